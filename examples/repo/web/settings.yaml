@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: web
+data:
+  CATALOG_URL: http://catalog
+  THEME: light

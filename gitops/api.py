@@ -1,0 +1,78 @@
+"""The Python API. `gitops/__init__.py` exports it. See docs/api.md."""
+
+from __future__ import annotations
+
+import threading
+
+from gitops import engine
+from gitops.errors import GitopsError, InputError, Problem, TargetError
+from gitops.events import Listener, silent
+from gitops.model import Location, Notice, ObjectId, Resource
+from gitops.options import Options, StrPath
+from gitops.project.project import open_project
+from gitops.reconcile.changes import Change, Hold, Outcome, Plan, Result
+from gitops.reconcile.diff import FieldChange
+from gitops.reconcile.health import Health, health
+
+__all__ = [
+    "Change",
+    "FieldChange",
+    "GitopsError",
+    "Health",
+    "Hold",
+    "InputError",
+    "Location",
+    "Notice",
+    "ObjectId",
+    "Options",
+    "Outcome",
+    "Plan",
+    "Problem",
+    "Resource",
+    "Result",
+    "TargetError",
+    "apply",
+    "destroy",
+    "health",
+    "load",
+    "plan",
+]
+
+_DEFAULTS = Options()
+
+
+def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[Resource]:
+    """The desired objects, in apply order. Secrets are not masked."""
+    return engine.render(open_project(source, options), silent)[0]
+
+
+def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Listener = silent) -> Plan:
+    """What `apply` would do. Writes nothing."""
+    with engine.open_cycle(open_project(source, options), listener, threading.Event()) as cycle:
+        return cycle.diff()
+
+
+def apply(
+    source: StrPath = ".",
+    options: Options = _DEFAULTS,
+    *,
+    listener: Listener = silent,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Reconciles once. An exception means that no object was written. Setting `stop` ends the run early and safely."""
+    with engine.open_cycle(open_project(source, options), listener, stop or threading.Event()) as cycle:
+        return cycle.apply()
+
+
+def destroy(
+    source: StrPath = ".",
+    options: Options = _DEFAULTS,
+    *,
+    listener: Listener = silent,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Deletes what the project has applied. The source's manifests are not read."""
+    with engine.open_cycle(
+        open_project(source, options), listener, stop or threading.Event(), destroying=True
+    ) as cycle:
+        return cycle.apply()

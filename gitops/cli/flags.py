@@ -1,0 +1,77 @@
+"""The flags that commands share. Each becomes the field of `Options` that has its name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PART = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h|d)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST = 365 * 86400
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = f"{value}s" if re.fullmatch(r"[\d.]+", str(value)) else str(value)
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
+        if not re.fullmatch(f"({_PART})+", text) or not 0 < seconds <= _LONGEST:
+            self.fail(f"{value!r} is not a duration such as 30s, 5m or 1h30m.", param, ctx)
+        return seconds
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def output(*formats: str) -> Callable[[F], F]:
+    return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], help="The result's format.")
+
+
+source = _together(
+    click.argument("source", default=".", type=click.Path(readable=False)),
+    click.option("--ref", metavar="REV", help="Read this commit, and not the files on disk."),
+    click.option("--path", metavar="DIR", help="Read this subfolder of SOURCE."),
+    click.option("-n", "--namespace", metavar="NAME", help="The namespace for objects that name none. [default]"),
+    click.option("--offline", is_flag=True, help="Fetch nothing."),
+)
+
+target = _together(
+    click.option("--state", type=click.Path(readable=False), metavar="FILE", help="Use this state file."),
+    click.option("--context", metavar="NAME", help="Use the cluster of this kubeconfig context."),
+    click.option("--cluster", is_flag=True, help="Use the current context, or the pod's service account."),
+    click.option("--kubeconfig", type=click.Path(readable=False), metavar="FILE", help="Use this kubeconfig alone."),
+    click.option("--project", metavar="NAME", help="Whose objects these are. A cluster needs it."),
+    click.option("--record-namespace", metavar="NAME", help="Where the record is kept. [gitops-system]"),
+    click.option("--request-timeout", type=Duration(), default="60s", help="The limit for one request. [60s]"),
+)
+
+consent = _together(
+    click.option("--allow-delete", is_flag=True, help="Consent to the deletes that would be held."),
+    click.option("--allow-older", is_flag=True, help="Consent to a commit older than the one applied last."),
+    click.option("--adopt", is_flag=True, help="Take over what another project or tool manages."),
+)
+
+planning = _together(
+    consent,
+    click.option("--no-prune", "prune", flag_value=False, default=True, help="Delete nothing that has left Git."),
+    click.option("--create-namespace", is_flag=True, help="Create the namespaces that are missing."),
+    click.option("--refresh", is_flag=True, help="Compare every object in full."),
+)
+
+pace = _together(
+    click.option("--wait", is_flag=True, help="Wait until every object is healthy."),
+    click.option("--timeout", type=Duration(), default="5m", help="The limit for each wait. [5m]"),
+    click.option("--jobs", type=click.IntRange(1, 256), default=16, metavar="N", help="Requests at a time. [16]"),
+)

@@ -1,0 +1,150 @@
+"""The commands and their help. Each imports its work when it runs, so that `--help` and completion are instant."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from gitops.cli import flags
+from gitops.version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="gitops %(version)s")
+def gitops() -> None:
+    """Reconcile Kubernetes manifests from Git, with nothing installed in the cluster.
+
+    SOURCE is a folder or a file, and defaults to the current folder. With no target named, a local state file stands
+    in for the cluster.
+
+    \b
+    Examples:
+      gitops diff ./repo                                  what would change
+      gitops apply ./repo                                 try it on a state file
+      gitops apply ./repo --context prod --project shop   apply it to a cluster
+    """
+
+
+@gitops.command(short_help="Show what apply would do.")
+@flags.source
+@flags.target
+@flags.planning
+@click.option("--exit-zero", is_flag=True, help="Exit with 0 when there are changes.")
+@flags.output("text", "json")
+def diff(**given: Any) -> None:
+    """Show what apply would do. Exits with 0 for no changes, 1 for changes and 2 for an error.
+
+    \b
+    Examples:
+      gitops diff ./repo
+      gitops diff ./repo --context prod --project shop
+      gitops diff --ref v1.4.0 --path apps/web -o json
+    """
+    from gitops.cli import commands
+
+    commands.diff(**given)
+
+
+@gitops.command(short_help="Make the target match the source.")
+@flags.source
+@flags.target
+@flags.planning
+@flags.pace
+@flags.output("text", "json")
+def apply(**given: Any) -> None:
+    """Make the target match the source, once and without a prompt.
+
+    Exits with 0 when it does, 1 when something failed, timed out or was held, and 2 when nothing was written because
+    of bad input or no connection.
+
+    \b
+    Examples:
+      gitops apply ./repo
+      gitops apply ./repo --context prod --project shop --wait --timeout 10m
+      gitops apply ./repo --ref main --allow-delete
+    """
+    from gitops.cli import commands
+
+    commands.apply(**given)
+
+
+@gitops.command(short_help="Print the desired objects.")
+@flags.source
+@flags.target
+@flags.output("text", "yaml", "json")
+def render(**given: Any) -> None:
+    """Print the desired objects in apply order, with Secrets masked.
+
+    \b
+    Examples:
+      gitops render ./repo
+      gitops render ./repo --ref main -o json
+    """
+    from gitops.cli import commands
+
+    commands.render(**given)
+
+
+@gitops.command(short_help="Delete what the project has applied.")
+@flags.source
+@flags.target
+@flags.consent
+@flags.pace
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first. It asks only on a terminal, and for a cluster.")
+@flags.output("text", "json")
+def destroy(**given: Any) -> None:
+    """Delete what the project has applied, in reverse order.
+
+    Namespaces, CRDs and volumes stay unless you consent. The exit codes are those of apply.
+
+    \b
+    Examples:
+      gitops destroy ./repo
+      gitops destroy ./repo --context staging --project shop --allow-delete
+    """
+    from gitops.cli import commands
+
+    commands.destroy(**given)
+
+
+@gitops.command(short_help="Write a gitops.yaml.")
+@flags.source
+@flags.target
+def init(**given: Any) -> None:
+    """Write a gitops.yaml that remembers the flags given here. An existing one is never overwritten.
+
+    \b
+    Examples:
+      gitops init ./repo
+      gitops init ./repo --project shop --context prod -n shop
+    """
+    from gitops.cli import commands
+
+    commands.init(**given)
+
+
+@gitops.command(short_help="Print a shell completion script.")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the completion script for a shell.
+
+    \b
+    Examples:
+      eval "$(gitops completion bash)"     in ~/.bashrc
+      eval "$(gitops completion zsh)"      in ~/.zshrc
+      gitops completion fish | source      in ~/.config/fish/config.fish
+    """
+    from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+    script = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
+    click.echo(script(gitops, {}, "gitops", "_GITOPS_COMPLETE").source())
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    gitops(prog_name="gitops")

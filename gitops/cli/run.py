@@ -1,0 +1,64 @@
+"""What every command does around its work: signals, progress, errors and the exit code."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from gitops.errors import GitopsError, Problem
+from gitops.events import Event, Executing
+from gitops.report.documents import as_json, error_document
+from gitops.report.progress import Progress
+from gitops.report.terminal import write_lines
+from gitops.report.text import problem_lines
+
+NOT_CONVERGED, REFUSED = 1, 2
+
+
+class Run:
+    """A listener that also knows when a signal may simply end the process, and when the run has to wind down."""
+
+    def __init__(self) -> None:
+        self.progress = Progress(sys.stderr)
+        self.stop = threading.Event()
+        self.is_writing = False
+
+    def __call__(self, event: Event) -> None:
+        self.is_writing |= isinstance(event, Executing)
+        try:
+            self.progress(event)
+        except OSError:
+            # A closed pipe or a full disk under the log must not cut a run short.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+    def on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self.stop.is_set():
+            os._exit(128 + number)
+        self.stop.set()
+        if not self.is_writing:
+            raise KeyboardInterrupt
+
+
+@contextmanager
+def running(output: str) -> Iterator[Run]:
+    run = Run()
+    previous = {number: signal.signal(number, run.on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield run
+    except (GitopsError, KeyboardInterrupt) as error:
+        run.progress.stop()
+        interrupted = (Problem("Interrupted", "Interrupted. No object was changed."),)
+        problems = error.problems if isinstance(error, GitopsError) else interrupted
+        if output == "json":
+            sys.stdout.write(as_json(error_document(problems)))
+        write_lines(sys.stderr, problem_lines(problems))
+        sys.exit(NOT_CONVERGED if run.is_writing else REFUSED)
+    finally:
+        run.progress.close()
+        for number, handler in previous.items():
+            signal.signal(number, handler)

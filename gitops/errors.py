@@ -1,0 +1,92 @@
+"""Errors that carry a stable reason and their data. Only `gitops.report` turns them into output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gitops.fieldpath import Steps
+from gitops.model import Location, ObjectId
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: str
+    message: str
+    location: Location | None = None
+    id: ObjectId | None = None
+    field: Steps = ()  # Lets the source narrow `location` from the document to the line.
+
+    def __str__(self) -> str:
+        return "".join(f"{part}: " for part in (self.location, self.id) if part) + self.message
+
+
+class GitopsError(Exception):
+    reason = "Error"
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return (Problem(self.reason, str(self)),)
+
+
+class InputError(GitopsError):
+    """Everything that is wrong with the source, at once."""
+
+    reason = "InvalidInput"
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self._problems = tuple(sorted(problems, key=lambda problem: problem.location or Location("")))
+        super().__init__("\n".join(map(str, self._problems)))
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self._problems
+
+
+class UsageError(GitopsError):
+    reason = "Usage"
+
+
+class SourceError(GitopsError):
+    reason = "SourceUnreadable"
+
+
+class OlderCommitError(GitopsError):
+    reason = "OlderCommit"
+
+
+class ObjectError(GitopsError):
+    """One object failed. The run goes on with whatever does not need it."""
+
+    def __init__(self, message: str, reason: str = "Failed") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class TargetError(GitopsError):
+    """The whole target is unusable, so the run stops."""
+
+    reason = "TargetUnavailable"
+
+
+class WrongClusterError(TargetError):
+    reason = "WrongCluster"
+
+
+class StorageError(TargetError):
+    """A state file or record cannot be read or saved."""
+
+    reason = "Storage"
+
+
+class LockedError(TargetError):
+    reason = "Locked"
+
+
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that names the nearest choice, with a leading space, or nothing."""
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower, 1, cutoff)
+    return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""

@@ -1,0 +1,46 @@
+"""What the engine says while it works. Listeners are called on the thread that started the run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gitops.model import ObjectId
+
+
+@dataclass(frozen=True, slots=True)
+class Began:
+    source: str
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    message: str
+    closing: bool = False  # It belongs after the result.
+
+
+@dataclass(frozen=True, slots=True)
+class Executing:
+    changes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    id: ObjectId
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    id: ObjectId
+    action: str
+    result: str
+
+
+Event = Began | Remark | Executing | Waiting | Finished
+Listener = Callable[[Event], None]
+
+
+def silent(event: Event) -> None:
+    """The listener of a caller that wants none."""

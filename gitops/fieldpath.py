@@ -1,0 +1,60 @@
+"""Paths into a manifest, as diffs print them and `ignore` rules name them: `spec.containers[app].image`."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+
+class Item(NamedTuple):
+    """A list item, by its key or its position."""
+
+    label: str
+
+
+Steps = tuple[str | int, ...]
+Pattern = tuple[str | Item, ...]
+
+_PLAIN = re.compile(r"[\w$/-]+")
+_STEP = re.compile(r'\[("(?:[^"\\]|\\.)*")\]|\[([^\]]+)\]|(?:^|\.)([^.\[\]]+)')
+
+
+def show(steps: Iterable[str | int | Item]) -> str:
+    text = ""
+    for step in steps:
+        if isinstance(step, Item):
+            text += f"[{step.label}]"
+        elif isinstance(step, int):
+            text += f"[{step}]"
+        elif _PLAIN.fullmatch(step):
+            text += f".{step}" if text else step
+        else:
+            text += f"[{json.dumps(step, ensure_ascii=False)}]"
+    return text
+
+
+def parse(text: str) -> Pattern:
+    steps: list[str | Item] = []
+    position = 0
+    while position < len(text) or not steps:
+        match = _STEP.match(text, position)
+        if not match:
+            raise ValueError(f"{text!r} is not a field path such as spec.template.spec.containers[app].image")
+        quoted, item, plain = match.groups()
+        steps.append(json.loads(quoted) if quoted else Item(item) if item else plain)
+        position = match.end()
+    return tuple(steps)
+
+
+def value_at(value: Any, steps: Steps) -> Any:
+    """None where there is no such field."""
+    for step in steps:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value

@@ -1,0 +1,145 @@
+"""The values that every stage shares. Manifests are plain dicts that nobody changes in place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+Manifest = dict[str, Any]
+GroupKind = tuple[str, str]
+
+NAMESPACE: GroupKind = ("", "Namespace")
+CONFIG_MAP: GroupKind = ("", "ConfigMap")
+SECRET: GroupKind = ("", "Secret")
+SERVICE: GroupKind = ("", "Service")
+PVC: GroupKind = ("", "PersistentVolumeClaim")
+CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
+
+
+class ObjectId(NamedTuple):
+    """Holds no API version, file or App, so that a change to any of them keeps the object."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+    cluster: str = ""
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return self[:2]
+
+    @property
+    def local(self) -> str:
+        """The ID within its own cluster."""
+        kind = f"{self.kind}.{self.group}" if self.group else self.kind
+        return f"{kind}/{self.namespace}/{self.name}" if self.namespace else f"{kind}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.local}@{self.cluster}" if self.cluster else self.local
+
+    @classmethod
+    def parse(cls, text: str, cluster: str = "") -> ObjectId:
+        parts = text.split("/")
+        if len(parts) not in (2, 3) or not all(parts):
+            raise ValueError(f"{text!r} is not an ID such as Deployment.apps/shop/web or Namespace/shop")
+        kind, _, group = parts[0].partition(".")
+        return cls(group, kind, parts[1] if len(parts) == 3 else "", parts[-1], cluster)
+
+    @classmethod
+    def of(cls, manifest: Manifest, cluster: str = "") -> ObjectId:
+        meta = manifest["metadata"]
+        return cls(group_of(manifest["apiVersion"]), manifest["kind"], meta.get("namespace", ""), meta["name"], cluster)
+
+
+class Location(NamedTuple):
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Document(NamedTuple):
+    """A manifest as read. It has no identity until the scope of its kind is known."""
+
+    manifest: Manifest
+    location: Location
+
+
+class Resource(NamedTuple):
+    id: ObjectId
+    manifest: Manifest
+    location: Location
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A warning. Scripts may rely on `reason`."""
+
+    reason: str
+    message: str
+    id: ObjectId | None = None
+    location: Location | None = None
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What a run read. A run that reads something else has no say over this one's objects."""
+
+    place: str
+    namespace: str
+    path: str | None = None  # Within the Git repository, so that every clone is the same origin.
+    root_commit: str = ""  # Empty where it is unknown, as in a shallow clone.
+
+    def reads_same_files(self, other: Origin) -> bool:
+        if self.place == other.place:
+            return True
+        unrelated = self.root_commit and other.root_commit and self.root_commit != other.root_commit
+        return self.path is not None and self.path == other.path and not unrelated
+
+    def matches(self, other: Origin) -> bool:
+        return self.namespace == other.namespace and self.reads_same_files(other)
+
+
+class InstanceKey(NamedTuple):
+    app: str = ""
+    cluster: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """One App on one cluster. Only a rendered instance says anything about what should be absent."""
+
+    key: InstanceKey
+    origin: Origin
+    resources: tuple[Resource, ...]
+    state: Literal["rendered", "failed", "suspended"] = "rendered"
+    skipped_files: frozenset[str] = frozenset()
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value under `keys`, or None where a manifest has some other shape."""
+    for key in keys:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def mappings(value: Any) -> list[Manifest]:
+    """The mappings in what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+encode = msgspec.json.Encoder(order="sorted").encode
+
+
+def same(a: Any, b: Any) -> bool:
+    """JSON equality. Python alone takes `true` for 1."""
+    return a is b or (a == b and encode(a) == encode(b))

@@ -1,0 +1,37 @@
+"""Everything that a caller can choose about a run. Each field is the flag of the same name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from os import PathLike
+
+StrPath = str | PathLike[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    """None means what `gitops.yaml` says, or else the default."""
+
+    ref: str | None = None
+    path: str | None = None
+    namespace: str | None = None
+    offline: bool = False
+
+    state: StrPath | None = None
+    context: str | None = None
+    cluster: bool = False
+    kubeconfig: StrPath | None = None
+    project: str | None = None
+    record_namespace: str | None = None
+    request_timeout: float = 60
+
+    prune: bool = True
+    allow_delete: bool = False
+    allow_older: bool = False
+    adopt: bool = False
+    create_namespace: bool = False
+    refresh: bool = False
+
+    wait: bool = False
+    timeout: float = 300
+    jobs: int = 16

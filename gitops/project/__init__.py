@@ -1,0 +1,1 @@
+"""From a command's arguments and `gitops.yaml` to what is desired, and to the target that it is meant for."""

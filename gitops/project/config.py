@@ -1,0 +1,158 @@
+"""`gitops.yaml`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gitops import fieldpath
+from gitops.errors import InputError, Problem, SourceError, suggestion
+from gitops.fieldpath import Steps
+from gitops.model import Location
+from gitops.reconcile.handover import IgnoreRule
+from gitops.sources.checks import DNS_LABEL
+from gitops.sources.parse import parse
+from gitops.sources.source import Source
+from gitops.sources.tree import follow
+
+NAME_RULE = "at most 63 lower-case letters, digits and dashes"
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    project: str | None = None
+    context: str | None = None
+    cluster_id: str | None = None
+    state: str | None = None
+    namespace: str | None = None
+    record_namespace: str | None = None
+    exclude: tuple[str, ...] = ()
+    allow_delete: tuple[str, ...] = ()
+    ignore: tuple[IgnoreRule, ...] = ()
+    notify: tuple[dict[str, str], ...] = ()
+
+
+class _Fault(Exception):
+    def __init__(self, steps: Steps, message: str) -> None:
+        super().__init__(message)
+        self.steps = steps
+
+
+def read_config(source: Source) -> Config:
+    if source.config_file is None:
+        return Config()
+    name = source.config_file.rpartition("/")[2]
+    try:
+        data = source.tree.read(follow(source.tree, source.config_file)[0])
+    except SourceError as error:
+        raise InputError([Problem(error.reason, str(error), Location(name))]) from None
+    return parse_config(name, data)
+
+
+def parse_config(name: str, data: bytes) -> Config:
+    documents, errors = parse(data, every_line=True)
+    faults = [(error.line, str(error)) for error in errors]
+    documents = [parsed for parsed in documents if parsed.value is not None]
+    faults += [(parsed.line, "the file may hold only one document") for parsed in documents[1:]]
+    values: dict[str, Any] = {}
+    for parsed in documents[:1]:
+        faults += [*parsed.faults, *((line, f"the key {key} is given twice") for line, key in parsed.duplicates)]
+        if not isinstance(parsed.value, dict):
+            faults.append((parsed.line, "the file must be a mapping, such as project: shop"))
+            continue
+        for key, value in parsed.value.items():
+            try:
+                _known(key, _KEYS, ())
+                if value is not None:
+                    values[_KEYS[key][0]] = _KEYS[key][1](value, (key,))
+            except _Fault as fault:
+                lines = (parsed.lines.get(fault.steps[:length]) for length in range(len(fault.steps), 0, -1))
+                faults.append((next(filter(None, lines), parsed.line), str(fault)))
+        if "context" in values and "state" in values:
+            faults.append((parsed.lines.get(("state",), parsed.line), "give context or state, not both"))
+    if faults:
+        raise InputError(Problem("InvalidConfig", message, Location(name, line)) for line, message in faults)
+    return Config(**values)
+
+
+def _known(key: str, keys: Any, steps: Steps) -> None:
+    if key not in keys:
+        hint = suggestion(key, keys) or f" The keys are {', '.join(keys)}."
+        raise _Fault((*steps, key), f"the key {key} is unknown.{hint}")
+
+
+def _text(value: Any, steps: Steps) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        hint = ". Put it in quotes" if isinstance(value, int | float) else ""
+        raise _Fault(steps, f"{fieldpath.show(steps)} must be a string{hint}")
+    return value
+
+
+def _label(value: Any, steps: Steps) -> str:
+    if not DNS_LABEL.fullmatch(_text(value, steps)):
+        raise _Fault(steps, f"{fieldpath.show(steps)} must be {NAME_RULE}")
+    return str(value)
+
+
+def _list_of(read: Callable[[Any, Steps], Any]) -> Callable[[Any, Steps], tuple[Any, ...]]:
+    def read_list(value: Any, steps: Steps) -> tuple[Any, ...]:
+        if not isinstance(value, list):
+            raise _Fault(steps, f"{fieldpath.show(steps)} must be a list")
+        return tuple(read(item, (*steps, index)) for index, item in enumerate(value))
+
+    return read_list
+
+
+def _mapping(value: Any, steps: Steps, keys: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise _Fault(steps, f"{fieldpath.show(steps)} must be a mapping with {' and '.join(keys)}")
+    for key in value:
+        _known(key, keys, steps)
+    return value
+
+
+def _glob(value: Any, steps: Steps) -> str:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        GitIgnoreSpec.from_lines([_text(value, steps)])
+    except ValueError:
+        raise _Fault(steps, f"{fieldpath.show(steps)} is not a pattern as .gitignore has them") from None
+    return str(value)
+
+
+def _path(value: Any, steps: Steps) -> fieldpath.Pattern:
+    try:
+        path = fieldpath.parse(_text(value, steps))
+    except ValueError as error:
+        raise _Fault(steps, str(error)) from None
+    if str(path[0]).startswith("/"):
+        raise _Fault(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
+    return path
+
+
+def _ignore_rule(value: Any, steps: Steps) -> IgnoreRule:
+    rule = _mapping(value, steps, ("id", "paths"))
+    return IgnoreRule(_text(rule.get("id"), (*steps, "id")), _list_of(_path)(rule.get("paths"), (*steps, "paths")))
+
+
+def _receiver(value: Any, steps: Steps) -> dict[str, str]:
+    receiver = _mapping(value, steps, ("url", "format"))
+    if receiver.get("format", "json") not in ("json", "slack"):
+        raise _Fault((*steps, "format"), "format must be json or slack")
+    return {"url": _text(receiver.get("url"), (*steps, "url")), "format": receiver.get("format", "json")}
+
+
+_KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
+    "project": ("project", _label),
+    "context": ("context", _text),
+    "clusterId": ("cluster_id", _text),
+    "state": ("state", _text),
+    "namespace": ("namespace", _label),
+    "recordNamespace": ("record_namespace", _label),
+    "exclude": ("exclude", _list_of(_glob)),
+    "allowDelete": ("allow_delete", _list_of(_text)),
+    "ignore": ("ignore", _list_of(_ignore_rule)),
+    "notify": ("notify", _list_of(_receiver)),
+}

@@ -1,0 +1,74 @@
+"""Chooses the target. No cluster is touched unless one is asked for."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from gitops.errors import UsageError
+from gitops.project.project import Project
+from gitops.reconcile.target import Target
+from gitops.targets.state.file import DEFAULT_FOLDER
+from gitops.targets.state.target import StateTarget
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    target: Target
+    project_name: str
+    state_file: Path | None = None
+    is_default: bool = False
+    cluster_id: str | None = None  # What `gitops.yaml` says that the cluster must be.
+
+
+def flags_name_a_cluster(project: Project) -> bool:
+    options = project.options
+    if [options.state is not None, options.context is not None, options.cluster].count(True) > 1:
+        raise UsageError("Give one of --state, --context and --cluster.")
+    return options.state is None and (options.context is not None or options.cluster or options.kubeconfig is not None)
+
+
+def open_destination(project: Project, stop: threading.Event) -> Destination:
+    options, config, source = project.options, project.config, project.source
+    name = options.project or config.project
+    if flags_name_a_cluster(project) or (options.state is None and config.context):
+        if not name:
+            raise UsageError(
+                "A cluster needs a project, which says whose objects these are.\n"
+                "Pass --project NAME, or run gitops init to put one in gitops.yaml."
+            )
+        is_configured = options.context in (None, config.context) and not (options.cluster and config.context)
+        return Destination(open_cluster(project, stop), name, cluster_id=config.cluster_id if is_configured else None)
+
+    if options.state is not None:
+        path = Path(options.state)
+    elif config.state:
+        path = _from_here(source.top / source.root / os.path.expanduser(config.state))
+    else:
+        path = _from_here(source.top / source.folder / DEFAULT_FOLDER / "state.json")
+    target = StateTarget(path)
+    if not name and len(known := target.projects()) > 1:
+        raise UsageError(f"{path} holds the projects {', '.join(sorted(known))}. Name one with --project.")
+    name = name or next(iter(target.projects()), name_from_folder(source.top / source.root))
+    return Destination(target, name, path, is_default=options.state is None and not config.state)
+
+
+def open_cluster(project: Project, stop: threading.Event) -> Target:
+    from gitops.targets.cluster.kubeconfig import find_access
+    from gitops.targets.cluster.target import ClusterTarget
+
+    options = project.options
+    context = options.context if options.context is not None or options.cluster else project.config.context
+    access = find_access(context, None if options.kubeconfig is None else os.fspath(options.kubeconfig))
+    return ClusterTarget(access, project.record_namespace, options.jobs, options.request_timeout, stop)
+
+
+def name_from_folder(folder: Path) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:63].strip("-") or "default"
+
+
+def _from_here(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

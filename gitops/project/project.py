@@ -1,0 +1,76 @@
+"""A source with its settings: where flags and `gitops.yaml` meet."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from gitops.errors import InputError, Problem, UsageError
+from gitops.model import Instance, InstanceKey, Origin
+from gitops.options import Options, StrPath
+from gitops.project.config import NAME_RULE, Config, read_config
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph import build_graph
+from gitops.reconcile.kinds import Kinds
+from gitops.reconcile.resolve import resolve
+from gitops.sources.checks import DNS_LABEL
+from gitops.sources.scan import Scan, pinpoint, scan
+from gitops.sources.source import Source, open_source
+
+
+@dataclass(frozen=True)
+class Project:
+    source: Source
+    config: Config
+    options: Options
+
+    @property
+    def namespace(self) -> str:
+        return self.options.namespace or self.config.namespace or "default"
+
+    @property
+    def record_namespace(self) -> str:
+        return self.options.record_namespace or self.config.record_namespace or "gitops-system"
+
+    @cached_property
+    def scan(self) -> Scan:
+        # Manifests hold no cycles, and the collector would walk them all again and again as they pile up.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return scan(self.source.tree, self.source.root, self.source.start, self.config.exclude)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def desired(self, kinds: Kinds, origin: Origin) -> tuple[Desired, list[Problem]]:
+        """A repository of plain manifests is one App, with no name, on one target."""
+        documents = self.scan.documents
+        kinds = kinds.with_crds(document.manifest for document in documents)
+        resources, problems = resolve(documents, kinds, self.namespace)
+        graph, graph_problems = build_graph(resources, kinds)
+        instance = Instance(InstanceKey(), origin, tuple(resources), skipped_files=frozenset(self.scan.skipped))
+        return Desired([instance], graph, kinds), [*self.scan.problems, *problems, *graph_problems]
+
+    def located(self, problems: Iterable[Problem]) -> list[Problem]:
+        return list(pinpoint(self.source.tree, self.scan, problems))
+
+    def refuse(self, problems: Iterable[Problem]) -> None:
+        if located := self.located(problems):
+            raise InputError(located)
+
+
+def open_project(location: StrPath, options: Options) -> Project:
+    names = {
+        "--project": options.project,
+        "--namespace": options.namespace,
+        "--record-namespace": options.record_namespace,
+    }
+    for flag, name in names.items():
+        if name is not None and not DNS_LABEL.fullmatch(name):
+            raise UsageError(f"{flag} must be {NAME_RULE}.")
+    source = open_source(os.fspath(location), options.path, options.ref)
+    return Project(source, read_config(source), options)

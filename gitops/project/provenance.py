@@ -1,0 +1,74 @@
+"""Compares this run with the recorded one: the same files, the same cluster, and no older a commit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from gitops.errors import WrongClusterError
+from gitops.model import Origin
+from gitops.project.project import Project
+from gitops.reconcile.record import Record, Revision
+from gitops.sources.source import Source
+
+_ANCESTORS_KEPT = 300
+_ABBREVIATED = 12
+
+
+def origin_of(project: Project, state_file: Path | None, record: Record | None) -> Origin:
+    """With no `record`, the origin is not going to be compared or stored, and Git is not asked about its history."""
+    source = project.source
+    place = str(source.top / source.start)
+    if state_file is not None:
+        # A folder and its state file can then move together.
+        place = os.path.relpath(place, os.path.realpath(state_file.parent))
+    place = place.encode(errors="replace").decode()
+    if not source.in_git:
+        return Origin(place, project.namespace)
+    root_commit = ""
+    if record is not None and source.commit:
+        known = (origin.root_commit for origin in record.origins if origin.place == place)
+        root_commit = next(known, "") or source.repository.root_commit(source.commit)
+    return Origin(place, project.namespace, source.start.encode(errors="replace").decode(), root_commit)
+
+
+def is_older(source: Source, recorded: Revision) -> bool:
+    if not source.commit or source.commit == recorded.commit:
+        return False
+    if source.commit[:_ABBREVIATED] in recorded.ancestors:
+        return True
+    return bool(recorded.commit) and source.repository.is_ancestor(source.commit, recorded.commit)
+
+
+def revision_of(source: Source, recorded: Revision) -> Revision:
+    if source.commit == recorded.commit:
+        return recorded
+    if not source.commit:
+        return Revision("", recorded.ancestors)
+    repository, short = source.repository, source.commit[:_ABBREVIATED]
+    ancestors = [commit[:_ABBREVIATED] for commit in repository.ancestors(source.commit, _ANCESTORS_KEPT)]
+    if repository.is_shallow():
+        # A shallow clone knows little of its history, so the commits applied before stand in for it.
+        earlier = [recorded.commit[:_ABBREVIATED], *recorded.ancestors]
+        ancestors += earlier[earlier.index(short) + 1 :] if short in earlier else earlier
+    return Revision(source.commit, tuple(dict.fromkeys(filter(None, ancestors)))[:_ANCESTORS_KEPT])
+
+
+def is_other_cluster(record: Record, identities: Mapping[str, str]) -> bool:
+    shared = sorted(record.identities.keys() & identities.keys(), key=lambda name: name != "kube-system")
+    return bool(shared) and record.identities[shared[0]] != identities[shared[0]]
+
+
+def check_cluster(record: Record, identities: Mapping[str, str], pinned: str | None, where: str, adopt: bool) -> None:
+    if pinned and pinned not in identities.values():
+        found = f"it is {next(iter(identities.values()))}" if identities else "its identity cannot be read"
+        raise WrongClusterError(
+            f"gitops.yaml is for the cluster {pinned}, and {where} leads to another: {found}.\n"
+            "Mend the kubeconfig. If the cluster was rebuilt, change clusterId in gitops.yaml."
+        )
+    if is_other_cluster(record, identities) and not adopt:
+        raise WrongClusterError(
+            f"The record of project {record.project} was written on another cluster than {where}.\n"
+            "Mend the kubeconfig. If this cluster was restored from that one, pass --adopt."
+        )

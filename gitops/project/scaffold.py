@@ -1,0 +1,85 @@
+"""`gitops init`: writes a `gitops.yaml` to start from."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from gitops.errors import TargetError, UsageError
+from gitops.options import Options, StrPath
+from gitops.project.config import Config
+from gitops.project.destination import flags_name_a_cluster, open_cluster, open_destination
+from gitops.project.project import open_project
+from gitops.reconcile.target import Target
+from gitops.sources.scalars import read_plain
+from gitops.sources.scan import CONFIG_NAMES
+
+_EXAMPLES = """
+# Files to leave out, as .gitignore would name them.
+# exclude: [docs/**]
+
+# Consent to deletes that would otherwise be held: IDs or globs.
+# allowDelete: [Namespace/old-shop]
+
+# Fields that are neither shown nor overwritten.
+# ignore: [{id: "Deployment.apps/*", paths: [spec.replicas]}]
+"""
+
+
+def write_config(location: StrPath, options: Options) -> Path:
+    folder = Path(location, options.path or "")
+    path = folder / CONFIG_NAMES[0]
+    for name in CONFIG_NAMES:
+        if os.path.lexists(folder / name):
+            raise UsageError(f"{folder / name} exists already, and was left as it is.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        text = _config_text(folder, replace(options, path=None, ref=None))
+        with path.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
+    return path
+
+
+def _config_text(folder: Path, options: Options) -> str:
+    found = open_project(folder, options)
+    # The new file takes the place of any above it.
+    project = replace(found, config=Config(), source=replace(found.source, config_file=None))
+    on_state = replace(project, options=Options(state=options.state, project=options.project))
+    name = open_destination(on_state, threading.Event()).project_name
+    lines = ["# Whose objects these are. A project prunes only what it has applied.", f"project: {_scalar(name)}", ""]
+    if flags_name_a_cluster(project):
+        from gitops.targets.cluster.kubeconfig import find_access
+
+        access = find_access(options.context, None if options.kubeconfig is None else os.fspath(options.kubeconfig))
+        lines += [f"context: {_scalar(access.context)}"] if access.context else []
+        lines += _identity(open_cluster(project, threading.Event()))
+    elif options.state is not None:
+        lines.append(f"state: {_scalar(os.path.relpath(options.state, folder))}")
+    else:
+        lines += ["# The kubeconfig context to apply to. With none, a state file stands in.", "# context: prod"]
+    lines += ["", "# For objects that name no namespace."]
+    lines.append(f"namespace: {_scalar(options.namespace)}" if options.namespace else "# namespace: shop")
+    lines += [f"recordNamespace: {_scalar(options.record_namespace)}"] if options.record_namespace else []
+    return "\n".join(lines) + "\n" + _EXAMPLES
+
+
+def _identity(target: Target) -> list[str]:
+    comment = "# The UID of kube-system. A context that leads to any other cluster is refused."
+    try:
+        uid = next(iter(target.identities().values()), None)
+    except TargetError:
+        uid = None
+    finally:
+        target.close()
+    return [comment, f"clusterId: {_scalar(uid)}" if uid else "# clusterId:"]
+
+
+def _scalar(text: str) -> str:
+    is_plain = re.fullmatch(r"[\w./][\w./@-]*", text) and read_plain(text) == text
+    return text if is_plain else json.dumps(text, ensure_ascii=False)

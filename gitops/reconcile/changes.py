@@ -1,0 +1,111 @@
+"""A plan, and what came of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gitops.errors import Problem
+from gitops.model import InstanceKey, Location, Notice, ObjectId
+from gitops.reconcile.diff import FieldChange
+from gitops.reconcile.handover import IgnoreRule
+from gitops.reconcile.summary import Summary
+from gitops.reconcile.target import Write
+
+Verb = Literal["create", "update", "replace", "delete", "release"]
+Method = Literal["state", "server", "predicted", "base"]
+ResultName = Literal["done", "failed", "skipped", "held"]
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """What the user has asked for and consented to."""
+
+    project: str
+    record_namespace: str = ""  # Empty on a state file.
+    prune: bool = True
+    destroying: bool = False
+    allow_delete: bool = False
+    allowed_deletes: tuple[str, ...] = ()  # Globs.
+    adopt: bool = False
+    refresh: bool = False
+    create_namespace: bool = False
+    ignore: tuple[IgnoreRule, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    reason: str
+    message: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.remedy}" if self.remedy else self.message
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Change:
+    verb: Verb
+    id: ObjectId
+    instance: InstanceKey
+    location: Location | None = None
+    fields: tuple[FieldChange, ...] = ()
+    hold: Hold | None = None
+    adopted: bool = False
+    checked: bool = False  # By the server.
+    refusal: str = ""  # What the server said to the dry run.
+    immutable: tuple[str, ...] = ()
+    cascade: tuple[ObjectId, ...] = ()  # What its deletion takes with it.
+    write: Write | None = None  # Holds the manifest, Secrets unmasked.
+    live: Summary | None = None
+    recorded: bool = True  # False for the Namespaces of --create-namespace, which are never ours to delete.
+
+    @property
+    def action(self) -> str:
+        """A replace that lacks only its annotation is still shown as the replace that it would be."""
+        return "hold" if self.hold and self.hold.reason != "ReplaceNotAllowed" else self.verb
+
+    def __repr__(self) -> str:
+        return f"<Change {self.action} {self.id}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    changes: Sequence[Change]  # In the order in which they would run one by one.
+    unchanged: Sequence[ObjectId]
+    warnings: Sequence[Notice]
+    forgotten: frozenset[ObjectId]  # Recorded, but gone or no longer ours.
+    deletes_after: Mapping[ObjectId, Sequence[ObjectId]]
+    method: Method
+    skipped_files: Sequence[str] = ()
+
+    @property
+    def summary(self) -> dict[str, int]:
+        counts = dict.fromkeys(("create", "update", "replace", "delete", "run", "hold"), 0)
+        return counts | Counter(change.action for change in self.changes) | {"unchanged": len(self.unchanged)}
+
+    @property
+    def refusals(self) -> list[Problem]:
+        refused = (change for change in self.changes if change.refusal)
+        return [Problem("Refused", change.refusal, change.location, change.id) for change in refused]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    result: ResultName
+    message: str = ""
+    reason: str = ""
+    live: Summary | None = None  # The object as a write left it.
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    plan: Plan
+    outcomes: Mapping[ObjectId, Outcome]  # One for each change.
+    errors: Sequence[Problem]
+
+    @property
+    def converged(self) -> bool:
+        return not self.errors and all(outcome.result == "done" for outcome in self.outcomes.values())

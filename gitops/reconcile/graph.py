@@ -1,0 +1,120 @@
+"""What each desired object needs before it can be applied, and what owns it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from gitops import marks
+from gitops.errors import Problem
+from gitops.fieldpath import Steps
+from gitops.model import NAMESPACE, SERVICE, Manifest, ObjectId, Resource, dig, group_of
+from gitops.reconcile.kinds import Kinds
+from gitops.reconcile.ordering import order_nodes
+from gitops.reconcile.references import API_SERVICE, POD_TEMPLATES, WEBHOOKS, pod_labels, references_of
+from gitops.reconcile.resolve import is_namespaced
+
+Why = Literal["namespace", "crd", "reference", "owner", "depends-on"]
+
+
+class Edge(NamedTuple):
+    target: ObjectId
+    why: Why
+    field: Steps
+
+    @property
+    def awaits_health(self) -> bool:
+        """Other edges wait only until the target is applied: a late-binding PVC is not healthy before its pod."""
+        return self.why in ("depends-on", "crd")
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    resources: Mapping[ObjectId, Resource]  # In apply order.
+    # Free of cycles. An owner or a `depends-on` may lie outside `resources`, and must then be live.
+    needs: Mapping[ObjectId, Sequence[Edge]]
+
+    def outside(self) -> Iterator[tuple[ObjectId, Edge]]:
+        for id, edges in self.needs.items():
+            for edge in edges:
+                if edge.target not in self.resources:
+                    yield id, edge
+
+    def owners(self, id: ObjectId) -> list[ObjectId]:
+        """In the order of the object's `ownerReferences`."""
+        return [edge.target for edge in self.needs[id] if edge.why == "owner"]
+
+
+def build_graph(resources: Sequence[Resource], kinds: Kinds) -> tuple[Graph, list[Problem]]:
+    by_id = {resource.id: resource for resource in resources}
+    problems: list[Problem] = []
+    needs = {
+        id: [*_inferred(resource, by_id, kinds), *_owners(resource, kinds), *_declared(resource, kinds, problems)]
+        for id, resource in by_id.items()
+    }
+    firmness: dict[ObjectId, dict[ObjectId, bool]] = {}
+    for id, edges in needs.items():
+        # Declared edges come last, so they win over an inferred edge to the same object.
+        firmness[id] = {edge.target: edge.why != "reference" for edge in edges if edge.target in by_id}
+    ordering = order_nodes(firmness)
+    for id, target in ordering.dropped:
+        needs[id] = [edge for edge in needs[id] if edge.target != target]
+    problems += [_cycle_problem(cycle, by_id) for cycle in ordering.cycles]
+    return Graph({id: by_id[id] for id in ordering.order}, needs), problems
+
+
+def selects(selector: object, labels: Manifest) -> bool:
+    return isinstance(selector, dict) and bool(selector) and all(labels.get(k) == v for k, v in selector.items())
+
+
+def _inferred(resource: Resource, by_id: Mapping[ObjectId, Resource], kinds: Kinds) -> Iterator[Edge]:
+    id = resource.id
+    for reference in references_of(id, resource.manifest):
+        if reference.target in by_id and reference.target != id:
+            yield Edge(reference.target, "reference", reference.field)
+            if reference.target.group_kind == SERVICE and id.group_kind in (*WEBHOOKS, API_SERVICE):
+                # Registered before its server exists, a webhook would refuse the very objects that bring it up.
+                for workload in _behind(by_id[reference.target], by_id):
+                    yield Edge(workload, "reference", reference.field)
+    if id.namespace and (namespace := ObjectId(*NAMESPACE, "", id.namespace, id.cluster)) in by_id:
+        yield Edge(namespace, "namespace", ("metadata", "namespace"))
+    if "." in id.group and (kind := kinds.known.get(id.group_kind)) and (crd := kind.crd_id(id.cluster)) in by_id:
+        yield Edge(crd, "crd", ("kind",))
+
+
+def _behind(service: Resource, by_id: Mapping[ObjectId, Resource]) -> Iterator[ObjectId]:
+    selector = dig(service.manifest, "spec", "selector")
+    for id, resource in by_id.items():
+        is_neighbour = (id.namespace, id.cluster) == (service.id.namespace, service.id.cluster)
+        if is_neighbour and id.group_kind in POD_TEMPLATES and selects(selector, pod_labels(id, resource.manifest)):
+            yield id
+
+
+def _owners(resource: Resource, kinds: Kinds) -> Iterator[Edge]:
+    for index, owner in enumerate(resource.manifest["metadata"].get("ownerReferences", ())):
+        kind = (group_of(owner["apiVersion"]), owner["kind"])
+        namespace = resource.id.namespace if is_namespaced(kind, kinds, False) else ""
+        target = ObjectId(*kind, namespace, owner["name"], resource.id.cluster)
+        yield Edge(target, "owner", ("metadata", "ownerReferences", index))
+
+
+def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iterator[Edge]:
+    id, field = resource.id, ("metadata", "annotations", marks.DEPENDS_ON)
+    for text in marks.annotation(resource.manifest, marks.DEPENDS_ON).replace(",", " ").split():
+        try:
+            target = ObjectId.parse(text.removesuffix(f"@{id.cluster}"), id.cluster)
+        except ValueError as error:
+            problems.append(Problem("InvalidDependency", f"{marks.DEPENDS_ON}: {error}", resource.location, id, field))
+            continue
+        if not target.group and target.group_kind not in kinds.known:
+            groups = [group for group, name in kinds.known if name == target.kind]
+            target = target._replace(group=groups[0]) if len(groups) == 1 else target
+        if not target.namespace and is_namespaced(target.group_kind, kinds, False):
+            target = target._replace(namespace=id.namespace)
+        yield Edge(target, "depends-on", field)
+
+
+def _cycle_problem(cycle: list[ObjectId], by_id: Mapping[ObjectId, Resource]) -> Problem:
+    path = " -> ".join(f"{id} ({by_id[id].location})" for id in cycle)
+    return Problem("Cycle", f"these need each other in a cycle: {path} -> {cycle[0]}", by_id[cycle[0]].location)

@@ -1,0 +1,199 @@
+"""Turns what is desired, recorded and observed into changes. It does no I/O and reads no clock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gitops import marks
+from gitops.errors import Problem, suggestion
+from gitops.fieldpath import value_at
+from gitops.model import CRD, NAMESPACE, Notice, ObjectId, Resource, dig
+from gitops.reconcile import guards
+from gitops.reconcile.changes import Change, Hold, Method, Plan, Policy
+from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.diff import FieldChange, field_changes
+from gitops.reconcile.fieldsets import Writer, writers_of
+from gitops.reconcile.handover import REPLICAS, ignored_paths
+from gitops.reconcile.kinds import unknown_shape
+from gitops.reconcile.observe import Observed
+from gitops.reconcile.prune import FINALIZED, delete_order, unwanted_changes, with_cascades
+from gitops.reconcile.summary import Summary
+from gitops.reconcile.target import Preview, Unreadable, Write
+
+
+def plan(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Plan:
+    writes = list(_missing_namespaces(desired, observed)) if policy.create_namespace else []
+    unchanged = []
+    for resource in desired.graph.resources.values():
+        if change := _change(resource, desired, records, observed, policy):
+            writes.append(change)
+        else:
+            unchanged.append(resource.id)
+    pruning = unwanted_changes(desired, records, observed, policy)
+    changes = _with_blocks(with_cascades(writes + pruning.changes, desired, observed, policy), desired)
+
+    deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
+    after = delete_order(list(deletes.values()), records, observed, policy)
+    ordered = [change for change in changes if change.id not in deletes]
+    ordered += [deletes[id] for id in after if id != FINALIZED]
+    warnings = [*_warnings(desired, observed, policy), *pruning.warnings]
+    method: Method = "server" if desired.kinds.complete else "state"
+    return Plan(ordered, unchanged, warnings, frozenset(pruning.forgotten), after, method)
+
+
+def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Problem]:
+    for id, edge in desired.graph.outside():
+        resource = desired.graph.resources[id]
+        # A state file takes the Namespaces, kinds and UIDs that it has not seen to exist.
+        has_uid = edge.why == "owner" and dig(value_at(resource.manifest, edge.field), "uid")
+        is_assumed = not desired.kinds.complete and (has_uid or edge.target.group_kind in (NAMESPACE, CRD))
+        if observed.is_absent(edge.target) and not is_assumed:
+            what = "its owner" if edge.why == "owner" else "its dependency"
+            near = suggestion(str(edge.target), (str(other) for other in desired.graph.resources if other != id), 0.8)
+            message = f"{what} {edge.target} is in neither the source nor the target.{near}"
+            yield Problem("MissingDependency", message, resource.location, id, edge.field)
+
+
+def _change(
+    resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy
+) -> Change | None:
+    id, seen, preview = resource.id, observed.live[resource.id], observed.previews.get(resource.id)
+    if isinstance(seen, Summary) and not seen.deleting and preview is None:
+        return None
+    instance = desired.instance_of[id].key
+    if isinstance(seen, Unreadable):
+        return Change(
+            "update", id, instance, resource.location, hold=Hold("Unreadable", f"it cannot be read: {seen.why}")
+        )
+    record, entry = records.entries.get(id, (None, None))
+    is_as_recorded = bool(record and entry and entry.digest == record.digest(resource.manifest))
+    if seen is None or preview is None or preview.before is None:
+        # A Job that its TTL removed is done, not missing.
+        if (
+            is_as_recorded
+            and id.kind == "Job"
+            and dig(resource.manifest, "spec", "ttlSecondsAfterFinished") is not None
+        ):
+            return None
+        manifest = marks.with_mark(resource.manifest, policy.project, id)
+        shape = desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
+        write = Write(id, manifest, shape, creating=True, create_only=marks.is_create_only(manifest))
+        checked, refusal = (preview.checked, preview.refusal) if preview else (False, "")
+        if not policy.create_namespace and _lacks_namespace(id, desired, observed):
+            refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or pass --create-namespace."
+        return Change(
+            "create", id, instance, resource.location, checked=checked, refusal=refusal, write=write, live=seen
+        )
+
+    fields = field_changes(preview.before, preview.after, preview.write.shape)
+    if not (fields or preview.write.adopting or preview.refusal):
+        return None
+    if not preview.write.adopting:
+        fields = tuple(_with_drift(field, observed, id, is_as_recorded) for field in fields)
+    return Change(
+        "replace" if preview.immutable else "update",
+        id,
+        instance,
+        resource.location,
+        fields,
+        hold=_ownership_hold(resource, seen, observed, policy) or _replace_hold(resource, preview, policy),
+        adopted=preview.write.adopting,
+        checked=preview.checked,
+        refusal=preview.refusal,
+        immutable=preview.immutable,
+        write=preview.write,
+        live=seen,
+    )
+
+
+def _with_drift(field: FieldChange, observed: Observed, id: ObjectId, git_is_unchanged: bool) -> FieldChange:
+    writers = writers_of(observed.objects[id], field.steps) if field.old is not None else []
+    is_leaf = not isinstance(field.old, list) or not field.reordered
+    if is_leaf and writers and all(writer.manager != marks.FIELD_MANAGER for writer in writers):
+        return replace(field, drift=writers[0])
+    # Whoever removes a field leaves no entry behind.
+    is_new_owner = field.steps[:2] == ("metadata", "ownerReferences")
+    return replace(field, drift=Writer("", "")) if git_is_unchanged and not is_new_owner else field
+
+
+def _ownership_hold(resource: Resource, seen: Summary, observed: Observed, policy: Policy) -> Hold | None:
+    if seen.tool and seen.tool.controller in observed.resisted:
+        message = f"it is managed by {seen.tool.description}, which would fight back."
+        return Hold("ManagedByActiveController", message, observed.resisted[seen.tool.controller])
+    if policy.adopt:
+        return None
+    remedy = "To take it over, pass --adopt."
+    if seen.project not in ("", policy.project):
+        return Hold("OwnedByOtherProject", f"it belongs to project {seen.project}.", remedy)
+    if seen.tool:
+        return Hold("ManagedByOtherTool", f"it is managed by {seen.tool.description}.", remedy)
+    if not seen.project and seen.controller and "ownerReferences" not in resource.manifest["metadata"]:
+        return Hold("ManagedByOtherTool", f"it is controlled by {seen.controller}.", remedy)
+    return None
+
+
+def _replace_hold(resource: Resource, preview: Preview, policy: Policy) -> Hold | None:
+    if not preview.immutable:
+        return None
+    if not marks.allows_replace(resource.manifest):
+        message = f"{', '.join(preview.immutable)} cannot change on a live object."
+        return Hold(
+            "ReplaceNotAllowed", message, f"To delete and recreate it, add the annotation {marks.REPLACE}: allow."
+        )
+    return None if guards.has_consent(resource.id, policy) else guards.kind_hold(resource.id)
+
+
+def _with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
+    """A held write holds what needs it, and its instance's deletes: one of them may be what it was to succeed."""
+    by_id = {change.id: change for change in changes}
+    graph = desired.graph
+    # A Namespace that someone else owns is there all the same.
+    blockers = {
+        change.id: change.id
+        for change in changes
+        if change.hold and change.id in graph.resources and change.id.group_kind != NAMESPACE
+    }
+    if not blockers:
+        return changes
+    instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
+    for id in graph.resources:
+        cause = next((blockers[edge.target] for edge in graph.needs[id] if edge.target in blockers), None)
+        if cause and id not in blockers:
+            blockers[id] = cause
+            if id in by_id:
+                by_id[id] = replace(by_id[id], hold=Hold("Blocked", f"it needs {cause}, which is held."))
+    for id, change in by_id.items():
+        if change.verb == "delete" and not change.hold and change.instance in instances:
+            message = f"deletes wait until all else is applied, and {instances[change.instance]} is held."
+            by_id[id] = replace(change, hold=Hold("Blocked", message))
+    return list(by_id.values())
+
+
+def _lacks_namespace(id: ObjectId, desired: Desired, observed: Observed) -> bool:
+    namespace = ObjectId(*NAMESPACE, "", id.namespace, id.cluster)
+    return desired.kinds.complete and namespace not in desired.graph.resources and observed.is_absent(namespace)
+
+
+def _missing_namespaces(desired: Desired, observed: Observed) -> Iterator[Change]:
+    homeless = {
+        (id.namespace, id.cluster): id for id in desired.graph.resources if _lacks_namespace(id, desired, observed)
+    }
+    for (name, cluster), tenant in homeless.items():
+        id = ObjectId(*NAMESPACE, "", name, cluster)
+        manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        write = Write(id, manifest, unknown_shape(), creating=True, create_only=True)
+        yield Change("create", id, desired.instance_of[tenant].key, write=write, recorded=False)
+
+
+def _warnings(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Notice]:
+    for group in sorted(desired.kinds.failed_groups):
+        yield Notice("ApiGroupUnavailable", f"the API group {group} does not answer, so its objects are left alone")
+    for id, preview in observed.previews.items():
+        resource = desired.graph.resources[id]
+        for message in preview.warnings:
+            yield Notice("ServerWarning", message, id, resource.location)
+        is_autoscaled = REPLICAS in preview.write.carried and REPLICAS not in ignored_paths(id, policy.ignore)
+        if is_autoscaled and dig(resource.manifest, "spec", "replicas") is not None:
+            message = "an autoscaler sets its size, so spec.replicas is not applied. Remove it from Git."
+            yield Notice("Autoscaled", message, id, resource.location)

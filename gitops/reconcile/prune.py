@@ -1,0 +1,152 @@
+"""Decides what becomes of each recorded object that Git no longer wants, and in which order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gitops.model import NAMESPACE, SERVICE, Location, Notice, ObjectId
+from gitops.reconcile import guards
+from gitops.reconcile.cascade import Cascades
+from gitops.reconcile.changes import Change, Hold, Policy, Verb
+from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.observe import Observed
+from gitops.reconcile.ordering import order_nodes
+from gitops.reconcile.references import BINDINGS, POD_TEMPLATES, WEBHOOKS
+from gitops.reconcile.summary import Summary
+from gitops.reconcile.target import Unreadable
+
+# Not an object: the point in a run at which all that waits for some operator's finalizer has gone.
+FINALIZED = ObjectId("", "", "", "objects with finalizers")
+_OPERATOR_PARTS = frozenset({*POD_TEMPLATES, *BINDINGS, *WEBHOOKS, SERVICE})
+_SERVER_FINALIZERS = ("kubernetes.io/", "customresourcecleanup.apiextensions.k8s.io", "foregroundDeletion", "orphan")
+
+
+@dataclass(slots=True)
+class Pruning:
+    changes: list[Change] = field(default_factory=list)
+    forgotten: set[ObjectId] = field(default_factory=set)
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def unwanted_changes(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Pruning:
+    """Cascades are not yet looked at."""
+    pruning = Pruning()
+    spared = 0
+    for instance, record, entry in records.unwanted(desired):
+        id, seen = entry.id, observed.live[entry.id]
+        change = Change("delete", id, instance.key, Location(entry.file))
+        if seen is None:
+            pruning.forgotten.add(id)
+        elif not policy.prune:
+            spared += 1
+        elif isinstance(seen, Unreadable):
+            pruning.changes.append(replace(change, hold=Hold("Unreadable", f"it cannot be read: {seen.why}")))
+        elif seen.project != policy.project:
+            pruning.forgotten.add(id)
+            why = f"project {seen.project} has adopted it" if seen.project else "it does not bear this project's mark"
+            pruning.warnings.append(Notice("NotOurs", f"it has left Git, and stays because {why}", id))
+        else:
+            hold = None if guards.has_consent(id, policy) else guards.source_hold(instance, record, entry, seen, policy)
+            if seen.tool:
+                pruning.warnings.append(Notice("NotOurs", f"it stays, as it is managed by {seen.tool.description}", id))
+            verb: Verb = "release" if seen.kept or entry.kept or seen.tool else "delete"
+            pruning.changes.append(replace(change, verb=verb, live=seen, hold=hold))
+    if spared:
+        pruning.warnings.append(Notice("NotPruned", f"--no-prune leaves {spared} that Git no longer has"))
+
+    totals = Counter(id.cluster for id in records.entries if not observed.is_absent(id))
+    going = Counter(change.id.cluster for change in pruning.changes if change.verb == "delete" and change.live)
+    for index, change in enumerate(pruning.changes):
+        id = change.id
+        if change.verb == "delete" and not change.hold and not guards.has_consent(id, policy):
+            mass = None if policy.destroying else guards.mass_hold(id, going[id.cluster], totals[id.cluster])
+            pruning.changes[index] = replace(change, hold=guards.kind_hold(id) or mass)
+    return pruning
+
+
+def with_cascades(changes: Sequence[Change], desired: Desired, observed: Observed, policy: Policy) -> list[Change]:
+    """Adds to each delete and replace what it takes with it, and holds those that would reach too far."""
+    result = {change.id: change for change in changes}
+    for cluster, survey in observed.surveys.items():
+        known = (seen for id, seen in observed.live.items() if id.cluster == cluster and isinstance(seen, Summary))
+        released = {change.id for change in changes if change.verb == "release"}
+        everything = [seen._replace(kept=True) if seen.id in released else seen for seen in (*known, *survey.objects)]
+        # A replace may run before its children's updates, and a delete never does.
+        cascades = {
+            "replace": Cascades(everything, desired.kinds, {}),
+            "delete": Cascades(everything, desired.kinds, _owners_after(changes, observed)),
+        }
+        doomed = [(c, c.live) for c in changes if c.id.cluster == cluster and c.verb in cascades and c.live]
+        going = frozenset(live.uid for change, live in doomed if not change.hold)
+        reach = {change.id: cascades[change.verb].reach(live, going) for change, live in doomed}
+        held = {change.id for change in changes if change.hold and change.verb in ("delete", "release")}
+        # What a delete reaches has a smaller reach of its own, and so is decided first.
+        for change, _ in sorted(doomed, key=lambda pair: len(reach[pair[0].id])):
+            id, reached = change.id, reach[change.id]
+            hold = guards.absolute_hold(id, reached, survey, policy) or _record_hold(id, held, policy)
+            cascade = guards.cascade_hold(id, reached, desired.graph.resources, held, policy)
+            is_graver = cascade and cascade.reason in ("CascadeToWanted", "CascadeToKept")
+            hold = hold or (cascade if is_graver else change.hold or cascade)
+            if hold and change.verb == "delete":
+                held.add(id)
+            result[id] = replace(change, hold=hold, cascade=tuple(sorted(seen.id for seen in reached)))
+    return list(result.values())
+
+
+def delete_order(
+    deletes: Sequence[Change], records: Records, observed: Observed, policy: Policy
+) -> dict[ObjectId, list[ObjectId]]:
+    """Each delete, in order, with those that must be gone before it: the recorded edges, reversed."""
+    by_name = {str(change.id): change.id for change in deletes}
+    after: dict[ObjectId, dict[ObjectId, bool]] = {change.id: {} for change in deletes}
+    for change in deletes:
+        for name in records.entries[change.id][1].needs:
+            if name in by_name:
+                after[by_name[name]][change.id] = True
+        after[change.id] |= {id: True for id in change.cascade if id in after}
+        if _holds_records(change.id, policy):
+            after[change.id] |= {id: True for id in after if id != change.id}
+
+    # Nothing names the operator that a finalizer waits for, so every workload, and its rights, outlives them all.
+    awaited = {seen.id for survey in observed.surveys.values() for seen in survey.objects if _awaits_operator(seen)}
+    first = {
+        change.id
+        for change in deletes
+        if (change.live and _awaits_operator(change.live)) or not awaited.isdisjoint(change.cascade)
+    }
+    if first:
+        for id in after.keys() - first:
+            if id.group_kind in _OPERATOR_PARTS:
+                after[id][FINALIZED] = False
+        # A Namespace has to follow the operator in it, and must not drag that operator ahead of the others.
+        after[FINALIZED] = {
+            id: True
+            for id in sorted(first)
+            if not any(FINALIZED in after[x] for x in after[id] if id.group_kind == NAMESPACE)
+        }
+    ordering = order_nodes(after)
+    return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
+
+
+def _awaits_operator(seen: Summary) -> bool:
+    return any(not finalizer.startswith(_SERVER_FINALIZERS) for finalizer in seen.finalizers)
+
+
+def _holds_records(id: ObjectId, policy: Policy) -> bool:
+    return id.group_kind == NAMESPACE and id.name == policy.record_namespace
+
+
+def _record_hold(id: ObjectId, held: set[ObjectId], policy: Policy) -> Hold | None:
+    if not _holds_records(id, policy) or (policy.destroying and not held - {id}):
+        return None
+    return Hold("HoldsRecord", "this project's record is kept in it.", "It can go with the rest, by gitops destroy.")
+
+
+def _owners_after(changes: Sequence[Change], observed: Observed) -> Mapping[ObjectId, tuple[str, ...]]:
+    return {
+        change.id: tuple(owner["uid"] for owner in preview.after["metadata"].get("ownerReferences", ()))
+        for change in changes
+        if not change.hold and (preview := observed.previews.get(change.id))
+    }

@@ -1,0 +1,91 @@
+"""What an instance has applied. It is stored on the target, and holds no manifests. See docs/formats.md."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+import msgspec
+
+from gitops.errors import StorageError
+from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
+
+FORMAT = 1
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Stored as an array, so a new field goes last and has a default."""
+
+    id: ObjectId
+    api_version: str
+    file: str
+    origins: tuple[int, ...]  # Into the record's: the one that made it, and the one that it has since moved to.
+    needs: tuple[str, ...] = ()  # A deleted file cannot say in which order its objects go.
+    uid: str = ""  # Empty while a create may or may not have happened.
+    digest: str = ""
+    fingerprint: str = ""
+    kept: bool = False  # For a create-only object, which an annotation added later never reaches.
+
+
+class Revision(msgspec.Struct, frozen=True):
+    commit: str = ""
+    # Abbreviated, newest first. A clone that has never fetched `commit` can still find itself here.
+    ancestors: tuple[str, ...] = ()
+
+
+class Condition(msgspec.Struct, frozen=True):
+    type: str
+    status: bool
+    reason: str
+    message: str = ""
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    project: str
+    app: str = ""
+    cluster: str = ""
+    identities: dict[str, str] = {}
+    salt: str
+    revision: Revision = Revision()
+    conditions: tuple[Condition, ...] = ()
+    origins: tuple[Origin, ...] = ()
+    entries: tuple[Entry, ...] = ()
+
+    @property
+    def key(self) -> InstanceKey:
+        return InstanceKey(self.app, self.cluster)
+
+    def digest(self, manifest: Manifest) -> str:
+        return blake2b(encode(manifest), digest_size=10, key=self.salt.encode()[:64]).hexdigest()
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def check_format(data: bytes | msgspec.Raw, newest: int, name: str) -> None:
+    """Raises msgspec.DecodeError where the data has no format at all."""
+    found = msgspec.json.decode(data, type=_Header).format
+    if found > newest:
+        raise StorageError(f"{name} has format {found}, and this gitops reads up to format {newest}. Upgrade gitops.")
+
+
+def decode_record(data: bytes | msgspec.Raw, name: str) -> Record:
+    try:
+        check_format(data, FORMAT, name)
+        record = msgspec.json.decode(data, type=Record)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise damaged(name, str(error)) from None
+    if not all(
+        entry.origins and 0 <= min(entry.origins) <= max(entry.origins) < len(record.origins)
+        for entry in record.entries
+    ):
+        raise damaged(name, "an entry names an unknown origin")
+    return record
+
+
+def damaged(name: str, cause: str) -> StorageError:
+    return StorageError(
+        f"{name} is damaged: {cause}. Nothing was changed.\n"
+        "Restore it, or remove it and apply again. Objects that have left Git since the last apply then stay."
+    )

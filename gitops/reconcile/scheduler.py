@@ -1,0 +1,213 @@
+"""Runs tasks as soon as what they follow is done, with no barriers between layers.
+
+One coordinator owns the queue. Each target has its own bounded pool, so a slow one delays no other. A task that has to
+wait hands its worker back, and all the waits on a target share one poll.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from gitops.errors import ObjectError, TargetError
+from gitops.events import Listener, Waiting
+from gitops.model import Manifest, ObjectId
+from gitops.reconcile.changes import Outcome
+from gitops.reconcile.summary import Summary
+from gitops.reconcile.target import Target, Unreadable
+
+_FIRST_POLL, _SLOWEST_POLL = 0.02, 1.0
+_ANNOUNCED_AFTER = 2.0
+_STOP_CHECK = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    id: ObjectId
+    api_version: str
+    # Given the live object or None, says what is still awaited, or nothing. It may raise ObjectError.
+    pending: Callable[[Manifest | None], str]
+
+
+Steps = Generator[Wait, None, Summary | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: ObjectId
+    after: Sequence[Hashable]
+    run: Callable[[], Steps] | None = None  # None passes order along, and does nothing else.
+
+
+@dataclass(slots=True)
+class _Waiter:
+    steps: Steps
+    wait: Wait
+    since: float
+    announced: str = ""
+
+
+@dataclass(slots=True)
+class _Lane:
+    workers: ThreadPoolExecutor
+    poller: ThreadPoolExecutor
+    waiters: dict[Hashable, _Waiter] = field(default_factory=dict)
+    is_polling: bool = False
+    next_poll: float = 0
+    interval: float = _FIRST_POLL
+    failure: TargetError | None = None
+
+
+class Scheduler:
+    def __init__(
+        self, targets: Mapping[str, Target], jobs: int, timeout: float, stop: threading.Event, listener: Listener
+    ) -> None:
+        self._targets, self._timeout, self._stop, self._listener = targets, timeout, stop, listener
+        self._lanes = {name: _Lane(ThreadPoolExecutor(jobs), ThreadPoolExecutor(1)) for name in targets}
+        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._outcomes: dict[Hashable, Outcome] = {}
+        self._settled: list[tuple[Hashable, Outcome]] = []
+
+    @property
+    def failures(self) -> list[TargetError]:
+        return [lane.failure for lane in self._lanes.values() if lane.failure]
+
+    def run(self, tasks: Mapping[Hashable, Task], finished: Callable[[Hashable, Outcome], None]) -> None:
+        """Calls `finished` once for every task."""
+        unmet = {key: len(task.after) for key, task in tasks.items()}
+        followers: dict[Hashable, list[Hashable]] = {}
+        for key, task in tasks.items():
+            for earlier in task.after:
+                followers.setdefault(earlier, []).append(key)
+        try:
+            for key in [key for key, count in unmet.items() if not count]:
+                self._start(key, tasks[key])
+            while len(self._outcomes) < len(tasks):
+                if not self._settled:
+                    self._await_news()
+                    continue
+                key, outcome = self._settled.pop()
+                if key in self._outcomes:
+                    continue
+                self._outcomes[key] = outcome
+                finished(key, outcome)
+                for follower in followers.get(key, ()):
+                    unmet[follower] -= 1
+                    if outcome.result != "done":
+                        self._settled.append((follower, _skipped_after(tasks[key], outcome)))
+                    elif not unmet[follower] and follower not in self._outcomes and self._all_done(tasks[follower]):
+                        self._start(follower, tasks[follower])
+        finally:
+            for lane in self._lanes.values():
+                lane.workers.shutdown(cancel_futures=True)
+                lane.poller.shutdown(cancel_futures=True)
+
+    def _all_done(self, task: Task) -> bool:
+        return all(self._outcomes[key].result == "done" for key in task.after)
+
+    def _start(self, key: Hashable, task: Task) -> None:
+        if task.run is None:
+            self._settled.append((key, Outcome("done")))
+        else:
+            lane = self._lanes[task.id.cluster]
+            lane.workers.submit(self._advance, key, task.run(), lane, True)
+
+    def _advance(self, key: Hashable, steps: Steps, lane: _Lane, is_new: bool) -> None:
+        """On a worker: runs the task to its next wait, or to its end."""
+        try:
+            if cause := self._halt(lane):
+                outcome = Outcome("skipped" if is_new else "failed", cause, "Stopped")
+            else:
+                waiter = _Waiter(steps, next(steps), time.monotonic())
+                return self._inbox.put(lambda: self._add_waiter(key, waiter, lane))
+        except StopIteration as end:
+            outcome = Outcome("done", live=end.value)
+        except ObjectError as error:
+            outcome = Outcome("failed", str(error), error.reason)
+        except TargetError as error:
+            lane.failure = lane.failure or error
+            outcome = Outcome("failed", "the run stopped before this was confirmed", "Stopped")
+        except BaseException as error:
+            return self._inbox.put(partial(_reraise, error))
+        return self._inbox.put(lambda: self._settled.append((key, outcome)))
+
+    def _halt(self, lane: _Lane) -> str:
+        return "the run stopped" if lane.failure else "the run was interrupted" if self._stop.is_set() else ""
+
+    def _add_waiter(self, key: Hashable, waiter: _Waiter, lane: _Lane) -> None:
+        soon = time.monotonic() + _FIRST_POLL
+        lane.next_poll = min(lane.next_poll, soon) if lane.waiters else soon
+        lane.waiters[key], lane.interval = waiter, _FIRST_POLL
+
+    def _await_news(self) -> None:
+        now, pause = time.monotonic(), _STOP_CHECK
+        for name, lane in self._lanes.items():
+            if not lane.waiters or lane.is_polling:
+                continue
+            if cause := self._halt(lane):
+                self._settled += [(key, Outcome("failed", f"{cause} while waiting", "Stopped")) for key in lane.waiters]
+                lane.waiters.clear()
+                return
+            if now >= lane.next_poll:
+                lane.is_polling = True
+                lane.poller.submit(self._poll, self._targets[name], lane, dict(lane.waiters))
+            else:
+                pause = min(pause, lane.next_poll - now)
+        try:
+            handle = self._inbox.get(timeout=pause)
+        except Empty:
+            return
+        handle()
+
+    def _poll(self, target: Target, lane: _Lane, waiters: dict[Hashable, _Waiter]) -> None:
+        began = time.monotonic()
+        found: dict[ObjectId, Any] = {}
+        try:
+            found = target.read({waiter.wait.id: waiter.wait.api_version for waiter in waiters.values()})
+        except TargetError as error:
+            lane.failure = lane.failure or error
+        except BaseException as error:
+            return self._inbox.put(partial(_reraise, error))
+        return self._inbox.put(lambda: self._review(lane, waiters, found, time.monotonic() - began))
+
+    def _review(self, lane: _Lane, waiters: dict[Hashable, _Waiter], found: dict[ObjectId, Any], cost: float) -> None:
+        now = time.monotonic()
+        # Waiting for thousands of objects must not keep the server busy with listing them.
+        lane.is_polling, lane.next_poll = False, now + max(lane.interval, 2 * cost)
+        lane.interval = min(lane.interval * 1.5, _SLOWEST_POLL)
+        for key, waiter in waiters.items() if found else ():
+            live = found[waiter.wait.id]
+            try:
+                pending = (
+                    f"it cannot be read: {live.why}" if isinstance(live, Unreadable) else waiter.wait.pending(live)
+                )
+                if pending and now - waiter.since >= self._timeout:
+                    raise ObjectError(f"timed out after {self._timeout:g}s: {pending}", "Timeout")
+            except ObjectError as error:
+                del lane.waiters[key]
+                self._settled.append((key, Outcome("failed", str(error), error.reason)))
+                continue
+            if not pending:
+                del lane.waiters[key]
+                lane.workers.submit(self._advance, key, waiter.steps, lane, False)
+            elif pending != waiter.announced and now - waiter.since >= _ANNOUNCED_AFTER:
+                waiter.announced = pending
+                self._listener(Waiting(waiter.wait.id, pending))
+
+
+def _skipped_after(task: Task, outcome: Outcome) -> Outcome:
+    """A skip names the failure at the root of it."""
+    if outcome.result == "skipped" or outcome.reason == "Stopped":
+        return Outcome("skipped", outcome.message, outcome.reason)
+    what = "did not get there in time" if outcome.reason == "Timeout" else "failed"
+    return Outcome("skipped", f"it has to follow {task.id}, which {what}", "Skipped")
+
+
+def _reraise(error: BaseException) -> None:
+    raise error

@@ -1,0 +1,99 @@
+"""Makes the fields that people or other tools set ours, so that an apply removes those that Git does not set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gitops import marks
+from gitops.fieldpath import Steps, value_at
+from gitops.model import Manifest, ObjectId
+from gitops.reconcile.fieldsets import FieldSet, difference, entries_of, fields_of, is_ours, union
+from gitops.reconcile.ownership import TOOL_ANNOTATIONS, TOOL_LABELS
+from gitops.reconcile.references import POD_TEMPLATES
+
+_TOOLS = ("helm", "kustomize-controller", "argocd", "kapp", "kluctl")
+_STRATEGIES = ("strategy", "updateStrategy")
+
+# Removing what `kubectl rollout restart` wrote would restart the pods a second time.
+_RESTARTED_AT: FieldSet = {
+    "f:spec": {"f:template": {"f:metadata": {"f:annotations": {"f:kubectl.kubernetes.io/restartedAt": {}}}}}
+}
+
+
+def _is_folded(entry: Manifest, adopting: bool) -> bool:
+    manager = str(entry.get("manager"))
+    if entry.get("subresource") or is_ours(entry):
+        return False
+    is_by_hand = manager.startswith("kubectl") or manager in ("before-first-apply", marks.FIELD_MANAGER)
+    return is_by_hand or (adopting and manager.startswith(_TOOLS))
+
+
+def taken_over(live: Manifest, adopting: bool, claimed: FieldSet) -> list[Manifest] | None:
+    """The object's `managedFields` once we have taken over, or None if there is nothing to take."""
+    entries = entries_of(live)
+    taken = union(claimed, _tool_marks(live)) if adopting else claimed
+    kept = []
+    for entry in entries:
+        owned = entry.get("fieldsV1") or {}
+        if _is_folded(entry, adopting):
+            moved = difference(owned, _RESTARTED_AT)
+            taken = union(taken, moved)
+            owned = _RESTARTED_AT if moved != owned else {}
+        elif adopting and not entry.get("subresource"):
+            owned = difference(owned, _tool_marks(live))
+        if owned and not is_ours(entry):
+            kept.append({**entry, "fieldsV1": owned})
+    if not taken:
+        return None
+    ours = {
+        "manager": marks.FIELD_MANAGER,
+        "operation": "Apply",
+        "apiVersion": live["apiVersion"],
+        "fieldsType": "FieldsV1",
+        **next((entry for entry in entries if is_ours(entry)), {}),
+        "fieldsV1": union(fields_of(filter(is_ours, entries)), taken),
+    }
+    return [ours, *kept]
+
+
+def sole_ownership(live: Manifest) -> list[Manifest] | None:
+    """After adoption, whatever script made the object still shares our fields, and would keep them alive."""
+    entries = entries_of(live)
+    ours = fields_of(filter(is_ours, entries))
+    result = [
+        {**entry, "fieldsV1": difference(entry.get("fieldsV1") or {}, ours)}
+        if entry.get("operation") == "Update" and not entry.get("subresource")
+        else entry
+        for entry in entries
+    ]
+    return None if result == entries else [entry for entry in result if entry.get("fieldsV1")]
+
+
+def stale_defaults(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterator[Steps]:
+    """Fields that the server filled in, which nobody owns, and which would block or undo this change."""
+    for name in _STRATEGIES if id.group == "apps" else ():
+        steps: Steps = ("spec", name, "rollingUpdate")
+        if value_at(manifest, ("spec", name, "type")) in ("Recreate", "OnDelete") and _is_only_live(
+            steps, manifest, live
+        ):
+            yield steps
+    if id.group_kind in POD_TEMPLATES and id.kind not in ("Pod", "Job"):
+        # The server restores a removed `serviceAccountName` from this deprecated copy of it.
+        pod = (*POD_TEMPLATES[id.group_kind], "spec")
+        if _is_only_live((*pod, "serviceAccountName"), manifest, live) and _is_only_live(
+            (*pod, "serviceAccount"), manifest, live
+        ):
+            yield (*pod, "serviceAccount")
+
+
+def _is_only_live(steps: Steps, manifest: Manifest, live: Manifest) -> bool:
+    return value_at(manifest, steps) is None and value_at(live, steps) is not None
+
+
+def _tool_marks(live: Manifest) -> FieldSet:
+    sections = (("labels", TOOL_LABELS), ("annotations", (*TOOL_ANNOTATIONS, marks.LAST_APPLIED)))
+    found: FieldSet = {}
+    for section, keys in sections:
+        for key in (live["metadata"].get(section) or {}).keys() & keys:
+            found.setdefault(f"f:{section}", {})[f"f:{key}"] = {}
+    return {"f:metadata": found} if found else {}

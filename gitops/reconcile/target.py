@@ -1,0 +1,117 @@
+"""What the planner and the executor ask of a state file or a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from gitops.fieldpath import Pattern, Steps
+from gitops.model import GroupKind, Manifest, ObjectId
+from gitops.reconcile.health import Health
+from gitops.reconcile.kinds import Kinds
+from gitops.reconcile.record import Record
+from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.summary import Summary
+
+# The objects to look at, each with the API version to read it in. Where that is not served, any will do.
+Wanted = Mapping[ObjectId, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Neither present nor absent. Nothing may be concluded from it."""
+
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """One apply. The target works out the details afresh from the live object, which may move on after the plan."""
+
+    id: ObjectId
+    manifest: Manifest
+    shape: Shape
+    carried: tuple[Pattern, ...] = ()  # Fields whose live values are sent in place of the manifest's.
+    claimed: tuple[Steps, ...] = ()  # Server defaults that have to go.
+    takes_over: bool = False
+    adopting: bool = False
+    creating: bool = False  # It fails if someone else has made the object since the plan.
+    create_only: bool = False  # Then it leaves that object alone, and succeeds.
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What a write would do. `before` and `after` are in the same form, fit to be compared."""
+
+    write: Write
+    before: Manifest | None
+    after: Manifest
+    checked: bool  # By the server.
+    exact: bool = True  # False where a carried value differs from the manifest's.
+    immutable: tuple[str, ...] = ()
+    refusal: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    objects: list[Summary]
+    unread: dict[GroupKind, str]
+
+
+class Lock(Protocol):
+    def is_held(self) -> bool:
+        """Whether a writer has it, or died with it. Writes nothing."""
+
+    def acquire(self) -> bool:
+        """Waits out a dead holder, and raises LockedError for a live one. True if earlier reads may be outdated."""
+
+    def release(self) -> None: ...
+
+
+class Target(Protocol):
+    """Methods raise ObjectError for one object and TargetError for all. Absent is None, and is never a guess."""
+
+    @property
+    def description(self) -> str: ...
+
+    def identities(self) -> Mapping[str, str]:
+        """The UIDs by which the cluster is known, by namespace, as far as they can be read."""
+
+    def kinds(self, afresh: bool = False) -> Kinds: ...
+
+    def shape(self, api_version: str, kind: str) -> Shape: ...
+
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]: ...
+
+    def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]: ...
+
+    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+        """Every object of a kind, in one namespace or with "" in all."""
+
+    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> Survey:
+        """Everything in these namespaces, or with None on the whole target."""
+
+    def health(self, live: Manifest) -> Health: ...
+
+    def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview: ...
+
+    def apply(self, write: Write) -> Manifest: ...
+
+    def delete(self, seen: Summary) -> bool:
+        """Deletes that very object, if its mark is as seen. True if it is gone, and False if it is going."""
+
+    def release(self, seen: Summary) -> None:
+        """Removes our mark."""
+
+    def summarise(self, live: Manifest, id: ObjectId) -> Summary: ...
+
+    def lock(self, project: str) -> Lock: ...
+
+    def load_records(self, project: str) -> list[Record]: ...
+
+    def save_record(self, record: Record) -> None:
+        """Fails if the record has changed since this target loaded or saved it. One with no entries is removed."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,83 @@
+"""A plan, a result or an error as JSON. Scripts rely on these names, so they are only ever added to."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from gitops.errors import Problem
+from gitops.model import Notice
+from gitops.reconcile.changes import Change, Outcome, Plan, Result
+from gitops.reconcile.diff import FieldChange
+
+Json = dict[str, Any]
+
+
+def as_json(document: Any) -> str:
+    """ASCII alone, and no `##[`, so that it is as safe in a terminal or a CI log as it is in a file."""
+    return json.dumps(document, indent=2).replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b") + "\n"
+
+
+def plan_document(plan: Plan) -> Json:
+    return _document(plan, [_change(change, None) for change in plan.changes], plan.refusals)
+
+
+def result_document(result: Result) -> Json:
+    changes = [_change(change, result.outcomes[change.id]) for change in result.plan.changes]
+    return {**_document(result.plan, changes, result.errors), "converged": result.converged}
+
+
+def error_document(problems: Iterable[Problem]) -> Json:
+    """It has no `changes`, so that no script can take a failed run for one that found none."""
+    return {"errors": [_remark(problem) for problem in problems]}
+
+
+def _document(plan: Plan, changes: list[Json], errors: Iterable[Problem]) -> Json:
+    return {
+        "summary": plan.summary,
+        "changes": changes,
+        "warnings": [_remark(warning) for warning in plan.warnings],
+        "errors": [_remark(problem) for problem in errors],
+        "method": plan.method,
+        "skippedFiles": list(plan.skipped_files),
+    }
+
+
+def _change(change: Change, outcome: Outcome | None) -> Json:
+    document: Json = {
+        "action": change.action,
+        "id": str(change.id),
+        "source": str(change.location) if change.location else None,
+        "app": change.instance.app or None,
+        "cluster": change.instance.cluster or None,
+        "fields": [_field(field) for field in change.fields],
+        "checked": change.checked,
+    }
+    hold = change.hold
+    optional = {
+        "held": hold and {"action": change.verb, "reason": hold.reason, "message": hold.message, "remedy": hold.remedy},
+        "adopted": change.adopted,
+        "immutable": list(change.immutable),
+        "cascade": [str(id) for id in change.cascade],
+        "result": outcome and outcome.result,
+        "message": outcome and outcome.message,
+    }
+    return document | {key: value for key, value in optional.items() if value}
+
+
+def _field(field: FieldChange) -> Json:
+    drift = field.drift and {"manager": field.drift.manager or None, "time": field.drift.time or None}
+    optional = {"sensitive": field.sensitive, "reordered": field.reordered, "drift": drift}
+    return {"path": field.path, "old": field.old, "new": field.new} | {
+        key: value for key, value in optional.items() if value
+    }
+
+
+def _remark(remark: Notice | Problem) -> Json:
+    return {
+        "reason": remark.reason,
+        "id": str(remark.id) if remark.id else None,
+        "message": remark.message,
+        "source": str(remark.location) if remark.location else None,
+    }

@@ -1,0 +1,73 @@
+"""Values and manifests as text that reads back as the same value."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from difflib import unified_diff
+from typing import Any
+
+import yaml
+
+from gitops.reconcile.fieldsets import Writer
+from gitops.sources.scalars import read_plain
+
+_BARE = re.compile(r"[^\s\"'\[{](?:[^\n]*\S)?")
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        # PyYAML would leave `y` and `1e3` bare, which kubectl reads as a boolean and a number.
+        style = "|" if "\n" in text else "" if read_plain(text) == text else '"'
+        if re.search(r"[\x85\u2028\u2029]", text):
+            style = '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style or None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def as_yaml(value: Any) -> str:
+    text: str = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    return text.removesuffix("...\n") if text.endswith("\n...\n") else text
+
+
+def inline(value: Any) -> str:
+    """A string that could be taken for another type is quoted, so that `"1"` and `1` differ."""
+    if isinstance(value, str) and _BARE.fullmatch(value) and read_plain(value) == value:
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def is_multiline(value: Any) -> bool:
+    return isinstance(value, str) and "\n" in value.rstrip("\n")
+
+
+def line_diff(old: str, new: str) -> Iterator[tuple[str, str]]:
+    """Each line with `+`, `-`, a space, or `@` for a gap."""
+    if old.endswith("\n") != new.endswith("\n") and old and new:
+        old, new = (text if text.endswith("\n") else f"{text} (no newline at the end)" for text in (old, new))
+    before, after = (text.removesuffix("\n").split("\n") if text else [] for text in (old, new))
+    for index, line in enumerate(unified_diff(before, after, n=2, lineterm="")):
+        if index > 2:
+            yield (line[0], "") if line[0] == "@" else (line[0], line[1:])
+
+
+def drift_note(writer: Writer) -> str:
+    return ", ".join(filter(None, (f"drift: {writer.manager}" if writer.manager else "drift", _age(writer.time))))
+
+
+def _age(time: str) -> str:
+    if not time:
+        return ""
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+    for unit, length in _UNITS:
+        if (count := int(seconds // length)) > 0:
+            return f"{count} {unit}{'s' if count > 1 else ''} ago"
+    return "just now"

@@ -1,0 +1,92 @@
+"""From the documents of one file to the manifests in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gitops.errors import Problem
+from gitops.fieldpath import Steps
+from gitops.model import Document, Location, Manifest, Notice
+from gitops.sources.checks import faults_of
+from gitops.sources.clean import cleaned
+from gitops.sources.parse import parse
+from gitops.sources.parsed import Parsed
+from gitops.sources.recognise import is_manifest, is_tool_settings, near_miss
+
+
+@dataclass(slots=True)
+class FileContents:
+    documents: list[Document] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    skipped: bool = False  # It holds something, and plainly no manifest.
+
+
+def read_manifests(file: str, data: bytes) -> FileContents:
+    parsed_documents, errors = parse(data)
+    contents = FileContents(problems=[Problem("Syntax", str(error), Location(file, error.line)) for error in errors])
+    strangers = []
+    for parsed in parsed_documents:
+        value = parsed.value
+        if value is None or value == {}:
+            continue
+        if is_manifest(value) and is_tool_settings(value):
+            contents.skipped = True
+        elif any(is_manifest(item) or near_miss(item) for item in (value if isinstance(value, list) else (value,))):
+            contents.problems += [Problem("Syntax", text, Location(file, line)) for line, text in parsed.faults]
+            contents.warnings += [
+                Notice("DuplicateKey", f"the key {key} is given twice, and the last wins", None, Location(file, line))
+                for line, key in parsed.duplicates
+            ]
+            _collect(value, (), parsed, Location(file, parsed.line), contents)
+        else:
+            strangers.append(Location(file, parsed.line))
+    if contents.documents:
+        message = "this document has no apiVersion or kind, in a file of manifests. Is a --- above it misplaced?"
+        contents.problems += [Problem("NotAManifest", message, location) for location in strangers]
+    contents.skipped = (contents.skipped or bool(strangers)) and not contents.documents and not contents.problems
+    return contents
+
+
+def line_of(data: bytes, start: int, steps: Steps) -> int:
+    """The line of a field of the manifest that begins at `start`, or of the nearest field above it."""
+    for parsed in reversed(parse(data, every_line=True)[0]):
+        if parsed.line <= start:
+            items = (at for at, line in parsed.lines.items() if line == start and isinstance(at[-1], int))
+            prefix = next(items, ()) if parsed.line < start or isinstance(parsed.value, list) else ()
+            known = (parsed.lines.get(prefix + steps[:length]) for length in range(len(steps), 0, -1))
+            return next((line for line in known if line), start)
+    return start
+
+
+def _collect(value: Any, steps: Steps, parsed: Parsed, location: Location, contents: FileContents) -> None:
+    location = Location(location.file, parsed.lines.get(steps, location.line))
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            _collect(item, (*steps, index), parsed, location, contents)
+    elif not is_manifest(value):
+        message = f"this is not quite a manifest: {near_miss(value) or 'it has no apiVersion and kind'}"
+        contents.problems.append(Problem("NotAManifest", message, location))
+    elif _is_list(value):
+        if not isinstance(value.get("items", 0) or [], list) or "items" not in value:
+            contents.problems.append(Problem("InvalidManifest", "a List needs a list under items", location))
+            return
+        for index, item in enumerate(value["items"] or ()):
+            _collect(_typed(item, value), (*steps, "items", index), parsed, location, contents)
+    elif faults := [Problem("InvalidManifest", text, location, None, at) for at, text in faults_of(value)]:
+        contents.problems += faults
+    else:
+        contents.documents.append(Document(cleaned(value), location))
+
+
+def _is_list(manifest: Manifest) -> bool:
+    kind = manifest["kind"]
+    return kind == "List" or (isinstance(kind, str) and kind.endswith("List") and "items" in manifest)
+
+
+def _typed(item: Any, parent: Manifest) -> Any:
+    """The API server leaves the type out of the items of a typed list."""
+    if isinstance(item, dict) and parent["kind"] != "List":
+        return {"apiVersion": parent["apiVersion"], "kind": parent["kind"].removesuffix("List"), **item}
+    return item

@@ -1,0 +1,158 @@
+"""From the bytes of one YAML or JSON file to its documents, with every syntax error in it."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from gitops.sources import limits
+from gitops.sources.parsed import Parsed, ParseError
+from gitops.sources.scalars import as_json
+from gitops.sources.yaml_events import check_extent, read_stream
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SEPARATOR = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
+_BOM_AT_START = re.compile(r"(\A|^---[^\n]*\n|^(?=\ufeff---))\ufeff+", re.MULTILINE)
+_ONLY_DIRECTIVES = re.compile(r"(?:(?:%[^\n]*|[ \t]*(?:#[^\n]*)?)\n)*")
+_JSON_START = re.compile(r"\s*[{\[]")
+_SPACE = re.compile(r"\s*")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_HINTS = (
+    (re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE), "The file has merge conflict markers."),
+    (re.compile(r"^ *\t", re.MULTILINE), "YAML is indented with spaces, not tabs."),
+    (re.compile(r"^ *\u00a0", re.MULTILINE), "The indentation holds a no-break space."),
+    (re.compile(r"\{\{"), "If this file is a template, add it to exclude in gitops.yaml."),
+)
+
+
+def parse(data: bytes, every_line: bool = False) -> tuple[list[Parsed], list[ParseError]]:
+    try:
+        text = _decode(data)
+    except ParseError as error:
+        return [], [error]
+    if not _JSON_START.match(text):
+        return _parse_yaml(text, every_line)
+    try:
+        return _parse_json(text, every_line), []
+    except ParseError as error:
+        return [], [error]
+    except json.JSONDecodeError as error:
+        documents, errors = _parse_yaml(text, every_line)
+        if errors and re.match(r'[\s\[]*\{\s*"', text) and not documents:
+            return [], [ParseError(error.lineno, f"invalid JSON: {error.msg[0].lower()}{error.msg[1:]}")]
+        return documents, errors
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and len(data) > 1 and (data[0] == 0) != (data[1] == 0):
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
+        raise ParseError(line, f"the file is not valid {encoding.upper()}. Save it as UTF-8") from None
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\ufeff" in text:
+        text = _BOM_AT_START.sub(r"\1", text)
+    # kubectl reads by lines, so a block scalar at the end of a file always ends in a newline.
+    return text if text.endswith("\n") else text + "\n"
+
+
+def _parse_yaml(text: str, every_line: bool) -> tuple[list[Parsed], list[ParseError]]:
+    with suppress(yaml.YAMLError, ParseError, UnicodeError):
+        return list(read_stream(text, 1, every_line)), []
+    # The parser cannot go on after an error, so each document gets its own.
+    documents, errors, line = [], [], 1
+    for chunk in _SEPARATOR.split(text):
+        if not _ONLY_DIRECTIVES.fullmatch(chunk):
+            try:
+                documents += _parse_chunk(chunk, line, every_line)
+            except ParseError as error:
+                errors.append(error)
+        line += chunk.count("\n")
+    return documents, errors
+
+
+def _parse_chunk(chunk: str, line: int, every_line: bool) -> list[Parsed]:
+    mended = 0
+    while True:
+        try:
+            return list(read_stream(chunk, line, every_line))
+        except yaml.MarkedYAMLError as error:
+            at = error.problem_mark.index if error.problem_mark else 0
+            if "unknown escape" not in str(error.problem) or chunk[at : at + 2] != "\\'" or mended > 1000:
+                raise _explain(error, chunk, line) from None
+            # kubectl reads \' in double quotes as ', and libyaml does not.
+            chunk, mended = chunk[:at] + chunk[at + 1 :], mended + 1
+        except yaml.reader.ReaderError as error:
+            line += chunk.encode()[: error.position].count(b"\n")
+            raise ParseError(line, "invalid YAML: control characters are not allowed") from None
+        except UnicodeError:
+            raise ParseError(line, "invalid YAML: a tag is not valid UTF-8") from None
+
+
+def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseError:
+    last = max(chunk.count("\n") - 1, 0)
+    line = min(error.problem_mark.line, last) if error.problem_mark else 0
+    message = f"invalid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line < line:
+        message += f", {error.context} that begins on line {error.context_mark.line + first_line}"
+    hint = next((f" {hint}" for pattern, hint in _HINTS if pattern.search(chunk)), "")
+    return ParseError(line + first_line, f"{message}.{hint}")
+
+
+def _parse_json(text: str, every_line: bool) -> list[Parsed]:
+    """JSON is nearly YAML, but libyaml rejects some of it: surrogate pairs, long keys, several values in a row."""
+    repeated: list[str] = []
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in result:
+                repeated.append(key)
+            result[key] = value
+        return result
+
+    def number(digits: str) -> Any:
+        return as_json(int(digits) if len(digits) < 21 and digits.lstrip("-").isdigit() else float(digits))
+
+    decoder = json.JSONDecoder(object_pairs_hook=mapping, parse_float=number, parse_int=number, parse_constant=number)
+    documents, end, line, counted = [], 0, 1, 0
+    while (start := _skip_space(text, end)) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise ParseError(line, limits.TOO_DEEP) from None
+        except json.JSONDecodeError:
+            raise
+        except ValueError as error:
+            raise ParseError(line, str(error)) from None
+        check_extent(value, line)
+        if _SURROGATE_ESCAPE.search(text, start, end):
+            value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
+        parsed = Parsed(value, line, duplicates=[(line, key) for key in repeated])
+        if every_line or repeated or isinstance(value, list) or (isinstance(value, dict) and "items" in value):
+            with suppress(yaml.YAMLError, ParseError):
+                located = next(read_stream(text[start:end], line, every_line))
+                parsed.lines, parsed.duplicates = located.lines, located.duplicates
+        repeated.clear()
+        documents.append(parsed)
+    return documents
+
+
+def _skip_space(text: str, position: int) -> int:
+    match = _SPACE.match(text, position)
+    return match.end() if match else position

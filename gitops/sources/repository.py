@@ -1,0 +1,106 @@
+"""Commits of a local Git repository, read from blobs with no checkout. Not to be shared between threads."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gitops.errors import SourceError
+from gitops.sources import limits
+from gitops.sources.checkout import REDIRECTING_VARIABLES
+from gitops.sources.tree import Entry
+
+_MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, "160000": Entry.ABSENT}
+
+
+class Repository:
+    def __init__(self, top: Path) -> None:
+        try:
+            import git
+        except ImportError:
+            raise SourceError("Reading commits needs Git. Install it, and put it on PATH.") from None
+        self.top = top
+        self._git = git.Git(top)
+        if any(name in os.environ for name in REDIRECTING_VARIABLES):
+            directory = str(top / ".git" if os.path.exists(top / ".git") else top)
+            self._git.update_environment(GIT_DIR=directory, GIT_WORK_TREE=str(top))
+
+    def close(self) -> None:
+        self._git.clear_cache()
+
+    def find_commit(self, ref: str) -> str | None:
+        status, output, errors = self.run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        if status > 1:
+            raise SourceError(f"Git cannot read the repository: {errors}")
+        return None if status else output
+
+    def commit(self, ref: str) -> str:
+        if (commit := self.find_commit(ref)) is None:
+            raise SourceError(f"The repository {self.top} has no commit, branch or tag named {ref}.")
+        return commit
+
+    def is_shallow(self) -> bool:
+        return self.output("rev-parse", "--is-shallow-repository") == "true"
+
+    def root_commit(self, commit: str) -> str:
+        return "" if self.is_shallow() else self.output("rev-list", "--first-parent", "--max-parents=0", commit)
+
+    def ancestors(self, commit: str, most: int) -> list[str]:
+        """Newest first. A shallow clone lacks the parents, but its commit still names them."""
+        listed = self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]
+        header = self.output("cat-file", "commit", commit).partition("\n\n")[0]
+        return listed or [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.run("merge-base", "--is-ancestor", older, newer)[0] == 0
+
+    def blob(self, digest: str) -> bytes:
+        try:
+            _, _, size, stream = self._git.stream_object_data(digest)
+        except (ValueError, OSError):
+            raise SourceError("the repository lacks this file's content") from None
+        if size > limits.MAX_FILE_BYTES:
+            self.close()
+            raise SourceError(limits.TOO_LARGE)
+        return bytes(stream.read())
+
+    def run(self, *arguments: str, **how: Any) -> tuple[int, str, str]:
+        status, output, errors = self._git.execute(
+            ["git", *arguments], with_extended_output=True, with_exceptions=False, **how
+        )
+        return status, os.fsdecode(output), errors
+
+    def output(self, *arguments: str) -> str:
+        status, output, errors = self.run(*arguments)
+        if status:
+            raise SourceError(f"git {arguments[0]} failed in {self.top}: {errors}")
+        return output
+
+
+class CommitTree:
+    def __init__(self, repository: Repository, commit: str) -> None:
+        self._repository = repository
+        self._folders: dict[str, dict[str, Entry]] = {}
+        self.digests: dict[str, str] = {}
+        for row in repository.output("ls-tree", "-r", "-t", "-z", "--full-tree", commit).split("\0"):
+            if row:
+                details, _, path = row.partition("\t")
+                mode, _, digest = details.split()
+                folder, name = posixpath.split(path)
+                self._folders.setdefault(folder, {})[name] = _MODES.get(mode, Entry.FILE)
+                self.digests[path] = digest
+
+    def entries(self, folder: str) -> Mapping[str, Entry]:
+        return self._folders.get(folder, {})
+
+    def read(self, file: str) -> bytes:
+        return self._repository.blob(self.digests[file])
+
+    def link_target(self, link: str) -> str:
+        return os.fsdecode(self.read(link))
+
+    def is_ignored(self, path: str, entry: Entry) -> bool:
+        return False

@@ -1,0 +1,102 @@
+"""Opens what the user named: a folder, a file, or either of them at a commit."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gitops.errors import SourceError
+from gitops.sources import checkout
+from gitops.sources.folder import FolderTree
+from gitops.sources.repository import CommitTree, Repository
+from gitops.sources.scan import CONFIG_NAMES
+from gitops.sources.tree import Entry, Tree, follow
+
+_URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
+
+
+@dataclass(frozen=True)
+class Source:
+    tree: Tree
+    top: Path  # Where the tree's top is on disk. Nothing above it is read.
+    start: str  # What to scan.
+    is_file: bool
+    config_file: str | None
+    in_git: bool
+    commit: str
+    description: str
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.start) if self.is_file else self.start
+
+    @property
+    def root(self) -> str:
+        """The folder that file names are shown relative to."""
+        return self.folder if self.config_file is None else posixpath.dirname(self.config_file)
+
+    @cached_property
+    def repository(self) -> Repository:
+        return Repository(self.top)
+
+
+def open_source(location: str, path: str | None = None, ref: str | None = None) -> Source:
+    if _URL.match(location):
+        raise SourceError("A source must be a local folder or file. Clone the repository, and name its folder.")
+    named = os.path.join(location, path) if path else location
+    place = Path(os.path.realpath(named))
+    top = checkout.find_repository(place)
+    if ref is not None or (top is not None and checkout.is_bare(top)):
+        if top is None:
+            raise SourceError(f"{named} is not in a Git repository, so it has no commit {ref}.")
+        repository = Repository(top)
+        commit = repository.commit(ref or "HEAD")
+        description = f"{named} at {ref or 'HEAD'} ({commit[:7]})"
+        return _source(CommitTree(repository, commit), top, place, True, commit, description)
+    if not os.path.exists(place):
+        raise SourceError(f"{named}: no such file or folder.")
+    known = checkout.inspect(top, _within(top, place)) if top else None
+    if top is None or known is None:
+        top = _loose_top(place, top)
+        return _source(FolderTree(top), top, place, False, "", f"{named} (on disk)")
+    revision = f"working tree at {known.commit[:7]}" if known.commit else "working tree, no commit yet"
+    return _source(FolderTree(top, known), top, place, True, known.commit, f"{named} ({revision})")
+
+
+def _source(tree: Tree, top: Path, place: Path, in_git: bool, commit: str, description: str) -> Source:
+    start = _within(top, place)
+    entry = follow(tree, start)[1]
+    if entry is None:
+        raise SourceError(f"{description}: no such file or folder.")
+    is_file = entry is Entry.FILE
+    config_file = _nearest_config(tree, posixpath.dirname(start) if is_file else start)
+    return Source(tree, top, start, is_file, config_file, in_git, commit, description)
+
+
+def _nearest_config(tree: Tree, folder: str) -> str | None:
+    while True:
+        for name in CONFIG_NAMES:
+            if follow(tree, path := posixpath.join(folder, name))[1] is Entry.FILE:
+                return path
+        if not folder:
+            return None
+        folder = posixpath.dirname(folder)
+
+
+def _loose_top(place: Path, limit: Path | None) -> Path:
+    """Outside Git, the tree reaches up to the nearest gitops.yaml."""
+    folder = place if place.is_dir() else place.parent
+    for above in (folder, *folder.parents):
+        if any(os.path.isfile(above / name) for name in CONFIG_NAMES):
+            return above
+        if above == limit:
+            break
+    return folder
+
+
+def _within(top: Path, place: Path) -> str:
+    return "" if place == top else place.relative_to(top).as_posix()

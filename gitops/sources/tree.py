@@ -1,0 +1,60 @@
+"""A tree of files, on disk or in a commit. Paths are POSIX, relative to its top, and "" is the top itself."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Protocol
+
+from gitops.errors import SourceError
+
+_MAX_LINKS = 40
+
+
+class Entry(Enum):
+    FILE = auto()
+    FOLDER = auto()
+    LINK = auto()
+    ABSENT = auto()  # Git knows of it, but its content is not here: a submodule, or outside a sparse checkout.
+
+
+class Tree(Protocol):
+    """Methods raise SourceError, with a message that leaves the path for the caller to name."""
+
+    def entries(self, folder: str) -> Mapping[str, Entry]: ...
+
+    def read(self, file: str) -> bytes: ...
+
+    def link_target(self, link: str) -> str: ...
+
+    def is_ignored(self, path: str, entry: Entry) -> bool: ...
+
+
+def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
+    """The real path and what is there, by the same rules for every tree. No link may lead out of it."""
+    pending, real, links = path.split("/")[::-1], "", 0
+    entry: Entry | None = Entry.FOLDER
+    while pending:
+        name = pending.pop()
+        if name in ("", "."):
+            continue
+        if entry is not Entry.FOLDER:
+            return real, entry if entry is Entry.ABSENT else None
+        if name == "..":
+            if not real:
+                raise SourceError("the link leads outside the source")
+            real = posixpath.dirname(real)
+            continue
+        entry = tree.entries(real).get(name)
+        if entry is Entry.LINK:
+            target, links = tree.link_target(posixpath.join(real, name)), links + 1
+            if posixpath.isabs(target):
+                raise SourceError("the link leads outside the source")
+            if links > _MAX_LINKS:
+                raise SourceError("the link leads in a loop")
+            pending += target.split("/")[::-1]
+            entry = Entry.FOLDER
+        else:
+            real = posixpath.join(real, name)
+    return real, entry

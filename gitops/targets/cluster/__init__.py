@@ -1,0 +1,1 @@
+"""A Kubernetes cluster, spoken to in plain JSON over urllib3."""

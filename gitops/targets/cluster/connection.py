@@ -1,0 +1,95 @@
+"""A pool of connections to one API server, with its TLS settings and its proxy."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import ssl
+import tempfile
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import urllib3
+
+from gitops.errors import UsageError
+from gitops.targets.cluster.kubeconfig import Access, file_or_data
+
+
+def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolManager:
+    settings: dict[str, Any] = {"maxsize": size, "retries": False}
+    if access.server.startswith("https://"):
+        settings["ssl_context"] = _tls(access, certificate)
+        if name := access.cluster.get("tls-server-name"):
+            settings["server_hostname"] = str(name)
+        if access.cluster.get("insecure-skip-tls-verify"):
+            settings["cert_reqs"] = "CERT_NONE"
+            warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+    proxy = str(access.cluster.get("proxy-url") or "") or proxy_from_environment(access.server)
+    if not proxy:
+        return urllib3.PoolManager(**settings)
+    parts = urlsplit(proxy := proxy if "://" in proxy else f"http://{proxy}")
+    if parts.scheme.startswith("socks5"):
+        return _socks(proxy, settings)
+    if parts.scheme not in ("http", "https"):
+        raise UsageError(f"The proxy's scheme is {parts.scheme}, and must be http, https or socks5.")
+    login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
+    address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return urllib3.ProxyManager(address, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **settings)
+
+
+def is_loopback(server: str) -> bool:
+    host = urlsplit(server).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def proxy_from_environment(server: str) -> str:
+    """By Go's rules, which kubectl follows: never for loopback, and NO_PROXY may hold address ranges."""
+    parts = urlsplit(server)
+    proxy, exceptions = (
+        os.environ.get(name.upper()) or os.environ.get(name, "") for name in (f"{parts.scheme}_proxy", "no_proxy")
+    )
+    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    rules = filter(None, (rule.strip().lower() for rule in exceptions.split(",")))
+    return "" if is_loopback(server) or any(_covers(rule, host, port) for rule in rules) else proxy
+
+
+def _covers(rule: str, host: str, port: int) -> bool:
+    rule = rule.removesuffix(f":{port}")
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(rule.strip("[]"), strict=False)
+    return rule in ("*", host) or host.endswith("." + rule.lstrip("*."))
+
+
+def _tls(access: Access, certificate: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if access.cluster.get("insecure-skip-tls-verify"):
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif authority := file_or_data(access.cluster, "certificate-authority"):
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        else:
+            context.load_default_certs()
+        if certificate:
+            # OpenSSL takes a key only from a file, which is private and gone at once.
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "client.pem").write_bytes(certificate)
+                context.load_cert_chain(Path(folder, "client.pem"), password="")
+    except (OSError, ValueError) as error:
+        raise UsageError(f"The certificates of {access.name} cannot be loaded: {error}") from None
+    return context
+
+
+def _socks(proxy: str, settings: dict[str, Any]) -> urllib3.PoolManager:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            from urllib3.contrib.socks import SOCKSProxyManager
+    except ImportError:
+        raise UsageError("A SOCKS proxy needs PySocks. Install gitops with the extra named socks.") from None
+    # As in Go, the proxy resolves the server's name.
+    return SOCKSProxyManager(proxy.replace("socks5://", "socks5h://", 1), **settings)

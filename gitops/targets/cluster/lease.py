@@ -1,0 +1,170 @@
+"""One writer per project and cluster, by a Lease.
+
+A holder is judged alive by seeing it renew, and dead by seeing it not, so the clocks of two machines need not agree.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from gitops import marks
+from gitops.errors import GitopsError, LockedError, TargetError
+from gitops.model import Manifest, dig
+from gitops.targets.cluster.client import ApiError, Client
+from gitops.targets.cluster.records import RIGHTS_HINT
+from gitops.targets.holder import holder_name
+
+DURATION = 12.0
+# As parts of the duration: a holder renews, and stops writing, well before anyone may take over.
+_RENEW_AFTER, _WRITE_FOR, _LOOK_AFTER = 1 / 6, 2 / 3, 1 / 48
+_SURELY_DEAD = timedelta(minutes=10)
+
+
+class Lease:
+    def __init__(self, client: Client, namespace: str, project: str) -> None:
+        self._client, self._namespace, self._project = client, namespace, project
+        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._name = f"gitops.{project}"
+        self._path = f"{self._leases}/{self._name}"
+        self._identity = f"{holder_name()}, run {os.urandom(3).hex()}"
+        self._mutex = threading.RLock()
+        self._held: Manifest | None = None
+        self._renewed = 0.0
+        self._lost_to = ""
+        self._released = threading.Event()
+
+    def is_held(self) -> bool:
+        try:
+            return self._held is None and bool(_holder(self._read()))
+        except ApiError:
+            return False  # If there is anything to write, `acquire` will say what is wrong.
+
+    def acquire(self) -> bool:
+        try:
+            is_outdated = self._take()
+        except ApiError as error:
+            hint = f"\n{RIGHTS_HINT}" if error.lacks_rights else ""
+            raise TargetError(f"The lock Lease/{self._namespace}/{self._name} cannot be taken: {error}{hint}") from None
+        self._released = threading.Event()
+        threading.Thread(target=self._keep, args=(self._released,), name="lease", daemon=True).start()
+        return is_outdated
+
+    def check(self) -> None:
+        """Runs before every write. After an outage or a suspend, it proves that nobody has taken over."""
+        if self._held is not None and time.monotonic() - self._renewed > DURATION * _WRITE_FOR:
+            with self._mutex:
+                if not self._lost_to and time.monotonic() - self._renewed > DURATION * _WRITE_FOR:
+                    try:
+                        self._renew(None)
+                    except ApiError as error:
+                        raise LockedError(f"The lock of project {self._project} cannot be renewed: {error}") from None
+        if self._lost_to:
+            raise LockedError(f"The lock of project {self._project} was lost to {self._lost_to}, so the run stopped.")
+
+    def release(self) -> None:
+        self._released.set()
+        with self._mutex, suppress(GitopsError):
+            held, self._held = self._held, None
+            # If this fails, the Lease lapses by itself.
+            for _ in range(3 if held and not self._lost_to else 0):
+                with suppress(ApiError, TargetError):
+                    held = self._read(within=DURATION * _RENEW_AFTER)
+                    if held is None or _holder(held) != self._identity:
+                        return
+                    only_if = {"resourceVersion": held["metadata"]["resourceVersion"]}
+                    options = {"propagationPolicy": "Background", "preconditions": only_if}
+                    self._client.request("DELETE", self._path, body=options, within=DURATION * _RENEW_AFTER)
+                    return
+
+    def _take(self) -> bool:
+        first: Manifest | None = None
+        since, made_namespace = 0.0, False
+        while True:
+            current = self._read()
+            if current is not None and (holder := _holder(current)) and holder != self._identity:
+                if first is None:
+                    first, since = current, time.monotonic()
+                elif current["spec"] != first["spec"]:
+                    raise LockedError(f"Project {self._project} is locked by {holder}. Try again when it has finished.")
+                duration = min(current["spec"].get("leaseDurationSeconds") or DURATION, DURATION)
+                if time.monotonic() - since < duration and not _is_long_dead(current):
+                    time.sleep(DURATION * _LOOK_AFTER)
+                    continue
+            try:
+                self._write(current, None)
+                return first is not None or made_namespace
+            except ApiError as error:
+                if error.is_absence and current is None and not made_namespace:
+                    self._make_namespace()
+                    made_namespace = True
+                elif error.status != 409 and not (error.is_absence and current):
+                    raise
+
+    def _keep(self, released: threading.Event) -> None:
+        while not released.wait(DURATION * _RENEW_AFTER) and not self._lost_to:
+            with self._mutex, suppress(GitopsError):
+                self._renew(DURATION * _RENEW_AFTER * 2)
+
+    def _renew(self, within: float | None) -> None:
+        if self._held is None:
+            return
+        try:
+            self._write(self._held, within)
+        except ApiError as error:
+            if error.status != 409 and not error.is_absence:
+                raise
+            current = self._read(within)
+            if _holder(current) == self._identity:
+                self._write(current, within)
+            else:
+                self._lost_to = _holder(current) or "whoever deleted the Lease"
+
+    def _write(self, current: Manifest | None, within: float | None) -> None:
+        began, now = time.monotonic(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        acquired = dig(current, "spec", "acquireTime") if _holder(current) == self._identity else now
+        spec = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": round(DURATION),
+            "acquireTime": acquired,
+            "renewTime": now,
+        }
+        # The UID keeps an update from making anew a Lease that the next holder has already released.
+        meta = {key: current["metadata"][key] for key in ("uid", "resourceVersion")} if current else {}
+        body = {
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": self._name, **meta},
+            "spec": spec,
+        }
+        method, path = ("PUT", self._path) if current else ("POST", self._leases)
+        self._held = self._client.request(method, path, {"fieldManager": marks.FIELD_MANAGER}, body, within=within).body
+        self._renewed = began
+
+    def _read(self, within: float | None = None) -> Manifest | None:
+        try:
+            return self._client.request("GET", self._path, within=within).body
+        except ApiError as error:
+            if error.is_absence:
+                return None
+            raise
+
+    def _make_namespace(self) -> None:
+        body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self._namespace}}
+        try:
+            self._client.request("POST", "/api/v1/namespaces", {"fieldManager": marks.FIELD_MANAGER}, body)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+
+
+def _holder(lease: Manifest | None) -> str:
+    return str(dig(lease, "spec", "holderIdentity") or "")
+
+
+def _is_long_dead(lease: Manifest) -> bool:
+    renewed = dig(lease, "spec", "renewTime")
+    return bool(renewed) and datetime.now(UTC) - datetime.fromisoformat(renewed) > _SURELY_DEAD

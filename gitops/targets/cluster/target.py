@@ -1,0 +1,96 @@
+"""The cluster as a target."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping
+
+from gitops.model import NAMESPACE, GroupKind, Manifest, ObjectId
+from gitops.reconcile.health import Health, health
+from gitops.reconcile.kinds import Kinds
+from gitops.reconcile.record import Record
+from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.summary import Summary, summarise
+from gitops.reconcile.target import Preview, Survey, Unreadable, Wanted, Write
+from gitops.targets.cluster.client import Client
+from gitops.targets.cluster.discovery import Discovery
+from gitops.targets.cluster.kubeconfig import Access
+from gitops.targets.cluster.lease import Lease
+from gitops.targets.cluster.previewing import Previewer
+from gitops.targets.cluster.reading import SUMMARY, WHOLE, Reader
+from gitops.targets.cluster.records import RecordStore
+from gitops.targets.cluster.writing import Writer
+
+_SPARE_CONNECTIONS = 16
+
+
+class ClusterTarget:
+    def __init__(self, access: Access, record_namespace: str, jobs: int, timeout: float, stop: threading.Event) -> None:
+        self._client = Client(access, jobs + _SPARE_CONNECTIONS, timeout, stop)
+        self.description = f"{access.name} ({self._client.server})"
+        self._record_namespace = record_namespace
+        self._lease: Lease | None = None
+        self._discovery = Discovery(self._client)
+        self._reader = Reader(self._client, self._discovery)
+        self._writer = Writer(self._client, self._discovery, self._hold_lock)
+        self._previewer = Previewer(self._writer)
+        self._records = RecordStore(self._client, self._discovery, self._reader, record_namespace, self._hold_lock)
+
+    def identities(self) -> Mapping[str, str]:
+        wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in ("kube-system", self._record_namespace)}
+        return {id.name: seen.uid for id, seen in self.summaries(wanted).items() if isinstance(seen, Summary)}
+
+    def kinds(self, afresh: bool = False) -> Kinds:
+        if afresh:
+            self._discovery.forget()
+        return self._discovery.kinds()
+
+    def shape(self, api_version: str, kind: str) -> Shape:
+        return self._discovery.shape(api_version, kind)
+
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]:
+        return self._reader.fetch(wanted, SUMMARY)
+
+    def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
+        return self._reader.fetch(wanted, WHOLE)
+
+    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+        return self._reader.find(kind, namespace)
+
+    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> Survey:
+        return self._reader.survey(namespaces, only)
+
+    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+        return summarise(live["metadata"], id)
+
+    def health(self, live: Manifest) -> Health:
+        return health(live)
+
+    def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
+        return self._previewer.preview(write, live, ask_server)
+
+    def apply(self, write: Write) -> Manifest:
+        return self._writer.apply(write)
+
+    def delete(self, seen: Summary) -> bool:
+        return self._writer.delete(seen)
+
+    def release(self, seen: Summary) -> None:
+        self._writer.release(seen)
+
+    def lock(self, project: str) -> Lease:
+        self._lease = Lease(self._client, self._record_namespace, project)
+        return self._lease
+
+    def load_records(self, project: str) -> list[Record]:
+        return self._records.load(project)
+
+    def save_record(self, record: Record) -> None:
+        self._records.save(record)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _hold_lock(self) -> None:
+        if self._lease is not None:
+            self._lease.check()

@@ -1,0 +1,1 @@
+"""A JSON file that stands in for a cluster."""

@@ -1,0 +1,92 @@
+import itertools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import objects
+from tests.support.control_plane import ControlPlane
+from tests.support.kube import Kube
+from tests.support.proxy import Proxy
+from tests.support.workspace import Folder, Workspace
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_numbers = itertools.count(1)
+_OUTSIDE = ("KUBERNETES_", "GIT_", "GITHUB_", "GITOPS_", "CI_", "NO_COLOR", "FORCE_COLOR")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path, request):
+    """No test may find the developer's own cluster, Git settings or cache."""
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    is_installing = request.node.get_closest_marker("installs")
+    for name in list(os.environ):
+        if name.startswith(_OUTSIDE) or (name.lower().endswith("_proxy") and not is_installing):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+
+
+@pytest.fixture(scope="session")
+def kube(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
+        yield Kube(plane)
+
+
+@pytest.fixture
+def fresh_kube(tmp_path):
+    """An empty cluster, for a test that restarts it or leaves it unfit for others."""
+    with ControlPlane(tmp_path / "plane") as plane:
+        yield Kube(plane)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path / "repo")
+
+
+@pytest.fixture
+def workspaces(tmp_path, request):
+    """Makes any number of workspaces, on "state" or "cluster"."""
+
+    def make(target):
+        name = f"t{next(_numbers)}"
+        if target == "state":
+            return Workspace(tmp_path / name, name, state=tmp_path / f"{name}.json")
+        kube = request.getfixturevalue("kube")
+        kube.create(objects.namespace(name))
+        return Workspace(tmp_path / name, name, kube)
+
+    return make
+
+
+@pytest.fixture
+def state(workspaces):
+    return workspaces("state")
+
+
+@pytest.fixture
+def cluster(workspaces):
+    return workspaces("cluster")
+
+
+@pytest.fixture(params=["state", "cluster"])
+def both(request, workspaces):
+    """The contract: a test that takes this runs on each target."""
+    return workspaces(request.param)
+
+
+@pytest.fixture
+def proxy(cluster):
+    with Proxy(cluster.kube.plane) as proxy:
+        cluster.kubeconfig = proxy.kubeconfig
+        yield proxy
