@@ -106,6 +106,8 @@ def _parse_chunk(chunk: str, line: int, every_line: bool) -> list[Parsed]:
 def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseError:
     last = max(chunk.count("\n") - 1, 0)
     line = min(error.problem_mark.line, last) if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):
+        return ParseError(line + first_line, limits.TOO_DEEP)
     message = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line < line:
         message += f", {error.context} that begins on line {error.context_mark.line + first_line}"

@@ -63,7 +63,9 @@ class Repository:
         except (ValueError, OSError):
             raise SourceError("the repository lacks this file's content") from None
         if size > limits.MAX_FILE_BYTES:
-            self.close()
+            # The next answer comes down the same pipe.
+            while stream.read(2**20):
+                pass
             raise SourceError(limits.TOO_LARGE)
         return bytes(stream.read())
 
