@@ -20,14 +20,13 @@ _OUTSIDE = ("KUBERNETES_", "GIT_", "GITHUB_", "GITOPS_", "CI_", "NO_COLOR", "FOR
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path, request):
+def isolated(monkeypatch, tmp_path):
     """No test may find the developer's own cluster, Git settings or cache."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    is_installing = request.node.get_closest_marker("installs")
     for name in list(os.environ):
-        if name.startswith(_OUTSIDE) or (name.lower().endswith("_proxy") and not is_installing):
+        if name.startswith(_OUTSIDE) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")

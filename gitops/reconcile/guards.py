@@ -53,8 +53,8 @@ def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary,
     return None
 
 
-def mass_hold(id: ObjectId, going: int, total: int) -> Hold | None:
-    if going <= MASS_DELETE or going * 2 <= total:
+def mass_hold(id: ObjectId, going: int, total: int, was_held: bool) -> Hold | None:
+    if going <= MASS_DELETE or (going * 2 <= total and not was_held):
         return None
     return needing_consent("MassDelete", f"{going} of the project's {total} objects would go at once.", id)
 

@@ -49,7 +49,9 @@ class Ledger:
                     held_by, entry = self.records.entries.get(id, (None, None))
                     if entry is None or held_by is not record or entry.uid != seen.uid or entry.origins[-1] in moved:
                         return False
-                    if marks.is_create_only(manifest) and entry.kept != marks.is_kept(manifest["metadata"]):
+                    if entry.mass_held or (
+                        marks.is_create_only(manifest) and entry.kept != marks.is_kept(manifest["metadata"])
+                    ):
                         return False
         return True
 
@@ -98,7 +100,9 @@ class Ledger:
                 yield entry, holder
         for entry in record.entries:
             if entry.id not in self.desired.graph.resources and not self._is_gone(entry.id, outcomes):
-                yield entry, record
+                hold = self._changes[entry.id].hold if entry.id in self._changes else None
+                is_mass = hold is not None and hold.reason == "MassDelete"
+                yield msgspec.structs.replace(entry, mass_held=True) if is_mass else entry, record
 
     def _entry(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
         id, change = resource.id, self._changes.get(resource.id)
@@ -108,7 +112,7 @@ class Ledger:
                 return old
             is_skipped = id not in self.observed.previews and not marks.is_create_only(resource.manifest)
             if old and is_skipped and old.file == resource.location.file and old.uid == seen.uid:
-                return msgspec.structs.replace(old, needs=self._needs(id))
+                return msgspec.structs.replace(old, needs=self._needs(id), mass_held=False)
             return self._confirmed(resource, record, old, seen)
         if outcome and outcome.live:
             return self._confirmed(resource, record, old, outcome.live)

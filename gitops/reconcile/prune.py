@@ -61,8 +61,8 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
     for index, change in enumerate(pruning.changes):
         id = change.id
         if change.verb == "delete" and not change.hold and not guards.has_consent(id, policy):
-            mass = None if policy.destroying else guards.mass_hold(id, going[id.cluster], totals[id.cluster])
-            pruning.changes[index] = replace(change, hold=guards.kind_hold(id) or mass)
+            mass = guards.mass_hold(id, going[id.cluster], totals[id.cluster], records.entries[id][1].mass_held)
+            pruning.changes[index] = replace(change, hold=guards.kind_hold(id) or (None if policy.destroying else mass))
     return pruning
 
 

@@ -24,6 +24,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     digest: str = ""
     fingerprint: str = ""
     kept: bool = False  # For a create-only object, which an annotation added later never reaches.
+    mass_held: bool = False  # The objects that the same commit added must not make the next run judge it smaller.
 
 
 class Revision(msgspec.Struct, frozen=True):

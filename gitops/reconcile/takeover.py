@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from gitops import marks
 from gitops.fieldpath import Steps, value_at
-from gitops.model import Manifest, ObjectId
-from gitops.reconcile.fieldsets import FieldSet, difference, entries_of, fields_of, is_ours, union
+from gitops.model import Manifest, ObjectId, mappings
+from gitops.reconcile.fieldsets import FieldSet, difference, entries_of, fields_of, is_ours, union, writers_of
 from gitops.reconcile.ownership import TOOL_ANNOTATIONS, TOOL_LABELS
 from gitops.reconcile.references import POD_TEMPLATES
 
@@ -84,6 +84,13 @@ def stale_defaults(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterator
             (*pod, "serviceAccount"), manifest, live
         ):
             yield (*pod, "serviceAccount")
+        # A volume with no source is given an `emptyDir`, which would then stand beside the source that Git adds.
+        volumes = mappings(value_at(manifest, (*pod, "volumes")))
+        sourced = [one.get("name") for one in volumes if one.keys() - {"name"} and "emptyDir" not in one]
+        for index, volume in enumerate(mappings(value_at(live, (*pod, "volumes")))):
+            steps = (*pod, "volumes", index, "emptyDir")
+            if "emptyDir" in volume and volume["name"] in sourced and not writers_of(live, steps):
+                yield steps
 
 
 def _is_only_live(steps: Steps, manifest: Manifest, live: Manifest) -> bool:

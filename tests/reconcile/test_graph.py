@@ -39,12 +39,27 @@ BINDING = o.manifest(
         (o.config_map("a", namespace="b"), o.namespace("b")),
         (o.widget("example.com", "a"), o.crd("example.com")),
         (o.deployment("a", container=o.reads("b")), o.config_map("b")),
-        (o.job("a", container={"env": [{"name": "X", "valueFrom": {"secretKeyRef": {"name": "b", "key": "k"}}}]}), o.secret("b", {"k": ""})),
-        (o.deployment("a", pod={"volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "b"}}]}}]}), o.secret("b", {})),
-        (o.deployment("a", pod={"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "b"}}]}), o.claim("b")),
+        (
+            o.job("a", container={"env": [{"name": "X", "valueFrom": {"secretKeyRef": {"name": "b", "key": "k"}}}]}),
+            o.secret("b", {"k": ""}),
+        ),
+        (
+            o.deployment("a", pod={"volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "b"}}]}}]}),
+            o.secret("b", {}),
+        ),
+        (
+            o.deployment("a", pod={"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "b"}}]}),
+            o.claim("b"),
+        ),
         (o.deployment("a", pod={"serviceAccountName": "b"}), o.manifest("v1", "ServiceAccount", "b")),
-        (o.deployment("a", pod={"priorityClassName": "b"}), o.manifest("scheduling.k8s.io/v1", "PriorityClass", "b", value=1)),
-        (o.claim("a", {"storageClassName": "b"}), o.manifest("storage.k8s.io/v1", "StorageClass", "b", provisioner="x")),
+        (
+            o.deployment("a", pod={"priorityClassName": "b"}),
+            o.manifest("scheduling.k8s.io/v1", "PriorityClass", "b", value=1),
+        ),
+        (
+            o.claim("a", {"storageClassName": "b"}),
+            o.manifest("storage.k8s.io/v1", "StorageClass", "b", provisioner="x"),
+        ),
         (o.autoscaler("b"), o.deployment("b")),
         (ingress({"rules": [{"http": {"paths": [{"backend": BACKEND}]}}]}), o.service("b")),
         (ingress({"tls": [{"secretName": "b"}]}), o.secret("b", {})),
@@ -54,7 +69,7 @@ BINDING = o.manifest(
         (o.config_map("a", notes=after("ConfigMap/default/b")), o.config_map("b")),
         (o.config_map("a", notes=after("Deployment/b")), o.deployment("b")),
     ],
-)  # fmt: skip
+)
 def test_an_object_follows_what_it_needs(folder, user, used):
     assert order(folder, user, used)[0] == f"{used['kind']}/{used['metadata']['name']}"
 

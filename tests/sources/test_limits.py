@@ -52,8 +52,33 @@ def test_the_deepest_allowed_document_goes_through_every_stage(state):
 
 
 SAMPLES = [path.read_bytes() for path in sorted((ROOT / "examples/repo").glob("*/*.yaml"))]
-NOISE = [b"", b"\n", b"---\n", b": ", b"- ", b"[", b"{", b"}", b"&a ", b"*a", b"<<: ", b"!!int ", b"!%ff ", b"\t", b"\xff",
-         b'"', b"|", b"? ", b"~", b"1", b"\x00", b"[]", b"{}", b"\\ud800", b"%YAML 9.9\n"]  # fmt: skip
+NOISE = [
+    b"",
+    b"\n",
+    b"---\n",
+    b": ",
+    b"- ",
+    b"[",
+    b"{",
+    b"}",
+    b"&a ",
+    b"*a",
+    b"<<: ",
+    b"!!int ",
+    b"!%ff ",
+    b"\t",
+    b"\xff",
+    b'"',
+    b"|",
+    b"? ",
+    b"~",
+    b"1",
+    b"\x00",
+    b"[]",
+    b"{}",
+    b"\\ud800",
+    b"%YAML 9.9\n",
+]
 
 
 def assert_objects_or_located_errors(folder):

@@ -67,18 +67,19 @@ class Lease:
 
     def release(self) -> None:
         self._released.set()
-        with self._mutex, suppress(GitopsError):
+        with self._mutex:
             held, self._held = self._held, None
             # If this fails, the Lease lapses by itself.
-            for _ in range(3 if held and not self._lost_to else 0):
-                with suppress(ApiError, TargetError):
-                    held = self._read(within=DURATION * _RENEW_AFTER)
-                    if held is None or _holder(held) != self._identity:
-                        return
-                    only_if = {"resourceVersion": held["metadata"]["resourceVersion"]}
-                    options = {"propagationPolicy": "Background", "preconditions": only_if}
+            for _ in range(3):
+                if held is None or _holder(held) != self._identity or self._lost_to:
+                    return
+                only_if = {"resourceVersion": held["metadata"]["resourceVersion"]}
+                options = {"propagationPolicy": "Background", "preconditions": only_if}
+                with suppress(GitopsError):
                     self._client.request("DELETE", self._path, body=options, within=DURATION * _RENEW_AFTER)
                     return
+                with suppress(GitopsError):
+                    held = self._read(within=DURATION * _RENEW_AFTER)
 
     def _take(self) -> bool:
         first: Manifest | None = None
@@ -141,8 +142,16 @@ class Lease:
             "spec": spec,
         }
         method, path = ("PUT", self._path) if current else ("POST", self._leases)
-        self._held = self._client.request(method, path, {"fieldManager": marks.FIELD_MANAGER}, body, within=within).body
-        self._renewed = began
+        query = {"fieldManager": marks.FIELD_MANAGER}
+        try:
+            saved = self._client.request(method, path, query, body, within=within).body
+        except ApiError as error:
+            # The conflict may be with our own first attempt, whose answer was lost.
+            found = self._read(within) if error.status == 409 else None
+            if found is None or found.get("spec") != spec:
+                raise
+            saved = found
+        self._held, self._renewed = saved, began
 
     def _read(self, within: float | None = None) -> Manifest | None:
         try:

@@ -1,0 +1,59 @@
+"""Whichever call fails, and whether or not it took effect, the next run converges and loses nothing."""
+
+import itertools
+
+import pytest
+
+from gitops.model import ObjectId
+from tests.support import objects as o
+from tests.support.crashes import failing
+
+ALLOW, KEEP = {"gitops/replace": "allow"}, {"gitops/prune": "keep"}
+STEADY = o.config_map("steady")
+FIRST = [
+    STEADY,
+    o.config_map("edited"),
+    o.config_map("dropped"),
+    o.config_map("kept", notes=KEEP),
+    o.config_map("replaced", immutable=True, notes=ALLOW),
+]
+SECOND = [
+    STEADY,
+    o.config_map("edited", {"new": "1"}),
+    o.config_map("replaced", {"new": "1"}, immutable=True, notes=ALLOW),
+    o.config_map("added"),
+    o.config_map("child", owner=o.config_map("added")),
+]
+NEXT = [SECOND, FIRST, [STEADY, o.config_map("third")]]
+
+
+@pytest.mark.parametrize("target", ["state", "cluster"])
+@pytest.mark.parametrize("takes_effect", [False, True])
+@pytest.mark.parametrize("is_fatal", [False, True])
+def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
+    seen = set()
+    for at in itertools.count(1):
+        for following in NEXT:
+            space = workspaces(target)
+            space.set(*FIRST)
+            space.apply()
+            uids = {name: space.uid("ConfigMap", name) for name in ("steady", "kept")}
+            space.set(*SECOND)
+            with failing(at, takes_effect, is_fatal) as calls:
+                ran = space.apply("--jobs", "1", code=None)
+            if len(calls) < at:
+                assert ran.code == 0 and seen >= {"apply", "delete", "release", "save_record", "survey"}
+                return
+            seen.add(calls[at - 1])
+            assert ran.code != 0 and "an injected failure" in ran.err
+
+            space.set(*following)
+            space.apply()
+            wanted = {ObjectId.of(one).name: one["data"] for one in following}
+            assert space.names("ConfigMap") == {*wanted, "kept"}, (at, calls)
+            assert {name: space.live("ConfigMap", name)["data"] for name in wanted} == wanted
+            assert {name: space.uid("ConfigMap", name) for name in uids} == uids
+            space.diff(code=0)
+            # Before the first write, the next repository makes no difference.
+            if "save_record" not in seen:
+                break

@@ -1,0 +1,62 @@
+"""The wrong cluster, and the wrong commit."""
+
+import pytest
+
+from tests.support import objects as o
+from tests.support.workspace import Folder, run
+
+
+def test_a_context_that_leads_elsewhere_is_refused(cluster, fresh_kube):
+    cluster.set(o.config_map("a"))
+    run("init", cluster.path, *cluster.flags, code=0)
+    cluster.apply()
+    cluster.kubeconfig = fresh_kube.plane.kubeconfig
+    assert cluster.apply("--create-namespace", code=2).json["errors"][0]["reason"] == "WrongCluster"
+    assert fresh_kube.get(f"Namespace/{cluster.name}") is None
+
+    # A record that was copied over, as by a restore, gives it away too.
+    cluster.remove("gitops.yaml")
+    record = cluster.get(f"ConfigMap/gitops-system/gitops.{cluster.name}")
+    fresh_kube.create(o.namespace("gitops-system"))
+    fresh_kube.create(record | {"metadata": {key: record["metadata"][key] for key in ("name", "namespace", "labels")}})
+    assert cluster.apply("--create-namespace", code=2).json["errors"][0]["reason"] == "WrongCluster"
+    cluster.apply("--create-namespace", "--adopt")
+    cluster.assert_in_sync()
+
+
+def test_an_ancestor_of_the_recorded_commit_needs_consent(both):
+    both.set(o.config_map("a"))
+    old = both.commit()
+    both.set(o.config_map("a"), o.config_map("b"))
+    both.commit()
+    both.apply()
+    assert both.diff("--ref", old).warnings("OlderCommit")
+    assert "--allow-older" in both.apply("--ref", old, code=2).err and both.live("ConfigMap", "b")
+    both.apply("--ref", old, "--allow-older")
+    assert both.names("ConfigMap") == {"a"}
+
+
+@pytest.mark.parametrize("depth", [[], ["--depth=1"]])
+def test_a_stale_clone_that_has_never_seen_the_recorded_commit_cannot_undo_it(both, tmp_path, depth):
+    both.set(o.config_map("a"))
+    both.commit()
+    both.git("clone", "-q", f"file://{both.path}", tmp_path / "laptop")
+    both.set(o.config_map("a"), o.config_map("b"))
+    both.commit()
+    both.git("clone", "-q", *depth, f"file://{both.path}", tmp_path / "ci")
+    both.apply(source=tmp_path / "ci")
+    Folder(tmp_path / "laptop").set(o.config_map("a", {"edited": "1"}))
+    assert both.apply(source=tmp_path / "laptop", code=2).json["errors"][0]["reason"] == "OlderCommit"
+
+
+def test_a_newer_commit_that_changed_no_object_is_not_undone_either(both):
+    both.set(o.config_map("a"))
+    old = both.commit()
+    both.apply()
+    both.set(o.config_map("a", {"new": "1"}))
+    both.commit()
+    both.apply()
+    both.write("README.md", "Words\n")
+    both.commit()
+    both.apply()
+    both.apply("--ref", old, code=2)
