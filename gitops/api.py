@@ -13,6 +13,7 @@ from gitops.project.project import open_project
 from gitops.reconcile.changes import Change, Hold, Outcome, Plan, Result
 from gitops.reconcile.diff import FieldChange
 from gitops.reconcile.health import Health, health
+from gitops.review.base import compare
 
 __all__ = [
     "Change",
@@ -47,9 +48,12 @@ def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[Resource]:
 
 
 def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Listener = silent) -> Plan:
-    """What `apply` would do. Writes nothing."""
-    with engine.open_cycle(open_project(source, options), listener, threading.Event()) as cycle:
-        return cycle.diff()
+    """What `apply` would do, or with `options.base` what has changed since that commit. Writes nothing."""
+    project = open_project(source, options)
+    if options.base is not None:
+        return compare(project, listener)
+    with engine.open_cycle(project, listener, threading.Event()) as cycle:
+        return cycle.diff().plan
 
 
 def apply(

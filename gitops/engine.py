@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
@@ -16,10 +16,11 @@ from gitops.model import Instance, InstanceKey, Notice, Origin, Resource
 from gitops.project import provenance
 from gitops.project.destination import Destination, flags_name_a_cluster, open_cluster, open_destination
 from gitops.project.project import Project
-from gitops.reconcile.changes import Outcome, Plan, Policy, Result
+from gitops.reconcile.changes import Outcome, Policy, Result
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.execute import Pace, execute
 from gitops.reconcile.graph import Graph
+from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.observe import Observed, observe
@@ -42,7 +43,7 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
         kinds = builtin_kinds()
     desired, problems = project.desired(kinds, Origin("", project.namespace))
     project.refuse(problems)
-    _count_skipped(project, listener)
+    count_skipped(project, listener)
     return list(desired.graph.resources.values()), project.scan.warnings
 
 
@@ -69,29 +70,33 @@ class Cycle:
     destroying: bool = False
 
     @property
-    def _targets(self) -> Mapping[str, Target]:
+    def targets(self) -> Mapping[str, Target]:
         return {"": self.destination.target}
 
-    def diff(self) -> Plan:
+    def diff(self) -> Ledger:
         ledger = self._plan(is_applying=False)
+        warnings = [*ledger.plan.warnings, *assess(self.targets, ledger.desired, ledger.observed, ledger.plan)]
         if refusal := self._older_commit(ledger):
-            return replace(ledger.plan, warnings=[*ledger.plan.warnings, Notice(refusal.reason, str(refusal))])
-        return ledger.plan
+            warnings.append(Notice(refusal.reason, str(refusal)))
+        return replace(ledger, plan=replace(ledger.plan, warnings=self.project.located(warnings)))
 
-    def apply(self) -> Result:
-        """The lock is itself a write, so it is taken only when there is something to write, or to wait for."""
+    def apply(self, vet: Callable[[Ledger], Ledger] = lambda ledger: ledger) -> Result:
+        """The lock is itself a write, so it is taken only when there is something to write, or to wait for.
+
+        `vet` sees each plan before anything is written, and may narrow it or raise.
+        """
         target, name = self.destination.target, self.destination.project_name
         lock = target.lock(name)
         try:
             if is_locked := not self._input_problems() and lock.is_held():
                 self.listener(Remark("Another run has the lock. Waiting to see whether it is alive."))
                 lock.acquire()
-            ledger = self._plan(is_applying=True)
+            ledger = vet(self._plan(is_applying=True))
             if not is_locked and self._must_write(ledger):
                 is_outdated = lock.acquire()
                 stored = [record for record in ledger.records.by_instance.values() if record.entries]
                 if target.load_records(name) != stored or is_outdated:
-                    ledger = self._plan(is_applying=True, again=True)
+                    ledger = vet(self._plan(is_applying=True, again=True))
             return self._execute(ledger)
         finally:
             lock.release()
@@ -118,7 +123,7 @@ class Cycle:
             resources = list(desired.graph.resources.values())
             if problems := problems + misspelt_since(resources, records.entries, desired.kinds):
                 project.refuse([*problems, *self._unknown_dependencies(desired, problems)])
-        observed = observe(self._targets, desired, records, policy, check_creates=not is_applying)
+        observed = observe(self.targets, desired, records, policy, check_creates=not is_applying)
         if not self.destroying:
             project.refuse(missing_dependencies(desired, observed))
         planned = plan(desired, records, observed, policy)
@@ -127,7 +132,7 @@ class Cycle:
                 planned, warnings=[*project.scan.warnings, *planned.warnings], skipped_files=project.scan.skipped
             )
             if not again:
-                _count_skipped(project, self.listener)
+                count_skipped(project, self.listener)
         ledger = Ledger(desired, records, observed, planned, policy)
         if is_applying and (refusal := self._older_commit(ledger)):
             raise refusal
@@ -150,19 +155,8 @@ class Cycle:
         return Records(stored)
 
     def _policy(self) -> Policy:
-        options, config = self.project.options, self.project.config
-        return Policy(
-            project=self.destination.project_name,
-            record_namespace="" if self.destination.state_file else self.project.record_namespace,
-            prune=options.prune,
-            destroying=self.destroying,
-            allow_delete=options.allow_delete,
-            allowed_deletes=config.allow_delete,
-            adopt=options.adopt,
-            refresh=options.refresh,
-            create_namespace=options.create_namespace,
-            ignore=config.ignore,
-        )
+        namespace = "" if self.destination.state_file else self.project.record_namespace
+        return self.project.policy(self.destination.project_name, namespace, self.destroying)
 
     def _older_commit(self, ledger: Ledger) -> GitopsError | None:
         source, recorded = self.project.source, ledger.records.by_instance[InstanceKey()].revision
@@ -186,15 +180,13 @@ class Cycle:
                 if _promises(record) - _promises(ledger.records.by_instance[record.key]):
                     self._save(record, ledger, Condition("Ready", False, "Applying"))
         pace = Pace(options.jobs, options.timeout, options.wait, self.stop)
-        result = execute(
-            self._targets, ledger.desired, ledger.observed, ledger.plan, ledger.policy, pace, self.listener
-        )
+        result = execute(self.targets, ledger.desired, ledger.observed, ledger.plan, ledger.policy, pace, self.listener)
         if must_write:
             reasons = [error.reason for error in result.errors] + [
                 o.reason for o in result.outcomes.values() if o.reason
             ]
             try:
-                for record in ledger.after(result.outcomes):
+                for record in ledger.concluded(result):
                     self._save(record, ledger, Condition("Ready", result.converged, next(iter(reasons), "Applied")))
             except TargetError as error:
                 known = {problem.message for problem in result.errors}
@@ -208,7 +200,7 @@ class Cycle:
         return result
 
     def _save(self, record: Record, ledger: Ledger, condition: Condition) -> None:
-        target, source = self._targets[record.cluster], self.project.source
+        target, source = self.targets[record.cluster], self.project.source
         identities = target.identities() if record.entries else {}
         if not provenance.is_other_cluster(record, identities):
             identities = {**record.identities, **identities}
@@ -224,7 +216,7 @@ def _promises(record: Record) -> set[tuple[object, str]]:
     return {(entry.id, entry.uid) for entry in record.entries}
 
 
-def _count_skipped(project: Project, listener: Listener) -> None:
+def count_skipped(project: Project, listener: Listener) -> None:
     if skipped := project.scan.skipped:
         files = "1 file that is not a manifest" if len(skipped) == 1 else f"{len(skipped)} files that are not manifests"
         listener(Remark(f"Skipped {files}: {', '.join(skipped[:3])}{', ...' if len(skipped) > 3 else ''}"))

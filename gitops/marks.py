@@ -11,7 +11,9 @@ PRUNE = "gitops/prune"
 REPLACE = "gitops/replace"
 CREATE_ONLY = "gitops/create-only"
 RESTART_ON_CHANGE = "gitops/restart-on-change"
+RECORD_PROJECT, RECORD_ROLE = "gitops/project", "gitops/record"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision"
 
 # None admits any value.
@@ -43,6 +45,11 @@ def marked_project(meta: Manifest, id: ObjectId) -> str:
     return str(project) if project and named == id.local else ""
 
 
+def project_recorded_in(meta: Manifest) -> str:
+    labels = meta.get("labels")
+    return str(labels.get(RECORD_PROJECT, "")) if labels and RECORD_ROLE in labels else ""
+
+
 def with_mark(manifest: Manifest, project: str, id: ObjectId) -> Manifest:
     meta = manifest["metadata"]
     return {**manifest, "metadata": {**meta, "annotations": {**meta.get("annotations", {}), OWNER: mark(project, id)}}}
@@ -56,6 +63,10 @@ def is_kept(meta: Manifest) -> bool:
                 if word in tags.get(key, "").lower().replace(" ", "").split(","):
                     return True
     return False
+
+
+def keep_marks(tags: Manifest) -> list[str]:
+    return [key for key in _KEEP if key in tags and is_kept({"labels": {key: tags[key]}})]
 
 
 def is_create_only(manifest: Manifest) -> bool:

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from gitops.fieldpath import Steps
+
 Manifest = dict[str, Any]
 GroupKind = tuple[str, str]
 
@@ -14,6 +16,7 @@ NAMESPACE: GroupKind = ("", "Namespace")
 CONFIG_MAP: GroupKind = ("", "ConfigMap")
 SECRET: GroupKind = ("", "Secret")
 SERVICE: GroupKind = ("", "Service")
+PV: GroupKind = ("", "PersistentVolume")
 PVC: GroupKind = ("", "PersistentVolumeClaim")
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 
@@ -83,6 +86,8 @@ class Notice:
     message: str
     id: ObjectId | None = None
     location: Location | None = None
+    field: Steps = ()  # Lets the source narrow `location` from the document to the line.
+    cause: ObjectId | None = None  # The changed object that brings it about, where that is another.
 
 
 class Origin(msgspec.Struct, frozen=True):

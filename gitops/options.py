@@ -31,6 +31,8 @@ class Options:
     adopt: bool = False
     create_namespace: bool = False
     refresh: bool = False
+    predict: bool = False
+    base: str | None = None
 
     wait: bool = False
     timeout: float = 300

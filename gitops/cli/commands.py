@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from typing import Any
+from typing import IO, Any
 
 import click
 
@@ -15,36 +16,69 @@ from gitops.options import Options
 from gitops.project.project import open_project
 from gitops.reconcile.changes import Result
 from gitops.report import documents, text
+from gitops.report.markdown import plan_markdown
 from gitops.report.terminal import printable, write_lines
 from gitops.report.values import as_yaml
+from gitops.review.base import compare
+from gitops.review.saved import Vetting, load_plan, save_plan
 
 CHANGES = 1
 
 
-def diff(source: str, output: str, exit_zero: bool, **given: Any) -> None:
+def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str | None, **given: Any) -> None:
     with running(output) as run:
-        with engine.open_cycle(open_project(source, Options(**given)), run, run.stop) as cycle:
-            plan = cycle.diff()
+        project = open_project(source, Options(**given))
+        if project.options.base is None:
+            with engine.open_cycle(project, run, run.stop) as cycle:
+                plan = (ledger := cycle.diff()).plan
+                if out is not None and not plan.refusals:
+                    save_plan(out, cycle, ledger, source, documents.plan_document(plan))
+        elif out is not None:
+            raise UsageError("--out saves a plan for a target, and --base has none.")
+        else:
+            plan = compare(project, run)
         if output == "json":
             sys.stdout.write(documents.as_json(documents.plan_document(plan)))
+        elif output == "markdown":
+            sys.stdout.write(plan_markdown(plan))
         else:
             write_lines(sys.stdout, text.plan_lines(plan))
         write_lines(sys.stderr, text.problem_lines(plan.refusals))
-    sys.exit(REFUSED if plan.refusals else CHANGES if plan.changes and not exit_zero else 0)
+        if met := fail_on & {*(one.verb for one in plan.changes), *(one.reason for one in plan.warnings)}:
+            write_lines(sys.stderr, [[(f"Failing on: {', '.join(sorted(met))}", "red")]])
+    differs = (plan.changes or not plan.is_complete) and not exit_zero and not fail_on
+    sys.exit(REFUSED if plan.refusals else CHANGES if met or differs else 0)
 
 
-def apply(source: str, output: str, **given: Any) -> None:
+def apply(source: str | None, output: str, plan: str | None, **given: Any) -> None:
     with running(output) as run:
-        with engine.open_cycle(open_project(source, Options(**given)), run, run.stop) as cycle:
-            result = cycle.apply()
+        saved, options = None if plan is None else load_plan(plan), Options(**given)
+        if saved:
+            source, options = (
+                source or (saved.source if os.path.exists(saved.source) else "."),
+                saved.completed(options),
+            )
+        with engine.open_cycle(open_project(source or ".", options), run, run.stop) as cycle:
+            result = cycle.apply(Vetting(saved, cycle)) if saved else cycle.apply()
         _finish(run, result, output)
+
+
+def comment(file: IO[bytes], key: str) -> None:
+    from gitops.report.comments import find_thread
+
+    with running("text"):
+        if not (body := file.read().decode(errors="replace")).strip():
+            raise UsageError("The comment is empty.")
+        thread = find_thread(os.environ)
+        outcome = thread.keep_comment(body, key) if thread else "This job is not for a pull request."
+        write_lines(sys.stderr, [[(outcome, "")]])
 
 
 def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
     with running(output) as run:
         with engine.open_cycle(open_project(source, Options(**given)), run, run.stop, destroying=True) as cycle:
             is_attended = not yes and sys.stdin.isatty() and sys.stderr.isatty()
-            if is_attended and cycle.destination.state_file is None and (plan := cycle.diff()).changes:
+            if is_attended and cycle.destination.state_file is None and (plan := cycle.diff().plan).changes:
                 write_lines(sys.stderr, text.plan_lines(plan))
                 if not click.confirm(printable(f"Destroy project {cycle.destination.project_name}?"), err=True):
                     raise UsageError("Nothing was deleted.")
@@ -72,6 +106,8 @@ def _finish(run: Run, result: Result, output: str) -> None:
     run.progress.stop()
     if output == "json":
         sys.stdout.write(documents.as_json(documents.result_document(result)))
+    elif output == "markdown":
+        sys.stdout.write(plan_markdown(result.plan, result))
     else:
         write_lines(sys.stdout, text.result_lines(result))
     write_lines(sys.stderr, text.problem_lines(result.errors))

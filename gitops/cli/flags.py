@@ -26,6 +26,19 @@ class Duration(click.ParamType[float]):
         return seconds
 
 
+def _gates(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
+    from gitops.errors import suggestion
+    from gitops.reconcile.reasons import WARNINGS
+
+    known = {name.lower(): name for name in (*WARNINGS, "create", "update", "replace", "delete")}
+    words = ",".join(given).replace(",", " ").split()
+    for word in words:
+        if word.lower() not in known:
+            hint = suggestion(word, known.values()) or f" The reasons are {', '.join(known.values())}."
+            raise click.BadParameter(f"{word!r} is not a reason.{hint}")
+    return {known[word.lower()] for word in words}
+
+
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for decorator in reversed(decorators):
@@ -74,4 +87,18 @@ pace = _together(
     click.option("--wait", is_flag=True, help="Wait until every object is healthy."),
     click.option("--timeout", type=Duration(), default="5m", help="The limit for each wait. [5m]"),
     click.option("--jobs", type=click.IntRange(1, 256), default=16, metavar="N", help="Requests at a time. [16]"),
+)
+
+review = _together(
+    click.option("--base", metavar="REV", help="Compare with the merge base of REV, and with no target."),
+    click.option("--predict", is_flag=True, help="Ask the cluster for no dry run."),
+    click.option("--out", type=click.Path(readable=False), metavar="FILE", help="Save the plan, for apply --plan."),
+    click.option("--exit-zero", is_flag=True, help="Exit with 0 when there are changes."),
+    click.option(
+        "--fail-on",
+        multiple=True,
+        callback=_gates,
+        metavar="REASON,...",
+        help="Exit with 1 only for these: reasons of warnings, delete or replace.",
+    ),
 )

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gitops.cli import flags
 from gitops.version import __version__
@@ -32,8 +33,8 @@ def gitops() -> None:
 @flags.source
 @flags.target
 @flags.planning
-@click.option("--exit-zero", is_flag=True, help="Exit with 0 when there are changes.")
-@flags.output("text", "json")
+@flags.review
+@flags.output("text", "markdown", "json")
 def diff(**given: Any) -> None:
     """Show what apply would do. Exits with 0 for no changes, 1 for changes and 2 for an error.
 
@@ -41,6 +42,7 @@ def diff(**given: Any) -> None:
     Examples:
       gitops diff ./repo
       gitops diff ./repo --context prod --project shop
+      gitops diff --base main -o markdown --fail-on delete,DanglingReference
       gitops diff --ref v1.4.0 --path apps/web -o json
     """
     from gitops.cli import commands
@@ -53,7 +55,8 @@ def diff(**given: Any) -> None:
 @flags.target
 @flags.planning
 @flags.pace
-@flags.output("text", "json")
+@click.option("--plan", type=click.Path(), metavar="FILE", help="Do exactly what diff --out saved, or nothing.")
+@flags.output("text", "markdown", "json")
 def apply(**given: Any) -> None:
     """Make the target match the source, once and without a prompt.
 
@@ -68,6 +71,8 @@ def apply(**given: Any) -> None:
     """
     from gitops.cli import commands
 
+    if click.get_current_context().get_parameter_source("source") is ParameterSource.DEFAULT:
+        given["source"] = None
     commands.apply(**given)
 
 
@@ -94,7 +99,7 @@ def render(**given: Any) -> None:
 @flags.consent
 @flags.pace
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first. It asks only on a terminal, and for a cluster.")
-@flags.output("text", "json")
+@flags.output("text", "markdown", "json")
 def destroy(**given: Any) -> None:
     """Delete what the project has applied, in reverse order.
 
@@ -124,6 +129,24 @@ def init(**given: Any) -> None:
     from gitops.cli import commands
 
     commands.init(**given)
+
+
+@gitops.command(short_help="Post a diff on a pull request.")
+@click.argument("file", type=click.File("rb"))
+@click.option("--key", default="", metavar="TEXT", help="Tells this comment from those of other jobs.")
+def comment(**given: Any) -> None:
+    """Keep one comment up to date on the pull request that this CI job is for.
+
+    It needs GITHUB_TOKEN on GitHub Actions, and GITLAB_TOKEN on GitLab CI.
+
+    \b
+    Examples:
+      gitops diff --base main --exit-zero -o markdown | gitops comment -
+      gitops comment diff.md --key staging
+    """
+    from gitops.cli import commands
+
+    commands.comment(**given)
 
 
 @gitops.command(short_help="Print a shell completion script.")

@@ -13,6 +13,7 @@ from types import FrameType
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing
 from gitops.report.documents import as_json, error_document
+from gitops.report.markdown import error_markdown
 from gitops.report.progress import Progress
 from gitops.report.terminal import write_lines
 from gitops.report.text import problem_lines
@@ -56,6 +57,8 @@ def running(output: str) -> Iterator[Run]:
         problems = error.problems if isinstance(error, GitopsError) else interrupted
         if output == "json":
             sys.stdout.write(as_json(error_document(problems)))
+        elif output == "markdown":
+            sys.stdout.write(error_markdown(problems))
         write_lines(sys.stderr, problem_lines(problems))
         sys.exit(NOT_CONVERGED if run.is_writing else REFUSED)
     finally:

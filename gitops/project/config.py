@@ -129,7 +129,7 @@ def _path(value: Any, steps: Steps) -> fieldpath.Pattern:
         raise _Fault(steps, str(error)) from None
     if str(path[0]).startswith("/"):
         raise _Fault(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
-    return path
+    return ("data", *path[1:]) if path[0] == "stringData" else path
 
 
 def _ignore_rule(value: Any, steps: Steps) -> IgnoreRule:

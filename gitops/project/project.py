@@ -12,12 +12,13 @@ from gitops.errors import InputError, Problem, UsageError
 from gitops.model import Instance, InstanceKey, Origin
 from gitops.options import Options, StrPath
 from gitops.project.config import NAME_RULE, Config, read_config
+from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import build_graph
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.resolve import resolve
 from gitops.sources.checks import DNS_LABEL
-from gitops.sources.scan import Scan, pinpoint, scan
+from gitops.sources.scan import Remark, Scan, pinpoint, scan
 from gitops.sources.source import Source, open_source
 
 
@@ -26,6 +27,7 @@ class Project:
     source: Source
     config: Config
     options: Options
+    earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
 
     @property
     def namespace(self) -> str:
@@ -41,7 +43,7 @@ class Project:
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return scan(self.source.tree, self.source.root, self.source.start, self.config.exclude)
+            return scan(self.source.tree, self.source.root, self.source.start, self.config.exclude, self.earlier)
         finally:
             if was_collecting:
                 gc.enable()
@@ -55,8 +57,24 @@ class Project:
         instance = Instance(InstanceKey(), origin, tuple(resources), skipped_files=frozenset(self.scan.skipped))
         return Desired([instance], graph, kinds), [*self.scan.problems, *problems, *graph_problems]
 
-    def located(self, problems: Iterable[Problem]) -> list[Problem]:
+    def located(self, problems: Iterable[Remark]) -> list[Remark]:
         return list(pinpoint(self.source.tree, self.scan, problems))
+
+    def policy(self, name: str, record_namespace: str = "", destroying: bool = False) -> Policy:
+        options = self.options
+        return Policy(
+            project=name,
+            record_namespace=record_namespace,
+            prune=options.prune,
+            destroying=destroying,
+            allow_delete=options.allow_delete,
+            allowed_deletes=self.config.allow_delete,
+            adopt=options.adopt,
+            refresh=options.refresh,
+            predict=options.predict,
+            create_namespace=options.create_namespace,
+            ignore=self.config.ignore,
+        )
 
     def refuse(self, problems: Iterable[Problem]) -> None:
         if located := self.located(problems):

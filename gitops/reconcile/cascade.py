@@ -20,7 +20,10 @@ class Cascades:
         self._owners: dict[str, tuple[str, ...]] = {}
         self._children: dict[str, list[Summary]] = {}
         self._contents: dict[tuple[str, str], list[Summary]] = {}
+        self._followers: dict[ObjectId, list[Summary]] = {}
         for seen in objects:
+            if seen.follows:
+                self._followers.setdefault(seen.follows, []).append(seen)
             if seen.uid in self._owners:
                 continue
             self._owners[seen.uid] = owners_after.get(seen.id, seen.owners)
@@ -42,7 +45,7 @@ class Cascades:
                 for child in self._children.get(parent.uid, ())
                 if all(uid in going or uid in also_going for uid in self._owners[child.uid])
             ]
-            for seen in (*contents, *orphans):
+            for seen in (*contents, *orphans, *self._followers.get(parent.id, ())):
                 if seen.uid not in going:
                     going.add(seen.uid)
                     reached.append(seen)

@@ -11,6 +11,7 @@ from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff import FieldChange
 from gitops.reconcile.handover import IgnoreRule
+from gitops.reconcile.reasons import INCOMPLETE
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Write
 
@@ -31,6 +32,7 @@ class Policy:
     allowed_deletes: tuple[str, ...] = ()  # Globs.
     adopt: bool = False
     refresh: bool = False
+    predict: bool = False
     create_namespace: bool = False
     ignore: tuple[IgnoreRule, ...] = ()
 
@@ -54,6 +56,7 @@ class Change:
     fields: tuple[FieldChange, ...] = ()
     hold: Hold | None = None
     adopted: bool = False
+    vanished: bool = False  # It was applied, and someone else has deleted it.
     checked: bool = False  # By the server.
     refusal: str = ""  # What the server said to the dry run.
     immutable: tuple[str, ...] = ()
@@ -80,6 +83,12 @@ class Plan:
     deletes_after: Mapping[ObjectId, Sequence[ObjectId]]
     method: Method
     skipped_files: Sequence[str] = ()
+    base: str = ""  # The commit that it was compared with, where that stood in for a target.
+    deferred: frozenset[ObjectId] = frozenset()  # They differ, and are not this plan's to mend.
+
+    @property
+    def is_complete(self) -> bool:
+        return INCOMPLETE.isdisjoint(warning.reason for warning in self.warnings)
 
     @property
     def summary(self) -> dict[str, int]:
@@ -109,3 +118,8 @@ class Result:
     @property
     def converged(self) -> bool:
         return not self.errors and all(outcome.result == "done" for outcome in self.outcomes.values())
+
+
+def listed(things: Sequence[object], most: int) -> str:
+    more = f", and {len(things) - most} more" if len(things) > most else ""
+    return ", ".join(map(str, things[:most])) + more

@@ -20,7 +20,7 @@ from gitops.reconcile.fieldsets import Writer
 from gitops.reconcile.schema.shape import Shape
 
 _SERVER_METADATA = frozenset({"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"})
-_BOOKKEEPING = frozenset({marks.OWNER, marks.LAST_APPLIED, marks.DEPLOYMENT_REVISION})
+_BOOKKEEPING = frozenset({marks.OWNER, marks.LAST_APPLIED, marks.DEPLOYMENT_REVISION, marks.TEMPLATE_GENERATION})
 _ABSENT = object()
 
 

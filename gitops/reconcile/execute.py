@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gitops.errors import ObjectError, Problem
 from gitops.events import Executing, Finished, Listener
-from gitops.model import CRD, NAMESPACE, Manifest, ObjectId, dig
+from gitops.model import CRD, NAMESPACE, SERVICE, Manifest, ObjectId, dig
 from gitops.reconcile import guards
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired
@@ -24,6 +24,8 @@ from gitops.reconcile.target import Target, Unreadable, Write
 
 # How long after a CRD's change the server may still be judging its objects by the old definition.
 _CRD_LAG = 3.0
+_EVENT_LOOKS = 4
+_JOB_ENDINGS = ("Completed", "BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,16 +153,28 @@ class _Work:
                 live = target.apply(write)
                 break
             except ObjectError as error:
-                if error.reason == "NotFound" and change.refusal:
-                    raise ObjectError(change.refusal, error.reason) from None
                 if not self._crd_may_lag(id):
-                    raise
-                yield Wait(id, write.manifest["apiVersion"], _after(0.2))
+                    raise ObjectError(self._explained(change, str(error)), error.reason) from None
+                yield Wait(
+                    id, write.manifest["apiVersion"], _after(0.2, "the server has not taken up its new definition")
+                )
         seen = target.summarise(live, id)
         self.uids[id], self.healths[id] = seen.uid, target.health(live)
         if id.group_kind == CRD:
             self.crds_changed[id] = time.monotonic()
         return seen
+
+    def _explained(self, change: Change, failure: str) -> str:
+        if change.verb == "replace":
+            return f"the old object was deleted, and the new one is refused: {failure}"
+        failure = change.refusal or failure
+        leaving = [str(id) for id in self.plan.deletes_after if id.group_kind == SERVICE]
+        if "already allocated" in failure and leaving:
+            return (
+                f"{failure}\nIf {' or '.join(leaving[:3])} holds it: deletes follow all writes, "
+                "so remove the old Service in one commit, and add this one in the next."
+            )
+        return failure
 
     def _proven_successor(self, write: Write, target: Target) -> Manifest:
         """Nothing is deleted until the server has just said that it would accept what is to take its place."""
@@ -183,8 +197,11 @@ class _Work:
         good = ("Healthy",) if is_needed else ("Healthy", "Suspended")
         resource = self.desired.graph.resources.get(id)
         expires = resource is not None and dig(resource.manifest, "spec", "ttlSecondsAfterFinished") is not None
+        is_gone = False
 
         def pending(live: Manifest | None) -> str:
+            nonlocal is_gone
+            is_gone = live is None
             if live is None:
                 return "" if expires else "it does not exist"
             health = self.targets[id.cluster].health(live)
@@ -194,8 +211,23 @@ class _Work:
 
         if id not in self.healths or self.healths[id].status not in good:
             yield Wait(id, resource.manifest["apiVersion"] if resource else "", pending)
+        if is_gone:
+            yield from self._check_how_it_ended(id)
         if id in self.crds_changed:
             self.crds_changed[id] = time.monotonic()
+        return None
+
+    def _check_how_it_ended(self, job: ObjectId) -> Steps:
+        """Its TTL removed it between two looks, so only its Events can tell."""
+        uid = self.uids.get(job) or (seen.uid if (seen := self.observed.present(job)) else "")
+        for _ in range(_EVENT_LOOKS):
+            found = self.targets[job.cluster].find(("", "Event"), job.namespace)
+            for event in () if isinstance(found, Unreadable) else found:
+                if dig(event, "involvedObject", "uid") == uid and event.get("reason") in _JOB_ENDINGS:
+                    if event["reason"] != "Completed":
+                        raise ObjectError(f"it failed, and its TTL removed it: {event.get('message')}", "Unhealthy")
+                    return None
+            yield Wait(job, "", _after(0.5, "it is gone, and no Event says yet how it ended"))
         return None
 
     def _delete(self, change: Change) -> Steps:
@@ -234,9 +266,6 @@ def _until_gone(seen: Summary) -> Wait:
     return Wait(seen.id, "", pending)
 
 
-def _after(seconds: float) -> partial[str]:
-    return partial(_until, time.monotonic() + seconds)
-
-
-def _until(moment: float, _: Manifest | None) -> str:
-    return "the server has not taken up its new definition" if time.monotonic() < moment else ""
+def _after(seconds: float, meanwhile: str) -> Callable[[Manifest | None], str]:
+    moment = time.monotonic() + seconds
+    return lambda _: meanwhile if time.monotonic() < moment else ""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
-from gitops.model import CRD, NAMESPACE, PVC, Instance, ObjectId
-from gitops.reconcile.changes import Hold, Policy
+from gitops.model import CRD, NAMESPACE, PV, PVC, Instance, ObjectId
+from gitops.reconcile.changes import Hold, Policy, listed
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Survey
 
-GUARDED_KINDS = frozenset({NAMESPACE, CRD, PVC, ("", "PersistentVolume")})
+GUARDED_KINDS = frozenset({NAMESPACE, CRD, PVC, PV})
 MASS_DELETE = 10
 _NAMED_AT_MOST = 5
 
@@ -95,5 +95,4 @@ def cascade_hold(
 
 
 def _some(ids: Sequence[ObjectId]) -> str:
-    more = f" and {len(ids) - _NAMED_AT_MOST} more" if len(ids) > _NAMED_AT_MOST else ""
-    return ", ".join(map(str, sorted(ids)[:_NAMED_AT_MOST])) + more
+    return listed(sorted(ids), _NAMED_AT_MOST)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig, group_of, mappings
+from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.schema.shape import Shape, builtin_shape, builtin_table, custom_shape
 
 
@@ -36,6 +37,14 @@ class Kinds:
     def with_crds(self, manifests: Iterable[Manifest]) -> Kinds:
         defined = {(kind.group, kind.name): kind for manifest in manifests if (kind := kind_defined_by(manifest))}
         return replace(self, known={**self.known, **defined})
+
+    def has_removed(self, manifest: Manifest) -> bool:
+        """Whether this is a cluster that no longer serves the manifest's API version."""
+        if not self.complete or (manifest["apiVersion"], manifest["kind"]) not in REMOVED:
+            return False
+        group, _, version = manifest["apiVersion"].rpartition("/")
+        kind = self.known.get((group, manifest["kind"]))
+        return kind is None or version not in kind.versions
 
     def shape(self, api_version: str, name: str) -> Shape | None:
         kind = self.known.get((group_of(api_version), name))

@@ -14,7 +14,7 @@ import msgspec
 
 from gitops import marks
 from gitops.model import Instance, ObjectId, Origin, Resource
-from gitops.reconcile.changes import Change, Outcome, Plan, Policy
+from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.record import Entry, Record
@@ -35,6 +35,15 @@ class Ledger:
 
     def after(self, outcomes: Mapping[ObjectId, Outcome]) -> list[Record]:
         return [self._record(instance, outcomes) for instance in self.desired.instances if instance.state == "rendered"]
+
+    def concluded(self, result: Result) -> list[Record]:
+        """A Job that was seen to fail loses its digest, so that it is not taken for done once its TTL removes it."""
+        failed = {error.id for error in result.errors if error.reason == "Unhealthy"}
+        records = self.after(result.outcomes)
+        for index, record in enumerate(records if failed else ()):
+            entries = (msgspec.structs.replace(one, digest="") if one.id in failed else one for one in record.entries)
+            records[index] = msgspec.structs.replace(record, entries=tuple(entries))
+        return records
 
     def is_settled(self) -> bool:
         """Whether the records need no mending: after a crash, a deletion by hand, or a move of the source."""
@@ -106,6 +115,8 @@ class Ledger:
 
     def _entry(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
         id, change = resource.id, self._changes.get(resource.id)
+        if id in self.plan.deferred:
+            return old
         if change is None:
             seen = self.observed.present(id)
             if seen is None or seen.project != self.policy.project:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from gitops import marks
-from gitops.model import CRD, NAMESPACE, Manifest, ObjectId, Resource, same
+from gitops.model import CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.diff import comparable
@@ -76,6 +76,7 @@ class _Observer:
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
         observed.live |= self.target.summaries(wanted)
 
+        resources = [resource for resource in resources if not self.desired.kinds.has_removed(resource.manifest)]
         suspects = [resource for resource in resources if self._may_differ(resource)]
         for id, live in self.target.read({id: manifest["apiVersion"] for id, manifest, _ in suspects}).items():
             observed.live[id] = self.target.summarise(live, id) if isinstance(live, dict) else live
@@ -149,7 +150,7 @@ class _Observer:
             guess = self.target.preview(write, live, ask_server=False)
             if guess.before and same(comparable(guess.before), comparable(guess.after)):
                 return guess
-        if self._rests_on_the_plan(resource):
+        if self.policy.predict or self._rests_on_the_plan(resource):
             return self.target.preview(write, live, ask_server=False)
         preview = self.target.preview(write, live, ask_server=True)
         needs = self.desired.graph.needs[resource.id]
@@ -206,4 +207,15 @@ class _Observer:
         if doomed:
             # Only a cluster-wide object can own things in other namespaces.
             namespaces = {id.namespace for id in doomed}
-            self.observed.surveys[self.cluster] = self.target.survey(None if "" in namespaces else namespaces)
+            survey = self.target.survey(None if "" in namespaces else namespaces)
+            if any(seen.id.group_kind == PVC for seen in survey.objects):
+                survey.objects.extend(self._reclaimed_volumes())
+            self.observed.surveys[self.cluster] = survey
+
+    def _reclaimed_volumes(self) -> Iterator[Summary]:
+        found = self.target.find(PV, "")
+        for volume in () if isinstance(found, Unreadable) else found:
+            namespace, name = (str(dig(volume, "spec", "claimRef", key)) for key in ("namespace", "name"))
+            if dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete":
+                seen = self.target.summarise(volume, ObjectId.of(volume, self.cluster))
+                yield seen._replace(follows=ObjectId(*PVC, namespace, name, self.cluster))

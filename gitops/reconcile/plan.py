@@ -18,6 +18,7 @@ from gitops.reconcile.handover import REPLICAS, ignored_paths
 from gitops.reconcile.kinds import unknown_shape
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.prune import FINALIZED, delete_order, unwanted_changes, with_cascades
+from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Unreadable, Write
 
@@ -38,7 +39,8 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
     ordered = [change for change in changes if change.id not in deletes]
     ordered += [deletes[id] for id in after if id != FINALIZED]
     warnings = [*_warnings(desired, observed, policy), *pruning.warnings]
-    method: Method = "server" if desired.kinds.complete else "state"
+    is_predicted = policy.predict or any(preview.read_only for preview in observed.previews.values())
+    method: Method = "state" if not desired.kinds.complete else "predicted" if is_predicted else "server"
     return Plan(ordered, unchanged, warnings, frozenset(pruning.forgotten), after, method)
 
 
@@ -59,9 +61,12 @@ def _change(
     resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy
 ) -> Change | None:
     id, seen, preview = resource.id, observed.live[resource.id], observed.previews.get(resource.id)
+    instance = desired.instance_of[id].key
+    if desired.kinds.has_removed(resource.manifest):
+        hold = Hold("ApiVersionRemoved", REMOVED[resource.manifest["apiVersion"], id.kind])
+        return Change("update" if seen else "create", id, instance, resource.location, hold=hold)
     if isinstance(seen, Summary) and not seen.deleting and preview is None:
         return None
-    instance = desired.instance_of[id].key
     if isinstance(seen, Unreadable):
         return Change(
             "update", id, instance, resource.location, hold=Hold("Unreadable", f"it cannot be read: {seen.why}")
@@ -82,9 +87,8 @@ def _change(
         checked, refusal = (preview.checked, preview.refusal) if preview else (False, "")
         if not policy.create_namespace and _lacks_namespace(id, desired, observed):
             refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or pass --create-namespace."
-        return Change(
-            "create", id, instance, resource.location, checked=checked, refusal=refusal, write=write, live=seen
-        )
+        change = Change("create", id, instance, resource.location, checked=checked, refusal=refusal, write=write)
+        return replace(change, live=seen, vanished=bool(entry and entry.uid))
 
     fields = field_changes(preview.before, preview.after, preview.write.shape)
     if not (fields or preview.write.adopting or preview.refusal):
@@ -189,6 +193,10 @@ def _missing_namespaces(desired: Desired, observed: Observed) -> Iterator[Change
 def _warnings(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Notice]:
     for group in sorted(desired.kinds.failed_groups):
         yield Notice("ApiGroupUnavailable", f"the API group {group} does not answer, so its objects are left alone")
+    for id, manifest, location in desired.graph.resources.values():
+        removal = REMOVED.get((manifest["apiVersion"], id.kind))
+        if removal and (not desired.kinds.complete or desired.kinds.has_removed(manifest)):
+            yield Notice("ApiVersionRemoved", removal, id, location, ("apiVersion",))
     for id, preview in observed.previews.items():
         resource = desired.graph.resources[id]
         for message in preview.warnings:

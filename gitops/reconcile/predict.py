@@ -43,7 +43,9 @@ def _with_allocations(spec: Manifest, old: Manifest) -> Manifest:
     }
     result = {name: value for name, value in spec.items() if uses.get(name, True) or value != old.get(name)}
     for name in ("clusterIP", "clusterIPs", "healthCheckNodePort"):
-        if uses[name] and not result.get(name) and name in old:
+        if name.startswith("clusterIP") and old.get("clusterIP") == "None" and not spec.get("clusterIP"):
+            result.pop(name, None)
+        elif uses[name] and not result.get(name) and name in old:
             result[name] = old[name]
     node_ports = {port.get("name"): port.get("nodePort") for port in old.get("ports", ())}
     if isinstance(spec.get("ports"), list):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gitops.model import NAMESPACE, SERVICE, Location, Notice, ObjectId
+from gitops.model import NAMESPACE, PV, SERVICE, Location, Notice, ObjectId
 from gitops.reconcile import guards
 from gitops.reconcile.cascade import Cascades
 from gitops.reconcile.changes import Change, Hold, Policy, Verb
@@ -105,7 +105,8 @@ def delete_order(
         for name in records.entries[change.id][1].needs:
             if name in by_name:
                 after[by_name[name]][change.id] = True
-        after[change.id] |= {id: True for id in change.cascade if id in after}
+        # A volume cannot go while its claim is there.
+        after[change.id] |= {id: True for id in change.cascade if id in after and id.group_kind != PV}
         if _holds_records(change.id, policy):
             after[change.id] |= {id: True for id in after if id != change.id}
 

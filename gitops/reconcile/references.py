@@ -17,6 +17,11 @@ WEBHOOKS = frozenset(
     ("admissionregistration.k8s.io", f"{verb}WebhookConfiguration") for verb in ("Mutating", "Validating")
 )
 BINDINGS = frozenset({(RBAC, "RoleBinding"), (RBAC, "ClusterRoleBinding")})
+ROLES = frozenset({(RBAC, "Role"), (RBAC, "ClusterRole")})
+# The workloads that replace their pods when the template changes.
+ROLLING = frozenset(
+    {("apps", "DaemonSet"), ("apps", "Deployment"), ("apps", "StatefulSet"), ("argoproj.io", "Rollout")}
+)
 _STORAGE_CLASS: GroupKind = ("storage.k8s.io", "StorageClass")
 
 POD_TEMPLATES: dict[GroupKind, Steps] = {

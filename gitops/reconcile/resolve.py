@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from gitops.errors import Problem, suggestion
 from gitops.model import Document, GroupKind, ObjectId, Resource, group_of
 from gitops.reconcile.kinds import Kinds, builtin_kinds
+from gitops.reconcile.schema.removed import REMOVED
 
 _PRERELEASE = re.compile(r"v\d+(alpha|beta)\d+")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
@@ -66,7 +67,10 @@ def misspelt_since(resources: Sequence[Resource], recorded: Iterable[ObjectId], 
     problems = []
     for id, _, location in strangers:
         for old in gone.get((id.namespace, id.name), ()) if id.group_kind not in seen_types else ():
-            if old.kind == id.kind and suggestion(id.group, [old.group], 0.85):
+            is_builtin_lookalike = old.group_kind in builtin_kinds().known and (
+                id.group == "extensions" or id.group.endswith(".k8s.io") or id.group.startswith(f"{old.group}.")
+            )
+            if old.kind == id.kind and (is_builtin_lookalike or suggestion(id.group, [old.group], 0.85)):
                 field = "apiVersion"
             elif old.group == id.group and suggestion(id.kind, [old.kind], 0.88):
                 field = "kind"
@@ -82,7 +86,7 @@ def _type_fault(api_version: str, name: str, kinds: Kinds) -> tuple[str, str]:
     if group == "gitops":
         return "kind", f"this version of gitops does not expand {api_version} {name}"
     kind = kinds.known.get((group, name))
-    if (kind and version in kind.versions) or group in kinds.failed_groups:
+    if (kind and version in kind.versions) or group in kinds.failed_groups or (api_version, name) in REMOVED:
         return "", ""
     # With no cluster, a prerelease of a built-in kind may be one that some other release of Kubernetes serves.
     is_builtin_group = group == "extensions" or any(group == known for known, _ in builtin_kinds().known)

@@ -22,23 +22,32 @@ class Summary(NamedTuple):
     controller: str  # `Kind/name` of the owner that controls it.
     finalizers: tuple[str, ...]
     deleting: bool
+    follows: ObjectId | None = None  # With which one of Kubernetes' controllers deletes it, though it is no owner.
 
 
-def summarise(meta: Manifest, id: ObjectId) -> Summary:
+def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> Summary:
     owners = meta.get("ownerReferences") or ()
     return Summary(
         id,
         meta["uid"],
         meta.get("resourceVersion", ""),
-        _fingerprint(meta),
-        marks.marked_project(meta, id),
+        fingerprint or _fingerprint(meta),
+        marks.marked_project(meta, id) or marks.project_recorded_in(meta),
         managing_tool(meta, id),
         marks.is_kept(meta),
         tuple(owner.get("uid", "") for owner in owners),
         next((f"{owner['kind']}/{owner['name']}" for owner in owners if owner.get("controller")), ""),
         tuple(meta.get("finalizers") or ()),
         "deletionTimestamp" in meta,
+        _followed(meta, id) if id.kind in ("Endpoints", "Secret") and not id.group else None,
     )
+
+
+def _followed(meta: Manifest, id: ObjectId) -> ObjectId | None:
+    if id.kind == "Endpoints":
+        return id._replace(kind="Service")
+    account = (meta.get("annotations") or {}).get("kubernetes.io/service-account.name")
+    return id._replace(kind="ServiceAccount", name=account) if account else None
 
 
 def _fingerprint(meta: Manifest) -> str:

@@ -20,6 +20,15 @@ _RESTARTED_AT: FieldSet = {
 }
 
 
+def _spared(live: Manifest) -> FieldSet:
+    """Whoever added a finalizer or a keep mark did it to protect the object."""
+    meta: FieldSet = {"f:finalizers": {}}
+    for section in ("labels", "annotations"):
+        if keys := marks.keep_marks(live["metadata"].get(section) or {}):
+            meta[f"f:{section}"] = {".": {}} | {f"f:{key}": {} for key in keys}
+    return {**_RESTARTED_AT, "f:metadata": meta}
+
+
 def _is_folded(entry: Manifest, adopting: bool) -> bool:
     manager = str(entry.get("manager"))
     if entry.get("subresource") or is_ours(entry):
@@ -36,9 +45,12 @@ def taken_over(live: Manifest, adopting: bool, claimed: FieldSet) -> list[Manife
     for entry in entries:
         owned = entry.get("fieldsV1") or {}
         if _is_folded(entry, adopting):
-            moved = difference(owned, _RESTARTED_AT)
+            moved = difference(owned, _spared(live))
+            owned = difference(owned, moved) if moved != owned else {}
+            # The server stores what is applied as `stringData` under `data`, and gives that no owner.
+            if plain := moved.pop("f:stringData", None):
+                moved = union(moved, {"f:data": plain})
             taken = union(taken, moved)
-            owned = _RESTARTED_AT if moved != owned else {}
         elif adopting and not entry.get("subresource"):
             owned = difference(owned, _tool_marks(live))
         if owned and not is_ours(entry):

@@ -52,6 +52,7 @@ class Preview:
     immutable: tuple[str, ...] = ()
     refusal: str = ""
     warnings: tuple[str, ...] = ()
+    read_only: bool = False  # It is a prediction, for want of the right to a dry run.
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,6 +40,7 @@ def _document(plan: Plan, changes: list[Json], errors: Iterable[Problem]) -> Jso
         "warnings": [_remark(warning) for warning in plan.warnings],
         "errors": [_remark(problem) for problem in errors],
         "method": plan.method,
+        "base": plan.base or None,
         "skippedFiles": list(plan.skipped_files),
     }
 
@@ -58,6 +59,7 @@ def _change(change: Change, outcome: Outcome | None) -> Json:
     optional = {
         "held": hold and {"action": change.verb, "reason": hold.reason, "message": hold.message, "remedy": hold.remedy},
         "adopted": change.adopted,
+        "vanished": change.vanished,
         "immutable": list(change.immutable),
         "cascade": [str(id) for id in change.cascade],
         "result": outcome and outcome.result,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
-from gitops.reconcile.changes import Change, Outcome, Plan, Result
+from gitops.reconcile.changes import Change, Outcome, Plan, Result, listed
 from gitops.reconcile.diff import FieldChange
 from gitops.report.terminal import Line
-from gitops.report.values import as_yaml, drift_note, inline, is_multiline, line_diff
+from gitops.report.values import drift_note, inline, line_diff, needs_lines
 
 SIGNS = {
     "create": ("+", "green"),
@@ -23,13 +23,14 @@ SIGNS = {
 PAST = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted", "release": "released"}
 _LINE_COLOURS = {"+": "green", "-": "red"}
 _NOTE_COLUMN = 62
-_LONGEST_INLINE = 80
+# The lines of the change itself say these already.
+_SAID_IN_PLACE = frozenset({"CascadingDelete", "DeleteHeld", "Drift", "NeedsReplace"})
 _CASCADE_SHOWN = 10
 
 
 def plan_lines(plan: Plan) -> list[Line]:
     lines = list(_changes(plan, None))
-    return [*lines, *([[]] if lines else []), [(summary_sentence(plan), "bold")]]
+    return [*lines, *([[]] if lines else []), [(method_sentence(plan), "dim")], [(summary_sentence(plan), "bold")]]
 
 
 def result_lines(result: Result) -> list[Line]:
@@ -47,12 +48,24 @@ def result_lines(result: Result) -> list[Line]:
 def summary_sentence(plan: Plan) -> str:
     summary = plan.summary
     if not plan.changes:
-        return f"No changes, {summary['unchanged']} unchanged"
+        verdict = "No changes" if plan.is_complete else "Not everything was compared"
+        return f"{verdict}, {summary['unchanged']} unchanged"
     counts = [
         f"{summary[verb]} to {verb}" for verb in PAST if summary.get(verb) or verb in ("create", "update", "delete")
     ]
     held = [f"{summary['hold']} held"] if summary["hold"] else []
     return ", ".join([*counts, *held, f"{summary['unchanged']} unchanged"])
+
+
+def method_sentence(plan: Plan) -> str:
+    if plan.method == "server" and not any(change.checked for change in plan.changes):
+        return "Compared with the cluster. The server had no change to check by dry run."
+    return {
+        "base": f"Compared with the merge base, {plan.base[:7]}, and with no cluster.",
+        "state": "Compared with the state file.",
+        "server": "Compared with the cluster, by the server's dry run.",
+        "predicted": "Compared with the cluster, by local prediction: the server did not check it.",
+    }[plan.method]
 
 
 def problem_lines(problems: Iterable[Problem]) -> list[Line]:
@@ -72,13 +85,9 @@ def field_lines(field: FieldChange) -> Iterator[Line]:
         )
     elif field.reordered:
         yield _noted([(f"    {field.path}: reordered, {', '.join(old)} -> {', '.join(new)}", "")], note)
-    elif any(
-        is_multiline(side) or (isinstance(side, dict | list) and len(inline(side)) > _LONGEST_INLINE)
-        for side in (old, new)
-    ):
+    elif needs_lines(old) or needs_lines(new):
         yield _noted([(f"    {field.path}:", "")], note)
-        texts = ("" if side is None else side if isinstance(side, str) else as_yaml(side) for side in (old, new))
-        for sign, text in line_diff(*texts):
+        for sign, text in line_diff(old, new):
             yield [("      ..." if sign == "@" else f"      {sign} {text}", _LINE_COLOURS.get(sign, "dim"))]
     else:
         was, now = ("(none)" if side is None else inline(side) for side in (old, new))
@@ -88,24 +97,31 @@ def field_lines(field: FieldChange) -> Iterator[Line]:
 def remarks(change: Change) -> Iterator[str]:
     if change.adopted:
         yield "it exists already, and is adopted" if not change.hold else "it exists already"
+    if change.vanished:
+        yield "drift: it was deleted outside Git"
     if change.verb == "release":
         yield "it has left Git, and is released: it stays alive, and is no longer managed"
     if change.immutable and not (change.hold and change.hold.reason == "ReplaceNotAllowed"):
         yield f"{', '.join(change.immutable)} cannot change, so it is deleted and created anew"
     if change.cascade:
-        yield f"it takes with it: {_some(change.cascade)}"
+        yield f"it takes with it: {listed(change.cascade, _CASCADE_SHOWN)}"
 
 
 def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
     about: dict[ObjectId | None, list[Notice]] = {}
     changed = {change.id for change in plan.changes}
     for warning in plan.warnings:
-        about.setdefault(warning.id if warning.id in changed else None, []).append(warning)
+        if warning.reason not in _SAID_IN_PLACE:
+            about.setdefault(next((id for id in (warning.cause, warning.id) if id in changed), None), []).append(
+                warning
+            )
     for change in plan.changes:
         outcome = result.outcomes[change.id] if result else None
         yield from _change(change, outcome, shows_checks=result is None and plan.method == "server")
         for warning in about.get(change.id, ()):
-            yield from _paragraph(warning.message, "    ! ", "yellow")
+            place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
+            subject = "" if warning.id == change.id else f"{warning.id}: "
+            yield from _paragraph(f"{subject}{warning.message}{place}", "    ! ", "yellow")
     yield from warning_lines(about.get(None, ()))
 
 
@@ -139,8 +155,3 @@ def _paragraph(text: str, lead: str, colour: str, indent: str | None = None) -> 
 def _noted(line: Line, note: str) -> Line:
     width = sum(len(text) for text, _ in line)
     return [*line, (" " * max(_NOTE_COLUMN - width, 2), ""), (note, "dim")] if note else line
-
-
-def _some(ids: Sequence[ObjectId]) -> str:
-    more = f", and {len(ids) - _CASCADE_SHOWN} more" if len(ids) > _CASCADE_SHOWN else ""
-    return ", ".join(map(str, ids[:_CASCADE_SHOWN])) + more

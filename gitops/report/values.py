@@ -15,6 +15,7 @@ from gitops.reconcile.fieldsets import Writer
 from gitops.sources.scalars import read_plain
 
 _BARE = re.compile(r"[^\s\"'\[{](?:[^\n]*\S)?")
+_LONGEST_INLINE = 80
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
@@ -45,12 +46,15 @@ def inline(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def is_multiline(value: Any) -> bool:
+def needs_lines(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return len(inline(value)) > _LONGEST_INLINE
     return isinstance(value, str) and "\n" in value.rstrip("\n")
 
 
-def line_diff(old: str, new: str) -> Iterator[tuple[str, str]]:
-    """Each line with `+`, `-`, a space, or `@` for a gap."""
+def line_diff(*values: Any) -> Iterator[tuple[str, str]]:
+    """From the old value to the new: each line with `+`, `-`, a space, or `@` for a gap."""
+    old, new = ("" if value is None else value if isinstance(value, str) else as_yaml(value) for value in values)
     if old.endswith("\n") != new.endswith("\n") and old and new:
         old, new = (text if text.endswith("\n") else f"{text} (no newline at the end)" for text in (old, new))
     before, after = (text.removesuffix("\n").split("\n") if text else [] for text in (old, new))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +24,19 @@ class Checkout:
 
 def find_repository(path: Path) -> Path | None:
     """The top of the working tree, or the bare repository, at or above `path`."""
-    return next((folder for folder in (path, *path.parents) if _has_git(folder) or is_bare(folder)), None)
+    found = next((folder for folder in (path, *path.parents) if _has_git(folder) or is_bare(folder)), None)
+    if found is None or _has_git(found):
+        return found
+    # Anyone can commit a folder that looks like a bare repository, and Git would run the commands in its config.
+    outer = next(filter(_has_git, found.parents), None)
+    with suppress(FileNotFoundError):
+        if outer and _finish(_start(outer, "--literal-pathspecs", "ls-files", "--", str(found))):
+            return outer
+    return found
 
 
 def is_bare(folder: Path) -> bool:
-    return all(os.path.exists(folder / name) for name in ("HEAD", "objects", "refs"))
+    return not _has_git(folder) and all(os.path.exists(folder / name) for name in ("HEAD", "objects", "refs"))
 
 
 def inspect(top: Path, source: str) -> Checkout | None:

@@ -12,12 +12,15 @@ from gitops.errors import suggestion
 from gitops.fieldpath import Steps, show
 from gitops.masking import is_secret
 from gitops.model import Manifest, dig
+from gitops.sources.clean import SERVER_METADATA
 from gitops.sources.recognise import API_VERSION
 
 Faults = Iterator[tuple[Steps, str]]
 
 DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
+_METADATA = {"name", "generateName", "namespace", "labels", "annotations", "ownerReferences", "finalizers"}
+_SECRET_KEY = re.compile(r"[A-Za-z0-9._-]+")
 _NAME = re.compile(r"(?!\.\.?$)[^/%\x00-\x1f\x7f]+")
 
 
@@ -110,7 +113,18 @@ def _secret_faults(manifest: Manifest) -> Faults:
         "status",
     }:
         # Values under any other key would escape masking.
-        yield (key,), f"a Secret has no field {key}.{suggestion(key, ('data', 'stringData', 'type', 'immutable'))}"
+        near = suggestion(key, ("data", "stringData", "type", "immutable"))
+        yield (
+            (key,),
+            f"a Secret has no field {key}.{near}" if near else "a Secret has no such field. Is it indented right?",
+        )
+    for key in manifest["metadata"].keys() - SERVER_METADATA - _METADATA:
+        yield ("metadata", key), "a Secret's metadata has no such field. Is it indented right?"
+    for part in ("data", "stringData"):
+        # With no space after its colon, a value reads as part of its key.
+        if isinstance(manifest.get(part), dict) and not all(map(_SECRET_KEY.fullmatch, manifest[part])):
+            yield (part,), f"a key under {part} may hold only letters, digits, -, _ and . Does a colon lack its space?"
+            return
     yield from _string_map_faults(manifest.get("stringData"), ("stringData",))
     yield from _string_map_faults(manifest.get("data"), ("data",))
     for key, text in manifest["data"].items() if isinstance(manifest.get("data"), dict) else ():

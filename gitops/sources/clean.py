@@ -8,7 +8,7 @@ from gitops import marks
 from gitops.masking import is_secret
 from gitops.model import Manifest, dig
 
-_SERVER_METADATA = frozenset(
+SERVER_METADATA = frozenset(
     {
         "uid",
         "resourceVersion",
@@ -25,7 +25,7 @@ _BOOKKEEPING = frozenset(
         marks.OWNER,
         marks.LAST_APPLIED,
         marks.DEPLOYMENT_REVISION,
-        "deprecated.daemonset.template.generation",
+        marks.TEMPLATE_GENERATION,
         "pv.kubernetes.io/bind-completed",
         "pv.kubernetes.io/bound-by-controller",
     }
@@ -36,7 +36,7 @@ _JOB_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 def cleaned(manifest: Manifest) -> Manifest:
     """Takes a manifest that has passed `checks.faults_of`."""
     given = manifest["metadata"]
-    meta = {key: value for key, value in given.items() if value is not None and key not in _SERVER_METADATA}
+    meta = {key: value for key, value in given.items() if value is not None and key not in SERVER_METADATA}
     for section in ("labels", "annotations"):
         if section in meta:
             meta[section] = {key: text or "" for key, text in meta[section].items() if key not in _BOOKKEEPING}
@@ -48,6 +48,10 @@ def cleaned(manifest: Manifest) -> Manifest:
         _fold_string_data(result)
     if given.get("uid") and isinstance(result.get("spec"), dict):
         _drop_allocations(result)
+    if result["kind"] == "Service" and isinstance(ports := dig(result, "spec", "ports"), list):
+        # Charts write `nodePort: null` for none, and the server would allocate anew each time.
+        ports = [_without(one, "nodePort") if dig(one, "port") and not one.get("nodePort") else one for one in ports]
+        result["spec"] = {**result["spec"], "ports": ports}
     return result
 
 

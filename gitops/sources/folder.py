@@ -41,6 +41,9 @@ class FolderTree:
         except OSError as error:
             raise SourceError(f"cannot read the file: {error.strerror}") from None
 
+    def digest(self, file: str) -> str | None:
+        return None
+
     def link_target(self, link: str) -> str:
         path = self._top / link
         try:

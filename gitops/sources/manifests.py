@@ -39,6 +39,11 @@ def read_manifests(file: str, data: bytes) -> FileContents:
                 Notice("DuplicateKey", f"the key {key} is given twice, and the last wins", None, Location(file, line))
                 for line, key in parsed.duplicates
             ]
+            repeated = {key: line for line, key in parsed.duplicates}
+            if "kind" in repeated and "metadata" in repeated:
+                message = "two manifests run together here, and the first would be lost. Is a --- missing?"
+                line = min(repeated["kind"], repeated.get("apiVersion", repeated["kind"]))
+                contents.problems.append(Problem("Syntax", message, Location(file, line)))
             _collect(value, (), parsed, Location(file, parsed.line), contents)
         else:
             strangers.append(Location(file, parsed.line))
@@ -49,9 +54,9 @@ def read_manifests(file: str, data: bytes) -> FileContents:
     return contents
 
 
-def line_of(data: bytes, start: int, steps: Steps) -> int:
+def line_of(documents: list[Parsed], start: int, steps: Steps) -> int:
     """The line of a field of the manifest that begins at `start`, or of the nearest field above it."""
-    for parsed in reversed(parse(data, every_line=True)[0]):
+    for parsed in reversed(documents):
         if parsed.line <= start:
             items = (at for at, line in parsed.lines.items() if line == start and isinstance(at[-1], int))
             prefix = next(items, ()) if parsed.line < start or isinstance(parsed.value, list) else ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,11 @@ from gitops.sources.checkout import REDIRECTING_VARIABLES
 from gitops.sources.tree import Entry
 
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, "160000": Entry.ABSENT}
+_FETCH_TIMEOUT = 300
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 class Repository:
@@ -56,6 +62,18 @@ class Repository:
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.run("merge-base", "--is-ancestor", older, newer)[0] == 0
+
+    def fetch(self, remote: str, flags: list[str], wanted: list[str]) -> str:
+        """Gives Git's complaint, if any. No hook runs, since `core.hooksPath` may lead into the working tree."""
+        settings = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
+        status, _, errors = self.run(
+            *(word for setting in settings for word in ("-c", setting)),
+            *("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *flags, "--", remote, *wanted),
+            env={"GIT_TERMINAL_PROMPT": "0"},
+            kill_after_timeout=_FETCH_TIMEOUT,
+        )
+        self.close()
+        return without_credentials(errors.strip() or f"git exited with {status}") if status else ""
 
     def blob(self, digest: str) -> bytes:
         try:
@@ -100,6 +118,9 @@ class CommitTree:
 
     def read(self, file: str) -> bytes:
         return self._repository.blob(self.digests[file])
+
+    def digest(self, file: str) -> str | None:
+        return self.digests[file]
 
     def link_target(self, link: str) -> str:
         return os.fsdecode(self.read(link))

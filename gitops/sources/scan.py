@@ -6,11 +6,16 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TypeVar
 
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
-from gitops.sources.manifests import line_of, read_manifests
-from gitops.sources.tree import Entry, Tree, follow
+from gitops.sources.manifests import FileContents, line_of, read_manifests
+from gitops.sources.parse import parse
+from gitops.sources.tree import Entry, Tree, blob_digest, follow
+
+Remark = TypeVar("Remark", Problem, Notice)
 
 CONFIG_NAMES = ("gitops.yaml", "gitops.yml")
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -33,10 +38,12 @@ class Scan:
     warnings: list[Notice] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # From the name that is shown to the path in the tree.
+    contents: dict[tuple[str, str], FileContents] = field(default_factory=dict)  # By name and digest.
 
 
-def scan(tree: Tree, root: str, start: str, exclude: Sequence[str] = ()) -> Scan:
-    """Files are named, and `exclude` is matched, relative to `root`."""
+def scan(tree: Tree, root: str, start: str, exclude: Sequence[str] = (), earlier: Scan | None = None) -> Scan:
+    """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
+    known = earlier.contents if earlier else {}
     result = Scan()
     for name, path in _Walk(tree, root, _matcher(exclude), result.problems).files(start):
         result.files[name] = path
@@ -44,7 +51,10 @@ def scan(tree: Tree, root: str, start: str, exclude: Sequence[str] = ()) -> Scan
             result.skipped.append(name)
             continue
         try:
-            contents = read_manifests(name, tree.read(path))
+            data = None if (digest := tree.digest(path)) else tree.read(path)
+            key = (name, digest or blob_digest(data or b""))
+            contents = known.get(key) or read_manifests(name, tree.read(path) if data is None else data)
+            result.contents[key] = contents
         except SourceError as error:
             result.problems.append(Problem(error.reason, str(error), Location(name)))
             continue
@@ -56,12 +66,14 @@ def scan(tree: Tree, root: str, start: str, exclude: Sequence[str] = ()) -> Scan
     return result
 
 
-def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Problem]) -> Iterator[Problem]:
-    """Moves problems from their document's first line to their field's. Each costs a parse, hence the cap."""
-    for count, problem in enumerate(problems):
+def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Remark]) -> Iterator[Remark]:
+    """Moves problems from their document's first line to their field's. Each file costs a parse, hence the cap."""
+    documents = lru_cache(8)(lambda file: parse(tree.read(scanned.files[file]), every_line=True)[0])
+    for problem in problems:
         place = problem.location
-        if problem.field and place and place.file in scanned.files and count < _MOST_PINPOINTED:
-            line = line_of(tree.read(scanned.files[place.file]), place.line, problem.field)
+        is_affordable = documents.cache_info().misses < _MOST_PINPOINTED
+        if problem.field and place and place.file in scanned.files and is_affordable:
+            line = line_of(documents(place.file), place.line, problem.field)
             problem = replace(problem, location=Location(place.file, line), field=())
         yield problem
 

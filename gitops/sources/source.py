@@ -47,6 +47,8 @@ class Source:
 def open_source(location: str, path: str | None = None, ref: str | None = None) -> Source:
     if _URL.match(location):
         raise SourceError("A source must be a local folder or file. Clone the repository, and name its folder.")
+    if path and (os.path.isabs(path) or os.path.normpath(path).split(os.sep)[0] == ".."):
+        raise SourceError(f"--path must name a folder inside the source, and {path} does not.")
     named = os.path.join(location, path) if path else location
     place = Path(os.path.realpath(named))
     top = checkout.find_repository(place)
@@ -65,6 +67,14 @@ def open_source(location: str, path: str | None = None, ref: str | None = None) 
         return _source(FolderTree(top), top, place, False, "", f"{named} (on disk)")
     revision = f"working tree at {known.commit[:7]}" if known.commit else "working tree, no commit yet"
     return _source(FolderTree(top, known), top, place, True, known.commit, f"{named} ({revision})")
+
+
+def at_commit(source: Source, commit: str) -> Source | None:
+    """The same folder or file at another commit, or None if it was not there."""
+    tree = CommitTree(source.repository, commit)
+    if follow(tree, source.start)[1] is None:
+        return None
+    return _source(tree, source.top, source.top / source.start, True, commit, commit[:7])
 
 
 def _source(tree: Tree, top: Path, place: Path, in_git: bool, commit: str, description: str) -> Source:

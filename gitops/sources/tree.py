@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import posixpath
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -25,6 +26,9 @@ class Tree(Protocol):
     def entries(self, folder: str) -> Mapping[str, Entry]: ...
 
     def read(self, file: str) -> bytes: ...
+
+    def digest(self, file: str) -> str | None:
+        """What stands for the file's content, where that is known without reading it."""
 
     def link_target(self, link: str) -> str: ...
 
@@ -58,3 +62,8 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
         else:
             real = posixpath.join(real, name)
     return real, entry
+
+
+def blob_digest(data: bytes) -> str:
+    """The name that Git gives this content, so that a file on disk can be matched with one in a commit."""
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()

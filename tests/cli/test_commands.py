@@ -24,7 +24,7 @@ def test_the_example_needs_no_outside_program_and_its_state_is_private(example):
     assert bare.returncode == 0 and "10 created" in bare.stdout and "\x1b" not in bare.stdout + bare.stderr
     assert bare.stderr.startswith("Source: ") and "Target: state file" in bare.stderr
     assert (example.path / ".gitops/state.json").stat().st_mode & 0o777 == 0o600
-    assert run("diff", example.path, code=0).out == "No changes, 10 unchanged\n"
+    assert run("diff", example.path, code=0).out.endswith("No changes, 10 unchanged\n")
     example.commit()
     assert ".gitops" not in example.git("ls-files")
 
@@ -82,7 +82,14 @@ def test_version_and_completion():
 
 @pytest.mark.parametrize(
     "arguments",
-    [["--timeout", "soon"], ["--jobs", "0"], ["--state", "a", "--cluster"], ["--ref", "main"], ["--path", "absent"]],
+    [
+        ["--timeout", "soon"],
+        ["--jobs", "0"],
+        ["--state", "a", "--cluster"],
+        ["--ref", "main"],
+        ["--path", "absent"],
+        ["--path", ".."],
+    ],
 )
 def test_bad_usage_exits_2_and_writes_nothing(example, arguments):
     assert run("apply", example.path, *arguments, code=2).err and not (example.path / ".gitops").exists()

@@ -18,8 +18,17 @@ def assert_matches(path, text):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_diff_reads_as_expected(folder, case):
-    fixture = ROOT / "fixtures" / case
+    fixture, flags = ROOT / "fixtures" / case, [folder.path, "-n", "shop"]
     shutil.copy(fixture / "before.yaml", folder.path / "app.yaml")
-    run("apply", folder.path, "-n", "shop", code=0)
+    base = folder.commit()
+    run("apply", *flags, code=0)
     shutil.copy(fixture / "after.yaml", folder.path / "app.yaml")
-    assert_matches(fixture / "expected.txt", run("diff", folder.path, "-n", "shop", "--exit-zero", code=0).out)
+    assert_matches(fixture / "expected.txt", run("diff", *flags).out)
+    comment = run("diff", *flags, "--base", "main", "-o", "markdown").out
+    assert_matches(fixture / "expected.md", comment.replace(base[:7], "1a2b3c4"))
+    on_state, on_base = (run("diff", *flags, *more, "-o", "json").json for more in ([], ["--base", "main"]))
+    assert (on_base["changes"], on_base["warnings"]) == (on_state["changes"], on_state["warnings"])
+
+
+def test_the_readme_shows_a_real_comment():
+    assert (ROOT / "fixtures/pull-request/expected.md").read_text().strip() in (ROOT / "README.md").read_text()

@@ -274,3 +274,56 @@ def test_a_pruned_job_takes_its_pods(cluster):
     cluster.set(o.config_map("stays"))
     assert cluster.apply().change(cluster.id("Job.batch", "once"))["cascade"] == [cluster.id("Pod", pod)]
     assert eventually(lambda: not cluster.names("Pod"))
+
+
+def test_what_a_controller_would_delete_with_it_is_a_cascade_too(cluster):
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/absent"}}
+    spec |= {"persistentVolumeReclaimPolicy": "Delete", "claimRef": {"namespace": cluster.name, "name": "data"}}
+    account = {"kubernetes.io/service-account.name": "robot"}
+    followers = [
+        o.manifest("v1", "PersistentVolume", cluster.name, spec=spec),
+        o.secret("token", {}, notes=account, type="kubernetes.io/service-account-token"),
+        o.manifest("v1", "Endpoints", "db"),
+    ]
+    cluster.set(
+        o.claim("data"), o.manifest("v1", "ServiceAccount", "robot"), o.service("db", {"selector": {}}), *followers
+    )
+    cluster.apply()
+    cluster.set(*followers)
+    assert list(cluster.diff("--allow-delete").holds.values()) == ["CascadeToWanted"] * 3
+
+
+def test_a_namespace_that_holds_another_projects_record_stays(cluster):
+    space, other = f"{cluster.name}-records", cluster.beside("other")
+    cluster.set(o.namespace(space), o.config_map("a"))
+    cluster.apply()
+    other.set(o.config_map("theirs", namespace=cluster.name))
+    other.apply("--record-namespace", space)
+    cluster.set(o.config_map("a"))
+    assert list(cluster.apply("--allow-delete", code=1).holds.values()) == ["UsedByOtherProject"]
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda text: text.replace("---\n", ""),
+        lambda text: text.replace("apps/v1", "apps.k8s.io/v1"),
+        lambda text: text.replace("apps/v1", "extensions/v1beta1"),
+        lambda text: text.replace("stringData:\n  key: s3cret", "  stringData:\n    key: s3cret"),
+    ],
+)
+def test_a_slip_of_the_editor_is_an_error(both, slip):
+    path = both.set(o.deployment("web"), o.secret("db", {"key": "s3cret"}))
+    both.apply()
+    path.write_text(slip(path.read_text()))
+    ran = both.apply(code=2)
+    assert ran.json["errors"][0]["source"].startswith("app.yaml:") and "s3cret" not in ran.out
+
+
+@pytest.mark.parametrize("ttl", [0, 1])
+def test_a_failed_job_that_its_ttl_removed_is_not_done(cluster, ttl):
+    job = o.job("migrate", {"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": ttl})
+    cluster.set(job, o.config_map("app", notes={"gitops/depends-on": "Job.batch/migrate"}))
+    assert cluster.apply(code=1).results[cluster.id(CM, "app")] == "skipped"
+    eventually(lambda: not cluster.live("Job.batch", "migrate"))
+    assert cluster.diff().actions[cluster.id("Job.batch", "migrate")] == "create"

@@ -170,3 +170,23 @@ def test_an_ignored_field_may_be_edited_by_hand(cluster):
     cluster.kube.patch(cluster.id(CM, "a"), {"data": {"handmade": "1", "other": "1"}}, "kubectl-edit")
     assert cluster.apply().fields(cluster.id(CM, "a")) == {"data.other": ("1", None)}
     assert cluster.live(CM, "a")["data"] == {"key": "value", "handmade": "1"}
+
+
+def test_a_finalizer_or_keep_mark_that_someone_added_is_not_drift(cluster):
+    protections = {"finalizers": ["example.com/protect"], "annotations": {"gitops/prune": "keep", "other": "1"}}
+    cluster.set(o.config_map("a"))
+    cluster.apply()
+    cluster.kube.patch(cluster.id(CM, "a"), {"metadata": protections}, "kubectl-patch")
+    assert list(cluster.apply().fields(cluster.id(CM, "a"))) == ["metadata.annotations.other"]
+    meta = cluster.live(CM, "a")["metadata"]
+    assert meta["finalizers"] and meta["annotations"]["gitops/prune"] == "keep"
+    cluster.assert_in_sync()
+
+
+def test_string_data_is_data_to_adoption_and_to_ignore_rules(cluster):
+    made = o.secret("db", {"rotated": "live", "old": "1"}, namespace=cluster.name)
+    cluster.kube.kubectl("apply", "--server-side", "-f", "-", stdin=json.dumps(made))
+    cluster.configure(ignore=[{"id": "Secret/*", "paths": ["stringData.rotated"]}])
+    cluster.set(o.secret("db", {"rotated": "git"}))
+    cluster.apply()
+    assert cluster.live("Secret", "db")["data"] == {"rotated": "bGl2ZQ=="}

@@ -149,3 +149,27 @@ def test_a_change_that_needs_a_server_default_dropped_just_works(cluster, case):
     live = cluster.get(id)
     assert live["metadata"]["uid"] == uid and "serviceAccount" not in str(live["spec"])
     cluster.assert_in_sync()
+
+
+def test_an_address_that_another_service_has_never_costs_the_object(cluster):
+    other = o.service("other", {"clusterIP": "127.96.0.81"})
+    cluster.set(o.service("web", notes=ALLOW), other)
+    cluster.apply()
+    uid = cluster.uid("Service", "web")
+    for address, words in (("127.96.0.81", "/other has 127.96.0.81"), ("10.9.9.9", "not in the valid range")):
+        cluster.set(o.service("web", {"clusterIP": address}, notes=ALLOW), other)
+        assert words in cluster.apply(code=1).err and cluster.uid("Service", "web") == uid
+
+
+def test_a_headless_service_that_asks_for_an_address_is_replaced(both):
+    for spec in ({"clusterIP": "None"}, {}):
+        both.set(o.service("web", spec, notes=ALLOW))
+        ran = both.apply()
+    assert list(ran.actions.values()) == ["replace"] and both.live("Service", "web")["spec"].get("clusterIP") != "None"
+
+
+def test_a_null_node_port_is_no_drift(cluster):
+    ports = [{"name": "a", "port": 53, "protocol": "UDP", "nodePort": None}, {"name": "b", "port": 53}]
+    cluster.set(o.service("dns", {"type": "NodePort", "ports": ports}))
+    cluster.apply()
+    cluster.assert_in_sync()

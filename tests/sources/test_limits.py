@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import objects
+from tests.support.edits import places
 from tests.support.workspace import ROOT, run
 
 HEAD = "apiVersion: example.com/v1\nkind: Probe\nmetadata: {name: probe}\n"
@@ -100,13 +101,6 @@ def test_damaged_text_gives_objects_or_a_located_error(folder, data, edits):
     assert_objects_or_located_errors(folder)
 
 
-def places(value, steps=()):
-    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, child in children:
-        yield (*steps, key)
-        yield from places(child, (*steps, key))
-
-
 def replaced(value, steps, new):
     if not steps:
         return new
@@ -135,6 +129,7 @@ def test_any_value_in_any_field_gives_objects_or_a_located_error(state, data, go
     state.set(good, *extra)
     state.apply()
     state.set(replaced(good, data.draw(st.sampled_from(list(places(good)))), wrong), *extra)
+    state.diff(code=None, output="markdown")
     ran = state.apply(code=None)
     assert ran.code != 2 or all(error["source"].startswith("app.yaml:") for error in ran.json["errors"])
     state.set(good, *extra)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"]
+PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "actionlint"]
 # Read now, as tests go on to replace these variables.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 _ENVIRONMENT = dict(os.environ)

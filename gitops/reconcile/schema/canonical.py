@@ -61,7 +61,8 @@ def _mapping(value: dict[str, Any], shape: Shape, defaults: bool) -> dict[str, A
         value = value | {
             key: field["default"]
             for key, field in properties.items()
-            if isinstance(field, dict) and "default" in field and value.get(key) is None
+            if isinstance(field, dict) and "default" in field
+            if value.get(key) is None or (shape.builtin and value[key] == "")
             if key not in value or not field.get("nullable")
         }
     result: dict[str, Any] = {}
@@ -74,17 +75,17 @@ def _mapping(value: dict[str, Any], shape: Shape, defaults: bool) -> dict[str, A
                 result[key] = ""
             continue
         stored = canonical(given, field, defaults)
-        if stored or not (shape.builtin and key in properties and _is_dropped(key, stored, field)):
+        if stored or not (shape.builtin and key in properties and _is_dropped(key, stored, field, defaults)):
             result[key] = stored
     if shape.name == "core.v1.PersistentVolumeClaim":
         result.pop("status", None)
     return result
 
 
-def _is_dropped(key: str, empty: Any, field: Shape) -> bool:
+def _is_dropped(key: str, empty: Any, field: Shape, defaults: bool) -> bool:
     if isinstance(empty, dict):
         # An empty `emptyDir` or `namespaceSelector` means something. An empty `labels` or `resources` does not.
-        return "additionalProperties" in field.raw or field.raw.get("default") == {}
+        return "additionalProperties" in field.raw or (field.raw.get("default") == {} and not defaults)
     if isinstance(empty, list):
         return field.raw.get("type") == "array"
     if isinstance(empty, str):

@@ -125,6 +125,12 @@ def _service(spec: Manifest) -> Manifest:
     }
 
 
+def _service_port(port: Manifest) -> Manifest:
+    if port.get("targetPort") == 0:
+        del port["targetPort"]
+    return {"targetPort": port.get("port")}
+
+
 def _rolling(strategy: Manifest) -> Manifest:
     is_rolling = strategy.get("type") in (None, "", "RollingUpdate")
     return {"type": "RollingUpdate", "rollingUpdate": {} if is_rolling else None}
@@ -177,7 +183,7 @@ _COMPUTED: dict[str, Callable[[Manifest], dict[str, Any]]] = {
     "core.v1.Container": _container,
     "core.v1.Namespace": _namespace,
     "core.v1.PodSpec": _pod,
-    "core.v1.ServicePort": lambda port: {"targetPort": port.get("port")},
+    "core.v1.ServicePort": _service_port,
     "core.v1.ServiceSpec": _service,
     "core.v1.Volume": lambda volume: {"emptyDir": None if volume.keys() - {"name"} else {}},
     "networking.v1.NetworkPolicySpec": lambda spec: {

@@ -37,8 +37,8 @@ def immutable_changes(before: Manifest, after: Manifest) -> tuple[str, ...]:
         fixed += ["data", "binaryData", "immutable"]
     for path in _ONCE_SET.get(kind, "").split():
         old, new = _at(before, path), _at(after, path)
-        becomes_headless = new == "None" and _at(before, "spec.type") != "ExternalName"
-        if (old is not None and new is not None) or becomes_headless:
+        is_external = "ExternalName" in (_at(before, "spec.type"), _at(after, "spec.type"))
+        if (old is not None and new is not None) or ("None" in (old, new) and not is_external):
             fixed.append(path)
     return tuple(path for path in fixed if not same(_at(before, path), _at(after, path)))
 

@@ -12,15 +12,16 @@ from gitops import fieldpath
 from gitops.errors import ObjectError
 from gitops.fieldpath import Item, Steps, value_at
 from gitops.masking import redact
-from gitops.model import SERVICE, GroupKind, Manifest, dig, mappings, same
+from gitops.model import SERVICE, GroupKind, Manifest, ObjectId, dig, mappings, same
 from gitops.reconcile.fieldsets import field_set, writers_of
 from gitops.reconcile.handover import carrying
 from gitops.reconcile.predict import merged, predicted
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
 from gitops.reconcile.takeover import stale_defaults, taken_over
-from gitops.reconcile.target import Preview, Write
+from gitops.reconcile.target import Preview, Unreadable, Write
 from gitops.targets.cluster.client import ApiError, Reply
+from gitops.targets.cluster.reading import Reader
 from gitops.targets.cluster.writing import APPLY, JSON_PATCH, Writer
 
 _IMMUTABLE = re.compile(
@@ -33,8 +34,8 @@ _METADATA_OF_GIT = ("labels", "annotations", "ownerReferences", "finalizers")
 
 
 class Previewer:
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(self, writer: Writer, reader: Reader) -> None:
+        self._writer, self._reader = writer, reader
         self._read_only: set[tuple[GroupKind, str, bool]] = set()
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
@@ -42,14 +43,14 @@ class Previewer:
             write = replace(write, claimed=tuple(stale_defaults(write.id, write.manifest, live)))
         scope = (write.id.group_kind, write.id.namespace, live is None)
         if not ask_server or scope in self._read_only:
-            return _predict(write, live)
+            return replace(_predict(write, live), read_only=scope in self._read_only)
         try:
             preview = self._ask(write, live)
         except ObjectError as error:
             lacks_rights = isinstance(error, ApiError) and error.lacks_rights
             if lacks_rights:
                 self._read_only.add(scope)
-            preview = _predict(write, live)
+            preview = replace(_predict(write, live), read_only=lacks_rights)
             if not lacks_rights and _NO_DRY_RUN not in str(error):
                 preview = replace(preview, checked=True, immutable=(), refusal=str(error))
         warnings = tuple(redact(warning, write.manifest, live) for warning in preview.warnings)
@@ -59,6 +60,12 @@ class Previewer:
         if live is None:
             reply = self._dry_apply(write, write.manifest)
             return Preview(write, None, reply.body, checked=True, warnings=reply.warnings)
+        # The server would accept a headless Service that asks for an address, and leave it headless.
+        if write.id.group_kind == SERVICE and dig(live, "spec", "clusterIP") == "None":
+            preview = _predict(write, live)
+            if "spec.clusterIP" in preview.immutable:
+                self._prove_valid(write, live)
+                return replace(preview, checked=True)
         try:
             return self._dry_update(write, live)
         except ApiError as error:
@@ -98,6 +105,7 @@ class Previewer:
         probe = {**manifest, "metadata": {**manifest["metadata"], "name": name}}
         if write.id.group_kind == SERVICE and isinstance(probe.get("spec"), dict):
             probe["spec"] = _without_held_addresses(probe["spec"], live["spec"])
+            self._prove_address_free(probe["spec"])
         try:
             self._dry_apply(replace(write, id=write.id._replace(name=name)), probe)
         except ApiError as error:
@@ -107,6 +115,17 @@ class Previewer:
             raise ObjectError(
                 f"it would have to be replaced, and its replacement is refused: {message}", "Invalid"
             ) from None
+
+    def _prove_address_free(self, spec: Manifest) -> None:
+        """A dry run checks that a node port is free, and not that an address is."""
+        listed = spec.get("clusterIPs")
+        wanted = {str(one) for one in (spec.get("clusterIP"), *(listed if isinstance(listed, list) else ())) if one}
+        found = self._reader.find(SERVICE, "") if wanted - {"None"} else []
+        if isinstance(found, Unreadable):
+            raise ObjectError(f"it would have to be replaced, and its new address may be taken: {found.why}", "Invalid")
+        for service in found:
+            for address in wanted.intersection(service["spec"].get("clusterIPs", ())) - {"None"}:
+                raise ObjectError(f"it would have to be replaced, and {ObjectId.of(service)} has {address}", "Invalid")
 
 
 def _prepared(write: Write, live: Manifest) -> tuple[Manifest, list[Manifest] | None]:

@@ -23,7 +23,6 @@ from gitops.targets.cluster.discovery import Discovery
 from gitops.targets.cluster.reading import WHOLE, Reader
 
 PART_BYTES = 700_000
-_PROJECT, _ROLE = "gitops/project", "gitops/record"
 _CONTENT = "record.json.gz"
 RIGHTS_HINT = "With rights in one namespace only, name it with --record-namespace."
 
@@ -40,14 +39,18 @@ class RecordStore:
     def load(self, project: str) -> list[Record]:
         kind = self._discovery.kinds().known[CONFIG_MAP]
         try:
-            listed = self._reader.listing(kind, "v1", self._namespace, WHOLE, selector=f"{_PROJECT}={project}")
+            listed = self._reader.listing(
+                kind, "v1", self._namespace, WHOLE, selector=f"{marks.RECORD_PROJECT}={project}"
+            )
         except ApiError as error:
             hint = f"\n{RIGHTS_HINT}" if error.lacks_rights else ""
             raise StorageError(f"The record in namespace {self._namespace} cannot be read: {error}{hint}") from None
         stored = {id.name: config_map for id, config_map in listed.items()}
         self._versions = {name: config_map["metadata"]["resourceVersion"] for name, config_map in stored.items()}
         return [
-            self._decode(name, stored) for name in stored if dig(stored[name], "metadata", "labels", _ROLE) == "head"
+            self._decode(name, stored)
+            for name in stored
+            if dig(stored[name], "metadata", "labels", marks.RECORD_ROLE) == "head"
         ]
 
     def save(self, record: Record) -> None:
@@ -90,7 +93,7 @@ class RecordStore:
         return parts
 
     def _put(self, name: str, project: str, role: str, content: bytes, data: dict[str, str]) -> None:
-        meta: Manifest = {"name": name, "labels": {_PROJECT: project, _ROLE: role}}
+        meta: Manifest = {"name": name, "labels": {marks.RECORD_PROJECT: project, marks.RECORD_ROLE: role}}
         binary = {_CONTENT: base64.b64encode(content).decode()}
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data, "binaryData": binary}
         method, path = "POST", self._path

@@ -33,7 +33,7 @@ class ClusterTarget:
         self._discovery = Discovery(self._client)
         self._reader = Reader(self._client, self._discovery)
         self._writer = Writer(self._client, self._discovery, self._hold_lock)
-        self._previewer = Previewer(self._writer)
+        self._previewer = Previewer(self._writer, self._reader)
         self._records = RecordStore(self._client, self._discovery, self._reader, record_namespace, self._hold_lock)
 
     def identities(self) -> Mapping[str, str]:

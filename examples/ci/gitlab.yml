@@ -1,0 +1,22 @@
+# Add this job to .gitlab-ci.yml, and set two CI/CD variables:
+#   GITOPS_PACKAGE  what pip installs, such as git+https://git.example.com/tools/gitops.git
+#   GITLAB_TOKEN    a project access token with the role Reporter and the scope api
+gitops-diff:
+  image: python:3.12
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  variables:
+    FAIL_ON: DanglingReference,InvalidField
+  before_script:
+    - (cd / && python -I -m pip install --quiet "$GITOPS_PACKAGE")
+  script:
+    - code=0
+    - gitops diff --base="$CI_MERGE_REQUEST_DIFF_BASE_SHA" --exit-zero --fail-on="$FAIL_ON" -o markdown >/tmp/gitops.$$.md || code=$?
+    # The merge request could hold a link of this name, to a file outside the checkout.
+    - rm -rf gitops.md && mv /tmp/gitops.$$.md gitops.md
+    - gitops comment gitops.md || echo "No comment was posted. The diff is in the job's artifact."
+    - exit "$code"
+  artifacts:
+    when: always
+    expose_as: gitops diff
+    paths: [gitops.md]

@@ -1,0 +1,25 @@
+"""The stable reasons of warnings, gravest first. docs/pull-requests.md explains each."""
+
+WARNINGS = (
+    "BaseNotLoaded",
+    "NotExpanded",
+    "InvalidField",
+    "ApiVersionRemoved",
+    "DanglingReference",
+    "DeleteHeld",
+    "CascadingDelete",
+    "NeedsReplace",
+    "RightsGained",
+    "OlderCommit",
+    "ApiGroupUnavailable",
+    "WillNotRestart",
+    "Drift",
+    "WillRestart",
+    "Autoscaled",
+    "NotOurs",
+    "NotPruned",
+    "DuplicateKey",
+    "ServerWarning",
+)
+# With one of these, a plan without changes does not show that nothing changes.
+INCOMPLETE = frozenset({"BaseNotLoaded", "NotExpanded"})

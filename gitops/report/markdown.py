@@ -1,0 +1,177 @@
+"""A plan as a pull-request comment: the summary, then deletes and warnings, then each change."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from gitops.errors import Problem
+from gitops.masking import masked
+from gitops.model import Notice, ObjectId
+from gitops.reconcile.changes import Change, Plan, Result, listed
+from gitops.reconcile.diff import FieldChange, comparable
+from gitops.reconcile.reasons import WARNINGS
+from gitops.report.markup import code, fenced, html_code, prose
+from gitops.report.text import method_sentence, remarks, summary_sentence
+from gitops.report.values import as_yaml, drift_note, inline, line_diff, needs_lines
+
+# GitHub takes 65,536 characters. This counts bytes, and leaves room for the marker of `gitops comment`.
+LIMIT = 65_000
+_CLOSING = 300
+_LONGEST_MESSAGE, _LONGEST_LINE = 600, 400
+_LINES_KEPT = (2000, 200, 40, 10)
+_NAMED_IN_A_GROUP = 50
+
+
+def plan_markdown(plan: Plan, result: Result | None = None) -> str:
+    errors = result.errors if result else plan.refusals
+    text = _summary(plan, result) + _bullets("Errors", [_remark(error) for error in errors], 8_000)
+    counts = _warning_counts(plan.warnings)
+    text += _deletes(plan, LIMIT - _size(text + counts) - 2 * _CLOSING) + counts
+    room, groups = LIMIT - _size(text) - _CLOSING, _groups(plan.changes)
+    ranked = sorted(plan.warnings, key=lambda one: WARNINGS.index(one.reason) if one.reason in WARNINGS else 0)
+    text += _bullets("", list(_warning_lines(ranked)), room // 2 if groups else room)
+    return text + _details(groups, LIMIT - _size(text))
+
+
+def error_markdown(problems: Iterable[Problem]) -> str:
+    heading = "### gitops: failed\n\nNothing was compared or changed.\n\n"
+    return heading + _bullets("Errors", [_remark(problem) for problem in problems], LIMIT - _CLOSING)
+
+
+def _summary(plan: Plan, result: Result | None) -> str:
+    summary = plan.summary
+    names = [name for name in summary if summary[name] or name in ("create", "update", "delete", "unchanged")]
+    rows = ([name.capitalize() for name in names], ["---:"] * len(names), [str(summary[name]) for name in names])
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    title = "diff" if result is None else "apply: converged" if result.converged else "apply: not converged"
+    verdict = "" if plan.changes else f"{summary_sentence(plan)}. "
+    return f"### gitops {title}\n\n{table}\n{verdict}{prose(method_sentence(plan))}\n\n"
+
+
+def _deletes(plan: Plan, room: int) -> str:
+    """Every delete is named. Only where the bare names alone would not fit are they counted instead."""
+    deletes = [change for change in plan.changes if change.verb in ("delete", "replace", "release")]
+    if not deletes:
+        return ""
+    heading = f"#### Deletes ({len(deletes)})\n\n"
+    states = {change.id: f"{change.verb} held" if change.hold else change.verb for change in deletes}
+    full = "".join(f"- {code(str(c.id))}: {states[c.id]}, from {code(str(c.location))}\n" for c in deletes)
+    if _size(full) <= room // 2:
+        return f"{heading}{full}\n"
+    places: dict[str, list[str]] = {}
+    for id, state in states.items():
+        places.setdefault(f"{state} {id._replace(name='')}", []).append(id.name)
+    counted = [f"{place} ({len(names)})" for place, names in places.items()]
+    by_kind = Counter(f"{state} {ObjectId(id.group, id.kind, '', '')}" for id, state in states.items())
+    forms = (
+        [f"{line}: {' '.join(names)}" for line, names in zip(counted, places.values(), strict=True)],
+        counted,
+        [f"{kind} ({count})" for kind, count in by_kind.items()],
+        [f"{state} ({count})" for state, count in Counter(states.values()).items()],
+    )
+    return heading + next((text for form in forms if _size(text := fenced(form)) <= room), fenced(forms[-1])) + "\n"
+
+
+def _warning_counts(warnings: Sequence[Notice]) -> str:
+    counts = ", ".join(f"{count} {reason}" for reason, count in Counter(one.reason for one in warnings).most_common())
+    return f"#### Warnings ({len(warnings)})\n\n{counts}\n\n" if warnings else ""
+
+
+def _warning_lines(warnings: Sequence[Notice]) -> Iterator[str]:
+    alike: dict[tuple[str, str], list[Notice]] = {}
+    for warning in warnings:
+        alike.setdefault((warning.reason, warning.message), []).append(warning)
+    for first, *others in alike.values():
+        also = listed([code(str(one.id or one.location)) for one in others], 10)
+        yield _remark(first) + (f" (likewise {also})" if others else "")
+
+
+def _remark(remark: Notice | Problem) -> str:
+    subject = " ".join(code(_cut(str(part), _LONGEST_LINE)) for part in (remark.id, remark.location) if part)
+    lead = f"**{prose(remark.reason)}** {subject}".rstrip()
+    return f"{lead}: {prose(_cut(remark.message, _LONGEST_MESSAGE))}"
+
+
+def _bullets(title: str, lines: Sequence[str], room: int) -> str:
+    text = f"#### {title} ({len(lines)})\n\n" if title and lines else ""
+    used = _size(text)
+    for count, line in enumerate(lines):
+        if (used := used + _size(line) + 3) > room - _CLOSING:
+            return f"{text}- and {len(lines) - count} more\n\n"
+        text += f"- {line}\n"
+    return f"{text}\n" if lines else ""
+
+
+def _groups(changes: Sequence[Change]) -> list[list[Change]]:
+    """Creates come last, as a change to what runs matters more and they are the longest."""
+    groups: dict[object, list[Change]] = {}
+    for change in sorted(changes, key=lambda change: change.verb == "create"):
+        if change.verb == "create":
+            groups[change.id] = [change]
+        elif change.verb not in ("delete", "release"):
+            fields = repr([replace(field, steps=()) for field in change.fields])
+            groups.setdefault((change.verb, change.id.kind, fields, change.hold, *remarks(change)), []).append(change)
+    return list(groups.values())
+
+
+def _details(groups: list[list[Change]], room: int) -> str:
+    heading = "#### Changes\n\n" if groups else ""
+    bodies: dict[int, list[str]] = {}
+    for lines in _LINES_KEPT:
+        blocks, left = [], room - _size(heading) - _CLOSING
+        for index, group in enumerate(groups):
+            if index not in bodies:
+                bodies[index] = list(_body(group[0]))
+            block = _block(group, bodies[index], lines)
+            if (left := left - _size(block)) < 0:
+                break
+            blocks.append(block)
+        else:
+            return heading + "".join(blocks)
+    omitted = sum(map(len, groups[len(blocks) :]))
+    return f"{heading}{''.join(blocks)}{omitted} more changes do not fit here. Run `gitops diff` to see them.\n"
+
+
+def _block(group: list[Change], body: list[str], most: int) -> str:
+    first = group[0]
+    what = f"{len(group)} objects alike" if group[1:] else html_code(str(first.id))
+    where = f" {html_code(str(first.location))}" if first.location and not group[1:] else ""
+    members = [f"{code(str(change.id))} {code(str(change.location))}" for change in group[:_NAMED_IN_A_GROUP]]
+    more = [f"and {len(group) - _NAMED_IN_A_GROUP} more"] if group[_NAMED_IN_A_GROUP:] else []
+    said = [*remarks(first), *([f"held: {first.hold}"] if first.hold else [])]
+    notes = [*(members + more if group[1:] else ()), *(prose(f"Note: {_cut(note, _LONGEST_MESSAGE)}") for note in said)]
+    lines = [_cut(line, _LONGEST_LINE if most < _LINES_KEPT[0] else 20 * _LONGEST_LINE) for line in body[:most]]
+    lines += [f"@@ {len(body) - most} more lines @@"] if body[most:] else []
+    parts = ("".join(f"- {note}\n" for note in notes), fenced(lines, "diff") if lines else "")
+    content = "\n".join(filter(None, parts))
+    verb = f"{first.verb}, held" if first.hold else first.verb
+    return f"<details><summary>{verb} {what}{where}</summary>\n\n{content}\n</details>\n\n"
+
+
+def _body(change: Change) -> Iterator[str]:
+    if change.verb == "create" and change.write:
+        yield from (f"+ {line}" for line in as_yaml(comparable(masked(change.write.manifest))).split("\n")[:-1])
+    for field in change.fields:
+        note = f" ({drift_note(field.drift)})" if field.drift else ""
+        yield f"@@ {field.path}{note} @@"
+        yield from _field(field)
+
+
+def _field(field: FieldChange) -> Iterator[str]:
+    old, new = field.old, field.new
+    if field.sensitive:
+        yield "+ (added)" if old is None else "- (removed)" if new is None else "! (changed)"
+    elif needs_lines(old) or needs_lines(new):
+        yield from ("  ..." if sign == "@" else f"{sign} {text}" for sign, text in line_diff(old, new))
+    else:
+        yield from (f"{sign} {inline(side)}" for sign, side in (("-", old), ("+", new)) if side is not None)
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))

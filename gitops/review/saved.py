@@ -1,0 +1,175 @@
+"""A plan in a file. It holds no manifests: applying it plans again, and goes on only if the two agree."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gitops.engine import Cycle
+from gitops.errors import InputError, Problem, StorageError, UsageError
+from gitops.model import SECRET, ObjectId, encode
+from gitops.options import Options, StrPath
+from gitops.reconcile.changes import Change
+from gitops.reconcile.diff import comparable
+from gitops.reconcile.ledger import Ledger
+from gitops.reconcile.record import check_format
+
+FORMAT = 1
+_SHAPING = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")
+_NAMING = ("ref", "path", "namespace", "project", "record_namespace")
+_TARGET = ("state", "context", "cluster")
+_DEFAULTS = Options()
+
+
+class _Step(msgspec.Struct, frozen=True):
+    id: ObjectId
+    action: str
+    live: str  # A digest of the object, less its status. Empty if there was none.
+    cascade: tuple[ObjectId, ...] = ()
+
+
+class SavedPlan(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    source: str
+    options: dict[str, str | bool]
+    project: str
+    identities: dict[str, str]
+    salt: str
+    rendered: str
+    steps: tuple[_Step, ...]
+    review: Any = None  # What `diff -o json` printed. It is for people, and is never read back.
+
+    def completed(self, given: Options) -> Options:
+        """A flag may say where the same source and target now are. None may change what is done."""
+        for name in _SHAPING:
+            if getattr(given, name) not in (getattr(_DEFAULTS, name), self.options.get(name)):
+                flag = "no-prune" if name == "prune" else name.replace("_", "-")
+                raise UsageError(f"The plan was made without --{flag}. Give that flag to diff --out, and review again.")
+        names_target = any(getattr(given, name) for name in _TARGET)
+        saved: dict[str, Any] = {
+            name: self.options[name]
+            for name in (*_SHAPING, *_NAMING, *(() if names_target else _TARGET))
+            if name in self.options and getattr(given, name) == getattr(_DEFAULTS, name)
+        }
+        return replace(given, **saved)
+
+
+def save_plan(path: StrPath, cycle: Cycle, ledger: Ledger, source: StrPath, review: Any) -> None:
+    options, salt = cycle.project.options, os.urandom(16).hex()
+    chosen = {name: getattr(options, name) for name in (*_SHAPING, *_NAMING, *_TARGET)}
+    chosen["state"] = options.state and os.path.abspath(options.state)
+    chosen["cluster"] = options.cluster or bool(options.kubeconfig and not (options.context or options.state))
+    live = _live_digests(cycle, ledger, [change.id for change in ledger.plan.changes], salt)
+    saved = SavedPlan(
+        source=os.path.abspath(source),
+        options={name: value for name, value in chosen.items() if value != getattr(_DEFAULTS, name)},
+        project=cycle.destination.project_name,
+        identities=_identities(cycle),
+        salt=salt,
+        rendered=_rendered_digest(ledger, salt),
+        steps=tuple(_Step(one.id, _action(one), live[one.id], one.cascade) for one in ledger.plan.changes),
+        review=review,
+    )
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
+            stream.write(msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n")
+    except OSError as error:
+        raise StorageError(f"The plan {path} cannot be saved: {error.strerror}.") from None
+
+
+def load_plan(path: StrPath) -> SavedPlan:
+    try:
+        data = Path(path).read_bytes()
+        check_format(data, FORMAT, f"The plan {path}")
+        saved = msgspec.json.decode(data, type=SavedPlan)
+    except OSError as error:
+        raise StorageError(f"The plan {path} cannot be read: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise StorageError(f"{path} is not a plan that diff --out wrote: {error}") from None
+    for name, value in saved.options.items():
+        if isinstance(value, bool) != isinstance(getattr(_DEFAULTS, name, None), bool):
+            raise StorageError(f"{path} is not a plan that diff --out wrote: its option {name} has the wrong type.")
+    return saved
+
+
+@dataclass(frozen=True)
+class Vetting:
+    saved: SavedPlan
+    cycle: Cycle
+
+    def __call__(self, ledger: Ledger) -> Ledger:
+        """Drift that has come about since, in objects that the plan does not touch, is left for another run."""
+        if problems := self._problems(ledger):
+            raise InputError(
+                [*problems, Problem("StalePlan", "Nothing was written. Run diff --out, and review again.")]
+            )
+        plan, reviewed = ledger.plan, {step.id for step in self.saved.steps}
+        changes = [change for change in plan.changes if change.id in reviewed]
+        deferred = frozenset(change.id for change in plan.changes) - reviewed
+        return replace(ledger, plan=replace(plan, changes=changes, deferred=deferred))
+
+    def _problems(self, ledger: Ledger) -> list[Problem]:
+        saved, identities = self.saved, _identities(self.cycle)
+        is_elsewhere = any(identities.get(name) != uid for name, uid in saved.identities.items())
+        if is_elsewhere or saved.project != self.cycle.destination.project_name:
+            return [Problem("StalePlan", "The plan was made for another target or project.")]
+        if saved.rendered != _rendered_digest(ledger, saved.salt):
+            return [Problem("StalePlan", "The source has changed since the plan was made.")]
+        changes, steps = {change.id: change for change in ledger.plan.changes}, {step.id: step for step in saved.steps}
+        live = _live_digests(self.cycle, ledger, list(steps), saved.salt)
+        # Pods and the like come and go, and were always going to follow their controller.
+        controlled = {one.id for survey in ledger.observed.surveys.values() for one in survey.objects if one.controller}
+        faults = {}
+        for id, step in steps.items():
+            if live[id] != step.live:
+                faults[id] = "it has changed since the plan was made"
+            elif id not in changes or _action(changes[id]) != step.action:
+                faults[id] = f"the plan says {step.action}, and that is no longer what it needs"
+            elif more := set(changes[id].cascade) - set(step.cascade) - controlled:
+                faults[id] = f"it would now take {min(more)} with it"
+        needed = {edge.target for id in steps for edge in ledger.desired.graph.needs.get(id, ())}
+        for id in changes.keys() - steps.keys():
+            if changes[id].verb in ("delete", "release") or (id in needed and changes[id].verb != "update"):
+                faults[id] = f"it now needs a {changes[id].verb} that the plan does not have"
+        return [Problem("StalePlan", fault, None, id) for id, fault in faults.items()]
+
+
+def _action(change: Change) -> str:
+    return f"held {change.verb}" if change.hold else change.verb
+
+
+def _identities(cycle: Cycle) -> dict[str, str]:
+    if cycle.destination.state_file:
+        return {"target": "a state file"}
+    identities = cycle.destination.target.identities()
+    return dict(list(identities.items())[:1])
+
+
+def _rendered_digest(ledger: Ledger, salt: str) -> str:
+    """Slow on purpose: the file travels, and must not let anyone guess at a weak Secret quickly."""
+    manifests = sorted((id, resource.manifest) for id, resource in ledger.desired.graph.resources.items())
+    rules = [repr(ledger.policy.ignore), ledger.policy.allowed_deletes]
+    content = hashlib.sha256(encode([manifests, rules])).digest()
+    return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()
+
+
+def _live_digests(cycle: Cycle, ledger: Ledger, ids: list[ObjectId], salt: str) -> dict[ObjectId, str]:
+    """From the very objects that were planned with, where the plan read them whole."""
+    observed = ledger.observed
+    found: dict[ObjectId, Any] = {id: observed.objects.get(id) for id in ids}
+    for cluster, target in cycle.targets.items():
+        found |= target.read({id: "" for id in ids if id.cluster == cluster and not found[id] and observed.present(id)})
+    digests = {}
+    for id, live in found.items():
+        seen = observed.present(id)
+        if seen is None or not isinstance(live, dict):
+            digests[id] = ""
+        else:
+            content = encode([seen.uid, seen.project, seen.version if id.group_kind == SECRET else comparable(live)])
+            digests[id] = hashlib.blake2b(content, digest_size=16, key=salt.encode()[:64]).hexdigest()
+    return digests

@@ -1,0 +1,68 @@
+"""A commit's objects as a target, as if they had just been applied. The usual planner then does the comparing."""
+
+from __future__ import annotations
+
+import os
+
+from gitops import marks
+from gitops.model import Manifest, ObjectId
+from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.kinds import unknown_shape
+from gitops.reconcile.observe import with_owner_uids
+from gitops.reconcile.record import Entry, Record
+from gitops.reconcile.summary import Summary, summarise
+from gitops.reconcile.target import Unreadable, Wanted
+from gitops.targets.memory import MemoryTarget
+
+_FINGERPRINT = "as committed"
+
+
+class Snapshot(MemoryTarget):
+    """Nearly every object is unchanged, so each is brought into its stored form only when it is read."""
+
+    def __init__(self, desired: Desired, project: str) -> None:
+        self._desired, self._project = desired, project
+        objects = {id: self._applied(id, resource.manifest) for id, resource in desired.graph.resources.items()}
+        super().__init__("A base commit", objects, os.urandom(16).hex())
+
+    def records(self, head: Desired) -> Records:
+        records = {one.key: Record(project=self._project, salt=self._salt) for one in head.instances}
+        for instance in self._desired.instances:
+            record = Record(project=self._project, salt=self._salt)
+            entries = tuple(
+                Entry(
+                    id,
+                    manifest["apiVersion"],
+                    location.file,
+                    (0,),
+                    tuple(str(edge.target) for edge in self._desired.graph.needs[id]),
+                    str(id),
+                    record.digest(manifest),
+                    _FINGERPRINT,
+                )
+                for id, manifest, location in instance.resources
+            )
+            records[instance.key] = Record(
+                project=self._project, salt=self._salt, origins=(instance.origin,), entries=entries
+            )
+        return Records(records)
+
+    def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
+        return {id: self._as_stored(id) if id in self._objects else None for id in wanted}
+
+    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+        return summarise(live["metadata"], id, _FINGERPRINT)._replace(tool=None, finalizers=())
+
+    def _applied(self, id: ObjectId, manifest: Manifest) -> Manifest:
+        manifest = marks.with_mark(manifest, self._project, id)
+        manifest["metadata"]["uid"] = str(id)
+        owners = self._desired.graph.owners(id)
+        if "ownerReferences" not in manifest["metadata"] or len(owners) != len(manifest["metadata"]["ownerReferences"]):
+            return manifest
+        return with_owner_uids(manifest, [str(one) if one in self._desired.graph.resources else None for one in owners])
+
+    def _as_stored(self, id: ObjectId) -> Manifest:
+        manifest = self._objects[id]
+        return self._stored_form(
+            manifest, self._desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
+        )

@@ -1,0 +1,75 @@
+"""Changed files that could hold manifests, and that no render read."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gitops.errors import SourceError
+from gitops.model import Location, Notice
+from gitops.project.project import Project
+from gitops.sources.repository import CommitTree
+from gitops.sources.tree import Entry, Tree, blob_digest, follow
+
+_COULD_HOLD = re.compile(r"\.(ya?ml|json|tpl|tmpl|gotmpl|template|j2|jinja2?|envsubst)(\.\w+)?$", re.IGNORECASE)
+_PROGRAM = re.compile(r"\.(jsonnet|libsonnet|cue|dhall|pkl)$")
+_TYPE_KEYS = [re.compile(rb"""(^|[\s{,"'])%b["']?\s*:""" % key) for key in (b"apiVersion", b"kind")]
+
+
+def unread_changes(head: Project, base: Project | None, commit: str) -> Iterator[Notice]:
+    source = head.source
+    sides = [(source.tree, head), (base.source.tree if base else CommitTree(source.repository, commit), base)]
+    read = {path for _, project in sides if project for path in project.scan.files.values()}
+    unrendered = tuple(
+        posixpath.join(project.source.root, posixpath.dirname(problem.location.file), "").removeprefix("/")
+        for _, project in sides
+        if project
+        for problem in project.scan.problems
+        if problem.reason == "NotExpanded" and problem.location
+    )
+    files = [set(_files(tree, source.start)) - read for tree, _ in sides]
+    for path in sorted(files[0] | files[1]):
+        is_input = path.startswith(unrendered) and not path.lower().endswith(".md")
+        if not (is_input or _COULD_HOLD.search(path) or _PROGRAM.search(path)):
+            continue
+        trees = [tree if path in found else None for (tree, _), found in zip(sides, files, strict=True)]
+        if _digest(trees[0], path) == _digest(trees[1], path):
+            continue
+        texts = [_text(tree, path) for tree in trees]
+        if texts[0] == texts[1]:
+            continue
+        if is_input or _PROGRAM.search(path):
+            why = "gitops cannot render it"
+        elif any(all(key.search(text) for key in _TYPE_KEYS) for text in texts):
+            why = "it is excluded, hidden, or not named as YAML or JSON"
+        else:
+            continue
+        name = posixpath.relpath(path, source.root or ".").encode(errors="replace").decode()
+        yield Notice("NotExpanded", f"this file has changed and was not compared, as {why}", None, Location(name))
+
+
+def _files(tree: Tree, start: str) -> Iterator[str]:
+    pending: list[tuple[str, Entry | None]] = []
+    with suppress(SourceError):
+        pending.append(follow(tree, start))
+    while pending:
+        path, entry = pending.pop()
+        if entry is Entry.FILE:
+            yield path
+        elif entry is Entry.FOLDER:
+            with suppress(SourceError):
+                children = ((posixpath.join(path, name), found) for name, found in tree.entries(path).items())
+                pending += [one for one in children if not one[0].endswith(".git") and not tree.is_ignored(*one)]
+
+
+def _digest(tree: Tree | None, path: str) -> str | None:
+    return None if tree is None else tree.digest(path) or blob_digest(_text(tree, path))
+
+
+def _text(tree: Tree | None, path: str) -> bytes:
+    try:
+        return tree.read(path).replace(b"\r\n", b"\n").replace(b"\0", b"") if tree else b""
+    except SourceError:
+        return b"unreadable"

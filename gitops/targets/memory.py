@@ -1,0 +1,141 @@
+"""Objects held in memory as a cluster would hold them: they get UIDs, and deletes cascade."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Collection, Mapping
+from hashlib import blake2b
+
+from gitops import marks
+from gitops.errors import StorageError
+from gitops.masking import masked
+from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId, encode, same
+from gitops.reconcile.handover import carrying
+from gitops.reconcile.health import HEALTHY, Health
+from gitops.reconcile.kinds import Kinds, builtin_kinds, kind_defined_by, unknown_shape
+from gitops.reconcile.record import Record
+from gitops.reconcile.schema.canonical import canonical
+from gitops.reconcile.schema.immutable import immutable_changes
+from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.summary import Summary, summarise
+from gitops.reconcile.target import Lock, Preview, Survey, Unreadable, Wanted, Write
+
+
+class MemoryTarget:
+    def __init__(self, description: str, objects: dict[ObjectId, Manifest], salt: str) -> None:
+        self.description = description
+        self._guard = threading.Lock()
+        self._hold(objects, salt)
+
+    def _hold(self, objects: dict[ObjectId, Manifest], salt: str) -> None:
+        self._objects, self._salt, self._is_changed = objects, salt, False
+        self._children: dict[str, list[ObjectId]] | None = None
+
+    def identities(self) -> Mapping[str, str]:
+        return {}
+
+    def kinds(self, afresh: bool = False) -> Kinds:
+        return builtin_kinds().with_crds(live for id, live in self._objects.items() if id.group_kind == CRD)
+
+    def shape(self, api_version: str, kind: str) -> Shape:
+        return unknown_shape()
+
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]:
+        objects = self._objects
+        return {id: self.summarise(objects[id], id) if id in objects else None for id in wanted}
+
+    def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
+        return {id: self._objects.get(id) for id in wanted}
+
+    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+        objects = self._objects.items()
+        return [live for id, live in objects if id.group_kind == kind and namespace in ("", id.namespace)]
+
+    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> Survey:
+        with self._guard:
+            objects = list(self._objects.items())
+        within = ((id, live) for id, live in objects if namespaces is None or id.namespace in namespaces)
+        return Survey([self.summarise(live, id) for id, live in within if only in (None, id.group_kind)], {})
+
+    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+        # The version is the content's hash, so that an edit of the file by hand shows as drift.
+        version = blake2b(encode(live), digest_size=8).hexdigest()
+        return summarise({**live["metadata"], "resourceVersion": version}, id)._replace(tool=None, finalizers=())
+
+    def health(self, live: Manifest) -> Health:
+        return HEALTHY
+
+    def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
+        wanted = self._stored_form(write.manifest, write.shape)
+        if live is None:
+            return Preview(write, None, wanted, checked=False)
+        after = carrying(wanted, live, write.carried, write.shape)
+        immutable = immutable_changes(*(canonical(side, write.shape, defaults=True) for side in (live, after)))
+        return Preview(write, live, after, checked=False, exact=same(after, wanted), immutable=immutable)
+
+    def apply(self, write: Write) -> Manifest:
+        live = self._objects.get(write.id)
+        manifest = self._stored_form(write.manifest, write.shape)
+        if live is not None:
+            manifest = carrying(manifest, live, write.carried, write.shape)
+        uid = live["metadata"]["uid"] if live else str(uuid.uuid4())
+        return self._put(write.id, {**manifest, "metadata": {**manifest["metadata"], "uid": uid}})
+
+    def release(self, seen: Summary) -> None:
+        live = self._objects[seen.id]
+        annotations = {key: text for key, text in live["metadata"]["annotations"].items() if key != marks.OWNER}
+        self._put(seen.id, {**live, "metadata": {**live["metadata"], "annotations": annotations}})
+
+    def delete(self, seen: Summary) -> bool:
+        with self._guard:
+            objects = self._objects
+            pending = [seen.id] if seen.id in objects and objects[seen.id]["metadata"]["uid"] == seen.uid else []
+            while pending:
+                if gone := objects.pop(id := pending.pop(), None):
+                    self._is_changed = True
+                    pending += self._dependents(id, gone)
+        return True
+
+    def lock(self, project: str) -> Lock:
+        raise StorageError(f"{self.description} cannot be written to.")
+
+    def load_records(self, project: str) -> list[Record]:
+        return []
+
+    def save_record(self, record: Record) -> None:
+        raise StorageError(f"{self.description} cannot be written to.")
+
+    def close(self) -> None:
+        """There is nothing to let go of."""
+
+    def _put(self, id: ObjectId, manifest: Manifest) -> Manifest:
+        with self._guard:
+            self._objects[id], self._children, self._is_changed = manifest, None, True
+        return manifest
+
+    def _stored_form(self, manifest: Manifest, shape: Shape) -> Manifest:
+        key = self._salt.encode()[:64]
+        return masked(
+            canonical(manifest, shape),
+            lambda value: "salted:" + blake2b(str(value).encode(), digest_size=16, key=key).hexdigest(),
+        )
+
+    def _dependents(self, id: ObjectId, gone: Manifest) -> list[ObjectId]:
+        objects = self._objects
+        if self._children is None:
+            self._children = {}
+            for child, live in objects.items():
+                for owner in live["metadata"].get("ownerReferences", ()):
+                    self._children.setdefault(owner["uid"], []).append(child)
+        found = []
+        if children := self._children.get(gone["metadata"]["uid"]):
+            alive = {live["metadata"]["uid"] for live in objects.values()}
+            for child in filter(objects.__contains__, children):
+                if alive.isdisjoint(owner["uid"] for owner in objects[child]["metadata"]["ownerReferences"]):
+                    found.append(child)
+        if id.group_kind == NAMESPACE:
+            found += [other for other in objects if other.namespace == id.name]
+        elif kind := kind_defined_by(gone):
+            found += [other for other in objects if other.group_kind == (kind.group, kind.name)]
+        return found
