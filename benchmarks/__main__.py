@@ -1,9 +1,10 @@
-"""python -m benchmarks [--objects N]"""
+"""python -m benchmarks [--objects N] [--commits N]"""
 
 import argparse
 import tempfile
 from pathlib import Path
 
+from benchmarks import watch
 from benchmarks.timing import Cost, cost_of, gitops, kubectl, quiet_plane
 from benchmarks.workload import write_workload
 
@@ -20,16 +21,17 @@ def compare(work: str, ours: Cost, theirs: Cost) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--objects", type=int, default=10_000)
+    parser.add_argument("--commits", type=int, default=2000, help="over which memory is measured")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         write_workload(repository := scratch / "repo", arguments.objects)
-        costs = {}
-        for tool in (kubectl, gitops):
-            with quiet_plane(scratch / tool.__name__) as plane:
-                costs |= {(tool, verb): cost_of(tool(verb, repository, plane)) for verb in ("apply", "diff")}
-        compare("First apply", costs[gitops, "apply"], costs[kubectl, "apply"])
-        compare("Diff with no changes", costs[gitops, "diff"], costs[kubectl, "diff"])
+        with quiet_plane(scratch / "theirs") as plane:
+            theirs = [cost_of(kubectl(verb, repository, plane)) for verb in ("apply", "diff")]
+        with quiet_plane(scratch / "ours") as plane:
+            compare("First apply", cost_of(gitops("apply", repository, plane)), theirs[0])
+            compare("Diff with no changes", cost_of(gitops("diff", repository, plane)), theirs[1])
+            watch.measure(repository, plane, theirs[0].seconds, arguments.commits)
 
 
 main()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from gitops.model import ObjectId
 
@@ -38,7 +39,17 @@ class Finished:
     result: str
 
 
-Event = Began | Remark | Executing | Waiting | Finished
+@dataclass(frozen=True, slots=True)
+class Happened:
+    """A line of a watcher's log. docs/watch.md lists the names and their details."""
+
+    name: str
+    message: str
+    level: str
+    details: Mapping[str, Any]
+
+
+Event = Happened | Began | Remark | Executing | Waiting | Finished
 Listener = Callable[[Event], None]
 
 

@@ -102,6 +102,8 @@ class Origin(msgspec.Struct, frozen=True):
         if self.place == other.place:
             return True
         unrelated = self.root_commit and other.root_commit and self.root_commit != other.root_commit
+        # Shallow mirrors know no root commit, so two remotes are told apart by their URLs alone.
+        unrelated = unrelated or ("//" in self.place and "//" in other.place)
         return self.path is not None and self.path == other.path and not unrelated
 
     def matches(self, other: Origin) -> bool:

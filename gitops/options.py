@@ -37,3 +37,8 @@ class Options:
     wait: bool = False
     timeout: float = 300
     jobs: int = 16
+
+    worktree: bool = False
+    poll: bool = False
+    interval: float = 30
+    self_heal: bool = True

@@ -21,6 +21,7 @@ from gitops.report.terminal import printable, write_lines
 from gitops.report.values import as_yaml
 from gitops.review.base import compare
 from gitops.review.saved import Vetting, load_plan, save_plan
+from gitops.sources.remote.mirror import URL
 
 CHANGES = 1
 
@@ -55,7 +56,7 @@ def apply(source: str | None, output: str, plan: str | None, **given: Any) -> No
         saved, options = None if plan is None else load_plan(plan), Options(**given)
         if saved:
             source, options = (
-                source or (saved.source if os.path.exists(saved.source) else "."),
+                source or (saved.source if os.path.exists(saved.source) or URL.match(saved.source) else "."),
                 saved.completed(options),
             )
         with engine.open_cycle(open_project(source or ".", options), run, run.stop) as cycle:

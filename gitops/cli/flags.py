@@ -102,3 +102,11 @@ review = _together(
         help="Exit with 1 only for these: reasons of warnings, delete or replace.",
     ),
 )
+
+watching = _together(
+    click.option("--worktree", is_flag=True, help="Follow the files on disk, and not commits."),
+    click.option("--interval", type=Duration(), default="30s", help="Between polls. Every 20th is a resync. [30s]"),
+    click.option("--poll", is_flag=True, help="Poll files, where the file system gives no events."),
+    click.option("--no-self-heal", "self_heal", flag_value=False, default=True, help="Report drift, and leave it."),
+    click.option("--listen", metavar="[HOST:]PORT", help="Serve probes, metrics and webhooks. [on 127.0.0.1]"),
+)

@@ -18,14 +18,15 @@ from gitops.version import __version__
 def gitops() -> None:
     """Reconcile Kubernetes manifests from Git, with nothing installed in the cluster.
 
-    SOURCE is a folder or a file, and defaults to the current folder. With no target named, a local state file stands
-    in for the cluster.
+    SOURCE is a folder, a file or a Git URL, and defaults to the current folder. With no target named, a local state
+    file stands in for the cluster.
 
     \b
     Examples:
       gitops diff ./repo                                  what would change
       gitops apply ./repo                                 try it on a state file
       gitops apply ./repo --context prod --project shop   apply it to a cluster
+      gitops watch ./repo --context prod --project shop   and keep it so
     """
 
 
@@ -74,6 +75,29 @@ def apply(**given: Any) -> None:
     if click.get_current_context().get_parameter_source("source") is ParameterSource.DEFAULT:
         given["source"] = None
     commands.apply(**given)
+
+
+@gitops.command(short_help="Keep the target matching the source.")
+@flags.source
+@flags.target
+@flags.planning
+@flags.pace
+@flags.watching
+@flags.output("text", "json")
+def watch(**given: Any) -> None:
+    """Apply each new commit, and undo drift as it happens, until stopped.
+
+    It follows the branch that is checked out, or --ref. In a folder that Git does not track, it follows the files.
+
+    \b
+    Examples:
+      gitops watch ./repo
+      gitops watch ./repo --worktree --context dev --project shop
+      gitops watch https://git.example.com/shop.git --cluster --project shop --listen 8080
+    """
+    from gitops.cli import watching
+
+    watching.watch(**given)
 
 
 @gitops.command(short_help="Print the desired objects.")

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from types import FrameType
 
 from gitops.errors import GitopsError, Problem
-from gitops.events import Event, Executing
+from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
+from gitops.report.log import write_event
 from gitops.report.markdown import error_markdown
 from gitops.report.progress import Progress
 from gitops.report.terminal import write_lines
@@ -57,6 +58,9 @@ def running(output: str) -> Iterator[Run]:
         problems = error.problems if isinstance(error, GitopsError) else interrupted
         if output == "json":
             sys.stdout.write(as_json(error_document(problems)))
+        elif output == "line":
+            for one in problems:
+                write_event(sys.stdout, Happened("error", str(one), "error", {"reason": one.reason}), as_json=True)
         elif output == "markdown":
             sys.stdout.write(error_markdown(problems))
         write_lines(sys.stderr, problem_lines(problems))

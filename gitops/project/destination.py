@@ -23,6 +23,10 @@ class Destination:
     is_default: bool = False
     cluster_id: str | None = None  # What `gitops.yaml` says that the cluster must be.
 
+    @property
+    def description(self) -> str:
+        return f"{self.target.description}, project {self.project_name}"
+
 
 def flags_name_a_cluster(project: Project) -> bool:
     options = project.options
@@ -46,13 +50,15 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
     if options.state is not None:
         path = Path(options.state)
     elif config.state:
-        path = _from_here(source.top / source.root / os.path.expanduser(config.state))
+        path = _from_here(source.home / os.path.expanduser(config.state))
     else:
-        path = _from_here(source.top / source.folder / DEFAULT_FOLDER / "state.json")
+        path = _from_here((source.home if source.url else source.top / source.folder) / DEFAULT_FOLDER / "state.json")
     target = StateTarget(path)
     if not name and len(known := target.projects()) > 1:
         raise UsageError(f"{path} holds the projects {', '.join(sorted(known))}. Name one with --project.")
-    name = name or next(iter(target.projects()), name_from_folder(source.top / source.root))
+    name = name or next(
+        iter(target.projects()), name_from_folder(Path(source.url.removesuffix(".git") or source.top, source.root))
+    )
     return Destination(target, name, path, is_default=options.state is None and not config.state)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,12 +48,16 @@ class Project:
             if was_collecting:
                 gc.enable()
 
-    def desired(self, kinds: Kinds, origin: Origin) -> tuple[Desired, list[Problem]]:
+    @property
+    def files_read(self) -> Collection[str]:
+        return self.scan.files.values()
+
+    def desired(self, kinds: Kinds, origin: Origin, earlier: Desired | None = None) -> tuple[Desired, list[Problem]]:
         """A repository of plain manifests is one App, with no name, on one target."""
         documents = self.scan.documents
         kinds = kinds.with_crds(document.manifest for document in documents)
         resources, problems = resolve(documents, kinds, self.namespace)
-        graph, graph_problems = build_graph(resources, kinds)
+        graph, graph_problems = build_graph(resources, kinds, earlier.graph if earlier else None)
         instance = Instance(InstanceKey(), origin, tuple(resources), skipped_files=frozenset(self.scan.skipped))
         return Desired([instance], graph, kinds), [*self.scan.problems, *problems, *graph_problems]
 
@@ -82,6 +86,12 @@ class Project:
 
 
 def open_project(location: StrPath, options: Options) -> Project:
+    check_names(options)
+    source = open_source(os.fspath(location), options.path, options.ref, options.offline)
+    return Project(source, read_config(source), options)
+
+
+def check_names(options: Options) -> None:
     names = {
         "--project": options.project,
         "--namespace": options.namespace,
@@ -90,5 +100,3 @@ def open_project(location: StrPath, options: Options) -> Project:
     for flag, name in names.items():
         if name is not None and not DNS_LABEL.fullmatch(name):
             raise UsageError(f"{flag} must be {NAME_RULE}.")
-    source = open_source(os.fspath(location), options.path, options.ref)
-    return Project(source, read_config(source), options)

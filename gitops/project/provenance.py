@@ -20,7 +20,9 @@ def origin_of(project: Project, state_file: Path | None, record: Record | None) 
     """With no `record`, the origin is not going to be compared or stored, and Git is not asked about its history."""
     source = project.source
     place = str(source.top / source.start)
-    if state_file is not None:
+    if source.url:
+        place = f"{source.url}//{source.start}"
+    elif state_file is not None:
         # A folder and its state file can then move together.
         place = os.path.relpath(place, os.path.realpath(state_file.parent))
     place = place.encode(errors="replace").decode()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gitops.errors import Problem
@@ -86,6 +86,13 @@ class Plan:
     base: str = ""  # The commit that it was compared with, where that stood in for a target.
     deferred: frozenset[ObjectId] = frozenset()  # They differ, and are not this plan's to mend.
 
+    def without(self, ids: Collection[ObjectId]) -> Plan:
+        after = {
+            id: [one for one in rest if one not in ids] for id, rest in self.deletes_after.items() if id not in ids
+        }
+        changes = [change for change in self.changes if change.id not in ids]
+        return replace(self, changes=changes, deletes_after=after, deferred=self.deferred.union(ids))
+
     @property
     def is_complete(self) -> bool:
         return INCOMPLETE.isdisjoint(warning.reason for warning in self.warnings)
@@ -114,6 +121,7 @@ class Result:
     plan: Plan
     outcomes: Mapping[ObjectId, Outcome]  # One for each change.
     errors: Sequence[Problem]
+    unwatched: Sequence[ObjectId] = ()  # The wait for their health gave way to other work.
 
     @property
     def converged(self) -> bool:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gitops.model import Instance, InstanceKey, ObjectId
+from gitops.model import Instance, InstanceKey, Manifest, ObjectId, Resource
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Entry, Record
@@ -17,10 +17,25 @@ class Desired:
     instances: Sequence[Instance]
     graph: Graph
     kinds: Kinds  # With those that the repository defines.
+    # The objects that this cycle looks at, with all that they need. The rest stay as recorded. None is all of them.
+    scope: frozenset[ObjectId] | None = None
+
+    @cached_property
+    def in_scope(self) -> Sequence[Resource]:
+        """In apply order."""
+        resources, scope = self.graph.resources, self.scope
+        return list(resources.values()) if scope is None else [resources[id] for id in resources if id in scope]
 
     @cached_property
     def instance_of(self) -> dict[ObjectId, Instance]:
         return {resource.id: instance for instance in self.instances for resource in instance.resources}
+
+    def with_manifests(self, manifests: Mapping[ObjectId, Manifest]) -> Desired:
+        """For amendments that change no object's identity or references."""
+        old = self.graph.resources
+        resources = {**old, **{id: old[id]._replace(manifest=manifest) for id, manifest in manifests.items()}}
+        instances = [replace(one, resources=tuple(resources[r.id] for r in one.resources)) for one in self.instances]
+        return replace(self, instances=instances, graph=replace(self.graph, resources=resources))
 
 
 @dataclass(frozen=True)
@@ -33,9 +48,16 @@ class Records:
     def entries(self) -> dict[ObjectId, tuple[Record, Entry]]:
         return {entry.id: (record, entry) for record in self.by_instance.values() for entry in record.entries}
 
+    def is_as_recorded(self, resource: Resource) -> bool:
+        record, entry = self.entries.get(resource.id, (None, None))
+        return record is not None and entry is not None and entry.digest == record.digest(resource.manifest)
+
     def unwanted(self, desired: Desired) -> Iterator[tuple[Instance, Record, Entry]]:
         """An instance that failed or is suspended says nothing of what it wants, so none of its entries is here."""
-        for instance in desired.instances:
-            if instance.state == "rendered":
-                record = self.by_instance[instance.key]
-                yield from ((instance, record, e) for e in record.entries if e.id not in desired.graph.resources)
+        rendered = {instance.key: instance for instance in desired.instances if instance.state == "rendered"}
+        wanted, scope = desired.graph.resources, desired.scope
+        for id in self.entries if scope is None else sorted(scope):
+            if id not in wanted and id in self.entries:
+                record, entry = self.entries[id]
+                if record.key in rendered:
+                    yield rendered[record.key], record, entry

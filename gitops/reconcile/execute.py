@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ from gitops.reconcile.handover import carrying
 from gitops.reconcile.health import Health
 from gitops.reconcile.observe import Observed, with_owner_uids
 from gitops.reconcile.prune import FINALIZED
-from gitops.reconcile.scheduler import Scheduler, Steps, Task, Wait
+from gitops.reconcile.scheduler import Pace, Scheduler, Steps, Task, Wait
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Target, Unreadable, Write
 
@@ -26,14 +25,6 @@ from gitops.reconcile.target import Target, Unreadable, Write
 _CRD_LAG = 3.0
 _EVENT_LOOKS = 4
 _JOB_ENDINGS = ("Completed", "BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes")
-
-
-@dataclass(frozen=True, slots=True)
-class Pace:
-    jobs: int
-    timeout: float  # For each wait.
-    wait: bool  # Until every desired object is healthy.
-    stop: threading.Event  # Once set, no call is begun.
 
 
 def execute(
@@ -49,25 +40,28 @@ def execute(
     changes = {change.id: change for change in plan.changes}
     outcomes = {id: Outcome("held", str(c.hold), c.hold.reason) for id, c in changes.items() if c.hold}
     errors: list[Problem] = []
+    unwatched: list[ObjectId] = []
     tasks = work.tasks(pace.wait)
 
     def finished(key: Hashable, outcome: Outcome) -> None:
         task = tasks[key]
-        if task.run and key == ("change", task.id):
+        if task.writes:
             outcomes[task.id] = outcome
             listener(Finished(task.id, changes[task.id].verb, outcome.result))
         if outcome.result == "failed" and outcome.reason != "Stopped":
             subject = changes.get(task.id) or desired.graph.resources.get(task.id)
             errors.append(Problem(outcome.reason, outcome.message, subject.location if subject else None, task.id))
+        if outcome.reason == "Preempted" and key == ("healthy", task.id) and pace.wait:
+            unwatched.append(task.id)
         work.stopped |= outcome.reason == "Stopped"
 
     listener(Executing(len(changes) - len(outcomes)))
-    scheduler = Scheduler(targets, pace.jobs, pace.timeout, pace.stop, listener)
+    scheduler = Scheduler(targets, pace, listener)
     scheduler.run(tasks, finished)
     errors += [problem for failure in scheduler.failures for problem in failure.problems]
     if work.stopped and not scheduler.failures:
         errors.append(Problem("Interrupted", "The run was interrupted. The next one carries on from here."))
-    return Result(plan, outcomes, errors)
+    return Result(plan, outcomes, errors, unwatched)
 
 
 @dataclass(slots=True)
@@ -87,7 +81,7 @@ class _Work:
         held = {change.id for change in self.plan.changes if change.hold}
         tasks = self._write_tasks(changes)
         if wait:
-            for id in self.desired.graph.resources:
+            for id, _, _ in self.desired.in_scope:
                 # What is absent and has no change is a Job that has come and gone.
                 if id not in held and (id in changes or self.observed.present(id)):
                     after = [("change", id)] if id in changes else []
@@ -99,14 +93,14 @@ class _Work:
             tasks["written", key] = Task(FINALIZED, written)
         for id, change in changes.items():
             if change.verb == "release" and change.live:
-                tasks["change", id] = Task(id, [], partial(self._release, change.live))
+                tasks["change", id] = Task(id, [], partial(self._release, change.live), writes=True)
         for id, earlier in self.plan.deletes_after.items():
             after_deletes: list[Hashable] = [("change", other) for other in earlier]
             if id == FINALIZED:
                 tasks["change", id] = Task(id, after_deletes)
             else:
                 after_deletes.append(("written", changes[id].instance))
-                tasks["change", id] = Task(id, after_deletes, partial(self._delete, changes[id]))
+                tasks["change", id] = Task(id, after_deletes, partial(self._delete, changes[id]), writes=True)
         return tasks
 
     def _write_tasks(self, changes: Mapping[ObjectId, Change]) -> dict[Hashable, Task]:
@@ -133,7 +127,7 @@ class _Work:
             if namespace and namespace.write and not namespace.recorded:
                 after["change", namespace.id] = None
             run = partial(self._write, change, change.write) if change and change.write else None
-            tasks["change", id] = Task(id, list(after), run)
+            tasks["change", id] = Task(id, list(after), run, writes=run is not None)
         return tasks
 
     def _write(self, change: Change, write: Write) -> Steps:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gitops import marks
 from gitops.errors import Problem
 from gitops.fieldpath import Steps
-from gitops.model import NAMESPACE, SERVICE, Manifest, ObjectId, Resource, dig, group_of
+from gitops.model import CRD, NAMESPACE, SERVICE, Manifest, ObjectId, Resource, dig, group_of, same
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.ordering import order_nodes
-from gitops.reconcile.references import API_SERVICE, POD_TEMPLATES, WEBHOOKS, pod_labels, references_of
+from gitops.reconcile.references import API_SERVICE, POD_TEMPLATES, WEBHOOKS, Reference, pod_labels, references_of
 from gitops.reconcile.resolve import is_namespaced
 
 Why = Literal["namespace", "crd", "reference", "owner", "depends-on"]
+_SERVED_KINDS = frozenset(kind for _, kind in (*WEBHOOKS, API_SERVICE))
 
 
 class Edge(NamedTuple):
@@ -34,25 +35,39 @@ class Graph:
     resources: Mapping[ObjectId, Resource]  # In apply order.
     # Free of cycles. An owner or a `depends-on` may lie outside `resources`, and must then be live.
     needs: Mapping[ObjectId, Sequence[Edge]]
-
-    def outside(self) -> Iterator[tuple[ObjectId, Edge]]:
-        for id, edges in self.needs.items():
-            for edge in edges:
-                if edge.target not in self.resources:
-                    yield id, edge
+    references: Mapping[ObjectId, list[Reference]] = field(default_factory=dict)
+    changed: frozenset[ObjectId] = frozenset()  # In manifest, file or edges, since the graph that it was built from.
+    strays: Sequence[tuple[ObjectId, Edge]] = ()  # The edges that lead outside `resources`.
 
     def owners(self, id: ObjectId) -> list[ObjectId]:
         """In the order of the object's `ownerReferences`."""
         return [edge.target for edge in self.needs[id] if edge.why == "owner"]
 
 
-def build_graph(resources: Sequence[Resource], kinds: Kinds) -> tuple[Graph, list[Problem]]:
+def build_graph(
+    resources: Sequence[Resource], kinds: Kinds, earlier: Graph | None = None
+) -> tuple[Graph, list[Problem]]:
+    """`earlier` is of another revision, and had no problems. It saves work, and never changes the edges."""
     by_id = {resource.id: resource for resource in resources}
-    problems: list[Problem] = []
-    needs = {
-        id: [*_inferred(resource, by_id, kinds), *_owners(resource, kinds), *_declared(resource, kinds, problems)]
-        for id, resource in by_id.items()
+    old = earlier.resources if earlier else {}
+    changed = {id for id, resource in by_id.items() if id not in old or not _is_same(old[id], resource)}
+    references = {
+        **(earlier.references if earlier else {}),
+        **{id: references_of(id, by_id[id].manifest) for id in changed},
     }
+    problems: list[Problem] = []
+
+    def edges_of(resource: Resource) -> list[Edge]:
+        inferred = _inferred(resource.id, references[resource.id], by_id, kinds)
+        return [*inferred, *_owners(resource, kinds), *_declared(resource, kinds, problems)]
+
+    if earlier and len(by_id) == len(old) and all(id in old and id.group_kind != CRD for id in changed):
+        # A webhook's edges follow from the labels of other objects.
+        suspects = [*changed, *(id for id in by_id if id.kind in _SERVED_KINDS)] if changed else []
+        if all(edges_of(by_id[id]) == earlier.needs[id] for id in suspects) and not problems:
+            return Graph({**old, **by_id}, earlier.needs, references, frozenset(changed), earlier.strays), []
+        problems.clear()
+    needs = {id: edges_of(resource) for id, resource in by_id.items()}
     firmness: dict[ObjectId, dict[ObjectId, bool]] = {}
     for id, edges in needs.items():
         # Declared edges come last, so they win over an inferred edge to the same object.
@@ -61,19 +76,30 @@ def build_graph(resources: Sequence[Resource], kinds: Kinds) -> tuple[Graph, lis
     for id, target in ordering.dropped:
         needs[id] = [edge for edge in needs[id] if edge.target != target]
     problems += [_cycle_problem(cycle, by_id) for cycle in ordering.cycles]
-    return Graph({id: by_id[id] for id in ordering.order}, needs), problems
+    changed |= {id for id in needs if needs[id] != earlier.needs.get(id)} if earlier else set()
+    strays = [(id, edge) for id, edges in needs.items() for edge in edges if edge.target not in by_id]
+    ordered = {id: by_id[id] for id in ordering.order}
+    return Graph(ordered, needs, {id: references[id] for id in by_id}, frozenset(changed), strays), problems
+
+
+def _is_same(old: Resource, new: Resource) -> bool:
+    """Two revisions share the parts of a manifest whose file is unchanged."""
+    a, b = old.manifest, new.manifest
+    is_shared = a is b or (a == b and all(part is b[key] for key, part in a.items() if key != "metadata"))
+    return old.location.file == new.location.file and (is_shared or same(a, b))
 
 
 def selects(selector: object, labels: Manifest) -> bool:
     return isinstance(selector, dict) and bool(selector) and all(labels.get(k) == v for k, v in selector.items())
 
 
-def _inferred(resource: Resource, by_id: Mapping[ObjectId, Resource], kinds: Kinds) -> Iterator[Edge]:
-    id = resource.id
-    for reference in references_of(id, resource.manifest):
+def _inferred(
+    id: ObjectId, references: list[Reference], by_id: Mapping[ObjectId, Resource], kinds: Kinds
+) -> Iterator[Edge]:
+    for reference in references:
         if reference.target in by_id and reference.target != id:
             yield Edge(reference.target, "reference", reference.field)
-            if reference.target.group_kind == SERVICE and id.group_kind in (*WEBHOOKS, API_SERVICE):
+            if reference.target.group_kind == SERVICE and id.kind in _SERVED_KINDS:
                 # Registered before its server exists, a webhook would refuse the very objects that bring it up.
                 for workload in _behind(by_id[reference.target], by_id):
                     yield Edge(workload, "reference", reference.field)
@@ -100,19 +126,19 @@ def _owners(resource: Resource, kinds: Kinds) -> Iterator[Edge]:
 
 
 def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iterator[Edge]:
-    id, field = resource.id, ("metadata", "annotations", marks.DEPENDS_ON)
+    id, at = resource.id, ("metadata", "annotations", marks.DEPENDS_ON)
     for text in marks.annotation(resource.manifest, marks.DEPENDS_ON).replace(",", " ").split():
         try:
             target = ObjectId.parse(text.removesuffix(f"@{id.cluster}"), id.cluster)
         except ValueError as error:
-            problems.append(Problem("InvalidDependency", f"{marks.DEPENDS_ON}: {error}", resource.location, id, field))
+            problems.append(Problem("InvalidDependency", f"{marks.DEPENDS_ON}: {error}", resource.location, id, at))
             continue
         if not target.group and target.group_kind not in kinds.known:
             groups = [group for group, name in kinds.known if name == target.kind]
             target = target._replace(group=groups[0]) if len(groups) == 1 else target
         if not target.namespace and is_namespaced(target.group_kind, kinds, False):
             target = target._replace(namespace=id.namespace)
-        yield Edge(target, "depends-on", field)
+        yield Edge(target, "depends-on", at)
 
 
 def _cycle_problem(cycle: list[ObjectId], by_id: Mapping[ObjectId, Resource]) -> Problem:

@@ -6,7 +6,7 @@ once its object is seen to be gone, or is released.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,8 +30,12 @@ class Ledger:
     policy: Policy
 
     def widened(self) -> list[Record]:
-        """As if every write had been sent, and none answered."""
-        return self.after({change.id: Outcome("failed") for change in self.plan.changes if not change.hold})
+        """The records that promise more, once every write has been sent and none answered."""
+        running = [change for change in self.plan.changes if not change.hold]
+        if self.is_settled and all(c.verb != "create" and not c.adopted and not c.immutable for c in running):
+            return []
+        records = self.after({change.id: Outcome("failed") for change in running})
+        return [one for one in records if _promises(one) - _promises(self.records.by_instance[one.key])]
 
     def after(self, outcomes: Mapping[ObjectId, Outcome]) -> list[Record]:
         return [self._record(instance, outcomes) for instance in self.desired.instances if instance.state == "rendered"]
@@ -45,6 +49,7 @@ class Ledger:
             records[index] = msgspec.structs.replace(record, entries=tuple(entries))
         return records
 
+    @cached_property
     def is_settled(self) -> bool:
         """Whether the records need no mending: after a crash, a deletion by hand, or a move of the source."""
         if self.plan.forgotten:
@@ -52,14 +57,16 @@ class Ledger:
         for instance in self.desired.instances:
             record = self.records.by_instance[instance.key]
             moved = self._moved_origins(instance, record, {})
-            for id, manifest, _ in instance.resources:
+            for id, manifest, _ in self._in_scope(instance):
                 seen = self.observed.present(id)
                 if seen and seen.project == self.policy.project:
                     held_by, entry = self.records.entries.get(id, (None, None))
                     if entry is None or held_by is not record or entry.uid != seen.uid or entry.origins[-1] in moved:
                         return False
-                    if entry.mass_held or (
-                        marks.is_create_only(manifest) and entry.kept != marks.is_kept(manifest["metadata"])
+                    if (
+                        entry.mass_held
+                        or (self.desired.scope is not None and entry.needs != self._needs(id))
+                        or (marks.is_create_only(manifest) and entry.kept != marks.is_kept(manifest["metadata"]))
                     ):
                         return False
         return True
@@ -68,13 +75,23 @@ class Ledger:
     def _changes(self) -> dict[ObjectId, Change]:
         return {change.id: change for change in self.plan.changes}
 
+    def _in_scope(self, instance: Instance) -> Sequence[Resource]:
+        scope = self.desired.scope
+        return instance.resources if scope is None else [one for one in instance.resources if one.id in scope]
+
     def _record(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome]) -> Record:
         record = self.records.by_instance[instance.key]
         origins: dict[Origin, int] = {}
         moved = self._moved_origins(instance, record, outcomes)
         current = next((origin for origin in record.origins if origin.matches(instance.origin)), instance.origin)
+        # The usual case: everything came from this very source.
+        if is_uniform := record.origins == (current,):
+            origins[current] = 0
         entries = []
         for entry, holder in self._entries(instance, record, outcomes):
+            if holder is record and is_uniform:
+                entries.append(entry)
+                continue
             if holder is not record:
                 its_origins = [current]
             elif entry.origins[-1] in moved and entry.id in self.desired.graph.resources:
@@ -103,9 +120,11 @@ class Ledger:
         self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome]
     ) -> Iterator[tuple[Entry, Record | None]]:
         """Each with the record that it comes from, whose origins it counts in."""
+        recorded, scope = self.records.entries, self.desired.scope
         for resource in instance.resources:
-            holder, old = self.records.entries.get(resource.id, (None, None))
-            if entry := self._entry(resource, record, old, outcomes.get(resource.id)):
+            holder, old = recorded.get(resource.id, (None, None))
+            is_looked_at = scope is None or resource.id in scope
+            if entry := self._entry(resource, record, old, outcomes.get(resource.id)) if is_looked_at else old:
                 yield entry, holder
         for entry in record.entries:
             if entry.id not in self.desired.graph.resources and not self._is_gone(entry.id, outcomes):
@@ -154,3 +173,7 @@ class Ledger:
 
     def _needs(self, id: ObjectId) -> tuple[str, ...]:
         return tuple(dict.fromkeys(str(edge.target) for edge in self.desired.graph.needs[id]))
+
+
+def _promises(record: Record) -> set[tuple[ObjectId, str]]:
+    return {(entry.id, entry.uid) for entry in record.entries}

@@ -68,10 +68,12 @@ class _Observer:
 
     def run(self, check_creates: bool) -> None:
         graph, observed = self.desired.graph, self.observed
-        resources = [resource for id, resource in graph.resources.items() if id.cluster == self.cluster]
+        resources = [resource for resource in self.desired.in_scope if resource.id.cluster == self.cluster]
         unwanted = [entry for _, _, entry in self.records.unwanted(self.desired) if entry.id.cluster == self.cluster]
         wanted = {ObjectId(*NAMESPACE, "", id.namespace, self.cluster): "v1" for id, _, _ in resources if id.namespace}
-        wanted |= {edge.target: "" for id, edge in graph.outside() if id.cluster == self.cluster}
+        scope = self.desired.scope
+        strays = (edge for id, edge in graph.strays if id.cluster == self.cluster and (scope is None or id in scope))
+        wanted |= {edge.target: "" for edge in strays}
         wanted |= {entry.id: entry.api_version for entry in unwanted}
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
         observed.live |= self.target.summaries(wanted)
@@ -97,17 +99,13 @@ class _Observer:
         seen = self.observed.present(resource.id)
         if seen is None or seen.deleting or marks.is_create_only(resource.manifest):
             return False
-        if self.policy.refresh or seen.project != self.policy.project or not self._is_as_recorded(resource):
+        if self.policy.refresh or seen.project != self.policy.project or not self.records.is_as_recorded(resource):
             return True
         if self.records.entries[resource.id][1].fingerprint != seen.fingerprint:
             return True
         return "ownerReferences" in resource.manifest["metadata"] and not all(
             uid in seen.owners for uid in self._owner_uids(resource.id)
         )
-
-    def _is_as_recorded(self, resource: Resource) -> bool:
-        record, entry = self.records.entries.get(resource.id, (None, None))
-        return record is not None and entry is not None and entry.digest == record.digest(resource.manifest)
 
     def _owner_uids(self, id: ObjectId) -> list[str | None]:
         uids: list[str | None] = []
@@ -145,7 +143,12 @@ class _Observer:
 
     def _compare(self, resource: Resource, write: Write) -> Preview:
         live = self.observed.objects.get(resource.id)
-        if live is not None and not self.policy.refresh and not write.adopting and self._is_as_recorded(resource):
+        if (
+            live is not None
+            and not self.policy.refresh
+            and not write.adopting
+            and self.records.is_as_recorded(resource)
+        ):
             # The server has accepted this manifest before. If every value of it is still there, only status moved.
             guess = self.target.preview(write, live, ask_server=False)
             if guess.before and same(comparable(guess.before), comparable(guess.after)):

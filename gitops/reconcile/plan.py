@@ -26,7 +26,7 @@ from gitops.reconcile.target import Preview, Unreadable, Write
 def plan(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Plan:
     writes = list(_missing_namespaces(desired, observed)) if policy.create_namespace else []
     unchanged = []
-    for resource in desired.graph.resources.values():
+    for resource in desired.in_scope:
         if change := _change(resource, desired, records, observed, policy):
             writes.append(change)
         else:
@@ -45,7 +45,7 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
 
 
 def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Problem]:
-    for id, edge in desired.graph.outside():
+    for id, edge in desired.graph.strays:
         resource = desired.graph.resources[id]
         # A state file takes the Namespaces, kinds and UIDs that it has not seen to exist.
         has_uid = edge.why == "owner" and dig(value_at(resource.manifest, edge.field), "uid")
@@ -61,18 +61,18 @@ def _change(
     resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy
 ) -> Change | None:
     id, seen, preview = resource.id, observed.live[resource.id], observed.previews.get(resource.id)
+    is_removed = desired.kinds.has_removed(resource.manifest)
+    if isinstance(seen, Summary) and not seen.deleting and preview is None and not is_removed:
+        return None
     instance = desired.instance_of[id].key
-    if desired.kinds.has_removed(resource.manifest):
+    if is_removed:
         hold = Hold("ApiVersionRemoved", REMOVED[resource.manifest["apiVersion"], id.kind])
         return Change("update" if seen else "create", id, instance, resource.location, hold=hold)
-    if isinstance(seen, Summary) and not seen.deleting and preview is None:
-        return None
     if isinstance(seen, Unreadable):
         return Change(
             "update", id, instance, resource.location, hold=Hold("Unreadable", f"it cannot be read: {seen.why}")
         )
-    record, entry = records.entries.get(id, (None, None))
-    is_as_recorded = bool(record and entry and entry.digest == record.digest(resource.manifest))
+    entry, is_as_recorded = records.entries.get(id, (None, None))[1], records.is_as_recorded(resource)
     if seen is None or preview is None or preview.before is None:
         # A Job that its TTL removed is done, not missing.
         if (
@@ -181,7 +181,7 @@ def _lacks_namespace(id: ObjectId, desired: Desired, observed: Observed) -> bool
 
 def _missing_namespaces(desired: Desired, observed: Observed) -> Iterator[Change]:
     homeless = {
-        (id.namespace, id.cluster): id for id in desired.graph.resources if _lacks_namespace(id, desired, observed)
+        (id.namespace, id.cluster): id for id, _, _ in desired.in_scope if _lacks_namespace(id, desired, observed)
     }
     for (name, cluster), tenant in homeless.items():
         id = ObjectId(*NAMESPACE, "", name, cluster)
@@ -193,7 +193,7 @@ def _missing_namespaces(desired: Desired, observed: Observed) -> Iterator[Change
 def _warnings(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Notice]:
     for group in sorted(desired.kinds.failed_groups):
         yield Notice("ApiGroupUnavailable", f"the API group {group} does not answer, so its objects are left alone")
-    for id, manifest, location in desired.graph.resources.values():
+    for id, manifest, location in desired.in_scope:
         removal = REMOVED.get((manifest["apiVersion"], id.kind))
         if removal and (not desired.kinds.complete or desired.kinds.has_removed(manifest)):
             yield Notice("ApiVersionRemoved", removal, id, location, ("apiVersion",))

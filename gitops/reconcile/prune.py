@@ -56,7 +56,7 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
     if spared:
         pruning.warnings.append(Notice("NotPruned", f"--no-prune leaves {spared} that Git no longer has"))
 
-    totals = Counter(id.cluster for id in records.entries if not observed.is_absent(id))
+    totals = Counter(id.cluster for id in (records.entries if pruning.changes else ()) if not observed.is_absent(id))
     going = Counter(change.id.cluster for change in pruning.changes if change.verb == "delete" and change.live)
     for index, change in enumerate(pruning.changes):
         id = change.id

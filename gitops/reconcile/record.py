@@ -49,6 +49,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     salt: str
     revision: Revision = Revision()
     conditions: tuple[Condition, ...] = ()
+    attempted: str = ""  # The commit that was tried last, which may be broken.
+    applied: str = ""  # The last commit that converged.
     origins: tuple[Origin, ...] = ()
     entries: tuple[Entry, ...] = ()
 

@@ -7,7 +7,7 @@ there is no cluster to say what exists.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gitops.errors import Problem, suggestion
 from gitops.model import Document, GroupKind, ObjectId, Resource, group_of
@@ -53,16 +53,15 @@ def is_namespaced(group_kind: GroupKind, kinds: Kinds, names_a_namespace: bool) 
     return kind.namespaced if kind else names_a_namespace or not re.match("Cluster[A-Z]", group_kind[1])
 
 
-def misspelt_since(resources: Sequence[Resource], recorded: Iterable[ObjectId], kinds: Kinds) -> list[Problem]:
+def misspelt_since(wanted: Mapping[ObjectId, Resource], recorded: Iterable[ObjectId], kinds: Kinds) -> list[Problem]:
     """Objects of a type that nothing defines, which take the place of a recorded one of nearly that type."""
-    strangers = [resource for resource in resources if resource.id.group_kind not in kinds.known]
+    strangers = [resource for id, resource in wanted.items() if id[:2] not in kinds.known]
     if not strangers:
         return []
-    wanted = {resource.id for resource in resources}
     recorded = set(recorded)
     seen_types = {id.group_kind for id in recorded}
     gone: dict[tuple[str, str], list[ObjectId]] = {}
-    for id in recorded - wanted:
+    for id in recorded - wanted.keys():
         gone.setdefault((id.namespace, id.name), []).append(id)
     problems = []
     for id, _, location in strangers:

@@ -24,7 +24,19 @@ from gitops.reconcile.target import Target, Unreadable
 
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 1.0
 _ANNOUNCED_AFTER = 2.0
-_STOP_CHECK = 0.1
+_STOP_CHECK = 0.05
+# A wait this young is likely to end by itself, and a storm of commits must not starve it.
+_GIVES_WAY_AFTER = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    jobs: int
+    timeout: float  # For each wait.
+    wait: bool  # Until every desired object is healthy.
+    stop: threading.Event  # Once set, no call is begun.
+    urgent: threading.Event | None = None  # Once set, waits give way.
+    waiting_since: dict[ObjectId, float] = field(default_factory=dict)  # So that giving way restarts no timeout.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +55,7 @@ class Task:
     id: ObjectId
     after: Sequence[Hashable]
     run: Callable[[], Steps] | None = None  # None passes order along, and does nothing else.
+    writes: bool = False
 
 
 @dataclass(slots=True)
@@ -65,12 +78,11 @@ class _Lane:
 
 
 class Scheduler:
-    def __init__(
-        self, targets: Mapping[str, Target], jobs: int, timeout: float, stop: threading.Event, listener: Listener
-    ) -> None:
-        self._targets, self._timeout, self._stop, self._listener = targets, timeout, stop, listener
-        self._lanes = {name: _Lane(ThreadPoolExecutor(jobs), ThreadPoolExecutor(1)) for name in targets}
+    def __init__(self, targets: Mapping[str, Target], pace: Pace, listener: Listener) -> None:
+        self._targets, self._pace, self._listener = targets, pace, listener
+        self._lanes = {name: _Lane(ThreadPoolExecutor(pace.jobs), ThreadPoolExecutor(1)) for name in targets}
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._has_written = False  # Then a watcher has something to report, and takes its waits up again afterwards.
         self._outcomes: dict[Hashable, Outcome] = {}
         self._settled: list[tuple[Hashable, Outcome]] = []
 
@@ -96,6 +108,7 @@ class Scheduler:
                 if key in self._outcomes:
                     continue
                 self._outcomes[key] = outcome
+                self._has_written |= tasks[key].writes and outcome.result == "done"
                 finished(key, outcome)
                 for follower in followers.get(key, ()):
                     unmet[follower] -= 1
@@ -138,10 +151,10 @@ class Scheduler:
         return self._inbox.put(lambda: self._settled.append((key, outcome)))
 
     def _halt(self, lane: _Lane) -> str:
-        return "the run stopped" if lane.failure else "the run was interrupted" if self._stop.is_set() else ""
+        return "the run stopped" if lane.failure else "the run was interrupted" if self._pace.stop.is_set() else ""
 
     def _add_waiter(self, key: Hashable, waiter: _Waiter, lane: _Lane) -> None:
-        soon = time.monotonic() + _FIRST_POLL
+        soon, waiter.since = time.monotonic() + _FIRST_POLL, self._pace.waiting_since.pop(waiter.wait.id, waiter.since)
         lane.next_poll = min(lane.next_poll, soon) if lane.waiters else soon
         lane.waiters[key], lane.interval = waiter, _FIRST_POLL
 
@@ -154,6 +167,13 @@ class Scheduler:
                 self._settled += [(key, Outcome("failed", f"{cause} while waiting", "Stopped")) for key in lane.waiters]
                 lane.waiters.clear()
                 return
+            if self._pace.urgent and (self._pace.urgent.is_set() or self._has_written):
+                for key in [key for key, one in lane.waiters.items() if now - one.since >= _GIVES_WAY_AFTER]:
+                    waiter = lane.waiters.pop(key)
+                    self._pace.waiting_since.setdefault(waiter.wait.id, waiter.since)
+                    self._settled.append((key, Outcome("skipped", "its wait gave way to other work", "Preempted")))
+                if self._settled:
+                    return
             if now >= lane.next_poll:
                 lane.is_polling = True
                 lane.poller.submit(self._poll, self._targets[name], lane, dict(lane.waiters))
@@ -187,8 +207,8 @@ class Scheduler:
                 pending = (
                     f"it cannot be read: {live.why}" if isinstance(live, Unreadable) else waiter.wait.pending(live)
                 )
-                if pending and now - waiter.since >= self._timeout:
-                    raise ObjectError(f"timed out after {self._timeout:g}s: {pending}", "Timeout")
+                if pending and now - waiter.since >= self._pace.timeout:
+                    raise ObjectError(f"timed out after {self._pace.timeout:g}s: {pending}", "Timeout")
             except ObjectError as error:
                 del lane.waiters[key]
                 self._settled.append((key, Outcome("failed", str(error), error.reason)))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from gitops.fieldpath import Pattern, Steps
-from gitops.model import GroupKind, Manifest, ObjectId
+from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId
 from gitops.reconcile.health import Health
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Record
@@ -61,12 +62,27 @@ class Survey:
     unread: dict[GroupKind, str]
 
 
+# An object and its fingerprint, which is empty if it is gone. With no object, it is a complaint, or else means that
+# anything may have changed. It is called on other threads.
+Sighted = Callable[[ObjectId | None, str], None]
+
+
+class Follower(Protocol):
+    def follow(self, ids: Collection[ObjectId]) -> None:
+        """From now on, changes to just these are reported."""
+
+    def close(self) -> None: ...
+
+
 class Lock(Protocol):
     def is_held(self) -> bool:
         """Whether a writer has it, or died with it. Writes nothing."""
 
-    def acquire(self) -> bool:
+    def acquire(self, stop: threading.Event | None = None) -> bool:
         """Waits out a dead holder, and raises LockedError for a live one. True if earlier reads may be outdated."""
+
+    def check(self) -> None:
+        """Raises LockedError if it has been lost."""
 
     def release(self) -> None: ...
 
@@ -107,6 +123,14 @@ class Target(Protocol):
         """Removes our mark."""
 
     def summarise(self, live: Manifest, id: ObjectId) -> Summary: ...
+
+    def follow(self, sighted: Sighted) -> Follower: ...
+
+    def reload(self) -> None:
+        """Forgets whatever it remembers of the objects."""
+
+    def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
+        """Leaves a Kubernetes Event on the instance's record, if it can."""
 
     def lock(self, project: str) -> Lock: ...
 

@@ -15,8 +15,12 @@ Json = dict[str, Any]
 
 
 def as_json(document: Any) -> str:
-    """ASCII alone, and no `##[`, so that it is as safe in a terminal or a CI log as it is in a file."""
-    return json.dumps(document, indent=2).replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b") + "\n"
+    return safe_for_logs(json.dumps(document, indent=2)) + "\n"
+
+
+def safe_for_logs(text: str) -> str:
+    """JSON in ASCII alone, and with no `##[`, is as safe in a terminal or a CI log as it is in a file."""
+    return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b")
 
 
 def plan_document(plan: Plan) -> Json:

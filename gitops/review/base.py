@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 
 from gitops.engine import count_skipped
@@ -18,10 +19,12 @@ from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.observe import observe
 from gitops.reconcile.plan import plan
 from gitops.reconcile.resolve import misspelt_since
+from gitops.reconcile.rollouts import with_stamps
 from gitops.review.snapshot import Snapshot
 from gitops.review.unread import unread_changes
 from gitops.sources.merge_base import merge_base
 from gitops.sources.source import at_commit
+from gitops.targets.memory import MemoryTarget
 
 _PROJECT = "base"
 _PROBLEMS_SHOWN = 10
@@ -39,9 +42,11 @@ def compare(head: Project, listener: Listener) -> Plan:
     desired, problems = head.desired(builtin_kinds(), Origin("", head.namespace))
     head.refuse(problem for problem in problems if problem.reason != "NotExpanded")
     base, earlier, base_problems = _load_base(head, commit)
+    nothing, salt = {"": MemoryTarget("", {}, "")}, os.urandom(16).hex()
+    desired, earlier = with_stamps(desired, nothing, salt), with_stamps(earlier, nothing, salt)
     snapshot = Snapshot(earlier, _PROJECT)
     targets, records, policy = {"": snapshot}, snapshot.records(desired), head.policy(_PROJECT)
-    head.refuse(misspelt_since(list(desired.graph.resources.values()), records.entries, desired.kinds))
+    head.refuse(misspelt_since(desired.graph.resources, records.entries, desired.kinds))
     count_skipped(head, listener)
 
     observed = observe(targets, desired, records, policy, check_creates=False)

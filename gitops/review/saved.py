@@ -18,6 +18,7 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.diff import comparable
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.record import check_format
+from gitops.reconcile.rollouts import with_stamp
 
 FORMAT = 1
 _SHAPING = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")
@@ -66,7 +67,7 @@ def save_plan(path: StrPath, cycle: Cycle, ledger: Ledger, source: StrPath, revi
     chosen["cluster"] = options.cluster or bool(options.kubeconfig and not (options.context or options.state))
     live = _live_digests(cycle, ledger, [change.id for change in ledger.plan.changes], salt)
     saved = SavedPlan(
-        source=os.path.abspath(source),
+        source=cycle.project.source.url or os.path.abspath(source),
         options={name: value for name, value in chosen.items() if value != getattr(_DEFAULTS, name)},
         project=cycle.destination.project_name,
         identities=_identities(cycle),
@@ -108,10 +109,8 @@ class Vetting:
             raise InputError(
                 [*problems, Problem("StalePlan", "Nothing was written. Run diff --out, and review again.")]
             )
-        plan, reviewed = ledger.plan, {step.id for step in self.saved.steps}
-        changes = [change for change in plan.changes if change.id in reviewed]
-        deferred = frozenset(change.id for change in plan.changes) - reviewed
-        return replace(ledger, plan=replace(plan, changes=changes, deferred=deferred))
+        unreviewed = {change.id for change in ledger.plan.changes} - {step.id for step in self.saved.steps}
+        return replace(ledger, plan=ledger.plan.without(unreviewed))
 
     def _problems(self, ledger: Ledger) -> list[Problem]:
         saved, identities = self.saved, _identities(self.cycle)
@@ -152,7 +151,7 @@ def _identities(cycle: Cycle) -> dict[str, str]:
 
 def _rendered_digest(ledger: Ledger, salt: str) -> str:
     """Slow on purpose: the file travels, and must not let anyone guess at a weak Secret quickly."""
-    manifests = sorted((id, resource.manifest) for id, resource in ledger.desired.graph.resources.items())
+    manifests = sorted((id, with_stamp(manifest, None)) for id, manifest, _ in ledger.desired.graph.resources.values())
     rules = [repr(ledger.policy.ignore), ledger.policy.allowed_deletes]
     content = hashlib.sha256(encode([manifests, rules])).digest()
     return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()

@@ -62,6 +62,16 @@ def inspect(top: Path, source: str) -> Checkout | None:
     return Checkout(commit.strip(), ignored, absent)
 
 
+def tracks(top: Path, place: Path) -> bool:
+    """Whether there is a commit, and Git has any file at or below `place`."""
+    try:
+        head = _start(top, "rev-parse", "--quiet", "--verify", "HEAD")
+    except FileNotFoundError:
+        return False
+    listed = _start(top, "--literal-pathspecs", "ls-files", "--", str(place))
+    return all([_finish(head, (0, 1)), _finish(listed) or place == top])
+
+
 def _is_ignored(top: Path, path: str) -> bool:
     """`ls-files` also lists a folder that merely has nothing but ignored files in it."""
     return bool(_finish(_start(top, "check-ignore", "--", f"./{path}"), (0, 1)))

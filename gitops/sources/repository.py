@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,24 +15,41 @@ from gitops.sources.checkout import REDIRECTING_VARIABLES
 from gitops.sources.tree import Entry
 
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, "160000": Entry.ABSENT}
-_FETCH_TIMEOUT = 300
+_FETCH_TIMEOUT, _STALL_TIMEOUT = 300, 30
+_PASSING = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
 
 
 def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", text)
 
 
 class Repository:
-    def __init__(self, top: Path) -> None:
+    def __init__(
+        self,
+        top: Path,
+        settings: Mapping[str, str] | None = None,
+        environment: Mapping[str, str] | None = None,
+        is_bare: bool = False,
+    ) -> None:
         try:
             import git
         except ImportError:
             raise SourceError("Reading commits needs Git. Install it, and put it on PATH.") from None
         self.top = top
-        self._git = git.Git(top)
-        if any(name in os.environ for name in REDIRECTING_VARIABLES):
-            directory = str(top / ".git" if os.path.exists(top / ".git") else top)
-            self._git.update_environment(GIT_DIR=directory, GIT_WORK_TREE=str(top))
+        self._git = git.Git(top.parent if is_bare else top)
+        variables = dict(environment or {})
+        if is_bare:
+            variables["GIT_DIR"] = str(top)
+        elif any(name in os.environ for name in REDIRECTING_VARIABLES):
+            variables |= {
+                "GIT_DIR": str(top / ".git" if os.path.exists(top / ".git") else top),
+                "GIT_WORK_TREE": str(top),
+            }
+        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate((settings or {}).items(), first):
+            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+            variables["GIT_CONFIG_COUNT"] = str(number + 1)
+        self._git.update_environment(**variables)
 
     def close(self) -> None:
         self._git.clear_cache()
@@ -64,16 +81,29 @@ class Repository:
         return self.run("merge-base", "--is-ancestor", older, newer)[0] == 0
 
     def fetch(self, remote: str, flags: list[str], wanted: list[str]) -> str:
-        """Gives Git's complaint, if any. No hook runs, since `core.hooksPath` may lead into the working tree."""
-        settings = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
-        status, _, errors = self.run(
-            *(word for setting in settings for word in ("-c", setting)),
-            *("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *flags, "--", remote, *wanted),
-            env={"GIT_TERMINAL_PROMPT": "0"},
-            kill_after_timeout=_FETCH_TIMEOUT,
-        )
+        """Gives Git's complaint, if any."""
+        flags = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", *flags]
+        status, _, errors = self.ask_remote("fetch", *flags, "--", remote, *wanted)
         self.close()
-        return without_credentials(errors.strip() or f"git exited with {status}") if status else ""
+        return errors if status else ""
+
+    def ask_remote(self, *arguments: str) -> tuple[int, str, str]:
+        """No hook runs, since `core.hooksPath` may lead into the working tree."""
+        settings = (
+            *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false"),
+            *("http.lowSpeedLimit=1", f"http.lowSpeedTime={_STALL_TIMEOUT}", "protocol.ext.allow=never"),
+        )
+        for pause in (0.3, 1.0, None):
+            status, output, errors = self.run(
+                *(word for setting in settings for word in ("-c", setting)),
+                *arguments,
+                env={"GIT_TERMINAL_PROMPT": "0"},
+                kill_after_timeout=_FETCH_TIMEOUT,
+            )
+            if not status or pause is None or not _PASSING.search(errors):
+                break
+            time.sleep(pause)
+        return status, output, without_credentials(errors.strip() or f"git exited with {status}")
 
     def blob(self, digest: str) -> bytes:
         try:
@@ -102,14 +132,14 @@ class Repository:
 
 class CommitTree:
     def __init__(self, repository: Repository, commit: str) -> None:
-        self._repository = repository
+        self.repository = repository
         self._folders: dict[str, dict[str, Entry]] = {}
         self.digests: dict[str, str] = {}
         for row in repository.output("ls-tree", "-r", "-t", "-z", "--full-tree", commit).split("\0"):
             if row:
                 details, _, path = row.partition("\t")
                 mode, _, digest = details.split()
-                folder, name = posixpath.split(path)
+                folder, _, name = path.rpartition("/")
                 self._folders.setdefault(folder, {})[name] = _MODES.get(mode, Entry.FILE)
                 self.digests[path] = digest
 
@@ -117,7 +147,7 @@ class CommitTree:
         return self._folders.get(folder, {})
 
     def read(self, file: str) -> bytes:
-        return self._repository.blob(self.digests[file])
+        return self.repository.blob(self.digests[file])
 
     def digest(self, file: str) -> str | None:
         return self.digests[file]

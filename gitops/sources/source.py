@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from gitops.errors import SourceError
 from gitops.sources import checkout
 from gitops.sources.folder import FolderTree
+from gitops.sources.remote.mirror import URL, Mirror
 from gitops.sources.repository import CommitTree, Repository
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
-
-_URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,16 @@ class Source:
     in_git: bool
     commit: str
     description: str
+    url: str = ""  # Of the remote, where `top` is only its mirror.
+
+    @property
+    def is_on_disk(self) -> bool:
+        return isinstance(self.tree, FolderTree)
+
+    @property
+    def home(self) -> Path:
+        """Where the root is on disk. A remote's is the current folder."""
+        return Path.cwd() if self.url else self.top / self.root
 
     @property
     def folder(self) -> str:
@@ -41,24 +49,21 @@ class Source:
 
     @cached_property
     def repository(self) -> Repository:
-        return Repository(self.top)
+        return self.tree.repository if isinstance(self.tree, CommitTree) else Repository(self.top)
 
 
-def open_source(location: str, path: str | None = None, ref: str | None = None) -> Source:
-    if _URL.match(location):
-        raise SourceError("A source must be a local folder or file. Clone the repository, and name its folder.")
-    if path and (os.path.isabs(path) or os.path.normpath(path).split(os.sep)[0] == ".."):
-        raise SourceError(f"--path must name a folder inside the source, and {path} does not.")
-    named = os.path.join(location, path) if path else location
-    place = Path(os.path.realpath(named))
+def open_source(location: str, path: str | None = None, ref: str | None = None, offline: bool = False) -> Source:
+    named, place = local_place(location, path)
+    if URL.match(location):
+        mirror = Mirror(location)
+        return mirrored(mirror, mirror.resolve(ref, offline)[0], ref, path)
     top = checkout.find_repository(place)
     if ref is not None or (top is not None and checkout.is_bare(top)):
         if top is None:
             raise SourceError(f"{named} is not in a Git repository, so it has no commit {ref}.")
         repository = Repository(top)
         commit = repository.commit(ref or "HEAD")
-        description = f"{named} at {ref or 'HEAD'} ({commit[:7]})"
-        return _source(CommitTree(repository, commit), top, place, True, commit, description)
+        return source_in(repository, commit, place, f"{named} at {ref or 'HEAD'} ({commit[:7]})")
     if not os.path.exists(place):
         raise SourceError(f"{named}: no such file or folder.")
     known = checkout.inspect(top, _within(top, place)) if top else None
@@ -69,12 +74,30 @@ def open_source(location: str, path: str | None = None, ref: str | None = None) 
     return _source(FolderTree(top, known), top, place, True, known.commit, f"{named} ({revision})")
 
 
+def local_place(location: str, path: str | None) -> tuple[str, Path]:
+    """Its name, and its real path."""
+    if path and (os.path.isabs(path) or os.path.normpath(path).split(os.sep)[0] == ".."):
+        raise SourceError(f"--path must name a folder inside the source, and {path} does not.")
+    named = os.path.join(location, path) if path else location
+    return named, Path(os.path.realpath(named))
+
+
+def source_in(repository: Repository, commit: str, place: Path, description: str) -> Source:
+    return _source(CommitTree(repository, commit), repository.top, place, True, commit, description)
+
+
+def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None) -> Source:
+    description = f"{mirror.url}{f', {path},' if path else ''} at {ref or 'HEAD'} ({commit[:7]})"
+    place = mirror.repository.top / os.path.normpath(path or "")
+    return replace(source_in(mirror.repository, commit, place, description), url=mirror.url)
+
+
 def at_commit(source: Source, commit: str) -> Source | None:
     """The same folder or file at another commit, or None if it was not there."""
     tree = CommitTree(source.repository, commit)
     if follow(tree, source.start)[1] is None:
         return None
-    return _source(tree, source.top, source.top / source.start, True, commit, commit[:7])
+    return replace(_source(tree, source.top, source.top / source.start, True, commit, commit[:7]), url=source.url)
 
 
 def _source(tree: Tree, top: Path, place: Path, in_git: bool, commit: str, description: str) -> Source:

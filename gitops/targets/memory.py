@@ -10,7 +10,7 @@ from hashlib import blake2b
 from gitops import marks
 from gitops.errors import StorageError
 from gitops.masking import masked
-from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId, encode, same
+from gitops.model import CRD, NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId, encode, same
 from gitops.reconcile.handover import carrying
 from gitops.reconcile.health import HEALTHY, Health
 from gitops.reconcile.kinds import Kinds, builtin_kinds, kind_defined_by, unknown_shape
@@ -19,7 +19,7 @@ from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
 from gitops.reconcile.schema.shape import Shape
 from gitops.reconcile.summary import Summary, summarise
-from gitops.reconcile.target import Lock, Preview, Survey, Unreadable, Wanted, Write
+from gitops.reconcile.target import Follower, Lock, Preview, Sighted, Survey, Unreadable, Wanted, Write
 
 
 class MemoryTarget:
@@ -36,7 +36,7 @@ class MemoryTarget:
         return {}
 
     def kinds(self, afresh: bool = False) -> Kinds:
-        return builtin_kinds().with_crds(live for id, live in self._objects.items() if id.group_kind == CRD)
+        return builtin_kinds().with_crds(live for id, live in self._objects.items() if id.kind == CRD[1])
 
     def shape(self, api_version: str, kind: str) -> Shape:
         return unknown_shape()
@@ -96,6 +96,15 @@ class MemoryTarget:
                     self._is_changed = True
                     pending += self._dependents(id, gone)
         return True
+
+    def follow(self, sighted: Sighted) -> Follower:
+        raise StorageError(f"{self.description} cannot be watched.")
+
+    def reload(self) -> None:
+        """They are nowhere else."""
+
+    def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
+        """Only a cluster has Events."""
 
     def lock(self, project: str) -> Lock:
         raise StorageError(f"{self.description} cannot be written to.")

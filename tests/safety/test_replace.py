@@ -20,7 +20,7 @@ CASES = {
     "spec.selector": ("Deployment.apps", lambda n, **rest: o.deployment("x", app=f"a{n}", **rest)),
     "spec.template": ("Job.batch", lambda n, **rest: o.job("x", container={"image": f"app:{n}"}, **rest)),
     "roleRef": (f"RoleBinding.{RBAC}", lambda n, **rest: binding(f"r{n}", **rest)),
-    "data": ("ConfigMap", lambda n, **rest: o.config_map("x", {"n": str(n)}, immutable=True, **rest)),
+    "data": ("ConfigMap", lambda n, **rest: o.config_map("x", {"v": str(n)}, immutable=True, **rest)),
     "type": ("Secret", lambda n, **rest: o.secret("x", {}, type=f"example.com/t{n}", **rest)),
     "spec.clusterIP": ("Service", lambda n, **rest: o.service("x", {"clusterIP": "None"} if n else {}, **rest)),
     "spec.serviceName": ("StatefulSet.apps", lambda n, **rest: o.stateful_set("x", {"serviceName": f"s{n}"}, **rest)),

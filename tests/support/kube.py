@@ -13,7 +13,7 @@ MERGE = "application/merge-patch+json"
 APPLY = "application/apply-patch+yaml"
 
 
-def eventually(check, seconds=60):
+def eventually(check, seconds=40):
     """Gives the first true result. The limit is there to end a hang, not to measure."""
     deadline = time.monotonic() + seconds
     while not (result := check()):

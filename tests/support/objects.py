@@ -79,3 +79,7 @@ def widget(group, name, spec=None, version="v1", **rest):
 def reads(config_map_name):
     """A container that reads this ConfigMap."""
     return {"envFrom": [{"configMapRef": {"name": config_map_name}}]}
+
+
+def numbered(n, name="a"):
+    return config_map(name, {"v": str(n)})

@@ -82,6 +82,10 @@ class Folder:
     def set(self, *documents):
         return self.write("app.yaml", *documents)
 
+    def committed(self, *documents):
+        self.set(*documents)
+        return self.commit()
+
     def configure(self, **settings):
         self.write("gitops.yaml", settings)
 

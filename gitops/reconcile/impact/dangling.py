@@ -38,7 +38,7 @@ def dangling_references(scene: Scene) -> Iterator[Notice]:
                 said.add(message)
                 cause = scene.going.get(target) or (None if is_new else target)
                 yield scene.notice(REASON, message, id, reference.field, cause)
-    for id, edge in scene.desired.graph.outside():
+    for id, edge in scene.desired.graph.strays:
         if edge.target in scene.going and edge.why == "depends-on":
             message = f"it depends on {edge.target}, which is removed"
             yield scene.notice(REASON, message, id, edge.field, scene.going[edge.target])

@@ -8,6 +8,7 @@ from gitops.fieldpath import value_at
 from gitops.model import CONFIG_MAP, SECRET, Manifest, Notice, ObjectId, dig, mappings, same
 from gitops.reconcile.impact.scene import Scene
 from gitops.reconcile.references import ROLLING, Reference
+from gitops.reconcile.rollouts import configuration_of
 from gitops.reconcile.schema.canonical import canonical
 
 
@@ -53,12 +54,8 @@ def _stale_readers(scene: Scene, rolled: set[ObjectId]) -> Iterator[Notice]:
         if id.group_kind not in ROLLING or id in rolled or not (before and after and _has_pods(before)):
             continue
         readings: dict[ObjectId, list[Reference]] = {}
-        for one in references:
-            if (
-                one.target in edited
-                and (not one.key or one.key in edited[one.target])
-                and "imagePullSecrets" not in one.field
-            ):
+        for one in configuration_of(references):
+            if one.target in edited and (not one.key or one.key in edited[one.target]):
                 readings.setdefault(one.target, []).append(one)
         for target, found in readings.items():
             if any("reloader.stakater.com/" in key for key in after["metadata"].get("annotations") or ()):

@@ -52,9 +52,9 @@ class Scene:
     @cached_property
     def references(self) -> dict[ObjectId, list[Reference]]:
         """Of everything that is there afterwards."""
-        wanted = ((id, resource.manifest) for id, resource in self.desired.graph.resources.items())
         return {
-            id: found for id, manifest in (*wanted, *self.neighbours.items()) if (found := references_of(id, manifest))
+            **self.desired.graph.references,
+            **{id: references_of(id, live) for id, live in self.neighbours.items()},
         }
 
     def before(self, id: ObjectId) -> Manifest | None:
@@ -108,7 +108,7 @@ def _in_doubt(scene: Scene) -> Iterator[ObjectId]:
     """What the changed objects name, and Git does not have. Someone else may have made it, or added that key."""
     resources = scene.desired.graph.resources
     for id in scene.written:
-        for reference in references_of(id, resources[id].manifest):
+        for reference in scene.desired.graph.references[id]:
             named = resources.get(reference.target)
             if named is None or (reference.key and reference.key not in keys_of(named.manifest)):
                 yield reference.target

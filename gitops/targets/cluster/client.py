@@ -108,12 +108,30 @@ class Client:
             if within is not None or time.monotonic() + pause - began > patience or self._stop.wait(pause):
                 raise error
 
+    def open_stream(self, path: str, query: Mapping[str, Any], accept: str, timeout: float) -> urllib3.BaseHTTPResponse:
+        """One attempt, but for a second with a new credential. The caller reads the answer and closes it."""
+        url, headers = f"{self.server}{path}?{urlencode(query)}", {"Accept": accept, "Accept-Encoding": "identity"}
+        response = self._send("GET", url, None, headers, first := self._credentials.current(None), timeout, True)
+        if response.status == 401:
+            response.drain_conn()
+            response = self._send("GET", url, None, headers, self._credentials.current(first), timeout, True)
+        if response.status >= 300:
+            raise self._judge_answer(response)[0]
+        return response
+
     def close(self) -> None:
         for pool in self._pools.values():
             pool.clear()
 
     def _send(
-        self, method: str, url: str, data: bytes | None, given: dict[str, str], credential: Credential, timeout: float
+        self,
+        method: str,
+        url: str,
+        data: bytes | None,
+        given: dict[str, str],
+        credential: Credential,
+        timeout: float,
+        is_stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         with self._pool_lock:
             if credential.certificate not in self._pools:
@@ -127,7 +145,9 @@ class Client:
             headers["Authorization"] = credential.authorization
         limit = urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout)
         # A redirect would take the credential to another host.
-        response = pool.urlopen(method, url, redirect=False, body=data, headers=headers, timeout=limit)
+        response = pool.urlopen(
+            method, url, redirect=False, body=data, headers=headers, timeout=limit, preload_content=not is_stream
+        )
         self._has_answered = True
         return response
 

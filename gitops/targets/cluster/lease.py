@@ -43,9 +43,9 @@ class Lease:
         except ApiError:
             return False  # If there is anything to write, `acquire` will say what is wrong.
 
-    def acquire(self) -> bool:
+    def acquire(self, stop: threading.Event | None = None) -> bool:
         try:
-            is_outdated = self._take()
+            is_outdated = self._take(stop or threading.Event())
         except ApiError as error:
             hint = f"\n{RIGHTS_HINT}" if error.lacks_rights else ""
             raise TargetError(f"The lock Lease/{self._namespace}/{self._name} cannot be taken: {error}{hint}") from None
@@ -81,7 +81,7 @@ class Lease:
                 with suppress(GitopsError):
                     held = self._read(within=DURATION * _RENEW_AFTER)
 
-    def _take(self) -> bool:
+    def _take(self, stop: threading.Event) -> bool:
         first: Manifest | None = None
         since, made_namespace = 0.0, False
         while True:
@@ -93,7 +93,8 @@ class Lease:
                     raise LockedError(f"Project {self._project} is locked by {holder}. Try again when it has finished.")
                 duration = min(current["spec"].get("leaseDurationSeconds") or DURATION, DURATION)
                 if time.monotonic() - since < duration and not _is_long_dead(current):
-                    time.sleep(DURATION * _LOOK_AFTER)
+                    if stop.wait(DURATION * _LOOK_AFTER):
+                        raise LockedError(f"Project {self._project} is locked by {holder}.")
                     continue
             try:
                 self._write(current, None)

@@ -121,6 +121,17 @@ class Reader:
         only: Collection[ObjectId] | None = None,
         selector: str = "",
     ) -> dict[ObjectId, T]:
+        return self.list_at_version(kind, api_version, namespace, form, only, selector)[0]
+
+    def list_at_version(
+        self,
+        kind: Kind,
+        api_version: str,
+        namespace: str,
+        form: Form[T],
+        only: Collection[ObjectId] | None = None,
+        selector: str = "",
+    ) -> tuple[dict[ObjectId, T], str]:
         """The whole list or an error, never a part of it."""
         path, restarts = list_path(kind, api_version, namespace), 0
         query = {"limit": form.page, "labelSelector": selector} if selector else {"limit": form.page}
@@ -141,7 +152,7 @@ class Reader:
                     found[id] = form.keep(item, id, api_version)
             token = dig(page, "metadata", "continue")
             if not token or (only is not None and len(found) == len(only)):
-                return found
+                return found, dig(page, "metadata", "resourceVersion") or ""
             remaining = dig(page, "metadata", "remainingItemCount") or 0
             if only is not None and remaining > form.page + form.items_per_get * len(only):
                 raise _TooMany

@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import base64
 import gzip
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from hashlib import blake2b
 
 import msgspec
 
 from gitops import marks
-from gitops.errors import StorageError
+from gitops.errors import GitopsError, StorageError
 from gitops.model import CONFIG_MAP, Manifest, dig
 from gitops.reconcile.record import FORMAT, Record, damaged, decode_record
+from gitops.reconcile.status import phase_of
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery
 from gitops.targets.cluster.reading import WHOLE, Reader
@@ -54,7 +57,7 @@ class RecordStore:
         ]
 
     def save(self, record: Record) -> None:
-        head = _head_name(record)
+        head = _head_name(record.project, record.app)
         try:
             parts = self._write(head, record) if record.entries else self._remove_head(head)
         except ApiError as error:
@@ -65,6 +68,23 @@ class RecordStore:
             with suppress(ApiError):
                 self._client.request("DELETE", f"{self._path}/{name}", body={"propagationPolicy": "Background"})
                 del self._versions[name]
+
+    def announce(self, project: str, app: str, reason: str, message: str, is_warning: bool) -> None:
+        name, now = _head_name(project, app), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"name": f"{name}.{time.time_ns():x}"},
+            "involvedObject": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": self._namespace, "name": name},
+            "reason": reason,
+            "message": message[:1024],
+            "type": "Warning" if is_warning else "Normal",
+            "source": {"component": marks.FIELD_MANAGER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        with suppress(GitopsError):
+            path = f"/api/v1/namespaces/{self._namespace}/events"
+            self._client.request("POST", path, body=event, before=self._hold_lock, within=2)
 
     def _decode(self, head: str, stored: dict[str, Manifest]) -> Record:
         name = f"The record ConfigMap/{self._namespace}/{head}"
@@ -89,7 +109,12 @@ class RecordStore:
         parts = [f"{head}.part-{blake2b(chunk, digest_size=8).hexdigest()}" for chunk in rest]
         for name, chunk in zip(parts, rest, strict=True):
             self._put(name, record.project, "part", chunk, {})
-        self._put(head, record.project, "head", first, {"format": str(record.format), "parts": " ".join(parts)})
+        # The status is there twice: in the record, and here for people with kubectl.
+        status = {"phase": phase_of(record), "attempted": record.attempted, "applied": record.applied}
+        status |= {key: getattr(one, key) for one in record.conditions[:1] for key in ("reason", "message")}
+        self._put(
+            head, record.project, "head", first, {"format": str(record.format), "parts": " ".join(parts), **status}
+        )
         return parts
 
     def _put(self, name: str, project: str, role: str, content: bytes, data: dict[str, str]) -> None:
@@ -128,5 +153,5 @@ class RecordStore:
         return []
 
 
-def _head_name(record: Record) -> str:
-    return f"gitops.{record.project}.app-{record.app}" if record.app else f"gitops.{record.project}"
+def _head_name(project: str, app: str) -> str:
+    return f"gitops.{project}.app-{app}" if app else f"gitops.{project}"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Mapping
 
-from gitops.model import NAMESPACE, GroupKind, Manifest, ObjectId
+from gitops.model import NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId
 from gitops.reconcile.health import Health, health
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Record
 from gitops.reconcile.schema.shape import Shape
 from gitops.reconcile.summary import Summary, summarise
-from gitops.reconcile.target import Preview, Survey, Unreadable, Wanted, Write
+from gitops.reconcile.target import Preview, Sighted, Survey, Unreadable, Wanted, Write
 from gitops.targets.cluster.client import Client
 from gitops.targets.cluster.discovery import Discovery
 from gitops.targets.cluster.kubeconfig import Access
@@ -19,6 +19,7 @@ from gitops.targets.cluster.lease import Lease
 from gitops.targets.cluster.previewing import Previewer
 from gitops.targets.cluster.reading import SUMMARY, WHOLE, Reader
 from gitops.targets.cluster.records import RecordStore
+from gitops.targets.cluster.streams import Streams
 from gitops.targets.cluster.writing import Writer
 
 _SPARE_CONNECTIONS = 16
@@ -77,6 +78,15 @@ class ClusterTarget:
 
     def release(self, seen: Summary) -> None:
         self._writer.release(seen)
+
+    def follow(self, sighted: Sighted) -> Streams:
+        return Streams(self._client, self._discovery, self._reader, sighted)
+
+    def reload(self) -> None:
+        """It remembers none."""
+
+    def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
+        self._records.announce(project, key.app, reason, message, is_warning)
 
     def lock(self, project: str) -> Lease:
         self._lease = Lease(self._client, self._record_namespace, project)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ class StateLock:
     def is_held(self) -> bool:
         return self._lock is None and self._holder.exists()
 
-    def acquire(self) -> bool:
+    def acquire(self, stop: threading.Event | None = None) -> bool:
         from filelock import FileLock, Timeout
 
         lock = FileLock(f"{self._path}.lock", mode=0o600, thread_local=False)
@@ -43,6 +44,9 @@ class StateLock:
             self.release()
             raise StorageError(f"The state file {self._path} cannot be locked: {error.strerror}.") from None
         return self._reload()
+
+    def check(self) -> None:
+        """Nobody can take a file lock from a live process."""
 
     def release(self) -> None:
         if self._lock is not None:

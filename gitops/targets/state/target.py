@@ -10,9 +10,11 @@ from pathlib import Path
 
 from gitops.errors import StorageError
 from gitops.reconcile.record import Record
+from gitops.reconcile.target import Sighted
 from gitops.targets.memory import MemoryTarget
 from gitops.targets.state.file import read_state, stamp_of, write_state
 from gitops.targets.state.lock import StateLock
+from gitops.targets.state.polling import StatePoll
 
 
 class StateTarget(MemoryTarget):
@@ -24,8 +26,15 @@ class StateTarget(MemoryTarget):
     def projects(self) -> set[str]:
         return {record.project for record in self._state.records}
 
+    def follow(self, sighted: Sighted) -> StatePoll:
+        return StatePoll(self._is_stale, sighted)
+
+    def reload(self) -> None:
+        self._state = read_state(self._path)
+        self._hold(self._state.objects, self._state.salt)
+
     def lock(self, project: str) -> StateLock:
-        return StateLock(self._path, self._reload)
+        return StateLock(self._path, self._reload_if_stale)
 
     def load_records(self, project: str) -> list[Record]:
         return [record for record in self._state.records if record.project == project]
@@ -43,9 +52,11 @@ class StateTarget(MemoryTarget):
                 write_state(self._path, state)
                 self._state, self._is_changed = state, False
 
-    def _reload(self) -> bool:
-        if stamp_of(self._path) == self._state.stamp:
-            return False
-        self._state = read_state(self._path)
-        self._hold(self._state.objects, self._state.salt)
-        return True
+    def _is_stale(self) -> bool:
+        with self._guard:
+            return stamp_of(self._path) != self._state.stamp
+
+    def _reload_if_stale(self) -> bool:
+        if is_stale := self._is_stale():
+            self.reload()
+        return is_stale

@@ -1,0 +1,1 @@
+"""Sources that have to be fetched."""

@@ -1,0 +1,1 @@
+"""Turns commits, saves, changes to live objects and timers into cycles."""

@@ -1,0 +1,91 @@
+"""`--listen`: probes, metrics, and push webhooks from GitHub and GitLab."""
+
+from __future__ import annotations
+
+import hmac
+import re
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from gitops.errors import UsageError
+from gitops.watch.metrics import Metrics
+from gitops.watch.term import Post
+
+SECRET_VARIABLE = "GITOPS_WEBHOOK_SECRET"
+_LARGEST_PAYLOAD = 25 * 2**20  # GitHub sends no more.
+_PLAIN = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Endpoints(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+    def __init__(self, address: str, post: Post, metrics: Metrics, secret: str) -> None:
+        match = re.fullmatch(r"(?:(?:\[(.*)\]|([^:]*)):)?(\d{1,5})", address)
+        if not match or int(match[3]) > 65535:
+            raise UsageError("--listen takes a port, or HOST:PORT, such as 8080 or 0.0.0.0:8080.")
+        self.post, self.metrics, self.secret = post, metrics, secret.encode()
+        self.address_family = socket.AF_INET6 if match[1] else socket.AF_INET
+        try:
+            super().__init__((match[1] or match[2] or "127.0.0.1", int(match[3])), _Handler)
+        except OSError as error:
+            raise UsageError(f"Cannot listen on {address}: {error.strerror}.") from None
+        host = f"[{match[1]}]" if match[1] else str(self.server_address[0])
+        self.url = f"http://{host}:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, name="listen", daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up is no news."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Endpoints
+    timeout = 10
+
+    def do_GET(self) -> None:
+        match self.path.partition("?")[0]:
+            case "/healthz":
+                self._answer(200, b"ok\n")
+            case "/readyz":
+                self._answer(*((200, b"ok\n") if self.server.post.is_ready else (503, b"not ready\n")))
+            case "/metrics":
+                self._answer(200, self.server.metrics.text())
+            case _:
+                self._answer(404, b"not found\n")
+
+    def do_POST(self) -> None:
+        """The payload is only checked. What to apply comes from the fetch that follows."""
+        length, secret = self.headers.get("Content-Length", "0"), self.server.secret
+        if self.path.partition("?")[0] != "/webhook":
+            return self._answer(404, b"not found\n")
+        if not length.isdecimal() or int(length) > _LARGEST_PAYLOAD:
+            return self._answer(413, b"too large\n")
+        signature, left = hmac.new(secret, digestmod="sha256"), int(length)
+        while left and (chunk := self.rfile.read(min(left, 2**16))):
+            signature.update(chunk)
+            left -= len(chunk)
+        if not secret:
+            return self._answer(403, f"{SECRET_VARIABLE} is not set\n".encode())
+        proofs = {"X-Hub-Signature-256": f"sha256={signature.hexdigest()}".encode(), "X-Gitlab-Token": secret}
+        if not any(
+            hmac.compare_digest(self.headers.get(name, "").encode("latin-1"), proof) for name, proof in proofs.items()
+        ):
+            return self._answer(401, b"the signature or token is wrong\n")
+        self.server.post.feed.prod()
+        return self._answer(202, b"accepted\n")
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """Probes would fill the log."""
+
+    def _answer(self, status: int, body: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", _PLAIN)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)

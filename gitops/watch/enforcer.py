@@ -1,0 +1,213 @@
+"""Keeps the target at one good revision, by cycles over just the objects that are due."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from gitops.engine import Cycle
+from gitops.errors import Problem, TargetError
+from gitops.model import InstanceKey, ObjectId
+from gitops.project.books import Books
+from gitops.reconcile.changes import Change, Outcome, Result
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.ledger import Ledger
+from gitops.reconcile.plan import missing_dependencies
+from gitops.reconcile.scheduler import Pace
+from gitops.reconcile.status import APPLYING, DELETING, UNFINISHED, conditions_of
+from gitops.reconcile.summary import Summary
+from gitops.reconcile.target import Follower
+from gitops.watch.agenda import Agenda
+from gitops.watch.feeds import Feed
+from gitops.watch.inbox import Inbox
+from gitops.watch.journal import Journal
+from gitops.watch.scope import Relations, scope_of
+
+_STILLNESS = 2.0
+_SETTLING = Outcome("skipped", "deletes wait until the files have been still", "Settling")
+
+
+class Enforcer:
+    def __init__(
+        self, cycle: Cycle, desired: Desired, books: Books, feed: Feed, inbox: Inbox, journal: Journal, live: Follower
+    ) -> None:
+        self.cycle, self.desired, self.books = cycle, desired, books
+        self._feed, self._inbox, self._journal, self._live = feed, inbox, journal, live
+        self.agenda = Agenda()
+        self._relations = Relations(desired.graph)
+        self.undone: dict[ObjectId, Outcome] = {}
+        self._instance_of: dict[ObjectId, InstanceKey] = {}  # For what is undone.
+        self._waiting_since: dict[ObjectId, float] = {}
+        self._known: dict[ObjectId, str] = {}
+        self._retry_after_next, self._is_new = False, True
+        self._changed_at = self._read_at = self._asked_at = time.monotonic()
+        inbox.known = self._known
+
+    def accept(self, cycle: Cycle, desired: Desired) -> None:
+        """Moves on to a revision that was expanded with the present one as `earlier`."""
+        old, graph, now = self.desired.graph, desired.graph, time.monotonic()
+        self.cycle, self.desired = cycle, desired
+        removed = old.resources.keys() - graph.resources.keys() if graph.needs is not old.needs else set()
+        if graph.needs is not old.needs or any(graph.references[id] != old.references[id] for id in graph.changed):
+            self._relations = Relations(graph)
+        self._read_at = now
+        self.agenda.add((id for id, outcome in self.undone.items() if outcome is _SETTLING), now)
+        if graph.changed or removed or not cycle.project.source.is_on_disk:
+            self.agenda.start_afresh([*graph.changed, *removed])
+            self._waiting_since.clear()
+            self.agenda.add([*graph.changed, *removed], now)
+            # Retries come in a cycle of their own, so that no old trouble slows the commit.
+            self._retry_after_next, self._is_new, self._changed_at = True, True, now
+
+    @property
+    def reread_at(self) -> float:
+        """Files on disk have to be read once more, and still load, after they have been still."""
+        is_needed = self._asked_at < self._still_at and any(one is _SETTLING for one in self.undone.values())
+        return self._still_at if is_needed else float("inf")
+
+    def rereading(self) -> None:
+        self._asked_at = time.monotonic()
+
+    @property
+    def _still_at(self) -> float:
+        is_on_disk = self.cycle.project.source.is_on_disk
+        return max(self._feed.last_event, self._changed_at) + _STILLNESS if is_on_disk else 0
+
+    def run(self, due: Iterable[ObjectId] | None, refresh: bool = False) -> None:
+        """None is everything. A TargetError leaves all that was due on the agenda."""
+        if due is not None and not (due := set(due)):
+            return self._schedule_retries()
+        try:
+            ledger = self.plan(due, refresh)
+            ledger, aside = self._set_aside(ledger)
+            if self._is_new and any(not (one.hold or _is_drift(one, ledger)) for one in ledger.plan.changes):
+                self.tell_status((), self.cycle.project.source.commit, is_working=True)
+            self._is_new = False
+            options, inbox = self.cycle.project.options, self._inbox
+            pace = Pace(options.jobs, options.timeout, options.wait, inbox.stop, inbox.urgent, self._waiting_since)
+            inbox.busy = {change.id for change in ledger.plan.changes}
+            result = self.cycle.execute(ledger, self.books, pace)
+            self._take_stock(ledger, result, aside)
+            if stopped := [error for error in result.errors if error.id is None and error.reason != "Interrupted"]:
+                raise TargetError(stopped[0].message)
+        except TargetError:
+            self.agenda.add(due or (), time.monotonic())
+            raise
+        finally:
+            self._inbox.busy = ()
+        self._live.follow(self._relations.followed)
+        return self._schedule_retries()
+
+    def plan(self, due: Iterable[ObjectId] | None, refresh: bool = False) -> Ledger:
+        scope = None
+        if due is not None:
+            due, graph = set(due), self.desired.graph
+            has_strays = not all(map(graph.resources.__contains__, due))
+            unwanted = {entry.id for _, _, entry in self.books.records.unwanted(self.desired)} if has_strays else set()
+            scope = scope_of(due, graph, self._relations, self.undone, unwanted)
+        self._live.follow(self._relations.followed)
+        return self.cycle.plan(
+            replace(self.desired, scope=scope), self.books, replace(self.cycle.policy, refresh=refresh)
+        )
+
+    def tell_status(self, problems: Sequence[Problem], commit: str, is_working: bool = False) -> None:
+        """`problems` are those of a newer revision, or of fetching one."""
+        for instance in self.desired.instances:
+            record = self.books.records.by_instance[instance.key]
+            undone = {id: one for id, one in self.undone.items() if self._instance_of[id] == instance.key}
+            conditions = APPLYING if is_working else conditions_of(undone, problems)
+            is_leaving = not instance.resources and record.entries and (instance.key.app or conditions == APPLYING)
+            self.books.note(instance.key, (*conditions, DELETING) if is_leaving else conditions, commit)
+            self._journal.status(self.books.records.by_instance[instance.key])
+
+    def _set_aside(self, ledger: Ledger) -> tuple[Ledger, dict[ObjectId, Outcome | None]]:
+        """Takes out of the plan what is not to be done now. With None, that is no trouble."""
+        now, aside = time.monotonic(), dict[ObjectId, Outcome | None]()
+        lacking = {problem.id: problem for problem in missing_dependencies(ledger.desired, ledger.observed)}
+        for change in ledger.plan.changes:
+            id = change.id
+            if id in lacking:
+                aside[id] = Outcome("failed", lacking[id].message, lacking[id].reason)
+            elif change.verb in ("delete", "release", "replace") and self._read_at < self._still_at:
+                aside[id] = _SETTLING
+            elif _is_drift(change, ledger) and not self.cycle.project.options.self_heal:
+                aside[id] = None
+                self._journal.drift(change, is_repaired=False)
+            elif _is_drift(change, ledger) and self.agenda.is_backing_off(id, now):
+                aside[id] = None
+                self.agenda.sighted(id, now)
+        if any(aside.values()):
+            deletes = (change.id for change in ledger.plan.changes if change.verb == "delete" and not change.hold)
+            aside = dict.fromkeys(deletes, next(filter(None, aside.values()))) | aside
+        return replace(ledger, plan=ledger.plan.without(aside)) if aside else ledger, aside
+
+    def _take_stock(self, ledger: Ledger, result: Result, aside: dict[ObjectId, Outcome | None]) -> None:
+        now, scope, journal = time.monotonic(), ledger.desired.scope, self._journal
+        was_undone = set(self.undone)
+        self.undone = {id: one for id, one in self.undone.items() if scope is not None and id not in scope}
+        outcomes = {**result.outcomes, **{id: one for id, one in aside.items() if one}}
+        outcomes |= {id: Outcome("skipped", "it is not healthy yet", "Preempted") for id in result.unwatched}
+        for error in result.errors:
+            if error.id and (error.id not in outcomes or outcomes[error.id].result == "done"):
+                outcomes[error.id] = Outcome("failed", error.message, error.reason)
+                journal.problems(str(error.id), [error])
+        self._note_fingerprints(ledger, result)
+        for notice in ledger.plan.warnings:
+            journal.warning(notice)
+        for change in ledger.plan.changes:
+            outcome = result.outcomes[change.id]
+            if outcome.result == "done" and _is_drift(change, ledger):
+                journal.drift(
+                    change,
+                    True,
+                    self.agenda.repaired(change.id, [(field.path, field.old) for field in change.fields], now),
+                )
+            else:
+                journal.outcome(change, outcome)
+        for id, outcome in outcomes.items():
+            if outcome.result == "done":
+                continue
+            self.undone[id] = outcome
+            holder = ledger.desired.instance_of.get(id) or ledger.records.entries.get(id, (self.books.root,))[0]
+            self._instance_of[id] = holder.key
+            if outcome.reason in UNFINISHED:
+                self.agenda.add([] if outcome is _SETTLING else [id], now)
+            elif outcome.result == "failed" or outcome.reason in ("Unreadable", "CascadeUnknown"):
+                self.agenda.failed(id, now)
+        settled = was_undone - self.undone.keys()
+        for id in settled:
+            self.agenda.succeeded(id)
+            journal.is_news(id, None)
+            del self._instance_of[id]
+        if settled:
+            waiting = (id for id, one in self.undone.items() if one.reason in ("Skipped", "Blocked"))
+            self.agenda.add((id for id in waiting if scope is not None and id not in scope), now)
+
+    def _note_fingerprints(self, ledger: Ledger, result: Result) -> None:
+        followed = self._relations.followed
+        for id, seen in ledger.observed.live.items():
+            if id in ledger.desired.graph.resources and (ledger.desired.scope is None or id in ledger.desired.scope):
+                self._known[id] = seen.fingerprint if isinstance(seen, Summary) else ""
+                if id not in ledger.plan.deferred and id not in result.outcomes:
+                    self._journal.is_news(("drift", id), None)
+        self._known |= {id: outcome.live.fingerprint for id, outcome in result.outcomes.items() if outcome.live}
+        if len(self._known) > len(followed):
+            for id in self._known.keys() - followed:
+                del self._known[id]
+
+    def sighted(self, id: ObjectId, fingerprint: str) -> None:
+        if id in self._relations.followed:
+            self._known[id] = fingerprint
+            self.agenda.sighted(id, time.monotonic())
+
+    def _schedule_retries(self) -> None:
+        if self._retry_after_next:
+            self._retry_after_next = False
+            self.agenda.add(self.undone, time.monotonic())
+
+
+def _is_drift(change: Change, ledger: Ledger) -> bool:
+    """Git wants what was last applied, so the difference is the cluster's doing."""
+    resource = ledger.desired.graph.resources.get(change.id)
+    return resource is not None and not change.hold and ledger.records.is_as_recorded(resource)

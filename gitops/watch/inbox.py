@@ -1,0 +1,65 @@
+"""Where other threads leave news for the one that runs the cycles."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from gitops.model import ObjectId
+
+
+@dataclass(slots=True)
+class News:
+    source: bool = False  # It may have changed.
+    target: bool = False  # Anything on it may have changed.
+    sightings: dict[ObjectId, str] = field(default_factory=dict)  # Fingerprints. Empty for what is gone.
+    complaints: set[str] = field(default_factory=set)
+
+
+class Inbox:
+    def __init__(self) -> None:
+        # Set while there is news worth acting on. Waits and retries give way to it.
+        self.urgent = threading.Event()
+        self.stop = threading.Event()
+        self.known: Mapping[ObjectId, str] = {}  # The fingerprint of each object as the last cycle left it.
+        self.busy: Collection[ObjectId] | None = ()  # What the running cycle may itself write. None is anything.
+        self._guard = threading.Lock()
+        self._news = News()
+
+    def source_changed(self) -> None:
+        with self._guard:
+            self._news.source = True
+            self.urgent.set()
+
+    def complain(self, message: str) -> None:
+        with self._guard:
+            self._news.complaints.add(message)
+
+    def sighted(self, id: ObjectId | None, fingerprint: str) -> None:
+        if id is None and fingerprint:
+            return self.complain(fingerprint)
+        with self._guard:
+            if id is None:
+                self._news.target = True
+            else:
+                self._news.sightings[id] = fingerprint
+            if id is None or (self.known.get(id) != fingerprint and self.busy is not None and id not in self.busy):
+                self.urgent.set()
+        return None
+
+    def halt(self) -> None:
+        with self._guard:
+            self.stop.set()
+            self.urgent.set()
+
+    def take(self, timeout: float) -> News:
+        """Leaves out the sightings that tell nothing new, such as the echoes of our own writes."""
+        if not self._news.sightings:
+            self.urgent.wait(timeout)
+        with self._guard:
+            news, self._news = self._news, News()
+            if not self.stop.is_set():
+                self.urgent.clear()
+        news.sightings = {id: seen for id, seen in news.sightings.items() if self.known.get(id) != seen}
+        return news

@@ -1,0 +1,62 @@
+"""Real Git over HTTP on loopback: `git http-backend` behind a small CGI host."""
+
+import base64
+import os
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class GitServer(ThreadingHTTPServer):
+    def __init__(self, root, login=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.root, self.login, self.is_down = root, login, False
+        self.redirect_to, self.authorizations = None, []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def serve(self):
+        server, (path, _, query) = self.server, self.path.partition("?")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        server.authorizations.append(given := self.headers.get("Authorization"))
+        if server.is_down:
+            return self.answer(404, [])
+        if server.login and given != f"Basic {base64.b64encode(server.login.encode()).decode()}":
+            return self.answer(401, [("WWW-Authenticate", 'Basic realm="git"')])
+        if server.redirect_to:
+            return self.answer(302, [("Location", server.redirect_to + self.path)])
+        variables = {
+            "GIT_PROJECT_ROOT": str(server.root),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
+            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+        }
+        done = subprocess.run(["git", "http-backend"], input=body, env=os.environ | variables, capture_output=True)
+        head, _, content = done.stdout.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        return self.answer(int(headers.pop("Status", "200")[:3]), headers.items(), content)
+
+    do_GET = do_POST = serve
+
+    def answer(self, status, headers, content=b""):
+        self.send_response(status)
+        for name, value in [*headers, ("Content-Length", len(content))]:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass

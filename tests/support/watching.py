@@ -1,0 +1,71 @@
+"""A real `gitops watch` process, and its log."""
+
+import json
+import re
+import signal
+import subprocess
+import threading
+
+import urllib3
+
+from tests.support.kube import eventually
+from tests.support.workspace import COMMAND
+
+
+class Watching:
+    def __init__(self, space, *flags, source=None, command=COMMAND):
+        self.space, self.events, self.errors = space, [], []
+        arguments = [*command, "watch", source or space.path, *space.flags, "-o", "json", *map(str, flags)]
+        self.process = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        self._readers = [
+            threading.Thread(target=lambda: [self.events.append(json.loads(line)) for line in self.process.stdout]),
+            threading.Thread(target=lambda: [self.errors.append(line) for line in self.process.stderr]),
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        was_running = self.process.poll() is None
+        self.process.send_signal(signal.SIGKILL if failure else signal.SIGTERM)
+        with self.process:
+            try:
+                code = self.process.wait(30)
+            finally:
+                self.process.kill()
+                for reader in self._readers:
+                    reader.join()
+        log = "".join([*self.errors, *(f"{event}\n" for event in self.events[-40:])])
+        if failure:
+            print(log)
+        assert failure or ((code == 0 or not was_running) and "Traceback" not in log), log
+
+    def said(self, event, **details):
+        return [one for one in self.events if one["event"] == event and one.items() >= details.items()]
+
+    def until(self, check):
+        def is_met():
+            assert self.process.poll() is None, "".join(self.errors)
+            return check()
+
+        return eventually(is_met)
+
+    def hears(self, event, **details):
+        return self.until(lambda: self.said(event, **details))[-1]
+
+    def applies(self, commit):
+        """Waits until that commit has converged. On a state file, the save follows the log by a moment."""
+        self.hears("status", phase="Ready", applied=commit)
+        if state := self.space.state:
+            self.until(lambda: state.exists() and f'"applied":"{commit}"' in state.read_text())
+
+    def pushes(self, *documents):
+        self.space.set(*documents)
+        self.applies(commit := self.space.commit())
+        return commit
+
+    def call(self, path, method="GET", **how):
+        url = self.until(lambda: re.search(r"Listening on (\S+)", "".join(self.errors)))[1]
+        return urllib3.request(method, url + path, retries=False, **how)

@@ -1,0 +1,78 @@
+"""The plan over just what is due equals the plan over everything."""
+
+import random
+import threading
+from contextlib import closing
+
+import gitops
+from gitops.engine import open_cycle
+from gitops.events import silent
+from gitops.model import ObjectId
+from gitops.project.books import Books
+from gitops.project.project import open_project
+from gitops.watch.enforcer import Enforcer
+from gitops.watch.inbox import Inbox
+from gitops.watch.journal import Journal
+from tests.support import objects as o
+
+NAMES = "abcdef"
+
+
+def random_object(rng, kind, name, present):
+    earlier = [one for (_, other), one in present.items() if other < name]
+    notes = {}
+    if kind == "ConfigMap" and (ones := [one for one in earlier if one["kind"] == kind]) and rng.random() < 0.3:
+        notes["gitops/depends-on"] = f"ConfigMap/{rng.choice(ones)['metadata']['name']}"
+    if kind == "ConfigMap":
+        return o.config_map(name, {"v": str(rng.randrange(3))}, notes=notes)
+    if kind == "PersistentVolumeClaim":
+        return o.claim(name)
+    notes = rng.choice([{}, {"gitops/restart-on-change": "true"}, {"gitops/replace": "allow"}])
+    return o.deployment(name, container=o.reads(rng.choice(NAMES)), app=rng.choice(["x"] * 5 + ["z"]), notes=notes)
+
+
+def essence(plan):
+    return {one.id: (one.action, one.fields, one.hold, one.cascade) for one in plan.changes}
+
+
+def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
+    rng, present, files, inbox = random.Random(5), {}, {}, Inbox()
+    target = {"context": "test", "kubeconfig": both.kubeconfig} if both.kube else {"state": both.state}
+    options = gitops.Options(project=both.name, namespace=both.name, ref="main", **target)
+    both.write("bulk.yaml", *(o.secret(f"s{n}", {}) for n in range(30)))
+    both.commit()
+    with open_cycle(open_project(both.path, options), silent, threading.Event()) as cycle:
+        destination, books = cycle.destination, Books(cycle.destination, False)
+        with closing(destination.target.follow(lambda *_: None)) as live:
+            enforcer = Enforcer(cycle, cycle.expand(books), books, None, inbox, Journal(silent), live)
+            enforcer.run(None)
+            books.save()
+            compared = 0
+            for _ in range(60):
+                key = (
+                    rng.choice(["ConfigMap"] * 3 + ["Deployment"] * 3 + ["PersistentVolumeClaim"]),
+                    rng.choice(NAMES),
+                )
+                if key in present and rng.random() < 0.3 and f"ConfigMap/{key[1]}" not in str(present):
+                    del present[key]
+                else:
+                    present[key], files[key] = random_object(rng, *key, present), rng.choice(["one.yaml", "two.yaml"])
+                for file in ("one.yaml", "two.yaml"):
+                    both.write(file, *(one for at, one in present.items() if files[at] == file))
+                both.commit()
+                cycle = type(cycle)(open_project(both.path, options), destination, silent, inbox.stop)
+                desired = cycle.expand(books, earlier=enforcer.desired)
+                assert desired.graph.needs == cycle.expand(books).graph.needs
+                cold = gitops.plan(both.path, options)
+
+                enforcer.accept(cycle, desired)
+                due = enforcer.agenda.take(float("inf"))
+                warm = enforcer.plan(due | enforcer.undone.keys())
+                assert essence(warm.plan) == essence(cold)
+                assert ObjectId("", "Secret", both.name, "s0") not in warm.observed.live
+                enforcer.run(due)
+                enforcer.run(enforcer.agenda.take(float("inf")))
+                books.save()
+                assert all(change.hold for change in gitops.plan(both.path, options).changes)
+                compared += bool(cold.changes)
+    assert compared > 30
