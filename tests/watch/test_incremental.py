@@ -41,6 +41,7 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
     options = gitops.Options(project=both.name, namespace=both.name, ref="main", **target)
     both.write("bulk.yaml", *(o.secret(f"s{n}", {}) for n in range(30)))
     both.commit()
+    both.apply()
     with open_cycle(open_project(both.path, options), silent, threading.Event()) as cycle:
         destination, books = cycle.destination, Books(cycle.destination, False)
         with closing(destination.target.follow(lambda *_: None)) as live:
