@@ -49,7 +49,7 @@ def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[Resource]:
 
 def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Listener = silent) -> Plan:
     """What `apply` would do, or with `options.base` what has changed since that commit. Writes nothing."""
-    project = open_project(source, options)
+    project = open_project(source, options, listener)
     if options.base is not None:
         return compare(project, listener)
     with engine.open_cycle(project, listener, threading.Event()) as cycle:
@@ -64,7 +64,7 @@ def apply(
     stop: threading.Event | None = None,
 ) -> Result:
     """Reconciles once. An exception means that no object was written. Setting `stop` ends the run early and safely."""
-    with engine.open_cycle(open_project(source, options), listener, stop or threading.Event()) as cycle:
+    with engine.open_cycle(open_project(source, options, listener), listener, stop or threading.Event()) as cycle:
         return cycle.apply()
 
 
@@ -77,6 +77,6 @@ def destroy(
 ) -> Result:
     """Deletes what the project has applied. The source's manifests are not read."""
     with engine.open_cycle(
-        open_project(source, options), listener, stop or threading.Event(), destroying=True
+        open_project(source, options, listener), listener, stop or threading.Event(), destroying=True
     ) as cycle:
         return cycle.apply()

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
+from gitops.apps.expansion import Expansion, lay_out
 from gitops.errors import GitopsError, OlderCommitError, Problem, TargetError
 from gitops.events import Began, Listener, Remark
-from gitops.model import Instance, InstanceKey, Notice, Origin, Resource
+from gitops.model import Notice, Origin, Resource
 from gitops.project import provenance
 from gitops.project.books import Books
 from gitops.project.destination import Destination, flags_name_a_cluster, open_cluster, open_destination
+from gitops.project.farewells import with_farewells
+from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.reconcile.changes import Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.execute import execute
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.impact.assess import assess
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.observe import Observed, observe
@@ -34,17 +39,20 @@ NO_CLUSTER = "No cluster was changed. To use one, pass --context NAME or --clust
 
 def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:
     """Asks a cluster for its kinds only if a flag names one, so that it works with no credentials."""
-    if flags_name_a_cluster(project):
-        with closing(open_cluster(project, threading.Event())) as target:
-            listener(Began(project.source.description, f"the kinds of {target.description}"))
-            kinds = target.kinds()
-    else:
-        listener(Began(project.source.description, "none"))
-        kinds = builtin_kinds()
-    desired, problems = project.desired(kinds, Origin("", project.namespace))
-    project.refuse(problems)
-    count_skipped(project, listener)
-    return list(desired.graph.resources.values()), project.scan.warnings
+    with ExitStack() as stack:
+        target = (
+            stack.enter_context(closing(open_cluster(project, threading.Event())))
+            if flags_name_a_cluster(project)
+            else None
+        )
+        listener(Began(project.source.description, f"the kinds of {target.description}" if target else "none"))
+        kinds = target.kinds() if target else builtin_kinds()
+        desired, problems = desired_of(project.expansion(kinds, target), kinds, Origin("", project.namespace))
+    failures = [problem for instance in desired.instances for problem in instance.problems]
+    project.refuse([*problems, *(problem for problem in failures if problem.reason != "NotExpanded")])
+    count_skipped(sorted(name for instance in desired.instances for name in instance.skipped_files), listener)
+    unchecked = [Notice(one.reason, f"{one.message}, so it is left out", None, one.location) for one in failures]
+    return list(desired.graph.resources.values()), [*desired.warnings, *unchecked]
 
 
 @contextmanager
@@ -99,25 +107,42 @@ class Cycle:
                 books, ledger = self._from_scratch(is_applying=True, again=True)
                 ledger = vet(ledger)
             result = self.execute(ledger, books, Pace(options.jobs, options.timeout, options.wait, self.stop))
-            return self._conclude(result, ledger, books) if self.must_write(ledger) else result
+            result = self._conclude(result, ledger, books) if self.must_write(ledger) else result
+            return replace(result, errors=[*ledger.plan.failures, *result.errors])
         finally:
             lock.release()
 
-    def expand(self, books: Books, is_applying: bool = True, earlier: Desired | None = None) -> Desired:
-        """Raises InputError with all that is wrong in the source."""
-        project, kinds = self.project, self.destination.target.kinds()
-        known = books.root if books.root.entries or is_applying else None
+    def expand(
+        self,
+        books: Books,
+        is_applying: bool = True,
+        earlier: Desired | None = None,
+        read: Callable[[Expansion], None] | None = None,
+    ) -> Desired:
+        """Raises InputError with all that is wrong in the source. `read` is told what was read, even then."""
+        project, kinds, records = self.project, self.destination.target.kinds(), books.records.by_instance
+        cluster = None if self.destination.state_file else self.destination.target
+        known = next((record for record in records.values() if record.entries), books.root if is_applying else None)
         origin = provenance.origin_of(project, self.destination.state_file, known)
+        if not is_applying and is_pull_request(os.environ):
+            project.workshop.trusted = {place for record in records.values() for place in record.fetched}
         if self.destroying:
-            return Desired([Instance(InstanceKey(), origin, ())], Graph({}, {}), kinds)
-        desired, problems = project.desired(kinds, origin, earlier)
+            instances = [
+                Instance(key, origin, (), is_removed=True, path=record.path) for key, record in records.items()
+            ]
+            return with_farewells(Desired(instances, Graph({}, {}), kinds), project, records, cluster, destroying=True)
+        expansion = project.expansion(kinds, cluster)
+        if read:
+            read(expansion)
+        desired, problems = desired_of(expansion, kinds, origin, records, earlier)
         problems += misspelt_since(desired.graph.resources, books.records.entries, desired.kinds)
         # Other errors may hide the very objects that seem to be missing.
         if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
             live = self.destination.target.summaries({edge.target: "" for _, edge in desired.graph.strays})
             problems += missing_dependencies(desired, Observed(live))
         project.refuse(problems)
-        return desired
+        instances = [replace(one, problems=tuple(project.located(one.problems))) for one in desired.instances]
+        return with_farewells(replace(desired, instances=instances), project, records, cluster, destroying=False)
 
     def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
         books.open(instance.key for instance in desired.instances)
@@ -128,8 +153,8 @@ class Cycle:
     def must_write(self, ledger: Ledger) -> bool:
         if any(not change.hold for change in ledger.plan.changes) or not ledger.is_settled:
             return True
-        root = ledger.records.by_instance[InstanceKey()]
-        return ledger.policy.adopt and provenance.is_other_cluster(root, self.destination.target.identities())
+        identities = self.destination.target.identities() if ledger.policy.adopt else {}
+        return any(provenance.is_other_cluster(record, identities) for record in ledger.records.by_instance.values())
 
     def execute(self, ledger: Ledger, books: Books, pace: Pace) -> Result:
         """Saves the records before it creates anything. What comes of the run is left in `books`, unsaved."""
@@ -147,7 +172,7 @@ class Cycle:
         return result
 
     def _input_problems(self) -> list[Problem]:
-        return [] if self.destroying else self.project.scan.problems
+        return [] if self.destroying else lay_out(self.project.units, self.project.scan).plain.problems
 
     def _from_scratch(self, is_applying: bool, again: bool = False) -> tuple[Books, Ledger]:
         project = self.project
@@ -160,10 +185,8 @@ class Cycle:
         ledger = self.plan(self.expand(books, is_applying), books, self.policy, check_creates=not is_applying)
         if not self.destroying:
             project.refuse(missing_dependencies(ledger.desired, ledger.observed))
-            warnings = [*project.scan.warnings, *ledger.plan.warnings]
-            ledger = replace(ledger, plan=replace(ledger.plan, warnings=warnings, skipped_files=project.scan.skipped))
             if not again:
-                count_skipped(project, self.listener)
+                count_skipped(ledger.plan.skipped_files, self.listener)
         if is_applying and (refusal := self._older_commit(ledger)):
             raise refusal
         return books, ledger
@@ -181,13 +204,15 @@ class Cycle:
         return None
 
     def _conclude(self, result: Result, ledger: Ledger, books: Books) -> Result:
-        for instance in ledger.desired.instances:
+        for instance in (one for one in ledger.desired.instances if one.state != "suspended"):
             its = (change.id for change in result.plan.changes if change.instance == instance.key)
             undone = {id: result.outcomes[id] for id in its if result.outcomes[id].result != "done"}
             mine = {resource.id for resource in instance.resources} if result.errors else ()
-            conditions = conditions_of(undone, [error for error in result.errors if error.id in mine])
+            conditions = conditions_of(
+                undone, [*instance.problems, *(error for error in result.errors if error.id in mine)]
+            )
             books.note(
-                instance.key, (*conditions, DELETING) if self.destroying else conditions, self.project.source.commit
+                instance.key, (*conditions, DELETING) if instance.is_removed else conditions, self.project.source.commit
             )
         try:
             books.save()
@@ -203,7 +228,11 @@ class Cycle:
         return result
 
 
-def count_skipped(project: Project, listener: Listener) -> None:
-    if skipped := project.scan.skipped:
+def is_pull_request(environment: Mapping[str, str]) -> bool:
+    return environment.get("GITHUB_EVENT_NAME", "").startswith("pull_request") or "CI_MERGE_REQUEST_IID" in environment
+
+
+def count_skipped(skipped: Sequence[str], listener: Listener) -> None:
+    if skipped:
         files = "1 file that is not a manifest" if len(skipped) == 1 else f"{len(skipped)} files that are not manifests"
         listener(Remark(f"Skipped {files}: {', '.join(skipped[:3])}{', ...' if len(skipped) > 3 else ''}"))

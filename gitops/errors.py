@@ -51,6 +51,24 @@ class SourceError(GitopsError):
     reason = "SourceUnreadable"
 
 
+class UnavailableError(SourceError):
+    """Nothing is known to be wrong with the source. It just cannot be had here and now."""
+
+    reason = "SourceUnavailable"
+
+
+class FetchError(UnavailableError):
+    reason = "FetchFailed"
+
+
+class NoKeyError(UnavailableError):
+    reason = "NoKey"
+
+
+class VerificationError(SourceError):
+    reason = "VerificationFailed"
+
+
 class OlderCommitError(GitopsError):
     reason = "OlderCommit"
 
@@ -81,6 +99,9 @@ class StorageError(TargetError):
 
 class LockedError(TargetError):
     reason = "Locked"
+
+
+UNAVAILABLE = frozenset({UnavailableError.reason, FetchError.reason, NoKeyError.reason, "NotExpanded"})
 
 
 def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 
@@ -58,3 +58,25 @@ def value_at(value: Any, steps: Steps) -> Any:
         else:
             return None
     return value
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from leaves(part)
+    elif value is not None:
+        yield value
+
+
+def with_leaves(value: Any, path: Pattern, change: Callable[[Any], Any]) -> Any:
+    """A copy in which every leaf at or below the path is changed. A list item is picked by its name."""
+    step, rest = (path[0], path[1:]) if path else (None, path)
+    if isinstance(value, dict):
+        return {key: with_leaves(part, rest, change) if step in (None, key) else part for key, part in value.items()}
+    if isinstance(value, list):
+        picked = [step is None or (isinstance(item, dict) and step == (item.get("name"),)) for item in value]
+        return [
+            with_leaves(item, rest, change) if is_picked else item
+            for item, is_picked in zip(value, picked, strict=True)
+        ]
+    return value if path or value is None else change(value)

@@ -1,14 +1,16 @@
-"""Keeps a Secret's values out of everything that is shown or stored."""
+"""Keeps a Secret's values, and those rendered into other objects, out of all that is shown or stored."""
 
 from __future__ import annotations
 
 import base64
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from gitops import marks
+from gitops.fieldpath import with_leaves
 from gitops.model import Manifest
 
 MASK = "(hidden)"
@@ -25,7 +27,11 @@ def is_secret(manifest: Manifest | None) -> bool:
 
 def redact(text: str, *manifests: Manifest | None) -> str:
     """`text` without the values of any Secret among `manifests`."""
-    spellings = {spelling for manifest in manifests if manifest for spelling in _spellings(manifest)}
+    return strike(text, {value for manifest in manifests if manifest for value in _values(manifest)})
+
+
+def strike(text: str, values: Iterable[str]) -> str:
+    spellings = {spelling for value in values for spelling in _spellings(value)} - {""}
     if not spellings:
         return text
     # A value such as "1" is hidden only where it stands alone, or no message would be left to read.
@@ -38,8 +44,10 @@ def redact(text: str, *manifests: Manifest | None) -> str:
     return re.sub(pattern, MASK, text) if pattern else text
 
 
-def masked(manifest: Manifest, hide: Callable[[str], str] = lambda _: MASK, other: Manifest | None = None) -> Manifest:
+def masked(manifest: Manifest, hide: Callable[[Any], str] = lambda _: MASK, other: Manifest | None = None) -> Manifest:
     """The manifest, with `hide` applied wherever its values, or those of its `other` version, appear."""
+    for path in marks.paths_in(manifest, marks.HIDDEN):
+        manifest = with_leaves(manifest, path, hide)
     if not is_secret(manifest):
         return manifest
     result = dict(manifest)
@@ -61,12 +69,17 @@ def _holds_copy(key: str, text: str, *secrets: Manifest | None) -> bool:
     return bool(_COPY_KEY.search(key) or _COPY_TEXT.search(text)) or redact(text, *secrets) != text
 
 
-def _spellings(manifest: Manifest) -> set[str]:
+def _values(manifest: Manifest) -> list[str]:
     data: Any = manifest.get("data") if is_secret(manifest) else None
-    found: set[str] = set()
-    for encoded in data.values() if isinstance(data, dict) else ():
-        found.add(encoded)
+    found = list(data.values()) if isinstance(data, dict) else []
+    for encoded in list(found):
         with suppress(ValueError):
-            plain = base64.b64decode(encoded).decode()
-            found.update((plain, plain.strip(), json.dumps(plain)[1:-1], json.dumps(plain, ensure_ascii=False)[1:-1]))
-    return found - {""}
+            found.append(base64.b64decode(encoded).decode())
+    for path in marks.paths_in(manifest, marks.HIDDEN):
+        with_leaves(manifest, path, found.append)
+    return [str(value) for value in found]
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    encoded = base64.b64encode(value.encode(errors="replace")).decode()
+    return value, value.strip(), encoded, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]

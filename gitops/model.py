@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -88,6 +88,7 @@ class Notice:
     location: Location | None = None
     field: Steps = ()  # Lets the source narrow `location` from the document to the line.
     cause: ObjectId | None = None  # The changed object that brings it about, where that is another.
+    app: str = ""  # The overlay or chart that it is about, where several define the same object.
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -113,17 +114,6 @@ class Origin(msgspec.Struct, frozen=True):
 class InstanceKey(NamedTuple):
     app: str = ""
     cluster: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Instance:
-    """One App on one cluster. Only a rendered instance says anything about what should be absent."""
-
-    key: InstanceKey
-    origin: Origin
-    resources: tuple[Resource, ...]
-    state: Literal["rendered", "failed", "suspended"] = "rendered"
-    skipped_files: frozenset[str] = frozenset()
 
 
 def group_of(api_version: str) -> str:

@@ -16,6 +16,8 @@ class Options:
     path: str | None = None
     namespace: str | None = None
     offline: bool = False
+    values: tuple[StrPath, ...] = ()
+    release_name: str | None = None
 
     state: StrPath | None = None
     context: str | None = None

@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import objects
+from tests.support import objects, programs
 from tests.support.control_plane import ControlPlane
 from tests.support.kube import Kube
 from tests.support.proxy import Proxy
@@ -16,18 +16,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _numbers = itertools.count(1)
-_OUTSIDE = ("KUBERNETES_", "GIT_", "GITHUB_", "GITOPS_", "CI_", "NO_COLOR", "FORCE_COLOR")
+_OUTSIDE = (
+    "KUBERNETES_",
+    "GIT_",
+    "GITHUB_",
+    "GITOPS_",
+    "CI_",
+    "NO_COLOR",
+    "FORCE_COLOR",
+    "AWS_",
+    "SOPS_",
+    "HELM_",
+    "DOCKER_",
+    "GNUPG",
+    "NETRC",
+    "XDG_CONFIG",
+)
 
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
-    """No test may find the developer's own cluster, Git settings or cache."""
+    """No test may find the developer's own cluster, credentials, Git settings or cache."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in list(os.environ):
         if name.startswith(_OUTSIDE) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("PATH", f"{programs.folder()}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     for role in ("AUTHOR", "COMMITTER"):

@@ -28,7 +28,7 @@ CHANGES = 1
 
 def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str | None, **given: Any) -> None:
     with running(output) as run:
-        project = open_project(source, Options(**given))
+        project = open_project(source, Options(**given), run)
         if project.options.base is None:
             with engine.open_cycle(project, run, run.stop) as cycle:
                 plan = (ledger := cycle.diff()).plan
@@ -45,7 +45,10 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
         else:
             write_lines(sys.stdout, text.plan_lines(plan))
         write_lines(sys.stderr, text.problem_lines(plan.refusals))
-        if met := fail_on & {*(one.verb for one in plan.changes), *(one.reason for one in plan.warnings)}:
+        if met := fail_on & {
+            *(one.verb for one in plan.changes if not one.counterpart),
+            *(one.reason for one in plan.warnings),
+        }:
             write_lines(sys.stderr, [[(f"Failing on: {', '.join(sorted(met))}", "red")]])
     differs = (plan.changes or not plan.is_complete) and not exit_zero and not fail_on
     sys.exit(REFUSED if plan.refusals else CHANGES if met or differs else 0)
@@ -59,7 +62,7 @@ def apply(source: str | None, output: str, plan: str | None, **given: Any) -> No
                 source or (saved.source if os.path.exists(saved.source) or URL.match(saved.source) else "."),
                 saved.completed(options),
             )
-        with engine.open_cycle(open_project(source or ".", options), run, run.stop) as cycle:
+        with engine.open_cycle(open_project(source or ".", options, run), run, run.stop) as cycle:
             result = cycle.apply(Vetting(saved, cycle)) if saved else cycle.apply()
         _finish(run, result, output)
 
@@ -77,7 +80,7 @@ def comment(file: IO[bytes], key: str) -> None:
 
 def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
     with running(output) as run:
-        with engine.open_cycle(open_project(source, Options(**given)), run, run.stop, destroying=True) as cycle:
+        with engine.open_cycle(open_project(source, Options(**given), run), run, run.stop, destroying=True) as cycle:
             is_attended = not yes and sys.stdin.isatty() and sys.stderr.isatty()
             if is_attended and cycle.destination.state_file is None and (plan := cycle.diff().plan).changes:
                 write_lines(sys.stderr, text.plan_lines(plan))
@@ -89,17 +92,19 @@ def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
 
 def render(source: str, output: str, **given: Any) -> None:
     with running(output) as run:
-        resources, warnings = engine.render(open_project(source, Options(**given)), run)
+        resources, warnings = engine.render(open_project(source, Options(**given), run), run)
         manifests = [masked(resource.manifest) for resource in resources]
         write_lines(sys.stderr, text.warning_lines(warnings))
         sys.stdout.write(documents.as_json(manifests) if output == "json" else "---\n".join(map(as_yaml, manifests)))
 
 
 def init(source: str, **given: Any) -> None:
-    from gitops.project.scaffold import write_config
+    from gitops.project.scaffold import offer_apps, write_config
 
     with running("text"):
         path = write_config(source, Options(**given))
+        if apps := offer_apps(path.parent):
+            write_lines(sys.stdout, [[(f"Wrote {apps}, with an App for each overlay or chart. Choose one there.", "")]])
         write_lines(sys.stdout, [[(f"Wrote {path}. Next: gitops diff {path.parent}", "")]])
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,27 +9,24 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PART = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h|d)"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_LONGEST = 365 * 86400
-
 
 class Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = f"{value}s" if re.fullmatch(r"[\d.]+", str(value)) else str(value)
-        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-        if not re.fullmatch(f"({_PART})+", text) or not 0 < seconds <= _LONGEST:
-            self.fail(f"{value!r} is not a duration such as 30s, 5m or 1h30m.", param, ctx)
-        return seconds
+        from gitops.sources.settings import Fault, duration
+
+        try:
+            return duration(value, ())
+        except Fault as fault:
+            self.fail(f"{fault}.", param, ctx)
 
 
 def _gates(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
     from gitops.errors import suggestion
     from gitops.reconcile.reasons import WARNINGS
 
-    known = {name.lower(): name for name in (*WARNINGS, "create", "update", "replace", "delete")}
+    known = {name.lower(): name for name in (*WARNINGS, "create", "update", "replace", "delete", "run")}
     words = ",".join(given).replace(",", " ").split()
     for word in words:
         if word.lower() not in known:
@@ -58,6 +54,8 @@ source = _together(
     click.option("--path", metavar="DIR", help="Read this subfolder of SOURCE."),
     click.option("-n", "--namespace", metavar="NAME", help="The namespace for objects that name none. [default]"),
     click.option("--offline", is_flag=True, help="Fetch nothing."),
+    click.option("--values", multiple=True, type=click.Path(), metavar="FILE", help="Values for a bare chart."),
+    click.option("--release-name", metavar="NAME", help="For a bare chart. [its folder's name]"),
 )
 
 target = _together(

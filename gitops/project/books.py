@@ -23,9 +23,10 @@ class Books:
         self._revised: dict[InstanceKey, Source] = {}
         self.records = Records(dict(self._saved))
         self.open([InstanceKey()])
-        if self.root.identities or destination.cluster_id:
+        known = next((record for record in self._saved.values() if record.identities), self.root)
+        if known.identities or destination.cluster_id:
             where = self._target.description
-            provenance.check_cluster(self.root, self._target.identities(), destination.cluster_id, where, adopt)
+            provenance.check_cluster(known, self._target.identities(), destination.cluster_id, where, adopt)
 
     @property
     def root(self) -> Record:
@@ -37,10 +38,10 @@ class Books:
 
     def open(self, keys: Iterable[InstanceKey]) -> None:
         """Gives each instance that has no record an empty one."""
+        # They share a salt, so that an object's digest moves between Apps with it.
+        salt = next((record.salt for record in self.records.by_instance.values()), None) or os.urandom(16).hex()
         new = [key for key in keys if key not in self.records.by_instance]
-        self.put(
-            Record(project=self._project, app=app, cluster=cluster, salt=os.urandom(16).hex()) for app, cluster in new
-        )
+        self.put(Record(project=self._project, app=app, cluster=cluster, salt=salt) for app, cluster in new)
 
     def is_outdated(self) -> bool:
         return {record.key: record for record in self._target.load_records(self._project)} != self._saved
@@ -52,7 +53,12 @@ class Books:
     def put_entries(self, records: Iterable[Record]) -> None:
         """Takes the entries of each, and keeps what has been noted since it was worked out."""
         known = self.records.by_instance
-        self.put(msgspec.structs.replace(known[one.key], origins=one.origins, entries=one.entries) for one in records)
+        self.put(
+            msgspec.structs.replace(
+                known[one.key], origins=one.origins, entries=one.entries, path=one.path, fetched=one.fetched
+            )
+            for one in records
+        )
 
     def note(self, key: InstanceKey, conditions: tuple[Condition, ...], commit: str) -> None:
         old = self.records.by_instance[key]

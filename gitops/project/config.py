@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from gitops import fieldpath
-from gitops.errors import InputError, Problem, SourceError, suggestion
+from gitops.errors import InputError, Problem, SourceError
 from gitops.fieldpath import Steps
 from gitops.model import Location
 from gitops.reconcile.handover import IgnoreRule
-from gitops.sources.checks import DNS_LABEL
+from gitops.sources import settings
 from gitops.sources.parse import parse
+from gitops.sources.settings import Fault
 from gitops.sources.source import Source
 from gitops.sources.tree import follow
-
-NAME_RULE = "at most 63 lower-case letters, digits and dashes"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +30,6 @@ class Config:
     allow_delete: tuple[str, ...] = ()
     ignore: tuple[IgnoreRule, ...] = ()
     notify: tuple[dict[str, str], ...] = ()
-
-
-class _Fault(Exception):
-    def __init__(self, steps: Steps, message: str) -> None:
-        super().__init__(message)
-        self.steps = steps
 
 
 def read_config(source: Source) -> Config:
@@ -63,10 +56,10 @@ def parse_config(name: str, data: bytes) -> Config:
             continue
         for key, value in parsed.value.items():
             try:
-                _known(key, _KEYS, ())
+                settings.known(key, _KEYS, ())
                 if value is not None:
                     values[_KEYS[key][0]] = _KEYS[key][1](value, (key,))
-            except _Fault as fault:
+            except Fault as fault:
                 lines = (parsed.lines.get(fault.steps[:length]) for length in range(len(fault.steps), 0, -1))
                 faults.append((next(filter(None, lines), parsed.line), str(fault)))
         if "context" in values and "state" in values:
@@ -76,83 +69,49 @@ def parse_config(name: str, data: bytes) -> Config:
     return Config(**values)
 
 
-def _known(key: str, keys: Any, steps: Steps) -> None:
-    if key not in keys:
-        hint = suggestion(key, keys) or f" The keys are {', '.join(keys)}."
-        raise _Fault((*steps, key), f"the key {key} is unknown.{hint}")
-
-
-def _text(value: Any, steps: Steps) -> str:
-    if not isinstance(value, str) or not value or "\0" in value:
-        hint = ". Put it in quotes" if isinstance(value, int | float) else ""
-        raise _Fault(steps, f"{fieldpath.show(steps)} must be a string{hint}")
-    return value
-
-
-def _label(value: Any, steps: Steps) -> str:
-    if not DNS_LABEL.fullmatch(_text(value, steps)):
-        raise _Fault(steps, f"{fieldpath.show(steps)} must be {NAME_RULE}")
-    return str(value)
-
-
-def _list_of(read: Callable[[Any, Steps], Any]) -> Callable[[Any, Steps], tuple[Any, ...]]:
-    def read_list(value: Any, steps: Steps) -> tuple[Any, ...]:
-        if not isinstance(value, list):
-            raise _Fault(steps, f"{fieldpath.show(steps)} must be a list")
-        return tuple(read(item, (*steps, index)) for index, item in enumerate(value))
-
-    return read_list
-
-
-def _mapping(value: Any, steps: Steps, keys: tuple[str, ...]) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise _Fault(steps, f"{fieldpath.show(steps)} must be a mapping with {' and '.join(keys)}")
-    for key in value:
-        _known(key, keys, steps)
-    return value
-
-
 def _glob(value: Any, steps: Steps) -> str:
     from pathspec import GitIgnoreSpec
 
     try:
-        GitIgnoreSpec.from_lines([_text(value, steps)])
+        GitIgnoreSpec.from_lines([settings.text(value, steps)])
     except ValueError:
-        raise _Fault(steps, f"{fieldpath.show(steps)} is not a pattern as .gitignore has them") from None
+        raise Fault(steps, f"{fieldpath.show(steps)} is not a pattern as .gitignore has them") from None
     return str(value)
 
 
 def _path(value: Any, steps: Steps) -> fieldpath.Pattern:
     try:
-        path = fieldpath.parse(_text(value, steps))
+        path = fieldpath.parse(settings.text(value, steps))
     except ValueError as error:
-        raise _Fault(steps, str(error)) from None
+        raise Fault(steps, str(error)) from None
     if str(path[0]).startswith("/"):
-        raise _Fault(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
+        raise Fault(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
     return ("data", *path[1:]) if path[0] == "stringData" else path
 
 
 def _ignore_rule(value: Any, steps: Steps) -> IgnoreRule:
-    rule = _mapping(value, steps, ("id", "paths"))
-    return IgnoreRule(_text(rule.get("id"), (*steps, "id")), _list_of(_path)(rule.get("paths"), (*steps, "paths")))
+    rule = settings.mapping(value, steps, ("id", "paths"))
+    return IgnoreRule(
+        settings.text(rule.get("id"), (*steps, "id")), settings.list_of(_path)(rule.get("paths"), (*steps, "paths"))
+    )
 
 
 def _receiver(value: Any, steps: Steps) -> dict[str, str]:
-    receiver = _mapping(value, steps, ("url", "format"))
+    receiver = settings.mapping(value, steps, ("url", "format"))
     if receiver.get("format", "json") not in ("json", "slack"):
-        raise _Fault((*steps, "format"), "format must be json or slack")
-    return {"url": _text(receiver.get("url"), (*steps, "url")), "format": receiver.get("format", "json")}
+        raise Fault((*steps, "format"), "format must be json or slack")
+    return {"url": settings.text(receiver.get("url"), (*steps, "url")), "format": receiver.get("format", "json")}
 
 
 _KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
-    "project": ("project", _label),
-    "context": ("context", _text),
-    "clusterId": ("cluster_id", _text),
-    "state": ("state", _text),
-    "namespace": ("namespace", _label),
-    "recordNamespace": ("record_namespace", _label),
-    "exclude": ("exclude", _list_of(_glob)),
-    "allowDelete": ("allow_delete", _list_of(_text)),
-    "ignore": ("ignore", _list_of(_ignore_rule)),
-    "notify": ("notify", _list_of(_receiver)),
+    "project": ("project", settings.label),
+    "context": ("context", settings.text),
+    "clusterId": ("cluster_id", settings.text),
+    "state": ("state", settings.text),
+    "namespace": ("namespace", settings.label),
+    "recordNamespace": ("record_namespace", settings.label),
+    "exclude": ("exclude", settings.list_of(_glob)),
+    "allowDelete": ("allow_delete", settings.list_of(settings.text)),
+    "ignore": ("ignore", settings.list_of(_ignore_rule)),
+    "notify": ("notify", settings.list_of(_receiver)),
 }

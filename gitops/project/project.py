@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
 
-from gitops.errors import InputError, Problem, UsageError
-from gitops.model import Instance, InstanceKey, Origin
+from gitops.apps.expansion import Expansion, expand
+from gitops.apps.values import Lookup, mapping_in
+from gitops.errors import InputError, Problem, SourceError, UsageError
+from gitops.events import Listener, Remark, silent
+from gitops.model import Manifest, ObjectId
 from gitops.options import Options, StrPath
-from gitops.project.config import NAME_RULE, Config, read_config
+from gitops.project.config import Config, read_config
 from gitops.reconcile.changes import Policy
-from gitops.reconcile.desired import Desired
-from gitops.reconcile.graph import build_graph
 from gitops.reconcile.kinds import Kinds
-from gitops.reconcile.resolve import resolve
+from gitops.reconcile.schema.shape import builtin_table
+from gitops.reconcile.target import Target, Unreadable
 from gitops.sources.checks import DNS_LABEL
-from gitops.sources.scan import Remark, Scan, pinpoint, scan
+from gitops.sources.render.helm import Release
+from gitops.sources.render.reading import Units
+from gitops.sources.render.sealed import Opened, open_file
+from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
+from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import Source, open_source
+from gitops.sources.tree import Entry, follow
+from gitops.sources.workshop import Capabilities, Workshop
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Project:
     source: Source
     config: Config
     options: Options
+    workshop: Workshop = field(default_factory=Workshop)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
 
     @property
@@ -48,20 +58,42 @@ class Project:
             if was_collecting:
                 gc.enable()
 
-    @property
-    def files_read(self) -> Collection[str]:
-        return self.scan.files.values()
+    @cached_property
+    def units(self) -> Units:
+        return Units(self.source.tree, self.scan.units)
 
-    def desired(self, kinds: Kinds, origin: Origin, earlier: Desired | None = None) -> tuple[Desired, list[Problem]]:
-        """A repository of plain manifests is one App, with no name, on one target."""
-        documents = self.scan.documents
-        kinds = kinds.with_crds(document.manifest for document in documents)
-        resources, problems = resolve(documents, kinds, self.namespace)
-        graph, graph_problems = build_graph(resources, kinds, earlier.graph if earlier else None)
-        instance = Instance(InstanceKey(), origin, tuple(resources), skipped_files=frozenset(self.scan.skipped))
-        return Desired([instance], graph, kinds), [*self.scan.problems, *problems, *graph_problems]
+    def expansion(
+        self, kinds: Kinds, cluster: Target | None = None, chooses: Callable[[Unit | None], bool] = lambda _: True
+    ) -> Expansion:
+        source = self.source
 
-    def located(self, problems: Iterable[Remark]) -> list[Remark]:
+        @cache
+        def capabilities() -> Capabilities:
+            # The CRDs in Git count, so that a first apply renders what a second will.
+            known = kinds.with_crds(document.manifest for document in self.scan.documents).known.values()
+            served = {
+                name
+                for kind in known
+                for at in map(kind.api_version, kind.versions)
+                for name in (at, f"{at}/{kind.name}")
+            }
+            version = cluster.version() if cluster else f"v{builtin_table()['kubernetes']}.0"
+            return Capabilities(version, tuple(sorted(served)), cluster is None)
+
+        def read_live(id: ObjectId) -> Manifest | None:
+            assert cluster is not None
+            if isinstance(live := cluster.read({id: "v1"})[id], Unreadable):
+                raise SourceError(f"{id} cannot be read: {live.why}")
+            return live
+
+        workshop = replace(self.workshop, capabilities=capabilities, own_tree=source.tree)
+        lookup = Lookup(source.tree, source.root, Path(source.url or source.top).stem, read_live if cluster else None)
+        release = Release(
+            self.options.release_name or "", self.namespace, [self._values(path) for path in self.options.values]
+        )
+        return expand(self.units, self.scan, lookup, release, self.config.exclude, workshop, chooses)
+
+    def located(self, problems: Iterable[Located]) -> list[Located]:
         return list(pinpoint(self.source.tree, self.scan, problems))
 
     def policy(self, name: str, record_namespace: str = "", destroying: bool = False) -> Policy:
@@ -84,11 +116,34 @@ class Project:
         if located := self.located(problems):
             raise InputError(located)
 
+    def _values(self, path: StrPath) -> Opened:
+        """A file in the repository is read at the same commit as the chart."""
+        place, source = Path(os.path.realpath(path)), self.source
+        within = place.relative_to(source.top).as_posix() if place.is_relative_to(source.top) else None
+        try:
+            if within and not source.is_on_disk and (found := follow(source.tree, within))[1] is Entry.FILE:
+                data = source.tree.read(found[0])
+            else:
+                data = place.read_bytes()
+        except OSError as error:
+            raise UsageError(f"--values {path}: {error.strerror}.") from None
+        mapping_in((opened := open_file(os.fspath(path), data, self.workshop)).data, os.fspath(path))
+        return opened
 
-def open_project(location: StrPath, options: Options) -> Project:
+
+def open_project(location: StrPath, options: Options, listener: Listener = silent) -> Project:
     check_names(options)
-    source = open_source(os.fspath(location), options.path, options.ref, options.offline)
-    return Project(source, read_config(source), options)
+    workshop = workshop_for(options, listener)
+    source = open_source(os.fspath(location), options.path, options.ref, workshop)
+    return Project(source, read_config(source), options, workshop)
+
+
+def workshop_for(options: Options, listener: Listener) -> Workshop:
+    workshop = Workshop(options.offline, lambda message: listener(Remark(message)))
+    if options.base is not None:
+        # Until the base has shown which places are not the pull request's doing, none is.
+        workshop.disguise, workshop.trusted = os.urandom(16), set()
+    return workshop
 
 
 def check_names(options: Options) -> None:

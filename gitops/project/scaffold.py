@@ -6,14 +6,17 @@ import json
 import os
 import re
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gitops.errors import TargetError, UsageError
+from gitops.errors import GitopsError, TargetError, UsageError
 from gitops.options import Options, StrPath
 from gitops.project.config import Config
-from gitops.project.destination import flags_name_a_cluster, open_cluster, open_destination
+from gitops.project.destination import flags_name_a_cluster, name_from_folder, open_cluster, open_destination
+from gitops.project.instances import rivals
 from gitops.project.project import open_project
+from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.target import Target
 from gitops.sources.scalars import read_plain
 from gitops.sources.scan import CONFIG_NAMES
@@ -27,6 +30,16 @@ _EXAMPLES = """
 
 # Fields that are neither shown nor overwritten.
 # ignore: [{id: "Deployment.apps/*", paths: [spec.replicas]}]
+"""
+_APP = """\
+apiVersion: gitops/v1
+kind: App
+metadata:
+  name: "{name}"
+spec:
+  source:
+    path: {path}
+  suspend: true
 """
 
 
@@ -44,6 +57,22 @@ def write_config(location: StrPath, options: Options) -> Path:
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
     return path
+
+
+def offer_apps(folder: Path) -> Path | None:
+    """Where overlays or charts define the same objects, writes a suspended App for each, to choose from."""
+    path = folder / "apps.yaml"
+    with suppress(GitopsError, OSError):
+        expansion = open_project(folder, Options(offline=True)).expansion(builtin_kinds())
+        if folders := rivals(expansion):
+            apps = (
+                _APP.format(name=name_from_folder(Path(one.replace("/", "-"))), path=_scalar(one)) for one in folders
+            )
+            with path.open("x", encoding="utf-8") as stream:
+                stream.write("# These define the same objects. Remove `suspend` from the one that this cluster runs.\n")
+                stream.write("---\n".join(apps))
+            return path
+    return None
 
 
 def _config_text(folder: Path, options: Options) -> str:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gitops.errors import Problem
+from gitops.hooks import Hook
 from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff import FieldChange
 from gitops.reconcile.handover import IgnoreRule
@@ -15,7 +16,7 @@ from gitops.reconcile.reasons import INCOMPLETE
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Write
 
-Verb = Literal["create", "update", "replace", "delete", "release"]
+Verb = Literal["create", "update", "replace", "delete", "release", "run"]
 Method = Literal["state", "server", "predicted", "base"]
 ResultName = Literal["done", "failed", "skipped", "held"]
 
@@ -47,6 +48,16 @@ class Hold:
         return f"{self.message}\n{self.remedy}" if self.remedy else self.message
 
 
+@dataclass(frozen=True, slots=True)
+class HookRun:
+    round: str
+    when: str  # pre, with or post.
+    occasion: str  # install, upgrade, delete or failure.
+    resumes: bool  # An earlier run started it, and it is only waited for.
+    stays: bool  # It is never deleted.
+    settings: Hook
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Change:
     verb: Verb
@@ -64,6 +75,8 @@ class Change:
     write: Write | None = None  # Holds the manifest, Secrets unmasked.
     live: Summary | None = None
     recorded: bool = True  # False for the Namespaces of --create-namespace, which are never ours to delete.
+    hook: HookRun | None = None
+    counterpart: ObjectId | None = None  # The same ConfigMap or Secret under another hash: the two are one edit.
 
     @property
     def action(self) -> str:
@@ -85,6 +98,10 @@ class Plan:
     skipped_files: Sequence[str] = ()
     base: str = ""  # The commit that it was compared with, where that stood in for a target.
     deferred: frozenset[ObjectId] = frozenset()  # They differ, and are not this plan's to mend.
+    lingering: frozenset[ObjectId] = frozenset()  # They have left Git, and go once no pod uses them.
+    early_deletes: Mapping[ObjectId, Sequence[ObjectId]] = field(default_factory=dict)  # By the write that follows.
+    on_failure: Sequence[Change] = ()  # Hooks that run only if their App fails.
+    failures: Sequence[Problem] = ()  # Of the Apps that could not be fetched or rendered.
 
     def without(self, ids: Collection[ObjectId]) -> Plan:
         after = {
@@ -105,7 +122,8 @@ class Plan:
     @property
     def refusals(self) -> list[Problem]:
         refused = (change for change in self.changes if change.refusal)
-        return [Problem("Refused", change.refusal, change.location, change.id) for change in refused]
+        failures = [problem for problem in self.failures if problem.reason != "NotExpanded"]
+        return [*failures, *(Problem("Refused", change.refusal, change.location, change.id) for change in refused)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gitops.model import Instance, InstanceKey, Manifest, ObjectId, Resource
+from gitops.hooks import Hook, hook_of
+from gitops.model import InstanceKey, Manifest, Notice, ObjectId, Resource
 from gitops.reconcile.graph import Graph
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Entry, Record
 
@@ -17,6 +19,8 @@ class Desired:
     instances: Sequence[Instance]
     graph: Graph
     kinds: Kinds  # With those that the repository defines.
+    warnings: Sequence[Notice] = ()
+    inputs: frozenset[ObjectId] = frozenset()  # The Secrets and ConfigMaps that rendering read, or looked for.
     # The objects that this cycle looks at, with all that they need. The rest stay as recorded. None is all of them.
     scope: frozenset[ObjectId] | None = None
 
@@ -29,6 +33,11 @@ class Desired:
     @cached_property
     def instance_of(self) -> dict[ObjectId, Instance]:
         return {resource.id: instance for instance in self.instances for resource in instance.resources}
+
+    @cached_property
+    def hooks(self) -> dict[ObjectId, Hook]:
+        """Those in scope."""
+        return {id: hook for id, manifest, _ in self.in_scope if (hook := hook_of(manifest))}
 
     def with_manifests(self, manifests: Mapping[ObjectId, Manifest]) -> Desired:
         """For amendments that change no object's identity or references."""

@@ -5,22 +5,23 @@ List items are first paired, by key where they have one, and all that is equal i
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import msgspec
 
 from gitops import marks
-from gitops.fieldpath import Item, Steps, show, value_at
+from gitops.fieldpath import Item, Pattern, Steps, show, value_at, with_leaves
 from gitops.masking import MASK, is_secret, masked
 from gitops.model import Manifest, encode, same
 from gitops.reconcile.fieldsets import Writer
 from gitops.reconcile.schema.shape import Shape
 
 _SERVER_METADATA = frozenset({"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"})
-_BOOKKEEPING = frozenset({marks.OWNER, marks.LAST_APPLIED, marks.DEPLOYMENT_REVISION, marks.TEMPLATE_GENERATION})
 _ABSENT = object()
 
 
@@ -46,13 +47,17 @@ class _Step(NamedTuple):
 def comparable(manifest: Manifest) -> Manifest:
     """The manifest less what changes without anyone's intent."""
     meta = {key: value for key, value in manifest["metadata"].items() if key not in _SERVER_METADATA}
-    annotations = {key: text for key, text in (meta.pop("annotations", None) or {}).items() if key not in _BOOKKEEPING}
+    annotations = {
+        key: text for key, text in (meta.pop("annotations", None) or {}).items() if key not in marks.BOOKKEEPING
+    }
     result = {**manifest, "metadata": {**meta, "annotations": annotations} if annotations else meta}
     result.pop("status", None)
     return result
 
 
 def field_changes(before: Manifest, after: Manifest, shape: Shape) -> tuple[FieldChange, ...]:
+    if hidden := {path for side in (before, after) for path in marks.paths_in(side, marks.HIDDEN)}:
+        return _with_hidden_fields(comparable(before), comparable(after), shape, hidden)
     before, after = comparable(before), comparable(after)
     if same(before, after):
         return ()
@@ -71,6 +76,28 @@ def field_changes(before: Manifest, after: Manifest, shape: Shape) -> tuple[Fiel
         old_value, new_value = (_unwrapped(side) for side in (level.t1, level.t2))
         changes.append(_change(path, old_value, new_value))
     return tuple(_hide(changes, before, after) if is_secret(after) else changes)
+
+
+def _with_hidden_fields(
+    before: Manifest, after: Manifest, shape: Shape, paths: set[Pattern]
+) -> tuple[FieldChange, ...]:
+    """The values are swapped for tokens before anything is compared, so that not even a list's key can show one."""
+    tokens: dict[bytes, str] = {}
+    lead = os.urandom(8).hex()
+    for path in paths:
+        before, after = (
+            with_leaves(side, path, lambda value: tokens.setdefault(encode(value), f"{lead}{len(tokens)}."))
+            for side in (before, after)
+        )
+
+    def unveiled(value: Any) -> Any:
+        return msgspec.json.decode(re.sub(rf"{lead}\d+\.", MASK, msgspec.json.encode(value).decode()))
+
+    changes = (
+        replace(one, path=unveiled(one.path), old=unveiled(one.old), new=unveiled(one.new))
+        for one in field_changes(before, after, shape)
+    )
+    return tuple(replace(one, sensitive=True) if MASK in (one.old, one.new) else one for one in changes)
 
 
 def item_labels(old: list[Any], new: list[Any], shape: Shape) -> tuple[list[str], list[str]] | None:

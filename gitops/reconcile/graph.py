@@ -4,40 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
 from gitops import marks
 from gitops.errors import Problem
-from gitops.fieldpath import Steps
 from gitops.model import CRD, NAMESPACE, SERVICE, Manifest, ObjectId, Resource, dig, group_of, same
+from gitops.reconcile.edges import Edge, is_gate
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.ordering import order_nodes
 from gitops.reconcile.references import API_SERVICE, POD_TEMPLATES, WEBHOOKS, Reference, pod_labels, references_of
 from gitops.reconcile.resolve import is_namespaced
+from gitops.reconcile.stages import Stages, is_staged, stages_of
 
-Why = Literal["namespace", "crd", "reference", "owner", "depends-on"]
+_KPT_DEPENDS_ON = "config.kubernetes.io/depends-on"
 _SERVED_KINDS = frozenset(kind for _, kind in (*WEBHOOKS, API_SERVICE))
-
-
-class Edge(NamedTuple):
-    target: ObjectId
-    why: Why
-    field: Steps
-
-    @property
-    def awaits_health(self) -> bool:
-        """Other edges wait only until the target is applied: a late-binding PVC is not healthy before its pod."""
-        return self.why in ("depends-on", "crd")
 
 
 @dataclass(frozen=True, slots=True)
 class Graph:
     resources: Mapping[ObjectId, Resource]  # In apply order.
-    # Free of cycles. An owner or a `depends-on` may lie outside `resources`, and must then be live.
+    # In order, with the gates, and free of cycles. An owner or a `depends-on` outside `resources` must be live.
     needs: Mapping[ObjectId, Sequence[Edge]]
     references: Mapping[ObjectId, list[Reference]] = field(default_factory=dict)
     changed: frozenset[ObjectId] = frozenset()  # In manifest, file or edges, since the graph that it was built from.
     strays: Sequence[tuple[ObjectId, Edge]] = ()  # The edges that lead outside `resources`.
+    stages: Stages = field(default_factory=Stages)
+
+    def recorded_needs(self, id: ObjectId) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*(str(edge.target) for edge in self.needs[id]), *self.stages.notes.get(id, ())]))
 
     def owners(self, id: ObjectId) -> list[ObjectId]:
         """In the order of the object's `ownerReferences`."""
@@ -45,10 +39,10 @@ class Graph:
 
 
 def build_graph(
-    resources: Sequence[Resource], kinds: Kinds, earlier: Graph | None = None
+    instances: Sequence[Instance], kinds: Kinds, earlier: Graph | None = None
 ) -> tuple[Graph, list[Problem]]:
     """`earlier` is of another revision, and had no problems. It saves work, and never changes the edges."""
-    by_id = {resource.id: resource for resource in resources}
+    by_id = {resource.id: resource for instance in instances for resource in instance.resources}
     old = earlier.resources if earlier else {}
     changed = {id for id, resource in by_id.items() if id not in old or not _is_same(old[id], resource)}
     references = {
@@ -61,25 +55,33 @@ def build_graph(
         inferred = _inferred(resource.id, references[resource.id], by_id, kinds)
         return [*inferred, *_owners(resource, kinds), *_declared(resource, kinds, problems)]
 
-    if earlier and len(by_id) == len(old) and all(id in old and id.group_kind != CRD for id in changed):
+    is_alike = len(by_id) == len(old) and not any(instance.depends_on for instance in instances)
+    is_alike = is_alike and all(
+        id in old and id.group_kind != CRD and not is_staged(by_id[id].manifest) for id in changed
+    )
+    if earlier and is_alike and earlier.stages == Stages():
         # A webhook's edges follow from the labels of other objects.
         suspects = [*changed, *(id for id in by_id if id.kind in _SERVED_KINDS)] if changed else []
         if all(edges_of(by_id[id]) == earlier.needs[id] for id in suspects) and not problems:
             return Graph({**old, **by_id}, earlier.needs, references, frozenset(changed), earlier.strays), []
         problems.clear()
     needs = {id: edges_of(resource) for id, resource in by_id.items()}
+    stages = stages_of(instances, needs, problems)
+    for id, edges in stages.edges.items():
+        needs[id] = [*needs.get(id, ()), *edges]
     firmness: dict[ObjectId, dict[ObjectId, bool]] = {}
     for id, edges in needs.items():
         # Declared edges come last, so they win over an inferred edge to the same object.
-        firmness[id] = {edge.target: edge.why != "reference" for edge in edges if edge.target in by_id}
+        firmness[id] = {edge.target: edge.why != "reference" for edge in edges if edge.target in needs}
     ordering = order_nodes(firmness)
     for id, target in ordering.dropped:
         needs[id] = [edge for edge in needs[id] if edge.target != target]
     problems += [_cycle_problem(cycle, by_id) for cycle in ordering.cycles]
-    changed |= {id for id in needs if needs[id] != earlier.needs.get(id)} if earlier else set()
-    strays = [(id, edge) for id, edges in needs.items() for edge in edges if edge.target not in by_id]
-    ordered = {id: by_id[id] for id in ordering.order}
-    return Graph(ordered, needs, {id: references[id] for id in by_id}, frozenset(changed), strays), problems
+    changed |= {id for id in by_id if needs[id] != earlier.needs.get(id)} if earlier else set()
+    strays = [(id, edge) for id, edges in needs.items() for edge in edges if edge.target not in needs]
+    ordered = {id: by_id[id] for id in ordering.order if id in by_id}
+    needs = {id: needs[id] for id in ordering.order}
+    return Graph(ordered, needs, {id: references[id] for id in by_id}, frozenset(changed), strays, stages), problems
 
 
 def _is_same(old: Resource, new: Resource) -> bool:
@@ -139,8 +141,20 @@ def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iter
         if not target.namespace and is_namespaced(target.group_kind, kinds, False):
             target = target._replace(namespace=id.namespace)
         yield Edge(target, "depends-on", at)
+    at = ("metadata", "annotations", _KPT_DEPENDS_ON)
+    for text in marks.annotation(resource.manifest, _KPT_DEPENDS_ON).replace(",", " ").split():
+        match text.split("/"):
+            case [group, "namespaces", namespace, kind, name]:
+                yield Edge(ObjectId(group, kind, namespace, name, id.cluster), "depends-on", at)
+            case [group, kind, name]:
+                yield Edge(ObjectId(group, kind, "", name, id.cluster), "depends-on", at)
+            case _:
+                message = f"{_KPT_DEPENDS_ON}: {text!r} is neither GROUP/namespaces/NS/KIND/NAME nor GROUP/KIND/NAME"
+                problems.append(Problem("InvalidDependency", message, resource.location, id, at))
 
 
 def _cycle_problem(cycle: list[ObjectId], by_id: Mapping[ObjectId, Resource]) -> Problem:
-    path = " -> ".join(f"{id} ({by_id[id].location})" for id in cycle)
-    return Problem("Cycle", f"these need each other in a cycle: {path} -> {cycle[0]}", by_id[cycle[0]].location)
+    names = [f"[{id.name}]" if is_gate(id) else f"{id} ({by_id[id].location})" for id in cycle]
+    place = next((by_id[id].location for id in cycle if id in by_id), None)
+    last = names[0] if is_gate(cycle[0]) else cycle[0]
+    return Problem("Cycle", f"these need each other in a cycle: {' -> '.join(names)} -> {last}", place)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
-from gitops.model import CRD, NAMESPACE, PV, PVC, Instance, ObjectId
+from gitops.model import CRD, NAMESPACE, PV, PVC, ObjectId
 from gitops.reconcile.changes import Hold, Policy, listed
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Survey
@@ -34,7 +35,7 @@ def kind_hold(id: ObjectId) -> Hold | None:
     return needing_consent("GuardedKind", f"deleting a {id.kind} destroys what it holds.", id)
 
 
-def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary, policy: Policy) -> Hold | None:
+def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary) -> Hold | None:
     """Signs that the object is missing from the source by mistake."""
     id, origins = entry.id, [record.origins[index] for index in entry.origins]
     if not any(origin.matches(instance.origin) for origin in origins):
@@ -44,12 +45,23 @@ def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary,
             return needing_consent("OtherNamespace", message, id)
         name = made.place if made.path in (None, now.path) else f"{made.path or 'the top'} of the repository"
         return needing_consent("OtherSource", f"it was applied from {name}, and this run reads something else.", id)
-    if not instance.resources and not policy.destroying:
+    if instance.is_empty:
         return needing_consent("EmptySource", "the source renders nothing.", id)
     if entry.file in instance.skipped_files:
         return needing_consent("FileSkipped", f"{entry.file} is still there, but no longer reads as manifests.", id)
     if entry.uid and entry.uid != seen.uid:
         return needing_consent("Recreated", "someone has made it anew since it was applied.", id)
+    return None
+
+
+def move_hold(instance: Instance, entry: Entry, instances: Sequence[Instance]) -> Hold | None:
+    """What an App would render is unknown while it fails or is suspended, and may include this very object."""
+    for other in instances:
+        has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
+        if other is not instance and (other.state == "failed" or (other.state == "suspended" and has_its_file)):
+            return needing_consent(
+                "MayHaveMoved", f"it may have moved to App {other.key.app}, which is {other.state}.", entry.id
+            )
     return None
 
 

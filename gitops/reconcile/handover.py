@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from gitops.fieldpath import Item, Pattern, Steps, parse, value_at
+from gitops import marks
+from gitops.fieldpath import Item, Pattern, Steps, parse, value_at, with_leaves
 from gitops.model import CRD, PVC, Manifest, ObjectId, dig
 from gitops.reconcile.diff import item_labels
 from gitops.reconcile.fieldsets import entries_of, is_ours, owns, writers_of
@@ -24,6 +25,7 @@ _CA_BUNDLES = {
     CRD: parse("spec.conversion.webhook.clientConfig.caBundle"),
 }
 _CA_INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
+_KAPP = "kapp.k14s.io/app"
 _ABSENT = object()
 
 
@@ -56,9 +58,24 @@ def controllers_paths(id: ObjectId, manifest: Manifest, live: Manifest) -> Itera
         for name in ("volumeName", "storageClassName"):
             if dig(manifest, "spec", name) is None and _we_own(live, ("spec", name)):
                 yield ("spec", name)
+    # kapp puts its own label into a selector, which can never change.
+    if dig(live, "spec", "selector", "matchLabels", _KAPP) and not dig(
+        manifest, "spec", "selector", "matchLabels", _KAPP
+    ):
+        yield ("spec", "selector", "matchLabels", _KAPP)
+        yield ("spec", "template", "metadata", "labels", "kapp.k14s.io/*")
     annotations = manifest["metadata"].get("annotations", ())
     if id.group_kind in _CA_BUNDLES and any(key.startswith(_CA_INJECTORS) for key in annotations):
         yield _CA_BUNDLES[id.group_kind]
+
+
+def generated_paths(manifest: Manifest, live: Manifest) -> Iterator[Pattern]:
+    """A chart's random value is used only where the live object has none yet."""
+    for path in marks.paths_in(manifest, marks.GENERATED):
+        found: list[Any] = []
+        with_leaves(live, path, found.append)
+        if found:
+            yield path
 
 
 def carrying(manifest: Manifest, live: Manifest, paths: Sequence[Pattern], shape: Shape) -> Manifest:

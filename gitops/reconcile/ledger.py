@@ -13,9 +13,10 @@ from functools import cached_property
 import msgspec
 
 from gitops import marks
-from gitops.model import Instance, ObjectId, Origin, Resource
+from gitops.model import ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.summary import Summary
@@ -32,17 +33,22 @@ class Ledger:
     def widened(self) -> list[Record]:
         """The records that promise more, once every write has been sent and none answered."""
         running = [change for change in self.plan.changes if not change.hold]
-        if self.is_settled and all(c.verb != "create" and not c.adopted and not c.immutable for c in running):
+        if self.is_settled and all(
+            c.verb not in ("create", "run") and not c.adopted and not c.immutable for c in running
+        ):
             return []
-        records = self.after({change.id: Outcome("failed") for change in running})
+        outcomes = {c.id: Outcome("failed", live=c.live if c.hook and c.hook.resumes else None) for c in running}
+        records = [self._record(instance, outcomes, is_widening=True) for instance in self.desired.instances]
         return [one for one in records if _promises(one) - _promises(self.records.by_instance[one.key])]
 
     def after(self, outcomes: Mapping[ObjectId, Outcome]) -> list[Record]:
-        return [self._record(instance, outcomes) for instance in self.desired.instances if instance.state == "rendered"]
+        return [self._record(instance, outcomes) for instance in self.desired.instances]
 
     def concluded(self, result: Result) -> list[Record]:
         """A Job that was seen to fail loses its digest, so that it is not taken for done once its TTL removes it."""
-        failed = {error.id for error in result.errors if error.reason == "Unhealthy"}
+        failed = {
+            error.id for error in result.errors if error.reason == "Unhealthy" and error.id not in self.desired.hooks
+        }
         records = self.after(result.outcomes)
         for index, record in enumerate(records if failed else ()):
             entries = (msgspec.structs.replace(one, digest="") if one.id in failed else one for one in record.entries)
@@ -57,15 +63,24 @@ class Ledger:
         for instance in self.desired.instances:
             record = self.records.by_instance[instance.key]
             moved = self._moved_origins(instance, record, {})
-            for id, manifest, _ in self._in_scope(instance):
-                seen = self.observed.present(id)
-                if seen and seen.project == self.policy.project:
+            if record.entries and instance.state == "rendered" and record.path != instance.path:
+                return False
+            for resource in self._in_scope(instance):
+                id, manifest, seen = resource.id, resource.manifest, self.observed.present(resource.id)
+                if id in self.desired.hooks:
+                    if (
+                        id not in self._changes
+                        and not self.records.is_as_recorded(resource)
+                        and not self._is_held(instance)
+                    ):
+                        return False
+                elif seen and seen.project == self.policy.project:
                     held_by, entry = self.records.entries.get(id, (None, None))
                     if entry is None or held_by is not record or entry.uid != seen.uid or entry.origins[-1] in moved:
                         return False
                     if (
                         entry.mass_held
-                        or (self.desired.scope is not None and entry.needs != self._needs(id))
+                        or (self.desired.scope is not None and entry.needs != self.desired.graph.recorded_needs(id))
                         or (marks.is_create_only(manifest) and entry.kept != marks.is_kept(manifest["metadata"]))
                     ):
                         return False
@@ -75,11 +90,14 @@ class Ledger:
     def _changes(self) -> dict[ObjectId, Change]:
         return {change.id: change for change in self.plan.changes}
 
+    def _is_held(self, instance: Instance) -> bool:
+        return any(change.hold and change.write and change.instance == instance.key for change in self.plan.changes)
+
     def _in_scope(self, instance: Instance) -> Sequence[Resource]:
         scope = self.desired.scope
         return instance.resources if scope is None else [one for one in instance.resources if one.id in scope]
 
-    def _record(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome]) -> Record:
+    def _record(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome], is_widening: bool = False) -> Record:
         record = self.records.by_instance[instance.key]
         origins: dict[Origin, int] = {}
         moved = self._moved_origins(instance, record, outcomes)
@@ -88,7 +106,7 @@ class Ledger:
         if is_uniform := record.origins == (current,):
             origins[current] = 0
         entries = []
-        for entry, holder in self._entries(instance, record, outcomes):
+        for entry, holder in self._entries(instance, record, outcomes, is_widening):
             if holder is record and is_uniform:
                 entries.append(entry)
                 continue
@@ -100,6 +118,8 @@ class Ledger:
                 its_origins = [record.origins[index] for index in entry.origins]
             indexes = tuple(origins.setdefault(origin, len(origins)) for origin in its_origins)
             entries.append(entry if indexes == entry.origins else msgspec.structs.replace(entry, origins=indexes))
+        if instance.state == "rendered" and not instance.is_removed:
+            record = msgspec.structs.replace(record, path=instance.path, fetched=dict(instance.fetched))
         return msgspec.structs.replace(record, origins=tuple(origins), entries=tuple(entries))
 
     def _moved_origins(self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
@@ -117,7 +137,7 @@ class Ledger:
         return id in self.plan.forgotten or (id in outcomes and outcomes[id].result == "done")
 
     def _entries(
-        self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome]
+        self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome], is_widening: bool
     ) -> Iterator[tuple[Entry, Record | None]]:
         """Each with the record that it comes from, whose origins it counts in."""
         recorded, scope = self.records.entries, self.desired.scope
@@ -126,23 +146,53 @@ class Ledger:
             is_looked_at = scope is None or resource.id in scope
             if entry := self._entry(resource, record, old, outcomes.get(resource.id)) if is_looked_at else old:
                 yield entry, holder
+        is_alone = len(self.desired.instances) == 1
         for entry in record.entries:
-            if entry.id not in self.desired.graph.resources and not self._is_gone(entry.id, outcomes):
-                hold = self._changes[entry.id].hold if entry.id in self._changes else None
-                is_mass = hold is not None and hold.reason == "MassDelete"
-                yield msgspec.structs.replace(entry, mass_held=True) if is_mass else entry, record
+            if entry.id in self.desired.graph.resources:
+                # It has moved to another App, whose record has to be saved before this one lets go.
+                if is_widening and not is_alone and self.desired.instance_of[entry.id] is not instance:
+                    yield entry, record
+            elif not self._is_gone(entry.id, outcomes):
+                yield self._leaving(entry, outcomes.get(entry.id)), record
+
+    def _leaving(self, entry: Entry, outcome: Outcome | None) -> Entry:
+        change = self._changes.get(entry.id)
+        if change and change.hook and not change.hold:
+            return msgspec.structs.replace(
+                entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else ""
+            )
+        is_mass = change and change.hold and change.hold.reason == "MassDelete"
+        return msgspec.structs.replace(entry, mass_held=True) if is_mass else entry
+
+    def _hook_entry(
+        self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None
+    ) -> Entry | None:
+        change, is_farewell = self._changes.get(resource.id), bool(self.desired.hooks[resource.id].when("delete"))
+        if change and change.hold:
+            return old
+        ran, owed, uid = old.ran if old else "", "", ""
+        if change and change.hook and outcome and outcome.result == "done":
+            ran = change.hook.round
+        elif change and change.hook:
+            owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
+        digest = record.digest(resource.manifest)
+        return msgspec.structs.replace(
+            self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, farewell=is_farewell
+        )
 
     def _entry(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
         id, change = resource.id, self._changes.get(resource.id)
         if id in self.plan.deferred:
             return old
+        if id in self.desired.hooks:
+            return self._hook_entry(resource, record, old, outcome)
         if change is None:
             seen = self.observed.present(id)
             if seen is None or seen.project != self.policy.project:
                 return old
             is_skipped = id not in self.observed.previews and not marks.is_create_only(resource.manifest)
             if old and is_skipped and old.file == resource.location.file and old.uid == seen.uid:
-                return msgspec.structs.replace(old, needs=self._needs(id), mass_held=False)
+                return msgspec.structs.replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
             return self._confirmed(resource, record, old, seen)
         if outcome and outcome.live:
             return self._confirmed(resource, record, old, outcome.live)
@@ -156,7 +206,9 @@ class Ledger:
 
     def _pending(self, resource: Resource, old: Entry | None) -> Entry:
         id, manifest, location = resource
-        return Entry(id, manifest["apiVersion"], location.file, old.origins if old else (), self._needs(id))
+        return Entry(
+            id, manifest["apiVersion"], location.file, old.origins if old else (), self.desired.graph.recorded_needs(id)
+        )
 
     def _confirmed(self, resource: Resource, record: Record, old: Entry | None, seen: Summary) -> Entry:
         id, manifest, _ = resource
@@ -171,9 +223,6 @@ class Ledger:
             kept=marks.is_create_only(manifest) and marks.is_kept(manifest["metadata"]),
         )
 
-    def _needs(self, id: ObjectId) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(str(edge.target) for edge in self.desired.graph.needs[id]))
 
-
-def _promises(record: Record) -> set[tuple[ObjectId, str]]:
-    return {(entry.id, entry.uid) for entry in record.entries}
+def _promises(record: Record) -> set[tuple[ObjectId, str, str]]:
+    return {(entry.id, entry.uid, entry.owed) for entry in record.entries}

@@ -11,9 +11,10 @@ from gitops.model import CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, 
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.diff import comparable
-from gitops.reconcile.handover import REPLICAS, controllers_paths, ignored_paths, size_is_in_question
+from gitops.reconcile.handover import REPLICAS, controllers_paths, generated_paths, ignored_paths, size_is_in_question
 from gitops.reconcile.ownership import how_to_stop
 from gitops.reconcile.references import HPA, SCALED_OBJECT, references_of
+from gitops.reconcile.succession import Succession, successions
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Survey, Target, Unreadable, Write
 
@@ -29,6 +30,7 @@ class Observed:
     objects: dict[ObjectId, Manifest] = field(default_factory=dict)  # The live side of each preview.
     resisted: dict[ObjectId, str] = field(default_factory=dict)  # By Flux or Argo CD object: how to stop it.
     surveys: dict[str, Survey] = field(default_factory=dict)  # By cluster: what deletes could reach.
+    successions: dict[ObjectId, Succession] = field(default_factory=dict)  # By the object that has left Git.
 
     def present(self, id: ObjectId) -> Summary | None:
         return seen if isinstance(seen := self.live.get(id), Summary) else None
@@ -78,7 +80,9 @@ class _Observer:
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
         observed.live |= self.target.summaries(wanted)
 
-        resources = [resource for resource in resources if not self.desired.kinds.has_removed(resource.manifest)]
+        resources = [
+            r for r in resources if r.id not in self.desired.hooks and not self.desired.kinds.has_removed(r.manifest)
+        ]
         suspects = [resource for resource in resources if self._may_differ(resource)]
         for id, live in self.target.read({id: manifest["apiVersion"] for id, manifest, _ in suspects}).items():
             observed.live[id] = self.target.summarise(live, id) if isinstance(live, dict) else live
@@ -91,6 +95,8 @@ class _Observer:
 
         self._find_resistance(resources)
         doomed = [entry.id for entry in unwanted if self.policy.prune and observed.present(entry.id)]
+        observed.successions |= successions(self.target, doomed, graph.resources)
+        doomed = [id for id in doomed if id not in observed.successions or not observed.successions[id].in_use]
         self._survey(
             doomed + [id for id, _, _ in suspects if id in observed.previews and observed.previews[id].immutable]
         )
@@ -136,7 +142,11 @@ class _Observer:
         live, seen = self.observed.objects.get(id), self.observed.present(id)
         if live is None or seen is None:
             return Write(id, manifest, shape)
-        carried = (*ignored_paths(id, self.policy.ignore), *controllers_paths(id, manifest, live))
+        carried = (
+            *ignored_paths(id, self.policy.ignore),
+            *controllers_paths(id, manifest, live),
+            *generated_paths(manifest, live),
+        )
         if size_is_in_question(manifest, live) and self._is_autoscaled(id):
             carried += (REPLICAS,)
         return Write(id, manifest, shape, carried, adopting=seen.project != self.policy.project or bool(seen.tool))

@@ -10,38 +10,71 @@ from gitops.errors import Problem, suggestion
 from gitops.fieldpath import value_at
 from gitops.model import CRD, NAMESPACE, Notice, ObjectId, Resource, dig
 from gitops.reconcile import guards
-from gitops.reconcile.changes import Change, Hold, Method, Plan, Policy
+from gitops.reconcile.changes import Change, Hold, Plan, Policy
+from gitops.reconcile.delete_order import delete_order, early_deletes
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.diff import FieldChange, field_changes
+from gitops.reconcile.edges import gate, is_gate
 from gitops.reconcile.fieldsets import Writer, writers_of
 from gitops.reconcile.handover import REPLICAS, ignored_paths
+from gitops.reconcile.hook_plan import HookPlanner
 from gitops.reconcile.kinds import unknown_shape
 from gitops.reconcile.observe import Observed
-from gitops.reconcile.prune import FINALIZED, delete_order, unwanted_changes, with_cascades
+from gitops.reconcile.prune import unwanted_changes, with_cascades
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Unreadable, Write
 
 
 def plan(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Plan:
-    writes = list(_missing_namespaces(desired, observed)) if policy.create_namespace else []
-    unchanged = []
-    for resource in desired.in_scope:
+    writes, unchanged = [], []
+    for resource in (one for one in desired.in_scope if one.id not in desired.hooks):
         if change := _change(resource, desired, records, observed, policy):
             writes.append(change)
         else:
             unchanged.append(resource.id)
-    pruning = unwanted_changes(desired, records, observed, policy)
+    hooks = HookPlanner(desired, records, observed, policy)
+    pruning = hooks.with_farewells(unwanted_changes(desired, records, observed, policy))
+    if runs := hooks.runs([*writes, *pruning.changes]):
+        places = {id: place for place, id in enumerate(desired.graph.resources)}
+        writes = sorted([*writes, *runs], key=lambda change: places[change.id])
+    writes = [*_missing_namespaces(desired, observed, policy), *_paired(writes, observed)]
     changes = _with_blocks(with_cascades(writes + pruning.changes, desired, observed, policy), desired)
 
     deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
     after = delete_order(list(deletes.values()), records, observed, policy)
-    ordered = [change for change in changes if change.id not in deletes]
-    ordered += [deletes[id] for id in after if id != FINALIZED]
-    warnings = [*_warnings(desired, observed, policy), *pruning.warnings]
+    last = [c for c in changes if c.hook and (c.hook.when, c.hook.occasion) == ("post", "delete")]
+    ordered = [change for change in changes if change.id not in deletes and all(change is not one for one in last)]
+    failures = [problem for instance in desired.instances for problem in instance.problems]
+    unchecked = (
+        Notice(p.reason, f"{p.message}, so it is unchecked", None, p.location)
+        for p in failures
+        if p.reason == "NotExpanded"
+    )
     is_predicted = policy.predict or any(preview.read_only for preview in observed.previews.values())
-    method: Method = "state" if not desired.kinds.complete else "predicted" if is_predicted else "server"
-    return Plan(ordered, unchanged, warnings, frozenset(pruning.forgotten), after, method)
+    return Plan(
+        [*ordered, *(deletes[id] for id in after if id in deletes), *last],
+        unchanged,
+        [*desired.warnings, *unchecked, *_warnings(desired, observed, policy), *pruning.warnings],
+        frozenset(pruning.forgotten),
+        after,
+        "state" if not desired.kinds.complete else "predicted" if is_predicted else "server",
+        sorted(name for instance in desired.instances for name in instance.skipped_files),
+        lingering=frozenset(pruning.lingering),
+        early_deletes=early_deletes(changes, desired, records),
+        on_failure=hooks.on_failure,
+        failures=failures,
+    )
+
+
+def _paired(writes: list[Change], observed: Observed) -> list[Change]:
+    pairs = {one.heir: (id, one.fields) for id, one in observed.successions.items()}
+    return [
+        replace(change, counterpart=pairs[change.id][0], fields=pairs[change.id][1])
+        if change.id in pairs and change.verb == "create"
+        else change
+        for change in writes
+    ]
 
 
 def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Problem]:
@@ -85,7 +118,7 @@ def _change(
         shape = desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
         write = Write(id, manifest, shape, creating=True, create_only=marks.is_create_only(manifest))
         checked, refusal = (preview.checked, preview.refusal) if preview else (False, "")
-        if not policy.create_namespace and _lacks_namespace(id, desired, observed):
+        if _lacks_namespace(id, desired, observed) and not _makes_namespace(id, desired, policy):
             refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or pass --create-namespace."
         change = Change("create", id, instance, resource.location, checked=checked, refusal=refusal, write=write)
         return replace(change, live=seen, vanished=bool(entry and entry.uid))
@@ -158,15 +191,25 @@ def _with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
         for change in changes
         if change.hold and change.id in graph.resources and change.id.group_kind != NAMESPACE
     }
+    instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
+    failed = (gate(f"App {one.key.app}", one.key.cluster) for one in desired.instances if one.state == "failed")
+    blockers |= {id: id for id in failed if id in graph.needs}
     if not blockers:
         return changes
-    instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
-    for id in graph.resources:
+    for id in graph.needs:
         cause = next((blockers[edge.target] for edge in graph.needs[id] if edge.target in blockers), None)
         if cause and id not in blockers:
             blockers[id] = cause
             if id in by_id:
-                by_id[id] = replace(by_id[id], hold=Hold("Blocked", f"it needs {cause}, which is held."))
+                by_id[id] = replace(
+                    by_id[id],
+                    hold=Hold(
+                        "Blocked",
+                        f"it needs {cause.name}, which failed."
+                        if is_gate(cause)
+                        else f"it needs {cause}, which is held.",
+                    ),
+                )
     for id, change in by_id.items():
         if change.verb == "delete" and not change.hold and change.instance in instances:
             message = f"deletes wait until all else is applied, and {instances[change.instance]} is held."
@@ -179,9 +222,16 @@ def _lacks_namespace(id: ObjectId, desired: Desired, observed: Observed) -> bool
     return desired.kinds.complete and namespace not in desired.graph.resources and observed.is_absent(namespace)
 
 
-def _missing_namespaces(desired: Desired, observed: Observed) -> Iterator[Change]:
+def _makes_namespace(id: ObjectId, desired: Desired, policy: Policy) -> bool:
+    return policy.create_namespace or desired.instance_of[id].creates_namespace
+
+
+def _missing_namespaces(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Change]:
+    may_make = policy.create_namespace or any(instance.creates_namespace for instance in desired.instances)
     homeless = {
-        (id.namespace, id.cluster): id for id, _, _ in desired.in_scope if _lacks_namespace(id, desired, observed)
+        (id.namespace, id.cluster): id
+        for id, _, _ in (desired.in_scope if may_make else ())
+        if _lacks_namespace(id, desired, observed) and _makes_namespace(id, desired, policy)
     }
     for (name, cluster), tenant in homeless.items():
         id = ObjectId(*NAMESPACE, "", name, cluster)

@@ -6,21 +6,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gitops.model import NAMESPACE, PV, SERVICE, Location, Notice, ObjectId
+from gitops.model import Location, Notice, ObjectId
 from gitops.reconcile import guards
 from gitops.reconcile.cascade import Cascades
 from gitops.reconcile.changes import Change, Hold, Policy, Verb
+from gitops.reconcile.delete_order import holds_records
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.observe import Observed
-from gitops.reconcile.ordering import order_nodes
-from gitops.reconcile.references import BINDINGS, POD_TEMPLATES, WEBHOOKS
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Unreadable
-
-# Not an object: the point in a run at which all that waits for some operator's finalizer has gone.
-FINALIZED = ObjectId("", "", "", "objects with finalizers")
-_OPERATOR_PARTS = frozenset({*POD_TEMPLATES, *BINDINGS, *WEBHOOKS, SERVICE})
-_SERVER_FINALIZERS = ("kubernetes.io/", "customresourcecleanup.apiextensions.k8s.io", "foregroundDeletion", "orphan")
 
 
 @dataclass(slots=True)
@@ -28,6 +22,7 @@ class Pruning:
     changes: list[Change] = field(default_factory=list)
     forgotten: set[ObjectId] = field(default_factory=set)
     warnings: list[Notice] = field(default_factory=list)
+    lingering: set[ObjectId] = field(default_factory=set)
 
 
 def unwanted_changes(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Pruning:
@@ -47,8 +42,16 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
             pruning.forgotten.add(id)
             why = f"project {seen.project} has adopted it" if seen.project else "it does not bear this project's mark"
             pruning.warnings.append(Notice("NotOurs", f"it has left Git, and stays because {why}", id))
+        elif (succession := observed.successions.get(id)) and succession.in_use:
+            pruning.lingering.add(id)
+            message = f"it stays for now, as {succession.in_use} still uses it"
+            pruning.warnings.append(Notice("StillInUse", message, id, cause=succession.heir))
         else:
-            hold = None if guards.has_consent(id, policy) else guards.source_hold(instance, record, entry, seen, policy)
+            hold = guards.source_hold(instance, record, entry, seen) or guards.move_hold(
+                instance, entry, desired.instances
+            )
+            hold = None if guards.has_consent(id, policy) else hold
+            change = replace(change, counterpart=succession.heir if succession else None)
             if seen.tool:
                 pruning.warnings.append(Notice("NotOurs", f"it stays, as it is managed by {seen.tool.description}", id))
             verb: Verb = "release" if seen.kept or entry.kept or seen.tool else "delete"
@@ -57,7 +60,11 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
         pruning.warnings.append(Notice("NotPruned", f"--no-prune leaves {spared} that Git no longer has"))
 
     totals = Counter(id.cluster for id in (records.entries if pruning.changes else ()) if not observed.is_absent(id))
-    going = Counter(change.id.cluster for change in pruning.changes if change.verb == "delete" and change.live)
+    going = Counter(
+        change.id.cluster
+        for change in pruning.changes
+        if change.verb == "delete" and change.live and not change.counterpart
+    )
     for index, change in enumerate(pruning.changes):
         id = change.id
         if change.verb == "delete" and not change.hold and not guards.has_consent(id, policy):
@@ -95,52 +102,8 @@ def with_cascades(changes: Sequence[Change], desired: Desired, observed: Observe
     return list(result.values())
 
 
-def delete_order(
-    deletes: Sequence[Change], records: Records, observed: Observed, policy: Policy
-) -> dict[ObjectId, list[ObjectId]]:
-    """Each delete, in order, with those that must be gone before it: the recorded edges, reversed."""
-    by_name = {str(change.id): change.id for change in deletes}
-    after: dict[ObjectId, dict[ObjectId, bool]] = {change.id: {} for change in deletes}
-    for change in deletes:
-        for name in records.entries[change.id][1].needs:
-            if name in by_name:
-                after[by_name[name]][change.id] = True
-        # A volume cannot go while its claim is there.
-        after[change.id] |= {id: True for id in change.cascade if id in after and id.group_kind != PV}
-        if _holds_records(change.id, policy):
-            after[change.id] |= {id: True for id in after if id != change.id}
-
-    # Nothing names the operator that a finalizer waits for, so every workload, and its rights, outlives them all.
-    awaited = {seen.id for survey in observed.surveys.values() for seen in survey.objects if _awaits_operator(seen)}
-    first = {
-        change.id
-        for change in deletes
-        if (change.live and _awaits_operator(change.live)) or not awaited.isdisjoint(change.cascade)
-    }
-    if first:
-        for id in after.keys() - first:
-            if id.group_kind in _OPERATOR_PARTS:
-                after[id][FINALIZED] = False
-        # A Namespace has to follow the operator in it, and must not drag that operator ahead of the others.
-        after[FINALIZED] = {
-            id: True
-            for id in sorted(first)
-            if not any(FINALIZED in after[x] for x in after[id] if id.group_kind == NAMESPACE)
-        }
-    ordering = order_nodes(after)
-    return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
-
-
-def _awaits_operator(seen: Summary) -> bool:
-    return any(not finalizer.startswith(_SERVER_FINALIZERS) for finalizer in seen.finalizers)
-
-
-def _holds_records(id: ObjectId, policy: Policy) -> bool:
-    return id.group_kind == NAMESPACE and id.name == policy.record_namespace
-
-
 def _record_hold(id: ObjectId, held: set[ObjectId], policy: Policy) -> Hold | None:
-    if not _holds_records(id, policy) or (policy.destroying and not held - {id}):
+    if not holds_records(id, policy) or (policy.destroying and not held - {id}):
         return None
     return Hold("HoldsRecord", "this project's record is kept in it.", "It can go with the rest, by gitops destroy.")
 

@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 import msgspec
 
+from gitops import marks
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
 
@@ -25,6 +26,9 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     fingerprint: str = ""
     kept: bool = False  # For a create-only object, which an annotation added later never reaches.
     mass_held: bool = False  # The objects that the same commit added must not make the next run judge it smaller.
+    ran: str = ""  # For a hook, the round in which it last succeeded.
+    owed: str = ""  # The round in which it is yet to. `uid` is then that of the attempt that is under way.
+    farewell: bool = False  # It is a delete hook.
 
 
 class Revision(msgspec.Struct, frozen=True):
@@ -51,6 +55,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     conditions: tuple[Condition, ...] = ()
     attempted: str = ""  # The commit that was tried last, which may be broken.
     applied: str = ""  # The last commit that converged.
+    path: str | None = None  # The App's folder.
+    fetched: dict[str, str] = {}  # By place, the digest that it resolved to.
     origins: tuple[Origin, ...] = ()
     entries: tuple[Entry, ...] = ()
 
@@ -59,7 +65,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         return InstanceKey(self.app, self.cluster)
 
     def digest(self, manifest: Manifest) -> str:
-        return blake2b(encode(manifest), digest_size=10, key=self.salt.encode()[:64]).hexdigest()
+        return blake2b(
+            encode(marks.without_generated(manifest)), digest_size=10, key=self.salt.encode()[:64]
+        ).hexdigest()
 
 
 class _Header(msgspec.Struct):

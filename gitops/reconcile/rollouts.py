@@ -31,9 +31,13 @@ def with_stamps(desired: Desired, targets: Mapping[str, Target], salt: str) -> D
     if not readers:
         return desired
     named = {one.target for references in readers.values() for one in references}
-    # Git does not say what is in a create-only object.
+    # Git does not say what is in a create-only object, or in one that a chart fills at random.
     sources: dict[ObjectId, Any] = {id: resources[id].manifest for id in named if id in resources}
-    live = [id for id in named if id not in sources or marks.is_create_only(sources[id])]
+    live = [
+        id
+        for id in named
+        if id not in sources or marks.is_create_only(sources[id]) or marks.annotation(sources[id], marks.GENERATED)
+    ]
     for cluster, target in targets.items():
         found = target.read({id: "v1" for id in live if id.cluster == cluster})
         sources |= {id: one or sources.get(id) for id, one in found.items()}

@@ -96,6 +96,9 @@ class Target(Protocol):
     def identities(self) -> Mapping[str, str]:
         """The UIDs by which the cluster is known, by namespace, as far as they can be read."""
 
+    def version(self) -> str:
+        """Of Kubernetes, such as `v1.34.3`."""
+
     def kinds(self, afresh: bool = False) -> Kinds: ...
 
     def shape(self, api_version: str, kind: str) -> Shape: ...

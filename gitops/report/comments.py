@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
-from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
 from gitops.errors import GitopsError, UsageError
 from gitops.model import dig, mappings
+from gitops.sources.remote.web import pool_for
 from gitops.version import __version__
 
 _MOST_PAGES = 200
@@ -79,7 +79,7 @@ class Thread:
         retries = urllib3.Retry(3, backoff_factor=0.3, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
         headers = {**self.headers, "User-Agent": f"gitops/{__version__}"}
         try:
-            with _pool(url) as pool:
+            with pool_for(url) as pool:
                 answer = pool.request(
                     method, url, json=body, headers=headers, retries=retries, redirect=False, timeout=30
                 )
@@ -124,9 +124,3 @@ def _token(environment: Mapping[str, str], name: str) -> str:
     if not (token := environment.get(name, "").strip()):
         raise UsageError(f"Set {name} to a token that may write comments.")
     return token
-
-
-def _pool(url: str) -> urllib3.PoolManager:
-    parts = urllib3.util.parse_url(url)
-    proxy = None if proxy_bypass(parts.host or "") else getproxies().get(parts.scheme or "")
-    return urllib3.ProxyManager(proxy) if proxy else urllib3.PoolManager()

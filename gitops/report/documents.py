@@ -63,6 +63,8 @@ def _change(change: Change, outcome: Outcome | None) -> Json:
     optional = {
         "held": hold and {"action": change.verb, "reason": hold.reason, "message": hold.message, "remedy": hold.remedy},
         "adopted": change.adopted,
+        "hook": change.hook and f"{change.hook.when}-{change.hook.occasion}",
+        "counterpart": change.counterpart and str(change.counterpart),
         "vanished": change.vanished,
         "immutable": list(change.immutable),
         "cascade": [str(id) for id in change.cascade],
@@ -86,4 +88,4 @@ def _remark(remark: Notice | Problem) -> Json:
         "id": str(remark.id) if remark.id else None,
         "message": remark.message,
         "source": str(remark.location) if remark.location else None,
-    }
+    } | ({"app": remark.app} if isinstance(remark, Notice) and remark.app else {})

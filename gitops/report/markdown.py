@@ -56,20 +56,23 @@ def _deletes(plan: Plan, room: int) -> str:
     if not deletes:
         return ""
     heading = f"#### Deletes ({len(deletes)})\n\n"
-    states = {change.id: f"{change.verb} held" if change.hold else change.verb for change in deletes}
-    full = "".join(f"- {code(str(c.id))}: {states[c.id]}, from {code(str(c.location))}\n" for c in deletes)
+    states = [(change.id, f"{change.verb} held" if change.hold else change.verb) for change in deletes]
+    full = "".join(
+        f"- {code(str(c.id))}: {state}, from {code(_place(c))}{', renamed by its hash' if c.counterpart else ''}\n"
+        for c, (_, state) in zip(deletes, states, strict=True)
+    )
     if _size(full) <= room // 2:
         return f"{heading}{full}\n"
     places: dict[str, list[str]] = {}
-    for id, state in states.items():
+    for id, state in states:
         places.setdefault(f"{state} {id._replace(name='')}", []).append(id.name)
     counted = [f"{place} ({len(names)})" for place, names in places.items()]
-    by_kind = Counter(f"{state} {ObjectId(id.group, id.kind, '', '')}" for id, state in states.items())
+    by_kind = Counter(f"{state} {ObjectId(id.group, id.kind, '', '')}" for id, state in states)
     forms = (
         [f"{line}: {' '.join(names)}" for line, names in zip(counted, places.values(), strict=True)],
         counted,
         [f"{kind} ({count})" for kind, count in by_kind.items()],
-        [f"{state} ({count})" for state, count in Counter(states.values()).items()],
+        [f"{state} ({count})" for state, count in Counter(state for _, state in states).items()],
     )
     return heading + next((text for form in forms if _size(text := fenced(form)) <= room), fenced(forms[-1])) + "\n"
 
@@ -89,7 +92,11 @@ def _warning_lines(warnings: Sequence[Notice]) -> Iterator[str]:
 
 
 def _remark(remark: Notice | Problem) -> str:
-    subject = " ".join(code(_cut(str(part), _LONGEST_LINE)) for part in (remark.id, remark.location) if part)
+    subject = " ".join(
+        code(_cut(str(part), _LONGEST_LINE))
+        for part in (getattr(remark, "app", ""), remark.id, remark.location)
+        if part
+    )
     lead = f"**{prose(remark.reason)}** {subject}".rstrip()
     return f"{lead}: {prose(_cut(remark.message, _LONGEST_MESSAGE))}"
 
@@ -108,8 +115,8 @@ def _groups(changes: Sequence[Change]) -> list[list[Change]]:
     """Creates come last, as a change to what runs matters more and they are the longest."""
     groups: dict[object, list[Change]] = {}
     for change in sorted(changes, key=lambda change: change.verb == "create"):
-        if change.verb == "create":
-            groups[change.id] = [change]
+        if change.verb in ("create", "run"):
+            groups[change.instance, change.id] = [change]
         elif change.verb not in ("delete", "release"):
             fields = repr([replace(field, steps=()) for field in change.fields])
             groups.setdefault((change.verb, change.id.kind, fields, change.hold, *remarks(change)), []).append(change)
@@ -137,8 +144,8 @@ def _details(groups: list[list[Change]], room: int) -> str:
 def _block(group: list[Change], body: list[str], most: int) -> str:
     first = group[0]
     what = f"{len(group)} objects alike" if group[1:] else html_code(str(first.id))
-    where = f" {html_code(str(first.location))}" if first.location and not group[1:] else ""
-    members = [f"{code(str(change.id))} {code(str(change.location))}" for change in group[:_NAMED_IN_A_GROUP]]
+    where = f" {html_code(_place(first))}" if first.location and not group[1:] else ""
+    members = [f"{code(str(change.id))} {code(_place(change))}" for change in group[:_NAMED_IN_A_GROUP]]
     more = [f"and {len(group) - _NAMED_IN_A_GROUP} more"] if group[_NAMED_IN_A_GROUP:] else []
     said = [*remarks(first), *([f"held: {first.hold}"] if first.hold else [])]
     notes = [*(members + more if group[1:] else ()), *(prose(f"Note: {_cut(note, _LONGEST_MESSAGE)}") for note in said)]
@@ -151,7 +158,7 @@ def _block(group: list[Change], body: list[str], most: int) -> str:
 
 
 def _body(change: Change) -> Iterator[str]:
-    if change.verb == "create" and change.write:
+    if change.verb in ("create", "run") and change.write and not change.counterpart:
         yield from (f"+ {line}" for line in as_yaml(comparable(masked(change.write.manifest))).split("\n")[:-1])
     for field in change.fields:
         note = f" ({drift_note(field.drift)})" if field.drift else ""
@@ -167,6 +174,10 @@ def _field(field: FieldChange) -> Iterator[str]:
         yield from ("  ..." if sign == "@" else f"{sign} {text}" for sign, text in line_diff(old, new))
     else:
         yield from (f"{sign} {inline(side)}" for sign, side in (("-", old), ("+", new)) if side is not None)
+
+
+def _place(change: Change) -> str:
+    return f"[{change.instance.app}] {change.location}" if change.instance.app else str(change.location)
 
 
 def _cut(text: str, most: int) -> str:

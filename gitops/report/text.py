@@ -18,9 +18,17 @@ SIGNS = {
     "replace": ("-/+", "magenta"),
     "delete": ("-", "red"),
     "release": ("<", "cyan"),
+    "run": (">", "cyan"),
     "hold": ("!", "magenta"),
 }
-PAST = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted", "release": "released"}
+PAST = {
+    "create": "created",
+    "update": "updated",
+    "replace": "replaced",
+    "delete": "deleted",
+    "release": "released",
+    "run": "run",
+}
 _LINE_COLOURS = {"+": "green", "-": "red"}
 _NOTE_COLUMN = 62
 # The lines of the change itself say these already.
@@ -97,6 +105,11 @@ def field_lines(field: FieldChange) -> Iterator[Line]:
 def remarks(change: Change) -> Iterator[str]:
     if change.adopted:
         yield "it exists already, and is adopted" if not change.hold else "it exists already"
+    if change.hook:
+        moment = "Sync" if change.hook.when == "with" else f"{change.hook.when}-{change.hook.occasion}"
+        yield f"it runs as a {moment} hook" + (", and has started already" if change.hook.resumes else "")
+    if change.counterpart and change.verb == "create":
+        yield f"it is an edit of {change.counterpart.name}, which goes once no pod uses it"
     if change.vanished:
         yield "drift: it was deleted outside Git"
     if change.verb == "release":
@@ -108,27 +121,38 @@ def remarks(change: Change) -> Iterator[str]:
 
 
 def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
-    about: dict[ObjectId | None, list[Notice]] = {}
-    changed = {change.id for change in plan.changes}
+    about: dict[tuple[str, ObjectId] | None, list[Notice]] = {}
+    paired = {(one.instance, one.counterpart) for one in plan.changes if one.verb == "create"}
+    shown = [
+        one
+        for one in plan.changes
+        if (one.instance, one.id) not in paired or one.hold or (result and result.outcomes[one.id].result != "done")
+    ]
+    changed = {(app, change.id) for change in shown for app in ("", change.instance.app)}
     for warning in plan.warnings:
         if warning.reason not in _SAID_IN_PLACE:
-            about.setdefault(next((id for id in (warning.cause, warning.id) if id in changed), None), []).append(
-                warning
-            )
-    for change in plan.changes:
+            keys = ((warning.app, id) for id in (warning.cause, warning.id) if id)
+            about.setdefault(next((key for key in keys if key in changed), None), []).append(warning)
+    for change in shown:
         outcome = result.outcomes[change.id] if result else None
         yield from _change(change, outcome, shows_checks=result is None and plan.method == "server")
-        for warning in about.get(change.id, ()):
+        for warning in [*about.pop(("", change.id), ()), *about.pop((change.instance.app, change.id), ())]:
             place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
             subject = "" if warning.id == change.id else f"{warning.id}: "
             yield from _paragraph(f"{subject}{warning.message}{place}", "    ! ", "yellow")
+    for hook in plan.on_failure if result is None and plan.changes else ():
+        yield [(f"{hook.id} runs only if its App fails", "dim")]
     yield from warning_lines(about.get(None, ()))
 
 
 def _change(change: Change, outcome: Outcome | None, shows_checks: bool) -> Iterator[Line]:
-    sign, colour = SIGNS[change.action]
-    is_unchecked = shows_checks and change.write is not None and not change.checked
-    notes = [str(change.location or ""), "(unchecked by the server)" if is_unchecked else ""]
+    sign, colour = SIGNS["update" if change.action == "create" and change.counterpart else change.action]
+    is_unchecked = shows_checks and change.write is not None and not (change.checked or change.hook)
+    notes = [
+        change.instance.app and f"[{change.instance.app}]",
+        str(change.location or ""),
+        "(unchecked by the server)" if is_unchecked else "",
+    ]
     yield _noted([(f"{sign} {change.id}", colour)], " ".join(filter(None, notes)))
     for field in change.fields:
         yield from field_lines(field)

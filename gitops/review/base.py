@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gitops.engine import count_skipped
-from gitops.errors import InputError, Problem, SourceError, UsageError
+from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
-from gitops.model import Instance, InstanceKey, Notice, Origin
+from gitops.model import InstanceKey, Notice
 from gitops.project.config import read_config
+from gitops.project.farewells import delete_hooks
 from gitops.project.project import Project
 from gitops.reconcile.changes import Plan
-from gitops.reconcile.desired import Desired
-from gitops.reconcile.graph import Graph
 from gitops.reconcile.impact.assess import assess
-from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.observe import observe
 from gitops.reconcile.plan import plan
 from gitops.reconcile.resolve import misspelt_since
 from gitops.reconcile.rollouts import with_stamps
+from gitops.review.pairs import Pair, pairs_of, trust
 from gitops.review.snapshot import Snapshot
 from gitops.review.unread import unread_changes
 from gitops.sources.merge_base import merge_base
@@ -38,52 +38,91 @@ def compare(head: Project, listener: Listener) -> Plan:
         raise UsageError("--base compares two commits, so it takes no --state, --context or --cluster.")
     listener(Began(source.description, f"none, comparing with the merge base of {options.base}"))
     commit = merge_base(source.repository, source.commit, options.base, options.offline, lambda m: listener(Remark(m)))
+    base, base_problems = _open_base(head, commit)
+    if base:
+        # The base is scanned first, which shows the submodules that may be sent credentials.
+        head = replace(head, earlier=base.scan)
+        trust(head, base.workshop.fetched)
+    pairs = pairs_of(base, head)
+    plans = [_plan(pair, head) for pair in pairs]
 
-    desired, problems = head.desired(builtin_kinds(), Origin("", head.namespace))
-    head.refuse(problem for problem in problems if problem.reason != "NotExpanded")
-    base, earlier, base_problems = _load_base(head, commit)
+    base_problems += [problem for pair in pairs for problem in pair.base_problems]
+    lead = f"the base, {commit[:7]}, does not load in full, so what it held there shows as new or not at all"
+    shown = (base.located(base_problems) if base else base_problems)[:_PROBLEMS_SHOWN]
+    warnings = [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in shown]
+    warnings += [*unread_changes(head, base, commit, pairs), *(one for planned in plans for one in planned.warnings)]
+    whole = replace(
+        plans[0],
+        changes=[change for planned in plans for change in planned.changes],
+        unchanged=[id for planned in plans for id in planned.unchanged],
+        failures=[problem for planned in plans for problem in head.located(planned.failures)],
+        warnings=head.located(warnings),
+        method="base",
+        base=commit,
+    )
+    count_skipped(whole.skipped_files, listener)
+    return whole
+
+
+def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem]]:
+    """As much of it as loads: a broken base must not block the commit that mends it."""
+    workshop = replace(head.workshop, trusted=None, fetched={})
+    try:
+        source = at_commit(head.source, commit, workshop)
+    except SourceError as error:
+        return None, list(error.problems)
+    if source is None:
+        return None, []
+    try:
+        config, problems = read_config(source), []
+    except InputError as error:
+        config, problems = head.config, list(error.problems)
+    return Project(source, config, head.options, workshop), problems
+
+
+def _plan(pair: Pair, head: Project) -> Plan:
     nothing, salt = {"": MemoryTarget("", {}, "")}, os.urandom(16).hex()
-    desired, earlier = with_stamps(desired, nothing, salt), with_stamps(earlier, nothing, salt)
+    earlier = with_stamps(pair.base, nothing, salt)
     snapshot = Snapshot(earlier, _PROJECT)
+    desired, problems = pair.head_given(snapshot.records(earlier).by_instance)
+    instances = [
+        replace(one, farewells=delete_hooks(earlier, one.key)) if one.is_removed else one for one in desired.instances
+    ]
+    desired = with_stamps(replace(desired, instances=instances), nothing, salt)
     targets, records, policy = {"": snapshot}, snapshot.records(desired), head.policy(_PROJECT)
-    head.refuse(misspelt_since(desired.graph.resources, records.entries, desired.kinds))
-    count_skipped(head, listener)
+    problems = [problem for problem in problems if problem.reason != "NotExpanded"]
+    head.refuse([*problems, *misspelt_since(desired.graph.resources, records.entries, desired.kinds)])
 
     observed = observe(targets, desired, records, policy, check_creates=False)
     planned = plan(desired, records, observed, policy)
     # Nothing drifts in a commit.
     changes = [replace(c, fields=tuple(replace(f, drift=None) for f in c.fields)) for c in planned.changes]
-    planned = replace(planned, changes=changes, method="base", base=commit, skipped_files=head.scan.skipped)
+    planned = replace(planned, changes=changes)
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     warnings = [
-        *_not_loaded([problem for problem in base_problems if problem.reason != "NotExpanded"], commit),
-        *unread_changes(head, base, commit),
-        *(one for one in head.scan.warnings if one.location and one.location.file in touched),
-        *(one for one in planned.warnings if one.id is None or one.id in touched),
+        *pair.warnings,
+        *(one for one in planned.warnings if _is_relevant(one, touched, bool(changes))),
         *assess(targets, desired, observed, planned),
+        *_unavailable(planned.failures),
     ]
-    return replace(planned, warnings=head.located(warnings))
+    if pair.name:
+        changes = [replace(change, instance=InstanceKey(change.instance.app or pair.name)) for change in changes]
+        warnings = [replace(one, app=pair.name) for one in warnings]
+    failures = [problem for problem in planned.failures if problem.reason not in UNAVAILABLE]
+    return replace(planned, changes=changes, warnings=warnings, failures=failures)
 
 
-def _load_base(head: Project, commit: str) -> tuple[Project | None, Desired, list[Problem]]:
-    """As much of it as loads: a broken base must not block the commit that mends it."""
-    problems: list[Problem] = []
-    try:
-        source = at_commit(head.source, commit)
-    except SourceError as error:
-        source, problems = None, list(error.problems)
-    if source is None:
-        nothing = Instance(InstanceKey(), Origin("", head.namespace), ())
-        return None, Desired([nothing], Graph({}, {}), builtin_kinds()), problems
-    try:
-        config = read_config(source)
-    except InputError as error:
-        config, problems = head.config, list(error.problems)
-    base = Project(source, config, head.options, head.scan)
-    desired, more = base.desired(builtin_kinds(), Origin("", base.namespace))
-    return base, desired, problems + base.located(more)
+def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
+    if warning.reason == "AssumedCapabilities":
+        return has_changes
+    return (
+        warning.id in touched
+        if warning.id
+        else not warning.location or warning.location.file in touched or warning.reason == "NotExpanded"
+    )
 
 
-def _not_loaded(problems: list[Problem], commit: str) -> list[Notice]:
-    lead = f"the base, {commit[:7]}, does not load in full, so what it held there shows as new or not at all"
-    return [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in problems[:_PROBLEMS_SHOWN]]
+def _unavailable(problems: Sequence[Problem]) -> Iterator[Notice]:
+    for problem in problems:
+        if problem.reason in UNAVAILABLE - {"NotExpanded"}:
+            yield Notice("NotExpanded", problem.message, None, problem.location)

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from gitops import marks
 from gitops.engine import Cycle
 from gitops.errors import InputError, Problem, StorageError, UsageError
 from gitops.model import SECRET, ObjectId, encode
@@ -22,7 +23,7 @@ from gitops.reconcile.rollouts import with_stamp
 
 FORMAT = 1
 _SHAPING = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")
-_NAMING = ("ref", "path", "namespace", "project", "record_namespace")
+_NAMING = ("ref", "path", "namespace", "project", "record_namespace", "release_name")
 _TARGET = ("state", "context", "cluster")
 _DEFAULTS = Options()
 
@@ -151,7 +152,10 @@ def _identities(cycle: Cycle) -> dict[str, str]:
 
 def _rendered_digest(ledger: Ledger, salt: str) -> str:
     """Slow on purpose: the file travels, and must not let anyone guess at a weak Secret quickly."""
-    manifests = sorted((id, with_stamp(manifest, None)) for id, manifest, _ in ledger.desired.graph.resources.values())
+    manifests = sorted(
+        (id, with_stamp(marks.without_generated(manifest), None))
+        for id, manifest, _ in ledger.desired.graph.resources.values()
+    )
     rules = [repr(ledger.policy.ignore), ledger.policy.allowed_deletes]
     content = hashlib.sha256(encode([manifests, rules])).digest()
     return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()

@@ -22,11 +22,15 @@ class Snapshot(MemoryTarget):
 
     def __init__(self, desired: Desired, project: str) -> None:
         self._desired, self._project = desired, project
-        objects = {id: self._applied(id, resource.manifest) for id, resource in desired.graph.resources.items()}
+        objects = {
+            id: self._applied(id, resource.manifest)
+            for id, resource in desired.graph.resources.items()
+            if id not in desired.hooks
+        }
         super().__init__("A base commit", objects, os.urandom(16).hex())
 
     def records(self, head: Desired) -> Records:
-        records = {one.key: Record(project=self._project, salt=self._salt) for one in head.instances}
+        records = {one.key: Record(project=self._project, app=one.key.app, salt=self._salt) for one in head.instances}
         for instance in self._desired.instances:
             record = Record(project=self._project, salt=self._salt)
             entries = tuple(
@@ -35,15 +39,21 @@ class Snapshot(MemoryTarget):
                     manifest["apiVersion"],
                     location.file,
                     (0,),
-                    tuple(str(edge.target) for edge in self._desired.graph.needs[id]),
+                    self._desired.graph.recorded_needs(id),
                     str(id),
                     record.digest(manifest),
                     _FINGERPRINT,
+                    farewell=id in self._desired.hooks and bool(self._desired.hooks[id].when("delete")),
                 )
                 for id, manifest, location in instance.resources
             )
             records[instance.key] = Record(
-                project=self._project, salt=self._salt, origins=(instance.origin,), entries=entries
+                project=self._project,
+                salt=self._salt,
+                app=instance.key.app,
+                path=instance.path,
+                origins=(instance.origin,),
+                entries=entries,
             )
         return Records(records)
 

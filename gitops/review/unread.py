@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from gitops.errors import SourceError
 from gitops.model import Location, Notice
 from gitops.project.project import Project
+from gitops.review.pairs import Pair
 from gitops.sources.repository import CommitTree
 from gitops.sources.tree import Entry, Tree, blob_digest, follow
 
@@ -18,17 +19,17 @@ _PROGRAM = re.compile(r"\.(jsonnet|libsonnet|cue|dhall|pkl)$")
 _TYPE_KEYS = [re.compile(rb"""(^|[\s{,"'])%b["']?\s*:""" % key) for key in (b"apiVersion", b"kind")]
 
 
-def unread_changes(head: Project, base: Project | None, commit: str) -> Iterator[Notice]:
+def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequence[Pair]) -> Iterator[Notice]:
     source = head.source
     sides = [(source.tree, head), (base.source.tree if base else CommitTree(source.repository, commit), base)]
-    read = {path for _, project in sides if project for path in project.scan.files.values()}
-    unrendered = tuple(
-        posixpath.join(project.source.root, posixpath.dirname(problem.location.file), "").removeprefix("/")
-        for _, project in sides
-        if project
-        for problem in project.scan.problems
-        if problem.reason == "NotExpanded" and problem.location
-    )
+    parts = [part for pair in pairs for expansion in pair.expansions for part in expansion.parts]
+    read = {path for part in parts if part.state == "rendered" or not part.app for path in part.files}
+    # What could not be rendered has a warning of its own.
+    named = {warning.location.file for pair in pairs for warning in pair.warnings if warning.location}
+    for project in filter(None, (base, head)):
+        read |= {path for unit in project.scan.units if unit.name in named for path in project.units.inputs[unit].paths}
+    idle = (part.app.folder for part in parts if part.app and part.state != "rendered" and part.app.folder is not None)
+    unrendered = tuple(posixpath.join(source.root, folder, "").removeprefix("/") for folder in idle)
     files = [set(_files(tree, source.start)) - read for tree, _ in sides]
     for path in sorted(files[0] | files[1]):
         is_input = path.startswith(unrendered) and not path.lower().endswith(".md")
@@ -41,9 +42,9 @@ def unread_changes(head: Project, base: Project | None, commit: str) -> Iterator
         if texts[0] == texts[1]:
             continue
         if is_input or _PROGRAM.search(path):
-            why = "gitops cannot render it"
+            why = "its App was not rendered" if is_input else "gitops cannot render it"
         elif any(all(key.search(text) for key in _TYPE_KEYS) for text in texts):
-            why = "it is excluded, hidden, or not named as YAML or JSON"
+            why = "nothing that was rendered reads it"
         else:
             continue
         name = posixpath.relpath(path, source.root or ".").encode(errors="replace").decode()

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gitops import marks
+from gitops import hooks, marks
 from gitops.errors import suggestion
-from gitops.fieldpath import Steps, show
+from gitops.fieldpath import Steps, leaves, show
 from gitops.masking import is_secret
 from gitops.model import Manifest, dig
 from gitops.sources.clean import SERVER_METADATA
@@ -31,7 +31,7 @@ def faults_of(manifest: Manifest) -> Faults:
     if not _matches(_KIND, manifest["kind"]):
         yield ("kind",), "kind must be a word such as Deployment"
     if dig(manifest, "sops", "mac"):
-        yield ("sops",), "this manifest is encrypted with SOPS, which gitops cannot decrypt"
+        yield ("sops",), "SOPS encrypts a whole file, and this ciphertext is only a part of one"
         return
     meta = manifest.get("metadata")
     if not isinstance(meta, dict):
@@ -80,8 +80,13 @@ def _string_map_faults(value: Any, steps: Steps) -> Faults:
 def _annotation_faults(annotations: Manifest) -> Faults:
     """A misspelt `gitops/prune: keep` would otherwise cost the object that it was meant to save."""
     for key, value in annotations.items():
-        if key.startswith("gitops/") and key != marks.OWNER:
-            steps = ("metadata", "annotations", key)
+        steps = ("metadata", "annotations", key)
+        if key in hooks.WORDS:
+            for word in set(hooks.words_of(annotations, key)) - {*hooks.WORDS[key], "crd-install"}:
+                yield steps, f"{word} is not a hook.{suggestion(word, hooks.WORDS[key])}"
+        elif key in (hooks.WAVE, hooks.WEIGHT) and not re.fullmatch(r"\s*([-+]?\d{1,18})?\s*", str(value or "")):
+            yield steps, f"the annotation {key} must be a whole number"
+        elif key.startswith("gitops/") and key not in marks.BOOKKEEPING:
             if key not in marks.ANNOTATION_VALUES:
                 yield steps, f"the annotation {key} is unknown.{suggestion(key, marks.ANNOTATION_VALUES)}"
             elif (allowed := marks.ANNOTATION_VALUES[key]) and isinstance(value, str | None) and value not in allowed:
@@ -125,6 +130,11 @@ def _secret_faults(manifest: Manifest) -> Faults:
         if isinstance(manifest.get(part), dict) and not all(map(_SECRET_KEY.fullmatch, manifest[part])):
             yield (part,), f"a key under {part} may hold only letters, digits, -, _ and . Does a colon lack its space?"
             return
+    if any(
+        str(text).startswith("ENC[AES256_GCM,") for text in leaves([manifest.get("data"), manifest.get("stringData")])
+    ):
+        yield (), "this Secret holds SOPS ciphertext, and has lost the sops section that would decrypt it"
+        return
     yield from _string_map_faults(manifest.get("stringData"), ("stringData",))
     yield from _string_map_faults(manifest.get("data"), ("data",))
     for key, text in manifest["data"].items() if isinstance(manifest.get("data"), dict) else ():

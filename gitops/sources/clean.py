@@ -22,10 +22,7 @@ SERVER_METADATA = frozenset(
 )
 _BOOKKEEPING = frozenset(
     {
-        marks.OWNER,
-        marks.LAST_APPLIED,
-        marks.DEPLOYMENT_REVISION,
-        marks.TEMPLATE_GENERATION,
+        *marks.BOOKKEEPING,
         "pv.kubernetes.io/bind-completed",
         "pv.kubernetes.io/bound-by-controller",
     }

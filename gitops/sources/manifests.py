@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from gitops import hooks
 from gitops.errors import Problem
 from gitops.fieldpath import Steps
-from gitops.model import Document, Location, Manifest, Notice
+from gitops.model import Document, Location, Manifest, Notice, dig, mappings
 from gitops.sources.checks import faults_of
 from gitops.sources.clean import cleaned
 from gitops.sources.parse import parse
@@ -21,10 +24,31 @@ class FileContents:
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     skipped: bool = False  # It holds something, and plainly no manifest.
+    is_sealed: bool = False  # It holds manifests, or may, that SOPS has encrypted.
+
+
+def read_output(files: Iterable[tuple[str, bytes]]) -> FileContents:
+    """What a renderer printed. Its lines are not those of any file."""
+    whole = FileContents()
+    for name, data in files:
+        contents, place = read_manifests(name, data), Location(name, 1)
+        whole.documents += [Document(one.manifest, place) for one in contents.documents]
+        whole.problems += [Problem(one.reason, f"as rendered, {one.message}", place) for one in contents.problems]
+        if contents.is_sealed:
+            whole.problems.append(Problem("InvalidManifest", "it renders to ciphertext, which is never applied", place))
+    return whole
+
+
+def unchecked_documents(file: str, data: bytes) -> list[Document]:
+    found = [(one, parsed.line) for parsed in parse(data)[0] for one in mappings(parsed.value) or [parsed.value]]
+    return [Document(one, Location(file, line)) for one, line in found if is_manifest(one) and "sops" not in one]
 
 
 def read_manifests(file: str, data: bytes) -> FileContents:
     parsed_documents, errors = parse(data)
+    if not errors and any(dig(parsed.value, "sops", "mac") for parsed in parsed_documents):
+        is_sealed = any(is_manifest(parsed.value) for parsed in parsed_documents)
+        return FileContents(skipped=not is_sealed, is_sealed=is_sealed)
     contents = FileContents(problems=[Problem("Syntax", str(error), Location(file, error.line)) for error in errors])
     strangers = []
     for parsed in parsed_documents:
@@ -67,6 +91,7 @@ def line_of(documents: list[Parsed], start: int, steps: Steps) -> int:
 
 def _collect(value: Any, steps: Steps, parsed: Parsed, location: Location, contents: FileContents) -> None:
     location = Location(location.file, parsed.lines.get(steps, location.line))
+    value = _named(value) if is_manifest(value) else value
     if isinstance(value, list):
         for index, item in enumerate(value):
             _collect(item, (*steps, index), parsed, location, contents)
@@ -81,8 +106,22 @@ def _collect(value: Any, steps: Steps, parsed: Parsed, location: Location, conte
             _collect(_typed(item, value), (*steps, "items", index), parsed, location, contents)
     elif faults := [Problem("InvalidManifest", text, location, None, at) for at, text in faults_of(value)]:
         contents.problems += faults
-    else:
+    elif (hook := hooks.hook_of(value)) is None or hook.moments:
         contents.documents.append(Document(cleaned(value), location))
+
+
+def _named(manifest: Manifest) -> Manifest:
+    """A hook is deleted before it runs again, so one name serves it for good."""
+    meta = manifest.get("metadata")
+    if not isinstance(meta, dict) or meta.get("name") or not isinstance(meta.get("generateName"), str):
+        return manifest
+    if (hook := hooks.hook_of(manifest)) is None:
+        return manifest
+    name = meta["generateName"][:58] + hashlib.sha256(repr(sorted(hook.moments)).encode()).hexdigest()[:5]
+    return {
+        **manifest,
+        "metadata": {"name": name, **{key: meta[key] for key in meta if key not in ("name", "generateName")}},
+    }
 
 
 def _is_list(manifest: Manifest) -> bool:

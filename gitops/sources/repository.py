@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from gitops.sources import limits
 from gitops.sources.checkout import REDIRECTING_VARIABLES
 from gitops.sources.tree import Entry
 
-_MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, "160000": Entry.ABSENT}
+_SUBMODULE = "160000"
+_MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
 _FETCH_TIMEOUT, _STALL_TIMEOUT = 300, 30
 _PASSING = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
 
@@ -45,7 +46,7 @@ class Repository:
                 "GIT_DIR": str(top / ".git" if os.path.exists(top / ".git") else top),
                 "GIT_WORK_TREE": str(top),
             }
-        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        first = int({**os.environ, **variables}.get("GIT_CONFIG_COUNT") or 0)
         for number, (key, value) in enumerate((settings or {}).items(), first):
             variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
             variables["GIT_CONFIG_COUNT"] = str(number + 1)
@@ -131,29 +132,47 @@ class Repository:
 
 
 class CommitTree:
-    def __init__(self, repository: Repository, commit: str) -> None:
-        self.repository = repository
+    def __init__(
+        self, repository: Repository, commit: str, mount: Callable[[str, str], CommitTree] | None = None
+    ) -> None:
+        """`mount` is given a submodule's path and commit, when that is first looked into."""
+        self.repository, self.mount = repository, mount
         self._folders: dict[str, dict[str, Entry]] = {}
-        self.digests: dict[str, str] = {}
+        self._digests: dict[str, str] = {}
+        self._submodules: dict[str, CommitTree | None] = {}
         for row in repository.output("ls-tree", "-r", "-t", "-z", "--full-tree", commit).split("\0"):
             if row:
                 details, _, path = row.partition("\t")
                 mode, _, digest = details.split()
                 folder, _, name = path.rpartition("/")
                 self._folders.setdefault(folder, {})[name] = _MODES.get(mode, Entry.FILE)
-                self.digests[path] = digest
+                self._digests[path] = digest
+                if mode == _SUBMODULE:
+                    self._submodules[path] = None
 
     def entries(self, folder: str) -> Mapping[str, Entry]:
-        return self._folders.get(folder, {})
+        tree, folder = self._holding(folder)
+        return tree._folders.get(folder, {})
 
     def read(self, file: str) -> bytes:
-        return self.repository.blob(self.digests[file])
+        tree, file = self._holding(file)
+        return tree.repository.blob(tree._digests[file])
 
     def digest(self, file: str) -> str | None:
-        return self.digests[file]
+        tree, file = self._holding(file)
+        return tree._digests[file]
 
     def link_target(self, link: str) -> str:
         return os.fsdecode(self.read(link))
 
     def is_ignored(self, path: str, entry: Entry) -> bool:
         return False
+
+    def _holding(self, path: str) -> tuple[CommitTree, str]:
+        for top, inner in self._submodules.items():
+            if f"{path}/".startswith(f"{top}/"):
+                if self.mount is None:
+                    raise SourceError("it is a submodule, which is not read here")
+                inner = self._submodules[top] = inner or self.mount(top, self._digests[top])
+                return inner._holding(path[len(top) + 1 :])
+        return self, path

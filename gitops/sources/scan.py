@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
@@ -15,20 +15,27 @@ from gitops.sources.manifests import FileContents, line_of, read_manifests
 from gitops.sources.parse import parse
 from gitops.sources.tree import Entry, Tree, blob_digest, follow
 
-Remark = TypeVar("Remark", Problem, Notice)
+Located = TypeVar("Located", Problem, Notice)
 
 CONFIG_NAMES = ("gitops.yaml", "gitops.yml")
 SUFFIXES = (".yaml", ".yml", ".json")
 
-# Their files look like manifests but are not the ones that the author means to apply.
-_RENDERED_FOLDERS = {
-    "Chart.yaml": "a Helm chart",
-    "kustomization.yaml": "a kustomization",
-    "kustomization.yml": "a kustomization",
-    "Kustomization": "a kustomization",
-}
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+
 _JSON_WITH_COMMENTS = re.compile(r"([tj]sconfig.*|devcontainer)\.json")
 _MOST_PINPOINTED = 200
+
+
+class Unit(NamedTuple):
+    """Something that has to be rendered or decrypted."""
+
+    kind: Literal["chart", "kustomization", "sealed"]
+    name: str  # Of `file`, as it is shown.
+    file: str  # The Chart.yaml, the kustomization, or the encrypted file.
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.file)
 
 
 @dataclass(slots=True)
@@ -39,15 +46,38 @@ class Scan:
     skipped: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # From the name that is shown to the path in the tree.
     contents: dict[tuple[str, str], FileContents] = field(default_factory=dict)  # By name and digest.
+    units: list[Unit] = field(default_factory=list)
+
+    def without(self, is_taken: Callable[[str, str], bool], with_units: bool = False) -> Scan:
+        """`is_taken` is asked about each file, by its name and its path."""
+        files = {name: path for name, path in self.files.items() if not is_taken(name, path)}
+
+        def stays(place: Location | None) -> bool:
+            return (
+                place is None or place.file in files or (place.file not in self.files and not is_taken(place.file, ""))
+            )
+
+        return Scan(
+            [document for document in self.documents if document.location.file in files],
+            [problem for problem in self.problems if stays(problem.location)],
+            [warning for warning in self.warnings if stays(warning.location)],
+            [name for name in self.skipped if name in files],
+            files,
+            self.contents,
+            [unit for unit in self.units if not (with_units and is_taken(unit.name, unit.file))],
+        )
 
 
-def scan(tree: Tree, root: str, start: str, exclude: Sequence[str] = (), earlier: Scan | None = None) -> Scan:
+def scan(
+    tree: Tree, root: str, start: str, exclude: Sequence[str] = (), earlier: Scan | None = None, prefix: str = ""
+) -> Scan:
     """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
     known = earlier.contents if earlier else {}
     result = Scan()
-    for name, path in _Walk(tree, root, _matcher(exclude), result.problems).files(start):
+    walk = _Walk(tree, _matcher(exclude), result.problems, result.units)
+    for name, path in walk.files(start, prefix + posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")):
         result.files[name] = path
-        if _JSON_WITH_COMMENTS.fullmatch(posixpath.basename(name)):
+        if name.endswith(".json") and _JSON_WITH_COMMENTS.fullmatch(posixpath.basename(name)):
             result.skipped.append(name)
             continue
         try:
@@ -61,12 +91,14 @@ def scan(tree: Tree, root: str, start: str, exclude: Sequence[str] = (), earlier
         result.documents += contents.documents
         result.problems += contents.problems
         result.warnings += contents.warnings
-        if contents.skipped:
+        if contents.is_sealed:
+            result.units.append(Unit("sealed", name, path))
+        elif contents.skipped:
             result.skipped.append(name)
     return result
 
 
-def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Remark]) -> Iterator[Remark]:
+def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Located]) -> Iterator[Located]:
     """Moves problems from their document's first line to their field's. Each file costs a parse, hence the cap."""
     documents = lru_cache(8)(lambda file: parse(tree.read(scanned.files[file]), every_line=True)[0])
     for problem in problems:
@@ -89,14 +121,16 @@ def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
 @dataclass(slots=True)
 class _Walk:
     tree: Tree
-    root: str
     is_excluded: Callable[[str], bool]
     problems: list[Problem]
+    units: list[Unit]
     seen: set[str] = field(default_factory=set)
 
-    def files(self, start: str) -> Iterator[tuple[str, str]]:
+    def files(self, start: str, name: str) -> Iterator[tuple[str, str]]:
         real, entry = follow(self.tree, start)
-        name = start[len(self.root) :].lstrip("/")
+        if entry is Entry.FILE and (marker := posixpath.basename(real)) in ("Chart.yaml", *KUSTOMIZATIONS):
+            self.units.append(Unit("chart" if marker == "Chart.yaml" else "kustomization", name, real))
+            return
         # Each item is the name to show, the path in the tree, what is there, and the folders above it.
         pending: list[tuple[str, str, Entry | None, tuple[str, ...]]] = [(name, real, entry, ())]
         while pending:
@@ -107,12 +141,17 @@ class _Walk:
                 if entry is Entry.ABSENT:
                     raise SourceError(
                         "its content is not here, as it is a submodule or outside a sparse checkout. "
-                        "Check it out and read it from disk, or add it to exclude in gitops.yaml."
+                        "Check it out, or add it to exclude in gitops.yaml."
                     )
                 if entry is None or path in self.seen:
                     continue
                 self.seen.add(path)
-                if entry is Entry.FILE:
+                if entry is Entry.FILE and name.endswith(".jsonnet"):
+                    message = (
+                        "gitops cannot render Jsonnet. Commit what it renders, and add this to exclude in gitops.yaml."
+                    )
+                    self.problems.append(Problem("NotExpanded", message, Location(name, 1)))
+                elif entry is Entry.FILE:
                     yield name, path
                 else:
                     pending += [(*child, (*above, path)) for child in reversed(list(self._children(name, path)))]
@@ -136,15 +175,23 @@ class _Walk:
 
     def _children(self, name: str, folder: str) -> Iterator[tuple[str, str, Entry]]:
         entries = self.tree.entries(folder)
-        for marker, what in _RENDERED_FOLDERS.items():
-            if marker in entries and not self.is_excluded(posixpath.join(name, marker)):
-                message = f"this folder is {what}, which gitops cannot render. Add it to exclude in gitops.yaml."
-                self.problems.append(Problem("NotExpanded", message, Location(posixpath.join(name, marker), 1)))
-                return
+        markers = [
+            one
+            for one in ("Chart.yaml", *KUSTOMIZATIONS)
+            if one in entries and not self.is_excluded(posixpath.join(name, one))
+        ]
+        if "Chart.yaml" in markers and markers[1:]:
+            raise SourceError(
+                "this folder is both a chart and a kustomization. Add one of the two files to exclude in gitops.yaml."
+            )
+        if markers:
+            kind: Literal["chart", "kustomization"] = "chart" if markers[0] == "Chart.yaml" else "kustomization"
+            self.units.append(Unit(kind, posixpath.join(name, markers[0]), posixpath.join(folder, markers[0])))
+            return
         for child, entry in sorted(entries.items()):
             if child.startswith(".") or child in CONFIG_NAMES:
                 continue
-            if entry is Entry.FILE and not child.lower().endswith(SUFFIXES):
+            if entry is Entry.FILE and not child.lower().endswith((*SUFFIXES, ".jsonnet")):
                 continue
             shown, path = f"{name}/{child}" if name else child, f"{folder}/{child}" if folder else child
             if self.tree.is_ignored(path, entry) or self.is_excluded(shown if entry is Entry.FILE else f"{shown}/"):

@@ -11,10 +11,13 @@ from pathlib import Path
 from gitops.errors import SourceError
 from gitops.sources import checkout
 from gitops.sources.folder import FolderTree
+from gitops.sources.remote.git_trees import tree_at
+from gitops.sources.remote.login import Login
 from gitops.sources.remote.mirror import URL, Mirror
-from gitops.sources.repository import CommitTree, Repository
+from gitops.sources.repository import CommitTree, Repository, without_credentials
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
+from gitops.sources.workshop import Workshop
 
 
 @dataclass(frozen=True)
@@ -52,18 +55,21 @@ class Source:
         return self.tree.repository if isinstance(self.tree, CommitTree) else Repository(self.top)
 
 
-def open_source(location: str, path: str | None = None, ref: str | None = None, offline: bool = False) -> Source:
+def open_source(
+    location: str, path: str | None = None, ref: str | None = None, workshop: Workshop | None = None
+) -> Source:
+    workshop = workshop or Workshop()
     named, place = local_place(location, path)
     if URL.match(location):
         mirror = Mirror(location)
-        return mirrored(mirror, mirror.resolve(ref, offline)[0], ref, path)
+        return mirrored(mirror, mirror.resolve(ref, workshop.offline)[0], ref, path, workshop)
     top = checkout.find_repository(place)
     if ref is not None or (top is not None and checkout.is_bare(top)):
         if top is None:
             raise SourceError(f"{named} is not in a Git repository, so it has no commit {ref}.")
         repository = Repository(top)
         commit = repository.commit(ref or "HEAD")
-        return source_in(repository, commit, place, f"{named} at {ref or 'HEAD'} ({commit[:7]})")
+        return source_in(repository, commit, place, f"{named} at {ref or 'HEAD'} ({commit[:7]})", workshop)
     if not os.path.exists(place):
         raise SourceError(f"{named}: no such file or folder.")
     known = checkout.inspect(top, _within(top, place)) if top else None
@@ -82,19 +88,22 @@ def local_place(location: str, path: str | None) -> tuple[str, Path]:
     return named, Path(os.path.realpath(named))
 
 
-def source_in(repository: Repository, commit: str, place: Path, description: str) -> Source:
-    return _source(CommitTree(repository, commit), repository.top, place, True, commit, description)
+def source_in(
+    repository: Repository, commit: str, place: Path, description: str, workshop: Workshop, url: str = ""
+) -> Source:
+    tree = tree_at(repository, commit, url, Login(), workshop)
+    return replace(_source(tree, repository.top, place, True, commit, description), url=without_credentials(url))
 
 
-def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None) -> Source:
+def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None, workshop: Workshop) -> Source:
     description = f"{mirror.url}{f', {path},' if path else ''} at {ref or 'HEAD'} ({commit[:7]})"
     place = mirror.repository.top / os.path.normpath(path or "")
-    return replace(source_in(mirror.repository, commit, place, description), url=mirror.url)
+    return source_in(mirror.repository, commit, place, description, workshop, mirror.url)
 
 
-def at_commit(source: Source, commit: str) -> Source | None:
+def at_commit(source: Source, commit: str, workshop: Workshop) -> Source | None:
     """The same folder or file at another commit, or None if it was not there."""
-    tree = CommitTree(source.repository, commit)
+    tree = tree_at(source.repository, commit, source.url, Login(), workshop)
     if follow(tree, source.start)[1] is None:
         return None
     return replace(_source(tree, source.top, source.top / source.start, True, commit, commit[:7]), url=source.url)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from typing import Protocol
 
@@ -67,3 +67,26 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
 def blob_digest(data: bytes) -> str:
     """The name that Git gives this content, so that a file on disk can be matched with one in a commit."""
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def files_below(tree: Tree, top: str) -> Iterator[tuple[str, str]]:
+    """Each file's name below `top`, and its real path. Hidden folders and what Git ignores are left out."""
+    pending: list[tuple[str, str, tuple[str, ...]]] = [("", top, (top,))]
+    while pending:
+        name, folder, above = pending.pop()
+        for child, listed in sorted(tree.entries(folder).items()):
+            below, path = posixpath.join(name, child), posixpath.join(folder, child)
+            if tree.is_ignored(path, listed) or (
+                child.startswith(".") and (listed is not Entry.FILE or child == ".git")
+            ):
+                continue
+            try:
+                path, entry = follow(tree, path) if listed is Entry.LINK else (path, listed)
+                if entry is Entry.ABSENT or path in above:
+                    raise SourceError("the link leads in a loop" if path in above else "its content is not checked out")
+            except SourceError as error:
+                raise SourceError(f"{below}: {error}") from None
+            if entry is Entry.FILE:
+                yield below, path
+            elif entry is Entry.FOLDER:
+                pending.append((below, path, (*above, path)))

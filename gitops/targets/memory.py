@@ -17,7 +17,7 @@ from gitops.reconcile.kinds import Kinds, builtin_kinds, kind_defined_by, unknow
 from gitops.reconcile.record import Record
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
-from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.schema.shape import Shape, builtin_table
 from gitops.reconcile.summary import Summary, summarise
 from gitops.reconcile.target import Follower, Lock, Preview, Sighted, Survey, Unreadable, Wanted, Write
 
@@ -34,6 +34,9 @@ class MemoryTarget:
 
     def identities(self) -> Mapping[str, str]:
         return {}
+
+    def version(self) -> str:
+        return f"v{builtin_table()['kubernetes']}.0"
 
     def kinds(self, afresh: bool = False) -> Kinds:
         return builtin_kinds().with_crds(live for id, live in self._objects.items() if id.kind == CRD[1])

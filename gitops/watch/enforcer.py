@@ -24,7 +24,7 @@ from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal
 from gitops.watch.scope import Relations, scope_of
 
-_STILLNESS = 2.0
+_STILLNESS, _LINGER = 2.0, 10.0
 _SETTLING = Outcome("skipped", "deletes wait until the files have been still", "Settling")
 
 
@@ -35,7 +35,7 @@ class Enforcer:
         self.cycle, self.desired, self.books = cycle, desired, books
         self._feed, self._inbox, self._journal, self._live = feed, inbox, journal, live
         self.agenda = Agenda()
-        self._relations = Relations(desired.graph)
+        self._relations = Relations(desired)
         self.undone: dict[ObjectId, Outcome] = {}
         self._instance_of: dict[ObjectId, InstanceKey] = {}  # For what is undone.
         self._waiting_since: dict[ObjectId, float] = {}
@@ -47,13 +47,18 @@ class Enforcer:
     def accept(self, cycle: Cycle, desired: Desired) -> None:
         """Moves on to a revision that was expanded with the present one as `earlier`."""
         old, graph, now = self.desired.graph, desired.graph, time.monotonic()
+        is_new_commit = cycle.project.source.commit != self.cycle.project.source.commit
         self.cycle, self.desired = cycle, desired
         removed = old.resources.keys() - graph.resources.keys() if graph.needs is not old.needs else set()
-        if graph.needs is not old.needs or any(graph.references[id] != old.references[id] for id in graph.changed):
-            self._relations = Relations(graph)
+        if (
+            graph.needs is not old.needs
+            or not desired.inputs <= self._relations.followed
+            or any(graph.references[id] != old.references[id] for id in graph.changed)
+        ):
+            self._relations = Relations(desired)
         self._read_at = now
         self.agenda.add((id for id, outcome in self.undone.items() if outcome is _SETTLING), now)
-        if graph.changed or removed or not cycle.project.source.is_on_disk:
+        if graph.changed or removed or is_new_commit:
             self.agenda.start_afresh([*graph.changed, *removed])
             self._waiting_since.clear()
             self.agenda.add([*graph.changed, *removed], now)
@@ -113,11 +118,13 @@ class Enforcer:
 
     def tell_status(self, problems: Sequence[Problem], commit: str, is_working: bool = False) -> None:
         """`problems` are those of a newer revision, or of fetching one."""
-        for instance in self.desired.instances:
+        for instance in (one for one in self.desired.instances if one.state != "suspended"):
             record = self.books.records.by_instance[instance.key]
             undone = {id: one for id, one in self.undone.items() if self._instance_of[id] == instance.key}
-            conditions = APPLYING if is_working else conditions_of(undone, problems)
-            is_leaving = not instance.resources and record.entries and (instance.key.app or conditions == APPLYING)
+            conditions = APPLYING if is_working else conditions_of(undone, [*instance.problems, *problems])
+            if instance.is_removed and not record.entries:
+                continue
+            is_leaving = instance.is_removed or (instance.is_empty and record.entries and conditions == APPLYING)
             self.books.note(instance.key, (*conditions, DELETING) if is_leaving else conditions, commit)
             self._journal.status(self.books.records.by_instance[instance.key])
 
@@ -175,6 +182,7 @@ class Enforcer:
                 self.agenda.add([] if outcome is _SETTLING else [id], now)
             elif outcome.result == "failed" or outcome.reason in ("Unreadable", "CascadeUnknown"):
                 self.agenda.failed(id, now)
+        self.agenda.add(ledger.plan.lingering, now + min(self.cycle.project.options.interval, _LINGER))
         settled = was_undone - self.undone.keys()
         for id in settled:
             self.agenda.succeeded(id)
@@ -210,4 +218,4 @@ class Enforcer:
 def _is_drift(change: Change, ledger: Ledger) -> bool:
     """Git wants what was last applied, so the difference is the cluster's doing."""
     resource = ledger.desired.graph.resources.get(change.id)
-    return resource is not None and not change.hold and ledger.records.is_as_recorded(resource)
+    return resource is not None and not (change.hold or change.hook) and ledger.records.is_as_recorded(resource)

@@ -14,8 +14,9 @@ from gitops.options import Options
 from gitops.sources import checkout
 from gitops.sources.remote.mirror import URL, Mirror
 from gitops.sources.repository import Repository
-from gitops.sources.scan import SUFFIXES
+from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
 from gitops.sources.source import Source, local_place, mirrored, open_source, source_in
+from gitops.sources.workshop import Workshop
 from gitops.watch.files import FileEvents
 from gitops.watch.inbox import Inbox
 
@@ -63,7 +64,7 @@ class BranchFeed:
     def __init__(self, named: str, place: Path, repository: Repository, options: Options, inbox: Inbox) -> None:
         self._named, self._place, self._repository, self._inbox = named, place, repository, inbox
         # The branch itself is followed, and not HEAD, which a checkout or a rebase moves.
-        self._ref = options.ref or "HEAD"
+        self._ref, self._offline = options.ref or "HEAD", options.offline
         if self._ref == "HEAD":
             status, self._ref, _ = repository.run("symbolic-ref", "--quiet", "HEAD")
             if status:
@@ -83,7 +84,13 @@ class BranchFeed:
         commit = self._repository.commit(self._ref)
         if known and known.commit == commit:
             return None
-        return source_in(self._repository, commit, self._place, f"{self._named} at {self._name} ({commit[:7]})")
+        return source_in(
+            self._repository,
+            commit,
+            self._place,
+            f"{self._named} at {self._name} ({commit[:7]})",
+            Workshop(self._offline),
+        )
 
     def follow(self, source: Source, files: Collection[str]) -> None:
         self._events.follow(self._folders)
@@ -108,7 +115,7 @@ class DiskFeed:
         self._location, self._path, self._inbox = location, options.path, inbox
         self.state_file = ""  # Our own writes to it are no news.
         self._read: Collection[str] = ()
-        self._root = ""
+        self._root, self._has_units = "", False
         self.last_event = time.monotonic()
         self._events = FileEvents(self._changed, inbox.complain, options.poll)
         self.follow(open_source(location, options.path), ())
@@ -122,6 +129,8 @@ class DiskFeed:
     def follow(self, source: Source, files: Collection[str]) -> None:
         """Links and shared bases lead to files outside the folder that is scanned."""
         self._root, self._read = str(source.top / source.folder), {f"{source.top}/{file}" for file in files}
+        # Any new file can be a chart's input, or one that a kustomization was missing.
+        self._has_units = any(file.endswith(("Chart.yaml", *KUSTOMIZATIONS)) for file in files)
         others = {Path(os.path.dirname(file)) for file in self._read if not file.startswith(f"{self._root}/")}
         self._events.follow({**dict.fromkeys({*others, source.top / source.root}, False), Path(self._root): True})
 
@@ -133,9 +142,13 @@ class DiskFeed:
 
     def _changed(self, path: str, is_folder: bool) -> None:
         within = path.removeprefix(self._root)
-        could_be_read = is_folder or path.lower().endswith(SUFFIXES) or "/templates/" in within
+        could_be_read = is_folder or path.lower().endswith(SUFFIXES) or self._has_units
         is_new_input = (could_be_read and "/." not in within) or within.endswith("/.gitignore")
-        if path != self.state_file and "/.gitops" not in within and (path in self._read or is_new_input):
+        if (
+            not (self.state_file and path.startswith(self.state_file))
+            and "/.gitops" not in within
+            and (path in self._read or is_new_input)
+        ):
             self.last_event = time.monotonic()
             self._inbox.source_changed()
 
@@ -165,7 +178,9 @@ class RemoteFeed:
             if self._failure:
                 raise SourceError(self._failure)
             return None
-        return mirrored(self._reader, self._commit, self._options.ref, self._options.path)
+        return mirrored(
+            self._reader, self._commit, self._options.ref, self._options.path, Workshop(self._options.offline)
+        )
 
     def follow(self, source: Source, files: Collection[str]) -> None:
         """A commit has them all."""

@@ -6,12 +6,15 @@ from collections.abc import Collection, Iterable, Mapping
 
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Outcome
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.edges import is_gate
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.rollouts import configuration_of
 
 
 class Relations:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, desired: Desired) -> None:
+        graph = desired.graph
         # Who reads each ConfigMap and Secret, whether or not Git has it, and whom each object owns or keeps waiting.
         self.affected_by: dict[ObjectId, list[ObjectId]] = {}
         for id, references in graph.references.items():
@@ -19,9 +22,14 @@ class Relations:
                 self.affected_by.setdefault(reference.target, []).append(id)
         for id, edges in graph.needs.items():
             for edge in edges:
-                if edge.why == "owner" or edge.target not in graph.resources:
+                if edge.why == "owner" or edge.target not in graph.needs:
                     self.affected_by.setdefault(edge.target, []).append(id)
-        self.followed = frozenset(graph.resources).union(self.affected_by)
+        self.followed = frozenset(graph.resources).union(self.affected_by, desired.inputs)
+        # Whether a hook runs depends on all of its App.
+        hooked = {desired.instance_of[id].key for id in desired.hooks}
+        self.inseparable = [
+            {one.id for one in instance.resources} for instance in desired.instances if instance.key in hooked
+        ]
 
 
 def scope_of(
@@ -40,12 +48,15 @@ def scope_of(
     # Deletes are judged together, and wait for every write.
     if not scope.isdisjoint(unwanted):
         scope.update(unwanted, undone)
-    for id in graph.resources if undone else ():
-        if id in undone and any(edge.target in scope for edge in graph.needs[id]):
+    for ids in relations.inseparable:
+        if not (scope.isdisjoint(ids) and scope.isdisjoint(unwanted)):
+            scope |= ids
+    for id in graph.needs if undone else ():
+        if (id in undone or is_gate(id)) and any(edge.target in scope for edge in graph.needs[id]):
             scope.add(id)
     pending = list(scope)
     while pending:
-        needed = {edge.target for edge in graph.needs.get(pending.pop(), ()) if edge.target in graph.resources} - scope
+        needed = {edge.target for edge in graph.needs.get(pending.pop(), ()) if edge.target in graph.needs} - scope
         scope |= needed
         pending += needed
     return frozenset(id for id in scope if id in graph.resources or id in unwanted)

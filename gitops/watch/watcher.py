@@ -12,7 +12,7 @@ from gitops.options import Options
 from gitops.project.books import Books
 from gitops.project.config import read_config
 from gitops.project.destination import open_destination
-from gitops.project.project import Project, check_names
+from gitops.project.project import Project, check_names, workshop_for
 from gitops.watch.feeds import DiskFeed, open_feed
 from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal
@@ -29,7 +29,7 @@ class Watcher:
         try:
             source = feed.read(None)
             assert source is not None
-            first = Project(source, read_config(source), options)
+            first = Project(source, read_config(source), options, workshop_for(options, listener))
             self.post = Post(first, open_destination(first, inbox.urgent), feed, inbox, Journal(listener))
             if isinstance(feed, DiskFeed) and self.post.destination.state_file:
                 feed.state_file = os.path.realpath(self.post.destination.state_file)

@@ -83,3 +83,13 @@ def reads(config_map_name):
 
 def numbered(n, name="a"):
     return config_map(name, {"v": str(n)})
+
+
+def app(name, source=None, **spec):
+    return manifest("gitops/v1", "App", name, spec={"source": source or {"path": f"apps/{name}"}, **spec})
+
+
+def templated(name, **data):
+    """A ConfigMap for a chart. Each value is a template's action."""
+    lines = "".join(f"  {key}: {{{{ {action} | quote }}}}\n" for key, action in data.items())
+    return f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n{lines}"

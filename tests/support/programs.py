@@ -11,25 +11,39 @@ from pathlib import Path
 
 from filelock import FileLock
 
-PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "actionlint"]
+PACKAGES = (
+    "kubernetes-server=1.34",
+    "kubernetes-client=1.34",
+    "etcd",
+    "actionlint",
+    "kubernetes-helm=4",
+    "kustomize",
+    "go-sops",
+    "age",
+    "gnupg",
+    "cosign",
+    "minio-server",
+    "crane",
+)
+HELM_3 = ("kubernetes-helm=3",)
 # Read now, as tests go on to replace these variables.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 _ENVIRONMENT = dict(os.environ)
 
 
 @cache
-def folder():
-    prefix = _CACHE / "gitops-test-programs" / hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:12]
+def folder(packages=PACKAGES):
+    prefix = _CACHE / "gitops-test-programs" / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
         if not (prefix / "complete").exists():
-            print(f"Installing {', '.join(PACKAGES)} from conda-forge", file=sys.stderr)
+            print(f"Installing {', '.join(packages)} from conda-forge", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             if micromamba := shutil.which("micromamba"):
-                command = [micromamba, "create", "-y", "-q", "-p", str(prefix), "-c", "conda-forge", *PACKAGES]
+                command = [micromamba, "create", "-y", "-q", "-p", str(prefix), "-c", "conda-forge", *packages]
                 subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=_ENVIRONMENT)
             else:
-                asyncio.run(_install_with_rattler(prefix))
+                asyncio.run(_install_with_rattler(prefix, packages))
             (prefix / "complete").touch()
     return prefix / "bin"
 
@@ -38,12 +52,30 @@ def program(name):
     return str(folder() / name)
 
 
-async def _install_with_rattler(prefix):
+@cache
+def registry_program():
+    """Debian's, unpacked into the cache, which needs no root. None on a system without apt."""
+    if (installed := shutil.which("docker-registry")) or not shutil.which("apt-get"):
+        return installed
+    prefix = folder().parent.with_name("docker-registry")
+    with FileLock(f"{prefix}.lock"):
+        if not (found := prefix / "usr/bin/docker-registry").exists():
+            (prefix / "lists/partial").mkdir(parents=True, exist_ok=True)
+            apt = ["apt-get", "-qq", f"-oDir::State::lists={prefix}/lists", f"-oDir::Cache={prefix}"]
+            for command in ([*apt, "update"], [*apt, "download", "docker-registry"]):
+                subprocess.run(command, check=True, cwd=prefix, env=_ENVIRONMENT, capture_output=True)
+            subprocess.run(["dpkg-deb", "--extract", next(prefix.glob("*.deb")), prefix], check=True)
+    return str(found)
+
+
+async def _install_with_rattler(prefix, packages):
     import rattler
 
-    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+    records = await rattler.solve(["conda-forge"], list(packages), virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 
 
 if __name__ == "__main__":
+    folder(HELM_3)
+    registry_program()
     print(folder())

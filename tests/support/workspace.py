@@ -86,6 +86,17 @@ class Folder:
         self.set(*documents)
         return self.commit()
 
+    def chart(self, folder, templates, values=None, **settings):
+        name = folder.rpartition("/")[2]
+        self.write(f"{folder}/Chart.yaml", {"apiVersion": "v2", "name": name, "version": "1.0.0", **settings})
+        self.write(f"{folder}/values.yaml", values or {})
+        for file, text in templates.items():
+            self.write(f"{folder}/templates/{file}", text)
+        return self.path / folder
+
+    def kustomization(self, folder, **settings):
+        self.write(f"{folder}/kustomization.yaml".lstrip("/"), settings)
+
     def configure(self, **settings):
         self.write("gitops.yaml", settings)
 
@@ -166,3 +177,9 @@ class Workspace(Folder):
 
     def _stored(self):
         return json.loads(self.state.read_text())["objects"] if self.state.exists() else []
+
+
+def call(*command, **how):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **how)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

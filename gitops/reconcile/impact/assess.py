@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+from gitops import marks
+from gitops.fieldpath import value_at
+from gitops.masking import MASK, masked, redact
 from gitops.model import Notice
 from gitops.reconcile.changes import Change, Plan, listed
 from gitops.reconcile.desired import Desired
@@ -22,7 +26,13 @@ def assess(targets: Mapping[str, Target], desired: Desired, observed: Observed, 
         return []
     scene = set_scene(targets, desired, observed, plan)
     checks = (_invalid_fields, dangling_references, idle_services, _consequences, rights_gained, restarts)
-    return [notice for check in checks for notice in check(scene)]
+    return [_redacted(notice, scene) for check in checks for notice in check(scene)]
+
+
+def _redacted(notice: Notice, scene: Scene) -> Notice:
+    sides = (side(id) for id in (notice.id, notice.cause) if id for side in (scene.before, scene.after))
+    secretive = [one for one in sides if marks.paths_in(one, marks.HIDDEN)]
+    return replace(notice, message=redact(notice.message, *secretive)) if secretive else notice
 
 
 def _invalid_fields(scene: Scene) -> Iterator[Notice]:
@@ -33,7 +43,9 @@ def _invalid_fields(scene: Scene) -> Iterator[Notice]:
         is_unchecked = not scene.written[id].checked if id in scene.written else crd in scene.written
         if is_unchecked and (shape := desired.kinds.shape(manifest["apiVersion"], id.kind)):
             for steps, message in schema_faults(manifest, shape):
-                yield scene.notice("InvalidField", message, id, steps)
+                # A stand-in for a secret need not have its type.
+                if scene.plan.method != "state" or value_at(masked(manifest), steps) != MASK or id.kind == "Secret":
+                    yield scene.notice("InvalidField", message, id, steps)
 
 
 def _consequences(scene: Scene) -> Iterator[Notice]:

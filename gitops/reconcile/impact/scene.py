@@ -40,7 +40,8 @@ class Scene:
     @cached_property
     def written(self) -> dict[ObjectId, Change]:
         """Held changes count here and in `going`: a reviewer has to know what consent would bring."""
-        return {id: change for id, change in self.changes.items() if change.write and change.recorded}
+        wanted = self.desired.graph.resources
+        return {id: change for id, change in self.changes.items() if change.write and id in wanted}
 
     @cached_property
     def going(self) -> dict[ObjectId, ObjectId]:
@@ -60,6 +61,8 @@ class Scene:
     def before(self, id: ObjectId) -> Manifest | None:
         if preview := self.observed.previews.get(id):
             return preview.before
+        if id in self.desired.hooks and not self.observed.is_absent(id):
+            return self.desired.graph.resources[id].manifest
         if isinstance(live := self.looked_up.get(id) or self.neighbours.get(id), dict):
             return live
         resource = self.desired.graph.resources.get(id)

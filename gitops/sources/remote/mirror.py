@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from gitops.errors import SourceError
+from gitops.errors import FetchError, SourceError
 from gitops.sources.cache import cache_folder, key_of
 from gitops.sources.remote.versions import is_range, newest
 from gitops.sources.repository import Repository, without_credentials
@@ -40,7 +40,7 @@ class Mirror:
             if not offline and not is_pinned:
                 self._fetch(ref, local)
             if (commit := repository.find_commit(local)) is None:
-                raise SourceError(f"{self.url} has not been fetched before, and --offline fetches nothing.")
+                raise FetchError(f"{self.url} has not been fetched before, and --offline fetches nothing.")
             return commit, repository.output("rev-parse", local)
 
     def _fetch(self, ref: str | None, local: str) -> None:
@@ -62,13 +62,13 @@ class Mirror:
             elif not failure:
                 failure = f"it has no commit {name}"
         if failure:
-            raise SourceError(f"{self.url} cannot be fetched: {failure}")
+            raise FetchError(f"{self.url} cannot be fetched: {failure}")
         repository.run("-c", "gc.pruneExpire=1.day.ago", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
 
     def _offered(self) -> dict[str, str]:
         listed = self.repository.ask_remote("ls-remote", "origin", "HEAD", "refs/heads/*", "refs/tags/*")
         if listed[0]:
-            raise SourceError(f"{self.url} cannot be fetched: {listed[2]}")
+            raise FetchError(f"{self.url} cannot be fetched: {listed[2]}")
         rows = (row.split("\t") for row in listed[1].splitlines())
         return {name: digest for digest, name in rows if not name.endswith("^{}")}
 

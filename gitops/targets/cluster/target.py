@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Mapping
 
+from gitops.errors import TargetError
 from gitops.model import NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId
 from gitops.reconcile.health import Health, health
 from gitops.reconcile.kinds import Kinds
@@ -12,7 +13,7 @@ from gitops.reconcile.record import Record
 from gitops.reconcile.schema.shape import Shape
 from gitops.reconcile.summary import Summary, summarise
 from gitops.reconcile.target import Preview, Sighted, Survey, Unreadable, Wanted, Write
-from gitops.targets.cluster.client import Client
+from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.lease import Lease
@@ -40,6 +41,12 @@ class ClusterTarget:
     def identities(self) -> Mapping[str, str]:
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in ("kube-system", self._record_namespace)}
         return {id.name: seen.uid for id, seen in self.summaries(wanted).items() if isinstance(seen, Summary)}
+
+    def version(self) -> str:
+        try:
+            return str(self._client.get("/version").get("gitVersion"))
+        except ApiError as error:
+            raise TargetError(f"{self._client.server} does not tell its version: {error}") from None
 
     def kinds(self, afresh: bool = False) -> Kinds:
         if afresh:

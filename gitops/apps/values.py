@@ -1,0 +1,154 @@
+"""An App's values: where they come from, and how they fill plain manifests."""
+
+from __future__ import annotations
+
+import base64
+import json
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gitops import marks
+from gitops.apps.spec import Named
+from gitops.errors import Problem, SourceError, UnavailableError, suggestion
+from gitops.fieldpath import leaves
+from gitops.model import Document, Manifest, ObjectId, dig, encode
+from gitops.sources.manifests import FileContents, read_manifests
+from gitops.sources.parse import parse
+from gitops.sources.render.sealed import Opened, open_file, stand_in
+from gitops.sources.tree import Entry, Tree, follow
+from gitops.sources.workshop import Workshop
+
+_NAME = re.compile(r"\$(\$?)\{values\.([^{}]+)\}")
+_VALUES_KEY = "values.yaml"
+
+# Gives the live object, or None. It is itself None where there is no cluster.
+LiveReader = Callable[[ObjectId], Manifest | None] | None
+
+
+@dataclass(slots=True)
+class Lookup:
+    """Finds the Secrets, ConfigMaps and files that Apps name."""
+
+    tree: Tree
+    root: str
+    top_name: str
+    read_live: LiveReader
+    in_git: dict[ObjectId, Manifest] = field(default_factory=dict)
+    asked: set[ObjectId] = field(default_factory=set)
+
+    def learn(self, documents: Iterable[Document], namespace: str) -> None:
+        for manifest, _ in documents:
+            if manifest["apiVersion"] == "v1" and manifest["kind"] in ("Secret", "ConfigMap"):
+                meta = manifest["metadata"]
+                self.in_git[ObjectId("", manifest["kind"], meta.get("namespace") or namespace, meta["name"])] = manifest
+
+    def file(self, name: str, workshop: Workshop) -> bytes:
+        try:
+            path, entry = follow(self.tree, posixpath.join(self.root, name))
+            workshop.note(self.tree, [path])
+            if entry is not Entry.FILE:
+                raise SourceError("no such file")
+            return self.tree.read(path)
+        except SourceError as error:
+            raise SourceError(f"{name}: {error}") from None
+
+    def data(self, named: Named, namespace: str) -> tuple[dict[str, bytes], bool]:
+        """Its keys, and whether they are secret. What Git is about to apply wins over what is live."""
+        self.asked.add(id := ObjectId("", named.kind, named.namespace or namespace, named.name))
+        found = self.in_git.get(id)
+        if self.read_live and (
+            found is None or marks.is_create_only(found) or marks.annotation(found, marks.GENERATED)
+        ):
+            found = self.read_live(id) or found
+        if found is None and self.read_live:
+            raise SourceError(f"{id} is in neither Git nor the cluster")
+        if found is None:
+            raise UncheckedError(f"{id} is not in Git, and there is no cluster to read it from")
+        data = found["data"] if isinstance(found.get("data"), dict) else {}
+        decode = base64.b64decode if named.kind == "Secret" else str.encode
+        is_secret = named.kind == "Secret" or bool(marks.annotation(found, marks.HIDDEN))
+        return {key: decode(str(text)) for key, text in data.items()}, is_secret
+
+    def values(self, named: Named, namespace: str, workshop: Workshop) -> Opened:
+        if named.kind == "file":
+            opened = open_file(named.name, self.file(named.name, workshop), workshop)
+            mapping_in(opened.data, named.name)
+            return opened
+        data, is_secret = self.data(named, namespace)
+        if named.key and named.key not in data:
+            raise SourceError(f"{named.kind} {named.name} has no key {named.key}.{suggestion(named.key, data)}")
+        if text := data.get(named.key or _VALUES_KEY):
+            try:
+                values = mapping_in(text, f"{named.kind} {named.name}")
+            except SourceError:
+                if workshop.disguise is None or not is_secret:
+                    raise
+                raise UnavailableError(f"the values in {named.kind} {named.name} are encrypted") from None
+        else:
+            values = {} if named.key else {key: part.decode(errors="replace") for key, part in data.items()}
+        if not is_secret:
+            return Opened.plain(encode(values))
+        return Opened(encode(values), encode(stand_in(values)), frozenset(map(str, leaves(values))))
+
+
+class UncheckedError(UnavailableError):
+    reason = "NotExpanded"
+
+
+def mapping_in(data: bytes, name: str) -> dict[str, Any]:
+    documents, errors = parse(data)
+    if errors:
+        raise SourceError(f"{name}:{errors[0].line}: {errors[0]}")
+    found = [parsed.value for parsed in documents if parsed.value is not None]
+    if not all(isinstance(value, dict) for value in found):
+        raise SourceError(f"{name} must hold a mapping of values")
+    return _merged(found)
+
+
+def substituted(documents: Sequence[Document], files: Mapping[str, bytes]) -> FileContents:
+    """Values go into the parsed manifests, so none can change their structure. `$$` escapes the `$`."""
+    values = _merged(mapping_in(data, "values") for data in files.values())
+
+    def look_up(name: str) -> Any:
+        if (value := dig(values, *name.split("."))) is None:
+            raise SourceError(f"there is no value {name}.{suggestion(name, values)}")
+        return value
+
+    def as_text(match: re.Match[str]) -> str:
+        value = match[0][1:] if match[1] else look_up(match[2])
+        return value if isinstance(value, str) else json.dumps(value)
+
+    def fill(value: Any, keeps_type: bool) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: fill(part, keeps_type and key not in ("labels", "annotations", "stringData"))
+                for key, part in value.items()
+            }
+        if isinstance(value, list):
+            return [fill(part, keeps_type) for part in value]
+        if not isinstance(value, str) or "${" not in value:
+            return value
+        whole = _NAME.fullmatch(value)
+        return look_up(whole[2]) if whole and not whole[1] and keeps_type else _NAME.sub(as_text, value)
+
+    contents = FileContents()
+    for manifest, location in documents:
+        try:
+            filled = read_manifests(location.file, encode(fill(manifest, manifest["kind"] != "ConfigMap")))
+        except SourceError as error:
+            filled = FileContents(problems=[Problem("UndefinedValue", str(error))])
+        contents.documents += [Document(one.manifest, location) for one in filled.documents]
+        contents.problems += [Problem(one.reason, one.message, location, None, one.field) for one in filled.problems]
+    return contents
+
+
+def _merged(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            is_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = _merged([result[key], value]) if is_nested else value
+    return result

@@ -1,0 +1,58 @@
+"""Hooks, as Argo CD and Helm annotate them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gitops.model import Manifest
+
+ARGO, HELM = "argocd.argoproj.io/hook", "helm.sh/hook"
+WAVE, WEIGHT = "argocd.argoproj.io/sync-wave", "helm.sh/hook-weight"
+
+# Each word, with when the hook runs and for what.
+WORDS: dict[str, dict[str, tuple[tuple[str, str], ...]]] = {
+    ARGO: {
+        "PreSync": (("pre", "install"), ("pre", "upgrade")),
+        "Sync": (("with", "install"), ("with", "upgrade")),
+        "PostSync": (("post", "install"), ("post", "upgrade")),
+        "SyncFail": (("post", "failure"),),
+        "PreDelete": (("pre", "delete"),),
+        "PostDelete": (("post", "delete"),),
+        "Skip": (),
+    },
+    HELM: {
+        **{f"{when}-{what}": ((when, what),) for when in ("pre", "post") for what in ("install", "upgrade", "delete")},
+        **dict.fromkeys(("pre-rollback", "post-rollback", "test", "test-success", "test-failure"), ()),
+    },
+}
+_ORDER = ("pre", "with", "post")
+
+
+class Hook(NamedTuple):
+    moments: frozenset[tuple[str, str]]  # Empty for one that is never applied.
+    is_removed_on_success: bool
+    is_removed_on_failure: bool
+
+    def when(self, *occasions: str) -> str:
+        """An object can be applied only once in a run, so of several moments it takes the first."""
+        return next((when for when in _ORDER if any((when, what) in self.moments for what in occasions)), "")
+
+
+def words_of(annotations: Manifest, key: str) -> list[str]:
+    return str(annotations.get(key) or "").replace(",", " ").split()
+
+
+def hook_of(manifest: Manifest) -> Hook | None:
+    annotations = manifest["metadata"].get("annotations")
+    if not annotations or not isinstance(annotations, dict) or (ARGO not in annotations and HELM not in annotations):
+        return None
+    # Argo CD's own annotation wins where there are both. Helm 2 marked plain CRDs as `crd-install`.
+    key = ARGO if words_of(annotations, ARGO) else HELM
+    words = [word for word in words_of(annotations, key) if word != "crd-install"]
+    if not words:
+        return None
+    moments = frozenset(() if "Skip" in words else (one for word in words for one in WORDS[key].get(word, ())))
+    policies = {
+        word.lower().replace("-", "") for tool in WORDS for word in words_of(annotations, f"{tool}-delete-policy")
+    }
+    return Hook(moments, "hooksucceeded" in policies, "hookfailed" in policies)

@@ -1,0 +1,47 @@
+"""Finds the delete hooks of what is being removed. A record holds no manifests, so they come from Git."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from gitops import hooks
+from gitops.errors import InputError, SourceError
+from gitops.model import InstanceKey, Resource
+from gitops.project.config import read_config
+from gitops.project.instances import desired_of
+from gitops.project.project import Project
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.instance import Instance
+from gitops.reconcile.record import Record
+from gitops.reconcile.target import Target
+from gitops.sources.source import at_commit
+
+
+def with_farewells(
+    desired: Desired, project: Project, records: Mapping[InstanceKey, Record], cluster: Target | None, destroying: bool
+) -> Desired:
+    def found(instance: Instance) -> tuple[Resource, ...]:
+        record = records.get(instance.key)
+        if not (instance.is_removed and record and any(entry.farewell for entry in record.entries)):
+            return ()
+        for commit in dict.fromkeys(
+            [*([None] if destroying else []), *filter(None, (record.applied, record.attempted))]
+        ):
+            with suppress(InputError, SourceError):
+                source = project.source if commit is None else at_commit(project.source, commit, project.workshop)
+                if source:
+                    then = replace(project, source=source, config=read_config(source))
+                    earlier = desired_of(then.expansion(desired.kinds, cluster), desired.kinds, instance.origin)[0]
+                    if its_hooks := delete_hooks(earlier, instance.key):
+                        return its_hooks
+        return ()
+
+    instances = [replace(one, farewells=its_hooks) if (its_hooks := found(one)) else one for one in desired.instances]
+    return replace(desired, instances=instances)
+
+
+def delete_hooks(desired: Desired, key: InstanceKey) -> tuple[Resource, ...]:
+    resources = (resource for instance in desired.instances if instance.key == key for resource in instance.resources)
+    return tuple(one for one in resources if (hook := hooks.hook_of(one.manifest)) and hook.when("delete"))

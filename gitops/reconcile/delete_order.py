@@ -1,0 +1,98 @@
+"""In which order deletes run: the recorded edges, reversed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gitops.model import NAMESPACE, PV, SERVICE, ObjectId
+from gitops.reconcile import stages
+from gitops.reconcile.changes import Change, Policy
+from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.edges import gate
+from gitops.reconcile.observe import Observed
+from gitops.reconcile.ordering import order_nodes
+from gitops.reconcile.references import BINDINGS, POD_TEMPLATES, WEBHOOKS
+from gitops.reconcile.summary import Summary
+
+_FINALIZED = gate("objects with finalizers")
+_GATE = str(gate(""))
+_OPERATOR_PARTS = frozenset({*POD_TEMPLATES, *BINDINGS, *WEBHOOKS, SERVICE})
+_SERVER_FINALIZERS = ("kubernetes.io/", "customresourcecleanup.apiextensions.k8s.io", "foregroundDeletion", "orphan")
+
+# For each node, those that must be gone before it, and whether that edge is firm.
+_After = dict[ObjectId, dict[ObjectId, bool]]
+
+
+def delete_order(
+    deletes: Sequence[Change], records: Records, observed: Observed, policy: Policy
+) -> dict[ObjectId, list[ObjectId]]:
+    """Each delete and gate, in order, with those that must be gone before it."""
+    by_name = {str(change.id): change.id for change in deletes}
+    after: _After = {change.id: {} for change in deletes}
+    for change in deletes:
+        for name in records.entries[change.id][1].needs:
+            if name in by_name:
+                after[by_name[name]][change.id] = True
+        # A volume cannot go while its claim is there.
+        after[change.id] |= {id: True for id in change.cascade if id in after and id.group_kind != PV}
+        if holds_records(change.id, policy):
+            after[change.id] |= {id: True for id in by_name.values() if id != change.id}
+    _add_finalizers(after, deletes, observed)
+    _add_groups(after, deletes, records)
+    ordering = order_nodes(after)
+    return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
+
+
+def early_deletes(changes: Sequence[Change], desired: Desired, records: Records) -> dict[ObjectId, list[ObjectId]]:
+    """By write, the deletes that a change rule puts before it."""
+    noted: dict[str, list[ObjectId]] = {}
+    for change in changes:
+        for note in records.entries[change.id][1].needs if change.verb == "delete" and not change.hold else ():
+            noted.setdefault(note, []).append(change.id)
+    early = {}
+    for id in (change.id for change in changes if change.write and noted):
+        groups = (note[1:] for note in desired.graph.stages.notes.get(id, ()) if note[0] == stages.MEMBER_OF)
+        notes = [stages.DELETED_BEFORE_WRITING + name for name in groups]
+        notes += [stages.MEMBER_OF + name for name in desired.graph.stages.after_deleting.get(id, ())]
+        if found := [other for note in notes for other in noted.get(note, ())]:
+            early[id] = found
+    return early
+
+
+def holds_records(id: ObjectId, policy: Policy) -> bool:
+    return id.group_kind == NAMESPACE and id.name == policy.record_namespace
+
+
+def _add_finalizers(after: _After, deletes: Sequence[Change], observed: Observed) -> None:
+    """Nothing names the operator that a finalizer waits for, so every workload, and its rights, outlives them all."""
+    awaited = {seen.id for survey in observed.surveys.values() for seen in survey.objects if _awaits_operator(seen)}
+    first = {c.id for c in deletes if (c.live and _awaits_operator(c.live)) or not awaited.isdisjoint(c.cascade)}
+    if first:
+        for id in after.keys() - first:
+            if id.group_kind in _OPERATOR_PARTS:
+                after[id][_FINALIZED] = False
+        # A Namespace has to follow the operator in it, and must not drag that operator ahead of the others.
+        is_free = {id: id.group_kind != NAMESPACE or all(_FINALIZED not in after[x] for x in after[id]) for id in first}
+        after[_FINALIZED] = {id: True for id in sorted(first) if is_free[id]}
+
+
+def _add_groups(after: _After, deletes: Sequence[Change], records: Records) -> None:
+    def edge(later: ObjectId, sooner: ObjectId, is_firm: bool) -> None:
+        after.setdefault(sooner, {})
+        after.setdefault(later, {})[sooner] = is_firm
+
+    for id in (change.id for change in deletes):
+        for note in records.entries[id][1].needs:
+            if note.startswith(_GATE):
+                edge(gate(f"start of {note.removeprefix(_GATE)}"), id, False)
+            elif note[0] == stages.MEMBER_OF:
+                edge(id, gate(f"start of {note[1:]}"), note.startswith("+group"))
+                edge(gate(f"end of {note[1:]}"), id, True)
+            elif note[0] == stages.DELETED_BEFORE:
+                edge(gate(f"start of {note[1:]}"), id, True)
+            elif note[0] == stages.DELETED_AFTER:
+                edge(id, gate(f"end of {note[1:]}"), True)
+
+
+def _awaits_operator(seen: Summary) -> bool:
+    return any(not finalizer.startswith(_SERVER_FINALIZERS) for finalizer in seen.finalizers)

@@ -1,0 +1,29 @@
+"""One App on one cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gitops.errors import Problem
+from gitops.model import InstanceKey, Origin, Resource
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """Only a rendered instance says anything about what should be absent."""
+
+    key: InstanceKey
+    origin: Origin
+    resources: tuple[Resource, ...]
+    state: Literal["rendered", "failed", "suspended"] = "rendered"
+    skipped_files: frozenset[str] = frozenset()
+    problems: tuple[Problem, ...] = ()  # Why it failed.
+    fetched: Mapping[str, str] = field(default_factory=dict)  # By place, the digest that it resolved to.
+    path: str | None = None  # Its folder, if that is in the repository.
+    depends_on: tuple[str, ...] = ()
+    creates_namespace: bool = False
+    is_empty: bool = False  # Its source renders nothing, which is more often a mistake than a wish.
+    is_removed: bool = False  # It has left Git, or is being destroyed.
+    farewells: tuple[Resource, ...] = ()  # Its delete hooks, if it is removed.

@@ -1,0 +1,79 @@
+"""Runs helm, kustomize, sops and the like: without a shell, and with a limit."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from gitops.errors import SourceError, UnavailableError
+
+_TIMEOUT = 300
+_PACKAGES = {"helm": "kubernetes-helm", "sops": "go-sops", "gpg": "gnupg"}
+_IN_MEMORY = "/dev/shm"
+
+
+class ProgramError(SourceError):
+    reason = "RenderFailed"
+
+
+def find_program(name: str) -> str:
+    if (path := shutil.which(name)) is None:
+        command = f"conda install -c conda-forge {_PACKAGES.get(name, name)}"
+        raise UnavailableError(f"{name} is needed, and is not on PATH. Install it, for example with: {command}")
+    return os.path.abspath(path)
+
+
+def identity_of(name: str) -> tuple[str, int, int]:
+    """Changes when the program does, and is cheaper than asking for its version."""
+    status = os.stat(path := find_program(name))
+    return path, status.st_size, status.st_mtime_ns
+
+
+def run_program(
+    name: str, *arguments: str, folder: Path, given: bytes = b"", environment: Mapping[str, str] | None = None
+) -> bytes:
+    command = [find_program(name), *arguments]
+    try:
+        done = subprocess.run(
+            command,
+            input=given,
+            capture_output=True,
+            cwd=folder,
+            env={**os.environ, **(environment or {})},
+            timeout=_TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        raise ProgramError(f"{name} did not finish in {_TIMEOUT} s") from None
+    except OSError as error:
+        raise UnavailableError(f"{name} cannot be run: {error.strerror}") from None
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").replace(f"{folder}/", "").splitlines()
+        said = [
+            line.removeprefix("Error: ")
+            for line in lines
+            if line.strip() and not line.startswith(("# ", "Use --debug"))
+        ]
+        raise ProgramError(f"{name} failed: {' '.join(' '.join(said).split())[:2000]}")
+    return done.stdout
+
+
+@contextmanager
+def staged(files: Mapping[str, bytes], is_secret: bool = False) -> Iterator[Path]:
+    """A private folder with just these files. Plaintext stays off the disk where the system allows."""
+    place = _IN_MEMORY if is_secret and os.access(_IN_MEMORY, os.W_OK) else None
+    try:
+        with tempfile.TemporaryDirectory(prefix="gitops-", dir=place) as name:
+            folder = Path(name).resolve()
+            for path, data in files.items():
+                if not (target := Path(os.path.normpath(folder / path))).is_relative_to(folder):
+                    raise SourceError(f"{path} leads outside the source")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(data)
+            yield folder
+    except OSError as error:
+        raise SourceError(f"a temporary folder cannot be written: {error.strerror}") from None

@@ -1,0 +1,47 @@
+"""Where a remote source is, and who must have signed it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from gitops.errors import SourceError
+from gitops.sources.repository import without_credentials
+
+_REFERENCE = re.compile(
+    r"(?:oci://)?(?P<name>[\w.:\[\]/-]+?)(?::(?P<tag>\w[\w.+-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    kind: Literal["git", "http", "oci", "s3", "helm"]
+    url: str  # For OCI the reference, and for S3 the endpoint.
+    version: str = ""  # A Git ref, a chart's version, a file's SHA-256, or a bucket's prefix.
+    name: str = ""  # Of the chart or the bucket.
+    region: str = ""
+    insecure: bool = False
+
+    @property
+    def place(self) -> str:
+        """What credentials are for. It leaves out the version, so that an upgrade is no change of place."""
+        url = split_reference(self.url)[0] if self.kind == "oci" else without_credentials(self.url).partition("?")[0]
+        return f"{url.rstrip('/') or 's3:/'}/{self.name}" if self.name else url
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    allowed_signers: bytes = b""
+    gpg: bytes = b""
+    cosign: bytes = b""
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """The repository with its host, and the digest or tag."""
+    if not (match := _REFERENCE.fullmatch(reference)):
+        raise SourceError(f"{without_credentials(reference)} is not a reference such as registry.example.com/shop:1.2")
+    host, slash, _ = (name := match["name"]).partition("/")
+    if not slash or not re.search(r"[.:]|^localhost$", host):
+        name = f"docker.io/{name}"
+    return re.sub(r"^docker\.io/(?=[^/]+$)", "docker.io/library/", name), match["digest"] or match["tag"] or "latest"

@@ -1,0 +1,55 @@
+"""From a remote source to a tree of files, and the digest that it resolved to."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from gitops.errors import FetchError
+from gitops.sources.cache import key_of
+from gitops.sources.remote.address import Keys, Remote
+from gitops.sources.remote.git_trees import is_local
+from gitops.sources.remote.login import Login
+from gitops.sources.remote.packs import PackedTree
+from gitops.sources.repository import CommitTree
+from gitops.sources.workshop import Workshop
+
+
+class Fetched(NamedTuple):
+    tree: PackedTree | CommitTree
+    digest: str
+    at: float
+
+
+def fetch(remote: Remote, workshop: Workshop, login: Login | None = None, keys: Keys | None = None) -> Fetched:
+    login, keys = login or Login(), keys or Keys()
+    if workshop.trusted is not None and remote.place not in workshop.trusted:
+        login = replace(login, is_withheld=True)
+    if login.is_withheld and remote.kind == "git" and is_local(remote.url):
+        raise FetchError(f"{remote.place} is on this machine, outside the repository, and so is not read")
+    workshop.fetched.setdefault(remote.place, "")
+
+    def is_fresh(old: Fetched) -> bool:
+        place = old.tree.pack if isinstance(old.tree, PackedTree) else old.tree.repository.top
+        return time.monotonic() - old.at < workshop.interval and place.exists()
+
+    def anew() -> Fetched:
+        from gitops.sources.remote.resolving import resolve_commit, resolve_pack
+
+        if not workshop.offline:
+            workshop.say(f"Fetching {remote.place}")
+        try:
+            tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, workshop)
+        except FetchError as error:
+            why = " No credentials were sent, since this change is what names it." if login.is_withheld else ""
+            raise FetchError(f"{error}{why}") from None
+        except OSError as error:
+            raise FetchError(f"{remote.place} cannot be kept in the cache: {error.strerror or error}") from None
+        return Fetched(tree, digest, time.monotonic())
+
+    fetched = workshop.memo.get(
+        (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys), anew, is_fresh
+    )
+    workshop.fetched[remote.place] = fetched.digest
+    return fetched

@@ -1,0 +1,89 @@
+"""Resolves each kind of remote to a digest, checks its signature, and gets what that digest stands for."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import astuple, replace
+
+from gitops.errors import FetchError
+from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.remote import charts, signatures
+from gitops.sources.remote.address import Keys, Remote, split_reference
+from gitops.sources.remote.bucket import fetch_prefix
+from gitops.sources.remote.files import fetch_file
+from gitops.sources.remote.git_trees import open_mirror, tree_at
+from gitops.sources.remote.login import Login, helm_repositories
+from gitops.sources.remote.packs import PackedTree
+from gitops.sources.remote.registry import Registry
+from gitops.sources.remote.versions import is_range, newest
+from gitops.sources.repository import CommitTree
+from gitops.sources.workshop import Workshop
+
+_EXACT = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?")
+
+
+def resolve_commit(remote: Remote, login: Login, keys: Keys, workshop: Workshop) -> tuple[CommitTree, str]:
+    with open_mirror(remote.url, login) as mirror:
+        commit, named = mirror.resolve(remote.version or None, workshop.offline)
+    if keys != Keys():
+        # A signed tag vouches only for the name in it. A server could offer an old one under a new name.
+        header = mirror.repository.output("cat-file", "tag", named) if named != commit else ""
+        tag = next(iter(re.findall(r"^tag (.*)$", header, re.MULTILINE)), "")
+        wanted = remote.version.removeprefix("refs/tags/")
+        vouches = bool(tag) and (tag == wanted or (is_range(wanted) and newest(wanted, [tag]) == tag))
+        signatures.verify_commit(mirror.repository, commit, named if vouches else "", keys, mirror.url)
+    return tree_at(mirror.repository, commit, remote.url, login, workshop), commit
+
+
+def resolve_pack(remote: Remote, login: Login, keys: Keys, workshop: Workshop) -> tuple[PackedTree, str]:
+    """What a source last resolved to is noted in the cache, for `--offline` and for versions that cannot move."""
+    note = cache_folder("resolved") / key_of(astuple(remote), keys.cosign)
+    is_pinned = bool(_EXACT.fullmatch(remote.version) and remote.kind == "helm") or "@sha256:" in remote.url
+    if workshop.offline or is_pinned:
+        with suppress(OSError, ValueError):
+            name, digest = note.read_text().split()
+            if tree := PackedTree.load(name):
+                return tree, digest
+    if workshop.offline:
+        raise FetchError(f"{remote.place} has not been fetched before, and --offline fetches nothing.")
+    if remote.kind == "s3":
+        tree, digest = fetch_prefix(remote.url, remote.region, remote.name, remote.version, login)
+    elif remote.kind == "http":
+        tree, digest = fetch_file(remote.url, remote.version, login, keys.cosign, workshop)
+        tree.check_links()
+    elif remote.kind == "oci":
+        tree, digest = _artifact(*split_reference(remote.url), remote, login, keys, workshop)
+    else:
+        tree, digest = _chart(remote, login, keys, workshop)
+    note.write_text(f"{tree.pack.name} {digest}")
+    return tree, digest
+
+
+def _chart(remote: Remote, login: Login, keys: Keys, workshop: Workshop) -> tuple[PackedTree, str]:
+    url, version = remote.url, remote.version
+    if alias := re.fullmatch(r"(?:@|alias:)(.+)", url):
+        url = next((str(one.get("url")) for one in helm_repositories() if one.get("name") == alias[1]), "")
+        if not url:
+            raise FetchError(f"Helm knows no repository named {alias[1]}. Add it with helm repo add, or give its URL.")
+    if url.startswith("oci://"):
+        return _artifact(split_reference(f"{url.rstrip('/')}/{remote.name}")[0], version, remote, login, keys, workshop)
+    archive, sha256 = charts.find_archive(url, remote.name, version, login)
+    if archive.startswith("oci://"):
+        return _artifact(
+            *split_reference(archive), replace(remote, kind="oci"), replace(login, secret={}), keys, workshop
+        )
+    return fetch_file(archive, sha256, replace(login, home=url).within(archive), keys.cosign, workshop)
+
+
+def _artifact(
+    repository: str, version: str, remote: Remote, login: Login, keys: Keys, workshop: Workshop
+) -> tuple[PackedTree, str]:
+    registry = Registry(repository, login, remote.insecure, workshop.say)
+    if remote.kind == "helm" and not _EXACT.fullmatch(version):
+        version = charts.choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
+    digest = registry.resolve(version.replace("+", "_"))
+    tree = registry.pull(digest)
+    if keys.cosign:
+        signatures.verify_artifact(registry, digest, keys.cosign)
+    return tree, digest

@@ -1,0 +1,139 @@
+"""Every HTTP download, so that the rules on credentials, redirects, retries and size stand in one place."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import random
+import re
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from typing import IO, NamedTuple
+from urllib.parse import urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+
+from gitops.errors import FetchError, SourceError
+from gitops.sources import limits
+from gitops.sources.remote.login import Login
+from gitops.version import __version__
+
+_ATTEMPTS, _REDIRECTS = 4, 10
+_TIMEOUT = urllib3.Timeout(connect=10, read=30)
+_LONGEST, _PROGRESS_EVERY = 900, 3.0
+_LARGEST_DOCUMENT = 256 * 2**20
+
+
+class Refused(FetchError):
+    def __init__(self, url: str, status: int, challenge: str) -> None:
+        hint = " It needs credentials, or others than were given." if status in (401, 403) else ""
+        super().__init__(f"{shown(url)} answered with status {status}.{hint}")
+        self.status, self.challenge = status, challenge
+
+
+class Answer(NamedTuple):
+    digest: str
+    headers: Mapping[str, str]
+
+
+def shown(url: str) -> str:
+    """Credentials travel before the host, and in the query."""
+    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+
+
+def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:
+    parts, context = urlsplit(url), None
+    if parts.scheme == "https":
+        context = ssl.create_default_context()
+        try:
+            if certificates:
+                context.load_verify_locations(cadata=certificates.decode())
+        except (ssl.SSLError, ValueError):
+            raise SourceError(f"the CA for {shown(url)} is not a certificate in PEM") from None
+    proxy = None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
+    if not proxy:
+        return urllib3.PoolManager(ssl_context=context)
+    address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    headers = urllib3.make_headers(proxy_basic_auth=address.auth) if address.auth else None
+    return urllib3.ProxyManager(address.url, proxy_headers=headers, ssl_context=context)
+
+
+def read(url: str, login: Login, headers: Mapping[str, str]) -> tuple[bytes, Answer]:
+    buffer = io.BytesIO()
+    answer = download(url, login, headers, buffer, lambda _: None, _LARGEST_DOCUMENT)
+    return buffer.getvalue(), answer
+
+
+def download(
+    url: str,
+    login: Login,
+    headers: Mapping[str, str],
+    into: IO[bytes],
+    say: Callable[[str], None],
+    most: int = limits.MAX_ARCHIVE_BYTES,
+) -> Answer:
+    attempt = 0
+    while True:
+        attempt += 1
+        into.seek(0)
+        into.truncate()
+        try:
+            return _follow(url, login, {key: text for key, text in headers.items() if text}, into, say, most)
+        except Refused as error:
+            if attempt == _ATTEMPTS or (error.status < 500 and error.status != 429):
+                raise
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            is_lasting = isinstance(error, urllib3.exceptions.SSLError | ValueError)
+            if attempt == _ATTEMPTS or is_lasting:
+                cause = re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(error))
+                cause = "it is not a valid URL" if isinstance(error, ValueError) else cause
+                hint = " To trust a private CA, name it in caFile." if "CERTIFICATE" in cause else ""
+                raise FetchError(f"{shown(url)} cannot be fetched: {cause}.{hint}") from None
+        time.sleep(0.1 * 2**attempt * random.uniform(0.5, 1))
+
+
+def origin_of(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _follow(
+    first: str, login: Login, headers: dict[str, str], into: IO[bytes], say: Callable[[str], None], most: int
+) -> Answer:
+    url = first
+    for _ in range(_REDIRECTS):
+        if urlsplit(url).scheme not in ("http", "https"):
+            raise SourceError(f"{shown(url)} is not an HTTP URL")
+        sent = {
+            key: text for key, text in headers.items() if key != "Authorization" or origin_of(url) == origin_of(first)
+        }
+        sent["User-Agent"] = f"gitops/{__version__}"
+        with pool_for(url, login.certificates) as pool:
+            response = pool.request(
+                "GET", url, headers=sent, redirect=False, retries=False, timeout=_TIMEOUT, preload_content=False
+            )
+            if location := response.get_redirect_location():
+                url = urljoin(url, location)
+                continue
+            if response.status >= 300:
+                raise Refused(first, response.status, response.headers.get("WWW-Authenticate", ""))
+            return Answer(_copy(response, into, shown(first), say, most), response.headers)
+    raise FetchError(f"{shown(first)} redirects in a loop")
+
+
+def _copy(response: urllib3.BaseHTTPResponse, into: IO[bytes], name: str, say: Callable[[str], None], most: int) -> str:
+    digest, size = hashlib.sha256(), 0
+    began = said = time.monotonic()
+    for chunk in response.stream(2**16, decode_content=False):
+        digest.update(chunk)
+        into.write(chunk)
+        if (size := size + len(chunk)) > most:
+            raise SourceError(f"{name} is larger than the limit of {most // 2**20} MiB")
+        if (now := time.monotonic()) - began > _LONGEST:
+            raise FetchError(f"{name} did not arrive within {_LONGEST} s")
+        if now - said > _PROGRESS_EVERY:
+            said = now
+            say(f"Fetching {name}: {size / 2**20:.0f} MiB so far")
+    return f"sha256:{digest.hexdigest()}"

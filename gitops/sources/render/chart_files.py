@@ -1,0 +1,120 @@
+"""A chart's files, with those of its dependencies beneath `charts/`, wherever they come from."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+from dataclasses import dataclass, field
+from typing import Any
+
+from gitops.errors import SourceError
+from gitops.model import dig, mappings
+from gitops.sources.parse import parse
+from gitops.sources.remote.address import Remote
+from gitops.sources.remote.fetching import fetch
+from gitops.sources.remote.login import Login
+from gitops.sources.remote.packs import Packer
+from gitops.sources.remote.versions import newest
+from gitops.sources.tree import Entry, Tree, files_below, follow
+from gitops.sources.workshop import Workshop
+
+_DEEPEST = 20
+
+
+@dataclass(slots=True)
+class ChartFiles:
+    files: dict[str, bytes] = field(default_factory=dict)
+    paths: set[str] = field(default_factory=set)  # In the chart's own tree.
+    remotes: list[Remote] = field(default_factory=list)
+
+
+def chart_files(
+    tree: Tree, folder: str, workshop: Workshop | None, login: Login | None = None, depth: int = 0
+) -> ChartFiles:
+    """With no workshop, remote dependencies are only listed. `login` is for dependencies on the chart's own host."""
+    if depth > _DEEPEST:
+        raise SourceError("its dependencies form a loop")
+    result = ChartFiles()
+    for name, path in files_below(tree, folder):
+        result.paths.add(path)
+        _add(result.files, name, tree.read(path))
+    wanted = [row for name in ("Chart.yaml", "requirements.yaml") for row in _dependencies(result.files, name)]
+    locked = [row for name in ("Chart.lock", "requirements.lock") for row in _dependencies(result.files, name)]
+    for number, row in enumerate(wanted):
+        name, repository, version = (str(row.get(key) or "") for key in ("name", "repository", "version"))
+        pins = (str(one.get("version")) for one in locked if one.get("name") == name)
+        version = next((pin for pin in pins if _satisfies(pin, version)), version)
+        if repository.startswith("file://"):
+            inner, entry = follow(tree, posixpath.join(folder, repository.removeprefix("file://")))
+            if entry is not Entry.FOLDER or repository.startswith("file:///"):
+                raise SourceError(f"its dependency {name} is not at {repository} in the repository")
+            if f"{inner}/".startswith(posixpath.join(folder, "charts/")):
+                continue
+            found = chart_files(tree, inner, workshop, login, depth + 1)
+            result.paths |= found.paths
+            result.remotes += found.remotes
+            # A copy that `helm dependency build` left may be stale.
+            for stale in [prefix for prefix, (other, _) in _vendored(result.files).items() if other == name]:
+                result.files = {path: data for path, data in result.files.items() if not path.startswith(stale)}
+        elif not repository or any(
+            other == name and _satisfies(at, version) for other, at in _vendored(result.files).values()
+        ):
+            continue
+        else:
+            result.remotes.append(remote := Remote("helm", repository, version, name))
+            if workshop is None:
+                continue
+            fetched = fetch(remote, workshop, login and login.within(repository)).tree
+            found = chart_files(fetched, sole_chart(fetched), workshop, None, depth + 1)
+        result.files |= {f"charts/{number}-dependency/{path}": data for path, data in found.files.items()}
+    return result
+
+
+def sole_chart(tree: Tree) -> str:
+    found = [
+        name for name, entry in tree.entries("").items() if entry is Entry.FOLDER and "Chart.yaml" in tree.entries(name)
+    ]
+    if len(found) != 1:
+        raise SourceError("what was fetched is not a chart")
+    return found[0]
+
+
+def settings_in(data: bytes) -> Any:
+    return next((parsed.value for parsed in parse(data)[0] if parsed.value), None)
+
+
+def _add(files: dict[str, bytes], name: str, data: bytes) -> None:
+    """A packaged dependency is unpacked, so that its templates can be seen."""
+    folder = posixpath.dirname(name)
+    if not (name.endswith(".tgz") and posixpath.basename(folder) == "charts" and name.count("charts/") < _DEEPEST):
+        files[name] = data
+        return
+    (packer := Packer(pack := io.BytesIO())).unpack(io.BytesIO(data))
+    for path, place in packer.index.items():
+        if not isinstance(place, str):
+            _add(
+                files,
+                f"{name.removesuffix('.tgz')}/{path.partition('/')[2]}",
+                bytes(pack.getbuffer()[place[0] : sum(place)]),
+            )
+
+
+def _dependencies(files: dict[str, bytes], name: str) -> list[dict[str, Any]]:
+    return mappings(dig(settings_in(files.get(name, b"")), "dependencies"))
+
+
+def _vendored(files: dict[str, bytes]) -> dict[str, tuple[str, str]]:
+    """By folder, the name and version."""
+    found = {
+        path: settings_in(data)
+        for path, data in files.items()
+        if path.count("/") == 2 and path.startswith("charts/") and path.endswith("/Chart.yaml")
+    }
+    return {
+        path.removesuffix("Chart.yaml"): (str(dig(one, "name")), str(dig(one, "version")))
+        for path, one in found.items()
+    }
+
+
+def _satisfies(version: str, wanted: str) -> bool:
+    return version == wanted or newest(wanted, [version]) is not None

@@ -1,0 +1,94 @@
+"""`helm template`. It makes no release, and never talks to a cluster."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gitops.errors import NoKeyError
+from gitops.model import Location, Notice
+from gitops.sources.manifests import FileContents, read_output
+from gitops.sources.programs import identity_of, run_program, staged
+from gitops.sources.remote.login import Login
+from gitops.sources.render.chart_files import chart_files
+from gitops.sources.render.rendering import rendered
+from gitops.sources.render.sealed import Opened, open_file
+from gitops.sources.tree import Tree
+from gitops.sources.workshop import Capabilities, Workshop
+
+_SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
+_HAS = re.compile(rb'(APIVersions\.Has\s+")([^"\n]+)"')
+_MAY_VARY = re.compile(rb"\b(rand[A-Z]|gen[A-Z]|uuidv4|now\b|htpasswd|bcrypt|encryptAES|shuffle|ago\b|keys\b|values\s)")
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    name: str = ""  # Empty for the folder's name.
+    namespace: str = "default"
+    values: Sequence[Opened] = ()  # Later ones win.
+    login: Login | None = None
+
+
+def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop: Workshop) -> FileContents:
+    chart = chart_files(tree, folder, workshop, release.login)
+    workshop.note(tree, chart.paths)
+    asks = any(b".Capabilities" in data for data in chart.files.values())
+    capabilities = workshop.capabilities() if asks or b"kubeVersion" in chart.files.get("Chart.yaml", b"") else None
+    inputs = {f"values/{number}.yaml": one for number, one in enumerate(release.values)}
+    flags = [f"--values={name}" for name in inputs]
+    inputs |= _opened(chart.files, shown, workshop, capabilities)
+    if capabilities:
+        flags += [
+            f"--kube-version={capabilities.version}",
+            *(f"--api-versions={one}" for one in capabilities.api_versions),
+        ]
+    flags += [f"--namespace={release.namespace}", "--include-crds", "--skip-tests"]
+    has_secrets = any(one.data is not one.double for one in inputs.values())
+    real = {path: one.data for path, one in inputs.items()}
+
+    def run(files: Mapping[str, bytes]) -> FileContents:
+        # Stand-ins would not fit the chart's schema.
+        if has_secrets and (files != real or workshop.disguise is not None):
+            files = {path: data for path, data in files.items() if not path.endswith("/values.schema.json")}
+        with staged(files, has_secrets) as scratch:
+            homes = {
+                f"HELM_{name}": str(scratch / "home") for name in ("CONFIG_HOME", "CACHE_HOME", "DATA_HOME", "PLUGINS")
+            }
+            environment = {**homes, "KUBECONFIG": os.devnull, "HELM_DEBUG": "false"}
+            output = run_program(
+                "helm", "template", *flags, "--", release.name, "./chart", folder=scratch, environment=environment
+            )
+        _, *parts = _SOURCE.split(output)
+        files_out = zip(map(os.fsdecode, parts[::2]), parts[1::2], strict=True)
+        return read_output((posixpath.join(shown, name), text) for name, text in files_out)
+
+    may_vary = any(_MAY_VARY.search(one.data) for one in inputs.values() if b"{{" in one.data)
+    contents = rendered(run, inputs, [identity_of("helm"), release.name, shown, flags], workshop, may_vary)
+    if not (asks and capabilities and capabilities.is_assumed):
+        return contents
+    message = f"with no cluster, Kubernetes {capabilities.version} was assumed, with its own APIs and the CRDs in Git"
+    notice = Notice("AssumedCapabilities", message, None, Location(posixpath.join(shown, "Chart.yaml"), 1))
+    return replace(contents, warnings=[*contents.warnings, notice])
+
+
+def _opened(
+    files: Mapping[str, bytes], shown: str, workshop: Workshop, capabilities: Capabilities | None
+) -> dict[str, Opened]:
+    served = {one.encode() for one in capabilities.api_versions} if capabilities else set()
+    inputs = {}
+    for path, data in files.items():
+        # Helm adds every version that its client library has ever known to those that it is told of.
+        if served and b"APIVersions.Has" in data:
+            data = _HAS.sub(lambda match: match[0] if match[2] in served else match[1] + b'not served"', data)
+        try:
+            inputs[f"chart/{path}"] = open_file(posixpath.join(shown, path), data, workshop)
+        except NoKeyError:
+            # Values for another environment often lie in the chart's folder.
+            signs = (posixpath.basename(path).encode(), b"Files.Glob", b"Files.Get (")
+            is_read = any(sign in text for name, text in files.items() if "templates/" in name for sign in signs)
+            if is_read or re.search(r"(^|/)(values\.yaml$|templates/|crds/)", path):
+                raise
+    return inputs

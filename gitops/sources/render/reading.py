@@ -1,0 +1,86 @@
+"""Everything that a scan found, as manifests: plain files, encrypted ones, charts and kustomizations."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gitops.errors import Problem, SourceError
+from gitops.model import Location, dig
+from gitops.sources.cache import key_of
+from gitops.sources.manifests import FileContents, read_output
+from gitops.sources.render.chart_files import chart_files, settings_in
+from gitops.sources.render.helm import Release, render_chart
+from gitops.sources.render.kustomize import render_overlay
+from gitops.sources.render.overlay_files import OverlayFiles
+from gitops.sources.render.rendering import rendered
+from gitops.sources.render.sealed import open_file
+from gitops.sources.scan import Unit
+from gitops.sources.tree import Tree
+from gitops.sources.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a unit reads of its tree, found without fetching or rendering."""
+
+    paths: frozenset[str] = frozenset()
+    digest: str = ""
+    is_partial: bool = False  # A component or a library chart, which renders nothing by itself.
+
+
+@dataclass(frozen=True)
+class Units:
+    tree: Tree
+    found: Sequence[Unit]
+
+    @cached_property
+    def inputs(self) -> dict[Unit, Inputs]:
+        return {unit: inputs_of(self.tree, unit) for unit in self.found}
+
+    @cached_property
+    def outermost(self) -> list[Unit]:
+        """A base, or a chart that another depends on, is rendered only as a part of that."""
+        used = {path for unit, one in self.inputs.items() for path in one.paths if path != unit.file}
+        is_alone = len(self.found) == 1
+        return [unit for unit, one in self.inputs.items() if is_alone or not (unit.file in used or one.is_partial)]
+
+
+def inputs_of(tree: Tree, unit: Unit) -> Inputs:
+    overlay = OverlayFiles(None)
+    try:
+        if unit.kind == "sealed":
+            return Inputs(frozenset([unit.file]), key_of(tree.read(unit.file)))
+        if unit.kind == "chart":
+            chart = chart_files(tree, unit.folder, None)
+            is_library = dig(settings_in(chart.files.get("Chart.yaml", b"")), "type") == "library"
+            return Inputs(frozenset(chart.paths), key_of(chart.files), is_library)
+        overlay.gather(tree, unit.folder)
+        return Inputs(frozenset(overlay.originals.values()), key_of(overlay.files), overlay.is_component)
+    except SourceError as error:
+        # One that is broken in just the same way on both sides of a change is not that change's doing.
+        return Inputs(frozenset([unit.file, *overlay.originals.values()]), key_of(overlay.files, str(error)))
+
+
+def render_unit(tree: Tree, unit: Unit, release: Release, workshop: Workshop) -> FileContents:
+    shown = posixpath.dirname(unit.name)
+    try:
+        if unit.kind == "chart":
+            return render_chart(tree, unit.folder, shown, release, workshop)
+        if unit.kind == "kustomization":
+            return render_overlay(tree, unit.folder, shown, workshop)
+        opened = open_file(posixpath.basename(unit.name), tree.read(unit.file), workshop)
+        return rendered(lambda files: read_output(files.items()), {unit.name: opened}, None, workshop)
+    except SourceError as error:
+        return FileContents(problems=[Problem(error.reason, str(error), Location(unit.name, 1))])
+
+
+def joined(parts: Iterable[FileContents]) -> FileContents:
+    whole = FileContents()
+    for part in parts:
+        whole.documents += part.documents
+        whole.problems += part.problems
+        whole.warnings += part.warnings
+    return whole
