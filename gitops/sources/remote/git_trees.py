@@ -60,6 +60,9 @@ def open_mirror(url: str, login: Login) -> Iterator[Mirror]:
 def tree_at(repository: Repository, commit: str, url: str, login: Login, workshop: Workshop) -> CommitTree:
     """`url` is where the repository came from, or empty for a local one."""
 
+    # A tree can outlive its revision, and must not keep all that was rendered for it alive.
+    workshop = Workshop(workshop.offline, trusted=workshop.trusted, fetched=workshop.fetched)
+
     def mount(path: str, wanted: str) -> CommitTree:
         name, address = _declared(repository, commit, path)
         for folder in () if url else (repository.top / path / ".git", repository.top / ".git/modules" / name):

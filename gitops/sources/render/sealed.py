@@ -22,7 +22,7 @@ _LINE_FORMATS = {"dotenv": re.compile(rb"^sops_mac=", re.MULTILINE), "ini": re.c
 _ASSIGNMENT = re.compile(r"^([^#;=\n]+=[ ]*)(.*)$", re.MULTILINE)
 _IDENTITY = {("apiVersion",), ("kind",), ("type",), ("metadata", "name"), ("metadata", "namespace")}
 # sops would call these where the file says, with the user's credentials.
-_KEY_SERVICES = re.compile(rb"vault_address|vault_url|resource_id|arn\b|key_id")
+_KEY_SERVICES = re.compile(rb"""(vault_address|vault_url|resource_id|arn|key_id)["']?\s*[:=]""")
 _DOUBLE_SALT = os.urandom(16)
 _UNKNOWN = object()
 
@@ -73,7 +73,7 @@ def stand_in(value: Any, salt: bytes = _DOUBLE_SALT) -> Any:
 def _open(name: str, data: bytes, found: str, disguise: bytes | None) -> Opened:
     plain = None
     try:
-        if disguise is None or not _KEY_SERVICES.search(data):
+        if disguise is None or not _names_a_service(data, found):
             plain = _decrypt(name, data, found)
     except UnavailableError:
         if disguise is None:
@@ -103,6 +103,12 @@ def _open(name: str, data: bytes, found: str, disguise: bytes | None) -> Opened:
     if disguise is not None or plain is None:
         return Opened(swapped(disguise or b""), double)
     return Opened(plain, double, frozenset(str(value) for value in leaves(values)))
+
+
+def _names_a_service(data: bytes, found: str) -> bool:
+    """Documents are looked at as parsed, since a key can be spelt with escapes."""
+    text = data if found in _LINE_FORMATS else encode([dig(parsed.value, "sops") for parsed in parse(data)[0]])
+    return bool(_KEY_SERVICES.search(text.lower()))
 
 
 def _decrypt(name: str, data: bytes, found: str) -> bytes:

@@ -1,0 +1,42 @@
+"""What an earlier release stored still opens, whole. The samples beside this file are never rewritten."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import objects as o
+from tests.support.workspace import Folder, run
+
+WEB = "ConfigMap/default/web"
+
+
+@pytest.fixture(params=["1"])
+def sample(request, tmp_path):
+    return Folder(shutil.copytree(Path(__file__).parent / request.param, tmp_path / "sample"))
+
+
+def test_a_state_file(sample):
+    flags = [sample.path / "repo", "--state", sample.path / "state.json", "-o", "json"]
+    assert run("diff", *flags, "--refresh", code=0).json["summary"]["unchanged"] == 2
+    sample.write("repo/apps/web/web.yaml", o.config_map("new"))
+    assert run("apply", *flags, code=0).actions[WEB] == "delete"
+
+
+def test_a_saved_plan(sample):
+    """It was made after this very edit."""
+    path = sample.path / "repo/apps/web/web.yaml"
+    path.write_text(path.read_text().replace("light", "dark"))
+    flags = [sample.path / "repo", "--state", sample.path / "state.json", "-o", "json"]
+    assert run("apply", *flags, "--plan", sample.path / "plan.json", code=0).results[WEB] == "done"
+
+
+def test_records_in_a_cluster(sample, kube):
+    kube.create(o.namespace("formats"))
+    for record in json.loads((sample.path / "records.json").read_text()):
+        kube.create(record)
+    kube.create(o.config_map("web", namespace="default", notes={"gitops/owner": f"sample:{WEB}"}))
+    flags = [sample.path / "repo", "--kubeconfig", kube.plane.kubeconfig, "--record-namespace", "formats", "-o", "json"]
+    assert "another cluster" in run("destroy", *flags, code=2).err
+    assert run("destroy", *flags, "--adopt", "--allow-delete", code=0).actions == {WEB: "delete"}
