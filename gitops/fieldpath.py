@@ -69,12 +69,15 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def with_leaves(value: Any, path: Pattern, change: Callable[[Any], Any]) -> Any:
-    """A copy in which every leaf at or below the path is changed. A list item is picked by its name."""
+    """A copy in which every leaf at or below the path is changed. A list item is picked by name or position."""
     step, rest = (path[0], path[1:]) if path else (None, path)
     if isinstance(value, dict):
         return {key: with_leaves(part, rest, change) if step in (None, key) else part for key, part in value.items()}
     if isinstance(value, list):
-        picked = [step is None or (isinstance(item, dict) and step == (item.get("name"),)) for item in value]
+        picked = [
+            step is None or step in ((str(at),), (isinstance(one, dict) and one.get("name"),))
+            for at, one in enumerate(value)
+        ]
         return [
             with_leaves(item, rest, change) if is_picked else item
             for item, is_picked in zip(value, picked, strict=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from gitops.apps.part import AppReader, Part
 from gitops.apps.spec import App, is_ours, read_app
@@ -22,9 +22,12 @@ from gitops.sources.workshop import Workshop
 @dataclass(slots=True)
 class Expansion:
     parts: list[Part]  # The source's own comes first. Its problems are the whole run's.
-    units: dict[Unit, FileContents] = field(default_factory=dict)  # Those of the source's own that were rendered.
     inputs: Collection[ObjectId] = ()  # The Secrets and ConfigMaps that Apps read.
     plain_files: Collection[str] = ()  # The source's own that hold manifests.
+
+    @property
+    def units(self) -> dict[Unit, FileContents]:
+        return self.parts[0].units
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,10 +100,11 @@ def expand(
         )
     plain = FileContents(layout.plain.documents, [*layout.plain.problems, *layout.problems], layout.plain.warnings)
     own.contents, own.skipped = joined([plain, *outputs.values()]), layout.plain.skipped
+    own.units, own.absorbed = outputs, units.absorbed(found.files, outputs) if found.units else ()
     own.files.update(layout.plain.files.values(), *(units.inputs[unit].paths for unit in outputs))
     plain_files = dict.fromkeys(document.location.file for document in layout.plain.documents)
     if not layout.apps and not layout.problems:
-        return Expansion([own], outputs, (), plain_files)
+        return Expansion([own], (), plain_files)
     charted = {id(one) for unit, output in outputs.items() if unit.kind == "chart" for one in output.documents}
     own.contents.documents = [one for one in own.contents.documents if not is_ours(one) or id(one) in charted]
 
@@ -112,8 +116,9 @@ def expand(
         layout.apps, key=lambda app: bool(app.source.secret or any(one.kind != "file" for one in app.values_from))
     ):
         parts[app.name] = part = reader.read(app, own.namespace, workshop)
+        part.bases = [unit.name for unit in units.found if unit.file in part.files and not _holds(app, unit.name)]
         lookup.learn(part.contents.documents, part.namespace)
-    return Expansion([own, *(parts[name] for name in sorted(parts))], outputs, lookup.asked, plain_files)
+    return Expansion([own, *(parts[name] for name in sorted(parts))], lookup.asked, plain_files)
 
 
 def _apps(documents: Iterable[Document]) -> tuple[list[App], list[Problem]]:

@@ -12,7 +12,7 @@ from gitops import marks
 from gitops.apps.spec import App, Named, is_ours
 from gitops.apps.values import Lookup, substituted
 from gitops.errors import Problem, SourceError
-from gitops.model import Document, Manifest, encode
+from gitops.model import Document, Manifest, Notice, encode
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, unchecked_documents
 from gitops.sources.remote.address import Keys
@@ -22,7 +22,7 @@ from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units, joined, render_unit
 from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened
-from gitops.sources.scan import Scan, pinpoint, scan
+from gitops.sources.scan import Scan, Unit, pinpoint, scan
 from gitops.sources.tree import Tree, follow
 from gitops.sources.workshop import Workshop
 
@@ -39,6 +39,10 @@ class Part:
     skipped: Sequence[str] = ()
     fetched: dict[str, str] = field(default_factory=dict)
     files: set[str] = field(default_factory=set)
+    units: dict[Unit, FileContents] = field(default_factory=dict)  # Those that were rendered.
+    absorbed: Collection[str] = ()
+    bases: Collection[str] = ()  # The names of the units outside an App's folder that it builds on.
+    is_unbounded: bool = False  # It is broken in a way that hides which other files are its own.
 
     @property
     def state(self) -> Literal["rendered", "failed", "suspended"]:
@@ -78,6 +82,8 @@ class AppReader:
         tree, found = self._scan(app, login, workshop)
         units = Units(tree, found.units)
         used = {path for one in units.inputs.values() for path in one.paths}
+        part.absorbed = units.absorbed(found.files, units.outermost)
+        part.is_unbounded = app.source.remote is None and any(one.fault for one in units.inputs.values())
         found = found.without(lambda name, path: path in used)
         workshop.note(tree, found.files.values())
         part.skipped = found.skipped
@@ -85,7 +91,11 @@ class AppReader:
         if app.substitute:
             plain = self._substitute(tree, found, values, workshop)
         release = Release(app.release_name or app.name, part.namespace, values, login)
-        contents = joined([plain, *(render_unit(tree, unit, release, workshop) for unit in units.outermost)])
+        part.units = {unit: render_unit(tree, unit, release, workshop) for unit in units.outermost}
+        contents = joined([plain, *part.units.values()])
+        if (app.values or app.values_from) and not app.substitute and all(unit.kind != "chart" for unit in part.units):
+            message = f"App {app.name} has values, but neither a chart nor substitute: true"
+            contents.warnings.append(Notice("UnusedValues", message, None, app.location))
         contents.documents = [one for one in contents.documents if not (is_ours(one) and one.location == app.location)]
         message = "this version of gitops has no groups, so an App's files cannot hold a gitops/v1 object"
         contents.problems += [

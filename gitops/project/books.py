@@ -55,7 +55,12 @@ class Books:
         known = self.records.by_instance
         self.put(
             msgspec.structs.replace(
-                known[one.key], origins=one.origins, entries=one.entries, path=one.path, fetched=one.fetched
+                known[one.key],
+                origins=one.origins,
+                entries=one.entries,
+                path=one.path,
+                bases=one.bases,
+                fetched=one.fetched,
             )
             for one in records
         )

@@ -10,7 +10,7 @@ from itertools import combinations
 from gitops.apps.expansion import Expansion
 from gitops.apps.part import Part
 from gitops.errors import Problem
-from gitops.model import InstanceKey, Location, ObjectId, Origin, Resource
+from gitops.model import InstanceKey, Location, Notice, ObjectId, Origin, Resource
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import build_graph
 from gitops.reconcile.instance import Instance
@@ -34,6 +34,9 @@ def desired_of(
     instances[0] = replace(
         instances[0], state="rendered", problems=(), is_empty=len(parts) == 1 and not instances[0].resources
     )
+    warnings = [warning for part in parts for warning in part.contents.warnings]
+    if any(instance.state == "failed" for instance in instances):
+        instances = _sparing_failed_apps(instances, parts, recorded, warnings)
     if len(parts) > 1:
         instances, claimed_twice = _without_overlap(instances)
         problems += claimed_twice
@@ -45,7 +48,6 @@ def desired_of(
         if key not in keys and record.entries
     ]
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
-    warnings = [warning for part in parts for warning in part.contents.warnings]
     return Desired(instances, graph, kinds, warnings, frozenset(expansion.inputs)), [*problems, *graph_problems]
 
 
@@ -60,6 +62,8 @@ def _instance(part: Part, kinds: Kinds, origin: Origin, earlier: Desired | None)
         frozenset(part.skipped),
         tuple(problems),
         fetched=part.fetched,
+        unit_of=_units_of(part, resources),
+        absorbed=part.absorbed,
         is_empty=not resources,
     )
     if app is None:
@@ -68,7 +72,46 @@ def _instance(part: Part, kinds: Kinds, origin: Origin, earlier: Desired | None)
         # A watcher goes on enforcing what the App last rendered.
         before = next((one.resources for one in earlier.instances if one.key == instance.key), ()) if earlier else ()
         instance = replace(instance, resources=before or (instance.resources if part.contents.problems else ()))
-    return replace(instance, path=app.folder, depends_on=app.depends_on, creates_namespace=app.create_namespace)
+    return replace(
+        instance,
+        path=app.folder,
+        bases=tuple(part.bases),
+        depends_on=app.depends_on,
+        creates_namespace=app.create_namespace,
+    )
+
+
+def _units_of(part: Part, resources: Sequence[Resource]) -> dict[ObjectId, str]:
+    names = {
+        (place, manifest["kind"], manifest["metadata"]["name"]): unit.name
+        for unit, output in part.units.items()
+        for manifest, place in output.documents
+    }
+    return {id: name for id, _, place in (resources if names else ()) if (name := names.get((place, id.kind, id.name)))}
+
+
+def _sparing_failed_apps(
+    instances: Sequence[Instance], parts: Sequence[Part], recorded: Mapping[InstanceKey, Record], warnings: list[Notice]
+) -> list[Instance]:
+    """A broken overlay no longer names its bases, which would then pass for the source's own, and go out unpatched."""
+    entries = {entry.id: key for key, record in recorded.items() for entry in record.entries}
+    failed = {instance.key for instance in instances if instance.state == "failed"}
+    broken = next((part.app.name for part in parts if part.app and part.is_unbounded), None)
+
+    def owner(instance: Instance, id: ObjectId) -> str | None:
+        if entries.get(id) in failed - {instance.key}:
+            return entries[id].app
+        return broken if not instance.key.app and entries.get(id) != instance.key else None
+
+    result = []
+    for instance in instances:
+        doubtful = {one.id: (app, one.location) for one in instance.resources if (app := owner(instance, one.id))}
+        for id, (app, place) in doubtful.items():
+            warnings.append(
+                Notice("Unchecked", f"it is left alone, as it may belong to App {app}, which failed", id, place)
+            )
+        result.append(replace(instance, resources=tuple(one for one in instance.resources if one.id not in doubtful)))
+    return result
 
 
 def _without_overlap(instances: Sequence[Instance]) -> tuple[list[Instance], list[Problem]]:
@@ -113,12 +156,14 @@ def _abandoned_folders(
     expansion: Expansion, recorded: Mapping[InstanceKey, Record], origin: Origin
 ) -> Iterator[Problem]:
     """With another namespace and no values, what an App's folder holds is not what was meant to run."""
+    own = (*expansion.plain_files, *(unit.name for unit in expansion.units))
+    failed = {part.app.name for part in expansion.parts if part.app and part.state == "failed"}
     for record in recorded.values():
-        if record.path and record.entries and any(one.reads_same_files(origin) for one in record.origins):
-            names = (*expansion.plain_files, *(unit.name for unit in expansion.units))
-            if name := next((name for name in names if f"{name}/".startswith(f"{record.path}/")), None):
-                message = (
-                    f"{record.path} was the source of App {record.app}, and still holds manifests. "
-                    "Delete it, exclude it, or give it to an App."
-                )
-                yield Problem("AbandonedFolder", message, Location(name, 1))
+        if record.path and record.app not in failed and any(one.reads_same_files(origin) for one in record.origins):
+            for folder in (record.path, *map(posixpath.dirname, record.bases)) if record.entries else ():
+                if name := next((name for name in own if name.startswith(f"{folder}/")), None):
+                    message = (
+                        f"{folder} was a source of App {record.app}, and still holds manifests. "
+                        "Delete it, exclude it, or give it to an App."
+                    )
+                    yield Problem("AbandonedFolder", message, Location(name, 1))

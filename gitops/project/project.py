@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Callable, Iterable
+import posixpath
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -21,13 +22,14 @@ from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.schema.shape import builtin_table
 from gitops.reconcile.target import Target, Unreadable
 from gitops.sources.checks import DNS_LABEL
+from gitops.sources.folder import FolderTree
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
 from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import Source, open_source
-from gitops.sources.tree import Entry, follow
+from gitops.sources.tree import OUTSIDE, Entry, follow
 from gitops.sources.workshop import Capabilities, Workshop
 
 
@@ -38,6 +40,7 @@ class Project:
     options: Options
     workshop: Workshop = field(default_factory=Workshop)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
+    alone: Collection[str] = ()  # See `Units`.
 
     @property
     def namespace(self) -> str:
@@ -60,7 +63,7 @@ class Project:
 
     @cached_property
     def units(self) -> Units:
-        return Units(self.source.tree, self.scan.units)
+        return Units(self.source.tree, self.scan.units, self.alone)
 
     def expansion(
         self, kinds: Kinds, cluster: Target | None = None, chooses: Callable[[Unit | None], bool] = lambda _: True
@@ -135,7 +138,23 @@ def open_project(location: StrPath, options: Options, listener: Listener = silen
     check_names(options)
     workshop = workshop_for(options, listener)
     source = open_source(os.fspath(location), options.path, options.ref, workshop)
-    return Project(source, read_config(source), options, workshop)
+    return reaching_its_bases(Project(source, read_config(source), options, workshop))
+
+
+def reaching_its_bases(project: Project) -> Project:
+    """With neither Git nor gitops.yaml to say where the source ends, it takes in the bases and charts above it."""
+    wider, source = project, project.source
+    while not source.in_git and source.config_file is None and source.top.parent != source.top:
+        if not any(OUTSIDE in one.fault for one in wider.units.inputs.values()):
+            return wider
+        source = replace(
+            source,
+            top=source.top.parent,
+            tree=FolderTree(source.top.parent),
+            start=posixpath.join(source.top.name, source.start).rstrip("/"),
+        )
+        wider = replace(project, source=source, earlier=project.scan)
+    return project
 
 
 def workshop_for(options: Options, listener: Listener) -> Workshop:

@@ -49,6 +49,9 @@ def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary)
         return needing_consent("EmptySource", "the source renders nothing.", id)
     if entry.file in instance.skipped_files:
         return needing_consent("FileSkipped", f"{entry.file} is still there, but no longer reads as manifests.", id)
+    if (rendered_by := entry.unit or entry.file) in instance.absorbed:
+        message = f"{rendered_by} is still there, but now counts only as a part of another kustomization or chart."
+        return needing_consent("Absorbed", message, id)
     if entry.uid and entry.uid != seen.uid:
         return needing_consent("Recreated", "someone has made it anew since it was applied.", id)
     return None

@@ -5,6 +5,7 @@ Leaving such a field out would delete it wherever we are its only owner, so its 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -74,8 +75,22 @@ def generated_paths(manifest: Manifest, live: Manifest) -> Iterator[Pattern]:
     for path in marks.paths_in(manifest, marks.GENERATED):
         found: list[Any] = []
         with_leaves(live, path, found.append)
-        if found:
+        if found and _is_same_item(manifest, live, path):
             yield path
+
+
+def _is_same_item(manifest: Manifest, live: Manifest, path: Pattern) -> bool:
+    """An item that is known only by its position, such as a flag, may have moved."""
+    if not (isinstance(path[-1], Item) and path[-1].label.isdecimal()):
+        return True
+    sides: list[list[Any]] = [[], []]
+    for side, found in zip((manifest, live), sides, strict=True):
+        with_leaves(side, path[:-1], found.append)
+    (wanted, present), at = sides, int(path[-1].label)
+    if not len(wanted) == len(present) > at:
+        return False
+    flags = [re.match(r"-[\w.-]+=|", str(side[at])) for side in sides]
+    return len({flag[0] for flag in flags if flag}) == 1
 
 
 def carrying(manifest: Manifest, live: Manifest, paths: Sequence[Pattern], shape: Shape) -> Manifest:

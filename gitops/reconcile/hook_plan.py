@@ -80,7 +80,9 @@ class HookPlanner:
         objects = (
             id for id, manifest, _ in instance.resources if id not in known and not marks.is_create_only(manifest)
         )
-        is_new = all(self.observed.is_absent(id) for id in objects)
+        is_new = all(self.observed.is_absent(id) for id in objects) and not any(
+            self.observed.present(entry.id) and entry.id not in resources for entry in record.entries
+        )
         occasion = "install" if is_new or any(not known[id].when("upgrade") for id in owed) else "upgrade"
         held = next((change.id for change in changes if change.hold and change.id in resources), None)
         for hook in its_hooks:

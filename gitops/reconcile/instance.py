@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gitops.errors import Problem
-from gitops.model import InstanceKey, Origin, Resource
+from gitops.model import InstanceKey, ObjectId, Origin, Resource
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,9 @@ class Instance:
     problems: tuple[Problem, ...] = ()  # Why it failed.
     fetched: Mapping[str, str] = field(default_factory=dict)  # By place, the digest that it resolved to.
     path: str | None = None  # Its folder, if that is in the repository.
+    bases: tuple[str, ...] = ()  # The kustomizations and charts outside that folder that it builds on.
+    unit_of: Mapping[ObjectId, str] = field(default_factory=dict)  # The kustomization or chart that renders each.
+    absorbed: Collection[str] = ()  # The files and units that now count only as a part of some other unit.
     depends_on: tuple[str, ...] = ()
     creates_namespace: bool = False
     is_empty: bool = False  # Its source renders nothing, which is more often a mistake than a wish.

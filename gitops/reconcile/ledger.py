@@ -63,7 +63,12 @@ class Ledger:
         for instance in self.desired.instances:
             record = self.records.by_instance[instance.key]
             moved = self._moved_origins(instance, record, {})
-            if record.entries and instance.state == "rendered" and record.path != instance.path:
+            if (
+                record.entries
+                and instance.state == "rendered"
+                and (record.path, record.bases) != (instance.path, instance.bases)
+                and not instance.is_removed
+            ):
                 return False
             for resource in self._in_scope(instance):
                 id, manifest, seen = resource.id, resource.manifest, self.observed.present(resource.id)
@@ -80,6 +85,7 @@ class Ledger:
                         return False
                     if (
                         entry.mass_held
+                        or (entry.unit != instance.unit_of.get(id, "") and instance.state == "rendered")
                         or (self.desired.scope is not None and entry.needs != self.desired.graph.recorded_needs(id))
                         or (marks.is_create_only(manifest) and entry.kept != marks.is_kept(manifest["metadata"]))
                     ):
@@ -119,7 +125,9 @@ class Ledger:
             indexes = tuple(origins.setdefault(origin, len(origins)) for origin in its_origins)
             entries.append(entry if indexes == entry.origins else msgspec.structs.replace(entry, origins=indexes))
         if instance.state == "rendered" and not instance.is_removed:
-            record = msgspec.structs.replace(record, path=instance.path, fetched=dict(instance.fetched))
+            record = msgspec.structs.replace(
+                record, path=instance.path, bases=instance.bases, fetched=dict(instance.fetched)
+            )
         return msgspec.structs.replace(record, origins=tuple(origins), entries=tuple(entries))
 
     def _moved_origins(self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
@@ -145,7 +153,8 @@ class Ledger:
             holder, old = recorded.get(resource.id, (None, None))
             is_looked_at = scope is None or resource.id in scope
             if entry := self._entry(resource, record, old, outcomes.get(resource.id)) if is_looked_at else old:
-                yield entry, holder
+                unit = instance.unit_of.get(resource.id, "") if instance.state == "rendered" else entry.unit
+                yield entry if entry.unit == unit else msgspec.structs.replace(entry, unit=unit), holder
         is_alone = len(self.desired.instances) == 1
         for entry in record.entries:
             if entry.id in self.desired.graph.resources:

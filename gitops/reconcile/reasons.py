@@ -20,6 +20,7 @@ WARNINGS = (
     "StillInUse",
     "RandomValue",
     "AssumedCapabilities",
+    "UnusedValues",
     "Autoscaled",
     "NotOurs",
     "NotPruned",

@@ -29,6 +29,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     ran: str = ""  # For a hook, the round in which it last succeeded.
     owed: str = ""  # The round in which it is yet to. `uid` is then that of the attempt that is under way.
     farewell: bool = False  # It is a delete hook.
+    unit: str = ""  # The kustomization or chart that rendered it.
 
 
 class Revision(msgspec.Struct, frozen=True):
@@ -56,6 +57,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     attempted: str = ""  # The commit that was tried last, which may be broken.
     applied: str = ""  # The last commit that converged.
     path: str | None = None  # The App's folder.
+    bases: tuple[str, ...] = ()
     fetched: dict[str, str] = {}  # By place, the digest that it resolved to.
     origins: tuple[Origin, ...] = ()
     entries: tuple[Entry, ...] = ()

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from gitops import marks
 from gitops.errors import ObjectError
 from gitops.model import CRD, NAMESPACE, PVC, SERVICE, Manifest, ObjectId, dig
 from gitops.reconcile import guards
 from gitops.reconcile.changes import Change, Plan, Policy
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.handover import carrying
+from gitops.reconcile.handover import carrying, generated_paths
 from gitops.reconcile.health import Health
 from gitops.reconcile.observe import Observed, with_owner_uids
 from gitops.reconcile.scheduler import Steps, Wait
@@ -69,14 +70,25 @@ class Work:
         if change.hook.resumes and change.live:
             self.started[change.id] = change.live
         else:
+            write = self._with_generated_values(change.write)
             if change.live and not change.hook.stays:
                 yield from self.delete(change)
-            started = yield from self.write(change, change.write)
+            started = yield from self.write(change, write)
             assert started is not None
             self.started[change.id] = started
         if change.id.group_kind != PVC:
             yield from self.healthy(change.id, change.write.manifest)
         return self.started[change.id]
+
+    def _with_generated_values(self, write: Write) -> Write:
+        """A hook is made anew, and a password that a chart generated in it must not be."""
+        if not marks.paths_in(write.manifest, marks.GENERATED) or not self.desired.kinds.complete:
+            return write
+        live = self.targets[write.id.cluster].read({write.id: write.manifest["apiVersion"]})[write.id]
+        if isinstance(live, Unreadable):
+            raise ObjectError(f"it cannot be read: {live.why}", "Unreadable")
+        paths = list(generated_paths(write.manifest, live)) if live else []
+        return replace(write, manifest=carrying(write.manifest, live or {}, paths, write.shape))
 
     def remove_hook(self, id: ObjectId) -> Steps:
         target = self.targets[id.cluster]

@@ -41,7 +41,7 @@ def compare(head: Project, listener: Listener) -> Plan:
     base, base_problems = _open_base(head, commit)
     if base:
         # The base is scanned first, which shows the submodules that may be sent credentials.
-        head = replace(head, earlier=base.scan)
+        head = replace(head, earlier=base.scan, alone=[unit.name for unit in base.units.outermost])
         trust(head, base.workshop.fetched)
     pairs = pairs_of(base, head)
     plans = [_plan(pair, head) for pair in pairs]
@@ -113,6 +113,8 @@ def _plan(pair: Pair, head: Project) -> Plan:
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
+    if warning.reason == "RandomValue":
+        return True
     if warning.reason == "AssumedCapabilities":
         return has_changes
     return (

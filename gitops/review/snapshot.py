@@ -43,6 +43,7 @@ class Snapshot(MemoryTarget):
                     str(id),
                     record.digest(manifest),
                     _FINGERPRINT,
+                    unit=instance.unit_of.get(id, ""),
                     farewell=id in self._desired.hooks and bool(self._desired.hooks[id].when("delete")),
                 )
                 for id, manifest, location in instance.resources
@@ -52,6 +53,7 @@ class Snapshot(MemoryTarget):
                 salt=self._salt,
                 app=instance.key.app,
                 path=instance.path,
+                bases=instance.bases,
                 origins=(instance.origin,),
                 entries=entries,
             )

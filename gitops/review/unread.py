@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from gitops.apps.values import mapping_in
 from gitops.errors import SourceError
 from gitops.model import Location, Notice
 from gitops.project.project import Project
+from gitops.reconcile.changes import listed
+from gitops.reconcile.diff import field_changes
+from gitops.reconcile.kinds import unknown_shape
 from gitops.review.pairs import Pair
+from gitops.sources.render.sealed import format_of, open_file
 from gitops.sources.repository import CommitTree
 from gitops.sources.tree import Entry, Tree, blob_digest, follow
 
 _COULD_HOLD = re.compile(r"\.(ya?ml|json|tpl|tmpl|gotmpl|template|j2|jinja2?|envsubst)(\.\w+)?$", re.IGNORECASE)
+_OTHER_VALUES = re.compile(r"((values|secrets)[-_.].+|.+[-_.]values|secrets)\.ya?ml")
 _PROGRAM = re.compile(r"\.(jsonnet|libsonnet|cue|dhall|pkl)$")
 _TYPE_KEYS = [re.compile(rb"""(^|[\s{,"'])%b["']?\s*:""" % key) for key in (b"apiVersion", b"kind")]
 
@@ -28,6 +35,13 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
     named = {warning.location.file for pair in pairs for warning in pair.warnings if warning.location}
     for project in filter(None, (base, head)):
         read |= {path for unit in project.scan.units if unit.name in named for path in project.units.inputs[unit].paths}
+    given = {posixpath.join(source.root, one.name) for part in parts if part.app for one in part.app.values_from}
+    given |= {os.path.relpath(os.path.realpath(path), source.top) for path in head.options.values}
+    spare = {path for path in read - given if _OTHER_VALUES.fullmatch(posixpath.basename(path))}
+    spare = {path for path in spare if posixpath.join(posixpath.dirname(path), "Chart.yaml") in read}
+    read -= spare
+    if base:
+        yield from _sealed_values(head, base, given)
     idle = (part.app.folder for part in parts if part.app and part.state != "rendered" and part.app.folder is not None)
     unrendered = tuple(posixpath.join(source.root, folder, "").removeprefix("/") for folder in idle)
     files = [set(_files(tree, source.start)) - read for tree, _ in sides]
@@ -41,7 +55,9 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
         texts = [_text(tree, path) for tree in trees]
         if texts[0] == texts[1]:
             continue
-        if is_input or _PROGRAM.search(path):
+        if path in spare:
+            why = "neither --values nor an App gives it to the chart"
+        elif is_input or _PROGRAM.search(path):
             why = "its App was not rendered" if is_input else "gitops cannot render it"
         elif any(all(key.search(text) for key in _TYPE_KEYS) for text in texts):
             why = "nothing that was rendered reads it"
@@ -49,6 +65,27 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
             continue
         name = posixpath.relpath(path, source.root or ".").encode(errors="replace").decode()
         yield Notice("NotExpanded", f"this file has changed and was not compared, as {why}", None, Location(name))
+
+
+def _sealed_values(head: Project, base: Project, paths: set[str]) -> Iterator[Notice]:
+    """A template may branch on such a value, and its stand-in does not show that."""
+    for path in sorted(paths):
+        sides = []
+        for side in (base, head):
+            with suppress(SourceError):
+                real, entry = follow(side.source.tree, path)
+                if entry is Entry.FILE and format_of(path, data := side.source.tree.read(real)):
+                    sides.append(
+                        {"metadata": {}, "values": mapping_in(open_file(path, data, side.workshop).data, path)}
+                    )
+        keys = (
+            [one.path.removeprefix("values.") for one in field_changes(sides[0], sides[1], unknown_shape())]
+            if sides[1:]
+            else []
+        )
+        if keys:
+            message = f"the encrypted values of {listed(keys, 20)} have changed, and were compared only by stand-ins"
+            yield Notice("NotExpanded", message, None, Location(posixpath.relpath(path, head.source.root or ".")))
 
 
 def _files(tree: Tree, start: str) -> Iterator[str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from typing import Protocol
 
 from gitops.errors import SourceError
 
+OUTSIDE = "leads outside the source, above its top"
 _MAX_LINKS = 40
 
 
@@ -47,7 +48,7 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
             return real, entry if entry is Entry.ABSENT else None
         if name == "..":
             if not real:
-                raise SourceError("the link leads outside the source")
+                raise SourceError("the link leads outside the source" if links else f"it {OUTSIDE}")
             real = posixpath.dirname(real)
             continue
         entry = tree.entries(real).get(name)
@@ -69,7 +70,9 @@ def blob_digest(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
-def files_below(tree: Tree, top: str) -> Iterator[tuple[str, str]]:
+def files_below(
+    tree: Tree, top: str, is_left_out: Callable[[str], bool] = lambda _: False
+) -> Iterator[tuple[str, str]]:
     """Each file's name below `top`, and its real path. Hidden folders and what Git ignores are left out."""
     pending: list[tuple[str, str, tuple[str, ...]]] = [("", top, (top,))]
     while pending:
@@ -79,6 +82,8 @@ def files_below(tree: Tree, top: str) -> Iterator[tuple[str, str]]:
             if tree.is_ignored(path, listed) or (
                 child.startswith(".") and (listed is not Entry.FILE or child == ".git")
             ):
+                continue
+            if is_left_out(f"{below}/" if listed is Entry.FOLDER else below):
                 continue
             try:
                 path, entry = follow(tree, path) if listed is Entry.LINK else (path, listed)

@@ -17,7 +17,7 @@ from gitops.model import InstanceKey, ObjectId
 from gitops.project.books import Books
 from gitops.project.config import read_config
 from gitops.project.destination import Destination
-from gitops.project.project import Project
+from gitops.project.project import Project, reaching_its_bases
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.status import conditions_of
 from gitops.reconcile.target import Follower, Lock
@@ -189,12 +189,14 @@ class Term:
             raise UsageError("gitops.yaml now names another project or target. Restart the watcher to use it.")
         earlier = enforcer.cycle.project if enforcer else post.first
         workshop = replace(post.first.workshop, memo=Memo(earlier.workshop.memo), fetched={})
-        project = Project(source, config, self._options, workshop, earlier.scan if enforcer else None)
+        project = reaching_its_bases(
+            Project(source, config, self._options, workshop, earlier.scan if enforcer else None)
+        )
         cycle = Cycle(project, post.destination, self._on_event, post.inbox.stop)
 
         def expand() -> Desired:
             return cycle.expand(
-                books, earlier=enforcer.desired if enforcer else None, read=partial(self._note_inputs, source)
+                books, earlier=enforcer.desired if enforcer else None, read=partial(self._note_inputs, project.source)
             )
 
         try:

@@ -58,7 +58,7 @@ def test_a_chart_sees_the_clusters_real_version_and_apis(cluster, state, helm):
     data = {
         "kube": ".Capabilities.KubeVersion.GitVersion",
         "widgets": has(f"{cluster.group}/v1/Widget"),
-        "old": has("policy/v1beta1"),
+        "old": '.Capabilities.APIVersions.Has (print "policy/" "v1beta1")',
         "new": has("policy/v1"),
     }
     cluster.chart("shop", {"a.yaml": o.templated("a", **data)}, kubeVersion=">=1.30.0-0")
@@ -171,3 +171,29 @@ def test_what_cannot_be_rendered_is_an_error_that_says_so(state, monkeypatch):
     state.kustomization("shop")
     state.write("main.jsonnet", "{}")
     assert "both a chart and a kustomization" in (error := state.apply(code=2).err) and "cannot render Jsonnet" in error
+
+
+def test_a_hooks_password_a_flag_and_a_time_are_kept_and_the_flag_beside_them_lands(cluster):
+    def version(level):
+        hook = o.secret("db", {"password": "{{ randAlphaNum 9 }}"}, notes={"helm.sh/hook": "pre-install,pre-upgrade"})
+        container = {"args": ["--id={{ randAlphaNum 9 }}", f"--level={level}"]}
+        web = o.deployment("web", container=container, notes={"at": "t{{ now | unixEpoch }}"})
+        cluster.chart("shop", {"hook.yaml": hook, "web.yaml": web})
+        cluster.apply()
+        arguments = cluster.live("Deployment.apps", "web")["spec"]["template"]["spec"]["containers"][0]["args"]
+        return cluster.live("Secret", "db")["data"], arguments
+
+    password, (flag, _) = version("info")
+    cluster.diff(code=0)
+    assert version("debug") == (password, [flag, "--level=debug"])
+
+
+def test_a_values_file_that_nothing_uses_is_not_called_unchanged(folder):
+    folder.chart("shop", BASIC)
+    folder.write("shop/values-prod.yaml", {"text": "one"})
+    folder.commit()
+    folder.write("shop/values-prod.yaml", {"text": "two"})
+    flags = ["diff", folder.path, "--base", "main", "-o", "json"]
+    assert run(*flags, code=1).warnings("NotExpanded")[0]["source"] == "shop/values-prod.yaml"
+    given = run(*flags, "--values", folder.path / "shop/values-prod.yaml", code=1)
+    assert given.fields("ConfigMap/default/shop") == {"data.text": ("one", "two")} and not given.warnings("NotExpanded")

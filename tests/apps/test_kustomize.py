@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
+import yaml
 
 from tests.support import objects as o
 from tests.support.git_server import GitServer
 from tests.support.kube import eventually
-from tests.support.workspace import Folder, run
+from tests.support.workspace import Folder, call, run
 
 CM = "ConfigMap"
 
@@ -127,3 +130,46 @@ def test_a_hashed_config_map_is_one_edit_and_stays_while_a_pod_uses_it(cluster):
             cluster.kube.delete(cluster.id("ReplicaSet.apps", replicas["metadata"]["name"]))
     eventually(lambda: old not in str(cluster.kube.list("Pod", cluster.name)))
     assert cluster.apply().actions == {cluster.id(CM, old): "delete"}
+
+
+def test_a_broken_or_removed_overlay_never_lets_its_bare_base_out(state):
+    state.write("base/a.yaml", o.numbered("base"))
+    state.kustomization("base", resources=["a.yaml"])
+    state.write("apps/prod/patch.yaml", o.numbered("prod"))
+    state.set(o.app("prod"), o.secret("own", {}))
+    for base, code in (("base", 0), ("bsae", 1)):
+        state.kustomization(
+            "apps/prod", resources=[f"../../{base}"], patches=[{"path": "patch.yaml"}], nameSuffix="-prod"
+        )
+        state.apply(code=code)
+        assert state.names(CM) == {"a-prod"}
+    shutil.rmtree(state.path / "apps")
+    state.set(o.secret("own", {}))
+    assert "base was a source of App prod" in state.apply(code=2).err
+
+
+@pytest.mark.parametrize("used", ["../prod", "../plain.yaml"])
+def test_what_becomes_a_base_is_not_deleted_for_it(state, used):
+    state.write("plain.yaml", o.config_map("plain"))
+    state.write("prod/a.yaml", o.config_map("a"))
+    state.kustomization("prod", resources=["a.yaml"])
+    state.commit()
+    state.apply()
+    state.kustomization("staging", resources=[used], nameSuffix="-staging")
+    assert "delete" not in base_diff(state).actions.values()
+    for _ in range(2):
+        assert list(state.apply(code=1).holds.values()) == ["Absorbed"]
+
+
+def test_it_renders_what_kustomize_itself_does(state, web):
+    web.files["/a/b/install"] = state.write("scratch.txt", o.config_map("remote")).read_bytes()
+    state.write("shift/t.yaml", o.manifest("builtin", "PatchTransformer", "t", path="patch.yaml"))
+    state.kustomization("shift", resources=["t.yaml"])
+    state.write("app/patch.yaml", o.numbered(2))
+    state.write("app/a.yaml", o.numbered(1))
+    resources = ["a.yaml", f"{web.url}/a/b/install"]
+    state.kustomization(
+        "app", Resources=resources, transformers=["../shift"], labels=[{"pairs": {"a": "b"}}], namespace="x"
+    )
+    theirs = list(yaml.safe_load_all(call("kustomize", "build", state.path / "app")))
+    assert state.run("render", source=state.path / "app", code=0).json == theirs

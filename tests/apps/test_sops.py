@@ -87,7 +87,7 @@ def test_diff_base_names_the_keys_that_changed_and_gives_no_renderer_plaintext(f
     assert list(ran.fields("Secret/default/db")) == ["data.edited"] and list(ran.fields("ConfigMap/default/web")) == [
         "data.token"
     ]
-    assert "s3cret" not in str(ran)
+    assert "s3cret" not in str(ran) and "values of token have" in ran.warnings("NotExpanded")[0]["message"]
 
 
 def test_what_cannot_be_read_without_the_key_is_not_called_unchanged(folder, seal):

@@ -168,6 +168,8 @@ def test_hooks_run_when_their_app_changes_and_not_otherwise(both):
     if both.kube:
         both.kube.delete(both.id(CM, "a"))
         assert done(both.apply()) == ["a"]
+    both.set(o.config_map("renamed"), *HOOKS)
+    assert runs(both.apply()) == ["upgrade", "post"]
     both.run("destroy", code=0)
     assert both.names(CM) == set()
 

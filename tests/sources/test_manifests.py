@@ -81,7 +81,6 @@ def test_what_is_plainly_no_manifest_is_skipped(text):
         (CONFIG_MAP + "  labels: {version: 1.0}\n", "metadata.labels.version must be a string"),
         (CONFIG_MAP + "  annotations: {gitops/prnue: keep}\n", "Did you mean gitops/prune?"),
         (CONFIG_MAP + "  annotations: {gitops/prune: kept}\n", "must be keep"),
-        (CONFIG_MAP + "sops: {mac: ENC}\n", "SOPS"),
         (CONFIG_MAP.replace("ConfigMap", "Secret") + "data: {password: hunter2!}\n", "is not base64"),
         (CONFIG_MAP.replace("ConfigMap", "Secret") + "stringdata: {password: hunter2}\n", "Did you mean stringData?"),
     ],

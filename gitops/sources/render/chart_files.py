@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +36,7 @@ def chart_files(
     if depth > _DEEPEST:
         raise SourceError("its dependencies form a loop")
     result = ChartFiles()
-    for name, path in files_below(tree, folder):
+    for name, path in files_below(tree, folder, _helm_ignore(tree, folder)):
         result.paths.add(path)
         _add(result.files, name, tree.read(path))
     wanted = [row for name in ("Chart.yaml", "requirements.yaml") for row in _dependencies(result.files, name)]
@@ -81,6 +82,19 @@ def sole_chart(tree: Tree) -> str:
 
 def settings_in(data: bytes) -> Any:
     return next((parsed.value for parsed in parse(data)[0] if parsed.value), None)
+
+
+def _helm_ignore(tree: Tree, folder: str) -> Callable[[str], bool]:
+    """Helm applies it again, by its own rules. This only keeps what it plainly names from being read at all."""
+    if tree.entries(folder).get(".helmignore") is not Entry.FILE:
+        return lambda _: False
+    lines = tree.read(posixpath.join(folder, ".helmignore")).decode(errors="replace").split()
+    names = (
+        set()
+        if any(line.startswith("!") for line in lines)
+        else {line.strip("/") for line in lines if line.endswith("/")}
+    )
+    return lambda path: path.rstrip("/") in names
 
 
 def _add(files: dict[str, bytes], name: str, data: bytes) -> None:

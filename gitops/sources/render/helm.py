@@ -20,8 +20,9 @@ from gitops.sources.tree import Tree
 from gitops.sources.workshop import Capabilities, Workshop
 
 _SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
-_HAS = re.compile(rb'(APIVersions\.Has\s+")([^"\n]+)"')
-_MAY_VARY = re.compile(rb"\b(rand[A-Z]|gen[A-Z]|uuidv4|now\b|htpasswd|bcrypt|encryptAES|shuffle|ago\b|keys\b|values\s)")
+_HAS = re.compile(rb"(?<![\w).])[$\w.]*\.APIVersions\.Has\b")
+_CLOCK = re.compile(rb"\{\{[^}]*\bnow\b")
+_MAY_VARY = re.compile(rb"\b(rand[A-Z]|gen[A-Z]|uuidv4|htpasswd|bcrypt|encryptAES|shuffle|ago\b|keys\b|values\s)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +66,14 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
         files_out = zip(map(os.fsdecode, parts[::2]), parts[1::2], strict=True)
         return read_output((posixpath.join(shown, name), text) for name, text in files_out)
 
-    may_vary = any(_MAY_VARY.search(one.data) for one in inputs.values() if b"{{" in one.data)
-    contents = rendered(run, inputs, [identity_of("helm"), release.name, shown, flags], workshop, may_vary)
+    templates = [one.data for one in inputs.values() if b"{{" in one.data]
+    pause = 1.0 if any(map(_CLOCK.search, templates)) else 0.0 if any(map(_MAY_VARY.search, templates)) else None
+    contents = rendered(run, inputs, [identity_of("helm"), release.name, shown, flags], workshop, pause)
+    for path, data in chart.files.items():
+        if b"Release.IsUpgrade" in data and b"helm.sh/hook" in data:
+            message = "this hook asks for .Release.IsUpgrade, which is always false here"
+            notice = Notice("HookNotRun", message, None, Location(posixpath.join(shown, path), 1))
+            contents = replace(contents, warnings=[*contents.warnings, notice])
     if not (asks and capabilities and capabilities.is_assumed):
         return contents
     message = f"with no cluster, Kubernetes {capabilities.version} was assumed, with its own APIs and the CRDs in Git"
@@ -77,12 +84,12 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
 def _opened(
     files: Mapping[str, bytes], shown: str, workshop: Workshop, capabilities: Capabilities | None
 ) -> dict[str, Opened]:
-    served = {one.encode() for one in capabilities.api_versions} if capabilities else set()
+    served = b"".join(b" `%b` 1" % one.encode() for one in capabilities.api_versions) if capabilities else b""
     inputs = {}
     for path, data in files.items():
         # Helm adds every version that its client library has ever known to those that it is told of.
-        if served and b"APIVersions.Has" in data:
-            data = _HAS.sub(lambda match: match[0] if match[2] in served else match[1] + b'not served"', data)
+        if served and b"APIVersions.Has" in data and "templates/" in path:
+            data = _HAS.sub(b"hasKey (dict%b)" % served, data)
         try:
             inputs[f"chart/{path}"] = open_file(posixpath.join(shown, path), data, workshop)
         except NoKeyError:

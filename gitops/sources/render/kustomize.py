@@ -50,7 +50,9 @@ def render_overlay(tree: Tree, folder: str, shown: str, workshop: Workshop) -> F
     def located(document: Document) -> Document:
         meta = dict(document.manifest["metadata"])
         annotations = dict(meta.pop("annotations", {}))
-        origin = re.search(r"^(?:path|configuredIn): (.*)$", annotations.pop(_ORIGIN, ""), re.MULTILINE)
+        origin = re.search(r"^(?:path|configuredIn): (.*)$", annotations.get(_ORIGIN, ""), re.MULTILINE)
+        if not overlay.asks_for_origins:
+            annotations.pop(_ORIGIN, None)
         manifest = {**document.manifest, "metadata": {**meta, "annotations": annotations} if annotations else meta}
         return Document(manifest, Location((origin and name_of(posixpath.join(here, origin[1]))) or own, 1))
 
@@ -61,4 +63,6 @@ def render_overlay(tree: Tree, folder: str, shown: str, workshop: Workshop) -> F
         contents.documents = [located(document) for document in contents.documents]
         return contents
 
-    return rendered(run, inputs, [identity_of("kustomize"), here, shown, overlay.originals], workshop)
+    return rendered(
+        run, inputs, [identity_of("kustomize"), here, shown, overlay.originals, overlay.asks_for_origins], workshop
+    )

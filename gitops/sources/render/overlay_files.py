@@ -23,6 +23,11 @@ from gitops.sources.workshop import Workshop
 OWN = "own"
 _LISTS = ("resources", "bases", "components", "crds", "configurations", "patchesStrategicMerge", "patches")
 _PLUGINS = ("generators", "transformers", "validators")
+# kustomize takes these in any letter case.
+_SPELLINGS = {
+    name.lower(): name for name in (*_LISTS, *_PLUGINS, "patchesJson6902", "configMapGenerator", "secretGenerator")
+}
+_FORGE = re.compile(r"https?://(github\.com|gitlab\.com|bitbucket\.org|dev\.azure\.com)/")
 _REMOTE = re.compile(r"(git::|[a-z+]+://|[\w.-]+@[\w.-]+:|github\.com[/:])")
 _REPOSITORY = re.compile(
     r"(?:git::)?(.+?(?:\.git(?=/|$)|(?<![:/])(?=//))|(?:\w+://[^/]+/|[^/]+:|[^/]+/)[^/]+/[^/]+)/*(.*)"
@@ -38,6 +43,7 @@ class OverlayFiles:
     originals: dict[str, str] = field(default_factory=dict)  # From a copy's path to that in the user's tree.
     remotes: list[Remote] = field(default_factory=list)
     is_component: bool = False
+    asks_for_origins: bool = False
 
     def gather(self, tree: Tree, folder: str, area: str = OWN, is_top: bool = True) -> None:
         names = [name for name in KUSTOMIZATIONS if name in tree.entries(folder)]
@@ -55,6 +61,7 @@ class OverlayFiles:
         settings = next((copy.deepcopy(one.value) for one in documents if isinstance(one.value, dict)), None)
         if settings is None:
             return
+        settings = {_SPELLINGS.get(key.lower(), key): value for key, value in settings.items()}
         if settings.get("helmCharts") or settings.get("helmChartInflationGenerator"):
             raise SourceError("it uses helmCharts, a plugin, and plugins are off. Make that chart an App")
 
@@ -64,11 +71,15 @@ class OverlayFiles:
         for holder, key in _path_fields(settings):
             _rewrite(holder, key, place)
         for entry in (entry for name in _PLUGINS for entry in _listed(settings.get(name)) if isinstance(entry, str)):
-            self._gather_for_plugin(self.files.get(posixpath.normpath(f"{here}/{entry}"), entry.encode()), place)
+            copy_of = posixpath.normpath(f"{here}/{entry}")
+            found = [data for path, data in self.files.items() if f"{path}/".startswith(f"{copy_of}/")]
+            for config in found or [entry.encode()]:
+                self._gather_for_plugin(config, place)
         if is_top:
             self.is_component = settings.get("kind") == "Component"
             asked = _listed(settings.get("buildMetadata"))
-            settings["buildMetadata"] = [*asked, *([] if "originAnnotations" in asked else ["originAnnotations"])]
+            self.asks_for_origins = "originAnnotations" in asked
+            settings["buildMetadata"] = [*asked, *([] if self.asks_for_origins else ["originAnnotations"])]
         self.files[own] = json.dumps(settings, ensure_ascii=False).encode()
 
     def _place(self, entry: str, tree: Tree, folder: str, area: str) -> str:
@@ -87,7 +98,7 @@ class OverlayFiles:
         try:
             path, kind = follow(tree, wanted)
         except SourceError as error:
-            raise type(error)(f"{entry}: {str(error).replace('the link', 'it')}") from None
+            raise type(error)(f"{entry}: {error}") from None
         if kind is Entry.FOLDER:
             self.gather(tree, path, area, is_top=False)
             return posixpath.relpath(posixpath.join(area, path), here)
@@ -143,6 +154,8 @@ def _remote(entry: str) -> tuple[Remote, str]:
     address, _, query = entry.partition("?")
     ref = next((values[0] for key, values in parse_qs(query).items() if key in ("ref", "version")), "")
     is_file = not ref and address.startswith("http") and not re.search(r"\.git(/|$)|[^:]//", address)
-    if (is_file and re.search(r"\.(ya?ml|json)$", address)) or not (match := _REPOSITORY.fullmatch(address)):
+    if (
+        is_file and (re.search(r"\.(ya?ml|json)$", address) or not _FORGE.match(address) or "/releases/" in address)
+    ) or not (match := _REPOSITORY.fullmatch(address)):
         return Remote("http", entry), ""
     return Remote("git", re.sub(r"^github\.com[/:]", "https://github.com/", match[1]), ref), match[2]

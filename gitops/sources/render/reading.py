@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,23 +29,35 @@ class Inputs:
     paths: frozenset[str] = frozenset()
     digest: str = ""
     is_partial: bool = False  # A component or a library chart, which renders nothing by itself.
+    fault: str = ""  # With one, it may read more than `paths`.
 
 
 @dataclass(frozen=True)
 class Units:
     tree: Tree
     found: Sequence[Unit]
+    alone: Collection[str] = ()  # The names of some that are rendered by themselves, even if another uses them.
 
     @cached_property
     def inputs(self) -> dict[Unit, Inputs]:
         return {unit: inputs_of(self.tree, unit) for unit in self.found}
+
+    def absorbed(self, files: Mapping[str, str], rendered: Collection[Unit]) -> set[str]:
+        """The names of the files and units that count only as a part of some other unit."""
+        used = {path for unit, one in self.inputs.items() for path in one.paths if path != unit.file}
+        names = {name for name, path in files.items() if path in used}
+        return names | {unit.name for unit in self.found if unit.file in used and unit not in rendered}
 
     @cached_property
     def outermost(self) -> list[Unit]:
         """A base, or a chart that another depends on, is rendered only as a part of that."""
         used = {path for unit, one in self.inputs.items() for path in one.paths if path != unit.file}
         is_alone = len(self.found) == 1
-        return [unit for unit, one in self.inputs.items() if is_alone or not (unit.file in used or one.is_partial)]
+        return [
+            unit
+            for unit, one in self.inputs.items()
+            if is_alone or unit.name in self.alone or not (unit.file in used or one.is_partial)
+        ]
 
 
 def inputs_of(tree: Tree, unit: Unit) -> Inputs:
@@ -61,7 +73,9 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
         return Inputs(frozenset(overlay.originals.values()), key_of(overlay.files), overlay.is_component)
     except SourceError as error:
         # One that is broken in just the same way on both sides of a change is not that change's doing.
-        return Inputs(frozenset([unit.file, *overlay.originals.values()]), key_of(overlay.files, str(error)))
+        return Inputs(
+            frozenset([unit.file, *overlay.originals.values()]), key_of(overlay.files, str(error)), fault=str(error)
+        )
 
 
 def render_unit(tree: Tree, unit: Unit, release: Release, workshop: Workshop) -> FileContents:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,9 +29,13 @@ _NEVER_HIDDEN = {("apiVersion",), ("kind",), *(("metadata", key) for key in ("na
 
 
 def rendered(
-    renderer: Renderer, inputs: Mapping[str, Opened], settings: object, workshop: Workshop, may_vary: bool = False
+    renderer: Renderer,
+    inputs: Mapping[str, Opened],
+    settings: object,
+    workshop: Workshop,
+    again_after: float | None = None,
 ) -> FileContents:
-    """`settings` is all else that the result depends on."""
+    """`settings` is all else that the result depends on. What may be random is rendered again, that much later."""
     has_secrets = any(one.data is not one.double for one in inputs.values())
     key = key_of(__version__, settings, {path: one.data for path, one in inputs.items()}, has_secrets)
 
@@ -39,7 +44,7 @@ def rendered(
             return cached
         files = {path: one.data for path, one in inputs.items()}
         with ThreadPoolExecutor(3) as pool:
-            again = pool.submit(renderer, files) if may_vary else None
+            again = None if again_after is None else pool.submit(_later, again_after, renderer, files)
             double = pool.submit(renderer, {path: one.double for path, one in inputs.items()}) if has_secrets else None
             try:
                 contents = renderer(files)
@@ -58,6 +63,11 @@ def rendered(
     return workshop.memo.get(("render", key), render)
 
 
+def _later(seconds: float, renderer: Renderer, files: Mapping[str, bytes]) -> FileContents:
+    time.sleep(seconds)
+    return renderer(files)
+
+
 def _mark_random(contents: FileContents, again: Sequence[Document], key: str) -> None:
     if len(again) != len(contents.documents):
         raise SourceError("it renders other objects each time")
@@ -68,10 +78,11 @@ def _mark_random(contents: FileContents, again: Sequence[Document], key: str) ->
         if name != other_name:
             stable = f"{name.rpartition('-')[0] or 'hook'}-{key_of(location.file, index)[:5]}"
             manifest = {**manifest, "metadata": {**manifest["metadata"], "name": stable}}
-        if paths := [show(path) for path in _differences(manifest, other, ())]:
+        if paths := [show(path) for path in _differences(manifest, other, (), by_position=True)]:
             manifest = marks.with_annotation(manifest, marks.GENERATED, json.dumps(paths))
             message = (
-                f"{manifest['kind']} {name} gets a new {', '.join(paths)} on each render, so the live value is kept"
+                f"{manifest['kind']} {name} gets a new {', '.join(paths)} on each render, so the live value is kept, "
+                "and no edit to that field lands"
             )
             contents.warnings.append(Notice("RandomValue", message, None, location))
         contents.documents[index] = Document(manifest, location)
@@ -95,21 +106,28 @@ def _mark_secret(contents: FileContents, doubles: Sequence[Document]) -> None:
             contents.documents[index] = Document(marks.with_annotation(manifest, marks.HIDDEN, hidden), location)
 
 
-def _differences(one: Any, other: Any, path: Pattern, names: frozenset[str] = frozenset()) -> Iterator[Pattern]:
+def _differences(
+    one: Any, other: Any, path: Pattern, names: frozenset[str] = frozenset(), by_position: bool = False
+) -> Iterator[Pattern]:
     if same(one, other) or path in _NEVER_HIDDEN or (isinstance(one, str) and one in names):
         return
+    parts: list[tuple[Any, Any, Any]]
     if isinstance(one, dict):
-        for key, part in one.items():
-            if not key.startswith("gitops/"):
-                yield from _differences(part, other.get(key) if isinstance(other, dict) else None, (*path, key), names)
+        others = other if isinstance(other, dict) else {}
+        parts = [(key, part, others.get(key)) for key, part in one.items() if not key.startswith("gitops/")]
     elif (items := _named(one)) and (others := _named(other)) and items.keys() == others.keys():
-        for name, item in items.items():
-            yield from _differences(item, others[name], (*path, Item(name)), names)
-    elif not (isinstance(one, list) and isinstance(other, list) and len(one) == len(other) and names) or any(
-        next(_differences(a, b, (*path, Item("")), names), None) for a, b in zip(one, other, strict=True)
-    ):
-        # Items with no names can shift in the live object, so it is the whole list.
+        parts = [(Item(name), item, others[name]) for name, item in items.items()]
+    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        parts = [(Item(str(index)), a, b) for index, (a, b) in enumerate(zip(one, other, strict=True))]
+        # Items with no names can shift in the live object, so what is hidden is the whole list.
+        if not by_position:
+            yield from [path] if any(next(_differences(a, b, (*path, at), names), None) for at, a, b in parts) else []
+            return
+    else:
         yield path
+        return
+    for step, a, b in parts:
+        yield from _differences(a, b, (*path, step), names, by_position)
 
 
 def _named(value: Any) -> dict[str, Manifest]:
