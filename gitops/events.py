@@ -1,4 +1,4 @@
-"""What the engine says while it works. Listeners are called on the thread that started the run."""
+"""What the engine says while it works. Listeners are called on the thread that runs it."""
 
 from __future__ import annotations
 

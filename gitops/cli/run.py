@@ -8,8 +8,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 
+from gitops.cli.signals import Interruption
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
@@ -38,18 +38,12 @@ class Run:
             # A closed pipe or a full disk under the log must not cut a run short.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
-    def on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self.stop.is_set():
-            os._exit(128 + number)
-        self.stop.set()
-        if not self.is_writing:
-            raise KeyboardInterrupt
-
 
 @contextmanager
 def running(output: str) -> Iterator[Run]:
     run = Run()
-    previous = {number: signal.signal(number, run.on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    handler = Interruption(run.stop.set, lambda: not run.is_writing)
+    previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield run
     except (GitopsError, KeyboardInterrupt) as error:
@@ -67,5 +61,6 @@ def running(output: str) -> Iterator[Run]:
         sys.exit(NOT_CONVERGED if run.is_writing else REFUSED)
     finally:
         run.progress.close()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            # Once asked to stop, a repeat must not turn a clean exit into a killed one.
+            signal.signal(number, signal.SIG_IGN if run.stop.is_set() else earlier)

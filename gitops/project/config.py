@@ -69,6 +69,20 @@ def parse_config(name: str, data: bytes) -> Config:
     return Config(**values)
 
 
+def settings_changes(old: Config, new: Config) -> list[str]:
+    def shown(value: Any) -> str:
+        if isinstance(value, IgnoreRule):
+            return f"{value.id} ({', '.join(map(fieldpath.show, value.paths))})"
+        return ", ".join(map(shown, value)) or "(none)" if isinstance(value, tuple) else str(value or "(none)")
+
+    # The URL of a receiver is often a secret.
+    return [
+        "notify changes" if key == "notify" else f"{key} changes from {shown(before)} to {shown(after)}"
+        for key, (name, _) in _KEYS.items()
+        if (before := getattr(old, name)) != (after := getattr(new, name))
+    ]
+
+
 def _glob(value: Any, steps: Steps) -> str:
     from pathspec import GitIgnoreSpec
 

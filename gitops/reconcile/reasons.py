@@ -3,6 +3,7 @@
 WARNINGS = (
     "BaseNotLoaded",
     "NotExpanded",
+    "SettingsChanged",
     "InvalidField",
     "ApiVersionRemoved",
     "DanglingReference",

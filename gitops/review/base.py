@@ -9,11 +9,11 @@ from dataclasses import replace
 from gitops.engine import count_skipped
 from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
-from gitops.model import InstanceKey, Notice
-from gitops.project.config import read_config
+from gitops.model import InstanceKey, Location, Notice
+from gitops.project.config import read_config, settings_changes
 from gitops.project.farewells import delete_hooks
 from gitops.project.project import Project
-from gitops.reconcile.changes import Plan
+from gitops.reconcile.changes import Plan, Policy
 from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.observe import observe
 from gitops.reconcile.plan import plan
@@ -44,12 +44,19 @@ def compare(head: Project, listener: Listener) -> Plan:
         head = replace(head, earlier=base.scan, alone=[unit.name for unit in base.units.outermost])
         trust(head, base.workshop.fetched)
     pairs = pairs_of(base, head)
-    plans = [_plan(pair, head) for pair in pairs]
+    # A pull request must not hide its own edits by a rule that it brings.
+    settings = base.config if base else head.config
+    policy = replace(
+        head.policy(_PROJECT), ignore=tuple(rule for rule in head.config.ignore if rule in settings.ignore)
+    )
+    plans = [_plan(pair, head, policy) for pair in pairs]
 
     base_problems += [problem for pair in pairs for problem in pair.base_problems]
     lead = f"the base, {commit[:7]}, does not load in full, so what it held there shows as new or not at all"
     shown = (base.located(base_problems) if base else base_problems)[:_PROBLEMS_SHOWN]
     warnings = [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in shown]
+    if edits := settings_changes(settings, head.config):
+        warnings.append(Notice("SettingsChanged", "; ".join(edits), None, Location("gitops.yaml")))
     warnings += [*unread_changes(head, base, commit, pairs), *(one for planned in plans for one in planned.warnings)]
     whole = replace(
         plans[0],
@@ -80,7 +87,7 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
     return Project(source, config, head.options, workshop), problems
 
 
-def _plan(pair: Pair, head: Project) -> Plan:
+def _plan(pair: Pair, head: Project, policy: Policy) -> Plan:
     nothing, salt = {"": MemoryTarget("", {}, "")}, os.urandom(16).hex()
     earlier = with_stamps(pair.base, nothing, salt)
     snapshot = Snapshot(earlier, _PROJECT)
@@ -89,7 +96,7 @@ def _plan(pair: Pair, head: Project) -> Plan:
         replace(one, farewells=delete_hooks(earlier, one.key)) if one.is_removed else one for one in desired.instances
     ]
     desired = with_stamps(replace(desired, instances=instances), nothing, salt)
-    targets, records, policy = {"": snapshot}, snapshot.records(desired), head.policy(_PROJECT)
+    targets, records = {"": snapshot}, snapshot.records(desired)
     problems = [problem for problem in problems if problem.reason != "NotExpanded"]
     head.refuse([*problems, *misspelt_since(desired.graph.resources, records.entries, desired.kinds)])
 

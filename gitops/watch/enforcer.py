@@ -40,6 +40,8 @@ class Enforcer:
         self._instance_of: dict[ObjectId, InstanceKey] = {}  # For what is undone.
         self._waiting_since: dict[ObjectId, float] = {}
         self._known: dict[ObjectId, str] = {}
+        self._followed: frozenset[ObjectId] = frozenset()
+        self._basis: object = None  # What `_followed` was worked out from.
         self._retry_after_next, self._is_new = False, True
         self._changed_at = self._read_at = self._asked_at = time.monotonic()
         inbox.known = self._known
@@ -101,7 +103,7 @@ class Enforcer:
             raise
         finally:
             self._inbox.busy = ()
-        self._live.follow(self._relations.followed)
+        self._follow()
         return self._schedule_retries()
 
     def plan(self, due: Iterable[ObjectId] | None, refresh: bool = False) -> Ledger:
@@ -111,7 +113,7 @@ class Enforcer:
             has_strays = not all(map(graph.resources.__contains__, due))
             unwanted = {entry.id for _, _, entry in self.books.records.unwanted(self.desired)} if has_strays else set()
             scope = scope_of(due, graph, self._relations, self.undone, unwanted)
-        self._live.follow(self._relations.followed)
+        self._follow()
         return self.cycle.plan(
             replace(self.desired, scope=scope), self.books, replace(self.cycle.policy, refresh=refresh)
         )
@@ -193,7 +195,7 @@ class Enforcer:
             self.agenda.add((id for id in waiting if scope is not None and id not in scope), now)
 
     def _note_fingerprints(self, ledger: Ledger, result: Result) -> None:
-        followed = self._relations.followed
+        followed = self._followed
         for id, seen in ledger.observed.live.items():
             if id in ledger.desired.graph.resources and (ledger.desired.scope is None or id in ledger.desired.scope):
                 self._known[id] = seen.fingerprint if isinstance(seen, Summary) else ""
@@ -205,9 +207,16 @@ class Enforcer:
                 del self._known[id]
 
     def sighted(self, id: ObjectId, fingerprint: str) -> None:
-        if id in self._relations.followed:
+        if id in self._followed:
             self._known[id] = fingerprint
             self.agenda.sighted(id, time.monotonic())
+
+    def _follow(self) -> None:
+        """What is held may be deleted by hand, and is then held no more."""
+        wanted = self._relations.followed
+        if (basis := (wanted, {id for id in self.undone if id not in wanted})) != self._basis:
+            self._basis, self._followed = basis, wanted.union(basis[1])
+        self._live.follow(self._followed)
 
     def _schedule_retries(self) -> None:
         if self._retry_after_next:

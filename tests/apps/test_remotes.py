@@ -273,3 +273,17 @@ def test_watch_fetches_an_app_again_at_its_interval(state, upstream):
         len(watch.said("revision")) == 1
         and call("git", "-C", upstream.path, "rev-parse", "HEAD").strip() in state.state.read_text()
     )
+
+
+def test_a_pull_requests_diff_against_a_target_sends_credentials_only_where_the_record_has(state, web, monkeypatch):
+    def wants(url):
+        state.set(CREDENTIALS, o.app("web", {"http": {"url": f"{url}/a.yaml"}, "secretRef": "login"}))
+
+    web.files["/a.yaml"], web.login = manifest("a"), LOGIN
+    wants(web.url)
+    state.apply()
+    monkeypatch.setenv("GITHUB_EVENT_NAME", "pull_request")
+    state.diff(code=0)
+    with servers.Web() as thief:
+        wants(thief.url)
+        assert "No credentials were sent" in state.diff(code=2).err and thief.requests and not thief.authorizations

@@ -31,6 +31,7 @@ WEB, USER, KEY_USER = (
     o.deployment("web", container=key_reader("a", "key")),
 )
 NEEDY = o.config_map("b", notes={"gitops/depends-on": "ConfigMap/a"})
+BY_NAME = o.service("web", {"ports": [{"port": 80, "targetPort": "http"}]})
 DANGLING = {
     "an object goes": ([USER, o.config_map("a")], [USER], "web", "ConfigMap/a, which is removed"),
     "a key goes": (
@@ -59,6 +60,18 @@ DANGLING = {
         [o.deployment("web", app="new"), o.service("web")],
         "web",
         "selecting no workload",
+    ),
+    "a selector narrows": (
+        [WEB, o.service("web")],
+        [WEB, o.service("web", {"selector": {"app": "web", "tier": "x"}})],
+        "web",
+        "selecting no",
+    ),
+    "a target port goes": (
+        [o.deployment("web", container={"ports": [{"name": "http", "containerPort": 80}]}), BY_NAME],
+        [WEB, BY_NAME],
+        "web",
+        "port http",
     ),
     "a selector is misspelt": ([WEB], [WEB, o.service("wbe")], "wbe", "selects no workload"),
 }

@@ -132,3 +132,11 @@ def test_fail_on_makes_a_gate(branch):
     branch.set(o.config_map("a"))
     assert "Failing on: delete" in diff(branch, "--exit-zero", "--fail-on", "replace,delete").err
     assert "Did you mean DanglingReference?" in diff(branch, "--fail-on", "Dangling", code=2).err
+
+
+def test_a_change_to_the_settings_shows_and_cannot_hide_an_edit(branch):
+    branch.configure(context="prod", project="shop", allowDelete=["*"], ignore=[{"id": "*", "paths": ["data"]}])
+    branch.set(o.config_map("a", {"key": "new"}), o.deployment("web"))
+    ran = diff(branch)
+    (warning,) = ran.warnings("SettingsChanged")
+    assert ran.actions and all(words in warning["message"] for words in ("to prod", "allowDelete", "* (data)"))

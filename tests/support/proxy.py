@@ -32,7 +32,7 @@ class Fault:
     takes_effect: bool = False
     retry_after: int = 0
     stall: float = 0
-    message: str = "an injected fault"
+    body: dict | None = None
 
 
 class Proxy(ThreadingHTTPServer):
@@ -104,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif fault is None:
             self.answer(answer.status, answer.data, {"Content-Type": answer.headers.get("Content-Type", "")})
         elif fault.status:
-            status = {"kind": "Status", "code": fault.status, "message": fault.message}
+            status = fault.body or {"kind": "Status", "code": fault.status, "message": "an injected fault"}
             self.answer(
                 fault.status,
                 json.dumps(status).encode(),

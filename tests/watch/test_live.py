@@ -202,3 +202,29 @@ def test_a_mistake_at_the_start_ends_it(state):
     state.git("checkout", "-q", "--detach")
     assert "--ref" in json.loads(state.run("watch", code=2).out)["message"]
     assert "--listen" in state.run("watch", "--ref", "main", "--listen", "nowhere", code=2).err
+
+
+def test_a_hold_ends_when_someone_deletes_the_object_and_a_doubled_signal_is_one(cluster):
+    first = cluster.committed(numbered(1), o.claim("data"))
+    with Watching(cluster) as watch:
+        watch.applies(first)
+        second = cluster.committed(numbered(1))
+        watch.hears("status", phase="Error")
+        cluster.kube.delete(cluster.id("PersistentVolumeClaim", "data"))
+        watch.applies(second)
+        for _ in range(20):
+            watch.process.send_signal(signal.SIGTERM)
+        assert watch.process.wait() == 0
+
+
+def test_a_watch_that_expires_inside_its_stream_lists_again(cluster, proxy):
+    expired = proxy.spoil(
+        lambda request: "watch=true" in request.path, Fault(200, body={"type": "ERROR", "object": {"code": 410}}), 3
+    )
+    first = cluster.committed(numbered(1))
+    with Watching(cluster) as watch:
+        watch.applies(first)
+        watch.until(lambda: sum("watch=true" in request.path for request in proxy.requests) > len(expired) == 3)
+        cluster.kube.delete(cluster.id(CM, "a"))
+        watch.hears("drift")
+    assert sum(request.path.endswith(f"{cluster.name}/configmaps?limit=1000") for request in proxy.requests) >= 4
