@@ -10,11 +10,11 @@ from gitops.errors import Problem, suggestion
 from gitops.fieldpath import value_at
 from gitops.model import CRD, NAMESPACE, Notice, ObjectId, Resource, dig
 from gitops.reconcile import guards
+from gitops.reconcile.blocking import with_blocks
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
 from gitops.reconcile.delete_order import delete_order, early_deletes
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.diff import FieldChange, field_changes
-from gitops.reconcile.edges import gate, is_gate
 from gitops.reconcile.fieldsets import Writer, writers_of
 from gitops.reconcile.handover import REPLICAS, ignored_paths
 from gitops.reconcile.hook_plan import HookPlanner
@@ -39,7 +39,7 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
         places = {id: place for place, id in enumerate(desired.graph.resources)}
         writes = sorted([*writes, *runs], key=lambda change: places[change.id])
     writes = [*_missing_namespaces(desired, observed, policy), *_paired(writes, observed)]
-    changes = _with_blocks(with_cascades(writes + pruning.changes, desired, observed, policy), desired)
+    changes = with_blocks(with_cascades(writes + pruning.changes, desired, observed, policy), desired)
 
     deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
     after = delete_order(list(deletes.values()), records, observed, policy)
@@ -179,42 +179,6 @@ def _replace_hold(resource: Resource, preview: Preview, policy: Policy) -> Hold 
             "ReplaceNotAllowed", message, f"To delete and recreate it, add the annotation {marks.REPLACE}: allow."
         )
     return None if guards.has_consent(resource.id, policy) else guards.kind_hold(resource.id)
-
-
-def _with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
-    """A held write holds what needs it, and its instance's deletes: one of them may be what it was to succeed."""
-    by_id = {change.id: change for change in changes}
-    graph = desired.graph
-    # A Namespace that someone else owns is there all the same.
-    blockers = {
-        change.id: change.id
-        for change in changes
-        if change.hold and change.id in graph.resources and change.id.group_kind != NAMESPACE
-    }
-    instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
-    failed = (gate(f"App {one.key.app}", one.key.cluster) for one in desired.instances if one.state == "failed")
-    blockers |= {id: id for id in failed if id in graph.needs}
-    if not blockers:
-        return changes
-    for id in graph.needs:
-        cause = next((blockers[edge.target] for edge in graph.needs[id] if edge.target in blockers), None)
-        if cause and id not in blockers:
-            blockers[id] = cause
-            if id in by_id:
-                by_id[id] = replace(
-                    by_id[id],
-                    hold=Hold(
-                        "Blocked",
-                        f"it needs {cause.name}, which failed."
-                        if is_gate(cause)
-                        else f"it needs {cause}, which is held.",
-                    ),
-                )
-    for id, change in by_id.items():
-        if change.verb == "delete" and not change.hold and change.instance in instances:
-            message = f"deletes wait until all else is applied, and {instances[change.instance]} is held."
-            by_id[id] = replace(change, hold=Hold("Blocked", message))
-    return list(by_id.values())
 
 
 def _lacks_namespace(id: ObjectId, desired: Desired, observed: Observed) -> bool:

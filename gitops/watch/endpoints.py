@@ -12,7 +12,7 @@ from typing import Any
 
 from gitops.errors import UsageError
 from gitops.watch.metrics import Metrics
-from gitops.watch.term import Post
+from gitops.watch.post import Post
 
 SECRET_VARIABLE = "GITOPS_WEBHOOK_SECRET"
 _LARGEST_PAYLOAD = 25 * 2**20  # GitHub sends no more.

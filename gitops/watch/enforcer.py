@@ -46,8 +46,13 @@ class Enforcer:
         self._changed_at = self._read_at = self._asked_at = time.monotonic()
         inbox.known = self._known
 
-    def accept(self, cycle: Cycle, desired: Desired) -> None:
-        """Moves on to a revision that was expanded with the present one as `earlier`."""
+    def accept(self, cycle: Cycle, desired: Desired) -> bool:
+        """Moves on to a revision that was expanded from the present one. True if it needs a cycle over everything."""
+        is_rearranged = cycle.project.config != self.cycle.project.config or _apps(desired) != _apps(self.desired)
+        if len(desired.instances) > 1:
+            homes = self.desired.instance_of
+            moved = (id for id, home in desired.instance_of.items() if id in homes and homes[id].key != home.key)
+            self.agenda.add(moved, time.monotonic())
         old, graph, now = self.desired.graph, desired.graph, time.monotonic()
         is_new_commit = cycle.project.source.commit != self.cycle.project.source.commit
         self.cycle, self.desired = cycle, desired
@@ -66,6 +71,7 @@ class Enforcer:
             self.agenda.add([*graph.changed, *removed], now)
             # Retries come in a cycle of their own, so that no old trouble slows the commit.
             self._retry_after_next, self._is_new, self._changed_at = True, True, now
+        return is_rearranged
 
     @property
     def reread_at(self) -> float:
@@ -138,7 +144,7 @@ class Enforcer:
             id = change.id
             if id in lacking:
                 aside[id] = Outcome("failed", lacking[id].message, lacking[id].reason)
-            elif change.verb in ("delete", "release", "replace") and self._read_at < self._still_at:
+            elif (_is_removal(change) or change.verb in ("release", "replace")) and self._read_at < self._still_at:
                 aside[id] = _SETTLING
             elif _is_drift(change, ledger) and not self.cycle.project.options.self_heal:
                 aside[id] = None
@@ -147,7 +153,7 @@ class Enforcer:
                 aside[id] = None
                 self.agenda.sighted(id, now)
         if any(aside.values()):
-            deletes = (change.id for change in ledger.plan.changes if change.verb == "delete" and not change.hold)
+            deletes = (change.id for change in ledger.plan.changes if _is_removal(change) and not change.hold)
             aside = dict.fromkeys(deletes, next(filter(None, aside.values()))) | aside
         return replace(ledger, plan=ledger.plan.without(aside)) if aside else ledger, aside
 
@@ -228,3 +234,11 @@ def _is_drift(change: Change, ledger: Ledger) -> bool:
     """Git wants what was last applied, so the difference is the cluster's doing."""
     resource = ledger.desired.graph.resources.get(change.id)
     return resource is not None and not (change.hold or change.hook) and ledger.records.is_as_recorded(resource)
+
+
+def _is_removal(change: Change) -> bool:
+    return change.verb == "delete" or (change.hook is not None and change.hook.occasion == "delete")
+
+
+def _apps(desired: Desired) -> object:
+    return [(one.key, one.state, one.is_removed, one.path, one.creates_namespace) for one in desired.instances]

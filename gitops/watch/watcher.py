@@ -16,7 +16,8 @@ from gitops.project.project import Project, check_names, workshop_for
 from gitops.watch.feeds import DiskFeed, open_feed
 from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal
-from gitops.watch.term import Post, Term
+from gitops.watch.post import Post
+from gitops.watch.term import Term
 
 _BETWEEN_TRIES = 1.0
 

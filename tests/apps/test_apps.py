@@ -154,3 +154,17 @@ def test_watch_follows_apps_and_enforces_one_that_has_broken(cluster):
         cluster.committed(o.config_map("own"))
         watch.until(lambda: cluster.names(CM) == {"own"})
         watch.until(lambda: not cluster.get(f"ConfigMap/gitops-system/gitops.{cluster.name}.app-web"))
+
+
+def test_under_watch_a_move_between_apps_deletes_nothing(state):
+    state.write("apps/one/a.yaml", o.config_map("a"), o.config_map("moves"))
+    state.write("apps/two/b.yaml", o.config_map("b"))
+    state.committed(o.app("one"), o.app("two"))
+    with Watching(state) as watch:
+        watch.hears("status", app="two", phase="Ready")
+        state.write("apps/one/a.yaml", o.config_map("a"))
+        state.write("apps/two/b.yaml", o.config_map("b"), o.config_map("moves"))
+        watch.applies(state.commit())
+        assert not watch.said("change", action="delete")
+    state.write("apps/two/b.yaml", o.config_map("b"))
+    assert [change["app"] for change in state.diff().json["changes"]] == ["two"]

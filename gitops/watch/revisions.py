@@ -1,0 +1,104 @@
+"""Loads what the feed offers, and knows why the latest revision is not the one that is enforced."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from gitops.apps.expansion import Expansion
+from gitops.engine import Cycle
+from gitops.errors import InputError, Problem, SourceError, UsageError
+from gitops.events import Listener
+from gitops.model import ObjectId
+from gitops.project.books import Books
+from gitops.project.config import read_config
+from gitops.project.project import Project, reaching_its_bases
+from gitops.reconcile.desired import Desired
+from gitops.sources.source import Source, at_commit
+from gitops.sources.workshop import Memo, Workshop
+from gitops.watch.agenda import pause_after
+from gitops.watch.post import Post
+
+_FIXED = ("project", "context", "cluster_id", "state", "record_namespace")
+
+
+class Revisions:
+    def __init__(self, post: Post, listener: Listener) -> None:
+        self._post, self._listener, self._options = post, listener, post.first.options
+        self._latest: Source | None = None  # It may be broken.
+        self._good: tuple[Cycle, Desired] | None = None
+        self._faults: Sequence[Problem] = ()
+        self._unfetched: Sequence[Problem] = ()
+        self._failed_loads = 0
+        self.expires_at = float("inf")  # When to expand the same revision again, for what it fetches.
+        self.inputs: Collection[ObjectId] = ()  # The Secrets and ConfigMaps that make that due at once.
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [*self._faults, *self._unfetched]
+
+    @property
+    def attempted(self) -> str:
+        return self._latest.commit if self._latest else ""
+
+    def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+        """None if there is nothing new that loads."""
+        journal, before = self._post.journal, self._good
+        try:
+            source, self._unfetched = self._post.feed.read(self._latest), ()
+        except SourceError as error:
+            source, self._unfetched = None, error.problems
+        journal.problems("feed", self._unfetched)
+        if (source := source or (self._latest if even_if_same else None)) is None:
+            return None
+        try:
+            self._good, self._faults = self._expand(source, books), ()
+        except (InputError, SourceError, UsageError) as error:
+            self._faults = error.problems
+        journal.problems("source", self._faults, "" if source.is_on_disk else source.commit)
+        if self._good is None and not source.is_on_disk:
+            # After a restart, the record still knows the last good commit.
+            last = max(record.revision.commit for record in books.records.by_instance.values())
+            with suppress(InputError, SourceError, UsageError):
+                if last and (good := at_commit(source, last, self._post.first.workshop)):
+                    self._good = self._expand(good, books)
+        self._latest = source
+        return None if self._good is before else self._good
+
+    def _expand(self, source: Source, books: Books) -> tuple[Cycle, Desired]:
+        post, config = self._post, read_config(source)
+        if any(getattr(config, name) != getattr(post.first.config, name) for name in _FIXED):
+            raise UsageError("gitops.yaml now names another project or target. Restart the watcher to use it.")
+        earlier, old = (self._good[0].project, self._good[1]) if self._good else (post.first, None)
+        workshop = replace(post.first.workshop, memo=Memo(earlier.workshop.memo), fetched={})
+        project = reaching_its_bases(Project(source, config, self._options, workshop, earlier.scan if old else None))
+        cycle = Cycle(project, post.destination, self._listener, post.inbox.stop)
+        expand = partial(cycle.expand, books, earlier=old, read=partial(self._note_inputs, project.source))
+        try:
+            desired = expand()
+        except InputError as error:
+            if all(problem.reason != "UnknownKind" for problem in error.problems):
+                raise
+            post.destination.target.kinds(afresh=True)
+            desired = expand()
+        books.open(instance.key for instance in desired.instances)
+        books.revise(source)
+        if not source.is_on_disk and (old is None or source is not earlier.source):
+            post.journal.say("revision", f"Applying {source.description}", commit=source.commit)
+        for instance in desired.instances:
+            post.journal.problems(f"App {instance.key.app}", instance.problems)
+        return cycle, desired
+
+    def _note_inputs(self, source: Source, expansion: Expansion) -> None:
+        parts, now = expansion.parts, time.monotonic()
+        values = (os.path.relpath(os.path.realpath(path), source.top) for path in self._options.values)
+        self._post.feed.follow(source, {*(path for part in parts for path in part.files), *values})
+        self.inputs = expansion.inputs
+        intervals = [part.app.interval if part.app else Workshop().interval for part in parts if part.fetched]
+        self._failed_loads = self._failed_loads + 1 if any(part.app and part.state == "failed" for part in parts) else 0
+        retries = [pause_after(self._failed_loads + 1)] if self._failed_loads else []
+        self.expires_at = now + min([*intervals, *retries], default=float("inf"))
