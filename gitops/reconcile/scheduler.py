@@ -17,7 +17,7 @@ from typing import Any
 
 from gitops.errors import ObjectError, TargetError
 from gitops.events import Listener, Waiting
-from gitops.model import Manifest, ObjectId
+from gitops.model import CRD, Manifest, ObjectId
 from gitops.reconcile.changes import Outcome
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Target, Unreadable
@@ -25,8 +25,6 @@ from gitops.reconcile.target import Target, Unreadable
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 1.0
 _ANNOUNCED_AFTER = 2.0
 _STOP_CHECK = 0.05
-# A wait this young is likely to end by itself, and a storm of commits must not starve it.
-_GIVES_WAY_AFTER = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +43,11 @@ class Wait:
     api_version: str
     # Given the live object or None, says what is still awaited, or nothing. It may raise ObjectError.
     pending: Callable[[Manifest | None], str]
+
+    @property
+    def patience(self) -> float:
+        """A wait this young does not give way. Until a new CRD is served, its objects cannot even be planned."""
+        return 10 if self.id.group_kind == CRD else 0.25
 
 
 Steps = Generator[Wait, None, Summary | None]
@@ -168,7 +171,7 @@ class Scheduler:
                 lane.waiters.clear()
                 return
             if self._pace.urgent and (self._pace.urgent.is_set() or self._has_written):
-                for key in [key for key, one in lane.waiters.items() if now - one.since >= _GIVES_WAY_AFTER]:
+                for key in [key for key, one in lane.waiters.items() if now - one.since >= one.wait.patience]:
                     waiter = lane.waiters.pop(key)
                     self._pace.waiting_since.setdefault(waiter.wait.id, waiter.since)
                     self._settled.append((key, Outcome("skipped", "its wait gave way to other work", "Preempted")))

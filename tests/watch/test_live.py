@@ -156,6 +156,7 @@ def test_it_outlives_a_restart_an_expired_watch_and_a_rotated_token_with_the_shi
     first = cluster.committed(*base, numbered(1), o.deployment("old"))
     with Watching(cluster, "--wait") as watch:
         watch.applies(first)
+        assert not watch.said("status", phase="Error")
         issue_token("second")
         kube.delete("Secret/gitops-system/first")
         kube.patch(cluster.id(CM, "a"), {"data": {"v": "edited"}})
