@@ -32,7 +32,8 @@ def with_farewells(
             with suppress(InputError, SourceError):
                 source = project.source if commit is None else at_commit(project.source, commit, project.workshop)
                 if source:
-                    then = replace(project, source=source, config=read_config(source))
+                    workshop = replace(project.workshop, pins=record.fetched)
+                    then = replace(project, source=source, config=read_config(source), workshop=workshop)
                     earlier = desired_of(then.expansion(desired.kinds, cluster), desired.kinds, instance.origin)[0]
                     if its_hooks := delete_hooks(earlier, instance.key):
                         return its_hooks

@@ -156,6 +156,7 @@ def _rendered_digest(ledger: Ledger, salt: str) -> str:
         (id, with_stamp(marks.without_generated(manifest), None))
         for id, manifest, _ in ledger.desired.graph.resources.values()
     )
+    manifests += [(id, marks.without_generated(m)) for one in ledger.desired.instances for id, m, _ in one.farewells]
     rules = [[(rule.id, rule.paths) for rule in ledger.policy.ignore], ledger.policy.allowed_deletes]
     content = hashlib.sha256(encode([manifests, rules])).digest()
     return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()

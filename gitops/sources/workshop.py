@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +39,7 @@ class Workshop:
     disguise: bytes | None = None
     # The places that may be sent credentials. None is all.
     trusted: Collection[str] | None = None
+    pins: Mapping[str, str] = field(default_factory=dict)  # By place, the digest that it has to resolve to.
     interval: float = 300  # For how long a resolved remote is taken not to have moved.
 
     # What has been used. Each App has its own.

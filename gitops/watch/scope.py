@@ -59,4 +59,4 @@ def scope_of(
         needed = {edge.target for edge in graph.needs.get(pending.pop(), ()) if edge.target in graph.needs} - scope
         scope |= needed
         pending += needed
-    return frozenset(id for id in scope if id in graph.resources or id in unwanted)
+    return frozenset(id for id in scope if id in graph.resources or id in unwanted or id in undone)

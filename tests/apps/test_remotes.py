@@ -287,3 +287,15 @@ def test_a_pull_requests_diff_against_a_target_sends_credentials_only_where_the_
     with servers.Web() as thief:
         wants(thief.url)
         assert "No credentials were sent" in state.diff(code=2).err and thief.requests and not thief.authorizations
+
+
+def test_a_delete_hook_is_the_one_that_was_applied(state, upstream):
+    def hook(text):
+        return o.config_map("bye", {"text": text}, notes={"argocd.argoproj.io/hook": "PreDelete"})
+
+    upstream.committed(o.config_map("a"), hook("applied"))
+    state.committed(o.app("web", {"git": {"url": upstream.url}}), o.config_map("own"))
+    state.apply()
+    upstream.committed(o.config_map("a"), hook("never applied"))
+    state.committed(o.config_map("own"))
+    assert "text: applied" in state.diff(output="markdown").out

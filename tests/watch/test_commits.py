@@ -187,3 +187,11 @@ def test_a_push_webhook_is_checked_against_the_secret(state, monkeypatch):
             assert not watch.said("revision", commit=commit)
             assert watch.call("/webhook", "POST", body=body, headers=headers).status == 202
             watch.applies(commit)
+
+
+def test_an_object_that_leaves_git_while_it_waits_is_forgotten(cluster):
+    cluster.committed(o.job("never"), o.config_map("needy", notes={"gitops/depends-on": "Job.batch/never"}))
+    with Watching(cluster) as watch:
+        watch.hears("waiting")
+        watch.pushes(o.job("never"))
+        assert cluster.names(CM) == set()

@@ -28,6 +28,10 @@ def fetch(remote: Remote, workshop: Workshop, login: Login | None = None, keys: 
         login = replace(login, is_withheld=True)
     if login.is_withheld and remote.kind == "git" and is_local(remote.url):
         raise FetchError(f"{remote.place} is on this machine, outside the repository, and so is not read")
+    if (pin := workshop.pins.get(remote.place)) and remote.kind in ("git", "http", "oci"):
+        # It was verified when it was recorded.
+        exact = replace(remote, url=f"{remote.place}@{pin}") if remote.kind == "oci" else replace(remote, version=pin)
+        remote, keys = exact, Keys()
     workshop.fetched.setdefault(remote.place, "")
 
     def is_fresh(old: Fetched) -> bool:
@@ -51,5 +55,7 @@ def fetch(remote: Remote, workshop: Workshop, login: Login | None = None, keys: 
     fetched = workshop.memo.get(
         (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys), anew, is_fresh
     )
+    if pin and fetched.digest != pin:
+        raise FetchError(f"{remote.place} no longer resolves to {pin}")
     workshop.fetched[remote.place] = fetched.digest
     return fetched
