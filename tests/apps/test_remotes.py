@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 import tarfile
+import threading
 import zipfile
 
 import boto3
@@ -299,3 +300,20 @@ def test_a_delete_hook_is_the_one_that_was_applied(state, upstream):
     upstream.committed(o.config_map("a"), hook("never applied"))
     state.committed(o.config_map("own"))
     assert "text: applied" in state.diff(output="markdown").out
+
+
+def test_a_stalled_fetch_is_given_up_and_tried_again_with_progress(state, web, monkeypatch):
+    monkeypatch.setattr("gitops.sources.remote.web._TIMEOUT", 1.0)
+    monkeypatch.setattr("gitops.sources.remote.web._PROGRESS_EVERY", -1)
+    resume, names = threading.Event(), iter(["stalled"])
+
+    def answer(_):
+        if name := next(names, None):
+            resume.wait(60)
+        return 200, {}, manifest(name or "a")
+
+    web.files["/a.yaml"] = answer
+    state.set(o.app("web", {"http": {"url": f"{web.url}/a.yaml"}}))
+    ran = state.apply(code=None)
+    resume.set()
+    assert list(ran.actions) == [state.id(CM, "a")] and "MiB so far" in ran.err
