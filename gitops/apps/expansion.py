@@ -35,7 +35,6 @@ class Layout:
     """What is whose in a source, as far as can be told without rendering."""
 
     plain: Scan
-    units: Units
     own_units: Sequence[Unit]
     apps: Sequence[App]
     problems: Sequence[Problem]
@@ -48,17 +47,15 @@ def lay_out(units: Units, found: Scan, more: Sequence[Document] = ()) -> Layout:
     ]
     problems = [one for one in problems if not any(one.location and _holds(app, one.location.file) for app in apps)]
     if not apps and not found.units and not problems:
-        return Layout(found, units, (), (), ())
-    used = {path for one in units.inputs.values() for path in one.paths}
+        return Layout(found, (), (), ())
     values = {one.name for app in apps for one in app.values_from if one.kind == "file"}
 
     def is_taken(name: str) -> bool:
         return name in values or any(_holds(app, name) for app in apps)
 
-    plain = found.without(lambda name, path: path in used or is_taken(name))
+    plain = found.without(lambda name, path: path in units.paths or is_taken(name))
     return Layout(
         plain,
-        units,
         [unit for unit in units.outermost if not is_taken(unit.name)],
         apps,
         [*problems, *_conflicts(apps)],

@@ -81,10 +81,9 @@ class AppReader:
         ]
         tree, found = self._scan(app, login, workshop)
         units = Units(tree, found.units)
-        used = {path for one in units.inputs.values() for path in one.paths}
         part.absorbed = units.absorbed(found.files, units.outermost)
         part.is_unbounded = app.source.remote is None and any(one.fault for one in units.inputs.values())
-        found = found.without(lambda name, path: path in used)
+        found = found.without(lambda name, path: path in units.paths)
         workshop.note(tree, found.files.values())
         part.skipped = found.skipped
         plain = FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)

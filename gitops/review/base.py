@@ -91,7 +91,7 @@ def _plan(pair: Pair, head: Project, policy: Policy) -> Plan:
     nothing, salt = {"": MemoryTarget("", {}, "")}, os.urandom(16).hex()
     earlier = with_stamps(pair.base, nothing, salt)
     snapshot = Snapshot(earlier, _PROJECT)
-    desired, problems = pair.head_given(snapshot.records(earlier).by_instance)
+    desired, problems = pair.head_given(snapshot.recorded)
     instances = [
         replace(one, farewells=delete_hooks(earlier, one.key)) if one.is_removed else one for one in desired.instances
     ]

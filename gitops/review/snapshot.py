@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 
 from gitops import marks
-from gitops.model import Manifest, ObjectId
+from gitops.model import InstanceKey, Manifest, ObjectId
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.kinds import unknown_shape
 from gitops.reconcile.observe import with_owner_uids
@@ -31,6 +32,11 @@ class Snapshot(MemoryTarget):
 
     def records(self, head: Desired) -> Records:
         records = {one.key: Record(project=self._project, app=one.key.app, salt=self._salt) for one in head.instances}
+        return Records(records | self.recorded)
+
+    @cached_property
+    def recorded(self) -> dict[InstanceKey, Record]:
+        records = {}
         for instance in self._desired.instances:
             record = Record(project=self._project, salt=self._salt)
             entries = tuple(
@@ -57,7 +63,7 @@ class Snapshot(MemoryTarget):
                 origins=(instance.origin,),
                 entries=entries,
             )
-        return Records(records)
+        return records
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._as_stored(id) if id in self._objects else None for id in wanted}

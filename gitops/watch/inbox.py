@@ -23,7 +23,7 @@ class Inbox:
         self.urgent = threading.Event()
         self.stop = threading.Event()
         self.known: Mapping[ObjectId, str] = {}  # The fingerprint of each object as the last cycle left it.
-        self.busy: Collection[ObjectId] | None = ()  # What the running cycle may itself write. None is anything.
+        self.busy: Collection[ObjectId] = ()  # What the running cycle may itself write.
         self._guard = threading.Lock()
         self._news = News()
 
@@ -44,7 +44,7 @@ class Inbox:
                 self._news.target = True
             else:
                 self._news.sightings[id] = fingerprint
-            if id is None or (self.known.get(id) != fingerprint and self.busy is not None and id not in self.busy):
+            if id is None or (self.known.get(id) != fingerprint and id not in self.busy):
                 self.urgent.set()
         return None
 

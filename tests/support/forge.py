@@ -2,9 +2,10 @@
 
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
+
+from tests.support.loopback import LoopbackServer
 
 TOKEN = "the-forge-token"
 BOT, PERSON = {"id": 41, "type": "Bot"}, {"id": 7, "type": "User"}
@@ -19,9 +20,9 @@ ROUTES = {
 }
 
 
-class Forge(ThreadingHTTPServer):
+class Forge(LoopbackServer):
     def __init__(self, name, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.name, self.comments, self.writes, self.is_read_only = name, [], 0, False
         self.url = f"http://127.0.0.1:{self.server_port}"
         (folder / "event.json").write_text(json.dumps({"pull_request": {"number": 12}}))
@@ -39,14 +40,6 @@ class Forge(ThreadingHTTPServer):
                 "GITLAB_TOKEN": TOKEN,
             },
         }[name]
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def add(self, body, author=PERSON):
         self.comments.append({"id": len(self.comments) + 1, "body": body, ROUTES[self.name][3]: author})

@@ -8,9 +8,11 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import urllib3
+
+from tests.support.loopback import LoopbackServer
 
 
 @dataclass
@@ -35,12 +37,12 @@ class Fault:
     body: dict | None = None
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy(LoopbackServer):
     daemon_threads = True
     request_queue_size = 128
 
     def __init__(self, plane):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.upstream = plane.pool(32)
         self.requests = []
         self.rule = lambda request: None  # Gives a Fault, or None to let the request through.
@@ -51,13 +53,8 @@ class Proxy(ThreadingHTTPServer):
         server = f"https://127.0.0.1:{self.server_port}"
         self.kubeconfig = plane.write_kubeconfig(f"proxy-{self.server_port}", {"token": plane.token}, server=server)
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
     def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
         self.upstream.close()
 
     def get_request(self):

@@ -6,37 +6,29 @@ import json
 import os
 import ssl
 import subprocess
-import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 import urllib3
 
 from tests.support.control_plane import free_ports
 from tests.support.kube import eventually
+from tests.support.loopback import LoopbackServer
 from tests.support.programs import program, registry_program
 
 
-class Web(ThreadingHTTPServer):
+class Web(LoopbackServer):
     """Serves `files`, where a function gives a status, headers and a body. `fallback` answers for all else."""
 
     def __init__(self, authority=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.files, self.login, self.requests, self.fallback = {}, None, [], lambda request: (404, {}, b"")
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http{'s' if authority else ''}://{self.host}"
         if authority:
             authority.issue_cert("127.0.0.1").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
             self.socket = context.wrap_socket(self.socket, server_side=True)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     @property
     def authorizations(self):

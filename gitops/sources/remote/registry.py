@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import ipaddress
 import json
 import re
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from gitops.errors import FetchError, SourceError, VerificationError
 from gitops.model import dig, mappings
+from gitops.network import is_loopback
 from gitops.sources.cache import cache_folder
 from gitops.sources.remote import web
 from gitops.sources.remote.login import Login, basic
@@ -116,7 +116,12 @@ class Registry:
             return send(url, {"Authorization": self._authorization})
         except FetchError as error:
             # As for Docker, a registry on loopback may speak plain HTTP.
-            if self.is_plain or not _is_loopback(self.host) or "CERTIFICATE" in str(error) or "SSL" not in str(error):
+            if (
+                self.is_plain
+                or not is_loopback(f"//{self.host}")
+                or "CERTIFICATE" in str(error)
+                or "SSL" not in str(error)
+            ):
                 raise
             self.is_plain = True
             return self._ask(path, send)
@@ -136,10 +141,3 @@ class Registry:
             if token := dig(issued := json.loads(body), "token") or dig(issued, "access_token"):
                 return f"Bearer {token}"
         raise FetchError(f"{web.shown(realm)} gave no token")
-
-
-def _is_loopback(host: str) -> bool:
-    name = urlsplit(f"//{host}").hostname or ""
-    with suppress(ValueError):
-        return ipaddress.ip_address(name).is_loopback
-    return name == "localhost"

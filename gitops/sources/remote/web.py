@@ -16,6 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 
 from gitops.errors import FetchError, SourceError
+from gitops.network import cause_of
 from gitops.sources import limits
 from gitops.sources.remote.login import Login
 from gitops.version import __version__
@@ -87,8 +88,7 @@ def download(
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             is_lasting = isinstance(error, urllib3.exceptions.SSLError | ValueError)
             if attempt == _ATTEMPTS or is_lasting:
-                cause = re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(error))
-                cause = "it is not a valid URL" if isinstance(error, ValueError) else cause
+                cause = "it is not a valid URL" if isinstance(error, ValueError) else cause_of(error)
                 hint = " To trust a private CA, name it in caFile." if "CERTIFICATE" in cause else ""
                 raise FetchError(f"{shown(url)} cannot be fetched: {cause}.{hint}") from None
         time.sleep(0.1 * 2**attempt * random.uniform(0.5, 1))

@@ -42,21 +42,29 @@ class Units:
     def inputs(self) -> dict[Unit, Inputs]:
         return {unit: inputs_of(self.tree, unit) for unit in self.found}
 
+    @cached_property
+    def paths(self) -> set[str]:
+        """All that they read."""
+        return {path for one in self.inputs.values() for path in one.paths}
+
+    @cached_property
+    def _borrowed(self) -> set[str]:
+        """All that they read, but for each one's own Chart.yaml, kustomization or encrypted file."""
+        return {path for unit, one in self.inputs.items() for path in one.paths if path != unit.file}
+
     def absorbed(self, files: Mapping[str, str], rendered: Collection[Unit]) -> set[str]:
         """The names of the files and units that count only as a part of some other unit."""
-        used = {path for unit, one in self.inputs.items() for path in one.paths if path != unit.file}
-        names = {name for name, path in files.items() if path in used}
-        return names | {unit.name for unit in self.found if unit.file in used and unit not in rendered}
+        names = {name for name, path in files.items() if path in self._borrowed}
+        return names | {unit.name for unit in self.found if unit.file in self._borrowed and unit not in rendered}
 
     @cached_property
     def outermost(self) -> list[Unit]:
         """A base, or a chart that another depends on, is rendered only as a part of that."""
-        used = {path for unit, one in self.inputs.items() for path in one.paths if path != unit.file}
         is_alone = len(self.found) == 1
         return [
             unit
             for unit, one in self.inputs.items()
-            if is_alone or unit.name in self.alone or not (unit.file in used or one.is_partial)
+            if is_alone or unit.name in self.alone or not (unit.file in self._borrowed or one.is_partial)
         ]
 
 

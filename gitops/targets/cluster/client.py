@@ -17,7 +17,8 @@ from urllib3.exceptions import HTTPError, ReadTimeoutError, SSLError
 
 from gitops.errors import ObjectError, TargetError, UsageError
 from gitops.model import Manifest, dig, mappings
-from gitops.targets.cluster.connection import is_loopback, open_pool
+from gitops.network import cause_of, is_loopback
+from gitops.targets.cluster.connection import open_pool
 from gitops.targets.cluster.credentials import Credential, Credentials
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.version import __version__
@@ -176,7 +177,7 @@ class Client:
         raise error
 
     def _judge_fault(self, fault: Exception) -> tuple[Exception, float]:
-        cause = re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(fault))
+        cause = cause_of(fault)
         if isinstance(fault, ReadTimeoutError):
             cause = f"no answer in {self._timeout:g} s"
         elif isinstance(fault, msgspec.DecodeError):

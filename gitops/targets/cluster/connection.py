@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 import urllib3
 
 from gitops.errors import UsageError
+from gitops.network import is_loopback
 from gitops.targets.cluster.kubeconfig import Access, file_or_data
 
 
@@ -38,13 +39,6 @@ def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolMana
     login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
     return urllib3.ProxyManager(address, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **settings)
-
-
-def is_loopback(server: str) -> bool:
-    host = urlsplit(server).hostname or ""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def proxy_from_environment(server: str) -> str:

@@ -1,0 +1,20 @@
+"""What the cluster's client and the fetching of sources both need to know of a connection."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def cause_of(fault: Exception) -> str:
+    """urllib3's message, less the objects that it names."""
+    return re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(fault))
