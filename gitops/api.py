@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 
-from gitops import engine
 from gitops.errors import GitopsError, InputError, Problem, TargetError
 from gitops.events import Listener, silent
+from gitops.fleet.offline import render
+from gitops.fleet.run import open_fleet
 from gitops.model import Location, Notice, ObjectId, Resource
 from gitops.options import Options, StrPath
 from gitops.project.project import open_project
@@ -44,7 +45,7 @@ _DEFAULTS = Options()
 
 def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[Resource]:
     """The desired objects, in apply order. Secrets are not masked."""
-    return engine.render(open_project(source, options), silent)[0]
+    return render(open_project(source, options), silent)[0]
 
 
 def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Listener = silent) -> Plan:
@@ -52,8 +53,8 @@ def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Liste
     project = open_project(source, options, listener)
     if options.base is not None:
         return compare(project, listener)
-    with engine.open_cycle(project, listener, threading.Event()) as cycle:
-        return cycle.diff().plan
+    with open_fleet(project, listener, threading.Event()) as fleet:
+        return fleet.diff()[0]
 
 
 def apply(
@@ -64,8 +65,8 @@ def apply(
     stop: threading.Event | None = None,
 ) -> Result:
     """Reconciles once. An exception means that no object was written. Setting `stop` ends the run early and safely."""
-    with engine.open_cycle(open_project(source, options, listener), listener, stop or threading.Event()) as cycle:
-        return cycle.apply()
+    with open_fleet(open_project(source, options, listener), listener, stop or threading.Event()) as fleet:
+        return fleet.apply()
 
 
 def destroy(
@@ -76,7 +77,7 @@ def destroy(
     stop: threading.Event | None = None,
 ) -> Result:
     """Deletes what the project has applied. The source's manifests are not read."""
-    with engine.open_cycle(
+    with open_fleet(
         open_project(source, options, listener), listener, stop or threading.Event(), destroying=True
-    ) as cycle:
-        return cycle.apply()
+    ) as fleet:
+        return fleet.apply()

@@ -1,30 +1,31 @@
-"""One cycle: load, expand, observe, plan, execute, record. `diff` stops after the plan, and `watch` runs many."""
+"""One cycle on one cluster: load, expand, observe, plan, execute, record. `diff` stops after the plan."""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
-from gitops.apps.expansion import Expansion, lay_out
+from gitops.apps.expansion import Expansion
+from gitops.apps.values import Lookup
 from gitops.errors import GitopsError, OlderCommitError, Problem, TargetError
 from gitops.events import Began, Listener, Remark
-from gitops.model import Notice, Origin, Resource
+from gitops.model import InstanceKey, Notice
 from gitops.project import provenance
 from gitops.project.books import Books
-from gitops.project.destination import Destination, flags_name_a_cluster, open_cluster, open_destination
+from gitops.project.destination import Destination, open_destination
 from gitops.project.farewells import with_farewells
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
+from gitops.project.site import HOME, Outside, Site
 from gitops.reconcile.changes import Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.execute import execute
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.impact.assess import assess
-from gitops.reconcile.instance import Instance
-from gitops.reconcile.kinds import builtin_kinds
+from gitops.reconcile.instance import left_behind
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.observe import Observed, observe
 from gitops.reconcile.plan import missing_dependencies, plan
@@ -36,23 +37,7 @@ from gitops.reconcile.target import Target
 
 NO_CLUSTER = "No cluster was changed. To use one, pass --context NAME or --cluster, with --project NAME."
 
-
-def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:
-    """Asks a cluster for its kinds only if a flag names one, so that it works with no credentials."""
-    with ExitStack() as stack:
-        target = (
-            stack.enter_context(closing(open_cluster(project, threading.Event())))
-            if flags_name_a_cluster(project)
-            else None
-        )
-        listener(Began(project.source.description, f"the kinds of {target.description}" if target else "none"))
-        kinds = target.kinds() if target else builtin_kinds()
-        desired, problems = desired_of(project.expansion(kinds, target), kinds, Origin("", project.namespace))
-    failures = [problem for instance in desired.instances for problem in instance.problems]
-    project.refuse([*problems, *(problem for problem in failures if problem.reason != "NotExpanded")])
-    count_skipped(sorted(name for instance in desired.instances for name in instance.skipped_files), listener)
-    unchecked = [Notice(one.reason, f"{one.message}, so it is left out", None, one.location) for one in failures]
-    return list(desired.graph.resources.values()), [*desired.warnings, *unchecked]
+Vet = Callable[[Ledger], Ledger]
 
 
 @contextmanager
@@ -74,31 +59,42 @@ class Cycle:
     listener: Listener
     stop: threading.Event
     destroying: bool = False
+    site: Site = HOME
+    home: Lookup | None = None  # For any other cluster: the Secrets and ConfigMaps of the home cluster.
+    outside: Callable[[], Outside] = Outside
 
     @property
-    def targets(self) -> Mapping[str, Target]:
-        return {"": self.destination.target}
+    def target(self) -> Target:
+        return self.destination.target
+
+    @property
+    def cluster(self) -> Target | None:
+        return None if self.destination.state_file else self.target
 
     @property
     def policy(self) -> Policy:
         namespace = "" if self.destination.state_file else self.project.record_namespace
-        return self.project.policy(self.destination.project_name, namespace, self.destroying)
+        policy, outside = (
+            self.project.policy(self.destination.project_name, namespace, self.destroying, self.site),
+            self.outside(),
+        )
+        return replace(policy, waiting=outside.waiting, pinned=outside.pinned, elsewhere=outside.elsewhere)
 
     def diff(self) -> Ledger:
         _, ledger = self._from_scratch(is_applying=False)
-        warnings = [*ledger.plan.warnings, *assess(self.targets, ledger.desired, ledger.observed, ledger.plan)]
+        warnings = [*ledger.plan.warnings, *assess(self.target, ledger.desired, ledger.observed, ledger.plan)]
         if refusal := self._older_commit(ledger):
             warnings.append(Notice(refusal.reason, str(refusal)))
         return replace(ledger, plan=replace(ledger.plan, warnings=self.project.located(warnings)))
 
-    def apply(self, vet: Callable[[Ledger], Ledger] = lambda ledger: ledger) -> Result:
+    def apply(self, vet: Vet = lambda ledger: ledger, told: Callable[[Books], None] = lambda _: None) -> Result:
         """The lock is itself a write, so it is taken only when there is something to write, or to wait for.
 
-        `vet` sees each plan before anything is written, and may narrow it or raise.
+        `vet` sees each plan before anything is written, and may narrow it or raise. `told` sees the records at the end.
         """
-        lock, options = self.destination.target.lock(self.destination.project_name), self.project.options
+        lock, options = self.target.lock(self.destination.project_name), self.project.options
         try:
-            if is_locked := not self._input_problems() and lock.is_held():
+            if is_locked := not self.input_problems() and lock.is_held():
                 self.listener(Remark("Another run has the lock. Waiting to see whether it is alive."))
                 lock.acquire()
             books, ledger = self._from_scratch(is_applying=True)
@@ -107,7 +103,12 @@ class Cycle:
                 books, ledger = self._from_scratch(is_applying=True, again=True)
                 ledger = vet(ledger)
             result = self.execute(ledger, books, Pace(options.jobs, options.timeout, options.wait, self.stop))
-            result = self._conclude(result, ledger, books) if self.must_write(ledger) else result
+            self._note(result, ledger, books)
+            if self.must_write(ledger):
+                result = self._saved(result, books)
+            elif not result.plan.changes:
+                books.enrol()
+            told(books)
             return replace(result, errors=[*ledger.plan.failures, *result.errors])
         finally:
             lock.release()
@@ -120,40 +121,45 @@ class Cycle:
         read: Callable[[Expansion], None] | None = None,
     ) -> Desired:
         """Raises InputError with all that is wrong in the source. `read` is told what was read, even then."""
-        project, kinds, records = self.project, self.destination.target.kinds(), books.records.by_instance
-        cluster = None if self.destination.state_file else self.destination.target
+        project, kinds, records = self.project, self.target.kinds(), books.records.by_instance
+        cluster, site = self.cluster, self.site
         known = next((record for record in records.values() if record.entries), books.root if is_applying else None)
         origin = provenance.origin_of(project, self.destination.state_file, known)
         if not is_applying and is_pull_request(os.environ):
-            project.workshop.trusted = {place for record in records.values() for place in record.fetched}
+            places = {place for record in records.values() for place in record.fetched}
+            project.workshop.trusted = places.union(project.workshop.trusted or ())
         if self.destroying:
             instances = [
-                Instance(key, origin, (), is_removed=True, path=record.path) for key, record in records.items()
+                replace(one, state="suspended", is_removed=False)
+                if record.entries and site.leaves_alone(one.key)
+                else one
+                for record in records.values()
+                for one in [left_behind(record, origin)]
             ]
-            return with_farewells(Desired(instances, Graph({}, {}), kinds), project, records, cluster, destroying=True)
-        expansion = project.expansion(kinds, cluster)
+            return with_farewells(Desired(instances, Graph({}, {}), kinds), project, records, cluster, True, self.home)
+        expansion = project.expansion(kinds, cluster, site=site, home=self.home)
         if read:
             read(expansion)
-        desired, problems = desired_of(expansion, kinds, origin, records, earlier)
+        desired, problems = desired_of(expansion, kinds, origin, records, earlier, site)
         problems += misspelt_since(desired.graph.resources, books.records.entries, desired.kinds)
         # Other errors may hide the very objects that seem to be missing.
         if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
-            live = self.destination.target.summaries({edge.target: "" for _, edge in desired.graph.strays})
+            live = self.target.summaries({edge.target: "" for _, edge in desired.graph.strays})
             problems += missing_dependencies(desired, Observed(live))
         project.refuse(problems)
         instances = [replace(one, problems=tuple(project.located(one.problems))) for one in desired.instances]
-        return with_farewells(replace(desired, instances=instances), project, records, cluster, destroying=False)
+        return with_farewells(replace(desired, instances=instances), project, records, cluster, False, self.home)
 
     def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
         books.open(instance.key for instance in desired.instances)
-        desired = with_stamps(desired, self.targets, books.root.salt)
-        observed = observe(self.targets, desired, books.records, policy, check_creates)
+        desired = with_stamps(desired, self.target, books.root.salt)
+        observed = observe(self.target, desired, books.records, policy, check_creates)
         return Ledger(desired, books.records, observed, plan(desired, books.records, observed, policy), policy)
 
     def must_write(self, ledger: Ledger) -> bool:
         if any(not change.hold for change in ledger.plan.changes) or not ledger.is_settled:
             return True
-        identities = self.destination.target.identities() if ledger.policy.adopt else {}
+        identities = self.target.identities() if ledger.policy.adopt else {}
         return any(provenance.is_other_cluster(record, identities) for record in ledger.records.by_instance.values())
 
     def execute(self, ledger: Ledger, books: Books, pace: Pace) -> Result:
@@ -163,29 +169,29 @@ class Cycle:
             books.revise(self.project.source)
         if must_write and (widened := ledger.widened()):
             books.put_entries(widened)
-            for record in widened:
-                books.note(record.key, APPLYING, self.project.source.commit)
+            keys = [record.key for record in widened]
+            books.note(dict.fromkeys(keys, APPLYING), self.project.source.commit, keys, self.outside().standings)
             books.save()
-        result = execute(self.targets, ledger.desired, ledger.observed, ledger.plan, ledger.policy, pace, self.listener)
+        result = execute(self.target, ledger.desired, ledger.observed, ledger.plan, ledger.policy, pace, self.listener)
         if must_write:
             books.put_entries(ledger.concluded(result))
         return result
 
-    def _input_problems(self) -> list[Problem]:
-        return [] if self.destroying else lay_out(self.project.units, self.project.scan).plain.problems
+    def input_problems(self) -> list[Problem]:
+        return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
 
     def _from_scratch(self, is_applying: bool, again: bool = False) -> tuple[Books, Ledger]:
         project = self.project
         try:
-            self.destination.target.kinds(afresh=again)
+            self.target.kinds(afresh=again)
             books = Books(self.destination, project.options.adopt)
         except TargetError:
-            project.refuse(self._input_problems())
+            project.refuse(self.input_problems())
             raise
         ledger = self.plan(self.expand(books, is_applying), books, self.policy, check_creates=not is_applying)
         if not self.destroying:
             project.refuse(missing_dependencies(ledger.desired, ledger.observed))
-            if not again:
+            if not again and self.site.is_home:
                 count_skipped(ledger.plan.skipped_files, self.listener)
         if is_applying and (refusal := self._older_commit(ledger)):
             raise refusal
@@ -195,7 +201,9 @@ class Cycle:
         source = self.project.source
         if self.project.options.allow_older or not ledger.plan.changes:
             return None
-        for recorded in {record.revision for record in ledger.records.by_instance.values()}:
+        records = ledger.records.by_instance
+        newest = [records[InstanceKey()]] if records[InstanceKey()].is_stored else records.values()
+        for recorded in {record.revision for record in newest}:
             if provenance.is_older(source, recorded):
                 return OlderCommitError(
                     f"Commit {source.commit[:7]} is older than {recorded.commit[:7] or 'the one'}, "
@@ -203,17 +211,19 @@ class Cycle:
                 )
         return None
 
-    def _conclude(self, result: Result, ledger: Ledger, books: Books) -> Result:
-        for instance in (one for one in ledger.desired.instances if one.state != "suspended"):
-            its = (change.id for change in result.plan.changes if change.instance == instance.key)
+    def _note(self, result: Result, ledger: Ledger, books: Books) -> None:
+        conditions, instance_of = {}, ledger.desired.instance_of
+        for instance in (one for one in ledger.desired.instances if one.state != "suspended" and ledger.is_chosen(one)):
+            its = (change.id for change in ledger.changes_of.get(instance.key, ()))
             undone = {id: result.outcomes[id] for id in its if result.outcomes[id].result != "done"}
-            mine = {resource.id for resource in instance.resources} if result.errors else ()
-            conditions = conditions_of(
-                undone, [*instance.problems, *(error for error in result.errors if error.id in mine)]
-            )
-            books.note(
-                instance.key, (*conditions, DELETING) if instance.is_removed else conditions, self.project.source.commit
-            )
+            errors = (error for error in result.errors if error.id and instance_of.get(error.id) is instance)
+            found = conditions_of(undone, [*instance.problems, *errors])
+            conditions[instance.key] = (*found, DELETING) if instance.is_removed else found
+        books.note(
+            conditions, self.project.source.commit, {InstanceKey(), *ledger.changes_of}, self.outside().standings
+        )
+
+    def _saved(self, result: Result, books: Books) -> Result:
         try:
             books.save()
         except TargetError as error:

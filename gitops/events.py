@@ -1,4 +1,4 @@
-"""What the engine says while it works. Listeners are called on the thread that runs it."""
+"""What the engine says while it works. A listener is called for one event at a time, and in a fleet on any thread."""
 
 from __future__ import annotations
 

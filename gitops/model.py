@@ -12,6 +12,8 @@ from gitops.fieldpath import Steps
 Manifest = dict[str, Any]
 GroupKind = tuple[str, str]
 
+OUR_API_VERSION = "gitops/v1"
+
 NAMESPACE: GroupKind = ("", "Namespace")
 CONFIG_MAP: GroupKind = ("", "ConfigMap")
 SECRET: GroupKind = ("", "Secret")
@@ -28,7 +30,7 @@ class ObjectId(NamedTuple):
     kind: str
     namespace: str
     name: str
-    cluster: str = ""
+    cluster: str = ""  # Each cluster is planned by itself, so only what is reported has one.
 
     @property
     def group_kind(self) -> GroupKind:
@@ -44,17 +46,17 @@ class ObjectId(NamedTuple):
         return f"{self.local}@{self.cluster}" if self.cluster else self.local
 
     @classmethod
-    def parse(cls, text: str, cluster: str = "") -> ObjectId:
+    def parse(cls, text: str) -> ObjectId:
         parts = text.split("/")
         if len(parts) not in (2, 3) or not all(parts):
             raise ValueError(f"{text!r} is not an ID such as Deployment.apps/shop/web or Namespace/shop")
         kind, _, group = parts[0].partition(".")
-        return cls(group, kind, parts[1] if len(parts) == 3 else "", parts[-1], cluster)
+        return cls(group, kind, parts[1] if len(parts) == 3 else "", parts[-1])
 
     @classmethod
-    def of(cls, manifest: Manifest, cluster: str = "") -> ObjectId:
+    def of(cls, manifest: Manifest) -> ObjectId:
         meta = manifest["metadata"]
-        return cls(group_of(manifest["apiVersion"]), manifest["kind"], meta.get("namespace", ""), meta["name"], cluster)
+        return cls(group_of(manifest["apiVersion"]), manifest["kind"], meta.get("namespace", ""), meta["name"])
 
 
 class Location(NamedTuple):
@@ -89,6 +91,7 @@ class Notice:
     field: Steps = ()  # Lets the source narrow `location` from the document to the line.
     cause: ObjectId | None = None  # The changed object that brings it about, where that is another.
     app: str = ""  # The overlay or chart that it is about, where several define the same object.
+    cluster: str = ""
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -112,8 +115,19 @@ class Origin(msgspec.Struct, frozen=True):
 
 
 class InstanceKey(NamedTuple):
-    app: str = ""
+    app: str = ""  # An App's name, or `Kind/name` for what is reconciled as if it were one.
     cluster: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.app}@{self.cluster}" if self.cluster else self.app
+
+    @property
+    def is_app(self) -> bool:
+        return bool(self.app) and "/" not in self.app
+
+    @property
+    def title(self) -> str:
+        return f"App {self}" if self.is_app else str(self).replace("/", " ") or "the source itself"
 
 
 def group_of(api_version: str) -> str:

@@ -18,6 +18,7 @@ class Options:
     offline: bool = False
     values: tuple[StrPath, ...] = ()
     release_name: str | None = None
+    only: tuple[str, ...] = ()
 
     state: StrPath | None = None
     context: str | None = None
@@ -44,3 +45,4 @@ class Options:
     poll: bool = False
     interval: float = 30
     self_heal: bool = True
+    shard: tuple[int, int] = (0, 1)

@@ -1,146 +1,109 @@
-"""A source's own manifests, and those of each App in it."""
+"""All that a repository wants of one cluster: its own manifests, and those of each instance."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
-from gitops.apps.part import AppReader, Part
-from gitops.apps.spec import App, is_ours, read_app
+from gitops.apps.claims import Claims
+from gitops.apps.extras import extra_parts
+from gitops.apps.part import Part
+from gitops.apps.placement import Layout, Placement
+from gitops.apps.reader import Reader
+from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
-from gitops.errors import Problem, suggestion
-from gitops.model import Document, ObjectId
+from gitops.model import ObjectId
 from gitops.sources.manifests import FileContents
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units, joined, render_unit
 from gitops.sources.scan import Scan, Unit
 from gitops.sources.workshop import Workshop
 
+# Picks what to render. With None, it is asked about the plain files and the Apps.
+Chooser = Callable[[Unit | None], bool]
 
-@dataclass(slots=True)
+
+@dataclass(frozen=True, slots=True)
 class Expansion:
     parts: list[Part]  # The source's own comes first. Its problems are the whole run's.
-    inputs: Collection[ObjectId] = ()  # The Secrets and ConfigMaps that Apps read.
-    plain_files: Collection[str] = ()  # The source's own that hold manifests.
+    layout: Layout
+    lookup: Lookup
+    is_empty: bool = False
+    own_files: Collection[str] = ()  # The source's own that hold manifests, and its charts and kustomizations.
+    all_files: Collection[str] = ()  # The same, with those in claimed folders.
+    unbounded: str = ""  # An App that is broken in a way that hides which other files are its own.
 
     @property
     def units(self) -> dict[Unit, FileContents]:
         return self.parts[0].units
 
+    @property
+    def inputs(self) -> Collection[ObjectId]:
+        """The Secrets and ConfigMaps that were read, or looked for."""
+        return frozenset(self.lookup.asked.copy())
+
 
 @dataclass(frozen=True, slots=True)
-class Layout:
-    """What is whose in a source, as far as can be told without rendering."""
+class OwnFiles:
+    """What no App, Catalog or Asset has claimed."""
 
     plain: Scan
-    own_units: Sequence[Unit]
-    apps: Sequence[App]
-    problems: Sequence[Problem]
+    units: list[Unit]
 
 
-def lay_out(units: Units, found: Scan, more: Sequence[Document] = ()) -> Layout:
-    declared, problems = _apps([*filter(is_ours, found.documents), *more])
-    apps = [
-        app for app in declared if not any(other is not app and _holds(other, app.location.file) for other in declared)
-    ]
-    problems = [one for one in problems if not any(one.location and _holds(app, one.location.file) for app in apps)]
-    if not apps and not found.units and not problems:
-        return Layout(found, (), (), ())
-    values = {one.name for app in apps for one in app.values_from if one.kind == "file"}
+def own_files(units: Units, found: Scan, layout: Layout) -> OwnFiles:
+    if not layout.declarations.owned and not found.units:
+        return OwnFiles(found, [])
+    apps = (one for one in layout.declarations.everything if isinstance(one, App))
+    values = Claims((one.name, None) for app in apps for one in app.values_from if one.kind == "file")
 
     def is_taken(name: str) -> bool:
-        return name in values or any(_holds(app, name) for app in apps)
+        return layout.declarations.claims.innermost(name) is not None or values.innermost(name) is not None
 
     plain = found.without(lambda name, path: path in units.paths or is_taken(name))
-    return Layout(
-        plain,
-        [unit for unit in units.outermost if not is_taken(unit.name)],
-        apps,
-        [*problems, *_conflicts(apps)],
+    return OwnFiles(plain, [unit for unit in units.outermost if not is_taken(unit.name)])
+
+
+def own_part(
+    own: OwnFiles, units: Units, found: Scan, release: Release, top_name: str, shared: Workshop, chooses: Chooser
+) -> Part:
+    part, plain = Part(None, release.namespace), own.plain if chooses(None) else Scan()
+    workshop = replace(shared, fetched=part.fetched, files=part.files)
+    for unit in filter(chooses, own.units):
+        name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(unit.folder) or top_name).lower())[:53].strip("-")
+        part.units[unit] = render_unit(
+            units.tree, unit, replace(release, name=release.name or name or "release"), workshop
+        )
+    declaring = (output for unit, output in part.units.items() if unit.kind == "kustomization")
+    part.contents = joined([FileContents(plain.documents, plain.problems, plain.warnings), *declaring])
+    part.contents.documents = [one for one in part.contents.documents if not is_ours(one)]
+    part.contents = joined([part.contents, *(one for unit, one in part.units.items() if unit.kind != "kustomization")])
+    part.skipped, part.absorbed = plain.skipped, units.absorbed(found.files, part.units) if found.units else ()
+    part.files.update(plain.files.values(), *(units.inputs[unit].paths for unit in part.units))
+    return part
+
+
+def parts_on(clusters: Iterable[str], reader: Reader) -> list[Part]:
+    placements = [one for name in clusters for one in reader.layout.on_cluster.get(name, ())]
+    parts = sorted(map(reader.read, sorted(placements, key=_reads_secrets)), key=lambda part: part.key)
+    for group in [part for part in parts if part.app and part.app.extras]:
+        parts += extra_parts(group, parts, reader)
+    return parts
+
+
+def _reads_secrets(placement: Placement) -> bool:
+    """Then it comes late, as it may read one that another App renders."""
+    thing = placement.thing
+    return bool(thing.source.secret or thing.source.package) or (
+        isinstance(thing, App) and any(one.kind != "file" for one in thing.values_from)
     )
 
 
-def expand(
-    units: Units,
-    found: Scan,
-    lookup: Lookup,
-    release: Release,
-    exclude: Sequence[str],
-    workshop: Workshop,
-    chooses: Callable[[Unit | None], bool] = lambda _: True,
-) -> Expansion:
-    """`chooses` picks what to render. With None, it is asked about the plain files and the Apps."""
-    layout, own = lay_out(units, found), Part(None, release.namespace)
-    its_workshop = replace(workshop, fetched=own.fetched, files=own.files)
-    outputs = {
-        unit: render_unit(
-            units.tree, unit, replace(release, name=release.name or _release_name(unit, lookup)), its_workshop
-        )
-        for unit in layout.own_units
-        if chooses(unit)
-    }
-    # A kustomization of the user's own may list Apps.
-    if more := [
-        one for unit, output in outputs.items() if unit.kind != "chart" for one in output.documents if is_ours(one)
-    ]:
-        layout = lay_out(units, found, more)
-        outputs = {
-            unit: output
-            for unit, output in outputs.items()
-            if unit in layout.own_units or any(map(is_ours, output.documents))
-        }
-    if not chooses(None):
-        layout = replace(
-            layout, plain=Scan(), apps=[app for app in layout.apps if any(one.location == app.location for one in more)]
-        )
-    plain = FileContents(layout.plain.documents, [*layout.plain.problems, *layout.problems], layout.plain.warnings)
-    own.contents, own.skipped = joined([plain, *outputs.values()]), layout.plain.skipped
-    own.units, own.absorbed = outputs, units.absorbed(found.files, outputs) if found.units else ()
-    own.files.update(layout.plain.files.values(), *(units.inputs[unit].paths for unit in outputs))
-    plain_files = dict.fromkeys(document.location.file for document in layout.plain.documents)
-    if not layout.apps and not layout.problems:
-        return Expansion([own], (), plain_files)
-    charted = {id(one) for unit, output in outputs.items() if unit.kind == "chart" for one in output.documents}
-    own.contents.documents = [one for one in own.contents.documents if not is_ours(one) or id(one) in charted]
-
-    lookup.learn(own.contents.documents, own.namespace)
-    reader = AppReader(lookup, exclude, [app.folder for app in layout.apps if app.folder is not None], found)
-    parts = {}
-    # An App may read a Secret that another renders.
-    for app in sorted(
-        layout.apps, key=lambda app: bool(app.source.secret or any(one.kind != "file" for one in app.values_from))
-    ):
-        parts[app.name] = part = reader.read(app, own.namespace, workshop)
-        part.bases = [unit.name for unit in units.found if unit.file in part.files and not _holds(app, unit.name)]
-        lookup.learn(part.contents.documents, part.namespace)
-    return Expansion([own, *(parts[name] for name in sorted(parts))], lookup.asked, plain_files)
-
-
-def _apps(documents: Iterable[Document]) -> tuple[list[App], list[Problem]]:
-    results = [read_app(document) for document in documents]
-    apps = [one for one in results if isinstance(one, App)]
-    return apps, [problem for one in results if isinstance(one, list) for problem in one]
-
-
-def _holds(app: App, name: str) -> bool:
-    return app.folder is not None and (not app.folder or f"{name}/".startswith(f"{app.folder}/"))
-
-
-def _conflicts(apps: Sequence[App]) -> Iterable[Problem]:
-    first: dict[str, App] = {}
-    for app in apps:
-        if (other := first.setdefault(app.name, app)) is not app and other.location != app.location:
-            yield Problem("Duplicate", f"the App {app.name} is also defined at {other.location}", app.location)
-    for app in apps:
-        for name in (name for name in app.depends_on if name not in first or name == app.name):
-            message = f"there is no other App {name}.{suggestion(name, first.keys() - {app.name})}"
-            yield Problem("InvalidApp", message, app.location, None, ("spec", "dependsOn"))
-
-
-def _release_name(unit: Unit, lookup: Lookup) -> str:
-    return (
-        re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(unit.folder) or lookup.top_name).lower())[:53].strip("-")
-        or "release"
-    )
+def unbounded_app(units: Units, layout: Layout, parts: Iterable[Part]) -> str:
+    """It may run on no cluster that this run looks at, so the files are asked too."""
+    declarations = layout.declarations
+    broken = [*filter(None, declarations.hiding), *(unit.name for unit, one in units.inputs.items() if one.fault)]
+    claimers = (one.name for name in broken for _, one in declarations.claims.holding(name) if isinstance(one, App))
+    return next(claimers, "") or next((part.key.app for part in parts if part.is_unbounded), "")

@@ -1,57 +1,37 @@
-"""The `App` kind. See docs/apps.md."""
+"""The kinds of `gitops/v1`. See docs/apps.md and docs/fleets.md."""
 
 from __future__ import annotations
 
-import posixpath
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
+from gitops.apps.filling import Filler
+from gitops.apps.selector import Selector, read_labels, read_rollout, read_selector
+from gitops.apps.source_spec import AppSource, Named, named, read_source, values_source
 from gitops.errors import Problem, SourceError, suggestion
-from gitops.fieldpath import Steps, show
-from gitops.model import Document, Location
+from gitops.fieldpath import Steps, leaves
+from gitops.model import OUR_API_VERSION, Document, Location, dig
 from gitops.sources import settings
-from gitops.sources.remote.address import Remote, split_reference
+from gitops.sources.remote.address import Remote
 from gitops.sources.settings import Fault
 
-API_VERSION = "gitops/v1"
+PLACEHOLDER = "${cluster."
 
-# Each kind's keys. The first of them, and for some the second, must be given.
-_REMOTES = {
-    "git": ("url", "ref", "path"),
-    "http": ("url", "sha256", "path"),
-    "oci": ("ref", "path", "insecure"),
-    "s3": ("bucket", "endpoint", "prefix", "region"),
-    "helm": ("repo", "chart", "version", "insecure"),
-}
-_ACCESS = ("secretRef", "caFile", "verify", "placeholderSecret")
-_VERIFIED_BY = {"git": ("allowedSigners", "gpgKeys"), **dict.fromkeys(("http", "oci", "helm"), ("cosignKey",))}
-_FLEETS = ("clusters", "channel", "rollout", "package", "extraPackagesFrom")
+_Keys = Mapping[str, tuple[str, Callable[[Any, Steps], Any]]]
 
 
-class Named(NamedTuple):
-    kind: str  # Secret, ConfigMap or file.
-    namespace: str  # Empty for the App's.
-    name: str
-    key: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class AppSource:
-    path: str = ""  # From the root, or within what is fetched.
-    remote: Remote | None = None
-    secret: Named | None = None
-    ca_file: str = ""
-    verify: dict[str, str] = field(default_factory=dict)
-    placeholder: bool = False
+class Extras(NamedTuple):
+    config_map: Named
+    catalog: str = ""  # Empty for any.
 
 
 @dataclass(frozen=True, slots=True)
 class App:
     name: str
     location: Location = field(compare=False)
-    source: AppSource
+    # The default stands in for a source that cannot be read until it is filled in.
+    source: AppSource = field(default_factory=lambda: AppSource(remote=Remote("http", "")))
     namespace: str | None = None
     create_namespace: bool = False
     release_name: str | None = None
@@ -61,141 +41,187 @@ class App:
     depends_on: tuple[str, ...] = ()
     suspend: bool = False
     interval: float = 300
+    clusters: Selector | None = None
+    channel: str = ""
+    rollout: tuple[Selector, ...] = ()
+    extras: Extras | None = None
+    unfilled: dict[str, Any] = field(default_factory=dict)  # The keys that name something of the cluster.
 
-    @property
-    def folder(self) -> str | None:
-        """What it takes out of its parent's scan."""
-        return None if self.source.remote else self.source.path
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    name: str
+    location: Location = field(compare=False)
+    labels: dict[str, str] = field(default_factory=dict)
+    context: str = ""
+    secret: Named | None = None
+    is_home: bool = False
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def value(self, name: str) -> Any:
+        section, _, rest = name.partition(".")
+        found = {
+            "name": None if rest else self.name,
+            "labels": self.labels.get(rest),
+            "values": dig(self.values, *rest.split(".")),
+        }
+        if (value := self.values if name == "values" else found.get(section)) is None:
+            known = ("name", *(f"labels.{key}" for key in self.labels), *(f"values.{key}" for key in self.values))
+            raise SourceError(f"the Cluster {self.name} has no {name}.{suggestion(name, known, 0.8)}")
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    name: str
+    location: Location = field(compare=False)
+    source: AppSource
+    publish_to: Selector | None = None
+    interval: float = 300
+
+
+Declared = App | Cluster | Catalog
+Fillable = TypeVar("Fillable", bound=App)
 
 
 def is_ours(document: Document) -> bool:
-    return bool(document.manifest["apiVersion"] == API_VERSION)
+    return bool(document.manifest["apiVersion"] == OUR_API_VERSION)
 
 
-def read_app(document: Document) -> App | list[Problem]:
+def read_declared(document: Document) -> Declared | list[Problem]:
     manifest, location = document
-    faults, values = [], {}
+    kind, values = manifest["kind"], dict[str, Any]()
     try:
-        if manifest["kind"] != "App":
-            is_planned = manifest["kind"] in ("Cluster", "Catalog", "Asset")
-            hint = "" if is_planned else suggestion(manifest["kind"], ["App"])
-            raise Fault(("kind",), f"this version of gitops has no kind {manifest['kind']}.{hint}")
+        if kind not in _KINDS:
+            raise Fault(("kind",), f"{OUR_API_VERSION} has no kind {kind}.{suggestion(kind, _KINDS)}")
         settings.mapping(manifest, (), ("apiVersion", "kind", "metadata", "spec"))
         name = settings.label(manifest["metadata"]["name"], ("metadata", "name"))
-        spec = dict(settings.mapping(manifest.get("spec"), ("spec",)))
+        spec = dict(settings.mapping(manifest.get("spec", {}), ("spec",)))
         if "placeholderSecret" in spec and isinstance(spec.get("source"), dict):
             spec["source"] = {**spec["source"], "placeholderSecret": spec.pop("placeholderSecret")}
-        for key, value in ({"source": None} | spec).items():
-            try:
-                _known(key, _KEYS, ("spec",))
-                if value is not None or key == "source":
-                    values[_KEYS[key][0]] = _KEYS[key][1](value, ("spec", key))
-            except Fault as fault:
-                faults.append(fault)
+        make, keys = _KINDS[kind]
+        faults = _read_keys(dict.fromkeys(keys.keys() & _REQUIRED) | spec, keys, values)
+        if make is Cluster:
+            values["labels"] = read_labels(manifest["metadata"].get("labels", {}), ("metadata", "labels"))
+            if values.get("is_home") and values.keys() & {"context", "secret"}:
+                raise Fault(("spec", "home"), "the home cluster takes no context and no secretRef")
+        elif make is not Catalog:
+            unfilled = values["unfilled"] = {
+                key: part for key, part in spec.items() if key in keys.keys() - _FIXED and _is_unfilled(part)
+            }
+            faults = [fault for fault in faults if fault.steps[1] not in unfilled]
     except Fault as fault:
-        faults.append(fault)
-    problems = [Problem("InvalidApp", str(fault), location, None, fault.steps) for fault in faults]
-    return problems or App(name, location, **values)
+        faults = [fault]
+    return _problems(faults, kind if kind in _KINDS else "App", location) or make(name, location, **values)
 
 
-def _known(key: str, keys: Any, steps: Steps) -> None:
-    if key in _FLEETS:
-        raise Fault((*steps, key), f"this version of gitops has no fleets or catalogs, and so no {key}")
-    settings.known(key, keys, steps)
+def filled(thing: Fillable, cluster: Cluster | None) -> Fillable | list[Problem]:
+    """With the cluster's name, labels and values in its spec."""
+    if not thing.unfilled:
+        return thing
+
+    def look_up(name: str) -> Any:
+        if cluster is None:
+            raise SourceError(
+                f"it names cluster.{name}, and is on no Cluster. Give it clusters, or write $${{cluster.{name}}}"
+            )
+        return cluster.value(name)
+
+    filler, kind = Filler("cluster", look_up, ("source", "namespace", "releaseName", "channel")), type(thing).__name__
+    faults, values = [], dict[str, Any]()
+    for key, part in thing.unfilled.items():
+        try:
+            faults += _read_keys(filler.fill({key: part}), _KINDS[kind][1], values)
+        except SourceError as error:
+            return [Problem("UndefinedValue", str(error), thing.location, None, ("spec", key))]
+    return _problems(faults, kind, thing.location) or replace(thing, **values)
 
 
-def _source(value: Any, steps: Steps) -> AppSource:
-    given = {key: part for key, part in settings.mapping(value, steps).items() if part is not None or key == "verify"}
-    for key in given:
-        _known(key, ("path", *_REMOTES, *_ACCESS), steps)
-    kinds = [key for key in ("path", *_REMOTES) if key in given]
-    if len(kinds) != 1:
-        raise Fault(steps, f"a source is exactly one of path, {', '.join(_REMOTES)}")
-    kind, at = kinds[0], (*steps, kinds[0])
-    if kind == "path":
-        path, remote = _path(given["path"], at), None
-    else:
-        inner = settings.mapping(given[kind], at, (*_REMOTES[kind], *_ACCESS))
-        given |= {key: inner[key] for key in _ACCESS if key in inner}
-        path, remote = _path(inner.get("path") or ".", (*at, "path")), _remote(kind, inner, at)
-    verify = settings.mapping(given["verify"], (*steps, "verify"), _VERIFIED_BY.get(kind)) if "verify" in given else {}
-    if "verify" in given and not (verify and kind in _VERIFIED_BY):
-        how = (
-            f"needs {' or '.join(_VERIFIED_BY[kind])}"
-            if kind in _VERIFIED_BY
-            else f"cannot check a source of the kind {kind}"
-        )
-        raise Fault((*steps, "verify"), f"verify {how}")
-    placeholder = settings.switch(given.get("placeholderSecret", False), (*steps, "placeholderSecret"))
-    if placeholder and ("secretRef" in given or not (remote and (kind == "oci" or remote.url.startswith("oci://")))):
-        raise Fault((*steps, "placeholderSecret"), "placeholderSecret is for a registry source that has no secretRef")
-    return AppSource(
-        path,
-        remote,
-        _named("Secret", given["secretRef"], (*steps, "secretRef")) if "secretRef" in given else None,
-        _path(given["caFile"], (*steps, "caFile")) if "caFile" in given else "",
-        {key: _path(file, (*steps, "verify", key)) for key, file in verify.items()},
-        placeholder,
-    )
+def _read_keys(spec: Mapping[str, Any], keys: _Keys, values: dict[str, Any]) -> list[Fault]:
+    faults = []
+    for key, value in spec.items():
+        try:
+            settings.known(key, keys, ("spec",))
+            # Half an edit of `clusters` must not move an App to the home cluster.
+            if value is not None or key in (*_REQUIRED, "clusters"):
+                values[keys[key][0]] = keys[key][1](value, ("spec", key))
+        except Fault as fault:
+            faults.append(fault)
+    return faults
 
 
-def _remote(kind: Any, given: dict[str, Any], steps: Steps) -> Remote:
-    def part(key: str, is_required: bool = False) -> str:
-        return settings.text(given.get(key), (*steps, key)) if is_required or given.get(key) not in (None, "") else ""
-
-    insecure = settings.switch(given.get("insecure", False), (*steps, "insecure"))
-    if kind == "s3":
-        return Remote("s3", part("endpoint"), part("prefix"), part("bucket", True), part("region"))
-    if kind == "helm":
-        remote = Remote("helm", part("repo", True), part("version"), part("chart", True), insecure=insecure)
-    else:
-        version = {"git": "ref", "http": "sha256"}.get(kind)
-        remote = Remote(kind, part(_REMOTES[kind][0], True), part(version) if version else "", insecure=insecure)
-    if kind == "http" and not re.fullmatch(r"((sha256:)?[0-9a-fA-F]{64})?", remote.version):
-        raise Fault((*steps, "sha256"), "sha256 must be 64 hexadecimal digits")
-    try:
-        if kind == "oci":
-            split_reference(remote.url)
-    except SourceError as error:
-        raise Fault(steps, str(error)) from None
-    return remote
+def _problems(faults: list[Fault], kind: str, location: Location) -> list[Problem]:
+    return [Problem(f"Invalid{kind}", str(fault), location, None, fault.steps) for fault in faults]
 
 
-def _path(value: Any, steps: Steps) -> str:
-    path = posixpath.normpath(settings.text(value, steps))
-    if posixpath.isabs(path):
-        raise Fault(steps, f"{show(steps)} must be relative")
-    return "" if path == "." else path
+def _is_unfilled(value: Any) -> bool:
+    return any(isinstance(leaf, str) and PLACEHOLDER in leaf for leaf in leaves(value))
 
 
-def _named(kind: str, value: Any, steps: Steps, key: str = "") -> Named:
-    namespace, _, name = settings.text(value, steps).rpartition("/")
-    if not name or "/" in namespace:
-        raise Fault(steps, f"{show(steps)} must be NAMESPACE/NAME")
-    return Named(kind, namespace, name, key)
+def _extras(value: Any, steps: Steps) -> Extras:
+    if not isinstance(value, dict):
+        return Extras(named("ConfigMap", value, steps))
+    given = settings.mapping(value, steps, ("configMapRef", "catalog"))
+    catalog = settings.label(given["catalog"], (*steps, "catalog")) if "catalog" in given else ""
+    return Extras(named("ConfigMap", given.get("configMapRef"), (*steps, "configMapRef")), catalog)
 
 
-def _values_source(value: Any, steps: Steps) -> Named:
-    given = settings.mapping(value, steps, ("secretRef", "configMapRef", "file", "key"))
-    if len(given.keys() - {"key"}) != 1:
-        raise Fault(steps, "give exactly one of secretRef, configMapRef and file")
-    if "file" in given:
-        return Named("file", "", _path(given["file"], (*steps, "file")))
-    field, kind = ("secretRef", "Secret") if "secretRef" in given else ("configMapRef", "ConfigMap")
-    return _named(
-        kind, given[field], (*steps, field), settings.text(given["key"], (*steps, "key")) if "key" in given else ""
-    )
+def _own_source(value: Any, steps: Steps) -> AppSource:
+    source = read_source(value, steps)
+    if source.package or source.placeholder:
+        raise Fault(steps, "only an App can take a package, or have a placeholderSecret")
+    if source.folder == "":
+        raise Fault(steps, "its path must be a folder of its own")
+    return source
 
 
-_KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
-    "source": ("source", _source),
+def _catalog_source(value: Any, steps: Steps) -> AppSource:
+    """A Helm repository is its index."""
+    if isinstance(value, dict) and "helm" in value and "http" not in value:
+        helm = dict(settings.mapping(value["helm"], (*steps, "helm"), ("repo", "secretRef", "caFile", "verify")))
+        url = settings.text(helm.pop("repo", None), (*steps, "helm", "repo"))
+        if url.startswith("oci://"):
+            raise Fault((*steps, "helm", "repo"), "a registry has no index. List its charts in a catalog.yaml")
+        value = {key: part for key, part in value.items() if key != "helm"} | helm
+        value["http"] = {"url": f"{url.rstrip('/')}/index.yaml"}
+    return _own_source(value, steps)
+
+
+def _kubeconfig_secret(value: Any, steps: Steps) -> Named:
+    return named("Secret", value, steps)
+
+
+_REQUIRED = ("source",)
+_FIXED = frozenset({"clusters", "rollout"})
+_APP: _Keys = {
+    "source": ("source", read_source),
     "namespace": ("namespace", settings.label),
     "createNamespace": ("create_namespace", settings.switch),
     "releaseName": ("release_name", settings.text),
     "values": ("values", settings.mapping),
-    "valuesFrom": ("values_from", settings.list_of(_values_source)),
+    "valuesFrom": ("values_from", settings.list_of(values_source)),
     "substitute": ("substitute", settings.switch),
-    "dependsOn": ("depends_on", settings.list_of(settings.label)),
+    "dependsOn": ("depends_on", settings.list_of(settings.text)),
     "suspend": ("suspend", settings.switch),
     "interval": ("interval", settings.duration),
+    "clusters": ("clusters", read_selector),
+    "channel": ("channel", settings.text),
+    "rollout": ("rollout", read_rollout),
+    "extraPackagesFrom": ("extras", _extras),
+}
+_CLUSTER: _Keys = {
+    "context": ("context", settings.text),
+    "secretRef": ("secret", _kubeconfig_secret),
+    "home": ("is_home", settings.switch),
+    "values": ("values", settings.mapping),
+}
+_CATALOG: _Keys = {
+    "source": ("source", _catalog_source),
+    "publishTo": ("publish_to", read_selector),
+    "interval": ("interval", settings.duration),
+}
+_KINDS: dict[str, tuple[Callable[..., Declared], _Keys]] = {
+    "App": (App, _APP),
+    "Cluster": (Cluster, _CLUSTER),
+    "Catalog": (Catalog, _CATALOG),
 }

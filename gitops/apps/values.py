@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import base64
-import json
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gitops import marks
-from gitops.apps.spec import Named
+from gitops.apps.filling import Filler
+from gitops.apps.source_spec import Named
 from gitops.errors import Problem, SourceError, UnavailableError, suggestion
 from gitops.fieldpath import leaves
 from gitops.model import Document, Manifest, ObjectId, dig, encode
@@ -21,7 +20,6 @@ from gitops.sources.render.sealed import Opened, open_file, stand_in
 from gitops.sources.tree import Entry, Tree, follow
 from gitops.sources.workshop import Workshop
 
-_NAME = re.compile(r"\$(\$?)\{values\.([^{}]+)\}")
 _VALUES_KEY = "values.yaml"
 
 # Gives the live object, or None. It is itself None where there is no cluster.
@@ -36,6 +34,7 @@ class Lookup:
     root: str
     top_name: str
     read_live: LiveReader
+    home: Lookup | None = None  # Where to look next, for a cluster that is not the home.
     in_git: dict[ObjectId, Manifest] = field(default_factory=dict)
     asked: set[ObjectId] = field(default_factory=set)
 
@@ -55,14 +54,20 @@ class Lookup:
         except SourceError as error:
             raise SourceError(f"{name}: {error}") from None
 
-    def data(self, named: Named, namespace: str) -> tuple[dict[str, bytes], bool]:
-        """Its keys, and whether they are secret. What Git is about to apply wins over what is live."""
-        self.asked.add(id := ObjectId("", named.kind, named.namespace or namespace, named.name))
+    def find(self, id: ObjectId) -> Manifest | None:
+        """What Git is about to apply wins over what is live."""
+        self.asked.add(id)
         found = self.in_git.get(id)
         if self.read_live and (
             found is None or marks.is_create_only(found) or marks.annotation(found, marks.GENERATED)
         ):
-            found = self.read_live(id) or found
+            return self.read_live(id) or found
+        return found
+
+    def data(self, named: Named, namespace: str) -> tuple[dict[str, bytes], bool]:
+        """Its keys, and whether they are secret."""
+        id = named.id(namespace)
+        found = self.find(id) or (self.home.find(id) if self.home else None)
         if found is None and self.read_live:
             raise SourceError(f"{id} is in neither Git nor the cluster")
         if found is None:
@@ -109,7 +114,6 @@ def mapping_in(data: bytes, name: str) -> dict[str, Any]:
 
 
 def substituted(documents: Sequence[Document], files: Mapping[str, bytes]) -> FileContents:
-    """Values go into the parsed manifests, so none can change their structure. `$$` escapes the `$`."""
     values = _merged(mapping_in(data, "values") for data in files.values())
 
     def look_up(name: str) -> Any:
@@ -117,27 +121,11 @@ def substituted(documents: Sequence[Document], files: Mapping[str, bytes]) -> Fi
             raise SourceError(f"there is no value {name}.{suggestion(name, values)}")
         return value
 
-    def as_text(match: re.Match[str]) -> str:
-        value = match[0][1:] if match[1] else look_up(match[2])
-        return value if isinstance(value, str) else json.dumps(value)
-
-    def fill(value: Any, keeps_type: bool) -> Any:
-        if isinstance(value, dict):
-            return {
-                key: fill(part, keeps_type and key not in ("labels", "annotations", "stringData"))
-                for key, part in value.items()
-            }
-        if isinstance(value, list):
-            return [fill(part, keeps_type) for part in value]
-        if not isinstance(value, str) or "${" not in value:
-            return value
-        whole = _NAME.fullmatch(value)
-        return look_up(whole[2]) if whole and not whole[1] and keeps_type else _NAME.sub(as_text, value)
-
+    filler = Filler("values", look_up, ("labels", "annotations", "stringData"))
     contents = FileContents()
     for manifest, location in documents:
         try:
-            filled = read_manifests(location.file, encode(fill(manifest, manifest["kind"] != "ConfigMap")))
+            filled = read_manifests(location.file, encode(filler.fill(manifest, manifest["kind"] != "ConfigMap")))
         except SourceError as error:
             filled = FileContents(problems=[Problem("UndefinedValue", str(error))])
         contents.documents += [Document(one.manifest, location) for one in filled.documents]

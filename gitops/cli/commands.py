@@ -8,9 +8,11 @@ from typing import IO, Any
 
 import click
 
-from gitops import engine
+from gitops import marks
 from gitops.cli.run import NOT_CONVERGED, REFUSED, Run, running
 from gitops.errors import UsageError
+from gitops.fleet import offline
+from gitops.fleet.run import open_fleet
 from gitops.masking import masked
 from gitops.options import Options
 from gitops.project.project import open_project
@@ -20,7 +22,7 @@ from gitops.report.markdown import plan_markdown
 from gitops.report.terminal import printable, write_lines
 from gitops.report.values import as_yaml
 from gitops.review.base import compare
-from gitops.review.saved import Vetting, load_plan, save_plan
+from gitops.review.saved import apply_plan, load_plan, save_plan
 from gitops.sources.remote.mirror import URL
 
 CHANGES = 1
@@ -30,10 +32,10 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
     with running(output) as run:
         project = open_project(source, Options(**given), run)
         if project.options.base is None:
-            with engine.open_cycle(project, run, run.stop) as cycle:
-                plan = (ledger := cycle.diff()).plan
+            with open_fleet(project, run, run.stop) as fleet:
+                plan, planned = fleet.diff()
                 if out is not None and not plan.refusals:
-                    save_plan(out, cycle, ledger, source, documents.plan_document(plan))
+                    save_plan(out, fleet.home, planned, source, documents.plan_document(plan))
         elif out is not None:
             raise UsageError("--out saves a plan for a target, and --base has none.")
         else:
@@ -62,8 +64,8 @@ def apply(source: str | None, output: str, plan: str | None, **given: Any) -> No
                 source or (saved.source if os.path.exists(saved.source) or URL.match(saved.source) else "."),
                 saved.completed(options),
             )
-        with engine.open_cycle(open_project(source or ".", options, run), run, run.stop) as cycle:
-            result = cycle.apply(Vetting(saved, cycle)) if saved else cycle.apply()
+        with open_fleet(open_project(source or ".", options, run), run, run.stop) as fleet:
+            result = apply_plan(saved, fleet) if saved else fleet.apply()
         _finish(run, result, output)
 
 
@@ -80,20 +82,52 @@ def comment(file: IO[bytes], key: str) -> None:
 
 def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
     with running(output) as run:
-        with engine.open_cycle(open_project(source, Options(**given), run), run, run.stop, destroying=True) as cycle:
+        with open_fleet(open_project(source, Options(**given), run), run, run.stop, destroying=True) as fleet:
             is_attended = not yes and sys.stdin.isatty() and sys.stderr.isatty()
-            if is_attended and cycle.destination.state_file is None and (plan := cycle.diff().plan).changes:
+            if is_attended and fleet.home.destination.state_file is None and (plan := fleet.diff()[0]).changes:
                 write_lines(sys.stderr, text.plan_lines(plan))
-                if not click.confirm(printable(f"Destroy project {cycle.destination.project_name}?"), err=True):
+                if not click.confirm(printable(f"Destroy project {fleet.home.destination.project_name}?"), err=True):
                     raise UsageError("Nothing was deleted.")
-            result = cycle.apply()
+            result = fleet.apply()
         _finish(run, result, output)
+
+
+def forget(name: str, source: str, output: str, **given: Any) -> None:
+    from gitops.fleet.forgetting import forget
+
+    with running(output) as run:
+        with open_fleet(open_project(source, Options(**given), run), run, run.stop) as fleet:
+            forgotten = forget(fleet, name)
+        if output == "json":
+            sys.stdout.write(
+                documents.as_json({"forgotten": [{"app": one.app, "cluster": one.cluster} for one in forgotten]})
+            )
+        else:
+            write_lines(sys.stdout, [[(f"Forgot {one.title}. Whatever it has there stays.", "")] for one in forgotten])
+
+
+def packages(source: str, output: str, **given: Any) -> None:
+    from gitops.fleet.packages import packages_of
+    from gitops.report.packages import packages_document, packages_lines
+
+    with running(output) as run:
+        with open_fleet(open_project(source, Options(**given), run), run, run.stop) as fleet:
+            found, problems = packages_of(fleet)
+        if output == "json":
+            sys.stdout.write(documents.as_json({**packages_document(found), **documents.error_document(problems)}))
+        else:
+            write_lines(sys.stdout, packages_lines(found))
+        write_lines(sys.stderr, text.problem_lines(problems))
+    sys.exit(NOT_CONVERGED if problems else 0)
 
 
 def render(source: str, output: str, **given: Any) -> None:
     with running(output) as run:
-        resources, warnings = engine.render(open_project(source, Options(**given), run), run)
-        manifests = [masked(resource.manifest) for resource in resources]
+        resources, warnings = offline.render(open_project(source, Options(**given), run), run)
+        manifests = [
+            marks.with_annotation(masked(manifest), marks.CLUSTER, id.cluster) if id.cluster else masked(manifest)
+            for id, manifest, _ in resources
+        ]
         write_lines(sys.stderr, text.warning_lines(warnings))
         sys.stdout.write(documents.as_json(manifests) if output == "json" else "---\n".join(map(as_yaml, manifests)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -47,6 +48,16 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 def output(*formats: str) -> Callable[[F], F]:
     return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], help="The result's format.")
 
+
+def _shard(context: click.Context, parameter: click.Parameter, given: str) -> tuple[int, int]:
+    """A StatefulSet's pod may give its own name for I."""
+    match = re.fullmatch(r"(?:[a-z][a-z0-9.-]*-)?(\d{1,6})/(\d{1,6})", given)
+    if not match or int(match[1]) >= int(match[2]):
+        raise click.BadParameter("it must be I/N, with I from 0 to N-1, such as 0/3.")
+    return int(match[1]), int(match[2])
+
+
+only = click.option("--only", multiple=True, metavar="APP[@CLUSTER]", help="Leave all else as it is.")
 
 source = _together(
     click.argument("source", default=".", type=click.Path(readable=False)),
@@ -106,5 +117,6 @@ watching = _together(
     click.option("--interval", type=Duration(), default="30s", help="Between polls. Every 20th is a resync. [30s]"),
     click.option("--poll", is_flag=True, help="Poll files, where the file system gives no events."),
     click.option("--no-self-heal", "self_heal", flag_value=False, default=True, help="Report drift, and leave it."),
+    click.option("--shard", default="0/1", callback=_shard, metavar="I/N", help="Take this share of the clusters."),
     click.option("--listen", metavar="[HOST:]PORT", help="Serve probes, metrics and webhooks. [on 127.0.0.1]"),
 )

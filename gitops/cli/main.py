@@ -32,6 +32,7 @@ def gitops() -> None:
 
 @gitops.command(short_help="Show what apply would do.")
 @flags.source
+@flags.only
 @flags.target
 @flags.planning
 @flags.review
@@ -53,6 +54,7 @@ def diff(**given: Any) -> None:
 
 @gitops.command(short_help="Make the target match the source.")
 @flags.source
+@flags.only
 @flags.target
 @flags.planning
 @flags.pace
@@ -79,6 +81,7 @@ def apply(**given: Any) -> None:
 
 @gitops.command(short_help="Keep the target matching the source.")
 @flags.source
+@flags.only
 @flags.target
 @flags.planning
 @flags.pace
@@ -102,6 +105,7 @@ def watch(**given: Any) -> None:
 
 @gitops.command(short_help="Print the desired objects.")
 @flags.source
+@flags.only
 @flags.target
 @flags.output("text", "yaml", "json")
 def render(**given: Any) -> None:
@@ -119,6 +123,7 @@ def render(**given: Any) -> None:
 
 @gitops.command(short_help="Delete what the project has applied.")
 @flags.source
+@flags.only
 @flags.target
 @flags.consent
 @flags.pace
@@ -137,6 +142,44 @@ def destroy(**given: Any) -> None:
     from gitops.cli import commands
 
     commands.destroy(**given)
+
+
+@gitops.command(short_help="List the catalogs' packages.")
+@flags.source
+@flags.only
+@flags.target
+@flags.output("text", "json")
+def packages(**given: Any) -> None:
+    """List what the Catalogs offer, what is installed from them, and what can be upgraded.
+
+    \b
+    Examples:
+      gitops packages ./repo
+      gitops packages ./repo --only @prod-eu -o json
+    """
+    from gitops.cli import commands
+
+    commands.packages(**given)
+
+
+@gitops.command(short_help="Give up on a cluster that is gone.")
+@click.argument("name")
+@flags.source
+@flags.target
+@flags.output("text", "json")
+def forget(**given: Any) -> None:
+    """Stop trying to delete what has left Git and cannot be reached. Its objects stay where they are.
+
+    NAME is a Cluster, an App, or APP@CLUSTER.
+
+    \b
+    Examples:
+      gitops forget prod-eu ./repo
+      gitops forget ingress@prod-eu ./repo --context admin --project fleet
+    """
+    from gitops.cli import commands
+
+    commands.forget(**given)
 
 
 @gitops.command(short_help="Write a gitops.yaml.")

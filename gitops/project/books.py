@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
@@ -11,16 +11,20 @@ from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.destination import Destination
 from gitops.reconcile.desired import Records
-from gitops.reconcile.record import Condition, Record
+from gitops.reconcile.record import Record
+from gitops.reconcile.status import Conditions, Standing, rolled_up
 from gitops.sources.source import Source
+
+_NOTED = ("identities", "revision", "conditions", "attempted", "applied")
 
 
 class Books:
-    def __init__(self, destination: Destination, adopt: bool) -> None:
-        self._target, self._project = destination.target, destination.project_name
-        self._saved = {record.key: record for record in self._target.load_records(self._project)}
+    def __init__(self, destination: Destination, adopt: bool, to_save: bool = True) -> None:
+        self._target, self._project, self._enrol = destination.target, destination.project_name, destination.enrol
+        self._saved = {record.key: record for record in self._target.load_records(self._project, to_save)}
         self._identities: Mapping[str, str] | None = None
-        self._revised: dict[InstanceKey, Source] = {}
+        self._revised: Source | None = None
+        self._has_worked = False
         self.records = Records(dict(self._saved))
         self.open([InstanceKey()])
         known = next((record for record in self._saved.values() if record.identities), self.root)
@@ -34,7 +38,7 @@ class Books:
 
     @property
     def is_saved(self) -> bool:
-        return not self._revised and not self._unsaved()
+        return not self._revised and not self._has_worked and not self._unsaved()
 
     def open(self, keys: Iterable[InstanceKey]) -> None:
         """Gives each instance that has no record an empty one."""
@@ -52,45 +56,61 @@ class Books:
 
     def put_entries(self, records: Iterable[Record]) -> None:
         """Takes the entries of each, and keeps what has been noted since it was worked out."""
-        known = self.records.by_instance
+        known, self._has_worked = self.records.by_instance, True
         self.put(
-            msgspec.structs.replace(
-                known[one.key],
-                origins=one.origins,
-                entries=one.entries,
-                path=one.path,
-                bases=one.bases,
-                fetched=one.fetched,
-            )
+            amended
             for one in records
+            if (amended := msgspec.structs.replace(one, **{name: getattr(known[one.key], name) for name in _NOTED}))
+            != known[one.key]
         )
 
-    def note(self, key: InstanceKey, conditions: tuple[Condition, ...], commit: str) -> None:
-        old = self.records.by_instance[key]
-        applied = commit if any(one.type == "Ready" and one.status for one in conditions) else old.applied
-        if (conditions, commit, applied) != (old.conditions, old.attempted, old.applied):
-            self.put([msgspec.structs.replace(old, conditions=conditions, attempted=commit, applied=applied)])
+    def note(
+        self,
+        conditions: Mapping[InstanceKey, Conditions],
+        commit: str,
+        worked: Collection[InstanceKey],
+        elsewhere: Iterable[Standing] = (),
+    ) -> None:
+        """Only an instance that `worked`, or whose conditions change, moves on to the commit and costs a write."""
+        old = self.records.by_instance
+        told = {**old, **{key: msgspec.structs.replace(old[key], conditions=new) for key, new in conditions.items()}}
+        changed = []
+        for key, new in {**conditions, **rolled_up(told.values(), elsewhere)}.items():
+            record = old[key]
+            applied = commit if any(one.type == "Ready" and one.status for one in new) else record.applied
+            if new != record.conditions or (key in worked and (commit, applied) != (record.attempted, record.applied)):
+                changed.append(msgspec.structs.replace(record, conditions=new, attempted=commit, applied=applied))
+        self.put(changed)
 
     def revise(self, source: Source) -> None:
         """Makes this the newest commit, that no older one may undo. Git is asked for its history when saving."""
-        self._revised |= {
-            key: source for key, one in self.records.by_instance.items() if one.revision.commit != source.commit
-        }
+        self._revised = source if self.root.revision.commit != source.commit else None
 
     def save(self) -> None:
-        records, revised, self._revised = self.records.by_instance, self._revised, {}
-        self.put(
-            msgspec.structs.replace(records[key], revision=provenance.revision_of(source, records[key].revision))
-            for key, source in revised.items()
-        )
-        for record in self._unsaved():
-            if record.entries:
-                identities = self._identities = self._identities or self._target.identities()
-                if not provenance.is_other_cluster(record, identities):
-                    identities = {**record.identities, **identities}
-                self.put([record := msgspec.structs.replace(record, identities=dict(identities))])
-            self._target.save_record(record)
-            self._saved[record.key] = record
+        """Children come before their groups, whose records are the last to go."""
+        if (source := self._revised) is not None:
+            self.put([msgspec.structs.replace(self.root, revision=provenance.revision_of(source, self.root.revision))])
+            self._revised = None
+        unsaved = [self._identified(record) for record in self._unsaved()]
+        self.put(unsaved)
+        with self._target.batch():
+            self._enrol(self.records.by_instance.values(), False)
+            for record in sorted(unsaved, key=lambda one: (not one.app, -len(one.groups))):
+                self._target.save_record(record)
+                self._saved[record.key] = record
+            self.enrol()
+        self._has_worked = False
+
+    def enrol(self) -> None:
+        self._enrol(self._saved.values(), True)
+
+    def _identified(self, record: Record) -> Record:
+        if not record.is_stored:
+            return record
+        identities = self._identities = self._identities or self._target.identities()
+        if not provenance.is_other_cluster(record, identities):
+            identities = {**record.identities, **identities}
+        return msgspec.structs.replace(record, identities=dict(identities))
 
     def _unsaved(self) -> list[Record]:
         return [record for key, record in self.records.by_instance.items() if self._saved.get(key) is not record]

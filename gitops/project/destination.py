@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import re
 import threading
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from gitops.errors import UsageError
 from gitops.project.project import Project
+from gitops.reconcile.record import Record
 from gitops.reconcile.target import Target
 from gitops.targets.state.file import DEFAULT_FOLDER
+from gitops.targets.state.store import Store
 from gitops.targets.state.target import StateTarget
 
 
@@ -22,6 +25,8 @@ class Destination:
     state_file: Path | None = None
     is_default: bool = False
     cluster_id: str | None = None  # What `gitops.yaml` says that the cluster must be.
+    # Tells the home cluster which records are here: before they are saved, and with True once they are.
+    enrol: Callable[[Collection[Record], bool], None] = lambda *_: None
 
     @property
     def description(self) -> str:
@@ -53,7 +58,7 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
         path = _from_here(source.home / os.path.expanduser(config.state))
     else:
         path = _from_here((source.home if source.url else source.top / source.folder) / DEFAULT_FOLDER / "state.json")
-    target = StateTarget(path)
+    target = StateTarget(Store(path))
     if not name and len(known := target.projects()) > 1:
         raise UsageError(f"{path} holds the projects {', '.join(sorted(known))}. Name one with --project.")
     name = name or next(

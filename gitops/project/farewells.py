@@ -7,20 +7,28 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gitops import hooks
+from gitops.apps.values import Lookup
 from gitops.errors import InputError, SourceError
 from gitops.model import InstanceKey, Resource
 from gitops.project.config import read_config
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
+from gitops.project.site import Site
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.record import Record
 from gitops.reconcile.target import Target
 from gitops.sources.source import at_commit
+from gitops.sources.workshop import Memo
 
 
 def with_farewells(
-    desired: Desired, project: Project, records: Mapping[InstanceKey, Record], cluster: Target | None, destroying: bool
+    desired: Desired,
+    project: Project,
+    records: Mapping[InstanceKey, Record],
+    cluster: Target | None,
+    destroying: bool,
+    home: Lookup | None,
 ) -> Desired:
     def found(instance: Instance) -> tuple[Resource, ...]:
         record = records.get(instance.key)
@@ -32,9 +40,11 @@ def with_farewells(
             with suppress(InputError, SourceError):
                 source = project.source if commit is None else at_commit(project.source, commit, project.workshop)
                 if source:
-                    workshop = replace(project.workshop, pins=record.fetched)
+                    workshop = replace(project.workshop, pins=record.fetched, memo=Memo(project.workshop.memo))
                     then = replace(project, source=source, config=read_config(source), workshop=workshop)
-                    earlier = desired_of(then.expansion(desired.kinds, cluster), desired.kinds, instance.origin)[0]
+                    site = Site(home is None, names=tuple(filter(None, [instance.key.cluster])))
+                    expansion = then.expansion(desired.kinds, cluster, site=site, home=home)
+                    earlier = desired_of(expansion, desired.kinds, instance.origin, site=site)[0]
                     if its_hooks := delete_hooks(earlier, instance.key):
                         return its_hooks
         return ()

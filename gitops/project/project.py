@@ -5,18 +5,26 @@ from __future__ import annotations
 import gc
 import os
 import posixpath
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 
-from gitops.apps.expansion import Expansion, expand
-from gitops.apps.values import Lookup, mapping_in
+from gitops.apps.declarations import declarations_in
+from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_part, parts_on, unbounded_app
+from gitops.apps.part import Part
+from gitops.apps.placement import Layout, lay_out
+from gitops.apps.reader import Reader
+from gitops.apps.rendering import Renderer
+from gitops.apps.values import LiveReader, Lookup, mapping_in
 from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.events import Listener, Remark, silent
-from gitops.model import Manifest, ObjectId
+from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.options import Options, StrPath
 from gitops.project.config import Config, read_config
+from gitops.project.site import HOME, Site
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.schema.shape import builtin_table
@@ -65,15 +73,57 @@ class Project:
     def units(self) -> Units:
         return Units(self.source.tree, self.scan.units, self.alone)
 
+    @cached_property
+    def layout(self) -> Layout:
+        source, workshop = self.source, replace(self.workshop, fetched={}, files=set())
+        return lay_out(declarations_in(self.units, self.scan, source.root, source.start, self.config.exclude, workshop))
+
+    @cached_property
+    def own(self) -> OwnFiles:
+        return own_files(self.units, self.scan, self.layout)
+
+    @cached_property
+    def only(self) -> tuple[InstanceKey, ...]:
+        return tuple(InstanceKey(*text.partition("@")[::2]) for text in self.options.only)
+
     def expansion(
-        self, kinds: Kinds, cluster: Target | None = None, chooses: Callable[[Unit | None], bool] = lambda _: True
+        self,
+        kinds: Kinds,
+        cluster: Target | None = None,
+        chooses: Chooser = lambda _: True,
+        site: Site = HOME,
+        home: Lookup | None = None,
     ) -> Expansion:
+        """`home` is that of the home cluster's expansion, for any other."""
+        reader = self.reader(kinds, cluster, home)
+        if not site.is_home:
+            # Asked now, lest a slow cluster keep the others waiting for a render that they share.
+            reader.workshop.capabilities()
+            parts = [Part(None, self.namespace), *parts_on(site.names, reader)]
+            return Expansion(parts, self.layout, reader.lookup, not (self.scan.documents or self.scan.units))
+        values = [self._values(path) for path in self.options.values]
+        release = Release(self.options.release_name or "", self.namespace, values)
+        own = own_part(self.own, self.units, self.scan, release, reader.lookup.top_name, reader.workshop, chooses)
+        reader.lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
+        own.contents.problems += self.layout.problems if chooses(None) else ()
+        parts = [own, *parts_on(("", *site.names) if chooses(None) else (), reader)]
+        return Expansion(
+            parts,
+            self.layout,
+            reader.lookup,
+            not (own.contents.documents or self.layout.declarations.owned),
+            _holding_manifests(self.own.plain, own.units),
+            _holding_manifests(self.scan, self.scan.units),
+            unbounded_app(self.units, self.layout, parts),
+        )
+
+    def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> Reader:
         source = self.source
 
         @cache
         def capabilities() -> Capabilities:
             # The CRDs in Git count, so that a first apply renders what a second will.
-            known = kinds.with_crds(document.manifest for document in self.scan.documents).known.values()
+            known = kinds.with_crds(self._crds).known.values()
             served = {
                 name
                 for kind in known
@@ -83,36 +133,39 @@ class Project:
             version = cluster.version() if cluster else f"v{builtin_table()['kubernetes']}.0"
             return Capabilities(version, tuple(sorted(served)), cluster is None)
 
-        def read_live(id: ObjectId) -> Manifest | None:
-            assert cluster is not None
-            if isinstance(live := cluster.read({id: "v1"})[id], Unreadable):
-                raise SourceError(f"{id} cannot be read: {live.why}")
-            return live
-
         workshop = replace(self.workshop, capabilities=capabilities, own_tree=source.tree)
-        lookup = Lookup(source.tree, source.root, Path(source.url or source.top).stem, read_live if cluster else None)
-        release = Release(
-            self.options.release_name or "", self.namespace, [self._values(path) for path in self.options.values]
-        )
-        return expand(self.units, self.scan, lookup, release, self.config.exclude, workshop, chooses)
+        lookup = Lookup(source.tree, source.root, Path(source.url or source.top).stem, live_reader(cluster), home)
+        renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.units)
+        return Reader(self.layout, lookup, renderer, workshop, self.namespace, self.record_namespace)
+
+    @cached_property
+    def _crds(self) -> list[Manifest]:
+        return [one.manifest for one in self.scan.documents if one.manifest["kind"] == CRD[1]]
 
     def located(self, problems: Iterable[Located]) -> list[Located]:
         return list(pinpoint(self.source.tree, self.scan, problems))
 
-    def policy(self, name: str, record_namespace: str = "", destroying: bool = False) -> Policy:
-        options = self.options
+    def policy(self, name: str, record_namespace: str = "", destroying: bool = False, site: Site = HOME) -> Policy:
+        options, config = self.options, self.config
+
+        def here(glob: str) -> str:
+            """`ID@CLUSTER` is for that cluster alone. A name may hold an `@` too."""
+            id, _, cluster = glob.rpartition("@")
+            return id if id and any(fnmatchcase(one, cluster) for one in (*site.names, *site.former)) else glob
+
         return Policy(
             project=name,
             record_namespace=record_namespace,
             prune=options.prune,
             destroying=destroying,
             allow_delete=options.allow_delete,
-            allowed_deletes=self.config.allow_delete,
+            allowed_deletes=tuple(map(here, config.allow_delete)),
             adopt=options.adopt,
             refresh=options.refresh,
             predict=options.predict,
             create_namespace=options.create_namespace,
-            ignore=self.config.ignore,
+            ignore=tuple(replace(rule, id=here(rule.id)) for rule in config.ignore),
+            only=self.only,
         )
 
     def refuse(self, problems: Iterable[Problem]) -> None:
@@ -132,6 +185,21 @@ class Project:
             raise UsageError(f"--values {path}: {error.strerror}.") from None
         mapping_in((opened := open_file(os.fspath(path), data, self.workshop)).data, os.fspath(path))
         return opened
+
+
+def live_reader(cluster: Target | None) -> LiveReader:
+    @cache
+    def read(id: ObjectId) -> Manifest | None:
+        assert cluster is not None
+        if isinstance(live := cluster.read({id: "v1"})[id], Unreadable):
+            raise SourceError(f"{id} cannot be read: {live.why}")
+        return live
+
+    return read if cluster else None
+
+
+def _holding_manifests(found: Scan, units: Iterable[Unit]) -> Collection[str]:
+    return dict.fromkeys([*(one.location.file for one in found.documents), *(unit.name for unit in units)])
 
 
 def open_project(location: StrPath, options: Options, listener: Listener = silent) -> Project:
@@ -171,6 +239,9 @@ def check_names(options: Options) -> None:
         "--namespace": options.namespace,
         "--record-namespace": options.record_namespace,
     }
+    for text in options.only:
+        if not re.fullmatch(r"([\w/-]+)(@[\w-]+)?|@[\w-]+", text):
+            raise UsageError(f"--only takes APP, APP@CLUSTER or @CLUSTER, and {text!r} is none of them.")
     for flag, name in names.items():
         if name is not None and not DNS_LABEL.fullmatch(name):
             raise UsageError(f"{flag} must be {NAME_RULE}.")

@@ -4,43 +4,46 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gitops.model import NAMESPACE
+from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.edges import gate, is_gate
+from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT
+from gitops.reconcile.stages import gate_name
 
 
 def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
     """A held write holds what needs it, and its instance's deletes: one of them may be what it was to succeed."""
-    by_id = {change.id: change for change in changes}
-    graph = desired.graph
-    # A Namespace that someone else owns is there all the same.
-    blockers = {
-        change.id: change.id
-        for change in changes
-        if change.hold and change.id in graph.resources and change.id.group_kind != NAMESPACE
-    }
+    by_id, graph = {change.id: change for change in changes}, desired.graph
+    holds = {change.id: change.hold for change in changes if change.hold and _is_in_the_way(change, desired)}
+    blockers = {id: id for id in holds}
     instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
-    failed = (gate(f"App {one.key.app}", one.key.cluster) for one in desired.instances if one.state == "failed")
+    failed = (gate(gate_name(one.key.app)) for one in desired.instances if one.state == "failed")
     blockers |= {id: id for id in failed if id in graph.needs}
     if not blockers:
         return changes
+
+    def blocked(cause: ObjectId, lead: str) -> Hold:
+        if is_gate(cause):
+            return Hold("Blocked", f"{lead} {cause.name}, which failed.")
+        state = {NOT_CHOSEN: "--only leaves out", ROLLOUT: "waits for its rollout"}.get(holds[cause].reason, "is held")
+        return Hold(ROLLOUT if holds[cause].reason == ROLLOUT else "Blocked", f"{lead} {cause}, which {state}.")
+
     for id in graph.needs:
         cause = next((blockers[edge.target] for edge in graph.needs[id] if edge.target in blockers), None)
         if cause and id not in blockers:
             blockers[id] = cause
             if id in by_id:
-                by_id[id] = replace(
-                    by_id[id],
-                    hold=Hold(
-                        "Blocked",
-                        f"it needs {cause.name}, which failed."
-                        if is_gate(cause)
-                        else f"it needs {cause}, which is held.",
-                    ),
-                )
+                by_id[id] = replace(by_id[id], hold=blocked(cause, "it needs"))
     for id, change in by_id.items():
         if change.verb == "delete" and not change.hold and change.instance in instances:
-            message = f"deletes wait until all else is applied, and {instances[change.instance]} is held."
-            by_id[id] = replace(change, hold=Hold("Blocked", message))
+            by_id[id] = replace(change, hold=blocked(instances[change.instance], "deletes wait for"))
     return list(by_id.values())
+
+
+def _is_in_the_way(change: Change, desired: Desired) -> bool:
+    """A Namespace that someone else owns is there all the same, and so is what --only leaves as it was."""
+    if change.hold and change.hold.reason in (NOT_CHOSEN, ROLLOUT) and change.verb == "create":
+        return change.id in desired.graph.resources
+    is_left = change.hold is not None and change.hold.reason == NOT_CHOSEN
+    return change.id in desired.graph.resources and change.id.group_kind != NAMESPACE and not is_left

@@ -36,6 +36,18 @@ class Policy:
     predict: bool = False
     create_namespace: bool = False
     ignore: tuple[IgnoreRule, ...] = ()
+    only: tuple[InstanceKey, ...] = ()  # An empty name stands for every App, or every cluster.
+    # The rest is what other clusters have to say.
+    waiting: Mapping[InstanceKey, str] = field(
+        default_factory=dict
+    )  # By App or group, why its rollout is not here yet.
+    pinned: Mapping[ObjectId | str, str] = field(default_factory=dict)  # By Secret or group, why it cannot go yet.
+    elsewhere: tuple[int, int] = (0, 0)  # The objects of the instances that are leaving there, and all objects.
+
+    def chooses(self, cluster: str, lineage: Collection[str]) -> bool:
+        return not self.only or any(
+            one.cluster in ("", cluster) and (not one.app or one.app in lineage) for one in self.only
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +88,7 @@ class Change:
     live: Summary | None = None
     recorded: bool = True  # False for the Namespaces of --create-namespace, which are never ours to delete.
     hook: HookRun | None = None
+    reinstalls: bool = False
     counterpart: ObjectId | None = None  # The same ConfigMap or Secret under another hash: the two are one edit.
 
     @property

@@ -24,7 +24,7 @@ _After = dict[ObjectId, dict[ObjectId, bool]]
 
 
 def delete_order(
-    deletes: Sequence[Change], records: Records, observed: Observed, policy: Policy
+    deletes: Sequence[Change], desired: Desired, records: Records, observed: Observed, policy: Policy
 ) -> dict[ObjectId, list[ObjectId]]:
     """Each delete and gate, in order, with those that must be gone before it."""
     by_name = {str(change.id): change.id for change in deletes}
@@ -39,6 +39,7 @@ def delete_order(
             after[change.id] |= {id: True for id in by_name.values() if id != change.id}
     _add_finalizers(after, deletes, observed)
     _add_groups(after, deletes, records)
+    _add_owners(after, deletes, desired)
     ordering = order_nodes(after)
     return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
 
@@ -65,7 +66,7 @@ def holds_records(id: ObjectId, policy: Policy) -> bool:
 
 def _add_finalizers(after: _After, deletes: Sequence[Change], observed: Observed) -> None:
     """Nothing names the operator that a finalizer waits for, so every workload, and its rights, outlives them all."""
-    awaited = {seen.id for survey in observed.surveys.values() for seen in survey.objects if _awaits_operator(seen)}
+    awaited = {seen.id for seen in observed.survey.objects if _awaits_operator(seen)}
     first = {c.id for c in deletes if (c.live and _awaits_operator(c.live)) or not awaited.isdisjoint(c.cascade)}
     if first:
         for id in after.keys() - first:
@@ -92,6 +93,16 @@ def _add_groups(after: _After, deletes: Sequence[Change], records: Records) -> N
                 edge(gate(f"start of {note[1:]}"), id, True)
             elif note[0] == stages.DELETED_AFTER:
                 edge(id, gate(f"end of {note[1:]}"), True)
+
+
+def _add_owners(after: _After, deletes: Sequence[Change], desired: Desired) -> None:
+    """A group's own objects outlast those of its children."""
+    for change in deletes:
+        for group in desired.by_key[change.instance].groups:
+            after.setdefault(gate(f"children of {group}"), {})[change.id] = True
+    for change in deletes:
+        if (children := gate(f"children of {change.instance.app}")) in after:
+            after[change.id][children] = False
 
 
 def _awaits_operator(seen: Summary) -> bool:

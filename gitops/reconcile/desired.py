@@ -1,4 +1,4 @@
-"""Everything that the repository wants, beside everything that the targets have recorded."""
+"""Everything that the repository wants of one cluster, beside everything that is recorded there."""
 
 from __future__ import annotations
 
@@ -29,6 +29,10 @@ class Desired:
         """In apply order."""
         resources, scope = self.graph.resources, self.scope
         return list(resources.values()) if scope is None else [resources[id] for id in resources if id in scope]
+
+    @cached_property
+    def by_key(self) -> dict[InstanceKey, Instance]:
+        return {instance.key: instance for instance in self.instances}
 
     @cached_property
     def instance_of(self) -> dict[ObjectId, Instance]:

@@ -21,10 +21,10 @@ class Edge(NamedTuple):
         return self.why in ("depends-on", "crd", "member")
 
 
-def gate(name: str, cluster: str = "") -> ObjectId:
+def gate(name: str) -> ObjectId:
     """Not an object: the point in a run at which all its members are healthy."""
-    return ObjectId("gitops", "Gate", "", name, cluster)
+    return ObjectId("gitops", "Gate", "", name)
 
 
 def is_gate(id: ObjectId) -> bool:
-    return id.group == "gitops"
+    return id.kind == "Gate" and id.group == "gitops"

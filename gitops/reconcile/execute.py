@@ -20,7 +20,7 @@ from gitops.reconcile.work import Work
 
 
 def execute(
-    targets: Mapping[str, Target],
+    target: Target,
     desired: Desired,
     observed: Observed,
     plan: Plan,
@@ -28,7 +28,7 @@ def execute(
     pace: Pace,
     listener: Listener,
 ) -> Result:
-    run = _Run(Work(targets, desired, observed, plan, policy), listener, {change.id: change for change in plan.changes})
+    run = _Run(Work(target, desired, observed, plan, policy), listener, {change.id: change for change in plan.changes})
     run.outcomes |= {id: Outcome("held", str(c.hold), c.hold.reason) for id, c in run.changes.items() if c.hold}
     listener(Executing(len(run.changes) - len(run.outcomes)))
     run.perform(tasks_of(run.work, pace.wait), pace)
@@ -69,9 +69,9 @@ class _Run:
                 self.unwatched.append(id)
             self.is_stopped |= outcome.reason == "Stopped"
 
-        scheduler = Scheduler(self.work.targets, pace, self.listener)
+        scheduler = Scheduler(self.work.target, pace, self.listener)
         scheduler.run(tasks, finished)
-        self.errors += [problem for failure in scheduler.failures for problem in failure.problems]
+        self.errors += scheduler.failure.problems if scheduler.failure else ()
         return results
 
     def see_hooks_out(self, pace: Pace) -> None:

@@ -105,16 +105,16 @@ def _inferred(
                 # Registered before its server exists, a webhook would refuse the very objects that bring it up.
                 for workload in _behind(by_id[reference.target], by_id):
                     yield Edge(workload, "reference", reference.field)
-    if id.namespace and (namespace := ObjectId(*NAMESPACE, "", id.namespace, id.cluster)) in by_id:
+    if id.namespace and (namespace := ObjectId(*NAMESPACE, "", id.namespace)) in by_id:
         yield Edge(namespace, "namespace", ("metadata", "namespace"))
-    if "." in id.group and (kind := kinds.known.get(id.group_kind)) and (crd := kind.crd_id(id.cluster)) in by_id:
+    if "." in id.group and (kind := kinds.known.get(id.group_kind)) and (crd := kind.crd_id()) in by_id:
         yield Edge(crd, "crd", ("kind",))
 
 
 def _behind(service: Resource, by_id: Mapping[ObjectId, Resource]) -> Iterator[ObjectId]:
     selector = dig(service.manifest, "spec", "selector")
     for id, resource in by_id.items():
-        is_neighbour = (id.namespace, id.cluster) == (service.id.namespace, service.id.cluster)
+        is_neighbour = id.namespace == service.id.namespace
         if is_neighbour and id.group_kind in POD_TEMPLATES and selects(selector, pod_labels(id, resource.manifest)):
             yield id
 
@@ -123,7 +123,7 @@ def _owners(resource: Resource, kinds: Kinds) -> Iterator[Edge]:
     for index, owner in enumerate(resource.manifest["metadata"].get("ownerReferences", ())):
         kind = (group_of(owner["apiVersion"]), owner["kind"])
         namespace = resource.id.namespace if is_namespaced(kind, kinds, False) else ""
-        target = ObjectId(*kind, namespace, owner["name"], resource.id.cluster)
+        target = ObjectId(*kind, namespace, owner["name"])
         yield Edge(target, "owner", ("metadata", "ownerReferences", index))
 
 
@@ -131,7 +131,7 @@ def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iter
     id, at = resource.id, ("metadata", "annotations", marks.DEPENDS_ON)
     for text in marks.annotation(resource.manifest, marks.DEPENDS_ON).replace(",", " ").split():
         try:
-            target = ObjectId.parse(text.removesuffix(f"@{id.cluster}"), id.cluster)
+            target = ObjectId.parse(text)
         except ValueError as error:
             problems.append(Problem("InvalidDependency", f"{marks.DEPENDS_ON}: {error}", resource.location, id, at))
             continue
@@ -145,9 +145,9 @@ def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iter
     for text in marks.annotation(resource.manifest, _KPT_DEPENDS_ON).replace(",", " ").split():
         match text.split("/"):
             case [group, "namespaces", namespace, kind, name]:
-                yield Edge(ObjectId(group, kind, namespace, name, id.cluster), "depends-on", at)
+                yield Edge(ObjectId(group, kind, namespace, name), "depends-on", at)
             case [group, kind, name]:
-                yield Edge(ObjectId(group, kind, "", name, id.cluster), "depends-on", at)
+                yield Edge(ObjectId(group, kind, "", name), "depends-on", at)
             case _:
                 message = f"{_KPT_DEPENDS_ON}: {text!r} is neither GROUP/namespaces/NS/KIND/NAME nor GROUP/KIND/NAME"
                 problems.append(Problem("InvalidDependency", message, resource.location, id, at))

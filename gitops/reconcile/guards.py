@@ -59,11 +59,13 @@ def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary)
 
 def move_hold(instance: Instance, entry: Entry, instances: Sequence[Instance]) -> Hold | None:
     """What an App would render is unknown while it fails or is suspended, and may include this very object."""
+    if instance.doubt:
+        return needing_consent("MayHaveMoved", instance.doubt, entry.id)
     for other in instances:
         has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
         if other is not instance and (other.state == "failed" or (other.state == "suspended" and has_its_file)):
             return needing_consent(
-                "MayHaveMoved", f"it may have moved to App {other.key.app}, which is {other.state}.", entry.id
+                "MayHaveMoved", f"it may have moved to {other.key.title}, which is {other.state}.", entry.id
             )
     return None
 

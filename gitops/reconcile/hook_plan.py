@@ -14,6 +14,7 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.kinds import unknown_shape
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.prune import Pruning
+from gitops.reconcile.reinstall import Reinstalls
 from gitops.reconcile.rollouts import with_stamp
 from gitops.reconcile.stages import weight_of
 from gitops.reconcile.target import Unreadable, Write
@@ -27,6 +28,7 @@ class HookPlanner:
     records: Records
     observed: Observed
     policy: Policy
+    reinstalls: Reinstalls
     on_failure: list[Change] = field(default_factory=list)
 
     def runs(self, changes: Sequence[Change]) -> list[Change]:
@@ -57,7 +59,7 @@ class HookPlanner:
                 pruning.warnings.append(Notice("HookNotRun", "this delete hook is in no commit that can be read", id))
             pruning.forgotten -= {resource.id for resource in found}
             others = [c for c in pruning.changes if c.instance == instance.key and c.id not in owed]
-            if not others or any(not change.hold for change in others):
+            if not instance.doubt and (not others or any(not change.hold for change in others)):
                 found.sort(key=lambda one: (weight_of(one.manifest), one.id.kind in ("Job", "Pod"), one.id))
                 runs += [self._run(resource, instance, FAREWELL, "delete") for resource in found]
         replaced = {run.id for run in runs}
@@ -83,6 +85,7 @@ class HookPlanner:
         is_new = all(self.observed.is_absent(id) for id in objects) and not any(
             self.observed.present(entry.id) and entry.id not in resources for entry in record.entries
         )
+        is_new |= instance.key in self.reinstalls
         occasion = "install" if is_new or any(not known[id].when("upgrade") for id in owed) else "upgrade"
         held = next((change.id for change in changes if change.hold and change.id in resources), None)
         for hook in its_hooks:

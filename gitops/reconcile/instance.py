@@ -6,8 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import msgspec
+
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
+from gitops.reconcile.record import Installation, Package, Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +28,36 @@ class Instance:
     bases: tuple[str, ...] = ()  # The kustomizations and charts outside that folder that it builds on.
     unit_of: Mapping[ObjectId, str] = field(default_factory=dict)  # The kustomization or chart that renders each.
     absorbed: Collection[str] = ()  # The files and units that now count only as a part of some other unit.
+    groups: tuple[str, ...] = ()  # Those that own it, the outermost first.
+    installation: Installation | None = None
+    package: Package | None = None
+    takes_moves: bool = True  # Whether an object that another instance has dropped could have come here.
+    has_fleet: bool = False  # It is the source itself, and some of its Apps are on other clusters.
+    doubt: str = ""  # Why it may only seem to have been removed.
     depends_on: tuple[str, ...] = ()
     creates_namespace: bool = False
     is_empty: bool = False  # Its source renders nothing, which is more often a mistake than a wish.
     is_removed: bool = False  # It has left Git, or is being destroyed.
     farewells: tuple[Resource, ...] = ()  # Its delete hooks, if it is removed.
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        return (*self.groups, self.key.app)
+
+
+def left_behind(record: Record, origin: Origin) -> Instance:
+    """What is recorded, and that the source does not have."""
+    return Instance(record.key, origin, (), is_removed=True, path=record.path, groups=record.groups)
+
+
+def described(record: Record, instance: Instance) -> Record:
+    """The record, saying what the instance was rendered from."""
+    return msgspec.structs.replace(
+        record,
+        path=instance.path,
+        bases=instance.bases,
+        fetched=dict(instance.fetched),
+        groups=instance.groups,
+        installation=instance.installation,
+        package=instance.package,
+    )

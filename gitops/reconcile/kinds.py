@@ -21,8 +21,8 @@ class Kind:
     listable: bool = True
     schemas: Mapping[str, Shape] = field(default_factory=dict, compare=False)
 
-    def crd_id(self, cluster: str = "") -> ObjectId:
-        return ObjectId(*CRD, "", f"{self.plural}.{self.group}", cluster)
+    def crd_id(self) -> ObjectId:
+        return ObjectId(*CRD, "", f"{self.plural}.{self.group}")
 
     def api_version(self, version: str) -> str:
         return f"{self.group}/{version}" if self.group else version

@@ -6,19 +6,20 @@ once its object is seen to be gone, or is released.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 
 from gitops import marks
-from gitops.model import ObjectId, Origin, Resource
+from gitops.model import InstanceKey, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired, Records
-from gitops.reconcile.instance import Instance
+from gitops.reconcile.instance import Instance, described
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.record import Entry, Record
+from gitops.reconcile.reinstall import Reinstalls, reinstalls_of
 from gitops.reconcile.summary import Summary
 
 
@@ -42,7 +43,12 @@ class Ledger:
         return [one for one in records if _promises(one) - _promises(self.records.by_instance[one.key])]
 
     def after(self, outcomes: Mapping[ObjectId, Outcome]) -> list[Record]:
-        return [self._record(instance, outcomes) for instance in self.desired.instances]
+        records = [self._record(instance, outcomes) for instance in self.desired.instances]
+        staying = self._staying(records)
+        return [
+            one if one.stays == (one.key in staying) else msgspec.structs.replace(one, stays=not one.stays)
+            for one in records
+        ]
 
     def concluded(self, result: Result) -> list[Record]:
         """A Job that was seen to fail loses its digest, so that it is not taken for done once its TTL removes it."""
@@ -60,15 +66,13 @@ class Ledger:
         """Whether the records need no mending: after a crash, a deletion by hand, or a move of the source."""
         if self.plan.forgotten:
             return False
-        for instance in self.desired.instances:
+        staying = self._staying(self.records.by_instance.values())
+        for instance in filter(self.is_chosen, self.desired.instances):
             record = self.records.by_instance[instance.key]
             moved = self._moved_origins(instance, record, {})
-            if (
-                record.entries
-                and instance.state == "rendered"
-                and (record.path, record.bases) != (instance.path, instance.bases)
-                and not instance.is_removed
-            ):
+            if instance.state == "rendered" and record.is_stored != (bool(record.entries) or instance.key in staying):
+                return False
+            if record.is_stored and self._is_through(instance, {}) and _facts(record) != _facts(instance):
                 return False
             for resource in self._in_scope(instance):
                 id, manifest, seen = resource.id, resource.manifest, self.observed.present(resource.id)
@@ -93,11 +97,61 @@ class Ledger:
         return True
 
     @cached_property
+    def reinstalls(self) -> Reinstalls:
+        return reinstalls_of(self.desired, self.records)
+
+    def is_chosen(self, instance: Instance) -> bool:
+        return self.policy.chooses(instance.key.cluster, instance.lineage)
+
+    @cached_property
+    def changes_of(self) -> dict[InstanceKey, list[Change]]:
+        found: dict[InstanceKey, list[Change]] = {}
+        for change in self.plan.changes:
+            found.setdefault(change.instance, []).append(change)
+        return found
+
+    def _staying(self, records: Collection[Record]) -> set[InstanceKey]:
+        """The records that are kept even with no entries. A group's goes after its children's, and the root's last."""
+        instances = self.desired.by_key
+        staying = {
+            one.key
+            for one in records
+            if one.app and one.key in instances
+            if (
+                not instances[one.key].is_removed
+                if self.is_chosen(instances[one.key]) and instances[one.key].state != "suspended"
+                else one.stays
+            )
+        }
+        alive = [one for one in records if one.entries or one.key in staying]
+        owners = {InstanceKey(group, cluster) for one in alive for group in one.groups for cluster in ("", one.cluster)}
+        owners |= {InstanceKey(name) for name in self.policy.pinned if isinstance(name, str)}
+        staying |= {one.key for one in records if one.stays and one.key in owners}
+        has_more = staying or any(one.app for one in alive) or any(one.has_fleet for one in self.desired.instances)
+        return staying | ({InstanceKey()} if has_more else set())
+
+    def _is_through(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome]) -> bool:
+        """Whether what it has rendered is there, so that the record may name that release and that package."""
+        if instance.state != "rendered" or instance.is_removed or not self.is_chosen(instance):
+            return False
+        scope, is_upgrade = self.desired.scope, instance.package != self.records.by_instance[instance.key].package
+        unseen = (one for one in instance.resources if scope is not None and one.id not in scope)
+        if is_upgrade and not all(map(self.records.is_as_recorded, unseen)):
+            return False
+        is_open = (
+            bool(one.write) if one.hold else not (one.id in outcomes and outcomes[one.id].result == "done")
+            for one in self.changes_of.get(instance.key, ())
+        )
+        return not any(is_open) and not any(
+            one.id in self.plan.deferred for one in instance.resources if self.plan.deferred
+        )
+
+    @cached_property
     def _changes(self) -> dict[ObjectId, Change]:
         return {change.id: change for change in self.plan.changes}
 
     def _is_held(self, instance: Instance) -> bool:
-        return any(change.hold and change.write and change.instance == instance.key for change in self.plan.changes)
+        return any(change.hold and change.write for change in self.changes_of.get(instance.key, ()))
 
     def _in_scope(self, instance: Instance) -> Sequence[Resource]:
         scope = self.desired.scope
@@ -124,10 +178,18 @@ class Ledger:
                 its_origins = [record.origins[index] for index in entry.origins]
             indexes = tuple(origins.setdefault(origin, len(origins)) for origin in its_origins)
             entries.append(entry if indexes == entry.origins else msgspec.structs.replace(entry, origins=indexes))
-        if instance.state == "rendered" and not instance.is_removed:
-            record = msgspec.structs.replace(
-                record, path=instance.path, bases=instance.bases, fetched=dict(instance.fetched)
-            )
+        if self._is_through(instance, outcomes):
+            record = described(record, instance)
+        elif instance.state == "rendered" and not instance.is_removed and self.is_chosen(instance):
+            # With nothing recorded yet, the release that is being made is the one to tell a later one from.
+            is_first = not record.entries and not self._is_held(instance) and instance.key not in self.reinstalls
+            kept = {
+                "installation": instance.installation if is_first else record.installation,
+                "package": record.package,
+            }
+            record = msgspec.structs.replace(described(record, instance), **kept)
+        elif not instance.is_removed:
+            record = msgspec.structs.replace(record, groups=instance.groups)
         return msgspec.structs.replace(record, origins=tuple(origins), entries=tuple(entries))
 
     def _moved_origins(self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
@@ -235,3 +297,7 @@ class Ledger:
 
 def _promises(record: Record) -> set[tuple[ObjectId, str, str]]:
     return {(entry.id, entry.uid, entry.owed) for entry in record.entries}
+
+
+def _facts(one: Record | Instance) -> object:
+    return one.path, one.bases, one.groups, one.installation, one.package

@@ -1,8 +1,8 @@
-"""Reads from the targets all that the plan will need, and as little else as it can."""
+"""Reads from the target all that the plan will need, and as little else as it can."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +14,7 @@ from gitops.reconcile.diff import comparable
 from gitops.reconcile.handover import REPLICAS, controllers_paths, generated_paths, ignored_paths, size_is_in_question
 from gitops.reconcile.ownership import how_to_stop
 from gitops.reconcile.references import HPA, SCALED_OBJECT, references_of
+from gitops.reconcile.reinstall import reinstalls_of
 from gitops.reconcile.succession import Succession, successions
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Survey, Target, Unreadable, Write
@@ -29,7 +30,7 @@ class Observed:
     previews: dict[ObjectId, Preview] = field(default_factory=dict)
     objects: dict[ObjectId, Manifest] = field(default_factory=dict)  # The live side of each preview.
     resisted: dict[ObjectId, str] = field(default_factory=dict)  # By Flux or Argo CD object: how to stop it.
-    surveys: dict[str, Survey] = field(default_factory=dict)  # By cluster: what deletes could reach.
+    survey: Survey = field(default_factory=lambda: Survey([], {}))  # What deletes could reach.
     successions: dict[ObjectId, Succession] = field(default_factory=dict)  # By the object that has left Git.
 
     def present(self, id: ObjectId) -> Summary | None:
@@ -39,13 +40,9 @@ class Observed:
         return id in self.live and self.live[id] is None
 
 
-def observe(
-    targets: Mapping[str, Target], desired: Desired, records: Records, policy: Policy, check_creates: bool
-) -> Observed:
+def observe(target: Target, desired: Desired, records: Records, policy: Policy, check_creates: bool) -> Observed:
     """An apply leaves `check_creates` off: to it, a dry run of a create tells nothing that the create will not."""
-    observed = Observed()
-    for cluster, target in targets.items():
-        _Observer(target, cluster, desired, records, policy, observed).run(check_creates)
+    _Observer(target, desired, records, policy, observed := Observed()).run(check_creates)
     return observed
 
 
@@ -61,7 +58,6 @@ def with_owner_uids(manifest: Manifest, uids: list[str | None]) -> Manifest:
 @dataclass(slots=True)
 class _Observer:
     target: Target
-    cluster: str
     desired: Desired
     records: Records
     policy: Policy
@@ -70,11 +66,11 @@ class _Observer:
 
     def run(self, check_creates: bool) -> None:
         graph, observed = self.desired.graph, self.observed
-        resources = [resource for resource in self.desired.in_scope if resource.id.cluster == self.cluster]
-        unwanted = [entry for _, _, entry in self.records.unwanted(self.desired) if entry.id.cluster == self.cluster]
-        wanted = {ObjectId(*NAMESPACE, "", id.namespace, self.cluster): "v1" for id, _, _ in resources if id.namespace}
+        resources = list(self.desired.in_scope)
+        unwanted = [entry for _, _, entry in self.records.unwanted(self.desired)]
+        wanted = {ObjectId(*NAMESPACE, "", id.namespace): "v1" for id, _, _ in resources if id.namespace}
         scope = self.desired.scope
-        strays = (edge for id, edge in graph.strays if id.cluster == self.cluster and (scope is None or id in scope))
+        strays = (edge for id, edge in graph.strays if scope is None or id in scope)
         wanted |= {edge.target: "" for edge in strays}
         wanted |= {entry.id: entry.api_version for entry in unwanted}
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
@@ -88,7 +84,16 @@ class _Observer:
             observed.live[id] = self.target.summarise(live, id) if isinstance(live, dict) else live
             if isinstance(live, dict):
                 observed.objects[id] = live
-        suspects = [r for r in resources if r.id in observed.objects or (check_creates and observed.is_absent(r.id))]
+        # A reinstall deletes first, so it has to know that its creates will be accepted.
+        reinstalls = reinstalls_of(self.desired, self.records)
+        checked = {
+            one.id for instance in self.desired.instances if instance.key in reinstalls for one in instance.resources
+        }
+        suspects = [
+            one
+            for one in resources
+            if one.id in observed.objects or ((check_creates or one.id in checked) and observed.is_absent(one.id))
+        ]
         # CRDs go first: a custom object cannot be checked against a definition that is about to change.
         self._preview([resource for resource in suspects if resource.id.group_kind == CRD])
         self._preview([resource for resource in suspects if resource.id.group_kind != CRD])
@@ -173,7 +178,7 @@ class _Observer:
     def _rests_on_the_plan(self, resource: Resource) -> bool:
         """Each dry run stands alone, so it fails for want of a namespace, kind or owner that is still to come."""
         id = resource.id
-        if id.namespace and self.observed.is_absent(ObjectId(*NAMESPACE, "", id.namespace, id.cluster)):
+        if id.namespace and self.observed.is_absent(ObjectId(*NAMESPACE, "", id.namespace)):
             return True
         for edge in self.desired.graph.needs[id]:
             if edge.why in ("crd", "owner") and self.observed.is_absent(edge.target):
@@ -188,18 +193,15 @@ class _Observer:
             scalers = [
                 resource.manifest
                 for other, resource in self.desired.graph.resources.items()
-                if other.group_kind in (HPA, SCALED_OBJECT)
-                and (other.namespace, other.cluster) == (id.namespace, id.cluster)
+                if other.group_kind in (HPA, SCALED_OBJECT) and other.namespace == id.namespace
             ]
             leaving = {entry.id for _, _, entry in self.records.unwanted(self.desired) if self.policy.prune}
             found = self.target.find(HPA, id.namespace)
             self.autoscaled[id.namespace] = None
             if not isinstance(found, Unreadable):
-                scalers += [scaler for scaler in found if ObjectId.of(scaler, id.cluster) not in leaving]
+                scalers += [scaler for scaler in found if ObjectId.of(scaler) not in leaving]
                 self.autoscaled[id.namespace] = {
-                    reference.target
-                    for scaler in scalers
-                    for reference in references_of(ObjectId.of(scaler, id.cluster), scaler)
+                    reference.target for scaler in scalers for reference in references_of(ObjectId.of(scaler), scaler)
                 }
         scaled = self.autoscaled[id.namespace]
         return scaled is None or id in scaled
@@ -223,12 +225,12 @@ class _Observer:
             survey = self.target.survey(None if "" in namespaces else namespaces)
             if any(seen.id.group_kind == PVC for seen in survey.objects):
                 survey.objects.extend(self._reclaimed_volumes())
-            self.observed.surveys[self.cluster] = survey
+            self.observed.survey = survey
 
     def _reclaimed_volumes(self) -> Iterator[Summary]:
         found = self.target.find(PV, "")
         for volume in () if isinstance(found, Unreadable) else found:
             namespace, name = (str(dig(volume, "spec", "claimRef", key)) for key in ("namespace", "name"))
             if dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete":
-                seen = self.target.summarise(volume, ObjectId.of(volume, self.cluster))
-                yield seen._replace(follows=ObjectId(*PVC, namespace, name, self.cluster))
+                seen = self.target.summarise(volume, ObjectId.of(volume))
+                yield seen._replace(follows=ObjectId(*PVC, namespace, name))

@@ -39,7 +39,7 @@ def managing_tool(meta: Manifest, id: ObjectId) -> Tool | None:
 
     for group, kind in _FLUX.items():
         if name := labels.get(f"{group}/name"):
-            controller = ObjectId(*kind, labels.get(f"{group}/namespace", ""), name, id.cluster)
+            controller = ObjectId(*kind, labels.get(f"{group}/namespace", ""), name)
             return Tool(f"Flux, through {controller}", controller)
     application = ""
     if _TRACKING_ID in annotations:
@@ -51,7 +51,7 @@ def managing_tool(meta: Manifest, id: ObjectId) -> Tool | None:
         application = labels.get("app.kubernetes.io/instance", "")
     if application:
         namespace, _, name = application.rpartition("_")
-        return Tool(f"Argo CD, through the Application {name}", ObjectId(*APPLICATION, namespace, name, id.cluster))
+        return Tool(f"Argo CD, through the Application {name}", ObjectId(*APPLICATION, namespace, name))
     if _RELEASE in annotations:
         return Tool(f"Helm, as the release {annotations[_RELEASE]}")
     return Tool(f"kapp, as the app {labels[_KAPP]}") if _KAPP in labels else None

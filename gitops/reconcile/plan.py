@@ -21,28 +21,33 @@ from gitops.reconcile.hook_plan import HookPlanner
 from gitops.reconcile.kinds import unknown_shape
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.prune import unwanted_changes, with_cascades
+from gitops.reconcile.reinstall import Reinstalls, deletes_first, reinstalls_of, source_notices, with_reinstalls
+from gitops.reconcile.restraints import narrowed, restrained
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Unreadable, Write
 
 
 def plan(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Plan:
-    writes, unchanged = [], []
+    writes, unchanged, reinstalls = [], [], reinstalls_of(desired, records)
     for resource in (one for one in desired.in_scope if one.id not in desired.hooks):
-        if change := _change(resource, desired, records, observed, policy):
+        if change := _change(resource, desired, records, observed, policy, reinstalls):
             writes.append(change)
         else:
             unchanged.append(resource.id)
-    hooks = HookPlanner(desired, records, observed, policy)
+    hooks = HookPlanner(desired, records, observed, policy, reinstalls)
     pruning = hooks.with_farewells(unwanted_changes(desired, records, observed, policy))
     if runs := hooks.runs([*writes, *pruning.changes]):
         places = {id: place for place, id in enumerate(desired.graph.resources)}
         writes = sorted([*writes, *runs], key=lambda change: places[change.id])
     writes = [*_missing_namespaces(desired, observed, policy), *_paired(writes, observed)]
-    changes = with_blocks(with_cascades(writes + pruning.changes, desired, observed, policy), desired)
+    changes = restrained(writes + pruning.changes, desired, records, policy)
+    changes = with_blocks(with_cascades(changes, desired, observed, policy), desired)
+    if reinstalls:
+        changes = with_blocks(with_reinstalls(changes, reinstalls, desired, records, policy), desired)
 
     deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
-    after = delete_order(list(deletes.values()), records, observed, policy)
+    after = delete_order(list(deletes.values()), desired, records, observed, policy)
     last = [c for c in changes if c.hook and (c.hook.when, c.hook.occasion) == ("post", "delete")]
     ordered = [change for change in changes if change.id not in deletes and all(change is not one for one in last)]
     failures = [problem for instance in desired.instances for problem in instance.problems]
@@ -52,19 +57,25 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
         if p.reason == "NotExpanded"
     )
     is_predicted = policy.predict or any(preview.read_only for preview in observed.previews.values())
-    return Plan(
+    notices = [
+        *unchecked,
+        *source_notices(changes, reinstalls, desired, records),
+        *_warnings(desired, observed, policy),
+    ]
+    whole = Plan(
         [*ordered, *(deletes[id] for id in after if id in deletes), *last],
         unchanged,
-        [*desired.warnings, *unchecked, *_warnings(desired, observed, policy), *pruning.warnings],
+        [*desired.warnings, *notices, *pruning.warnings],
         frozenset(pruning.forgotten),
         after,
         "state" if not desired.kinds.complete else "predicted" if is_predicted else "server",
         sorted(name for instance in desired.instances for name in instance.skipped_files),
         lingering=frozenset(pruning.lingering),
-        early_deletes=early_deletes(changes, desired, records),
+        early_deletes=early_deletes(changes, desired, records) | deletes_first(changes, reinstalls),
         on_failure=hooks.on_failure,
         failures=failures,
     )
+    return narrowed(whole, desired, records, policy)
 
 
 def _paired(writes: list[Change], observed: Observed) -> list[Change]:
@@ -91,7 +102,7 @@ def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Probl
 
 
 def _change(
-    resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy
+    resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy, reinstalls: Reinstalls
 ) -> Change | None:
     id, seen, preview = resource.id, observed.live[resource.id], observed.previews.get(resource.id)
     is_removed = desired.kinds.has_removed(resource.manifest)
@@ -134,7 +145,8 @@ def _change(
         instance,
         resource.location,
         fields,
-        hold=_ownership_hold(resource, seen, observed, policy) or _replace_hold(resource, preview, policy),
+        hold=_ownership_hold(resource, seen, observed, policy)
+        or _replace_hold(resource, preview, policy, instance in reinstalls),
         adopted=preview.write.adopting,
         checked=preview.checked,
         refusal=preview.refusal,
@@ -170,10 +182,10 @@ def _ownership_hold(resource: Resource, seen: Summary, observed: Observed, polic
     return None
 
 
-def _replace_hold(resource: Resource, preview: Preview, policy: Policy) -> Hold | None:
+def _replace_hold(resource: Resource, preview: Preview, policy: Policy, is_reinstall: bool) -> Hold | None:
     if not preview.immutable:
         return None
-    if not marks.allows_replace(resource.manifest):
+    if not (is_reinstall or marks.allows_replace(resource.manifest)):
         message = f"{', '.join(preview.immutable)} cannot change on a live object."
         return Hold(
             "ReplaceNotAllowed", message, f"To delete and recreate it, add the annotation {marks.REPLACE}: allow."
@@ -182,7 +194,7 @@ def _replace_hold(resource: Resource, preview: Preview, policy: Policy) -> Hold 
 
 
 def _lacks_namespace(id: ObjectId, desired: Desired, observed: Observed) -> bool:
-    namespace = ObjectId(*NAMESPACE, "", id.namespace, id.cluster)
+    namespace = ObjectId(*NAMESPACE, "", id.namespace)
     return desired.kinds.complete and namespace not in desired.graph.resources and observed.is_absent(namespace)
 
 
@@ -193,12 +205,12 @@ def _makes_namespace(id: ObjectId, desired: Desired, policy: Policy) -> bool:
 def _missing_namespaces(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Change]:
     may_make = policy.create_namespace or any(instance.creates_namespace for instance in desired.instances)
     homeless = {
-        (id.namespace, id.cluster): id
+        id.namespace: id
         for id, _, _ in (desired.in_scope if may_make else ())
         if _lacks_namespace(id, desired, observed) and _makes_namespace(id, desired, policy)
     }
-    for (name, cluster), tenant in homeless.items():
-        id = ObjectId(*NAMESPACE, "", name, cluster)
+    for name, tenant in homeless.items():
+        id = ObjectId(*NAMESPACE, "", name)
         manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
         write = Write(id, manifest, unknown_shape(), creating=True, create_only=True)
         yield Change("create", id, desired.instance_of[tenant].key, write=write, recorded=False)

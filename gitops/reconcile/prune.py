@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +12,7 @@ from gitops.reconcile.changes import Change, Hold, Policy, Verb
 from gitops.reconcile.delete_order import holds_records
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.observe import Observed
+from gitops.reconcile.reinstall import reinstalls_of
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Unreadable
 
@@ -28,7 +28,7 @@ class Pruning:
 def unwanted_changes(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Pruning:
     """Cascades are not yet looked at."""
     pruning = Pruning()
-    spared = 0
+    spared, unsure = 0, [one for one in desired.instances if one.state != "rendered" and one.takes_moves]
     for instance, record, entry in records.unwanted(desired):
         id, seen = entry.id, observed.live[entry.id]
         change = Change("delete", id, instance.key, Location(entry.file))
@@ -47,9 +47,7 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
             message = f"it stays for now, as {succession.in_use} still uses it"
             pruning.warnings.append(Notice("StillInUse", message, id, cause=succession.heir))
         else:
-            hold = guards.source_hold(instance, record, entry, seen) or guards.move_hold(
-                instance, entry, desired.instances
-            )
+            hold = guards.source_hold(instance, record, entry, seen) or guards.move_hold(instance, entry, unsure)
             hold = None if guards.has_consent(id, policy) else hold
             change = replace(change, counterpart=succession.heir if succession else None)
             if seen.tool:
@@ -59,46 +57,67 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
     if spared:
         pruning.warnings.append(Notice("NotPruned", f"--no-prune leaves {spared} that Git no longer has"))
 
-    totals = Counter(id.cluster for id in (records.entries if pruning.changes else ()) if not observed.is_absent(id))
-    going = Counter(
-        change.id.cluster
-        for change in pruning.changes
-        if change.verb == "delete" and change.live and not change.counterpart
-    )
-    for index, change in enumerate(pruning.changes):
-        id = change.id
-        if change.verb == "delete" and not change.hold and not guards.has_consent(id, policy):
-            mass = guards.mass_hold(id, going[id.cluster], totals[id.cluster], records.entries[id][1].mass_held)
-            pruning.changes[index] = replace(change, hold=guards.kind_hold(id) or (None if policy.destroying else mass))
+    pruning.changes = _guarded(pruning.changes, desired, records, observed, policy)
     return pruning
+
+
+def _guarded(
+    changes: Sequence[Change], desired: Desired, records: Records, observed: Observed, policy: Policy
+) -> list[Change]:
+    total = sum(not observed.is_absent(id) for id in (records.entries if changes else ()))
+    renewed = set(reinstalls_of(desired, records).values())
+    counted = {
+        one.id
+        for one in changes
+        if one.verb == "delete" and one.live and not one.counterpart and one.instance not in renewed
+    }
+    leaving = {one.key for one in desired.instances if one.is_removed and one.key.cluster}
+
+    def hold(change: Change) -> Hold | None:
+        if policy.destroying or change.instance in renewed:
+            return guards.kind_hold(change.id)
+        # One cluster that leaves a fleet loses all that it has, so that is judged against the whole fleet.
+        more_going, more = policy.elsewhere if change.instance in leaving else (0, 0)
+        was_held = records.entries[change.id][1].mass_held
+        return guards.kind_hold(change.id) or guards.mass_hold(
+            change.id, len(counted) + more_going, total + more, was_held
+        )
+
+    return [
+        replace(one, hold=hold(one))
+        if one.verb == "delete" and not one.hold and not guards.has_consent(one.id, policy)
+        else one
+        for one in changes
+    ]
 
 
 def with_cascades(changes: Sequence[Change], desired: Desired, observed: Observed, policy: Policy) -> list[Change]:
     """Adds to each delete and replace what it takes with it, and holds those that would reach too far."""
-    result = {change.id: change for change in changes}
-    for cluster, survey in observed.surveys.items():
-        known = (seen for id, seen in observed.live.items() if id.cluster == cluster and isinstance(seen, Summary))
-        released = {change.id for change in changes if change.verb == "release"}
-        everything = [seen._replace(kept=True) if seen.id in released else seen for seen in (*known, *survey.objects)]
-        # A replace may run before its children's updates, and a delete never does.
-        cascades = {
-            "replace": Cascades(everything, desired.kinds, {}),
-            "delete": Cascades(everything, desired.kinds, _owners_after(changes, observed)),
-        }
-        doomed = [(c, c.live) for c in changes if c.id.cluster == cluster and c.verb in cascades and c.live]
-        going = frozenset(live.uid for change, live in doomed if not change.hold)
-        reach = {change.id: cascades[change.verb].reach(live, going) for change, live in doomed}
-        held = {change.id for change in changes if change.hold and change.verb in ("delete", "release")}
-        # What a delete reaches has a smaller reach of its own, and so is decided first.
-        for change, _ in sorted(doomed, key=lambda pair: len(reach[pair[0].id])):
-            id, reached = change.id, reach[change.id]
-            hold = guards.absolute_hold(id, reached, survey, policy) or _record_hold(id, held, policy)
-            cascade = guards.cascade_hold(id, reached, desired.graph.resources, held, policy)
-            is_graver = cascade and cascade.reason in ("CascadeToWanted", "CascadeToKept")
-            hold = hold or (cascade if is_graver else change.hold or cascade)
-            if hold and change.verb == "delete":
-                held.add(id)
-            result[id] = replace(change, hold=hold, cascade=tuple(sorted(seen.id for seen in reached)))
+    result, survey = {change.id: change for change in changes}, observed.survey
+    doomed = [(change, change.live) for change in changes if change.verb in ("delete", "replace") and change.live]
+    if not doomed:
+        return list(result.values())
+    known = (seen for seen in observed.live.values() if isinstance(seen, Summary))
+    released = {change.id for change in changes if change.verb == "release"}
+    everything = [seen._replace(kept=True) if seen.id in released else seen for seen in (*known, *survey.objects)]
+    # A replace may run before its children's updates, and a delete never does.
+    cascades = {
+        "replace": Cascades(everything, desired.kinds, {}),
+        "delete": Cascades(everything, desired.kinds, _owners_after(changes, observed)),
+    }
+    going = frozenset(live.uid for change, live in doomed if not change.hold)
+    reach = {change.id: cascades[change.verb].reach(live, going) for change, live in doomed}
+    held = {change.id for change in changes if change.hold and change.verb in ("delete", "release")}
+    # What a delete reaches has a smaller reach of its own, and so is decided first.
+    for change, _ in sorted(doomed, key=lambda pair: len(reach[pair[0].id])):
+        id, reached = change.id, reach[change.id]
+        hold = guards.absolute_hold(id, reached, survey, policy) or _record_hold(id, held, policy)
+        cascade = guards.cascade_hold(id, reached, desired.graph.resources, held, policy)
+        is_graver = cascade and cascade.reason in ("CascadeToWanted", "CascadeToKept")
+        hold = hold or (cascade if is_graver else change.hold or cascade)
+        if hold and change.verb == "delete":
+            held.add(id)
+        result[id] = replace(change, hold=hold, cascade=tuple(sorted(seen.id for seen in reached)))
     return list(result.values())
 
 

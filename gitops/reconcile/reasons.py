@@ -9,6 +9,7 @@ WARNINGS = (
     "DanglingReference",
     "DeleteHeld",
     "CascadingDelete",
+    "Reinstall",
     "NeedsReplace",
     "RightsGained",
     "OlderCommit",
@@ -18,6 +19,9 @@ WARNINGS = (
     "WillNotRestart",
     "Drift",
     "WillRestart",
+    "PackageChanged",
+    "Rollout",
+    "ExtraIgnored",
     "StillInUse",
     "RandomValue",
     "AssumedCapabilities",
@@ -30,3 +34,6 @@ WARNINGS = (
 )
 # With one of these, a plan without changes does not show that nothing changes.
 INCOMPLETE = frozenset({"BaseNotLoaded", "NotExpanded"})
+
+# Reasons of holds that are no fault: the change is for another run, or for later.
+NOT_CHOSEN, ROLLOUT, STILL_NEEDED = "NotChosen", "Rollout", "StillNeeded"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hashlib import blake2b
+from typing import TypeVar
 
 import msgspec
 
@@ -11,6 +12,8 @@ from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
 
 FORMAT = 1
+
+T = TypeVar("T")
 
 
 class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -45,6 +48,23 @@ class Condition(msgspec.Struct, frozen=True):
     message: str = ""
 
 
+class Installation(msgspec.Struct, frozen=True):
+    """What makes a Helm release that release. A change to any of it is a reinstall."""
+
+    chart: str
+    repository: str
+    name: str
+    namespace: str
+
+
+class Package(msgspec.Struct, frozen=True):
+    catalog: str
+    name: str
+    version: str
+    channel: str  # Empty if it was chosen by version.
+    digest: str
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     project: str
@@ -59,12 +79,20 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     path: str | None = None  # The App's folder.
     bases: tuple[str, ...] = ()
     fetched: dict[str, str] = {}  # By place, the digest that it resolved to.
+    groups: tuple[str, ...] = ()  # Those that own it, the outermost first.
+    installation: Installation | None = None
+    package: Package | None = None
+    stays: bool = False  # Even with no entries: it is in Git, or something that it owns is left.
     origins: tuple[Origin, ...] = ()
     entries: tuple[Entry, ...] = ()
 
     @property
     def key(self) -> InstanceKey:
         return InstanceKey(self.app, self.cluster)
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.entries) or self.stays
 
     def digest(self, manifest: Manifest) -> str:
         return blake2b(
@@ -83,12 +111,16 @@ def check_format(data: bytes | msgspec.Raw, newest: int, name: str) -> None:
         raise StorageError(f"{name} has format {found}, and this gitops reads up to format {newest}. Upgrade gitops.")
 
 
-def decode_record(data: bytes | msgspec.Raw, name: str) -> Record:
+def decode_stored(data: bytes | msgspec.Raw, form: type[T], newest: int, name: str) -> T:
     try:
-        check_format(data, FORMAT, name)
-        record = msgspec.json.decode(data, type=Record)
+        check_format(data, newest, name)
+        return msgspec.json.decode(data, type=form)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise damaged(name, str(error)) from None
+
+
+def decode_record(data: bytes | msgspec.Raw, name: str) -> Record:
+    record = decode_stored(data, Record, FORMAT, name)
     if not all(
         entry.origins and 0 <= min(entry.origins) <= max(entry.origins) < len(record.origins)
         for entry in record.entries

@@ -59,7 +59,7 @@ def references_of(id: ObjectId, manifest: Manifest) -> list[Reference]:
         return []
     return [
         Reference(
-            ObjectId(*target, namespace if isinstance(namespace, str) else id.namespace, name, id.cluster),
+            ObjectId(*target, namespace if isinstance(namespace, str) else id.namespace, name),
             field,
             str(key) if key else "",
             bool(optional),

@@ -18,9 +18,7 @@ _PRERELEASE = re.compile(r"v\d+(alpha|beta)\d+")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 
 
-def resolve(
-    documents: Sequence[Document], kinds: Kinds, namespace: str, cluster: str = ""
-) -> tuple[list[Resource], list[Problem]]:
+def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tuple[list[Resource], list[Problem]]:
     """`kinds` includes those that the documents define."""
     resources: dict[ObjectId, Resource] = {}
     problems = []
@@ -39,7 +37,7 @@ def resolve(
                 manifest = {**manifest, "metadata": {**meta, "namespace": namespace}}
         elif "namespace" in meta:
             manifest = {**manifest, "metadata": {key: value for key, value in meta.items() if key != "namespace"}}
-        id = ObjectId(group, name, manifest["metadata"].get("namespace", ""), meta["name"], cluster)
+        id = ObjectId(group, name, manifest["metadata"].get("namespace", ""), meta["name"])
         if first := resources.get(id):
             problems.append(Problem("Duplicate", f"it is also defined at {first.location}", location, id))
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
 
@@ -20,7 +19,7 @@ def configuration_of(references: list[Reference]) -> list[Reference]:
     return [one for one in read if "imagePullSecrets" not in one.field]
 
 
-def with_stamps(desired: Desired, targets: Mapping[str, Target], salt: str) -> Desired:
+def with_stamps(desired: Desired, target: Target, salt: str) -> Desired:
     resources = desired.graph.resources
     readers = {
         id: configuration_of(desired.graph.references[id])
@@ -38,13 +37,11 @@ def with_stamps(desired: Desired, targets: Mapping[str, Target], salt: str) -> D
         for id in named
         if id not in sources or marks.is_create_only(sources[id]) or marks.annotation(sources[id], marks.GENERATED)
     ]
-    for cluster, target in targets.items():
-        found = target.read({id: "v1" for id in live if id.cluster == cluster})
-        sources |= {id: one or sources.get(id) for id, one in found.items()}
+    sources |= {id: one or sources.get(id) for id, one in target.read(dict.fromkeys(live, "v1")).items()}
     stamped = {}
     for id, references in readers.items():
         if any(isinstance(sources[one.target], Unreadable) for one in references):
-            running = targets[id.cluster].read({id: ""})[id]
+            running = target.read({id: ""})[id]
             stamp = dig(running, "spec", "template", "metadata", "annotations", STAMP)
         else:
             content = sorted({encode([one.target, _content(sources[one.target], one.key)]) for one in references})

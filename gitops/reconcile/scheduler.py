@@ -1,7 +1,7 @@
 """Runs tasks as soon as what they follow is done, with no barriers between layers.
 
-One coordinator owns the queue. Each target has its own bounded pool, so a slow one delays no other. A task that has to
-wait hands its worker back, and all the waits on a target share one poll.
+One coordinator owns the queue, and a bounded pool makes the calls. A task that has to wait hands its worker back, and
+all the waits share one poll.
 """
 
 from __future__ import annotations
@@ -69,29 +69,17 @@ class _Waiter:
     announced: str = ""
 
 
-@dataclass(slots=True)
-class _Lane:
-    workers: ThreadPoolExecutor
-    poller: ThreadPoolExecutor
-    waiters: dict[Hashable, _Waiter] = field(default_factory=dict)
-    is_polling: bool = False
-    next_poll: float = 0
-    interval: float = _FIRST_POLL
-    failure: TargetError | None = None
-
-
 class Scheduler:
-    def __init__(self, targets: Mapping[str, Target], pace: Pace, listener: Listener) -> None:
-        self._targets, self._pace, self._listener = targets, pace, listener
-        self._lanes = {name: _Lane(ThreadPoolExecutor(pace.jobs), ThreadPoolExecutor(1)) for name in targets}
+    def __init__(self, target: Target, pace: Pace, listener: Listener) -> None:
+        self._target, self._pace, self._listener = target, pace, listener
+        self._workers, self._poller = ThreadPoolExecutor(pace.jobs), ThreadPoolExecutor(1)
+        self._waiters: dict[Hashable, _Waiter] = {}
+        self._is_polling, self._next_poll, self._interval = False, 0.0, _FIRST_POLL
+        self.failure: TargetError | None = None
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._has_written = False  # Then a watcher has something to report, and takes its waits up again afterwards.
         self._outcomes: dict[Hashable, Outcome] = {}
         self._settled: list[tuple[Hashable, Outcome]] = []
-
-    @property
-    def failures(self) -> list[TargetError]:
-        return [lane.failure for lane in self._lanes.values() if lane.failure]
 
     def run(self, tasks: Mapping[Hashable, Task], finished: Callable[[Hashable, Outcome], None]) -> None:
         """Calls `finished` once for every task."""
@@ -120,9 +108,8 @@ class Scheduler:
                     elif not unmet[follower] and follower not in self._outcomes and self._all_done(tasks[follower]):
                         self._start(follower, tasks[follower])
         finally:
-            for lane in self._lanes.values():
-                lane.workers.shutdown(cancel_futures=True)
-                lane.poller.shutdown(cancel_futures=True)
+            self._workers.shutdown(cancel_futures=True)
+            self._poller.shutdown(cancel_futures=True)
 
     def _all_done(self, task: Task) -> bool:
         return all(self._outcomes[key].result == "done" for key in task.after)
@@ -131,79 +118,78 @@ class Scheduler:
         if task.run is None:
             self._settled.append((key, Outcome("done")))
         else:
-            lane = self._lanes[task.id.cluster]
-            lane.workers.submit(self._advance, key, task.run(), lane, True)
+            self._workers.submit(self._advance, key, task.run(), True)
 
-    def _advance(self, key: Hashable, steps: Steps, lane: _Lane, is_new: bool) -> None:
+    def _advance(self, key: Hashable, steps: Steps, is_new: bool) -> None:
         """On a worker: runs the task to its next wait, or to its end."""
         try:
-            if cause := self._halt(lane):
+            if cause := self._halt():
                 outcome = Outcome("skipped" if is_new else "failed", cause, "Stopped")
             else:
                 waiter = _Waiter(steps, next(steps), time.monotonic())
-                return self._inbox.put(lambda: self._add_waiter(key, waiter, lane))
+                return self._inbox.put(lambda: self._add_waiter(key, waiter))
         except StopIteration as end:
             outcome = Outcome("done", live=end.value)
         except ObjectError as error:
             outcome = Outcome("failed", str(error), error.reason)
         except TargetError as error:
-            lane.failure = lane.failure or error
+            self.failure = self.failure or error
             outcome = Outcome("failed", "the run stopped before this was confirmed", "Stopped")
         except BaseException as error:
             return self._inbox.put(partial(_reraise, error))
         return self._inbox.put(lambda: self._settled.append((key, outcome)))
 
-    def _halt(self, lane: _Lane) -> str:
-        return "the run stopped" if lane.failure else "the run was interrupted" if self._pace.stop.is_set() else ""
+    def _halt(self) -> str:
+        return "the run stopped" if self.failure else "the run was interrupted" if self._pace.stop.is_set() else ""
 
-    def _add_waiter(self, key: Hashable, waiter: _Waiter, lane: _Lane) -> None:
+    def _add_waiter(self, key: Hashable, waiter: _Waiter) -> None:
         soon, waiter.since = time.monotonic() + _FIRST_POLL, self._pace.waiting_since.pop(waiter.wait.id, waiter.since)
-        lane.next_poll = min(lane.next_poll, soon) if lane.waiters else soon
-        lane.waiters[key], lane.interval = waiter, _FIRST_POLL
+        self._next_poll = min(self._next_poll, soon) if self._waiters else soon
+        self._waiters[key], self._interval = waiter, _FIRST_POLL
 
     def _await_news(self) -> None:
         now, pause = time.monotonic(), _STOP_CHECK
-        for name, lane in self._lanes.items():
-            if not lane.waiters or lane.is_polling:
-                continue
-            if cause := self._halt(lane):
-                self._settled += [(key, Outcome("failed", f"{cause} while waiting", "Stopped")) for key in lane.waiters]
-                lane.waiters.clear()
+        if self._waiters and not self._is_polling:
+            if cause := self._halt():
+                self._settled += [
+                    (key, Outcome("failed", f"{cause} while waiting", "Stopped")) for key in self._waiters
+                ]
+                self._waiters.clear()
                 return
             if self._pace.urgent and (self._pace.urgent.is_set() or self._has_written):
-                for key in [key for key, one in lane.waiters.items() if now - one.since >= one.wait.patience]:
-                    waiter = lane.waiters.pop(key)
+                for key in [key for key, one in self._waiters.items() if now - one.since >= one.wait.patience]:
+                    waiter = self._waiters.pop(key)
                     self._pace.waiting_since.setdefault(waiter.wait.id, waiter.since)
                     self._settled.append((key, Outcome("skipped", "its wait gave way to other work", "Preempted")))
                 if self._settled:
                     return
-            if now >= lane.next_poll:
-                lane.is_polling = True
-                lane.poller.submit(self._poll, self._targets[name], lane, dict(lane.waiters))
+            if now >= self._next_poll:
+                self._is_polling = True
+                self._poller.submit(self._poll, dict(self._waiters))
             else:
-                pause = min(pause, lane.next_poll - now)
+                pause = min(pause, self._next_poll - now)
         try:
             handle = self._inbox.get(timeout=pause)
         except Empty:
             return
         handle()
 
-    def _poll(self, target: Target, lane: _Lane, waiters: dict[Hashable, _Waiter]) -> None:
+    def _poll(self, waiters: dict[Hashable, _Waiter]) -> None:
         began = time.monotonic()
         found: dict[ObjectId, Any] = {}
         try:
-            found = target.read({waiter.wait.id: waiter.wait.api_version for waiter in waiters.values()})
+            found = self._target.read({waiter.wait.id: waiter.wait.api_version for waiter in waiters.values()})
         except TargetError as error:
-            lane.failure = lane.failure or error
+            self.failure = self.failure or error
         except BaseException as error:
             return self._inbox.put(partial(_reraise, error))
-        return self._inbox.put(lambda: self._review(lane, waiters, found, time.monotonic() - began))
+        return self._inbox.put(lambda: self._review(waiters, found, time.monotonic() - began))
 
-    def _review(self, lane: _Lane, waiters: dict[Hashable, _Waiter], found: dict[ObjectId, Any], cost: float) -> None:
+    def _review(self, waiters: dict[Hashable, _Waiter], found: dict[ObjectId, Any], cost: float) -> None:
         now = time.monotonic()
         # Waiting for thousands of objects must not keep the server busy with listing them.
-        lane.is_polling, lane.next_poll = False, now + max(lane.interval, 2 * cost)
-        lane.interval = min(lane.interval * 1.5, _SLOWEST_POLL)
+        self._is_polling, self._next_poll = False, now + max(self._interval, 2 * cost)
+        self._interval = min(self._interval * 1.5, _SLOWEST_POLL)
         for key, waiter in waiters.items() if found else ():
             live = found[waiter.wait.id]
             try:
@@ -213,12 +199,12 @@ class Scheduler:
                 if pending and now - waiter.since >= self._pace.timeout:
                     raise ObjectError(f"timed out after {self._pace.timeout:g}s: {pending}", "Timeout")
             except ObjectError as error:
-                del lane.waiters[key]
+                del self._waiters[key]
                 self._settled.append((key, Outcome("failed", str(error), error.reason)))
                 continue
             if not pending:
-                del lane.waiters[key]
-                lane.workers.submit(self._advance, key, waiter.steps, lane, False)
+                del self._waiters[key]
+                self._workers.submit(self._advance, key, waiter.steps, False)
             elif pending != waiter.announced and now - waiter.since >= _ANNOUNCED_AFTER:
                 waiter.announced = pending
                 self._listener(Waiting(waiter.wait.id, pending))

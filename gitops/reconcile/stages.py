@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gitops import hooks, marks
 from gitops.errors import Problem
-from gitops.model import Manifest, ObjectId, Resource
+from gitops.model import InstanceKey, Manifest, ObjectId, Resource
 from gitops.reconcile.edges import Edge, gate
 from gitops.reconcile.instance import Instance
 
@@ -29,12 +29,16 @@ class Stages:
     after_deleting: dict[ObjectId, list[str]] = field(default_factory=dict)  # By object, the names of gates.
 
     def join(self, id: ObjectId, name: str) -> None:
-        self.edges.setdefault(gate(name, id.cluster), []).append(Edge(id, "member", ()))
+        self.edges.setdefault(gate(name), []).append(Edge(id, "member", ()))
         self.notes.setdefault(id, []).append(MEMBER_OF + name)
 
     def follow(self, id: ObjectId, name: str) -> None:
-        self.edges.setdefault(gate(name, id.cluster), [])
-        self.edges.setdefault(id, []).append(Edge(gate(name, id.cluster), "stage", _ANNOTATIONS))
+        self.edges.setdefault(gate(name), [])
+        self.edges.setdefault(id, []).append(Edge(gate(name), "stage", _ANNOTATIONS))
+
+
+def gate_name(app: str) -> str:
+    return InstanceKey(app).title
 
 
 def is_staged(manifest: Manifest) -> bool:
@@ -66,11 +70,11 @@ def _order_waves(
                 ranks[edge.target] = min(ranks[edge.target], rank)
     app, order = instance.key.app, sorted(set(ranks.values()))
     names = {rank: f"{app or 'the source'}, {list(_PHASES)[rank[0]]} wave {rank[1]}" for rank in order[:-1]}
-    names |= {rank: f"App {app}" for rank in order[-1:] if is_awaited}
+    names |= {rank: gate_name(app) for rank in order[-1:] if is_awaited}
     earlier = dict(
         zip(
             order,
-            [[f"App {name}" for name in instance.depends_on], *([names[rank]] for rank in order[:-1])],
+            [list(map(gate_name, instance.depends_on)), *([names[rank]] for rank in order[:-1])],
             strict=False,
         )
     )
@@ -79,10 +83,12 @@ def _order_waves(
             stages.follow(id, name)
         if rank in names:
             stages.join(id, names[rank])
+    for before in instance.depends_on if is_awaited and not ranks else ():
+        stages.follow(gate(gate_name(app)), gate_name(before))
     # A wave whose objects are all unchanged still has to pass on the wait for those before it.
     for rank, name in names.items():
         for before in earlier[rank]:
-            stages.follow(gate(name, instance.key.cluster), before)
+            stages.follow(gate(name), before)
 
 
 def _rank(manifest: Manifest) -> tuple[int, int] | None:

@@ -57,7 +57,7 @@ def _user(id: ObjectId, pods: list[Manifest] | Unreadable) -> str:
     if isinstance(pods, Unreadable):
         return "pods that cannot be listed"
     for pod in pods:
-        pod_id = ObjectId.of(pod, id.cluster)
+        pod_id = ObjectId.of(pod)
         is_over = dig(pod, "status", "phase") in ("Succeeded", "Failed")
         if not is_over and any(reference.target == id for reference in references_of(pod_id, pod)):
             return str(pod_id)

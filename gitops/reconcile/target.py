@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -62,9 +63,20 @@ class Survey:
     unread: dict[GroupKind, str]
 
 
-# An object and its fingerprint, which is empty if it is gone. With no object, it is a complaint, or else means that
-# anything may have changed. It is called on other threads.
-Sighted = Callable[[ObjectId | None, str], None]
+# Given a stored note, gives the one to store. None is no note.
+Edit = Callable[[bytes | None], bytes | None]
+
+
+class Lookout(Protocol):
+    """Is told what changes on a target, on other threads."""
+
+    def sighted(self, id: ObjectId, fingerprint: str) -> None:
+        """The fingerprint is empty if the object is gone."""
+
+    def target_changed(self) -> None:
+        """Anything may have."""
+
+    def complain(self, message: str) -> None: ...
 
 
 class Follower(Protocol):
@@ -127,7 +139,7 @@ class Target(Protocol):
 
     def summarise(self, live: Manifest, id: ObjectId) -> Summary: ...
 
-    def follow(self, sighted: Sighted) -> Follower: ...
+    def follow(self, lookout: Lookout) -> Follower: ...
 
     def reload(self) -> None:
         """Forgets whatever it remembers of the objects."""
@@ -137,9 +149,19 @@ class Target(Protocol):
 
     def lock(self, project: str) -> Lock: ...
 
-    def load_records(self, project: str) -> list[Record]: ...
+    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
+        """Without `to_save` it is only a look, which another thread may take while a run is under way."""
 
     def save_record(self, record: Record) -> None:
-        """Fails if the record has changed since this target loaded or saved it. One with no entries is removed."""
+        """Fails if it has changed since this target loaded or saved it. One that is not `is_stored` is removed."""
+
+    def batch(self) -> AbstractContextManager[None]:
+        """What is saved within it need not be stored until it ends."""
+
+    def load_notes(self, project: str, role: str) -> list[bytes]:
+        """Notes are what a project stores besides its records. They need no lock."""
+
+    def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+        """By compare-and-swap, so `edit` may be called more than once."""
 
     def close(self) -> None: ...

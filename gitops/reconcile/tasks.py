@@ -64,7 +64,7 @@ def _writes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
                 tasks["healthy", needed] = Task(needed, earlier, partial(work.healthy, needed, manifest))
                 earlier = [("healthy", needed)]
             after |= dict.fromkeys(earlier)
-        namespace = changes.get(ObjectId(*NAMESPACE, "", id.namespace, id.cluster))
+        namespace = changes.get(ObjectId(*NAMESPACE, "", id.namespace))
         if namespace and namespace.write and not namespace.recorded:
             after["change", namespace.id] = None
         run = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from gitops import marks
@@ -27,7 +27,7 @@ _JOB_ENDINGS = ("Completed", "BackoffLimitExceeded", "DeadlineExceeded", "PodFai
 
 @dataclass(slots=True)
 class Work:
-    targets: Mapping[str, Target]
+    target: Target
     desired: Desired
     observed: Observed
     plan: Plan
@@ -38,7 +38,7 @@ class Work:
     started: dict[ObjectId, Summary] = field(default_factory=dict)  # Hooks.
 
     def write(self, change: Change, write: Write) -> Steps:
-        id, target = change.id, self.targets[change.id.cluster]
+        id, target = change.id, self.target
         if "ownerReferences" in write.manifest["metadata"]:
             owners = ((owner, self.observed.present(owner)) for owner in self.desired.graph.owners(id))
             uids = [self.uids.get(owner) or (seen.uid if seen else None) for owner, seen in owners]
@@ -84,14 +84,14 @@ class Work:
         """A hook is made anew, and a password that a chart generated in it must not be."""
         if not marks.paths_in(write.manifest, marks.GENERATED) or not self.desired.kinds.complete:
             return write
-        live = self.targets[write.id.cluster].read({write.id: write.manifest["apiVersion"]})[write.id]
+        live = self.target.read({write.id: write.manifest["apiVersion"]})[write.id]
         if isinstance(live, Unreadable):
             raise ObjectError(f"it cannot be read: {live.why}", "Unreadable")
         paths = list(generated_paths(write.manifest, live)) if live else []
         return replace(write, manifest=carrying(write.manifest, live or {}, paths, write.shape))
 
     def remove_hook(self, id: ObjectId) -> Steps:
-        target = self.targets[id.cluster]
+        target = self.target
         seen = target.summaries({id: ""})[id]
         if isinstance(seen, Unreadable):
             raise ObjectError(f"it cannot be read: {seen.why}", "Unreadable")
@@ -138,7 +138,7 @@ class Work:
             is_gone = live is None
             if live is None:
                 return "" if expires else "it does not exist"
-            health = self.targets[id.cluster].health(live)
+            health = self.target.health(live)
             if health.final:
                 raise ObjectError(f"it is {health.status}: {health.message}", "Unhealthy")
             return "" if health.status in good else f"it is {health.status}: {health.message}"
@@ -155,7 +155,7 @@ class Work:
         """Its TTL removed it between two looks, so only its Events can tell."""
         uid = self.uids.get(job) or (seen.uid if (seen := self.observed.present(job)) else "")
         for _ in range(_EVENT_LOOKS):
-            found = self.targets[job.cluster].find(("", "Event"), job.namespace)
+            found = self.target.find(("", "Event"), job.namespace)
             for event in () if isinstance(found, Unreadable) else found:
                 if dig(event, "involvedObject", "uid") == uid and event.get("reason") in _JOB_ENDINGS:
                     if event["reason"] != "Completed":
@@ -165,7 +165,7 @@ class Work:
         return None
 
     def delete(self, change: Change) -> Steps:
-        id, seen, target = change.id, change.live, self.targets[change.id.cluster]
+        id, seen, target = change.id, change.live, self.target
         assert seen is not None
         if id.group_kind in (NAMESPACE, CRD) and not seen.deleting:
             self._check_tenants(id, target)
@@ -175,14 +175,14 @@ class Work:
 
     def _check_tenants(self, id: ObjectId, target: Target) -> None:
         """Locks are per project, so another project may have moved in since the plan."""
-        kind = next((key for key, kind in self.desired.kinds.known.items() if kind.crd_id(id.cluster) == id), None)
+        kind = next((key for key, kind in self.desired.kinds.known.items() if kind.crd_id() == id), None)
         if id.group_kind == NAMESPACE or kind:
             survey = target.survey(None, kind) if kind else target.survey([id.name])
             if hold := guards.absolute_hold(id, survey.objects, survey, self.policy):
                 raise ObjectError(str(hold), hold.reason)
 
     def release(self, seen: Summary) -> Steps:
-        self.targets[seen.id.cluster].release(seen)
+        self.target.release(seen)
         yield from ()
         return None
 

@@ -65,6 +65,7 @@ def _change(change: Change, outcome: Outcome | None) -> Json:
         "adopted": change.adopted,
         "hook": change.hook and f"{change.hook.when}-{change.hook.occasion}",
         "counterpart": change.counterpart and str(change.counterpart),
+        "reinstall": change.reinstalls,
         "vanished": change.vanished,
         "immutable": list(change.immutable),
         "cascade": [str(id) for id in change.cascade],
@@ -88,4 +89,4 @@ def _remark(remark: Notice | Problem) -> Json:
         "id": str(remark.id) if remark.id else None,
         "message": remark.message,
         "source": str(remark.location) if remark.location else None,
-    } | ({"app": remark.app} if isinstance(remark, Notice) and remark.app else {})
+    } | {key: value for key in ("app", "cluster") if (value := getattr(remark, key, ""))}

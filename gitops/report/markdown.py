@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gitops.errors import Problem
@@ -12,6 +12,7 @@ from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Plan, Result, listed
 from gitops.reconcile.diff import FieldChange, comparable
 from gitops.reconcile.reasons import WARNINGS
+from gitops.report.alike import folded
 from gitops.report.markup import code, fenced, html_code, prose
 from gitops.report.text import method_sentence, remarks, summary_sentence
 from gitops.report.values import as_yaml, drift_note, inline, line_diff, needs_lines
@@ -29,7 +30,8 @@ def plan_markdown(plan: Plan, result: Result | None = None) -> str:
     text = _summary(plan, result) + _bullets("Errors", [_remark(error) for error in errors], 8_000)
     counts = _warning_counts(plan.warnings)
     text += _deletes(plan, LIMIT - _size(text + counts) - 2 * _CLOSING) + counts
-    room, groups = LIMIT - _size(text) - _CLOSING, _groups(plan.changes)
+    plan, others = folded(plan, {})
+    room, groups = LIMIT - _size(text) - _CLOSING, _groups(plan.changes, others)
     ranked = sorted(plan.warnings, key=lambda one: WARNINGS.index(one.reason) if one.reason in WARNINGS else 0)
     text += _bullets("", list(_warning_lines(ranked)), room // 2 if groups else room)
     return text + _details(groups, LIMIT - _size(text))
@@ -111,15 +113,16 @@ def _bullets(title: str, lines: Sequence[str], room: int) -> str:
     return f"{text}\n" if lines else ""
 
 
-def _groups(changes: Sequence[Change]) -> list[list[Change]]:
+def _groups(changes: Sequence[Change], others: Mapping[ObjectId, list[str]]) -> list[list[Change]]:
     """Creates come last, as a change to what runs matters more and they are the longest."""
     groups: dict[object, list[Change]] = {}
     for change in sorted(changes, key=lambda change: change.verb == "create"):
+        alike = [change, *(replace(change, id=change.id._replace(cluster=one)) for one in others.get(change.id, ()))]
         if change.verb in ("create", "run"):
-            groups[change.instance, change.id] = [change]
+            groups[change.instance, change.id] = alike
         elif change.verb not in ("delete", "release"):
             fields = repr([replace(field, steps=()) for field in change.fields])
-            groups.setdefault((change.verb, change.id.kind, fields, change.hold, *remarks(change)), []).append(change)
+            groups.setdefault((change.verb, change.id.kind, fields, change.hold, *remarks(change)), []).extend(alike)
     return list(groups.values())
 
 
@@ -144,6 +147,8 @@ def _details(groups: list[list[Change]], room: int) -> str:
 def _block(group: list[Change], body: list[str], most: int) -> str:
     first = group[0]
     what = f"{len(group)} objects alike" if group[1:] else html_code(str(first.id))
+    if group[1:] and len({one.id.local for one in group}) == 1 and first.id.cluster:
+        what = f"{html_code(first.id.local)} on {len(group)} clusters"
     where = f" {html_code(_place(first))}" if first.location and not group[1:] else ""
     members = [f"{code(str(change.id))} {code(_place(change))}" for change in group[:_NAMED_IN_A_GROUP]]
     more = [f"and {len(group) - _NAMED_IN_A_GROUP} more"] if group[_NAMED_IN_A_GROUP:] else []

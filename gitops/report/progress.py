@@ -51,8 +51,11 @@ class Progress:
         self.closing_remarks = []
 
     def _start(self, total: int) -> None:
-        self._done, self._total = 0, total
-        if total and self._stream.isatty() and os.environ.get("TERM") != "dumb":
+        """Each cluster adds its own."""
+        self._total += total
+        if self._bar:
+            self._bar.update(self._task, total=self._total)
+        elif total and self._stream.isatty() and os.environ.get("TERM") != "dumb":
             from rich import progress
             from rich.console import Console
             from rich.table import Column

@@ -9,6 +9,7 @@ from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result, listed
 from gitops.reconcile.diff import FieldChange
+from gitops.report.alike import also_on, folded
 from gitops.report.terminal import Line
 from gitops.report.values import drift_note, inline, line_diff, needs_lines
 
@@ -110,6 +111,8 @@ def remarks(change: Change) -> Iterator[str]:
         yield f"it runs as a {moment} hook" + (", and has started already" if change.hook.resumes else "")
     if change.counterpart and change.verb == "create":
         yield f"it is an edit of {change.counterpart.name}, which goes once no pod uses it"
+    if change.reinstalls and change.verb != "update":
+        yield "it goes first, in a reinstall" if change.verb == "delete" else "it is part of a reinstall"
     if change.vanished:
         yield "drift: it was deleted outside Git"
     if change.verb == "release":
@@ -121,6 +124,7 @@ def remarks(change: Change) -> Iterator[str]:
 
 
 def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
+    plan, others = folded(plan, result.outcomes if result else {})
     about: dict[tuple[str, ObjectId] | None, list[Notice]] = {}
     paired = {(one.instance, one.counterpart) for one in plan.changes if one.verb == "create"}
     shown = [
@@ -135,7 +139,8 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
             about.setdefault(next((key for key in keys if key in changed), None), []).append(warning)
     for change in shown:
         outcome = result.outcomes[change.id] if result else None
-        yield from _change(change, outcome, shows_checks=result is None and plan.method == "server")
+        first, *rest = _change(change, outcome, shows_checks=result is None and plan.method == "server")
+        yield from [first, *([[(f"    {also_on(others[change.id])}", "cyan")]] if others.get(change.id) else []), *rest]
         for warning in [*about.pop(("", change.id), ()), *about.pop((change.instance.app, change.id), ())]:
             place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
             subject = "" if warning.id == change.id else f"{warning.id}: "

@@ -9,10 +9,14 @@ from dataclasses import replace
 from gitops.engine import count_skipped
 from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
+from gitops.fleet.choosing import check_names, placed
+from gitops.fleet.merging import joined_plans, tag_for, tagged_plan
 from gitops.model import InstanceKey, Location, Notice
+from gitops.project.boundaries import abandoned_folders
 from gitops.project.config import read_config, settings_changes
 from gitops.project.farewells import delete_hooks
 from gitops.project.project import Project
+from gitops.project.seats import Tenant
 from gitops.reconcile.changes import Plan, Policy
 from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.observe import observe
@@ -44,28 +48,39 @@ def compare(head: Project, listener: Listener) -> Plan:
         head = replace(head, earlier=base.scan, alone=[unit.name for unit in base.units.outermost])
         trust(head, base.workshop.fetched)
     pairs = pairs_of(base, head)
-    # A pull request must not hide its own edits by a rule that it brings.
+    check_names(head.only, [*placed(head), *(placed(base) if base else ())])
     settings = base.config if base else head.config
-    policy = replace(
-        head.policy(_PROJECT), ignore=tuple(rule for rule in head.config.ignore if rule in settings.ignore)
+    # A pull request must not hide its own edits by a rule that it brings.
+    rules = tuple(rule for rule in head.config.ignore if rule in settings.ignore)
+    ruled = Project(head.source, replace(head.config, ignore=rules), head.options)
+    sizes = [_size(pair) for pair in pairs]
+    going, whole_size = (sum(size[index] for size in sizes) for index in (0, 1))
+    plans = [
+        _plan(
+            pair,
+            head,
+            replace(ruled.policy(_PROJECT, site=pair.site), elsewhere=(going - size[0], whole_size - size[1])),
+        )
+        for pair, size in zip(pairs, sizes, strict=True)
+    ]
+    left = (
+        Tenant(*one.key, one.groups, one.path, one.bases, 0)
+        for pair in pairs
+        for one in pair.base.instances
+        if one.key.cluster
     )
-    plans = [_plan(pair, head, policy) for pair in pairs]
+    head.refuse(abandoned_folders(pairs[0].expansions[1], left))
 
-    base_problems += [problem for pair in pairs for problem in pair.base_problems]
+    base_problems += dict.fromkeys(problem for pair in pairs for problem in pair.base_problems)
     lead = f"the base, {commit[:7]}, does not load in full, so what it held there shows as new or not at all"
     shown = (base.located(base_problems) if base else base_problems)[:_PROBLEMS_SHOWN]
     warnings = [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in shown]
     if edits := settings_changes(settings, head.config):
         warnings.append(Notice("SettingsChanged", "; ".join(edits), None, Location("gitops.yaml")))
     warnings += [*unread_changes(head, base, commit, pairs), *(one for planned in plans for one in planned.warnings)]
+    whole = joined_plans(plans)
     whole = replace(
-        plans[0],
-        changes=[change for planned in plans for change in planned.changes],
-        unchanged=[id for planned in plans for id in planned.unchanged],
-        failures=[problem for planned in plans for problem in head.located(planned.failures)],
-        warnings=head.located(warnings),
-        method="base",
-        base=commit,
+        whole, failures=head.located(whole.failures), warnings=head.located(warnings), method="base", base=commit
     )
     count_skipped(whole.skipped_files, listener)
     return whole
@@ -88,7 +103,7 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
 
 
 def _plan(pair: Pair, head: Project, policy: Policy) -> Plan:
-    nothing, salt = {"": MemoryTarget("", {}, "")}, os.urandom(16).hex()
+    nothing, salt = MemoryTarget("", {}, ""), os.urandom(16).hex()
     earlier = with_stamps(pair.base, nothing, salt)
     snapshot = Snapshot(earlier, _PROJECT)
     desired, problems = pair.head_given(snapshot.recorded)
@@ -96,11 +111,11 @@ def _plan(pair: Pair, head: Project, policy: Policy) -> Plan:
         replace(one, farewells=delete_hooks(earlier, one.key)) if one.is_removed else one for one in desired.instances
     ]
     desired = with_stamps(replace(desired, instances=instances), nothing, salt)
-    targets, records = {"": snapshot}, snapshot.records(desired)
+    records = snapshot.records(desired)
     problems = [problem for problem in problems if problem.reason != "NotExpanded"]
     head.refuse([*problems, *misspelt_since(desired.graph.resources, records.entries, desired.kinds)])
 
-    observed = observe(targets, desired, records, policy, check_creates=False)
+    observed = observe(snapshot, desired, records, policy, check_creates=False)
     planned = plan(desired, records, observed, policy)
     # Nothing drifts in a commit.
     changes = [replace(c, fields=tuple(replace(f, drift=None) for f in c.fields)) for c in planned.changes]
@@ -109,14 +124,27 @@ def _plan(pair: Pair, head: Project, policy: Policy) -> Plan:
     warnings = [
         *pair.warnings,
         *(one for one in planned.warnings if _is_relevant(one, touched, bool(changes))),
-        *assess(targets, desired, observed, planned),
+        *assess(snapshot, desired, observed, planned),
         *_unavailable(planned.failures),
     ]
     if pair.name:
         changes = [replace(change, instance=InstanceKey(change.instance.app or pair.name)) for change in changes]
         warnings = [replace(one, app=pair.name) for one in warnings]
     failures = [problem for problem in planned.failures if problem.reason not in UNAVAILABLE]
-    return replace(planned, changes=changes, warnings=warnings, failures=failures)
+    planned = replace(planned, changes=changes, warnings=warnings, failures=failures)
+    is_fleet = pair.site.names or pair.site.former
+    return tagged_plan(planned, pair.site, tag_for(pair.site, desired, planned)) if is_fleet else planned
+
+
+def _size(pair: Pair) -> tuple[int, int]:
+    """How many objects its instances that leave a Cluster had, and all its instances on one."""
+    staying, before = (
+        {part.key for part in pair.expansions[1].parts},
+        [one for one in pair.base.instances if one.key.cluster],
+    )
+    return sum(len(one.resources) for one in before if one.key not in staying), sum(
+        len(one.resources) for one in before
+    )
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:

@@ -6,12 +6,17 @@ import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gitops.apps.expansion import Expansion, lay_out
+from gitops.apps.declarations import Declarations
+from gitops.apps.expansion import Expansion
 from gitops.apps.part import Part
+from gitops.apps.placement import lay_out
+from gitops.apps.values import Lookup
 from gitops.errors import UNAVAILABLE, Problem
+from gitops.fleet.seating import HOME_IDENTITY, address_of, stand_ins
 from gitops.model import InstanceKey, Notice, ObjectId, Origin
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
+from gitops.project.site import HOME, Site
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.record import Record
@@ -30,36 +35,77 @@ class Pair:
     base: Desired
     base_problems: list[Problem]
     warnings: list[Notice] = field(default_factory=list)
-    unchecked: set[str] = field(default_factory=set)  # Apps that cannot be rendered here, and have not changed.
+    site: Site = HOME
+    unchecked: set[InstanceKey] = field(default_factory=set)  # Apps that cannot be rendered here, and have not changed.
 
     def head_given(self, records: Mapping[InstanceKey, Record] | None = None) -> tuple[Desired, list[Problem]]:
-        desired, problems = desired_of(self.expansions[1], builtin_kinds(), Origin("", self.namespaces[1]), records)
+        desired, problems = desired_of(
+            self.expansions[1], builtin_kinds(), Origin("", self.namespaces[1]), records, site=self.site
+        )
         instances = [
-            replace(one, state="suspended", problems=()) if one.key.app in self.unchecked else one
+            replace(one, state="suspended", problems=()) if one.key in self.unchecked else one
             for one in desired.instances
         ]
         return replace(desired, instances=instances), problems
 
 
 def pairs_of(base: Project | None, head: Project) -> list[Pair]:
+    """Those of the home cluster, the first of which has its Apps, and then one for each other cluster."""
+    seats = _Seats(base, head)
+    pairs = _home_pairs(seats)
+    return [*pairs, *(_member_pair(seats, identity, pairs[0]) for identity in seats.members)]
+
+
+class _Seats:
+    """Both sides, and which Cluster of the base is which of the head."""
+
+    def __init__(self, base: Project | None, head: Project) -> None:
+        self.base, self.head = base, head
+        old, new = (
+            {name: address_of(one, side.namespace) for name, one in side.layout.clusters.items()} if side else {}
+            for side in (base, head)
+        )
+        before = stand_ins(old, {}, head.config.context)
+        self._identities = (
+            before,
+            stand_ins(new, {before[name]: {name: old[name]} for name in old}, head.config.context),
+        )
+        self.members = sorted({one for side in self._identities for one in side.values()} - {HOME_IDENTITY})
+
+    def sites(self, identity: str) -> tuple[Site, Site]:
+        old, new = (tuple(sorted(name for name, one in side.items() if one == identity)) for side in self._identities)
+        is_home = identity == HOME_IDENTITY
+        return Site(is_home, identity, old), Site(
+            is_home, identity, new, tuple(name for name in old if name not in new)
+        )
+
+
+def _member_pair(seats: _Seats, identity: str, home: Pair) -> Pair:
+    base, head, sites = seats.base, seats.head, seats.sites(identity)
+    old = base.expansion(builtin_kinds(), site=sites[0], home=home.expansions[0].lookup) if base else _nothing(head)
+    trust(head, {place: "" for part in old.parts for place in part.fetched})
+    new = head.expansion(builtin_kinds(), site=sites[1], home=home.expansions[1].lookup)
+    return _paired("", old, new, seats, sites)
+
+
+def _home_pairs(seats: _Seats) -> list[Pair]:
+    base, head = seats.base, seats.head
     digests = [_digests(side) for side in (base, head)]
     affected = {name for side in digests for name in side if digests[0].get(name) != digests[1].get(name)}
     if head.options.values or (base and base.config != head.config):
         affected = {name for side in digests for name in side}
     if max(map(len, digests)) <= 1:
-        return [_pair(frozenset({"", *digests[0], *digests[1]}), base, head, affected, "")]
+        return [_pair(frozenset({"", *digests[0], *digests[1]}), seats, affected, "")]
     groups = [frozenset({""}), *(frozenset({name}) for name in sorted(affected))]
-    pairs = {group: _pair(group, base, head, affected, _name(group)) for group in groups}
-    while merger := _merger(pairs, base, head, affected):
+    pairs = {group: _pair(group, seats, affected, _name(group)) for group in groups}
+    while merger := _merger(pairs, seats, affected):
         one, other, pair = merger
         del pairs[one], pairs[other]
         pairs[one | other] = pair
     return [pairs[group] for group in sorted(pairs, key=sorted)]
 
 
-def _merger(
-    pairs: Mapping[_Group, Pair], base: Project | None, head: Project, affected: set[str]
-) -> tuple[_Group, _Group, Pair] | None:
+def _merger(pairs: Mapping[_Group, Pair], seats: _Seats, affected: set[str]) -> tuple[_Group, _Group, Pair] | None:
     """Two between which objects move, as when a folder is renamed. That is neither a delete nor a create."""
     ids: dict[_Group, tuple[set[ObjectId], set[ObjectId]]] = {
         group: (set(pair.base.graph.resources), set(pair.head_given()[0].graph.resources))
@@ -68,63 +114,71 @@ def _merger(
     for one, (had, has) in ids.items():
         for other, (other_had, other_has) in ids.items():
             if (had - has) & (other_has - other_had) and not had & other_had and not has & other_has:
-                return one, other, _pair(one | other, base, head, affected, _name(other))
+                return one, other, _pair(one | other, seats, affected, _name(other))
     return None
 
 
-def _pair(group: _Group, base: Project | None, head: Project, affected: set[str], name: str) -> Pair:
-    def expand(side: Project | None, chosen: _Group) -> Expansion:
-        def chooses(unit: Unit | None) -> bool:
-            return (
-                unit.name not in lacking and (unit.name if unit.kind != "sealed" else "") in chosen
-                if unit
-                else "" in chosen
-            )
-
-        return side.expansion(builtin_kinds(), None, chooses) if side else Expansion([Part(None, head.namespace)])
-
+def _pair(group: _Group, seats: _Seats, affected: set[str], name: str) -> Pair:
+    base, head, sites = seats.base, seats.head, seats.sites(HOME_IDENTITY)
     lacking: dict[str, Problem] = {}
-    old = expand(base, group)
+
+    def chooses(unit: Unit | None) -> bool:
+        return (
+            unit.name not in lacking and (unit.name if unit.kind != "sealed" else "") in group if unit else "" in group
+        )
+
+    def expand(side: Project | None, site: Site) -> Expansion:
+        return side.expansion(builtin_kinds(), None, chooses, site) if side else _nothing(head)
+
+    old = expand(base, sites[0])
     trust(head, {place: "" for part in old.parts for place in part.fetched})
-    new = expand(head, group)
+    new = expand(head, sites[1])
     for unit, output in (*old.units.items(), *new.units.items()):
         lacking.update((unit.name, problem) for problem in output.problems if problem.reason in UNAVAILABLE)
     # It is left out on both sides, lest all that it renders on one of them seem to come or go.
     if lacking:
-        old, new = expand(base, group), expand(head, group)
-    namespaces = ((base or head).namespace, head.namespace)
-    earlier, problems = desired_of(old, builtin_kinds(), Origin("", namespaces[0]))
-    pair = Pair(name, (old, new), namespaces, earlier, [one for one in problems if one.reason != "NotExpanded"])
+        old, new = expand(base, sites[0]), expand(head, sites[1])
+    pair = _paired(name, old, new, seats, sites)
     for unit_name, problem in lacking.items():
         is_changed = unit_name in affected or _is_edited(unit_name, base, head)
         pair.warnings.append(
             Notice("NotExpanded" if is_changed else "Unchecked", problem.message, None, problem.location)
         )
-    _note_failed_apps(pair, base, head)
     return pair
 
 
-def _note_failed_apps(pair: Pair, base: Project | None, head: Project) -> None:
-    old, new = ({part.app.name: part for part in side.parts if part.app} for side in pair.expansions)
-    for name, part in old.items():
-        now = new.get(name)
-        is_unavailable = bool(
-            now and now.contents.problems and all(one.reason in UNAVAILABLE for one in now.contents.problems)
-        )
-        if (
-            now
-            and is_unavailable
-            and part.app == now.app
-            and not any(_differs(path, base, head) for path in part.files | now.files)
-        ):
-            pair.unchecked.add(name)
-            pair.warnings += [Notice("Unchecked", one.message, None, one.location) for one in now.contents.problems]
-        elif not is_unavailable:
+def _nothing(head: Project) -> Expansion:
+    return Expansion(
+        [Part(None, head.namespace)], lay_out(Declarations()), Lookup(head.source.tree, "", "", None), True
+    )
+
+
+def _paired(name: str, old: Expansion, new: Expansion, seats: _Seats, sites: tuple[Site, Site]) -> Pair:
+    base, head = seats.base, seats.head
+    namespaces = ((base or head).namespace, head.namespace)
+    earlier, problems = desired_of(old, builtin_kinds(), Origin("", namespaces[0]), site=sites[0])
+    pair = Pair(
+        name, (old, new), namespaces, earlier, [one for one in problems if one.reason != "NotExpanded"], site=sites[1]
+    )
+    parts = {part.key: part for part in new.parts[1:]}
+    for part in old.parts[1:]:
+        now = parts.get(part.key)
+        if not (now and now.contents.problems and all(one.reason in UNAVAILABLE for one in now.contents.problems)):
             pair.base_problems += part.contents.problems
+        elif _is_alike(part, now, old, new) and not any(_differs(path, base, head) for path in part.files | now.files):
+            pair.unchecked.add(part.key)
+            pair.warnings += [Notice("Unchecked", one.message, None, one.location) for one in now.contents.problems]
+    return pair
+
+
+def _is_alike(part: Part, now: Part, old: Expansion, new: Expansion) -> bool:
+    assert part.placement is not None and now.placement is not None
+    has_same_catalog = not now.placement.thing.source.package or old.layout.catalogs == new.layout.catalogs
+    return part.placement.thing == now.placement.thing and has_same_catalog
 
 
 def _digests(side: Project | None) -> dict[str, str]:
-    units = lay_out(side.units, side.scan).own_units if side else ()
+    units = side.own.units if side else ()
     return {unit.name: side.units.inputs[unit].digest for unit in units if side and unit.kind != "sealed"}
 
 

@@ -13,9 +13,10 @@ import msgspec
 from gitops import marks
 from gitops.engine import Cycle
 from gitops.errors import InputError, Problem, StorageError, UsageError
+from gitops.fleet.run import Fleet, Planned
 from gitops.model import SECRET, ObjectId, encode
 from gitops.options import Options, StrPath
-from gitops.reconcile.changes import Change
+from gitops.reconcile.changes import Change, Result
 from gitops.reconcile.diff import comparable
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.record import check_format
@@ -35,6 +36,14 @@ class _Step(msgspec.Struct, frozen=True):
     cascade: tuple[ObjectId, ...] = ()
 
 
+class _Part(msgspec.Struct, frozen=True):
+    """What is to be done to one cluster."""
+
+    identities: dict[str, str]
+    rendered: str
+    steps: tuple[_Step, ...]
+
+
 class SavedPlan(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     source: str
@@ -44,6 +53,8 @@ class SavedPlan(msgspec.Struct, frozen=True, kw_only=True):
     salt: str
     rendered: str
     steps: tuple[_Step, ...]
+    only: tuple[str, ...] = ()
+    clusters: dict[str, _Part] = {}  # By identity. The home cluster's part is in the fields above.
     review: Any = None  # What `diff -o json` printed. It is for people, and is never read back.
 
     def completed(self, given: Options) -> Options:
@@ -58,23 +69,35 @@ class SavedPlan(msgspec.Struct, frozen=True, kw_only=True):
             for name in (*_SHAPING, *_NAMING, *(() if names_target else _TARGET))
             if name in self.options and getattr(given, name) == getattr(_DEFAULTS, name)
         }
-        return replace(given, **saved)
+        if given.only not in ((), self.only):
+            raise UsageError("The plan was made with another --only. Give that flag to diff --out, and review again.")
+        return replace(given, **saved, only=self.only)
+
+    def part(self, cycle: Cycle) -> _Part | None:
+        return (
+            _Part(self.identities, self.rendered, self.steps)
+            if cycle.site.is_home
+            else self.clusters.get(cycle.site.identity)
+        )
 
 
-def save_plan(path: StrPath, cycle: Cycle, ledger: Ledger, source: StrPath, review: Any) -> None:
+def save_plan(path: StrPath, cycle: Cycle, planned: Planned, source: StrPath, review: Any) -> None:
     options, salt = cycle.project.options, os.urandom(16).hex()
     chosen = {name: getattr(options, name) for name in (*_SHAPING, *_NAMING, *_TARGET)}
     chosen["state"] = options.state and os.path.abspath(options.state)
     chosen["cluster"] = options.cluster or bool(options.kubeconfig and not (options.context or options.state))
-    live = _live_digests(cycle, ledger, [change.id for change in ledger.plan.changes], salt)
+    parts = {one.site.key: _part(one, ledger, salt) for one, ledger in planned}
+    home = parts.pop("", None) or _Part(_identities(cycle), "", ())
     saved = SavedPlan(
         source=cycle.project.source.url or os.path.abspath(source),
         options={name: value for name, value in chosen.items() if value != getattr(_DEFAULTS, name)},
         project=cycle.destination.project_name,
-        identities=_identities(cycle),
+        identities=home.identities,
         salt=salt,
-        rendered=_rendered_digest(ledger, salt),
-        steps=tuple(_Step(one.id, _action(one), live[one.id], one.cascade) for one in ledger.plan.changes),
+        rendered=home.rendered,
+        steps=home.steps,
+        only=options.only,
+        clusters=parts,
         review=review,
     )
     try:
@@ -82,6 +105,27 @@ def save_plan(path: StrPath, cycle: Cycle, ledger: Ledger, source: StrPath, revi
             stream.write(msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n")
     except OSError as error:
         raise StorageError(f"The plan {path} cannot be saved: {error.strerror}.") from None
+
+
+def _part(cycle: Cycle, ledger: Ledger, salt: str) -> _Part:
+    live = _live_digests(cycle, ledger, [change.id for change in ledger.plan.changes], salt)
+    steps = tuple(_Step(one.id, _action(one), live[one.id], one.cascade) for one in ledger.plan.changes)
+    return _Part(_identities(cycle), _rendered_digest(ledger, salt), steps)
+
+
+def apply_plan(saved: SavedPlan, fleet: Fleet) -> Result:
+    """A fleet is checked as a whole before any of it is written to, and then each pass is kept to what was reviewed."""
+    if fleet.is_alone and not saved.clusters:
+        return fleet.apply(lambda cycle: Vetting(saved, cycle))
+    plan, planned = fleet.diff()
+    fleet.home.project.refuse(plan.failures)
+    if saved.clusters.keys() - {cycle.site.key for cycle, _ in planned}:
+        raise InputError(
+            [Problem("StalePlan", "The plan was made for other clusters. Run diff --out, and review again.")]
+        )
+    for cycle, ledger in planned:
+        Vetting(saved, cycle)(ledger)
+    return fleet.apply(lambda cycle: Vetting(saved, cycle).narrowed)
 
 
 def load_plan(path: StrPath) -> SavedPlan:
@@ -110,20 +154,28 @@ class Vetting:
             raise InputError(
                 [*problems, Problem("StalePlan", "Nothing was written. Run diff --out, and review again.")]
             )
-        unreviewed = {change.id for change in ledger.plan.changes} - {step.id for step in self.saved.steps}
+        return self.narrowed(ledger)
+
+    def narrowed(self, ledger: Ledger) -> Ledger:
+        part = self.saved.part(self.cycle)
+        reviewed = {(step.id, step.action.removeprefix("held ")) for step in (part.steps if part else ())}
+        unreviewed = {change.id for change in ledger.plan.changes if (change.id, change.verb) not in reviewed}
         return replace(ledger, plan=ledger.plan.without(unreviewed))
 
     def _problems(self, ledger: Ledger) -> list[Problem]:
-        saved, identities = self.saved, _identities(self.cycle)
-        is_elsewhere = any(identities.get(name) != uid for name, uid in saved.identities.items())
-        if is_elsewhere or saved.project != self.cycle.destination.project_name:
+        saved, part, identities = self.saved, self.saved.part(self.cycle), _identities(self.cycle)
+        if (
+            part is None
+            or any(identities.get(name) != uid for name, uid in part.identities.items())
+            or saved.project != self.cycle.destination.project_name
+        ):
             return [Problem("StalePlan", "The plan was made for another target or project.")]
-        if saved.rendered != _rendered_digest(ledger, saved.salt):
+        if part.rendered != _rendered_digest(ledger, saved.salt):
             return [Problem("StalePlan", "The source has changed since the plan was made.")]
-        changes, steps = {change.id: change for change in ledger.plan.changes}, {step.id: step for step in saved.steps}
+        changes, steps = {change.id: change for change in ledger.plan.changes}, {step.id: step for step in part.steps}
         live = _live_digests(self.cycle, ledger, list(steps), saved.salt)
         # Pods and the like come and go, and were always going to follow their controller.
-        controlled = {one.id for survey in ledger.observed.surveys.values() for one in survey.objects if one.controller}
+        controlled = {one.id for one in ledger.observed.survey.objects if one.controller}
         faults = {}
         for id, step in steps.items():
             if live[id] != step.live:
@@ -166,8 +218,7 @@ def _live_digests(cycle: Cycle, ledger: Ledger, ids: list[ObjectId], salt: str) 
     """From the very objects that were planned with, where the plan read them whole."""
     observed = ledger.observed
     found: dict[ObjectId, Any] = {id: observed.objects.get(id) for id in ids}
-    for cluster, target in cycle.targets.items():
-        found |= target.read({id: "" for id in ids if id.cluster == cluster and not found[id] and observed.present(id)})
+    found |= cycle.target.read({id: "" for id in ids if not found[id] and observed.present(id)})
     digests = {}
     for id, live in found.items():
         seen = observed.present(id)

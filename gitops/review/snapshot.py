@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 from functools import cached_property
 
+import msgspec
+
 from gitops import marks
 from gitops.model import InstanceKey, Manifest, ObjectId
 from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.instance import described
 from gitops.reconcile.kinds import unknown_shape
 from gitops.reconcile.observe import with_owner_uids
 from gitops.reconcile.record import Entry, Record
@@ -31,14 +34,14 @@ class Snapshot(MemoryTarget):
         super().__init__("A base commit", objects, os.urandom(16).hex())
 
     def records(self, head: Desired) -> Records:
-        records = {one.key: Record(project=self._project, app=one.key.app, salt=self._salt) for one in head.instances}
+        records = {one.key: self._empty(one.key) for one in head.instances}
         return Records(records | self.recorded)
 
     @cached_property
     def recorded(self) -> dict[InstanceKey, Record]:
         records = {}
         for instance in self._desired.instances:
-            record = Record(project=self._project, salt=self._salt)
+            record = described(self._empty(instance.key), instance)
             entries = tuple(
                 Entry(
                     id,
@@ -54,14 +57,8 @@ class Snapshot(MemoryTarget):
                 )
                 for id, manifest, location in instance.resources
             )
-            records[instance.key] = Record(
-                project=self._project,
-                salt=self._salt,
-                app=instance.key.app,
-                path=instance.path,
-                bases=instance.bases,
-                origins=(instance.origin,),
-                entries=entries,
+            records[instance.key] = msgspec.structs.replace(
+                record, origins=(instance.origin,), entries=entries, stays=bool(instance.key.app)
             )
         return records
 
@@ -70,6 +67,9 @@ class Snapshot(MemoryTarget):
 
     def summarise(self, live: Manifest, id: ObjectId) -> Summary:
         return summarise(live["metadata"], id, _FINGERPRINT)._replace(tool=None, finalizers=())
+
+    def _empty(self, key: InstanceKey) -> Record:
+        return Record(project=self._project, app=key.app, cluster=key.cluster, salt=self._salt)
 
     def _applied(self, id: ObjectId, manifest: Manifest) -> Manifest:
         manifest = marks.with_mark(manifest, self._project, id)

@@ -31,6 +31,13 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
     sides = [(source.tree, head), (base.source.tree if base else CommitTree(source.repository, commit), base)]
     parts = [part for pair in pairs for expansion in pair.expansions for part in expansion.parts]
     read = {path for part in parts if part.state == "rendered" or not part.app for path in part.files}
+    # No instance may use it yet, as with a new version in a catalog, or an App that selects no Cluster.
+    for project in filter(None, (base, head)):
+        claims = project.layout.declarations.claims
+        used = {None, *(part.app.source.folder for part in parts if part.app)}
+        stored = {**project.scan.files, **{unit.name: unit.file for unit in project.scan.units}}
+        spare = {path for name, path in stored.items() if claims.innermost(name) not in used}
+        read |= spare.union(*(one.paths for unit, one in project.units.inputs.items() if unit.file in spare))
     # What could not be rendered has a warning of its own.
     named = {warning.location.file for pair in pairs for warning in pair.warnings if warning.location}
     for project in filter(None, (base, head)):
@@ -42,7 +49,8 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
     read -= spare
     if base:
         yield from _sealed_values(head, base, given)
-    idle = (part.app.folder for part in parts if part.app and part.state != "rendered" and part.app.folder is not None)
+    folders = (part.app.source.folder for part in parts if part.app and part.state != "rendered")
+    idle = (folder for folder in folders if folder is not None)
     unrendered = tuple(posixpath.join(source.root, folder, "").removeprefix("/") for folder in idle)
     files = [set(_files(tree, source.start)) - read for tree, _ in sides]
     for path in sorted(files[0] | files[1]):

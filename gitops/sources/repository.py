@@ -1,9 +1,10 @@
-"""Commits of a local Git repository, read from blobs with no checkout. Not to be shared between threads."""
+"""Commits of a local Git repository, read from blobs with no checkout."""
 
 from __future__ import annotations
 
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -37,6 +38,7 @@ class Repository:
         except ImportError:
             raise SourceError("Reading commits needs Git. Install it, and put it on PATH.") from None
         self.top = top
+        self._pipe = threading.Lock()  # Blobs come down one pipe.
         self._git = git.Git(top.parent if is_bare else top)
         variables = dict(environment or {})
         if is_bare:
@@ -53,7 +55,8 @@ class Repository:
         self._git.update_environment(**variables)
 
     def close(self) -> None:
-        self._git.clear_cache()
+        with self._pipe:
+            self._git.clear_cache()
 
     def find_commit(self, ref: str) -> str | None:
         status, output, errors = self.run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
@@ -107,6 +110,10 @@ class Repository:
         return status, output, without_credentials(errors.strip() or f"git exited with {status}")
 
     def blob(self, digest: str) -> bytes:
+        with self._pipe:
+            return self._blob(digest)
+
+    def _blob(self, digest: str) -> bytes:
         try:
             _, _, size, stream = self._git.stream_object_data(digest)
         except (ValueError, OSError):

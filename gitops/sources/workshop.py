@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+
+from gitops.errors import SourceError
 
 T = TypeVar("T")
 
@@ -21,12 +24,26 @@ class Memo:
     def __init__(self, earlier: Memo | None = None) -> None:
         self._old = earlier._new if earlier else {}
         self._new: dict[Hashable, Any] = {}
+        self._failures: dict[Hashable, SourceError] = {}
+        self._making: dict[Hashable, threading.Lock] = {}
 
     def get(self, key: Hashable, make: Callable[[], T], is_fresh: Callable[[T], bool] = lambda _: True) -> T:
-        if key not in self._new:
-            self._new[key] = self._old[key] if key in self._old and is_fresh(self._old[key]) else make()
+        """However many clusters ask at once, it is made once, or fails once."""
+        with self._making.setdefault(key, threading.Lock()):
+            if key in self._failures:
+                raise self._failures[key].with_traceback(None)
+            if key not in self._new:
+                try:
+                    self._new[key] = self._old[key] if key in self._old and is_fresh(self._old[key]) else make()
+                except SourceError as error:
+                    self._failures[key] = error
+                    raise
         result: T = self._new[key]
         return result
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """For what holds only in this revision."""
+        return self.get(key, make, lambda _: False)
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import uuid
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from hashlib import blake2b
 
 from gitops import marks
@@ -19,13 +20,13 @@ from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
 from gitops.reconcile.schema.shape import Shape, builtin_table
 from gitops.reconcile.summary import Summary, summarise
-from gitops.reconcile.target import Follower, Lock, Preview, Sighted, Survey, Unreadable, Wanted, Write
+from gitops.reconcile.target import Edit, Follower, Lock, Lookout, Preview, Survey, Unreadable, Wanted, Write
 
 
 class MemoryTarget:
     def __init__(self, description: str, objects: dict[ObjectId, Manifest], salt: str) -> None:
         self.description = description
-        self._guard = threading.Lock()
+        self._guard = threading.RLock()
         self._hold(objects, salt)
 
     def _hold(self, objects: dict[ObjectId, Manifest], salt: str) -> None:
@@ -39,7 +40,7 @@ class MemoryTarget:
         return f"v{builtin_table()['kubernetes']}.0"
 
     def kinds(self, afresh: bool = False) -> Kinds:
-        return builtin_kinds().with_crds(live for id, live in self._objects.items() if id.kind == CRD[1])
+        return builtin_kinds().with_crds(live for id, live in list(self._objects.items()) if id.kind == CRD[1])
 
     def shape(self, api_version: str, kind: str) -> Shape:
         return unknown_shape()
@@ -52,7 +53,7 @@ class MemoryTarget:
         return {id: self._objects.get(id) for id in wanted}
 
     def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
-        objects = self._objects.items()
+        objects = list(self._objects.items())
         return [live for id, live in objects if id.group_kind == kind and namespace in ("", id.namespace)]
 
     def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> Survey:
@@ -100,7 +101,7 @@ class MemoryTarget:
                     pending += self._dependents(id, gone)
         return True
 
-    def follow(self, sighted: Sighted) -> Follower:
+    def follow(self, lookout: Lookout) -> Follower:
         raise StorageError(f"{self.description} cannot be watched.")
 
     def reload(self) -> None:
@@ -112,8 +113,17 @@ class MemoryTarget:
     def lock(self, project: str) -> Lock:
         raise StorageError(f"{self.description} cannot be written to.")
 
-    def load_records(self, project: str) -> list[Record]:
+    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
         return []
+
+    def batch(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def load_notes(self, project: str, role: str) -> list[bytes]:
+        return []
+
+    def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+        raise StorageError(f"{self.description} cannot be written to.")
 
     def save_record(self, record: Record) -> None:
         raise StorageError(f"{self.description} cannot be written to.")

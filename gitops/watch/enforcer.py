@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from gitops.engine import Cycle
 from gitops.errors import Problem, TargetError
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.books import Books
-from gitops.reconcile.changes import Change, Outcome, Result
+from gitops.reconcile.changes import Change, Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.plan import missing_dependencies
+from gitops.reconcile.reinstall import reinstalls_of
 from gitops.reconcile.scheduler import Pace
-from gitops.reconcile.status import APPLYING, DELETING, UNFINISHED, conditions_of
+from gitops.reconcile.status import APPLYING, DELETING, LATER, UNFINISHED, conditions_of
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Follower
 from gitops.watch.agenda import Agenda
@@ -43,6 +44,7 @@ class Enforcer:
         self._followed: frozenset[ObjectId] = frozenset()
         self._basis: object = None  # What `_followed` was worked out from.
         self._retry_after_next, self._is_new = False, True
+        self._planned_with: object = None  # What the other clusters had to say to the last cycle.
         self._changed_at = self._read_at = self._asked_at = time.monotonic()
         inbox.known = self._known
 
@@ -74,6 +76,18 @@ class Enforcer:
         return is_rearranged
 
     @property
+    def held(self) -> dict[InstanceKey, str]:
+        """The instances that wait for another cluster, and why."""
+        return {self._instance_of[id]: one.reason for id, one in self.undone.items() if one.reason in LATER}
+
+    @property
+    def has_news_from_outside(self) -> bool:
+        is_waiting = self.held or any(
+            one.is_removed and self.books.records.by_instance[one.key].stays for one in self.desired.instances
+        )
+        return bool(is_waiting) and self._planned_with != _restraints(self.cycle.policy)
+
+    @property
     def reread_at(self) -> float:
         """Files on disk have to be read once more, and still load, after they have been still."""
         is_needed = self._asked_at < self._still_at and any(one is _SETTLING for one in self.undone.values())
@@ -94,8 +108,9 @@ class Enforcer:
         try:
             ledger = self.plan(due, refresh)
             ledger, aside = self._set_aside(ledger)
-            if self._is_new and any(not (one.hold or _is_drift(one, ledger)) for one in ledger.plan.changes):
-                self.tell_status((), self.cycle.project.source.commit, is_working=True)
+            working = {one.instance for one in ledger.plan.changes if not (one.hold or _is_drift(one, ledger))}
+            if working and (self._is_new or not working.isdisjoint(self.held)):
+                self.tell_status((), self.cycle.project.source.commit, working)
             self._is_new = False
             options, inbox = self.cycle.project.options, self._inbox
             pace = Pace(options.jobs, options.timeout, options.wait, inbox.stop, inbox.urgent, self._waiting_since)
@@ -113,28 +128,37 @@ class Enforcer:
         return self._schedule_retries()
 
     def plan(self, due: Iterable[ObjectId] | None, refresh: bool = False) -> Ledger:
-        scope = None
-        if due is not None:
+        scope, policy = None, replace(self.cycle.policy, refresh=refresh)
+        # A reinstall is planned whole, and what another cluster has let go is looked at again.
+        is_whole = reinstalls_of(self.desired, self.books.records) or self.has_news_from_outside
+        self._planned_with = _restraints(policy)
+        if due is not None and not is_whole:
             due, graph = set(due), self.desired.graph
             has_strays = not all(map(graph.resources.__contains__, due))
             unwanted = {entry.id for _, _, entry in self.books.records.unwanted(self.desired)} if has_strays else set()
             scope = scope_of(due, graph, self._relations, self.undone, unwanted)
         self._follow()
-        return self.cycle.plan(
-            replace(self.desired, scope=scope), self.books, replace(self.cycle.policy, refresh=refresh)
-        )
+        return self.cycle.plan(replace(self.desired, scope=scope), self.books, policy)
 
-    def tell_status(self, problems: Sequence[Problem], commit: str, is_working: bool = False) -> None:
+    def tell_status(self, problems: Sequence[Problem], commit: str, working: Collection[InstanceKey] = ()) -> None:
         """`problems` are those of a newer revision, or of fetching one."""
-        for instance in (one for one in self.desired.instances if one.state != "suspended"):
-            record = self.books.records.by_instance[instance.key]
-            undone = {id: one for id, one in self.undone.items() if self._instance_of[id] == instance.key}
-            conditions = APPLYING if is_working else conditions_of(undone, [*instance.problems, *problems])
-            if instance.is_removed and not record.entries:
+        undone: dict[InstanceKey, dict[ObjectId, Outcome]] = {}
+        for id, outcome in self.undone.items():
+            undone.setdefault(self._instance_of[id], {})[id] = outcome
+        conditions, policy = {}, self.cycle.policy
+        roots = [InstanceKey()] if self.cycle.site.is_home else []
+        for instance in self.desired.instances:
+            key, record = instance.key, self.books.records.by_instance[instance.key]
+            is_idle = instance.state == "suspended" or not policy.chooses(key.cluster, instance.lineage)
+            if (key.app and is_idle) or (instance.is_removed and not record.is_stored) or not (key.app or roots):
                 continue
-            is_leaving = instance.is_removed or (instance.is_empty and record.entries and conditions == APPLYING)
-            self.books.note(instance.key, (*conditions, DELETING) if is_leaving else conditions, commit)
-            self._journal.status(self.books.records.by_instance[instance.key])
+            is_working = key in working or (bool(working) and not key.app)
+            found = APPLYING if is_working else conditions_of(undone.get(key, {}), [*instance.problems, *problems])
+            is_leaving = instance.is_removed or (instance.is_empty and record.entries and found == APPLYING)
+            conditions[key] = (*found, DELETING) if is_leaving else found
+        self.books.note(conditions, commit, {*roots, *working}, self.cycle.outside().standings)
+        for key in conditions:
+            self._journal.status(self.books.records.by_instance[key])
 
     def _set_aside(self, ledger: Ledger) -> tuple[Ledger, dict[ObjectId, Outcome | None]]:
         """Takes out of the plan what is not to be done now. With None, that is no trouble."""
@@ -241,4 +265,21 @@ def _is_removal(change: Change) -> bool:
 
 
 def _apps(desired: Desired) -> object:
-    return [(one.key, one.state, one.is_removed, one.path, one.creates_namespace) for one in desired.instances]
+    return [
+        (
+            one.key,
+            one.state,
+            one.is_removed,
+            one.doubt,
+            one.path,
+            one.creates_namespace,
+            one.groups,
+            one.installation,
+            one.package,
+        )
+        for one in desired.instances
+    ]
+
+
+def _restraints(policy: Policy) -> object:
+    return policy.waiting, policy.pinned

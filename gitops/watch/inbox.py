@@ -36,17 +36,19 @@ class Inbox:
         with self._guard:
             self._news.complaints.add(message)
 
-    def sighted(self, id: ObjectId | None, fingerprint: str) -> None:
-        if id is None and fingerprint:
-            return self.complain(fingerprint)
+    def sighted(self, id: ObjectId, fingerprint: str) -> None:
         with self._guard:
-            if id is None:
-                self._news.target = True
-            else:
-                self._news.sightings[id] = fingerprint
-            if id is None or (self.known.get(id) != fingerprint and id not in self.busy):
+            self._news.sightings[id] = fingerprint
+            if self.known.get(id) != fingerprint and id not in self.busy:
                 self.urgent.set()
-        return None
+
+    def target_changed(self) -> None:
+        with self._guard:
+            self._news.target = True
+            self.urgent.set()
+
+    def wake(self) -> None:
+        self.urgent.set()
 
     def halt(self) -> None:
         with self._guard:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from gitops.errors import Problem
 from gitops.events import Happened, Listener
-from gitops.model import InstanceKey, Notice
+from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, listed
 from gitops.reconcile.record import Record
-from gitops.reconcile.status import UNFINISHED, phase_of
+from gitops.reconcile.status import LATER, UNFINISHED, Standing, phase_of
 from gitops.reconcile.target import Target
 
 _PATHS_SHOWN = 5
@@ -18,13 +19,18 @@ _MOST_REMEMBERED = 20_000
 
 
 class Journal:
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, listener: Listener, cluster: str = "") -> None:
+        self.listener, self.cluster = listener, cluster
         self._said: dict[Hashable, Hashable] = {}
         self._announcements: list[tuple[InstanceKey, str, str, bool]] = []
 
     def say(self, event: str, message: str, level: str = "info", **details: Any) -> None:
-        self._listener(Happened(event, message, level, details))
+        self.listener(
+            Happened(event, message, level, {"cluster": self.cluster, **details} if self.cluster else details)
+        )
+
+    def shown(self, id: ObjectId, instance: InstanceKey | None = None) -> ObjectId:
+        return id._replace(cluster=(instance and instance.cluster) or self.cluster)
 
     def is_news(self, topic: Hashable, state: Hashable) -> bool:
         """None is the state of a topic on which there is nothing to say."""
@@ -38,32 +44,35 @@ class Journal:
     def problems(self, topic: str, problems: Iterable[Problem], commit: str = "") -> None:
         problems = tuple(problems)
         if self.is_news(topic, (commit, problems) if problems else None):
-            for one in problems:
+            for one in (replace(one, id=self.shown(one.id)) if one.id else one for one in problems):
                 place = {"id": one.id and str(one.id), "source": one.location and str(one.location)}
                 self.say("error", str(one), "error", reason=one.reason, commit=commit or None, **place)
 
     def warning(self, notice: Notice) -> None:
+        notice = replace(notice, id=notice.id and self.shown(notice.id))
         if self.is_news((notice.reason, notice.id, notice.location if notice.id is None else None), notice.message):
             text = "".join(f"{part}: " for part in (notice.location, notice.id) if part) + notice.message
             self.say("warning", text, "warning", reason=notice.reason, id=notice.id and str(notice.id))
 
     def outcome(self, change: Change, outcome: Outcome) -> None:
-        id, is_done = change.id, outcome.result == "done"
+        id, is_done = self.shown(change.id, change.instance), outcome.result == "done"
         if outcome.reason in UNFINISHED:
             return
-        if self.is_news(id, None if is_done else (outcome.result, outcome.reason, outcome.message)) or is_done:
+        if self.is_news(change.id, None if is_done else (outcome.result, outcome.reason, outcome.message)) or is_done:
             text = f"{change.verb} {id}" + ("" if is_done else f" {outcome.result}: {outcome.message}")
-            level = "info" if is_done else "error" if outcome.result == "failed" else "warning"
+            level = (
+                "info" if is_done or outcome.reason in LATER else "error" if outcome.result == "failed" else "warning"
+            )
             details = {"action": change.verb, "id": str(id), "result": outcome.result, "reason": outcome.reason or None}
             self.say("change", text, level, **details, fields=[field.path for field in change.fields])
 
     def drift(self, change: Change, is_repaired: bool, pause: float = 0) -> None:
-        id, paths = change.id, [field.path for field in change.fields]
+        id, paths = self.shown(change.id, change.instance), [field.path for field in change.fields]
         managers = ", ".join(sorted({field.drift.manager for field in change.fields if field.drift} - {""}))
         what = "was deleted" if change.verb == "create" else f"had {listed(paths, _PATHS_SHOWN) or 'its mark'} changed"
         text = f"{id} {what}{f' by {managers}' if managers else ''}"
         details = {"id": str(id), "manager": managers or None, "fields": paths, "repaired": is_repaired}
-        if self.is_news(("drift", id), None if is_repaired else repr(change.fields)) or is_repaired:
+        if self.is_news(("drift", change.id), None if is_repaired else repr(change.fields)) or is_repaired:
             text += ", and is repaired" if is_repaired else ", and is left so"
             self.say("drift", text, "warning", **details)
             self._announcements.append((change.instance, "Drift", text, True))
@@ -74,14 +83,23 @@ class Journal:
     def status(self, record: Record) -> None:
         phase = phase_of(record)
         reason, message = next(((one.reason, one.message) for one in record.conditions), ("Starting", ""))
-        if self.is_news(record.key, (phase, reason, message, record.attempted)):
+        if self.is_news(("status", record.key), (phase, reason, message, record.attempted)):
             at = f" at {record.attempted[:7]}" if record.attempted else ""
-            text = f"{record.app or record.project} is {phase}{at}" + (f": {message}" if message else "")
+            text = f"{str(record.key) or record.project} is {phase}{at}" + (f": {message}" if message else "")
             revisions = {"attempted": record.attempted or None, "applied": record.applied or None}
             level = "error" if phase == "Error" else "info"
-            self.say("status", text, level, app=record.app or None, phase=phase, reason=reason, **revisions)
+            where = {"cluster": record.cluster} if record.cluster else {}
+            self.say("status", text, level, app=record.app or None, **where, phase=phase, reason=reason, **revisions)
             if phase != "Processing":
                 self._announcements.append((record.key, reason if phase == "Error" else phase, text, phase == "Error"))
+
+    def standing(self, one: Standing, reason: str) -> None:
+        """For an instance whose record cannot be reached."""
+        if self.is_news(("status", one.key), (one.phase, reason)):
+            details = {"app": one.key.app, "cluster": one.key.cluster, "phase": one.phase, "reason": reason}
+            self.say(
+                "status", f"{one.key} is {one.phase}: {one.message}", "error", **details, attempted=None, applied=None
+            )
 
     def announce(self, target: Target, project: str) -> None:
         """Of a burst, only the last of each reason becomes a Kubernetes Event."""

@@ -11,9 +11,12 @@ from gitops.reconcile.status import PHASES
 class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
+        self._counts: dict[str, int] = {}
         self._leader = Gauge("gitops_leader", "Whether this replica leads.", registry=registry)
         self._objects = Gauge("gitops_objects", "Objects in the enforced revision.", registry=registry)
-        self._phase = Gauge("gitops_phase", "1 for each instance's phase.", ["app", "phase"], registry=registry)
+        self._phase = Gauge(
+            "gitops_phase", "1 for each instance's phase.", ["app", "cluster", "phase"], registry=registry
+        )
         self._cycles = Histogram("gitops_cycle_seconds", "How long cycles take.", registry=registry)
         self._changes = Counter("gitops_changes", "Changes.", ["action", "result"], registry=registry)
         self._drifts = Counter("gitops_drifts", "Changes made outside Git.", ["repaired"], registry=registry)
@@ -27,10 +30,13 @@ class Metrics:
                 self._phase.clear()
             case Happened("cycle", _, _, details):
                 self._cycles.observe(details["seconds"])
-                self._objects.set(details["objects"])
+                self._counts[details.get("cluster", "")] = details["objects"]
+                self._objects.set(sum(self._counts.values()))
             case Happened("status", _, _, details):
                 for phase in PHASES:
-                    self._phase.labels(details["app"] or "", phase).set(phase == details["phase"])
+                    self._phase.labels(details["app"] or "", details.get("cluster", ""), phase).set(
+                        phase == details["phase"]
+                    )
             case Happened("change", _, _, details):
                 self._changes.labels(details["action"], details["result"]).inc()
             case Happened("drift", _, _, details):

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from gitops.apps.expansion import Expansion
 from gitops.engine import Cycle
-from gitops.errors import InputError, Problem, SourceError, UsageError
+from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageError
 from gitops.events import Listener
 from gitops.model import ObjectId
 from gitops.project.books import Books
@@ -19,23 +17,25 @@ from gitops.project.config import read_config
 from gitops.project.project import Project, reaching_its_bases
 from gitops.reconcile.desired import Desired
 from gitops.sources.source import Source, at_commit
-from gitops.sources.workshop import Memo, Workshop
-from gitops.watch.agenda import pause_after
+from gitops.sources.workshop import Memo
+from gitops.watch.crew import Crew, named_at_home
+from gitops.watch.enforcer import Enforcer
+from gitops.watch.expanding import Expiry, expanded
 from gitops.watch.post import Post
 
 _FIXED = ("project", "context", "cluster_id", "state", "record_namespace")
 
 
 class Revisions:
-    def __init__(self, post: Post, listener: Listener) -> None:
+    def __init__(self, post: Post, crew: Crew, listener: Listener) -> None:
+        self._crew = crew
         self._post, self._listener, self._options = post, listener, post.first.options
         self._latest: Source | None = None  # It may be broken.
         self._good: tuple[Cycle, Desired] | None = None
         self._faults: Sequence[Problem] = ()
         self._unfetched: Sequence[Problem] = ()
-        self._failed_loads = 0
-        self.expires_at = float("inf")  # When to expand the same revision again, for what it fetches.
-        self.inputs: Collection[ObjectId] = ()  # The Secrets and ConfigMaps that make that due at once.
+        self._expiry = Expiry()
+        self.inputs: Collection[ObjectId] = ()
 
     @property
     def problems(self) -> list[Problem]:
@@ -45,8 +45,20 @@ class Revisions:
     def attempted(self) -> str:
         return self._latest.commit if self._latest else ""
 
+    @property
+    def expires_at(self) -> float:
+        return min(self._expiry.at, self._crew.expires_at)
+
+    def take_expiry(self) -> bool:
+        return any([self._expiry.take(), self._crew.take_expiry()])
+
+    def attend(self, enforcer: Enforcer | None) -> None:
+        self._crew.attend(enforcer)
+
+    def explain(self, error: GitopsError) -> Sequence[Problem]:
+        return error.problems
+
     def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
-        """None if there is nothing new that loads."""
         journal, before = self._post.journal, self._good
         try:
             source, self._unfetched = self._post.feed.read(self._latest), ()
@@ -62,7 +74,7 @@ class Revisions:
         journal.problems("source", self._faults, "" if source.is_on_disk else source.commit)
         if self._good is None and not source.is_on_disk:
             # After a restart, the record still knows the last good commit.
-            last = max(record.revision.commit for record in books.records.by_instance.values())
+            last = books.root.revision.commit or max(one.revision.commit for one in books.records.by_instance.values())
             with suppress(InputError, SourceError, UsageError):
                 if last and (good := at_commit(source, last, self._post.first.workshop)):
                     self._good = self._expand(good, books)
@@ -77,28 +89,29 @@ class Revisions:
         workshop = replace(post.first.workshop, memo=Memo(earlier.workshop.memo), fetched={})
         project = reaching_its_bases(Project(source, config, self._options, workshop, earlier.scan if old else None))
         cycle = Cycle(project, post.destination, self._listener, post.inbox.stop)
-        expand = partial(cycle.expand, books, earlier=old, read=partial(self._note_inputs, project.source))
-        try:
-            desired = expand()
-        except InputError as error:
-            if all(problem.reason != "UnknownKind" for problem in error.problems):
-                raise
-            post.destination.target.kinds(afresh=True)
-            desired = expand()
+        expansions: list[Expansion] = []
+
+        def read(expansion: Expansion) -> None:
+            expansions.append(expansion)
+            self._note_inputs(project, expansion)
+
+        desired = expanded(cycle := self._crew.as_home(cycle), books, old, read)
+        if (seated := self._crew.accept(cycle, expansions[-1])).site != cycle.site:
+            desired = expanded(seated, books, old, read)
+        cycle, desired = seated, replace(desired, inputs=frozenset(self.inputs))
         books.open(instance.key for instance in desired.instances)
         books.revise(source)
         if not source.is_on_disk and (old is None or source is not earlier.source):
             post.journal.say("revision", f"Applying {source.description}", commit=source.commit)
         for instance in desired.instances:
-            post.journal.problems(f"App {instance.key.app}", instance.problems)
+            post.journal.problems(instance.key.title, instance.problems)
         return cycle, desired
 
-    def _note_inputs(self, source: Source, expansion: Expansion) -> None:
-        parts, now = expansion.parts, time.monotonic()
+    def _note_inputs(self, project: Project, expansion: Expansion) -> None:
+        source, parts = project.source, expansion.parts
         values = (os.path.relpath(os.path.realpath(path), source.top) for path in self._options.values)
-        self._post.feed.follow(source, {*(path for part in parts for path in part.files), *values})
-        self.inputs = expansion.inputs
-        intervals = [part.app.interval if part.app else Workshop().interval for part in parts if part.fetched]
-        self._failed_loads = self._failed_loads + 1 if any(part.app and part.state == "failed" for part in parts) else 0
-        retries = [pause_after(self._failed_loads + 1)] if self._failed_loads else []
-        self.expires_at = now + min([*intervals, *retries], default=float("inf"))
+        # What only other clusters render has to be followed too.
+        theirs = (*project.scan.files.values(), *project.units.paths) if any(project.layout.on_cluster) else ()
+        self._post.feed.follow(source, {*(path for part in parts for path in part.files), *values, *theirs})
+        self.inputs = {*expansion.inputs, *named_at_home(project)}
+        self._expiry.set_by(parts)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from gitops.errors import LockedError, StorageError, TargetError
-from gitops.events import Event, Waiting
+from gitops.events import Event, Listener, Waiting
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.books import Books
 from gitops.reconcile.status import conditions_of
@@ -15,7 +16,7 @@ from gitops.watch.agenda import pause_after
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.inbox import News
 from gitops.watch.post import Post
-from gitops.watch.revisions import Revisions
+from gitops.watch.supply import Supply
 
 _INTERVALS_PER_RESYNC = 20
 _COMPARED_PER_INTERVAL = 50
@@ -25,12 +26,12 @@ _LULL, _SAVED_WITHIN = 0.25, 5.0
 
 
 class Term:
-    def __init__(self, post: Post, lock: Lock, live: Follower) -> None:
+    def __init__(self, post: Post, lock: Lock, live: Follower, revisions: Callable[[Listener], Supply]) -> None:
         self._post, self._lock, self._live, self._journal = post, lock, live, post.journal
         self._target, self._options = post.destination.target, post.first.options
         self._books: Books | None = None
         self._enforcer: Enforcer | None = None
-        self._revisions = Revisions(post, self._on_event)
+        self._revisions = revisions(self._on_event)
         self._must_load, self._must_resync, self._must_retry = True, True, False
         self._to_compare: list[ObjectId] = []
         self._is_time_to_compare = False
@@ -54,7 +55,7 @@ class Term:
                 # A retry that gave way to news has not failed.
                 if (failures := failures + 1) > 1 or not inbox.urgent.is_set():
                     self._post.is_ready = False
-                    self._journal.problems("target", error.problems)
+                    self._journal.problems("target", self._revisions.explain(error))
                     inbox.stop.wait(pause_after(failures, _LONGEST_RETRY) / 2)
                 timeout = 0
         with suppress(TargetError):
@@ -70,8 +71,8 @@ class Term:
         if self._enforcer:
             for id, fingerprint in news.sightings.items():
                 self._enforcer.sighted(id, fingerprint)
-        if time.monotonic() >= self._revisions.expires_at or any(id in self._revisions.inputs for id in news.sightings):
-            self._must_load, self._must_retry, self._revisions.expires_at = True, True, float("inf")
+        if self._revisions.take_expiry() or any(id in self._revisions.inputs for id in news.sightings):
+            self._must_load, self._must_retry = True, True
         if time.monotonic() >= self._next_tick:
             self._ticks, self._next_tick = self._ticks + 1, time.monotonic() + self._options.interval
             # File events can be lost without a sign, and a revision can have failed for what the cluster lacked.
@@ -112,8 +113,8 @@ class Term:
 
     def _enforce(self, enforcer: Enforcer) -> bool:
         began, due = time.monotonic(), enforcer.agenda.take(time.monotonic())
-        if self._must_resync:
-            self._target.kinds(afresh=self._ticks > 0)
+        if self._must_resync or enforcer.has_news_from_outside:
+            self._target.kinds(afresh=self._must_resync and self._ticks > 0)
             enforcer.run(None)
             self._must_resync = False
             self._to_compare = self._to_compare or (list(enforcer.desired.graph.resources) if self._ticks else [])
@@ -142,13 +143,15 @@ class Term:
         problems, attempted = self._revisions.problems, self._revisions.attempted
         if self._enforcer:
             self._enforcer.tell_status(problems, attempted)
-        else:
-            books.note(InstanceKey(), conditions_of({}, problems), attempted)
+            self._revisions.attend(self._enforcer)
+        elif not self._journal.cluster:
+            books.note({InstanceKey(): conditions_of({}, problems)}, attempted, [InstanceKey()])
             self._journal.status(books.root)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Waiting) and self._journal.is_news(("waiting", event.id), event.message):
-            self._journal.say("waiting", f"Waiting for {event.id}: {event.message}", id=str(event.id))
+            id = self._journal.shown(event.id)
+            self._journal.say("waiting", f"Waiting for {id}: {event.message}", id=str(id))
             with suppress(TargetError):
                 self._save()
 

@@ -80,7 +80,7 @@ def test_a_suspended_app_is_frozen(state):
         ({"source": {"git": {"url": "x"}, "verify": None}}, "verify"),
         ({"source": {"oci": {"ref": "not a ref"}}}, "not a reference"),
         ({"dependsOn": ["nobody"]}, "no other App"),
-        ({"clusters": {}}, "no fleets"),
+        ({"clusters": {"tier": "prod"}}, "matchLabels"),
         ({"interval": "soon"}, "not a duration"),
     ],
 )

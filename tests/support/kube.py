@@ -1,6 +1,7 @@
 """Looks at and meddles with a cluster, without the product's own client."""
 
 import json
+import os
 import subprocess
 import time
 from contextlib import contextmanager
@@ -9,11 +10,12 @@ from urllib.parse import quote
 from gitops.model import ObjectId
 from tests.support.programs import program
 
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 40))
 MERGE = "application/merge-patch+json"
 APPLY = "application/apply-patch+yaml"
 
 
-def eventually(check, seconds=40):
+def eventually(check, seconds=PATIENCE):
     """Gives the first true result. The limit is there to end a hang, not to measure."""
     deadline = time.monotonic() + seconds
     while not (result := check()):

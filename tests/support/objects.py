@@ -93,3 +93,14 @@ def templated(name, **data):
     """A ConfigMap for a chart. Each value is a template's action."""
     lines = "".join(f"  {key}: {{{{ {action} | quote }}}}\n" for key, action in data.items())
     return f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n{lines}"
+
+
+def cluster(name, labels=None, **spec):
+    made = manifest(
+        "gitops/v1", "Cluster", name, spec=spec if spec.keys() & {"secretRef", "home"} else {"context": name, **spec}
+    )
+    return made | {"metadata": {"name": name, "labels": labels or {"tier": "prod"}}}
+
+
+def catalog(name="main", source=None, **spec):
+    return manifest("gitops/v1", "Catalog", name, spec={"source": source or {"path": "catalog"}, **spec})

@@ -145,6 +145,12 @@ class Workspace(Folder):
     def diff(self, *arguments, code=1, **how):
         return self.run("diff", *arguments, code=code, **how)
 
+    def forget(self, name, code=0):
+        return run("forget", name, self.path, *self.flags, "-o", "json", code=code)
+
+    def review(self, *arguments, code=1, output="json"):
+        return run("diff", self.path, "--base", "main", "-n", self.name, "-o", output, *arguments, code=code)
+
     def spawn(self, command, *arguments):
         pipe = subprocess.PIPE
         return subprocess.Popen(

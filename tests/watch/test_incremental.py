@@ -44,7 +44,7 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
     both.apply()
     with open_cycle(open_project(both.path, options), silent, threading.Event()) as cycle:
         destination, books = cycle.destination, Books(cycle.destination, False)
-        with closing(destination.target.follow(lambda *_: None)) as live:
+        with closing(destination.target.follow(Inbox())) as live:
             enforcer = Enforcer(cycle, cycle.expand(books), books, None, inbox, Journal(silent), live)
             enforcer.run(None)
             books.save()

@@ -43,7 +43,9 @@ def test_an_edit_and_a_delete_are_undone_and_at_rest_only_the_lease_is_written(c
         assert [watch.call(path).status for path in ("/healthz", "/readyz", "/other")] == [200, 200, 404]
         samples = [line for line in watch.call("/metrics").data.decode().splitlines() if not line.startswith("#")]
         assert all(line.startswith("gitops_") for line in samples)
-        assert {'gitops_drifts_total{repaired="true"} 2.0', 'gitops_phase{app="",phase="Ready"} 1.0'} <= set(samples)
+        assert {'gitops_drifts_total{repaired="true"} 2.0', 'gitops_phase{app="",cluster="",phase="Ready"} 1.0'} <= set(
+            samples
+        )
         assert "127.0.0.1" in "".join(line for line in watch.errors if "Listening" in line)
     assert cluster.get(f"Lease.coordination.k8s.io/gitops-system/gitops.{cluster.name}") is None
 

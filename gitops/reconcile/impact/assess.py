@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gitops import marks
@@ -21,10 +21,10 @@ from gitops.reconcile.schema.validation import schema_faults
 from gitops.reconcile.target import Target
 
 
-def assess(targets: Mapping[str, Target], desired: Desired, observed: Observed, plan: Plan) -> list[Notice]:
+def assess(target: Target, desired: Desired, observed: Observed, plan: Plan) -> list[Notice]:
     if not plan.changes:
         return []
-    scene = set_scene(targets, desired, observed, plan)
+    scene = set_scene(target, desired, observed, plan)
     checks = (_invalid_fields, dangling_references, idle_services, _consequences, rights_gained, restarts)
     return [_redacted(notice, scene) for check in checks for notice in check(scene)]
 

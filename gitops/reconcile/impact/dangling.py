@@ -32,7 +32,7 @@ def dangling_references(scene: Scene) -> Iterator[Notice]:
             is_provided = (
                 message
                 and target not in scene.desired.graph.resources
-                and ((target.cluster, target.namespace, target.kind, target.name) in mentioned())
+                and ((target.namespace, target.kind, target.name) in mentioned())
             )
             if message and not is_provided and message not in said:
                 said.add(message)
@@ -80,9 +80,9 @@ def _absence(scene: Scene, id: ObjectId, reference: Reference) -> str:
     return ""
 
 
-def _names_that_controllers_read(scene: Scene) -> set[tuple[str, str, str, str]]:
+def _names_that_controllers_read(scene: Scene) -> set[tuple[str, str, str]]:
     """What something in Git may bring into being: a Certificate's `secretName`, or a Secret named after its maker."""
-    names: set[tuple[str, str, str, str]] = set()
+    names: set[tuple[str, str, str]] = set()
     for id, manifest, _ in scene.desired.graph.resources.values():
         annotations = manifest["metadata"].get("annotations", {})
         made = [(SECRET, text) for key, text in annotations.items() if key.endswith("serving-cert-secret-name")]
@@ -92,7 +92,7 @@ def _names_that_controllers_read(scene: Scene) -> set[tuple[str, str, str, str]]
             kinds = [kind for kind in (SECRET, CONFIG_MAP, PVC) if kind[1] in id.kind]
             made += [(kind, id.name) for kind in kinds or ([SECRET] if id.kind == "OnePasswordItem" else [])]
             made += [(SECRET, name) for name in _secrets_written_by(id, manifest)]
-        names.update((id.cluster, id.namespace, kind[1], name) for kind, name in made)
+        names.update((id.namespace, kind[1], name) for kind, name in made)
     return names
 
 

@@ -36,13 +36,11 @@ def rights_gained(scene: Scene) -> Iterator[Notice]:
     bindings = [id for id in {**scene.desired.graph.resources, **scene.changes} if id.group_kind in BINDINGS]
     before, after = _grants(bindings, scene.before), _grants(bindings, scene.after)
     gains: dict[tuple[ObjectId, str], list[str]] = {}
-    for (cluster, subject), grants in after.items():
+    for subject, grants in after.items():
         for binding, role, rights in grants:
             if binding not in scene.written and role not in scene.written:
                 continue
-            had = [
-                old for old in before.get((cluster, subject), ()) if old.binding.namespace in ("", binding.namespace)
-            ]
+            had = [old for old in before.get(subject, ()) if old.binding.namespace in ("", binding.namespace)]
             if rights is None:
                 what = "" if any(old.role == role for old in had) else f"all the rights of {role}"
             else:
@@ -72,10 +70,8 @@ def _for_others(scene: Scene, id: ObjectId, is_bound: bool) -> Iterator[Notice]:
         yield scene.notice("RightsGained", f"whoever is bound to it gains: {what}", id)
 
 
-def _grants(
-    bindings: Sequence[ObjectId], side: Callable[[ObjectId], Manifest | None]
-) -> dict[tuple[str, str], list[_Grant]]:
-    grants: dict[tuple[str, str], list[_Grant]] = {}
+def _grants(bindings: Sequence[ObjectId], side: Callable[[ObjectId], Manifest | None]) -> dict[str, list[_Grant]]:
+    grants: dict[str, list[_Grant]] = {}
     for id in bindings:
         binding = side(id) or {}
         for role in (one.target for one in references_of(id, binding) if one.target.group_kind in ROLES):
@@ -84,7 +80,7 @@ def _grants(
                 kind, name = subject.get("kind"), subject.get("name")
                 if kind == "ServiceAccount":
                     name = f"{subject.get('namespace') or id.namespace}/{name}"
-                grants.setdefault((id.cluster, f"{kind}/{name}"), []).append(grant)
+                grants.setdefault(f"{kind}/{name}", []).append(grant)
     return grants
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -79,22 +79,21 @@ class Scene:
         return Notice(reason, message, id, subject.location if subject else None, at, cause)
 
 
-def set_scene(targets: Mapping[str, Target], desired: Desired, observed: Observed, plan: Plan) -> Scene:
+def set_scene(target: Target, desired: Desired, observed: Observed, plan: Plan) -> Scene:
     scene, resources = Scene(desired, observed, plan), desired.graph.resources
     wanted = {id: "" for id in scene.going if id.group_kind in _WORTH_READING and id in scene.changes}
     wanted |= dict.fromkeys(_in_doubt(scene), "")
     # What is not in Git can use what Git drops, and can stand behind a Service.
-    places = {(id.cluster, id.namespace) for id in scene.going if id.group_kind in _USED | _WORTH_READING}
-    places |= {(id.cluster, id.namespace) for id in scene.written if id.group_kind == SERVICE}
-    for cluster, target in targets.items():
-        scene.looked_up.update(target.read({id: version for id, version in wanted.items() if id.cluster == cluster}))
-        for namespace in sorted(name for where, name in places if where == cluster and name):
-            if desired.kinds.complete and not observed.is_absent(ObjectId("", "Namespace", "", namespace, cluster)):
-                for kind in _USERS:
-                    found = target.find(kind, namespace)
-                    for live in () if isinstance(found, Unreadable) else found:
-                        if (id := ObjectId.of(live, cluster)) not in resources and id not in scene.going:
-                            scene.neighbours[id] = live
+    namespaces = {id.namespace for id in scene.going if id.group_kind in _USED | _WORTH_READING}
+    namespaces |= {id.namespace for id in scene.written if id.group_kind == SERVICE}
+    scene.looked_up.update(target.read(wanted))
+    for namespace in sorted(filter(None, namespaces)):
+        if desired.kinds.complete and not observed.is_absent(ObjectId("", "Namespace", "", namespace)):
+            for kind in _USERS:
+                found = target.find(kind, namespace)
+                for live in () if isinstance(found, Unreadable) else found:
+                    if (id := ObjectId.of(live)) not in resources and id not in scene.going:
+                        scene.neighbours[id] = live
     return scene
 
 

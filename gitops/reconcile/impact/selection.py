@@ -18,14 +18,12 @@ _SET_ON_PODS = re.compile(r"pod-name|pod-index|job-name|hash$|role$|leader|maste
 
 
 def idle_services(scene: Scene) -> Iterator[Notice]:
-    places: dict[tuple[str, str], list[ObjectId]] = {
-        (id.cluster, id.namespace): []
-        for id in scene.changes
-        if id.group_kind in POD_TEMPLATES or id.group_kind == SERVICE
+    places: dict[str, list[ObjectId]] = {
+        id.namespace: [] for id in scene.changes if id.group_kind in POD_TEMPLATES or id.group_kind == SERVICE
     }
     for id in {**scene.desired.graph.resources, **scene.changes, **scene.neighbours}:
-        if (id.cluster, id.namespace) in places:
-            places[id.cluster, id.namespace].append(id)
+        if id.namespace in places:
+            places[id.namespace].append(id)
     for ids in places.values():
         yield from _in_one_namespace(scene, ids)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gitops.errors import Problem, SourceError
-from gitops.model import Location, dig
+from gitops.model import OUR_API_VERSION, Location, dig
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.render.chart_files import chart_files, settings_in
@@ -30,6 +30,7 @@ class Inputs:
     digest: str = ""
     is_partial: bool = False  # A component or a library chart, which renders nothing by itself.
     fault: str = ""  # With one, it may read more than `paths`.
+    may_declare: bool = False  # It is a kustomization that may render Apps and the like.
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,13 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
             is_library = dig(settings_in(chart.files.get("Chart.yaml", b"")), "type") == "library"
             return Inputs(frozenset(chart.paths), key_of(chart.files), is_library)
         overlay.gather(tree, unit.folder)
-        return Inputs(frozenset(overlay.originals.values()), key_of(overlay.files), overlay.is_component)
+        paths, digest, fault = frozenset(overlay.originals.values()), key_of(overlay.files), ""
     except SourceError as error:
         # One that is broken in just the same way on both sides of a change is not that change's doing.
-        return Inputs(
-            frozenset([unit.file, *overlay.originals.values()]), key_of(overlay.files, str(error)), fault=str(error)
-        )
+        paths, digest = frozenset([unit.file, *overlay.originals.values()]), key_of(overlay.files, str(error))
+        fault = str(error)
+    may_declare = any(OUR_API_VERSION.encode() in data for data in overlay.files.values())
+    return Inputs(paths, digest, overlay.is_component and not fault, fault, may_declare)
 
 
 def render_unit(tree: Tree, unit: Unit, release: Release, workshop: Workshop) -> FileContents:

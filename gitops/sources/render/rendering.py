@@ -34,13 +34,14 @@ def rendered(
     settings: object,
     workshop: Workshop,
     again_after: float | None = None,
+    is_dear: bool = True,
 ) -> FileContents:
     """`settings` is all else that the result depends on. What may be random is rendered again, that much later."""
     has_secrets = any(one.data is not one.double for one in inputs.values())
     key = key_of(__version__, settings, {path: one.data for path, one in inputs.items()}, has_secrets)
 
     def render() -> FileContents:
-        if not has_secrets and (cached := _from_cache(key)):
+        if is_dear and not has_secrets and (cached := _from_cache(key)):
             return cached
         files = {path: one.data for path, one in inputs.items()}
         with ThreadPoolExecutor(3) as pool:
@@ -56,7 +57,8 @@ def rendered(
                 _mark_random(contents, again.result().documents, key)
             if double:
                 _mark_secret(contents, [] if double.exception() else double.result().documents)
-        if not has_secrets and not contents.problems and not any(is_secret(one.manifest) for one in contents.documents):
+        holds_secrets = has_secrets or any(is_secret(one.manifest) for one in contents.documents)
+        if is_dear and not holds_secrets and not contents.problems:
             _to_cache(key, contents)
         return contents
 

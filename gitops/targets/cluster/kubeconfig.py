@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def find_access(context: str | None, kubeconfig: str | None) -> Access:
         raise UsageError(f"{kubeconfig}: no such kubeconfig file.")
     listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
     files = [kubeconfig] if kubeconfig else [name for name in listed.split(os.pathsep) if os.path.exists(name)]
-    current, tables = _merge(files)
+    current, tables = _merge(files, _read)
     name = context if context is not None else current
     if not name and context is None:
         if (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and kubeconfig is None:
@@ -56,6 +57,23 @@ def find_access(context: str | None, kubeconfig: str | None) -> Access:
         known = ", ".join(sorted(tables["context"])) or "none"
         near = suggestion(name, tables["context"])
         raise UsageError(f"There is no context {name} in {', '.join(files) or listed}.{near} Its contexts: {known}.")
+    return _access(name, tables)
+
+
+def access_in(data: bytes, context: str, secret: str) -> Access:
+    """Whoever can write a Secret must not be able to run a program here, or to have a file sent to a server."""
+    current, tables = _merge([secret], lambda _: _parsed(data, secret))
+    name = context or current or (next(iter(tables["context"])) if len(tables["context"]) == 1 else "")
+    if name not in tables["context"]:
+        raise UsageError(f"The kubeconfig in {secret} has no {f'context {name}' if name else 'current context'}.")
+    access = _access(name, tables)
+    for key in ("exec", "auth-provider", *_FILE_KEYS):
+        if access.cluster.get(key) or access.user.get(key):
+            raise UsageError(f"The kubeconfig in {secret} has {key}. One in a Secret may name no program and no file.")
+    return access
+
+
+def _access(name: str, tables: dict[str, dict[str, Manifest]]) -> Access:
     entry = tables["context"][name]
     cluster, user = str(entry.get("cluster", "")), str(entry.get("user") or "")
     if not tables["cluster"].get(cluster, {}).get("server"):
@@ -79,12 +97,12 @@ def file_or_data(entry: Manifest, key: str) -> bytes | None:
         raise UsageError(f"The kubeconfig's {key} {entry[key]} cannot be read: {error.strerror}.") from None
 
 
-def _merge(files: list[str]) -> tuple[str, dict[str, dict[str, Manifest]]]:
+def _merge(files: list[str], read: Callable[[str], Manifest]) -> tuple[str, dict[str, dict[str, Manifest]]]:
     """The first file to give a value wins."""
     current = ""
     tables: dict[str, dict[str, Manifest]] = {"context": {}, "cluster": {}, "user": {}}
     for file in files:
-        config = _read(file)
+        config = read(file)
         current = current or str(config.get("current-context") or "")
         for section, table in tables.items():
             for named in mappings(config.get(f"{section}s")):
@@ -95,9 +113,14 @@ def _merge(files: list[str]) -> tuple[str, dict[str, dict[str, Manifest]]]:
 
 def _read(file: str) -> Manifest:
     try:
-        config = yaml.load(Path(file).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        return _parsed(Path(file).read_bytes(), file)
     except OSError as error:
         raise UsageError(f"{file}: the kubeconfig cannot be read: {error.strerror}.") from None
+
+
+def _parsed(data: bytes, file: str) -> Manifest:
+    try:
+        config = yaml.load(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
     except (yaml.YAMLError, ValueError) as error:
         # PyYAML's own text would quote the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)

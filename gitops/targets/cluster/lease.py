@@ -15,7 +15,7 @@ from gitops import marks
 from gitops.errors import GitopsError, LockedError, TargetError
 from gitops.model import Manifest, dig
 from gitops.targets.cluster.client import ApiError, Client
-from gitops.targets.cluster.records import RIGHTS_HINT
+from gitops.targets.cluster.records import RIGHTS_HINT, make_namespace
 from gitops.targets.holder import holder_name
 
 DURATION = 12.0
@@ -101,7 +101,7 @@ class Lease:
                 return first is not None or made_namespace
             except ApiError as error:
                 if error.is_absence and current is None and not made_namespace:
-                    self._make_namespace()
+                    make_namespace(self._client, self._namespace)
                     made_namespace = True
                 elif error.status != 409 and not (error.is_absence and current):
                     raise
@@ -161,14 +161,6 @@ class Lease:
             if error.is_absence:
                 return None
             raise
-
-    def _make_namespace(self) -> None:
-        body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self._namespace}}
-        try:
-            self._client.request("POST", "/api/v1/namespaces", {"fieldManager": marks.FIELD_MANAGER}, body)
-        except ApiError as error:
-            if error.status != 409:
-                raise
 
 
 def _holder(lease: Manifest | None) -> str:

@@ -78,7 +78,7 @@ class Reader:
         if kind is None or not kind.versions:
             return self._unserved(group_kind) or []
         try:
-            return list(self.listing(kind, served_version(kind, ""), namespace, WHOLE).values())
+            return list(self.listing(kind, served_version(kind, ""), namespace, WHOLE)[0].values())
         except ApiError as error:
             return Unreadable(str(error))
 
@@ -89,7 +89,7 @@ class Reader:
             scopes = [""] if namespaces is None else sorted(namespaces)
             for attempt in ([[""]] if len(scopes) > _NAMESPACES_LISTED_SINGLY else []) + [scopes]:
                 try:
-                    listed = [self.listing(kind, served_version(kind, ""), scope, SUMMARY) for scope in attempt]
+                    listed = [self.listing(kind, served_version(kind, ""), scope, SUMMARY)[0] for scope in attempt]
                 except ApiError as error:
                     # The kind's CRD may have been deleted since discovery, by this very run.
                     if error.status == 404 and self._get(kind.crd_id(), f"{CRD[0]}/v1", SUMMARY) is None:
@@ -120,19 +120,8 @@ class Reader:
         form: Form[T],
         only: Collection[ObjectId] | None = None,
         selector: str = "",
-    ) -> dict[ObjectId, T]:
-        return self.list_at_version(kind, api_version, namespace, form, only, selector)[0]
-
-    def list_at_version(
-        self,
-        kind: Kind,
-        api_version: str,
-        namespace: str,
-        form: Form[T],
-        only: Collection[ObjectId] | None = None,
-        selector: str = "",
     ) -> tuple[dict[ObjectId, T], str]:
-        """The whole list or an error, never a part of it."""
+        """The whole list or an error, never a part of it. And the version that it is at."""
         path, restarts = list_path(kind, api_version, namespace), 0
         query = {"limit": form.page, "labelSelector": selector} if selector else {"limit": form.page}
         found: dict[ObjectId, T] = {}
@@ -167,7 +156,9 @@ class Reader:
         for id in ids:
             namespaces.setdefault(id.namespace, []).append(id)
         try:
-            listed = self.listing(kind, api_version, ids[0].namespace if len(namespaces) == 1 else "", form, set(ids))
+            listed = self.listing(kind, api_version, ids[0].namespace if len(namespaces) == 1 else "", form, set(ids))[
+                0
+            ]
             return {id: listed.get(id) for id in ids}
         except (ApiError, _TooMany):
             parts = _each(
@@ -189,7 +180,7 @@ class Reader:
         if group in kinds.failed_groups:
             return Unreadable(f"the API group {group} does not answer")
         try:
-            defined = self.listing(kinds.known[CRD], f"{CRD[0]}/v1", "", SUMMARY)
+            defined = self.listing(kinds.known[CRD], f"{CRD[0]}/v1", "", SUMMARY)[0]
         except ApiError as error:
             return None if error.lacks_rights else Unreadable(str(error))
         served = {kind.crd_id() for kind in kinds.known.values() if kind.versions}

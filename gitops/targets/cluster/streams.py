@@ -16,7 +16,7 @@ from gitops.errors import GitopsError
 from gitops.model import GroupKind, Manifest, ObjectId, dig
 from gitops.reconcile.kinds import Kind
 from gitops.reconcile.summary import summarise
-from gitops.reconcile.target import Sighted
+from gitops.reconcile.target import Lookout
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
 from gitops.targets.cluster.reading import SUMMARY, Reader
@@ -29,8 +29,8 @@ _Place = tuple[GroupKind, str]
 
 
 class Streams:
-    def __init__(self, client: Client, discovery: Discovery, reader: Reader, sighted: Sighted) -> None:
-        self.client, self.reader, self.sighted, self._discovery = client, reader, sighted, discovery
+    def __init__(self, client: Client, discovery: Discovery, reader: Reader, lookout: Lookout) -> None:
+        self.client, self.reader, self.lookout, self._discovery = client, reader, lookout, discovery
         self.ids: Collection[ObjectId] = frozenset()
         self._namespaces: dict[GroupKind, set[str]] = {}
         self._streams: dict[_Place, _Stream] = {}
@@ -93,7 +93,7 @@ class _Stream:
                 if error.lacks_rights and self.kind.namespaced and not self._namespace:
                     return self._streams.narrow((self.kind.group, self.kind.name))
                 if (error.lacks_rights or error.status == 405) and pause == _LONGEST_PAUSE:
-                    self._streams.sighted(None, f"Changes to {self.kind.plural} are found only by resyncs: {error}")
+                    self._streams.lookout.complain(f"Changes to {self.kind.plural} are found only by resyncs: {error}")
                     pause = _PAUSE_IF_REFUSED
             except (GitopsError, HTTPError, OSError, msgspec.DecodeError):
                 continue
@@ -104,10 +104,10 @@ class _Stream:
     def _list(self) -> str:
         """Whatever happened while nothing was watching shows in the list."""
         kind, ids = self.kind, self._streams.ids
-        found, version = self._streams.reader.list_at_version(kind, self._api_version, self._namespace, SUMMARY)
+        found, version = self._streams.reader.listing(kind, self._api_version, self._namespace, SUMMARY)
         for id in ids:
             if id.kind == kind.name and id.group == kind.group and self._namespace in ("", id.namespace):
-                self._streams.sighted(id, found[id].fingerprint if id in found else "")
+                self._streams.lookout.sighted(id, found[id].fingerprint if id in found else "")
         return version
 
     def _follow(self, version: str) -> str:
@@ -124,7 +124,9 @@ class _Stream:
                 version = meta["resourceVersion"]
                 id = ObjectId(self.kind.group, self.kind.name, meta.get("namespace", ""), meta.get("name", ""))
                 if id in self._streams.ids:
-                    self._streams.sighted(id, "" if event["type"] == "DELETED" else summarise(meta, id).fingerprint)
+                    self._streams.lookout.sighted(
+                        id, "" if event["type"] == "DELETED" else summarise(meta, id).fingerprint
+                    )
         finally:
             self._response = None
             response.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 from gitops.errors import TargetError
 from gitops.model import NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId
@@ -12,7 +13,7 @@ from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Record
 from gitops.reconcile.schema.shape import Shape
 from gitops.reconcile.summary import Summary, summarise
-from gitops.reconcile.target import Preview, Sighted, Survey, Unreadable, Wanted, Write
+from gitops.reconcile.target import Edit, Lookout, Preview, Survey, Unreadable, Wanted, Write
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery
 from gitops.targets.cluster.kubeconfig import Access
@@ -36,7 +37,7 @@ class ClusterTarget:
         self._reader = Reader(self._client, self._discovery)
         self._writer = Writer(self._client, self._discovery, self._hold_lock)
         self._previewer = Previewer(self._writer, self._reader)
-        self._records = RecordStore(self._client, self._discovery, self._reader, record_namespace, self._hold_lock)
+        self._records = RecordStore(self._client, self._reader, record_namespace, self._hold_lock)
 
     def identities(self) -> Mapping[str, str]:
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in ("kube-system", self._record_namespace)}
@@ -86,21 +87,30 @@ class ClusterTarget:
     def release(self, seen: Summary) -> None:
         self._writer.release(seen)
 
-    def follow(self, sighted: Sighted) -> Streams:
-        return Streams(self._client, self._discovery, self._reader, sighted)
+    def follow(self, lookout: Lookout) -> Streams:
+        return Streams(self._client, self._discovery, self._reader, lookout)
 
     def reload(self) -> None:
         """It remembers none."""
 
     def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
-        self._records.announce(project, key.app, reason, message, is_warning)
+        self._records.announce(project, key, reason, message, is_warning)
 
     def lock(self, project: str) -> Lease:
         self._lease = Lease(self._client, self._record_namespace, project)
         return self._lease
 
-    def load_records(self, project: str) -> list[Record]:
-        return self._records.load(project)
+    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
+        return self._records.load(project, to_save)
+
+    def batch(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def load_notes(self, project: str, role: str) -> list[bytes]:
+        return self._records.load_notes(project, role)
+
+    def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+        self._records.revise_note(project, role, name, edit)
 
     def save_record(self, record: Record) -> None:
         self._records.save(record)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from gitops.errors import StorageError
-from gitops.model import Manifest, ObjectId
+from gitops.model import InstanceKey, Manifest, ObjectId
 from gitops.reconcile.record import Record, check_format, damaged, decode_record
 
 FORMAT = 1
@@ -21,17 +21,30 @@ Stamp = tuple[int, int, int] | None
 
 
 @dataclass(slots=True)
+class Section:
+    """What one cluster would hold."""
+
+    records: dict[tuple[str, InstanceKey], Record] = field(default_factory=dict)  # By project, too.
+    objects: dict[ObjectId, Manifest] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class State:
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
-    records: list[Record] = field(default_factory=list)
-    objects: dict[ObjectId, Manifest] = field(default_factory=dict)
+    sections: dict[str, Section] = field(default_factory=lambda: {"": Section()})  # The home cluster's has no name.
+    notes: dict[str, bytes] = field(default_factory=dict)  # By `project/role/name`.
     stamp: Stamp = None  # Of the file that this was read from, or last written to.
 
 
-class _Stored(msgspec.Struct):
-    salt: str
+class _StoredSection(msgspec.Struct):
     records: list[msgspec.Raw]
     objects: list[Manifest]
+
+
+class _Stored(_StoredSection):
+    salt: str
+    clusters: dict[str, _StoredSection] = {}
+    notes: dict[str, msgspec.Raw] = {}
 
 
 class _Owner(msgspec.Struct):
@@ -74,11 +87,18 @@ def read_state(path: Path) -> State:
     try:
         check_format(data, FORMAT, name)
         stored = msgspec.json.decode(data, type=_Stored)
-        msgspec.convert(stored.objects, list[_Object])
+        parts = {**stored.clusters, "": stored}
+        msgspec.convert([part.objects for part in parts.values()], list[list[_Object]])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise damaged(name, str(error)) from None
-    records = [decode_record(record, name) for record in stored.records]
-    return State(stored.salt, records, {ObjectId.of(manifest): manifest for manifest in stored.objects}, stamp)
+    sections = {
+        cluster: Section(
+            {(one.project, one.key): one for one in (decode_record(record, name) for record in part.records)},
+            {ObjectId.of(manifest): manifest for manifest in part.objects},
+        )
+        for cluster, part in parts.items()
+    }
+    return State(stored.salt, sections, {key: bytes(note) for key, note in stored.notes.items()}, stamp)
 
 
 def write_state(path: Path, state: State) -> None:
@@ -87,9 +107,7 @@ def write_state(path: Path, state: State) -> None:
     try:
         temporary.unlink(missing_ok=True)
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
-            stream.write(b'{"format":%d,"salt":%s,\n' % (FORMAT, msgspec.json.encode(state.salt)))
-            stream.write(b'"records":[\n%s\n],\n' % _lines(state.records))
-            stream.write(b'"objects":[\n%s\n]}\n' % _lines(state.objects[id] for id in sorted(state.objects)))
+            stream.writelines(_encoded(state))
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(temporary, path)
@@ -111,6 +129,23 @@ def make_folder(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.parent.name == DEFAULT_FOLDER and not (ignore := path.parent / ".gitignore").exists():
         ignore.write_text("*\n")
+
+
+def _encoded(state: State) -> Iterator[bytes]:
+    encode = msgspec.json.encode
+    yield b'{"format":%d,"salt":%s,\n' % (FORMAT, encode(state.salt))
+    if state.notes:
+        yield b'"notes":{\n%s\n},\n' % b",\n".join(b"%s:%s" % (encode(k), v) for k, v in sorted(state.notes.items()))
+    if others := sorted(name for name, one in state.sections.items() if name and (one.records or one.objects)):
+        parts = (b"%s:{%s}" % (encode(name), _section(state.sections[name])) for name in others)
+        yield b'"clusters":{\n%s\n},\n' % b",\n".join(parts)
+    yield b"%s}\n" % _section(state.sections[""])
+
+
+def _section(section: Section) -> bytes:
+    records, objects = section.records, section.objects
+    lines = _lines(records[key] for key in sorted(records)), _lines(objects[id] for id in sorted(objects))
+    return b'"records":[\n%s\n],\n"objects":[\n%s\n]' % lines
 
 
 def _lines(values: Iterable[object]) -> bytes:

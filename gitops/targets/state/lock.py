@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,16 +13,20 @@ from gitops.targets.state.file import make_folder
 _PATIENCE = 2.0
 
 
-class StateLock:
-    def __init__(self, path: Path, reload: Callable[[], bool]) -> None:
-        self._path, self._reload = path, reload
+class WriterLock:
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._holder = path.with_name(f"{path.name}.holder")
         self._lock: Any = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self._lock is not None
 
     def is_held(self) -> bool:
         return self._lock is None and self._holder.exists()
 
-    def acquire(self, stop: threading.Event | None = None) -> bool:
+    def acquire(self) -> None:
         from filelock import FileLock, Timeout
 
         lock = FileLock(f"{self._path}.lock", mode=0o600, thread_local=False)
@@ -43,10 +45,6 @@ class StateLock:
         except OSError as error:
             self.release()
             raise StorageError(f"The state file {self._path} cannot be locked: {error.strerror}.") from None
-        return self._reload()
-
-    def check(self) -> None:
-        """Nobody can take a file lock from a live process."""
 
     def release(self) -> None:
         if self._lock is not None:

@@ -1,62 +1,112 @@
-"""The state file as a target.
+"""One cluster's section of the state file as a target.
 
 Changes stay in memory until a record is saved, so objects and records always reach the disk together.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-from pathlib import Path
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from gitops.errors import StorageError
 from gitops.reconcile.record import Record
-from gitops.reconcile.target import Sighted
+from gitops.reconcile.target import Edit, Lookout
 from gitops.targets.memory import MemoryTarget
-from gitops.targets.state.file import read_state, stamp_of, write_state
-from gitops.targets.state.lock import StateLock
 from gitops.targets.state.polling import StatePoll
+from gitops.targets.state.store import Store
 
 
 class StateTarget(MemoryTarget):
-    def __init__(self, path: Path) -> None:
-        self._path = path.resolve() if path.is_symlink() else path
-        self._state = read_state(self._path)
-        super().__init__(f"state file {path}", self._state.objects, self._state.salt)
+    def __init__(self, store: Store, cluster: str = "") -> None:
+        self.store, self._cluster, self._section = store, cluster, store.section(cluster)
+        super().__init__(f"state file {store.name}", self._section.objects, store.state.salt)
+        self._guard = store.guard
+
+    @property
+    def is_stale(self) -> bool:
+        return self.store.is_stale or self._section is not self.store.section(self._cluster)
 
     def projects(self) -> set[str]:
-        return {record.project for record in self._state.records}
+        state = self.store.state
+        stored = {project for section in state.sections.values() for project, _ in section.records}
+        return stored | {key.partition("/")[0] for key in state.notes}
 
-    def follow(self, sighted: Sighted) -> StatePoll:
-        return StatePoll(self._is_stale, sighted)
+    def follow(self, lookout: Lookout) -> StatePoll:
+        return StatePoll(lambda: self.is_stale, lookout)
 
     def reload(self) -> None:
-        self._state = read_state(self._path)
-        self._hold(self._state.objects, self._state.salt)
+        self.store.refresh()
+        self._section = self.store.section(self._cluster)
+        self._hold(self._section.objects, self.store.state.salt)
 
-    def lock(self, project: str) -> StateLock:
-        return StateLock(self._path, self._reload_if_stale)
+    def lock(self, project: str) -> _Share:
+        return _Share(self)
 
-    def load_records(self, project: str) -> list[Record]:
-        return [record for record in self._state.records if record.project == project]
+    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
+        with self._guard:
+            return [record for record in self._section.records.values() if record.project == project]
 
     def save_record(self, record: Record) -> None:
         with self._guard:
-            if stamp_of(self._path) != self._state.stamp:
-                raise StorageError(f"The state file {self._path} changed during the run, so this run was not saved.")
-            others = [
-                other for other in self._state.records if (other.project, other.key) != (record.project, record.key)
-            ]
-            records = sorted([*others, record] if record.entries else others, key=lambda one: (one.project, one.key))
-            if self._is_changed or records != self._state.records:
-                state = replace(self._state, records=records)
-                write_state(self._path, state)
-                self._state, self._is_changed = state, False
+            self.store.check_unchanged(self._cluster, self._section)
+            records, key = self._section.records, (record.project, record.key)
+            old = records.pop(key, None)
+            if record.is_stored:
+                records[key] = record
+            if self._is_changed or records.get(key) != old:
+                self._save()
 
-    def _is_stale(self) -> bool:
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """A repair changes objects, and may leave every record as it was."""
+        with self.store.batch():
+            yield
+            if self._is_changed:
+                self._save()
+
+    def _save(self) -> None:
         with self._guard:
-            return stamp_of(self._path) != self._state.stamp
+            self.store.check_unchanged(self._cluster, self._section)
+            self._is_changed = False
+            self.store.save()
 
-    def _reload_if_stale(self) -> bool:
-        if is_stale := self._is_stale():
-            self.reload()
+    def load_notes(self, project: str, role: str) -> list[bytes]:
+        with self._guard:
+            return [note for key, note in self.store.state.notes.items() if key.startswith(f"{project}/{role}/")]
+
+    def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+        with self._guard:
+            self.store.hold()
+            try:
+                notes, key = self.store.state.notes, f"{project}/{role}/{name}"
+                if (new := edit(notes.get(key))) != notes.get(key):
+                    notes.pop(key, None)
+                    notes |= {} if new is None else {key: new}
+                    self.store.save()
+            finally:
+                self.store.let_go()
+
+
+class _Share:
+    """All the clusters in a file share its one lock."""
+
+    def __init__(self, target: StateTarget) -> None:
+        self._target, self._is_ours = target, False
+
+    def is_held(self) -> bool:
+        return self._target.store.is_held_by_another
+
+    def acquire(self, stop: threading.Event | None = None) -> bool:
+        self._target.store.hold()
+        self._is_ours = True
+        if is_stale := self._target.is_stale:
+            self._target.reload()
         return is_stale
+
+    def check(self) -> None:
+        """Nobody can take a file lock from a live process."""
+
+    def release(self) -> None:
+        if self._is_ours:
+            self._is_ours = False
+            self._target.store.let_go()

@@ -1,0 +1,2 @@
+region: unknown
+replicas: 1

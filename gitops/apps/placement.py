@@ -1,0 +1,199 @@
+"""Which App runs on which cluster, and what its groups hand down to it. It fetches nothing, and asks no cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gitops.apps.declarations import Declarations
+from gitops.apps.selector import Selector
+from gitops.apps.spec import App, Catalog, Cluster, filled
+from gitops.errors import Problem, suggestion
+from gitops.model import InstanceKey
+
+DEEPEST = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    key: InstanceKey
+    thing: App | Catalog  # Filled in, and with what it inherits.
+    groups: tuple[str, ...] = ()
+    is_suspended: bool = False
+    depends_on: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    may_hide: bool = False  # It may own more than can be seen.
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        return (*self.groups, self.key.app)
+
+
+@dataclass(frozen=True)
+class Layout:
+    declarations: Declarations
+    clusters: Mapping[str, Cluster]
+    placements: Mapping[InstanceKey, Placement]  # A group comes before its children.
+    rollouts: Mapping[str, Mapping[str, int]]  # By App, the step of each cluster that it reaches.
+    problems: Sequence[Problem]  # They stop the whole run.
+
+    @cached_property
+    def on_cluster(self) -> dict[str, list[Placement]]:
+        """The home cluster's are under no name."""
+        found: dict[str, list[Placement]] = {}
+        for placement in self.placements.values():
+            found.setdefault(placement.key.cluster, []).append(placement)
+        return found
+
+    @cached_property
+    def catalogs(self) -> dict[str, Catalog]:
+        return {one.name: one for one in self.declarations.everything if isinstance(one, Catalog)}
+
+    @cached_property
+    def _suspended(self) -> set[str]:
+        return {one.name for one in self.declarations.everything if isinstance(one, App) and one.suspend}
+
+    def catalogs_on(self, cluster: str) -> dict[str, Catalog]:
+        placed = (one.thing for name in ("", cluster) for one in self.on_cluster.get(name, ()))
+        return self.catalogs | {one.name: one for one in placed if isinstance(one, Catalog)}
+
+    def is_unknown(self, key: InstanceKey, groups: Sequence[str]) -> bool:
+        """Whether an instance that has no place is only out of sight, in a group that is broken or suspended."""
+        owners = (self.placements.get(InstanceKey(group, cluster)) for group in groups for cluster in ("", key.cluster))
+        is_hidden = bool(key.cluster and key.cluster not in self.clusters and self.declarations.hiding)
+        is_frozen = not self._suspended.isdisjoint((*groups, key.app))
+        return is_hidden or is_frozen or any(one and (one.may_hide or one.is_suspended) for one in owners)
+
+
+def lay_out(declarations: Declarations) -> Layout:
+    placer = _Placer(declarations, problems=list(declarations.faults.get(None, ())))
+    for cluster in (one for one in declarations.everything if isinstance(one, Cluster)):
+        if (first := placer.clusters.setdefault(cluster.name, cluster)) is not cluster and first != cluster:
+            placer.refuse("Duplicate", f"the Cluster {cluster.name} is also defined at {first.location}", cluster)
+    placer.place_children(None, None)
+    placer.resolve_dependencies()
+    return Layout(
+        declarations, placer.clusters, placer.placements, placer.rollouts(), list(dict.fromkeys(placer.problems))
+    )
+
+
+@dataclass(slots=True)
+class _Placer:
+    declarations: Declarations
+    clusters: dict[str, Cluster] = field(default_factory=dict)
+    placements: dict[InstanceKey, Placement] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def refuse(self, reason: str, message: str, thing: App | Cluster | Catalog) -> None:
+        self.problems.append(Problem(reason, message, thing.location))
+
+    def place_children(self, folder: str | None, parent: Placement | None) -> None:
+        here = parent.key.cluster if parent else ""
+        for thing in self.declarations.owned.get(folder, ()):
+            if isinstance(thing, Catalog):
+                published = self._matching(thing.publish_to, here) if thing.publish_to else []
+                for cluster in dict.fromkeys([here, *published]):
+                    self._add(self._placement(InstanceKey(f"Catalog/{thing.name}", cluster), thing, parent))
+            elif isinstance(thing, App):
+                for cluster in self._matching(thing.clusters, here) if thing.clusters else [here]:
+                    self._place_app(thing, cluster, parent)
+
+    def resolve_dependencies(self) -> None:
+        """To wait for a group is to wait for all that it owns on the same cluster."""
+        below: dict[InstanceKey, list[str]] = {}
+        for key, one in self.placements.items():
+            for name in one.lineage:
+                below.setdefault(InstanceKey(name, key.cluster), []).append(key.app)
+        names = {one.name for one in self.declarations.everything if isinstance(one, App)}
+        for key, one in self.placements.items():
+            awaited = []
+            for name in one.depends_on:
+                here = [key.cluster, *([""] if key.cluster and self.clusters[key.cluster].is_home else [])]
+                found = [app for cluster in here for app in below.get(InstanceKey(name, cluster), ())]
+                is_own = isinstance(one.thing, App) and name in one.thing.depends_on
+                if found and name != key.app:
+                    awaited += [name] if name in one.groups else [other for other in found if other != key.app]
+                elif is_own or InstanceKey(name) not in below:
+                    one = self._lacking(one, name, names - {key.app})
+            self.placements[key] = replace(one, depends_on=tuple(dict.fromkeys(awaited)))
+
+    def rollouts(self) -> dict[str, dict[str, int]]:
+        """A cluster is in the first step that selects it, and else comes last."""
+        orders = {key.app: one.thing.rollout for key, one in self.placements.items() if isinstance(one.thing, App)}
+        steps: dict[str, dict[str, int]] = {}
+        for key, one in self.placements.items():
+            for name in (name for name in one.lineage if key.cluster and orders.get(name)):
+                selecting = (
+                    n for n, step in enumerate(orders[name]) if step.matches(self.clusters[key.cluster].labels)
+                )
+                steps.setdefault(name, {})[key.cluster] = next(selecting, len(orders[name]))
+        return steps
+
+    def _matching(self, selector: Selector, here: str) -> list[str]:
+        """A group that is on a cluster keeps its children there."""
+        return [
+            name for name in ([here] if here else sorted(self.clusters)) if selector.matches(self.clusters[name].labels)
+        ]
+
+    def _place_app(self, declared: App, cluster: str, parent: Placement | None) -> None:
+        app = filled(declared, self.clusters.get(cluster))
+        app, faults = (declared, app) if isinstance(app, list) else (app, [])
+        if parent and isinstance(parent.thing, App) and not app.channel:
+            app = replace(app, channel=parent.thing.channel)
+        placement, folder = self._placement(InstanceKey(app.name, cluster), app, parent), app.source.folder
+        is_group = folder is not None and not faults
+        placement = replace(
+            placement,
+            is_suspended=placement.is_suspended or app.suspend,
+            depends_on=(*placement.depends_on, *app.depends_on),
+            problems=(*faults, *(self.declarations.faults.get(folder, ()) if is_group else ())),
+            may_hide=bool(faults) or (is_group and folder in self.declarations.hiding),
+        )
+        if app.name in placement.groups:
+            self.refuse("Cycle", f"these groups hold each other in a cycle: {' -> '.join(placement.lineage)}", app)
+        elif len(placement.groups) > DEEPEST:
+            self.refuse("NestedTooDeep", f"groups nest more than {DEEPEST} deep: {' -> '.join(placement.lineage)}", app)
+        elif self._add(placement) and is_group:
+            self.place_children(folder, placement)
+
+    def _placement(self, key: InstanceKey, thing: App | Catalog, parent: Placement | None) -> Placement:
+        if parent is None:
+            return Placement(key, thing)
+        # A group may wait for a child of its own, and that must not make the children wait for each other.
+        own = {one.name for one in self._beneath(parent.thing.source.folder, set())} if parent.depends_on else ()
+        return Placement(
+            key, thing, parent.lineage, parent.is_suspended, tuple(one for one in parent.depends_on if one not in own)
+        )
+
+    def _beneath(self, folder: str | None, seen: set[str]) -> Iterator[App]:
+        if folder is not None and folder not in seen:
+            seen.add(folder)
+            for app in (one for one in self.declarations.owned.get(folder, ()) if isinstance(one, App)):
+                yield app
+                yield from self._beneath(app.source.folder, seen)
+
+    def _add(self, placement: Placement) -> bool:
+        first = self.placements.setdefault(placement.key, placement)
+        if first is not placement and (
+            first.thing.location != placement.thing.location or first.groups != placement.groups
+        ):
+            via = f", in the group {first.groups[-1]}" if first.groups else ""
+            self.refuse(
+                "Duplicate",
+                f"the {placement.key.title} is also defined at {first.thing.location}{via}",
+                placement.thing,
+            )
+        return first is placement
+
+    def _lacking(self, one: Placement, name: str, others: set[str]) -> Placement:
+        where = f"on the cluster {one.key.cluster}" if one.key.cluster else "on the home cluster"
+        message = (
+            f"it depends on {name}, which is not {where}"
+            if name in others
+            else f"there is no other App {name}.{suggestion(name, others)}"
+        )
+        problem = Problem("InvalidApp", message, one.thing.location, None, ("spec", "dependsOn"))
+        if name not in others and not one.groups and not self.declarations.hiding:
+            self.problems.append(problem)
+        return replace(one, problems=(*one.problems, problem))

@@ -1,0 +1,119 @@
+"""One instance, fetched and rendered. Whatever goes wrong stays with that instance."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gitops import marks
+from gitops.apps.catalogs import OpenCatalog, open_catalog
+from gitops.apps.listing import unknown
+from gitops.apps.opening import Place, login_for, open_own
+from gitops.apps.part import Part
+from gitops.apps.placement import Layout, Placement
+from gitops.apps.rendering import Recipe, Renderer
+from gitops.apps.source_spec import Named, WantedPackage
+from gitops.apps.spec import App, Catalog
+from gitops.apps.values import Lookup
+from gitops.errors import Problem, SourceError
+from gitops.model import Document, Manifest, encode
+from gitops.reconcile.record import Installation
+from gitops.sources.manifests import FileContents
+from gitops.sources.remote.login import Login
+from gitops.sources.render.helm import Release
+from gitops.sources.render.sealed import Opened
+from gitops.sources.workshop import Workshop
+
+_PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    layout: Layout
+    lookup: Lookup
+    renderer: Renderer
+    workshop: Workshop
+    namespace: str
+    record_namespace: str
+
+    def read(self, placement: Placement) -> Part:
+        thing, own = placement.thing, list[Document]()
+        part = Part(placement, (isinstance(thing, App) and thing.namespace) or self.namespace, interval=thing.interval)
+        if placement.is_suspended:
+            return part
+        workshop = replace(self.workshop, fetched=part.fetched, files=part.files, interval=thing.interval)
+        try:
+            if placement.problems:
+                part.contents.problems += placement.problems
+            elif isinstance(thing, Catalog):
+                self._publish(thing, part, workshop)
+            else:
+                own += [Document(_placeholder(thing), thing.location)] if thing.source.placeholder else []
+                self.lookup.learn(own, part.namespace)
+                self._render(thing, placement, part, workshop)
+        except SourceError as error:
+            part.contents.problems.append(Problem(error.reason, str(error), thing.location))
+        problems = [replace(one, message=f"{placement.key.title}: {one.message}") for one in part.contents.problems]
+        # The placeholder is what lets a fetch that fails now succeed later.
+        documents = own if problems else [*own, *part.contents.documents]
+        part.contents = FileContents(documents, problems, part.contents.warnings)
+        self.lookup.learn(documents, part.namespace)
+        return part
+
+    def catalog(self, name: str, part: Part, workshop: Workshop) -> OpenCatalog:
+        if name not in (catalogs := self.layout.catalogs_on(part.key.cluster)):
+            raise unknown("the repository", "Catalog", name, catalogs)
+        part.interval = min(part.interval, catalogs[name].interval)
+        try:
+            return open_catalog(catalogs[name], self.namespace, self.lookup, workshop)
+        except SourceError as error:
+            raise type(error)(f"the Catalog {name}: {error}") from None
+
+    def _publish(self, catalog: Catalog, part: Part, workshop: Workshop) -> None:
+        opened, cluster = (
+            open_catalog(catalog, self.namespace, self.lookup, workshop),
+            self.layout.clusters.get(part.key.cluster),
+        )
+        if cluster and catalog.publish_to and catalog.publish_to.matches(cluster.labels):
+            part.contents.documents.append(Document(opened.published(self.record_namespace), catalog.location))
+
+    def _render(self, app: App, placement: Placement, part: Part, workshop: Workshop) -> None:
+        source = app.source
+        secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
+        place, login = self._open(app, part, login_for(source, secret, part.namespace, self.lookup, workshop), workshop)
+        values: Sequence[Opened] = [
+            *(self.lookup.values(one, part.namespace, workshop) for one in app.values_from),
+            Opened.plain(encode(app.values)),
+        ]
+        release = Release(app.release_name or app.name, part.namespace, values, login)
+        group = next((name for name in reversed(placement.groups) if "/" not in name), "")
+        chart = self.renderer.render(Recipe(app, place, release, group, part.package is not None), part, workshop)
+        if chart:
+            # A file's URL holds its version, and an upgrade is no reinstall.
+            remote = source.remote.place if source.remote and source.remote.kind != "http" else ""
+            repository = f"Catalog {part.package.catalog}" if part.package else remote.removesuffix(f"/{chart}")
+            part.installation = Installation(chart, repository, release.name, part.namespace)
+
+    def _open(self, app: App, part: Part, login: Login, workshop: Workshop) -> tuple[Place, Login]:
+        wanted, remote = app.source.package, app.source.remote
+        if remote and remote.kind == "helm" and (name := remote.url.removeprefix("@")) in self.layout.catalogs:
+            wanted = WantedPackage(name, remote.name, remote.version)
+        if wanted is None:
+            return open_own(app.source, login, self.lookup, workshop), login
+        if app.source.verify:
+            raise SourceError("verify belongs on the Catalog that it takes its chart from")
+        place, part.package, login = self.catalog(wanted.catalog, part, workshop).open_package(
+            wanted, app.channel, login, workshop
+        )
+        return place, login
+
+
+def _placeholder(app: App) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": f"{app.name}-fetch-0", "annotations": {_PULL_SECRET: "", marks.CREATE_ONLY: "true"}},
+        "type": "kubernetes.io/dockerconfigjson",
+        "data": {".dockerconfigjson": base64.b64encode(b'{"auths":{}}').decode()},
+    }

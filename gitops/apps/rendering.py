@@ -1,0 +1,146 @@
+"""Renders an App's files. Instances whose inputs are equal share one result, on however many clusters they are."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gitops import marks
+from gitops.apps.claims import Claims
+from gitops.apps.opening import Place
+from gitops.apps.part import Part
+from gitops.apps.spec import App, Declared, is_ours
+from gitops.apps.values import substituted
+from gitops.errors import Problem
+from gitops.model import Document, Notice, dig
+from gitops.sources.cache import key_of
+from gitops.sources.manifests import FileContents, unchecked_documents
+from gitops.sources.render.chart_files import settings_in
+from gitops.sources.render.helm import Release
+from gitops.sources.render.reading import Units, joined, render_unit
+from gitops.sources.render.rendering import rendered
+from gitops.sources.render.sealed import Opened
+from gitops.sources.scan import Scan, pinpoint, scan
+from gitops.sources.tree import Tree, follow
+from gitops.sources.workshop import Capabilities, Workshop
+
+
+class Recipe(NamedTuple):
+    app: App
+    place: Place
+    release: Release
+    group: str
+    is_package: bool
+
+
+class _Rendered(NamedTuple):
+    part: Part
+    chart: str
+    tree: Tree
+    capabilities: list[Capabilities]  # Empty unless a chart asked what the cluster serves.
+
+
+@dataclass(frozen=True, slots=True)
+class Renderer:
+    exclude: Sequence[str]
+    claims: Claims[Declared]
+    whole: Scan  # Of the user's own source.
+    units: Units
+
+    def render(self, recipe: Recipe, into: Part, workshop: Workshop) -> str:
+        """Gives the name of its chart, if it has one."""
+        app, place, release, *rest = recipe
+        secrets = [dict(release.login.secret), release.login.authority] if release.login else None
+        # The memo keeps the tree alive, and so its `id` its own.
+        inputs = key_of([(one.data, one.double) for one in release.values], secrets, app.location, app.substitute, rest)
+        key = ("App", app.name, id(place.tree), place.start, release.name, release.namespace, inputs)
+        done = workshop.memo.once(key, lambda: self._anew(recipe, workshop))
+        if done.capabilities and done.capabilities[0] != workshop.capabilities():
+            done = workshop.memo.once((key, workshop.capabilities()), lambda: self._anew(recipe, workshop))
+        part = done.part
+        into.contents, into.skipped, into.units = joined([part.contents]), part.skipped, part.units
+        into.absorbed, into.bases, into.is_unbounded = part.absorbed, part.bases, part.is_unbounded
+        into.fetched.update(part.fetched)
+        into.files.update(part.files)
+        return done.chart
+
+    def _anew(self, recipe: Recipe, shared: Workshop) -> _Rendered:
+        app, place, release, group, is_package = recipe
+        part, asked, tree = Part(None, release.namespace), list[Capabilities](), place.tree
+
+        def capabilities() -> Capabilities:
+            asked.append(shared.capabilities())
+            return asked[-1]
+
+        workshop = replace(shared, fetched=part.fetched, files=part.files, capabilities=capabilities)
+        whole, units, found = workshop.memo.once(("scan", app.name, id(tree), place.start), lambda: self._scan(recipe))
+        part.absorbed, part.skipped = units.absorbed(whole.files, units.outermost), found.skipped
+        part.is_unbounded = not place.digest and any(one.fault for one in units.inputs.values())
+        workshop.note(tree, found.files.values())
+        plain = FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)
+        if app.substitute:
+            plain = _substitute(tree, found, release.values, workshop)
+        part.units = {unit: render_unit(tree, unit, release, workshop) for unit in units.outermost}
+        charts = [unit for unit in part.units if unit.kind == "chart"]
+        may_declare = not place.digest and not is_package
+        outputs = [
+            (plain, may_declare),
+            *((one, may_declare and unit.kind == "kustomization") for unit, one in part.units.items()),
+        ]
+        part.contents = joined(_objects_of(contents, group, counts) for contents, counts in outputs)
+        if (app.values or app.values_from) and not app.substitute and not charts:
+            message = f"App {app.name} has values, but neither a chart nor substitute: true"
+            part.contents.warnings.append(Notice("UnusedValues", message, None, app.location))
+        inside = posixpath.join(place.start, "")
+        part.bases = [
+            one.name for one in self.units.found if one.file in part.files and not one.file.startswith(inside)
+        ]
+        is_rendered = not part.contents.problems
+        names = (dig(settings_in(tree.read(follow(tree, unit.file)[0])), "name") for unit in charts if is_rendered)
+        return _Rendered(part, ", ".join(map(str, names)), tree, asked)
+
+    def _scan(self, recipe: Recipe) -> tuple[Scan, Units, Scan]:
+        """All that is there, its charts and kustomizations, and the plain files that those leave."""
+        tree, root, start, digest = recipe.place
+        if digest:
+            whole = scan(tree, root, start, prefix=f"{recipe.app.name}:")
+        else:
+            whole = scan(tree, root, start, () if recipe.is_package else self.exclude, self.whole)
+        if not digest and not recipe.is_package:
+            own = recipe.app.source.path
+            whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(own), with_units=True)
+        units = Units(tree, whole.units)
+        return whole, units, whole.without(lambda _, path: path in units.paths)
+
+
+def _objects_of(contents: FileContents, group: str, may_declare: bool) -> FileContents:
+    message = "gitops/v1 objects count only in your own repository, and not in a chart, a package or a remote source"
+    strays = (
+        []
+        if may_declare
+        else [Problem("InvalidApp", message, one.location) for one in contents.documents if is_ours(one)]
+    )
+    documents = [_labelled(one, group) if group else one for one in contents.documents if not is_ours(one)]
+    return FileContents(documents, [*contents.problems, *strays], contents.warnings)
+
+
+def _labelled(document: Document, group: str) -> Document:
+    meta = document.manifest["metadata"]
+    labels = {**meta.get("labels", {}), marks.GROUP: group}
+    return Document({**document.manifest, "metadata": {**meta, "labels": labels}}, document.location)
+
+
+def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], workshop: Workshop) -> FileContents:
+    """A name or a Secret's data is valid only once it is filled in, so the checks come afterwards."""
+
+    def read() -> tuple[list[Document], str]:
+        every = (one for name, path in found.files.items() for one in unchecked_documents(name, tree.read(path)))
+        return (documents := [one for one in every if not is_ours(one)]), key_of(documents)
+
+    documents, digest = workshop.memo.once(("unchecked", id(found)), read)
+    inputs = {str(number): one for number, one in enumerate(values)}
+    filled = rendered(lambda files: substituted(documents, files), inputs, digest, workshop, is_dear=False)
+    problems = [one for one in found.problems if one.reason != "InvalidManifest"]
+    return joined([filled, FileContents([], problems, found.warnings)])

@@ -1,0 +1,1 @@
+"""Runs a cycle on each cluster of a project, side by side."""

@@ -1,0 +1,48 @@
+"""`gitops forget`: gives up on instances that cannot be deleted. Their objects stay where they are."""
+
+from __future__ import annotations
+
+import msgspec
+
+from gitops.errors import UsageError, suggestion
+from gitops.fleet.run import Fleet
+from gitops.fleet.seating import HOME_IDENTITY
+from gitops.model import InstanceKey
+from gitops.project.seats import Tenant
+
+
+def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
+    """`name` is a Cluster, an App or `APP@CLUSTER`."""
+    project, roster = fleet.home.project, fleet.roster
+    project.refuse(fleet.home.input_problems())
+    seats = [seat for seat in roster.seats.values() if seat.identity != HOME_IDENTITY]
+    # A Cluster that is in Git may have come to lead to another cluster than its seat is for, which only it can tell.
+    if any(one is not other and one.addresses.keys() & other.addresses.keys() for one in seats for other in seats):
+        fleet.survey(lambda _: None)
+    in_use = {site.identity for site in fleet.board.sites() if site.names} if seats else set()
+    has_doubt = bool(seats) and any(not site.identity for site in fleet.board.sites())
+
+    def names(one: Tenant) -> set[str]:
+        return {
+            one.cluster,
+            *(str(InstanceKey(app, at)) for app in ("", one.app, *one.groups) for at in ("", one.cluster)),
+        }
+
+    forgotten = []
+    for seat in seats:
+        is_gone = seat.identity not in in_use and not (
+            has_doubt and seat.addresses.keys() & project.layout.clusters.keys()
+        )
+        going = [one for one in (seat.tenants if is_gone else fleet.board.leaving(seat)) if name in names(one)]
+        roster.revise(
+            seat.identity, msgspec.structs.replace(seat, tenants=tuple(one for one in seat.tenants if one not in going))
+        )
+        forgotten += [one.key for one in going]
+    if not forgotten:
+        known = {one for seat in seats for tenant in seat.tenants for one in names(tenant)} - {""}
+        if name in known:
+            raise UsageError(
+                f"{name} is still wanted. Take it out of Git first: only what is Deleting can be forgotten."
+            )
+        raise UsageError(f"Nothing named {name} is being deleted.{suggestion(name, known)}")
+    return forgotten

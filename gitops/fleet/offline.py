@@ -1,0 +1,64 @@
+"""`render`: every cluster's desired objects, with none of them asked."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+
+from gitops.engine import count_skipped
+from gitops.errors import Problem
+from gitops.events import Began, Listener
+from gitops.fleet.choosing import check_names, placed
+from gitops.model import Notice, Origin, Resource
+from gitops.project.destination import flags_name_a_cluster, open_cluster
+from gitops.project.instances import desired_of
+from gitops.project.project import Project
+from gitops.project.site import Site
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.kinds import builtin_kinds
+from gitops.reconcile.target import Target
+
+
+def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:
+    """Asks the home cluster for its kinds only if a flag names it, so that it works with no credentials."""
+    with ExitStack() as stack:
+        target = (
+            stack.enter_context(closing(open_cluster(project, threading.Event())))
+            if flags_name_a_cluster(project)
+            else None
+        )
+        listener(Began(project.source.description, f"the kinds of {target.description}" if target else "none"))
+        everywhere = list(_desired(project, target))
+    project.refuse(problem for _, problems in everywhere for problem in problems)
+    check_names(project.only, placed(project))
+    policy, resources, warnings, failures, skipped = (
+        project.policy(""),
+        list[Resource](),
+        list[Notice](),
+        list[Problem](),
+        set[str](),
+    )
+    for desired, _ in everywhere:
+        chosen = {one.key for one in desired.instances if policy.chooses(one.key.cluster, one.lineage)}
+        homes = ((one, desired.instance_of[one.id].key) for one in desired.graph.resources.values())
+        resources += [one._replace(id=one.id._replace(cluster=key.cluster)) for one, key in homes if key in chosen]
+        failures += [problem for one in desired.instances if one.key in chosen for problem in one.problems]
+        skipped.update(*(one.skipped_files for one in desired.instances))
+        warnings += desired.warnings
+    project.refuse(problem for problem in failures if problem.reason != "NotExpanded")
+    count_skipped(sorted(skipped), listener)
+    unchecked = [Notice(one.reason, f"{one.message}, so it is left out", None, one.location) for one in failures]
+    return resources, list(dict.fromkeys([*warnings, *unchecked]))
+
+
+def _desired(project: Project, target: Target | None) -> Iterator[tuple[Desired, list[Problem]]]:
+    kinds, origin = target.kinds() if target else builtin_kinds(), Origin("", project.namespace)
+    home = project.expansion(kinds, target)
+    yield desired_of(home, kinds, origin)
+    for name in filter(None, project.layout.on_cluster):
+        if not project.only or any(one.cluster in ("", name) for one in project.only):
+            site = Site(is_home=False, names=(name,))
+            yield desired_of(
+                project.expansion(builtin_kinds(), site=site, home=home.lookup), builtin_kinds(), origin, site=site
+            )

@@ -1,0 +1,71 @@
+"""`gitops packages`: what the catalogs offer, what is installed from them, and what could be newer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from gitops.apps.listing import Offer
+from gitops.apps.part import Part
+from gitops.engine import Cycle
+from gitops.errors import Problem, SourceError
+from gitops.fleet.run import Fleet
+from gitops.model import InstanceKey
+from gitops.project.books import Books
+from gitops.reconcile.record import Package
+from gitops.sources.remote.versions import newest
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    key: InstanceKey
+    installed: Package | None
+    wanted: Package | None  # What the next apply would install.
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    catalog: str
+    name: str
+    offer: Offer
+    uses: list[Use] = field(default_factory=list)
+
+    def upgrade(self, use: Use) -> str | None:
+        """The version that its channel or range has moved to, or else a newer one that the catalog has."""
+        if use.installed is None:
+            return None
+        if use.wanted and use.wanted.version != use.installed.version:
+            return use.wanted.version
+        best = newest("", [*self.offer.versions, use.installed.version])
+        return best if best != use.installed.version else None
+
+
+def packages_of(fleet: Fleet) -> tuple[list[Listed], list[Problem]]:
+    home, project = fleet.home, fleet.home.project
+    seen, problems = fleet.survey(_uses)
+    reader = project.reader(
+        home.target.kinds(), home.cluster, project.expansion(home.target.kinds(), home.cluster).lookup
+    )
+    listed: dict[tuple[str, str], Listed] = {}
+    for name, catalog in sorted(project.layout.catalogs.items()):
+        try:
+            offers = reader.catalog(name, Part(None, project.namespace), reader.workshop).offers
+            listed |= {(name, package): Listed(name, package, offers[package]) for package in sorted(offers)}
+        except SourceError as error:
+            problems.append(Problem(error.reason, str(error), catalog.location))
+    for use in (use for _, uses in seen for use in uses):
+        package = use.wanted or use.installed
+        assert package is not None
+        listed.setdefault(
+            (package.catalog, package.name), Listed(package.catalog, package.name, Offer({}, {}))
+        ).uses.append(use)
+    return [one for one in listed.values() if one.uses or not project.only], problems
+
+
+def _uses(cycle: Cycle) -> list[Use]:
+    books, policy = Books(cycle.destination, cycle.project.options.adopt, to_save=False), cycle.policy
+    instances = (
+        one for one in cycle.expand(books, is_applying=False).instances if policy.chooses(one.key.cluster, one.lineage)
+    )
+    records = books.records.by_instance
+    uses = (Use(one.key, records[one.key].package if one.key in records else None, one.package) for one in instances)
+    return [use for use in uses if use.installed or use.wanted]

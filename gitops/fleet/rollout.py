@@ -1,0 +1,113 @@
+"""Lets a rollout reach a cluster once those of the earlier steps run this revision, and are healthy.
+
+That is read from the clusters themselves, so it holds across restarts and between shards.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gitops.engine import Cycle
+from gitops.errors import GitopsError
+from gitops.fleet.roster import Reseated
+from gitops.model import InstanceKey
+from gitops.project.books import Books
+from gitops.reconcile.changes import listed
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.reasons import ROLLOUT
+from gitops.reconcile.target import Unreadable
+
+_SOONEST, _LATEST = 0.2, 10.0
+
+
+class Verdict(NamedTuple):
+    trouble: str  # Empty once it is through.
+    is_final: bool = False  # Waiting alone will not mend it.
+
+
+@dataclass(slots=True)
+class _Look:
+    since: float = field(default_factory=time.monotonic)
+    verdict: Verdict | None = None
+    next_at: float = 0
+
+
+class Rollouts:
+    def __init__(self, steps: Mapping[str, Mapping[str, int]], cycle_on: Callable[[str], Cycle]) -> None:
+        self._steps, self._cycle_on = steps, cycle_on
+        self._looks: dict[InstanceKey, _Look] = {}
+        self._guard = threading.Lock()
+
+    def waiting(self, clusters: Collection[str]) -> dict[InstanceKey, str]:
+        """By App and cluster, why it is not their turn, as far as is known."""
+        keys = (InstanceKey(app, name) for app, steps in self._steps.items() for name in clusters if name in steps)
+        return {key: self._why(key, open_) for key in keys if (open_ := self.open_before(key))}
+
+    def open_before(self, key: InstanceKey) -> list[InstanceKey]:
+        """The instances of the first earlier step that is not known to be through."""
+        steps = self._steps[key.app]
+        earlier = [InstanceKey(key.app, name) for name, step in steps.items() if step < steps[key.cluster]]
+        earlier = [one for one in earlier if self.verdict(one) != Verdict("")]
+        first = min((steps[one.cluster] for one in earlier), default=0)
+        return [one for one in earlier if steps[one.cluster] == first]
+
+    def verdict(self, key: InstanceKey) -> Verdict | None:
+        return look.verdict if (look := self._looks.get(key)) else None
+
+    def age(self, key: InstanceKey) -> float:
+        return time.monotonic() - look.since if (look := self._looks.get(key)) else 0
+
+    def look_at(self, keys: Iterable[InstanceKey]) -> None:
+        """On other threads, so that a dead canary holds up nothing but its rollout."""
+        with self._guard:
+            for key in keys:
+                if (look := self._looks.setdefault(key, _Look())).next_at <= time.monotonic():
+                    look.next_at = float("inf")
+                    threading.Thread(target=self._look, args=(key, look), name="rollout", daemon=True).start()
+
+    def _why(self, key: InstanceKey, open_: list[InstanceKey]) -> str:
+        troubled = ((one, verdict) for one in open_ if (verdict := self.verdict(one)))
+        if worst := max(troubled, key=lambda pair: pair[1].is_final, default=None):
+            return f"the rollout of {key.app} has stopped at {worst[0].cluster}: {worst[1].trouble}"
+        return f"the rollout of {key.app} reaches {listed([one.cluster for one in open_], 3)} first."
+
+    def _look(self, key: InstanceKey, look: _Look) -> None:
+        verdict = Verdict("it could not be looked at", True)
+        try:
+            verdict = _judge(self._cycle_on(key.cluster), key)
+        except GitopsError as error:
+            verdict = Verdict(str(error), True)
+        except Reseated:
+            verdict = Verdict("it has only just been reached")
+        finally:
+            look.verdict = verdict
+            look.next_at = time.monotonic() + min(max(self.age(key) / 5, _SOONEST), _LATEST)
+
+
+def awaited(desired: Desired, held: Mapping[InstanceKey, str], waiting: Collection[InstanceKey]) -> set[InstanceKey]:
+    """The rollouts that have something to bring here. `held` has a reason for each instance with a held change."""
+    lineages = (desired.by_key[key] for key, reason in held.items() if reason == ROLLOUT and key in desired.by_key)
+    return {key for one in lineages for name in one.lineage if (key := InstanceKey(name, one.key.cluster)) in waiting}
+
+
+def _judge(cycle: Cycle, key: InstanceKey) -> Verdict:
+    books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
+    policy = replace(cycle.policy, only=(key,), waiting={}, refresh=False)
+    ledger = cycle.plan(cycle.expand(books), books, policy)
+    instances = list(filter(ledger.is_chosen, ledger.desired.instances))
+    if unrendered := next((one for one in instances if one.state != "rendered"), None):
+        return Verdict(f"{unrendered.key.title} is {unrendered.state}", True)
+    if change := next((one for one in ledger.plan.changes if one.write or not one.hold), None):
+        return Verdict(f"{change.id} is not at this revision", True)
+    resources = (one for instance in instances for one in instance.resources if one.id not in ledger.desired.hooks)
+    verdicts = []
+    for id, live in cycle.target.read({id: manifest["apiVersion"] for id, manifest, _ in resources}).items():
+        if isinstance(live, Unreadable):
+            verdicts.append(Verdict(f"{id} cannot be read: {live.why}"))
+        elif live and (health := cycle.target.health(live)).status not in ("Healthy", "Suspended"):
+            verdicts.append(Verdict(f"{id} is {health.status}: {health.message}", health.final))
+    return max(verdicts, key=lambda one: one.is_final, default=Verdict(""))

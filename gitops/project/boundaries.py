@@ -1,0 +1,95 @@
+"""Keeps one instance's objects and files from passing to another by accident."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gitops.apps.expansion import Expansion
+from gitops.errors import Problem
+from gitops.model import InstanceKey, Location, Notice, ObjectId, Resource
+from gitops.project.seats import Tenant
+from gitops.reconcile.instance import Instance
+from gitops.reconcile.record import Record
+
+
+def sparing_failed_apps(
+    instances: Sequence[Instance], unbounded: str, recorded: Mapping[InstanceKey, Record], warnings: list[Notice]
+) -> list[Instance]:
+    """A broken overlay no longer names its bases, which would then pass for the source's own, and go out unpatched."""
+    entries = {entry.id: key for key, record in recorded.items() for entry in record.entries}
+    failed = {instance.key for instance in instances if instance.state == "failed" and instance.takes_moves}
+
+    def owner(instance: Instance, id: ObjectId) -> str:
+        if (holder := entries.get(id)) in failed and holder and holder != instance.key:
+            return holder.app
+        return unbounded if not instance.key.app and holder != instance.key else ""
+
+    result = []
+    for instance in instances:
+        doubtful = {one.id: (app, one.location) for one in instance.resources if (app := owner(instance, one.id))}
+        for id, (app, place) in doubtful.items():
+            warnings.append(
+                Notice("Unchecked", f"it is left alone, as it may belong to App {app}, which failed", id, place)
+            )
+        result.append(replace(instance, resources=tuple(one for one in instance.resources if one.id not in doubtful)))
+    return result
+
+
+def with_git_winning(
+    instances: Sequence[Instance], extras: Collection[InstanceKey], recorded: Mapping[InstanceKey, Record]
+) -> list[Instance]:
+    """A package that a cluster's owners asked for fails if it would take another instance's object."""
+    own = [one for one in instances if one.key not in extras]
+    taken = {resource.id: one.key for one in own for resource in one.resources}
+    unrendered = (recorded[one.key] for one in own if one.state != "rendered" and one.key in recorded)
+    taken |= {entry.id: record.key for record in unrendered for entry in record.entries}
+    for extra in (one for one in instances if one.key in extras):
+        if clash := next((one for one in extra.resources if one.id in taken), None):
+            message = f"{extra.key.title} is an extra package, and {taken[clash.id].title} has this already"
+            extra = replace(
+                extra, resources=(), state="failed", problems=(Problem("Duplicate", message, clash.location, clash.id),)
+            )
+        taken |= dict.fromkeys((one.id for one in extra.resources), extra.key)
+        own.append(extra)
+    return own
+
+
+def without_overlap(instances: Sequence[Instance]) -> tuple[list[Instance], list[Problem]]:
+    first: dict[ObjectId, tuple[Instance, Resource]] = {}
+    problems = []
+    for instance in sorted(instances, key=lambda one: one.state != "rendered"):
+        for resource in instance.resources:
+            other, theirs = first.setdefault(resource.id, (instance, resource))
+            if other is not instance and instance.state == "rendered":
+                message = f"{instance.key.title} claims it, and so does {other.key.title}, at {theirs.location}"
+                problems.append(Problem("Duplicate", message, resource.location, resource.id))
+    return [
+        replace(one, resources=tuple(r for r in one.resources if first[r.id][0] is one)) for one in instances
+    ], problems
+
+
+def abandoned_folders(expansion: Expansion, recorded: Iterable[Tenant]) -> Iterator[Problem]:
+    """With another namespace and no values, what an App's folder holds is not what was meant to run."""
+    claims = expansion.layout.declarations.claims
+    failed = {part.key.app for part in expansion.parts[1:] if part.state == "failed"} | {expansion.unbounded}
+    owners = {
+        (one.app, one.groups, one.path, one.bases) for one in recorded if failed.isdisjoint((one.app, *one.groups))
+    }
+
+    def fallen(folder: str, groups: Collection[str]) -> Iterator[str]:
+        for name in (name for name in expansion.all_files if name.startswith(f"{folder}/")):
+            above, heir = next(claims.holding(name), (folder, None))
+            if name in expansion.own_files or (heir and heir.name in groups and len(above) < len(folder)):
+                yield name
+
+    for app, groups, path, bases in sorted(owners, key=str):
+        folders = {**dict.fromkeys(map(posixpath.dirname, bases), ()), path: groups} if path else {}
+        for folder in (one for one in folders if claims.innermost(one) != one):
+            if name := next(fallen(folder, folders[folder]), None):
+                message = (
+                    f"{folder} was a source of {InstanceKey(app).title}, and still holds manifests. "
+                    "Delete it, exclude it, or give it to an App."
+                )
+                yield Problem("AbandonedFolder", message, Location(name, 1))

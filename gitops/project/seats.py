@@ -1,0 +1,52 @@
+"""What the home cluster notes of each other cluster, so that it is found after it has left Git. See docs/formats.md."""
+
+from __future__ import annotations
+
+import msgspec
+
+from gitops.model import InstanceKey, ObjectId, Origin
+from gitops.reconcile.record import Record, decode_stored
+
+FORMAT = 1
+ROLE = "cluster"
+
+
+class Address(msgspec.Struct, frozen=True):
+    context: str = ""
+    secret: str = ""  # `NAMESPACE/NAME` of the Secret that holds a kubeconfig.
+
+    @property
+    def secret_id(self) -> ObjectId | None:
+        return ObjectId.parse(f"Secret/{self.secret}") if self.secret else None
+
+
+class Tenant(msgspec.Struct, frozen=True, array_like=True):
+    """An instance whose record is on that cluster, or is about to be."""
+
+    app: str
+    cluster: str
+    groups: tuple[str, ...]
+    path: str | None
+    bases: tuple[str, ...]
+    objects: int
+
+    @property
+    def key(self) -> InstanceKey:
+        return InstanceKey(self.app, self.cluster)
+
+
+class Seat(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    identity: str
+    addresses: dict[str, Address]  # By the name of the Cluster.
+    origin: Origin
+    tenants: tuple[Tenant, ...]
+    beside: tuple[str, ...] = ()  # Clusters that could not be reached while this one was in Git, and so are others.
+
+
+def tenant_of(record: Record) -> Tenant:
+    return Tenant(record.app, record.cluster, record.groups, record.path, record.bases, len(record.entries))
+
+
+def decode_seat(data: bytes) -> Seat:
+    return decode_stored(data, Seat, FORMAT, "The record of a Cluster")

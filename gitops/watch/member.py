@@ -1,0 +1,144 @@
+"""Keeps one cluster of a fleet at the latest revision, on a thread of its own and under that cluster's own Lease."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from gitops.apps.expansion import Expansion
+from gitops.engine import Cycle
+from gitops.errors import GitopsError, InputError, LockedError, Problem, SourceError, UsageError
+from gitops.events import Listener, silent
+from gitops.fleet.board import Board
+from gitops.fleet.contacts import Way
+from gitops.fleet.rollout import awaited
+from gitops.fleet.roster import Reseated
+from gitops.model import Notice, ObjectId
+from gitops.project.books import Books
+from gitops.project.site import Site
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.record import Record
+from gitops.watch.agenda import pause_after
+from gitops.watch.enforcer import Enforcer
+from gitops.watch.expanding import NEVER, Expiry, expanded
+from gitops.watch.inbox import Inbox
+from gitops.watch.journal import Journal
+from gitops.watch.post import Post, one_term
+from gitops.watch.term import Term
+
+_LONGEST_RETRY = 10.0
+
+
+class Member:
+    """It is its own term's `Supply`."""
+
+    expires_at = NEVER  # The crew sees to that, as all clusters share what is fetched.
+
+    def __init__(self, home: Post, board: Board, site: Site, way: Way | None, wake: Callable[[], None]) -> None:
+        """`wake` tells the crew that the sites may have changed."""
+        self.way, self.expiry, self.crash = way, Expiry(), list[BaseException]()
+        self.problems: Sequence[Problem] = ()
+        self.inputs: Collection[ObjectId] = ()
+        self._home, self._wake = home, wake
+        self._listener: Listener = silent
+        self._latest = self._enforced = (board, site)
+        self._tried: tuple[Board, Site] | None = None
+        self._desired: Desired | None = None
+        self._inbox, self._journal = Inbox(), Journal(home.journal.listener, site.name)
+        self.thread = threading.Thread(target=self._run, name=f"cluster {site.name}", daemon=True)
+        self.thread.start()
+
+    @property
+    def attempted(self) -> str:
+        return (self._tried or self._latest)[0].revision.project.source.commit
+
+    def accept(self, board: Board, site: Site) -> None:
+        if self._latest != (board, site):
+            self._latest, self._journal.cluster = (board, site), site.name
+            self._inbox.source_changed()
+
+    def stop(self) -> None:
+        self._inbox.halt()
+
+    def take_expiry(self) -> bool:
+        return False
+
+    def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+        board, site = latest = self._latest
+        if latest == self._tried and not even_if_same:
+            return None
+        cycle = replace(board.cycle_at(site, self._destination, self._listener), stop=self._inbox.stop)
+        try:
+            desired, self.problems = expanded(cycle, books, self._desired, self._note_inputs), ()
+        except (InputError, SourceError, UsageError) as error:
+            self._tried, self.problems = latest, self.explain(error)
+            self._journal.problems("source", self.problems)
+            return None
+        self._tried = self._enforced = latest
+        self._desired = desired
+        self._journal.problems("source", ())
+        books.open(instance.key for instance in desired.instances)
+        books.enrol()
+        for instance in desired.instances:
+            self._journal.problems(instance.key.title, instance.problems)
+        return cycle, desired
+
+    def attend(self, enforcer: Enforcer) -> None:
+        board, site = self._enforced
+        board.tell(site, enforcer.books.records.by_instance.values())
+        look_ahead(board, site, enforcer)
+
+    def explain(self, error: GitopsError) -> Sequence[Problem]:
+        board, site = self._latest
+        problems, standings = board.tell_failure(site, error)
+        for standing in standings:
+            self._journal.standing(standing, problems[0].reason)
+        return problems
+
+    def _note_inputs(self, expansion: Expansion) -> None:
+        self.inputs = expansion.inputs
+        self.expiry.set_by(expansion.parts)
+
+    def _run(self) -> None:
+        failures = 0
+        try:
+            while not self._inbox.stop.is_set():
+                try:
+                    self._lead()
+                except LockedError as error:
+                    self._journal.warning(Notice("Locked", f"Cluster {self._journal.cluster}: {error}"))
+                    self._inbox.stop.wait(pause_after(1))
+                except GitopsError as error:
+                    if not self._inbox.stop.is_set():
+                        self._journal.problems("target", self.explain(error))
+                    self._inbox.take(pause_after(failures := failures + 1, _LONGEST_RETRY))
+        except Reseated:
+            pass
+        except BaseException as error:
+            self.crash.append(error)
+        finally:
+            self._wake()
+
+    def _lead(self) -> None:
+        """Each term begins by asking the cluster who it is."""
+        board, site = self._latest
+        self._destination = replace(board.roster.reach(site, board.revision), enrol=self._enrol)
+        self._tried = self._desired = None
+        post = replace(self._home, destination=self._destination, inbox=self._inbox, journal=self._journal)
+        one_term(post, post.destination.project_name, lambda lock, live: Term(post, lock, live, self._supply).run())
+
+    def _supply(self, listener: Listener) -> Member:
+        self._listener = listener
+        return self
+
+    def _enrol(self, records: Collection[Record], is_saved: bool) -> None:
+        board, site = self._enforced
+        board.roster.enrol(site, board.revision, records, is_saved)
+
+
+def look_ahead(board: Board, site: Site, enforcer: Enforcer) -> None:
+    """Has the earlier steps looked at, of each rollout that has something to bring here."""
+    if held := enforcer.held:
+        for key in awaited(enforcer.desired, held, board.rollouts.waiting(site.names)):
+            board.rollouts.look_at(board.rollouts.open_before(key))

@@ -1,0 +1,31 @@
+"""The term of any shard but the first: it loads each revision for its own clusters, and leaves the home one alone."""
+
+from __future__ import annotations
+
+import time
+
+from gitops.model import ObjectId
+from gitops.project.books import Books
+from gitops.reconcile.target import Follower, Lock
+from gitops.watch.post import Post
+from gitops.watch.revisions import Revisions
+
+_LOOK_AT_LOCK = 1.0
+
+
+def relay(post: Post, revisions: Revisions, lock: Lock, live: Follower) -> None:
+    inbox, options, next_tick = post.inbox, post.first.options, 0.0
+    inbox.known = known = dict[ObjectId, str]()
+    while not inbox.stop.is_set():
+        news = inbox.take(_LOOK_AT_LOCK if next_tick else 0)
+        lock.check()
+        known |= news.sightings
+        is_tick, is_stale = time.monotonic() >= next_tick, revisions.take_expiry() or bool(news.sightings)
+        if is_tick or is_stale or news.source:
+            next_tick = time.monotonic() + options.interval
+            post.destination.target.reload()
+            books = Books(post.destination, options.adopt, to_save=False)
+            revisions.load(books, even_if_same=is_stale or (is_tick and bool(revisions.problems)))
+            live.follow(revisions.inputs)
+        revisions.attend(None)
+        post.is_ready = True

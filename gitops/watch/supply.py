@@ -1,0 +1,42 @@
+"""Where a term gets its revisions from: the home cluster's from the feed, and any other's from the home's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from gitops.engine import Cycle
+from gitops.errors import GitopsError, Problem
+from gitops.model import ObjectId
+from gitops.project.books import Books
+from gitops.reconcile.desired import Desired
+from gitops.watch.enforcer import Enforcer
+
+
+class Supply(Protocol):
+    @property
+    def problems(self) -> Sequence[Problem]:
+        """Why the latest revision is not the one that is enforced."""
+
+    @property
+    def attempted(self) -> str: ...
+
+    @property
+    def inputs(self) -> Collection[ObjectId]:
+        """The Secrets and ConfigMaps whose change calls for expanding the same revision again."""
+
+    @property
+    def expires_at(self) -> float:
+        """When that is due anyway, for what it fetches."""
+
+    def take_expiry(self) -> bool:
+        """True once for each time that it has come."""
+
+    def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+        """None if there is nothing new that loads."""
+
+    def attend(self, enforcer: Enforcer) -> None:
+        """Called after every turn."""
+
+    def explain(self, error: GitopsError) -> Sequence[Problem]:
+        """Called when the target fails."""

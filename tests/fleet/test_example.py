@@ -1,0 +1,18 @@
+import shutil
+
+from tests.support.workspace import ROOT, run
+
+
+def test_the_example_applies_and_a_moved_channel_shows_once(tmp_path):
+    repo = shutil.copytree(ROOT / "examples/fleet", tmp_path / "fleet", ignore=shutil.ignore_patterns(".gitops"))
+    assert run("apply", repo, "-o", "json", code=0).json["summary"]["create"] == 12
+    run("diff", repo, code=0)
+    listing = repo / "catalog/catalog.yaml"
+    listing.write_text(listing.read_text().replace("stable: 1.0.0", "stable: 1.1.0"))
+    text = run("diff", repo, code=1).out
+    assert text.count("data.cache") == 1 and "the same on prod-eu, prod-us" in text
+
+
+def test_the_sharded_watcher_fits_the_schema(state):
+    warnings = state.diff(source=ROOT / "examples/shards.yaml").json["warnings"]
+    assert "InvalidField" not in {one["reason"] for one in warnings}
