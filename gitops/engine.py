@@ -15,6 +15,7 @@ from gitops.events import Began, Listener, Remark
 from gitops.model import InstanceKey, Notice
 from gitops.project import provenance
 from gitops.project.books import Books
+from gitops.project.buckets import publishing
 from gitops.project.destination import Destination, open_destination
 from gitops.project.farewells import with_farewells
 from gitops.project.instances import desired_of
@@ -70,6 +71,12 @@ class Cycle:
     @property
     def cluster(self) -> Target | None:
         return None if self.destination.state_file else self.target
+
+    def target_for(self, desired: Desired) -> Target:
+        """With the buckets of its Assets, if it has or had any."""
+        if not any(one.key.is_asset for one in desired.instances):
+            return self.target
+        return publishing(self.project, self.destination, desired, self.home, self.stop)
 
     @property
     def policy(self) -> Policy:
@@ -153,7 +160,7 @@ class Cycle:
     def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
         books.open(instance.key for instance in desired.instances)
         desired = with_stamps(desired, self.target, books.root.salt)
-        observed = observe(self.target, desired, books.records, policy, check_creates)
+        observed = observe(self.target_for(desired), desired, books.records, policy, check_creates)
         return Ledger(desired, books.records, observed, plan(desired, books.records, observed, policy), policy)
 
     def must_write(self, ledger: Ledger) -> bool:
@@ -172,7 +179,15 @@ class Cycle:
             keys = [record.key for record in widened]
             books.note(dict.fromkeys(keys, APPLYING), self.project.source.commit, keys, self.outside().standings)
             books.save()
-        result = execute(self.target, ledger.desired, ledger.observed, ledger.plan, ledger.policy, pace, self.listener)
+        result = execute(
+            self.target_for(ledger.desired),
+            ledger.desired,
+            ledger.observed,
+            ledger.plan,
+            ledger.policy,
+            pace,
+            self.listener,
+        )
         if must_write:
             books.put_entries(ledger.concluded(result))
         return result

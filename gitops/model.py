@@ -20,6 +20,7 @@ SECRET: GroupKind = ("", "Secret")
 SERVICE: GroupKind = ("", "Service")
 PV: GroupKind = ("", "PersistentVolume")
 PVC: GroupKind = ("", "PersistentVolumeClaim")
+ASSET: GroupKind = ("gitops", "Asset")  # A node of the graph, that is never sent to a cluster.
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 
 
@@ -124,6 +125,10 @@ class InstanceKey(NamedTuple):
     @property
     def is_app(self) -> bool:
         return bool(self.app) and "/" not in self.app
+
+    @property
+    def is_asset(self) -> bool:
+        return self.app.startswith("Asset/")
 
     @property
     def title(self) -> str:

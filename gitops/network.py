@@ -18,3 +18,8 @@ def is_loopback(url: str) -> bool:
 def cause_of(fault: Exception) -> str:
     """urllib3's message, less the objects that it names."""
     return re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(fault))
+
+
+def shown(url: str) -> str:
+    """Credentials travel before the host, and in the query."""
+    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]

@@ -22,6 +22,10 @@ KEY = "packages.yaml"
 _MOST = 200
 
 
+def is_extra(lineage: Sequence[str]) -> bool:
+    return any(name.startswith("Extras/") for name in lineage)
+
+
 def extra_parts(group: Part, others: Sequence[Part], reader: Reader) -> list[Part]:
     """The first stands for the list itself. If that cannot be read, what it asked for before stays as it is."""
     placement, app = group.placement, group.app
@@ -40,9 +44,9 @@ def extra_parts(group: Part, others: Sequence[Part], reader: Reader) -> list[Par
     except (SourceError, Fault) as error:
         own.contents.problems.append(Problem("InvalidExtras", f"{key.title}: {id}: {error}", app.location))
         return parts
-    taken = {one.key.app for one in others if one.key.cluster == key.cluster} | {
-        one.app.source.package.name for one in others if one.app and one.app.source.package
-    }
+    here = [one for one in others if one.key.cluster == key.cluster]
+    packages = (one.package or (one.app and one.app.source.package) for one in here)
+    taken = {*(one.key.app for one in here), *(one.name for one in packages if one)}
     for package in wanted:
         if package.name in taken:
             own.contents.warnings.append(

@@ -8,7 +8,8 @@ from typing import Literal
 
 from gitops.apps.placement import Placement
 from gitops.apps.spec import App
-from gitops.model import InstanceKey
+from gitops.assets.payload import Payload
+from gitops.model import Document, InstanceKey
 from gitops.reconcile.record import Installation, Package
 from gitops.sources.manifests import FileContents
 from gitops.sources.scan import Unit
@@ -28,6 +29,8 @@ class Part:
     is_unbounded: bool = False  # It is broken in a way that hides which other files are its own.
     installation: Installation | None = None
     package: Package | None = None
+    dormant: Sequence[Document] = ()  # What it would render, if it is suspended and its files are here.
+    payload: Payload | None = None
     interval: float = 300  # After which what it fetched may have moved.
     is_extra: bool = False  # A cluster's owners asked for it, and Git did not.
 

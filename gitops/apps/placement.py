@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gitops.apps.declarations import Declarations
 from gitops.apps.selector import Selector
-from gitops.apps.spec import App, Catalog, Cluster, filled
+from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared, filled
 from gitops.errors import Problem, suggestion
 from gitops.model import InstanceKey
 
@@ -18,7 +18,7 @@ DEEPEST = 10
 @dataclass(frozen=True, slots=True)
 class Placement:
     key: InstanceKey
-    thing: App | Catalog  # Filled in, and with what it inherits.
+    thing: App | Catalog | Asset  # Filled in, and with what it inherits.
     groups: tuple[str, ...] = ()
     is_suspended: bool = False
     depends_on: tuple[str, ...] = ()
@@ -84,8 +84,9 @@ class _Placer:
     clusters: dict[str, Cluster] = field(default_factory=dict)
     placements: dict[InstanceKey, Placement] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    prefixes: dict[object, InstanceKey] = field(default_factory=dict)
 
-    def refuse(self, reason: str, message: str, thing: App | Cluster | Catalog) -> None:
+    def refuse(self, reason: str, message: str, thing: Declared) -> None:
         self.problems.append(Problem(reason, message, thing.location))
 
     def place_children(self, folder: str | None, parent: Placement | None) -> None:
@@ -95,6 +96,8 @@ class _Placer:
                 published = self._matching(thing.publish_to, here) if thing.publish_to else []
                 for cluster in dict.fromkeys([here, *published]):
                     self._add(self._placement(InstanceKey(f"Catalog/{thing.name}", cluster), thing, parent))
+            elif isinstance(thing, Asset):
+                self._place_asset(thing, here, parent)
             elif isinstance(thing, App):
                 for cluster in self._matching(thing.clusters, here) if thing.clusters else [here]:
                     self._place_app(thing, cluster, parent)
@@ -105,17 +108,17 @@ class _Placer:
         for key, one in self.placements.items():
             for name in one.lineage:
                 below.setdefault(InstanceKey(name, key.cluster), []).append(key.app)
-        names = {one.name for one in self.declarations.everything if isinstance(one, App)}
+        names = {one.name for one in self.declarations.everything if isinstance(one, App | Asset)}
         for key, one in self.placements.items():
             awaited = []
             for name in one.depends_on:
                 here = [key.cluster, *([""] if key.cluster and self.clusters[key.cluster].is_home else [])]
-                found = [app for cluster in here for app in below.get(InstanceKey(name, cluster), ())]
-                is_own = isinstance(one.thing, App) and name in one.thing.depends_on
-                if found and name != key.app:
+                meant = (each for each in (name, f"Asset/{name}") if each != key.app)
+                lists = ([app for at in here for app in below.get(InstanceKey(each, at), ())] for each in meant)
+                if found := next(filter(None, lists), None):
                     awaited += [name] if name in one.groups else [other for other in found if other != key.app]
-                elif is_own or InstanceKey(name) not in below:
-                    one = self._lacking(one, name, names - {key.app})
+                elif not isinstance(one.thing, Catalog):
+                    one = self._lacking(one, name, names - {one.thing.name})
             self.placements[key] = replace(one, depends_on=tuple(dict.fromkeys(awaited)))
 
     def rollouts(self) -> dict[str, dict[str, int]]:
@@ -157,7 +160,27 @@ class _Placer:
         elif self._add(placement) and is_group:
             self.place_children(folder, placement)
 
-    def _placement(self, key: InstanceKey, thing: App | Catalog, parent: Placement | None) -> Placement:
+    def _place_asset(self, declared: Asset, cluster: str, parent: Placement | None) -> None:
+        asset = filled(declared, self.clusters.get(cluster))
+        asset, faults = (declared, asset) if isinstance(asset, list) else (asset, [])
+        one = self._placement(InstanceKey(f"Asset/{asset.name}", cluster), asset, parent)
+        self._add(
+            replace(
+                one,
+                is_suspended=one.is_suspended or asset.suspend,
+                depends_on=(*one.depends_on, *asset.depends_on),
+                problems=tuple(faults),
+            )
+        )
+        # Each cluster is planned by itself, and cannot see the keys of another's Assets.
+        first = self.prefixes.setdefault(one.key if faults else (asset.bucket.place, asset.bucket.prefix), one.key)
+        if first.cluster != cluster:
+            message = (
+                f"the {one.key.title} and the {first.title} publish under one prefix. Put ${{cluster.name}} into it"
+            )
+            self.refuse("Duplicate", message, asset)
+
+    def _placement(self, key: InstanceKey, thing: App | Catalog | Asset, parent: Placement | None) -> Placement:
         if parent is None:
             return Placement(key, thing)
         # A group may wait for a child of its own, and that must not make the children wait for each other.
@@ -166,10 +189,10 @@ class _Placer:
             key, thing, parent.lineage, parent.is_suspended, tuple(one for one in parent.depends_on if one not in own)
         )
 
-    def _beneath(self, folder: str | None, seen: set[str]) -> Iterator[App]:
+    def _beneath(self, folder: str | None, seen: set[str]) -> Iterator[App | Asset]:
         if folder is not None and folder not in seen:
             seen.add(folder)
-            for app in (one for one in self.declarations.owned.get(folder, ()) if isinstance(one, App)):
+            for app in (one for one in self.declarations.owned.get(folder, ()) if isinstance(one, App | Asset)):
                 yield app
                 yield from self._beneath(app.source.folder, seen)
 
@@ -189,9 +212,9 @@ class _Placer:
     def _lacking(self, one: Placement, name: str, others: set[str]) -> Placement:
         where = f"on the cluster {one.key.cluster}" if one.key.cluster else "on the home cluster"
         message = (
-            f"it depends on {name}, which is not {where}"
+            f"it or its group depends on {name}, which is not {where}"
             if name in others
-            else f"there is no other App {name}.{suggestion(name, others)}"
+            else f"there is no other App or Asset {name}.{suggestion(name, others)}"
         )
         problem = Problem("InvalidApp", message, one.thing.location, None, ("spec", "dependsOn"))
         if name not in others and not one.groups and not self.declarations.hiding:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import base64
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+
+import msgspec
 
 from gitops import marks
 from gitops.apps.catalogs import OpenCatalog, open_catalog
@@ -14,8 +17,9 @@ from gitops.apps.part import Part
 from gitops.apps.placement import Layout, Placement
 from gitops.apps.rendering import Recipe, Renderer
 from gitops.apps.source_spec import Named, WantedPackage
-from gitops.apps.spec import App, Catalog
+from gitops.apps.spec import App, Asset, Catalog
 from gitops.apps.values import Lookup
+from gitops.assets.payload import Payload, gather
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Manifest, encode
 from gitops.reconcile.record import Installation
@@ -41,6 +45,8 @@ class Reader:
         thing, own = placement.thing, list[Document]()
         part = Part(placement, (isinstance(thing, App) and thing.namespace) or self.namespace, interval=thing.interval)
         if placement.is_suspended:
+            if isinstance(thing, App) and thing.source.folder is not None:
+                part.dormant = self._quietly().read(replace(placement, is_suspended=False)).contents.documents
             return part
         workshop = replace(self.workshop, fetched=part.fetched, files=part.files, interval=thing.interval)
         try:
@@ -48,6 +54,8 @@ class Reader:
                 part.contents.problems += placement.problems
             elif isinstance(thing, Catalog):
                 self._publish(thing, part, workshop)
+            elif isinstance(thing, Asset):
+                part.payload = self._gather(thing, workshop)
             else:
                 own += [Document(_placeholder(thing), thing.location)] if thing.source.placeholder else []
                 self.lookup.learn(own, part.namespace)
@@ -70,6 +78,10 @@ class Reader:
         except SourceError as error:
             raise type(error)(f"the Catalog {name}: {error}") from None
 
+    def _quietly(self) -> Reader:
+        """What it renders is not going to be applied, so no other App may take its Secrets."""
+        return replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
+
     def _publish(self, catalog: Catalog, part: Part, workshop: Workshop) -> None:
         opened, cluster = (
             open_catalog(catalog, self.namespace, self.lookup, workshop),
@@ -77,6 +89,23 @@ class Reader:
         )
         if cluster and catalog.publish_to and catalog.publish_to.matches(cluster.labels):
             part.contents.documents.append(Document(opened.published(self.record_namespace), catalog.location))
+
+    def _gather(self, asset: Asset, workshop: Workshop) -> Payload:
+        source, bucket = asset.source, asset.bucket
+        place = open_own(
+            source, login_for(source, source.secret, self.namespace, self.lookup, workshop), self.lookup, workshop
+        )
+        key = ("files", place.digest or id(place.tree), place.start, asset.include, bucket.prefix)
+        # What was fetched cannot change, and so is hashed once.
+        files = workshop.memo.get(
+            key,
+            lambda: gather(place.tree, place.start, asset.include, bucket.prefix),
+            lambda old: next(iter(old.values())).tree is place.tree,
+        )
+        workshop.note(place.tree, [one.path for one in files.values()])
+        if bucket.secret_ref and "/" not in bucket.secret_ref:
+            bucket = msgspec.structs.replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
+        return Payload(asset.name, bucket, asset.webhooks, files)
 
     def _render(self, app: App, placement: Placement, part: Part, workshop: Workshop) -> None:
         source = app.source

@@ -1,4 +1,4 @@
-"""The kinds of `gitops/v1`. See docs/apps.md and docs/fleets.md."""
+"""The kinds of `gitops/v1`. See docs/apps.md, docs/fleets.md and docs/assets.md."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from gitops.apps.filling import Filler
 from gitops.apps.selector import Selector, read_labels, read_rollout, read_selector
 from gitops.apps.source_spec import AppSource, Named, named, read_source, values_source
+from gitops.assets.spec import Bucket, Webhook, read_bucket, read_webhook
 from gitops.errors import Problem, SourceError, suggestion
 from gitops.fieldpath import Steps, leaves
 from gitops.model import OUR_API_VERSION, Document, Location, dig
@@ -21,6 +22,11 @@ PLACEHOLDER = "${cluster."
 _Keys = Mapping[str, tuple[str, Callable[[Any, Steps], Any]]]
 
 
+def _unfilled_source() -> AppSource:
+    """Stands in for one that cannot be read until it is filled in."""
+    return AppSource(remote=Remote("http", ""))
+
+
 class Extras(NamedTuple):
     config_map: Named
     catalog: str = ""  # Empty for any.
@@ -30,8 +36,7 @@ class Extras(NamedTuple):
 class App:
     name: str
     location: Location = field(compare=False)
-    # The default stands in for a source that cannot be read until it is filled in.
-    source: AppSource = field(default_factory=lambda: AppSource(remote=Remote("http", "")))
+    source: AppSource = field(default_factory=_unfilled_source)
     namespace: str | None = None
     create_namespace: bool = False
     release_name: str | None = None
@@ -80,8 +85,23 @@ class Catalog:
     interval: float = 300
 
 
-Declared = App | Cluster | Catalog
-Fillable = TypeVar("Fillable", bound=App)
+@dataclass(frozen=True, slots=True)
+class Asset:
+    name: str
+    location: Location = field(compare=False)
+    source: AppSource = field(default_factory=_unfilled_source)
+    bucket: Bucket = field(default_factory=lambda: Bucket(""))
+    include: tuple[str, ...] = ()
+    webhooks: tuple[Webhook, ...] = ()
+    depends_on: tuple[str, ...] = ()
+    suspend: bool = False
+    interval: float = 300
+    has_interval: bool = False
+    unfilled: dict[str, Any] = field(default_factory=dict)
+
+
+Declared = App | Cluster | Catalog | Asset
+Fillable = TypeVar("Fillable", App, Asset)
 
 
 def is_ours(document: Document) -> bool:
@@ -110,6 +130,8 @@ def read_declared(document: Document) -> Declared | list[Problem]:
                 key: part for key, part in spec.items() if key in keys.keys() - _FIXED and _is_unfilled(part)
             }
             faults = [fault for fault in faults if fault.steps[1] not in unfilled]
+        if make is Asset:
+            values["has_interval"] = "interval" in values
     except Fault as fault:
         faults = [fault]
     return _problems(faults, kind if kind in _KINDS else "App", location) or make(name, location, **values)
@@ -127,11 +149,11 @@ def filled(thing: Fillable, cluster: Cluster | None) -> Fillable | list[Problem]
             )
         return cluster.value(name)
 
-    filler, kind = Filler("cluster", look_up, ("source", "namespace", "releaseName", "channel")), type(thing).__name__
+    filler, kind = Filler("cluster", look_up), type(thing).__name__
     faults, values = [], dict[str, Any]()
     for key, part in thing.unfilled.items():
         try:
-            faults += _read_keys(filler.fill({key: part}), _KINDS[kind][1], values)
+            faults += _read_keys({key: filler.fill(part, keeps_type=key not in _TEXTS)}, _KINDS[kind][1], values)
         except SourceError as error:
             return [Problem("UndefinedValue", str(error), thing.location, None, ("spec", key))]
     return _problems(faults, kind, thing.location) or replace(thing, **values)
@@ -175,6 +197,11 @@ def _own_source(value: Any, steps: Steps) -> AppSource:
     return source
 
 
+def _asset_source(value: Any, steps: Steps) -> AppSource:
+    source = _own_source(value, steps)
+    return replace(source, remote=replace(source.remote, keeps_name=True)) if source.remote else source
+
+
 def _catalog_source(value: Any, steps: Steps) -> AppSource:
     """A Helm repository is its index."""
     if isinstance(value, dict) and "helm" in value and "http" not in value:
@@ -191,7 +218,8 @@ def _kubeconfig_secret(value: Any, steps: Steps) -> Named:
     return named("Secret", value, steps)
 
 
-_REQUIRED = ("source",)
+_REQUIRED = ("source", "bucket")
+_TEXTS = frozenset({"source", "namespace", "releaseName", "channel", "bucket"})
 _FIXED = frozenset({"clusters", "rollout"})
 _APP: _Keys = {
     "source": ("source", read_source),
@@ -220,8 +248,16 @@ _CATALOG: _Keys = {
     "publishTo": ("publish_to", read_selector),
     "interval": ("interval", settings.duration),
 }
+_ASSET: _Keys = {
+    "source": ("source", _asset_source),
+    "bucket": ("bucket", read_bucket),
+    "include": ("include", settings.list_of(settings.glob)),
+    "webhooks": ("webhooks", settings.list_of(read_webhook)),
+    **{key: _APP[key] for key in ("dependsOn", "suspend", "interval")},
+}
 _KINDS: dict[str, tuple[Callable[..., Declared], _Keys]] = {
     "App": (App, _APP),
     "Cluster": (Cluster, _CLUSTER),
     "Catalog": (Catalog, _CATALOG),
+    "Asset": (Asset, _ASSET),
 }

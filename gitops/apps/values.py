@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import posixpath
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +35,7 @@ class Lookup:
     top_name: str
     read_live: LiveReader
     home: Lookup | None = None  # Where to look next, for a cluster that is not the home.
-    in_git: dict[ObjectId, Manifest] = field(default_factory=dict)
+    in_git: MutableMapping[ObjectId, Manifest] = field(default_factory=dict)
     asked: set[ObjectId] = field(default_factory=set)
 
     def learn(self, documents: Iterable[Document], namespace: str) -> None:

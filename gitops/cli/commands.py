@@ -103,7 +103,13 @@ def forget(name: str, source: str, output: str, **given: Any) -> None:
                 documents.as_json({"forgotten": [{"app": one.app, "cluster": one.cluster} for one in forgotten]})
             )
         else:
-            write_lines(sys.stdout, [[(f"Forgot {one.title}. Whatever it has there stays.", "")] for one in forgotten])
+            write_lines(
+                sys.stdout,
+                [
+                    [(f"Forgot {one.title}. What it left is not deleted, unless that cluster is applied to again.", "")]
+                    for one in forgotten
+                ],
+            )
 
 
 def packages(source: str, output: str, **given: Any) -> None:

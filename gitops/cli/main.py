@@ -168,9 +168,9 @@ def packages(**given: Any) -> None:
 @flags.target
 @flags.output("text", "json")
 def forget(**given: Any) -> None:
-    """Stop trying to delete what has left Git and cannot be reached. Its objects stay where they are.
+    """Stop trying to delete what has left Git and cannot be reached.
 
-    NAME is a Cluster, an App, or APP@CLUSTER.
+    NAME is a Cluster, an App, APP@CLUSTER or an Asset.
 
     \b
     Examples:

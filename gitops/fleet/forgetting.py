@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
+from gitops.assets.publication import load_publications, save_publication
 from gitops.errors import UsageError, suggestion
 from gitops.fleet.run import Fleet
 from gitops.fleet.seating import HOME_IDENTITY
@@ -12,7 +13,7 @@ from gitops.project.seats import Tenant
 
 
 def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
-    """`name` is a Cluster, an App or `APP@CLUSTER`."""
+    """`name` is a Cluster, an App, an Asset or `APP@CLUSTER`."""
     project, roster = fleet.home.project, fleet.roster
     project.refuse(fleet.home.input_problems())
     seats = [seat for seat in roster.seats.values() if seat.identity != HOME_IDENTITY]
@@ -38,11 +39,24 @@ def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
             seat.identity, msgspec.structs.replace(seat, tenants=tuple(one for one in seat.tenants if one not in going))
         )
         forgotten += [one.key for one in going]
+    forgotten += _forget_asset(fleet, name.removeprefix("Asset/"))
     if not forgotten:
         known = {one for seat in seats for tenant in seat.tenants for one in names(tenant)} - {""}
-        if name in known:
+        if name in known or any(name in (key.app, key.app.rpartition("/")[2]) for key in project.layout.placements):
             raise UsageError(
                 f"{name} is still wanted. Take it out of Git first: only what is Deleting can be forgotten."
             )
         raise UsageError(f"Nothing named {name} is being deleted.{suggestion(name, known)}")
     return forgotten
+
+
+def _forget_asset(fleet: Fleet, name: str) -> list[InstanceKey]:
+    """One that is still in Git gives up only on the buckets that it has left."""
+    target, project, key = fleet.home.target, fleet.home.destination.project_name, InstanceKey(f"Asset/{name}")
+    if (old := load_publications(target, project).get(name)) is None:
+        return []
+    is_wanted = any(one.app == key.app for one in fleet.home.project.layout.placements)
+    here = tuple(one for one in old.leftovers if one.bucket.place == old.bucket.place)
+    new = msgspec.structs.replace(old, leftovers=here) if is_wanted else None
+    save_publication(target, project, name, new)
+    return [key] if new != old else []

@@ -42,7 +42,11 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     for desired, _ in everywhere:
         chosen = {one.key for one in desired.instances if policy.chooses(one.key.cluster, one.lineage)}
         homes = ((one, desired.instance_of[one.id].key) for one in desired.graph.resources.values())
-        resources += [one._replace(id=one.id._replace(cluster=key.cluster)) for one, key in homes if key in chosen]
+        resources += [
+            one._replace(id=one.id._replace(cluster=key.cluster))
+            for one, key in homes
+            if key in chosen and not key.is_asset
+        ]
         failures += [problem for one in desired.instances if one.key in chosen for problem in one.problems]
         skipped.update(*(one.skipped_files for one in desired.instances))
         warnings += desired.warnings

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from gitops.apps.extras import is_extra
 from gitops.engine import Cycle
 from gitops.errors import GitopsError
 from gitops.fleet.roster import Reseated
@@ -98,12 +99,19 @@ def _judge(cycle: Cycle, key: InstanceKey) -> Verdict:
     books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
     policy = replace(cycle.policy, only=(key,), waiting={}, refresh=False)
     ledger = cycle.plan(cycle.expand(books), books, policy)
-    instances = list(filter(ledger.is_chosen, ledger.desired.instances))
+    # What a cluster's owners add must not be able to stop the fleet.
+    instances = [one for one in ledger.desired.instances if ledger.is_chosen(one) and not is_extra(one.lineage)]
     if unrendered := next((one for one in instances if one.state != "rendered"), None):
         return Verdict(f"{unrendered.key.title} is {unrendered.state}", True)
-    if change := next((one for one in ledger.plan.changes if one.write or not one.hold), None):
+    changes = (change for one in instances for change in ledger.changes_of.get(one.key, ()))
+    if change := next((one for one in changes if one.write or not one.hold), None):
         return Verdict(f"{change.id} is not at this revision", True)
-    resources = (one for instance in instances for one in instance.resources if one.id not in ledger.desired.hooks)
+    resources = (
+        one
+        for instance in instances
+        for one in instance.resources
+        if one.id not in ledger.desired.hooks and not instance.key.is_asset
+    )
     verdicts = []
     for id, live in cycle.target.read({id: manifest["apiVersion"] for id, manifest, _ in resources}).items():
         if isinstance(live, Unreadable):

@@ -100,7 +100,7 @@ class Fleet:
             ended = tour(self._sites, passes.visit)
             if ended and (home := ended[0][0]).is_home and not isinstance(ended[0][1], GitopsError):
                 try:
-                    if self.board.pins().keys() < pins.keys() and not self.home.stop.is_set():
+                    if pins.keys() - self.board.pins().keys() and not self.home.stop.is_set():
                         passes.visit(home)
                     elif self._has_begun:
                         passes.roll_up(home)

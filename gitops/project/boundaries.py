@@ -70,6 +70,19 @@ def without_overlap(instances: Sequence[Instance]) -> tuple[list[Instance], list
     ], problems
 
 
+def shared_keys(instances: Sequence[Instance]) -> Iterator[Problem]:
+    first: dict[tuple[str, str, str], Instance] = {}
+    assets = [one for one in instances if one.payload and one.state == "rendered"]
+    for asset in assets if assets[1:] else ():
+        keys = asset.payload.keys
+        if key := min(keys & first.keys(), default=None):
+            message = (
+                f"{asset.key.title} claims the key {key[2]} of the bucket {key[1]}, and so does {first[key].key.title}"
+            )
+            yield Problem("Duplicate", message, next((one.location for one in asset.resources), None))
+        first |= dict.fromkeys(keys, asset)
+
+
 def abandoned_folders(expansion: Expansion, recorded: Iterable[Tenant]) -> Iterator[Problem]:
     """With another namespace and no values, what an App's folder holds is not what was meant to run."""
     claims = expansion.layout.declarations.claims

@@ -83,16 +83,6 @@ def settings_changes(old: Config, new: Config) -> list[str]:
     ]
 
 
-def _glob(value: Any, steps: Steps) -> str:
-    from pathspec import GitIgnoreSpec
-
-    try:
-        GitIgnoreSpec.from_lines([settings.text(value, steps)])
-    except ValueError:
-        raise Fault(steps, f"{fieldpath.show(steps)} is not a pattern as .gitignore has them") from None
-    return str(value)
-
-
 def _path(value: Any, steps: Steps) -> fieldpath.Pattern:
     try:
         path = fieldpath.parse(settings.text(value, steps))
@@ -124,7 +114,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
     "state": ("state", settings.text),
     "namespace": ("namespace", settings.label),
     "recordNamespace": ("record_namespace", settings.label),
-    "exclude": ("exclude", settings.list_of(_glob)),
+    "exclude": ("exclude", settings.list_of(settings.glob)),
     "allowDelete": ("allow_delete", settings.list_of(settings.text)),
     "ignore": ("ignore", settings.list_of(_ignore_rule)),
     "notify": ("notify", settings.list_of(_receiver)),

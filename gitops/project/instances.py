@@ -8,11 +8,19 @@ from dataclasses import replace
 from itertools import combinations
 
 from gitops.apps.expansion import Expansion
+from gitops.apps.extras import is_extra
 from gitops.apps.part import Part
 from gitops.apps.placement import Layout
+from gitops.apps.spec import Asset, Catalog
 from gitops.errors import Problem
-from gitops.model import InstanceKey, ObjectId, Origin, Resource
-from gitops.project.boundaries import abandoned_folders, sparing_failed_apps, with_git_winning, without_overlap
+from gitops.model import ASSET, InstanceKey, ObjectId, Origin, Resource
+from gitops.project.boundaries import (
+    abandoned_folders,
+    shared_keys,
+    sparing_failed_apps,
+    with_git_winning,
+    without_overlap,
+)
 from gitops.project.seats import tenant_of
 from gitops.project.site import HOME, Site
 from gitops.reconcile.desired import Desired
@@ -52,10 +60,15 @@ def desired_of(
         instances = sparing_failed_apps(instances, expansion.unbounded, recorded, warnings)
     if len(parts) > 1:
         instances, claimed_twice = without_overlap(instances)
-        problems += claimed_twice
+        problems += [*claimed_twice, *shared_keys(instances)]
     own = (one for one in recorded.values() if one.is_stored and _is_from(one, origin))
     problems += abandoned_folders(expansion, map(tenant_of, own)) if site.is_home else ()
     instances += _left_behind(instances, expansion, recorded, site)
+    # The home cluster's broken groups are not among this cluster's instances, and may hide some that are.
+    if hider := next(
+        (one.key for one in expansion.layout.on_cluster.get("", ()) if one.may_hide and not site.is_home), None
+    ):
+        instances = [replace(one, doubt=f"it may have moved into {hider.title}, which failed.") for one in instances]
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
     return Desired(instances, graph, kinds, warnings, frozenset(expansion.inputs)), [*problems, *graph_problems]
 
@@ -68,12 +81,12 @@ def _left_behind(
     instances: Sequence[Instance], expansion: Expansion, recorded: Mapping[InstanceKey, Record], site: Site
 ) -> Iterator[Instance]:
     root, keys = instances[0], {instance.key for instance in instances}
-    unread = {one.key for one in instances if one.state != "rendered" and not one.key.is_app}
+    unread = {one.key.cluster for one in instances if one.state != "rendered" and is_extra(one.lineage[-1:])}
     for key, record in recorded.items():
         if key in keys or not record.is_stored:
             continue
         instance = left_behind(record, root.origin)
-        is_unlisted = any(InstanceKey(group, key.cluster) in unread for group in record.groups)
+        is_unlisted = key.cluster in unread and is_extra(instance.lineage)
         if is_unlisted or site.leaves_alone(key) or expansion.layout.is_unknown(key, record.groups):
             yield replace(instance, state="suspended", is_removed=False)
         else:
@@ -84,6 +97,8 @@ def _left_behind(
 def _instance(part: Part, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:
     resources, problems = resolve(part.contents.documents, kinds, part.namespace)
     placement, app, problems = part.placement, part.app, [*part.contents.problems, *problems]
+    if part.payload and placement:
+        resources = [Resource(ObjectId(*ASSET, "", part.payload.name), part.payload.manifest, placement.thing.location)]
     instance = Instance(
         part.key,
         origin,
@@ -94,14 +109,19 @@ def _instance(part: Part, layout: Layout, kinds: Kinds, origin: Origin, earlier:
         fetched=part.fetched,
         unit_of=_units_of(part, resources),
         absorbed=part.absorbed,
+        payload=part.payload,
+        dormant=frozenset(one.id for one in resolve(part.dormant, kinds, part.namespace)[0]),
     )
     if placement is None:
         return instance
     if problems:
         # A watcher goes on enforcing what the App last rendered.
-        before = earlier.by_key[part.key].resources if earlier and part.key in earlier.by_key else ()
-        instance = replace(instance, resources=before or (instance.resources if part.contents.problems else ()))
-    folder = placement.thing.source.folder
+        before = earlier.by_key.get(part.key, instance) if earlier else instance
+        kept = before.resources if before is not instance else ()
+        instance = replace(
+            instance, resources=kept or (instance.resources if part.contents.problems else ()), payload=before.payload
+        )
+    thing, folder = placement.thing, placement.thing.source.folder
     return replace(
         instance,
         path=folder,
@@ -109,7 +129,8 @@ def _instance(part: Part, layout: Layout, kinds: Kinds, origin: Origin, earlier:
         groups=placement.groups,
         installation=part.installation,
         package=part.package,
-        takes_moves=app is not None and not part.is_extra,
+        takes_moves=not (isinstance(thing, Catalog) or part.is_extra),
+        recheck=(thing.interval if thing.has_interval else 0) if isinstance(thing, Asset) else None,
         depends_on=placement.depends_on,
         creates_namespace=app is None or app.create_namespace,
         is_empty=app is not None and not resources and (folder is None or folder not in layout.declarations.owned),

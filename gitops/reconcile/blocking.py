@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from gitops.model import NAMESPACE, ObjectId
@@ -15,7 +16,8 @@ from gitops.reconcile.stages import gate_name
 def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
     """A held write holds what needs it, and its instance's deletes: one of them may be what it was to succeed."""
     by_id, graph = {change.id: change for change in changes}, desired.graph
-    holds = {change.id: change.hold for change in changes if change.hold and _is_in_the_way(change, desired)}
+    awaited = {name for one in desired.instances for name in one.depends_on}
+    holds = {one.id: one.hold for one in changes if one.hold and _is_in_the_way(one, one.hold, desired, awaited)}
     blockers = {id: id for id in holds}
     instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
     failed = (gate(gate_name(one.key.app)) for one in desired.instances if one.state == "failed")
@@ -35,15 +37,19 @@ def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
             blockers[id] = cause
             if id in by_id:
                 by_id[id] = replace(by_id[id], hold=blocked(cause, "it needs"))
+    # What succeeds a removed App can be in any other.
+    if heir := next((id for id, hold in holds.items() if hold.reason == ROLLOUT and by_id[id].verb == "create"), None):
+        instances |= {one.key: heir for one in desired.instances if one.is_removed}
     for id, change in by_id.items():
         if change.verb == "delete" and not change.hold and change.instance in instances:
             by_id[id] = replace(change, hold=blocked(instances[change.instance], "deletes wait for"))
     return list(by_id.values())
 
 
-def _is_in_the_way(change: Change, desired: Desired) -> bool:
-    """A Namespace that someone else owns is there all the same, and so is what --only leaves as it was."""
-    if change.hold and change.hold.reason in (NOT_CHOSEN, ROLLOUT) and change.verb == "create":
-        return change.id in desired.graph.resources
-    is_left = change.hold is not None and change.hold.reason == NOT_CHOSEN
-    return change.id in desired.graph.resources and change.id.group_kind != NAMESPACE and not is_left
+def _is_in_the_way(change: Change, hold: Hold, desired: Desired, awaited: Collection[str]) -> bool:
+    """A Namespace that someone else owns is there all the same. So is what --only leaves, if at an old revision."""
+    if change.id not in desired.graph.resources:
+        return False
+    if hold.reason in (NOT_CHOSEN, ROLLOUT) and change.verb == "create":
+        return True
+    return change.id.group_kind != NAMESPACE and (hold.reason != NOT_CHOSEN or change.instance.app in awaited)

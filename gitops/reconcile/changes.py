@@ -46,7 +46,8 @@ class Policy:
 
     def chooses(self, cluster: str, lineage: Collection[str]) -> bool:
         return not self.only or any(
-            one.cluster in ("", cluster) and (not one.app or one.app in lineage) for one in self.only
+            one.cluster in ("", cluster) and (not one.app or one.app in lineage or f"Asset/{one.app}" in lineage)
+            for one in self.only
         )
 
 
@@ -113,6 +114,7 @@ class Plan:
     deferred: frozenset[ObjectId] = frozenset()  # They differ, and are not this plan's to mend.
     lingering: frozenset[ObjectId] = frozenset()  # They have left Git, and go once no pod uses them.
     early_deletes: Mapping[ObjectId, Sequence[ObjectId]] = field(default_factory=dict)  # By the write that follows.
+    late_deletes: Mapping[ObjectId, Sequence[ObjectId]] = field(default_factory=dict)  # The writes that each follows.
     on_failure: Sequence[Change] = ()  # Hooks that run only if their App fails.
     failures: Sequence[Problem] = ()  # Of the Apps that could not be fetched or rendered.
 

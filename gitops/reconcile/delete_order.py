@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gitops.model import NAMESPACE, PV, SERVICE, ObjectId
+from gitops.model import ASSET, NAMESPACE, PV, SERVICE, ObjectId
 from gitops.reconcile import stages
 from gitops.reconcile.changes import Change, Policy
 from gitops.reconcile.desired import Desired, Records
@@ -58,6 +58,15 @@ def early_deletes(changes: Sequence[Change], desired: Desired, records: Records)
         if found := [other for note in notes for other in noted.get(note, ())]:
             early[id] = found
     return early
+
+
+def late_deletes(changes: Sequence[Change], records: Records) -> dict[ObjectId, list[ObjectId]]:
+    """An Asset that moves to another bucket needs the keys of the old one, to clean up there."""
+    late: dict[ObjectId, list[ObjectId]] = {}
+    for id in (one.id for one in changes if one.id.group_kind == ASSET and one.write and one.id in records.entries):
+        for name in (name for name in records.entries[id][1].needs if name.startswith("Secret/")):
+            late.setdefault(ObjectId.parse(name), []).append(id)
+    return late
 
 
 def holds_records(id: ObjectId, policy: Policy) -> bool:

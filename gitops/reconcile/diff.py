@@ -36,6 +36,7 @@ class FieldChange:
     sensitive: bool = False
     reordered: bool = False  # `old` and `new` are the keys of a list's items.
     drift: Writer | None = None  # Who made the live value differ. The manager is empty where that is not known.
+    file: str = ""  # Of an Asset. `old` and `new` are then digests.
 
 
 class _Step(NamedTuple):

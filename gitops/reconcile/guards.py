@@ -63,7 +63,9 @@ def move_hold(instance: Instance, entry: Entry, instances: Sequence[Instance]) -
         return needing_consent("MayHaveMoved", instance.doubt, entry.id)
     for other in instances:
         has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
-        if other is not instance and (other.state == "failed" or (other.state == "suspended" and has_its_file)):
+        if other is instance or other.key.is_asset != instance.key.is_asset:
+            continue
+        if other.state == "failed" or (other.state == "suspended" and (has_its_file or entry.id in other.dormant)):
             return needing_consent(
                 "MayHaveMoved", f"it may have moved to {other.key.title}, which is {other.state}.", entry.id
             )

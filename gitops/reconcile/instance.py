@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -32,6 +32,9 @@ class Instance:
     installation: Installation | None = None
     package: Package | None = None
     takes_moves: bool = True  # Whether an object that another instance has dropped could have come here.
+    dormant: frozenset[ObjectId] = frozenset()  # What it would render, if it were not suspended.
+    payload: Any = None  # An Asset's files, for the target.
+    recheck: float | None = None  # No watch reports on a bucket. It is looked at this often, or with 0 every interval.
     has_fleet: bool = False  # It is the source itself, and some of its Apps are on other clusters.
     doubt: str = ""  # Why it may only seem to have been removed.
     depends_on: tuple[str, ...] = ()

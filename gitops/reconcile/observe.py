@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from gitops import marks
-from gitops.model import CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
+from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.diff import comparable
@@ -100,6 +100,9 @@ class _Observer:
 
         self._find_resistance(resources)
         doomed = [entry.id for entry in unwanted if self.policy.prune and observed.present(entry.id)]
+        assets = self.target.read({id: "" for id in doomed if id.group_kind == ASSET})
+        observed.objects |= {id: live for id, live in assets.items() if isinstance(live, dict)}
+        doomed = [id for id in doomed if id not in assets]
         observed.successions |= successions(self.target, doomed, graph.resources)
         doomed = [id for id in doomed if id not in observed.successions or not observed.successions[id].in_use]
         self._survey(

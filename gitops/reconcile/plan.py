@@ -8,14 +8,15 @@ from dataclasses import replace
 from gitops import marks
 from gitops.errors import Problem, suggestion
 from gitops.fieldpath import value_at
-from gitops.model import CRD, NAMESPACE, Notice, ObjectId, Resource, dig
+from gitops.model import ASSET, CRD, NAMESPACE, Notice, ObjectId, Resource, dig
 from gitops.reconcile import guards
 from gitops.reconcile.blocking import with_blocks
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
-from gitops.reconcile.delete_order import delete_order, early_deletes
+from gitops.reconcile.delete_order import delete_order, early_deletes, late_deletes
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.diff import FieldChange, field_changes
 from gitops.reconcile.fieldsets import Writer, writers_of
+from gitops.reconcile.files import asset_changes
 from gitops.reconcile.handover import REPLICAS, ignored_paths
 from gitops.reconcile.hook_plan import HookPlanner
 from gitops.reconcile.kinds import unknown_shape
@@ -72,6 +73,7 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
         sorted(name for instance in desired.instances for name in instance.skipped_files),
         lingering=frozenset(pruning.lingering),
         early_deletes=early_deletes(changes, desired, records) | deletes_first(changes, reinstalls),
+        late_deletes=late_deletes(changes, records),
         on_failure=hooks.on_failure,
         failures=failures,
     )
@@ -132,9 +134,11 @@ def _change(
         if _lacks_namespace(id, desired, observed) and not _makes_namespace(id, desired, policy):
             refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or pass --create-namespace."
         change = Change("create", id, instance, resource.location, checked=checked, refusal=refusal, write=write)
-        return replace(change, live=seen, vanished=bool(entry and entry.uid))
+        fields = asset_changes(None, manifest) if id.group_kind == ASSET else ()
+        return replace(change, fields=fields, live=seen, vanished=bool(entry and entry.uid))
 
-    fields = field_changes(preview.before, preview.after, preview.write.shape)
+    sides = preview.before, preview.after
+    fields = asset_changes(*sides) if id.group_kind == ASSET else field_changes(*sides, preview.write.shape)
     if not (fields or preview.write.adopting or preview.refusal):
         return None
     if not preview.write.adopting:

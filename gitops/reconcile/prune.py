@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gitops.model import Location, Notice, ObjectId
+from gitops.model import ASSET, Location, Notice, ObjectId
 from gitops.reconcile import guards
 from gitops.reconcile.cascade import Cascades
 from gitops.reconcile.changes import Change, Hold, Policy, Verb
 from gitops.reconcile.delete_order import holds_records
 from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.files import asset_changes
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.reinstall import reinstalls_of
 from gitops.reconcile.summary import Summary
@@ -50,6 +51,8 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
             hold = guards.source_hold(instance, record, entry, seen) or guards.move_hold(instance, entry, unsure)
             hold = None if guards.has_consent(id, policy) else hold
             change = replace(change, counterpart=succession.heir if succession else None)
+            if id.group_kind == ASSET:
+                change = replace(change, fields=asset_changes(observed.objects.get(id), None))
             if seen.tool:
                 pruning.warnings.append(Notice("NotOurs", f"it stays, as it is managed by {seen.tool.description}", id))
             verb: Verb = "release" if seen.kept or entry.kept or seen.tool else "delete"

@@ -6,7 +6,20 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gitops.fieldpath import Steps, value_at
-from gitops.model import CONFIG_MAP, CRD, PVC, SECRET, SERVICE, GroupKind, Manifest, ObjectId, dig, group_of, mappings
+from gitops.model import (
+    ASSET,
+    CONFIG_MAP,
+    CRD,
+    PVC,
+    SECRET,
+    SERVICE,
+    GroupKind,
+    Manifest,
+    ObjectId,
+    dig,
+    group_of,
+    mappings,
+)
 from gitops.reconcile.schema.defaults import RBAC
 
 ACCOUNT: GroupKind = ("", "ServiceAccount")
@@ -187,7 +200,13 @@ def _policy_binding(manifest: Manifest) -> Iterator[_Named]:
     yield _plain(policy, manifest.get("spec"), ("spec",), "policyName", _CLUSTER_WIDE)
 
 
+def _asset(manifest: Manifest) -> Iterator[_Named]:
+    namespace, _, name = str(dig(manifest, "spec", "bucket", "secretRef") or "").rpartition("/")
+    yield SECRET, name, ("spec", "bucket", "secretRef"), None, False, namespace
+
+
 _READERS: dict[GroupKind, Callable[[Manifest], Iterator[_Named]]] = {
+    ASSET: _asset,
     ("networking.k8s.io", "Ingress"): _ingress,
     ("gateway.networking.k8s.io", "HTTPRoute"): _route,
     ("gateway.networking.k8s.io", "GRPCRoute"): _route,

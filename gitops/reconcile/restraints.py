@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gitops.model import InstanceKey
+from gitops.model import ASSET, InstanceKey
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT, STILL_NEEDED
 
 
 def restrained(changes: list[Change], desired: Desired, records: Records, policy: Policy) -> list[Change]:
-    if not (policy.only or policy.waiting or policy.pinned):
+    # An Asset whose change is held may yet need the keys of its bucket.
+    stuck = (one.id for one in changes if one.hold and one.id.group_kind == ASSET and one.id in records.entries)
+    keys = {
+        name: f"{id} may still need it."
+        for id in stuck
+        for name in records.entries[id][1].needs
+        if name.startswith("Secret/")
+    }
+    if not (policy.only or policy.waiting or policy.pinned or keys):
         return changes
 
     def hold(change: Change) -> Hold | None:
@@ -23,7 +31,7 @@ def restrained(changes: list[Change], desired: Desired, records: Records, policy
         waits = (policy.waiting.get(InstanceKey(name, key.cluster)) for name in lineage)
         if not is_repair and (why := next(filter(None, waits), None)):
             return Hold(ROLLOUT, why)
-        if change.verb == "delete" and (why := policy.pinned.get(change.id)):
+        if change.verb == "delete" and (why := policy.pinned.get(change.id) or keys.get(str(change.id))):
             return Hold(STILL_NEEDED, why)
         if resource is None and desired.by_key[key].is_removed and (why := policy.pinned.get(key.app)):
             return Hold(STILL_NEEDED, why)

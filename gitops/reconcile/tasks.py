@@ -90,6 +90,7 @@ def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
             tasks["change", id] = Task(id, _keys(earlier))
         else:
             after = [*_keys(earlier), *([] if id in early else [("written", changes[id].instance)])]
+            after += _keys(one for one in work.plan.late_deletes.get(id, ()) if one in changes and id not in early)
             tasks["change", id] = Task(id, after, partial(work.delete, changes[id]), writes=True)
     return tasks
 

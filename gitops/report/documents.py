@@ -77,7 +77,7 @@ def _change(change: Change, outcome: Outcome | None) -> Json:
 
 def _field(field: FieldChange) -> Json:
     drift = field.drift and {"manager": field.drift.manager or None, "time": field.drift.time or None}
-    optional = {"sensitive": field.sensitive, "reordered": field.reordered, "drift": drift}
+    optional = {"file": field.file, "sensitive": field.sensitive, "reordered": field.reordered, "drift": drift}
     return {"path": field.path, "old": field.old, "new": field.new} | {
         key: value for key, value in optional.items() if value
     }

@@ -120,7 +120,7 @@ def _groups(changes: Sequence[Change], others: Mapping[ObjectId, list[str]]) -> 
         alike = [change, *(replace(change, id=change.id._replace(cluster=one)) for one in others.get(change.id, ()))]
         if change.verb in ("create", "run"):
             groups[change.instance, change.id] = alike
-        elif change.verb not in ("delete", "release"):
+        elif change.verb not in ("delete", "release") or change.fields:
             fields = repr([replace(field, steps=()) for field in change.fields])
             groups.setdefault((change.verb, change.id.kind, fields, change.hold, *remarks(change)), []).extend(alike)
     return list(groups.values())
@@ -163,12 +163,14 @@ def _block(group: list[Change], body: list[str], most: int) -> str:
 
 
 def _body(change: Change) -> Iterator[str]:
-    if change.verb in ("create", "run") and change.write and not change.counterpart:
+    if change.verb in ("create", "run") and change.write and not (change.counterpart or change.instance.is_asset):
         yield from (f"+ {line}" for line in as_yaml(comparable(masked(change.write.manifest))).split("\n")[:-1])
     for field in change.fields:
         note = f" ({drift_note(field.drift)})" if field.drift else ""
-        yield f"@@ {field.path}{note} @@"
-        yield from _field(field)
+        if field.file:
+            yield f"{'+' if field.old is None else '-' if field.new is None else '!'} {field.file}{note}"
+        else:
+            yield from (f"@@ {field.path}{note} @@", *_field(field))
 
 
 def _field(field: FieldChange) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from gitops.assets.payload import base_url_of
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result, listed
@@ -88,7 +89,10 @@ def warning_lines(warnings: Iterable[Notice]) -> list[Line]:
 def field_lines(field: FieldChange) -> Iterator[Line]:
     old, new = field.old, field.new
     note = drift_note(field.drift) if field.drift else ""
-    if field.sensitive:
+    if field.file:
+        sign, colour = SIGNS["create" if old is None else "delete" if new is None else "update"]
+        yield _noted([(f"    {sign} {field.file}", colour)], note)
+    elif field.sensitive:
         yield _noted(
             [(f"    {field.path}: {'added' if old is None else 'removed' if new is None else 'changed'}", "")], note
         )
@@ -113,6 +117,12 @@ def remarks(change: Change) -> Iterator[str]:
         yield f"it is an edit of {change.counterpart.name}, which goes once no pod uses it"
     if change.reinstalls and change.verb != "update":
         yield "it goes first, in a reinstall" if change.verb == "delete" else "it is part of a reinstall"
+    if (
+        change.instance.is_asset
+        and change.write
+        and (change.verb == "create" or any(one.path.startswith("spec.bucket") for one in change.fields))
+    ):
+        yield f"it is published at {base_url_of(change.write.manifest)}"
     if change.vanished:
         yield "drift: it was deleted outside Git"
     if change.verb == "release":
@@ -152,7 +162,9 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
 
 def _change(change: Change, outcome: Outcome | None, shows_checks: bool) -> Iterator[Line]:
     sign, colour = SIGNS["update" if change.action == "create" and change.counterpart else change.action]
-    is_unchecked = shows_checks and change.write is not None and not (change.checked or change.hook)
+    is_unchecked = (
+        shows_checks and change.write is not None and not (change.checked or change.hook or change.instance.is_asset)
+    )
     notes = [
         change.instance.app and f"[{change.instance.app}]",
         str(change.location or ""),

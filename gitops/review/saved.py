@@ -218,7 +218,7 @@ def _live_digests(cycle: Cycle, ledger: Ledger, ids: list[ObjectId], salt: str) 
     """From the very objects that were planned with, where the plan read them whole."""
     observed = ledger.observed
     found: dict[ObjectId, Any] = {id: observed.objects.get(id) for id in ids}
-    found |= cycle.target.read({id: "" for id in ids if not found[id] and observed.present(id)})
+    found |= cycle.target_for(ledger.desired).read({id: "" for id in ids if not found[id] and observed.present(id)})
     digests = {}
     for id, live in found.items():
         seen = observed.present(id)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.checkout import Checkout
-from gitops.sources.tree import Entry
+from gitops.sources.tree import Entry, Stream
 
 
 class FolderTree:
@@ -40,6 +41,15 @@ class FolderTree:
                 return stream.read()
         except OSError as error:
             raise SourceError(f"cannot read the file: {error.strerror}") from None
+
+    @contextmanager
+    def stream(self, file: str) -> Iterator[Stream]:
+        try:
+            opened = open(f"{self._top}/{file}", "rb", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise SourceError(f"cannot read the file: {error.strerror}") from None
+        with opened:
+            yield Stream(os.fstat(opened.fileno()).st_size, opened.read)
 
     def digest(self, file: str) -> str | None:
         return None

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.checkout import REDIRECTING_VARIABLES
-from gitops.sources.tree import Entry
+from gitops.sources.tree import Entry, Stream
 
 _SUBMODULE = "160000"
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
 _FETCH_TIMEOUT, _STALL_TIMEOUT = 300, 30
+_STREAMED_FROM = 4 * 2**20
 _PASSING = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
 
 
@@ -125,6 +128,22 @@ class Repository:
             raise SourceError(limits.TOO_LARGE)
         return bytes(stream.read())
 
+    @contextmanager
+    def stream(self, digest: str) -> Iterator[Stream]:
+        """A large blob gets a pipe of its own."""
+        try:
+            with self._pipe:
+                size = self._git.get_object_header(digest)[2]
+        except (ValueError, OSError):
+            raise SourceError("the repository lacks this file's content") from None
+        if size <= _STREAMED_FROM:
+            yield Stream(size, io.BytesIO(self.blob(digest)).read)
+            return
+        process = self._git.execute(["git", "cat-file", "blob", digest], as_process=True)
+        assert process.proc is not None and process.proc.stdout is not None
+        with process.proc:
+            yield Stream(size, process.proc.stdout.read)
+
     def run(self, *arguments: str, **how: Any) -> tuple[int, str, str]:
         status, output, errors = self._git.execute(
             ["git", *arguments], with_extended_output=True, with_exceptions=False, **how
@@ -164,6 +183,10 @@ class CommitTree:
     def read(self, file: str) -> bytes:
         tree, file = self._holding(file)
         return tree.repository.blob(tree._digests[file])
+
+    def stream(self, file: str) -> AbstractContextManager[Stream]:
+        tree, file = self._holding(file)
+        return tree.repository.stream(tree._digests[file])
 
     def digest(self, file: str) -> str | None:
         tree, file = self._holding(file)

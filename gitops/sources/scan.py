@@ -74,7 +74,7 @@ def scan(
     """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
     known = earlier.contents if earlier else {}
     result = Scan()
-    walk = _Walk(tree, _matcher(exclude), result.problems, result.units)
+    walk = _Walk(tree, matcher(exclude), result.problems, result.units)
     for name, path in walk.files(start, prefix + posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")):
         result.files[name] = path
         if name.endswith(".json") and _JSON_WITH_COMMENTS.fullmatch(posixpath.basename(name)):
@@ -110,7 +110,7 @@ def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Located]) -> Iterator
         yield problem
 
 
-def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     if not patterns:
         return lambda _: False
     from pathspec import GitIgnoreSpec

@@ -71,3 +71,13 @@ def mapping(value: Any, steps: Steps, keys: Collection[str] | None = None) -> di
     for key in value if keys else ():
         known(key, keys or (), steps)
     return value
+
+
+def glob(value: Any, steps: Steps) -> str:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        GitIgnoreSpec.from_lines([text(value, steps)])
+    except ValueError:
+        raise Fault(steps, f"{show(steps)} is not a pattern as .gitignore has them") from None
+    return str(value)

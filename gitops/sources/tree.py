@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from enum import Enum, auto
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gitops.errors import SourceError
 
@@ -21,12 +22,20 @@ class Entry(Enum):
     ABSENT = auto()  # Git knows of it, but its content is not here: a submodule, or outside a sparse checkout.
 
 
+class Stream(NamedTuple):
+    size: int
+    read: Callable[[int], bytes]
+
+
 class Tree(Protocol):
     """Methods raise SourceError, with a message that leaves the path for the caller to name."""
 
     def entries(self, folder: str) -> Mapping[str, Entry]: ...
 
     def read(self, file: str) -> bytes: ...
+
+    def stream(self, file: str) -> AbstractContextManager[Stream]:
+        """For a file of any size."""
 
     def digest(self, file: str) -> str | None:
         """What stands for the file's content, where that is known without reading it."""
@@ -67,20 +76,25 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
 
 def blob_digest(data: bytes) -> str:
     """The name that Git gives this content, so that a file on disk can be matched with one in a commit."""
-    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+    (hasher := blob_hasher(len(data))).update(data)
+    return hasher.hexdigest()
+
+
+def blob_hasher(size: int) -> hashlib._Hash:
+    return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
 
 
 def files_below(
-    tree: Tree, top: str, is_left_out: Callable[[str], bool] = lambda _: False
+    tree: Tree, top: str, is_left_out: Callable[[str], bool] = lambda _: False, with_hidden: bool = False
 ) -> Iterator[tuple[str, str]]:
-    """Each file's name below `top`, and its real path. Hidden folders and what Git ignores are left out."""
+    """Each file's name below `top`, and its real path. What Git ignores is left out, and by default hidden folders."""
     pending: list[tuple[str, str, tuple[str, ...]]] = [("", top, (top,))]
     while pending:
         name, folder, above = pending.pop()
         for child, listed in sorted(tree.entries(folder).items()):
             below, path = posixpath.join(name, child), posixpath.join(folder, child)
             if tree.is_ignored(path, listed) or (
-                child.startswith(".") and (listed is not Entry.FILE or child == ".git")
+                child.startswith(".") and (child == ".git" or not (with_hidden or listed is Entry.FILE))
             ):
                 continue
             if is_left_out(f"{below}/" if listed is Entry.FOLDER else below):

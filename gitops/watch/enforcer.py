@@ -215,6 +215,9 @@ class Enforcer:
             elif outcome.result == "failed" or outcome.reason in ("Unreadable", "CascadeUnknown"):
                 self.agenda.failed(id, now)
         self.agenda.add(ledger.plan.lingering, now + min(self.cycle.project.options.interval, _LINGER))
+        for asset in (one for one in ledger.desired.instances if one.recheck is not None):
+            looked_at = (id for id, _, _ in asset.resources if id not in self.undone and (scope is None or id in scope))
+            self.agenda.add(looked_at, now + (asset.recheck or self.cycle.project.options.interval))
         settled = was_undone - self.undone.keys()
         for id in settled:
             self.agenda.succeeded(id)

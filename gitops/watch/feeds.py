@@ -130,7 +130,10 @@ class DiskFeed:
         """Links and shared bases lead to files outside the folder that is scanned."""
         self._root, self._read = str(source.top / source.folder), {f"{source.top}/{file}" for file in files}
         # Any new file can be a chart's input, or one that a kustomization was missing.
-        self._has_units = any(file.endswith(("Chart.yaml", *KUSTOMIZATIONS)) for file in files)
+        # So can it be an Asset's, which is where anything but a manifest is read otherwise.
+        self._has_units = any(
+            file.endswith(("Chart.yaml", *KUSTOMIZATIONS)) or not file.lower().endswith(SUFFIXES) for file in files
+        )
         others = {Path(os.path.dirname(file)) for file in self._read if not file.startswith(f"{self._root}/")}
         self._events.follow({**dict.fromkeys({*others, source.top / source.root}, False), Path(self._root): True})
 

@@ -68,6 +68,11 @@ class Member:
         board, site = latest = self._latest
         if latest == self._tried and not even_if_same:
             return None
+        if not site.names:
+            # It may have been forgotten while it did not answer.
+            board.roster.load()
+            if site.identity not in board.roster.seats:
+                raise Reseated
         cycle = replace(board.cycle_at(site, self._destination, self._listener), stop=self._inbox.stop)
         try:
             desired, self.problems = expanded(cycle, books, self._desired, self._note_inputs), ()

@@ -79,7 +79,7 @@ def test_a_suspended_app_is_frozen(state):
         ({"source": {"git": {"url": "x"}, "verify": {"cosignKey": "k"}}}, "allowedSigners"),
         ({"source": {"git": {"url": "x"}, "verify": None}}, "verify"),
         ({"source": {"oci": {"ref": "not a ref"}}}, "not a reference"),
-        ({"dependsOn": ["nobody"]}, "no other App"),
+        ({"dependsOn": ["nobody"]}, "no other App or Asset"),
         ({"clusters": {"tier": "prod"}}, "matchLabels"),
         ({"interval": "soon"}, "not a duration"),
     ],

@@ -146,3 +146,17 @@ def test_a_listing_is_published_to_the_selected_clusters_alone(fleet):
     assert yaml.safe_load(listing)["packages"]["dns"]["channels"]["fast"] == "2.0.0"
     fleet.set(o.catalog(name, publishTo=PROD), o.cluster("a"), o.cluster("b", {"tier": "test"}))
     assert fleet.apply().actions == {f"{id}@b": "delete"}
+
+
+def test_a_broken_list_of_extras_loses_nothing_and_stops_no_rollout(stood_in):
+    def declare(name, listed, version):
+        stood_in.write("platform/own.yaml", o.config_map("extras", {"packages.yaml": listed}), o.numbered(version))
+        group = o.app(name, {"path": "platform"}, clusters={}, extraPackagesFrom="extras", rollout=[PROD])
+        stood_in.set(o.catalog(), o.cluster("a"), o.cluster("b", {"tier": "late"}), group)
+
+    offer(stood_in)
+    declare("platform", "[dns]", 1)
+    stood_in.apply()
+    declare("renamed", "{{{", 2)
+    assert "delete" not in stood_in.apply(code=1).actions.values()
+    assert stood_in.on("b")["a"]["data"] == {"v": "2"} and "dns" in stood_in.on("a")

@@ -247,3 +247,41 @@ def test_a_saved_plan_covers_every_cluster(fleet, tmp_path):
     assert "The source has changed" in fleet.apply("--plan", plan, code=2).err
     web(fleet)
     assert len(fleet.apply("--plan", plan).actions) == 2
+
+
+def test_a_broken_group_at_home_holds_deletes_on_every_cluster(stood_in):
+    web(stood_in)
+    stood_in.apply()
+    stood_in.set(o.app("platform", {"path": "platform"}))
+    stood_in.write("platform/web.yaml", o.app("web", clustres=PROD))
+    ran = stood_in.apply(code=1)
+    assert set(ran.holds.values()) == {"MayHaveMoved"} and stood_in.on("a") and not stood_in.names(CM)
+
+
+def test_a_renamed_apps_deletes_wait_for_its_rollout(real):
+    steps = [{"matchLabels": {"ring": "canary"}}]
+    web(real, o.cluster("a", {"tier": "prod", "ring": "canary"}), B, rollout=steps)
+    real.apply()
+    real.set(o.app("renamed", {"path": "apps/web"}, clusters=PROD, rollout=steps))
+    real.write("apps/web/a.yaml", o.config_map("new"), o.job("never"))
+    real.apply("--timeout", "0.3s", code=1)
+    assert set(real.on("a")) == {"new"} and set(real.on("b")) == {"web"}
+
+
+def test_a_dependency_on_another_cluster_is_an_error(stood_in):
+    stood_in.set(A, o.app("db"), o.app("platform", {"path": "platform"}, dependsOn=["db"]))
+    stood_in.write("platform/web.yaml", o.app("web", clusters=PROD))
+    for name in ("db", "web"):
+        stood_in.write(f"apps/{name}/a.yaml", o.config_map(name))
+    assert "depends on db, which is not on the cluster a" in stood_in.apply(code=1).err and not stood_in.on("a")
+
+
+def test_a_cluster_and_its_secret_are_renamed_in_one_run(real):
+    for name in ("old", "new"):
+        web(
+            real,
+            o.cluster(name, secretRef=name),
+            o.secret(name, {"value": json.dumps(kubeconfig({"x": real.kubes["a"].plane}))}),
+        )
+        ran = real.apply()
+    assert ran.actions == {real.id("Secret", "new"): "create", real.id("Secret", "old"): "delete"}

@@ -170,3 +170,22 @@ def test_only_narrows_a_run_and_prunes_nothing_outside_it(both):
     assert "Did you mean web?" in both.apply("--only", "wbe", code=2).err
     assert both.apply("--only", "platform").actions == {both.id(CM, "moves"): "update", both.id(CM, "stays"): "delete"}
     assert both.run("destroy", "--only", "db", code=0).actions == {both.id(CM, "db"): "delete"}
+
+
+def test_a_move_into_a_suspended_app_is_held(state):
+    platform(state)
+    state.write("apps/db/more.yaml", o.config_map("moves"), o.config_map("goes"))
+    state.apply()
+    state.write("groups/platform/apps.yaml", o.app("db"), o.app("web", suspend=True), o.config_map("shared"))
+    state.remove("apps/db/more.yaml")
+    state.write("apps/web/more.yaml", o.config_map("moves"))
+    assert state.apply(code=1).holds == {state.id(CM, "moves"): "MayHaveMoved"} and "goes" not in state.names(CM)
+
+
+def test_only_does_not_get_around_depends_on(state):
+    for version in (1, 2):
+        state.set(o.app("db"), o.app("web", dependsOn=["db"]))
+        for name in ("db", "web"):
+            state.write(f"apps/{name}/a.yaml", o.numbered(version, name))
+        assert state.apply("--only", "web", code=1).holds == {state.id(CM, "web"): "Blocked"}
+        state.apply()

@@ -104,3 +104,7 @@ def cluster(name, labels=None, **spec):
 
 def catalog(name="main", source=None, **spec):
     return manifest("gitops/v1", "Catalog", name, spec={"source": source or {"path": "catalog"}, **spec})
+
+
+def asset(name, bucket, source=None, **spec):
+    return manifest("gitops/v1", "Asset", name, spec={"source": source or {"path": name}, "bucket": bucket, **spec})

@@ -49,6 +49,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     def handle(self):
         if not isinstance(self.connection, ssl.SSLSocket) and self.rfile.peek(1)[:1] == b"\x16":
             self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n")
@@ -80,6 +84,19 @@ def running(command, health, log, **environment):
             yield
         finally:
             process.kill()
+
+
+class Hooks(Web):
+    """A receiver of JSON. `answers` has, by path, a function from what was posted to a status and an answer."""
+
+    def __init__(self):
+        super().__init__()
+        self.answers, self.calls, self.fallback = {}, [], self._answer
+
+    def _answer(self, request):
+        self.calls.append((name := request.path.strip("/"), posted := json.loads(request.body)))
+        status, answer = self.answers.get(name, lambda _: (200, {}))(posted)
+        return status, {}, answer if isinstance(answer, bytes) else json.dumps(answer).encode()
 
 
 class Registry:

@@ -22,6 +22,7 @@ class Remote:
     name: str = ""  # Of the chart or the bucket.
     region: str = ""
     insecure: bool = False
+    keeps_name: bool = False  # Otherwise a lone file is taken for manifests, whatever it is called.
 
     @property
     def place(self) -> str:

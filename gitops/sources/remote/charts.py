@@ -11,6 +11,7 @@ import yaml
 
 from gitops.errors import FetchError, SourceError, suggestion
 from gitops.model import dig, mappings
+from gitops.network import shown
 from gitops.sources.remote import web
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.versions import newest
@@ -28,7 +29,7 @@ def find_archive(repository: str, chart: str, wanted: str, login: Login) -> tupl
     url = f"{repository.rstrip('/')}/index.yaml"
     entries = _entries(web.read(url, login, {"Authorization": login.for_url(url)})[0], chart, url)
     if chart not in entries:
-        raise SourceError(f"{web.shown(repository)} has no chart {chart}.{suggestion(chart, entries)}")
+        raise SourceError(f"{shown(repository)} has no chart {chart}.{suggestion(chart, entries)}")
     rows = {
         str(row.get("version")): row
         for row in mappings(entries[chart])
@@ -49,4 +50,4 @@ def _entries(data: bytes, chart: str, url: str) -> dict[str, Any]:
             continue
         if isinstance(entries, dict):
             return entries
-    raise FetchError(f"{web.shown(url)} is not the index of a Helm repository")
+    raise FetchError(f"{shown(url)} is not the index of a Helm repository")

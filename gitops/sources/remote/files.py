@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from gitops.errors import VerificationError
+from gitops.network import shown
 from gitops.sources.cache import cache_folder
 from gitops.sources.remote import signatures, web
 from gitops.sources.remote.login import Login
@@ -16,18 +17,20 @@ from gitops.sources.scan import SUFFIXES
 from gitops.sources.workshop import Workshop
 
 
-def fetch_file(url: str, sha256: str, login: Login, key: bytes, workshop: Workshop) -> tuple[PackedTree, str]:
+def fetch_file(
+    url: str, sha256: str, login: Login, key: bytes, workshop: Workshop, keeps_name: bool = False
+) -> tuple[PackedTree, str]:
     """With `key`, it is in the cache only once that key has verified it."""
     wanted = sha256 and f"sha256:{sha256.lower().removeprefix('sha256:')}"
     name = unquote(posixpath.basename(urlsplit(url).path)).replace("/", "-").lstrip(".") or "manifests"
-    name += "" if name.lower().endswith(SUFFIXES) else ".yaml"
+    name += "" if keeps_name or name.lower().endswith(SUFFIXES) else ".yaml"
     if wanted and (tree := stored([wanted, name, key])):
         return tree, wanted
     with tempfile.NamedTemporaryFile(dir=cache_folder("packs")) as stream:
         digest = web.download(url, login, {"Authorization": login.for_url(url)}, stream, workshop.say).digest
         stream.flush()
         if wanted and digest != wanted:
-            raise VerificationError(f"{web.shown(url)} has the digest {digest}, and {wanted} was asked for")
+            raise VerificationError(f"{shown(url)} has the digest {digest}, and {wanted} was asked for")
         if key:
             signatures.verify_file(Path(stream.name), url, login, key)
 

@@ -9,8 +9,8 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -19,7 +19,7 @@ import msgspec
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.cache import cache_folder, key_of
-from gitops.sources.tree import Entry, follow
+from gitops.sources.tree import Entry, Stream, follow
 
 # For a file, its offset and size. For a link, its target.
 _Index = dict[str, tuple[int, int] | str]
@@ -65,6 +65,18 @@ class PackedTree:
         if len(data) != place[1]:
             raise SourceError(f"the cache is damaged. Delete {self.pack.parent}")
         return data
+
+    @contextmanager
+    def stream(self, file: str) -> Iterator[Stream]:
+        place = self._index[file]
+        assert not isinstance(place, str)
+        try:
+            opened = self.pack.open("rb")
+        except OSError as error:
+            raise SourceError(f"the cache cannot be read: {error.strerror}") from None
+        with opened:
+            opened.seek(place[0])
+            yield Stream(place[1], lambda most: opened.read(min(most, sum(place) - opened.tell())))
 
     def digest(self, file: str) -> str | None:
         return f"{self.pack.name}:{file}"

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from gitops.errors import FetchError, SourceError, VerificationError
 from gitops.model import dig, mappings
-from gitops.network import is_loopback
+from gitops.network import is_loopback, shown
 from gitops.sources.cache import cache_folder
 from gitops.sources.remote import web
 from gitops.sources.remote.login import Login, basic
@@ -140,4 +140,4 @@ class Registry:
         with suppress(ValueError):
             if token := dig(issued := json.loads(body), "token") or dig(issued, "access_token"):
                 return f"Bearer {token}"
-        raise FetchError(f"{web.shown(realm)} gave no token")
+        raise FetchError(f"{shown(realm)} gave no token")

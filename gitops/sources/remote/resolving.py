@@ -50,7 +50,7 @@ def resolve_pack(remote: Remote, login: Login, keys: Keys, workshop: Workshop) -
     if remote.kind == "s3":
         tree, digest = fetch_prefix(remote.url, remote.region, remote.name, remote.version, login)
     elif remote.kind == "http":
-        tree, digest = fetch_file(remote.url, remote.version, login, keys.cosign, workshop)
+        tree, digest = fetch_file(remote.url, remote.version, login, keys.cosign, workshop, remote.keeps_name)
         tree.check_links()
     elif remote.kind == "oci":
         tree, digest = _artifact(*split_reference(remote.url), remote, login, keys, workshop)

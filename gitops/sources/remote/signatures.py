@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from gitops.errors import VerificationError
+from gitops.network import shown
 from gitops.sources.programs import ProgramError, run_program, staged
 from gitops.sources.remote import web
 from gitops.sources.remote.address import Keys
@@ -56,8 +57,8 @@ def verify_file(path: Path, url: str, login: Login, key: bytes) -> None:
         except web.Refused:
             continue
         with staged({"key.pub": key, "signature": signature}) as folder:
-            return _cosign(folder, web.shown(url), "verify-blob", f"{flag}=signature", str(path))
-    raise VerificationError(f"{web.shown(url)} has no signature beside it, as {' or '.join(_BESIDE_A_FILE)}")
+            return _cosign(folder, shown(url), "verify-blob", f"{flag}=signature", str(path))
+    raise VerificationError(f"{shown(url)} has no signature beside it, as {' or '.join(_BESIDE_A_FILE)}")
 
 
 def _cosign(folder: Path, name: str, command: str, *arguments: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import io
 import random
-import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
@@ -16,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 
 from gitops.errors import FetchError, SourceError
-from gitops.network import cause_of
+from gitops.network import cause_of, shown
 from gitops.sources import limits
 from gitops.sources.remote.login import Login
 from gitops.version import __version__
@@ -37,11 +36,6 @@ class Refused(FetchError):
 class Answer(NamedTuple):
     digest: str
     headers: Mapping[str, str]
-
-
-def shown(url: str) -> str:
-    """Credentials travel before the host, and in the query."""
-    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
 
 
 def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:

@@ -1,0 +1,1 @@
+"""Publishes an Asset's files to a bucket, as one node of the graph."""

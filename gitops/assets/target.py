@@ -1,0 +1,116 @@
+"""A target with Assets on it. To the planner an Asset is an object, whose live form is read from its bucket."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+from gitops import marks
+from gitops.assets.payload import manifest_of
+from gitops.assets.publication import Publication
+from gitops.assets.publisher import Publisher
+from gitops.errors import ObjectError
+from gitops.model import ASSET, OUR_API_VERSION, Manifest, ObjectId
+from gitops.reconcile.files import ALTERED
+from gitops.reconcile.health import HEALTHY, Health
+from gitops.reconcile.kinds import unknown_shape
+from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.summary import Summary, summarise
+from gitops.reconcile.target import Preview, Target, Unreadable, Wanted, Write
+from gitops.sources.cache import key_of
+
+_LISTED_AT_ONCE = 4
+
+
+def with_assets(publisher: Publisher) -> Target:
+    return cast(Target, _WithAssets(publisher))
+
+
+class _WithAssets:
+    """It lasts for one plan, or one run of it, and lists each prefix once."""
+
+    def __init__(self, publisher: Publisher) -> None:
+        self._inner, self._publisher = publisher.target, publisher
+        self._live: dict[ObjectId, Manifest | Unreadable | None] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def shape(self, api_version: str, kind: str) -> Shape:
+        return unknown_shape() if api_version == OUR_API_VERSION else self._inner.shape(api_version, kind)
+
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]:
+        assets = {
+            id: self.summarise(one, id) if isinstance(one, dict) else one for id, one in self._assets(wanted).items()
+        }
+        return self._inner.summaries(_objects(wanted)) | assets
+
+    def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
+        return self._inner.read(_objects(wanted)) | self._assets(wanted)
+
+    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+        return (
+            summarise(live["metadata"], id, key_of(live)[:16])
+            if id.group_kind == ASSET
+            else self._inner.summarise(live, id)
+        )
+
+    def health(self, live: Manifest) -> Health:
+        return HEALTHY if live["apiVersion"] == OUR_API_VERSION else self._inner.health(live)
+
+    def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
+        if write.id.group_kind == ASSET:
+            return Preview(write, live, write.manifest, checked=False)
+        return self._inner.preview(write, live, ask_server)
+
+    def apply(self, write: Write) -> Manifest:
+        if write.id.group_kind != ASSET:
+            return self._inner.apply(write)
+        new = self._publisher.publish(write.id.name)
+        self._live[write.id] = live = self._as_object(new, {name: file.etag for name, file in new.files.items()})
+        return live
+
+    def delete(self, seen: Summary) -> bool:
+        if seen.id.group_kind != ASSET:
+            return self._inner.delete(seen)
+        self._publisher.withdraw(seen.id.name)
+        return True
+
+    def _assets(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
+        ids = [id for id in wanted if id.group_kind == ASSET]
+        if unread := [id for id in ids if id not in self._live]:
+            recorded = [self._publisher.publications.get(id.name) for id in unread]
+            with ThreadPoolExecutor(_LISTED_AT_ONCE) as pool:
+                self._live.update(zip(unread, pool.map(self._look_at, recorded), strict=True))
+        return {id: self._live[id] for id in ids}
+
+    def _look_at(self, old: Publication | None) -> Manifest | Unreadable | None:
+        if old is None:
+            return None
+        payload = self._publisher.payloads.get(old.name)
+        try:
+            # What is about to be left need not answer for the new place to be filled.
+            is_staying = payload is not None and payload.bucket.place == old.bucket.place
+            return self._as_object(
+                old,
+                self._publisher.listing(old) if is_staying else {name: file.etag for name, file in old.files.items()},
+            )
+        except ObjectError as error:
+            return Unreadable(str(error))
+
+    def _as_object(self, publication: Publication, listed: Mapping[str, str]) -> Manifest:
+        files = {
+            name: file.source if listed[name] == file.etag else ALTERED
+            for name, file in publication.files.items()
+            if name in listed
+        }
+        manifest = manifest_of(publication.name, publication.bucket, publication.webhooks, files)
+        if due := self._publisher.due(publication):
+            manifest["spec"]["keysToCleanUp"] = sum(len(one.names) for one in due)
+        manifest["metadata"]["uid"] = publication.uid
+        return marks.with_mark(manifest, self._publisher.project, ObjectId(*ASSET, "", publication.name))
+
+
+def _objects(wanted: Wanted) -> Wanted:
+    return {id: version for id, version in wanted.items() if id.group_kind != ASSET}

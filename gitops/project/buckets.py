@@ -1,0 +1,41 @@
+"""Joins a cycle's target with the buckets of its Assets, and finds their keys."""
+
+from __future__ import annotations
+
+import threading
+
+from gitops.apps.source_spec import Named
+from gitops.apps.values import Lookup
+from gitops.model import SECRET
+from gitops.project.destination import Destination
+from gitops.project.project import Project, live_reader
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.target import Target
+from gitops.sources.remote.login import Login
+
+
+def publishing(
+    project: Project, destination: Destination, desired: Desired, home: Lookup | None, stop: threading.Event
+) -> Target:
+    from gitops.assets.publisher import Publisher
+    from gitops.assets.target import with_assets
+
+    def login(secret_ref: str) -> Login:
+        if not secret_ref:
+            return Login()
+        in_git = {id: manifest for id, manifest, _ in desired.graph.resources.values() if id.group_kind == SECRET}
+        lookup = Lookup(project.source.tree, project.source.root, "", live_reader(destination.target), home, in_git)
+        namespace, _, name = secret_ref.partition("/")
+        return Login(lookup.data(Named("Secret", namespace, name), "")[0])
+
+    assets = [one for one in desired.instances if one.key.is_asset and not one.is_removed]
+    publisher = Publisher(
+        destination.target,
+        destination.project_name,
+        {one.payload.name: one.payload for one in assets if one.payload},
+        [one.key.app.removeprefix("Asset/") for one in assets if not one.payload],
+        None if destination.state_file else login,
+        project.options.adopt,
+        stop,
+    )
+    return with_assets(publisher)
