@@ -30,6 +30,9 @@ spec:
             - name: GITOPS_WEBHOOK_SECRET
               valueFrom:
                 secretKeyRef: {name: gitops, key: webhook-secret, optional: true}
+            - name: GITOPS_PAGE_TOKEN
+              valueFrom:
+                secretKeyRef: {name: gitops, key: page-token, optional: true}
             - name: GIT_CONFIG_COUNT
               value: "1"
             - name: GIT_CONFIG_KEY_0

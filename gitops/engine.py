@@ -21,15 +21,18 @@ from gitops.project.farewells import with_farewells
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.project.site import HOME, Outside, Site
+from gitops.project.steering import now, replace_pin
 from gitops.reconcile.changes import Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.execute import execute
 from gitops.reconcile.graph import Graph
+from gitops.reconcile.history import run_of
 from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.instance import left_behind
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.observe import Observed, observe
 from gitops.reconcile.plan import missing_dependencies, plan
+from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.resolve import misspelt_since
 from gitops.reconcile.rollouts import with_stamps
 from gitops.reconcile.scheduler import Pace
@@ -62,6 +65,8 @@ class Cycle:
     destroying: bool = False
     site: Site = HOME
     home: Lookup | None = None  # For any other cluster: the Secrets and ConfigMaps of the home cluster.
+    trigger: str = "apply"  # For the history.
+    is_watching: bool = False
     outside: Callable[[], Outside] = Outside
 
     @property
@@ -88,7 +93,7 @@ class Cycle:
         return replace(policy, waiting=outside.waiting, pinned=outside.pinned, elsewhere=outside.elsewhere)
 
     def diff(self) -> Ledger:
-        _, ledger = self._from_scratch(is_applying=False)
+        _, ledger = self.from_scratch(is_applying=False)
         warnings = [*ledger.plan.warnings, *assess(self.target, ledger.desired, ledger.observed, ledger.plan)]
         if refusal := self._older_commit(ledger):
             warnings.append(Notice(refusal.reason, str(refusal)))
@@ -104,15 +109,17 @@ class Cycle:
             if is_locked := not self.input_problems() and lock.is_held():
                 self.listener(Remark("Another run has the lock. Waiting to see whether it is alive."))
                 lock.acquire()
-            books, ledger = self._from_scratch(is_applying=True)
+            books, ledger = self.from_scratch(is_applying=True)
             ledger = vet(ledger)
             if not is_locked and self.must_write(ledger) and (lock.acquire() or books.is_outdated()):
-                books, ledger = self._from_scratch(is_applying=True, again=True)
+                books, ledger = self.from_scratch(is_applying=True, again=True)
                 ledger = vet(ledger)
             result = self.execute(ledger, books, Pace(options.jobs, options.timeout, options.wait, self.stop))
             self._note(result, ledger, books)
             if self.must_write(ledger):
                 result = self._saved(result, books)
+                if pin := books.steering.pin:
+                    replace_pin(self.target, self.destination.project_name, pin, None)
             elif not result.plan.changes:
                 books.enrol()
             told(books)
@@ -159,6 +166,7 @@ class Cycle:
 
     def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
         books.open(instance.key for instance in desired.instances)
+        policy = replace(policy, paused={one.subject: str(one) for one in books.steering.active})
         desired = with_stamps(desired, self.target, books.root.salt)
         observed = observe(self.target_for(desired), desired, books.records, policy, check_creates)
         return Ledger(desired, books.records, observed, plan(desired, books.records, observed, policy), policy)
@@ -190,12 +198,15 @@ class Cycle:
         )
         if must_write:
             books.put_entries(ledger.concluded(result))
+            is_repair = self.is_watching and all(ledger.is_drift(one) for one in ledger.plan.changes if not one.hold)
+            trigger = "destroy" if self.destroying else "repair" if is_repair else self.trigger
+            books.log(run_of(result, f"{self.project.token}.{trigger}", trigger, self.project.source.commit, now()))
         return result
 
     def input_problems(self) -> list[Problem]:
         return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
 
-    def _from_scratch(self, is_applying: bool, again: bool = False) -> tuple[Books, Ledger]:
+    def from_scratch(self, is_applying: bool, again: bool = False) -> tuple[Books, Ledger]:
         project = self.project
         try:
             self.target.kinds(afresh=again)
@@ -210,7 +221,9 @@ class Cycle:
                 count_skipped(ledger.plan.skipped_files, self.listener)
         if is_applying and (refusal := self._older_commit(ledger)):
             raise refusal
-        return books, ledger
+        return books, replace(
+            ledger, plan=replace(ledger.plan, warnings=[*_steered(books, is_applying), *ledger.plan.warnings])
+        )
 
     def _older_commit(self, ledger: Ledger) -> GitopsError | None:
         source = self.project.source
@@ -251,6 +264,13 @@ class Cycle:
             )
             return Result(result.plan, {**result.outcomes, **lost}, errors)
         return result
+
+
+def _steered(books: Books, is_applying: bool) -> Iterator[Notice]:
+    for pause in books.steering.active:
+        yield Notice(PAUSED, f"{'it' if pause.id else pause.title} is {pause}", pause.id)
+    if books.steering.pin and not is_applying:
+        yield Notice("Pinned", str(books.steering.pin))
 
 
 def is_pull_request(environment: Mapping[str, str]) -> bool:

@@ -66,7 +66,7 @@ def apply(source: str | None, output: str, plan: str | None, **given: Any) -> No
             )
         with open_fleet(open_project(source or ".", options, run), run, run.stop) as fleet:
             result = apply_plan(saved, fleet) if saved else fleet.apply()
-        _finish(run, result, output)
+        finish(run, result, output)
 
 
 def comment(file: IO[bytes], key: str) -> None:
@@ -89,42 +89,7 @@ def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
                 if not click.confirm(printable(f"Destroy project {fleet.home.destination.project_name}?"), err=True):
                     raise UsageError("Nothing was deleted.")
             result = fleet.apply()
-        _finish(run, result, output)
-
-
-def forget(name: str, source: str, output: str, **given: Any) -> None:
-    from gitops.fleet.forgetting import forget
-
-    with running(output) as run:
-        with open_fleet(open_project(source, Options(**given), run), run, run.stop) as fleet:
-            forgotten = forget(fleet, name)
-        if output == "json":
-            sys.stdout.write(
-                documents.as_json({"forgotten": [{"app": one.app, "cluster": one.cluster} for one in forgotten]})
-            )
-        else:
-            write_lines(
-                sys.stdout,
-                [
-                    [(f"Forgot {one.title}. What it left is not deleted, unless that cluster is applied to again.", "")]
-                    for one in forgotten
-                ],
-            )
-
-
-def packages(source: str, output: str, **given: Any) -> None:
-    from gitops.fleet.packages import packages_of
-    from gitops.report.packages import packages_document, packages_lines
-
-    with running(output) as run:
-        with open_fleet(open_project(source, Options(**given), run), run, run.stop) as fleet:
-            found, problems = packages_of(fleet)
-        if output == "json":
-            sys.stdout.write(documents.as_json({**packages_document(found), **documents.error_document(problems)}))
-        else:
-            write_lines(sys.stdout, packages_lines(found))
-        write_lines(sys.stderr, text.problem_lines(problems))
-    sys.exit(NOT_CONVERGED if problems else 0)
+        finish(run, result, output)
 
 
 def render(source: str, output: str, **given: Any) -> None:
@@ -148,7 +113,7 @@ def init(source: str, **given: Any) -> None:
         write_lines(sys.stdout, [[(f"Wrote {path}. Next: gitops diff {path.parent}", "")]])
 
 
-def _finish(run: Run, result: Result, output: str) -> None:
+def finish(run: Run, result: Result, output: str) -> None:
     run.progress.stop()
     if output == "json":
         sys.stdout.write(documents.as_json(documents.result_document(result)))

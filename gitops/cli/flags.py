@@ -118,5 +118,5 @@ watching = _together(
     click.option("--poll", is_flag=True, help="Poll files, where the file system gives no events."),
     click.option("--no-self-heal", "self_heal", flag_value=False, default=True, help="Report drift, and leave it."),
     click.option("--shard", default="0/1", callback=_shard, metavar="I/N", help="Take this share of the clusters."),
-    click.option("--listen", metavar="[HOST:]PORT", help="Serve probes, metrics and webhooks. [on 127.0.0.1]"),
+    click.option("--listen", metavar="[HOST:]PORT", help="Serve the page, probes and webhooks. [on 127.0.0.1]"),
 )

@@ -9,11 +9,25 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from gitops.cli import flags
+from gitops.cli import flags, operations
 from gitops.version import __version__
 
+_MAIN = ("diff", "apply", "watch", "status", "init")
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        others = [name for name in self.commands if name not in _MAIN]
+        for title, names in (("Commands", _MAIN), ("More commands", sorted(others))):
+            with formatter.section(title):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str()) for name in names])
+
+
+@click.group(
+    cls=_Group,
+    commands=list(operations.COMMANDS),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(__version__, message="gitops %(version)s")
 def gitops() -> None:
     """Reconcile Kubernetes manifests from Git, with nothing installed in the cluster.
@@ -142,44 +156,6 @@ def destroy(**given: Any) -> None:
     from gitops.cli import commands
 
     commands.destroy(**given)
-
-
-@gitops.command(short_help="List the catalogs' packages.")
-@flags.source
-@flags.only
-@flags.target
-@flags.output("text", "json")
-def packages(**given: Any) -> None:
-    """List what the Catalogs offer, what is installed from them, and what can be upgraded.
-
-    \b
-    Examples:
-      gitops packages ./repo
-      gitops packages ./repo --only @prod-eu -o json
-    """
-    from gitops.cli import commands
-
-    commands.packages(**given)
-
-
-@gitops.command(short_help="Give up on a cluster that is gone.")
-@click.argument("name")
-@flags.source
-@flags.target
-@flags.output("text", "json")
-def forget(**given: Any) -> None:
-    """Stop trying to delete what has left Git and cannot be reached.
-
-    NAME is a Cluster, an App, APP@CLUSTER or an Asset.
-
-    \b
-    Examples:
-      gitops forget prod-eu ./repo
-      gitops forget ingress@prod-eu ./repo --context admin --project fleet
-    """
-    from gitops.cli import commands
-
-    commands.forget(**given)
 
 
 @gitops.command(short_help="Write a gitops.yaml.")

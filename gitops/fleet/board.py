@@ -98,6 +98,11 @@ class Board:
         self._standings[site.key] = standings
         return problems, standings
 
+    @property
+    def unreached(self) -> list[Standing]:
+        """After a survey, which tells of nothing else."""
+        return [one for found in self._standings.values() for one in found]
+
     def _children(self, home: Site) -> Iterator[Standing]:
         """What has not been heard of is on its way, unless it is not this run's to hear of."""
         options = self.revision.project.options

@@ -37,7 +37,7 @@ Planned = Sequence[tuple[Cycle, Ledger]]
 
 @contextmanager
 def open_fleet(
-    project: Project, listener: Listener, stop: threading.Event, destroying: bool = False
+    project: Project, listener: Listener, stop: threading.Event, destroying: bool = False, trigger: str = "apply"
 ) -> Iterator[Fleet]:
     with (
         open_cycle(project, listener, stop, destroying) as cycle,
@@ -49,7 +49,7 @@ def open_fleet(
             project.refuse(cycle.input_problems())
             raise
         check_only(project, roster, destroying)
-        yield Fleet(cycle, roster)
+        yield Fleet(replace(cycle, trigger=trigger), roster)
 
 
 class Fleet:

@@ -10,12 +10,14 @@ import msgspec
 from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.destination import Destination
+from gitops.project.steering import load_steering
 from gitops.reconcile.desired import Records
-from gitops.reconcile.record import Record
+from gitops.reconcile.history import with_run
+from gitops.reconcile.record import Record, Run
 from gitops.reconcile.status import Conditions, Standing, rolled_up
 from gitops.sources.source import Source
 
-_NOTED = ("identities", "revision", "conditions", "attempted", "applied")
+_NOTED = ("identities", "revision", "conditions", "attempted", "applied", "history")
 
 
 class Books:
@@ -27,6 +29,7 @@ class Books:
         self._has_worked = False
         self.records = Records(dict(self._saved))
         self.open([InstanceKey()])
+        self.steering = load_steering(self._target, self._project)
         known = next((record for record in self._saved.values() if record.identities), self.root)
         if known.identities or destination.cluster_id:
             where = self._target.description
@@ -47,8 +50,19 @@ class Books:
         new = [key for key in keys if key not in self.records.by_instance]
         self.put(Record(project=self._project, app=app, cluster=cluster, salt=salt) for app, cluster in new)
 
+    def reread_steering(self) -> bool:
+        """True if it has changed."""
+        old, self.steering = self.steering, load_steering(self._target, self._project)
+        return self.steering != old
+
+    def log(self, run: Run | None) -> None:
+        self.put([msgspec.structs.replace(self.root, history=with_run(self.root.history, run))] if run else [])
+
     def is_outdated(self) -> bool:
-        return {record.key: record for record in self._target.load_records(self._project)} != self._saved
+        return (
+            self.reread_steering()
+            or {record.key: record for record in self._target.load_records(self._project)} != self._saved
+        )
 
     def put(self, records: Iterable[Record]) -> None:
         if given := {record.key: record for record in records}:

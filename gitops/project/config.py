@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gitops import fieldpath
 from gitops.errors import InputError, Problem, SourceError
@@ -18,6 +19,12 @@ from gitops.sources.source import Source
 from gitops.sources.tree import follow
 
 
+class Receiver(NamedTuple):
+    url: str
+    variable: str  # Of the environment, that holds the URL.
+    format: str
+
+
 @dataclass(frozen=True, slots=True)
 class Config:
     project: str | None = None
@@ -29,7 +36,11 @@ class Config:
     exclude: tuple[str, ...] = ()
     allow_delete: tuple[str, ...] = ()
     ignore: tuple[IgnoreRule, ...] = ()
-    notify: tuple[dict[str, str], ...] = ()
+    notify: tuple[Receiver, ...] = ()
+
+    @property
+    def destination(self) -> object:
+        return self.project, self.context, self.cluster_id, self.state, self.record_namespace
 
 
 def read_config(source: Source) -> Config:
@@ -100,11 +111,16 @@ def _ignore_rule(value: Any, steps: Steps) -> IgnoreRule:
     )
 
 
-def _receiver(value: Any, steps: Steps) -> dict[str, str]:
+def _receiver(value: Any, steps: Steps) -> Receiver:
     receiver = settings.mapping(value, steps, ("url", "format"))
     if receiver.get("format", "json") not in ("json", "slack"):
         raise Fault((*steps, "format"), "format must be json or slack")
-    return {"url": settings.text(receiver.get("url"), (*steps, "url")), "format": receiver.get("format", "json")}
+    url = settings.text(receiver.get("url"), (*steps, "url"))
+    # Only a whole URL, or a commit could have any variable sent to a server of its choice.
+    named = re.fullmatch(r"\$\{(\w+)\}|\$(\w+)", url)
+    if not named and (not re.match(r"https?://", url) or "${" in url):
+        raise Fault((*steps, "url"), "url must be an http or https URL, or ${NAME} for one from the environment")
+    return Receiver("" if named else url, (named[1] or named[2]) if named else "", receiver.get("format", "json"))
 
 
 _KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {

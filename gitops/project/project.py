@@ -49,6 +49,7 @@ class Project:
     workshop: Workshop = field(default_factory=Workshop)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
     alone: Collection[str] = ()  # See `Units`.
+    token: str = field(default_factory=lambda: os.urandom(6).hex())  # Names this reading of it in the history.
 
     @property
     def namespace(self) -> str:

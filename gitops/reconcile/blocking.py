@@ -9,7 +9,7 @@ from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.edges import gate, is_gate
-from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT
+from gitops.reconcile.reasons import NOT_CHOSEN, PAUSED, ROLLOUT
 from gitops.reconcile.stages import gate_name
 
 
@@ -20,15 +20,25 @@ def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
     holds = {one.id: one.hold for one in changes if one.hold and _is_in_the_way(one, one.hold, desired, awaited)}
     blockers = {id: id for id in holds}
     instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
+    # What a paused object was to stop using, it still uses.
+    behind = {
+        one.id: one
+        for one in changes
+        if one.hold and one.hold.reason == PAUSED and one.write and not all(field.drift for field in one.fields)
+    }
+    holds |= {id: one.hold for id, one in behind.items() if one.hold}
+    instances = {one.instance: id for id, one in behind.items()} | instances
     failed = (gate(gate_name(one.key.app)) for one in desired.instances if one.state == "failed")
     blockers |= {id: id for id in failed if id in graph.needs}
-    if not blockers:
+    if not blockers and not instances:
         return changes
 
     def blocked(cause: ObjectId, lead: str) -> Hold:
         if is_gate(cause):
             return Hold("Blocked", f"{lead} {cause.name}, which failed.")
-        state = {NOT_CHOSEN: "--only leaves out", ROLLOUT: "waits for its rollout"}.get(holds[cause].reason, "is held")
+        state = {NOT_CHOSEN: "--only leaves out", ROLLOUT: "waits for its rollout", PAUSED: "is paused"}.get(
+            holds[cause].reason, "is held"
+        )
         return Hold(ROLLOUT if holds[cause].reason == ROLLOUT else "Blocked", f"{lead} {cause}, which {state}.")
 
     for id in graph.needs:
@@ -48,7 +58,7 @@ def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
 
 def _is_in_the_way(change: Change, hold: Hold, desired: Desired, awaited: Collection[str]) -> bool:
     """A Namespace that someone else owns is there all the same. So is what --only leaves, if at an old revision."""
-    if change.id not in desired.graph.resources:
+    if change.id not in desired.graph.resources or hold.reason == PAUSED:
         return False
     if hold.reason in (NOT_CHOSEN, ROLLOUT) and change.verb == "create":
         return True

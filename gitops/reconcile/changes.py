@@ -37,6 +37,7 @@ class Policy:
     create_namespace: bool = False
     ignore: tuple[IgnoreRule, ...] = ()
     only: tuple[InstanceKey, ...] = ()  # An empty name stands for every App, or every cluster.
+    paused: Mapping[ObjectId | str, str] = field(default_factory=dict)  # By object, App or group: by whom, and why.
     # The rest is what other clusters have to say.
     waiting: Mapping[InstanceKey, str] = field(
         default_factory=dict

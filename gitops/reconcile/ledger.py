@@ -100,6 +100,11 @@ class Ledger:
     def reinstalls(self) -> Reinstalls:
         return reinstalls_of(self.desired, self.records)
 
+    def is_drift(self, change: Change) -> bool:
+        """Git wants what was last applied, so the difference is the cluster's doing."""
+        resource = self.desired.graph.resources.get(change.id)
+        return resource is not None and not (change.hold or change.hook) and self.records.is_as_recorded(resource)
+
     def is_chosen(self, instance: Instance) -> bool:
         return self.policy.chooses(instance.key.cluster, instance.lineage)
 

@@ -13,6 +13,8 @@ WARNINGS = (
     "NeedsReplace",
     "RightsGained",
     "OlderCommit",
+    "Paused",
+    "Pinned",
     "ApiGroupUnavailable",
     "Unchecked",
     "HookNotRun",
@@ -36,4 +38,4 @@ WARNINGS = (
 INCOMPLETE = frozenset({"BaseNotLoaded", "NotExpanded"})
 
 # Reasons of holds that are no fault: the change is for another run, or for later.
-NOT_CHOSEN, ROLLOUT, STILL_NEEDED = "NotChosen", "Rollout", "StillNeeded"
+NOT_CHOSEN, PAUSED, ROLLOUT, STILL_NEEDED = "NotChosen", "Paused", "Rollout", "StillNeeded"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from hashlib import blake2b
 from typing import TypeVar
 
@@ -65,6 +66,17 @@ class Package(msgspec.Struct, frozen=True):
     digest: str
 
 
+class Run(msgspec.Struct, frozen=True):
+    """One that changed something."""
+
+    token: str  # The same on every cluster that it reached, and for each of its passes.
+    trigger: str  # apply, watch, repair, rollback or destroy.
+    commit: str
+    time: datetime
+    counts: dict[str, int]  # Of what was done, by verb, and of what was not, by result.
+    result: str  # converged, held or failed.
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     project: str
@@ -83,6 +95,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     installation: Installation | None = None
     package: Package | None = None
     stays: bool = False  # Even with no entries: it is in Git, or something that it owns is left.
+    history: tuple[Run, ...] = ()  # Only in the source's own record. The newest is first.
     origins: tuple[Origin, ...] = ()
     entries: tuple[Entry, ...] = ()
 

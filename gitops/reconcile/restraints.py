@@ -1,13 +1,13 @@
-"""Holds the changes that are right, and whose turn it is not: for `--only`, a rollout, or another cluster's sake."""
+"""Holds what is right, and whose turn it is not: for `--only`, a pause, a rollout, or another cluster's sake."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from gitops.model import ASSET, InstanceKey
+from gitops.model import ASSET, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
 from gitops.reconcile.desired import Desired, Records
-from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT, STILL_NEEDED
+from gitops.reconcile.reasons import NOT_CHOSEN, PAUSED, ROLLOUT, STILL_NEEDED
 
 
 def restrained(changes: list[Change], desired: Desired, records: Records, policy: Policy) -> list[Change]:
@@ -19,13 +19,16 @@ def restrained(changes: list[Change], desired: Desired, records: Records, policy
         for name in records.entries[id][1].needs
         if name.startswith("Secret/")
     }
-    if not (policy.only or policy.waiting or policy.pinned or keys):
+    if not (policy.only or policy.waiting or policy.pinned or policy.paused or keys):
         return changes
 
     def hold(change: Change) -> Hold | None:
         key, lineage = change.instance, desired.by_key[change.instance].lineage
         if not policy.chooses(key.cluster, lineage):
             return Hold(NOT_CHOSEN, "--only leaves it out.")
+        subjects: list[ObjectId | str] = [change.id, *lineage]
+        if subject := next((one for one in subjects if one in policy.paused), None):
+            return Hold(PAUSED, f"it is {policy.paused[subject]}", f"To go on, run: gitops resume {subject}")
         resource = desired.graph.resources.get(change.id)
         is_repair = resource is not None and change.hook is None and records.is_as_recorded(resource)
         waits = (policy.waiting.get(InstanceKey(name, key.cluster)) for name in lineage)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Outcome
-from gitops.reconcile.reasons import ROLLOUT, STILL_NEEDED
+from gitops.reconcile.reasons import PAUSED, ROLLOUT, STILL_NEEDED
 from gitops.reconcile.record import Condition, Record
 
 Phase = Literal["Processing", "Ready", "Error", "Deleting"]
@@ -18,7 +18,7 @@ PHASES: tuple[Phase, ...] = ("Processing", "Ready", "Error", "Deleting")
 UNFINISHED = ("Preempted", "Stopped", "Settling")
 LATER = (ROLLOUT, STILL_NEEDED)
 _WORST_FIRST: tuple[Phase, ...] = ("Error", "Deleting", "Processing", "Ready")
-_CHILD = "ChildNotReady"
+CHILD = "ChildNotReady"
 _LONGEST_MESSAGE = 500
 
 APPLYING = (Condition("Ready", False, "Applying"), Condition("Reconciling", True, "Applying"))
@@ -39,11 +39,11 @@ def conditions_of(undone: Mapping[ObjectId, Outcome], problems: Sequence[Problem
     """They name the first cause: a skipped or blocked object only follows from another."""
     causes = [(problem.reason, str(problem)) for problem in problems]
     ranked = sorted(undone.items(), key=lambda pair: (pair[1].reason in ("Skipped", "Blocked"), pair[0]))
-    causes += [(one.reason, f"{id}: {one.message}") for id, one in ranked if one.reason not in UNFINISHED]
+    causes += [(one.reason, f"{id}: {one.message}") for id, one in ranked if one.reason not in (*UNFINISHED, PAUSED)]
     if causes:
         reason, message = min(causes, key=lambda cause: cause[0] in LATER)
         return _unready(reason, message, is_passing=reason in LATER)
-    return APPLYING if undone else _READY
+    return APPLYING if any(one.reason != PAUSED for one in undone.values()) else _READY
 
 
 def phase_of(record: Record) -> Phase:
@@ -60,7 +60,7 @@ def standing_of(record: Record) -> Standing:
 def rolled_up(records: Collection[Record], elsewhere: Iterable[Standing]) -> dict[InstanceKey, Conditions]:
     """The conditions of each group that has no trouble of its own: Ready if its children are, and else the worst."""
     own = {one.key: one for one in records if one.is_stored and one.conditions}
-    calm = {key for key, one in own.items() if one.conditions[0].status or one.conditions[0].reason == _CHILD}
+    calm = {key for key, one in own.items() if one.conditions[0].status or one.conditions[0].reason == CHILD}
     troubled = [standing_of(one) for one in own.values() if one.key not in calm]
     worst: dict[InstanceKey, Standing] = {}
     for child in sorted((*troubled, *elsewhere), key=lambda one: (_WORST_FIRST.index(one.phase), one.key)):
@@ -73,9 +73,9 @@ def rolled_up(records: Collection[Record], elsewhere: Iterable[Standing]) -> dic
         if (child := worst.get(key)) is None:
             return (*_READY, *leaving)
         message = f"{child.key.title} is {child.phase}" + (f": {child.message}" if child.message else "")
-        return (*_unready(_CHILD, message, is_passing=child.phase != "Error"), *leaving)
+        return (*_unready(CHILD, message, is_passing=child.phase != "Error"), *leaving)
 
-    return {key: conditions(key) for key in calm if key in worst or own[key].conditions[0].reason == _CHILD}
+    return {key: conditions(key) for key in calm if key in worst or own[key].conditions[0].reason == CHILD}
 
 
 def _unready(reason: str, message: str, is_passing: bool) -> Conditions:

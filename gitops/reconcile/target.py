@@ -63,6 +63,7 @@ class Survey:
     unread: dict[GroupKind, str]
 
 
+STEERING = "steering"  # The role of the one note that is written while someone else holds the lock.
 # Given a stored note, gives the one to store. None is no note.
 Edit = Callable[[bytes | None], bytes | None]
 

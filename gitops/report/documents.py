@@ -24,11 +24,11 @@ def safe_for_logs(text: str) -> str:
 
 
 def plan_document(plan: Plan) -> Json:
-    return _document(plan, [_change(change, None) for change in plan.changes], plan.refusals)
+    return _document(plan, [change_document(change, None) for change in plan.changes], plan.refusals)
 
 
 def result_document(result: Result) -> Json:
-    changes = [_change(change, result.outcomes[change.id]) for change in result.plan.changes]
+    changes = [change_document(change, result.outcomes[change.id]) for change in result.plan.changes]
     return {**_document(result.plan, changes, result.errors), "converged": result.converged}
 
 
@@ -49,7 +49,7 @@ def _document(plan: Plan, changes: list[Json], errors: Iterable[Problem]) -> Jso
     }
 
 
-def _change(change: Change, outcome: Outcome | None) -> Json:
+def change_document(change: Change, outcome: Outcome | None) -> Json:
     document: Json = {
         "action": change.action,
         "id": str(change.id),

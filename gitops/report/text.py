@@ -149,7 +149,7 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
             about.setdefault(next((key for key in keys if key in changed), None), []).append(warning)
     for change in shown:
         outcome = result.outcomes[change.id] if result else None
-        first, *rest = _change(change, outcome, shows_checks=result is None and plan.method == "server")
+        first, *rest = change_lines(change, outcome, shows_checks=result is None and plan.method == "server")
         yield from [first, *([[(f"    {also_on(others[change.id])}", "cyan")]] if others.get(change.id) else []), *rest]
         for warning in [*about.pop(("", change.id), ()), *about.pop((change.instance.app, change.id), ())]:
             place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
@@ -160,7 +160,7 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
     yield from warning_lines(about.get(None, ()))
 
 
-def _change(change: Change, outcome: Outcome | None, shows_checks: bool) -> Iterator[Line]:
+def change_lines(change: Change, outcome: Outcome | None = None, shows_checks: bool = False) -> Iterator[Line]:
     sign, colour = SIGNS["update" if change.action == "create" and change.counterpart else change.action]
     is_unchecked = (
         shows_checks and change.write is not None and not (change.checked or change.hook or change.instance.is_asset)

@@ -7,9 +7,13 @@ import os
 import platform
 
 
-def holder_name() -> str:
+def user_name() -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
         user = "unknown"
-    return f"{user}@{platform.node()}, pid {os.getpid()}"
+    return f"{user}@{platform.node()}"
+
+
+def holder_name() -> str:
+    return f"{user_name()}, pid {os.getpid()}"

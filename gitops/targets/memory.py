@@ -46,8 +46,7 @@ class MemoryTarget:
         return unknown_shape()
 
     def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]:
-        objects = self._objects
-        return {id: self.summarise(objects[id], id) if id in objects else None for id in wanted}
+        return {id: self.summarise(live, id) if (live := self._objects.get(id)) else None for id in wanted}
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._objects.get(id) for id in wanted}

@@ -1,4 +1,4 @@
-"""`--listen`: probes, metrics, and push webhooks from GitHub and GitLab."""
+"""`--listen`: the page, probes, metrics, and push webhooks from GitHub and GitLab."""
 
 from __future__ import annotations
 
@@ -6,11 +6,16 @@ import hmac
 import re
 import socket
 import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from email.message import Message
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
+from urllib.parse import parse_qsl
 
 from gitops.errors import UsageError
+from gitops.network import is_loopback
 from gitops.watch.metrics import Metrics
 from gitops.watch.post import Post
 
@@ -19,14 +24,32 @@ _LARGEST_PAYLOAD = 25 * 2**20  # GitHub sends no more.
 _PLAIN = "text/plain; version=0.0.4; charset=utf-8"
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    path: str
+    query: Mapping[str, str]
+    headers: Message
+    is_on_loopback: bool  # Whether that is all that the server listens on.
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: int
+    body: bytes
+    content_type: str = _PLAIN
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
 class Endpoints(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address: str, post: Post, metrics: Metrics, secret: str) -> None:
+    def __init__(
+        self, address: str, post: Post, metrics: Metrics, secret: str, page: Callable[[Request], Answer | None]
+    ) -> None:
         match = re.fullmatch(r"(?:(?:\[(.*)\]|([^:]*)):)?(\d{1,5})", address)
         if not match or int(match[3]) > 65535:
             raise UsageError("--listen takes a port, or HOST:PORT, such as 8080 or 0.0.0.0:8080.")
-        self.post, self.metrics, self.secret = post, metrics, secret.encode()
+        self.post, self.metrics, self.secret, self.page = post, metrics, secret.encode(), page
         self.address_family = socket.AF_INET6 if match[1] else socket.AF_INET
         try:
             super().__init__((match[1] or match[2] or "127.0.0.1", int(match[3])), _Handler)
@@ -49,7 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def do_GET(self) -> None:
-        match self.path.partition("?")[0]:
+        path, _, query = self.path.partition("?")
+        match path:
             case "/healthz":
                 self._answer(200, b"ok\n")
             case "/readyz":
@@ -57,7 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
             case "/metrics":
                 self._answer(200, self.server.metrics.text())
             case _:
-                self._answer(404, b"not found\n")
+                request = Request(path, dict(parse_qsl(query)), self.headers, is_loopback(self.server.url))
+                self._send(self.server.page(request) or Answer(404, b"not found\n"))
 
     def do_POST(self) -> None:
         """The payload is only checked. What to apply comes from the fetch that follows."""
@@ -84,8 +109,15 @@ class _Handler(BaseHTTPRequestHandler):
         """Probes would fill the log."""
 
     def _answer(self, status: int, body: bytes) -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", _PLAIN)
-        self.send_header("Content-Length", str(len(body)))
+        self._send(Answer(status, body))
+
+    def _send(self, answer: Answer) -> None:
+        self.send_response(answer.status)
+        for name, text in {
+            "Content-Type": answer.content_type,
+            "Content-Length": str(len(answer.body)),
+            **answer.headers,
+        }.items():
+            self.send_header(name, text)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(answer.body)

@@ -10,10 +10,12 @@ from gitops.engine import Cycle
 from gitops.errors import Problem, TargetError
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.books import Books
+from gitops.project.steering import steering_id
 from gitops.reconcile.changes import Change, Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.plan import missing_dependencies
+from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.reinstall import reinstalls_of
 from gitops.reconcile.scheduler import Pace
 from gitops.reconcile.status import APPLYING, DELETING, LATER, UNFINISHED, conditions_of
@@ -46,6 +48,7 @@ class Enforcer:
         self._retry_after_next, self._is_new = False, True
         self._planned_with: object = None  # What the other clusters had to say to the last cycle.
         self._changed_at = self._read_at = self._asked_at = time.monotonic()
+        self.steering_id = steering_id(cycle.destination.project_name, cycle.project.record_namespace)
         inbox.known = self._known
 
     def accept(self, cycle: Cycle, desired: Desired) -> bool:
@@ -77,15 +80,15 @@ class Enforcer:
 
     @property
     def held(self) -> dict[InstanceKey, str]:
-        """The instances that wait for another cluster, and why."""
-        return {self._instance_of[id]: one.reason for id, one in self.undone.items() if one.reason in LATER}
+        """The instances that wait for another cluster or are paused, and why."""
+        return {self._instance_of[id]: one.reason for id, one in self.undone.items() if one.reason in (*LATER, PAUSED)}
 
     @property
     def has_news_from_outside(self) -> bool:
         is_waiting = self.held or any(
             one.is_removed and self.books.records.by_instance[one.key].stays for one in self.desired.instances
         )
-        return bool(is_waiting) and self._planned_with != _restraints(self.cycle.policy)
+        return bool(is_waiting) and self._planned_with != self._restraints(self.cycle.policy)
 
     @property
     def reread_at(self) -> float:
@@ -107,8 +110,11 @@ class Enforcer:
             return self._schedule_retries()
         try:
             ledger = self.plan(due, refresh)
+            # Whoever has just paused something may edit it at once, before any watch has told of the pause.
+            if any(not change.hold for change in ledger.plan.changes) and self.books.reread_steering():
+                ledger = self.plan(due, refresh)
             ledger, aside = self._set_aside(ledger)
-            working = {one.instance for one in ledger.plan.changes if not (one.hold or _is_drift(one, ledger))}
+            working = {one.instance for one in ledger.plan.changes if not (one.hold or ledger.is_drift(one))}
             if working and (self._is_new or not working.isdisjoint(self.held)):
                 self.tell_status((), self.cycle.project.source.commit, working)
             self._is_new = False
@@ -131,7 +137,7 @@ class Enforcer:
         scope, policy = None, replace(self.cycle.policy, refresh=refresh)
         # A reinstall is planned whole, and what another cluster has let go is looked at again.
         is_whole = reinstalls_of(self.desired, self.books.records) or self.has_news_from_outside
-        self._planned_with = _restraints(policy)
+        self._planned_with = self._restraints(policy)
         if due is not None and not is_whole:
             due, graph = set(due), self.desired.graph
             has_strays = not all(map(graph.resources.__contains__, due))
@@ -160,6 +166,9 @@ class Enforcer:
         for key in conditions:
             self._journal.status(self.books.records.by_instance[key])
 
+    def _restraints(self, policy: Policy) -> object:
+        return policy.waiting, policy.pinned, self.books.steering.active
+
     def _set_aside(self, ledger: Ledger) -> tuple[Ledger, dict[ObjectId, Outcome | None]]:
         """Takes out of the plan what is not to be done now. With None, that is no trouble."""
         now, aside = time.monotonic(), dict[ObjectId, Outcome | None]()
@@ -170,10 +179,10 @@ class Enforcer:
                 aside[id] = Outcome("failed", lacking[id].message, lacking[id].reason)
             elif (_is_removal(change) or change.verb in ("release", "replace")) and self._read_at < self._still_at:
                 aside[id] = _SETTLING
-            elif _is_drift(change, ledger) and not self.cycle.project.options.self_heal:
+            elif ledger.is_drift(change) and not self.cycle.project.options.self_heal:
                 aside[id] = None
                 self._journal.drift(change, is_repaired=False)
-            elif _is_drift(change, ledger) and self.agenda.is_backing_off(id, now):
+            elif ledger.is_drift(change) and self.agenda.is_backing_off(id, now):
                 aside[id] = None
                 self.agenda.sighted(id, now)
         if any(aside.values()):
@@ -195,8 +204,9 @@ class Enforcer:
         for notice in ledger.plan.warnings:
             journal.warning(notice)
         for change in ledger.plan.changes:
-            outcome = result.outcomes[change.id]
-            if outcome.result == "done" and _is_drift(change, ledger):
+            if (outcome := result.outcomes[change.id]).result == "done":
+                journal.remember(change)
+            if outcome.result == "done" and ledger.is_drift(change):
                 journal.drift(
                     change,
                     True,
@@ -242,25 +252,20 @@ class Enforcer:
     def sighted(self, id: ObjectId, fingerprint: str) -> None:
         if id in self._followed:
             self._known[id] = fingerprint
-            self.agenda.sighted(id, time.monotonic())
+            if id != self.steering_id:
+                self.agenda.sighted(id, time.monotonic())
 
     def _follow(self) -> None:
         """What is held may be deleted by hand, and is then held no more."""
         wanted = self._relations.followed
         if (basis := (wanted, {id for id in self.undone if id not in wanted})) != self._basis:
-            self._basis, self._followed = basis, wanted.union(basis[1])
+            self._basis, self._followed = basis, wanted.union(basis[1], [self.steering_id])
         self._live.follow(self._followed)
 
     def _schedule_retries(self) -> None:
         if self._retry_after_next:
             self._retry_after_next = False
             self.agenda.add(self.undone, time.monotonic())
-
-
-def _is_drift(change: Change, ledger: Ledger) -> bool:
-    """Git wants what was last applied, so the difference is the cluster's doing."""
-    resource = ledger.desired.graph.resources.get(change.id)
-    return resource is not None and not (change.hold or change.hook) and ledger.records.is_as_recorded(resource)
 
 
 def _is_removal(change: Change) -> bool:
@@ -282,7 +287,3 @@ def _apps(desired: Desired) -> object:
         )
         for one in desired.instances
     ]
-
-
-def _restraints(policy: Policy) -> object:
-    return policy.waiting, policy.pinned

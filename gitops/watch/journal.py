@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +10,19 @@ from gitops.errors import Problem
 from gitops.events import Happened, Listener
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, listed
+from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.record import Record
 from gitops.reconcile.status import LATER, UNFINISHED, Standing, phase_of
 from gitops.reconcile.target import Target
 
 _PATHS_SHOWN = 5
-_MOST_REMEMBERED = 20_000
+_MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000
 
 
 class Journal:
     def __init__(self, listener: Listener, cluster: str = "") -> None:
         self.listener, self.cluster = listener, cluster
+        self.recent: dict[ObjectId, Change] = {}  # The last change to each, for the page.
         self._said: dict[Hashable, Hashable] = {}
         self._announcements: list[tuple[InstanceKey, str, str, bool]] = []
 
@@ -48,6 +50,13 @@ class Journal:
                 place = {"id": one.id and str(one.id), "source": one.location and str(one.location)}
                 self.say("error", str(one), "error", reason=one.reason, commit=commit or None, **place)
 
+    def reachability(self, problems: Sequence[Problem]) -> None:
+        self.problems("target", problems)
+        if self.is_news("reach", bool(problems) or None) and not self.cluster:
+            self.say(
+                "reach", str(problems[0]) if problems else "The target answers again.", "debug", is_reached=not problems
+            )
+
     def warning(self, notice: Notice) -> None:
         notice = replace(notice, id=notice.id and self.shown(notice.id))
         if self.is_news((notice.reason, notice.id, notice.location if notice.id is None else None), notice.message):
@@ -61,10 +70,27 @@ class Journal:
         if self.is_news(change.id, None if is_done else (outcome.result, outcome.reason, outcome.message)) or is_done:
             text = f"{change.verb} {id}" + ("" if is_done else f" {outcome.result}: {outcome.message}")
             level = (
-                "info" if is_done or outcome.reason in LATER else "error" if outcome.result == "failed" else "warning"
+                "info"
+                if is_done or outcome.reason in (*LATER, PAUSED)
+                else "error"
+                if outcome.result == "failed"
+                else "warning"
             )
             details = {"action": change.verb, "id": str(id), "result": outcome.result, "reason": outcome.reason or None}
-            self.say("change", text, level, **details, fields=[field.path for field in change.fields])
+            self.say(
+                "change",
+                text,
+                level,
+                **details,
+                **_whose(change.instance),
+                fields=[field.path for field in change.fields],
+            )
+
+    def remember(self, change: Change) -> None:
+        self.recent.pop(change.id, None)
+        self.recent[change.id] = replace(change, write=None, live=None)
+        if len(self.recent) > _MOST_RECENT:
+            del self.recent[next(iter(self.recent))]
 
     def drift(self, change: Change, is_repaired: bool, pause: float = 0) -> None:
         id, paths = self.shown(change.id, change.instance), [field.path for field in change.fields]
@@ -74,7 +100,7 @@ class Journal:
         details = {"id": str(id), "manager": managers or None, "fields": paths, "repaired": is_repaired}
         if self.is_news(("drift", change.id), None if is_repaired else repr(change.fields)) or is_repaired:
             text += ", and is repaired" if is_repaired else ", and is left so"
-            self.say("drift", text, "warning", **details)
+            self.say("drift", text, "warning", **details, **_whose(change.instance))
             self._announcements.append((change.instance, "Drift", text, True))
         if pause:
             text = f"{managers or 'something'} keeps changing {id} back. Backing off: it is left alone for {pause:.0f}s"
@@ -88,8 +114,7 @@ class Journal:
             text = f"{str(record.key) or record.project} is {phase}{at}" + (f": {message}" if message else "")
             revisions = {"attempted": record.attempted or None, "applied": record.applied or None}
             level = "error" if phase == "Error" else "info"
-            where = {"cluster": record.cluster} if record.cluster else {}
-            self.say("status", text, level, app=record.app or None, **where, phase=phase, reason=reason, **revisions)
+            self.say("status", text, level, **_whose(record.key), phase=phase, reason=reason, **revisions)
             if phase != "Processing":
                 self._announcements.append((record.key, reason if phase == "Error" else phase, text, phase == "Error"))
 
@@ -111,3 +136,7 @@ class Journal:
     @property
     def has_announcements(self) -> bool:
         return bool(self._announcements)
+
+
+def _whose(key: InstanceKey) -> dict[str, Any]:
+    return {"app": key.app or None, **({"cluster": key.cluster} if key.cluster else {})}

@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from gitops.engine import Cycle
+from gitops.errors import Problem
+from gitops.model import ObjectId
+from gitops.project.config import Receiver
 from gitops.project.destination import Destination
 from gitops.project.project import Project
+from gitops.reconcile.changes import Change
+from gitops.reconcile.desired import Desired
 from gitops.reconcile.target import Follower, Lock
 from gitops.watch.feeds import Feed
 from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal
 
 
+class Sight(NamedTuple):
+    """What a term is enforcing, for the page to look at from its own thread."""
+
+    cycle: Cycle
+    desired: Desired
+    recent: Mapping[ObjectId, Change]
+
+
 @dataclass
 class Post:
+    location: str  # As it was given, with any credentials.
     first: Project
     destination: Destination
     feed: Feed
     inbox: Inbox
     journal: Journal
     is_ready: bool = False
+    problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
+    receivers: Sequence[Receiver] = ()  # Those of the latest gitops.yaml that could be read.
+    sights: dict[object, Sight] = field(default_factory=dict)  # By term. All clusters' posts share it.
 
 
 def one_term(post: Post, lock_name: str, serve: Callable[[Lock, Follower], None]) -> None:

@@ -6,6 +6,7 @@ import time
 
 from gitops.model import ObjectId
 from gitops.project.books import Books
+from gitops.project.steering import steering_id
 from gitops.reconcile.target import Follower, Lock
 from gitops.watch.post import Post
 from gitops.watch.revisions import Revisions
@@ -21,11 +22,11 @@ def relay(post: Post, revisions: Revisions, lock: Lock, live: Follower) -> None:
         lock.check()
         known |= news.sightings
         is_tick, is_stale = time.monotonic() >= next_tick, revisions.take_expiry() or bool(news.sightings)
-        if is_tick or is_stale or news.source:
+        if is_tick or is_stale or news.source or news.target:
             next_tick = time.monotonic() + options.interval
             post.destination.target.reload()
             books = Books(post.destination, options.adopt, to_save=False)
             revisions.load(books, even_if_same=is_stale or (is_tick and bool(revisions.problems)))
-            live.follow(revisions.inputs)
+            live.follow({*revisions.inputs, steering_id(post.destination.project_name, post.first.record_namespace)})
         revisions.attend(None)
         post.is_ready = True

@@ -21,16 +21,17 @@ from gitops.sources.workshop import Memo
 from gitops.watch.crew import Crew, named_at_home
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.expanding import Expiry, expanded
+from gitops.watch.pinning import Pinning
 from gitops.watch.post import Post
-
-_FIXED = ("project", "context", "cluster_id", "state", "record_namespace")
 
 
 class Revisions:
     def __init__(self, post: Post, crew: Crew, listener: Listener) -> None:
         self._crew = crew
         self._post, self._listener, self._options = post, listener, post.first.options
-        self._latest: Source | None = None  # It may be broken.
+        self._tip: Source | None = None  # The newest that the feed has offered.
+        self._latest: Source | None = None  # That, or what a rollback has pinned. It may be broken.
+        self._pinning = Pinning(post)
         self._good: tuple[Cycle, Desired] | None = None
         self._faults: Sequence[Problem] = ()
         self._unfetched: Sequence[Problem] = ()
@@ -61,11 +62,13 @@ class Revisions:
     def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
         journal, before = self._post.journal, self._good
         try:
-            source, self._unfetched = self._post.feed.read(self._latest), ()
+            source, self._unfetched = self._post.feed.read(self._tip), ()
         except SourceError as error:
             source, self._unfetched = None, error.problems
         journal.problems("feed", self._unfetched)
-        if (source := source or (self._latest if even_if_same else None)) is None:
+        self._tip = source or self._tip
+        source = self._tip and self._pinning.source(self._tip, books)
+        if source is None or (source is self._latest and not even_if_same):
             return None
         try:
             self._good, self._faults = self._expand(source, books), ()
@@ -83,12 +86,21 @@ class Revisions:
 
     def _expand(self, source: Source, books: Books) -> tuple[Cycle, Desired]:
         post, config = self._post, read_config(source)
-        if any(getattr(config, name) != getattr(post.first.config, name) for name in _FIXED):
+        if config.destination != post.first.config.destination:
             raise UsageError("gitops.yaml now names another project or target. Restart the watcher to use it.")
         earlier, old = (self._good[0].project, self._good[1]) if self._good else (post.first, None)
+        pin, post.receivers = self._pinning.pin, config.notify
+        options = replace(self._options, allow_delete=True) if pin and pin.allow_delete else self._options
         workshop = replace(post.first.workshop, memo=Memo(earlier.workshop.memo), fetched={})
-        project = reaching_its_bases(Project(source, config, self._options, workshop, earlier.scan if old else None))
-        cycle = Cycle(project, post.destination, self._listener, post.inbox.stop)
+        project = reaching_its_bases(Project(source, config, options, workshop, earlier.scan if old else None))
+        cycle = Cycle(
+            project,
+            post.destination,
+            self._listener,
+            post.inbox.stop,
+            trigger="rollback" if pin else "watch",
+            is_watching=True,
+        )
         expansions: list[Expansion] = []
 
         def read(expansion: Expansion) -> None:

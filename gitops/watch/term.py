@@ -10,12 +10,13 @@ from gitops.errors import LockedError, StorageError, TargetError
 from gitops.events import Event, Listener, Waiting
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.books import Books
+from gitops.project.steering import steering_id
 from gitops.reconcile.status import conditions_of
 from gitops.reconcile.target import Follower, Lock
 from gitops.watch.agenda import pause_after
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.inbox import News
-from gitops.watch.post import Post
+from gitops.watch.post import Post, Sight
 from gitops.watch.supply import Supply
 
 _INTERVALS_PER_RESYNC = 20
@@ -33,12 +34,20 @@ class Term:
         self._enforcer: Enforcer | None = None
         self._revisions = revisions(self._on_event)
         self._must_load, self._must_resync, self._must_retry = True, True, False
+        self._steering_id = steering_id(post.destination.project_name, post.first.record_namespace)
+        self._must_steer = False
         self._to_compare: list[ObjectId] = []
         self._is_time_to_compare = False
         self._ticks, self._next_tick = 0, time.monotonic() + self._options.interval
         self._unsaved_since: float | None = None
 
     def run(self) -> None:
+        try:
+            self._run()
+        finally:
+            self._post.sights.pop(self, None)
+
+    def _run(self) -> None:
         inbox, failures, timeout = self._post.inbox, 0, 0.0
         while not inbox.stop.is_set():
             self._note(inbox.take(timeout))
@@ -46,7 +55,7 @@ class Term:
             try:
                 timeout, failures = self._turn(), 0
                 self._post.is_ready = True
-                self._journal.problems("target", ())
+                self._journal.reachability(())
             except LockedError:
                 raise
             except TargetError as error:
@@ -55,7 +64,7 @@ class Term:
                 # A retry that gave way to news has not failed.
                 if (failures := failures + 1) > 1 or not inbox.urgent.is_set():
                     self._post.is_ready = False
-                    self._journal.problems("target", self._revisions.explain(error))
+                    self._journal.reachability(self._revisions.explain(error))
                     inbox.stop.wait(pause_after(failures, _LONGEST_RETRY) / 2)
                 timeout = 0
         with suppress(TargetError):
@@ -64,7 +73,9 @@ class Term:
     def _note(self, news: News) -> None:
         self._must_load |= news.source
         if news.target:
-            self._books = None
+            self._books, self._must_load = None, True
+        if self._steering_id in news.sightings:
+            self._must_steer = self._must_load = True
         for complaint in news.complaints:
             if self._journal.is_news(complaint, True):
                 self._journal.say("warning", complaint, "warning")
@@ -87,6 +98,9 @@ class Term:
             self._books, self._must_resync = Books(self._post.destination, self._options.adopt), True
             if self._enforcer:
                 self._enforcer.books = self._books
+        if self._must_steer:
+            self._books.reread_steering()
+            self._must_steer = False
         if self._enforcer and time.monotonic() >= self._enforcer.reread_at:
             self._enforcer.rereading()
             self._must_load = True
@@ -141,7 +155,9 @@ class Term:
 
     def _tell_status(self, books: Books) -> None:
         problems, attempted = self._revisions.problems, self._revisions.attempted
+        self._post.problems = problems
         if self._enforcer:
+            self._post.sights[self] = Sight(self._enforcer.cycle, self._enforcer.desired, self._journal.recent)
             self._enforcer.tell_status(problems, attempted)
             self._revisions.attend(self._enforcer)
         elif not self._journal.cluster:

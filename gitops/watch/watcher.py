@@ -45,7 +45,15 @@ class Watcher:
             source = feed.read(None)
             assert source is not None
             first = Project(source, read_config(source), options, workshop_for(options, listener))
-            self.post = Post(first, open_destination(first, inbox.urgent), feed, inbox, Journal(listener))
+            self.post = Post(
+                location,
+                first,
+                open_destination(first, inbox.urgent),
+                feed,
+                inbox,
+                Journal(listener),
+                receivers=first.config.notify,
+            )
             if isinstance(feed, DiskFeed) and self.post.destination.state_file:
                 feed.state_file = os.path.realpath(self.post.destination.state_file)
         except BaseException:
@@ -98,7 +106,7 @@ class Watcher:
         if post.is_ready:
             crew.close()
         self._take_role(False, f"Standing by. {str(error).partition(' Try again')[0]}")
-        post.journal.problems("target", () if post.is_ready else error.problems)
+        post.journal.reachability(() if post.is_ready else error.problems)
 
     def _take_role(self, is_leader: bool, message: str) -> None:
         if self.post.journal.is_news("role", is_leader):

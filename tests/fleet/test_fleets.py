@@ -95,7 +95,7 @@ def test_an_unreachable_cluster_stays_deleting_until_it_is_forgotten(real):
     web(real, A)
     assert "web@b stays Deleting" in real.diff(code=2).err
     assert "gitops forget b" in real.apply(code=1).err
-    assert real.forget("b").json == {"forgotten": [{"app": "web", "cluster": "b"}]}
+    assert real.forget("b").json["forgotten"] == [{"app": "web", "cluster": "b"}]
     assert real.apply().actions == {} and real.on("b")
 
 
@@ -250,7 +250,9 @@ def test_a_saved_plan_covers_every_cluster(fleet, tmp_path):
 
 
 def test_a_broken_group_at_home_holds_deletes_on_every_cluster(stood_in):
-    web(stood_in)
+    stood_in.write("clusters.yaml", A, B)
+    stood_in.write("platform/web/a.yaml", o.config_map("web"))
+    stood_in.set(o.app("web", {"path": "platform/web"}, clusters=PROD))
     stood_in.apply()
     stood_in.set(o.app("platform", {"path": "platform"}))
     stood_in.write("platform/web.yaml", o.app("web", clustres=PROD))

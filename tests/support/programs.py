@@ -25,6 +25,7 @@ PACKAGES = (
     "minio-server",
     "crane",
 )
+GRAPHVIZ = ("graphviz",)
 HELM_3 = ("kubernetes-helm=3",)
 # Read now, as tests go on to replace these variables.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -68,6 +69,15 @@ def registry_program():
     return str(found)
 
 
+def install_browser():
+    """Debian's, which takes root. Without it, the tests of the page are skipped."""
+    if not shutil.which("chromedriver") and shutil.which("apt-get") and os.geteuid() == 0:
+        print("Installing chromium and chromium-driver from Debian", file=sys.stderr)
+        packages = ["--no-install-recommends", "chromium", "chromium-driver", "fonts-dejavu-core"]
+        for command in (["update"], ["install", "-y", *packages]):
+            subprocess.run(["apt-get", "-qq", *command], check=True, stdout=subprocess.DEVNULL)
+
+
 async def _install_with_rattler(prefix, packages):
     import rattler
 
@@ -77,5 +87,7 @@ async def _install_with_rattler(prefix, packages):
 
 if __name__ == "__main__":
     folder(HELM_3)
+    folder(GRAPHVIZ)
     registry_program()
+    install_browser()
     print(folder())

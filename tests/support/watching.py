@@ -66,6 +66,9 @@ class Watching:
         self.applies(commit := self.space.commit())
         return commit
 
+    @property
+    def url(self):
+        return self.until(lambda: re.search(r"Listening on (\S+)", "".join(self.errors)))[1]
+
     def call(self, path, method="GET", **how):
-        url = self.until(lambda: re.search(r"Listening on (\S+)", "".join(self.errors)))[1]
-        return urllib3.request(method, url + path, retries=False, **how)
+        return urllib3.request(method, self.url + path, retries=False, **how)

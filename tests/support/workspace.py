@@ -145,8 +145,12 @@ class Workspace(Folder):
     def diff(self, *arguments, code=1, **how):
         return self.run("diff", *arguments, code=code, **how)
 
+    def about(self, command, name, *arguments, code=0, output="json"):
+        """For the commands that take a name before the source."""
+        return run(command, name, self.path, *self.flags, "-o", output, *arguments, code=code)
+
     def forget(self, name, code=0):
-        return run("forget", name, self.path, *self.flags, "-o", "json", code=code)
+        return self.about("forget", name, code=code)
 
     def review(self, *arguments, code=1, output="json"):
         return run("diff", self.path, "--base", "main", "-n", self.name, "-o", output, *arguments, code=code)

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gitops.reconcile.record import Record
-from gitops.reconcile.target import Edit, Lookout
+from gitops.reconcile.target import STEERING, Edit, Lookout
 from gitops.targets.memory import MemoryTarget
+from gitops.targets.state.beside import Beside
 from gitops.targets.state.polling import StatePoll
 from gitops.targets.state.store import Store
 
@@ -20,7 +21,7 @@ class StateTarget(MemoryTarget):
     def __init__(self, store: Store, cluster: str = "") -> None:
         self.store, self._cluster, self._section = store, cluster, store.section(cluster)
         super().__init__(f"state file {store.name}", self._section.objects, store.state.salt)
-        self._guard = store.guard
+        self._guard, self._beside = store.guard, Beside(store.path)
 
     @property
     def is_stale(self) -> bool:
@@ -32,7 +33,14 @@ class StateTarget(MemoryTarget):
         return stored | {key.partition("/")[0] for key in state.notes}
 
     def follow(self, lookout: Lookout) -> StatePoll:
-        return StatePoll(lambda: self.is_stale, lookout)
+        steered = self._beside.stamp
+
+        def has_changed() -> bool:
+            nonlocal steered
+            steered, before = self._beside.stamp, steered
+            return self.is_stale or steered != before
+
+        return StatePoll(has_changed, lookout)
 
     def reload(self) -> None:
         self.store.refresh()
@@ -71,10 +79,15 @@ class StateTarget(MemoryTarget):
             self.store.save()
 
     def load_notes(self, project: str, role: str) -> list[bytes]:
+        if role == STEERING:
+            return [note for key, note in self._beside.load().items() if key == f"{project}/{self._cluster}"]
         with self._guard:
             return [note for key, note in self.store.state.notes.items() if key.startswith(f"{project}/{role}/")]
 
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+        if role == STEERING:
+            self._beside.revise(f"{project}/{self._cluster}", edit)
+            return
         with self._guard:
             self.store.hold()
             try:

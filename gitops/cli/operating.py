@@ -1,0 +1,139 @@
+"""The work of the commands that look at a running project, and of those that step in."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gitops.cli.commands import finish
+from gitops.cli.run import NOT_CONVERGED, REFUSED, running
+from gitops.errors import Problem
+from gitops.fleet import forgetting
+from gitops.fleet.packages import packages_of
+from gitops.fleet.run import Fleet, open_fleet
+from gitops.insight import pausing
+from gitops.insight.looking import album_of
+from gitops.insight.network import around, network_of
+from gitops.insight.overview import overview, rows_in
+from gitops.insight.rollback import rollback as roll_back
+from gitops.insight.why import locate
+from gitops.insight.why import why as explain
+from gitops.options import Options
+from gitops.project.books import Books
+from gitops.project.project import open_project
+from gitops.reconcile.history import joined_histories
+from gitops.report import graphs
+from gitops.report.documents import Json, as_json, error_document
+from gitops.report.packages import packages_document, packages_lines
+from gitops.report.status import history_document, history_lines, pause_document, status_document, status_lines
+from gitops.report.terminal import Line, write_lines
+from gitops.report.text import problem_lines
+from gitops.report.why import why_document, why_lines
+
+
+def status(source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        album, project = album_of(fleet, with_all_children=False), fleet.home.destination.project_name
+        rows = overview((row for picture in album.pictures for row in rows_in(picture)), album.unreached)
+        _print(output, status_document(album, rows, project), status_lines(album, rows, project), album.problems)
+    # A cluster that does not answer is a finding, and a source that does not load is an error.
+    is_broken = any(picture.cycle.destroying for picture in album.pictures)
+    sys.exit(REFUSED if is_broken else int(bool(album.problems) or not all(row.is_well for row in rows)))
+
+
+def graph(source: str, output: str, id: str | None, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        album = album_of(fleet, with_all_children=True)
+        if id is None:
+            network = network_of((picture, picture.nodes) for picture in album.pictures)
+        else:
+            picture, node = locate(album, id)
+            network = network_of([(picture, around(picture, node.id))])
+        if output in ("dot", "mermaid"):
+            sys.stdout.write(graphs.dot_text(network) if output == "dot" else graphs.mermaid_text(network))
+        tree = graphs.tree_lines(network, fleet.home.destination.project_name) if output == "tree" else ()
+        _print(output, graphs.graph_document(network), tree, album.problems)
+    sys.exit(NOT_CONVERGED if album.problems else 0)
+
+
+def why(id: str, source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        album = album_of(fleet, with_all_children=True)
+        answer = explain(*locate(album, id))
+        _print(output, why_document(answer), why_lines(answer), album.problems)
+
+
+def history(source: str, output: str, **given: Any) -> None:
+    # It is all in the records, so the manifests are not read, as they are not for a destroy.
+    with _fleet(source, output, given, destroying=True) as fleet:
+        roots, problems = fleet.survey(lambda cycle: Books(cycle.destination, False, to_save=False).root)
+        runs = joined_histories((cycle.site.name, run) for cycle, root in roots for run in root.history)
+        problems = [one for one in problems if one.reason != "StillDeleting"]
+        _print(output, history_document(runs), history_lines(runs), problems)
+    sys.exit(NOT_CONVERGED if problems else 0)
+
+
+def rollback(revision: str, source: str, output: str, **given: Any) -> None:
+    with running(output) as run:
+        finish(run, roll_back(revision, source, Options(**given), run, run.stop), output)
+
+
+def pause(id: str, source: str, output: str, reason: str, seconds: float | None, **given: Any) -> None:
+    _steer(source, output, given, "paused", lambda fleet: pausing.pause(fleet, id, reason, seconds))
+
+
+def resume(id: str, source: str, output: str, **given: Any) -> None:
+    _steer(source, output, given, "resumed", lambda fleet: pausing.resume(fleet, id))
+
+
+def forget(name: str, source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        keys = forgetting.forget(fleet, name)
+        lines = [
+            [(f"Forgot {key.title}. What it left stays, unless the project applies there again.", "")] for key in keys
+        ]
+        _print(output, {"forgotten": [{"app": key.app, "cluster": key.cluster or None} for key in keys]}, lines, ())
+
+
+def packages(source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        found, problems = packages_of(fleet)
+        _print(output, packages_document(found), packages_lines(found), problems)
+    sys.exit(NOT_CONVERGED if problems else 0)
+
+
+def _steer(
+    source: str,
+    output: str,
+    given: dict[str, Any],
+    done: str,
+    act: Callable[[Fleet], tuple[pausing.Steered, list[Problem]]],
+) -> None:
+    with _fleet(source, output, given) as fleet:
+        steered, problems = act(fleet)
+        documents = [{**pause_document(one), "cluster": cluster or None} for cluster, one in steered]
+        lines = [
+            [(f"{one.title}{cluster and f'@{cluster}'} is {one if done == 'paused' else done}", "")]
+            for cluster, one in steered
+        ]
+        _print(output, {done: documents}, lines, problems)
+    sys.exit(NOT_CONVERGED if any(one.location is None for one in problems) else 0)
+
+
+@contextmanager
+def _fleet(source: str, output: str, given: dict[str, Any], destroying: bool = False) -> Iterator[Fleet]:
+    with (
+        running(output) as run,
+        open_fleet(open_project(source, Options(**given), run), run, run.stop, destroying) as fleet,
+    ):
+        yield fleet
+
+
+def _print(output: str, document: Json, lines: Iterable[Line], problems: Sequence[Problem]) -> None:
+    if output == "json":
+        sys.stdout.write(as_json({**document, **error_document(problems)}))
+    else:
+        write_lines(sys.stdout, list(lines))
+    write_lines(sys.stderr, problem_lines(problems))

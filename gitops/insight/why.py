@@ -1,0 +1,134 @@
+"""All that is known of one object: where it comes from, what it needs, and what is keeping it."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from gitops.errors import SourceError, UsageError
+from gitops.fieldpath import show
+from gitops.insight.causes import Causes, Step
+from gitops.insight.looking import Album
+from gitops.insight.naming import matching, the_object
+from gitops.insight.picture import Link, Node, Picture, Vitals
+from gitops.model import InstanceKey, Notice, ObjectId
+from gitops.project.steering import Pause
+from gitops.reconcile.edges import is_gate
+from gitops.reconcile.summary import Summary
+
+_MOST_AWAITED = 20
+
+
+@dataclass(frozen=True)
+class Why:
+    picture: Picture
+    node: Node
+    is_in_git: bool
+    changed_in: tuple[str, str]  # The last commit to touch its file, and that commit's subject.
+    links: Sequence[Link]
+    waiting_for: Sequence[tuple[ObjectId, str]]
+    causes: Sequence[Step]
+    pauses: Sequence[Pause]
+    notices: Sequence[Notice]
+
+
+def locate(album: Album, text: str) -> tuple[Picture, Node]:
+    """What Git has comes before what a controller has named after it."""
+    everything = {
+        picture.shown(id): (picture, node) for picture in album.pictures for id, node in picture.nodes.items()
+    }
+    own = [id for id, (_, node) in everything.items() if node.location]
+    try:
+        return everything[the_object(text, own if matching(text, own) else everything)[0]]
+    except UsageError:
+        if stranger := _stranger(album, text):
+            return stranger
+        raise
+
+
+def why(picture: Picture, node: Node) -> Why:
+    id, graph = node.id, picture.ledger.desired.graph
+    outside = (
+        Link(id, one.target, "outside Git", show(one.field))
+        for one in graph.references.get(id, ())
+        if one.target not in graph.resources
+    )
+    users = (
+        Link(user, id, "reference", show(one.field))
+        for user, its in graph.references.items()
+        for one in its
+        if one.target == id
+    )
+    stages = (Link(id, edge.target, "stage") for edge in graph.needs.get(id, ()) if is_gate(edge.target))
+    notices = [one for one in picture.ledger.plan.warnings if one.id == id]
+    if node.location and id not in graph.resources and not node.change and not notices:
+        notices.append(Notice("NotPruned", _why_it_stays(picture, node)))
+    elif node.location is None:
+        notices.append(Notice("NotOurs", "this project did not apply it, and so never prunes it"))
+    return Why(
+        picture,
+        node,
+        id in graph.resources,
+        _last_change(picture, node),
+        list(dict.fromkeys([*picture.links.get(id, ()), *outside, *users, *stages])),
+        list(islice(_awaited(picture, node), _MOST_AWAITED)),
+        Causes(picture).of(id) if id in picture.nodes else [],
+        picture.pauses_of(node.instance, id) if node.location else [],
+        notices,
+    )
+
+
+def _stranger(album: Album, text: str) -> tuple[Picture, Node] | None:
+    local, _, cluster = text.partition("@")
+    with suppress(ValueError):
+        id = ObjectId.parse(local)
+        for picture in (one for one in album.pictures if cluster in (one.cycle.site.name, *one.cycle.site.names)):
+            if id not in picture.nodes and isinstance(seen := picture.cycle.target.summaries({id: ""})[id], Summary):
+                return picture, Node(id, InstanceKey(), None, Vitals("Unknown", "it is not looked at"), seen)
+    return None
+
+
+def _why_it_stays(picture: Picture, node: Node) -> str:
+    instance = picture.ledger.desired.by_key[node.instance]
+    if picture.cycle.destroying:
+        return "it stays as it is, since the source does not load"
+    if instance.state != "rendered":
+        return f"it stays as it is, since {instance.key.title} is {instance.state}"
+    return "it has left Git, and stays because of --no-prune"
+
+
+def _awaited(picture: Picture, node: Node) -> Iterator[tuple[ObjectId, str]]:
+    ledger, nodes = picture.ledger, picture.nodes
+    if node.live and node.live.deleting and node.live.finalizers:
+        yield node.id, f"its finalizer {', '.join(node.live.finalizers)}"
+    if node.change and node.change.verb == "delete":
+        yield from ((id, "to be deleted first") for id in ledger.plan.deletes_after.get(node.id, ()) if not is_gate(id))
+    pending, seen = list(ledger.desired.graph.needs.get(node.id, ()) if node.change else ()), set()
+    while pending:
+        if (edge := pending.pop()).target in seen:
+            continue
+        seen.add(edge.target)
+        if is_gate(edge.target):
+            pending += ledger.desired.graph.needs[edge.target]
+        elif (other := nodes.get(edge.target)) and other.change:
+            yield other.id, f"to be applied{', and is held' if other.change.hold else ''}"
+        elif other and edge.awaits_health and not other.vitals.is_well:
+            yield other.id, f"to be healthy. It is {other.vitals.status}: {other.vitals.message}"
+
+
+def _last_change(picture: Picture, node: Node) -> tuple[str, str]:
+    source = picture.cycle.project.source
+    if not (node.location and source.commit):
+        return "", ""
+    with suppress(SourceError):
+        path = posixpath.normpath(posixpath.join(source.root, node.location.file))
+        # A shallow clone's first commit seems to touch every file.
+        if not source.repository.is_shallow():
+            commit, _, subject = source.repository.output(
+                "--literal-pathspecs", "log", "-1", "--no-show-signature", "--format=%H %s", source.commit, "--", path
+            ).partition(" ")
+            return commit, subject
+    return "", ""

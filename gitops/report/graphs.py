@@ -1,0 +1,122 @@
+"""`gitops graph`: as a tree, DOT, Mermaid or JSON."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gitops.insight.network import Network
+from gitops.insight.picture import Link
+from gitops.model import InstanceKey, ObjectId
+from gitops.report.documents import Json
+from gitops.report.status import coloured
+from gitops.report.terminal import Line, printable
+
+_FILLS = {
+    "Healthy": "#c8e6c9",
+    "Progressing": "#fff3c4",
+    "Degraded": "#ffcdd2",
+    "Missing": "#ffcdd2",
+    "Suspended": "#bbdefb",
+    "Unknown": "#e0e0e0",
+}
+_DEEPEST_INDENT = 40
+
+
+def graph_document(network: Network) -> Json:
+    nodes = [
+        {
+            "id": str(id),
+            "app": node.instance.app or None,
+            "cluster": id.cluster or None,
+            "source": node.location and str(node.location),
+            "health": node.vitals.status,
+            "message": node.vitals.message or None,
+            "sync": node.sync,
+            "follows": network.follows.get(id, []),
+        }
+        for id, node in network.nodes.items()
+    ]
+    edges = [
+        {
+            "from": str(one.source),
+            "to": str(one.target),
+            "type": "owns" if one.kind == "owns" else "needs",
+            "why": one.kind,
+            "field": one.field or None,
+        }
+        for one in network.links
+    ]
+    return {"nodes": nodes, "edges": edges}
+
+
+def tree_lines(network: Network, project: str) -> Iterator[Line]:
+    """Beneath each object is what it owns, and a line for each thing that it needs but for its Namespace."""
+    links: dict[ObjectId, list[Link]] = {}
+    for link in {
+        (one.source, one.target, one.kind == "owns"): one for one in network.links if one.kind != "namespace"
+    }.values():
+        links.setdefault(link.source, []).append(link)
+    owned = {one.target for one in network.links if one.kind == "owns"}
+    roots: dict[InstanceKey, list[ObjectId]] = {}
+    for id in (one for one in network.nodes if one not in owned):
+        roots.setdefault(network.nodes[id].instance, []).append(id)
+    for key in sorted(roots):
+        yield [(key.title if key.app else f"Project {project}", "bold")]
+        pending: list[tuple[str, bool, ObjectId | str]] = [("", not n, id) for n, id in enumerate(reversed(roots[key]))]
+        seen = set()
+        while pending:
+            indent, is_last, item = pending.pop()
+            branch = (indent + ("└── " if is_last else "├── "), "dim")
+            if isinstance(item, str):
+                yield [branch, (item, "dim")]
+                continue
+            vitals, is_behind = network.nodes[item].vitals, network.nodes[item].sync == "OutOfSync"
+            yield [
+                branch,
+                (f"{item}  ", ""),
+                coloured(vitals.status),
+                (", OutOfSync" if is_behind else "", "yellow"),
+                (vitals.message and f"  {vitals.message}", "dim"),
+            ]
+            below: list[ObjectId | str] = [f"follows {name}" for name in network.follows.get(item, ())]
+            below += [f"needs {one.target}" for one in links.get(item, ()) if one.kind != "owns"]
+            below += [one.target for one in links.get(item, ()) if one.kind == "owns" and item not in seen]
+            seen.add(item)
+            indent = (indent + ("    " if is_last else "│   "))[: 4 * _DEEPEST_INDENT]
+            pending += [(indent, not n, one) for n, one in enumerate(reversed(below))]
+
+
+def dot_text(network: Network) -> str:
+    def quoted(*texts: str) -> str:
+        return (
+            '"'
+            + "\\n".join(
+                printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for text in texts
+            )
+            + '"'
+        )
+
+    lines = ["digraph gitops {", "  rankdir=LR;", "  node [shape=box, style=filled];"]
+    for id, node in network.nodes.items():
+        label, fill = quoted(str(id), node.vitals.status), _FILLS[node.vitals.status]
+        lines.append(f'  {quoted(str(id))} [label={label}, fillcolor="{fill}"];')
+    for source, target, kind in _plain_links(network):
+        lines.append(
+            f'  {quoted(str(source))} -> {quoted(str(target))} [label="{kind}"{", style=dashed" * (kind == "needs")}];'
+        )
+    return "\n".join([*lines, "}\n"])
+
+
+def mermaid_text(network: Network) -> str:
+    numbers, lines = {id: number for number, id in enumerate(network.nodes)}, ["flowchart LR"]
+    for id, node in network.nodes.items():
+        label = re.sub(r"[^A-Za-z0-9./@-]", lambda match: f"#{ord(match[0])};", str(id))
+        lines.append(f'  n{numbers[id]}["{label}<br>{node.vitals.status}"]:::{node.vitals.status}')
+    for source, target, kind in _plain_links(network):
+        lines.append(f"  n{numbers[source]} {'-->' if kind == 'owns' else '-.->'}|{kind}| n{numbers[target]}")
+    return "\n".join([*lines, *(f"  classDef {name} fill:{fill},color:#000" for name, fill in _FILLS.items()), ""])
+
+
+def _plain_links(network: Network) -> dict[tuple[ObjectId, ObjectId, str], None]:
+    return dict.fromkeys((one.source, one.target, "owns" if one.kind == "owns" else "needs") for one in network.links)

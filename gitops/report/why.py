@@ -1,0 +1,104 @@
+"""`gitops why`, as text and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gitops.insight.picture import Link
+from gitops.insight.why import Why
+from gitops.model import ObjectId
+from gitops.reconcile.edges import is_gate
+from gitops.report.documents import Json, change_document
+from gitops.report.status import cause_document, cause_lines, coloured, pause_document
+from gitops.report.terminal import Line
+from gitops.report.text import field_lines
+
+_SHOWN = 20
+
+
+def why_lines(why: Why) -> list[Line]:
+    lines: list[Line] = [[(str(why.picture.shown(why.node.id)), "bold")]]
+    for title, found in why_sections(why):
+        lines += [[(f"  {'' if number else title:<13}", "dim"), *line] for number, line in enumerate(found)]
+    return lines
+
+
+def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
+    node, change, about = why.node, why.node.change, why_document(why)
+
+    def plain(*texts: object) -> list[Line]:
+        said = [str(text) for text in texts if text]
+        return [
+            [(text, "")] for text in (*said[:_SHOWN], *([f"and {len(said) - _SHOWN} more"] if said[_SHOWN:] else ()))
+        ]
+
+    def related(key: str) -> list[Line]:
+        return plain(
+            *(
+                one["id"] + (f"  ({detail})" if (detail := one["field"] or one["why"]) != "owns" else "")
+                for one in about[key]
+            )
+        )
+
+    at = f" at {about['commit'][:7]}" if about["commit"] else ""
+    origin = f"{node.location}{at}" if why.is_in_git else node.location and f"{node.location}, when it was applied"
+    yield "From", plain(origin, why.changed_in[0] and f"last changed in {why.changed_in[0][:7]}: {why.changed_in[1]}")
+    owner = about["owner"]
+    names = (node.instance.app and node.instance.title, *(f"in the group {name}" for name in reversed(owner["groups"])))
+    whose = ", ".join(filter(None, (owner["project"] and f"project {owner['project']}", *names, owner["tool"])))
+    yield "Owner", plain(whose) + related("ownedBy")
+    yield "State", [[coloured(node.vitals.status), *([(", ", ""), coloured(node.sync)] if node.sync else [])]]
+    yield "Cause", list(cause_lines(why.causes, ""))
+    yield "Paused", plain(*(f"{pause.title} is {pause}" for pause in why.pauses))
+    yield (
+        "To do",
+        [*plain(change.verb), *(line for field in change.fields for line in field_lines(field))] if change else [],
+    )
+    yield "Held", plain(*f"{change.hold.reason}: {change.hold}".splitlines()) if change and change.hold else []
+    yield "Waiting for", plain(*(f"{one['id']} {one['until']}" for one in about["waitingFor"]))
+    yield "Note", plain(*(notice.message for notice in why.notices))
+    yield from (("Needs", related("needs")), ("Needed by", related("neededBy")), ("Owns", related("owns")))
+
+
+def why_document(why: Why) -> Json:
+    picture, node, live = why.picture, why.node, why.node.live
+    instance, record = picture.ledger.desired.by_key[node.instance], picture.ledger.records.by_instance[node.instance]
+
+    def name(id: ObjectId) -> str:
+        return id.name if is_gate(id) else str(picture.shown(id))
+
+    def ends(is_owner: bool, is_source: bool) -> list[Json]:
+        links: Iterator[Link] = (
+            one for one in why.links if (one.kind == "owns") == is_owner and (one.source == node.id) == is_source
+        )
+        return [
+            {"id": name(one.target if is_source else one.source), "why": one.kind, "field": one.field or None}
+            for one in links
+        ]
+
+    return {
+        "id": name(node.id),
+        "source": node.location and str(node.location),
+        "inGit": why.is_in_git,
+        "commit": (why.is_in_git and picture.cycle.project.source.commit) or None,
+        "changedIn": why.changed_in[0] or None,
+        "applied": (node.location and record.applied) or None,
+        "owner": {
+            "project": (live and live.project) or (node.location and picture.cycle.destination.project_name) or None,
+            "app": node.instance.app or None,
+            "cluster": node.instance.cluster or None,
+            "groups": list(instance.groups),
+            "tool": live and live.tool and live.tool.description,
+        },
+        "health": node.vitals.status,
+        "sync": node.sync,
+        "causes": cause_document(why.causes),
+        "change": node.change and change_document(node.change, None),
+        "waitingFor": [{"id": name(id), "until": until} for id, until in why.waiting_for],
+        "pauses": list(map(pause_document, why.pauses)),
+        "notes": [{"reason": one.reason, "message": one.message} for one in why.notices],
+        "needs": ends(False, True),
+        "neededBy": ends(False, False),
+        "owns": ends(True, True),
+        "ownedBy": ends(True, False),
+    }

@@ -1,0 +1,54 @@
+"""Takes up the pin that `gitops rollback` leaves, and ends it at the next commit."""
+
+from __future__ import annotations
+
+import msgspec
+
+from gitops.errors import SourceError
+from gitops.project.books import Books
+from gitops.project.steering import Pin, replace_pin
+from gitops.sources.remote.mirror import Mirror
+from gitops.sources.source import Source, at_commit
+from gitops.watch.post import Post
+
+
+class Pinning:
+    def __init__(self, post: Post) -> None:
+        self._post = post
+        self.pin: Pin | None = None
+        self._source: Source | None = None
+
+    def source(self, tip: Source, books: Books) -> Source:
+        """The one to enforce."""
+        pin, journal = books.steering.pin, self._post.journal
+        if pin and not pin.refusal and (pin.over not in ("", tip.commit) or pin.commit == tip.commit):
+            self._answer(pin, None, books)
+        elif pin and not pin.refusal:
+            try:
+                if self._source is None or self.pin is None or self.pin.since != pin.since:
+                    self._source = self._open(tip, pin.commit)
+                    journal.say("pin", f"{pin}.", commit=pin.commit)
+                self.pin = pin
+                if not pin.over:
+                    self._answer(pin, msgspec.structs.replace(pin, over=tip.commit), books)
+                return self._source
+            except SourceError as error:
+                self._answer(pin, msgspec.structs.replace(pin, refusal=str(error)), books)
+        if self.pin:
+            journal.say("pin", "The rollback has ended.", commit=None)
+        self.pin = self._source = None
+        return tip
+
+    def _open(self, tip: Source, commit: str) -> Source:
+        workshop = self._post.first.workshop
+        if tip.url and not tip.repository.find_commit(commit):
+            Mirror(self._post.location).resolve(commit, workshop.offline)
+        if not (tip.in_git and tip.repository.find_commit(commit) and (source := at_commit(tip, commit, workshop))):
+            raise SourceError(f"its source has no commit {commit[:7]}. Push that first")
+        return source
+
+    def _answer(self, old: Pin, new: Pin | None, books: Books) -> None:
+        """The first shard answers for all."""
+        if not self._post.first.options.shard[0]:
+            replace_pin(self._post.destination.target, self._post.destination.project_name, old, new)
+            books.reread_steering()
