@@ -132,7 +132,7 @@ class InstanceKey(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"App {self}" if self.is_app else str(self).replace("/", " ") or "the source itself"
+        return f"App {self}" if self.is_app else str(self).replace("/", " ", 1) or "the source itself"
 
 
 def group_of(api_version: str) -> str:

@@ -1,14 +1,15 @@
 import itertools
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import objects, programs
+from tests.support import objects, programs, servers
 from tests.support.control_plane import ControlPlane
 from tests.support.kube import Kube
 from tests.support.proxy import Proxy
-from tests.support.workspace import Folder, Workspace
+from tests.support.workspace import Folder, Workspace, call
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -106,3 +107,30 @@ def proxy(cluster):
     with Proxy(cluster.kube.plane) as proxy:
         cluster.kubeconfig = proxy.kubeconfig
         yield proxy
+
+
+@pytest.fixture
+def web():
+    with servers.Web() as web:
+        yield web
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with servers.registry(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry
+
+
+@pytest.fixture
+def seal(tmp_path, monkeypatch):
+    """Encrypts a file in place, to an age key that the product is given."""
+    call("age-keygen", "-o", key := tmp_path / "age.key")
+    monkeypatch.setenv("SOPS_AGE_KEY_FILE", str(key))
+    recipient = re.search(r"age1\w+", key.read_text())[0]
+
+    def seal(path, *flags):
+        call("sops", "encrypt", "--in-place", "--age", recipient, *flags, path, cwd=tmp_path)
+        return path
+
+    seal.lose_key = lambda: monkeypatch.delenv("SOPS_AGE_KEY_FILE")
+    return seal

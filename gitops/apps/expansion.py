@@ -53,8 +53,8 @@ class OwnFiles:
     units: list[Unit]
 
 
-def own_files(units: Units, found: Scan, layout: Layout) -> OwnFiles:
-    if not layout.declarations.owned and not found.units:
+def own_files(units: Units, found: Scan, layout: Layout, taken: Collection[str]) -> OwnFiles:
+    if not layout.declarations.owned and not found.units and not taken:
         return OwnFiles(found, [])
     apps = (one for one in layout.declarations.everything if isinstance(one, App))
     values = Claims((one.name, None) for app in apps for one in app.values_from if one.kind == "file")
@@ -62,8 +62,8 @@ def own_files(units: Units, found: Scan, layout: Layout) -> OwnFiles:
     def is_taken(name: str) -> bool:
         return layout.declarations.claims.innermost(name) is not None or values.innermost(name) is not None
 
-    plain = found.without(lambda name, path: path in units.paths or is_taken(name))
-    return OwnFiles(plain, [unit for unit in units.outermost if not is_taken(unit.name)])
+    plain = found.without(lambda name, path: path in units.paths or path in taken or is_taken(name))
+    return OwnFiles(plain, [unit for unit in units.outermost if not (is_taken(unit.name) or unit.file in taken)])
 
 
 def own_part(
@@ -96,9 +96,7 @@ def parts_on(clusters: Iterable[str], reader: Reader) -> list[Part]:
 def _reads_secrets(placement: Placement) -> bool:
     """Then it comes late, as it may read one that another App renders."""
     thing = placement.thing
-    return bool(thing.source.secret or thing.source.package) or (
-        isinstance(thing, App) and any(one.kind != "file" for one in thing.values_from)
-    )
+    return bool(thing.source.secret or thing.source.package) or (isinstance(thing, App) and bool(thing.objects_read))
 
 
 def unbounded_app(units: Units, layout: Layout, parts: Iterable[Part]) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import base64
+import posixpath
 from collections import ChainMap
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -18,15 +18,17 @@ from gitops.apps.placement import Layout, Placement
 from gitops.apps.rendering import Recipe, Renderer
 from gitops.apps.source_spec import Named, WantedPackage
 from gitops.apps.spec import App, Asset, Catalog
-from gitops.apps.values import Lookup
+from gitops.apps.values import Lookup, opened, values_file
 from gitops.assets.payload import Payload, gather
 from gitops.errors import Problem, SourceError
-from gitops.model import Document, Manifest, encode
+from gitops.model import Document, Manifest
 from gitops.reconcile.record import Installation
 from gitops.sources.manifests import FileContents
 from gitops.sources.remote.login import Login
 from gitops.sources.render.helm import Release
+from gitops.sources.render.kustomize import Variables
 from gitops.sources.render.sealed import Opened
+from gitops.sources.tree import Entry, follow
 from gitops.sources.workshop import Workshop
 
 _PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
@@ -111,18 +113,42 @@ class Reader:
         source = app.source
         secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
         place, login = self._open(app, part, login_for(source, secret, part.namespace, self.lookup, workshop), workshop)
-        values: Sequence[Opened] = [
-            *(self.lookup.values(one, part.namespace, workshop) for one in app.values_from),
-            Opened.plain(encode(app.values)),
+        twin = app.double or app
+        values = [
+            *(self._values(one, place, part.namespace, workshop) for one in app.values_from),
+            opened(app.values, twin.values),
         ]
-        release = Release(app.release_name or app.name, part.namespace, values, login)
+        release = Release(
+            app.release_name or app.name, part.namespace, values, login, app.post_renderers, app.skip_crds
+        )
+        variables = None
+        if app.post_build and twin.post_build:
+            found = self.lookup.variables(app.post_build.substitute_from, part.namespace)
+            sides = (found[0] | app.post_build.substitute, found[1] | twin.post_build.substitute)
+            # Flux takes the line ends out, as they would break the YAML.
+            real, double = ({name: text.replace("\n", "") for name, text in side.items()} for side in sides)
+            variables = Variables(opened(real, double), app.post_build.keeps_unknown)
         group = next((name for name in reversed(placement.groups) if "/" not in name), "")
-        chart = self.renderer.render(Recipe(app, place, release, group, part.package is not None), part, workshop)
+        chart = self.renderer.render(
+            Recipe(app, place, release, variables, group, part.package is not None), part, workshop
+        )
         if chart:
             # A file's URL holds its version, and an upgrade is no reinstall.
             remote = source.remote.place if source.remote and source.remote.kind != "http" else ""
             repository = f"Catalog {part.package.catalog}" if part.package else remote.removesuffix(f"/{chart}")
             part.installation = Installation(chart, repository, release.name, part.namespace)
+
+    def _values(self, named: Named, place: Place, namespace: str, workshop: Workshop) -> Opened:
+        if named.kind != "sourceFile":
+            return self.lookup.values(named, namespace, workshop)
+        tree, top = place.tree, follow(place.tree, place.start)[0]
+        # A packaged chart is in a folder of its name.
+        chart = top if top or "Chart.yaml" in tree.entries("") else next(iter(tree.entries("")), "")
+        path, entry = follow(tree, posixpath.join(chart, named.name))
+        if entry is not Entry.FILE and not named.is_optional:
+            raise SourceError(f"its source has no {named.name}")
+        workshop.note(tree, [path])
+        return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", workshop)
 
     def _open(self, app: App, part: Part, login: Login, workshop: Workshop) -> tuple[Place, Login]:
         wanted, remote = app.source.package, app.source.remote

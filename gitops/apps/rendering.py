@@ -8,22 +8,24 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gitops import marks
+from gitops.apps.building import finished
 from gitops.apps.claims import Claims
 from gitops.apps.opening import Place
 from gitops.apps.part import Part
 from gitops.apps.spec import App, Declared, is_ours
 from gitops.apps.values import substituted
-from gitops.errors import Problem
+from gitops.errors import Problem, SourceError
 from gitops.model import Document, Notice, dig
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, unchecked_documents
 from gitops.sources.render.chart_files import settings_in
 from gitops.sources.render.helm import Release
+from gitops.sources.render.kustomize import Variables, render_overlay
 from gitops.sources.render.reading import Units, joined, render_unit
 from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Scan, pinpoint, scan
-from gitops.sources.tree import Tree, follow
+from gitops.sources.tree import Entry, Tree, follow
 from gitops.sources.workshop import Capabilities, Workshop
 
 
@@ -31,6 +33,7 @@ class Recipe(NamedTuple):
     app: App
     place: Place
     release: Release
+    variables: Variables | None
     group: str
     is_package: bool
 
@@ -51,11 +54,12 @@ class Renderer:
 
     def render(self, recipe: Recipe, into: Part, workshop: Workshop) -> str:
         """Gives the name of its chart, if it has one."""
-        app, place, release, *rest = recipe
+        app, place, release, variables, *rest = recipe
         secrets = [dict(release.login.secret), release.login.authority] if release.login else None
         # The memo keeps the tree alive, and so its `id` its own.
-        inputs = key_of([(one.data, one.double) for one in release.values], secrets, app.location, app.substitute, rest)
-        key = ("App", app.name, id(place.tree), place.start, release.name, release.namespace, inputs)
+        opened = [(one.data, one.double) for one in (*release.values, *([variables.values] if variables else []))]
+        inputs = key_of(opened, secrets, repr(replace(app, unfilled={}, double=None, channel="")), rest)
+        key = ("App", id(place.tree), place.start, release.name, release.namespace, inputs)
         done = workshop.memo.once(key, lambda: self._anew(recipe, workshop))
         if done.capabilities and done.capabilities[0] != workshop.capabilities():
             done = workshop.memo.once((key, workshop.capabilities()), lambda: self._anew(recipe, workshop))
@@ -67,7 +71,7 @@ class Renderer:
         return done.chart
 
     def _anew(self, recipe: Recipe, shared: Workshop) -> _Rendered:
-        app, place, release, group, is_package = recipe
+        app, place, release, _, group, is_package = recipe
         part, asked, tree = Part(None, release.namespace), list[Capabilities](), place.tree
 
         def capabilities() -> Capabilities:
@@ -75,21 +79,21 @@ class Renderer:
             return asked[-1]
 
         workshop = replace(shared, fetched=part.fetched, files=part.files, capabilities=capabilities)
-        whole, units, found = workshop.memo.once(("scan", app.name, id(tree), place.start), lambda: self._scan(recipe))
-        part.absorbed, part.skipped = units.absorbed(whole.files, units.outermost), found.skipped
-        part.is_unbounded = not place.digest and any(one.fault for one in units.inputs.values())
-        workshop.note(tree, found.files.values())
-        plain = FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)
-        if app.substitute:
-            plain = _substitute(tree, found, release.values, workshop)
-        part.units = {unit: render_unit(tree, unit, release, workshop) for unit in units.outermost}
-        charts = [unit for unit in part.units if unit.kind == "chart"]
-        may_declare = not place.digest and not is_package
+        plain = (
+            self._build(recipe, part, workshop)
+            if app.kustomize is not None or app.post_build
+            else self._find(recipe, part, workshop)
+        )
+        charts, may_declare = [unit for unit in part.units if unit.kind == "chart"], not place.digest and not is_package
         outputs = [
             (plain, may_declare),
             *((one, may_declare and unit.kind == "kustomization") for unit, one in part.units.items()),
         ]
-        part.contents = joined(_objects_of(contents, group, counts) for contents, counts in outputs)
+        part.contents = joined(_objects_of(contents, counts) for contents, counts in outputs)
+        labels = {**app.common_metadata.get("labels", {}), **({marks.GROUP: group} if group else {})}
+        part.contents.documents = finished(
+            part.contents.documents, {**app.common_metadata, "labels": labels}, app.omit, release.namespace
+        )
         if (app.values or app.values_from) and not app.substitute and not charts:
             message = f"App {app.name} has values, but neither a chart nor substitute: true"
             part.contents.warnings.append(Notice("UnusedValues", message, None, app.location))
@@ -101,35 +105,65 @@ class Renderer:
         names = (dig(settings_in(tree.read(follow(tree, unit.file)[0])), "name") for unit in charts if is_rendered)
         return _Rendered(part, ", ".join(map(str, names)), tree, asked)
 
+    def _build(self, recipe: Recipe, part: Part, workshop: Workshop) -> FileContents:
+        """The whole folder goes through kustomize."""
+        app, (tree, root, start, digest) = recipe.app, recipe.place
+        folder, entry = follow(tree, start)
+        shown = f"{app.name}:{start}" if digest else posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")
+        try:
+            if entry is not Entry.FOLDER:
+                raise SourceError("kustomize needs a folder")
+            return render_overlay(tree, folder, shown, workshop, app.kustomize or {}, recipe.variables)
+        except SourceError as error:
+            part.is_unbounded = not digest
+            return FileContents(problems=[Problem(error.reason, str(error), app.location)])
+
+    def _find(self, recipe: Recipe, part: Part, workshop: Workshop) -> FileContents:
+        """Gives the plain manifests, and leaves each chart's and kustomization's in `part`."""
+        app, place, release, tree = recipe.app, recipe.place, recipe.release, recipe.place.tree
+        whole, units, found = workshop.memo.once(
+            ("scan", app.name, id(tree), place.start, app.directory), lambda: self._scan(recipe)
+        )
+        part.absorbed, part.skipped = units.absorbed(whole.files, units.outermost), found.skipped
+        part.is_unbounded = not place.digest and any(one.fault for one in units.inputs.values())
+        workshop.note(tree, found.files.values())
+        part.units = {unit: render_unit(tree, unit, release, workshop) for unit in units.outermost}
+        if app.substitute:
+            return _substitute(tree, found, release.values, workshop)
+        return FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)
+
     def _scan(self, recipe: Recipe) -> tuple[Scan, Units, Scan]:
         """All that is there, its charts and kustomizations, and the plain files that those leave."""
         tree, root, start, digest = recipe.place
         if digest:
             whole = scan(tree, root, start, prefix=f"{recipe.app.name}:")
         else:
-            whole = scan(tree, root, start, () if recipe.is_package else self.exclude, self.whole)
-        if not digest and not recipe.is_package:
+            whole = scan(
+                tree, root, start, () if recipe.is_package or recipe.app.directory else self.exclude, self.whole
+            )
+        if (directory := recipe.app.directory) and not any(
+            unit.folder == follow(tree, start)[0] for unit in whole.units if unit.kind != "sealed"
+        ):
+            top = f"{recipe.app.name}:" * bool(digest) + posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")
+            whole = whole.without(
+                lambda name, _: not directory.admits(name.removeprefix(top).lstrip("/")), with_units=True
+            )
+        elif not digest and not recipe.is_package:
             own = recipe.app.source.path
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(own), with_units=True)
         units = Units(tree, whole.units)
         return whole, units, whole.without(lambda _, path: path in units.paths)
 
 
-def _objects_of(contents: FileContents, group: str, may_declare: bool) -> FileContents:
+def _objects_of(contents: FileContents, may_declare: bool) -> FileContents:
     message = "gitops/v1 objects count only in your own repository, and not in a chart, a package or a remote source"
     strays = (
         []
         if may_declare
         else [Problem("InvalidApp", message, one.location) for one in contents.documents if is_ours(one)]
     )
-    documents = [_labelled(one, group) if group else one for one in contents.documents if not is_ours(one)]
+    documents = [one for one in contents.documents if not is_ours(one)]
     return FileContents(documents, [*contents.problems, *strays], contents.warnings)
-
-
-def _labelled(document: Document, group: str) -> Document:
-    meta = document.manifest["metadata"]
-    labels = {**meta.get("labels", {}), marks.GROUP: group}
-    return Document({**document.manifest, "metadata": {**meta, "labels": labels}}, document.location)
 
 
 def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], workshop: Workshop) -> FileContents:

@@ -24,14 +24,26 @@ _REMOTES = {
 }
 _ACCESS = ("secretRef", "caFile", "verify", "placeholderSecret")
 _VERIFIED_BY = {"git": ("allowedSigners", "gpgKeys"), **dict.fromkeys(("http", "oci", "helm"), ("cosignKey",))}
+_VALUES = {
+    "secretRef": "Secret",
+    "configMapRef": "ConfigMap",
+    **{name: name for name in ("file", "sourceFile", "values")},
+}
 _KINDS = ("path", *_REMOTES, "package")
 
 
 class Named(NamedTuple):
-    kind: str  # Secret, ConfigMap or file.
+    kind: str  # Secret, ConfigMap, file, sourceFile or values.
     namespace: str  # Empty for the App's.
     name: str
     key: str = ""
+    is_optional: bool = False
+    target_path: str = ""  # Where in the values its key's text goes.
+    values: Any = None
+
+    @property
+    def is_object(self) -> bool:
+        return self.kind in ("Secret", "ConfigMap")
 
     def id(self, namespace: str) -> ObjectId:
         return ObjectId("", self.kind, self.namespace or namespace, self.name)
@@ -143,12 +155,18 @@ def named(kind: str, value: Any, steps: Steps, key: str = "") -> Named:
 
 
 def values_source(value: Any, steps: Steps) -> Named:
-    given = settings.mapping(value, steps, ("secretRef", "configMapRef", "file", "key"))
-    if len(given.keys() - {"key"}) != 1:
-        raise Fault(steps, "give exactly one of secretRef, configMapRef and file")
-    if "file" in given:
-        return Named("file", "", relative_path(given["file"], (*steps, "file")))
-    field, kind = ("secretRef", "Secret") if "secretRef" in given else ("configMapRef", "ConfigMap")
-    return named(
-        kind, given[field], (*steps, field), settings.text(given["key"], (*steps, "key")) if "key" in given else ""
+    given = settings.mapping(value, steps, (*_VALUES, "key", "optional", "targetPath"))
+    if len(fields := [key for key in _VALUES if key in given]) != 1:
+        raise Fault(steps, f"give exactly one of {', '.join(_VALUES)}")
+    kind, at = _VALUES[fields[0]], (*steps, fields[0])
+    if kind == "values":
+        return Named(kind, "", "", values=settings.mapping(given["values"], at))
+    key, target_path = (
+        settings.text(given[name], (*steps, name)) if name in given else "" for name in ("key", "targetPath")
+    )
+    found = (
+        named(kind, given[fields[0]], at, key) if kind != fields[0] else Named(kind, "", relative_path(given[kind], at))
+    )
+    return found._replace(
+        is_optional=settings.switch(given.get("optional", False), (*steps, "optional")), target_path=target_path
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from gitops.apps.building import Directory, PostBuild, read_common_metadata, read_directory, read_post_build
 from gitops.apps.filling import Filler
 from gitops.apps.selector import Selector, read_labels, read_rollout, read_selector
 from gitops.apps.source_spec import AppSource, Named, named, read_source, values_source
@@ -15,6 +16,7 @@ from gitops.fieldpath import Steps, leaves
 from gitops.model import OUR_API_VERSION, Document, Location, dig
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote
+from gitops.sources.render.edits import Edits, read_edits
 from gitops.sources.settings import Fault
 
 PLACEHOLDER = "${cluster."
@@ -50,7 +52,23 @@ class App:
     channel: str = ""
     rollout: tuple[Selector, ...] = ()
     extras: Extras | None = None
+    kustomize: Edits | None = None
+    post_build: PostBuild | None = None
+    post_renderers: tuple[Edits, ...] = ()
+    directory: Directory | None = None
+    common_metadata: dict[str, dict[str, str]] = field(default_factory=dict)
+    omit: tuple[str, ...] = ()
+    skip_crds: bool = False
+    double: App | None = None  # The same with stand-ins, if it was made from an object that holds secrets.
     unfilled: dict[str, Any] = field(default_factory=dict)  # The keys that name something of the cluster.
+
+    @property
+    def objects_read(self) -> list[Named]:
+        return [
+            one
+            for one in (*self.values_from, *(self.post_build.substitute_from if self.post_build else ()))
+            if one.is_object
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +126,7 @@ def is_ours(document: Document) -> bool:
     return bool(document.manifest["apiVersion"] == OUR_API_VERSION)
 
 
-def read_declared(document: Document) -> Declared | list[Problem]:
+def read_declared(document: Document, may_be_unfilled: bool = True) -> Declared | list[Problem]:
     manifest, location = document
     kind, values = manifest["kind"], dict[str, Any]()
     try:
@@ -125,7 +143,7 @@ def read_declared(document: Document) -> Declared | list[Problem]:
             values["labels"] = read_labels(manifest["metadata"].get("labels", {}), ("metadata", "labels"))
             if values.get("is_home") and values.keys() & {"context", "secret"}:
                 raise Fault(("spec", "home"), "the home cluster takes no context and no secretRef")
-        elif make is not Catalog:
+        elif make is not Catalog and may_be_unfilled:
             unfilled = values["unfilled"] = {
                 key: part for key, part in spec.items() if key in keys.keys() - _FIXED and _is_unfilled(part)
             }
@@ -235,6 +253,13 @@ _APP: _Keys = {
     "clusters": ("clusters", read_selector),
     "channel": ("channel", settings.text),
     "rollout": ("rollout", read_rollout),
+    "kustomize": ("kustomize", read_edits),
+    "postBuild": ("post_build", read_post_build),
+    "postRenderers": ("post_renderers", settings.list_of(read_edits)),
+    "directory": ("directory", read_directory),
+    "commonMetadata": ("common_metadata", read_common_metadata),
+    "omit": ("omit", settings.list_of(settings.text)),
+    "skipCrds": ("skip_crds", settings.switch),
     "extraPackagesFrom": ("extras", _extras),
 }
 _CLUSTER: _Keys = {

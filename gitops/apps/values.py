@@ -10,6 +10,7 @@ from typing import Any
 
 from gitops import marks
 from gitops.apps.filling import Filler
+from gitops.apps.setting import typed, with_setting
 from gitops.apps.source_spec import Named
 from gitops.errors import Problem, SourceError, UnavailableError, suggestion
 from gitops.fieldpath import leaves
@@ -78,14 +79,18 @@ class Lookup:
         return {key: decode(str(text)) for key, text in data.items()}, is_secret
 
     def values(self, named: Named, namespace: str, workshop: Workshop) -> Opened:
+        if named.kind == "values":
+            return Opened.plain(encode(named.values))
+        if named.is_optional and not self.has(named, namespace):
+            return Opened.plain(b"{}")
         if named.kind == "file":
-            opened = open_file(named.name, self.file(named.name, workshop), workshop)
-            mapping_in(opened.data, named.name)
-            return opened
+            return values_file(named.name, self.file(named.name, workshop), workshop)
         data, is_secret = self.data(named, namespace)
-        if named.key and named.key not in data:
+        if named.key and named.key not in data and not named.is_optional:
             raise SourceError(f"{named.kind} {named.name} has no key {named.key}.{suggestion(named.key, data)}")
-        if text := data.get(named.key or _VALUES_KEY):
+        if (text := data.get(named.key or _VALUES_KEY)) is not None and named.target_path:
+            values = with_setting({}, named.target_path, typed(text.decode(errors="replace")))
+        elif text:
             try:
                 values = mapping_in(text, f"{named.kind} {named.name}")
             except SourceError:
@@ -94,9 +99,36 @@ class Lookup:
                 raise UnavailableError(f"the values in {named.kind} {named.name} are encrypted") from None
         else:
             values = {} if named.key else {key: part.decode(errors="replace") for key, part in data.items()}
-        if not is_secret:
-            return Opened.plain(encode(values))
-        return Opened(encode(values), encode(stand_in(values)), frozenset(map(str, leaves(values))))
+        return opened(values, stand_in(values) if is_secret else values)
+
+    def has(self, named: Named, namespace: str) -> bool:
+        if not named.is_object:
+            return follow(self.tree, posixpath.join(self.root, named.name))[1] is Entry.FILE
+        return any(one.find(named.id(namespace)) for one in (self, self.home) if one)
+
+    def variables(self, given: Sequence[Named], namespace: str) -> tuple[dict[str, str], dict[str, str]]:
+        """Their values, and the same with stand-ins for what is secret."""
+        values, doubles = dict[str, str](), dict[str, str]()
+        for data, is_secret in (
+            self.data(one, namespace) for one in given if not one.is_optional or self.has(one, namespace)
+        ):
+            texts = {key: text.decode(errors="replace") for key, text in data.items()}
+            values |= texts
+            doubles |= stand_in(texts) if is_secret else texts
+        return values, doubles
+
+
+def opened(values: Any, double: Any) -> Opened:
+    if double == values:
+        return Opened.plain(encode(values))
+    return Opened(
+        encode(values), encode(double), frozenset(map(str, leaves(values))) - frozenset(map(str, leaves(double)))
+    )
+
+
+def values_file(name: str, data: bytes, workshop: Workshop) -> Opened:
+    mapping_in((found := open_file(name, data, workshop)).data, name)
+    return found
 
 
 class UncheckedError(UnavailableError):
@@ -110,11 +142,11 @@ def mapping_in(data: bytes, name: str) -> dict[str, Any]:
     found = [parsed.value for parsed in documents if parsed.value is not None]
     if not all(isinstance(value, dict) for value in found):
         raise SourceError(f"{name} must hold a mapping of values")
-    return _merged(found)
+    return merged(found)
 
 
 def substituted(documents: Sequence[Document], files: Mapping[str, bytes]) -> FileContents:
-    values = _merged(mapping_in(data, "values") for data in files.values())
+    values = merged(mapping_in(data, "values") for data in files.values())
 
     def look_up(name: str) -> Any:
         if (value := dig(values, *name.split("."))) is None:
@@ -133,10 +165,10 @@ def substituted(documents: Sequence[Document], files: Mapping[str, bytes]) -> Fi
     return contents
 
 
-def _merged(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def merged(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
             is_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = _merged([result[key], value]) if is_nested else value
+            result[key] = merged([result[key], value]) if is_nested else value
     return result

@@ -161,6 +161,7 @@ def destroy(**given: Any) -> None:
 @gitops.command(short_help="Write a gitops.yaml.")
 @flags.source
 @flags.target
+@click.option("--from", "origin", type=click.Choice(["flux", "argocd"]), help="Write Apps for its objects too.")
 def init(**given: Any) -> None:
     """Write a gitops.yaml that remembers the flags given here. An existing one is never overwritten.
 
@@ -168,6 +169,7 @@ def init(**given: Any) -> None:
     Examples:
       gitops init ./repo
       gitops init ./repo --project shop --context prod -n shop
+      gitops init ./repo --from flux
     """
     from gitops.cli import commands
 

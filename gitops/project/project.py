@@ -18,7 +18,7 @@ from gitops.apps.part import Part
 from gitops.apps.placement import Layout, lay_out
 from gitops.apps.reader import Reader
 from gitops.apps.rendering import Renderer
-from gitops.apps.values import LiveReader, Lookup, mapping_in
+from gitops.apps.values import LiveReader, Lookup, values_file
 from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.events import Listener, Remark, silent
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
@@ -33,7 +33,7 @@ from gitops.sources.checks import DNS_LABEL
 from gitops.sources.folder import FolderTree
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units
-from gitops.sources.render.sealed import Opened, open_file
+from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
 from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import Source, open_source
@@ -49,6 +49,7 @@ class Project:
     workshop: Workshop = field(default_factory=Workshop)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
     alone: Collection[str] = ()  # See `Units`.
+    taken: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
     token: str = field(default_factory=lambda: os.urandom(6).hex())  # Names this reading of it in the history.
 
     @property
@@ -81,7 +82,7 @@ class Project:
 
     @cached_property
     def own(self) -> OwnFiles:
-        return own_files(self.units, self.scan, self.layout)
+        return own_files(self.units, self.scan, self.layout, self.taken)
 
     @cached_property
     def only(self) -> tuple[InstanceKey, ...]:
@@ -184,8 +185,7 @@ class Project:
                 data = place.read_bytes()
         except OSError as error:
             raise UsageError(f"--values {path}: {error.strerror}.") from None
-        mapping_in((opened := open_file(os.fspath(path), data, self.workshop)).data, os.fspath(path))
-        return opened
+        return values_file(os.fspath(path), data, self.workshop)
 
 
 def live_reader(cluster: Target | None) -> LiveReader:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +44,7 @@ spec:
 """
 
 
-def write_config(location: StrPath, options: Options) -> Path:
+def write_config(location: StrPath, options: Options, exclude: Sequence[str] = ()) -> Path:
     folder = Path(location, options.path or "")
     path = folder / CONFIG_NAMES[0]
     for name in CONFIG_NAMES:
@@ -52,6 +53,10 @@ def write_config(location: StrPath, options: Options) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         text = _config_text(folder, replace(options, path=None, ref=None))
+        if exclude:
+            text = text.replace(
+                "# exclude: [docs/**]", "exclude:" + "".join(f"\n  - {_scalar(one)}" for one in exclude)
+            )
         with path.open("x", encoding="utf-8") as stream:
             stream.write(text)
     except OSError as error:

@@ -98,6 +98,11 @@ class Change:
         """A replace that lacks only its annotation is still shown as the replace that it would be."""
         return "hold" if self.hold and self.hold.reason != "ReplaceNotAllowed" else self.verb
 
+    @property
+    def entry(self) -> str:
+        """The entry point of Flux or Argo CD that it is found from, which is no Cluster of ours."""
+        return "" if self.id.cluster else self.instance.cluster
+
     def __repr__(self) -> str:
         return f"<Change {self.action} {self.id}>"
 

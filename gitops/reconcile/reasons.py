@@ -8,6 +8,7 @@ WARNINGS = (
     "ApiVersionRemoved",
     "DanglingReference",
     "DeleteHeld",
+    "Unguarded",
     "CascadingDelete",
     "Reinstall",
     "NeedsReplace",

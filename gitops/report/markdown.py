@@ -184,7 +184,8 @@ def _field(field: FieldChange) -> Iterator[str]:
 
 
 def _place(change: Change) -> str:
-    return f"[{change.instance.app}] {change.location}" if change.instance.app else str(change.location)
+    whose = ": ".join(filter(None, (change.entry, change.instance.app)))
+    return f"[{whose}] {change.location}" if whose else str(change.location)
 
 
 def _cut(text: str, most: int) -> str:

@@ -142,16 +142,25 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
         for one in plan.changes
         if (one.instance, one.id) not in paired or one.hold or (result and result.outcomes[one.id].result != "done")
     ]
-    changed = {(app, change.id) for change in shown for app in ("", change.instance.app)}
+    changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}
     for warning in plan.warnings:
         if warning.reason not in _SAID_IN_PLACE:
             keys = ((warning.app, id) for id in (warning.cause, warning.id) if id)
             about.setdefault(next((key for key in keys if key in changed), None), []).append(warning)
+    entry = ""
     for change in shown:
+        if change.entry != entry:
+            yield from [
+                *([[]] if change is not shown[0] else []),
+                [(f"{(entry := change.entry) or 'The source'}:", "bold")],
+            ]
         outcome = result.outcomes[change.id] if result else None
         first, *rest = change_lines(change, outcome, shows_checks=result is None and plan.method == "server")
         yield from [first, *([[(f"    {also_on(others[change.id])}", "cyan")]] if others.get(change.id) else []), *rest]
-        for warning in [*about.pop(("", change.id), ()), *about.pop((change.instance.app, change.id), ())]:
+        for warning in [
+            *about.pop(("", change.id), ()),
+            *about.pop((change.entry or change.instance.app, change.id), ()),
+        ]:
             place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
             subject = "" if warning.id == change.id else f"{warning.id}: "
             yield from _paragraph(f"{subject}{warning.message}{place}", "    ! ", "yellow")
@@ -183,7 +192,7 @@ def change_lines(change: Change, outcome: Outcome | None = None, shows_checks: b
 
 def _warning(warning: Notice) -> str:
     return (
-        "".join(f"{part}: " for part in (warning.location, warning.id) if part)
+        "".join(f"{part}: " for part in (warning.app, warning.location, warning.id) if part)
         + f"{warning.message} ({warning.reason})"
     )
 

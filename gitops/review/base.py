@@ -11,18 +11,21 @@ from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageEr
 from gitops.events import Began, Listener, Remark
 from gitops.fleet.choosing import check_names, placed
 from gitops.fleet.merging import joined_plans, tag_for, tagged_plan
+from gitops.foreign.territory import is_foreign
 from gitops.model import InstanceKey, Location, Notice
 from gitops.project.boundaries import abandoned_folders
 from gitops.project.config import read_config, settings_changes
 from gitops.project.farewells import delete_hooks
 from gitops.project.project import Project
 from gitops.project.seats import Tenant
-from gitops.reconcile.changes import Plan, Policy
+from gitops.reconcile.changes import Change, Plan, Policy
+from gitops.reconcile.guards import GUARDED_KINDS
 from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.observe import observe
 from gitops.reconcile.plan import plan
 from gitops.reconcile.resolve import misspelt_since
 from gitops.reconcile.rollouts import with_stamps
+from gitops.review.followed import Followed, follow_both
 from gitops.review.pairs import Pair, pairs_of, trust
 from gitops.review.snapshot import Snapshot
 from gitops.review.unread import unread_changes
@@ -47,7 +50,13 @@ def compare(head: Project, listener: Listener) -> Plan:
         # The base is scanned first, which shows the submodules that may be sent credentials.
         head = replace(head, earlier=base.scan, alone=[unit.name for unit in base.units.outermost])
         trust(head, base.workshop.fetched)
-    pairs = pairs_of(base, head)
+    followed = _followed(base, head)
+    if followed:
+        base, head = (
+            (base and replace(base, taken=followed.taken, earlier=base.scan)),
+            replace(head, taken=followed.taken, earlier=head.scan),
+        )
+    pairs = [*pairs_of(base, head), *(followed.pairs if followed else ())]
     check_names(head.only, [*placed(head), *(placed(base) if base else ())])
     settings = base.config if base else head.config
     # A pull request must not hide its own edits by a rule that it brings.
@@ -64,7 +73,7 @@ def compare(head: Project, listener: Listener) -> Plan:
         for pair, size in zip(pairs, sizes, strict=True)
     ]
     left = (
-        Tenant(*one.key, one.groups, one.path, one.bases, 0)
+        Tenant(one.key.app, one.key.cluster, one.groups, one.path, one.bases, 0)
         for pair in pairs
         for one in pair.base.instances
         if one.key.cluster
@@ -77,13 +86,28 @@ def compare(head: Project, listener: Listener) -> Plan:
     warnings = [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in shown]
     if edits := settings_changes(settings, head.config):
         warnings.append(Notice("SettingsChanged", "; ".join(edits), None, Location("gitops.yaml")))
-    warnings += [*unread_changes(head, base, commit, pairs), *(one for planned in plans for one in planned.warnings)]
+    warnings += [
+        *(followed.warnings if followed else ()),
+        *unread_changes(head, base, commit, pairs),
+        *(one for planned in plans for one in planned.warnings),
+    ]
     whole = joined_plans(plans)
     whole = replace(
         whole, failures=head.located(whole.failures), warnings=head.located(warnings), method="base", base=commit
     )
     count_skipped(whole.skipped_files, listener)
     return whole
+
+
+def _followed(base: Project | None, head: Project) -> Followed | None:
+    if head.only or not any(side and is_foreign(side) for side in (base, head)):
+        return None
+
+    def in_doubt(pair: Pair) -> set[str]:
+        warnings = _plan(pair, head, head.policy(_PROJECT)).warnings
+        return {one.id.namespace for one in warnings if one.id and one.reason == "DanglingReference" and not one.cause}
+
+    return follow_both(base, head, in_doubt)
 
 
 def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem]]:
@@ -113,12 +137,22 @@ def _plan(pair: Pair, head: Project, policy: Policy) -> Plan:
     desired = with_stamps(replace(desired, instances=instances), nothing, salt)
     records = snapshot.records(desired)
     problems = [problem for problem in problems if problem.reason != "NotExpanded"]
-    head.refuse([*problems, *misspelt_since(desired.graph.resources, records.entries, desired.kinds)])
+    problems += misspelt_since(desired.graph.resources, records.entries, desired.kinds)
+    if pair.unpruned is None:
+        head.refuse(problems)
+    else:
+        policy = replace(policy, allow_delete=True)
 
     observed = observe(snapshot, desired, records, policy, check_creates=False)
     planned = plan(desired, records, observed, policy)
     # Nothing drifts in a commit.
     changes = [replace(c, fields=tuple(replace(f, drift=None) for f in c.fields)) for c in planned.changes]
+    if pair.unpruned is not None:
+        # None of our guards will be asked.
+        changes = [
+            replace(c, hold=None, verb="release" if c.verb == "delete" and c.instance in pair.unpruned else c.verb)
+            for c in changes
+        ]
     planned = replace(planned, changes=changes)
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     warnings = [
@@ -126,9 +160,16 @@ def _plan(pair: Pair, head: Project, policy: Policy) -> Plan:
         *(one for one in planned.warnings if _is_relevant(one, touched, bool(changes))),
         *assess(snapshot, desired, observed, planned),
         *_unavailable(planned.failures),
+        *(() if pair.unpruned is None else _unguarded(changes)),
     ]
     if pair.name:
-        changes = [replace(change, instance=InstanceKey(change.instance.app or pair.name)) for change in changes]
+        keys = (
+            InstanceKey(c.instance.app or pair.name)
+            if pair.unpruned is None
+            else InstanceKey(c.instance.app, pair.name)
+            for c in changes
+        )
+        changes = [replace(change, instance=key) for change, key in zip(changes, keys, strict=True)]
         warnings = [replace(one, app=pair.name) for one in warnings]
     failures = [problem for problem in planned.failures if problem.reason not in UNAVAILABLE]
     planned = replace(planned, changes=changes, warnings=warnings, failures=failures)
@@ -163,3 +204,9 @@ def _unavailable(problems: Sequence[Problem]) -> Iterator[Notice]:
     for problem in problems:
         if problem.reason in UNAVAILABLE - {"NotExpanded"}:
             yield Notice("NotExpanded", problem.message, None, problem.location)
+
+
+def _unguarded(changes: Sequence[Change]) -> Iterator[Notice]:
+    for change in changes:
+        if change.verb == "delete" and change.id.group_kind in GUARDED_KINDS:
+            yield Notice("Unguarded", "it is deleted, with the data that it holds", change.id, change.location)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gitops.apps.declarations import Declarations
@@ -11,7 +12,7 @@ from gitops.apps.expansion import Expansion
 from gitops.apps.part import Part
 from gitops.apps.placement import lay_out
 from gitops.apps.values import Lookup
-from gitops.errors import UNAVAILABLE, Problem
+from gitops.errors import UNAVAILABLE, Problem, SourceError
 from gitops.fleet.seating import HOME_IDENTITY, address_of, stand_ins
 from gitops.model import InstanceKey, Notice, ObjectId, Origin
 from gitops.project.instances import desired_of
@@ -36,6 +37,9 @@ class Pair:
     base_problems: list[Problem]
     warnings: list[Notice] = field(default_factory=list)
     site: Site = HOME
+    unpruned: Collection[InstanceKey] | None = (
+        None  # Not None where Flux or Argo CD deploys: those that delete nothing.
+    )
     unchecked: set[InstanceKey] = field(default_factory=set)  # Apps that cannot be rendered here, and have not changed.
 
     def head_given(self, records: Mapping[InstanceKey, Record] | None = None) -> tuple[Desired, list[Problem]]:
@@ -165,7 +169,7 @@ def _paired(name: str, old: Expansion, new: Expansion, seats: _Seats, sites: tup
         now = parts.get(part.key)
         if not (now and now.contents.problems and all(one.reason in UNAVAILABLE for one in now.contents.problems)):
             pair.base_problems += part.contents.problems
-        elif _is_alike(part, now, old, new) and not any(_differs(path, base, head) for path in part.files | now.files):
+        elif _is_alike(part, now, old, new) and not any(differs(path, base, head) for path in part.files | now.files):
             pair.unchecked.add(part.key)
             pair.warnings += [Notice("Unchecked", one.message, None, one.location) for one in now.contents.problems]
     return pair
@@ -183,13 +187,15 @@ def _digests(side: Project | None) -> dict[str, str]:
 
 
 def _is_edited(name: str, base: Project | None, head: Project) -> bool:
-    return any(_differs(side.scan.files[name], base, head) for side in (base, head) if side and name in side.scan.files)
+    return any(differs(side.scan.files[name], base, head) for side in (base, head) if side and name in side.scan.files)
 
 
-def _differs(path: str, base: Project | None, head: Project) -> bool:
+def differs(path: str, base: Project | None, head: Project) -> bool:
     def content(side: Project | None) -> bytes | None:
-        found = follow(side.source.tree, path) if side else (path, None)
-        return side.source.tree.read(found[0]) if side and found[1] is Entry.FILE else None
+        with suppress(SourceError):
+            found = follow(side.source.tree, path) if side else (path, None)
+            return side.source.tree.read(found[0]) if side and found[1] is Entry.FILE else None
+        return None
 
     return content(base) != content(head)
 

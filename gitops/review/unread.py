@@ -18,7 +18,7 @@ from gitops.reconcile.kinds import unknown_shape
 from gitops.review.pairs import Pair
 from gitops.sources.render.sealed import format_of, open_file
 from gitops.sources.repository import CommitTree
-from gitops.sources.tree import Entry, Tree, blob_digest, follow
+from gitops.sources.tree import Entry, Tree, all_files, blob_digest, follow
 
 _COULD_HOLD = re.compile(r"\.(ya?ml|json|tpl|tmpl|gotmpl|template|j2|jinja2?|envsubst)(\.\w+)?$", re.IGNORECASE)
 _OTHER_VALUES = re.compile(r"((values|secrets)[-_.].+|.+[-_.]values|secrets)\.ya?ml")
@@ -31,6 +31,7 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
     sides = [(source.tree, head), (base.source.tree if base else CommitTree(source.repository, commit), base)]
     parts = [part for pair in pairs for expansion in pair.expansions for part in expansion.parts]
     read = {path for part in parts if part.state == "rendered" or not part.app for path in part.files}
+    read.update(head.taken)
     # No instance may use it yet, as with a new version in a catalog, or an App that selects no Cluster.
     for project in filter(None, (base, head)):
         claims = project.layout.declarations.claims
@@ -42,7 +43,13 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
     named = {warning.location.file for pair in pairs for warning in pair.warnings if warning.location}
     for project in filter(None, (base, head)):
         read |= {path for unit in project.scan.units if unit.name in named for path in project.units.inputs[unit].paths}
-    given = {posixpath.join(source.root, one.name) for part in parts if part.app for one in part.app.values_from}
+    given = {
+        posixpath.join(source.root, one.name)
+        for part in parts
+        if part.app
+        for one in part.app.values_from
+        if one.kind == "file"
+    }
     given |= {os.path.relpath(os.path.realpath(path), source.top) for path in head.options.values}
     spare = {path for path in read - given if _OTHER_VALUES.fullmatch(posixpath.basename(path))}
     spare = {path for path in spare if posixpath.join(posixpath.dirname(path), "Chart.yaml") in read}
@@ -52,7 +59,7 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
     folders = (part.app.source.folder for part in parts if part.app and part.state != "rendered")
     idle = (folder for folder in folders if folder is not None)
     unrendered = tuple(posixpath.join(source.root, folder, "").removeprefix("/") for folder in idle)
-    files = [set(_files(tree, source.start)) - read for tree, _ in sides]
+    files = [set(all_files(tree, source.start)) - read for tree, _ in sides]
     for path in sorted(files[0] | files[1]):
         is_input = path.startswith(unrendered) and not path.lower().endswith(".md")
         if not (is_input or _COULD_HOLD.search(path) or _PROGRAM.search(path)):
@@ -94,20 +101,6 @@ def _sealed_values(head: Project, base: Project, paths: set[str]) -> Iterator[No
         if keys:
             message = f"the encrypted values of {listed(keys, 20)} have changed, and were compared only by stand-ins"
             yield Notice("NotExpanded", message, None, Location(posixpath.relpath(path, head.source.root or ".")))
-
-
-def _files(tree: Tree, start: str) -> Iterator[str]:
-    pending: list[tuple[str, Entry | None]] = []
-    with suppress(SourceError):
-        pending.append(follow(tree, start))
-    while pending:
-        path, entry = pending.pop()
-        if entry is Entry.FILE:
-            yield path
-        elif entry is Entry.FOLDER:
-            with suppress(SourceError):
-                children = ((posixpath.join(path, name), found) for name, found in tree.entries(path).items())
-                pending += [one for one in children if not one[0].endswith(".git") and not tree.is_ignored(*one)]
 
 
 def _digest(tree: Tree | None, path: str) -> str | None:

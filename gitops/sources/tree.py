@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
@@ -109,3 +109,19 @@ def files_below(
                 yield below, path
             elif entry is Entry.FOLDER:
                 pending.append((below, path, (*above, path)))
+
+
+def all_files(tree: Tree, start: str, with_links: bool = False) -> Iterator[str]:
+    """The real path of every file that can be read, hidden ones too."""
+    pending: list[tuple[str, Entry | None]] = [(start, Entry.LINK)]
+    seen: set[str] = set()
+    while pending:
+        path, entry = pending.pop()
+        with suppress(SourceError):
+            path, entry = follow(tree, path) if entry is Entry.LINK and (with_links or not seen) else (path, entry)
+            if entry is Entry.FILE:
+                yield path
+            elif entry is Entry.FOLDER and path not in seen:
+                seen.add(path)
+                children = ((posixpath.join(path, name), found) for name, found in tree.entries(path).items())
+                pending += [one for one in children if not one[0].endswith(".git") and not tree.is_ignored(*one)]

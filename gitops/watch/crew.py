@@ -135,9 +135,9 @@ def named_at_home(project: Project) -> Iterator[ObjectId]:
     layout = project.layout
     yield from filter(None, (address_of(one, project.namespace).secret_id for one in layout.clusters.values()))
     for thing in (one.thing for one in layout.placements.values() if one.key.cluster):
-        namespace, values = (thing.namespace, thing.values_from) if isinstance(thing, App) else (None, ())
+        namespace, values = (thing.namespace, thing.objects_read) if isinstance(thing, App) else (None, ())
         named = filter(None, (thing.source.secret, *values))
-        yield from (one.id(namespace or project.namespace) for one in named if one.kind != "file")
+        yield from (one.id(namespace or project.namespace) for one in named)
 
 
 def _essence(site: Site) -> object:

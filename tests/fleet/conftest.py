@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support import servers
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.kube import Kube
@@ -28,9 +27,3 @@ def stood_in(state):
 @pytest.fixture(params=["stood_in", "real"])
 def fleet(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
-def web():
-    with servers.Web() as web:
-        yield web

@@ -26,6 +26,7 @@ PACKAGES = (
     "crane",
 )
 GRAPHVIZ = ("graphviz",)
+FLUX = ("flux=2",)
 HELM_3 = ("kubernetes-helm=3",)
 # Read now, as tests go on to replace these variables.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -88,6 +89,7 @@ async def _install_with_rattler(prefix, packages):
 if __name__ == "__main__":
     folder(HELM_3)
     folder(GRAPHVIZ)
+    folder(FLUX)
     registry_program()
     install_browser()
     print(folder())

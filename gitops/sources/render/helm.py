@@ -14,6 +14,8 @@ from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.programs import identity_of, run_program, staged
 from gitops.sources.remote.login import Login
 from gitops.sources.render.chart_files import chart_files
+from gitops.sources.render.edits import Edits
+from gitops.sources.render.kustomize import post_rendered
 from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.tree import Tree
@@ -31,6 +33,8 @@ class Release:
     namespace: str = "default"
     values: Sequence[Opened] = ()  # Later ones win.
     login: Login | None = None
+    post_renderers: Sequence[Edits] = ()
+    skips_crds: bool = False
 
 
 def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop: Workshop) -> FileContents:
@@ -46,7 +50,7 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
             f"--kube-version={capabilities.version}",
             *(f"--api-versions={one}" for one in capabilities.api_versions),
         ]
-    flags += [f"--namespace={release.namespace}", "--include-crds", "--skip-tests"]
+    flags += [f"--namespace={release.namespace}", "--skip-tests", *([] if release.skips_crds else ["--include-crds"])]
     has_secrets = any(one.data is not one.double for one in inputs.values())
     real = {path: one.data for path, one in inputs.items()}
 
@@ -54,21 +58,19 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
         # Stand-ins would not fit the chart's schema.
         if has_secrets and (files != real or workshop.disguise is not None):
             files = {path: data for path, data in files.items() if not path.endswith("/values.schema.json")}
-        with staged(files, has_secrets) as scratch:
-            homes = {
-                f"HELM_{name}": str(scratch / "home") for name in ("CONFIG_HOME", "CACHE_HOME", "DATA_HOME", "PLUGINS")
-            }
-            environment = {**homes, "KUBECONFIG": os.devnull, "HELM_DEBUG": "false"}
-            output = run_program(
-                "helm", "template", *flags, "--", release.name, "./chart", folder=scratch, environment=environment
-            )
+        output = run_template(files, release.name, flags, has_secrets)
         _, *parts = _SOURCE.split(output)
         files_out = zip(map(os.fsdecode, parts[::2]), parts[1::2], strict=True)
-        return read_output((posixpath.join(shown, name), text) for name, text in files_out)
+        contents = read_output((posixpath.join(shown, name), text) for name, text in files_out)
+        for edits in release.post_renderers:
+            contents = post_rendered(contents, edits, has_secrets)
+        return contents
 
     templates = [one.data for one in inputs.values() if b"{{" in one.data]
     pause = 1.0 if any(map(_CLOCK.search, templates)) else 0.0 if any(map(_MAY_VARY.search, templates)) else None
-    contents = rendered(run, inputs, [identity_of("helm"), release.name, shown, flags], workshop, pause)
+    contents = rendered(
+        run, inputs, [identity_of("helm"), release.name, shown, flags, release.post_renderers], workshop, pause
+    )
     for path, data in chart.files.items():
         if b"Release.IsUpgrade" in data and b"helm.sh/hook" in data:
             message = "this hook asks for .Release.IsUpgrade, which is always false here"
@@ -79,6 +81,14 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
     message = f"with no cluster, Kubernetes {capabilities.version} was assumed, with its own APIs and the CRDs in Git"
     notice = Notice("AssumedCapabilities", message, None, Location(posixpath.join(shown, "Chart.yaml"), 1))
     return replace(contents, warnings=[*contents.warnings, notice])
+
+
+def run_template(files: Mapping[str, bytes], name: str, flags: Sequence[str], is_secret: bool) -> bytes:
+    """The chart is in the folder `chart`."""
+    with staged(files, is_secret) as scratch:
+        homes = {f"HELM_{one}": str(scratch / "home") for one in ("CONFIG_HOME", "CACHE_HOME", "DATA_HOME", "PLUGINS")}
+        environment = {**homes, "KUBECONFIG": os.devnull, "HELM_DEBUG": "false"}
+        return run_program("helm", "template", *flags, "--", name, "./chart", folder=scratch, environment=environment)
 
 
 def _opened(

@@ -16,6 +16,7 @@ from gitops.model import dig, mappings
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetching import fetch
+from gitops.sources.render.edits import Edits, edited, resources_in
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Entry, Tree, follow
 from gitops.sources.workshop import Workshop
@@ -45,23 +46,24 @@ class OverlayFiles:
     is_component: bool = False
     asks_for_origins: bool = False
 
-    def gather(self, tree: Tree, folder: str, area: str = OWN, is_top: bool = True) -> None:
-        names = [name for name in KUSTOMIZATIONS if name in tree.entries(folder)]
-        if len(names) != 1:
+    def gather(self, tree: Tree, folder: str, area: str = OWN, is_top: bool = True, edits: Edits | None = None) -> None:
+        """With `edits`, a folder needs no kustomization."""
+        names, here = [name for name in KUSTOMIZATIONS if name in tree.entries(folder)], posixpath.join(area, folder)
+        if names[1:] or (not names and edits is None):
             raise SourceError(
                 f"{folder or 'the top folder'} has {'more than one' if names else 'no'} kustomization.yaml"
             )
-        here = posixpath.join(area, folder)
-        if (own := posixpath.join(here, names[0])) in self.files:
+        if (own := posixpath.join(here, (names or KUSTOMIZATIONS)[0])) in self.files:
             return
-        self._copy(tree, follow(tree, posixpath.join(folder, names[0]))[0], area, own)
-        documents, errors = parse(self.files[own])
-        if errors:
-            raise SourceError(f"{posixpath.join(folder, names[0])}:{errors[0].line}: {errors[0]}")
-        settings = next((copy.deepcopy(one.value) for one in documents if isinstance(one.value, dict)), None)
+        settings = (
+            self._read(tree, posixpath.join(folder, names[0]), area, own)
+            if names
+            else {"resources": list(resources_in(tree, folder))}
+        )
         if settings is None:
             return
         settings = {_SPELLINGS.get(key.lower(), key): value for key, value in settings.items()}
+        settings = edited(settings, copy.deepcopy(edits)) if edits else settings
         if settings.get("helmCharts") or settings.get("helmChartInflationGenerator"):
             raise SourceError("it uses helmCharts, a plugin, and plugins are off. Make that chart an App")
 
@@ -81,6 +83,13 @@ class OverlayFiles:
             self.asks_for_origins = "originAnnotations" in asked
             settings["buildMetadata"] = [*asked, *([] if self.asks_for_origins else ["originAnnotations"])]
         self.files[own] = json.dumps(settings, ensure_ascii=False).encode()
+
+    def _read(self, tree: Tree, file: str, area: str, to: str) -> dict[str, Any] | None:
+        self._copy(tree, follow(tree, file)[0], area, to)
+        documents, errors = parse(self.files[to])
+        if errors:
+            raise SourceError(f"{file}:{errors[0].line}: {errors[0]}")
+        return next((copy.deepcopy(one.value) for one in documents if isinstance(one.value, dict)), None)
 
     def _place(self, entry: str, tree: Tree, folder: str, area: str) -> str:
         """Copies what the entry names, and gives the entry that leads to the copy."""

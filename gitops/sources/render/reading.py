@@ -11,6 +11,7 @@ from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Location, dig
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
+from gitops.sources.recognise import mentions_pointers
 from gitops.sources.render.chart_files import chart_files, settings_in
 from gitops.sources.render.helm import Release, render_chart
 from gitops.sources.render.kustomize import render_overlay
@@ -31,6 +32,7 @@ class Inputs:
     is_partial: bool = False  # A component or a library chart, which renders nothing by itself.
     fault: str = ""  # With one, it may read more than `paths`.
     may_declare: bool = False  # It is a kustomization that may render Apps and the like.
+    may_point: bool = False  # It may render objects of Flux or Argo CD.
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,12 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
         if unit.kind == "chart":
             chart = chart_files(tree, unit.folder, None)
             is_library = dig(settings_in(chart.files.get("Chart.yaml", b"")), "type") == "library"
-            return Inputs(frozenset(chart.paths), key_of(chart.files), is_library)
+            return Inputs(
+                frozenset(chart.paths),
+                key_of(chart.files),
+                is_library,
+                may_point=any(map(mentions_pointers, chart.files.values())),
+            )
         overlay.gather(tree, unit.folder)
         paths, digest, fault = frozenset(overlay.originals.values()), key_of(overlay.files), ""
     except SourceError as error:
@@ -85,7 +92,14 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
         paths, digest = frozenset([unit.file, *overlay.originals.values()]), key_of(overlay.files, str(error))
         fault = str(error)
     may_declare = any(OUR_API_VERSION.encode() in data for data in overlay.files.values())
-    return Inputs(paths, digest, overlay.is_component and not fault, fault, may_declare)
+    return Inputs(
+        paths,
+        digest,
+        overlay.is_component and not fault,
+        fault,
+        may_declare,
+        any(map(mentions_pointers, overlay.files.values())),
+    )
 
 
 def render_unit(tree: Tree, unit: Unit, release: Release, workshop: Workshop) -> FileContents:

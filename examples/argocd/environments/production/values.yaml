@@ -1,0 +1,2 @@
+replicas: 3
+host: web.production.example.com

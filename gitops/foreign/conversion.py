@@ -1,0 +1,157 @@
+"""`gitops init --from`: the Apps and Clusters that deploy what a repository's Flux or Argo CD objects do."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gitops import marks
+from gitops.foreign.steps import POINTERS, SOURCES, kind_of, label_of
+from gitops.foreign.survey import Start, Survey, app_for
+from gitops.foreign.territory import is_within
+from gitops.foreign.trail import Leg
+from gitops.foreign.whole import cluster_names
+from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, ObjectId, encode
+
+_LABEL = "cluster"
+
+
+@dataclass
+class Conversion:
+    declared: list[Manifest] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
+
+
+def convert(found: Survey) -> Conversion:
+    names, result = cluster_names(found), Conversion()
+    apps: dict[tuple[str, bytes], tuple[dict[str, Any], list[str]]] = {}
+    for entry, start in found.starts.items():
+        result.lost += [
+            *map(str, start.problems),
+            *(line for leg in start.trail.legs.values() for line in _losses(leg)),
+        ]
+        for name, spec, destination in _apps(start):
+            apps.setdefault((name, encode(spec)), (spec, []))[1].append(names[entry, destination])
+    clusters = sorted({name for _, where in apps.values() for name in where if name})
+    result.declared += [_declared("Cluster", name, {"context": name}, {"labels": {_LABEL: name}}) for name in clusters]
+    for (name, _), (spec, where) in apps.items():
+        result.declared += [_declared("App", name, spec)] if "" in where else []
+        if named := sorted(filter(None, where)):
+            selector = {"matchExpressions": [{"key": _LABEL, "operator": "In", "values": named}]}
+            result.declared.append(_declared("App", name, {**spec, "clusters": selector}))
+    result.exclude = _unclaimed(found, [spec for spec, _ in apps.values()])
+    result.lost = list(dict.fromkeys(result.lost))
+    return result
+
+
+def _apps(start: Start) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Each with its destination. One that deployed nothing but pointers is of no further use."""
+    legs, taken = list(start.trail.legs.values()), set[str]()
+    carried = [
+        leg
+        for leg in legs
+        if leg.step
+        and not _has_secrets(leg)
+        and (not leg.part or not all(map(_is_machinery, leg.part.contents.documents)))
+    ]
+    names: dict[InstanceKey, str] = {}
+    for leg in carried:
+        choices = (
+            leg.id.name,
+            f"{leg.id.namespace}-{leg.id.name}",
+            *(f"{leg.id.name[:50]}-{n}" for n in range(2, len(legs) + 3)),
+        )
+        taken.add(names.setdefault(leg.key, next(name for one in choices if (name := label_of(one)) not in taken)))
+    if not all(map(_is_machinery, start.trail.top)):
+        name = next(one for one in ("base", "cluster-base", f"base-{len(legs)}") if one not in taken)
+        yield name, _top(start) | _omitting(start.trail.top), ""
+    for leg in carried:
+        assert leg.step is not None
+        # What waited for a Kustomization waited for the HelmReleases in it too, as far as that was asked to wait.
+        after = {id for one in leg.lineage if one.step for id in one.step.after}
+        needs = [
+            names[one.key]
+            for one in carried
+            if one.key.cluster == leg.key.cluster
+            and leg.id not in (above := {each.id for each in one.lineage})
+            and above & after
+        ]
+        spec = {
+            **leg.step.spec,
+            **({"dependsOn": needs} if needs else {}),
+            **_omitting(leg.part.contents.documents if leg.part else ()),
+        }
+        yield names[leg.key], _escaped(spec), leg.key.cluster
+
+
+def _top(start: Start) -> dict[str, Any]:
+    territory = start.trail.territory
+    if start.entry.rank != 2:
+        app = app_for(start.entry, territory)
+        return {"source": {"path": app.source.path or "."}, **({} if app.kustomize is None else {"kustomize": {}})}
+    files = sorted({one.location.file for one in start.trail.top if not _is_machinery(one)})
+    folder = posixpath.commonpath([posixpath.dirname(one) for one in files]) if files[1:] else files[0]
+    only = {
+        "directory": {
+            "recurse": True,
+            "include": "{" + ",".join(posixpath.relpath(one, folder or ".") for one in files) + "}",
+        }
+    }
+    return {"source": {"path": folder or "."}, **(only if files[1:] else {})}
+
+
+def _is_machinery(document: Document) -> bool:
+    return kind_of(document.manifest) in POINTERS or kind_of(document.manifest)[0] == SOURCES
+
+
+def _has_secrets(leg: Leg) -> bool:
+    return bool(marks.annotation(leg.document.manifest, marks.HIDDEN))
+
+
+def _omitting(documents: Sequence[Document]) -> dict[str, Any]:
+    ids = (ObjectId.of(one.manifest) for one in documents if _is_machinery(one))
+    return {"omit": kinds} if (kinds := sorted({f"{id.kind}.{id.group}/*" for id in ids})) else {}
+
+
+def _losses(leg: Leg) -> Iterator[str]:
+    lead = f"{leg.document.location}: {leg.id}: "
+    if leg.step is None and leg.trouble:
+        yield f"{lead}not carried, as {leg.trouble}"
+    elif leg.step and _has_secrets(leg):
+        yield f"{lead}not carried, as it holds secret values"
+    elif leg.step:
+        yield from [f"{lead}carried, but could not be rendered here: {leg.trouble}"] if leg.trouble else []
+        yield from [f"{lead}carried without {', '.join(leg.step.lost)}"] if leg.step.lost else []
+        yield from [f"{lead}what it deploys was rendered without {', '.join(leg.unknown)}"] if leg.unknown else []
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return (
+            {key: _escaped(part) for key, part in value.items()}
+            if isinstance(value, dict)
+            else list(map(_escaped, value))
+        )
+    return value.replace("${cluster.", "$${cluster.") if isinstance(value, str) else value
+
+
+def _declared(kind: str, name: str, spec: dict[str, Any], meta: dict[str, Any] | None = None) -> Manifest:
+    return {"apiVersion": OUR_API_VERSION, "kind": kind, "metadata": {"name": name, **(meta or {})}, "spec": spec}
+
+
+def _unclaimed(found: Survey, specs: Sequence[dict[str, Any]]) -> list[str]:
+    """All that a scan would find and no App has, by the highest folder that holds no App's source."""
+    scan, folders = found.territory.project.scan, {one["source"]["path"] for one in specs if "path" in one["source"]}
+    names = {
+        *(one.location.file for one in scan.documents),
+        *(one.location.file for one in scan.problems if one.location),
+        *(unit.name for unit in scan.units),
+    }
+    patterns = set()
+    for name in (one for one in names if not any(is_within(one, folder) for folder in folders - {"."})):
+        above = ("/".join(name.split("/")[:depth]) for depth in range(1, name.count("/") + 2))
+        patterns.add("/" + next(one for one in above if not any(is_within(folder, one) for folder in folders)))
+    return sorted(patterns)

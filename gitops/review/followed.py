@@ -1,0 +1,164 @@
+"""What to compare in a repository that Flux or Argo CD deploys: each entry point that the change can affect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from gitops.fieldpath import leaves
+from gitops.foreign.clusters import grounds_of
+from gitops.foreign.survey import Start, Survey, survey
+from gitops.foreign.territory import Entry, Territory
+from gitops.foreign.trail import Leg
+from gitops.foreign.whole import notices_of
+from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Notice, ObjectId, Origin, same
+from gitops.project.instances import desired_of
+from gitops.project.project import Project
+from gitops.reconcile.kinds import builtin_kinds
+from gitops.reconcile.references import ACCOUNT
+from gitops.review.pairs import Pair, differs, trust
+
+_REFERRED_TO = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
+
+
+@dataclass
+class Followed:
+    pairs: list[Pair] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    taken: set[str] = field(default_factory=set)  # The files that nothing else need look at.
+
+
+def follow_both(base: Project | None, head: Project, in_doubt: Callable[[Pair], Collection[str]]) -> Followed:
+    """`in_doubt` gives the namespaces in which a pair seems to lack something, which a chart may yet provide."""
+    sides = [Territory(base) if base else None, Territory(head)]
+    is_changed = cache(lambda path: differs(path, base, head))
+
+    @cache
+    def is_wanted(entry: Entry) -> bool:
+        return any(is_changed(path) for side in sides if side for path in side.reach(entry.path))
+
+    old = survey(sides[0], is_wanted) if sides[0] else None
+    _share_trust(base, head, list(old.starts.values()) if old else [])
+    new, result = survey(sides[1] or Territory(head), is_wanted), Followed()
+    surveys: list[Survey | None] = [old, new]
+    for name in sorted({name for one in surveys if one for name in one.starts}):
+        starts = [one.starts.get(name) if one else None for one in surveys]
+        entry = _Entry(name, starts, base, head, is_changed)
+        entry.render_affected()
+        pairs = list(entry.pairs())
+        if entry.render_in({namespace for pair in pairs for namespace in in_doubt(pair)}):
+            pairs = list(entry.pairs())
+        result.pairs += pairs
+        result.warnings += entry.notices()
+    for one in filter(None, surveys):
+        result.taken |= one.files | one.passed_over
+        # A file that nothing deploys, and that has not changed, is no business of this change.
+        if not one.territory.project.layout.declarations.owned:
+            result.taken.update(path for path in one.territory.project.scan.files.values() if not is_changed(path))
+    return result
+
+
+@dataclass
+class _Entry:
+    name: str
+    starts: Sequence[Start | None]
+    base: Project | None
+    head: Project
+    is_changed: Callable[[str], bool]
+
+    def render_affected(self) -> None:
+        while self._render([key for key in self._keys() if self._is_affected(key)]) or self._render(
+            self._naming_what_changed()
+        ):
+            pass
+
+    def render_in(self, namespaces: Collection[str]) -> bool:
+        return self._render([leg.key for leg in self._all() if leg.app and leg.app.namespace in namespaces])
+
+    def pairs(self) -> Iterator[Pair]:
+        """What cannot be followed on one side is left out on both, lest all that it deploys seem to come or go."""
+        old, new = self.starts
+        if new and new.problems:
+            return
+        troubled = {leg.key.app.partition("#")[0] for leg in self._all() if leg.trouble}
+        left_out = {
+            leg.key for leg in self._all() if any(one.key.app.partition("#")[0] in troubled for one in leg.lineage)
+        }
+        base, head = self.base or self.head, self.head
+        unpruned = {InstanceKey(leg.key.app) for leg in self._all() if leg.step and not leg.step.prunes}
+        for ground in grounds_of(self.starts, head.namespace, left_out):
+            expansions = ground.expansion(0, base), ground.expansion(1, head)
+            earlier = desired_of(expansions[0], builtin_kinds(), Origin("", base.namespace))[0]
+            problems = list(old.problems) if old and not ground.destination and not ground.rival else []
+            yield Pair(
+                ground.name(self.name),
+                expansions,
+                (base.namespace, head.namespace),
+                earlier,
+                problems,
+                unpruned=unpruned,
+            )
+
+    def notices(self) -> Iterator[Notice]:
+        for problem in self.starts[1].problems if self.starts[1] else ():
+            yield Notice("NotExpanded", problem.message, None, problem.location, app=self.name)
+        for key in self._keys():
+            old, new = self._legs(key)
+            if (leg := next((one for one in (new, old) if one and one.trouble), None)) and self._is_affected(key):
+                yield from notices_of(leg, self.name)
+            elif new and new.part and new.unknown:
+                before = [one.manifest for one in old.part.contents.documents] if old and old.part else []
+                yield from notices_of(
+                    new, self.name, [one.manifest for one in new.part.contents.documents if one.manifest not in before]
+                )
+
+    def _render(self, keys: Collection[InstanceKey]) -> bool:
+        old, new = self.starts
+        had = old is not None and old.trail.render(keys)
+        _share_trust(self.base, self.head, [old] if old else [])
+        return (new is not None and new.trail.render(keys)) or had
+
+    def _all(self) -> list[Leg]:
+        return [leg for start in self.starts if start for leg in start.trail.legs.values()]
+
+    def _keys(self) -> list[InstanceKey]:
+        return list(dict.fromkeys(leg.key for leg in self._all()))
+
+    def _legs(self, key: InstanceKey) -> list[Leg | None]:
+        return [start.trail.legs.get(key) if start else None for start in self.starts]
+
+    def _is_affected(self, key: InstanceKey) -> bool:
+        old, new = self._legs(key)
+        if old is None or new is None or (old.fingerprint, old.trouble) != (new.fingerprint, new.trouble):
+            return True
+        # Of what cannot be followed, it is not known what it reads. Any path that it names may be it.
+        named = self.starts[1].trail.territory.reach_of(new.document.manifest) if new.trouble and self.starts[1] else ()
+        return any(map(self.is_changed, (*old.files, *new.files, *named)))
+
+    def _naming_what_changed(self) -> list[InstanceKey]:
+        """A chart that has not changed may still refer to something that goes or changes, if its values name that."""
+        objects = [
+            {
+                ObjectId.of(one.manifest): one.manifest
+                for one in (
+                    *start.trail.top,
+                    *(d for leg in start.trail.legs.values() if leg.part for d in leg.part.contents.documents),
+                )
+            }
+            if start
+            else {}
+            for start in self.starts
+        ]
+        names = {
+            id.name
+            for id, one in objects[0].items()
+            if id.group_kind in _REFERRED_TO and not same(one, objects[1].get(id))
+        }
+        waiting = (leg for leg in self._all() if leg.app and not leg.part and not leg.trouble)
+        return [leg.key for leg in waiting if leg.app and not names.isdisjoint(map(str, leaves(leg.app.values)))]
+
+
+def _share_trust(base: Project | None, head: Project, starts: Sequence[Start]) -> None:
+    parts = (leg.part for start in starts for leg in start.trail.legs.values() if leg.part)
+    trust(head, {**(base.workshop.fetched if base else {}), **{place: "" for part in parts for place in part.fetched}})

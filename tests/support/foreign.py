@@ -1,0 +1,102 @@
+"""Objects of Flux and Argo CD, and a Helm repository for them to point at."""
+
+import hashlib
+import json
+
+from tests.support import objects as o
+from tests.support.archives import tar
+from tests.support.workspace import run
+
+HERE = "https://git.example.com/shop/fleet.git"
+SOURCES = "source.toolkit.fluxcd.io/v1"
+SHOWN = """apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Release.Name }}}
+data:
+  version: {{ quote .Chart.Version }}
+  values: {{ toJson .Values | quote }}
+"""
+
+
+def kustomization(name, path, source="flux-system", **spec):
+    spec = {
+        "interval": "1m",
+        "path": path,
+        "prune": True,
+        "sourceRef": {"kind": "GitRepository", "name": source},
+    } | spec
+    return o.manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, namespace="flux-system", spec=spec)
+
+
+def source(kind, name, url, namespace="flux-system", **spec):
+    return o.manifest(SOURCES, kind, name, namespace=namespace, spec={"url": url, **spec})
+
+
+def bootstrap(folder, cluster="prod"):
+    sync = source("GitRepository", "flux-system", HERE), kustomization("flux-system", f"./clusters/{cluster}")
+    folder.write(f"clusters/{cluster}/flux-system/gotk-sync.yaml", *sync)
+
+
+def release(name, chart="web", version="1.0.0", **spec):
+    ref = {"kind": "HelmRepository", "name": "charts", "namespace": "flux-system"}
+    own = {} if "chartRef" in spec else {"chart": {"spec": {"chart": chart, "version": version, "sourceRef": ref}}}
+    return o.manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", name, namespace="shop", spec=own | spec)
+
+
+def application(name, *sources, namespace="shop", **spec):
+    sources = [{"repoURL": HERE, **one} for one in sources]
+    spec = {"destination": {"server": "https://kubernetes.default.svc", "namespace": namespace}, **spec}
+    spec |= {"sources": sources} if sources[1:] else {"source": sources[0]}
+    return o.manifest("argoproj.io/v1alpha1", "Application", name, namespace="argocd", spec=spec)
+
+
+def application_set(generators, template, **spec):
+    template = {"metadata": {"name": template["metadata"]["name"]}, "spec": template["spec"]}
+    spec = {"generators": generators, "template": template, **spec}
+    return o.manifest("argoproj.io/v1alpha1", "ApplicationSet", "set", namespace="argocd", spec=spec)
+
+
+def packaged(name, version, template=SHOWN, **files):
+    chart = json.dumps({"apiVersion": "v2", "name": name, "version": version})
+    files = {"Chart.yaml": chart, "templates/all.yaml": template, **files}
+    return tar({f"{name}/{path}": text.encode() for path, text in files.items()})
+
+
+def serve(web, *charts):
+    """Each is a name and a version, and perhaps a template."""
+    entries = {}
+    for name, version, *template in charts:
+        web.files[f"/{name}-{version}.tgz"] = data = packaged(name, version, *template)
+        row = {"version": version, "urls": [f"{name}-{version}.tgz"], "digest": hashlib.sha256(data).hexdigest()}
+        entries.setdefault(name, []).append(row)
+    web.files["/index.yaml"] = json.dumps({"apiVersion": "v1", "entries": entries}).encode()
+    return source("HelmRepository", "charts", web.url)
+
+
+def rendered(folder, *arguments):
+    """By cluster, kind, namespace and name. Only what Kubernetes itself knows."""
+    found = {}
+    for one in run("render", folder.path, "-o", "json", *arguments, code=0).json:
+        meta = one["metadata"]
+        cluster = meta.get("annotations", {}).pop("gitops/cluster", "")
+        one["metadata"] = {key: value for key, value in meta.items() if value}
+        if not one["apiVersion"].partition("/")[0].endswith(("fluxcd.io", "argoproj.io")):
+            found["/".join(filter(None, (cluster, one["kind"], meta.get("namespace"), meta["name"])))] = one
+    return found
+
+
+def values_of(config_map):
+    return json.loads(config_map["data"]["values"])
+
+
+def propose(folder):
+    folder.commit()
+    folder.git("checkout", "-qb", "change")
+
+
+def review(folder, *arguments, code=1, output="json"):
+    return run("diff", folder.path, "--base", "main", "-o", output, *arguments, code=code)
+
+
+def unfollowed(ran):
+    return {one["id"].rpartition("/")[2]: one["message"] for one in ran.warnings("NotExpanded") if one.get("id")}
