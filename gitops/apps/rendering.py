@@ -76,7 +76,8 @@ class Renderer:
 
         def capabilities() -> Capabilities:
             asked.append(shared.capabilities())
-            return asked[-1]
+            version, served, is_assumed = asked[-1]
+            return Capabilities(app.kube_version or version, tuple(sorted({*served, *app.api_versions})), is_assumed)
 
         workshop = replace(shared, fetched=part.fetched, files=part.files, capabilities=capabilities)
         plain = (

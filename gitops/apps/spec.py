@@ -59,6 +59,8 @@ class App:
     common_metadata: dict[str, dict[str, str]] = field(default_factory=dict)
     omit: tuple[str, ...] = ()
     skip_crds: bool = False
+    api_versions: tuple[str, ...] = ()
+    kube_version: str = ""
     double: App | None = None  # The same with stand-ins, if it was made from an object that holds secrets.
     unfilled: dict[str, Any] = field(default_factory=dict)  # The keys that name something of the cluster.
 
@@ -259,6 +261,8 @@ _APP: _Keys = {
     "directory": ("directory", read_directory),
     "commonMetadata": ("common_metadata", read_common_metadata),
     "omit": ("omit", settings.list_of(settings.text)),
+    "apiVersions": ("api_versions", settings.list_of(settings.text)),
+    "kubeVersion": ("kube_version", settings.text),
     "skipCrds": ("skip_crds", settings.switch),
     "extraPackagesFrom": ("extras", _extras),
 }

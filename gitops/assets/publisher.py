@@ -8,7 +8,7 @@ from __future__ import annotations
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -89,9 +89,8 @@ class Publisher:
             raise ObjectError(f"there is no bucket {bucket.name}. Make it, or set create: true", "BucketNotReady")
         known = old.files if (bucket.place, bucket.prefix) == (old.bucket.place, old.bucket.prefix) else {}
         intact = {name: file for name, file in known.items() if (listed or {}).get(name) == file.etag}
-        self._refuse_others_keys(
-            payload, [name for name in payload.files if name in (listed or ()) and name not in known], store
-        )
+        there = [name for name in payload.files if name in (listed or ()) and name not in intact]
+        self._refuse_others_keys(payload, there, known, store)
         # For a mere repair, the webhooks see only what has to be put back.
         is_repair = old.webhooks == tuple(one.summary for one in payload.webhooks) and (
             {name: file.source for name, file in old.files.items()} == payload.manifest["spec"]["files"]
@@ -111,15 +110,27 @@ class Publisher:
         }
         return old, dict(sorted(files.items()))
 
-    def _refuse_others_keys(self, payload: Payload, there: Collection[str], store: Store) -> None:
+    def _refuse_others_keys(
+        self, payload: Payload, there: Collection[str], known: Collection[str], store: Store
+    ) -> None:
         for other in (self.publications[name] for name in self.frozen if name in self.publications):
             if shared := payload.keys & {(*other.bucket.place, other.bucket.prefix + name) for name in other.files}:
                 raise ObjectError(f"the Asset {other.name} has the key {min(shared)[2]} too", "Duplicate")
         for name, mark in self._each(store.mark_of, () if self.adopt else there).items():
-            if mark and (project := mark.partition(":")[0]) != self.project:
+            # Only the mark shows that two spellings of an endpoint are one server.
+            for rival in self._rivals(payload, name, mark or ""):
+                raise ObjectError(f"the Asset {rival} has the key {payload.bucket.prefix}{name} too", "Duplicate")
+            if mark and name not in known and (project := mark.partition(":")[0]) != self.project:
                 raise ObjectError(
                     f"{name} belongs to project {project}. To take it over, pass --adopt", "OwnedByOtherProject"
                 )
+
+    def _rivals(self, payload: Payload, name: str, mark: str) -> Iterator[str]:
+        for other, wanted in self.payloads.items():
+            published, key = self.publications.get(other), payload.bucket.prefix + name
+            is_its = published and other != payload.name and mark == published.mark(self.project, wanted.bucket)
+            if is_its and wanted.bucket.name == payload.bucket.name and (*wanted.bucket.place, key) in wanted.keys:
+                yield other
 
     def _clean_up(self, old: Publication, is_last: bool = False) -> Publication:
         due = {one.bucket: set(one.names) for one in self.due(old)}

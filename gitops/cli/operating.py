@@ -12,9 +12,9 @@ from gitops.cli.run import NOT_CONVERGED, REFUSED, running
 from gitops.errors import Problem
 from gitops.fleet import forgetting
 from gitops.fleet.packages import packages_of
-from gitops.fleet.run import Fleet, open_fleet
+from gitops.fleet.run import Fleet
 from gitops.insight import pausing
-from gitops.insight.looking import album_of
+from gitops.insight.looking import album_of, open_as_enforced
 from gitops.insight.network import around, network_of
 from gitops.insight.overview import overview, rows_in
 from gitops.insight.rollback import rollback as roll_back
@@ -22,7 +22,6 @@ from gitops.insight.why import locate
 from gitops.insight.why import why as explain
 from gitops.options import Options
 from gitops.project.books import Books
-from gitops.project.project import open_project
 from gitops.reconcile.history import joined_histories
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, error_document
@@ -124,10 +123,7 @@ def _steer(
 
 @contextmanager
 def _fleet(source: str, output: str, given: dict[str, Any], destroying: bool = False) -> Iterator[Fleet]:
-    with (
-        running(output) as run,
-        open_fleet(open_project(source, Options(**given), run), run, run.stop, destroying) as fleet,
-    ):
+    with running(output) as run, open_as_enforced(source, Options(**given), run, run.stop, destroying) as fleet:
         yield fleet
 
 

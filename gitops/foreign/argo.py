@@ -11,7 +11,7 @@ from typing import Any
 from gitops.apps.setting import typed, with_setting
 from gitops.apps.values import mapping_in, merged
 from gitops.foreign.homeland import Homeland, plain_path
-from gitops.foreign.steps import Step, Unfollowable, given, picked, section, texts
+from gitops.foreign.steps import FINALIZER, Step, Unfollowable, given, picked, section, texts
 from gitops.model import Manifest, ObjectId, mappings
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Entry, Tree, follow
@@ -46,11 +46,17 @@ class Argo:
         ]
         lost += [] if "automated" in section(spec, "syncPolicy") else ["syncing by hand"]
         where = str(destination.get("name") or destination.get("server") or "").rstrip("/")
+        cascades = any(one.startswith(FINALIZER) for one in texts(manifest["metadata"].get("finalizers")))
         refs = {str(one["ref"]): one for one in sources if one.get("ref")}
         deployed = (one for one in sources if one.get("path") or one.get("chart") or not one.get("ref"))
         variables = {"ARGOCD_APP_NAME": id.name, "ARGOCD_APP_NAMESPACE": str(destination.get("namespace") or "")}
         return [
-            Step(self._app(id, one, refs, variables) | shared, "" if where in _IN_CLUSTER else where, lost=lost)
+            Step(
+                self._app(id, one, refs, variables) | shared,
+                "" if where in _IN_CLUSTER else where,
+                lost=lost,
+                cascades=cascades,
+            )
             for one in deployed
         ]
 
@@ -119,7 +125,9 @@ class Argo:
                 else filled(one.get("value", ""))
             )
             values = with_setting(values, str(one.get("name")), text if one.get("forceString") else typed(text))
-        return given({"valuesFrom": files, "values": values, "skipCrds": helm.get("skipCrds")})
+        return given(
+            {"valuesFrom": files, "values": values, **picked(helm, ("skipCrds", "apiVersions", "kubeVersion"))}
+        )
 
     def _values_file(
         self, name: str, source: Manifest, refs: dict[str, Manifest], is_optional: bool, is_own: bool

@@ -105,14 +105,12 @@ class Flux:
         revision = next(
             (str(at[key]) for key in ("commit", "digest", "name", "semver", "tag", "branch") if at.get(key)), ""
         )
-        is_pinned = any(at.get(key) for key in ("commit", "digest", "semver")) or (
-            id.kind == "GitRepository" and bool(at.get("tag"))
-        )
+        # The tag of an artifact that is built from this repository follows its branch.
+        follows = id.kind == "OCIRepository" and not (at.get("digest") or at.get("semver"))
         if (
             id.kind != "HelmRepository"
             and self.homeland.is_own(url)
-            and not is_pinned
-            and not revision.startswith("refs/tags/")
+            and (follows or not self.homeland.is_pinned(revision))
         ):
             return {"path": self.homeland.from_root(path)}
         step.lost += [

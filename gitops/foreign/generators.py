@@ -13,7 +13,7 @@ from typing import Any
 from gitops.apps.selector import read_selector
 from gitops.apps.values import mapping_in, merged
 from gitops.foreign.homeland import plain_path
-from gitops.foreign.steps import APPLICATION, Unfollowable, section
+from gitops.foreign.steps import APPLICATION, FINALIZER, Unfollowable, section
 from gitops.foreign.templating import Parameters, filled, flattened
 from gitops.model import Manifest, mappings
 from gitops.sources.parse import parse
@@ -41,7 +41,8 @@ class Generators:
                 made = merged([one["application"], mapping_in(str(one["patch"]).encode(), "templatePatch")])
                 if not isinstance(name := section(made, "metadata").get("name"), str) or not name:
                     raise Unfollowable("its template has no name")
-                meta = {**made["metadata"], "namespace": namespace}
+                is_kept = section(spec, "syncPolicy").get("preserveResourcesOnDeletion")
+                meta = {**({} if is_kept else {"finalizers": [FINALIZER]}), **made["metadata"], "namespace": namespace}
                 yield {
                     "apiVersion": manifest["apiVersion"],
                     "kind": APPLICATION[1],

@@ -30,6 +30,7 @@ def plain_path(path: object) -> str:
 class Homeland:
     source: Source
     raw: Iterable[Manifest]  # Every pointer and source, as its file has it.
+    base: str = ""  # Of `--base`.
 
     def is_own(self, url: object) -> bool:
         return plain_url(url) in self._urls
@@ -44,13 +45,29 @@ class Homeland:
         return posixpath.relpath(f"/{plain_path(path)}", f"/{self.source.root}")
 
     def is_pinned(self, revision: str) -> bool:
-        """A tag or a commit of this same repository does not move with the branch."""
-        is_version = re.fullmatch(r"[0-9a-f]{7,40}|refs/tags/.+|[~^<>=]*v?\d+\.[\dx*]+.*", revision)
-        return bool(is_version) or revision in self._tags
+        """A tag, a commit or another branch of this same repository does not move with the one that is compared."""
+        return revision.removeprefix("refs/heads/") not in self._branches
 
     @cached_property
-    def _tags(self) -> list[str]:
-        return self.source.repository.run("tag", "--list")[1].split() if self.source.in_git else []
+    def _branches(self) -> set[str]:
+        """The names by which that one is known."""
+        names, merged_into = {"", "HEAD"}, {"main", "master"}
+        names |= {
+            str(section(one, "spec", "ref").get("branch") or "")
+            for one in self.raw
+            if one["metadata"].get("name") == "flux-system"
+        }
+        if self.source.in_git:
+            asked = (
+                ("rev-parse", "--symbolic-full-name", "--verify", "--quiet", "--end-of-options", ref)
+                for ref in (self.base or "HEAD", "origin/HEAD")
+            )
+            base, default = (
+                re.sub(r"^refs/(heads|remotes/[^/]+)/|.*", "", self.source.repository.run(*one)[1], count=1)
+                for one in asked
+            )
+            merged_into = {base} if base and self.base else {*merged_into, base, default}
+        return names | merged_into
 
     @cached_property
     def _urls(self) -> set[str]:

@@ -15,6 +15,7 @@ HELM_RELEASE: GroupKind = ("helm.toolkit.fluxcd.io", "HelmRelease")
 APPLICATION: GroupKind = ("argoproj.io", "Application")
 APPLICATION_SET: GroupKind = ("argoproj.io", "ApplicationSet")
 POINTERS = frozenset({KUSTOMIZATION, HELM_RELEASE, APPLICATION, APPLICATION_SET})
+FINALIZER = "resources-finalizer.argocd.argoproj.io"
 SOURCES = "source.toolkit.fluxcd.io"
 
 
@@ -29,6 +30,7 @@ class Step:
     spec: dict[str, Any]  # Of the App.
     destination: str = ""  # Empty for the cluster that the pointer is on.
     prunes: bool = True
+    cascades: bool = True  # Whether its objects go when the pointer does.
     after: list[ObjectId] = field(default_factory=list)  # The pointers that it depends on.
     lost: list[str] = field(default_factory=list)  # What it says, that an App cannot.
     uses: list[ObjectId] = field(default_factory=list)  # The source objects that it stands for too.

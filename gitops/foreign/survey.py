@@ -37,6 +37,14 @@ class Survey:
     def files(self) -> set[str]:
         return set[str]().union(*(one.files | one.trail.files for one in self.starts.values()))
 
+    def disown(self, reached: set[str]) -> None:
+        """What a pointer deploys at another commit is no loose file at this one. Nothing deploys it here."""
+        paths = self.territory.project.own.plain.files
+        for name, start in self.starts.items():
+            if start.entry.rank == 2 and (theirs := (start.files & reached) - start.trail.files):
+                top = [one for one in start.trail.top if paths[one.location.file] not in theirs]
+                self.starts[name] = Start(Trail(self.territory, top, None), start.entry, start.files)
+
 
 def survey(territory: Territory, is_wanted: Callable[[Entry], bool] | None = None) -> Survey:
     found, loose = Survey(territory), list[str]()

@@ -22,7 +22,9 @@ from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, Unit, matcher
 from gitops.sources.tree import all_files
 
 _FOLDERS_OF_CLUSTERS = ("clusters", "cluster", "envs", "environments")
-_PATH = re.compile(rb"""(?:(?:path|chart)["']?: *["']?|(?<![\w./$:-])(?=[$\w.-]*/))(?:\$[\w-]+/)?([\w./-]*)([*{$]?)""")
+_PATH = re.compile(
+    rb"""(?:(?:path|chart|value)["']?: *["']?|(?<![\w./$:-])(?=[$\w.-]*/))(?:\$[\w-]+/)?([\w./-]*)([*{$]?)"""
+)
 
 
 class Entry(NamedTuple):
@@ -68,7 +70,9 @@ class Territory:
 
     @cached_property
     def homeland(self) -> Homeland:
-        return Homeland(self.project.source, [one for found in self.raw.values() for one in found])
+        return Homeland(
+            self.project.source, [one for found in self.raw.values() for one in found], self.project.options.base or ""
+        )
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -142,6 +146,7 @@ class Territory:
         data = self.read(file) if file.lower().endswith((*SUFFIXES, ".tpl")) else b""
         if not (
             mentions_pointers(data)
+            or b"/spec/" in data
             or (
                 name in KUSTOMIZATIONS
                 and re.search(rb"Kustomization\b.*\n.*patch|HelmRelease|Application|fluxcd", data)

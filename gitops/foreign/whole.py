@@ -36,7 +36,23 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
             cluster = names[entry, ground.destination]
             resources += [one._replace(id=one.id._replace(cluster=cluster)) for one in desired.graph.resources.values()]
     if all(start.entry.rank > 1 for start in found.starts.values()) or project.layout.declarations.owned:
-        more, its_warnings = offline.render(replace(project, taken=found.files, earlier=project.scan), silent)
+        # Such a repository holds the settings of other tools too, some of which look nearly like manifests.
+        faulty = {
+            project.scan.files[one.location.file]: one
+            for one in project.scan.problems
+            if one.location and one.location.file in project.scan.files
+        }
+        faulty = (
+            {}
+            if project.layout.declarations.owned
+            else {path: one for path, one in faulty.items() if path not in found.files}
+        )
+        warnings += [
+            Notice("NotExpanded", f"it is left out: {one.message}", None, one.location) for one in faulty.values()
+        ]
+        more, its_warnings = offline.render(
+            replace(project, taken={*found.files, *faulty}, earlier=project.scan), silent
+        )
         resources, warnings = [*more, *resources], [*its_warnings, *warnings]
     return resources, warnings
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from gitops.engine import Cycle
 from gitops.errors import InputError, Problem
-from gitops.fleet.run import Fleet
+from gitops.events import Listener, Remark, silent
+from gitops.fleet.run import Fleet, open_fleet
 from gitops.insight.picture import Picture, take_picture
+from gitops.options import Options, StrPath
 from gitops.project import provenance
 from gitops.project.books import Books
+from gitops.project.project import open_project
+from gitops.project.steering import load_steering
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.instance import left_behind
@@ -25,6 +31,29 @@ class Album:
     pictures: Sequence[Picture]
     problems: Sequence[Problem] = ()  # Why the source, or some cluster, is not in it.
     unreached: Sequence[Standing] = ()
+
+
+@contextmanager
+def open_as_enforced(
+    source: StrPath, options: Options, listener: Listener, stop: threading.Event, destroying: bool = False
+) -> Iterator[Fleet]:
+    """While a watcher keeps the project at an earlier commit, that commit is what things are measured against."""
+    project = open_project(source, options, listener, in_incident=True)
+    with open_fleet(project, listener, stop, destroying) as fleet:
+        pin, tip = load_steering(fleet.home.target, fleet.home.destination.project_name).pin, project.source
+        if not (
+            pin
+            and pin.over
+            and pin.over == tip.commit
+            and options.ref is None
+            and tip.repository.find_commit(pin.commit)
+        ):
+            yield fleet
+            return
+        listener(Remark(f"{pin}."))
+        pinned = open_project(source, replace(options, ref=pin.commit, allow_older=True))
+        with open_fleet(replace(pinned, config=pinned.config.under(project.config)), silent, stop, destroying) as fleet:
+            yield fleet
 
 
 def survey(fleet: Fleet, look: Callable[[Cycle, Books, Desired], T]) -> tuple[list[T], list[Problem], list[Standing]]:

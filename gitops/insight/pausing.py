@@ -19,6 +19,7 @@ from gitops.project.books import Books
 from gitops.project.steering import Pause, Steering, now, steer
 from gitops.reconcile.changes import listed
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.record import Record
 from gitops.targets.holder import user_name
 
 Steered = list[tuple[str, Pause]]  # Each with its cluster.
@@ -29,6 +30,7 @@ class _Known(NamedTuple):
     ids: dict[ObjectId, str]  # Each with its Cluster.
     apps: set[InstanceKey]
     pauses: Sequence[Pause]
+    records: Collection[Record]
 
 
 def pause(fleet: Fleet, text: str, reason: str, seconds: float | None) -> tuple[Steered, list[Problem]]:
@@ -37,7 +39,8 @@ def pause(fleet: Fleet, text: str, reason: str, seconds: float | None) -> tuple[
     until = since + timedelta(seconds=seconds) if seconds else None
     for site, cluster, subject in _meant(text, sites, problems):
         id, app = (subject, "") if isinstance(subject, ObjectId) else (None, subject)
-        new = Pause(id=id, app=app, reason=reason, by=user_name(), since=since, until=until)
+        objects = tuple(one.id for its in site.records if app and app in (*its.groups, its.app) for one in its.entries)
+        new = Pause(id=id, app=app, reason=reason, by=user_name(), since=since, until=until, objects=objects)
         steer(site.cycle.target, site.cycle.destination.project_name, partial(_with, subject, [new]))
         steered.append((cluster, new))
     return steered, problems
@@ -72,6 +75,7 @@ def _known(cycle: Cycle, books: Books, desired: Desired) -> _Known:
         ids,
         apps | {InstanceKey(one.app, name) for one in pauses if one.app and all(one.app != key.app for key in apps)},
         pauses,
+        books.records.by_instance.values(),
     )
 
 

@@ -55,10 +55,13 @@ class Node:
     vitals: Vitals = WELL
     live: Summary | None = None
     change: Change | None = None
+    is_compared: bool = True
 
     @property
     def sync(self) -> str | None:
-        return None if self.location is None else "OutOfSync" if self.change else "Synced"
+        if self.location is None:
+            return None
+        return "OutOfSync" if self.change else "Synced" if self.is_compared else "Unknown"
 
 
 @dataclass
@@ -74,8 +77,14 @@ class Picture:
         return id._replace(cluster=(id in self.nodes and self.nodes[id].instance.cluster) or self.cycle.site.name)
 
     def pauses_of(self, instance: InstanceKey, id: ObjectId | None = None) -> list[Pause]:
-        subjects = (id, *self.ledger.desired.by_key[instance].lineage)
-        return [one for one in self.steering.active if one.subject in subjects]
+        """With no `id`, those of the instance, and those that any of its objects have brought along."""
+        owner = self.ledger.desired.by_key[instance]
+        ids = {id} if id else {one.id for one in owner.resources}
+        return [
+            one
+            for one in self.steering.active
+            if one.subject in (id, *owner.lineage) or not ids.isdisjoint(one.objects)
+        ]
 
     def descendants(self, id: ObjectId) -> Iterator[tuple[ObjectId, ...]]:
         """The path to each, from this one's child on."""
@@ -118,7 +127,9 @@ def take_picture(cycle: Cycle, ledger: Ledger, steering: Steering, with_all_chil
     unseen = {id: "" for id in homes if id not in ledger.observed.live}
     live = ledger.observed.live | (cycle.target_for(desired).summaries(unseen) if unseen else {})
     for id, (key, location) in sorted(homes.items()):
-        node = nodes[id] = Node(id, key, location, change=changes.get(id))
+        node = nodes[id] = Node(
+            id, key, location, change=changes.get(id), is_compared=desired.by_key[key].state == "rendered"
+        )
         if isinstance(seen := live[id], Summary):
             node.live, node.vitals = seen, Vitals("Progressing", "it is being deleted") if seen.deleting else WELL
         elif isinstance(seen, Unreadable):

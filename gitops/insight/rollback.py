@@ -9,7 +9,7 @@ from dataclasses import replace
 import msgspec
 
 from gitops.engine import Cycle
-from gitops.errors import LockedError, Problem, UsageError
+from gitops.errors import UNAVAILABLE, LockedError, Problem, UsageError
 from gitops.events import Executing, Listener, Remark, silent
 from gitops.fleet.run import Fleet, open_fleet
 from gitops.options import Options, StrPath
@@ -24,25 +24,15 @@ _EVERY = 0.1
 
 
 def rollback(revision: str, source: StrPath, options: Options, listener: Listener, stop: threading.Event) -> Result:
-    present = open_project(source, options, listener)
+    present = open_project(source, options, listener, in_incident=True)
     project = open_project(source, replace(options, ref=revision, allow_older=True), listener)
-    # The project and its target are today's, even if that commit named others, or had no gitops.yaml.
-    settings = {
-        name: getattr(present.config, name)
-        for name in ("project", "context", "cluster_id", "state", "record_namespace")
-    }
-    with open_fleet(
-        replace(project, config=replace(project.config, **settings)), listener, stop, trigger="rollback"
-    ) as fleet:
+    project = replace(project, config=project.config.under(present.config))
+    with open_fleet(project, listener, stop, trigger="rollback") as fleet:
         try:
             if (lock := fleet.home.target.lock(fleet.home.destination.project_name)).is_held():
                 lock.acquire(stop)
                 lock.release()
         except LockedError:
-            if project.config.destination != present.config.destination:
-                raise UsageError(
-                    f"gitops.yaml names another project or target at {revision}, which a watcher does not follow."
-                ) from None
             if result := _through_watcher(fleet):
                 return result
         return fleet.apply()
@@ -56,15 +46,16 @@ def _through_watcher(fleet: Fleet) -> Result | None:
             "A watcher is running, and rolls back with its own flags. Of yours it takes only --allow-delete."
         )
     plan = fleet.diff()[0]
+    project.refuse(one for one in plan.failures if one.location and one.reason not in UNAVAILABLE)
     pin = Pin(commit=project.source.commit, by=user_name(), since=now(), allow_delete=project.options.allow_delete)
     deadline = time.monotonic() + project.options.timeout
     home.listener(Executing(0))
     steer(home.target, home.destination.project_name, lambda old: msgspec.structs.replace(old, pin=pin))
     if not _is_taken_up(home, pin, deadline):
         return None
-    home.listener(
-        Remark(f"The watcher keeps the project at {pin.commit[:7]} until a newer commit arrives.", closing=True)
-    )
+    if load_steering(home.target, home.destination.project_name).pin:
+        kept = f"The watcher keeps the project at {pin.commit[:7]} until a newer commit arrives."
+        home.listener(Remark(kept, closing=True))
     while True:
         home.target.reload()
         root = Books(home.destination, False, to_save=False).root

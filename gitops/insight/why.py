@@ -16,7 +16,9 @@ from gitops.insight.naming import matching, the_object
 from gitops.insight.picture import Link, Node, Picture, Vitals
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.project.steering import Pause
-from gitops.reconcile.edges import is_gate
+from gitops.reconcile.edges import Edge, gate, is_gate
+from gitops.reconcile.stages import gate_name
+from gitops.reconcile.status import phase_of
 from gitops.reconcile.summary import Summary
 
 _MOST_AWAITED = 20
@@ -62,8 +64,12 @@ def why(picture: Picture, node: Node) -> Why:
         for one in its
         if one.target == id
     )
-    stages = (Link(id, edge.target, "stage") for edge in graph.needs.get(id, ()) if is_gate(edge.target))
-    notices = [one for one in picture.ledger.plan.warnings if one.id == id]
+    stages = (
+        Link(id, edge.target, "stage", _field_of_stage(picture, node, edge))
+        for edge in graph.needs.get(id, ())
+        if is_gate(edge.target)
+    )
+    notices = [one for one in picture.ledger.plan.warnings if one.id == id] + _last_failure(picture, node)
     if node.location and id not in graph.resources and not node.change and not notices:
         notices.append(Notice("NotPruned", _why_it_stays(picture, node)))
     elif node.location is None:
@@ -79,6 +85,19 @@ def why(picture: Picture, node: Node) -> Why:
         picture.pauses_of(node.instance, id) if node.location else [],
         notices,
     )
+
+
+def _field_of_stage(picture: Picture, node: Node, edge: Edge) -> str:
+    awaited = (gate(gate_name(app)) for app in picture.ledger.desired.by_key[node.instance].depends_on)
+    return "its App's spec.dependsOn" if edge.target in awaited else show(edge.field)
+
+
+def _last_failure(picture: Picture, node: Node) -> list[Notice]:
+    record = picture.ledger.records.by_instance.get(node.instance) if node.change else None
+    found = (one for one in (record.conditions[:1] if record and phase_of(record) == "Error" else ()))
+    return [
+        Notice(one.reason, f"the last attempt failed: {one.message}") for one in found if str(node.id) in one.message
+    ]
 
 
 def _stranger(album: Album, text: str) -> tuple[Picture, Node] | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gitops import fieldpath
@@ -15,8 +16,11 @@ from gitops.reconcile.handover import IgnoreRule
 from gitops.sources import settings
 from gitops.sources.parse import parse
 from gitops.sources.settings import Fault
-from gitops.sources.source import Source
+from gitops.sources.source import Source, at_commit
 from gitops.sources.tree import follow
+from gitops.sources.workshop import Workshop
+
+_COMMITS_TRIED = 20
 
 
 class Receiver(NamedTuple):
@@ -42,6 +46,10 @@ class Config:
     def destination(self) -> object:
         return self.project, self.context, self.cluster_id, self.state, self.record_namespace
 
+    def under(self, today: Config) -> Config:
+        """For an old commit. The target, consent to deletes and the receivers do not go back with it."""
+        return replace(today, namespace=self.namespace, exclude=self.exclude, ignore=self.ignore)
+
 
 def read_config(source: Source) -> Config:
     if source.config_file is None:
@@ -52,6 +60,29 @@ def read_config(source: Source) -> Config:
     except SourceError as error:
         raise InputError([Problem(error.reason, str(error), Location(name))]) from None
     return parse_config(name, data)
+
+
+def last_good_config(source: Source, workshop: Workshop) -> Config:
+    """A broken gitops.yaml must not take the commands for incidents down with it. An old one gives no consent."""
+    try:
+        return read_config(source)
+    except InputError as error:
+        log = (
+            "log",
+            f"-{_COMMITS_TRIED}",
+            "--no-show-signature",
+            "--format=%H",
+            source.commit,
+            "--",
+            source.config_file or "",
+        )
+        for commit in source.repository.output("--literal-pathspecs", *log).split() if source.commit else ():
+            with suppress(InputError, SourceError):
+                if earlier := at_commit(source, commit, workshop):
+                    config = replace(read_config(earlier), allow_delete=())
+                    workshop.say(f"{error.problems[0]}\nGoing by the gitops.yaml of {commit[:7]}.")
+                    return config
+        raise
 
 
 def parse_config(name: str, data: bytes) -> Config:

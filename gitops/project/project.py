@@ -23,7 +23,7 @@ from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.events import Listener, Remark, silent
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.options import Options, StrPath
-from gitops.project.config import Config, read_config
+from gitops.project.config import Config, last_good_config, read_config
 from gitops.project.site import HOME, Site
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.kinds import Kinds
@@ -203,11 +203,14 @@ def _holding_manifests(found: Scan, units: Iterable[Unit]) -> Collection[str]:
     return dict.fromkeys([*(one.location.file for one in found.documents), *(unit.name for unit in units)])
 
 
-def open_project(location: StrPath, options: Options, listener: Listener = silent) -> Project:
+def open_project(
+    location: StrPath, options: Options, listener: Listener = silent, in_incident: bool = False
+) -> Project:
     check_names(options)
     workshop = workshop_for(options, listener)
     source = open_source(os.fspath(location), options.path, options.ref, workshop)
-    return reaching_its_bases(Project(source, read_config(source), options, workshop))
+    config = last_good_config(source, workshop) if in_incident else read_config(source)
+    return reaching_its_bases(Project(source, config, options, workshop))
 
 
 def reaching_its_bases(project: Project) -> Project:

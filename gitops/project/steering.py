@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from gitops.model import CONFIG_MAP, InstanceKey, ObjectId
+from gitops.reconcile.changes import Hold
+from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.record import decode_stored
 from gitops.reconcile.target import STEERING, Target
 
@@ -24,6 +26,7 @@ class Pause(msgspec.Struct, frozen=True, kw_only=True):
     by: str
     since: datetime
     until: datetime | None = None
+    objects: tuple[ObjectId, ...] = ()  # Those that the App had. They stay paused if they move to another.
 
     @property
     def subject(self) -> ObjectId | str:
@@ -32,6 +35,10 @@ class Pause(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def title(self) -> str:
         return str(self.id) if self.id else InstanceKey(self.app).title
+
+    @property
+    def covered(self) -> tuple[ObjectId | str, ...]:
+        return self.subject, *self.objects
 
     def __str__(self) -> str:
         end = f"until {self.until:%Y-%m-%d %H:%M} UTC" if self.until else "until it is resumed"
@@ -58,6 +65,15 @@ class Steering(msgspec.Struct, frozen=True):
     @property
     def active(self) -> list[Pause]:
         return [one for one in self.pauses if one.until is None or one.until > now()]
+
+    def holds(self, cluster: str) -> dict[ObjectId | str, Hold]:
+        place = cluster and f"@{cluster}"
+        return {
+            subject: hold
+            for one in self.active
+            for hold in [Hold(PAUSED, f"it is {one}", f"To go on, run: gitops resume {one.subject}{place}")]
+            for subject in one.covered
+        }
 
 
 def now() -> datetime:

@@ -37,13 +37,17 @@ class Policy:
     create_namespace: bool = False
     ignore: tuple[IgnoreRule, ...] = ()
     only: tuple[InstanceKey, ...] = ()  # An empty name stands for every App, or every cluster.
-    paused: Mapping[ObjectId | str, str] = field(default_factory=dict)  # By object, App or group: by whom, and why.
+    paused: Mapping[ObjectId | str, Hold] = field(default_factory=dict)  # By object, App or group.
     # The rest is what other clusters have to say.
     waiting: Mapping[InstanceKey, str] = field(
         default_factory=dict
     )  # By App or group, why its rollout is not here yet.
     pinned: Mapping[ObjectId | str, str] = field(default_factory=dict)  # By Secret or group, why it cannot go yet.
     elsewhere: tuple[int, int] = (0, 0)  # The objects of the instances that are leaving there, and all objects.
+
+    def pause_of(self, id: ObjectId, lineage: Sequence[str]) -> Hold | None:
+        subjects: list[ObjectId | str] = [id, *lineage]
+        return next(filter(None, map(self.paused.get, subjects)), None)
 
     def chooses(self, cluster: str, lineage: Collection[str]) -> bool:
         return not self.only or any(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from gitops.model import CRD, NAMESPACE, PV, PVC, ObjectId
@@ -95,7 +95,11 @@ def absolute_hold(id: ObjectId, reached: Sequence[Summary], survey: Survey, poli
 
 
 def cascade_hold(
-    id: ObjectId, reached: Sequence[Summary], wanted: Collection[ObjectId], held: Collection[ObjectId], policy: Policy
+    id: ObjectId,
+    reached: Sequence[Summary],
+    wanted: Collection[ObjectId],
+    held: Mapping[ObjectId, Hold],
+    policy: Policy,
 ) -> Hold | None:
     """Git asks for a wanted or kept object to live, so only consent that names that very object counts."""
     unnamed = [seen for seen in reached if not is_named(seen.id, policy)]
@@ -106,7 +110,7 @@ def cascade_hold(
         remedy = "To let them go, name them under allowDelete in gitops.yaml."
         return Hold("CascadeToKept", f"it would take {_some(victims)} with it, marked to be kept.", remedy)
     if victims := [seen.id for seen in reached if seen.id in held]:
-        return needing_consent("CascadeToHeld", f"it would take {_some(victims)} with it, which is held.", victims[0])
+        return Hold("CascadeToHeld", f"it would take {_some(victims)} with it, which is held.", held[victims[0]].remedy)
     victims = [seen.id for seen in unnamed if seen.id.group_kind in GUARDED_KINDS]
     if victims and not has_consent(id, policy):
         return needing_consent("CascadeToGuarded", f"it would take {_some(victims)} with it.", id)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gitops.model import ASSET, Location, Notice, ObjectId
@@ -110,7 +110,7 @@ def with_cascades(changes: Sequence[Change], desired: Desired, observed: Observe
     }
     going = frozenset(live.uid for change, live in doomed if not change.hold)
     reach = {change.id: cascades[change.verb].reach(live, going) for change, live in doomed}
-    held = {change.id for change in changes if change.hold and change.verb in ("delete", "release")}
+    held = {change.id: change.hold for change in changes if change.hold and change.verb in ("delete", "release")}
     # What a delete reaches has a smaller reach of its own, and so is decided first.
     for change, _ in sorted(doomed, key=lambda pair: len(reach[pair[0].id])):
         id, reached = change.id, reach[change.id]
@@ -119,13 +119,13 @@ def with_cascades(changes: Sequence[Change], desired: Desired, observed: Observe
         is_graver = cascade and cascade.reason in ("CascadeToWanted", "CascadeToKept")
         hold = hold or (cascade if is_graver else change.hold or cascade)
         if hold and change.verb == "delete":
-            held.add(id)
+            held[id] = hold
         result[id] = replace(change, hold=hold, cascade=tuple(sorted(seen.id for seen in reached)))
     return list(result.values())
 
 
-def _record_hold(id: ObjectId, held: set[ObjectId], policy: Policy) -> Hold | None:
-    if not holds_records(id, policy) or (policy.destroying and not held - {id}):
+def _record_hold(id: ObjectId, held: Collection[ObjectId], policy: Policy) -> Hold | None:
+    if not holds_records(id, policy) or (policy.destroying and not set(held) - {id}):
         return None
     return Hold("HoldsRecord", "this project's record is kept in it.", "It can go with the rest, by gitops destroy.")
 

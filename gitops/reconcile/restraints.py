@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gitops.model import ASSET, InstanceKey, ObjectId
+from gitops.model import ASSET, InstanceKey
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
 from gitops.reconcile.desired import Desired, Records
-from gitops.reconcile.reasons import NOT_CHOSEN, PAUSED, ROLLOUT, STILL_NEEDED
+from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT, STILL_NEEDED
 
 
 def restrained(changes: list[Change], desired: Desired, records: Records, policy: Policy) -> list[Change]:
@@ -26,9 +26,8 @@ def restrained(changes: list[Change], desired: Desired, records: Records, policy
         key, lineage = change.instance, desired.by_key[change.instance].lineage
         if not policy.chooses(key.cluster, lineage):
             return Hold(NOT_CHOSEN, "--only leaves it out.")
-        subjects: list[ObjectId | str] = [change.id, *lineage]
-        if subject := next((one for one in subjects if one in policy.paused), None):
-            return Hold(PAUSED, f"it is {policy.paused[subject]}", f"To go on, run: gitops resume {subject}")
+        if pause := policy.pause_of(change.id, lineage):
+            return pause
         resource = desired.graph.resources.get(change.id)
         is_repair = resource is not None and change.hook is None and records.is_as_recorded(resource)
         waits = (policy.waiting.get(InstanceKey(name, key.cluster)) for name in lineage)

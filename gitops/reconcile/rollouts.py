@@ -7,6 +7,7 @@ from typing import Any
 
 from gitops import marks
 from gitops.model import CONFIG_MAP, SECRET, Manifest, ObjectId, dig, encode
+from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.references import ROLLING, Reference
 from gitops.reconcile.target import Target, Unreadable
@@ -19,7 +20,7 @@ def configuration_of(references: list[Reference]) -> list[Reference]:
     return [one for one in read if "imagePullSecrets" not in one.field]
 
 
-def with_stamps(desired: Desired, target: Target, salt: str) -> Desired:
+def with_stamps(desired: Desired, target: Target, salt: str, policy: Policy | None = None) -> Desired:
     resources = desired.graph.resources
     readers = {
         id: configuration_of(desired.graph.references[id])
@@ -30,12 +31,15 @@ def with_stamps(desired: Desired, target: Target, salt: str) -> Desired:
     if not readers:
         return desired
     named = {one.target for references in readers.values() for one in references}
-    # Git does not say what is in a create-only object, or in one that a chart fills at random.
+    # Git does not say what is in a create-only or paused object, or in one that a chart fills at random.
     sources: dict[ObjectId, Any] = {id: resources[id].manifest for id in named if id in resources}
     live = [
         id
         for id in named
-        if id not in sources or marks.is_create_only(sources[id]) or marks.annotation(sources[id], marks.GENERATED)
+        if id not in sources
+        or marks.is_create_only(sources[id])
+        or marks.annotation(sources[id], marks.GENERATED)
+        or (policy and policy.pause_of(id, desired.instance_of[id].lineage))
     ]
     sources |= {id: one or sources.get(id) for id, one in target.read(dict.fromkeys(live, "v1")).items()}
     stamped = {}

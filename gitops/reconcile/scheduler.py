@@ -18,7 +18,7 @@ from typing import Any
 from gitops.errors import ObjectError, TargetError
 from gitops.events import Listener, Waiting
 from gitops.model import CRD, Manifest, ObjectId
-from gitops.reconcile.changes import Outcome
+from gitops.reconcile.changes import Hold, Outcome
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Target, Unreadable
 
@@ -35,6 +35,7 @@ class Pace:
     stop: threading.Event  # Once set, no call is begun.
     urgent: threading.Event | None = None  # Once set, waits give way.
     waiting_since: dict[ObjectId, float] = field(default_factory=dict)  # So that giving way restarts no timeout.
+    held: Callable[[ObjectId], Hold | None] = lambda _: None  # Asked before each write.
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,13 +119,15 @@ class Scheduler:
         if task.run is None:
             self._settled.append((key, Outcome("done")))
         else:
-            self._workers.submit(self._advance, key, task.run(), True)
+            self._workers.submit(self._advance, key, task.run(), True, task.id if task.writes else None)
 
-    def _advance(self, key: Hashable, steps: Steps, is_new: bool) -> None:
+    def _advance(self, key: Hashable, steps: Steps, is_new: bool, writes: ObjectId | None = None) -> None:
         """On a worker: runs the task to its next wait, or to its end."""
         try:
             if cause := self._halt():
                 outcome = Outcome("skipped" if is_new else "failed", cause, "Stopped")
+            elif writes and (hold := self._pace.held(writes)):
+                outcome = Outcome("held", str(hold), hold.reason)
             else:
                 waiter = _Waiter(steps, next(steps), time.monotonic())
                 return self._inbox.put(lambda: self._add_waiter(key, waiter))
@@ -214,7 +217,7 @@ def _skipped_after(task: Task, outcome: Outcome) -> Outcome:
     """A skip names the failure at the root of it."""
     if outcome.result == "skipped" or outcome.reason == "Stopped":
         return Outcome("skipped", outcome.message, outcome.reason)
-    what = "did not get there in time" if outcome.reason == "Timeout" else "failed"
+    what = {"Timeout": "did not get there in time", "Paused": "is paused"}.get(outcome.reason, "failed")
     return Outcome("skipped", f"it has to follow {task.id}, which {what}", "Skipped")
 
 

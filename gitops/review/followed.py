@@ -42,6 +42,9 @@ def follow_both(base: Project | None, head: Project, in_doubt: Callable[[Pair], 
     _share_trust(base, head, list(old.starts.values()) if old else [])
     new, result = survey(sides[1] or Territory(head), is_wanted), Followed()
     surveys: list[Survey | None] = [old, new]
+    reached = {path for one in surveys if one for start in one.starts.values() for path in start.trail.files}
+    for one in filter(None, surveys):
+        one.disown(reached)
     for name in sorted({name for one in surveys if one for name in one.starts}):
         starts = [one.starts.get(name) if one else None for one in surveys]
         entry = _Entry(name, starts, base, head, is_changed)
@@ -86,7 +89,14 @@ class _Entry:
             leg.key for leg in self._all() if any(one.key.app.partition("#")[0] in troubled for one in leg.lineage)
         }
         base, head = self.base or self.head, self.head
+        gone = [leg for leg in self._all() if new is None or leg.key not in new.trail.legs]
+        staying = {leg.id for leg in new.trail.legs.values()} if new else set()
         unpruned = {InstanceKey(leg.key.app) for leg in self._all() if leg.step and not leg.step.prunes}
+        unpruned |= {
+            InstanceKey(leg.key.app)
+            for leg in gone
+            if any(one.step and not one.step.cascades and one.id not in staying for one in leg.lineage)
+        }
         for ground in grounds_of(self.starts, head.namespace, left_out):
             expansions = ground.expansion(0, base), ground.expansion(1, head)
             earlier = desired_of(expansions[0], builtin_kinds(), Origin("", base.namespace))[0]

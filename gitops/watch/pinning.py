@@ -21,7 +21,9 @@ class Pinning:
     def source(self, tip: Source, books: Books) -> Source:
         """The one to enforce."""
         pin, journal = books.steering.pin, self._post.journal
-        if pin and not pin.refusal and (pin.over not in ("", tip.commit) or pin.commit == tip.commit):
+        # Files on disk may differ from the commit that they are checked out from.
+        is_at_tip = pin is not None and pin.commit == tip.commit and not (tip.is_on_disk and _has_edits(tip))
+        if pin and not pin.refusal and (pin.over not in ("", tip.commit) or is_at_tip):
             self._answer(pin, None, books)
         elif pin and not pin.refusal:
             try:
@@ -52,3 +54,7 @@ class Pinning:
         if not self._post.first.options.shard[0]:
             replace_pin(self._post.destination.target, self._post.destination.project_name, old, new)
             books.reread_steering()
+
+
+def _has_edits(source: Source) -> bool:
+    return bool(source.repository.output("--no-optional-locks", "status", "--porcelain", "--", source.start or "."))

@@ -13,7 +13,7 @@ from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageEr
 from gitops.events import Listener
 from gitops.model import ObjectId
 from gitops.project.books import Books
-from gitops.project.config import read_config
+from gitops.project.config import Config, read_config
 from gitops.project.project import Project, reaching_its_bases
 from gitops.reconcile.desired import Desired
 from gitops.sources.source import Source, at_commit
@@ -86,6 +86,8 @@ class Revisions:
 
     def _expand(self, source: Source, books: Books) -> tuple[Cycle, Desired]:
         post, config = self._post, read_config(source)
+        if self._tip is not None and source is not self._tip:
+            config = config.under(self._todays_config(self._tip))
         if config.destination != post.first.config.destination:
             raise UsageError("gitops.yaml now names another project or target. Restart the watcher to use it.")
         earlier, old = (self._good[0].project, self._good[1]) if self._good else (post.first, None)
@@ -118,6 +120,13 @@ class Revisions:
         for instance in desired.instances:
             post.journal.problems(instance.key.title, instance.problems)
         return cycle, desired
+
+    def _todays_config(self, tip: Source) -> Config:
+        first = self._post.first.config
+        with suppress(InputError):
+            if (config := read_config(tip)).destination == first.destination:
+                return config
+        return replace(first, allow_delete=(), notify=tuple(self._post.receivers))
 
     def _note_inputs(self, project: Project, expansion: Expansion) -> None:
         source, parts = project.source, expansion.parts

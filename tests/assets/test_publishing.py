@@ -240,3 +240,22 @@ def test_a_fault_in_an_asset_is_named(state, spec, words):
         o.manifest("gitops/v1", "Asset", "docs", spec={"source": {"path": "docs"}, "bucket": {"name": "a"}, **spec})
     )
     assert words in state.apply(code=2).err
+
+
+def test_an_asset_on_two_clusters_of_a_state_file_converges(state):
+    bucket = {"endpoint": "http://127.0.0.1:1", "name": "docs", "prefix": "x/${cluster.name}"}
+    state.write("docs/a.txt", "a")
+    state.write("apps/group/docs.yaml", o.asset("docs", bucket))
+    state.set(o.cluster("eu"), o.cluster("us"), o.app("group", clusters={}))
+    assert len(state.apply().actions) == 2
+    state.assert_in_sync()
+
+
+def test_two_spellings_of_an_endpoint_do_not_let_two_assets_fight(site):
+    site.set(first := o.asset("docs", site.bucket()))
+    site.apply()
+    site.write("more/index.html", "other")
+    site.set(first, o.asset("more", site.bucket(endpoint=site.endpoint.replace("127.0.0.1", "localhost"))))
+    assert [one["reason"] for one in site.apply(code=1).json["errors"]] == ["Duplicate"]
+    assert site.fetch("docs/index.html")[0] == b"<h1>Home</h1>"
+    assert "has the key" in site.about("why", "Asset.gitops/more", output="text").out

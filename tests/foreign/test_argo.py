@@ -138,3 +138,47 @@ def test_a_plugin_and_another_generator_are_named(folder):
     ran = f.review(folder)
     assert len(ran.actions) == 3 and ran.actions["ConfigMap/shop/a"] == "update"
     assert "plugin" in f.unfollowed(ran)["plugged"] and "clusters generator" in f.unfollowed(ran)["set"]
+
+
+def test_another_branch_of_this_repository_does_not_move_with_the_change(folder):
+    apps = (f.application(n, {"path": "files", "targetRevision": n}, namespace=n) for n in ("main", "production"))
+    folder.write("apps.yaml", *apps)
+    folder.write("files/a.yaml", o.numbered(1))
+    f.propose(folder)
+    folder.write("files/a.yaml", o.numbered(2))
+    assert f.review(folder, "--offline").actions == {"ConfigMap/main/a": "update"}
+
+
+def test_a_chart_is_told_the_api_versions_that_the_application_names(folder):
+    gated = '{{ if .Capabilities.APIVersions.Has "x.example.com/v1" }}\n' + f.SHOWN + "{{ end }}"
+    folder.chart("web", {"all.yaml": gated})
+    folder.write("app.yaml", f.application("web", {"path": "web", "helm": {"apiVersions": ["x.example.com/v1"]}}))
+    assert list(f.rendered(folder)) == ["ConfigMap/shop/web"]
+
+
+def test_a_folder_that_is_no_longer_pointed_at_is_not_deployed_by_itself(folder):
+    for n in (1, 2):
+        folder.write(f"v{n}/a.yaml", o.numbered(n))
+    folder.write("app.yaml", f.application("a", {"path": "v1"}))
+    f.propose(folder)
+    folder.write("app.yaml", f.application("a", {"path": "v2"}))
+    assert f.review(folder).actions.keys() == {"Application.argoproj.io/argocd/a", "ConfigMap/shop/a"}
+
+
+@pytest.mark.parametrize("finalizers", [[], ["resources-finalizer.argocd.argoproj.io"]])
+def test_an_application_takes_its_objects_with_it_only_by_its_finalizer(folder, finalizers):
+    going = f.application("a", {"path": "a"})
+    going["metadata"]["finalizers"] = finalizers
+    folder.write("a/a.yaml", o.claim("data", namespace="shop"))
+    folder.write("b/b.yaml", o.config_map("b"))
+    folder.write("apps.yaml", going, staying := f.application("b", {"path": "b"}))
+    f.propose(folder)
+    folder.write("apps.yaml", staying)
+    assert f.review(folder).actions["PersistentVolumeClaim/shop/data"] == ("delete" if finalizers else "release")
+
+
+def test_the_settings_of_another_tool_do_not_fail_a_render(folder):
+    folder.write("talos/host.yaml", {"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "stable"})
+    folder.write("files/a.yaml", o.numbered(1))
+    folder.write("app.yaml", f.application("a", {"path": "files"}))
+    assert list(f.rendered(folder)) == ["ConfigMap/shop/a"]

@@ -277,3 +277,14 @@ def test_apply_takes_them_as_plain_objects(state, web):
     state.set(o.crd("helm.toolkit.fluxcd.io", "HelmRelease", versions=("v2",)), f.release("web"))
     assert len(state.apply().actions) == 2 and not web.requests
     state.assert_in_sync()
+
+
+def test_a_path_that_a_patch_file_sets_is_followed(repo):
+    repo.write("clusters/prod/a.yaml", f.kustomization("a", "./unused", targetNamespace="shop"))
+    repo.write("clusters/prod/p.yaml", [{"op": "replace", "path": "/spec/path", "value": "real"}])
+    patches = [{"path": "p.yaml", "target": {"name": "a"}}]
+    repo.kustomization("clusters/prod", resources=["a.yaml", "flux-system/gotk-sync.yaml"], patches=patches)
+    repo.write("real/a.yaml", o.numbered(1))
+    f.propose(repo)
+    repo.write("real/a.yaml", o.numbered(2))
+    assert f.review(repo).actions == {"ConfigMap/shop/a": "update"}

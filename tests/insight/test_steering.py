@@ -107,3 +107,91 @@ def test_each_transition_is_notified_once_and_a_silent_receiver_delays_nothing(c
     assert [one["event"] for one in posted("json")] == ["sync", "drift", "failure", "recovery", "sync"]
     assert posted("json")[-1]["commit"] == last and "<" not in json.dumps(posted("slack"))
     assert "UNSET is not set" in str(watch.events) and "s3cret" not in str(watch.events)
+
+
+def test_a_rollback_takes_no_consent_from_the_past_and_survives_broken_settings(state):
+    state.configure(allowDelete=["PersistentVolumeClaim/*"])
+    state.committed(o.numbered(1))
+    state.configure(exclude=["docs"])
+    state.committed(o.numbered(2), o.claim("data"))
+    state.apply()
+    state.configure(bogus=1)
+    state.commit()
+    assert "Going by the gitops.yaml of" in state.run("status", code=0).err
+    assert set(state.about("rollback", "HEAD~2", code=1).holds.values()) == {"GuardedKind"} and value(state) == "1"
+
+
+def test_a_pinned_watcher_has_todays_settings_and_status_goes_by_the_pin(state):
+    with Hooks() as hooks:
+        hooks.files["/hook"] = b""
+        state.configure(allowDelete=["PersistentVolumeClaim/*"])
+        first = state.committed(o.numbered(1))
+        state.set(o.numbered(1), o.app("web"))
+        state.write("apps/web/a.yaml", "kind: [\napiVersion: v1")
+        broken = state.commit()
+        state.remove("apps/web/a.yaml")
+        state.configure(notify=[{"url": f"{hooks.url}/hook"}])
+        tip = state.committed(o.numbered(2), o.claim("data"))
+        with Watching(state, "--interval", "0.1s") as watch:
+            watch.applies(tip)
+            state.about("rollback", broken, code=2)
+            assert not state.diff(code=0).warnings("Pinned")
+            assert set(state.about("rollback", first, code=1).holds.values()) == {"GuardedKind"}
+            watch.until(lambda: len(hooks.requests) >= 2)
+            assert "rolled the project back" in (why := state.about("why", "cm/a")).err and why.json["sync"] == "Synced"
+
+
+def test_a_rollback_to_head_undoes_edits_that_a_watcher_took_from_disk(state):
+    state.committed(o.numbered(1))
+    state.set(o.numbered(2))
+    with Watching(state, "--worktree", "--interval", "0.1s") as watch:
+        watch.until(lambda: state.names(CM))
+        state.about("rollback", "HEAD")
+        assert value(state) == "1"
+
+
+def test_the_objects_of_a_paused_app_stay_paused_when_it_is_renamed(state):
+    state.write("apps/web/a.yaml", o.numbered(1))
+    state.set(o.app("web"))
+    state.apply()
+    state.about("pause", "web")
+    hotfix(state, "fix")
+    state.set(o.app("shop", {"path": "apps/web"}))
+    for _ in range(2):
+        assert set(state.apply(code=1).holds.values()) == {"Paused"} and value(state) == "fix"
+    assert state.run("status", code=1).json["apps"][0]["pauses"]
+    state.about("resume", "web")
+    state.apply()
+    assert value(state) == "1"
+
+
+def test_a_running_apply_leaves_what_is_paused_while_it_waits(cluster):
+    cluster.set(o.numbered(1))
+    cluster.apply()
+    late = o.config_map("a", {"v": "2"}, notes={"gitops/depends-on": "Deployment.apps/web"})
+    cluster.set(late, o.deployment("web", {"replicas": 1}))
+    with cluster.spawn("apply") as running:
+        next(line for line in running.stderr if "Deployment.apps" in line and "aiting" in line)
+        cluster.about("pause", "cm/a")
+        cluster.kube.patch(cluster.id("Deployment.apps", "web"), {"spec": {"replicas": 0}}, "kubectl-edit")
+        assert "gitops resume" in running.communicate()[0] and running.returncode == 1
+    assert value(cluster) == "1"
+
+
+def test_a_workload_rolls_when_its_paused_configuration_is_applied_and_not_before(state):
+    web = o.deployment("web", container=o.reads("a"), notes={"gitops/restart-on-change": "true"})
+    state.set(o.numbered(1), web)
+    state.apply()
+    state.about("pause", "cm/a")
+    state.set(o.numbered(2), web)
+    assert list(state.apply(code=1).actions) == [state.id(CM, "a")]
+    state.about("resume", "cm/a")
+    assert state.apply().actions[state.id("Deployment.apps", "web")] == "update"
+
+
+def test_a_namespace_that_holds_something_paused_says_to_resume_it(state):
+    state.set(o.namespace("old"), o.config_map("a", namespace="old"), o.config_map("stays"))
+    state.apply()
+    state.about("pause", "cm/a")
+    state.set(o.config_map("stays"))
+    assert "gitops resume" in str(state.apply("--allow-delete", code=1).change("Namespace/old")["held"])

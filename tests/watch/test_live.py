@@ -221,13 +221,14 @@ def test_a_hold_ends_when_someone_deletes_the_object_and_a_doubled_signal_is_one
 
 
 def test_a_watch_that_expires_inside_its_stream_lists_again(cluster, proxy):
-    expired = proxy.spoil(
-        lambda request: "watch=true" in request.path, Fault(200, body={"type": "ERROR", "object": {"code": 410}}), 3
-    )
+    def is_watch(request):
+        return "watch=true" in request.path and f"{cluster.name}/configmaps" in request.path
+
+    expired = proxy.spoil(is_watch, Fault(200, body={"type": "ERROR", "object": {"code": 410}}), 3)
     first = cluster.committed(numbered(1))
     with Watching(cluster) as watch:
         watch.applies(first)
-        watch.until(lambda: sum("watch=true" in request.path for request in proxy.requests) > len(expired) == 3)
+        watch.until(lambda: sum(map(is_watch, proxy.requests)) > len(expired) == 3)
         cluster.kube.delete(cluster.id(CM, "a"))
         watch.hears("drift")
     assert sum(request.path.endswith(f"{cluster.name}/configmaps?limit=1000") for request in proxy.requests) >= 4

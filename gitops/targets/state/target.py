@@ -82,7 +82,10 @@ class StateTarget(MemoryTarget):
         if role == STEERING:
             return [note for key, note in self._beside.load().items() if key == f"{project}/{self._cluster}"]
         with self._guard:
-            return [note for key, note in self.store.state.notes.items() if key.startswith(f"{project}/{role}/")]
+            return [note for key, note in self.store.state.notes.items() if key.startswith(self._folder(project, role))]
+
+    def _folder(self, project: str, role: str) -> str:
+        return f"{project}/{role}{self._cluster and f'@{self._cluster}'}/"
 
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         if role == STEERING:
@@ -91,7 +94,7 @@ class StateTarget(MemoryTarget):
         with self._guard:
             self.store.hold()
             try:
-                notes, key = self.store.state.notes, f"{project}/{role}/{name}"
+                notes, key = self.store.state.notes, self._folder(project, role) + name
                 if (new := edit(notes.get(key))) != notes.get(key):
                     notes.pop(key, None)
                     notes |= {} if new is None else {key: new}
