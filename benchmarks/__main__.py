@@ -1,37 +1,36 @@
-"""python -m benchmarks [--objects N] [--commits N]"""
+"""python -m benchmarks [PART...]. See docs/performance.md."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import watch
-from benchmarks.timing import Cost, cost_of, gitops, kubectl, quiet_plane
-from benchmarks.workload import write_workload
+from benchmarks import rivals, shapes
 
-
-def compare(work: str, ours: Cost, theirs: Cost) -> None:
-    print(
-        f"{work}: {theirs.seconds / ours.seconds:.1f} times as fast as kubectl "
-        f"({ours.seconds:.2f} s and {ours.megabytes:.0f} MB, "
-        f"against {theirs.seconds:.1f} s and {theirs.megabytes:.0f} MB)",
-        flush=True,
-    )
+PARTS = {
+    "local": lambda scratch, given: rivals.with_no_cluster(scratch, given.objects),
+    "cluster": lambda scratch, given: rivals.on_a_cluster(scratch, given.objects, given.rounds, given.commits),
+    "latency": lambda scratch, given: rivals.from_afar(scratch, given.rounds),
+    "shapes": lambda scratch, given: shapes.awkward(scratch, given.also),
+    "large-state": lambda scratch, given: shapes.growth(scratch, given.objects, ["state"]),
+    "large-cluster": lambda scratch, given: shapes.growth(scratch, given.objects, ["cluster"]),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
     parser.add_argument("--objects", type=int, default=10_000)
-    parser.add_argument("--commits", type=int, default=2000, help="over which memory is measured")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        write_workload(repository := scratch / "repo", arguments.objects)
-        with quiet_plane(scratch / "theirs") as plane:
-            theirs = [cost_of(kubectl(verb, repository, plane)) for verb in ("apply", "diff")]
-        with quiet_plane(scratch / "ours") as plane:
-            compare("First apply", cost_of(gitops("apply", repository, plane)), theirs[0])
-            compare("Diff with no changes", cost_of(gitops("diff", repository, plane)), theirs[1])
-            watch.measure(repository, plane, theirs[0].seconds, arguments.commits)
+    parser.add_argument("--rounds", type=int, default=2, help="of each first apply")
+    parser.add_argument("--commits", type=int, default=0, help="over which to measure a watcher's memory")
+    parser.add_argument(
+        "--also", type=Path, action="append", default=[], help="a folder of manifests, as one more shape"
+    )
+    given = parser.parse_args()
+    if unknown := set(given.parts) - PARTS.keys():
+        parser.error(f"there is no part {min(unknown)}")
+    for part in given.parts or PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            PARTS[part](Path(scratch), given)
 
 
 main()

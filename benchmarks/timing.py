@@ -1,10 +1,12 @@
 """Runs a command, and tells what it cost."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,11 +20,13 @@ class Cost:
     megabytes: float
 
 
-def cost_of(command: list[str], expected_code: int = 0) -> Cost:
-    """Each run has an empty cache, as it would in CI."""
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as output:
+def cost_of(command: list[str], expected_code: int = 0, cache: Path | None = None) -> Cost:
+    """With no `cache` it has an empty one, as it would in CI."""
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
+        # An installed program has its bytecode.
+        environment = {**os.environ, "XDG_CACHE_HOME": str(cache or empty), "PYTHONDONTWRITEBYTECODE": ""}
         began = time.monotonic()
-        process = subprocess.Popen(command, stdout=output, stderr=output, env={**os.environ, "XDG_CACHE_HOME": cache})
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.monotonic() - began, os.waitstatus_to_exitcode(status)
         if process.returncode != expected_code:
@@ -31,13 +35,36 @@ def cost_of(command: list[str], expected_code: int = 0) -> Cost:
     return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
-def gitops(verb: str, repository: Path, plane: ControlPlane) -> list[str]:
-    target = ["--kubeconfig", str(plane.kubeconfig), "--cluster", "--project", "bench"]
-    return [sys.executable, "-m", "gitops", verb, str(repository), *target]
+def compare(work: str, ours: Sequence[Cost], theirs: Sequence[Cost], whose: str, as_slowness: bool = False) -> None:
+    """The ratio is that of the medians. Its spread is from our worst against their best, to the reverse."""
+    upper, lower = ([one.seconds for one in side] for side in ((ours, theirs) if as_slowness else (theirs, ours)))
+    ratio, spread = (
+        statistics.median(upper) / statistics.median(lower),
+        f"{min(upper) / max(lower):.2f} to {max(upper) / min(lower):.2f}",
+    )
+    print(
+        f"{work}: {ratio:.2f} times as {'long' if as_slowness else 'fast'} as {whose} ({spread})."
+        f" {told(ours)}, against {told(theirs)}",
+        flush=True,
+    )
 
 
-def kubectl(verb: str, repository: Path, plane: ControlPlane) -> list[str]:
-    target = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.folder}/cache"]
+def told(costs: Sequence[Cost]) -> str:
+    return f"{statistics.median(one.seconds for one in costs):.3f} s and {max(one.megabytes for one in costs):.0f} MB"
+
+
+def gitops(
+    verb: str, repository: Path, plane: ControlPlane, kubeconfig: Path | None = None, project: str = "bench"
+) -> list[str]:
+    return local(verb, repository, "--kubeconfig", kubeconfig or plane.kubeconfig, "--cluster", "--project", project)
+
+
+def local(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "gitops", *map(str, arguments)]
+
+
+def kubectl(verb: str, repository: Path, plane: ControlPlane, kubeconfig: Path | None = None) -> list[str]:
+    target = [f"--kubeconfig={kubeconfig or plane.kubeconfig}", f"--cache-dir={plane.folder}/cache"]
     return [program("kubectl"), *target, verb, "--server-side", "--recursive", "-f", str(repository)]
 
 

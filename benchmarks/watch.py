@@ -3,21 +3,20 @@
 import json
 import os
 import signal
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.timing import gitops
+from benchmarks.timing import Cost, compare, gitops
 from benchmarks.workload import git
 from tests.support.control_plane import ControlPlane
 from tests.support.kube import Kube
 
-_SAMPLES, _REST = 30, 60
+_SAMPLES, _REST = 15, 15
 
 
-def measure(repository: Path, plane: ControlPlane, full_apply: float, commits: int) -> None:
+def measure(repository: Path, plane: ControlPlane, full_applies: list[Cost], commits: int) -> None:
     """Reads /proc, so it needs Linux. The workload has been applied already."""
     kube, files = Kube(plane), sorted(repository.glob("*/svc-*.yaml"))
     log = plane.folder / "watch.log"
@@ -40,18 +39,16 @@ def measure(repository: Path, plane: ControlPlane, full_apply: float, commits: i
 
     try:
         _seconds_until(lambda: '"Ready"' in log.read_text())
-        time.sleep(5)
+        time.sleep(3)
         for name, act in (("Commit to live", commit), ("Drift to repair", drift)):
-            times = sorted((act(n), time.sleep(1))[0] for n in range(_SAMPLES))
-            median = statistics.median(times)
-            spread = f"{median:.3f} s, {times[0]:.3f} to {times[-1]:.3f}"
-            print(f"{name}: 1/{full_apply / median:.0f} of kubectl's apply ({spread})")
+            times = [(act(n), time.sleep(0.5))[0] for n in range(_SAMPLES)]
+            compare(name, [Cost(one, _megabytes(watcher.pid)) for one in times], full_applies, "kubectl's apply")
         before = _cpu_seconds(watcher.pid)
         time.sleep(_REST)
         print(f"At rest: {(_cpu_seconds(watcher.pid) - before) / _REST:.2%} of a core", flush=True)
         for n in range(1, commits + 1):
             commit(_SAMPLES + n)
-            if n % (commits // 5) == 0:
+            if n % max(commits // 5, 1) == 0:
                 print(f"After {n} commits: {_megabytes(watcher.pid):.0f} MB", flush=True)
     finally:
         watcher.send_signal(signal.SIGTERM)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
@@ -17,16 +18,15 @@ from gitops.events import Began, Listener, Remark
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.project import provenance
 from gitops.project.books import Books
-from gitops.project.buckets import publishing
 from gitops.project.destination import Destination, open_destination
 from gitops.project.farewells import with_farewells
 from gitops.project.instances import desired_of
+from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
 from gitops.project.site import HOME, Outside, Site
 from gitops.project.steering import load_steering, now, replace_pin
 from gitops.reconcile.changes import Hold, Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.execute import execute
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.history import run_of
 from gitops.reconcile.impact.assess import assess
@@ -37,9 +37,11 @@ from gitops.reconcile.plan import missing_dependencies, plan
 from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.resolve import misspelt_since
 from gitops.reconcile.rollouts import with_stamps
-from gitops.reconcile.scheduler import Pace
 from gitops.reconcile.status import APPLYING, DELETING, conditions_of
 from gitops.reconcile.target import Target
+
+if TYPE_CHECKING:
+    from gitops.reconcile.scheduler import Pace
 
 NO_CLUSTER = "No cluster was changed. To use one, pass --context NAME or --cluster, with --project NAME."
 
@@ -83,6 +85,8 @@ class Cycle:
         """With the buckets of its Assets, if it has or had any."""
         if not any(one.key.is_asset for one in desired.instances):
             return self.target
+        from gitops.project.buckets import publishing
+
         return publishing(self.project, self.destination, desired, self.home, self.stop)
 
     @property
@@ -94,8 +98,8 @@ class Cycle:
         )
         return replace(policy, waiting=outside.waiting, pinned=outside.pinned, elsewhere=outside.elsewhere)
 
-    def diff(self) -> Ledger:
-        _, ledger = self.from_scratch(is_applying=False)
+    def diff(self, ahead: Lookahead | None = None) -> Ledger:
+        _, ledger = self.from_scratch(is_applying=False, ahead=ahead)
         warnings = [*ledger.plan.warnings, *assess(self.target, ledger.desired, ledger.observed, ledger.plan)]
         if refusal := self._older_commit(ledger):
             warnings.append(Notice(refusal.reason, str(refusal)))
@@ -106,6 +110,8 @@ class Cycle:
 
         `vet` sees each plan before anything is written, and may narrow it or raise. `told` sees the records at the end.
         """
+        from gitops.reconcile.scheduler import Pace
+
         lock, options = self.target.lock(self.destination.project_name), self.project.options
         try:
             if is_locked := not self.input_problems() and lock.is_held():
@@ -167,11 +173,20 @@ class Cycle:
         instances = [replace(one, problems=tuple(project.located(one.problems))) for one in desired.instances]
         return with_farewells(replace(desired, instances=instances), project, records, cluster, False, self.home)
 
-    def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
+    def plan(
+        self,
+        desired: Desired,
+        books: Books,
+        policy: Policy,
+        check_creates: bool = False,
+        ahead: Lookahead | None = None,
+    ) -> Ledger:
         books.open(instance.key for instance in desired.instances)
         policy = replace(policy, paused=books.steering.holds(self.site.name))
         desired = with_stamps(desired, self.target, books.root.salt, policy)
-        observed = observe(self.target_for(desired), desired, books.records, policy, check_creates)
+        observed = observe(
+            self.target_for(desired), desired, books.records, policy, check_creates, ahead.live() if ahead else {}
+        )
         return Ledger(desired, books.records, observed, plan(desired, books.records, observed, policy), policy)
 
     def must_write(self, ledger: Ledger) -> bool:
@@ -182,6 +197,8 @@ class Cycle:
 
     def execute(self, ledger: Ledger, books: Books, pace: Pace) -> Result:
         """Saves the records before it creates anything. What comes of the run is left in `books`, unsaved."""
+        from gitops.reconcile.execute import execute
+
         # Mending the record from an old checkout must not make that checkout the newest.
         if (must_write := self.must_write(ledger)) and ledger.plan.changes:
             books.revise(self.project.source)
@@ -209,15 +226,18 @@ class Cycle:
     def input_problems(self) -> list[Problem]:
         return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
 
-    def from_scratch(self, is_applying: bool, again: bool = False) -> tuple[Books, Ledger]:
+    def from_scratch(
+        self, is_applying: bool, again: bool = False, ahead: Lookahead | None = None
+    ) -> tuple[Books, Ledger]:
         project = self.project
         try:
-            self.target.kinds(afresh=again)
-            books = Books(self.destination, project.options.adopt)
+            if ahead is None:
+                self.target.kinds(afresh=again)
+            books = ahead.books() if ahead else Books(self.destination, project.options.adopt)
         except TargetError:
             project.refuse(self.input_problems())
             raise
-        ledger = self.plan(self.expand(books, is_applying), books, self.policy, check_creates=not is_applying)
+        ledger = self.plan(self.expand(books, is_applying), books, self.policy, not is_applying, ahead)
         if not self.destroying:
             project.refuse(missing_dependencies(ledger.desired, ledger.observed))
             if not again and self.site.is_home:

@@ -20,7 +20,6 @@ from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.git_trees import is_local
 from gitops.sources.remote.login import Login
-from gitops.sources.remote.packs import packed
 from gitops.sources.tree import Entry, blob_digest, files_below, follow
 from gitops.sources.workshop import Workshop
 
@@ -119,6 +118,8 @@ def _unpacked(place: Place) -> Place:
     if entry is not Entry.FILE or not path.endswith((".tgz", ".tar.gz")):
         return place
     digest = blob_digest(data := place.tree.read(path))
+    from gitops.sources.remote.packs import packed
+
     return Place(packed(digest, lambda packer: packer.unpack(io.BytesIO(data))), "", "", digest)
 
 

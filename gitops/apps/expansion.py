@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from gitops.apps.claims import Claims
-from gitops.apps.extras import extra_parts
 from gitops.apps.part import Part
 from gitops.apps.placement import Layout, Placement
 from gitops.apps.reader import Reader
@@ -86,6 +85,8 @@ def own_part(
 
 
 def parts_on(clusters: Iterable[str], reader: Reader) -> list[Part]:
+    from gitops.apps.extras import extra_parts
+
     placements = [one for name in clusters for one in reader.layout.on_cluster.get(name, ())]
     parts = sorted(map(reader.read, sorted(placements, key=_reads_secrets)), key=lambda part: part.key)
     for group in [part for part in parts if part.app and part.app.extras]:

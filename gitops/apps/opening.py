@@ -10,7 +10,6 @@ from gitops.apps.source_spec import AppSource, Named
 from gitops.apps.values import Lookup
 from gitops.errors import SourceError
 from gitops.sources.remote.address import Keys
-from gitops.sources.remote.fetching import fetch
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Tree, follow
 from gitops.sources.workshop import Workshop
@@ -37,6 +36,8 @@ def open_place(
     source: AppSource, beside: Place, login: Login, read_file: Callable[[str], bytes], workshop: Workshop
 ) -> Place:
     """A `path` starts at `beside`."""
+    from gitops.sources.remote.fetching import fetch
+
     if source.remote:
         files = {key: read_file(name) for key, name in source.verify.items()}
         if not all(files.values()):

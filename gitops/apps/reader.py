@@ -6,30 +6,31 @@ import base64
 import posixpath
 from collections import ChainMap
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from gitops import marks
-from gitops.apps.catalogs import OpenCatalog, open_catalog
-from gitops.apps.listing import unknown
-from gitops.apps.opening import Place, login_for, open_own
 from gitops.apps.part import Part
 from gitops.apps.placement import Layout, Placement
 from gitops.apps.rendering import Recipe, Renderer
 from gitops.apps.source_spec import Named, WantedPackage
 from gitops.apps.spec import App, Asset, Catalog
 from gitops.apps.values import Lookup, opened, values_file
-from gitops.assets.payload import Payload, gather
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Manifest
 from gitops.reconcile.record import Installation
 from gitops.sources.manifests import FileContents
 from gitops.sources.remote.login import Login
 from gitops.sources.render.helm import Release
-from gitops.sources.render.kustomize import Variables
 from gitops.sources.render.sealed import Opened
 from gitops.sources.tree import Entry, follow
 from gitops.sources.workshop import Workshop
+
+if TYPE_CHECKING:
+    from gitops.apps.catalogs import OpenCatalog
+    from gitops.apps.opening import Place
+    from gitops.assets.payload import Payload
 
 _PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
 
@@ -72,6 +73,9 @@ class Reader:
         return part
 
     def catalog(self, name: str, part: Part, workshop: Workshop) -> OpenCatalog:
+        from gitops.apps.catalogs import open_catalog
+        from gitops.apps.listing import unknown
+
         if name not in (catalogs := self.layout.catalogs_on(part.key.cluster)):
             raise unknown("the repository", "Catalog", name, catalogs)
         part.interval = min(part.interval, catalogs[name].interval)
@@ -85,6 +89,8 @@ class Reader:
         return replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
 
     def _publish(self, catalog: Catalog, part: Part, workshop: Workshop) -> None:
+        from gitops.apps.catalogs import open_catalog
+
         opened, cluster = (
             open_catalog(catalog, self.namespace, self.lookup, workshop),
             self.layout.clusters.get(part.key.cluster),
@@ -93,6 +99,9 @@ class Reader:
             part.contents.documents.append(Document(opened.published(self.record_namespace), catalog.location))
 
     def _gather(self, asset: Asset, workshop: Workshop) -> Payload:
+        from gitops.apps.opening import login_for, open_own
+        from gitops.assets.payload import Payload, gather
+
         source, bucket = asset.source, asset.bucket
         place = open_own(
             source, login_for(source, source.secret, self.namespace, self.lookup, workshop), self.lookup, workshop
@@ -110,6 +119,9 @@ class Reader:
         return Payload(asset.name, bucket, asset.webhooks, files)
 
     def _render(self, app: App, placement: Placement, part: Part, workshop: Workshop) -> None:
+        from gitops.apps.opening import login_for
+        from gitops.sources.render.kustomize import Variables
+
         source = app.source
         secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
         place, login = self._open(app, part, login_for(source, secret, part.namespace, self.lookup, workshop), workshop)
@@ -151,6 +163,8 @@ class Reader:
         return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", workshop)
 
     def _open(self, app: App, part: Part, login: Login, workshop: Workshop) -> tuple[Place, Login]:
+        from gitops.apps.opening import open_own
+
         wanted, remote = app.source.package, app.source.remote
         if remote and remote.kind == "helm" and (name := remote.url.removeprefix("@")) in self.layout.catalogs:
             wanted = WantedPackage(name, remote.name, remote.version)

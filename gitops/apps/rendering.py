@@ -5,12 +5,11 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gitops import marks
 from gitops.apps.building import finished
 from gitops.apps.claims import Claims
-from gitops.apps.opening import Place
 from gitops.apps.part import Part
 from gitops.apps.spec import App, Declared, is_ours
 from gitops.apps.values import substituted
@@ -18,15 +17,16 @@ from gitops.errors import Problem, SourceError
 from gitops.model import Document, Notice, dig
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, unchecked_documents
-from gitops.sources.render.chart_files import settings_in
 from gitops.sources.render.helm import Release
-from gitops.sources.render.kustomize import Variables, render_overlay
 from gitops.sources.render.reading import Units, joined, render_unit
-from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Scan, pinpoint, scan
 from gitops.sources.tree import Entry, Tree, follow
 from gitops.sources.workshop import Capabilities, Workshop
+
+if TYPE_CHECKING:
+    from gitops.apps.opening import Place
+    from gitops.sources.render.kustomize import Variables
 
 
 class Recipe(NamedTuple):
@@ -71,6 +71,8 @@ class Renderer:
         return done.chart
 
     def _anew(self, recipe: Recipe, shared: Workshop) -> _Rendered:
+        from gitops.sources.render.chart_files import settings_in
+
         app, place, release, _, group, is_package = recipe
         part, asked, tree = Part(None, release.namespace), list[Capabilities](), place.tree
 
@@ -108,6 +110,8 @@ class Renderer:
 
     def _build(self, recipe: Recipe, part: Part, workshop: Workshop) -> FileContents:
         """The whole folder goes through kustomize."""
+        from gitops.sources.render.kustomize import render_overlay
+
         app, (tree, root, start, digest) = recipe.app, recipe.place
         folder, entry = follow(tree, start)
         shown = f"{app.name}:{start}" if digest else posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")
@@ -169,6 +173,8 @@ def _objects_of(contents: FileContents, may_declare: bool) -> FileContents:
 
 def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], workshop: Workshop) -> FileContents:
     """A name or a Secret's data is valid only once it is filled in, so the checks come afterwards."""
+
+    from gitops.sources.render.rendering import rendered
 
     def read() -> tuple[list[Document], str]:
         every = (one for name, path in found.files.items() for one in unchecked_documents(name, tree.read(path)))

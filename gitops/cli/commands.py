@@ -20,12 +20,8 @@ from gitops.options import Options
 from gitops.project.project import open_project
 from gitops.reconcile.changes import Result
 from gitops.report import documents, text
-from gitops.report.markdown import plan_markdown
 from gitops.report.terminal import printable, write_lines
 from gitops.report.values import as_yaml
-from gitops.review.base import compare
-from gitops.review.saved import apply_plan, load_plan, save_plan
-from gitops.sources.remote.mirror import URL
 
 CHANGES = 1
 
@@ -37,14 +33,20 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
             with open_fleet(project, run, run.stop) as fleet:
                 plan, planned = fleet.diff()
                 if out is not None and not plan.refusals:
+                    from gitops.review.saved import save_plan
+
                     save_plan(out, fleet.home, planned, source, documents.plan_document(plan))
         elif out is not None:
             raise UsageError("--out saves a plan for a target, and --base has none.")
         else:
+            from gitops.review.base import compare
+
             plan = compare(project, run)
         if output == "json":
             sys.stdout.write(documents.as_json(documents.plan_document(plan)))
         elif output == "markdown":
+            from gitops.report.markdown import plan_markdown
+
             sys.stdout.write(plan_markdown(plan))
         else:
             write_lines(sys.stdout, text.plan_lines(plan))
@@ -59,6 +61,9 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
 
 
 def apply(source: str | None, output: str, plan: str | None, **given: Any) -> None:
+    from gitops.review.saved import apply_plan, load_plan
+    from gitops.sources.remote.mirror import URL
+
     with running(output) as run:
         saved, options = None if plan is None else load_plan(plan), Options(**given)
         if saved:
@@ -153,6 +158,8 @@ def finish(run: Run, result: Result, output: str) -> None:
     if output == "json":
         sys.stdout.write(documents.as_json(documents.result_document(result)))
     elif output == "markdown":
+        from gitops.report.markdown import plan_markdown
+
         sys.stdout.write(plan_markdown(result.plan, result))
     else:
         write_lines(sys.stdout, text.result_lines(result))

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
+import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -215,4 +219,23 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    gitops(prog_name="gitops")
+    # Manifests hold no cycles, and by default the collector walks them all again and again as they pile up.
+    gc.set_threshold(1_000_000, 100, 100)
+    # A thread that reads from the server gives up the interpreter for every 16 kB, and has to get it back soon.
+    sys.setswitchinterval(0.0005)
+    endings: list[SystemExit] = []
+    atexit.register(_leave, endings)
+    try:
+        gitops(prog_name="gitops")
+    except SystemExit as ending:
+        endings.append(ending)
+        raise
+
+
+def _leave(endings: list[SystemExit]) -> None:
+    """The last of the exit handlers. It spares freeing each object, which the exception has kept alive until now."""
+    with suppress(OSError, ValueError):
+        if endings and isinstance(code := endings[0].code, int):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)

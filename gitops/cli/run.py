@@ -13,8 +13,6 @@ from gitops.cli.signals import Interruption
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
-from gitops.report.log import write_event
-from gitops.report.markdown import error_markdown
 from gitops.report.progress import Progress
 from gitops.report.terminal import write_lines
 from gitops.report.text import problem_lines
@@ -41,6 +39,8 @@ class Run:
 
 @contextmanager
 def running(output: str) -> Iterator[Run]:
+    from gitops.report.log import write_event
+
     run = Run()
     handler = Interruption(run.stop.set, lambda: not run.is_writing)
     previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -56,6 +56,8 @@ def running(output: str) -> Iterator[Run]:
             for one in problems:
                 write_event(sys.stdout, Happened("error", str(one), "error", {"reason": one.reason}), as_json=True)
         elif output == "markdown":
+            from gitops.report.markdown import error_markdown
+
             sys.stdout.write(error_markdown(problems))
         write_lines(sys.stderr, problem_lines(problems))
         sys.exit(NOT_CONVERGED if run.is_writing else REFUSED)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from gitops.errors import UsageError, suggestion
-from gitops.fleet.board import Board
 from gitops.fleet.roster import Roster
 from gitops.model import InstanceKey
 from gitops.project.project import Project
 from gitops.project.seats import tenant_of
 from gitops.project.site import Site
 from gitops.reconcile.changes import Policy
+
+if TYPE_CHECKING:
+    from gitops.fleet.board import Board
 
 # Each instance's cluster, with its own name and those of its groups.
 Known = Collection[tuple[str, tuple[str, ...]]]

@@ -7,28 +7,28 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
 from gitops.engine import Cycle, Vet, open_cycle
 from gitops.errors import GitopsError, InputError, OlderCommitError, Problem, TargetError
 from gitops.events import Event, Executing, Listener
-from gitops.fleet import merging
-from gitops.fleet.board import Board
 from gitops.fleet.choosing import check_only, is_chosen
-from gitops.fleet.passes import Passes
 from gitops.fleet.roster import Revision, Roster
-from gitops.fleet.tour import tour
 from gitops.model import Notice
 from gitops.project import provenance
 from gitops.project.books import Books
 from gitops.project.boundaries import abandoned_folders
+from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project, live_reader
 from gitops.project.site import Site
 from gitops.reconcile.changes import Plan, Result, listed
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.reasons import ROLLOUT, STILL_NEEDED
+
+if TYPE_CHECKING:
+    from gitops.fleet.board import Board
 
 T = TypeVar("T")
 
@@ -55,8 +55,11 @@ def open_fleet(
 class Fleet:
     def __init__(self, home: Cycle, roster: Roster) -> None:
         self.home, self.roster, self._one_at_a_time = home, roster, threading.Lock()
-        self.is_alone = not roster.seats and (home.destroying or not any(home.project.layout.on_cluster))
         self._has_begun = False
+
+    @cached_property
+    def is_alone(self) -> bool:
+        return not self.roster.seats and (self.home.destroying or not any(self.home.project.layout.on_cluster))
 
     @cached_property
     def board(self) -> Board:
@@ -64,8 +67,14 @@ class Fleet:
 
     def diff(self) -> tuple[Plan, Planned]:
         """The whole plan, and each cluster's own."""
+        home = self.home
+        ahead = (
+            Lookahead(home.destination, home.project.options.adopt) if home.cluster and not self.roster.seats else None
+        )
         if self.is_alone:
-            return (ledger := self.home.diff()).plan, [(self.home, ledger)]
+            return (ledger := home.diff(ahead)).plan, [(home, ledger)]
+        if ahead:
+            ahead.live()
         planned, failures = self.survey(
             lambda cycle: replace(cycle, outside=lambda: replace(cycle.outside(), waiting={})).diff()
         )
@@ -74,6 +83,8 @@ class Fleet:
                 one.site.identity for one, its in planned if not any(c.hold for c in its.plan.changes)
             }
             planned[0] = planned[0][0], planned[0][0].diff()
+        from gitops.fleet import merging
+
         plans = (
             merging.tagged_plan(plan, one.site, merging.tag_for(one.site, its.desired, plan))
             for one, its in planned
@@ -89,13 +100,19 @@ class Fleet:
         def visit(site: Site) -> tuple[Cycle, T]:
             return (cycle := self.board.cycle(site, partial(self._hear, site))), look(cycle)
 
+        from gitops.fleet.tour import tour
+
         return self._sorted_out(tour(self._sites, visit))
 
     def apply(self, vet_for: Callable[[Cycle], Vet] = lambda _: lambda ledger: ledger) -> Result:
         if self.is_alone:
             return self.home.apply(vet_for(self.home))
         self.board = self._board(is_applying=True)
+        from gitops.fleet.passes import Passes
+
         passes, pins = Passes(self.board, self._hear, vet_for, self._is_chosen), self.board.pins()
+        from gitops.fleet.tour import tour
+
         with self.home.target.batch():
             ended = tour(self._sites, passes.visit)
             if ended and (home := ended[0][0]).is_home and not isinstance(ended[0][1], GitopsError):
@@ -107,12 +124,16 @@ class Fleet:
                 except GitopsError as error:
                     ended[0] = home, error
             failures = self._sorted_out(ended)[1]
+        from gitops.fleet import merging
+
         return merging.joined_results(
             [passes.results[site.key] for site, _ in ended if site.key in passes.results], failures
         )
 
     def _board(self, is_applying: bool) -> Board:
         """What is wrong with the source as a whole is refused here, before any cluster is written to."""
+        from gitops.fleet.board import Board
+
         home, project, expansions = self.home, self.home.project, list[Expansion]()
         if home.destroying:
             source = project.source
@@ -144,6 +165,8 @@ class Fleet:
         return [one for _, one in ended if not isinstance(one, GitopsError)], failures
 
     def _hear(self, site: Site, event: Event) -> None:
+        from gitops.fleet import merging
+
         if event != Executing(0):
             with self._one_at_a_time:
                 self._has_begun |= isinstance(event, Executing)

@@ -31,6 +31,7 @@ from gitops.reconcile.schema.shape import builtin_table
 from gitops.reconcile.target import Target, Unreadable
 from gitops.sources.checks import DNS_LABEL
 from gitops.sources.folder import FolderTree
+from gitops.sources.remembered import Remembered
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units
 from gitops.sources.render.sealed import Opened
@@ -66,7 +67,12 @@ class Project:
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return scan(self.source.tree, self.source.root, self.source.start, self.config.exclude, self.earlier)
+            source = self.source
+            remembered = None if self.earlier else Remembered(f"{source.top}/{source.start}")
+            found = scan(source.tree, source.root, source.start, self.config.exclude, self.earlier, "", remembered)
+            if remembered:
+                remembered.save()
+            return found
         finally:
             if was_collecting:
                 gc.enable()

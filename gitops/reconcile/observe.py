@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gitops import marks
@@ -40,9 +39,16 @@ class Observed:
         return id in self.live and self.live[id] is None
 
 
-def observe(target: Target, desired: Desired, records: Records, policy: Policy, check_creates: bool) -> Observed:
+def observe(
+    target: Target,
+    desired: Desired,
+    records: Records,
+    policy: Policy,
+    check_creates: bool,
+    listed: Mapping[ObjectId, Summary | Unreadable | None] = {},
+) -> Observed:
     """An apply leaves `check_creates` off: to it, a dry run of a create tells nothing that the create will not."""
-    _Observer(target, desired, records, policy, observed := Observed()).run(check_creates)
+    _Observer(target, desired, records, policy, observed := Observed()).run(check_creates, listed)
     return observed
 
 
@@ -64,17 +70,19 @@ class _Observer:
     observed: Observed
     autoscaled: dict[str, set[ObjectId] | None] = field(default_factory=dict)  # By namespace. None is unknown.
 
-    def run(self, check_creates: bool) -> None:
+    def run(self, check_creates: bool, listed: Mapping[ObjectId, Summary | Unreadable | None]) -> None:
         graph, observed = self.desired.graph, self.observed
         resources = list(self.desired.in_scope)
         unwanted = [entry for _, _, entry in self.records.unwanted(self.desired)]
-        wanted = {ObjectId(*NAMESPACE, "", id.namespace): "v1" for id, _, _ in resources if id.namespace}
+        namespaces = dict.fromkeys(id.namespace for id, _, _ in resources)
+        wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in namespaces if name}
         scope = self.desired.scope
         strays = (edge for id, edge in graph.strays if scope is None or id in scope)
         wanted |= {edge.target: "" for edge in strays}
         wanted |= {entry.id: entry.api_version for entry in unwanted}
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
-        observed.live |= self.target.summaries(wanted)
+        observed.live |= {id: listed[id] for id in wanted if id in listed}
+        observed.live |= self.target.summaries({id: version for id, version in wanted.items() if id not in listed})
 
         resources = [
             r for r in resources if r.id not in self.desired.hooks and not self.desired.kinds.has_removed(r.manifest)
@@ -134,6 +142,8 @@ class _Observer:
     def _preview(self, resources: list[Resource]) -> None:
         work = [(resource, self._write(resource)) for resource in resources]
         if work:
+            from concurrent.futures import ThreadPoolExecutor
+
             with ThreadPoolExecutor(_PREVIEWS_AT_ONCE) as pool:
                 try:
                     previews = list(pool.map(lambda pair: self._compare(*pair), work))

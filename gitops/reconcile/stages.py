@@ -42,7 +42,8 @@ def gate_name(app: str) -> str:
 
 
 def is_staged(manifest: Manifest) -> bool:
-    return any(key.startswith(_ORDERING) for key in manifest["metadata"].get("annotations", ()))
+    annotations = manifest["metadata"].get("annotations")
+    return annotations is not None and any(key.startswith(_ORDERING) for key in annotations)
 
 
 def stages_of(

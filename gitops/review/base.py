@@ -46,9 +46,16 @@ def compare(head: Project, listener: Listener) -> Plan:
     listener(Began(source.description, f"none, comparing with the merge base of {options.base}"))
     commit = merge_base(source.repository, source.commit, options.base, options.offline, lambda m: listener(Remark(m)))
     base, base_problems = _open_base(head, commit)
+    if base and source.is_on_disk:
+        # Files are read faster than blobs.
+        base = replace(base, earlier=head.scan)
     if base:
-        # The base is scanned first, which shows the submodules that may be sent credentials.
-        head = replace(head, earlier=base.scan, alone=[unit.name for unit in base.units.outermost])
+        # A commit is scanned after the base, which shows the submodules that may be sent credentials.
+        head = replace(
+            head,
+            earlier=head.scan if source.is_on_disk else base.scan,
+            alone=[unit.name for unit in base.units.outermost],
+        )
         trust(head, base.workshop.fetched)
     followed = _followed(base, head)
     if followed:

@@ -43,8 +43,15 @@ class Pair:
     unchecked: set[InstanceKey] = field(default_factory=set)  # Apps that cannot be rendered here, and have not changed.
 
     def head_given(self, records: Mapping[InstanceKey, Record] | None = None) -> tuple[Desired, list[Problem]]:
+        # The base's graph saves work, if it is known to be sound.
+        earlier = replace(self.base, instances=()) if self.unpruned is None and not self.base_problems else None
         desired, problems = desired_of(
-            self.expansions[1], builtin_kinds(), Origin("", self.namespaces[1]), records, site=self.site
+            self.expansions[1],
+            builtin_kinds(),
+            Origin("", self.namespaces[1]),
+            records,
+            earlier,
+            self.site,
         )
         instances = [
             replace(one, state="suspended", problems=()) if one.key in self.unchecked else one

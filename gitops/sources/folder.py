@@ -35,10 +35,17 @@ class FolderTree:
 
     def read(self, file: str) -> bytes:
         try:
-            with open(f"{self._top}/{file}", "rb") as stream:
-                if os.fstat(stream.fileno()).st_size > limits.MAX_FILE_BYTES:
+            # Most are small, and `open` would make twice as many system calls.
+            descriptor = os.open(f"{self._top}/{file}", os.O_RDONLY)
+            try:
+                if (size := os.fstat(descriptor).st_size) > limits.MAX_FILE_BYTES:
                     raise SourceError(limits.TOO_LARGE)
-                return stream.read()
+                data = os.read(descriptor, size + 1)
+                while len(data) != size and (more := os.read(descriptor, 2**20)):
+                    data += more
+                return data
+            finally:
+                os.close(descriptor)
         except OSError as error:
             raise SourceError(f"cannot read the file: {error.strerror}") from None
 

@@ -6,13 +6,14 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple, TypeVar
 
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
 from gitops.sources.manifests import FileContents, line_of, read_manifests
 from gitops.sources.parse import parse
+from gitops.sources.remembered import Remembered
 from gitops.sources.tree import Entry, Tree, blob_digest, follow
 
 Located = TypeVar("Located", Problem, Notice)
@@ -69,7 +70,13 @@ class Scan:
 
 
 def scan(
-    tree: Tree, root: str, start: str, exclude: Sequence[str] = (), earlier: Scan | None = None, prefix: str = ""
+    tree: Tree,
+    root: str,
+    start: str,
+    exclude: Sequence[str] = (),
+    earlier: Scan | None = None,
+    prefix: str = "",
+    remembered: Remembered | None = None,
 ) -> Scan:
     """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
     known = earlier.contents if earlier else {}
@@ -83,8 +90,10 @@ def scan(
         try:
             data = None if (digest := tree.digest(path)) else tree.read(path)
             key = (name, digest or blob_digest(data or b""))
-            contents = known.get(key) or read_manifests(name, tree.read(path) if data is None else data)
-            result.contents[key] = contents
+            read = partial(tree.read, path) if data is None else partial(bytes, data)
+            contents = result.contents[key] = known.get(key) or (
+                remembered.read(*key, read) if remembered else read_manifests(name, read())
+            )
         except SourceError as error:
             result.problems.append(Problem(error.reason, str(error), Location(name)))
             continue

@@ -11,7 +11,6 @@ from pathlib import Path
 from gitops.errors import SourceError
 from gitops.sources import checkout
 from gitops.sources.folder import FolderTree
-from gitops.sources.remote.git_trees import tree_at
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.mirror import URL, Mirror
 from gitops.sources.repository import CommitTree, Repository, without_credentials
@@ -91,6 +90,8 @@ def local_place(location: str, path: str | None) -> tuple[str, Path]:
 def source_in(
     repository: Repository, commit: str, place: Path, description: str, workshop: Workshop, url: str = ""
 ) -> Source:
+    from gitops.sources.remote.git_trees import tree_at
+
     tree = tree_at(repository, commit, url, Login(), workshop)
     return replace(_source(tree, repository.top, place, True, commit, description), url=without_credentials(url))
 
@@ -103,6 +104,8 @@ def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None, wor
 
 def at_commit(source: Source, commit: str, workshop: Workshop) -> Source | None:
     """The same folder or file at another commit, or None if it was not there."""
+    from gitops.sources.remote.git_trees import tree_at
+
     tree = tree_at(source.repository, commit, source.url, Login(), workshop)
     if follow(tree, source.start)[1] is None:
         return None

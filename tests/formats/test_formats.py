@@ -40,3 +40,11 @@ def test_records_in_a_cluster(sample, kube):
     flags = [sample.path / "repo", "--kubeconfig", kube.plane.kubeconfig, "--record-namespace", "formats", "-o", "json"]
     assert "another cluster" in run("destroy", *flags, code=2).err
     assert run("destroy", *flags, "--adopt", "--allow-delete", code=0).actions == {WEB: "delete"}
+
+
+def test_seats_publications_and_pauses(sample):
+    flags = [sample.path / "fleet/repo", "--state", sample.path / "fleet/state.json", "-o", "json"]
+    assert "a hotfix" in run("diff", *flags, code=0).warnings("Paused")[0]["message"]
+    run("resume", "web", *flags, code=0)
+    gone = run("destroy", *flags, "--allow-delete", "--yes", code=0).actions
+    assert gone == {f"{WEB}@eu": "delete", "Asset.gitops/docs": "delete"}

@@ -136,3 +136,16 @@ def test_discovery_in_the_old_format(cluster, proxy):
     cluster.set(o.deployment("web"))
     cluster.apply()
     assert cluster.live("Deployment.apps", "web") and any(request.path == "/apis/apps/v1" for request in proxy.requests)
+
+
+def test_a_large_diff_lists_once_and_still_sees_drift_and_what_is_new(cluster, proxy):
+    cluster.set(*(many := [o.numbered(1, f"n{n}") for n in range(200)]))
+    cluster.apply()
+    proxy.requests.clear()
+    cluster.diff(code=0)
+    assert sum(f"{cluster.name}/configmaps" in request.path for request in proxy.requests) == 1
+    cluster.kube.delete(cluster.id("ConfigMap", "n1"))
+    cluster.kube.patch(cluster.id("ConfigMap", "n2"), {"data": {"v": "edited"}})
+    cluster.set(*many[1:], o.numbered(1, "new"))
+    actions = {id.rpartition("/")[2]: action for id, action in cluster.diff().actions.items()}
+    assert actions == {"n0": "delete", "n1": "create", "n2": "update", "new": "create"}

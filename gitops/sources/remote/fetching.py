@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gitops.errors import FetchError
 from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Keys, Remote
-from gitops.sources.remote.git_trees import is_local
 from gitops.sources.remote.login import Login
-from gitops.sources.remote.packs import PackedTree
 from gitops.sources.repository import CommitTree
 from gitops.sources.workshop import Workshop
+
+if TYPE_CHECKING:
+    from gitops.sources.remote.packs import PackedTree
 
 
 class Fetched(NamedTuple):
@@ -23,6 +24,9 @@ class Fetched(NamedTuple):
 
 
 def fetch(remote: Remote, workshop: Workshop, login: Login | None = None, keys: Keys | None = None) -> Fetched:
+    from gitops.sources.remote.git_trees import is_local
+    from gitops.sources.remote.packs import PackedTree
+
     login, keys = login or Login(), keys or Keys()
     if workshop.trusted is not None and remote.place not in workshop.trusted:
         login = replace(login, is_withheld=True)

@@ -11,12 +11,8 @@ from dataclasses import dataclass, replace
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.programs import identity_of, run_program, staged
 from gitops.sources.remote.login import Login
-from gitops.sources.render.chart_files import chart_files
 from gitops.sources.render.edits import Edits
-from gitops.sources.render.kustomize import post_rendered
-from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.tree import Tree
 from gitops.sources.workshop import Capabilities, Workshop
@@ -38,6 +34,11 @@ class Release:
 
 
 def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop: Workshop) -> FileContents:
+    from gitops.sources.programs import identity_of
+    from gitops.sources.render.chart_files import chart_files
+    from gitops.sources.render.kustomize import post_rendered
+    from gitops.sources.render.rendering import rendered
+
     chart = chart_files(tree, folder, workshop, release.login)
     workshop.note(tree, chart.paths)
     asks = any(b".Capabilities" in data for data in chart.files.values())
@@ -85,6 +86,8 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
 
 def run_template(files: Mapping[str, bytes], name: str, flags: Sequence[str], is_secret: bool) -> bytes:
     """The chart is in the folder `chart`."""
+    from gitops.sources.programs import run_program, staged
+
     with staged(files, is_secret) as scratch:
         homes = {f"HELM_{one}": str(scratch / "home") for one in ("CONFIG_HOME", "CACHE_HOME", "DATA_HOME", "PLUGINS")}
         environment = {**homes, "KUBECONFIG": os.devnull, "HELM_DEBUG": "false"}

@@ -12,11 +12,7 @@ from gitops.model import OUR_API_VERSION, Location, dig
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.recognise import mentions_pointers
-from gitops.sources.render.chart_files import chart_files, settings_in
 from gitops.sources.render.helm import Release, render_chart
-from gitops.sources.render.kustomize import render_overlay
-from gitops.sources.render.overlay_files import OverlayFiles
-from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import open_file
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree
@@ -72,6 +68,9 @@ class Units:
 
 
 def inputs_of(tree: Tree, unit: Unit) -> Inputs:
+    from gitops.sources.render.chart_files import chart_files, settings_in
+    from gitops.sources.render.overlay_files import OverlayFiles
+
     overlay = OverlayFiles(None)
     try:
         if unit.kind == "sealed":
@@ -103,6 +102,9 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
 
 
 def render_unit(tree: Tree, unit: Unit, release: Release, workshop: Workshop) -> FileContents:
+    from gitops.sources.render.kustomize import render_overlay
+    from gitops.sources.render.rendering import rendered
+
     shown = posixpath.dirname(unit.name)
     try:
         if unit.kind == "chart":

@@ -6,7 +6,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +36,8 @@ def rendered(
     is_dear: bool = True,
 ) -> FileContents:
     """`settings` is all else that the result depends on. What may be random is rendered again, that much later."""
+    from concurrent.futures import ThreadPoolExecutor
+
     has_secrets = any(one.data is not one.double for one in inputs.values())
     key = key_of(__version__, settings, {path: one.data for path, one in inputs.items()}, has_secrets)
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -18,8 +19,9 @@ from urllib3.exceptions import HTTPError, ReadTimeoutError, SSLError
 from gitops.errors import ObjectError, TargetError, UsageError
 from gitops.model import Manifest, dig, mappings
 from gitops.network import cause_of, is_loopback
-from gitops.targets.cluster.connection import open_pool
+from gitops.targets.cluster.connection import express_beside, open_pool
 from gitops.targets.cluster.credentials import Credential, Credentials
+from gitops.targets.cluster.express import Answer, Express
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.version import __version__
 
@@ -61,9 +63,9 @@ class Client:
             raise UsageError(f"The server of {access.name} is not a URL.") from None
         self._access, self._connections, self._timeout, self._stop = access, connections, timeout, stop
         self._credentials = Credentials(access)
-        self._pools: dict[bytes, urllib3.PoolManager] = {}
+        self._pools: dict[bytes, tuple[urllib3.PoolManager, Express | None]] = {}
         self._pool_lock = threading.Lock()
-        self._headers = _common_headers(access)
+        self._headers = list(_common_headers(access).items())
         self._has_answered = False
         self._quiet_until = 0.0
         self._last_outage = -_WARM_UP
@@ -84,7 +86,7 @@ class Client:
         within: float | None = None,
     ) -> Reply:
         """`before` runs ahead of every attempt. `within` asks for one attempt alone, of at most that many seconds."""
-        url = f"{self.server}{path}?{urlencode(query)}" if query else self.server + path
+        target = f"{path}?{_query_text(tuple(query.items()))}" if query else path
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Content-Type": content_type} if data else {"Accept": accept}
         began, attempt, refused = 0.0, 0, None
@@ -95,7 +97,7 @@ class Client:
                 before()
             credential = self._credentials.current(refused)
             try:
-                response = self._send(method, url, data, headers, credential, within or self._timeout)
+                response = self._send(method, target, data, headers, credential, within or self._timeout)
                 if response.status < 300:
                     return _reply(response)
                 if response.status == 401 and refused is None:
@@ -111,48 +113,74 @@ class Client:
 
     def open_stream(self, path: str, query: Mapping[str, Any], accept: str, timeout: float) -> urllib3.BaseHTTPResponse:
         """One attempt, but for a second with a new credential. The caller reads the answer and closes it."""
-        url, headers = f"{self.server}{path}?{urlencode(query)}", {"Accept": accept, "Accept-Encoding": "identity"}
-        response = self._send("GET", url, None, headers, first := self._credentials.current(None), timeout, True)
+        target, headers = f"{path}?{urlencode(query)}", {"Accept": accept, "Accept-Encoding": "identity"}
+        response = self._open("GET", target, None, headers, first := self._credentials.current(None), timeout, True)
         if response.status == 401:
             response.drain_conn()
-            response = self._send("GET", url, None, headers, self._credentials.current(first), timeout, True)
+            response = self._open("GET", target, None, headers, self._credentials.current(first), timeout, True)
         if response.status >= 300:
-            raise self._judge_answer(response)[0]
+            raise self._judge_answer(Answer(response.status, response.headers, response.data))[0]
         return response
 
     def close(self) -> None:
-        for pool in self._pools.values():
+        for pool, express in self._pools.values():
             pool.clear()
+            if express:
+                express.close()
 
     def _send(
         self,
         method: str,
-        url: str,
+        target: str,
         data: bytes | None,
         given: dict[str, str],
         credential: Credential,
         timeout: float,
-        is_stream: bool = False,
+    ) -> Answer:
+        if data is None or (express := self._pools_for(credential)[1]) is None:
+            response = self._open(method, target, data, given, credential, timeout, False)
+            return Answer(response.status, response.headers, response.data)
+        answer = express.send(method, target, self._headers_for(credential, given), data, timeout)
+        self._has_answered = True
+        return answer
+
+    def _open(
+        self,
+        method: str,
+        target: str,
+        data: bytes | None,
+        given: dict[str, str],
+        credential: Credential,
+        timeout: float,
+        is_stream: bool,
     ) -> urllib3.BaseHTTPResponse:
-        with self._pool_lock:
-            if credential.certificate not in self._pools:
-                self._pools = {
-                    credential.certificate: open_pool(self._access, credential.certificate, self._connections)
-                }
-            pool = self._pools[credential.certificate]
-        headers = self._headers.copy()
-        headers.update(given)
-        if credential.authorization:
-            headers["Authorization"] = credential.authorization
+        headers = urllib3.HTTPHeaderDict(self._headers_for(credential, given))
         limit = urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout)
         # A redirect would take the credential to another host.
-        response = pool.urlopen(
-            method, url, redirect=False, body=data, headers=headers, timeout=limit, preload_content=not is_stream
+        response = self._pools_for(credential)[0].urlopen(
+            method,
+            self.server + target,
+            redirect=False,
+            body=data,
+            headers=headers,
+            timeout=limit,
+            preload_content=not is_stream,
         )
         self._has_answered = True
         return response
 
-    def _judge_answer(self, response: urllib3.BaseHTTPResponse) -> tuple[Exception, float, float]:
+    def _pools_for(self, credential: Credential) -> tuple[urllib3.PoolManager, Express | None]:
+        with self._pool_lock:
+            if credential.certificate not in self._pools:
+                pool = open_pool(self._access, credential.certificate, self._connections)
+                self._pools = {credential.certificate: (pool, express_beside(pool, self.server, _CONNECT_TIMEOUT))}
+            return self._pools[credential.certificate]
+
+    def _headers_for(self, credential: Credential, given: dict[str, str]) -> list[tuple[str, str]]:
+        own = {"Authorization": credential.authorization, **given} if credential.authorization else given
+        return [*(one for one in self._headers if one[0] not in own), *own.items()]
+
+    def _judge_answer(self, response: Answer) -> tuple[Exception, float, float]:
         """The error to raise in the end, for how long to try again, and the pause that the server asks for."""
         if response.status == 401:
             raise TargetError(
@@ -178,7 +206,7 @@ class Client:
 
     def _judge_fault(self, fault: Exception) -> tuple[Exception, float]:
         cause = cause_of(fault)
-        if isinstance(fault, ReadTimeoutError):
+        if isinstance(fault, ReadTimeoutError | TimeoutError):
             cause = f"no answer in {self._timeout:g} s"
         elif isinstance(fault, msgspec.DecodeError):
             cause = "its answer is not that of a Kubernetes API server"
@@ -190,7 +218,12 @@ class Client:
         return error, _OUTAGE if self._has_answered and not isinstance(fault, msgspec.DecodeError) else _FIRST_CONTACT
 
 
-def _reply(response: urllib3.BaseHTTPResponse) -> Reply:
+@lru_cache(16)
+def _query_text(query: tuple[tuple[str, Any], ...]) -> str:
+    return urlencode(query)
+
+
+def _reply(response: Answer) -> Reply:
     warnings = (re.sub(r'^299 \S+ "|"$', "", text).replace('\\"', '"') for text in response.headers.getlist("Warning"))
     return Reply(msgspec.json.decode(response.data, type=Manifest), tuple(warnings))
 

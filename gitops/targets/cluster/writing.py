@@ -32,7 +32,8 @@ class Writer:
 
     def patch(self, id: ObjectId, api_version: str, content_type: str, body: Any, dry_run: bool = False) -> Reply:
         query = {"fieldManager": marks.FIELD_MANAGER, "fieldValidation": "Strict"}
-        query |= {"force": "true"} if content_type == APPLY else {}
+        # An apply refuses unknown fields anyway. Strict parses it again, for repeated keys that no dict has.
+        query |= {"force": "true", "fieldValidation": "Ignore"} if content_type == APPLY else {}
         query |= {"dryRun": "All"} if dry_run else {}
         path = self._discovery.object_path(id, api_version)
         before = None if dry_run else self._hold_lock
