@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import TYPE_CHECKING
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
 from gitops.errors import GitopsError, OlderCommitError, Problem, TargetError
 from gitops.events import Began, Listener, Remark
-from gitops.model import InstanceKey, Notice, ObjectId
+from gitops.model import InstanceKey, Notice
 from gitops.project import provenance
 from gitops.project.books import Books
 from gitops.project.destination import Destination, open_destination
 from gitops.project.farewells import with_farewells
 from gitops.project.instances import desired_of
+from gitops.project.late_pauses import paused_since
 from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
 from gitops.project.site import HOME, Outside, Site
-from gitops.project.steering import load_steering, now, replace_pin
-from gitops.reconcile.changes import Hold, Outcome, Policy, Result
+from gitops.project.steering import now, replace_pin
+from gitops.reconcile.changes import Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.history import run_of
@@ -122,7 +121,13 @@ class Cycle:
             if not is_locked and self.must_write(ledger) and (lock.acquire() or books.is_outdated()):
                 books, ledger = self.from_scratch(is_applying=True, again=True)
                 ledger = vet(ledger)
-            pace = Pace(options.jobs, options.timeout, options.wait, self.stop, held=self._paused_since(ledger))
+            pace = Pace(
+                options.jobs,
+                options.timeout,
+                options.wait,
+                self.stop,
+                held=paused_since(ledger, self.target, self.site.name),
+            )
             result = self.execute(ledger, books, pace)
             self._note(result, ledger, books)
             if self.must_write(ledger):
@@ -247,26 +252,6 @@ class Cycle:
         return books, replace(
             ledger, plan=replace(ledger.plan, warnings=[*_steered(books, is_applying), *ledger.plan.warnings])
         )
-
-    def _paused_since(self, ledger: Ledger) -> Callable[[ObjectId], Hold | None]:
-        """A run may wait for minutes, and what is paused meanwhile is not written. It looks again each second."""
-        began, guard = time.monotonic(), threading.Lock()
-        instances = {change.id: ledger.desired.by_key[change.instance] for change in ledger.plan.changes}
-
-        @cache
-        def policy_in(second: int) -> Policy:
-            if not second:
-                return ledger.policy
-            return replace(
-                ledger.policy, paused=load_steering(self.target, ledger.policy.project).holds(self.site.name)
-            )
-
-        def held(id: ObjectId) -> Hold | None:
-            with guard:
-                policy = policy_in(int(time.monotonic() - began))
-            return policy.pause_of(id, instances[id].lineage) if policy.paused and id in instances else None
-
-        return held
 
     def _older_commit(self, ledger: Ledger) -> GitopsError | None:
         source = self.project.source

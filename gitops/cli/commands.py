@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections import Counter
-from dataclasses import replace
-from pathlib import Path
 from typing import IO, Any
 
 import click
@@ -110,47 +107,6 @@ def render(source: str, output: str, **given: Any) -> None:
         ]
         write_lines(sys.stderr, text.warning_lines(warnings))
         sys.stdout.write(documents.as_json(manifests) if output == "json" else "---\n".join(map(as_yaml, manifests)))
-
-
-def init(source: str, origin: str | None, **given: Any) -> None:
-    from gitops.project.scaffold import offer_apps, write_config
-
-    with running("text") as run:
-        if origin:
-            _carry_over(source, origin, Options(**given), run)
-            return
-        path = write_config(source, Options(**given))
-        if apps := offer_apps(path.parent):
-            write_lines(sys.stdout, [[(f"Wrote {apps}, with an App for each overlay or chart. Choose one there.", "")]])
-        write_lines(sys.stdout, [[(f"Wrote {path}. Next: gitops diff {path.parent}", "")]])
-
-
-def _carry_over(source: str, origin: str, options: Options, run: Run) -> None:
-    from gitops.foreign.conversion import convert
-    from gitops.foreign.whole import followed
-    from gitops.project.scaffold import write_config
-
-    project, file = (
-        open_project(source, replace(options, ref=None), run),
-        Path(source, options.path or "", "gitops-apps.yaml"),
-    )
-    if os.path.lexists(file):
-        raise UsageError(f"{file} exists already, and was left as it is.")
-    found, group = followed(project), "fluxcd.io" if origin == "flux" else "argoproj.io"
-    if not any(leg.id.group.endswith(group) for start in found.starts.values() for leg in start.trail.legs.values()):
-        raise UsageError(
-            f"{source} has no objects of {'Flux' if origin == 'flux' else 'Argo CD'} that deploy anything."
-        )
-    conversion = convert(found)
-    path = write_config(source, options, conversion.exclude)
-    try:
-        file.write_text("---\n".join(map(as_yaml, conversion.declared)), encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"{file} cannot be written: {error.strerror}.") from None
-    counts = Counter(one["kind"] for one in conversion.declared)
-    lines = [f"Wrote {path}, and {file} with {counts['App']} Apps and {counts['Cluster']} Clusters.", *conversion.lost]
-    lines += ["Give each Cluster its kubeconfig context."] if counts["Cluster"] else []
-    write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {path.parent}")])
 
 
 def finish(run: Run, result: Result, output: str) -> None:

@@ -175,9 +175,9 @@ def init(**given: Any) -> None:
       gitops init ./repo --project shop --context prod -n shop
       gitops init ./repo --from flux
     """
-    from gitops.cli import commands
+    from gitops.cli.init import init
 
-    commands.init(**given)
+    init(**given)
 
 
 @gitops.command(short_help="Post a diff on a pull request.")

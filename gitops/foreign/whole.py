@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gitops.events import Began, Listener, silent
@@ -14,7 +14,7 @@ from gitops.foreign.steps import label_of
 from gitops.foreign.survey import Survey, survey
 from gitops.foreign.territory import Territory, is_foreign
 from gitops.foreign.trail import Leg
-from gitops.model import Notice, Origin, Resource
+from gitops.model import Manifest, Notice, Origin, Resource
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.reconcile.kinds import builtin_kinds
@@ -36,25 +36,19 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
             cluster = names[entry, ground.destination]
             resources += [one._replace(id=one.id._replace(cluster=cluster)) for one in desired.graph.resources.values()]
     if all(start.entry.rank > 1 for start in found.starts.values()) or project.layout.declarations.owned:
-        # Such a repository holds the settings of other tools too, some of which look nearly like manifests.
-        faulty = {
-            project.scan.files[one.location.file]: one
-            for one in project.scan.problems
-            if one.location and one.location.file in project.scan.files
-        }
-        faulty = (
-            {}
-            if project.layout.declarations.owned
-            else {path: one for path, one in faulty.items() if path not in found.files}
-        )
-        warnings += [
-            Notice("NotExpanded", f"it is left out: {one.message}", None, one.location) for one in faulty.values()
-        ]
-        more, its_warnings = offline.render(
-            replace(project, taken={*found.files, *faulty}, earlier=project.scan), silent
-        )
+        more, its_warnings = _rest(project, found.files)
         resources, warnings = [*more, *resources], [*its_warnings, *warnings]
     return resources, warnings
+
+
+def _rest(project: Project, taken: set[str]) -> tuple[list[Resource], list[Notice]]:
+    """Such a repository holds the settings of other tools too, some of which look nearly like manifests."""
+    problems = () if project.layout.declarations.owned else project.scan.problems
+    placed = ((project.scan.files.get(one.location.file), one) for one in problems if one.location)
+    faulty = {path: one for path, one in placed if path and path not in taken}
+    resources, warnings = offline.render(replace(project, taken={*taken, *faulty}, earlier=project.scan), silent)
+    left_out = (Notice("NotExpanded", f"it is left out: {one.message}", None, one.location) for one in faulty.values())
+    return resources, [*warnings, *left_out]
 
 
 def followed(project: Project) -> Survey:
@@ -85,7 +79,7 @@ def cluster_names(found: Survey) -> dict[tuple[str, str], str]:
     return names
 
 
-def notices_of(leg: Leg, entry: str, manifests: object = None) -> Iterator[Notice]:
+def notices_of(leg: Leg, entry: str, manifests: Sequence[Manifest] | None = None) -> Iterator[Notice]:
     """A variable that is not known matters only if it is in `manifests`, by default all that it renders."""
     if leg.trouble:
         yield Notice("NotExpanded", f"it is not followed: {leg.trouble}", leg.id, leg.document.location, app=entry)

@@ -1,0 +1,55 @@
+"""The work of `gitops init`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gitops.cli.run import Run, running
+from gitops.errors import UsageError
+from gitops.foreign.conversion import convert
+from gitops.foreign.whole import followed
+from gitops.options import Options
+from gitops.project.project import open_project
+from gitops.project.scaffold import offer_apps, write_config
+from gitops.report.terminal import write_lines
+from gitops.report.values import as_yaml
+
+
+def init(source: str, origin: str | None, **given: Any) -> None:
+    with running("text") as run:
+        if origin:
+            _carry_over(source, origin, Options(**given), run)
+            return
+        path = write_config(source, Options(**given))
+        if apps := offer_apps(path.parent):
+            write_lines(sys.stdout, [[(f"Wrote {apps}, with an App for each overlay or chart. Choose one there.", "")]])
+        write_lines(sys.stdout, [[(f"Wrote {path}. Next: gitops diff {path.parent}", "")]])
+
+
+def _carry_over(source: str, origin: str, options: Options, run: Run) -> None:
+    project, file = (
+        open_project(source, replace(options, ref=None), run),
+        Path(source, options.path or "", "gitops-apps.yaml"),
+    )
+    if os.path.lexists(file):
+        raise UsageError(f"{file} exists already, and was left as it is.")
+    found, group = followed(project), "fluxcd.io" if origin == "flux" else "argoproj.io"
+    if not any(leg.id.group.endswith(group) for start in found.starts.values() for leg in start.trail.legs.values()):
+        raise UsageError(
+            f"{source} has no objects of {'Flux' if origin == 'flux' else 'Argo CD'} that deploy anything."
+        )
+    conversion = convert(found)
+    path = write_config(source, options, conversion.exclude)
+    try:
+        file.write_text("---\n".join(map(as_yaml, conversion.declared)), encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"{file} cannot be written: {error.strerror}.") from None
+    counts = Counter(one["kind"] for one in conversion.declared)
+    lines = [f"Wrote {path}, and {file} with {counts['App']} Apps and {counts['Cluster']} Clusters.", *conversion.lost]
+    lines += ["Give each Cluster its kubeconfig context."] if counts["Cluster"] else []
+    write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {path.parent}")])

@@ -1,0 +1,125 @@
+"""Plans the head of each pair against its base, as if that had been applied."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from gitops.errors import UNAVAILABLE, Problem
+from gitops.fleet.merging import tag_for, tagged_plan
+from gitops.model import InstanceKey, Notice
+from gitops.project.config import Config
+from gitops.project.farewells import delete_hooks
+from gitops.project.project import Project
+from gitops.reconcile.changes import Change, Plan, Policy
+from gitops.reconcile.guards import GUARDED_KINDS
+from gitops.reconcile.impact.assess import assess
+from gitops.reconcile.observe import observe
+from gitops.reconcile.plan import plan
+from gitops.reconcile.resolve import misspelt_since
+from gitops.reconcile.rollouts import with_stamps
+from gitops.review.pairs import Pair
+from gitops.review.snapshot import Snapshot
+from gitops.targets.memory import MemoryTarget
+
+PROJECT = "base"
+
+
+def plans_of(pairs: Sequence[Pair], head: Project, settings: Config) -> list[Plan]:
+    """`settings` are the base's. A pull request must not hide its own edits by a rule that it brings."""
+    rules = tuple(rule for rule in head.config.ignore if rule in settings.ignore)
+    ruled, sizes = replace(head, config=replace(head.config, ignore=rules)), [_size(pair) for pair in pairs]
+    going, whole = (sum(size[index] for size in sizes) for index in (0, 1))
+    return [
+        plan_of(
+            pair, head, replace(ruled.policy(PROJECT, site=pair.site), elsewhere=(going - size[0], whole - size[1]))
+        )
+        for pair, size in zip(pairs, sizes, strict=True)
+    ]
+
+
+def _size(pair: Pair) -> tuple[int, int]:
+    """How many objects its instances that leave a Cluster had, and all its instances on one."""
+    staying, before = (
+        {part.key for part in pair.expansions[1].parts},
+        [one for one in pair.base.instances if one.key.cluster],
+    )
+    return sum(len(one.resources) for one in before if one.key not in staying), sum(
+        len(one.resources) for one in before
+    )
+
+
+def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
+    nothing, salt = MemoryTarget("", {}, ""), os.urandom(16).hex()
+    earlier = with_stamps(pair.base, nothing, salt)
+    snapshot = Snapshot(earlier, PROJECT)
+    desired, problems = pair.head_given(snapshot.recorded)
+    instances = [
+        replace(one, farewells=delete_hooks(earlier, one.key)) if one.is_removed else one for one in desired.instances
+    ]
+    desired = with_stamps(replace(desired, instances=instances), nothing, salt)
+    records = snapshot.records(desired)
+    problems = [problem for problem in problems if problem.reason != "NotExpanded"]
+    problems += misspelt_since(desired.graph.resources, records.entries, desired.kinds)
+    if pair.unpruned is None:
+        head.refuse(problems)
+    else:
+        policy = replace(policy, allow_delete=True)
+
+    observed = observe(snapshot, desired, records, policy, check_creates=False)
+    planned = plan(desired, records, observed, policy)
+    # Nothing drifts in a commit.
+    changes = [replace(c, fields=tuple(replace(f, drift=None) for f in c.fields)) for c in planned.changes]
+    if pair.unpruned is not None:
+        # None of our guards will be asked.
+        changes = [
+            replace(c, hold=None, verb="release" if c.verb == "delete" and c.instance in pair.unpruned else c.verb)
+            for c in changes
+        ]
+    planned = replace(planned, changes=changes)
+    touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
+    warnings = [
+        *pair.warnings,
+        *(one for one in planned.warnings if _is_relevant(one, touched, bool(changes))),
+        *assess(snapshot, desired, observed, planned),
+        *_unavailable(planned.failures),
+        *(() if pair.unpruned is None else _unguarded(changes)),
+    ]
+    if pair.name:
+        keys = (
+            InstanceKey(c.instance.app or pair.name)
+            if pair.unpruned is None
+            else InstanceKey(c.instance.app, pair.name)
+            for c in changes
+        )
+        changes = [replace(change, instance=key) for change, key in zip(changes, keys, strict=True)]
+        warnings = [replace(one, app=pair.name) for one in warnings]
+    failures = [problem for problem in planned.failures if problem.reason not in UNAVAILABLE]
+    planned = replace(planned, changes=changes, warnings=warnings, failures=failures)
+    is_fleet = pair.site.names or pair.site.former
+    return tagged_plan(planned, pair.site, tag_for(pair.site, desired, planned)) if is_fleet else planned
+
+
+def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
+    if warning.reason == "RandomValue":
+        return True
+    if warning.reason == "AssumedCapabilities":
+        return has_changes
+    return (
+        warning.id in touched
+        if warning.id
+        else not warning.location or warning.location.file in touched or warning.reason == "NotExpanded"
+    )
+
+
+def _unavailable(problems: Sequence[Problem]) -> Iterator[Notice]:
+    for problem in problems:
+        if problem.reason in UNAVAILABLE - {"NotExpanded"}:
+            yield Notice("NotExpanded", problem.message, None, problem.location)
+
+
+def _unguarded(changes: Sequence[Change]) -> Iterator[Notice]:
+    for change in changes:
+        if change.verb == "delete" and change.id.group_kind in GUARDED_KINDS:
+            yield Notice("Unguarded", "it is deleted, with the data that it holds", change.id, change.location)
