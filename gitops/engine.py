@@ -13,13 +13,12 @@ from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
 from gitops.errors import GitopsError, OlderCommitError, Problem, TargetError
 from gitops.events import Began, Listener, Remark
-from gitops.model import InstanceKey, Notice
+from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
 from gitops.project.books import Books
 from gitops.project.destination import Destination, open_destination
 from gitops.project.farewells import with_farewells
 from gitops.project.instances import desired_of
-from gitops.project.late_pauses import paused_since
 from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
 from gitops.project.site import HOME, Outside, Site
@@ -109,6 +108,7 @@ class Cycle:
 
         `vet` sees each plan before anything is written, and may narrow it or raise. `told` sees the records at the end.
         """
+        from gitops.project.late_pauses import paused_since
         from gitops.reconcile.scheduler import Pace
 
         lock, options = self.target.lock(self.destination.project_name), self.project.options
@@ -118,7 +118,9 @@ class Cycle:
                 lock.acquire()
             books, ledger = self.from_scratch(is_applying=True)
             ledger = vet(ledger)
-            if not is_locked and self.must_write(ledger) and (lock.acquire() or books.is_outdated()):
+            # Taking the lock makes its namespace, which the plan may have counted on being absent.
+            is_made = ledger.observed.is_absent(ObjectId(*NAMESPACE, "", ledger.policy.record_namespace))
+            if not is_locked and self.must_write(ledger) and (lock.acquire() or is_made or books.is_outdated()):
                 books, ledger = self.from_scratch(is_applying=True, again=True)
                 ledger = vet(ledger)
             pace = Pace(

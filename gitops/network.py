@@ -7,6 +7,8 @@ import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+GIT_URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
+
 
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""

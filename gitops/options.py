@@ -39,7 +39,7 @@ class Options:
 
     wait: bool = False
     timeout: float = 300
-    jobs: int = 16
+    jobs: int = 32
 
     worktree: bool = False
     poll: bool = False

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gitops.apps.placement import Placement
 from gitops.apps.spec import App
-from gitops.assets.payload import Payload
 from gitops.model import Document, InstanceKey
 from gitops.reconcile.record import Installation, Package
 from gitops.sources.manifests import FileContents
 from gitops.sources.scan import Unit
+
+if TYPE_CHECKING:
+    from gitops.assets.payload import Payload
 
 
 @dataclass(slots=True)

@@ -21,7 +21,6 @@ from gitops.errors import Problem, SourceError
 from gitops.model import Document, Manifest
 from gitops.reconcile.record import Installation
 from gitops.sources.manifests import FileContents
-from gitops.sources.remote.login import Login
 from gitops.sources.render.helm import Release
 from gitops.sources.render.sealed import Opened
 from gitops.sources.tree import Entry, follow
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from gitops.apps.catalogs import OpenCatalog
     from gitops.apps.opening import Place
     from gitops.assets.payload import Payload
+    from gitops.sources.remote.login import Login
 
 _PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
 

@@ -58,14 +58,14 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
 
 
 def apply(source: str | None, output: str, plan: str | None, **given: Any) -> None:
+    from gitops.network import GIT_URL
     from gitops.review.saved import apply_plan, load_plan
-    from gitops.sources.remote.mirror import URL
 
     with running(output) as run:
         saved, options = None if plan is None else load_plan(plan), Options(**given)
         if saved:
             source, options = (
-                source or (saved.source if os.path.exists(saved.source) or URL.match(saved.source) else "."),
+                source or (saved.source if os.path.exists(saved.source) or GIT_URL.match(saved.source) else "."),
                 saved.completed(options),
             )
         with open_fleet(open_project(source or ".", options, run), run, run.stop) as fleet:

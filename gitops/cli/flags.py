@@ -95,7 +95,7 @@ planning = _together(
 pace = _together(
     click.option("--wait", is_flag=True, help="Wait until every object is healthy."),
     click.option("--timeout", type=Duration(), default="5m", help="The limit for each wait. [5m]"),
-    click.option("--jobs", type=click.IntRange(1, 256), default=16, metavar="N", help="Requests at a time. [16]"),
+    click.option("--jobs", type=click.IntRange(1, 256), default=32, metavar="N", help="Requests at a time. [32]"),
 )
 
 review = _together(

@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import msgspec
@@ -156,6 +155,8 @@ def _paired_items(old: list[Any], new: list[Any], shape: Shape) -> Iterator[tupl
             yield _Step(Item(label), index), old[index], new[now[label]] if label in now else _ABSENT
         yield from ((_Step(Item(label), len(old)), _ABSENT, new[at]) for label, at in now.items() if label not in was)
         return
+    from difflib import SequenceMatcher
+
     matcher = SequenceMatcher(None, [encode(item) for item in old], [encode(item) for item in new])
     for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         for offset in range(0 if tag == "equal" else max(old_end - old_start, new_end - new_start)):

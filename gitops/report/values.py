@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from difflib import unified_diff
 from typing import Any
 
 import yaml
@@ -54,6 +53,8 @@ def needs_lines(value: Any) -> bool:
 
 def line_diff(*values: Any) -> Iterator[tuple[str, str]]:
     """From the old value to the new: each line with `+`, `-`, a space, or `@` for a gap."""
+    from difflib import unified_diff
+
     old, new = ("" if value is None else value if isinstance(value, str) else as_yaml(value) for value in values)
     if old.endswith("\n") != new.endswith("\n") and old and new:
         old, new = (text if text.endswith("\n") else f"{text} (no newline at the end)" for text in (old, new))

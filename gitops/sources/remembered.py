@@ -6,7 +6,6 @@ A Secret is not kept: only where it is in its file. Files are known by a salted 
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import blake2b
@@ -35,13 +34,13 @@ class _Stored(msgspec.Struct):
 
 class Remembered:
     def __init__(self, place: str) -> None:
-        self._name, self._reader = key_of(place), _reader_version()
-        self._old = _Stored(self._reader, os.urandom(16), {})
+        self._name = key_of(place)
+        self._old = _Stored("", os.urandom(16), {})
         self._used: dict[bytes, bytes | FileContents] = {}
         self._parsed = 0
         with suppress(SourceError, OSError, msgspec.DecodeError):
             stored = msgspec.msgpack.decode((cache_folder("parsed") / self._name).read_bytes(), type=_Stored)
-            self._old = stored if stored.reader == self._reader else self._old
+            self._old = stored if stored.reader == _reader_version() else self._old
 
     def read(self, name: str, digest: str, data: Callable[[], bytes]) -> FileContents:
         key = blake2b(digest.encode(), digest_size=16, key=self._old.salt).digest()
@@ -56,10 +55,12 @@ class Remembered:
     def save(self) -> None:
         """A few changed files are parsed again sooner than all are written. With no cache, it is only slower."""
         if self._parsed >= _WORTH_IT:
+            import tempfile
+
             with suppress(SourceError, OSError, OverflowError):
                 files = {key: one if isinstance(one, bytes) else _packed(one) for key, one in self._used.items()}
                 with tempfile.NamedTemporaryFile(dir=(folder := cache_folder("parsed")), delete=False) as file:
-                    file.write(msgspec.msgpack.encode(_Stored(self._reader, self._old.salt, files)))
+                    file.write(msgspec.msgpack.encode(_Stored(_reader_version(), self._old.salt, files)))
                 os.replace(file.name, folder / self._name)
 
 

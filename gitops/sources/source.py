@@ -7,16 +7,19 @@ import posixpath
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gitops.errors import SourceError
+from gitops.network import GIT_URL
 from gitops.sources import checkout
 from gitops.sources.folder import FolderTree
-from gitops.sources.remote.login import Login
-from gitops.sources.remote.mirror import URL, Mirror
 from gitops.sources.repository import CommitTree, Repository, without_credentials
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
 from gitops.sources.workshop import Workshop
+
+if TYPE_CHECKING:
+    from gitops.sources.remote.mirror import Mirror
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,9 @@ def open_source(
 ) -> Source:
     workshop = workshop or Workshop()
     named, place = local_place(location, path)
-    if URL.match(location):
+    if GIT_URL.match(location):
+        from gitops.sources.remote.mirror import Mirror
+
         mirror = Mirror(location)
         return mirrored(mirror, mirror.resolve(ref, workshop.offline)[0], ref, path, workshop)
     top = checkout.find_repository(place)
@@ -91,6 +96,7 @@ def source_in(
     repository: Repository, commit: str, place: Path, description: str, workshop: Workshop, url: str = ""
 ) -> Source:
     from gitops.sources.remote.git_trees import tree_at
+    from gitops.sources.remote.login import Login
 
     tree = tree_at(repository, commit, url, Login(), workshop)
     return replace(_source(tree, repository.top, place, True, commit, description), url=without_credentials(url))
@@ -105,6 +111,7 @@ def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None, wor
 def at_commit(source: Source, commit: str, workshop: Workshop) -> Source | None:
     """The same folder or file at another commit, or None if it was not there."""
     from gitops.sources.remote.git_trees import tree_at
+    from gitops.sources.remote.login import Login
 
     tree = tree_at(source.repository, commit, source.url, Login(), workshop)
     if follow(tree, source.start)[1] is None:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Protocol
 
 from gitops.errors import SourceError, UsageError
+from gitops.network import GIT_URL
 from gitops.options import Options
 from gitops.sources import checkout
-from gitops.sources.remote.mirror import URL, Mirror
+from gitops.sources.remote.mirror import Mirror
 from gitops.sources.repository import Repository
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
 from gitops.sources.source import Source, local_place, mirrored, open_source, source_in
@@ -45,9 +46,9 @@ class Feed(Protocol):
 
 
 def open_feed(location: str, options: Options, inbox: Inbox) -> Feed:
-    if options.worktree and (options.ref or URL.match(location)):
+    if options.worktree and (options.ref or GIT_URL.match(location)):
         raise UsageError("--worktree follows the files on disk, so it takes no --ref and no URL.")
-    if URL.match(location):
+    if GIT_URL.match(location):
         return RemoteFeed(location, options, inbox)
     named, place = local_place(location, options.path)
     top = checkout.find_repository(place)

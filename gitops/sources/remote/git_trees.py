@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gitops.errors import FetchError, SourceError
+from gitops.network import GIT_URL
 from gitops.sources.programs import staged
 from gitops.sources.remote.login import Login
-from gitops.sources.remote.mirror import URL, Mirror
+from gitops.sources.remote.mirror import Mirror
 from gitops.sources.repository import CommitTree, Repository, without_credentials
 from gitops.sources.workshop import Workshop
 
@@ -28,7 +29,7 @@ _ANONYMOUS |= {"GIT_ASKPASS": "", "SSH_ASKPASS": "", "GIT_ALLOW_PROTOCOL": "http
 
 
 def is_local(url: str) -> bool:
-    return url.startswith("file://") or not URL.match(url)
+    return url.startswith("file://") or not GIT_URL.match(url)
 
 
 @contextmanager

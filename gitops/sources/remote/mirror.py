@@ -10,7 +10,6 @@ from gitops.sources.cache import cache_folder, key_of
 from gitops.sources.remote.versions import is_range, newest
 from gitops.sources.repository import Repository, without_credentials
 
-URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SHORT_COMMIT = re.compile(r"[0-9a-f]{7,}")
 

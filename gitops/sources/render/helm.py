@@ -7,15 +7,18 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.remote.login import Login
 from gitops.sources.render.edits import Edits
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.tree import Tree
 from gitops.sources.workshop import Capabilities, Workshop
+
+if TYPE_CHECKING:
+    from gitops.sources.remote.login import Login
 
 _SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 _HAS = re.compile(rb"(?<![\w).])[$\w.]*\.APIVersions\.Has\b")

@@ -14,7 +14,6 @@ from gitops.errors import NoKeyError, UnavailableError
 from gitops.fieldpath import Steps, leaves
 from gitops.model import dig, encode
 from gitops.sources.parse import parse
-from gitops.sources.programs import ProgramError, run_program
 from gitops.sources.workshop import Workshop
 
 _CIPHER = "ENC[AES256_GCM,"
@@ -112,6 +111,8 @@ def _names_a_service(data: bytes, found: str) -> bool:
 
 
 def _decrypt(name: str, data: bytes, found: str) -> bytes:
+    from gitops.sources.programs import ProgramError, run_program
+
     flags = ("--decrypt", "--input-type", found, "--output-type", found, "/dev/stdin")
     try:
         return run_program(

@@ -98,7 +98,7 @@ class Lease:
                     continue
             try:
                 self._write(current, None)
-                return first is not None or made_namespace
+                return first is not None
             except ApiError as error:
                 if error.is_absence and current is None and not made_namespace:
                     make_namespace(self._client, self._namespace)
