@@ -21,7 +21,7 @@ from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units, joined, render_unit
 from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Scan, pinpoint, scan
-from gitops.sources.tree import Entry, Tree, follow
+from gitops.sources.tree import Entry, Tree, follow, relative
 from gitops.sources.workshop import Capabilities, Workshop
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Renderer:
 
         app, (tree, root, start, digest) = recipe.app, recipe.place
         folder, entry = follow(tree, start)
-        shown = f"{app.name}:{start}" if digest else posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")
+        shown = f"{app.name}:{start}" if digest else relative(start, root).removesuffix(".")
         try:
             if entry is not Entry.FOLDER:
                 raise SourceError("kustomize needs a folder")
@@ -149,7 +149,7 @@ class Renderer:
         if (directory := recipe.app.directory) and not any(
             unit.folder == follow(tree, start)[0] for unit in whole.units if unit.kind != "sealed"
         ):
-            top = f"{recipe.app.name}:" * bool(digest) + posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")
+            top = f"{recipe.app.name}:" * bool(digest) + relative(start, root).removesuffix(".")
             whole = whole.without(
                 lambda name, _: not directory.admits(name.removeprefix(top).lstrip("/")), with_units=True
             )

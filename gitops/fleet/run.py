@@ -107,12 +107,12 @@ class Fleet:
     def apply(self, vet_for: Callable[[Cycle], Vet] = lambda _: lambda ledger: ledger) -> Result:
         if self.is_alone:
             return self.home.apply(vet_for(self.home))
-        self.board = self._board(is_applying=True)
+        from gitops.fleet import merging
         from gitops.fleet.passes import Passes
-
-        passes, pins = Passes(self.board, self._hear, vet_for, self._is_chosen), self.board.pins()
         from gitops.fleet.tour import tour
 
+        self.board = self._board(is_applying=True)
+        passes, pins = Passes(self.board, self._hear, vet_for, self._is_chosen), self.board.pins()
         with self.home.target.batch():
             ended = tour(self._sites, passes.visit)
             if ended and (home := ended[0][0]).is_home and not isinstance(ended[0][1], GitopsError):
@@ -124,8 +124,6 @@ class Fleet:
                 except GitopsError as error:
                     ended[0] = home, error
             failures = self._sorted_out(ended)[1]
-        from gitops.fleet import merging
-
         return merging.joined_results(
             [passes.results[site.key] for site, _ in ended if site.key in passes.results], failures
         )

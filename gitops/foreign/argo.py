@@ -14,7 +14,7 @@ from gitops.foreign.homeland import Homeland, plain_path
 from gitops.foreign.steps import FINALIZER, Step, Unfollowable, given, picked, section, texts
 from gitops.model import Manifest, ObjectId, mappings
 from gitops.sources.scan import KUSTOMIZATIONS
-from gitops.sources.tree import Entry, Tree, follow
+from gitops.sources.tree import Entry, Tree, follow, relative
 
 _IN_CLUSTER = ("", "in-cluster", "https://kubernetes.default.svc")
 _EDITS = ("namespace", "namePrefix", "nameSuffix", "commonLabels", "commonAnnotations", "patches", "components")
@@ -138,7 +138,7 @@ class Argo:
             path = plain_path(name if name.startswith("/") else posixpath.join(str(source.get("path") or ""), name))
             if is_own:
                 return {"file": self.homeland.from_root(path)}
-            return {"sourceFile": posixpath.relpath(f"/{path}", f"/{plain_path(source.get('path'))}")}
+            return {"sourceFile": relative(path, plain_path(source.get("path")))}
         ref, _, path = name[1:].partition("/")
         if ref not in refs:
             raise Unfollowable(f"no source has the ref {ref}")

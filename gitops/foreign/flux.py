@@ -12,6 +12,7 @@ from typing import Any
 from gitops.foreign.homeland import Homeland, plain_path
 from gitops.foreign.steps import KUSTOMIZATION, SOURCES, Step, Unfollowable, given, picked, section, texts
 from gitops.model import Manifest, ObjectId, mappings
+from gitops.sources.tree import relative
 
 _EDITS = ("namePrefix", "nameSuffix", "patches", "patchesStrategicMerge", "patchesJson6902", "images", "components")
 _NOT_CARRIED = ("serviceAccountName", "healthChecks", "healthCheckExprs", "driftDetection", "force", "test")
@@ -61,7 +62,7 @@ class Flux:
             source = self._source(id, ref, "", step)
         is_packaged, optional = "helm" in source, picked(chart, ["ignoreMissingValuesFiles"]) and {"optional": True}
         files = (
-            one if is_packaged else posixpath.relpath(f"/{plain_path(one)}", f"/{plain_path(chart.get('chart'))}")
+            one if is_packaged else relative(plain_path(one), plain_path(chart.get("chart")))
             for one in texts(chart.get("valuesFiles"))
         )
         values = [

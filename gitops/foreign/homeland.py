@@ -14,7 +14,7 @@ from gitops.errors import SourceError
 from gitops.foreign.steps import APPLICATION, APPLICATION_SET, KUSTOMIZATION, SOURCES, kind_of, section
 from gitops.model import Manifest, mappings
 from gitops.sources.source import Source
-from gitops.sources.tree import follow
+from gitops.sources.tree import follow, relative
 
 
 def plain_url(url: object) -> str:
@@ -42,7 +42,7 @@ class Homeland:
 
     def from_root(self, path: object) -> str:
         """Their paths start at the top of the repository, and an App's at the root."""
-        return posixpath.relpath(f"/{plain_path(path)}", f"/{self.source.root}")
+        return relative(plain_path(path), self.source.root)
 
     def is_pinned(self, revision: str) -> bool:
         """A tag, a commit or another branch of this same repository does not move with the one that is compared."""

@@ -14,7 +14,7 @@ from gitops.model import Document, Location, Notice
 from gitops.sources.manifests import FileContents, line_of, read_manifests
 from gitops.sources.parse import parse
 from gitops.sources.remembered import Remembered
-from gitops.sources.tree import Entry, Tree, blob_digest, follow
+from gitops.sources.tree import Entry, Tree, blob_digest, follow, relative
 
 Located = TypeVar("Located", Problem, Notice)
 
@@ -82,7 +82,7 @@ def scan(
     known = earlier.contents if earlier else {}
     result = Scan()
     walk = _Walk(tree, matcher(exclude), result.problems, result.units)
-    for name, path in walk.files(start, prefix + posixpath.relpath(f"/{start}", f"/{root}").removesuffix(".")):
+    for name, path in walk.files(start, prefix + relative(start, root).removesuffix(".")):
         result.files[name] = path
         if name.endswith(".json") and _JSON_WITH_COMMENTS.fullmatch(posixpath.basename(name)):
             result.skipped.append(name)

@@ -125,3 +125,8 @@ def all_files(tree: Tree, start: str, with_links: bool = False) -> Iterator[str]
                 seen.add(path)
                 children = ((posixpath.join(path, name), found) for name, found in tree.entries(path).items())
                 pending += [one for one in children if not one[0].endswith(".git") and not tree.is_ignored(*one)]
+
+
+def relative(path: str, folder: str) -> str:
+    """Both are from the top of a tree. With no slash before them, `relpath` would ask for the working directory."""
+    return posixpath.relpath(f"/{path}", f"/{folder}")
