@@ -6,8 +6,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
@@ -37,6 +38,7 @@ from gitops.reconcile.resolve import misspelt_since
 from gitops.reconcile.rollouts import with_stamps
 from gitops.reconcile.status import APPLYING, DELETING, conditions_of
 from gitops.reconcile.target import Target
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.reconcile.scheduler import Pace
@@ -58,8 +60,7 @@ def open_cycle(
         listener(Remark(NO_CLUSTER, closing=True))
 
 
-@dataclass(frozen=True)
-class Cycle:
+class Cycle(Struct, frozen=True):
     project: Project
     destination: Destination
     listener: Listener

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from gitops.fieldpath import Steps
 
@@ -81,8 +81,7 @@ class Resource(NamedTuple):
     location: Location
 
 
-@dataclass(frozen=True, slots=True)
-class Notice:
+class Notice(Struct, frozen=True):
     """A warning. Scripts may rely on `reason`."""
 
     reason: str
@@ -95,7 +94,7 @@ class Notice:
     cluster: str = ""
 
 
-class Origin(msgspec.Struct, frozen=True):
+class Origin(Struct, frozen=True):
     """What a run read. A run that reads something else has no say over this one's objects."""
 
     place: str

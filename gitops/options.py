@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from os import PathLike
+
+from msgspec import Struct
 
 StrPath = str | PathLike[str]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
+class Options(Struct, frozen=True, kw_only=True):
     """None means what `gitops.yaml` says, or else the default."""
 
     ref: str | None = None

@@ -6,7 +6,8 @@ import io
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
 
 from gitops.apps.listing import Offer, read_listing, unknown
 from gitops.apps.opening import Place, login_for, open_own, open_place
@@ -22,12 +23,12 @@ from gitops.sources.remote.git_trees import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Entry, blob_digest, files_below, follow
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 _FILES = ("catalog.yaml", "catalog.yml", "index.yaml")
 
 
-@dataclass(frozen=True, slots=True)
-class OpenCatalog:
+class OpenCatalog(Struct, frozen=True):
     catalog: Catalog
     place: Place
     login: Login

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from gitops.apps.claims import Claims
 from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours, read_declared
@@ -23,13 +24,12 @@ class _Found(NamedTuple):
     file: str  # For what a kustomization renders, that kustomization.
 
 
-@dataclass(slots=True)
-class Declarations:
+class Declarations(Struct):
     # By the folder of the App that owns them. None is the source itself.
-    owned: dict[str | None, list[Declared]] = field(default_factory=dict)
-    faults: dict[str | None, list[Problem]] = field(default_factory=dict)
+    owned: dict[str | None, list[Declared]] = {}
+    faults: dict[str | None, list[Problem]] = {}
     # The folders with a broken file that may hold more. What is missing from these has not left Git.
-    hiding: set[str | None] = field(default_factory=set)
+    hiding: set[str | None] = set()
     claims: Claims[Declared] = field(default_factory=lambda: Claims(()))
 
     @property
@@ -68,17 +68,16 @@ def declarations_in(
     return result
 
 
-@dataclass(slots=True)
-class _Search:
+class _Search(Struct):
     tree: Tree
     root: str
     exclude: Sequence[str]
     workshop: Workshop
     scanned: list[str]
-    found: list[_Found] = field(default_factory=list)
-    faults: list[tuple[str, Problem | None]] = field(default_factory=list)  # With None, whoever reads it will say.
-    files: set[str] = field(default_factory=set)
-    bases: dict[str, tuple[Unit, Units, Scan]] = field(default_factory=dict)  # By folder, those that may declare.
+    found: list[_Found] = []
+    faults: list[tuple[str, Problem | None]] = []  # With None, whoever reads it will say.
+    files: set[str] = set()
+    bases: dict[str, tuple[Unit, Units, Scan]] = {}  # By folder, those that may declare.
 
     def read(self, found: Scan, units: Units) -> None:
         new = found.files.keys() - self.files

@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
 
 from gitops.apps.claims import Claims
 from gitops.apps.part import Part
@@ -19,13 +20,13 @@ from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units, joined, render_unit
 from gitops.sources.scan import Scan, Unit
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 # Picks what to render. With None, it is asked about the plain files and the Apps.
 Chooser = Callable[[Unit | None], bool]
 
 
-@dataclass(frozen=True, slots=True)
-class Expansion:
+class Expansion(Struct, frozen=True):
     parts: list[Part]  # The source's own comes first. Its problems are the whole run's.
     layout: Layout
     lookup: Lookup
@@ -44,8 +45,7 @@ class Expansion:
         return frozenset(self.lookup.asked.copy())
 
 
-@dataclass(frozen=True, slots=True)
-class OwnFiles:
+class OwnFiles(Struct, frozen=True):
     """What no App, Catalog or Asset has claimed."""
 
     plain: Scan

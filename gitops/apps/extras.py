@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -17,6 +16,7 @@ from gitops.errors import Problem, SourceError
 from gitops.model import InstanceKey, Notice, dig
 from gitops.sources import settings
 from gitops.sources.settings import Fault
+from gitops.structs import replace
 
 KEY = "packages.yaml"
 _MOST = 200

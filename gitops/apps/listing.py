@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urljoin
 
 import yaml
+from msgspec import Struct
 
 from gitops.apps.source_spec import AppSource, read_source, relative_path
 from gitops.errors import SourceError, suggestion
@@ -24,8 +24,7 @@ DEFAULT_CHANNEL = "stable"
 _NAMED_AT_MOST = 30
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(Struct, frozen=True):
     versions: Mapping[str, AppSource]
     channels: Mapping[str, str]
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
 
 from gitops.apps.placement import Placement
 from gitops.apps.spec import App
@@ -17,15 +18,14 @@ if TYPE_CHECKING:
     from gitops.assets.payload import Payload
 
 
-@dataclass(slots=True)
-class Part:
+class Part(Struct):
     placement: Placement | None
     namespace: str
     contents: FileContents = field(default_factory=FileContents)
     skipped: Sequence[str] = ()
-    fetched: dict[str, str] = field(default_factory=dict)
-    files: set[str] = field(default_factory=set)
-    units: dict[Unit, FileContents] = field(default_factory=dict)  # Those that were rendered.
+    fetched: dict[str, str] = {}
+    files: set[str] = set()
+    units: dict[Unit, FileContents] = {}  # Those that were rendered.
     absorbed: Collection[str] = ()
     bases: Collection[str] = ()  # The names of the units outside an App's folder that it builds on.
     is_unbounded: bool = False  # It is broken in a way that hides which other files are its own.

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
 from gitops.apps.selector import Selector
 from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared, filled
 from gitops.errors import Problem, suggestion
 from gitops.model import InstanceKey
+from gitops.structs import replace
 
 DEEPEST = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(Struct, frozen=True):
     key: InstanceKey
     thing: App | Catalog | Asset  # Filled in, and with what it inherits.
     groups: tuple[str, ...] = ()
@@ -30,8 +31,7 @@ class Placement:
         return (*self.groups, self.key.app)
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True, dict=True):
     declarations: Declarations
     clusters: Mapping[str, Cluster]
     placements: Mapping[InstanceKey, Placement]  # A group comes before its children.
@@ -78,13 +78,12 @@ def lay_out(declarations: Declarations) -> Layout:
     )
 
 
-@dataclass(slots=True)
-class _Placer:
+class _Placer(Struct):
     declarations: Declarations
-    clusters: dict[str, Cluster] = field(default_factory=dict)
-    placements: dict[InstanceKey, Placement] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
-    prefixes: dict[object, InstanceKey] = field(default_factory=dict)
+    clusters: dict[str, Cluster] = {}
+    placements: dict[InstanceKey, Placement] = {}
+    problems: list[Problem] = []
+    prefixes: dict[object, InstanceKey] = {}
 
     def refuse(self, reason: str, message: str, thing: Declared) -> None:
         self.problems.append(Problem(reason, message, thing.location))

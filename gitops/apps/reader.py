@@ -5,10 +5,9 @@ from __future__ import annotations
 import base64
 import posixpath
 from collections import ChainMap
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec import Struct
 
 from gitops import marks
 from gitops.apps.part import Part
@@ -25,6 +24,7 @@ from gitops.sources.render.helm import Release
 from gitops.sources.render.sealed import Opened
 from gitops.sources.tree import Entry, follow
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.apps.catalogs import OpenCatalog
@@ -35,8 +35,7 @@ if TYPE_CHECKING:
 _PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
 
 
-@dataclass(frozen=True, slots=True)
-class Reader:
+class Reader(Struct, frozen=True):
     layout: Layout
     lookup: Lookup
     renderer: Renderer
@@ -115,7 +114,7 @@ class Reader:
         )
         workshop.note(place.tree, [one.path for one in files.values()])
         if bucket.secret_ref and "/" not in bucket.secret_ref:
-            bucket = msgspec.structs.replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
+            bucket = replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
         return Payload(asset.name, bucket, asset.webhooks, files)
 
     def _render(self, app: App, placement: Placement, part: Part, workshop: Workshop) -> None:

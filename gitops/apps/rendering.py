@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from gitops import marks
 from gitops.apps.building import finished
@@ -23,6 +24,7 @@ from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Scan, pinpoint, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
 from gitops.sources.workshop import Capabilities, Workshop
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.apps.opening import Place
@@ -45,8 +47,7 @@ class _Rendered(NamedTuple):
     capabilities: list[Capabilities]  # Empty unless a chart asked what the cluster serves.
 
 
-@dataclass(frozen=True, slots=True)
-class Renderer:
+class Renderer(Struct, frozen=True):
     exclude: Sequence[str]
     claims: Claims[Declared]
     whole: Scan  # Of the user's own source.

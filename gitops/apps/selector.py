@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from gitops.fieldpath import Steps
 from gitops.sources import settings
@@ -23,8 +24,7 @@ class _Requirement(NamedTuple):
         return found == (self.operator in ("In", "Exists"))
 
 
-@dataclass(frozen=True, slots=True)
-class Selector:
+class Selector(Struct, frozen=True):
     requirements: tuple[_Requirement, ...]
 
     def matches(self, labels: Mapping[str, str]) -> bool:

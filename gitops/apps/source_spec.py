@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.fieldpath import Steps, show
@@ -56,13 +57,12 @@ class WantedPackage(NamedTuple):
     channel: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class AppSource:
+class AppSource(Struct, frozen=True):
     path: str = ""  # From the root, or within what is fetched.
     remote: Remote | None = None
     secret: Named | None = None
     ca_file: str = ""
-    verify: dict[str, str] = field(default_factory=dict)
+    verify: dict[str, str] = {}
     placeholder: bool = False
     package: WantedPackage | None = None
 

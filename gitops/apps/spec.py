@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct, field
 
 from gitops.apps.building import Directory, PostBuild, read_common_metadata, read_directory, read_post_build
 from gitops.apps.filling import Filler
@@ -18,6 +19,7 @@ from gitops.sources import settings
 from gitops.sources.remote.address import Remote
 from gitops.sources.render.edits import Edits, read_edits
 from gitops.sources.settings import Fault
+from gitops.structs import replace
 
 PLACEHOLDER = "${cluster."
 
@@ -34,15 +36,25 @@ class Extras(NamedTuple):
     catalog: str = ""  # Empty for any.
 
 
-@dataclass(frozen=True, slots=True)
-class App:
+class _Declaration(Struct, frozen=True):
     name: str
-    location: Location = field(compare=False)
+    location: Location
+
+    def __eq__(self, other: object) -> bool:
+        """Moving one within the repository does not change it."""
+        fields = (name for name in self.__struct_fields__ if name != "location")
+        return type(other) is type(self) and all(getattr(self, name) == getattr(other, name) for name in fields)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+class App(_Declaration, frozen=True):
     source: AppSource = field(default_factory=_unfilled_source)
     namespace: str | None = None
     create_namespace: bool = False
     release_name: str | None = None
-    values: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Any] = {}
     values_from: tuple[Named, ...] = ()
     substitute: bool = False
     depends_on: tuple[str, ...] = ()
@@ -56,13 +68,13 @@ class App:
     post_build: PostBuild | None = None
     post_renderers: tuple[Edits, ...] = ()
     directory: Directory | None = None
-    common_metadata: dict[str, dict[str, str]] = field(default_factory=dict)
+    common_metadata: dict[str, dict[str, str]] = {}
     omit: tuple[str, ...] = ()
     skip_crds: bool = False
     api_versions: tuple[str, ...] = ()
     kube_version: str = ""
     double: App | None = None  # The same with stand-ins, if it was made from an object that holds secrets.
-    unfilled: dict[str, Any] = field(default_factory=dict)  # The keys that name something of the cluster.
+    unfilled: dict[str, Any] = {}  # The keys that name something of the cluster.
 
     @property
     def objects_read(self) -> list[Named]:
@@ -73,15 +85,12 @@ class App:
         ]
 
 
-@dataclass(frozen=True, slots=True)
-class Cluster:
-    name: str
-    location: Location = field(compare=False)
-    labels: dict[str, str] = field(default_factory=dict)
+class Cluster(_Declaration, frozen=True):
+    labels: dict[str, str] = {}
     context: str = ""
     secret: Named | None = None
     is_home: bool = False
-    values: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Any] = {}
 
     def value(self, name: str) -> Any:
         section, _, rest = name.partition(".")
@@ -96,19 +105,13 @@ class Cluster:
         return value
 
 
-@dataclass(frozen=True, slots=True)
-class Catalog:
-    name: str
-    location: Location = field(compare=False)
+class Catalog(_Declaration, frozen=True):
     source: AppSource
     publish_to: Selector | None = None
     interval: float = 300
 
 
-@dataclass(frozen=True, slots=True)
-class Asset:
-    name: str
-    location: Location = field(compare=False)
+class Asset(_Declaration, frozen=True):
     source: AppSource = field(default_factory=_unfilled_source)
     bucket: Bucket = field(default_factory=lambda: Bucket(""))
     include: tuple[str, ...] = ()
@@ -117,7 +120,7 @@ class Asset:
     suspend: bool = False
     interval: float = 300
     has_interval: bool = False
-    unfilled: dict[str, Any] = field(default_factory=dict)
+    unfilled: dict[str, Any] = {}
 
 
 Declared = App | Cluster | Catalog | Asset

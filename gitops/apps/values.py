@@ -5,8 +5,9 @@ from __future__ import annotations
 import base64
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gitops import marks
 from gitops.apps.filling import Filler
@@ -27,8 +28,7 @@ _VALUES_KEY = "values.yaml"
 LiveReader = Callable[[ObjectId], Manifest | None] | None
 
 
-@dataclass(slots=True)
-class Lookup:
+class Lookup(Struct):
     """Finds the Secrets, ConfigMaps and files that Apps name."""
 
     tree: Tree
@@ -36,8 +36,8 @@ class Lookup:
     top_name: str
     read_live: LiveReader
     home: Lookup | None = None  # Where to look next, for a cluster that is not the home.
-    in_git: MutableMapping[ObjectId, Manifest] = field(default_factory=dict)
-    asked: set[ObjectId] = field(default_factory=set)
+    in_git: MutableMapping[ObjectId, Manifest] = {}
+    asked: set[ObjectId] = set()
 
     def learn(self, documents: Iterable[Document], namespace: str) -> None:
         for manifest, _ in documents:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from gitops.assets.spec import Bucket, Webhook
 from gitops.errors import SourceError
@@ -31,8 +31,7 @@ class Content(NamedTuple):
     digest: str
 
 
-@dataclass(frozen=True)
-class Payload:
+class Payload(Struct, frozen=True):
     name: str
     bucket: Bucket
     webhooks: Sequence[Webhook]

@@ -6,17 +6,19 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from gitops.assets.spec import Bucket
 from gitops.reconcile.record import decode_stored
 from gitops.reconcile.target import Target
 from gitops.sources.cache import key_of
+from gitops.structs import replace
 
 FORMAT = 1
 ROLE = "files"
 
 
-class File(msgspec.Struct, frozen=True, array_like=True):
+class File(Struct, frozen=True, array_like=True):
     source: str  # Its digest before the webhooks,
     digest: str  # and after them.
     size: int
@@ -24,14 +26,14 @@ class File(msgspec.Struct, frozen=True, array_like=True):
     metadata: dict[str, Any] = {}
 
 
-class Leftover(msgspec.Struct, frozen=True):
+class Leftover(Struct, frozen=True):
     """Keys that we may have put there, and that are not known to be published."""
 
     bucket: Bucket
     names: tuple[str, ...]
 
 
-class Publication(msgspec.Struct, frozen=True, kw_only=True):
+class Publication(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     name: str
     uid: str
@@ -54,9 +56,7 @@ class Publication(msgspec.Struct, frozen=True, kw_only=True):
                 sorted(one for one in merged[at] if at.place != self.bucket.place or at.prefix + one not in published)
             )
 
-        return msgspec.structs.replace(
-            self, leftovers=tuple(Leftover(at, names) for at in merged if (names := left(at)))
-        )
+        return replace(self, leftovers=tuple(Leftover(at, names) for at in merged if (names := left(at))))
 
 
 def load_publications(target: Target, project: str) -> dict[str, Publication]:

@@ -11,12 +11,11 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import replace
+from msgspec import Struct
 
 from gitops.assets.payload import Payload
 from gitops.assets.publication import File, Leftover, Publication, load_publications, save_publication
@@ -27,12 +26,12 @@ from gitops.errors import ObjectError
 from gitops.reconcile.target import Target
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.s3 import CONNECTIONS
+from gitops.structs import replace
 
 T = TypeVar("T")
 
 
-@dataclass
-class Publisher:
+class Publisher(Struct, dict=True):
     target: Target
     project: str
     payloads: Mapping[str, Payload]

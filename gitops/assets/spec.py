@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
+from msgspec import Struct
 
 from gitops.fieldpath import Steps, show
 from gitops.network import shown
@@ -18,7 +17,7 @@ from gitops.sources.settings import Fault
 STAGES = ("mutate", "validate", "metadata")
 
 
-class Bucket(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+class Bucket(Struct, frozen=True, omit_defaults=True, rename="camel"):
     name: str
     endpoint: str = ""  # Empty for AWS.
     prefix: str = ""  # Empty, or ends in a slash.
@@ -36,8 +35,7 @@ class Bucket(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
         return f"{f'{self.endpoint}/{self.name}' if self.endpoint else f'https://{host}'}/{quote(self.prefix)}"
 
 
-@dataclass(frozen=True, slots=True)
-class Webhook:
+class Webhook(Struct, frozen=True):
     type: str
     url: str
     parameters: dict[str, Any]

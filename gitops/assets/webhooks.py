@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import urllib3
+from msgspec import Struct
 
 from gitops.assets.payload import Content, digest_of
 from gitops.assets.spec import STAGES, Webhook
@@ -29,20 +30,20 @@ _LARGEST_ANSWER, _LARGEST_METADATA, _LONGEST_MESSAGE = 256 * 2**20, 16 * 2**10, 
 _REASONS = {"mutate": "MutationFailed", "validate": "ValidationFailed", "metadata": "MetadataFailed"}
 
 
-class _File(msgspec.Struct):
+class _File(Struct):
     path: str
     content: bytes
 
 
-class _Accepted(msgspec.Struct):
+class _Accepted(Struct):
     pass
 
 
-class _Mutated(msgspec.Struct):
+class _Mutated(Struct):
     files: list[_File] | None = None
 
 
-class _Described(msgspec.Struct):
+class _Described(Struct):
     metadata: dict[str, dict[str, Any]] | None = None
 
 

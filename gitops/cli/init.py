@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from gitops.project.project import open_project
 from gitops.project.scaffold import offer_apps, write_config
 from gitops.report.terminal import write_lines
 from gitops.report.values import as_yaml
+from gitops.structs import replace
 
 
 def init(source: str, origin: str | None, **given: Any) -> None:

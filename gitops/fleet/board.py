@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from gitops.engine import Cycle
@@ -19,6 +18,7 @@ from gitops.project.site import Outside, Site
 from gitops.reconcile.changes import listed
 from gitops.reconcile.record import Record
 from gitops.reconcile.status import Standing, standing_of
+from gitops.structs import replace
 
 
 class Board:

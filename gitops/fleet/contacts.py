@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from gitops.apps.source_spec import Named
 from gitops.apps.values import Lookup
@@ -13,16 +12,16 @@ from gitops.errors import SourceError
 from gitops.options import Options
 from gitops.project.seats import Address
 from gitops.reconcile.target import Target
+from gitops.structs import Confidential
 
 # As Flux, Cluster API and kubectl's own layout name it.
 _KEYS = ("kubeconfig", "value", "value.yaml", "config")
 
 
-@dataclass(frozen=True, slots=True)
-class Way:
+class Way(Confidential, frozen=True):
     context: str
     secret: str = ""
-    kubeconfig: bytes = field(default=b"", repr=False)
+    kubeconfig: bytes = b""
 
 
 def way_to(address: Address, home: Lookup) -> Way:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import msgspec
-
 from gitops.assets.publication import load_publications, save_publication
 from gitops.errors import UsageError, suggestion
 from gitops.fleet.run import Fleet
 from gitops.fleet.seating import HOME_IDENTITY
 from gitops.model import InstanceKey
 from gitops.project.seats import Tenant
+from gitops.structs import replace
 
 
 def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
@@ -35,9 +34,7 @@ def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
             has_doubt and seat.addresses.keys() & project.layout.clusters.keys()
         )
         going = [one for one in (seat.tenants if is_gone else fleet.board.leaving(seat)) if name in names(one)]
-        roster.revise(
-            seat.identity, msgspec.structs.replace(seat, tenants=tuple(one for one in seat.tenants if one not in going))
-        )
+        roster.revise(seat.identity, replace(seat, tenants=tuple(one for one in seat.tenants if one not in going)))
         forgotten += [one.key for one in going]
     forgotten += _forget_asset(fleet, name.removeprefix("Asset/"))
     if not forgotten:
@@ -57,6 +54,6 @@ def _forget_asset(fleet: Fleet, name: str) -> list[InstanceKey]:
         return []
     is_wanted = any(one.app == key.app for one in fleet.home.project.layout.placements)
     here = tuple(one for one in old.leftovers if one.bucket.place == old.bucket.place)
-    new = msgspec.structs.replace(old, leftovers=here) if is_wanted else None
+    new = replace(old, leftovers=here) if is_wanted else None
     save_publication(target, project, name, new)
     return [key] if new != old else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from gitops.errors import Problem
 from gitops.events import Event, Finished, Waiting
@@ -11,6 +10,7 @@ from gitops.model import ObjectId
 from gitops.project.site import Site
 from gitops.reconcile.changes import Change, Plan, Result
 from gitops.reconcile.desired import Desired
+from gitops.structs import replace
 
 Tag = Callable[[ObjectId], ObjectId]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from gitops.apps.listing import Offer
 from gitops.apps.part import Part
@@ -15,19 +15,17 @@ from gitops.reconcile.record import Package
 from gitops.sources.remote.versions import newest
 
 
-@dataclass(frozen=True, slots=True)
-class Use:
+class Use(Struct, frozen=True):
     key: InstanceKey
     installed: Package | None
     wanted: Package | None  # What the next apply would install.
 
 
-@dataclass(frozen=True, slots=True)
-class Listed:
+class Listed(Struct, frozen=True):
     catalog: str
     name: str
     offer: Offer
-    uses: list[Use] = field(default_factory=list)
+    uses: list[Use] = []
 
     def upgrade(self, use: Use) -> str | None:
         """The version that its channel or range has moved to, or else a newer one that the catalog has."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from functools import partial
 
 from gitops.engine import Cycle, Vet
@@ -18,6 +17,7 @@ from gitops.project.site import Site
 from gitops.reconcile.changes import Result
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.reasons import ROLLOUT
+from gitops.structs import replace
 
 _EVERY = 0.05
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from gitops.apps.extras import is_extra
 from gitops.engine import Cycle
@@ -21,6 +22,7 @@ from gitops.reconcile.changes import listed
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.reasons import ROLLOUT
 from gitops.reconcile.target import Unreadable
+from gitops.structs import replace
 
 _SOONEST, _LATEST = 0.2, 10.0
 
@@ -30,8 +32,7 @@ class Verdict(NamedTuple):
     is_final: bool = False  # Waiting alone will not mend it.
 
 
-@dataclass(slots=True)
-class _Look:
+class _Look(Struct):
     since: float = field(default_factory=time.monotonic)
     verdict: Verdict | None = None
     next_at: float = 0

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import msgspec
+from msgspec import Struct
 
 from gitops.apps.placement import Layout
 from gitops.apps.values import Lookup
@@ -23,6 +23,7 @@ from gitops.project.site import Site
 from gitops.reconcile.record import Record
 from gitops.reconcile.target import Target
 from gitops.sources.cache import key_of
+from gitops.structs import replace
 from gitops.targets.state.target import StateTarget
 
 
@@ -30,8 +31,7 @@ class Reseated(Exception):
     """The cluster has told who it is, and the sites have to be worked out again."""
 
 
-@dataclass(frozen=True)
-class Revision:
+class Revision(Struct, frozen=True, dict=True):
     """What all the clusters share of one reading of the source."""
 
     project: Project

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -26,6 +25,7 @@ from gitops.project.site import Site
 from gitops.reconcile.changes import Plan, Result, listed
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.reasons import ROLLOUT, STILL_NEEDED
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.fleet.board import Board

@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from gitops.apps.setting import typed, with_setting
 from gitops.apps.values import mapping_in, merged
@@ -21,8 +22,7 @@ _EDITS = ("namespace", "namePrefix", "nameSuffix", "commonLabels", "commonAnnota
 _IMAGE = re.compile(r"(?:(?P<name>[^=]+)=)?(?P<newName>.+?)(?::(?P<newTag>[^:/@]+))?(?:@(?P<digest>.+))?")
 
 
-@dataclass(frozen=True)
-class Argo:
+class Argo(Struct, frozen=True):
     homeland: Homeland
     open: Callable[[object, object], Tree]  # A repository, at a revision.
     note: Callable[[Tree, str], None]  # Told of each file that is read.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
 from gitops.apps.expansion import Expansion
@@ -16,18 +17,18 @@ from gitops.project.project import Project
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.resolve import resolve
 from gitops.sources.manifests import FileContents
+from gitops.structs import replace
 
 _TOP = InstanceKey()
 
 
-@dataclass(slots=True)
-class Ground:
+class Ground(Struct):
     """Its lists have an item for each side that is compared."""
 
     destination: str
     rival: str  # The instance that could not stand with the others, if that is what set this apart.
     parts: list[list[Part]]
-    objects: list[dict[ObjectId, Manifest]] = field(default_factory=list)
+    objects: list[dict[ObjectId, Manifest]] = []
 
     def name(self, entry: str) -> str:
         return " ".join(filter(None, (entry, self.destination, self.rival and f"({self.rival})")))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gitops import marks
 from gitops.foreign.steps import POINTERS, SOURCES, kind_of, label_of
@@ -18,11 +19,10 @@ from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, Objec
 _LABEL = "cluster"
 
 
-@dataclass
-class Conversion:
-    declared: list[Manifest] = field(default_factory=list)
-    exclude: list[str] = field(default_factory=list)
-    lost: list[str] = field(default_factory=list)
+class Conversion(Struct):
+    declared: list[Manifest] = []
+    exclude: list[str] = []
+    lost: list[str] = []
 
 
 def convert(found: Survey) -> Conversion:

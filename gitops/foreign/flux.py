@@ -6,8 +6,9 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from gitops.foreign.homeland import Homeland, plain_path
 from gitops.foreign.steps import KUSTOMIZATION, SOURCES, Step, Unfollowable, given, picked, section, texts
@@ -19,8 +20,7 @@ _NOT_CARRIED = ("serviceAccountName", "healthChecks", "healthCheckExprs", "drift
 _LONGEST_RELEASE, _HASHED = 53, 12
 
 
-@dataclass(frozen=True)
-class Flux:
+class Flux(Struct, frozen=True):
     homeland: Homeland
     find: Callable[[ObjectId], Manifest | None]
 

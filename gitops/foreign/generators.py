@@ -5,10 +5,11 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
+
+from msgspec import Struct
 
 from gitops.apps.selector import read_selector
 from gitops.apps.values import mapping_in, merged
@@ -23,8 +24,7 @@ from gitops.sources.tree import Tree, files_below
 _MOST = 5000
 
 
-@dataclass(frozen=True)
-class Generators:
+class Generators(Struct, frozen=True):
     open: Callable[[object, object], Tree]
     note: Callable[[Tree, str], None]
     is_go: bool

@@ -7,8 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.foreign.steps import APPLICATION, APPLICATION_SET, KUSTOMIZATION, SOURCES, kind_of, section
@@ -26,8 +27,7 @@ def plain_path(path: object) -> str:
     return posixpath.normpath(f"/{path or ''}").lstrip("/")
 
 
-@dataclass(frozen=True)
-class Homeland:
+class Homeland(Struct, frozen=True, dict=True):
     source: Source
     raw: Iterable[Manifest]  # Every pointer and source, as its file has it.
     base: str = ""  # Of `--base`.

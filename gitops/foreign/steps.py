@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.model import GroupKind, Manifest, ObjectId, group_of
@@ -23,17 +24,16 @@ class Unfollowable(SourceError):
     reason = "NotExpanded"
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     """One App's worth of a pointer."""
 
     spec: dict[str, Any]  # Of the App.
     destination: str = ""  # Empty for the cluster that the pointer is on.
     prunes: bool = True
     cascades: bool = True  # Whether its objects go when the pointer does.
-    after: list[ObjectId] = field(default_factory=list)  # The pointers that it depends on.
-    lost: list[str] = field(default_factory=list)  # What it says, that an App cannot.
-    uses: list[ObjectId] = field(default_factory=list)  # The source objects that it stands for too.
+    after: list[ObjectId] = []  # The pointers that it depends on.
+    lost: list[str] = []  # What it says, that an App cannot.
+    uses: list[ObjectId] = []  # The source objects that it stands for too.
 
 
 def kind_of(manifest: Manifest) -> GroupKind:

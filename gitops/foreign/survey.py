@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
+
+from msgspec import Struct
 
 from gitops.apps.placement import Placement
 from gitops.apps.source_spec import AppSource
@@ -19,19 +20,17 @@ from gitops.reconcile.kinds import builtin_kinds
 from gitops.sources.scan import KUSTOMIZATIONS
 
 
-@dataclass(slots=True)
-class Start:
+class Start(Struct):
     trail: Trail
     entry: Entry
     files: set[str]  # Those of its own objects.
     problems: Sequence[Problem] = ()
 
 
-@dataclass
-class Survey:
+class Survey(Struct):
     territory: Territory
-    starts: dict[str, Start] = field(default_factory=dict)  # By name. The loose files of the source have none.
-    passed_over: set[str] = field(default_factory=set)  # The files of the entry points that were not followed.
+    starts: dict[str, Start] = {}  # By name. The loose files of the source have none.
+    passed_over: set[str] = set()  # The files of the entry points that were not followed.
 
     @property
     def files(self) -> set[str]:

@@ -6,9 +6,10 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.foreign.homeland import Homeland, plain_path
@@ -43,8 +44,7 @@ def is_foreign(project: Project) -> bool:
 _KINDS = frozenset(kind for _, kind in POINTERS)
 
 
-@dataclass(frozen=True)
-class Territory:
+class Territory(Struct, frozen=True, dict=True):
     project: Project
 
     @cached_property

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
+
+from msgspec import Struct
 
 from gitops import marks
 from gitops.apps.part import Part
@@ -39,12 +40,12 @@ from gitops.sources.render.reading import Inputs, inputs_of
 from gitops.sources.render.sealed import stand_in
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree
+from gitops.structs import replace
 
 _PASSES, _DEEPEST = 4, 20
 
 
-@dataclass(slots=True)
-class Leg:
+class Leg(Struct):
     key: InstanceKey  # Its cluster is its destination.
     id: ObjectId  # Of the pointer.
     document: Document
@@ -53,8 +54,8 @@ class Leg:
     app: App | None = None
     part: Part | None = None  # None until it is rendered, and if it cannot be.
     trouble: str = ""
-    unknown: list[str] = field(default_factory=list)  # The sources of its variables that are not in Git.
-    files: set[str] = field(default_factory=set)
+    unknown: list[str] = []  # The sources of its variables that are not in Git.
+    files: set[str] = set()
     fingerprint: str = ""  # Of all that it would be rendered from.
 
     @property

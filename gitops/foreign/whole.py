@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from gitops.events import Began, Listener, silent
 from gitops.fleet import offline
@@ -19,6 +18,7 @@ from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.sources.workshop import Memo
+from gitops.structs import replace
 
 
 def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:

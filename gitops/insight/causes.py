@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gitops.insight.picture import Picture
 from gitops.masking import redact
@@ -18,12 +19,9 @@ class Step(NamedTuple):
     is_event: bool = False
 
 
-@dataclass
-class Causes:
+class Causes(Struct):
     picture: Picture
-
-    def __post_init__(self) -> None:
-        self._warnings: dict[str, dict[str, Manifest]] = {}  # By namespace and UID, the newest.
+    _warnings: dict[str, dict[str, Manifest]] = {}  # By namespace and UID, the newest.
 
     def of(self, id: ObjectId) -> list[Step]:
         picture, nodes = self.picture, self.picture.nodes

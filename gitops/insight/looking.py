@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import TypeVar
+
+from msgspec import Struct
 
 from gitops.engine import Cycle
 from gitops.errors import InputError, Problem
@@ -22,12 +23,12 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.instance import left_behind
 from gitops.reconcile.status import Standing
+from gitops.structs import replace
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Album:
+class Album(Struct, frozen=True):
     pictures: Sequence[Picture]
     problems: Sequence[Problem] = ()  # Why the source, or some cluster, is not in it.
     unreached: Sequence[Standing] = ()

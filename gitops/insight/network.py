@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gitops.insight.picture import Link, Node, Picture
 from gitops.model import ObjectId
 from gitops.reconcile.edges import is_gate
 
 
-@dataclass(slots=True)
-class Network:
+class Network(Struct):
     """Its IDs have their `@CLUSTER`."""
 
-    nodes: dict[ObjectId, Node] = field(default_factory=dict)
-    links: list[Link] = field(default_factory=list)
-    follows: dict[ObjectId, list[str]] = field(default_factory=dict)  # The Apps and waves that each waits for.
+    nodes: dict[ObjectId, Node] = {}
+    links: list[Link] = []
+    follows: dict[ObjectId, list[str]] = {}  # The Apps and waves that each waits for.
 
 
 def network_of(parts: Iterable[tuple[Picture, Collection[ObjectId]]]) -> Network:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
 
 from gitops.assets.publication import Publication, load_publications
 from gitops.insight.causes import Causes, Step
@@ -15,13 +16,13 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.record import Package, Record
 from gitops.reconcile.status import CHILD, LATER, Phase, Standing, phase_of
+from gitops.structs import replace
 
 _EXPLAINED = 5
 _PHASES: tuple[Phase, ...] = ("Error", "Deleting", "Processing", "Ready")
 
 
-@dataclass(slots=True)
-class Row:
+class Row(Struct):
     key: InstanceKey
     groups: tuple[str, ...]
     phase: Phase
@@ -35,7 +36,7 @@ class Row:
     ailing: int = 0
     causes: Sequence[Sequence[Step]] = ()  # Of the worst few.
     changes: Sequence[Change] = ()
-    pauses: list[Pause] = field(default_factory=list)
+    pauses: list[Pause] = []
     package: Package | None = None
     publication: Publication | None = None
 

@@ -7,8 +7,6 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
-
 from gitops.engine import Cycle
 from gitops.errors import Problem, UsageError
 from gitops.fleet.run import Fleet
@@ -20,6 +18,7 @@ from gitops.project.steering import Pause, Steering, now, steer
 from gitops.reconcile.changes import listed
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.record import Record
+from gitops.structs import replace
 from gitops.targets.holder import user_name
 
 Steered = list[tuple[str, Pause]]  # Each with its cluster.
@@ -60,7 +59,7 @@ def resume(fleet: Fleet, text: str) -> tuple[Steered, list[Problem]]:
 
 
 def _with(subject: ObjectId | str, new: Collection[Pause], old: Steering) -> Steering:
-    return msgspec.structs.replace(old, pauses=(*(one for one in old.pauses if one.subject != subject), *new))
+    return replace(old, pauses=(*(one for one in old.pauses if one.subject != subject), *new))
 
 
 def _known(cycle: Cycle, books: Books, desired: Desired) -> _Known:

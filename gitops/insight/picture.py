@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gitops.engine import Cycle
 from gitops.fieldpath import show
@@ -47,8 +48,7 @@ class Link(NamedTuple):
     field: str = ""
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     id: ObjectId
     instance: InstanceKey
     location: Location | None  # None for what a controller has made.
@@ -64,14 +64,13 @@ class Node:
         return "OutOfSync" if self.change else "Synced" if self.is_compared else "Unknown"
 
 
-@dataclass
-class Picture:
+class Picture(Struct, dict=True):
     cycle: Cycle
     ledger: Ledger
     steering: Steering
-    recent: Mapping[ObjectId, Change] = field(default_factory=dict)  # What a watcher last did to each.
-    nodes: dict[ObjectId, Node] = field(default_factory=dict)
-    children: dict[ObjectId, list[ObjectId]] = field(default_factory=dict)
+    recent: Mapping[ObjectId, Change] = {}  # What a watcher last did to each.
+    nodes: dict[ObjectId, Node] = {}
+    children: dict[ObjectId, list[ObjectId]] = {}
 
     def shown(self, id: ObjectId) -> ObjectId:
         return id._replace(cluster=(id in self.nodes and self.nodes[id].instance.cluster) or self.cycle.site.name)

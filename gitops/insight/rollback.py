@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-from dataclasses import replace
-
-import msgspec
 
 from gitops.engine import Cycle
 from gitops.errors import UNAVAILABLE, LockedError, Problem, UsageError
@@ -18,6 +15,7 @@ from gitops.project.project import Project, open_project
 from gitops.project.steering import Pin, load_steering, now, replace_pin, steer
 from gitops.reconcile.changes import Outcome, Plan, Result
 from gitops.reconcile.status import LATER, phase_of
+from gitops.structs import replace
 from gitops.targets.holder import user_name
 
 _EVERY = 0.1
@@ -50,7 +48,7 @@ def _through_watcher(fleet: Fleet) -> Result | None:
     pin = Pin(commit=project.source.commit, by=user_name(), since=now(), allow_delete=project.options.allow_delete)
     deadline = time.monotonic() + project.options.timeout
     home.listener(Executing(0))
-    steer(home.target, home.destination.project_name, lambda old: msgspec.structs.replace(old, pin=pin))
+    steer(home.target, home.destination.project_name, lambda old: replace(old, pin=pin))
     if not _is_taken_up(home, pin, deadline):
         return None
     if load_steering(home.target, home.destination.project_name).pin:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
+
+from msgspec import Struct
 
 from gitops.errors import SourceError, UsageError
 from gitops.fieldpath import show
@@ -24,8 +25,7 @@ from gitops.reconcile.summary import Summary
 _MOST_AWAITED = 20
 
 
-@dataclass(frozen=True)
-class Why:
+class Why(Struct, frozen=True):
     picture: Picture
     node: Node
     is_in_git: bool

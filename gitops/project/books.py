@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Mapping
 
-import msgspec
-
 from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.destination import Destination
@@ -16,6 +14,7 @@ from gitops.reconcile.history import with_run
 from gitops.reconcile.record import Record, Run
 from gitops.reconcile.status import Conditions, Standing, rolled_up
 from gitops.sources.source import Source
+from gitops.structs import replace
 
 _NOTED = ("identities", "revision", "conditions", "attempted", "applied", "history")
 
@@ -56,7 +55,7 @@ class Books:
         return self.steering != old
 
     def log(self, run: Run | None) -> None:
-        self.put([msgspec.structs.replace(self.root, history=with_run(self.root.history, run))] if run else [])
+        self.put([replace(self.root, history=with_run(self.root.history, run))] if run else [])
 
     def is_outdated(self) -> bool:
         return (
@@ -74,8 +73,7 @@ class Books:
         self.put(
             amended
             for one in records
-            if (amended := msgspec.structs.replace(one, **{name: getattr(known[one.key], name) for name in _NOTED}))
-            != known[one.key]
+            if (amended := replace(one, **{name: getattr(known[one.key], name) for name in _NOTED})) != known[one.key]
         )
 
     def note(
@@ -87,13 +85,13 @@ class Books:
     ) -> None:
         """Only an instance that `worked`, or whose conditions change, moves on to the commit and costs a write."""
         old = self.records.by_instance
-        told = {**old, **{key: msgspec.structs.replace(old[key], conditions=new) for key, new in conditions.items()}}
+        told = {**old, **{key: replace(old[key], conditions=new) for key, new in conditions.items()}}
         changed = []
         for key, new in {**conditions, **rolled_up(told.values(), elsewhere)}.items():
             record = old[key]
             applied = commit if any(one.type == "Ready" and one.status for one in new) else record.applied
             if new != record.conditions or (key in worked and (commit, applied) != (record.attempted, record.applied)):
-                changed.append(msgspec.structs.replace(record, conditions=new, attempted=commit, applied=applied))
+                changed.append(replace(record, conditions=new, attempted=commit, applied=applied))
         self.put(changed)
 
     def revise(self, source: Source) -> None:
@@ -103,7 +101,7 @@ class Books:
     def save(self) -> None:
         """Children come before their groups, whose records are the last to go."""
         if (source := self._revised) is not None:
-            self.put([msgspec.structs.replace(self.root, revision=provenance.revision_of(source, self.root.revision))])
+            self.put([replace(self.root, revision=provenance.revision_of(source, self.root.revision))])
             self._revised = None
         unsaved = [self._identified(record) for record in self._unsaved()]
         self.put(unsaved)
@@ -124,7 +122,7 @@ class Books:
         identities = self._identities = self._identities or self._target.identities()
         if not provenance.is_other_cluster(record, identities):
             identities = {**record.identities, **identities}
-        return msgspec.structs.replace(record, identities=dict(identities))
+        return replace(record, identities=dict(identities))
 
     def _unsaved(self) -> list[Record]:
         return [record for key, record in self.records.by_instance.items() if self._saved.get(key) is not record]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from gitops.apps.expansion import Expansion
 from gitops.errors import Problem
@@ -12,6 +11,7 @@ from gitops.model import InstanceKey, Location, Notice, ObjectId, Resource
 from gitops.project.seats import Tenant
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.record import Record
+from gitops.structs import replace
 
 
 def sparing_failed_apps(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from gitops import fieldpath
 from gitops.errors import InputError, Problem, SourceError
@@ -19,6 +20,7 @@ from gitops.sources.settings import Fault
 from gitops.sources.source import Source, at_commit
 from gitops.sources.tree import follow
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 _COMMITS_TRIED = 20
 
@@ -29,8 +31,7 @@ class Receiver(NamedTuple):
     format: str
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
+class Config(Struct, frozen=True):
     project: str | None = None
     context: str | None = None
     cluster_id: str | None = None

@@ -6,8 +6,9 @@ import os
 import re
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from gitops.errors import UsageError
 from gitops.project.project import Project
@@ -18,8 +19,7 @@ from gitops.targets.state.store import Store
 from gitops.targets.state.target import StateTarget
 
 
-@dataclass(frozen=True, slots=True)
-class Destination:
+class Destination(Struct, frozen=True):
     target: Target
     project_name: str
     state_file: Path | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 
 from gitops import hooks
 from gitops.apps.values import Lookup
@@ -20,6 +19,7 @@ from gitops.reconcile.record import Record
 from gitops.reconcile.target import Target
 from gitops.sources.source import at_commit
 from gitops.sources.workshop import Memo
+from gitops.structs import replace
 
 
 def with_farewells(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations
 
 from gitops.apps.expansion import Expansion
@@ -29,6 +28,7 @@ from gitops.reconcile.instance import Instance, left_behind
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Record
 from gitops.reconcile.resolve import resolve
+from gitops.structs import replace
 
 
 def desired_of(

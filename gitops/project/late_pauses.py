@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 
 from gitops.model import ObjectId
@@ -13,6 +12,7 @@ from gitops.project.steering import load_steering
 from gitops.reconcile.changes import Hold, Policy
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.target import Target
+from gitops.structs import replace
 
 
 def paused_since(ledger: Ledger, target: Target, cluster: str) -> Callable[[ObjectId], Hold | None]:

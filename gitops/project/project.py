@@ -7,10 +7,11 @@ import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from gitops.apps.declarations import declarations_in
 from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_part, parts_on, unbounded_app
@@ -40,10 +41,10 @@ from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import Source, open_source
 from gitops.sources.tree import OUTSIDE, Entry, follow
 from gitops.sources.workshop import Capabilities, Workshop
+from gitops.structs import replace
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Struct, frozen=True, dict=True):
     source: Source
     config: Config
     options: Options

@@ -8,7 +8,6 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from gitops.errors import GitopsError, TargetError, UsageError
@@ -21,6 +20,7 @@ from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.target import Target
 from gitops.sources.scalars import read_plain
 from gitops.sources.scan import CONFIG_NAMES
+from gitops.structs import replace
 
 _EXAMPLES = """
 # Files to leave out, as .gitignore would name them.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import msgspec
+from msgspec import Struct
 
 from gitops.model import InstanceKey, ObjectId, Origin
 from gitops.reconcile.record import Record, decode_stored
@@ -11,7 +11,7 @@ FORMAT = 1
 ROLE = "cluster"
 
 
-class Address(msgspec.Struct, frozen=True):
+class Address(Struct, frozen=True):
     context: str = ""
     secret: str = ""  # `NAMESPACE/NAME` of the Secret that holds a kubeconfig.
 
@@ -20,7 +20,7 @@ class Address(msgspec.Struct, frozen=True):
         return ObjectId.parse(f"Secret/{self.secret}") if self.secret else None
 
 
-class Tenant(msgspec.Struct, frozen=True, array_like=True):
+class Tenant(Struct, frozen=True, array_like=True):
     """An instance whose record is on that cluster, or is about to be."""
 
     app: str
@@ -35,7 +35,7 @@ class Tenant(msgspec.Struct, frozen=True, array_like=True):
         return InstanceKey(self.app, self.cluster)
 
 
-class Seat(msgspec.Struct, frozen=True, kw_only=True):
+class Seat(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     identity: str
     addresses: dict[str, Address]  # By the name of the Cluster.

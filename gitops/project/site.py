@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.seats import Address
 from gitops.reconcile.status import Standing
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(Struct, frozen=True):
     """A cluster is known by its identity. Any number of Clusters in Git may lead to it, or none any more."""
 
     is_home: bool = True
@@ -36,12 +36,11 @@ class Site:
         return key.cluster in self.unsure and key.cluster not in self.names if key.cluster else not self.is_home
 
 
-@dataclass(frozen=True, slots=True)
-class Outside:
+class Outside(Struct, frozen=True):
     """The first three are those of `Policy`."""
 
-    waiting: Mapping[InstanceKey, str] = field(default_factory=dict)
-    pinned: Mapping[ObjectId | str, str] = field(default_factory=dict)
+    waiting: Mapping[InstanceKey, str] = {}
+    pinned: Mapping[ObjectId | str, str] = {}
     elsewhere: tuple[int, int] = (0, 0)
     standings: Sequence[Standing] = ()  # Of the children that this cluster's groups have on others.
 

@@ -9,17 +9,19 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec import Struct
 
 from gitops.model import CONFIG_MAP, InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
 from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.record import decode_stored
 from gitops.reconcile.target import STEERING, Target
+from gitops.structs import replace
 
 FORMAT = 1
 
 
-class Pause(msgspec.Struct, frozen=True, kw_only=True):
+class Pause(Struct, frozen=True, kw_only=True):
     id: ObjectId | None = None
     app: str = ""  # With no `id`, an App, a group or an Asset.
     reason: str
@@ -45,7 +47,7 @@ class Pause(msgspec.Struct, frozen=True, kw_only=True):
         return f"paused by {self.by} {end}" + (f": {self.reason}" if self.reason else "")
 
 
-class Pin(msgspec.Struct, frozen=True, kw_only=True):
+class Pin(Struct, frozen=True, kw_only=True):
     commit: str
     by: str
     since: datetime
@@ -57,7 +59,7 @@ class Pin(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.by} rolled the project back to {self.commit[:7]}, where a watcher keeps it until the next commit"
 
 
-class Steering(msgspec.Struct, frozen=True):
+class Steering(Struct, frozen=True):
     format: int = FORMAT
     pauses: tuple[Pause, ...] = ()
     pin: Pin | None = None
@@ -91,7 +93,7 @@ def load_steering(target: Target, project: str) -> Steering:
 def steer(target: Target, project: str, edit: Callable[[Steering], Steering]) -> None:
     def edited(data: bytes | None) -> bytes | None:
         new = edit(_decoded(data))
-        new = msgspec.structs.replace(new, pauses=tuple(new.active))
+        new = replace(new, pauses=tuple(new.active))
         return msgspec.json.encode(new) if new.pauses or new.pin else None
 
     target.revise_note(project, STEERING, "", edited)
@@ -102,7 +104,7 @@ def replace_pin(target: Target, project: str, old: Pin, new: Pin | None) -> None
     steer(
         target,
         project,
-        lambda one: msgspec.structs.replace(one, pin=new) if one.pin and one.pin.since == old.since else one,
+        lambda one: replace(one, pin=new) if one.pin and one.pin.since == old.since else one,
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold
@@ -11,6 +10,7 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.edges import gate, is_gate
 from gitops.reconcile.reasons import NOT_CHOSEN, PAUSED, ROLLOUT
 from gitops.reconcile.stages import gate_name
+from gitops.structs import replace
 
 
 def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from msgspec import Struct
 
 from gitops.errors import Problem
 from gitops.hooks import Hook
@@ -15,14 +16,14 @@ from gitops.reconcile.handover import IgnoreRule
 from gitops.reconcile.reasons import INCOMPLETE
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Write
+from gitops.structs import replace
 
 Verb = Literal["create", "update", "replace", "delete", "release", "run"]
 Method = Literal["state", "server", "predicted", "base"]
 ResultName = Literal["done", "failed", "skipped", "held"]
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
+class Policy(Struct, frozen=True):
     """What the user has asked for and consented to."""
 
     project: str
@@ -37,12 +38,10 @@ class Policy:
     create_namespace: bool = False
     ignore: tuple[IgnoreRule, ...] = ()
     only: tuple[InstanceKey, ...] = ()  # An empty name stands for every App, or every cluster.
-    paused: Mapping[ObjectId | str, Hold] = field(default_factory=dict)  # By object, App or group.
+    paused: Mapping[ObjectId | str, Hold] = {}  # By object, App or group.
     # The rest is what other clusters have to say.
-    waiting: Mapping[InstanceKey, str] = field(
-        default_factory=dict
-    )  # By App or group, why its rollout is not here yet.
-    pinned: Mapping[ObjectId | str, str] = field(default_factory=dict)  # By Secret or group, why it cannot go yet.
+    waiting: Mapping[InstanceKey, str] = {}  # By App or group, why its rollout is not here yet.
+    pinned: Mapping[ObjectId | str, str] = {}  # By Secret or group, why it cannot go yet.
     elsewhere: tuple[int, int] = (0, 0)  # The objects of the instances that are leaving there, and all objects.
 
     def pause_of(self, id: ObjectId, lineage: Sequence[str]) -> Hold | None:
@@ -56,8 +55,7 @@ class Policy:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
+class Hold(Struct, frozen=True):
     reason: str
     message: str
     remedy: str = ""
@@ -66,8 +64,7 @@ class Hold:
         return f"{self.message}\n{self.remedy}" if self.remedy else self.message
 
 
-@dataclass(frozen=True, slots=True)
-class HookRun:
+class HookRun(Struct, frozen=True):
     round: str
     when: str  # pre, with or post.
     occasion: str  # install, upgrade, delete or failure.
@@ -76,8 +73,7 @@ class HookRun:
     settings: Hook
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Change:
+class Change(Struct, frozen=True):
     verb: Verb
     id: ObjectId
     instance: InstanceKey
@@ -111,8 +107,7 @@ class Change:
         return f"<Change {self.action} {self.id}>"
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     changes: Sequence[Change]  # In the order in which they would run one by one.
     unchanged: Sequence[ObjectId]
     warnings: Sequence[Notice]
@@ -123,8 +118,8 @@ class Plan:
     base: str = ""  # The commit that it was compared with, where that stood in for a target.
     deferred: frozenset[ObjectId] = frozenset()  # They differ, and are not this plan's to mend.
     lingering: frozenset[ObjectId] = frozenset()  # They have left Git, and go once no pod uses them.
-    early_deletes: Mapping[ObjectId, Sequence[ObjectId]] = field(default_factory=dict)  # By the write that follows.
-    late_deletes: Mapping[ObjectId, Sequence[ObjectId]] = field(default_factory=dict)  # The writes that each follows.
+    early_deletes: Mapping[ObjectId, Sequence[ObjectId]] = {}  # By the write that follows.
+    late_deletes: Mapping[ObjectId, Sequence[ObjectId]] = {}  # The writes that each follows.
     on_failure: Sequence[Change] = ()  # Hooks that run only if their App fails.
     failures: Sequence[Problem] = ()  # Of the Apps that could not be fetched or rendered.
 
@@ -151,16 +146,14 @@ class Plan:
         return [*failures, *(Problem("Refused", change.refusal, change.location, change.id) for change in refused)]
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     result: ResultName
     message: str = ""
     reason: str = ""
     live: Summary | None = None  # The object as a write left it.
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Struct, frozen=True):
     plan: Plan
     outcomes: Mapping[ObjectId, Outcome]  # One for each change.
     errors: Sequence[Problem]

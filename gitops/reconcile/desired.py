@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
+
+from msgspec import Struct
 
 from gitops.hooks import Hook, hook_of
 from gitops.model import InstanceKey, Manifest, Notice, ObjectId, Resource
@@ -12,10 +13,10 @@ from gitops.reconcile.graph import Graph
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Entry, Record
+from gitops.structs import replace
 
 
-@dataclass(frozen=True)
-class Desired:
+class Desired(Struct, frozen=True, dict=True):
     instances: Sequence[Instance]
     graph: Graph
     kinds: Kinds  # With those that the repository defines.
@@ -51,8 +52,7 @@ class Desired:
         return replace(self, instances=instances, graph=replace(self.graph, resources=resources))
 
 
-@dataclass(frozen=True)
-class Records:
+class Records(Struct, frozen=True, dict=True):
     """Has a record for every instance: an empty one where nothing is stored yet."""
 
     by_instance: Mapping[InstanceKey, Record]

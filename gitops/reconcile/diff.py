@@ -8,10 +8,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from gitops import marks
 from gitops.fieldpath import Item, Pattern, Steps, show, value_at, with_leaves
@@ -19,13 +19,13 @@ from gitops.masking import MASK, is_secret, masked
 from gitops.model import Manifest, encode, same
 from gitops.reconcile.fieldsets import Writer
 from gitops.reconcile.schema.shape import Shape
+from gitops.structs import replace
 
 _SERVER_METADATA = frozenset({"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"})
 _ABSENT = object()
 
 
-@dataclass(frozen=True, slots=True)
-class FieldChange:
+class FieldChange(Struct, frozen=True):
     """`old` is None for a field that is added, and `new` for one that is removed."""
 
     path: str

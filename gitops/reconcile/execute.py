@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from functools import partial
+
+from msgspec import Struct
 
 from gitops.errors import Problem
 from gitops.events import Executing, Finished, Listener, Remark
@@ -17,6 +18,7 @@ from gitops.reconcile.scheduler import Pace, Scheduler, Task
 from gitops.reconcile.target import Target
 from gitops.reconcile.tasks import Tasks, in_turn, tasks_of
 from gitops.reconcile.work import Work
+from gitops.structs import replace
 
 
 def execute(
@@ -39,14 +41,13 @@ def execute(
     return Result(plan, run.outcomes, run.errors, run.unwatched)
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(Struct):
     work: Work
     listener: Listener
     changes: Mapping[ObjectId, Change]
-    outcomes: dict[ObjectId, Outcome] = field(default_factory=dict)
-    errors: list[Problem] = field(default_factory=list)
-    unwatched: list[ObjectId] = field(default_factory=list)
+    outcomes: dict[ObjectId, Outcome] = {}
+    errors: list[Problem] = []
+    unwatched: list[ObjectId] = []
     is_stopped: bool = False
 
     def perform(self, tasks: Tasks, pace: Pace) -> dict[ObjectId, Outcome]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from gitops import marks
 from gitops.errors import Problem
@@ -20,12 +21,11 @@ _KPT_DEPENDS_ON = "config.kubernetes.io/depends-on"
 _SERVED_KINDS = frozenset(kind for _, kind in (*WEBHOOKS, API_SERVICE))
 
 
-@dataclass(frozen=True, slots=True)
-class Graph:
+class Graph(Struct, frozen=True):
     resources: Mapping[ObjectId, Resource]  # In apply order.
     # In order, with the gates, and free of cycles. An owner or a `depends-on` outside `resources` must be live.
     needs: Mapping[ObjectId, Sequence[Edge]]
-    references: Mapping[ObjectId, list[Reference]] = field(default_factory=dict)
+    references: Mapping[ObjectId, list[Reference]] = {}
     changed: frozenset[ObjectId] = frozenset()  # In manifest, file or edges, since the graph that it was built from.
     strays: Sequence[tuple[ObjectId, Edge]] = ()  # The edges that lead outside `resources`.
     stages: Stages = field(default_factory=Stages)

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
+
+from msgspec import Struct
 
 from gitops import marks
 from gitops.fieldpath import Item, Pattern, Steps, parse, value_at, with_leaves
@@ -30,8 +31,7 @@ _KAPP = "kapp.k14s.io/app"
 _ABSENT = object()
 
 
-@dataclass(frozen=True, slots=True)
-class IgnoreRule:
+class IgnoreRule(Struct, frozen=True):
     id: str  # A glob.
     paths: tuple[Pattern, ...]
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from gitops.model import CRD, PVC, SERVICE, GroupKind, Manifest, dig, group_of, mappings
 from gitops.reconcile.references import API_SERVICE, HPA
 
 
-@dataclass(frozen=True, slots=True)
-class Health:
+class Health(Struct, frozen=True):
     status: Literal["Healthy", "Progressing", "Degraded", "Suspended"]
     message: str = ""
     final: bool = False  # Degraded, and no wait will mend it.

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-import msgspec
-
 from gitops.reconcile.changes import Result
 from gitops.reconcile.record import Run
 from gitops.reconcile.status import LATER, UNFINISHED
+from gitops.structs import replace
 
 KEPT = 50
 _UNDONE = ("failed", "skipped", "held")
@@ -35,7 +34,7 @@ def with_run(history: Sequence[Run], run: Run) -> tuple[Run, ...]:
     if not history or history[0].token != run.token:
         return run, *history[: KEPT - 1]
     done = Counter({verb: count for verb, count in history[0].counts.items() if verb not in _UNDONE})
-    return msgspec.structs.replace(run, counts=dict(done + Counter(run.counts))), *history[1:]
+    return replace(run, counts=dict(done + Counter(run.counts))), *history[1:]
 
 
 def joined_histories(runs: Iterable[tuple[str, Run]]) -> list[tuple[Run, list[str]]]:
@@ -49,7 +48,7 @@ def joined_histories(runs: Iterable[tuple[str, Run]]) -> list[tuple[Run, list[st
     def whole(parts: list[Run]) -> Run:
         counts = sum((Counter(one.counts) for one in parts), Counter[str]())
         result = min((one.result for one in parts), key=_WORST_FIRST.index)
-        return msgspec.structs.replace(max(parts, key=lambda one: one.time), counts=dict(counts), result=result)
+        return replace(max(parts, key=lambda one: one.time), counts=dict(counts), result=result)
 
     joined = ((whole([run for _, run in parts]), [name for name, _ in parts if name]) for parts in alike.values())
     return sorted(joined, key=lambda pair: pair[0].time, reverse=True)[:KEPT]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
 
 from gitops import hooks, marks
 from gitops.model import InstanceKey, Notice, ObjectId, Resource
@@ -18,18 +19,18 @@ from gitops.reconcile.reinstall import Reinstalls
 from gitops.reconcile.rollouts import with_stamp
 from gitops.reconcile.stages import weight_of
 from gitops.reconcile.target import Unreadable, Write
+from gitops.structs import replace
 
 FAREWELL = "farewell"
 
 
-@dataclass(slots=True)
-class HookPlanner:
+class HookPlanner(Struct):
     desired: Desired
     records: Records
     observed: Observed
     policy: Policy
     reinstalls: Reinstalls
-    on_failure: list[Change] = field(default_factory=list)
+    on_failure: list[Change] = []
 
     def runs(self, changes: Sequence[Change]) -> list[Change]:
         by_instance: dict[InstanceKey, list[Resource]] = {}

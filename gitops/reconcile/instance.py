@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import msgspec
+from msgspec import Struct
 
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
 from gitops.reconcile.record import Installation, Package, Record
+from gitops.structs import replace
 
 
-@dataclass(frozen=True, slots=True)
-class Instance:
+class Instance(Struct, frozen=True):
     """Only a rendered instance says anything about what should be absent."""
 
     key: InstanceKey
@@ -23,10 +22,10 @@ class Instance:
     state: Literal["rendered", "failed", "suspended"] = "rendered"
     skipped_files: frozenset[str] = frozenset()
     problems: tuple[Problem, ...] = ()  # Why it failed.
-    fetched: Mapping[str, str] = field(default_factory=dict)  # By place, the digest that it resolved to.
+    fetched: Mapping[str, str] = {}  # By place, the digest that it resolved to.
     path: str | None = None  # Its folder, if that is in the repository.
     bases: tuple[str, ...] = ()  # The kustomizations and charts outside that folder that it builds on.
-    unit_of: Mapping[ObjectId, str] = field(default_factory=dict)  # The kustomization or chart that renders each.
+    unit_of: Mapping[ObjectId, str] = {}  # The kustomization or chart that renders each.
     absorbed: Collection[str] = ()  # The files and units that now count only as a part of some other unit.
     groups: tuple[str, ...] = ()  # Those that own it, the outermost first.
     installation: Installation | None = None
@@ -55,7 +54,7 @@ def left_behind(record: Record, origin: Origin) -> Instance:
 
 def described(record: Record, instance: Instance) -> Record:
     """The record, saying what the instance was rendered from."""
-    return msgspec.structs.replace(
+    return replace(
         record,
         path=instance.path,
         bases=instance.bases,

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cache
+
+from msgspec import Struct
 
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig, group_of, mappings
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.schema.shape import Shape, builtin_shape, builtin_table, custom_shape
+from gitops.structs import replace
 
 
-@dataclass(frozen=True, slots=True)
-class Kind:
+class Kind(Struct, frozen=True):
     group: str
     name: str
     plural: str
     namespaced: bool
     versions: tuple[str, ...]  # The preferred one first.
     listable: bool = True
-    schemas: Mapping[str, Shape] = field(default_factory=dict, compare=False)
+    schemas: Mapping[str, Shape] = {}
 
     def crd_id(self) -> ObjectId:
         return ObjectId(*CRD, "", f"{self.plural}.{self.group}")
@@ -28,8 +29,7 @@ class Kind:
         return f"{self.group}/{version}" if self.group else version
 
 
-@dataclass(frozen=True, slots=True)
-class Kinds:
+class Kinds(Struct, frozen=True):
     known: Mapping[GroupKind, Kind]
     complete: bool = False  # A cluster knows all that it serves. Nothing else does.
     failed_groups: frozenset[str] = frozenset()

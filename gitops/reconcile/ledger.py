@@ -7,10 +7,9 @@ once its object is seen to be gone, or is released.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
+from msgspec import Struct
 
 from gitops import marks
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
@@ -21,10 +20,10 @@ from gitops.reconcile.observe import Observed
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.reinstall import Reinstalls, reinstalls_of
 from gitops.reconcile.summary import Summary
+from gitops.structs import replace
 
 
-@dataclass(frozen=True)
-class Ledger:
+class Ledger(Struct, frozen=True, dict=True):
     desired: Desired
     records: Records
     observed: Observed
@@ -45,10 +44,7 @@ class Ledger:
     def after(self, outcomes: Mapping[ObjectId, Outcome]) -> list[Record]:
         records = [self._record(instance, outcomes) for instance in self.desired.instances]
         staying = self._staying(records)
-        return [
-            one if one.stays == (one.key in staying) else msgspec.structs.replace(one, stays=not one.stays)
-            for one in records
-        ]
+        return [one if one.stays == (one.key in staying) else replace(one, stays=not one.stays) for one in records]
 
     def concluded(self, result: Result) -> list[Record]:
         """A Job that was seen to fail loses its digest, so that it is not taken for done once its TTL removes it."""
@@ -57,8 +53,8 @@ class Ledger:
         }
         records = self.after(result.outcomes)
         for index, record in enumerate(records if failed else ()):
-            entries = (msgspec.structs.replace(one, digest="") if one.id in failed else one for one in record.entries)
-            records[index] = msgspec.structs.replace(record, entries=tuple(entries))
+            entries = (replace(one, digest="") if one.id in failed else one for one in record.entries)
+            records[index] = replace(record, entries=tuple(entries))
         return records
 
     @cached_property
@@ -182,20 +178,17 @@ class Ledger:
             else:
                 its_origins = [record.origins[index] for index in entry.origins]
             indexes = tuple(origins.setdefault(origin, len(origins)) for origin in its_origins)
-            entries.append(entry if indexes == entry.origins else msgspec.structs.replace(entry, origins=indexes))
+            entries.append(entry if indexes == entry.origins else replace(entry, origins=indexes))
         if self._is_through(instance, outcomes):
             record = described(record, instance)
         elif instance.state == "rendered" and not instance.is_removed and self.is_chosen(instance):
             # With nothing recorded yet, the release that is being made is the one to tell a later one from.
             is_first = not record.entries and not self._is_held(instance) and instance.key not in self.reinstalls
-            kept = {
-                "installation": instance.installation if is_first else record.installation,
-                "package": record.package,
-            }
-            record = msgspec.structs.replace(described(record, instance), **kept)
+            installation = instance.installation if is_first else record.installation
+            record = replace(described(record, instance), installation=installation, package=record.package)
         elif not instance.is_removed:
-            record = msgspec.structs.replace(record, groups=instance.groups)
-        return msgspec.structs.replace(record, origins=tuple(origins), entries=tuple(entries))
+            record = replace(record, groups=instance.groups)
+        return replace(record, origins=tuple(origins), entries=tuple(entries))
 
     def _moved_origins(self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
         """The origins that this run succeeds, as it wants all that they left: their folder has moved to this one."""
@@ -221,7 +214,7 @@ class Ledger:
             is_looked_at = scope is None or resource.id in scope
             if entry := self._entry(resource, record, old, outcomes.get(resource.id)) if is_looked_at else old:
                 unit = instance.unit_of.get(resource.id, "") if instance.state == "rendered" else entry.unit
-                yield entry if entry.unit == unit else msgspec.structs.replace(entry, unit=unit), holder
+                yield entry if entry.unit == unit else replace(entry, unit=unit), holder
         is_alone = len(self.desired.instances) == 1
         for entry in record.entries:
             if entry.id in self.desired.graph.resources:
@@ -234,11 +227,9 @@ class Ledger:
     def _leaving(self, entry: Entry, outcome: Outcome | None) -> Entry:
         change = self._changes.get(entry.id)
         if change and change.hook and not change.hold:
-            return msgspec.structs.replace(
-                entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else ""
-            )
+            return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
         is_mass = change and change.hold and change.hold.reason == "MassDelete"
-        return msgspec.structs.replace(entry, mass_held=True) if is_mass else entry
+        return replace(entry, mass_held=True) if is_mass else entry
 
     def _hook_entry(
         self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None
@@ -252,9 +243,7 @@ class Ledger:
         elif change and change.hook:
             owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
         digest = record.digest(resource.manifest)
-        return msgspec.structs.replace(
-            self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, farewell=is_farewell
-        )
+        return replace(self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, farewell=is_farewell)
 
     def _entry(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
         id, change = resource.id, self._changes.get(resource.id)
@@ -268,7 +257,7 @@ class Ledger:
                 return old
             is_skipped = id not in self.observed.previews and not marks.is_create_only(resource.manifest)
             if old and is_skipped and old.file == resource.location.file and old.uid == seen.uid:
-                return msgspec.structs.replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
+                return replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
             return self._confirmed(resource, record, old, seen)
         if outcome and outcome.live:
             return self._confirmed(resource, record, old, outcome.live)
@@ -291,7 +280,7 @@ class Ledger:
         preview = self.observed.previews.get(id)
         # An object that differs from its manifest on purpose is compared every time, as that purpose may end.
         is_inexact = marks.is_create_only(manifest) or bool(preview and not preview.exact)
-        return msgspec.structs.replace(
+        return replace(
             self._pending(resource, old),
             uid=seen.uid,
             digest=record.digest(manifest),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from gitops import marks
 from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
@@ -17,20 +18,20 @@ from gitops.reconcile.reinstall import reinstalls_of
 from gitops.reconcile.succession import Succession, successions
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Survey, Target, Unreadable, Write
+from gitops.structs import replace
 
 UID_TO_COME = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
 
 
-@dataclass(slots=True)
-class Observed:
-    live: dict[ObjectId, Summary | Unreadable | None] = field(default_factory=dict)
+class Observed(Struct):
+    live: dict[ObjectId, Summary | Unreadable | None] = {}
     # A present object that has no preview is as the last apply left it, or is create-only.
-    previews: dict[ObjectId, Preview] = field(default_factory=dict)
-    objects: dict[ObjectId, Manifest] = field(default_factory=dict)  # The live side of each preview.
-    resisted: dict[ObjectId, str] = field(default_factory=dict)  # By Flux or Argo CD object: how to stop it.
+    previews: dict[ObjectId, Preview] = {}
+    objects: dict[ObjectId, Manifest] = {}  # The live side of each preview.
+    resisted: dict[ObjectId, str] = {}  # By Flux or Argo CD object: how to stop it.
     survey: Survey = field(default_factory=lambda: Survey([], {}))  # What deletes could reach.
-    successions: dict[ObjectId, Succession] = field(default_factory=dict)  # By the object that has left Git.
+    successions: dict[ObjectId, Succession] = {}  # By the object that has left Git.
 
     def present(self, id: ObjectId) -> Summary | None:
         return seen if isinstance(seen := self.live.get(id), Summary) else None
@@ -61,14 +62,13 @@ def with_owner_uids(manifest: Manifest, uids: list[str | None]) -> Manifest:
     return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": references}}
 
 
-@dataclass(slots=True)
-class _Observer:
+class _Observer(Struct):
     target: Target
     desired: Desired
     records: Records
     policy: Policy
     observed: Observed
-    autoscaled: dict[str, set[ObjectId] | None] = field(default_factory=dict)  # By namespace. None is unknown.
+    autoscaled: dict[str, set[ObjectId] | None] = {}  # By namespace. None is unknown.
 
     def run(self, check_creates: bool, listed: Mapping[ObjectId, Summary | Unreadable | None]) -> None:
         graph, observed = self.desired.graph, self.observed

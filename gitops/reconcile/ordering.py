@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 Node = TypeVar("Node", bound=Hashable)
 
 
-@dataclass(frozen=True, slots=True)
-class Ordering(Generic[Node]):
+class Ordering(Struct, Generic[Node], frozen=True):
     order: list[Node]  # Each node follows all that it needs.
     dropped: set[tuple[Node, Node]]  # The edges that had to go for that to be possible.
     cycles: list[list[Node]]  # Those in which no edge could give way.

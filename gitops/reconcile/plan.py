@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gitops import marks
 from gitops.errors import Problem, suggestion
@@ -27,6 +26,7 @@ from gitops.reconcile.restraints import narrowed, restrained
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Unreadable, Write
+from gitops.structs import replace
 
 
 def plan(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Plan:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
 
 from gitops.model import ASSET, Location, Notice, ObjectId
 from gitops.reconcile import guards
@@ -16,14 +17,14 @@ from gitops.reconcile.observe import Observed
 from gitops.reconcile.reinstall import reinstalls_of
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Unreadable
+from gitops.structs import replace
 
 
-@dataclass(slots=True)
-class Pruning:
-    changes: list[Change] = field(default_factory=list)
-    forgotten: set[ObjectId] = field(default_factory=set)
-    warnings: list[Notice] = field(default_factory=list)
-    lingering: set[ObjectId] = field(default_factory=set)
+class Pruning(Struct):
+    changes: list[Change] = []
+    forgotten: set[ObjectId] = set()
+    warnings: list[Notice] = []
+    lingering: set[ObjectId] = set()
 
 
 def unwanted_changes(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Pruning:

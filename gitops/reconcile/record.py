@@ -7,6 +7,7 @@ from hashlib import blake2b
 from typing import TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from gitops import marks
 from gitops.errors import StorageError
@@ -17,7 +18,7 @@ FORMAT = 1
 T = TypeVar("T")
 
 
-class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Entry(Struct, frozen=True, array_like=True, gc=False):
     """Stored as an array, so a new field goes last and has a default."""
 
     id: ObjectId
@@ -36,20 +37,20 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     unit: str = ""  # The kustomization or chart that rendered it.
 
 
-class Revision(msgspec.Struct, frozen=True):
+class Revision(Struct, frozen=True):
     commit: str = ""
     # Abbreviated, newest first. A clone that has never fetched `commit` can still find itself here.
     ancestors: tuple[str, ...] = ()
 
 
-class Condition(msgspec.Struct, frozen=True):
+class Condition(Struct, frozen=True):
     type: str
     status: bool
     reason: str
     message: str = ""
 
 
-class Installation(msgspec.Struct, frozen=True):
+class Installation(Struct, frozen=True):
     """What makes a Helm release that release. A change to any of it is a reinstall."""
 
     chart: str
@@ -58,7 +59,7 @@ class Installation(msgspec.Struct, frozen=True):
     namespace: str
 
 
-class Package(msgspec.Struct, frozen=True):
+class Package(Struct, frozen=True):
     catalog: str
     name: str
     version: str
@@ -66,7 +67,7 @@ class Package(msgspec.Struct, frozen=True):
     digest: str
 
 
-class Run(msgspec.Struct, frozen=True):
+class Run(Struct, frozen=True):
     """One that changed something."""
 
     token: str  # The same on every cluster that it reached, and for each of its passes.
@@ -77,7 +78,7 @@ class Run(msgspec.Struct, frozen=True):
     result: str  # converged, held or failed.
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
+class Record(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     project: str
     app: str = ""
@@ -113,7 +114,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         ).hexdigest()
 
 
-class _Header(msgspec.Struct):
+class _Header(Struct):
     format: int
 
 

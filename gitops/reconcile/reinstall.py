@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile import guards
@@ -11,6 +10,7 @@ from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT
 from gitops.reconcile.record import Installation
+from gitops.structs import replace
 
 # By the instance that is installed, the one whose objects go. They differ if an App or its Cluster was renamed too.
 Reinstalls = Mapping[InstanceKey, InstanceKey]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gitops.model import ASSET, InstanceKey
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT, STILL_NEEDED
+from gitops.structs import replace
 
 
 def restrained(changes: list[Change], desired: Desired, records: Records, policy: Policy) -> list[Change]:

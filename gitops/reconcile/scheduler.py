@@ -10,10 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
+
+from msgspec import Struct
 
 from gitops.errors import ObjectError, TargetError
 from gitops.events import Listener, Waiting
@@ -27,19 +28,17 @@ _ANNOUNCED_AFTER = 2.0
 _STOP_CHECK = 0.05
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
+class Pace(Struct, frozen=True):
     jobs: int
     timeout: float  # For each wait.
     wait: bool  # Until every desired object is healthy.
     stop: threading.Event  # Once set, no call is begun.
     urgent: threading.Event | None = None  # Once set, waits give way.
-    waiting_since: dict[ObjectId, float] = field(default_factory=dict)  # So that giving way restarts no timeout.
+    waiting_since: dict[ObjectId, float] = {}  # So that giving way restarts no timeout.
     held: Callable[[ObjectId], Hold | None] = lambda _: None  # Asked before each write.
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     id: ObjectId
     api_version: str
     # Given the live object or None, says what is still awaited, or nothing. It may raise ObjectError.
@@ -54,16 +53,14 @@ class Wait:
 Steps = Generator[Wait, None, Summary | None]
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
+class Task(Struct, frozen=True):
     id: ObjectId
     after: Sequence[Hashable]
     run: Callable[[], Steps] | None = None  # None passes order along, and does nothing else.
     writes: bool = False
 
 
-@dataclass(slots=True)
-class _Waiter:
+class _Waiter(Struct):
     steps: Steps
     wait: Wait
     since: float

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gitops import hooks, marks
 from gitops.errors import Problem
@@ -22,11 +23,10 @@ _PHASES = {"pre": 0, "with": 1, "post": 2}
 _ANNOTATIONS = ("metadata", "annotations")
 
 
-@dataclass(slots=True)
-class Stages:
-    edges: dict[ObjectId, list[Edge]] = field(default_factory=dict)
-    notes: dict[ObjectId, list[str]] = field(default_factory=dict)
-    after_deleting: dict[ObjectId, list[str]] = field(default_factory=dict)  # By object, the names of gates.
+class Stages(Struct):
+    edges: dict[ObjectId, list[Edge]] = {}
+    notes: dict[ObjectId, list[str]] = {}
+    after_deleting: dict[ObjectId, list[str]] = {}  # By object, the names of gates.
 
     def join(self, id: ObjectId, name: str) -> None:
         self.edges.setdefault(gate(name), []).append(Edge(id, "member", ()))

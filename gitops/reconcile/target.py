@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from gitops.fieldpath import Pattern, Steps
 from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId
@@ -20,15 +21,13 @@ from gitops.reconcile.summary import Summary
 Wanted = Mapping[ObjectId, str]
 
 
-@dataclass(frozen=True, slots=True)
-class Unreadable:
+class Unreadable(Struct, frozen=True):
     """Neither present nor absent. Nothing may be concluded from it."""
 
     why: str
 
 
-@dataclass(frozen=True, slots=True)
-class Write:
+class Write(Struct, frozen=True):
     """One apply. The target works out the details afresh from the live object, which may move on after the plan."""
 
     id: ObjectId
@@ -42,8 +41,7 @@ class Write:
     create_only: bool = False  # Then it leaves that object alone, and succeeds.
 
 
-@dataclass(frozen=True, slots=True)
-class Preview:
+class Preview(Struct, frozen=True):
     """What a write would do. `before` and `after` are in the same form, fit to be compared."""
 
     write: Write
@@ -57,8 +55,7 @@ class Preview:
     read_only: bool = False  # It is a prediction, for want of the right to a dry run.
 
 
-@dataclass(frozen=True, slots=True)
-class Survey:
+class Survey(Struct, frozen=True):
     objects: list[Summary]
     unread: dict[GroupKind, str]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from gitops.model import NAMESPACE, ObjectId
@@ -11,6 +10,7 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.edges import gate, is_gate
 from gitops.reconcile.scheduler import Task
 from gitops.reconcile.work import Work
+from gitops.structs import replace
 
 Tasks = dict[Hashable, Task]
 

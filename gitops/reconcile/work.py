@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
 
 from gitops import marks
 from gitops.errors import ObjectError
@@ -18,6 +19,7 @@ from gitops.reconcile.observe import Observed, with_owner_uids
 from gitops.reconcile.scheduler import Steps, Wait
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Target, Unreadable, Write
+from gitops.structs import replace
 
 # How long after a CRD's change the server may still be judging its objects by the old definition.
 _CRD_LAG = 3.0
@@ -25,17 +27,16 @@ _EVENT_LOOKS = 4
 _JOB_ENDINGS = ("Completed", "BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes")
 
 
-@dataclass(slots=True)
-class Work:
+class Work(Struct):
     target: Target
     desired: Desired
     observed: Observed
     plan: Plan
     policy: Policy
-    uids: dict[ObjectId, str] = field(default_factory=dict)  # Of what this run has applied.
-    healths: dict[ObjectId, Health] = field(default_factory=dict)  # As each apply's answer had it.
-    crds_changed: dict[ObjectId, float] = field(default_factory=dict)
-    started: dict[ObjectId, Summary] = field(default_factory=dict)  # Hooks.
+    uids: dict[ObjectId, str] = {}  # Of what this run has applied.
+    healths: dict[ObjectId, Health] = {}  # As each apply's answer had it.
+    crds_changed: dict[ObjectId, float] = {}
+    started: dict[ObjectId, Summary] = {}  # Hooks.
 
     def write(self, change: Change, write: Write) -> Steps:
         id, target = change.id, self.target

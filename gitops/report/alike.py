@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 
 from gitops.model import Notice, ObjectId, encode
 from gitops.reconcile.changes import Change, Outcome, Plan
+from gitops.structs import replace
 
 _NAMED_AT_MOST = 12
 

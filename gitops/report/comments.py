@@ -6,12 +6,12 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import urllib3
+from msgspec import Struct
 
 from gitops.errors import GitopsError, UsageError
 from gitops.model import dig, mappings
@@ -29,8 +29,7 @@ class ForgeError(GitopsError):
         self.status = status
 
 
-@dataclass(frozen=True)
-class Thread:
+class Thread(Struct, frozen=True):
     api: str
     comments: str  # Lists and creates.
     one_comment: str  # Followed by a comment's ID.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from gitops.errors import Problem
 from gitops.masking import masked
@@ -16,6 +15,7 @@ from gitops.report.alike import folded
 from gitops.report.markup import code, fenced, html_code, prose
 from gitops.report.text import method_sentence, remarks, summary_sentence
 from gitops.report.values import as_yaml, drift_note, inline, line_diff, needs_lines
+from gitops.structs import replace
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the marker of `gitops comment`.
 LIMIT = 65_000

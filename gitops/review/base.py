@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gitops.engine import count_skipped
 from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
@@ -22,6 +20,7 @@ from gitops.review.planning import PROJECT, plan_of, plans_of
 from gitops.review.unread import unread_changes
 from gitops.sources.merge_base import merge_base
 from gitops.sources.source import at_commit
+from gitops.structs import replace
 
 _PROBLEMS_SHOWN = 10
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
+
+from msgspec import Struct
 
 from gitops.fieldpath import leaves
 from gitops.foreign.clusters import grounds_of
@@ -22,11 +23,10 @@ from gitops.review.pairs import Pair, differs, trust
 _REFERRED_TO = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
 
 
-@dataclass
-class Followed:
-    pairs: list[Pair] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
-    taken: set[str] = field(default_factory=set)  # The files that nothing else need look at.
+class Followed(Struct):
+    pairs: list[Pair] = []
+    warnings: list[Notice] = []
+    taken: set[str] = set()  # The files that nothing else need look at.
 
 
 def follow_both(base: Project | None, head: Project, in_doubt: Callable[[Pair], Collection[str]]) -> Followed:
@@ -62,8 +62,7 @@ def follow_both(base: Project | None, head: Project, in_doubt: Callable[[Pair], 
     return result
 
 
-@dataclass
-class _Entry:
+class _Entry(Struct):
     name: str
     starts: Sequence[Start | None]
     base: Project | None

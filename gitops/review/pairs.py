@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
 from gitops.apps.expansion import Expansion
@@ -23,24 +24,24 @@ from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.record import Record
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Entry, follow
+from gitops.structs import replace
 
 # The names of units. "" stands for the plain files and the Apps.
 _Group = frozenset[str]
 
 
-@dataclass(slots=True)
-class Pair:
+class Pair(Struct):
     name: str  # Empty unless it is one of several.
     expansions: tuple[Expansion, Expansion]
     namespaces: tuple[str, str]
     base: Desired
     base_problems: list[Problem]
-    warnings: list[Notice] = field(default_factory=list)
+    warnings: list[Notice] = []
     site: Site = HOME
     unpruned: Collection[InstanceKey] | None = (
         None  # Not None where Flux or Argo CD deploys: those that delete nothing.
     )
-    unchecked: set[InstanceKey] = field(default_factory=set)  # Apps that cannot be rendered here, and have not changed.
+    unchecked: set[InstanceKey] = set()  # Apps that cannot be rendered here, and have not changed.
 
     def head_given(self, records: Mapping[InstanceKey, Record] | None = None) -> tuple[Desired, list[Problem]]:
         # The base's graph saves work, if it is known to be sound.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 from gitops.errors import UNAVAILABLE, Problem
 from gitops.fleet.merging import tag_for, tagged_plan
@@ -21,6 +20,7 @@ from gitops.reconcile.resolve import misspelt_since
 from gitops.reconcile.rollouts import with_stamps
 from gitops.review.pairs import Pair
 from gitops.review.snapshot import Snapshot
+from gitops.structs import replace
 from gitops.targets.memory import MemoryTarget
 
 PROJECT = "base"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from gitops import marks
 from gitops.engine import Cycle
@@ -21,6 +21,7 @@ from gitops.reconcile.diff import comparable
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.record import check_format
 from gitops.reconcile.rollouts import with_stamp
+from gitops.structs import replace
 
 FORMAT = 1
 _SHAPING = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")
@@ -29,14 +30,14 @@ _TARGET = ("state", "context", "cluster")
 _DEFAULTS = Options()
 
 
-class _Step(msgspec.Struct, frozen=True):
+class _Step(Struct, frozen=True):
     id: ObjectId
     action: str
     live: str  # A digest of the object, less its status. Empty if there was none.
     cascade: tuple[ObjectId, ...] = ()
 
 
-class _Part(msgspec.Struct, frozen=True):
+class _Part(Struct, frozen=True):
     """What is to be done to one cluster."""
 
     identities: dict[str, str]
@@ -44,7 +45,7 @@ class _Part(msgspec.Struct, frozen=True):
     steps: tuple[_Step, ...]
 
 
-class SavedPlan(msgspec.Struct, frozen=True, kw_only=True):
+class SavedPlan(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     source: str
     options: dict[str, str | bool]
@@ -143,8 +144,7 @@ def load_plan(path: StrPath) -> SavedPlan:
     return saved
 
 
-@dataclass(frozen=True)
-class Vetting:
+class Vetting(Struct, frozen=True):
     saved: SavedPlan
     cycle: Cycle
 

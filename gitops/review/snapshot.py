@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from functools import cached_property
 
-import msgspec
-
 from gitops import marks
 from gitops.model import InstanceKey, Manifest, ObjectId
 from gitops.reconcile.desired import Desired, Records
@@ -16,6 +14,7 @@ from gitops.reconcile.observe import with_owner_uids
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.summary import Summary, summarise
 from gitops.reconcile.target import Unreadable, Wanted
+from gitops.structs import replace
 from gitops.targets.memory import MemoryTarget
 
 _FINGERPRINT = "as committed"
@@ -57,7 +56,7 @@ class Snapshot(MemoryTarget):
                 )
                 for id, manifest, location in instance.resources
             )
-            records[instance.key] = msgspec.structs.replace(
+            records[instance.key] = replace(
                 record, origins=(instance.origin,), entries=entries, stays=bool(instance.key.app)
             )
         return records

@@ -6,8 +6,9 @@ import os
 import posixpath
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 
@@ -15,8 +16,7 @@ from gitops.errors import SourceError
 REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 
 
-@dataclass(frozen=True, slots=True)
-class Checkout:
+class Checkout(Struct, frozen=True):
     commit: str  # Empty before the first commit.
     ignored: frozenset[str]
     absent: dict[str, set[str]]  # By folder: what is tracked, and deliberately not on disk.

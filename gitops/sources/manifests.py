@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gitops import hooks
 from gitops.errors import Problem
@@ -18,11 +19,10 @@ from gitops.sources.parsed import Parsed
 from gitops.sources.recognise import is_manifest, is_tool_settings, near_miss
 
 
-@dataclass(slots=True)
-class FileContents:
-    documents: list[Document] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
+class FileContents(Struct):
+    documents: list[Document] = []
+    problems: list[Problem] = []
+    warnings: list[Notice] = []
     skipped: bool = False  # It holds something, and plainly no manifest.
     is_sealed: bool = False  # It holds manifests, or may, that SOPS has encrypted.
 

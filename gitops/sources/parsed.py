@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gitops.fieldpath import Steps
 
 
-@dataclass(slots=True)
-class Parsed:
+class Parsed(Struct):
     value: Any = None
     line: int = 1
     # Where the items of a list document begin, and with `every_line` where each field does.
-    lines: dict[Steps, int] = field(default_factory=dict)
-    duplicates: list[tuple[int, str]] = field(default_factory=list)
+    lines: dict[Steps, int] = {}
+    duplicates: list[tuple[int, str]] = []
     # Valid YAML that JSON cannot hold. It matters only if the document turns out to be a manifest.
-    faults: list[tuple[int, str]] = field(default_factory=list)
+    faults: list[tuple[int, str]] = []
 
 
 class ParseError(Exception):

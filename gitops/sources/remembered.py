@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from gitops import marks
 from gitops.errors import SourceError
@@ -26,7 +27,7 @@ _WORTH_IT = 500  # Objects.
 _Rows = msgspec.msgpack.Decoder(list[tuple[int, dict[str, Any] | str]])  # A line, and a manifest or a Secret's name.
 
 
-class _Stored(msgspec.Struct):
+class _Stored(Struct):
     reader: str
     salt: bytes
     files: dict[bytes, bytes]

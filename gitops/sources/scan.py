@@ -5,9 +5,10 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
@@ -15,6 +16,7 @@ from gitops.sources.manifests import FileContents, line_of, read_manifests
 from gitops.sources.parse import parse
 from gitops.sources.remembered import Remembered
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, relative
+from gitops.structs import replace
 
 Located = TypeVar("Located", Problem, Notice)
 
@@ -39,15 +41,14 @@ class Unit(NamedTuple):
         return posixpath.dirname(self.file)
 
 
-@dataclass(slots=True)
-class Scan:
-    documents: list[Document] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)  # From the name that is shown to the path in the tree.
-    contents: dict[tuple[str, str], FileContents] = field(default_factory=dict)  # By name and digest.
-    units: list[Unit] = field(default_factory=list)
+class Scan(Struct):
+    documents: list[Document] = []
+    problems: list[Problem] = []
+    warnings: list[Notice] = []
+    skipped: list[str] = []
+    files: dict[str, str] = {}  # From the name that is shown to the path in the tree.
+    contents: dict[tuple[str, str], FileContents] = {}  # By name and digest.
+    units: list[Unit] = []
 
     def without(self, is_taken: Callable[[str, str], bool], with_units: bool = False) -> Scan:
         """`is_taken` is asked about each file, by its name and its path."""
@@ -127,13 +128,12 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in patterns).match_file
 
 
-@dataclass(slots=True)
-class _Walk:
+class _Walk(Struct):
     tree: Tree
     is_excluded: Callable[[str], bool]
     problems: list[Problem]
     units: list[Unit]
-    seen: set[str] = field(default_factory=set)
+    seen: set[str] = set()
 
     def files(self, start: str, name: str) -> Iterator[tuple[str, str]]:
         real, entry = follow(self.tree, start)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import posixpath
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.network import GIT_URL
@@ -17,13 +18,13 @@ from gitops.sources.repository import CommitTree, Repository, without_credential
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.sources.remote.mirror import Mirror
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True, dict=True):
     tree: Tree
     top: Path  # Where the tree's top is on disk. Nothing above it is read.
     start: str  # What to scan.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct, field
 
 from gitops.errors import SourceError
 
@@ -46,8 +47,7 @@ class Memo:
         return self.get(key, make, lambda _: False)
 
 
-@dataclass(slots=True)
-class Workshop:
+class Workshop(Struct):
     offline: bool = False
     say: Callable[[str], None] = lambda _: None
     capabilities: Callable[[], Capabilities] = lambda: Capabilities("", (), True)
@@ -56,12 +56,12 @@ class Workshop:
     disguise: bytes | None = None
     # The places that may be sent credentials. None is all.
     trusted: Collection[str] | None = None
-    pins: Mapping[str, str] = field(default_factory=dict)  # By place, the digest that it has to resolve to.
+    pins: Mapping[str, str] = {}  # By place, the digest that it has to resolve to.
     interval: float = 300  # For how long a resolved remote is taken not to have moved.
 
     # What has been used. Each App has its own.
-    fetched: dict[str, str] = field(default_factory=dict)  # By place, the digest that it resolved to.
-    files: set[str] = field(default_factory=set)  # Paths in the user's own tree.
+    fetched: dict[str, str] = {}  # By place, the digest that it resolved to.
+    files: set[str] = set()  # Paths in the user's own tree.
     own_tree: object = None
 
     def note(self, tree: object, paths: Collection[str]) -> None:

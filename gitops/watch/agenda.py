@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gitops.model import ObjectId
 
@@ -17,19 +18,17 @@ def pause_after(failures: int, longest: float = LONGEST_PAUSE) -> float:
     return min(2.0 ** min(failures - 1, 20), longest) * random.uniform(0.7, 1)
 
 
-@dataclass(slots=True)
-class _Repairs:
+class _Repairs(Struct):
     drift: object = None
     score: int = 0
     rounds: int = 0  # Since it was taken for a fight.
     calm_until: float = 0
 
 
-@dataclass(slots=True)
-class Agenda:
-    _due: dict[ObjectId, float] = field(default_factory=dict)
-    _failures: dict[ObjectId, int] = field(default_factory=dict)
-    _repairs: dict[ObjectId, _Repairs] = field(default_factory=dict)
+class Agenda(Struct):
+    _due: dict[ObjectId, float] = {}
+    _failures: dict[ObjectId, int] = {}
+    _repairs: dict[ObjectId, _Repairs] = {}
 
     @property
     def next_due(self) -> float:

@@ -6,7 +6,6 @@ import time
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.spec import App
@@ -23,6 +22,7 @@ from gitops.project.project import Project
 from gitops.project.site import HOME, Site
 from gitops.reconcile.record import Record
 from gitops.reconcile.status import Standing
+from gitops.structs import replace
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.expanding import NEVER
 from gitops.watch.member import Member, look_ahead

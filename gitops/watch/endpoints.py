@@ -7,12 +7,13 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl
+
+from msgspec import Struct
 
 from gitops.errors import UsageError
 from gitops.network import is_loopback
@@ -24,20 +25,18 @@ _LARGEST_PAYLOAD = 25 * 2**20  # GitHub sends no more.
 _PLAIN = "text/plain; version=0.0.4; charset=utf-8"
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     path: str
     query: Mapping[str, str]
     headers: Message
     is_on_loopback: bool  # Whether that is all that the server listens on.
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     status: int
     body: bytes
     content_type: str = _PLAIN
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
 
 
 class Endpoints(ThreadingTCPServer):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 from gitops.engine import Cycle
 from gitops.errors import Problem, TargetError
@@ -21,6 +20,7 @@ from gitops.reconcile.scheduler import Pace
 from gitops.reconcile.status import APPLYING, DELETING, LATER, UNFINISHED, conditions_of
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Follower
+from gitops.structs import replace
 from gitops.watch.agenda import Agenda
 from gitops.watch.feeds import Feed
 from gitops.watch.inbox import Inbox

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gitops.model import ObjectId
 
 
-@dataclass(slots=True)
-class News:
+class News(Struct):
     source: bool = False  # It may have changed.
     target: bool = False  # Anything on it may have changed.
-    sightings: dict[ObjectId, str] = field(default_factory=dict)  # Fingerprints. Empty for what is gone.
-    complaints: set[str] = field(default_factory=set)
+    sightings: dict[ObjectId, str] = {}  # Fingerprints. Empty for what is gone.
+    complaints: set[str] = set()
 
 
 class Inbox:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from gitops.errors import Problem
@@ -14,6 +13,7 @@ from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.record import Record
 from gitops.reconcile.status import LATER, UNFINISHED, Standing, phase_of
 from gitops.reconcile.target import Target
+from gitops.structs import replace
 
 _PATHS_SHOWN = 5
 _MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000

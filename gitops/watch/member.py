@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 
 from gitops.apps.expansion import Expansion
 from gitops.engine import Cycle
@@ -19,6 +18,7 @@ from gitops.project.books import Books
 from gitops.project.site import Site
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.record import Record
+from gitops.structs import replace
 from gitops.watch.agenda import pause_after
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.expanding import NEVER, Expiry, expanded

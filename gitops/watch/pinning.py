@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import msgspec
-
 from gitops.errors import SourceError
 from gitops.project.books import Books
 from gitops.project.steering import Pin, replace_pin
 from gitops.sources.remote.mirror import Mirror
 from gitops.sources.source import Source, at_commit
+from gitops.structs import replace
 from gitops.watch.post import Post
 
 
@@ -32,10 +31,10 @@ class Pinning:
                     journal.say("pin", f"{pin}.", commit=pin.commit)
                 self.pin = pin
                 if not pin.over:
-                    self._answer(pin, msgspec.structs.replace(pin, over=tip.commit), books)
+                    self._answer(pin, replace(pin, over=tip.commit), books)
                 return self._source
             except SourceError as error:
-                self._answer(pin, msgspec.structs.replace(pin, refusal=str(error)), books)
+                self._answer(pin, replace(pin, refusal=str(error)), books)
         if self.pin:
             journal.say("pin", "The rollback has ended.", commit=None)
         self.pin = self._source = None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gitops.engine import Cycle
 from gitops.errors import Problem
@@ -29,8 +30,7 @@ class Sight(NamedTuple):
     recent: Mapping[ObjectId, Change]
 
 
-@dataclass
-class Post:
+class Post(Struct):
     location: str  # As it was given, with any credentials.
     first: Project
     destination: Destination
@@ -40,7 +40,7 @@ class Post:
     is_ready: bool = False
     problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
     receivers: Sequence[Receiver] = ()  # Those of the latest gitops.yaml that could be read.
-    sights: dict[object, Sight] = field(default_factory=dict)  # By term. All clusters' posts share it.
+    sights: dict[object, Sight] = {}  # By term. All clusters' posts share it.
 
 
 def one_term(post: Post, lock_name: str, serve: Callable[[Lock, Follower], None]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from gitops.apps.expansion import Expansion
 from gitops.engine import Cycle
@@ -18,6 +17,7 @@ from gitops.project.project import Project, reaching_its_bases
 from gitops.reconcile.desired import Desired
 from gitops.sources.source import Source, at_commit
 from gitops.sources.workshop import Memo
+from gitops.structs import replace
 from gitops.watch.crew import Crew, named_at_home
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.expanding import Expiry, expanded

@@ -6,10 +6,10 @@ import json
 import resource
 import subprocess
 import threading
-from dataclasses import replace
 
 import pytest
 
+from gitops.structs import replace
 from gitops.targets.cluster import client, reading
 from tests.support import objects as o
 from tests.support.kube import eventually

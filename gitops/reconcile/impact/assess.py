@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gitops import marks
@@ -14,6 +13,7 @@ from gitops.reconcile.changes import Change, Plan, listed
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.target import Target
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.reconcile.impact.scene import Scene

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct
 
 from gitops.fieldpath import Steps
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, Manifest, Notice, ObjectId
@@ -25,13 +26,12 @@ _USED = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
 _WORTH_READING = frozenset({*POD_TEMPLATES, *BINDINGS, *ROLES})
 
 
-@dataclass(frozen=True)
-class Scene:
+class Scene(Struct, frozen=True, dict=True):
     desired: Desired
     observed: Observed
     plan: Plan
-    looked_up: dict[ObjectId, Manifest | Unreadable | None] = field(default_factory=dict)
-    neighbours: dict[ObjectId, Manifest] = field(default_factory=dict)  # Live, and neither in Git nor going.
+    looked_up: dict[ObjectId, Manifest | Unreadable | None] = {}
+    neighbours: dict[ObjectId, Manifest] = {}  # Live, and neither in Git nor going.
 
     @cached_property
     def changes(self) -> dict[ObjectId, Change]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from importlib.resources import files
 
 from gitops.errors import GitopsError, UsageError
@@ -21,6 +20,7 @@ from gitops.report.status import history_document, status_document
 from gitops.report.text import change_lines
 from gitops.report.values import as_yaml
 from gitops.report.why import why_sections
+from gitops.structs import replace
 from gitops.watch.endpoints import Answer, Request
 from gitops.watch.post import Post
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gitops.errors import GitopsError
 from gitops.events import Event, Happened
@@ -23,12 +24,11 @@ _EVERY, _SOONEST, _REST = 2.0, 0.2, 3
 _LOOKED_AT_WITHIN, _WAITED_FOR = 10.0, 1.5
 
 
-@dataclass(frozen=True)
-class Print:
+class Print(Struct, frozen=True):
     album: Album
     rows: Sequence[Row]
     is_complete: bool = True
-    answers: dict[object, Answer] = field(default_factory=dict)
+    answers: dict[object, Answer] = {}
 
 
 class Studio:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.sources.repository import without_credentials
@@ -14,8 +15,7 @@ _REFERENCE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Remote:
+class Remote(Struct, frozen=True):
     kind: Literal["git", "http", "oci", "s3", "helm"]
     url: str  # For OCI the reference, and for S3 the endpoint.
     version: str = ""  # A Git ref, a chart's version, a file's SHA-256, or a bucket's prefix.
@@ -31,8 +31,7 @@ class Remote:
         return f"{url.rstrip('/') or 's3:/'}/{self.name}" if self.name else url
 
 
-@dataclass(frozen=True, slots=True)
-class Keys:
+class Keys(Struct, frozen=True):
     allowed_signers: bytes = b""
     gpg: bytes = b""
     cosign: bytes = b""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from gitops.errors import FetchError
@@ -12,6 +11,7 @@ from gitops.sources.remote.address import Keys, Remote
 from gitops.sources.remote.login import Login
 from gitops.sources.repository import CommitTree
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.sources.remote.packs import PackedTree

@@ -8,7 +8,6 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from gitops.errors import FetchError, SourceError
 from gitops.network import GIT_URL
@@ -17,6 +16,7 @@ from gitops.sources.remote.login import Login
 from gitops.sources.remote.mirror import Mirror
 from gitops.sources.repository import CommitTree, Repository, without_credentials
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 # With these, Git finds no credential helper, header, .netrc or SSH key.
 _ANONYMOUS = {

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -17,13 +16,13 @@ from gitops.errors import SourceError
 from gitops.model import dig, mappings
 from gitops.sources.parse import parse
 from gitops.sources.programs import run_program
+from gitops.structs import Confidential, replace
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
-@dataclass(frozen=True)
-class Login:
-    secret: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+class Login(Confidential, frozen=True):
+    secret: Mapping[str, bytes] = {}
     authority: bytes = b""  # A private CA, in PEM.
     is_withheld: bool = False
     home: str = ""  # The URL that the Secret is for. Empty if that is whatever a local chart depends on.

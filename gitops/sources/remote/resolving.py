@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import astuple, replace
+
+from msgspec.structs import astuple
 
 from gitops.errors import FetchError
 from gitops.sources.cache import cache_folder, key_of
@@ -19,6 +20,7 @@ from gitops.sources.remote.registry import Registry
 from gitops.sources.remote.versions import is_range, newest
 from gitops.sources.repository import CommitTree
 from gitops.sources.workshop import Workshop
+from gitops.structs import replace
 
 _EXACT = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?")
 

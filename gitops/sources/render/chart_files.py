@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
@@ -22,11 +23,10 @@ from gitops.sources.workshop import Workshop
 _DEEPEST = 20
 
 
-@dataclass(slots=True)
-class ChartFiles:
-    files: dict[str, bytes] = field(default_factory=dict)
-    paths: set[str] = field(default_factory=set)  # In the chart's own tree.
-    remotes: list[Remote] = field(default_factory=list)
+class ChartFiles(Struct):
+    files: dict[str, bytes] = {}
+    paths: set[str] = set()  # In the chart's own tree.
+    remotes: list[Remote] = []
 
 
 def chart_files(

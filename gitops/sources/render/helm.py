@@ -6,8 +6,9 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
@@ -16,6 +17,7 @@ from gitops.sources.render.edits import Edits
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.tree import Tree
 from gitops.sources.workshop import Capabilities, Workshop
+from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.sources.remote.login import Login
@@ -26,8 +28,7 @@ _CLOCK = re.compile(rb"\{\{[^}]*\bnow\b")
 _MAY_VARY = re.compile(rb"\b(rand[A-Z]|gen[A-Z]|uuidv4|htpasswd|bcrypt|encryptAES|shuffle|ago\b|keys\b|values\s)")
 
 
-@dataclass(frozen=True, slots=True)
-class Release:
+class Release(Struct, frozen=True):
     name: str = ""  # Empty for the folder's name.
     namespace: str = "default"
     values: Sequence[Opened] = ()  # Later ones win.

@@ -7,9 +7,10 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qs
+
+from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
@@ -37,12 +38,11 @@ _REPOSITORY = re.compile(
 _Holder = dict[str, Any] | list[Any]
 
 
-@dataclass(slots=True)
-class OverlayFiles:
+class OverlayFiles(Struct):
     workshop: Workshop | None  # With none, remote bases are only listed.
-    files: dict[str, bytes] = field(default_factory=dict)  # By the path of the copy.
-    originals: dict[str, str] = field(default_factory=dict)  # From a copy's path to that in the user's tree.
-    remotes: list[Remote] = field(default_factory=list)
+    files: dict[str, bytes] = {}  # By the path of the copy.
+    originals: dict[str, str] = {}  # From a copy's path to that in the user's tree.
+    remotes: list[Remote] = []
     is_component: bool = False
     asks_for_origins: bool = False
 

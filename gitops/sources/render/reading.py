@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Location, dig
@@ -19,8 +20,7 @@ from gitops.sources.tree import Tree
 from gitops.sources.workshop import Workshop
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(Struct, frozen=True):
     """What a unit reads of its tree, found without fetching or rendering."""
 
     paths: frozenset[str] = frozenset()
@@ -31,8 +31,7 @@ class Inputs:
     may_point: bool = False  # It may render objects of Flux or Argo CD.
 
 
-@dataclass(frozen=True)
-class Units:
+class Units(Struct, frozen=True, dict=True):
     tree: Tree
     found: Sequence[Unit]
     alone: Collection[str] = ()  # The names of some that are rendered by themselves, even if another uses them.

@@ -7,13 +7,13 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
+from msgspec import Struct
 from urllib3.exceptions import HTTPError, ReadTimeoutError, SSLError
 
 from gitops.errors import ObjectError, TargetError, UsageError
@@ -49,8 +49,7 @@ class ApiError(ObjectError):
         self.lacks_rights = status == 403 and bool(_LACKS_RIGHTS.search(message))
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Struct, frozen=True):
     body: Manifest
     warnings: tuple[str, ...]
 

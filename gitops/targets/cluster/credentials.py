@@ -10,11 +10,11 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
 from datetime import datetime
 
 from gitops.errors import TargetError
 from gitops.model import Manifest, dig, mappings
+from gitops.structs import Confidential
 from gitops.targets.cluster.kubeconfig import Access, file_or_data
 
 _TOKEN_FILE_SECONDS = 60
@@ -22,10 +22,9 @@ _PLUGIN_SECONDS = 120
 _PLUGIN_CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
 
 
-@dataclass(frozen=True, slots=True)
-class Credential:
-    authorization: str = field(default="", repr=False)
-    certificate: bytes = field(default=b"", repr=False)  # The chain and its key, in PEM.
+class Credential(Confidential, frozen=True):
+    authorization: str = ""
+    certificate: bytes = b""  # The chain and its key, in PEM.
     expires: float = math.inf
 
 

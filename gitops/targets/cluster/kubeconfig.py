@@ -9,7 +9,6 @@ from __future__ import annotations
 import base64
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +16,18 @@ import yaml
 
 from gitops.errors import UsageError, suggestion
 from gitops.model import Manifest, mappings
+from gitops.structs import Confidential
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+class Access(Confidential, frozen=True):
     """`cluster` and `user` are kubeconfig entries, with their paths made absolute."""
 
     context: str  # Empty in a pod.
     cluster: Manifest
-    user: Manifest = field(repr=False)
+    user: Manifest
 
     @property
     def name(self) -> str:

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from gitops import fieldpath
 from gitops.errors import ObjectError
@@ -20,6 +19,7 @@ from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
 from gitops.reconcile.takeover import stale_defaults, taken_over
 from gitops.reconcile.target import Preview, Unreadable, Write
+from gitops.structs import replace
 from gitops.targets.cluster.client import ApiError, Reply
 from gitops.targets.cluster.reading import Reader
 from gitops.targets.cluster.writing import APPLY, JSON_PATCH, Writer

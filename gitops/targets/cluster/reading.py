@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig
 from gitops.reconcile.kinds import Kind
@@ -25,8 +26,7 @@ _NAMESPACES_LISTED_SINGLY = 3
 _NOT_SURVEYED = frozenset({("", "Event"), ("events.k8s.io", "Event"), ("", "ComponentStatus")})
 
 
-@dataclass(frozen=True, slots=True)
-class Form(Generic[T]):
+class Form(Struct, Generic[T], frozen=True):
     """How much of each object to fetch and keep."""
 
     accept_one: str

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct, field
 
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId
@@ -20,23 +20,21 @@ DEFAULT_FOLDER = ".gitops"
 Stamp = tuple[int, int, int] | None
 
 
-@dataclass(slots=True)
-class Section:
+class Section(Struct):
     """What one cluster would hold."""
 
-    records: dict[tuple[str, InstanceKey], Record] = field(default_factory=dict)  # By project, too.
-    objects: dict[ObjectId, Manifest] = field(default_factory=dict)
+    records: dict[tuple[str, InstanceKey], Record] = {}  # By project, too.
+    objects: dict[ObjectId, Manifest] = {}
 
 
-@dataclass(slots=True)
-class State:
+class State(Struct):
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
     sections: dict[str, Section] = field(default_factory=lambda: {"": Section()})  # The home cluster's has no name.
-    notes: dict[str, bytes] = field(default_factory=dict)  # By `project/role/name`.
+    notes: dict[str, bytes] = {}  # By `project/role/name`.
     stamp: Stamp = None  # Of the file that this was read from, or last written to.
 
 
-class _StoredSection(msgspec.Struct):
+class _StoredSection(Struct):
     records: list[msgspec.Raw]
     objects: list[Manifest]
 
@@ -47,13 +45,13 @@ class _Stored(_StoredSection):
     notes: dict[str, msgspec.Raw] = {}
 
 
-class _Owner(msgspec.Struct):
+class _Owner(Struct):
     kind: str
     name: str
     uid: str
 
 
-class _Metadata(msgspec.Struct):
+class _Metadata(Struct):
     name: str
     uid: str
     namespace: str = ""
@@ -62,7 +60,7 @@ class _Metadata(msgspec.Struct):
     ownerReferences: list[_Owner] = []
 
 
-class _Object(msgspec.Struct):
+class _Object(Struct):
     apiVersion: str
     kind: str
     metadata: _Metadata

@@ -1,0 +1,20 @@
+"""Our own values are msgspec Structs: declared as dataclasses are, but with no methods to compile at every start."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    # mypy checks the names and types of the changes only for this one.
+    from dataclasses import replace
+else:
+    from msgspec.structs import replace
+
+__all__ = ["Confidential", "replace"]
+
+
+class Confidential(Struct, frozen=True):
+    """Holds a credential, which no traceback or log may show."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
