@@ -17,8 +17,8 @@ from gitops.events import Began, Listener, Remark
 from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
 from gitops.project.books import Books
+from gitops.project.delete_hooks import with_delete_hooks
 from gitops.project.destination import Destination, open_destination
-from gitops.project.farewells import with_farewells
 from gitops.project.instances import desired_of
 from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
@@ -91,10 +91,8 @@ class Cycle(Struct, frozen=True):
     @property
     def policy(self) -> Policy:
         namespace = "" if self.destination.state_file else self.project.record_namespace
-        policy, outside = (
-            self.project.policy(self.destination.project_name, namespace, self.destroying, self.site),
-            self.outside(),
-        )
+        policy = self.project.policy(self.destination.project_name, namespace, self.destroying, self.site)
+        outside = self.outside()
         return replace(policy, waiting=outside.waiting, pinned=outside.pinned, elsewhere=outside.elsewhere)
 
     def diff(self, ahead: Lookahead | None = None) -> Ledger:
@@ -158,7 +156,7 @@ class Cycle(Struct, frozen=True):
         origin = provenance.origin_of(project, self.destination.state_file, known)
         if not is_applying and is_pull_request(os.environ):
             places = {place for record in records.values() for place in record.fetched}
-            project.workshop.trusted = places.union(project.workshop.trusted or ())
+            project.build.trusted = places.union(project.build.trusted or ())
         if self.destroying:
             instances = [
                 replace(one, state="suspended", is_removed=False)
@@ -167,7 +165,9 @@ class Cycle(Struct, frozen=True):
                 for record in records.values()
                 for one in [left_behind(record, origin)]
             ]
-            return with_farewells(Desired(instances, Graph({}, {}), kinds), project, records, cluster, True, self.home)
+            return with_delete_hooks(
+                Desired(instances, Graph({}, {}), kinds), project, records, cluster, True, self.home
+            )
         expansion = project.expansion(kinds, cluster, site=site, home=self.home)
         if read:
             read(expansion)
@@ -179,7 +179,7 @@ class Cycle(Struct, frozen=True):
             problems += missing_dependencies(desired, Observed(live))
         project.refuse(problems)
         instances = [replace(one, problems=tuple(project.located(one.problems))) for one in desired.instances]
-        return with_farewells(replace(desired, instances=instances), project, records, cluster, False, self.home)
+        return with_delete_hooks(replace(desired, instances=instances), project, records, cluster, False, self.home)
 
     def plan(
         self,

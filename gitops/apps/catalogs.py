@@ -17,12 +17,12 @@ from gitops.apps.values import Lookup
 from gitops.errors import SourceError, VerificationError
 from gitops.model import Manifest, encode
 from gitops.reconcile.record import Package
+from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.git_trees import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Entry, blob_digest, files_below, follow
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 _FILES = ("catalog.yaml", "catalog.yml", "index.yaml")
@@ -35,7 +35,7 @@ class OpenCatalog(Struct, frozen=True):
     offers: Mapping[str, Offer]
 
     def open_package(
-        self, wanted: WantedPackage, channel: str, login: Login, workshop: Workshop
+        self, wanted: WantedPackage, channel: str, login: Login, build: BuildContext
     ) -> tuple[Place, Package, Login]:
         """`login` is the App's own, which wins over the Catalog's."""
         if wanted.name not in self.offers:
@@ -45,15 +45,15 @@ class OpenCatalog(Struct, frozen=True):
         source = offer.versions[version]
         if remote := source.remote:
             self._check(source, remote, f"{wanted.name} {version}")
-            is_trusted = (own := self.catalog.source.remote) and own.place in (workshop.trusted or ())
+            is_trusted = (own := self.catalog.source.remote) and own.place in (build.trusted or ())
             # What a trusted catalog names is not a pull request's doing.
-            workshop = replace(workshop, trusted=None) if is_trusted and not login.secret else workshop
+            build = replace(build, trusted=None) if is_trusted and not login.secret else build
             if not login.secret:
                 login = replace(
                     self.login.within(remote.url) if own else Login(), authority=login.authority or self.login.authority
                 )
             login = replace(login, home=remote.url)
-        place = _unpacked(open_place(source, self.place, login, self._file, workshop))
+        place = _unpacked(open_place(source, self.place, login, self._file, build))
         digest = place.digest if remote else f"files:{_digest_of(place)}"
         return place, Package(self.catalog.name, wanted.name, version, channel, digest), login
 
@@ -90,20 +90,21 @@ class OpenCatalog(Struct, frozen=True):
         return self.place.tree.read(path)
 
 
-def open_catalog(catalog: Catalog, namespace: str, lookup: Lookup, workshop: Workshop) -> OpenCatalog:
-    remote, workshop = catalog.source.remote, replace(workshop, interval=catalog.interval)
-    login = login_for(catalog.source, catalog.source.secret, namespace, lookup, workshop)
-    place = open_own(catalog.source, login, lookup, workshop)
+def open_catalog(catalog: Catalog, namespace: str, lookup: Lookup, build: BuildContext) -> OpenCatalog:
+    remote, build = catalog.source.remote, replace(build, interval=catalog.interval)
+    login = login_for(catalog.source, catalog.source.secret, namespace, lookup, build)
+    place = open_own(catalog.source, login, lookup, build)
     real, entry = follow(place.tree, place.start)
     entries = place.tree.entries(real) if entry is Entry.FOLDER else {}
     is_alone = bool(remote and remote.kind == "http" and list(entries.values()) == [Entry.FILE])
     if (name := next(iter(entries)) if is_alone else next((one for one in _FILES if one in entries), None)) is None:
         raise SourceError("its source must be a folder that holds catalog.yaml or index.yaml")
     path = follow(place.tree, posixpath.join(real, name))[0]
-    workshop.note(place.tree, [path])
-    shown, url = posixpath.join(catalog.source.path, name), remote.url if remote and is_alone else ""
+    build.note(place.tree, [path])
+    shown = posixpath.join(catalog.source.path, name)
+    url = remote.url if remote and is_alone else ""
     digest = place.tree.digest(path) or blob_digest(place.tree.read(path))
-    offers = workshop.memo.get(("listing", shown, url, digest), lambda: read_listing(shown, place.tree.read(path), url))
+    offers = build.memo.get(("listing", shown, url, digest), lambda: read_listing(shown, place.tree.read(path), url))
     return OpenCatalog(catalog, place, login, offers)
 
 

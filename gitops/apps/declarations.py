@@ -12,11 +12,11 @@ from gitops.apps.claims import Claims
 from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours, read_declared
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
+from gitops.sources.build_context import BuildContext
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units, render_unit
 from gitops.sources.scan import Scan, Unit, pinpoint, scan
 from gitops.sources.tree import Tree, follow
-from gitops.sources.workshop import Workshop
 
 
 class _Found(NamedTuple):
@@ -42,10 +42,10 @@ def folder_of(thing: Declared) -> str | None:
 
 
 def declarations_in(
-    units: Units, first: Scan, root: str, start: str, exclude: Sequence[str], workshop: Workshop
+    units: Units, first: Scan, root: str, start: str, exclude: Sequence[str], build: BuildContext
 ) -> Declarations:
     """`first` is the scan of `start`, which is a folder beneath `root`."""
-    search = _Search(units.tree, root, exclude, workshop, [start])
+    search = _Search(units.tree, root, exclude, build, [start])
     search.read(first, units)
     search.follow_claims()
     stores = Claims((folder_of(one.thing), one) for one in search.found if not isinstance(one.thing, App))
@@ -72,7 +72,7 @@ class _Search(Struct):
     tree: Tree
     root: str
     exclude: Sequence[str]
-    workshop: Workshop
+    build: BuildContext
     scanned: list[str]
     found: list[_Found] = []
     faults: list[tuple[str, Problem | None]] = []  # With None, whoever reads it will say.
@@ -119,7 +119,7 @@ class _Search(Struct):
     def _render(self, folder: str) -> None:
         if folder in self.bases:
             unit, units, found = self.bases.pop(folder)
-            output = render_unit(units.tree, unit, Release(), self.workshop)
+            output = render_unit(units.tree, unit, Release(), self.build)
             self.faults += [(unit.name, None)] if output.problems else []
             for document in filter(is_ours, output.documents):
                 self._declare(document, unit.name, found)

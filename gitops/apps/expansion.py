@@ -15,11 +15,11 @@ from gitops.apps.reader import Reader
 from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
 from gitops.model import ObjectId
+from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units, joined, render_unit
 from gitops.sources.scan import Scan, Unit
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 # Picks what to render. With None, it is asked about the plain files and the Apps.
@@ -66,20 +66,21 @@ def own_files(units: Units, found: Scan, layout: Layout, taken: Collection[str])
 
 
 def own_part(
-    own: OwnFiles, units: Units, found: Scan, release: Release, top_name: str, shared: Workshop, chooses: Chooser
+    own: OwnFiles, units: Units, found: Scan, release: Release, top_name: str, shared: BuildContext, chooses: Chooser
 ) -> Part:
     part, plain = Part(None, release.namespace), own.plain if chooses(None) else Scan()
-    workshop = replace(shared, fetched=part.fetched, files=part.files)
+    build = replace(shared, fetched=part.fetched, files=part.files)
     for unit in filter(chooses, own.units):
         name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(unit.folder) or top_name).lower())[:53].strip("-")
         part.units[unit] = render_unit(
-            units.tree, unit, replace(release, name=release.name or name or "release"), workshop
+            units.tree, unit, replace(release, name=release.name or name or "release"), build
         )
     declaring = (output for unit, output in part.units.items() if unit.kind == "kustomization")
     part.contents = joined([FileContents(plain.documents, plain.problems, plain.warnings), *declaring])
     part.contents.documents = [one for one in part.contents.documents if not is_ours(one)]
     part.contents = joined([part.contents, *(one for unit, one in part.units.items() if unit.kind != "kustomization")])
-    part.skipped, part.absorbed = plain.skipped, units.absorbed(found.files, part.units) if found.units else ()
+    part.skipped = plain.skipped
+    part.absorbed = units.absorbed(found.files, part.units) if found.units else ()
     part.files.update(plain.files.values(), *(units.inputs[unit].paths for unit in part.units))
     return part
 

@@ -106,10 +106,7 @@ def _catalog_for(package: str, group: App, extras: Extras, own: Part, reader: Re
     names = names or list(reader.layout.catalogs)
     for name in names[:-1]:
         try:
-            if (
-                package
-                in reader.catalog(name, own, replace(reader.workshop, fetched=own.fetched, files=own.files)).offers
-            ):
+            if package in reader.catalog(name, own, replace(reader.build, fetched=own.fetched, files=own.files)).offers:
                 return name
         except SourceError:
             return name  # It may be the one, and the package must not come from another meanwhile.

@@ -90,7 +90,8 @@ def _offer(value: Any, steps: Steps) -> Offer:
 
 
 def _version(value: Any, steps: Steps) -> AppSource:
-    given, steps = settings.mapping(value, steps, ("source", "description")).get("source"), (*steps, "source")
+    given = settings.mapping(value, steps, ("source", "description")).get("source")
+    steps = (*steps, "source")
     for part in settings.mapping(given, steps).values():
         if dig(part, "insecure") in ("true", "false"):
             part["insecure"] = part["insecure"] == "true"

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from gitops.apps.source_spec import AppSource, Named
 from gitops.apps.values import Lookup
 from gitops.errors import SourceError
+from gitops.sources.build_context import BuildContext
 from gitops.sources.remote.address import Keys
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Tree, follow
-from gitops.sources.workshop import Workshop
 
 
 class Place(NamedTuple):
@@ -22,18 +22,18 @@ class Place(NamedTuple):
     digest: str = ""  # Empty in the user's own tree.
 
 
-def login_for(source: AppSource, secret: Named | None, namespace: str, lookup: Lookup, workshop: Workshop) -> Login:
+def login_for(source: AppSource, secret: Named | None, namespace: str, lookup: Lookup, build: BuildContext) -> Login:
     """Credentials are this process's and not a cluster's, so the home cluster is asked first."""
     at_home = lookup.home if lookup.home and secret and lookup.home.find(secret.id(namespace)) else lookup
     return Login(
         at_home.data(secret, namespace)[0] if secret else {},
-        lookup.file(source.ca_file, workshop) if source.ca_file else b"",
+        lookup.file(source.ca_file, build) if source.ca_file else b"",
         home=source.remote.url if source.remote else "",
     )
 
 
 def open_place(
-    source: AppSource, beside: Place, login: Login, read_file: Callable[[str], bytes], workshop: Workshop
+    source: AppSource, beside: Place, login: Login, read_file: Callable[[str], bytes], build: BuildContext
 ) -> Place:
     """A `path` starts at `beside`."""
     from gitops.sources.remote.fetching import fetch
@@ -43,7 +43,7 @@ def open_place(
         if not all(files.values()):
             raise SourceError("a key file under verify is empty")
         keys = Keys(*(files.get(key, b"") for key in ("allowedSigners", "gpgKeys", "cosignKey")))
-        tree, digest, _ = fetch(source.remote, workshop, login, keys)
+        tree, digest, _ = fetch(source.remote, build, login, keys)
         beside = Place(tree, "", "", digest)
     start = posixpath.normpath(posixpath.join(beside.start, source.path))
     if follow(beside.tree, start)[1] is None:
@@ -51,7 +51,7 @@ def open_place(
     return beside._replace(start="" if start == "." else start)
 
 
-def open_own(source: AppSource, login: Login, lookup: Lookup, workshop: Workshop) -> Place:
+def open_own(source: AppSource, login: Login, lookup: Lookup, build: BuildContext) -> Place:
     """For a source that the user's own repository names."""
     top = Place(lookup.tree, lookup.root, lookup.root)
-    return open_place(source, top, login, lambda name: lookup.file(name, workshop), workshop)
+    return open_place(source, top, login, lambda name: lookup.file(name, build), build)

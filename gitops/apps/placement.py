@@ -143,7 +143,8 @@ class _Placer(Struct):
         app, faults = (declared, app) if isinstance(app, list) else (app, [])
         if parent and isinstance(parent.thing, App) and not app.channel:
             app = replace(app, channel=parent.thing.channel)
-        placement, folder = self._placement(InstanceKey(app.name, cluster), app, parent), app.source.folder
+        placement = self._placement(InstanceKey(app.name, cluster), app, parent)
+        folder = app.source.folder
         is_group = folder is not None and not faults
         placement = replace(
             placement,

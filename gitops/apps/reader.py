@@ -19,11 +19,11 @@ from gitops.apps.values import Lookup, opened, values_file
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Manifest
 from gitops.reconcile.record import Installation
+from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
 from gitops.sources.render.helm import Release
 from gitops.sources.render.sealed import Opened
 from gitops.sources.tree import Entry, follow
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Reader(Struct, frozen=True):
     layout: Layout
     lookup: Lookup
     renderer: Renderer
-    workshop: Workshop
+    build: BuildContext
     namespace: str
     record_namespace: str
 
@@ -50,18 +50,18 @@ class Reader(Struct, frozen=True):
             if isinstance(thing, App) and thing.source.folder is not None:
                 part.dormant = self._quietly().read(replace(placement, is_suspended=False)).contents.documents
             return part
-        workshop = replace(self.workshop, fetched=part.fetched, files=part.files, interval=thing.interval)
+        build = replace(self.build, fetched=part.fetched, files=part.files, interval=thing.interval)
         try:
             if placement.problems:
                 part.contents.problems += placement.problems
             elif isinstance(thing, Catalog):
-                self._publish(thing, part, workshop)
+                self._publish(thing, part, build)
             elif isinstance(thing, Asset):
-                part.payload = self._gather(thing, workshop)
+                part.payload = self._gather(thing, build)
             else:
                 own += [Document(_placeholder(thing), thing.location)] if thing.source.placeholder else []
                 self.lookup.learn(own, part.namespace)
-                self._render(thing, placement, part, workshop)
+                self._render(thing, placement, part, build)
         except SourceError as error:
             part.contents.problems.append(Problem(error.reason, str(error), thing.location))
         problems = [replace(one, message=f"{placement.key.title}: {one.message}") for one in part.contents.problems]
@@ -71,7 +71,7 @@ class Reader(Struct, frozen=True):
         self.lookup.learn(documents, part.namespace)
         return part
 
-    def catalog(self, name: str, part: Part, workshop: Workshop) -> OpenCatalog:
+    def catalog(self, name: str, part: Part, build: BuildContext) -> OpenCatalog:
         from gitops.apps.catalogs import open_catalog
         from gitops.apps.listing import unknown
 
@@ -79,7 +79,7 @@ class Reader(Struct, frozen=True):
             raise unknown("the repository", "Catalog", name, catalogs)
         part.interval = min(part.interval, catalogs[name].interval)
         try:
-            return open_catalog(catalogs[name], self.namespace, self.lookup, workshop)
+            return open_catalog(catalogs[name], self.namespace, self.lookup, build)
         except SourceError as error:
             raise type(error)(f"the Catalog {name}: {error}") from None
 
@@ -87,46 +87,44 @@ class Reader(Struct, frozen=True):
         """What it renders is not going to be applied, so no other App may take its Secrets."""
         return replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
 
-    def _publish(self, catalog: Catalog, part: Part, workshop: Workshop) -> None:
+    def _publish(self, catalog: Catalog, part: Part, build: BuildContext) -> None:
         from gitops.apps.catalogs import open_catalog
 
-        opened, cluster = (
-            open_catalog(catalog, self.namespace, self.lookup, workshop),
-            self.layout.clusters.get(part.key.cluster),
-        )
+        opened = open_catalog(catalog, self.namespace, self.lookup, build)
+        cluster = self.layout.clusters.get(part.key.cluster)
         if cluster and catalog.publish_to and catalog.publish_to.matches(cluster.labels):
             part.contents.documents.append(Document(opened.published(self.record_namespace), catalog.location))
 
-    def _gather(self, asset: Asset, workshop: Workshop) -> Payload:
+    def _gather(self, asset: Asset, build: BuildContext) -> Payload:
         from gitops.apps.opening import login_for, open_own
         from gitops.assets.payload import Payload, gather
 
         source, bucket = asset.source, asset.bucket
         place = open_own(
-            source, login_for(source, source.secret, self.namespace, self.lookup, workshop), self.lookup, workshop
+            source, login_for(source, source.secret, self.namespace, self.lookup, build), self.lookup, build
         )
         key = ("files", place.digest or id(place.tree), place.start, asset.include, bucket.prefix)
         # What was fetched cannot change, and so is hashed once.
-        files = workshop.memo.get(
+        files = build.memo.get(
             key,
             lambda: gather(place.tree, place.start, asset.include, bucket.prefix),
             lambda old: next(iter(old.values())).tree is place.tree,
         )
-        workshop.note(place.tree, [one.path for one in files.values()])
+        build.note(place.tree, [one.path for one in files.values()])
         if bucket.secret_ref and "/" not in bucket.secret_ref:
             bucket = replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
         return Payload(asset.name, bucket, asset.webhooks, files)
 
-    def _render(self, app: App, placement: Placement, part: Part, workshop: Workshop) -> None:
+    def _render(self, app: App, placement: Placement, part: Part, build: BuildContext) -> None:
         from gitops.apps.opening import login_for
         from gitops.sources.render.kustomize import Variables
 
         source = app.source
         secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
-        place, login = self._open(app, part, login_for(source, secret, part.namespace, self.lookup, workshop), workshop)
+        place, login = self._open(app, part, login_for(source, secret, part.namespace, self.lookup, build), build)
         twin = app.double or app
         values = [
-            *(self._values(one, place, part.namespace, workshop) for one in app.values_from),
+            *(self._values(one, place, part.namespace, build) for one in app.values_from),
             opened(app.values, twin.values),
         ]
         release = Release(
@@ -141,7 +139,7 @@ class Reader(Struct, frozen=True):
             variables = Variables(opened(real, double), app.post_build.keeps_unknown)
         group = next((name for name in reversed(placement.groups) if "/" not in name), "")
         chart = self.renderer.render(
-            Recipe(app, place, release, variables, group, part.package is not None), part, workshop
+            Recipe(app, place, release, variables, group, part.package is not None), part, build
         )
         if chart:
             # A file's URL holds its version, and an upgrade is no reinstall.
@@ -149,30 +147,30 @@ class Reader(Struct, frozen=True):
             repository = f"Catalog {part.package.catalog}" if part.package else remote.removesuffix(f"/{chart}")
             part.installation = Installation(chart, repository, release.name, part.namespace)
 
-    def _values(self, named: Named, place: Place, namespace: str, workshop: Workshop) -> Opened:
+    def _values(self, named: Named, place: Place, namespace: str, build: BuildContext) -> Opened:
         if named.kind != "sourceFile":
-            return self.lookup.values(named, namespace, workshop)
+            return self.lookup.values(named, namespace, build)
         tree, top = place.tree, follow(place.tree, place.start)[0]
         # A packaged chart is in a folder of its name.
         chart = top if top or "Chart.yaml" in tree.entries("") else next(iter(tree.entries("")), "")
         path, entry = follow(tree, posixpath.join(chart, named.name))
         if entry is not Entry.FILE and not named.is_optional:
             raise SourceError(f"its source has no {named.name}")
-        workshop.note(tree, [path])
-        return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", workshop)
+        build.note(tree, [path])
+        return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", build)
 
-    def _open(self, app: App, part: Part, login: Login, workshop: Workshop) -> tuple[Place, Login]:
+    def _open(self, app: App, part: Part, login: Login, build: BuildContext) -> tuple[Place, Login]:
         from gitops.apps.opening import open_own
 
         wanted, remote = app.source.package, app.source.remote
         if remote and remote.kind == "helm" and (name := remote.url.removeprefix("@")) in self.layout.catalogs:
             wanted = WantedPackage(name, remote.name, remote.version)
         if wanted is None:
-            return open_own(app.source, login, self.lookup, workshop), login
+            return open_own(app.source, login, self.lookup, build), login
         if app.source.verify:
             raise SourceError("verify belongs on the Catalog that it takes its chart from")
-        place, part.package, login = self.catalog(wanted.catalog, part, workshop).open_package(
-            wanted, app.channel, login, workshop
+        place, part.package, login = self.catalog(wanted.catalog, part, build).open_package(
+            wanted, app.channel, login, build
         )
         return place, login
 

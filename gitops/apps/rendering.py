@@ -16,6 +16,7 @@ from gitops.apps.spec import App, Declared, is_ours
 from gitops.apps.values import substituted
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Notice, dig
+from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, unchecked_documents
 from gitops.sources.render.helm import Release
@@ -23,7 +24,6 @@ from gitops.sources.render.reading import Units, joined, render_unit
 from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Scan, pinpoint, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
-from gitops.sources.workshop import Capabilities, Workshop
 from gitops.structs import replace
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Renderer(Struct, frozen=True):
     whole: Scan  # Of the user's own source.
     units: Units
 
-    def render(self, recipe: Recipe, into: Part, workshop: Workshop) -> str:
+    def render(self, recipe: Recipe, into: Part, build: BuildContext) -> str:
         """Gives the name of its chart, if it has one."""
         app, place, release, variables, *rest = recipe
         secrets = [dict(release.login.secret), release.login.authority] if release.login else None
@@ -61,9 +61,9 @@ class Renderer(Struct, frozen=True):
         opened = [(one.data, one.double) for one in (*release.values, *([variables.values] if variables else []))]
         inputs = key_of(opened, secrets, repr(replace(app, unfilled={}, double=None, channel="")), rest)
         key = ("App", id(place.tree), place.start, release.name, release.namespace, inputs)
-        done = workshop.memo.once(key, lambda: self._anew(recipe, workshop))
-        if done.capabilities and done.capabilities[0] != workshop.capabilities():
-            done = workshop.memo.once((key, workshop.capabilities()), lambda: self._anew(recipe, workshop))
+        done = build.memo.once(key, lambda: self._anew(recipe, build))
+        if done.capabilities and done.capabilities[0] != build.capabilities():
+            done = build.memo.once((key, build.capabilities()), lambda: self._anew(recipe, build))
         part = done.part
         into.contents, into.skipped, into.units = joined([part.contents]), part.skipped, part.units
         into.absorbed, into.bases, into.is_unbounded = part.absorbed, part.bases, part.is_unbounded
@@ -71,7 +71,7 @@ class Renderer(Struct, frozen=True):
         into.files.update(part.files)
         return done.chart
 
-    def _anew(self, recipe: Recipe, shared: Workshop) -> _Rendered:
+    def _anew(self, recipe: Recipe, shared: BuildContext) -> _Rendered:
         from gitops.sources.render.chart_files import settings_in
 
         app, place, release, _, group, is_package = recipe
@@ -82,13 +82,14 @@ class Renderer(Struct, frozen=True):
             version, served, is_assumed = asked[-1]
             return Capabilities(app.kube_version or version, tuple(sorted({*served, *app.api_versions})), is_assumed)
 
-        workshop = replace(shared, fetched=part.fetched, files=part.files, capabilities=capabilities)
+        build = replace(shared, fetched=part.fetched, files=part.files, capabilities=capabilities)
         plain = (
-            self._build(recipe, part, workshop)
+            self._build(recipe, part, build)
             if app.kustomize is not None or app.post_build
-            else self._find(recipe, part, workshop)
+            else self._find(recipe, part, build)
         )
-        charts, may_declare = [unit for unit in part.units if unit.kind == "chart"], not place.digest and not is_package
+        charts = [unit for unit in part.units if unit.kind == "chart"]
+        may_declare = not place.digest and not is_package
         outputs = [
             (plain, may_declare),
             *((one, may_declare and unit.kind == "kustomization") for unit, one in part.units.items()),
@@ -109,7 +110,7 @@ class Renderer(Struct, frozen=True):
         names = (dig(settings_in(tree.read(follow(tree, unit.file)[0])), "name") for unit in charts if is_rendered)
         return _Rendered(part, ", ".join(map(str, names)), tree, asked)
 
-    def _build(self, recipe: Recipe, part: Part, workshop: Workshop) -> FileContents:
+    def _build(self, recipe: Recipe, part: Part, build: BuildContext) -> FileContents:
         """The whole folder goes through kustomize."""
         from gitops.sources.render.kustomize import render_overlay
 
@@ -119,23 +120,23 @@ class Renderer(Struct, frozen=True):
         try:
             if entry is not Entry.FOLDER:
                 raise SourceError("kustomize needs a folder")
-            return render_overlay(tree, folder, shown, workshop, app.kustomize or {}, recipe.variables)
+            return render_overlay(tree, folder, shown, build, app.kustomize or {}, recipe.variables)
         except SourceError as error:
             part.is_unbounded = not digest
             return FileContents(problems=[Problem(error.reason, str(error), app.location)])
 
-    def _find(self, recipe: Recipe, part: Part, workshop: Workshop) -> FileContents:
+    def _find(self, recipe: Recipe, part: Part, build: BuildContext) -> FileContents:
         """Gives the plain manifests, and leaves each chart's and kustomization's in `part`."""
         app, place, release, tree = recipe.app, recipe.place, recipe.release, recipe.place.tree
-        whole, units, found = workshop.memo.once(
+        whole, units, found = build.memo.once(
             ("scan", app.name, id(tree), place.start, app.directory), lambda: self._scan(recipe)
         )
         part.absorbed, part.skipped = units.absorbed(whole.files, units.outermost), found.skipped
         part.is_unbounded = not place.digest and any(one.fault for one in units.inputs.values())
-        workshop.note(tree, found.files.values())
-        part.units = {unit: render_unit(tree, unit, release, workshop) for unit in units.outermost}
+        build.note(tree, found.files.values())
+        part.units = {unit: render_unit(tree, unit, release, build) for unit in units.outermost}
         if app.substitute:
-            return _substitute(tree, found, release.values, workshop)
+            return _substitute(tree, found, release.values, build)
         return FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)
 
     def _scan(self, recipe: Recipe) -> tuple[Scan, Units, Scan]:
@@ -172,7 +173,7 @@ def _objects_of(contents: FileContents, may_declare: bool) -> FileContents:
     return FileContents(documents, [*contents.problems, *strays], contents.warnings)
 
 
-def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], workshop: Workshop) -> FileContents:
+def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], build: BuildContext) -> FileContents:
     """A name or a Secret's data is valid only once it is filled in, so the checks come afterwards."""
 
     from gitops.sources.render.rendering import rendered
@@ -181,8 +182,8 @@ def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], workshop: Wor
         every = (one for name, path in found.files.items() for one in unchecked_documents(name, tree.read(path)))
         return (documents := [one for one in every if not is_ours(one)]), key_of(documents)
 
-    documents, digest = workshop.memo.once(("unchecked", id(found)), read)
+    documents, digest = build.memo.once(("unchecked", id(found)), read)
     inputs = {str(number): one for number, one in enumerate(values)}
-    filled = rendered(lambda files: substituted(documents, files), inputs, digest, workshop, is_dear=False)
+    filled = rendered(lambda files: substituted(documents, files), inputs, digest, build, is_dear=False)
     problems = [one for one in found.problems if one.reason != "InvalidManifest"]
     return joined([filled, FileContents([], problems, found.warnings)])

@@ -87,7 +87,8 @@ def read_source(value: Any, steps: Steps) -> AppSource:
     else:
         inner = settings.mapping(given[kind], at, (*_REMOTES[kind], *_ACCESS))
         given |= {key: inner[key] for key in _ACCESS if key in inner}
-        path, remote = relative_path(inner.get("path") or ".", (*at, "path")), _remote(kind, inner, at)
+        path = relative_path(inner.get("path") or ".", (*at, "path"))
+        remote = _remote(kind, inner, at)
     verify = settings.mapping(given["verify"], (*steps, "verify"), _VERIFIED_BY.get(kind)) if "verify" in given else {}
     if "verify" in given and not (verify and kind in _VERIFIED_BY):
         how = (

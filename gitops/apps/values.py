@@ -16,11 +16,11 @@ from gitops.apps.source_spec import Named
 from gitops.errors import Problem, SourceError, UnavailableError, suggestion
 from gitops.fieldpath import leaves
 from gitops.model import Document, Manifest, ObjectId, dig, encode
+from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.sources.parse import parse
 from gitops.sources.render.sealed import Opened, open_file, stand_in
 from gitops.sources.tree import Entry, Tree, follow
-from gitops.sources.workshop import Workshop
 
 _VALUES_KEY = "values.yaml"
 
@@ -45,10 +45,10 @@ class Lookup(Struct):
                 meta = manifest["metadata"]
                 self.in_git[ObjectId("", manifest["kind"], meta.get("namespace") or namespace, meta["name"])] = manifest
 
-    def file(self, name: str, workshop: Workshop) -> bytes:
+    def file(self, name: str, build: BuildContext) -> bytes:
         try:
             path, entry = follow(self.tree, posixpath.join(self.root, name))
-            workshop.note(self.tree, [path])
+            build.note(self.tree, [path])
             if entry is not Entry.FILE:
                 raise SourceError("no such file")
             return self.tree.read(path)
@@ -78,13 +78,13 @@ class Lookup(Struct):
         is_secret = named.kind == "Secret" or bool(marks.annotation(found, marks.HIDDEN))
         return {key: decode(str(text)) for key, text in data.items()}, is_secret
 
-    def values(self, named: Named, namespace: str, workshop: Workshop) -> Opened:
+    def values(self, named: Named, namespace: str, build: BuildContext) -> Opened:
         if named.kind == "values":
             return Opened.plain(encode(named.values))
         if named.is_optional and not self.has(named, namespace):
             return Opened.plain(b"{}")
         if named.kind == "file":
-            return values_file(named.name, self.file(named.name, workshop), workshop)
+            return values_file(named.name, self.file(named.name, build), build)
         data, is_secret = self.data(named, namespace)
         if named.key and named.key not in data and not named.is_optional:
             raise SourceError(f"{named.kind} {named.name} has no key {named.key}.{suggestion(named.key, data)}")
@@ -94,7 +94,7 @@ class Lookup(Struct):
             try:
                 values = mapping_in(text, f"{named.kind} {named.name}")
             except SourceError:
-                if workshop.disguise is None or not is_secret:
+                if build.disguise is None or not is_secret:
                     raise
                 raise UnavailableError(f"the values in {named.kind} {named.name} are encrypted") from None
         else:
@@ -126,8 +126,8 @@ def opened(values: Any, double: Any) -> Opened:
     )
 
 
-def values_file(name: str, data: bytes, workshop: Workshop) -> Opened:
-    mapping_in((found := open_file(name, data, workshop)).data, name)
+def values_file(name: str, data: bytes, build: BuildContext) -> Opened:
+    mapping_in((found := open_file(name, data, build)).data, name)
     return found
 
 

@@ -64,10 +64,8 @@ def apply(source: str | None, output: str, plan: str | None, **given: Any) -> No
     with running(output) as run:
         saved, options = None if plan is None else load_plan(plan), Options(**given)
         if saved:
-            source, options = (
-                source or (saved.source if os.path.exists(saved.source) or GIT_URL.match(saved.source) else "."),
-                saved.completed(options),
-            )
+            source = source or (saved.source if os.path.exists(saved.source) or GIT_URL.match(saved.source) else ".")
+            options = saved.completed(options)
         with open_fleet(open_project(source or ".", options, run), run, run.stop) as fleet:
             result = apply_plan(saved, fleet) if saved else fleet.apply()
         finish(run, result, output)

@@ -32,14 +32,12 @@ def init(source: str, origin: str | None, **given: Any) -> None:
 
 
 def _carry_over(source: str, origin: str, options: Options, run: Run) -> None:
-    project, file = (
-        open_project(source, replace(options, ref=None), run),
-        Path(source, options.path or "", "gitops-apps.yaml"),
-    )
+    project = open_project(source, replace(options, ref=None), run)
+    file = Path(source, options.path or "", "gitops-apps.yaml")
     if os.path.lexists(file):
         raise UsageError(f"{file} exists already, and was left as it is.")
     found, group = followed(project), "fluxcd.io" if origin == "flux" else "argoproj.io"
-    if not any(leg.id.group.endswith(group) for start in found.starts.values() for leg in start.trail.legs.values()):
+    if not any(hop.id.group.endswith(group) for start in found.starts.values() for hop in start.walk.hops.values()):
         raise UsageError(
             f"{source} has no objects of {'Flux' if origin == 'flux' else 'Argo CD'} that deploy anything."
         )

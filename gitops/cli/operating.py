@@ -14,7 +14,7 @@ from gitops.fleet import forgetting
 from gitops.fleet.packages import packages_of
 from gitops.fleet.run import Fleet
 from gitops.insight import pausing
-from gitops.insight.looking import album_of, open_as_enforced
+from gitops.insight.looking import open_as_enforced, view_fleet
 from gitops.insight.network import around, network_of
 from gitops.insight.overview import overview, rows_in
 from gitops.insight.rollback import rollback as roll_back
@@ -34,34 +34,40 @@ from gitops.report.why import why_document, why_lines
 
 def status(source: str, output: str, **given: Any) -> None:
     with _fleet(source, output, given) as fleet:
-        album, project = album_of(fleet, with_all_children=False), fleet.home.destination.project_name
-        rows = overview((row for picture in album.pictures for row in rows_in(picture)), album.unreached)
-        _print(output, status_document(album, rows, project), status_lines(album, rows, project), album.problems)
+        fleet_view = view_fleet(fleet, with_all_children=False)
+        project = fleet.home.destination.project_name
+        rows = overview((row for view in fleet_view.views for row in rows_in(view)), fleet_view.unreached)
+        _print(
+            output,
+            status_document(fleet_view, rows, project),
+            status_lines(fleet_view, rows, project),
+            fleet_view.problems,
+        )
     # A cluster that does not answer is a finding, and a source that does not load is an error.
-    is_broken = any(picture.cycle.destroying for picture in album.pictures)
-    sys.exit(REFUSED if is_broken else int(bool(album.problems) or not all(row.is_well for row in rows)))
+    is_broken = any(view.cycle.destroying for view in fleet_view.views)
+    sys.exit(REFUSED if is_broken else int(bool(fleet_view.problems) or not all(row.is_well for row in rows)))
 
 
 def graph(source: str, output: str, id: str | None, **given: Any) -> None:
     with _fleet(source, output, given) as fleet:
-        album = album_of(fleet, with_all_children=True)
+        fleet_view = view_fleet(fleet, with_all_children=True)
         if id is None:
-            network = network_of((picture, picture.nodes) for picture in album.pictures)
+            network = network_of((view, view.nodes) for view in fleet_view.views)
         else:
-            picture, node = locate(album, id)
-            network = network_of([(picture, around(picture, node.id))])
+            view, node = locate(fleet_view, id)
+            network = network_of([(view, around(view, node.id))])
         if output in ("dot", "mermaid"):
             sys.stdout.write(graphs.dot_text(network) if output == "dot" else graphs.mermaid_text(network))
         tree = graphs.tree_lines(network, fleet.home.destination.project_name) if output == "tree" else ()
-        _print(output, graphs.graph_document(network), tree, album.problems)
-    sys.exit(NOT_CONVERGED if album.problems else 0)
+        _print(output, graphs.graph_document(network), tree, fleet_view.problems)
+    sys.exit(NOT_CONVERGED if fleet_view.problems else 0)
 
 
 def why(id: str, source: str, output: str, **given: Any) -> None:
     with _fleet(source, output, given) as fleet:
-        album = album_of(fleet, with_all_children=True)
-        answer = explain(*locate(album, id))
-        _print(output, why_document(answer), why_lines(answer), album.problems)
+        fleet_view = view_fleet(fleet, with_all_children=True)
+        answer = explain(*locate(fleet_view, id))
+        _print(output, why_document(answer), why_lines(answer), fleet_view.problems)
 
 
 def history(source: str, output: str, **given: Any) -> None:

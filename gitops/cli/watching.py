@@ -40,16 +40,16 @@ def watch(source: str, output: str, listen: str | None, **given: Any) -> None:
         handler = Interruption(watcher.stop)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, handler)
-        post = watcher.post
-        notifier = Notifier(post.destination.project_name, lambda: post.receivers, post.journal.listener)
+        state = watcher.state
+        notifier = Notifier(state.destination.project_name, lambda: state.receivers, state.journal.listener)
         counters.append(stack.enter_context(closing(notifier)))
         if listen is not None:
             from gitops.report.page.routes import Page
             from gitops.watch.endpoints import SECRET_VARIABLE, Endpoints
             from gitops.watch.metrics import Metrics
 
-            counters += [metrics := Metrics(), (page := Page(post, os.environ)).studio]
-            endpoints = Endpoints(listen, post, metrics, os.environ.get(SECRET_VARIABLE, "").strip(), page)
+            counters += [metrics := Metrics(), (page := Page(state, os.environ)).live_views]
+            endpoints = Endpoints(listen, state, metrics, os.environ.get(SECRET_VARIABLE, "").strip(), page)
             listener(Remark(f"Listening on {stack.enter_context(closing(endpoints)).url}"))
         watcher.run()
         run.stop.set()

@@ -14,7 +14,7 @@ from gitops.project.site import Site
 from gitops.reconcile.changes import Policy
 
 if TYPE_CHECKING:
-    from gitops.fleet.board import Board
+    from gitops.fleet.coordinator import Coordinator
 
 # Each instance's cluster, with its own name and those of its groups.
 Known = Collection[tuple[str, tuple[str, ...]]]
@@ -49,12 +49,12 @@ def check_names(only: Collection[InstanceKey], known: Known) -> None:
             raise UsageError(f"--only {one} names no App, or none on that cluster.{suggestion(str(one), names - {''})}")
 
 
-def is_chosen(site: Site, board: Board) -> bool:
-    if not (only := board.revision.project.only):
+def is_chosen(site: Site, coordinator: Coordinator) -> bool:
+    if not (only := coordinator.revision.project.only):
         return True
     if site.is_home and any(not one.cluster for one in only):
         return True
-    layout, seat = board.revision.layout, board.roster.seats.get(site.identity)
+    layout, seat = coordinator.revision.layout, coordinator.roster.seats.get(site.identity)
     known = [(name, one.lineage) for name in site.names if layout for one in layout.on_cluster.get(name, ())]
     known += [(one.cluster, (*one.groups, one.app)) for one in (seat.tenants if seat else ())]
     return any(Policy("", only=only).chooses(cluster, lineage) for cluster, lineage in known)

@@ -19,8 +19,8 @@ def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
     # A Cluster that is in Git may have come to lead to another cluster than its seat is for, which only it can tell.
     if any(one is not other and one.addresses.keys() & other.addresses.keys() for one in seats for other in seats):
         fleet.survey(lambda _: None)
-    in_use = {site.identity for site in fleet.board.sites() if site.names} if seats else set()
-    has_doubt = bool(seats) and any(not site.identity for site in fleet.board.sites())
+    in_use = {site.identity for site in fleet.coordinator.sites() if site.names} if seats else set()
+    has_doubt = bool(seats) and any(not site.identity for site in fleet.coordinator.sites())
 
     def names(one: Tenant) -> set[str]:
         return {
@@ -33,7 +33,7 @@ def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
         is_gone = seat.identity not in in_use and not (
             has_doubt and seat.addresses.keys() & project.layout.clusters.keys()
         )
-        going = [one for one in (seat.tenants if is_gone else fleet.board.leaving(seat)) if name in names(one)]
+        going = [one for one in (seat.tenants if is_gone else fleet.coordinator.leaving(seat)) if name in names(one)]
         roster.revise(seat.identity, replace(seat, tenants=tuple(one for one in seat.tenants if one not in going)))
         forgotten += [one.key for one in going]
     forgotten += _forget_asset(fleet, name.removeprefix("Asset/"))
@@ -49,7 +49,9 @@ def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
 
 def _forget_asset(fleet: Fleet, name: str) -> list[InstanceKey]:
     """One that is still in Git gives up only on the buckets that it has left."""
-    target, project, key = fleet.home.target, fleet.home.destination.project_name, InstanceKey(f"Asset/{name}")
+    target = fleet.home.target
+    project = fleet.home.destination.project_name
+    key = InstanceKey(f"Asset/{name}")
     if (old := load_publications(target, project).get(name)) is None:
         return []
     is_wanted = any(one.app == key.app for one in fleet.home.project.layout.placements)

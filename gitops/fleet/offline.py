@@ -32,13 +32,11 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
         everywhere = list(_desired(project, target))
     project.refuse(problem for _, problems in everywhere for problem in problems)
     check_names(project.only, placed(project))
-    policy, resources, warnings, failures, skipped = (
-        project.policy(""),
-        list[Resource](),
-        list[Notice](),
-        list[Problem](),
-        set[str](),
-    )
+    policy = project.policy("")
+    resources: list[Resource] = []
+    warnings: list[Notice] = []
+    failures: list[Problem] = []
+    skipped: set[str] = set()
     for desired, _ in everywhere:
         chosen = {one.key for one in desired.instances if policy.chooses(one.key.cluster, one.lineage)}
         homes = ((one, desired.instance_of[one.id].key) for one in desired.graph.resources.values())

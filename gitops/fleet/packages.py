@@ -46,7 +46,7 @@ def packages_of(fleet: Fleet) -> tuple[list[Listed], list[Problem]]:
     listed: dict[tuple[str, str], Listed] = {}
     for name, catalog in sorted(project.layout.catalogs.items()):
         try:
-            offers = reader.catalog(name, Part(None, project.namespace), reader.workshop).offers
+            offers = reader.catalog(name, Part(None, project.namespace), reader.build).offers
             listed |= {(name, package): Listed(name, package, offers[package]) for package in sorted(offers)}
         except SourceError as error:
             problems.append(Problem(error.reason, str(error), catalog.location))
@@ -60,7 +60,8 @@ def packages_of(fleet: Fleet) -> tuple[list[Listed], list[Problem]]:
 
 
 def _uses(cycle: Cycle) -> list[Use]:
-    books, policy = Books(cycle.destination, cycle.project.options.adopt, to_save=False), cycle.policy
+    books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
+    policy = cycle.policy
     instances = (
         one for one in cycle.expand(books, is_applying=False).instances if policy.chooses(one.key.cluster, one.lineage)
     )

@@ -9,7 +9,7 @@ from gitops.engine import Cycle, Vet
 from gitops.errors import GitopsError
 from gitops.events import Event, Remark
 from gitops.fleet import merging
-from gitops.fleet.board import Board
+from gitops.fleet.coordinator import Coordinator
 from gitops.fleet.rollout import awaited
 from gitops.model import InstanceKey
 from gitops.project.books import Books
@@ -25,19 +25,22 @@ _EVERY = 0.05
 class Passes:
     def __init__(
         self,
-        board: Board,
+        coordinator: Coordinator,
         hear: Callable[[Site, Event], None],
         vet_for: Callable[[Cycle], Vet],
         is_chosen: Callable[[Site], bool],
     ) -> None:
-        self._board, self._hear, self._vet_for, self._is_chosen = board, hear, vet_for, is_chosen
+        self._coordinator = coordinator
+        self._hear = hear
+        self._vet_for = vet_for
+        self._is_chosen = is_chosen
         self.results: dict[str, Result] = {}  # By site.
         # By cluster, once it has had a pass: the rollouts that it still waits for. Of the others it has done its best.
         self._awaiting: dict[str, Collection[InstanceKey]] = {}
 
     def visit(self, site: Site) -> None:
         try:
-            cycle = self._board.cycle(site, partial(self._hear, site))
+            cycle = self._coordinator.cycle(site, partial(self._hear, site))
             while self._is_chosen(site) and (keys := self._pass(cycle)) and self._wait(cycle, keys):
                 pass
         except GitopsError:
@@ -47,9 +50,9 @@ class Passes:
 
     def roll_up(self, home: Site) -> None:
         """Notes how the home cluster's groups stand, now that their children on other clusters are done."""
-        if not (standings := self._board.outside(home).standings):
+        if not (standings := self._coordinator.outside(home).standings):
             return
-        cycle = self._board.cycle(home, partial(self._hear, home))
+        cycle = self._coordinator.cycle(home, partial(self._hear, home))
         lock = cycle.target.lock(cycle.destination.project_name)
         try:
             lock.acquire()
@@ -67,7 +70,7 @@ class Passes:
             ledgers.append(vet(ledger))
             return ledgers[-1]
 
-        result = cycle.apply(kept, lambda books: self._board.tell(site, books.records.by_instance.values()))
+        result = cycle.apply(kept, lambda books: self._coordinator.tell(site, books.records.by_instance.values()))
         desired, plan = ledgers[-1].desired, result.plan
         result = merging.tagged_result(result, site, merging.tag_for(site, desired, plan))
         self.results[site.key] = merging.followed_by(self.results.get(site.key), result)
@@ -78,10 +81,10 @@ class Passes:
 
     def _wait(self, cycle: Cycle, keys: dict[InstanceKey, str]) -> bool:
         """True once one of these may go on. False if all have stopped, which their held changes then say."""
-        rollouts = self._board.rollouts
+        rollouts = self._coordinator.rollouts
         for key in sorted(keys):
             cycle.listener(Remark(f"{key} waits, as {keys[key]}"))
-        unvisited = {name for site in self._board.sites() if not self._is_chosen(site) for name in site.names}
+        unvisited = {name for site in self._coordinator.sites() if not self._is_chosen(site) for name in site.names}
         hopeful = set(keys)
         while hopeful and not cycle.stop.wait(_EVERY):
             for key in list(hopeful):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from gitops.apps.placement import Layout
 from gitops.apps.values import Lookup
 from gitops.errors import TargetError, WrongClusterError
-from gitops.fleet.contacts import Contacts, way_to
+from gitops.fleet.clients import Clients, route_to
 from gitops.fleet.seating import HOME_IDENTITY, address_of, on_record, sites_of, stand_ins
 from gitops.model import Origin
 from gitops.project import seats
@@ -48,7 +48,7 @@ class Revision(Struct, frozen=True, dict=True):
 class Roster:
     def __init__(self, home: Destination, project: Project, stop: threading.Event | None) -> None:
         self.home, self._adopt = home, project.options.adopt
-        self.contacts = Contacts(project.options, project.record_namespace, stop)
+        self.clients = Clients(project.options, project.record_namespace, stop)
         self.seats: Mapping[str, Seat] = {}
         self._learnt: dict[Address, str] = {}
         self._sections: dict[str, Target] = {}
@@ -60,7 +60,7 @@ class Roster:
             self.seats = {seat.identity: seat for seat in found}
 
     def close(self) -> None:
-        self.contacts.keep(())
+        self.clients.keep(())
 
     def sites(self, revision: Revision) -> list[Site]:
         addresses, known = revision.addresses, self.seats
@@ -82,7 +82,7 @@ class Roster:
             target = self._sections.setdefault(site.identity, StateTarget(home.store, site.identity))
         else:
             assert site.address is not None
-            self._verify(site, revision, target := self.contacts.target(way_to(site.address, revision.home)))
+            self._verify(site, revision, target := self.clients.target(route_to(site.address, revision.home)))
         return Destination(target, self.home.project_name, self.home.state_file, enrol=enrol)
 
     def revise(self, identity: str, seat: Seat | None) -> None:

@@ -28,7 +28,7 @@ from gitops.reconcile.reasons import ROLLOUT, STILL_NEEDED
 from gitops.structs import replace
 
 if TYPE_CHECKING:
-    from gitops.fleet.board import Board
+    from gitops.fleet.coordinator import Coordinator
 
 T = TypeVar("T")
 
@@ -62,8 +62,8 @@ class Fleet:
         return not self.roster.seats and (self.home.destroying or not any(self.home.project.layout.on_cluster))
 
     @cached_property
-    def board(self) -> Board:
-        return self._board(is_applying=False)
+    def coordinator(self) -> Coordinator:
+        return self._coordinator(is_applying=False)
 
     def diff(self) -> tuple[Plan, Planned]:
         """The whole plan, and each cluster's own."""
@@ -79,7 +79,7 @@ class Fleet:
             lambda cycle: replace(cycle, outside=lambda: replace(cycle.outside(), waiting={})).diff()
         )
         if planned and any(one.hold and one.hold.reason == STILL_NEEDED for one in planned[0][1].plan.changes):
-            self.board.cleared = {
+            self.coordinator.cleared = {
                 one.site.identity for one, its in planned if not any(c.hold for c in its.plan.changes)
             }
             planned[0] = planned[0][0], planned[0][0].diff()
@@ -98,26 +98,27 @@ class Fleet:
             return [(self.home, look(self.home))], []
 
         def visit(site: Site) -> tuple[Cycle, T]:
-            return (cycle := self.board.cycle(site, partial(self._hear, site))), look(cycle)
+            return (cycle := self.coordinator.cycle(site, partial(self._hear, site))), look(cycle)
 
-        from gitops.fleet.tour import tour
+        from gitops.fleet.visiting import visit_all
 
-        return self._sorted_out(tour(self._sites, visit))
+        return self._sorted_out(visit_all(self._sites, visit))
 
     def apply(self, vet_for: Callable[[Cycle], Vet] = lambda _: lambda ledger: ledger) -> Result:
         if self.is_alone:
             return self.home.apply(vet_for(self.home))
         from gitops.fleet import merging
         from gitops.fleet.passes import Passes
-        from gitops.fleet.tour import tour
+        from gitops.fleet.visiting import visit_all
 
-        self.board = self._board(is_applying=True)
-        passes, pins = Passes(self.board, self._hear, vet_for, self._is_chosen), self.board.pins()
+        self.coordinator = self._coordinator(is_applying=True)
+        passes = Passes(self.coordinator, self._hear, vet_for, self._is_chosen)
+        pins = self.coordinator.pins()
         with self.home.target.batch():
-            ended = tour(self._sites, passes.visit)
+            ended = visit_all(self._sites, passes.visit)
             if ended and (home := ended[0][0]).is_home and not isinstance(ended[0][1], GitopsError):
                 try:
-                    if pins.keys() - self.board.pins().keys() and not self.home.stop.is_set():
+                    if pins.keys() - self.coordinator.pins().keys() and not self.home.stop.is_set():
                         passes.visit(home)
                     elif self._has_begun:
                         passes.roll_up(home)
@@ -128,9 +129,9 @@ class Fleet:
             [passes.results[site.key] for site, _ in ended if site.key in passes.results], failures
         )
 
-    def _board(self, is_applying: bool) -> Board:
+    def _coordinator(self, is_applying: bool) -> Coordinator:
         """What is wrong with the source as a whole is refused here, before any cluster is written to."""
-        from gitops.fleet.board import Board
+        from gitops.fleet.coordinator import Coordinator
 
         home, project, expansions = self.home, self.home.project, list[Expansion]()
         if home.destroying:
@@ -142,20 +143,20 @@ class Fleet:
                 Books(home.destination, project.options.adopt, to_save=False), is_applying, read=expansions.append
             )
             revision = revision_of(home, expansions[0], self.roster)
-        return Board(home, self.roster, revision, {})
+        return Coordinator(home, self.roster, revision, {})
 
     def _sites(self) -> list[Site]:
         """A Cluster that --only leaves out is still asked who it is, if another may have been renamed to it."""
-        sites = self.board.sites()
+        sites = self.coordinator.sites()
         has_former = any(site.former for site in sites if self._is_chosen(site))
         return [site for site in sites if self._is_chosen(site) or (has_former and not site.identity)]
 
     def _is_chosen(self, site: Site) -> bool:
-        return is_chosen(site, self.board)
+        return is_chosen(site, self.coordinator)
 
     def _sorted_out(self, ended: Sequence[tuple[Site, T | GitopsError]]) -> tuple[list[T], list[Problem]]:
         errors = [(site, one) for site, one in ended if isinstance(one, GitopsError) and self._is_chosen(site)]
-        failures = [problem for site, error in errors for problem in self.board.tell_failure(site, error)[0]]
+        failures = [problem for site, error in errors for problem in self.coordinator.tell_failure(site, error)[0]]
         if errors and not self._has_begun and errors[0][0].is_home:
             raise errors[0][1]
         if errors and not self._has_begun and all(isinstance(one, InputError | OlderCommitError) for _, one in errors):
@@ -171,7 +172,7 @@ class Fleet:
                 self.home.listener(merging.tagged_event(event, site))
 
     def _rollout_notices(self, site: Site, ledger: Ledger) -> Iterator[Notice]:
-        steps = self.board.revision.layout.rollouts if self.board.revision.layout else {}
+        steps = self.coordinator.revision.layout.rollouts if self.coordinator.revision.layout else {}
         changed = {(name, key.cluster) for key in ledger.changes_of for name in ledger.desired.by_key[key].lineage}
         for app, cluster in sorted(pair for pair in changed if pair[1] in steps.get(pair[0], ())):
             if earlier := [name for name, step in steps[app].items() if step < steps[app][cluster]]:

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from gitops.apps.setting import typed, with_setting
 from gitops.apps.values import mapping_in, merged
-from gitops.foreign.homeland import Homeland, plain_path
 from gitops.foreign.steps import FINALIZER, Step, Unfollowable, given, picked, section, texts
+from gitops.foreign.this_repo import ThisRepo, plain_path
 from gitops.model import Manifest, ObjectId, mappings
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Entry, Tree, follow, relative
@@ -23,13 +23,14 @@ _IMAGE = re.compile(r"(?:(?P<name>[^=]+)=)?(?P<newName>.+?)(?::(?P<newTag>[^:/@]
 
 
 class Argo(Struct, frozen=True):
-    homeland: Homeland
+    this_repo: ThisRepo
     open: Callable[[object, object], Tree]  # A repository, at a revision.
     note: Callable[[Tree, str], None]  # Told of each file that is read.
 
     def steps(self, id: ObjectId, manifest: Manifest) -> list[Step]:
         spec = section(manifest, "spec")
-        sources, destination = mappings(spec.get("sources")) or [section(spec, "source")], section(spec, "destination")
+        sources = mappings(spec.get("sources")) or [section(spec, "source")]
+        destination = section(spec, "destination")
         if spec.get("sourceHydrator") or not all(one.get("repoURL") for one in sources):
             raise Unfollowable("it names no repoURL to read")
         options = texts(section(spec, "syncPolicy").get("syncOptions"))
@@ -63,7 +64,9 @@ class Argo(Struct, frozen=True):
     def _app(
         self, id: ObjectId, source: Manifest, refs: dict[str, Manifest], variables: dict[str, str]
     ) -> dict[str, Any]:
-        url, revision, path = str(source["repoURL"]), _revision(source), plain_path(source.get("path"))
+        url = str(source["repoURL"])
+        revision = _revision(source)
+        path = plain_path(source.get("path"))
         is_own = not source.get("chart") and self._is_own(source)
         if is_own:
             source = merged([source, *self._overrides(path, id.name)])
@@ -86,13 +89,15 @@ class Argo(Struct, frozen=True):
             }
         else:
             place = (
-                {"path": self.homeland.from_root(path)}
+                {"path": self.this_repo.from_root(path)}
                 if is_own
                 else {"git": given({"url": url, "ref": revision, "path": path})}
             )
         app = {"source": place, **self._helm(source, refs, variables, is_own)}
         has = {
-            name for name in ("Chart.yaml", *KUSTOMIZATIONS) if is_own and self.homeland.has(posixpath.join(path, name))
+            name
+            for name in ("Chart.yaml", *KUSTOMIZATIONS)
+            if is_own and self.this_repo.has(posixpath.join(path, name))
         }
         if source.get("chart") or "Chart.yaml" in has or not is_own:
             app["releaseName"] = section(source, "helm").get("releaseName") or id.name
@@ -137,13 +142,13 @@ class Argo(Struct, frozen=True):
         if not name.startswith("$"):
             path = plain_path(name if name.startswith("/") else posixpath.join(str(source.get("path") or ""), name))
             if is_own:
-                return {"file": self.homeland.from_root(path)}
+                return {"file": self.this_repo.from_root(path)}
             return {"sourceFile": relative(path, plain_path(source.get("path")))}
         ref, _, path = name[1:].partition("/")
         if ref not in refs:
             raise Unfollowable(f"no source has the ref {ref}")
         if self._is_own(refs[ref]):
-            return {"file": self.homeland.from_root(path)}
+            return {"file": self.this_repo.from_root(path)}
         tree = self.open(refs[ref]["repoURL"], _revision(refs[ref]))
         real, entry = follow(tree, plain_path(path))
         if entry is not Entry.FILE and not is_optional:
@@ -151,10 +156,10 @@ class Argo(Struct, frozen=True):
         return {"values": mapping_in(tree.read(real), name) if entry is Entry.FILE else {}}
 
     def _is_own(self, source: Manifest) -> bool:
-        return self.homeland.is_own(source["repoURL"]) and not self.homeland.is_pinned(_revision(source))
+        return self.this_repo.is_own(source["repoURL"]) and not self.this_repo.is_pinned(_revision(source))
 
     def _overrides(self, folder: str, app: str) -> Iterator[Manifest]:
-        tree = self.homeland.source.tree
+        tree = self.this_repo.source.tree
         for name in (".argocd-source.yaml", f".argocd-source-{app}.yaml"):
             path, entry = follow(tree, posixpath.join(folder, name))
             if entry is Entry.FILE:

@@ -22,7 +22,7 @@ from gitops.structs import replace
 _TOP = InstanceKey()
 
 
-class Ground(Struct):
+class Grouping(Struct):
     """Its lists have an item for each side that is compared."""
 
     destination: str
@@ -39,39 +39,41 @@ class Ground(Struct):
         return Expansion(parts, lay_out(Declarations()), Lookup(project.source.tree, "", "", None))
 
 
-def grounds_of(starts: Sequence[Start | None], namespace: str, left_out: Collection[InstanceKey] = ()) -> list[Ground]:
-    """An instance is on the same ground on every side. What two render alike counts as the first one's."""
+def groupings_of(
+    starts: Sequence[Start | None], namespace: str, left_out: Collection[InstanceKey] = ()
+) -> list[Grouping]:
+    """An instance is in the same grouping on every side. What two render alike counts as the first one's."""
     sides = [dict(_parts(start, namespace)) if start else {} for start in starts]
-    grounds: list[Ground] = []
+    groupings: list[Grouping] = []
     for key in dict.fromkeys(key for side in sides for key in side if key not in left_out):
         objects = [_objects(side[key]) if key in side else {} for side in sides]
 
-        def has_room(ground: Ground, objects: list[dict[ObjectId, Document]] = objects) -> bool:
-            pairs = zip(ground.objects, objects, strict=True)
+        def has_room(grouping: Grouping, objects: list[dict[ObjectId, Document]] = objects) -> bool:
+            pairs = zip(grouping.objects, objects, strict=True)
             return all(
                 same(there.get(id, one.manifest), one.manifest) for there, own in pairs for id, one in own.items()
             )
 
-        here = [one for one in grounds if one.destination == key.cluster]
-        if (ground := next(filter(has_room, here), None)) is None:
-            grounds.append(
-                ground := Ground(key.cluster, key.app if here else "", [[] for _ in sides], [{} for _ in sides])
+        here = [one for one in groupings if one.destination == key.cluster]
+        if (grouping := next(filter(has_room, here), None)) is None:
+            groupings.append(
+                grouping := Grouping(key.cluster, key.app if here else "", [[] for _ in sides], [{} for _ in sides])
             )
-        for side, own, parts, there in zip(sides, objects, ground.parts, ground.objects, strict=True):
+        for side, own, parts, there in zip(sides, objects, grouping.parts, grouping.objects, strict=True):
             if key in side:
                 new = {id: one for id, one in own.items() if id not in there}
                 there |= {id: one.manifest for id, one in new.items()}
                 parts.append(
                     replace(side[key], contents=FileContents(list(new.values()), [], side[key].contents.warnings))
                 )
-    return grounds
+    return groupings
 
 
 def _parts(start: Start, namespace: str) -> Iterator[tuple[InstanceKey, Part]]:
-    yield _TOP, Part(None, namespace, FileContents(start.trail.top), files=start.files)
-    for key, leg in start.trail.legs.items():
-        if leg.part and leg.part.placement:
-            yield key, replace(leg.part, placement=replace(leg.part.placement, key=InstanceKey(key.app)))
+    yield _TOP, Part(None, namespace, FileContents(start.walk.top), files=start.files)
+    for key, hop in start.walk.hops.items():
+        if hop.part and hop.part.placement:
+            yield key, replace(hop.part, placement=replace(hop.part.placement, key=InstanceKey(key.app)))
 
 
 def _objects(part: Part) -> dict[ObjectId, Document]:

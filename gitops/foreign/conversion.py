@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 
 from gitops import marks
+from gitops.foreign.inventory import is_within
 from gitops.foreign.steps import POINTERS, SOURCES, kind_of, label_of
 from gitops.foreign.survey import Start, Survey, app_for
-from gitops.foreign.territory import is_within
-from gitops.foreign.trail import Leg
+from gitops.foreign.walk import Hop
 from gitops.foreign.whole import cluster_names
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, ObjectId, encode
 
@@ -31,7 +31,7 @@ def convert(found: Survey) -> Conversion:
     for entry, start in found.starts.items():
         result.lost += [
             *map(str, start.problems),
-            *(line for leg in start.trail.legs.values() for line in _losses(leg)),
+            *(line for hop in start.walk.hops.values() for line in _losses(hop)),
         ]
         for name, spec, destination in _apps(start):
             apps.setdefault((name, encode(spec)), (spec, []))[1].append(names[entry, destination])
@@ -49,50 +49,50 @@ def convert(found: Survey) -> Conversion:
 
 def _apps(start: Start) -> Iterator[tuple[str, dict[str, Any], str]]:
     """Each with its destination. One that deployed nothing but pointers is of no further use."""
-    legs, taken = list(start.trail.legs.values()), set[str]()
+    hops, taken = list(start.walk.hops.values()), set[str]()
     carried = [
-        leg
-        for leg in legs
-        if leg.step
-        and not _has_secrets(leg)
-        and (not leg.part or not all(map(_is_machinery, leg.part.contents.documents)))
+        hop
+        for hop in hops
+        if hop.step
+        and not _has_secrets(hop)
+        and (not hop.part or not all(map(_is_machinery, hop.part.contents.documents)))
     ]
     names: dict[InstanceKey, str] = {}
-    for leg in carried:
+    for hop in carried:
         choices = (
-            leg.id.name,
-            f"{leg.id.namespace}-{leg.id.name}",
-            *(f"{leg.id.name[:50]}-{n}" for n in range(2, len(legs) + 3)),
+            hop.id.name,
+            f"{hop.id.namespace}-{hop.id.name}",
+            *(f"{hop.id.name[:50]}-{n}" for n in range(2, len(hops) + 3)),
         )
-        taken.add(names.setdefault(leg.key, next(name for one in choices if (name := label_of(one)) not in taken)))
-    if not all(map(_is_machinery, start.trail.top)):
-        name = next(one for one in ("base", "cluster-base", f"base-{len(legs)}") if one not in taken)
-        yield name, _top(start) | _omitting(start.trail.top), ""
-    for leg in carried:
-        assert leg.step is not None
+        taken.add(names.setdefault(hop.key, next(name for one in choices if (name := label_of(one)) not in taken)))
+    if not all(map(_is_machinery, start.walk.top)):
+        name = next(one for one in ("base", "cluster-base", f"base-{len(hops)}") if one not in taken)
+        yield name, _top(start) | _omitting(start.walk.top), ""
+    for hop in carried:
+        assert hop.step is not None
         # What waited for a Kustomization waited for the HelmReleases in it too, as far as that was asked to wait.
-        after = {id for one in leg.lineage if one.step for id in one.step.after}
+        after = {id for one in hop.lineage if one.step for id in one.step.after}
         needs = [
             names[one.key]
             for one in carried
-            if one.key.cluster == leg.key.cluster
-            and leg.id not in (above := {each.id for each in one.lineage})
+            if one.key.cluster == hop.key.cluster
+            and hop.id not in (above := {each.id for each in one.lineage})
             and above & after
         ]
         spec = {
-            **leg.step.spec,
+            **hop.step.spec,
             **({"dependsOn": needs} if needs else {}),
-            **_omitting(leg.part.contents.documents if leg.part else ()),
+            **_omitting(hop.part.contents.documents if hop.part else ()),
         }
-        yield names[leg.key], _escaped(spec), leg.key.cluster
+        yield names[hop.key], _escaped(spec), hop.key.cluster
 
 
 def _top(start: Start) -> dict[str, Any]:
-    territory = start.trail.territory
+    inventory = start.walk.inventory
     if start.entry.rank != 2:
-        app = app_for(start.entry, territory)
+        app = app_for(start.entry, inventory)
         return {"source": {"path": app.source.path or "."}, **({} if app.kustomize is None else {"kustomize": {}})}
-    files = sorted({one.location.file for one in start.trail.top if not _is_machinery(one)})
+    files = sorted({one.location.file for one in start.walk.top if not _is_machinery(one)})
     folder = posixpath.commonpath([posixpath.dirname(one) for one in files]) if files[1:] else files[0]
     only = {
         "directory": {
@@ -107,8 +107,8 @@ def _is_machinery(document: Document) -> bool:
     return kind_of(document.manifest) in POINTERS or kind_of(document.manifest)[0] == SOURCES
 
 
-def _has_secrets(leg: Leg) -> bool:
-    return bool(marks.annotation(leg.document.manifest, marks.HIDDEN))
+def _has_secrets(hop: Hop) -> bool:
+    return bool(marks.annotation(hop.document.manifest, marks.HIDDEN))
 
 
 def _omitting(documents: Sequence[Document]) -> dict[str, Any]:
@@ -116,16 +116,16 @@ def _omitting(documents: Sequence[Document]) -> dict[str, Any]:
     return {"omit": kinds} if (kinds := sorted({f"{id.kind}.{id.group}/*" for id in ids})) else {}
 
 
-def _losses(leg: Leg) -> Iterator[str]:
-    lead = f"{leg.document.location}: {leg.id}: "
-    if leg.step is None and leg.trouble:
-        yield f"{lead}not carried, as {leg.trouble}"
-    elif leg.step and _has_secrets(leg):
+def _losses(hop: Hop) -> Iterator[str]:
+    lead = f"{hop.document.location}: {hop.id}: "
+    if hop.step is None and hop.trouble:
+        yield f"{lead}not carried, as {hop.trouble}"
+    elif hop.step and _has_secrets(hop):
         yield f"{lead}not carried, as it holds secret values"
-    elif leg.step:
-        yield from [f"{lead}carried, but could not be rendered here: {leg.trouble}"] if leg.trouble else []
-        yield from [f"{lead}carried without {', '.join(leg.step.lost)}"] if leg.step.lost else []
-        yield from [f"{lead}what it deploys was rendered without {', '.join(leg.unknown)}"] if leg.unknown else []
+    elif hop.step:
+        yield from [f"{lead}carried, but could not be rendered here: {hop.trouble}"] if hop.trouble else []
+        yield from [f"{lead}carried without {', '.join(hop.step.lost)}"] if hop.step.lost else []
+        yield from [f"{lead}what it deploys was rendered without {', '.join(hop.unknown)}"] if hop.unknown else []
 
 
 def _escaped(value: Any) -> Any:
@@ -144,7 +144,8 @@ def _declared(kind: str, name: str, spec: dict[str, Any], meta: dict[str, Any] |
 
 def _unclaimed(found: Survey, specs: Sequence[dict[str, Any]]) -> list[str]:
     """All that a scan would find and no App has, by the highest folder that holds no App's source."""
-    scan, folders = found.territory.project.scan, {one["source"]["path"] for one in specs if "path" in one["source"]}
+    scan = found.inventory.project.scan
+    folders = {one["source"]["path"] for one in specs if "path" in one["source"]}
     names = {
         *(one.location.file for one in scan.documents),
         *(one.location.file for one in scan.problems if one.location),

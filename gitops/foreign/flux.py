@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops.foreign.homeland import Homeland, plain_path
 from gitops.foreign.steps import KUSTOMIZATION, SOURCES, Step, Unfollowable, given, picked, section, texts
+from gitops.foreign.this_repo import ThisRepo, plain_path
 from gitops.model import Manifest, ObjectId, mappings
 from gitops.sources.tree import relative
 
@@ -21,7 +21,7 @@ _LONGEST_RELEASE, _HASHED = 53, 12
 
 
 class Flux(Struct, frozen=True):
-    homeland: Homeland
+    this_repo: ThisRepo
     find: Callable[[ObjectId], Manifest | None]
 
     def steps(self, id: ObjectId, manifest: Manifest) -> list[Step]:
@@ -42,7 +42,7 @@ class Flux(Struct, frozen=True):
         edits = _edits(spec) | given({"namespace": spec.get("targetNamespace")})
         if spec.get("ignoreMissingComponents") and "path" in source:
             edits["components"] = [
-                one for one in texts(edits.get("components")) if self.homeland.has(posixpath.join(path, one))
+                one for one in texts(edits.get("components")) if self.this_repo.has(posixpath.join(path, one))
             ]
         variables = {
             "substitute": section(post, "substitute"),
@@ -60,7 +60,8 @@ class Flux(Struct, frozen=True):
             )
         else:
             source = self._source(id, ref, "", step)
-        is_packaged, optional = "helm" in source, picked(chart, ["ignoreMissingValuesFiles"]) and {"optional": True}
+        is_packaged = "helm" in source
+        optional = picked(chart, ["ignoreMissingValuesFiles"]) and {"optional": True}
         files = (
             one if is_packaged else relative(plain_path(one), plain_path(chart.get("chart")))
             for one in texts(chart.get("valuesFiles"))
@@ -97,10 +98,10 @@ class Flux(Struct, frozen=True):
         except Unfollowable:
             # The source that a cluster is bootstrapped with is often made by something else than Git.
             is_bootstrap = ref.get("name") == "flux-system" or (
-                ref.get("kind") == "GitRepository" and self.homeland.has(path)
+                ref.get("kind") == "GitRepository" and self.this_repo.has(path)
             )
             if is_bootstrap and ref.get("kind") != "HelmRepository":
-                return {"path": self.homeland.from_root(path)}
+                return {"path": self.this_repo.from_root(path)}
             raise
         url, at = str(spec.get("url") or ""), section(spec, "ref")
         revision = next(
@@ -110,10 +111,10 @@ class Flux(Struct, frozen=True):
         follows = id.kind == "OCIRepository" and not (at.get("digest") or at.get("semver"))
         if (
             id.kind != "HelmRepository"
-            and self.homeland.is_own(url)
-            and (follows or not self.homeland.is_pinned(revision))
+            and self.this_repo.is_own(url)
+            and (follows or not self.this_repo.is_pinned(revision))
         ):
-            return {"path": self.homeland.from_root(path)}
+            return {"path": self.this_repo.from_root(path)}
         step.lost += [
             f"{key} of its {id.kind}" for key in picked(spec, ("verify", "certSecretRef", "proxySecretRef", "include"))
         ]

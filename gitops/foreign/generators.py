@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from gitops.apps.selector import read_selector
 from gitops.apps.values import mapping_in, merged
-from gitops.foreign.homeland import plain_path
 from gitops.foreign.steps import APPLICATION, FINALIZER, Unfollowable, section
 from gitops.foreign.templating import Parameters, filled, flattened
+from gitops.foreign.this_repo import plain_path
 from gitops.model import Manifest, mappings
 from gitops.sources.parse import parse
 from gitops.sources.settings import Fault
@@ -86,10 +86,8 @@ class Generators(Struct, frozen=True):
             yield from self._with_values([merged([other, first]) for other in self._parameters(one)], values)
 
     def _git(self, generator: Manifest) -> Iterator[Parameters]:
-        tree, prefix = (
-            self.open(generator.get("repoURL"), generator.get("revision")),
-            str(generator.get("pathParamPrefix") or ""),
-        )
+        tree = self.open(generator.get("repoURL"), generator.get("revision"))
+        prefix = str(generator.get("pathParamPrefix") or "")
         files, sets = dict(files_below(tree, "")), []
         if rules := mappings(generator.get("directories")):
             folders = {name[: match.start()] for name in files for match in re.finditer("/", name)}

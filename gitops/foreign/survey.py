@@ -12,83 +12,84 @@ from gitops.apps.placement import Placement
 from gitops.apps.source_spec import AppSource
 from gitops.apps.spec import App, is_ours
 from gitops.errors import Problem
+from gitops.foreign.inventory import Entry, Inventory, is_within
 from gitops.foreign.steps import POINTERS, kind_of, label_of
-from gitops.foreign.territory import Entry, Territory, is_within
-from gitops.foreign.trail import Trail
+from gitops.foreign.walk import Walk
 from gitops.model import Document, InstanceKey, Location, ObjectId
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.sources.scan import KUSTOMIZATIONS
 
 
 class Start(Struct):
-    trail: Trail
+    walk: Walk
     entry: Entry
     files: set[str]  # Those of its own objects.
     problems: Sequence[Problem] = ()
 
 
 class Survey(Struct):
-    territory: Territory
+    inventory: Inventory
     starts: dict[str, Start] = {}  # By name. The loose files of the source have none.
     passed_over: set[str] = set()  # The files of the entry points that were not followed.
 
     @property
     def files(self) -> set[str]:
-        return set[str]().union(*(one.files | one.trail.files for one in self.starts.values()))
+        return set[str]().union(*(one.files | one.walk.files for one in self.starts.values()))
 
     def disown(self, reached: set[str]) -> None:
         """What a pointer deploys at another commit is no loose file at this one. Nothing deploys it here."""
-        paths = self.territory.project.own.plain.files
+        paths = self.inventory.project.own.plain.files
         for name, start in self.starts.items():
-            if start.entry.rank == 2 and (theirs := (start.files & reached) - start.trail.files):
-                top = [one for one in start.trail.top if paths[one.location.file] not in theirs]
-                self.starts[name] = Start(Trail(self.territory, top, None), start.entry, start.files)
+            if start.entry.rank == 2 and (theirs := (start.files & reached) - start.walk.files):
+                top = [one for one in start.walk.top if paths[one.location.file] not in theirs]
+                self.starts[name] = Start(Walk(self.inventory, top, None), start.entry, start.files)
 
 
-def survey(territory: Territory, is_wanted: Callable[[Entry], bool] | None = None) -> Survey:
-    found, loose = Survey(territory), list[str]()
+def survey(inventory: Inventory, is_wanted: Callable[[Entry], bool] | None = None) -> Survey:
+    found, loose = Survey(inventory), list[str]()
     # What no bootstrapped folder leads to is not deployed. Only a change to it is of any interest.
-    is_bootstrapped = any(one.rank == 0 for one in territory.entries) and is_wanted is None
-    entries = [one for one in territory.entries if one.rank < 2 or not is_bootstrapped]
+    is_bootstrapped = any(one.rank == 0 for one in inventory.entries) and is_wanted is None
+    entries = [one for one in inventory.entries if one.rank < 2 or not is_bootstrapped]
     for (_, rank), alike in groupby(
-        entries, lambda one: (one.rank > 1 and territory.is_pointed_at(one.path), one.rank)
+        entries, lambda one: (one.rank > 1 and inventory.is_pointed_at(one.path), one.rank)
     ):
         reached = found.files | found.passed_over
-        unreached = [one for one in alike if rank < 2 or not _is_reached(one, territory, reached)]
+        unreached = [one for one in alike if rank < 2 or not _is_reached(one, inventory, reached)]
         if rank == 2:
             _follow_loose(found, loose := [*loose, *(one.path for one in unreached)], is_wanted)
         for entry in (one for one in unreached if rank != 2):
-            if rank and _is_reached(entry, territory, found.files):
+            if rank and _is_reached(entry, inventory, found.files):
                 continue
             if is_wanted is None or is_wanted(entry):
-                found.starts[territory.homeland.from_root(entry.path)] = _start(territory, entry)
+                found.starts[inventory.this_repo.from_root(entry.path)] = _start(inventory, entry)
             else:
-                found.passed_over |= territory.reach(entry.path)
+                found.passed_over |= inventory.reach(entry.path)
     # A folder that looks like a cluster's may turn out to be deployed by a root that was met later.
     for name, start in list(found.starts.items()):
-        others = (one.trail.files for one in found.starts.values() if one is not start)
-        if start.entry.rank in (1, 3) and _is_reached(start.entry, territory, set[str]().union(*others)):
+        others = (one.walk.files for one in found.starts.values() if one is not start)
+        if start.entry.rank in (1, 3) and _is_reached(start.entry, inventory, set[str]().union(*others)):
             del found.starts[name]
     return found
 
 
-def _is_reached(entry: Entry, territory: Territory, files: Collection[str]) -> bool:
+def _is_reached(entry: Entry, inventory: Inventory, files: Collection[str]) -> bool:
     if entry.rank == 3:
         return any(posixpath.join(entry.path, name) in files for name in ("Chart.yaml", *KUSTOMIZATIONS))
     own = [
         file
-        for file, found in territory.raw.items()
+        for file, found in inventory.raw.items()
         if is_within(file, entry.path) and any(kind_of(one) in POINTERS for one in found)
     ]
     return bool(own) and all(file in files for file in own)
 
 
-def app_for(entry: Entry, territory: Territory) -> App:
+def app_for(entry: Entry, inventory: Inventory) -> App:
     """A cluster's folder is built as Flux would build it. Anything else is found as it would be in any source."""
-    name, path = label_of(posixpath.basename(entry.path) or "cluster"), territory.homeland.from_root(entry.path)
+    name = label_of(posixpath.basename(entry.path) or "cluster")
+    path = inventory.this_repo.from_root(entry.path)
     is_flux = any(
         kind_of(one)[0].endswith("fluxcd.io")
-        for file, found in territory.raw.items()
+        for file, found in inventory.raw.items()
         if is_within(file, entry.path)
         for one in found
     )
@@ -100,16 +101,16 @@ def app_for(entry: Entry, territory: Territory) -> App:
     )
 
 
-def _start(territory: Territory, entry: Entry) -> Start:
-    part = territory.project.reader(builtin_kinds(), None).read(
-        Placement(InstanceKey(f"Folder/{entry.path}"), app_for(entry, territory))
+def _start(inventory: Inventory, entry: Entry) -> Start:
+    part = inventory.project.reader(builtin_kinds(), None).read(
+        Placement(InstanceKey(f"Folder/{entry.path}"), app_for(entry, inventory))
     )
-    return Start(Trail(territory, part.contents.documents, entry.path), entry, part.files, part.contents.problems)
+    return Start(Walk(inventory, part.contents.documents, entry.path), entry, part.files, part.contents.problems)
 
 
 def _follow_loose(found: Survey, holders: Sequence[str], is_wanted: Callable[[Entry], bool] | None) -> None:
     """Plain files count as one entry point, with those that nothing reaches, unless they define a pointer twice."""
-    territory, plain = found.territory, found.territory.project.own.plain
+    inventory, plain = found.inventory, found.inventory.project.own.plain
     for name in [name for name, start in found.starts.items() if start.entry.rank == 2]:
         del found.starts[name]
     taken, by_file = found.files | found.passed_over, dict[str, list[Document]]()
@@ -117,9 +118,9 @@ def _follow_loose(found: Survey, holders: Sequence[str], is_wanted: Callable[[En
         by_file.setdefault(plain.files[document.location.file], []).append(document)
     for folder, own in _apart(holders, by_file).items():
         if is_wanted and not any(
-            is_wanted(Entry(2, path)) for path in (folder or territory.project.source.start, *own)
+            is_wanted(Entry(2, path)) for path in (folder or inventory.project.source.start, *own)
         ):
-            found.passed_over.update(*map(territory.reach, own))
+            found.passed_over.update(*map(inventory.reach, own))
             continue
         beside = [
             path
@@ -129,10 +130,10 @@ def _follow_loose(found: Survey, holders: Sequence[str], is_wanted: Callable[[En
             and not any(kind_of(one.manifest) in POINTERS for one in by_file[path])
         ]
         # What the pointers deploy is theirs, and not the folder's.
-        reached = Trail(territory, _documents(by_file, [*own, *beside]), None).files
+        reached = Walk(inventory, _documents(by_file, [*own, *beside]), None).files
         files = [*own, *(path for path in beside if path not in reached)]
-        name = folder and territory.homeland.from_root(folder)
-        found.starts[name] = Start(Trail(territory, _documents(by_file, files), None), Entry(2, folder), set(files))
+        name = folder and inventory.this_repo.from_root(folder)
+        found.starts[name] = Start(Walk(inventory, _documents(by_file, files), None), Entry(2, folder), set(files))
 
 
 def _documents(by_file: dict[str, list[Document]], files: Iterable[str]) -> list[Document]:

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 
 from gitops.events import Began, Listener, silent
 from gitops.fleet import offline
-from gitops.foreign.clusters import grounds_of
+from gitops.foreign.clusters import groupings_of
+from gitops.foreign.inventory import Inventory, is_foreign
 from gitops.foreign.steps import label_of
 from gitops.foreign.survey import Survey, survey
-from gitops.foreign.territory import Territory, is_foreign
-from gitops.foreign.trail import Leg
+from gitops.foreign.walk import Hop
 from gitops.model import Manifest, Notice, Origin, Resource
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.reconcile.kinds import builtin_kinds
-from gitops.sources.workshop import Memo
+from gitops.sources.build_context import Memo
 from gitops.structs import replace
 
 
@@ -30,10 +30,10 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     project.refuse(problem for start in found.starts.values() for problem in start.problems)
     resources, warnings, names = list[Resource](), list[Notice](), cluster_names(found)
     for entry, start in found.starts.items():
-        warnings += [notice for leg in start.trail.legs.values() for notice in notices_of(leg, entry)]
-        for ground in grounds_of([start], project.namespace):
-            desired = desired_of(ground.expansion(0, project), builtin_kinds(), Origin("", project.namespace))[0]
-            cluster = names[entry, ground.destination]
+        warnings += [notice for hop in start.walk.hops.values() for notice in notices_of(hop, entry)]
+        for grouping in groupings_of([start], project.namespace):
+            desired = desired_of(grouping.expansion(0, project), builtin_kinds(), Origin("", project.namespace))[0]
+            cluster = names[entry, grouping.destination]
             resources += [one._replace(id=one.id._replace(cluster=cluster)) for one in desired.graph.resources.values()]
     if all(start.entry.rank > 1 for start in found.starts.values()) or project.layout.declarations.owned:
         more, its_warnings = _rest(project, found.files)
@@ -53,10 +53,10 @@ def _rest(project: Project, taken: set[str]) -> tuple[list[Resource], list[Notic
 
 def followed(project: Project) -> Survey:
     """The keys to its encrypted files are in a cluster, so they get stand-ins."""
-    workshop = replace(project.workshop, disguise=os.urandom(16), memo=Memo())
-    found = survey(Territory(replace(project, workshop=workshop, earlier=project.scan)))
+    build = replace(project.build, disguise=os.urandom(16), memo=Memo())
+    found = survey(Inventory(replace(project, build=build, earlier=project.scan)))
     for start in found.starts.values():
-        while start.trail.render(list(start.trail.legs)):
+        while start.walk.render(list(start.walk.hops)):
             pass
     return found
 
@@ -66,11 +66,12 @@ def cluster_names(found: Survey) -> dict[tuple[str, str], str]:
     places = dict.fromkeys(
         (name, where)
         for name, start in found.starts.items()
-        for where in ("", *(key.cluster for key in start.trail.legs))
+        for where in ("", *(key.cluster for key in start.walk.hops))
     )
     names: dict[tuple[str, str], str] = {}
     for entry, where in places:
-        short, long = where.rpartition("://")[2] or posixpath.basename(entry), f"{entry}-{where.rpartition('://')[2]}"
+        short = where.rpartition("://")[2] or posixpath.basename(entry)
+        long = f"{entry}-{where.rpartition('://')[2]}"
         names[entry, where] = (
             label_of(long if label_of(short) in names.values() else short)
             if len(places) > 1 and (entry or where)
@@ -79,16 +80,16 @@ def cluster_names(found: Survey) -> dict[tuple[str, str], str]:
     return names
 
 
-def notices_of(leg: Leg, entry: str, manifests: Sequence[Manifest] | None = None) -> Iterator[Notice]:
+def notices_of(hop: Hop, entry: str, manifests: Sequence[Manifest] | None = None) -> Iterator[Notice]:
     """A variable that is not known matters only if it is in `manifests`, by default all that it renders."""
-    if leg.trouble:
-        yield Notice("NotExpanded", f"it is not followed: {leg.trouble}", leg.id, leg.document.location, app=entry)
+    if hop.trouble:
+        yield Notice("NotExpanded", f"it is not followed: {hop.trouble}", hop.id, hop.document.location, app=entry)
     elif (
-        leg.unknown
-        and leg.part
-        and "${" in str([one.manifest for one in leg.part.contents.documents] if manifests is None else manifests)
+        hop.unknown
+        and hop.part
+        and "${" in str([one.manifest for one in hop.part.contents.documents] if manifests is None else manifests)
     ):
         message = (
-            f"its variables from {', '.join(leg.unknown)} live only in the cluster, and are left as they are written"
+            f"its variables from {', '.join(hop.unknown)} live only in the cluster, and are left as they are written"
         )
-        yield Notice("NotExpanded", message, leg.id, leg.document.location, app=entry)
+        yield Notice("NotExpanded", message, hop.id, hop.document.location, app=entry)

@@ -13,7 +13,7 @@ from gitops.engine import Cycle
 from gitops.errors import InputError, Problem
 from gitops.events import Listener, Remark, silent
 from gitops.fleet.run import Fleet, open_fleet
-from gitops.insight.picture import Picture, take_picture
+from gitops.insight.view import ClusterView, build_view
 from gitops.options import Options, StrPath
 from gitops.project import provenance
 from gitops.project.books import Books
@@ -28,8 +28,8 @@ from gitops.structs import replace
 T = TypeVar("T")
 
 
-class Album(Struct, frozen=True):
-    pictures: Sequence[Picture]
+class FleetView(Struct, frozen=True):
+    views: Sequence[ClusterView]
     problems: Sequence[Problem] = ()  # Why the source, or some cluster, is not in it.
     unreached: Sequence[Standing] = ()
 
@@ -41,7 +41,8 @@ def open_as_enforced(
     """While a watcher keeps the project at an earlier commit, that commit is what things are measured against."""
     project = open_project(source, options, listener, in_incident=True)
     with open_fleet(project, listener, stop, destroying) as fleet:
-        pin, tip = load_steering(fleet.home.target, fleet.home.destination.project_name).pin, project.source
+        pin = load_steering(fleet.home.target, fleet.home.destination.project_name).pin
+        tip = project.source
         if not (
             pin
             and pin.over
@@ -77,13 +78,15 @@ def survey(fleet: Fleet, look: Callable[[Cycle, Books, Desired], T]) -> tuple[li
         fleet = Fleet(replace(fleet.home, destroying=True), fleet.roster)
         seen, problems = fleet.survey(without)
         problems = [*error.problems, *problems]
-    return [one for _, one in seen], problems, [] if fleet.is_alone else fleet.board.unreached
+    return [one for _, one in seen], problems, [] if fleet.is_alone else fleet.coordinator.unreached
 
 
-def album_of(fleet: Fleet, with_all_children: bool) -> Album:
-    return Album(*survey(fleet, lambda cycle, books, desired: picture_of(cycle, books, desired, with_all_children)))
+def view_fleet(fleet: Fleet, with_all_children: bool) -> FleetView:
+    return FleetView(
+        *survey(fleet, lambda cycle, books, desired: view_cluster(cycle, books, desired, with_all_children))
+    )
 
 
-def picture_of(cycle: Cycle, books: Books, desired: Desired, with_all_children: bool) -> Picture:
+def view_cluster(cycle: Cycle, books: Books, desired: Desired, with_all_children: bool) -> ClusterView:
     policy = cycle.policy if cycle.is_watching else replace(cycle.policy, waiting={})
-    return take_picture(cycle, cycle.plan(desired, books, policy), books.steering, with_all_children)
+    return build_view(cycle, cycle.plan(desired, books, policy), books.steering, with_all_children)

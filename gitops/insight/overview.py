@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gitops.assets.publication import Publication, load_publications
 from gitops.insight.causes import Causes, Step
-from gitops.insight.picture import WELL, WORST_FIRST, Node, Picture
+from gitops.insight.view import WELL, WORST_FIRST, ClusterView, Node
 from gitops.model import InstanceKey
 from gitops.project.steering import Pause
 from gitops.reconcile.changes import Change
@@ -72,36 +72,34 @@ def overview(found: Iterable[Row], unreached: Iterable[Standing]) -> list[Row]:
     return sorted((row for row in rows if row.key.app or row.objects or len(rows) == 1), key=lambda row: row.rank)
 
 
-def rows_in(picture: Picture) -> Iterator[Row]:
-    ledger, causes, members = picture.ledger, Causes(picture), dict[InstanceKey, list[Node]]()
-    for node in (one for one in picture.nodes.values() if one.location):
+def rows_in(view: ClusterView) -> Iterator[Row]:
+    ledger, causes, members = view.ledger, Causes(view), dict[InstanceKey, list[Node]]()
+    for node in (one for one in view.nodes.values() if one.location):
         members.setdefault(node.instance, []).append(node)
     has_assets = any(one.key.is_asset for one in ledger.desired.instances)
-    publications = load_publications(picture.cycle.target, picture.cycle.destination.project_name) if has_assets else {}
+    publications = load_publications(view.cycle.target, view.cycle.destination.project_name) if has_assets else {}
     for instance in filter(ledger.is_chosen, ledger.desired.instances):
         key, record = instance.key, ledger.records.by_instance[instance.key]
         nodes, changes = members.get(key, []), ledger.changes_of.get(key, [])
         ailing = sorted((one for one in nodes if not one.vitals.is_well), key=lambda one: one.vitals.rank)
         own = [
-            pause
-            for pause in picture.steering.active
-            if pause.id in picture.nodes and picture.nodes[pause.id].instance == key
+            pause for pause in view.steering.active if pause.id in view.nodes and view.nodes[pause.id].instance == key
         ]
         yield Row(
             key,
             instance.groups,
             *_phase(instance, record, changes),
-            revision=picture.cycle.project.source.commit
+            revision=view.cycle.project.source.commit
             if instance.state == "rendered" and not changes
             else record.applied,
             sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",
             health=min((one.vitals for one in nodes), key=lambda one: one.rank, default=WELL).status,
-            is_suspended=instance.state == "suspended" and not picture.cycle.destroying,
+            is_suspended=instance.state == "suspended" and not view.cycle.destroying,
             objects=len(nodes),
             ailing=len(ailing),
             causes=[causes.of(one.id) for one in ailing[:_EXPLAINED]],
             changes=changes,
-            pauses=[*picture.pauses_of(key), *own],
+            pauses=[*view.pauses_of(key), *own],
             package=record.package,
             publication=publications.get(key.app.removeprefix("Asset/")) if key.is_asset else None,
         )

@@ -12,9 +12,9 @@ from msgspec import Struct
 from gitops.errors import SourceError, UsageError
 from gitops.fieldpath import show
 from gitops.insight.causes import Causes, Step
-from gitops.insight.looking import Album
+from gitops.insight.looking import FleetView
 from gitops.insight.naming import matching, the_object
-from gitops.insight.picture import Link, Node, Picture, Vitals
+from gitops.insight.view import ClusterView, Link, Node, Vitals
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.project.steering import Pause
 from gitops.reconcile.edges import Edge, gate, is_gate
@@ -26,7 +26,7 @@ _MOST_AWAITED = 20
 
 
 class Why(Struct, frozen=True):
-    picture: Picture
+    view: ClusterView
     node: Node
     is_in_git: bool
     changed_in: tuple[str, str]  # The last commit to touch its file, and that commit's subject.
@@ -37,22 +37,20 @@ class Why(Struct, frozen=True):
     notices: Sequence[Notice]
 
 
-def locate(album: Album, text: str) -> tuple[Picture, Node]:
+def locate(fleet_view: FleetView, text: str) -> tuple[ClusterView, Node]:
     """What Git has comes before what a controller has named after it."""
-    everything = {
-        picture.shown(id): (picture, node) for picture in album.pictures for id, node in picture.nodes.items()
-    }
+    everything = {view.shown(id): (view, node) for view in fleet_view.views for id, node in view.nodes.items()}
     own = [id for id, (_, node) in everything.items() if node.location]
     try:
         return everything[the_object(text, own if matching(text, own) else everything)[0]]
     except UsageError:
-        if stranger := _stranger(album, text):
+        if stranger := _stranger(fleet_view, text):
             return stranger
         raise
 
 
-def why(picture: Picture, node: Node) -> Why:
-    id, graph = node.id, picture.ledger.desired.graph
+def why(view: ClusterView, node: Node) -> Why:
+    id, graph = node.id, view.ledger.desired.graph
     outside = (
         Link(id, one.target, "outside Git", show(one.field))
         for one in graph.references.get(id, ())
@@ -65,62 +63,62 @@ def why(picture: Picture, node: Node) -> Why:
         if one.target == id
     )
     stages = (
-        Link(id, edge.target, "stage", _field_of_stage(picture, node, edge))
+        Link(id, edge.target, "stage", _field_of_stage(view, node, edge))
         for edge in graph.needs.get(id, ())
         if is_gate(edge.target)
     )
-    notices = [one for one in picture.ledger.plan.warnings if one.id == id] + _last_failure(picture, node)
+    notices = [one for one in view.ledger.plan.warnings if one.id == id] + _last_failure(view, node)
     if node.location and id not in graph.resources and not node.change and not notices:
-        notices.append(Notice("NotPruned", _why_it_stays(picture, node)))
+        notices.append(Notice("NotPruned", _why_it_stays(view, node)))
     elif node.location is None:
         notices.append(Notice("NotOurs", "this project did not apply it, and so never prunes it"))
     return Why(
-        picture,
+        view,
         node,
         id in graph.resources,
-        _last_change(picture, node),
-        list(dict.fromkeys([*picture.links.get(id, ()), *outside, *users, *stages])),
-        list(islice(_awaited(picture, node), _MOST_AWAITED)),
-        Causes(picture).of(id) if id in picture.nodes else [],
-        picture.pauses_of(node.instance, id) if node.location else [],
+        _last_change(view, node),
+        list(dict.fromkeys([*view.links.get(id, ()), *outside, *users, *stages])),
+        list(islice(_awaited(view, node), _MOST_AWAITED)),
+        Causes(view).of(id) if id in view.nodes else [],
+        view.pauses_of(node.instance, id) if node.location else [],
         notices,
     )
 
 
-def _field_of_stage(picture: Picture, node: Node, edge: Edge) -> str:
-    awaited = (gate(gate_name(app)) for app in picture.ledger.desired.by_key[node.instance].depends_on)
+def _field_of_stage(view: ClusterView, node: Node, edge: Edge) -> str:
+    awaited = (gate(gate_name(app)) for app in view.ledger.desired.by_key[node.instance].depends_on)
     return "its App's spec.dependsOn" if edge.target in awaited else show(edge.field)
 
 
-def _last_failure(picture: Picture, node: Node) -> list[Notice]:
-    record = picture.ledger.records.by_instance.get(node.instance) if node.change else None
+def _last_failure(view: ClusterView, node: Node) -> list[Notice]:
+    record = view.ledger.records.by_instance.get(node.instance) if node.change else None
     found = (one for one in (record.conditions[:1] if record and phase_of(record) == "Error" else ()))
     return [
         Notice(one.reason, f"the last attempt failed: {one.message}") for one in found if str(node.id) in one.message
     ]
 
 
-def _stranger(album: Album, text: str) -> tuple[Picture, Node] | None:
+def _stranger(fleet_view: FleetView, text: str) -> tuple[ClusterView, Node] | None:
     local, _, cluster = text.partition("@")
     with suppress(ValueError):
         id = ObjectId.parse(local)
-        for picture in (one for one in album.pictures if cluster in (one.cycle.site.name, *one.cycle.site.names)):
-            if id not in picture.nodes and isinstance(seen := picture.cycle.target.summaries({id: ""})[id], Summary):
-                return picture, Node(id, InstanceKey(), None, Vitals("Unknown", "it is not looked at"), seen)
+        for view in (one for one in fleet_view.views if cluster in (one.cycle.site.name, *one.cycle.site.names)):
+            if id not in view.nodes and isinstance(seen := view.cycle.target.summaries({id: ""})[id], Summary):
+                return view, Node(id, InstanceKey(), None, Vitals("Unknown", "it is not looked at"), seen)
     return None
 
 
-def _why_it_stays(picture: Picture, node: Node) -> str:
-    instance = picture.ledger.desired.by_key[node.instance]
-    if picture.cycle.destroying:
+def _why_it_stays(view: ClusterView, node: Node) -> str:
+    instance = view.ledger.desired.by_key[node.instance]
+    if view.cycle.destroying:
         return "it stays as it is, since the source does not load"
     if instance.state != "rendered":
         return f"it stays as it is, since {instance.key.title} is {instance.state}"
     return "it has left Git, and stays because of --no-prune"
 
 
-def _awaited(picture: Picture, node: Node) -> Iterator[tuple[ObjectId, str]]:
-    ledger, nodes = picture.ledger, picture.nodes
+def _awaited(view: ClusterView, node: Node) -> Iterator[tuple[ObjectId, str]]:
+    ledger, nodes = view.ledger, view.nodes
     if node.live and node.live.deleting and node.live.finalizers:
         yield node.id, f"its finalizer {', '.join(node.live.finalizers)}"
     if node.change and node.change.verb == "delete":
@@ -138,8 +136,8 @@ def _awaited(picture: Picture, node: Node) -> Iterator[tuple[ObjectId, str]]:
             yield other.id, f"to be healthy. It is {other.vitals.status}: {other.vitals.message}"
 
 
-def _last_change(picture: Picture, node: Node) -> tuple[str, str]:
-    source = picture.cycle.project.source
+def _last_change(view: ClusterView, node: Node) -> tuple[str, str]:
+    source = view.cycle.project.source
     if not (node.location and source.commit):
         return "", ""
     with suppress(SourceError):

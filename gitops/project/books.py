@@ -21,7 +21,9 @@ _NOTED = ("identities", "revision", "conditions", "attempted", "applied", "histo
 
 class Books:
     def __init__(self, destination: Destination, adopt: bool, to_save: bool = True) -> None:
-        self._target, self._project, self._enrol = destination.target, destination.project_name, destination.enrol
+        self._target = destination.target
+        self._project = destination.project_name
+        self._enrol = destination.enrol
         self._saved = {record.key: record for record in self._target.load_records(self._project, to_save)}
         self._identities: Mapping[str, str] | None = None
         self._revised: Source | None = None

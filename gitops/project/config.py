@@ -15,11 +15,11 @@ from gitops.fieldpath import Steps
 from gitops.model import Location
 from gitops.reconcile.handover import IgnoreRule
 from gitops.sources import settings
+from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
 from gitops.sources.settings import Fault
 from gitops.sources.source import Source, at_commit
 from gitops.sources.tree import follow
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 _COMMITS_TRIED = 20
@@ -63,7 +63,7 @@ def read_config(source: Source) -> Config:
     return parse_config(name, data)
 
 
-def last_good_config(source: Source, workshop: Workshop) -> Config:
+def last_good_config(source: Source, build: BuildContext) -> Config:
     """A broken gitops.yaml must not take the commands for incidents down with it. An old one gives no consent."""
     try:
         return read_config(source)
@@ -79,9 +79,9 @@ def last_good_config(source: Source, workshop: Workshop) -> Config:
         )
         for commit in source.repository.output("--literal-pathspecs", *log).split() if source.commit else ():
             with suppress(InputError, SourceError):
-                if earlier := at_commit(source, commit, workshop):
+                if earlier := at_commit(source, commit, build):
                     config = replace(read_config(earlier), allow_delete=())
-                    workshop.say(f"{error.problems[0]}\nGoing by the gitops.yaml of {commit[:7]}.")
+                    build.say(f"{error.problems[0]}\nGoing by the gitops.yaml of {commit[:7]}.")
                     return config
         raise
 

@@ -53,7 +53,8 @@ def desired_of(
         is_empty=expansion.is_empty,
         has_fleet=has_fleet,
     )
-    instances, warnings = [root, *instances], [warning for part in parts for warning in part.contents.warnings]
+    instances = [root, *instances]
+    warnings = [warning for part in parts for warning in part.contents.warnings]
     if any(part.is_extra for part in parts):
         instances = with_git_winning(instances, {part.key for part in parts if part.is_extra}, recorded)
     if expansion.unbounded or any(instance.state == "failed" for instance in instances):

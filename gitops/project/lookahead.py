@@ -22,7 +22,8 @@ class Lookahead:
         self._destination, self._adopt = destination, adopt
         self._books: Books | GitopsError | None = None
         self._live: dict[ObjectId, Summary | Unreadable | None] | GitopsError = {}
-        self._has_books, self._thread = threading.Event(), threading.Thread(target=self._look, daemon=True)
+        self._has_books = threading.Event()
+        self._thread = threading.Thread(target=self._look, daemon=True)
         self._thread.start()
 
     def books(self) -> Books:

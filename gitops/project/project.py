@@ -30,9 +30,10 @@ from gitops.reconcile.changes import Policy
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.schema.shape import builtin_table
 from gitops.reconcile.target import Target, Unreadable
+from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.checks import DNS_LABEL
 from gitops.sources.folder import FolderTree
-from gitops.sources.remembered import Remembered
+from gitops.sources.parse_cache import ParseCache
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units
 from gitops.sources.render.sealed import Opened
@@ -40,7 +41,6 @@ from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
 from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import Source, open_source
 from gitops.sources.tree import OUTSIDE, Entry, follow
-from gitops.sources.workshop import Capabilities, Workshop
 from gitops.structs import replace
 
 
@@ -48,7 +48,7 @@ class Project(Struct, frozen=True, dict=True):
     source: Source
     config: Config
     options: Options
-    workshop: Workshop = field(default_factory=Workshop)
+    build: BuildContext = field(default_factory=BuildContext)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
     alone: Collection[str] = ()  # See `Units`.
     taken: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
@@ -69,10 +69,10 @@ class Project(Struct, frozen=True, dict=True):
         gc.disable()
         try:
             source = self.source
-            remembered = None if self.earlier else Remembered(f"{source.top}/{source.start}")
-            found = scan(source.tree, source.root, source.start, self.config.exclude, self.earlier, "", remembered)
-            if remembered:
-                remembered.save()
+            parse_cache = None if self.earlier else ParseCache(f"{source.top}/{source.start}")
+            found = scan(source.tree, source.root, source.start, self.config.exclude, self.earlier, "", parse_cache)
+            if parse_cache:
+                parse_cache.save()
             return found
         finally:
             if was_collecting:
@@ -84,8 +84,8 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def layout(self) -> Layout:
-        source, workshop = self.source, replace(self.workshop, fetched={}, files=set())
-        return lay_out(declarations_in(self.units, self.scan, source.root, source.start, self.config.exclude, workshop))
+        source, build = self.source, replace(self.build, fetched={}, files=set())
+        return lay_out(declarations_in(self.units, self.scan, source.root, source.start, self.config.exclude, build))
 
     @cached_property
     def own(self) -> OwnFiles:
@@ -107,12 +107,12 @@ class Project(Struct, frozen=True, dict=True):
         reader = self.reader(kinds, cluster, home)
         if not site.is_home:
             # Asked now, lest a slow cluster keep the others waiting for a render that they share.
-            reader.workshop.capabilities()
+            reader.build.capabilities()
             parts = [Part(None, self.namespace), *parts_on(site.names, reader)]
             return Expansion(parts, self.layout, reader.lookup, not (self.scan.documents or self.scan.units))
         values = [self._values(path) for path in self.options.values]
         release = Release(self.options.release_name or "", self.namespace, values)
-        own = own_part(self.own, self.units, self.scan, release, reader.lookup.top_name, reader.workshop, chooses)
+        own = own_part(self.own, self.units, self.scan, release, reader.lookup.top_name, reader.build, chooses)
         reader.lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
         own.contents.problems += self.layout.problems if chooses(None) else ()
         parts = [own, *parts_on(("", *site.names) if chooses(None) else (), reader)]
@@ -142,10 +142,10 @@ class Project(Struct, frozen=True, dict=True):
             version = cluster.version() if cluster else f"v{builtin_table()['kubernetes']}.0"
             return Capabilities(version, tuple(sorted(served)), cluster is None)
 
-        workshop = replace(self.workshop, capabilities=capabilities, own_tree=source.tree)
+        build = replace(self.build, capabilities=capabilities, own_tree=source.tree)
         lookup = Lookup(source.tree, source.root, Path(source.url or source.top).stem, live_reader(cluster), home)
         renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.units)
-        return Reader(self.layout, lookup, renderer, workshop, self.namespace, self.record_namespace)
+        return Reader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)
 
     @cached_property
     def _crds(self) -> list[Manifest]:
@@ -192,7 +192,7 @@ class Project(Struct, frozen=True, dict=True):
                 data = place.read_bytes()
         except OSError as error:
             raise UsageError(f"--values {path}: {error.strerror}.") from None
-        return values_file(os.fspath(path), data, self.workshop)
+        return values_file(os.fspath(path), data, self.build)
 
 
 def live_reader(cluster: Target | None) -> LiveReader:
@@ -214,10 +214,10 @@ def open_project(
     location: StrPath, options: Options, listener: Listener = silent, in_incident: bool = False
 ) -> Project:
     check_names(options)
-    workshop = workshop_for(options, listener)
-    source = open_source(os.fspath(location), options.path, options.ref, workshop)
-    config = last_good_config(source, workshop) if in_incident else read_config(source)
-    return reaching_its_bases(Project(source, config, options, workshop))
+    build = build_context_for(options, listener)
+    source = open_source(os.fspath(location), options.path, options.ref, build)
+    config = last_good_config(source, build) if in_incident else read_config(source)
+    return reaching_its_bases(Project(source, config, options, build))
 
 
 def reaching_its_bases(project: Project) -> Project:
@@ -236,12 +236,12 @@ def reaching_its_bases(project: Project) -> Project:
     return project
 
 
-def workshop_for(options: Options, listener: Listener) -> Workshop:
-    workshop = Workshop(options.offline, lambda message: listener(Remark(message)))
+def build_context_for(options: Options, listener: Listener) -> BuildContext:
+    build = BuildContext(options.offline, lambda message: listener(Remark(message)))
     if options.base is not None:
         # Until the base has shown which places are not the pull request's doing, none is.
-        workshop.disguise, workshop.trusted = os.urandom(16), set()
-    return workshop
+        build.disguise, build.trusted = os.urandom(16), set()
+    return build
 
 
 def check_names(options: Options) -> None:

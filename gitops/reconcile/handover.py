@@ -114,7 +114,8 @@ def _carry(wanted: Any, live: Any, path: Pattern, shape: Shape) -> Any:
         return _carry_items(wanted, live, path[0].label, path[1:], shape)
     if wanted is not _ABSENT and not isinstance(wanted, dict | None):
         return wanted
-    given, present = wanted if isinstance(wanted, dict) else {}, live if isinstance(live, dict) else {}
+    given = wanted if isinstance(wanted, dict) else {}
+    present = live if isinstance(live, dict) else {}
     result = dict(given)
     for name in [*given, *(name for name in present if name not in given)]:
         if (rest := _after(name, path)) is not None:

@@ -21,7 +21,7 @@ from gitops.reconcile.stages import weight_of
 from gitops.reconcile.target import Unreadable, Write
 from gitops.structs import replace
 
-FAREWELL = "farewell"
+DELETE_ROUND = "farewell"  # Records hold this word.
 
 
 class HookPlanner(Struct):
@@ -45,24 +45,24 @@ class HookPlanner(Struct):
             )
         ]
 
-    def with_farewells(self, pruning: Pruning) -> Pruning:
+    def with_delete_hooks(self, pruning: Pruning) -> Pruning:
         """A delete hook runs for as long as it is recorded, and its entry goes once it has."""
         runs = []
         for instance in (one for one in self.desired.instances if one.is_removed and self.policy.prune):
             owed = {
                 e.id
                 for e in self.records.by_instance[instance.key].entries
-                if e.farewell and e.id in self.observed.live
+                if e.is_delete_hook and e.id in self.observed.live
             }
             owed -= self.desired.graph.resources.keys()
-            found = [resource for resource in instance.farewells if resource.id in owed]
+            found = [resource for resource in instance.delete_hooks if resource.id in owed]
             for id in owed - {resource.id for resource in found}:
                 pruning.warnings.append(Notice("HookNotRun", "this delete hook is in no commit that can be read", id))
             pruning.forgotten -= {resource.id for resource in found}
             others = [c for c in pruning.changes if c.instance == instance.key and c.id not in owed]
             if not instance.doubt and (not others or any(not change.hold for change in others)):
                 found.sort(key=lambda one: (weight_of(one.manifest), one.id.kind in ("Job", "Pod"), one.id))
-                runs += [self._run(resource, instance, FAREWELL, "delete") for resource in found]
+                runs += [self._run(resource, instance, DELETE_ROUND, "delete") for resource in found]
         replaced = {run.id for run in runs}
         return replace(pruning, changes=[*(change for change in pruning.changes if change.id not in replaced), *runs])
 
@@ -99,11 +99,9 @@ class HookPlanner(Struct):
 
     def _run(self, resource: Resource, instance: Instance, round: str, occasion: str) -> Change:
         id, manifest, location = resource
-        hook, seen, entry = (
-            hooks.hook_of(manifest),
-            self.observed.present(id),
-            self.records.entries.get(id, (None, None))[1],
-        )
+        hook = hooks.hook_of(manifest)
+        seen = self.observed.present(id)
+        entry = self.records.entries.get(id, (None, None))[1]
         assert hook is not None
         owns_wanted = (
             any(id in self.desired.graph.owners(other) for other in self.desired.graph.resources) if seen else False

@@ -40,7 +40,7 @@ class Instance(Struct, frozen=True):
     creates_namespace: bool = False
     is_empty: bool = False  # Its source renders nothing, which is more often a mistake than a wish.
     is_removed: bool = False  # It has left Git, or is being destroyed.
-    farewells: tuple[Resource, ...] = ()  # Its delete hooks, if it is removed.
+    delete_hooks: tuple[Resource, ...] = ()  # Its delete hooks, if it is removed.
 
     @property
     def lineage(self) -> tuple[str, ...]:

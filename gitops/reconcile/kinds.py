@@ -70,7 +70,9 @@ def kind_defined_by(manifest: Manifest) -> Kind | None:
     if manifest["kind"] != CRD[1] or group_of(manifest["apiVersion"]) != CRD[0]:
         return None
     spec = manifest.get("spec")
-    group, name, plural = dig(spec, "group"), dig(spec, "names", "kind"), dig(spec, "names", "plural")
+    group = dig(spec, "group")
+    name = dig(spec, "names", "kind")
+    plural = dig(spec, "names", "plural")
     if not (isinstance(group, str) and isinstance(name, str) and isinstance(plural, str)):
         return None
     schemas = {

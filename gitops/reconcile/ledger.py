@@ -71,7 +71,9 @@ class Ledger(Struct, frozen=True, dict=True):
             if record.is_stored and self._is_through(instance, {}) and _facts(record) != _facts(instance):
                 return False
             for resource in self._in_scope(instance):
-                id, manifest, seen = resource.id, resource.manifest, self.observed.present(resource.id)
+                id = resource.id
+                manifest = resource.manifest
+                seen = self.observed.present(resource.id)
                 if id in self.desired.hooks:
                     if (
                         id not in self._changes
@@ -135,7 +137,8 @@ class Ledger(Struct, frozen=True, dict=True):
         """Whether what it has rendered is there, so that the record may name that release and that package."""
         if instance.state != "rendered" or instance.is_removed or not self.is_chosen(instance):
             return False
-        scope, is_upgrade = self.desired.scope, instance.package != self.records.by_instance[instance.key].package
+        scope = self.desired.scope
+        is_upgrade = instance.package != self.records.by_instance[instance.key].package
         unseen = (one for one in instance.resources if scope is not None and one.id not in scope)
         if is_upgrade and not all(map(self.records.is_as_recorded, unseen)):
             return False
@@ -234,7 +237,8 @@ class Ledger(Struct, frozen=True, dict=True):
     def _hook_entry(
         self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None
     ) -> Entry | None:
-        change, is_farewell = self._changes.get(resource.id), bool(self.desired.hooks[resource.id].when("delete"))
+        change = self._changes.get(resource.id)
+        is_delete_hook = bool(self.desired.hooks[resource.id].when("delete"))
         if change and change.hold:
             return old
         ran, owed, uid = old.ran if old else "", "", ""
@@ -243,7 +247,9 @@ class Ledger(Struct, frozen=True, dict=True):
         elif change and change.hook:
             owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
         digest = record.digest(resource.manifest)
-        return replace(self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, farewell=is_farewell)
+        return replace(
+            self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, is_delete_hook=is_delete_hook
+        )
 
     def _entry(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
         id, change = resource.id, self._changes.get(resource.id)

@@ -152,7 +152,8 @@ class _Observer(Struct):
             self.observed.previews |= {preview.write.id: preview for preview in previews}
 
     def _write(self, resource: Resource) -> Write:
-        id, manifest = resource.id, marks.with_mark(resource.manifest, self.policy.project, resource.id)
+        id = resource.id
+        manifest = marks.with_mark(resource.manifest, self.policy.project, resource.id)
         if "ownerReferences" in manifest["metadata"]:
             manifest = with_owner_uids(manifest, self._owner_uids(id))
         api_version = manifest["apiVersion"]

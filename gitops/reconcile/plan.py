@@ -37,7 +37,7 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
         else:
             unchanged.append(resource.id)
     hooks = HookPlanner(desired, records, observed, policy, reinstalls)
-    pruning = hooks.with_farewells(unwanted_changes(desired, records, observed, policy))
+    pruning = hooks.with_delete_hooks(unwanted_changes(desired, records, observed, policy))
     if runs := hooks.runs([*writes, *pruning.changes]):
         places = {id: place for place, id in enumerate(desired.graph.resources)}
         writes = sorted([*writes, *runs], key=lambda change: places[change.id])
@@ -118,7 +118,8 @@ def _change(
         return Change(
             "update", id, instance, resource.location, hold=Hold("Unreadable", f"it cannot be read: {seen.why}")
         )
-    entry, is_as_recorded = records.entries.get(id, (None, None))[1], records.is_as_recorded(resource)
+    entry = records.entries.get(id, (None, None))[1]
+    is_as_recorded = records.is_as_recorded(resource)
     if seen is None or preview is None or preview.before is None:
         # A Job that its TTL removed is done, not missing.
         if (

@@ -16,7 +16,8 @@ _REMOVED = object()
 def merged(live: Manifest, manifest: Manifest, shape: Shape, entries: list[Manifest] | None = None) -> Manifest:
     """The object after the apply, before the server's defaults. `entries` stands in for its `managedFields`."""
     entries = entries_of(live) if entries is None else entries
-    ours, theirs = fields_of(filter(is_ours, entries)), fields_of(entry for entry in entries if not is_ours(entry))
+    ours = fields_of(filter(is_ours, entries))
+    theirs = fields_of(entry for entry in entries if not is_ours(entry))
     # Nobody manages the name, the UID and the like, and they stay whatever else goes.
     theirs = {"f:metadata": {".": {}}, **theirs}
     result: Manifest = _merge(live, manifest, shape, ours, theirs)

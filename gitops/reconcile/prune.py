@@ -30,7 +30,8 @@ class Pruning(Struct):
 def unwanted_changes(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Pruning:
     """Cascades are not yet looked at."""
     pruning = Pruning()
-    spared, unsure = 0, [one for one in desired.instances if one.state != "rendered" and one.takes_moves]
+    spared = 0
+    unsure = [one for one in desired.instances if one.state != "rendered" and one.takes_moves]
     for instance, record, entry in records.unwanted(desired):
         id, seen = entry.id, observed.live[entry.id]
         change = Change("delete", id, instance.key, Location(entry.file))

@@ -33,7 +33,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     mass_held: bool = False  # The objects that the same commit added must not make the next run judge it smaller.
     ran: str = ""  # For a hook, the round in which it last succeeded.
     owed: str = ""  # The round in which it is yet to. `uid` is then that of the attempt that is under way.
-    farewell: bool = False  # It is a delete hook.
+    is_delete_hook: bool = False
     unit: str = ""  # The kustomization or chart that rendered it.
 
 

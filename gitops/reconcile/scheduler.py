@@ -143,7 +143,8 @@ class Scheduler:
         return "the run stopped" if self.failure else "the run was interrupted" if self._pace.stop.is_set() else ""
 
     def _add_waiter(self, key: Hashable, waiter: _Waiter) -> None:
-        soon, waiter.since = time.monotonic() + _FIRST_POLL, self._pace.waiting_since.pop(waiter.wait.id, waiter.since)
+        soon = time.monotonic() + _FIRST_POLL
+        waiter.since = self._pace.waiting_since.pop(waiter.wait.id, waiter.since)
         self._next_poll = min(self._next_poll, soon) if self._waiters else soon
         self._waiters[key], self._interval = waiter, _FIRST_POLL
 

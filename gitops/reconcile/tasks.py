@@ -28,7 +28,7 @@ def tasks_of(work: Work, wait: bool) -> Tasks:
         if change.verb == "release" and change.live:
             tasks["change", id] = Task(id, [], partial(work.release, change.live), writes=True)
     tasks |= _deletes(work, changes)
-    _add_farewells(tasks, work, changes)
+    _add_delete_hooks(tasks, work, changes)
     return tasks
 
 
@@ -44,7 +44,7 @@ def _writes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
     """The writes, and the gates and unchanged objects through which one write needs another."""
     graph = work.desired.graph
     tasks: Tasks = {}
-    pending = [id for id, change in reversed(list(changes.items())) if change.write and not _is_farewell(change)]
+    pending = [id for id, change in reversed(list(changes.items())) if change.write and not _is_delete_hook(change)]
     while pending:
         id = pending.pop()
         if ("change", id) in tasks:
@@ -80,11 +80,11 @@ def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
     early = {id for write, ids in work.plan.early_deletes.items() if write in changes for id in ids}
     for id in reversed(list(order)):
         early.update(order[id] if id in early else ())
-    deleting = {change.instance for change in changes.values() if change.verb == "delete" or _is_farewell(change)}
+    deleting = {change.instance for change in changes.values() if change.verb == "delete" or _is_delete_hook(change)}
     for instance in (one for one in work.desired.instances if one.key in deleting):
         # What succeeds a removed App can be in any other.
         writes = (c for c in changes.values() if c.write and (c.instance == instance.key or instance.is_removed))
-        tasks["written", instance.key] = Task(gate("writes"), _keys(c.id for c in writes if not _is_farewell(c)))
+        tasks["written", instance.key] = Task(gate("writes"), _keys(c.id for c in writes if not _is_delete_hook(c)))
     for id, earlier in order.items():
         if is_gate(id):
             tasks["change", id] = Task(id, _keys(earlier))
@@ -95,8 +95,8 @@ def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
     return tasks
 
 
-def _add_farewells(tasks: Tasks, work: Work, changes: Mapping[ObjectId, Change]) -> None:
-    for key in {change.instance for change in changes.values() if _is_farewell(change)}:
+def _add_delete_hooks(tasks: Tasks, work: Work, changes: Mapping[ObjectId, Change]) -> None:
+    for key in {change.instance for change in changes.values() if _is_delete_hook(change)}:
         its = [change for change in changes.values() if change.instance == key]
         first, last = ([c for c in its if c.hook and c.hook.when == when] for when in ("pre", "post"))
         deletes = [change.id for change in its if change.verb == "delete"]
@@ -114,7 +114,7 @@ def _add_farewells(tasks: Tasks, work: Work, changes: Mapping[ObjectId, Change])
             tasks["change", id] = replace(tasks["change", id], after=[*tasks["change", id].after, *hooks])
 
 
-def _is_farewell(change: Change) -> bool:
+def _is_delete_hook(change: Change) -> bool:
     return change.hook is not None and change.hook.occasion == "delete"
 
 

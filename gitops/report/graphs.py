@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from gitops.insight.network import Network
-from gitops.insight.picture import Link
+from gitops.insight.view import Link
 from gitops.model import InstanceKey, ObjectId
 from gitops.report.documents import Json
 from gitops.report.status import coloured

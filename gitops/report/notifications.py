@@ -144,16 +144,12 @@ def _post(receiver: Receiver, body: dict[str, Any]) -> str:
                     timeout=_TIMEOUT,
                     preload_content=False,
                 ).status
-            fault, may_pass = (
-                f"its receiver answered with status {status}" if status >= 300 else "",
-                status == 429 or status >= 500,
-            )
+            fault = f"its receiver answered with status {status}" if status >= 300 else ""
+            may_pass = status == 429 or status >= 500
         except (urllib3.exceptions.HTTPError, OSError, ValueError, SourceError) as error:
             # After a timeout it may have arrived, and is not sent twice.
-            fault, may_pass = (
-                "its receiver does not answer",
-                not isinstance(error, urllib3.exceptions.ReadTimeoutError | ValueError),
-            )
+            fault = "its receiver does not answer"
+            may_pass = not isinstance(error, urllib3.exceptions.ReadTimeoutError | ValueError)
         if not may_pass or pause is None:
             break
         time.sleep(pause)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gitops.assets.publication import Publication
 from gitops.insight.causes import Step
-from gitops.insight.looking import Album
+from gitops.insight.looking import FleetView
 from gitops.insight.overview import Row
 from gitops.project.steering import Pause, Pin
 from gitops.reconcile.changes import listed
@@ -31,7 +31,7 @@ def coloured(word: str) -> Span:
     return word, COLOURS.get(word, "")
 
 
-def status_lines(album: Album, rows: Sequence[Row], project: str) -> list[Line]:
+def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str) -> list[Line]:
     cells: list[list[str | Span]] = [
         [
             row.key.app or project,
@@ -49,20 +49,20 @@ def status_lines(album: Album, rows: Sequence[Row], project: str) -> list[Line]:
         heading, cells = [heading[0], *heading[2:]], [[one[0], *one[2:]] for one in cells]
     first, *rest = table(heading, cells)
     lines = [first, *(line for row, own in zip(rows, rest, strict=True) for line in (own, *_details(row)))]
-    pinned = [[(f"{pin}.", "cyan")] for pin in _pins(album)]
+    pinned = [[(f"{pin}.", "cyan")] for pin in _pins(fleet_view)]
     ailing = sum(not row.is_well for row in rows)
     verdict = f"{ailing} of {len(rows)} not in sync or not healthy" if ailing else "In sync and healthy"
-    return [*lines, [], *pinned, [("Not everything could be looked at" if album.problems else verdict, "bold")]]
+    return [*lines, [], *pinned, [("Not everything could be looked at" if fleet_view.problems else verdict, "bold")]]
 
 
-def status_document(album: Album, rows: Sequence[Row], project: str, with_files: bool = True) -> Json:
+def status_document(fleet_view: FleetView, rows: Sequence[Row], project: str, with_files: bool = True) -> Json:
     clusters: dict[str, list[Row]] = {}
     for row in rows:
         clusters.setdefault(row.key.cluster, []).append(row)
-    pin = next(_pins(album), None)
+    pin = next(_pins(fleet_view), None)
     return {
         "project": project,
-        "ok": all(row.is_well for row in rows) and not album.problems,
+        "ok": all(row.is_well for row in rows) and not fleet_view.problems,
         "apps": [_row(row, with_files) for row in rows],
         "clusters": [
             {
@@ -74,7 +74,7 @@ def status_document(album: Album, rows: Sequence[Row], project: str, with_files:
             for name, its in clusters.items()
         ],
         "pin": pin and {"commit": pin.commit, "by": pin.by, "since": pin.since.isoformat(timespec="seconds")},
-        **error_document(album.problems),
+        **error_document(fleet_view.problems),
     }
 
 
@@ -146,8 +146,8 @@ def _counts(run: Run) -> str:
     )
 
 
-def _pins(album: Album) -> Iterator[Pin]:
-    return (one.steering.pin for one in album.pictures if one.steering.pin)
+def _pins(fleet_view: FleetView) -> Iterator[Pin]:
+    return (one.steering.pin for one in fleet_view.views if one.steering.pin)
 
 
 def _details(row: Row) -> Iterator[Line]:

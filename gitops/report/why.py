@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gitops.insight.picture import Link
+from gitops.insight.view import Link
 from gitops.insight.why import Why
 from gitops.model import ObjectId
 from gitops.reconcile.edges import is_gate
@@ -17,7 +17,7 @@ _SHOWN = 20
 
 
 def why_lines(why: Why) -> list[Line]:
-    lines: list[Line] = [[(str(why.picture.shown(why.node.id)), "bold")]]
+    lines: list[Line] = [[(str(why.view.shown(why.node.id)), "bold")]]
     for title, found in why_sections(why):
         lines += [[(f"  {'' if number else title:<13}", "dim"), *line] for number, line in enumerate(found)]
     return lines
@@ -61,11 +61,12 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
 
 
 def why_document(why: Why) -> Json:
-    picture, node, live = why.picture, why.node, why.node.live
-    instance, record = picture.ledger.desired.by_key[node.instance], picture.ledger.records.by_instance[node.instance]
+    view, node, live = why.view, why.node, why.node.live
+    instance = view.ledger.desired.by_key[node.instance]
+    record = view.ledger.records.by_instance[node.instance]
 
     def name(id: ObjectId) -> str:
-        return id.name if is_gate(id) else str(picture.shown(id))
+        return id.name if is_gate(id) else str(view.shown(id))
 
     def ends(is_owner: bool, is_source: bool) -> list[Json]:
         links: Iterator[Link] = (
@@ -80,11 +81,11 @@ def why_document(why: Why) -> Json:
         "id": name(node.id),
         "source": node.location and str(node.location),
         "inGit": why.is_in_git,
-        "commit": (why.is_in_git and picture.cycle.project.source.commit) or None,
+        "commit": (why.is_in_git and view.cycle.project.source.commit) or None,
         "changedIn": why.changed_in[0] or None,
         "applied": (node.location and record.applied) or None,
         "owner": {
-            "project": (live and live.project) or (node.location and picture.cycle.destination.project_name) or None,
+            "project": (live and live.project) or (node.location and view.cycle.destination.project_name) or None,
             "app": node.instance.app or None,
             "cluster": node.instance.cluster or None,
             "groups": list(instance.groups),

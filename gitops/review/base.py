@@ -7,7 +7,7 @@ from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
 from gitops.fleet.choosing import check_names, placed
 from gitops.fleet.merging import joined_plans
-from gitops.foreign.territory import is_foreign
+from gitops.foreign.inventory import is_foreign
 from gitops.model import Location, Notice
 from gitops.project.boundaries import abandoned_folders
 from gitops.project.config import read_config, settings_changes
@@ -38,10 +38,8 @@ def compare(head: Project, listener: Listener) -> Plan:
         base, head = _sharing_scans(base, head)
     followed = _followed(base, head)
     if followed:
-        base, head = (
-            (base and replace(base, taken=followed.taken, earlier=base.scan)),
-            replace(head, taken=followed.taken, earlier=head.scan),
-        )
+        base = base and replace(base, taken=followed.taken, earlier=base.scan)
+        head = replace(head, taken=followed.taken, earlier=head.scan)
     pairs = [*pairs_of(base, head), *(followed.pairs if followed else ())]
     check_names(head.only, [*placed(head), *(placed(base) if base else ())])
     settings = base.config if base else head.config
@@ -77,7 +75,7 @@ def _sharing_scans(base: Project, head: Project) -> tuple[Project, Project]:
     """Files are read faster than blobs. But a commit comes after the base, which shows what submodules to trust."""
     base = replace(base, earlier=head.scan) if head.source.is_on_disk else base
     head = replace(head, earlier=base.earlier or base.scan, alone=[unit.name for unit in base.units.outermost])
-    trust(head, base.workshop.fetched)
+    trust(head, base.build.fetched)
     return base, head
 
 
@@ -94,9 +92,9 @@ def _followed(base: Project | None, head: Project) -> Followed | None:
 
 def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem]]:
     """As much of it as loads: a broken base must not block the commit that mends it."""
-    workshop = replace(head.workshop, trusted=None, fetched={})
+    build = replace(head.build, trusted=None, fetched={})
     try:
-        source = at_commit(head.source, commit, workshop)
+        source = at_commit(head.source, commit, build)
     except SourceError as error:
         return None, list(error.problems)
     if source is None:
@@ -105,4 +103,4 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
         config, problems = read_config(source), []
     except InputError as error:
         config, problems = head.config, list(error.problems)
-    return Project(source, config, head.options, workshop), problems
+    return Project(source, config, head.options, build), problems

@@ -8,10 +8,10 @@ from functools import cache
 from msgspec import Struct
 
 from gitops.fieldpath import leaves
-from gitops.foreign.clusters import grounds_of
+from gitops.foreign.clusters import groupings_of
+from gitops.foreign.inventory import Entry, Inventory
 from gitops.foreign.survey import Start, Survey, survey
-from gitops.foreign.territory import Entry, Territory
-from gitops.foreign.trail import Leg
+from gitops.foreign.walk import Hop
 from gitops.foreign.whole import notices_of
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Notice, ObjectId, Origin, same
 from gitops.project.instances import desired_of
@@ -31,7 +31,7 @@ class Followed(Struct):
 
 def follow_both(base: Project | None, head: Project, in_doubt: Callable[[Pair], Collection[str]]) -> Followed:
     """`in_doubt` gives the namespaces in which a pair seems to lack something, which a chart may yet provide."""
-    sides = [Territory(base) if base else None, Territory(head)]
+    sides = [Inventory(base) if base else None, Inventory(head)]
     is_changed = cache(lambda path: differs(path, base, head))
 
     @cache
@@ -40,9 +40,9 @@ def follow_both(base: Project | None, head: Project, in_doubt: Callable[[Pair], 
 
     old = survey(sides[0], is_wanted) if sides[0] else None
     _share_trust(base, head, list(old.starts.values()) if old else [])
-    new, result = survey(sides[1] or Territory(head), is_wanted), Followed()
+    new, result = survey(sides[1] or Inventory(head), is_wanted), Followed()
     surveys: list[Survey | None] = [old, new]
-    reached = {path for one in surveys if one for start in one.starts.values() for path in start.trail.files}
+    reached = {path for one in surveys if one for start in one.starts.values() for path in start.walk.files}
     for one in filter(None, surveys):
         one.disown(reached)
     for name in sorted({name for one in surveys if one for name in one.starts}):
@@ -57,8 +57,8 @@ def follow_both(base: Project | None, head: Project, in_doubt: Callable[[Pair], 
     for one in filter(None, surveys):
         result.taken |= one.files | one.passed_over
         # A file that nothing deploys, and that has not changed, is no business of this change.
-        if not one.territory.project.layout.declarations.owned:
-            result.taken.update(path for path in one.territory.project.scan.files.values() if not is_changed(path))
+        if not one.inventory.project.layout.declarations.owned:
+            result.taken.update(path for path in one.inventory.project.scan.files.values() if not is_changed(path))
     return result
 
 
@@ -76,32 +76,32 @@ class _Entry(Struct):
             pass
 
     def render_in(self, namespaces: Collection[str]) -> bool:
-        return self._render([leg.key for leg in self._all() if leg.app and leg.app.namespace in namespaces])
+        return self._render([hop.key for hop in self._all() if hop.app and hop.app.namespace in namespaces])
 
     def pairs(self) -> Iterator[Pair]:
         """What cannot be followed on one side is left out on both, lest all that it deploys seem to come or go."""
         old, new = self.starts
         if new and new.problems:
             return
-        troubled = {leg.key.app.partition("#")[0] for leg in self._all() if leg.trouble}
+        troubled = {hop.key.app.partition("#")[0] for hop in self._all() if hop.trouble}
         left_out = {
-            leg.key for leg in self._all() if any(one.key.app.partition("#")[0] in troubled for one in leg.lineage)
+            hop.key for hop in self._all() if any(one.key.app.partition("#")[0] in troubled for one in hop.lineage)
         }
         base, head = self.base or self.head, self.head
-        gone = [leg for leg in self._all() if new is None or leg.key not in new.trail.legs]
-        staying = {leg.id for leg in new.trail.legs.values()} if new else set()
-        unpruned = {InstanceKey(leg.key.app) for leg in self._all() if leg.step and not leg.step.prunes}
+        gone = [hop for hop in self._all() if new is None or hop.key not in new.walk.hops]
+        staying = {hop.id for hop in new.walk.hops.values()} if new else set()
+        unpruned = {InstanceKey(hop.key.app) for hop in self._all() if hop.step and not hop.step.prunes}
         unpruned |= {
-            InstanceKey(leg.key.app)
-            for leg in gone
-            if any(one.step and not one.step.cascades and one.id not in staying for one in leg.lineage)
+            InstanceKey(hop.key.app)
+            for hop in gone
+            if any(one.step and not one.step.cascades and one.id not in staying for one in hop.lineage)
         }
-        for ground in grounds_of(self.starts, head.namespace, left_out):
-            expansions = ground.expansion(0, base), ground.expansion(1, head)
+        for grouping in groupings_of(self.starts, head.namespace, left_out):
+            expansions = grouping.expansion(0, base), grouping.expansion(1, head)
             earlier = desired_of(expansions[0], builtin_kinds(), Origin("", base.namespace))[0]
-            problems = list(old.problems) if old and not ground.destination and not ground.rival else []
+            problems = list(old.problems) if old and not grouping.destination and not grouping.rival else []
             yield Pair(
-                ground.name(self.name),
+                grouping.name(self.name),
                 expansions,
                 (base.namespace, head.namespace),
                 earlier,
@@ -113,9 +113,9 @@ class _Entry(Struct):
         for problem in self.starts[1].problems if self.starts[1] else ():
             yield Notice("NotExpanded", problem.message, None, problem.location, app=self.name)
         for key in self._keys():
-            old, new = self._legs(key)
-            if (leg := next((one for one in (new, old) if one and one.trouble), None)) and self._is_affected(key):
-                yield from notices_of(leg, self.name)
+            old, new = self._hops(key)
+            if (hop := next((one for one in (new, old) if one and one.trouble), None)) and self._is_affected(key):
+                yield from notices_of(hop, self.name)
             elif new and new.part and new.unknown:
                 before = [one.manifest for one in old.part.contents.documents] if old and old.part else []
                 yield from notices_of(
@@ -124,25 +124,25 @@ class _Entry(Struct):
 
     def _render(self, keys: Collection[InstanceKey]) -> bool:
         old, new = self.starts
-        had = old is not None and old.trail.render(keys)
+        had = old is not None and old.walk.render(keys)
         _share_trust(self.base, self.head, [old] if old else [])
-        return (new is not None and new.trail.render(keys)) or had
+        return (new is not None and new.walk.render(keys)) or had
 
-    def _all(self) -> list[Leg]:
-        return [leg for start in self.starts if start for leg in start.trail.legs.values()]
+    def _all(self) -> list[Hop]:
+        return [hop for start in self.starts if start for hop in start.walk.hops.values()]
 
     def _keys(self) -> list[InstanceKey]:
-        return list(dict.fromkeys(leg.key for leg in self._all()))
+        return list(dict.fromkeys(hop.key for hop in self._all()))
 
-    def _legs(self, key: InstanceKey) -> list[Leg | None]:
-        return [start.trail.legs.get(key) if start else None for start in self.starts]
+    def _hops(self, key: InstanceKey) -> list[Hop | None]:
+        return [start.walk.hops.get(key) if start else None for start in self.starts]
 
     def _is_affected(self, key: InstanceKey) -> bool:
-        old, new = self._legs(key)
+        old, new = self._hops(key)
         if old is None or new is None or (old.fingerprint, old.trouble) != (new.fingerprint, new.trouble):
             return True
         # Of what cannot be followed, it is not known what it reads. Any path that it names may be it.
-        named = self.starts[1].trail.territory.reach_of(new.document.manifest) if new.trouble and self.starts[1] else ()
+        named = self.starts[1].walk.inventory.reach_of(new.document.manifest) if new.trouble and self.starts[1] else ()
         return any(map(self.is_changed, (*old.files, *new.files, *named)))
 
     def _naming_what_changed(self) -> list[InstanceKey]:
@@ -151,8 +151,8 @@ class _Entry(Struct):
             {
                 ObjectId.of(one.manifest): one.manifest
                 for one in (
-                    *start.trail.top,
-                    *(d for leg in start.trail.legs.values() if leg.part for d in leg.part.contents.documents),
+                    *start.walk.top,
+                    *(d for hop in start.walk.hops.values() if hop.part for d in hop.part.contents.documents),
                 )
             }
             if start
@@ -164,10 +164,10 @@ class _Entry(Struct):
             for id, one in objects[0].items()
             if id.group_kind in _REFERRED_TO and not same(one, objects[1].get(id))
         }
-        waiting = (leg for leg in self._all() if leg.app and not leg.part and not leg.trouble)
-        return [leg.key for leg in waiting if leg.app and not names.isdisjoint(map(str, leaves(leg.app.values)))]
+        waiting = (hop for hop in self._all() if hop.app and not hop.part and not hop.trouble)
+        return [hop.key for hop in waiting if hop.app and not names.isdisjoint(map(str, leaves(hop.app.values)))]
 
 
 def _share_trust(base: Project | None, head: Project, starts: Sequence[Start]) -> None:
-    parts = (leg.part for start in starts for leg in start.trail.legs.values() if leg.part)
-    trust(head, {**(base.workshop.fetched if base else {}), **{place: "" for part in parts for place in part.fetched}})
+    parts = (hop.part for start in starts for hop in start.walk.hops.values() if hop.part)
+    trust(head, {**(base.build.fetched if base else {}), **{place: "" for part in parts for place in part.fetched}})

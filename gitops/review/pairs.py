@@ -209,8 +209,8 @@ def differs(path: str, base: Project | None, head: Project) -> bool:
 
 
 def trust(head: Project, places: Mapping[str, str]) -> None:
-    assert isinstance(head.workshop.trusted, set)
-    head.workshop.trusted.update(places)
+    assert isinstance(head.build.trusted, set)
+    head.build.trusted.update(places)
 
 
 def _name(group: _Group) -> str:

@@ -9,7 +9,7 @@ from gitops.errors import UNAVAILABLE, Problem
 from gitops.fleet.merging import tag_for, tagged_plan
 from gitops.model import InstanceKey, Notice
 from gitops.project.config import Config
-from gitops.project.farewells import delete_hooks
+from gitops.project.delete_hooks import delete_hooks
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Plan, Policy
 from gitops.reconcile.guards import GUARDED_KINDS
@@ -29,7 +29,8 @@ PROJECT = "base"
 def plans_of(pairs: Sequence[Pair], head: Project, settings: Config) -> list[Plan]:
     """`settings` are the base's. A pull request must not hide its own edits by a rule that it brings."""
     rules = tuple(rule for rule in head.config.ignore if rule in settings.ignore)
-    ruled, sizes = replace(head, config=replace(head.config, ignore=rules)), [_size(pair) for pair in pairs]
+    ruled = replace(head, config=replace(head.config, ignore=rules))
+    sizes = [_size(pair) for pair in pairs]
     going, whole = (sum(size[index] for size in sizes) for index in (0, 1))
     return [
         plan_of(
@@ -41,10 +42,8 @@ def plans_of(pairs: Sequence[Pair], head: Project, settings: Config) -> list[Pla
 
 def _size(pair: Pair) -> tuple[int, int]:
     """How many objects its instances that leave a Cluster had, and all its instances on one."""
-    staying, before = (
-        {part.key for part in pair.expansions[1].parts},
-        [one for one in pair.base.instances if one.key.cluster],
-    )
+    staying = {part.key for part in pair.expansions[1].parts}
+    before = [one for one in pair.base.instances if one.key.cluster]
     return sum(len(one.resources) for one in before if one.key not in staying), sum(
         len(one.resources) for one in before
     )
@@ -56,7 +55,8 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
     snapshot = Snapshot(earlier, PROJECT)
     desired, problems = pair.head_given(snapshot.recorded)
     instances = [
-        replace(one, farewells=delete_hooks(earlier, one.key)) if one.is_removed else one for one in desired.instances
+        replace(one, delete_hooks=delete_hooks(earlier, one.key)) if one.is_removed else one
+        for one in desired.instances
     ]
     desired = with_stamps(replace(desired, instances=instances), nothing, salt)
     records = snapshot.records(desired)

@@ -172,7 +172,8 @@ class Vetting(Struct, frozen=True):
             return [Problem("StalePlan", "The plan was made for another target or project.")]
         if part.rendered != _rendered_digest(ledger, saved.salt):
             return [Problem("StalePlan", "The source has changed since the plan was made.")]
-        changes, steps = {change.id: change for change in ledger.plan.changes}, {step.id: step for step in part.steps}
+        changes = {change.id: change for change in ledger.plan.changes}
+        steps = {step.id: step for step in part.steps}
         live = _live_digests(self.cycle, ledger, list(steps), saved.salt)
         # Pods and the like come and go, and were always going to follow their controller.
         controlled = {one.id for one in ledger.observed.survey.objects if one.controller}
@@ -208,7 +209,7 @@ def _rendered_digest(ledger: Ledger, salt: str) -> str:
         (id, with_stamp(marks.without_generated(manifest), None))
         for id, manifest, _ in ledger.desired.graph.resources.values()
     )
-    manifests += [(id, marks.without_generated(m)) for one in ledger.desired.instances for id, m, _ in one.farewells]
+    manifests += [(id, marks.without_generated(m)) for one in ledger.desired.instances for id, m, _ in one.delete_hooks]
     rules = [[(rule.id, rule.paths) for rule in ledger.policy.ignore], ledger.policy.allowed_deletes]
     content = hashlib.sha256(encode([manifests, rules])).digest()
     return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()

@@ -52,7 +52,7 @@ class Snapshot(MemoryTarget):
                     record.digest(manifest),
                     _FINGERPRINT,
                     unit=instance.unit_of.get(id, ""),
-                    farewell=id in self._desired.hooks and bool(self._desired.hooks[id].when("delete")),
+                    is_delete_hook=id in self._desired.hooks and bool(self._desired.hooks[id].when("delete")),
                 )
                 for id, manifest, location in instance.resources
             )

@@ -90,9 +90,7 @@ def _sealed_values(head: Project, base: Project, paths: set[str]) -> Iterator[No
             with suppress(SourceError):
                 real, entry = follow(side.source.tree, path)
                 if entry is Entry.FILE and format_of(path, data := side.source.tree.read(real)):
-                    sides.append(
-                        {"metadata": {}, "values": mapping_in(open_file(path, data, side.workshop).data, path)}
-                    )
+                    sides.append({"metadata": {}, "values": mapping_in(open_file(path, data, side.build).data, path)})
         keys = (
             [one.path.removeprefix("values.") for one in field_changes(sides[0], sides[1], unknown_shape())]
             if sides[1:]

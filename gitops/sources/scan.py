@@ -14,7 +14,7 @@ from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
 from gitops.sources.manifests import FileContents, line_of, read_manifests
 from gitops.sources.parse import parse
-from gitops.sources.remembered import Remembered
+from gitops.sources.parse_cache import ParseCache
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, relative
 from gitops.structs import replace
 
@@ -77,7 +77,7 @@ def scan(
     exclude: Sequence[str] = (),
     earlier: Scan | None = None,
     prefix: str = "",
-    remembered: Remembered | None = None,
+    parse_cache: ParseCache | None = None,
 ) -> Scan:
     """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
     known = earlier.contents if earlier else {}
@@ -93,7 +93,7 @@ def scan(
             key = (name, digest or blob_digest(data or b""))
             read = partial(tree.read, path) if data is None else partial(bytes, data)
             contents = result.contents[key] = known.get(key) or (
-                remembered.read(*key, read) if remembered else read_manifests(name, read())
+                parse_cache.read(*key, read) if parse_cache else read_manifests(name, read())
             )
         except SourceError as error:
             result.problems.append(Problem(error.reason, str(error), Location(name)))
@@ -202,7 +202,8 @@ class _Walk(Struct):
                 continue
             if entry is Entry.FILE and not child.lower().endswith((*SUFFIXES, ".jsonnet")):
                 continue
-            shown, path = f"{name}/{child}" if name else child, f"{folder}/{child}" if folder else child
+            shown = f"{name}/{child}" if name else child
+            path = f"{folder}/{child}" if folder else child
             if self.tree.is_ignored(path, entry) or self.is_excluded(shown if entry is Entry.FILE else f"{shown}/"):
                 continue
             if entry is Entry.FILE or not self.is_excluded(shown):

@@ -13,11 +13,11 @@ from msgspec import Struct
 from gitops.errors import SourceError
 from gitops.network import GIT_URL
 from gitops.sources import checkout
+from gitops.sources.build_context import BuildContext
 from gitops.sources.folder import FolderTree
 from gitops.sources.repository import CommitTree, Repository, without_credentials
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 if TYPE_CHECKING:
@@ -59,22 +59,22 @@ class Source(Struct, frozen=True, dict=True):
 
 
 def open_source(
-    location: str, path: str | None = None, ref: str | None = None, workshop: Workshop | None = None
+    location: str, path: str | None = None, ref: str | None = None, build: BuildContext | None = None
 ) -> Source:
-    workshop = workshop or Workshop()
+    build = build or BuildContext()
     named, place = local_place(location, path)
     if GIT_URL.match(location):
         from gitops.sources.remote.mirror import Mirror
 
         mirror = Mirror(location)
-        return mirrored(mirror, mirror.resolve(ref, workshop.offline)[0], ref, path, workshop)
+        return mirrored(mirror, mirror.resolve(ref, build.offline)[0], ref, path, build)
     top = checkout.find_repository(place)
     if ref is not None or (top is not None and checkout.is_bare(top)):
         if top is None:
             raise SourceError(f"{named} is not in a Git repository, so it has no commit {ref}.")
         repository = Repository(top)
         commit = repository.commit(ref or "HEAD")
-        return source_in(repository, commit, place, f"{named} at {ref or 'HEAD'} ({commit[:7]})", workshop)
+        return source_in(repository, commit, place, f"{named} at {ref or 'HEAD'} ({commit[:7]})", build)
     if not os.path.exists(place):
         raise SourceError(f"{named}: no such file or folder.")
     known = checkout.inspect(top, _within(top, place)) if top else None
@@ -94,27 +94,27 @@ def local_place(location: str, path: str | None) -> tuple[str, Path]:
 
 
 def source_in(
-    repository: Repository, commit: str, place: Path, description: str, workshop: Workshop, url: str = ""
+    repository: Repository, commit: str, place: Path, description: str, build: BuildContext, url: str = ""
 ) -> Source:
     from gitops.sources.remote.git_trees import tree_at
     from gitops.sources.remote.login import Login
 
-    tree = tree_at(repository, commit, url, Login(), workshop)
+    tree = tree_at(repository, commit, url, Login(), build)
     return replace(_source(tree, repository.top, place, True, commit, description), url=without_credentials(url))
 
 
-def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None, workshop: Workshop) -> Source:
+def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None, build: BuildContext) -> Source:
     description = f"{mirror.url}{f', {path},' if path else ''} at {ref or 'HEAD'} ({commit[:7]})"
     place = mirror.repository.top / os.path.normpath(path or "")
-    return source_in(mirror.repository, commit, place, description, workshop, mirror.url)
+    return source_in(mirror.repository, commit, place, description, build, mirror.url)
 
 
-def at_commit(source: Source, commit: str, workshop: Workshop) -> Source | None:
+def at_commit(source: Source, commit: str, build: BuildContext) -> Source | None:
     """The same folder or file at another commit, or None if it was not there."""
     from gitops.sources.remote.git_trees import tree_at
     from gitops.sources.remote.login import Login
 
-    tree = tree_at(source.repository, commit, source.url, Login(), workshop)
+    tree = tree_at(source.repository, commit, source.url, Login(), build)
     if follow(tree, source.start)[1] is None:
         return None
     return replace(_source(tree, source.top, source.top / source.start, True, commit, commit[:7]), url=source.url)

@@ -18,7 +18,7 @@ from msgspec import Struct
 from gitops.errors import UsageError
 from gitops.network import is_loopback
 from gitops.watch.metrics import Metrics
-from gitops.watch.post import Post
+from gitops.watch.state import WatchState
 
 SECRET_VARIABLE = "GITOPS_WEBHOOK_SECRET"
 _LARGEST_PAYLOAD = 25 * 2**20  # GitHub sends no more.
@@ -43,12 +43,12 @@ class Endpoints(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def __init__(
-        self, address: str, post: Post, metrics: Metrics, secret: str, page: Callable[[Request], Answer | None]
+        self, address: str, state: WatchState, metrics: Metrics, secret: str, page: Callable[[Request], Answer | None]
     ) -> None:
         match = re.fullmatch(r"(?:(?:\[(.*)\]|([^:]*)):)?(\d{1,5})", address)
         if not match or int(match[3]) > 65535:
             raise UsageError("--listen takes a port, or HOST:PORT, such as 8080 or 0.0.0.0:8080.")
-        self.post, self.metrics, self.secret, self.page = post, metrics, secret.encode(), page
+        self.state, self.metrics, self.secret, self.page = state, metrics, secret.encode(), page
         self.address_family = socket.AF_INET6 if match[1] else socket.AF_INET
         try:
             super().__init__((match[1] or match[2] or "127.0.0.1", int(match[3])), _Handler)
@@ -76,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
             case "/healthz":
                 self._answer(200, b"ok\n")
             case "/readyz":
-                self._answer(*((200, b"ok\n") if self.server.post.is_ready else (503, b"not ready\n")))
+                self._answer(*((200, b"ok\n") if self.server.state.is_ready else (503, b"not ready\n")))
             case "/metrics":
                 self._answer(200, self.server.metrics.text())
             case _:
@@ -101,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
             hmac.compare_digest(self.headers.get(name, "").encode("latin-1"), proof) for name, proof in proofs.items()
         ):
             return self._answer(401, b"the signature or token is wrong\n")
-        self.server.post.feed.prod()
+        self.server.state.feed.prod()
         return self._answer(202, b"accepted\n")
 
     def log_message(self, format: str, *arguments: Any) -> None:

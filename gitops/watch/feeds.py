@@ -13,11 +13,11 @@ from gitops.errors import SourceError, UsageError
 from gitops.network import GIT_URL
 from gitops.options import Options
 from gitops.sources import checkout
+from gitops.sources.build_context import BuildContext
 from gitops.sources.remote.mirror import Mirror
 from gitops.sources.repository import Repository
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
 from gitops.sources.source import Source, local_place, mirrored, open_source, source_in
-from gitops.sources.workshop import Workshop
 from gitops.watch.files import FileEvents
 from gitops.watch.inbox import Inbox
 
@@ -90,7 +90,7 @@ class BranchFeed:
             commit,
             self._place,
             f"{self._named} at {self._name} ({commit[:7]})",
-            Workshop(self._offline),
+            BuildContext(self._offline),
         )
 
     def follow(self, source: Source, files: Collection[str]) -> None:
@@ -129,7 +129,8 @@ class DiskFeed:
 
     def follow(self, source: Source, files: Collection[str]) -> None:
         """Links and shared bases lead to files outside the folder that is scanned."""
-        self._root, self._read = str(source.top / source.folder), {f"{source.top}/{file}" for file in files}
+        self._root = str(source.top / source.folder)
+        self._read = {f"{source.top}/{file}" for file in files}
         # Any new file can be a chart's input, or one that a kustomization was missing.
         # So can it be an Asset's, which is where anything but a manifest is read otherwise.
         self._has_units = any(
@@ -183,7 +184,7 @@ class RemoteFeed:
                 raise SourceError(self._failure)
             return None
         return mirrored(
-            self._reader, self._commit, self._options.ref, self._options.path, Workshop(self._options.offline)
+            self._reader, self._commit, self._options.ref, self._options.path, BuildContext(self._options.offline)
         )
 
     def follow(self, source: Source, files: Collection[str]) -> None:
@@ -209,6 +210,7 @@ class RemoteFeed:
 
     def _fetch(self) -> None:
         try:
-            self._commit, self._failure = self._fetcher.resolve(self._options.ref, self._options.offline)[0], ""
+            self._commit = self._fetcher.resolve(self._options.ref, self._options.offline)[0]
+            self._failure = ""
         except (SourceError, OSError) as error:
             self._failure = self._failure or str(error)

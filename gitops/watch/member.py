@@ -9,8 +9,8 @@ from gitops.apps.expansion import Expansion
 from gitops.engine import Cycle
 from gitops.errors import GitopsError, InputError, LockedError, Problem, SourceError, UsageError
 from gitops.events import Listener, silent
-from gitops.fleet.board import Board
-from gitops.fleet.contacts import Way
+from gitops.fleet.clients import Route
+from gitops.fleet.coordinator import Coordinator
 from gitops.fleet.rollout import awaited
 from gitops.fleet.roster import Reseated
 from gitops.model import Notice, ObjectId
@@ -24,26 +24,28 @@ from gitops.watch.enforcer import Enforcer
 from gitops.watch.expanding import NEVER, Expiry, expanded
 from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal
-from gitops.watch.post import Post, one_term
+from gitops.watch.state import WatchState, one_term
 from gitops.watch.term import Term
 
 _LONGEST_RETRY = 10.0
 
 
 class Member:
-    """It is its own term's `Supply`."""
+    """It is its own term's `RevisionSource`."""
 
-    expires_at = NEVER  # The crew sees to that, as all clusters share what is fetched.
+    expires_at = NEVER  # The supervisor sees to that, as all clusters share what is fetched.
 
-    def __init__(self, home: Post, board: Board, site: Site, way: Way | None, wake: Callable[[], None]) -> None:
-        """`wake` tells the crew that the sites may have changed."""
-        self.way, self.expiry, self.crash = way, Expiry(), list[BaseException]()
+    def __init__(
+        self, home: WatchState, coordinator: Coordinator, site: Site, route: Route | None, wake: Callable[[], None]
+    ) -> None:
+        """`wake` tells the supervisor that the sites may have changed."""
+        self.route, self.expiry, self.crash = route, Expiry(), list[BaseException]()
         self.problems: Sequence[Problem] = ()
         self.inputs: Collection[ObjectId] = ()
         self._home, self._wake = home, wake
         self._listener: Listener = silent
-        self._latest = self._enforced = (board, site)
-        self._tried: tuple[Board, Site] | None = None
+        self._latest = self._enforced = (coordinator, site)
+        self._tried: tuple[Coordinator, Site] | None = None
         self._desired: Desired | None = None
         self._inbox, self._journal = Inbox(), Journal(home.journal.listener, site.name)
         self.thread = threading.Thread(target=self._run, name=f"cluster {site.name}", daemon=True)
@@ -53,9 +55,9 @@ class Member:
     def attempted(self) -> str:
         return (self._tried or self._latest)[0].revision.project.source.commit
 
-    def accept(self, board: Board, site: Site) -> None:
-        if self._latest != (board, site):
-            self._latest, self._journal.cluster = (board, site), site.name
+    def accept(self, coordinator: Coordinator, site: Site) -> None:
+        if self._latest != (coordinator, site):
+            self._latest, self._journal.cluster = (coordinator, site), site.name
             self._inbox.source_changed()
 
     def stop(self) -> None:
@@ -65,15 +67,15 @@ class Member:
         return False
 
     def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
-        board, site = latest = self._latest
+        coordinator, site = latest = self._latest
         if latest == self._tried and not even_if_same:
             return None
         if not site.names:
             # It may have been forgotten while it did not answer.
-            board.roster.load()
-            if site.identity not in board.roster.seats:
+            coordinator.roster.load()
+            if site.identity not in coordinator.roster.seats:
                 raise Reseated
-        cycle = replace(board.cycle_at(site, self._destination, self._listener), stop=self._inbox.stop)
+        cycle = replace(coordinator.cycle_at(site, self._destination, self._listener), stop=self._inbox.stop)
         try:
             desired, self.problems = expanded(cycle, books, self._desired, self._note_inputs), ()
         except (InputError, SourceError, UsageError) as error:
@@ -90,13 +92,13 @@ class Member:
         return cycle, desired
 
     def attend(self, enforcer: Enforcer) -> None:
-        board, site = self._enforced
-        board.tell(site, enforcer.books.records.by_instance.values())
-        look_ahead(board, site, enforcer)
+        coordinator, site = self._enforced
+        coordinator.tell(site, enforcer.books.records.by_instance.values())
+        look_ahead(coordinator, site, enforcer)
 
     def explain(self, error: GitopsError) -> Sequence[Problem]:
-        board, site = self._latest
-        problems, standings = board.tell_failure(site, error)
+        coordinator, site = self._latest
+        problems, standings = coordinator.tell_failure(site, error)
         for standing in standings:
             self._journal.standing(standing, problems[0].reason)
         return problems
@@ -127,23 +129,25 @@ class Member:
 
     def _lead(self) -> None:
         """Each term begins by asking the cluster who it is."""
-        board, site = self._latest
-        self._destination = replace(board.roster.reach(site, board.revision), enrol=self._enrol)
+        coordinator, site = self._latest
+        self._destination = replace(coordinator.roster.reach(site, coordinator.revision), enrol=self._enrol)
         self._tried = self._desired = None
-        post = replace(self._home, destination=self._destination, inbox=self._inbox, journal=self._journal)
-        one_term(post, post.destination.project_name, lambda lock, live: Term(post, lock, live, self._supply).run())
+        state = replace(self._home, destination=self._destination, inbox=self._inbox, journal=self._journal)
+        one_term(
+            state, state.destination.project_name, lambda lock, live: Term(state, lock, live, self._as_source).run()
+        )
 
-    def _supply(self, listener: Listener) -> Member:
+    def _as_source(self, listener: Listener) -> Member:
         self._listener = listener
         return self
 
     def _enrol(self, records: Collection[Record], is_saved: bool) -> None:
-        board, site = self._enforced
-        board.roster.enrol(site, board.revision, records, is_saved)
+        coordinator, site = self._enforced
+        coordinator.roster.enrol(site, coordinator.revision, records, is_saved)
 
 
-def look_ahead(board: Board, site: Site, enforcer: Enforcer) -> None:
+def look_ahead(coordinator: Coordinator, site: Site, enforcer: Enforcer) -> None:
     """Has the earlier steps looked at, of each rollout that has something to bring here."""
     if held := enforcer.held:
-        for key in awaited(enforcer.desired, held, board.rollouts.waiting(site.names)):
-            board.rollouts.look_at(board.rollouts.open_before(key))
+        for key in awaited(enforcer.desired, held, coordinator.rollouts.waiting(site.names)):
+            coordinator.rollouts.look_at(coordinator.rollouts.open_before(key))

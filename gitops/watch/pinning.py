@@ -8,18 +8,18 @@ from gitops.project.steering import Pin, replace_pin
 from gitops.sources.remote.mirror import Mirror
 from gitops.sources.source import Source, at_commit
 from gitops.structs import replace
-from gitops.watch.post import Post
+from gitops.watch.state import WatchState
 
 
 class Pinning:
-    def __init__(self, post: Post) -> None:
-        self._post = post
+    def __init__(self, state: WatchState) -> None:
+        self._state = state
         self.pin: Pin | None = None
         self._source: Source | None = None
 
     def source(self, tip: Source, books: Books) -> Source:
         """The one to enforce."""
-        pin, journal = books.steering.pin, self._post.journal
+        pin, journal = books.steering.pin, self._state.journal
         # Files on disk may differ from the commit that they are checked out from.
         is_at_tip = pin is not None and pin.commit == tip.commit and not (tip.is_on_disk and _has_edits(tip))
         if pin and not pin.refusal and (pin.over not in ("", tip.commit) or is_at_tip):
@@ -41,17 +41,17 @@ class Pinning:
         return tip
 
     def _open(self, tip: Source, commit: str) -> Source:
-        workshop = self._post.first.workshop
+        build = self._state.first.build
         if tip.url and not tip.repository.find_commit(commit):
-            Mirror(self._post.location).resolve(commit, workshop.offline)
-        if not (tip.in_git and tip.repository.find_commit(commit) and (source := at_commit(tip, commit, workshop))):
+            Mirror(self._state.location).resolve(commit, build.offline)
+        if not (tip.in_git and tip.repository.find_commit(commit) and (source := at_commit(tip, commit, build))):
             raise SourceError(f"its source has no commit {commit[:7]}. Push that first")
         return source
 
     def _answer(self, old: Pin, new: Pin | None, books: Books) -> None:
         """The first shard answers for all."""
-        if not self._post.first.options.shard[0]:
-            replace_pin(self._post.destination.target, self._post.destination.project_name, old, new)
+        if not self._state.first.options.shard[0]:
+            replace_pin(self._state.destination.target, self._state.destination.project_name, old, new)
             books.reread_steering()
 
 

@@ -8,25 +8,26 @@ from gitops.model import ObjectId
 from gitops.project.books import Books
 from gitops.project.steering import steering_id
 from gitops.reconcile.target import Follower, Lock
-from gitops.watch.post import Post
 from gitops.watch.revisions import Revisions
+from gitops.watch.state import WatchState
 
 _LOOK_AT_LOCK = 1.0
 
 
-def relay(post: Post, revisions: Revisions, lock: Lock, live: Follower) -> None:
-    inbox, options, next_tick = post.inbox, post.first.options, 0.0
+def relay(state: WatchState, revisions: Revisions, lock: Lock, live: Follower) -> None:
+    inbox, options, next_tick = state.inbox, state.first.options, 0.0
     inbox.known = known = dict[ObjectId, str]()
     while not inbox.stop.is_set():
         news = inbox.take(_LOOK_AT_LOCK if next_tick else 0)
         lock.check()
         known |= news.sightings
-        is_tick, is_stale = time.monotonic() >= next_tick, revisions.take_expiry() or bool(news.sightings)
+        is_tick = time.monotonic() >= next_tick
+        is_stale = revisions.take_expiry() or bool(news.sightings)
         if is_tick or is_stale or news.source or news.target:
             next_tick = time.monotonic() + options.interval
-            post.destination.target.reload()
-            books = Books(post.destination, options.adopt, to_save=False)
+            state.destination.target.reload()
+            books = Books(state.destination, options.adopt, to_save=False)
             revisions.load(books, even_if_same=is_stale or (is_tick and bool(revisions.problems)))
-            live.follow({*revisions.inputs, steering_id(post.destination.project_name, post.first.record_namespace)})
+            live.follow({*revisions.inputs, steering_id(state.destination.project_name, state.first.record_namespace)})
         revisions.attend(None)
-        post.is_ready = True
+        state.is_ready = True

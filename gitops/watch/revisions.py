@@ -15,23 +15,23 @@ from gitops.project.books import Books
 from gitops.project.config import Config, read_config
 from gitops.project.project import Project, reaching_its_bases
 from gitops.reconcile.desired import Desired
+from gitops.sources.build_context import Memo
 from gitops.sources.source import Source, at_commit
-from gitops.sources.workshop import Memo
 from gitops.structs import replace
-from gitops.watch.crew import Crew, named_at_home
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.expanding import Expiry, expanded
 from gitops.watch.pinning import Pinning
-from gitops.watch.post import Post
+from gitops.watch.state import WatchState
+from gitops.watch.supervisor import Supervisor, named_at_home
 
 
 class Revisions:
-    def __init__(self, post: Post, crew: Crew, listener: Listener) -> None:
-        self._crew = crew
-        self._post, self._listener, self._options = post, listener, post.first.options
+    def __init__(self, state: WatchState, supervisor: Supervisor, listener: Listener) -> None:
+        self._supervisor = supervisor
+        self._state, self._listener, self._options = state, listener, state.first.options
         self._tip: Source | None = None  # The newest that the feed has offered.
         self._latest: Source | None = None  # That, or what a rollback has pinned. It may be broken.
-        self._pinning = Pinning(post)
+        self._pinning = Pinning(state)
         self._good: tuple[Cycle, Desired] | None = None
         self._faults: Sequence[Problem] = ()
         self._unfetched: Sequence[Problem] = ()
@@ -48,21 +48,21 @@ class Revisions:
 
     @property
     def expires_at(self) -> float:
-        return min(self._expiry.at, self._crew.expires_at)
+        return min(self._expiry.at, self._supervisor.expires_at)
 
     def take_expiry(self) -> bool:
-        return any([self._expiry.take(), self._crew.take_expiry()])
+        return any([self._expiry.take(), self._supervisor.take_expiry()])
 
     def attend(self, enforcer: Enforcer | None) -> None:
-        self._crew.attend(enforcer)
+        self._supervisor.attend(enforcer)
 
     def explain(self, error: GitopsError) -> Sequence[Problem]:
         return error.problems
 
     def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
-        journal, before = self._post.journal, self._good
+        journal, before = self._state.journal, self._good
         try:
-            source, self._unfetched = self._post.feed.read(self._tip), ()
+            source, self._unfetched = self._state.feed.read(self._tip), ()
         except SourceError as error:
             source, self._unfetched = None, error.problems
         journal.problems("feed", self._unfetched)
@@ -79,27 +79,27 @@ class Revisions:
             # After a restart, the record still knows the last good commit.
             last = books.root.revision.commit or max(one.revision.commit for one in books.records.by_instance.values())
             with suppress(InputError, SourceError, UsageError):
-                if last and (good := at_commit(source, last, self._post.first.workshop)):
+                if last and (good := at_commit(source, last, self._state.first.build)):
                     self._good = self._expand(good, books)
         self._latest = source
         return None if self._good is before else self._good
 
     def _expand(self, source: Source, books: Books) -> tuple[Cycle, Desired]:
-        post, config = self._post, read_config(source)
+        state, config = self._state, read_config(source)
         if self._tip is not None and source is not self._tip:
             config = config.under(self._todays_config(self._tip))
-        if config.destination != post.first.config.destination:
+        if config.destination != state.first.config.destination:
             raise UsageError("gitops.yaml now names another project or target. Restart the watcher to use it.")
-        earlier, old = (self._good[0].project, self._good[1]) if self._good else (post.first, None)
-        pin, post.receivers = self._pinning.pin, config.notify
+        earlier, old = (self._good[0].project, self._good[1]) if self._good else (state.first, None)
+        pin, state.receivers = self._pinning.pin, config.notify
         options = replace(self._options, allow_delete=True) if pin and pin.allow_delete else self._options
-        workshop = replace(post.first.workshop, memo=Memo(earlier.workshop.memo), fetched={})
-        project = reaching_its_bases(Project(source, config, options, workshop, earlier.scan if old else None))
+        build = replace(state.first.build, memo=Memo(earlier.build.memo), fetched={})
+        project = reaching_its_bases(Project(source, config, options, build, earlier.scan if old else None))
         cycle = Cycle(
             project,
-            post.destination,
+            state.destination,
             self._listener,
-            post.inbox.stop,
+            state.inbox.stop,
             trigger="rollback" if pin else "watch",
             is_watching=True,
         )
@@ -109,30 +109,30 @@ class Revisions:
             expansions.append(expansion)
             self._note_inputs(project, expansion)
 
-        desired = expanded(cycle := self._crew.as_home(cycle), books, old, read)
-        if (seated := self._crew.accept(cycle, expansions[-1])).site != cycle.site:
+        desired = expanded(cycle := self._supervisor.as_home(cycle), books, old, read)
+        if (seated := self._supervisor.accept(cycle, expansions[-1])).site != cycle.site:
             desired = expanded(seated, books, old, read)
         cycle, desired = seated, replace(desired, inputs=frozenset(self.inputs))
         books.open(instance.key for instance in desired.instances)
         books.revise(source)
         if not source.is_on_disk and (old is None or source is not earlier.source):
-            post.journal.say("revision", f"Applying {source.description}", commit=source.commit)
+            state.journal.say("revision", f"Applying {source.description}", commit=source.commit)
         for instance in desired.instances:
-            post.journal.problems(instance.key.title, instance.problems)
+            state.journal.problems(instance.key.title, instance.problems)
         return cycle, desired
 
     def _todays_config(self, tip: Source) -> Config:
-        first = self._post.first.config
+        first = self._state.first.config
         with suppress(InputError):
             if (config := read_config(tip)).destination == first.destination:
                 return config
-        return replace(first, allow_delete=(), notify=tuple(self._post.receivers))
+        return replace(first, allow_delete=(), notify=tuple(self._state.receivers))
 
     def _note_inputs(self, project: Project, expansion: Expansion) -> None:
         source, parts = project.source, expansion.parts
         values = (os.path.relpath(os.path.realpath(path), source.top) for path in self._options.values)
         # What only other clusters render has to be followed too.
         theirs = (*project.scan.files.values(), *project.units.paths) if any(project.layout.on_cluster) else ()
-        self._post.feed.follow(source, {*(path for part in parts for path in part.files), *values, *theirs})
+        self._state.feed.follow(source, {*(path for part in parts for path in part.files), *values, *theirs})
         self.inputs = {*expansion.inputs, *named_at_home(project)}
         self._expiry.set_by(parts)

@@ -16,8 +16,8 @@ from gitops.reconcile.target import Follower, Lock
 from gitops.watch.agenda import pause_after
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.inbox import News
-from gitops.watch.post import Post, Sight
-from gitops.watch.supply import Supply
+from gitops.watch.revision_source import RevisionSource
+from gitops.watch.state import Enforced, WatchState
 
 _INTERVALS_PER_RESYNC = 20
 _COMPARED_PER_INTERVAL = 50
@@ -27,14 +27,16 @@ _LULL, _SAVED_WITHIN = 0.25, 5.0
 
 
 class Term:
-    def __init__(self, post: Post, lock: Lock, live: Follower, revisions: Callable[[Listener], Supply]) -> None:
-        self._post, self._lock, self._live, self._journal = post, lock, live, post.journal
-        self._target, self._options = post.destination.target, post.first.options
+    def __init__(
+        self, state: WatchState, lock: Lock, live: Follower, revisions: Callable[[Listener], RevisionSource]
+    ) -> None:
+        self._state, self._lock, self._live, self._journal = state, lock, live, state.journal
+        self._target, self._options = state.destination.target, state.first.options
         self._books: Books | None = None
         self._enforcer: Enforcer | None = None
         self._revisions = revisions(self._on_event)
         self._must_load, self._must_resync, self._must_retry = True, True, False
-        self._steering_id = steering_id(post.destination.project_name, post.first.record_namespace)
+        self._steering_id = steering_id(state.destination.project_name, state.first.record_namespace)
         self._must_steer = False
         self._to_compare: list[ObjectId] = []
         self._is_time_to_compare = False
@@ -45,16 +47,16 @@ class Term:
         try:
             self._run()
         finally:
-            self._post.sights.pop(self, None)
+            self._state.enforcing.pop(self, None)
 
     def _run(self) -> None:
-        inbox, failures, timeout = self._post.inbox, 0, 0.0
+        inbox, failures, timeout = self._state.inbox, 0, 0.0
         while not inbox.stop.is_set():
             self._note(inbox.take(timeout))
             self._lock.check()
             try:
                 timeout, failures = self._turn(), 0
-                self._post.is_ready = True
+                self._state.is_ready = True
                 self._journal.reachability(())
             except LockedError:
                 raise
@@ -63,7 +65,7 @@ class Term:
                     self._books = None
                 # A retry that gave way to news has not failed.
                 if (failures := failures + 1) > 1 or not inbox.urgent.is_set():
-                    self._post.is_ready = False
+                    self._state.is_ready = False
                     self._journal.reachability(self._revisions.explain(error))
                     inbox.stop.wait(pause_after(failures, _LONGEST_RETRY) / 2)
                 timeout = 0
@@ -85,9 +87,11 @@ class Term:
         if self._revisions.take_expiry() or any(id in self._revisions.inputs for id in news.sightings):
             self._must_load, self._must_retry = True, True
         if time.monotonic() >= self._next_tick:
-            self._ticks, self._next_tick = self._ticks + 1, time.monotonic() + self._options.interval
+            self._ticks = self._ticks + 1
+            self._next_tick = time.monotonic() + self._options.interval
             # File events can be lost without a sign, and a revision can have failed for what the cluster lacked.
-            self._must_load, self._must_retry = True, self._must_retry or bool(self._revisions.problems)
+            self._must_load = True
+            self._must_retry = self._must_retry or bool(self._revisions.problems)
             self._must_resync |= self._ticks % _INTERVALS_PER_RESYNC == 0
             self._is_time_to_compare = True
 
@@ -95,7 +99,8 @@ class Term:
         """Gives how long there is until the next."""
         if self._books is None:
             self._target.reload()
-            self._books, self._must_resync = Books(self._post.destination, self._options.adopt), True
+            self._books = Books(self._state.destination, self._options.adopt)
+            self._must_resync = True
             if self._enforcer:
                 self._enforcer.books = self._books
         if self._must_steer:
@@ -114,7 +119,7 @@ class Term:
         now = time.monotonic()
         if self._books.is_saved and not self._journal.has_announcements:
             self._unsaved_since = None
-        elif self._post.destination.state_file or not is_busy or now - (self._unsaved_since or now) > _SAVED_WITHIN:
+        elif self._state.destination.state_file or not is_busy or now - (self._unsaved_since or now) > _SAVED_WITHIN:
             self._save()
         else:
             self._unsaved_since = self._unsaved_since or now
@@ -146,18 +151,18 @@ class Term:
         return True
 
     def _load(self, books: Books) -> None:
-        post, loaded = self._post, self._revisions.load(books, even_if_same=self._must_retry)
+        state, loaded = self._state, self._revisions.load(books, even_if_same=self._must_retry)
         self._must_load = self._must_retry = False
         if loaded and self._enforcer:
             self._must_resync |= self._enforcer.accept(*loaded)
         elif loaded:
-            self._enforcer = Enforcer(*loaded, books, post.feed, post.inbox, self._journal, self._live)
+            self._enforcer = Enforcer(*loaded, books, state.feed, state.inbox, self._journal, self._live)
 
     def _tell_status(self, books: Books) -> None:
         problems, attempted = self._revisions.problems, self._revisions.attempted
-        self._post.problems = problems
+        self._state.problems = problems
         if self._enforcer:
-            self._post.sights[self] = Sight(self._enforcer.cycle, self._enforcer.desired, self._journal.recent)
+            self._state.enforcing[self] = Enforced(self._enforcer.cycle, self._enforcer.desired, self._journal.recent)
             self._enforcer.tell_status(problems, attempted)
             self._revisions.attend(self._enforcer)
         elif not self._journal.cluster:
@@ -175,4 +180,4 @@ class Term:
         if self._books:
             self._books.save()
         self._unsaved_since = None
-        self._journal.announce(self._target, self._post.destination.project_name)
+        self._journal.announce(self._target, self._state.destination.project_name)

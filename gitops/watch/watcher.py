@@ -16,15 +16,15 @@ from gitops.options import Options
 from gitops.project.books import Books
 from gitops.project.config import read_config
 from gitops.project.destination import open_destination
-from gitops.project.project import Project, check_names, workshop_for
+from gitops.project.project import Project, build_context_for, check_names
 from gitops.reconcile.target import Follower, Lock
-from gitops.watch.crew import Crew
 from gitops.watch.feeds import DiskFeed, open_feed
 from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal
-from gitops.watch.post import Post, one_term
 from gitops.watch.relay import relay
 from gitops.watch.revisions import Revisions
+from gitops.watch.state import WatchState, one_term
+from gitops.watch.supervisor import Supervisor
 from gitops.watch.term import Term
 
 _BETWEEN_TRIES = 1.0
@@ -44,8 +44,8 @@ class Watcher:
         try:
             source = feed.read(None)
             assert source is not None
-            first = Project(source, read_config(source), options, workshop_for(options, listener))
-            self.post = Post(
+            first = Project(source, read_config(source), options, build_context_for(options, listener))
+            self.state = WatchState(
                 location,
                 first,
                 open_destination(first, inbox.urgent),
@@ -54,60 +54,66 @@ class Watcher:
                 Journal(listener),
                 receivers=first.config.notify,
             )
-            if isinstance(feed, DiskFeed) and self.post.destination.state_file:
-                feed.state_file = os.path.realpath(self.post.destination.state_file)
+            if isinstance(feed, DiskFeed) and self.state.destination.state_file:
+                feed.state_file = os.path.realpath(self.state.destination.state_file)
         except BaseException:
             feed.close()
             raise
 
     def stop(self) -> None:
-        self.post.inbox.halt()
+        self.state.inbox.halt()
 
     def run(self) -> None:
-        post, destination = self.post, self.post.destination
-        self._listener(Began(post.first.source.description, destination.description))
-        for remark in (post.feed.remark, *([NO_CLUSTER.replace("was", "is")] if destination.is_default else [])):
+        state, destination = self.state, self.state.destination
+        self._listener(Began(state.first.source.description, destination.description))
+        for remark in (state.feed.remark, *([NO_CLUSTER.replace("was", "is")] if destination.is_default else [])):
             self._listener(Remark(remark))
-        with closing(post.feed), closing(destination.target), closing(Roster(destination, post.first, None)) as roster:
+        with (
+            closing(state.feed),
+            closing(destination.target),
+            closing(Roster(destination, state.first, None)) as roster,
+        ):
             # What is wrong from the start is more likely a mistake than an outage, and ends the run.
-            post.inbox.take(0)
-            Books(destination, post.first.options.adopt)
+            state.inbox.take(0)
+            Books(destination, state.first.options.adopt)
             roster.load()
-            check_only(post.first, roster, destroying=False)
-            with closing(crew := Crew(post, roster)):
-                self._lead(crew)
+            check_only(state.first, roster, destroying=False)
+            with closing(supervisor := Supervisor(state, roster)):
+                self._lead(supervisor)
 
-    def _lead(self, crew: Crew) -> None:
-        post, project, shard = self.post, self.post.destination.project_name, self.post.first.options.shard[0]
-        while not post.inbox.stop.is_set():
+    def _lead(self, supervisor: Supervisor) -> None:
+        state = self.state
+        project = self.state.destination.project_name
+        shard = self.state.first.options.shard[0]
+        while not state.inbox.stop.is_set():
             try:
-                one_term(post, f"{project}.shard-{shard}" if shard else project, partial(self._serve, crew))
+                one_term(state, f"{project}.shard-{shard}" if shard else project, partial(self._serve, supervisor))
             except WrongClusterError:
                 raise
             except TargetError as error:
-                if not post.inbox.stop.is_set():
-                    self._stand_by(crew, error)
-            post.inbox.stop.wait(_BETWEEN_TRIES)
+                if not state.inbox.stop.is_set():
+                    self._stand_by(supervisor, error)
+            state.inbox.stop.wait(_BETWEEN_TRIES)
 
-    def _serve(self, crew: Crew, lock: Lock, live: Follower) -> None:
+    def _serve(self, supervisor: Supervisor, lock: Lock, live: Follower) -> None:
         """The home cluster is the first shard's."""
         self._take_role(True, "This replica leads.")
-        crew.roster.load()
-        if self.post.first.options.shard[0]:
-            relay(self.post, Revisions(self.post, crew, silent), lock, live)
+        supervisor.roster.load()
+        if self.state.first.options.shard[0]:
+            relay(self.state, Revisions(self.state, supervisor, silent), lock, live)
         else:
-            Term(self.post, lock, live, partial(Revisions, self.post, crew)).run()
+            Term(self.state, lock, live, partial(Revisions, self.state, supervisor)).run()
 
-    def _stand_by(self, crew: Crew, error: TargetError) -> None:
+    def _stand_by(self, supervisor: Supervisor, error: TargetError) -> None:
         """While the home cluster is only out of reach, the others go on at the last revision."""
-        post = self.post
+        state = self.state
         # A standby is ready: a rolling update waits for that before it stops the leader.
-        post.is_ready = isinstance(error, LockedError)
-        if post.is_ready:
-            crew.close()
+        state.is_ready = isinstance(error, LockedError)
+        if state.is_ready:
+            supervisor.close()
         self._take_role(False, f"Standing by. {str(error).partition(' Try again')[0]}")
-        post.journal.reachability(() if post.is_ready else error.problems)
+        state.journal.reachability(() if state.is_ready else error.problems)
 
     def _take_role(self, is_leader: bool, message: str) -> None:
-        if self.post.journal.is_news("role", is_leader):
-            self.post.journal.say("leader", message, leader=is_leader)
+        if self.state.journal.is_news("role", is_leader):
+            self.state.journal.say("leader", message, leader=is_leader)

@@ -82,9 +82,7 @@ def _is_refreshed(workload: Manifest, reference: Reference) -> bool:
     if "volumes" not in reference.field:
         return False
     at = reference.field.index("volumes")
-    name, containers = (
-        value_at(workload, (*reference.field[: at + 2], "name")),
-        value_at(workload, (*reference.field[:at], "containers")),
-    )
+    name = value_at(workload, (*reference.field[: at + 2], "name"))
+    containers = value_at(workload, (*reference.field[:at], "containers"))
     mounts = (mount for container in mappings(containers) for mount in mappings(container.get("volumeMounts")))
     return not any(mount.get("name") == name and ("subPath" in mount or "subPathExpr" in mount) for mount in mounts)

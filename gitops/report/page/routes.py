@@ -8,21 +8,21 @@ from importlib.resources import files
 
 from gitops.errors import GitopsError, UsageError
 from gitops.insight.network import around, network_of
-from gitops.insight.picture import Node, Picture
+from gitops.insight.view import ClusterView, Node
 from gitops.insight.why import why
 from gitops.masking import masked
 from gitops.model import ASSET, InstanceKey
 from gitops.reconcile.history import joined_histories
 from gitops.report.documents import Json
 from gitops.report.page.access import Access
-from gitops.report.page.studio import Print, Studio
+from gitops.report.page.live_views import LiveViews, PageView
 from gitops.report.status import history_document, status_document
 from gitops.report.text import change_lines
 from gitops.report.values import as_yaml
 from gitops.report.why import why_sections
 from gitops.structs import replace
 from gitops.watch.endpoints import Answer, Request
-from gitops.watch.post import Post
+from gitops.watch.state import WatchState
 
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -39,8 +39,8 @@ _FOUND_AT_MOST, _LONGEST_MANIFEST = 50, 100_000
 
 
 class Page:
-    def __init__(self, post: Post, environment: Mapping[str, str]) -> None:
-        self._post, self._access, self.studio = post, Access(environment), Studio(post)
+    def __init__(self, state: WatchState, environment: Mapping[str, str]) -> None:
+        self._state, self._access, self.live_views = state, Access(environment), LiveViews(state)
         self._routes = {
             "/api/status": self._status,
             "/api/graph": _graph,
@@ -59,50 +59,54 @@ class Page:
         if request.path in _FILES:
             name, kind = _FILES[request.path]
             return Answer(200, files(__package__).joinpath("static", name).read_bytes(), f"{kind}; charset=utf-8")
-        latest, key = self.studio.latest(), (request.path, *sorted(request.query.items()))
+        latest, key = self.live_views.latest(), (request.path, *sorted(request.query.items()))
         # Every open page asks the same each second.
         if key not in latest.answers or request.path == "/api/status":
             try:
                 status, document = 200, self._routes[request.path](latest, request.query)
             except GitopsError as error:
-                status, document = 404 if isinstance(error, UsageError) else 502, {"error": str(error)}
+                status = 404 if isinstance(error, UsageError) else 502
+                document = {"error": str(error)}
             latest.answers[key] = Answer(status, json.dumps(document).encode(), "application/json")
         return latest.answers[key]
 
-    def _status(self, latest: Print, query: Mapping[str, str]) -> Json:
-        document = status_document(latest.album, latest.rows, self._post.destination.project_name, with_files=False)
-        commit = next((one.cycle.project.source.commit for one in latest.album.pictures), "")
-        state = "loading" if not latest.is_complete else "live" if self._post.sights else "idle"
+    def _status(self, latest: PageView, query: Mapping[str, str]) -> Json:
+        document = status_document(
+            latest.fleet_view, latest.rows, self._state.destination.project_name, with_files=False
+        )
+        commit = next((one.cycle.project.source.commit for one in latest.fleet_view.views), "")
+        state = "loading" if not latest.is_complete else "live" if self._state.enforcing else "idle"
         return {**document, "commit": commit or None, "state": state}
 
 
-def _graph(latest: Print, query: Mapping[str, str]) -> Json:
+def _graph(latest: PageView, query: Mapping[str, str]) -> Json:
     from gitops.report.page.layout import laid_out
 
     if "around" in query:
-        picture, node = _find(latest, query["around"])
-        parts = [(picture, around(picture, node.id))]
+        view, node = _find(latest, query["around"])
+        parts = [(view, around(view, node.id))]
     else:
         key = InstanceKey(query.get("app", ""), query.get("cluster", ""))
         parts = []
-        for picture in latest.album.pictures:
-            instances = picture.ledger.desired.instances
+        for view in latest.fleet_view.views:
+            instances = view.ledger.desired.instances
             keys = {
                 one.key
                 for one in instances
                 if one.key == key or (key.app in one.groups and key.cluster in ("", one.key.cluster))
             }
-            parts.append((picture, [id for id, node in picture.nodes.items() if node.instance in keys]))
+            parts.append((view, [id for id, node in view.nodes.items() if node.instance in keys]))
     return laid_out(network_of(parts), int(query["page"]) if query.get("page", "").isdecimal() else 0)
 
 
-def _object(latest: Print, query: Mapping[str, str]) -> Json:
-    picture, node = _find(latest, query.get("id", ""))
-    change, resource = node.change or picture.recent.get(node.id), picture.ledger.desired.graph.resources.get(node.id)
+def _object(latest: PageView, query: Mapping[str, str]) -> Json:
+    view, node = _find(latest, query.get("id", ""))
+    change = node.change or view.recent.get(node.id)
+    resource = view.ledger.desired.graph.resources.get(node.id)
     lines = change_lines(change) if change else ()
     return {
         "id": query["id"],
-        "why": [[title, lines] for title, lines in why_sections(why(picture, node)) if lines and title != "To do"],
+        "why": [[title, lines] for title, lines in why_sections(why(view, node)) if lines and title != "To do"],
         "diff": [[(text if text.strip() else "  ", colour) for text, colour in line] for line in lines],
         "isPending": node.change is not None,
         "manifest": as_yaml(masked(resource.manifest))[:_LONGEST_MANIFEST]
@@ -111,9 +115,9 @@ def _object(latest: Print, query: Mapping[str, str]) -> Json:
     }
 
 
-def _search(latest: Print, query: Mapping[str, str]) -> Json:
+def _search(latest: PageView, query: Mapping[str, str]) -> Json:
     words = query.get("q", "").lower().split()
-    nodes = ((str(picture.shown(id)), node) for picture in latest.album.pictures for id, node in picture.nodes.items())
+    nodes = ((str(view.shown(id)), node) for view in latest.fleet_view.views for id, node in view.nodes.items())
     found = [
         (id, node)
         for id, node in nodes
@@ -126,13 +130,13 @@ def _search(latest: Print, query: Mapping[str, str]) -> Json:
     }
 
 
-def _history(latest: Print, query: Mapping[str, str]) -> Json:
-    roots = ((one.cycle.site.name, one.ledger.records.by_instance[InstanceKey()]) for one in latest.album.pictures)
+def _history(latest: PageView, query: Mapping[str, str]) -> Json:
+    roots = ((one.cycle.site.name, one.ledger.records.by_instance[InstanceKey()]) for one in latest.fleet_view.views)
     return history_document(joined_histories((name, run) for name, root in roots for run in root.history))
 
 
-def _find(latest: Print, text: str) -> tuple[Picture, Node]:
-    for picture in latest.album.pictures:
-        for id in (one for one in picture.nodes if one.name in text and str(picture.shown(one)) == text):
-            return picture, picture.nodes[id]
+def _find(latest: PageView, text: str) -> tuple[ClusterView, Node]:
+    for view in latest.fleet_view.views:
+        for id in (one for one in view.nodes if one.name in text and str(view.shown(one)) == text):
+            return view, view.nodes[id]
     raise UsageError(f"{text} is no longer there.")

@@ -6,11 +6,11 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from gitops.errors import FetchError
+from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Keys, Remote
 from gitops.sources.remote.login import Login
 from gitops.sources.repository import CommitTree
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 if TYPE_CHECKING:
@@ -23,32 +23,32 @@ class Fetched(NamedTuple):
     at: float
 
 
-def fetch(remote: Remote, workshop: Workshop, login: Login | None = None, keys: Keys | None = None) -> Fetched:
+def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys: Keys | None = None) -> Fetched:
     from gitops.sources.remote.git_trees import is_local
     from gitops.sources.remote.packs import PackedTree
 
     login, keys = login or Login(), keys or Keys()
-    if workshop.trusted is not None and remote.place not in workshop.trusted:
+    if build.trusted is not None and remote.place not in build.trusted:
         login = replace(login, is_withheld=True)
     if login.is_withheld and remote.kind == "git" and is_local(remote.url):
         raise FetchError(f"{remote.place} is on this machine, outside the repository, and so is not read")
-    if (pin := workshop.pins.get(remote.place)) and remote.kind in ("git", "http", "oci"):
+    if (pin := build.pins.get(remote.place)) and remote.kind in ("git", "http", "oci"):
         # It was verified when it was recorded.
         exact = replace(remote, url=f"{remote.place}@{pin}") if remote.kind == "oci" else replace(remote, version=pin)
         remote, keys = exact, Keys()
-    workshop.fetched.setdefault(remote.place, "")
+    build.fetched.setdefault(remote.place, "")
 
     def is_fresh(old: Fetched) -> bool:
         place = old.tree.pack if isinstance(old.tree, PackedTree) else old.tree.repository.top
-        return time.monotonic() - old.at < workshop.interval and place.exists()
+        return time.monotonic() - old.at < build.interval and place.exists()
 
     def anew() -> Fetched:
         from gitops.sources.remote.resolving import resolve_commit, resolve_pack
 
-        if not workshop.offline:
-            workshop.say(f"Fetching {remote.place}")
+        if not build.offline:
+            build.say(f"Fetching {remote.place}")
         try:
-            tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, workshop)
+            tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, build)
         except FetchError as error:
             why = " No credentials were sent, since this change is what names it." if login.is_withheld else ""
             raise FetchError(f"{error}{why}") from None
@@ -56,10 +56,10 @@ def fetch(remote: Remote, workshop: Workshop, login: Login | None = None, keys: 
             raise FetchError(f"{remote.place} cannot be kept in the cache: {error.strerror or error}") from None
         return Fetched(tree, digest, time.monotonic())
 
-    fetched = workshop.memo.get(
+    fetched = build.memo.get(
         (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys), anew, is_fresh
     )
     if pin and fetched.digest != pin:
         raise FetchError(f"{remote.place} no longer resolves to {pin}")
-    workshop.fetched[remote.place] = fetched.digest
+    build.fetched[remote.place] = fetched.digest
     return fetched

@@ -9,16 +9,16 @@ from urllib.parse import unquote, urlsplit
 
 from gitops.errors import VerificationError
 from gitops.network import shown
+from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder
 from gitops.sources.remote import signatures, web
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.packs import PackedTree, Packer, is_archive, packed, stored
 from gitops.sources.scan import SUFFIXES
-from gitops.sources.workshop import Workshop
 
 
 def fetch_file(
-    url: str, sha256: str, login: Login, key: bytes, workshop: Workshop, keeps_name: bool = False
+    url: str, sha256: str, login: Login, key: bytes, build: BuildContext, keeps_name: bool = False
 ) -> tuple[PackedTree, str]:
     """With `key`, it is in the cache only once that key has verified it."""
     wanted = sha256 and f"sha256:{sha256.lower().removeprefix('sha256:')}"
@@ -27,7 +27,7 @@ def fetch_file(
     if wanted and (tree := stored([wanted, name, key])):
         return tree, wanted
     with tempfile.NamedTemporaryFile(dir=cache_folder("packs")) as stream:
-        digest = web.download(url, login, {"Authorization": login.for_url(url)}, stream, workshop.say).digest
+        digest = web.download(url, login, {"Authorization": login.for_url(url)}, stream, build.say).digest
         stream.flush()
         if wanted and digest != wanted:
             raise VerificationError(f"{shown(url)} has the digest {digest}, and {wanted} was asked for")

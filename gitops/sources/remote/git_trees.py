@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 from gitops.errors import FetchError, SourceError
 from gitops.network import GIT_URL
+from gitops.sources.build_context import BuildContext
 from gitops.sources.programs import staged
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.mirror import Mirror
 from gitops.sources.repository import CommitTree, Repository, without_credentials
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 # With these, Git finds no credential helper, header, .netrc or SSH key.
@@ -58,30 +58,30 @@ def open_mirror(url: str, login: Login) -> Iterator[Mirror]:
         yield Mirror(url, settings, environment)
 
 
-def tree_at(repository: Repository, commit: str, url: str, login: Login, workshop: Workshop) -> CommitTree:
+def tree_at(repository: Repository, commit: str, url: str, login: Login, build: BuildContext) -> CommitTree:
     """`url` is where the repository came from, or empty for a local one."""
 
     # A tree can outlive its revision, and must not keep all that was rendered for it alive.
-    workshop = Workshop(workshop.offline, trusted=workshop.trusted, fetched=workshop.fetched)
+    build = BuildContext(build.offline, trusted=build.trusted, fetched=build.fetched)
 
     def mount(path: str, wanted: str) -> CommitTree:
         name, address = _declared(repository, commit, path)
         for folder in () if url else (repository.top / path / ".git", repository.top / ".git/modules" / name):
             inner = None if ".." in name or not folder.exists() else Repository(folder, is_bare=True)
             if inner and inner.run("cat-file", "-e", wanted)[0] == 0:
-                return tree_at(inner, wanted, _absolute(address, _origin(repository)), login, workshop)
+                return tree_at(inner, wanted, _absolute(address, _origin(repository)), login, build)
         address = _absolute(address, parent := url or _origin(repository))
-        is_trusted = workshop.trusted is None or without_credentials(address) in workshop.trusted
+        is_trusted = build.trusted is None or without_credentials(address) in build.trusted
         if is_local(address) and not (is_trusted and is_local(parent)):
             raise FetchError(f"the submodule is at {address}, on this machine, and so is not read")
         its_login = replace(login.within(address), is_withheld=login.is_withheld or not is_trusted)
-        workshop.fetched[without_credentials(address)] = wanted
+        build.fetched[without_credentials(address)] = wanted
         with open_mirror(address, its_login) as mirror:
             try:
-                mirror.resolve(wanted, workshop.offline)
+                mirror.resolve(wanted, build.offline)
             except FetchError as error:
                 raise FetchError(f"the submodule cannot be had: {error}") from None
-        return tree_at(mirror.repository, wanted, address, its_login, workshop)
+        return tree_at(mirror.repository, wanted, address, its_login, build)
 
     return CommitTree(repository, commit, mount)
 

@@ -69,10 +69,8 @@ class Registry:
                 self._add_layer(layer, packer)
 
     def _add_layer(self, layer: dict[str, Any], packer: Packer) -> None:
-        digest, title = (
-            self._valid(str(layer.get("digest"))),
-            dig(layer, "annotations", "org.opencontainers.image.title"),
-        )
+        digest = self._valid(str(layer.get("digest")))
+        title = dig(layer, "annotations", "org.opencontainers.image.title")
         with tempfile.TemporaryFile(dir=cache_folder("packs")) as stream:
             answer = self._ask(
                 f"blobs/{digest}", lambda url, sent: web.download(url, self.login, sent, stream, self._say)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec.structs import astuple
 
 from gitops.errors import FetchError
+from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder, key_of
 from gitops.sources.remote import charts, signatures
 from gitops.sources.remote.address import Keys, Remote, split_reference
@@ -19,15 +20,14 @@ from gitops.sources.remote.packs import PackedTree
 from gitops.sources.remote.registry import Registry
 from gitops.sources.remote.versions import is_range, newest
 from gitops.sources.repository import CommitTree
-from gitops.sources.workshop import Workshop
 from gitops.structs import replace
 
 _EXACT = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?")
 
 
-def resolve_commit(remote: Remote, login: Login, keys: Keys, workshop: Workshop) -> tuple[CommitTree, str]:
+def resolve_commit(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[CommitTree, str]:
     with open_mirror(remote.url, login) as mirror:
-        commit, named = mirror.resolve(remote.version or None, workshop.offline)
+        commit, named = mirror.resolve(remote.version or None, build.offline)
     if keys != Keys():
         # A signed tag vouches only for the name in it. A server could offer an old one under a new name.
         header = mirror.repository.output("cat-file", "tag", named) if named != commit else ""
@@ -35,53 +35,51 @@ def resolve_commit(remote: Remote, login: Login, keys: Keys, workshop: Workshop)
         wanted = remote.version.removeprefix("refs/tags/")
         vouches = bool(tag) and (tag == wanted or (is_range(wanted) and newest(wanted, [tag]) == tag))
         signatures.verify_commit(mirror.repository, commit, named if vouches else "", keys, mirror.url)
-    return tree_at(mirror.repository, commit, remote.url, login, workshop), commit
+    return tree_at(mirror.repository, commit, remote.url, login, build), commit
 
 
-def resolve_pack(remote: Remote, login: Login, keys: Keys, workshop: Workshop) -> tuple[PackedTree, str]:
+def resolve_pack(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[PackedTree, str]:
     """What a source last resolved to is noted in the cache, for `--offline` and for versions that cannot move."""
     note = cache_folder("resolved") / key_of(astuple(remote), keys.cosign)
     is_pinned = bool(_EXACT.fullmatch(remote.version) and remote.kind == "helm") or "@sha256:" in remote.url
-    if workshop.offline or is_pinned:
+    if build.offline or is_pinned:
         with suppress(OSError, ValueError):
             name, digest = note.read_text().split()
             if tree := PackedTree.load(name):
                 return tree, digest
-    if workshop.offline:
+    if build.offline:
         raise FetchError(f"{remote.place} has not been fetched before, and --offline fetches nothing.")
     if remote.kind == "s3":
         tree, digest = fetch_prefix(remote.url, remote.region, remote.name, remote.version, login)
     elif remote.kind == "http":
-        tree, digest = fetch_file(remote.url, remote.version, login, keys.cosign, workshop, remote.keeps_name)
+        tree, digest = fetch_file(remote.url, remote.version, login, keys.cosign, build, remote.keeps_name)
         tree.check_links()
     elif remote.kind == "oci":
-        tree, digest = _artifact(*split_reference(remote.url), remote, login, keys, workshop)
+        tree, digest = _artifact(*split_reference(remote.url), remote, login, keys, build)
     else:
-        tree, digest = _chart(remote, login, keys, workshop)
+        tree, digest = _chart(remote, login, keys, build)
     note.write_text(f"{tree.pack.name} {digest}")
     return tree, digest
 
 
-def _chart(remote: Remote, login: Login, keys: Keys, workshop: Workshop) -> tuple[PackedTree, str]:
+def _chart(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[PackedTree, str]:
     url, version = remote.url, remote.version
     if alias := re.fullmatch(r"(?:@|alias:)(.+)", url):
         url = next((str(one.get("url")) for one in helm_repositories() if one.get("name") == alias[1]), "")
         if not url:
             raise FetchError(f"Helm knows no repository named {alias[1]}. Add it with helm repo add, or give its URL.")
     if url.startswith("oci://"):
-        return _artifact(split_reference(f"{url.rstrip('/')}/{remote.name}")[0], version, remote, login, keys, workshop)
+        return _artifact(split_reference(f"{url.rstrip('/')}/{remote.name}")[0], version, remote, login, keys, build)
     archive, sha256 = charts.find_archive(url, remote.name, version, login)
     if archive.startswith("oci://"):
-        return _artifact(
-            *split_reference(archive), replace(remote, kind="oci"), replace(login, secret={}), keys, workshop
-        )
-    return fetch_file(archive, sha256, replace(login, home=url).within(archive), keys.cosign, workshop)
+        return _artifact(*split_reference(archive), replace(remote, kind="oci"), replace(login, secret={}), keys, build)
+    return fetch_file(archive, sha256, replace(login, home=url).within(archive), keys.cosign, build)
 
 
 def _artifact(
-    repository: str, version: str, remote: Remote, login: Login, keys: Keys, workshop: Workshop
+    repository: str, version: str, remote: Remote, login: Login, keys: Keys, build: BuildContext
 ) -> tuple[PackedTree, str]:
-    registry = Registry(repository, login, remote.insecure, workshop.say)
+    registry = Registry(repository, login, remote.insecure, build.say)
     if remote.kind == "helm" and not _EXACT.fullmatch(version):
         version = charts.choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
     digest = registry.resolve(version.replace("+", "_"))

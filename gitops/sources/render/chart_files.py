@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
+from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetching import fetch
@@ -18,7 +19,6 @@ from gitops.sources.remote.login import Login
 from gitops.sources.remote.packs import Packer
 from gitops.sources.remote.versions import newest
 from gitops.sources.tree import Entry, Tree, files_below, follow
-from gitops.sources.workshop import Workshop
 
 _DEEPEST = 20
 
@@ -30,9 +30,9 @@ class ChartFiles(Struct):
 
 
 def chart_files(
-    tree: Tree, folder: str, workshop: Workshop | None, login: Login | None = None, depth: int = 0
+    tree: Tree, folder: str, build: BuildContext | None, login: Login | None = None, depth: int = 0
 ) -> ChartFiles:
-    """With no workshop, remote dependencies are only listed. `login` is for dependencies on the chart's own host."""
+    """With no `build`, remote dependencies are only listed. `login` is for dependencies on the chart's own host."""
     if depth > _DEEPEST:
         raise SourceError("its dependencies form a loop")
     result = ChartFiles()
@@ -51,7 +51,7 @@ def chart_files(
                 raise SourceError(f"its dependency {name} is not at {repository} in the repository")
             if f"{inner}/".startswith(posixpath.join(folder, "charts/")):
                 continue
-            found = chart_files(tree, inner, workshop, login, depth + 1)
+            found = chart_files(tree, inner, build, login, depth + 1)
             result.paths |= found.paths
             result.remotes += found.remotes
             # A copy that `helm dependency build` left may be stale.
@@ -63,10 +63,10 @@ def chart_files(
             continue
         else:
             result.remotes.append(remote := Remote("helm", repository, version, name))
-            if workshop is None:
+            if build is None:
                 continue
-            fetched = fetch(remote, workshop, login and login.within(repository)).tree
-            found = chart_files(fetched, sole_chart(fetched), workshop, None, depth + 1)
+            fetched = fetch(remote, build, login and login.within(repository)).tree
+            found = chart_files(fetched, sole_chart(fetched), build, None, depth + 1)
         result.files |= {f"charts/{number}-dependency/{path}": data for path, data in found.files.items()}
     return result
 

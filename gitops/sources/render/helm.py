@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
+from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.render.edits import Edits
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.tree import Tree
-from gitops.sources.workshop import Capabilities, Workshop
 from gitops.structs import replace
 
 if TYPE_CHECKING:
@@ -37,19 +37,19 @@ class Release(Struct, frozen=True):
     skips_crds: bool = False
 
 
-def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop: Workshop) -> FileContents:
+def render_chart(tree: Tree, folder: str, shown: str, release: Release, build: BuildContext) -> FileContents:
     from gitops.sources.programs import identity_of
     from gitops.sources.render.chart_files import chart_files
     from gitops.sources.render.kustomize import post_rendered
     from gitops.sources.render.rendering import rendered
 
-    chart = chart_files(tree, folder, workshop, release.login)
-    workshop.note(tree, chart.paths)
+    chart = chart_files(tree, folder, build, release.login)
+    build.note(tree, chart.paths)
     asks = any(b".Capabilities" in data for data in chart.files.values())
-    capabilities = workshop.capabilities() if asks or b"kubeVersion" in chart.files.get("Chart.yaml", b"") else None
+    capabilities = build.capabilities() if asks or b"kubeVersion" in chart.files.get("Chart.yaml", b"") else None
     inputs = {f"values/{number}.yaml": one for number, one in enumerate(release.values)}
     flags = [f"--values={name}" for name in inputs]
-    inputs |= _opened(chart.files, shown, workshop, capabilities)
+    inputs |= _opened(chart.files, shown, build, capabilities)
     if capabilities:
         flags += [
             f"--kube-version={capabilities.version}",
@@ -61,7 +61,7 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
 
     def run(files: Mapping[str, bytes]) -> FileContents:
         # Stand-ins would not fit the chart's schema.
-        if has_secrets and (files != real or workshop.disguise is not None):
+        if has_secrets and (files != real or build.disguise is not None):
             files = {path: data for path, data in files.items() if not path.endswith("/values.schema.json")}
         output = run_template(files, release.name, flags, has_secrets)
         _, *parts = _SOURCE.split(output)
@@ -74,7 +74,7 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, workshop
     templates = [one.data for one in inputs.values() if b"{{" in one.data]
     pause = 1.0 if any(map(_CLOCK.search, templates)) else 0.0 if any(map(_MAY_VARY.search, templates)) else None
     contents = rendered(
-        run, inputs, [identity_of("helm"), release.name, shown, flags, release.post_renderers], workshop, pause
+        run, inputs, [identity_of("helm"), release.name, shown, flags, release.post_renderers], build, pause
     )
     for path, data in chart.files.items():
         if b"Release.IsUpgrade" in data and b"helm.sh/hook" in data:
@@ -99,7 +99,7 @@ def run_template(files: Mapping[str, bytes], name: str, flags: Sequence[str], is
 
 
 def _opened(
-    files: Mapping[str, bytes], shown: str, workshop: Workshop, capabilities: Capabilities | None
+    files: Mapping[str, bytes], shown: str, build: BuildContext, capabilities: Capabilities | None
 ) -> dict[str, Opened]:
     served = b"".join(b" `%b` 1" % one.encode() for one in capabilities.api_versions) if capabilities else b""
     inputs = {}
@@ -108,7 +108,7 @@ def _opened(
         if served and b"APIVersions.Has" in data and "templates/" in path:
             data = _HAS.sub(b"hasKey (dict%b)" % served, data)
         try:
-            inputs[f"chart/{path}"] = open_file(posixpath.join(shown, path), data, workshop)
+            inputs[f"chart/{path}"] = open_file(posixpath.join(shown, path), data, build)
         except NoKeyError:
             # Values for another environment often lie in the chart's folder.
             signs = (posixpath.basename(path).encode(), b"Files.Glob", b"Files.Get (")

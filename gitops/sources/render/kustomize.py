@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gitops.hooks import hook_of
 from gitops.model import Document, Location, encode
+from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.programs import identity_of, run_program, staged
@@ -20,7 +21,6 @@ from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Tree
-from gitops.sources.workshop import Workshop
 
 _VARIABLES = "variables.json"
 _ORIGIN = "config.kubernetes.io/origin"
@@ -43,15 +43,15 @@ def render_overlay(
     tree: Tree,
     folder: str,
     shown: str,
-    workshop: Workshop,
+    build: BuildContext,
     edits: Edits | None = None,
     variables: Variables | None = None,
 ) -> FileContents:
-    overlay = OverlayFiles(workshop)
+    overlay = OverlayFiles(build)
     try:
         overlay.gather(tree, folder, edits=edits)
     finally:
-        workshop.note(tree, overlay.originals.values())
+        build.note(tree, overlay.originals.values())
     here = posixpath.join(OWN, folder)
 
     def name_of(copy: str) -> str:
@@ -59,7 +59,7 @@ def render_overlay(
         return "" if original is None else _joined(shown, posixpath.relpath(original, folder or "."))
 
     inputs = {
-        path: open_file(name_of(posixpath.relpath(path, here)) or path, data, workshop)
+        path: open_file(name_of(posixpath.relpath(path, here)) or path, data, build)
         for path, data in overlay.files.items()
     }
     own = next(filter(None, map(name_of, KUSTOMIZATIONS)), shown or ".")
@@ -68,7 +68,7 @@ def render_overlay(
     def run(given: Mapping[str, bytes]) -> FileContents:
         files = {path: data for path, data in given.items() if path != _VARIABLES}
         # Clusters that differ only in their variables share the build.
-        output = workshop.memo.once(("build", here, key_of(files)), lambda: _build(files, here, has_secrets))
+        output = build.memo.once(("build", here, key_of(files)), lambda: _build(files, here, has_secrets))
         if variables:
             output = substituted_output(output, json.loads(given[_VARIABLES]), variables.keeps_unknown)
         return _located(output, own, name_of, overlay.asks_for_origins)
@@ -82,7 +82,7 @@ def render_overlay(
         overlay.asks_for_origins,
         variables and variables.keeps_unknown,
     ]
-    return rendered(run, inputs, settings, workshop)
+    return rendered(run, inputs, settings, build)
 
 
 def post_rendered(contents: FileContents, edits: Edits, has_secrets: bool) -> FileContents:

@@ -14,13 +14,13 @@ from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
+from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetching import fetch
 from gitops.sources.render.edits import Edits, edited, resources_in
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Entry, Tree, follow
-from gitops.sources.workshop import Workshop
 
 OWN = "own"
 _LISTS = ("resources", "bases", "components", "crds", "configurations", "patchesStrategicMerge", "patches")
@@ -39,7 +39,7 @@ _Holder = dict[str, Any] | list[Any]
 
 
 class OverlayFiles(Struct):
-    workshop: Workshop | None  # With none, remote bases are only listed.
+    build: BuildContext | None  # With none, remote bases are only listed.
     files: dict[str, bytes] = {}  # By the path of the copy.
     originals: dict[str, str] = {}  # From a copy's path to that in the user's tree.
     remotes: list[Remote] = []
@@ -48,7 +48,8 @@ class OverlayFiles(Struct):
 
     def gather(self, tree: Tree, folder: str, area: str = OWN, is_top: bool = True, edits: Edits | None = None) -> None:
         """With `edits`, a folder needs no kustomization."""
-        names, here = [name for name in KUSTOMIZATIONS if name in tree.entries(folder)], posixpath.join(area, folder)
+        names = [name for name in KUSTOMIZATIONS if name in tree.entries(folder)]
+        here = posixpath.join(area, folder)
         if names[1:] or (not names and edits is None):
             raise SourceError(
                 f"{folder or 'the top folder'} has {'more than one' if names else 'no'} kustomization.yaml"
@@ -96,9 +97,9 @@ class OverlayFiles(Struct):
         here = posixpath.join(area, folder)
         if _REMOTE.match(entry):
             self.remotes.append((found := _remote(entry))[0])
-            if self.workshop is None:
+            if self.build is None:
                 return entry
-            tree, area = fetch(found[0], self.workshop).tree, f"remote-{len(self.remotes)}"
+            tree, area = fetch(found[0], self.build).tree, f"remote-{len(self.remotes)}"
             wanted = next(iter(tree.entries(""))) if found[0].kind == "http" else found[1]
         elif posixpath.isabs(entry):
             raise SourceError(f"{entry} leads outside the source")

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Location, dig
+from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.recognise import mentions_pointers
@@ -17,7 +18,6 @@ from gitops.sources.render.helm import Release, render_chart
 from gitops.sources.render.sealed import open_file
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree
-from gitops.sources.workshop import Workshop
 
 
 class Inputs(Struct, frozen=True):
@@ -87,7 +87,8 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
         paths, digest, fault = frozenset(overlay.originals.values()), key_of(overlay.files), ""
     except SourceError as error:
         # One that is broken in just the same way on both sides of a change is not that change's doing.
-        paths, digest = frozenset([unit.file, *overlay.originals.values()]), key_of(overlay.files, str(error))
+        paths = frozenset([unit.file, *overlay.originals.values()])
+        digest = key_of(overlay.files, str(error))
         fault = str(error)
     may_declare = any(OUR_API_VERSION.encode() in data for data in overlay.files.values())
     return Inputs(
@@ -100,18 +101,18 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
     )
 
 
-def render_unit(tree: Tree, unit: Unit, release: Release, workshop: Workshop) -> FileContents:
+def render_unit(tree: Tree, unit: Unit, release: Release, build: BuildContext) -> FileContents:
     from gitops.sources.render.kustomize import render_overlay
     from gitops.sources.render.rendering import rendered
 
     shown = posixpath.dirname(unit.name)
     try:
         if unit.kind == "chart":
-            return render_chart(tree, unit.folder, shown, release, workshop)
+            return render_chart(tree, unit.folder, shown, release, build)
         if unit.kind == "kustomization":
-            return render_overlay(tree, unit.folder, shown, workshop)
-        opened = open_file(posixpath.basename(unit.name), tree.read(unit.file), workshop)
-        return rendered(lambda files: read_output(files.items()), {unit.name: opened}, None, workshop)
+            return render_overlay(tree, unit.folder, shown, build)
+        opened = open_file(posixpath.basename(unit.name), tree.read(unit.file), build)
+        return rendered(lambda files: read_output(files.items()), {unit.name: opened}, None, build)
     except SourceError as error:
         return FileContents(problems=[Problem(error.reason, str(error), Location(unit.name, 1))])
 

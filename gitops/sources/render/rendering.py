@@ -16,10 +16,10 @@ from gitops.errors import SourceError, UnavailableError
 from gitops.fieldpath import Item, Pattern, show
 from gitops.masking import is_secret, strike
 from gitops.model import Document, Location, Manifest, Notice, encode, same
+from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder, key_of
 from gitops.sources.manifests import FileContents
 from gitops.sources.render.sealed import Opened
-from gitops.sources.workshop import Workshop
 from gitops.version import __version__
 
 Renderer = Callable[[Mapping[str, bytes]], FileContents]
@@ -31,7 +31,7 @@ def rendered(
     renderer: Renderer,
     inputs: Mapping[str, Opened],
     settings: object,
-    workshop: Workshop,
+    build: BuildContext,
     again_after: float | None = None,
     is_dear: bool = True,
 ) -> FileContents:
@@ -51,7 +51,7 @@ def rendered(
             try:
                 contents = renderer(files)
             except SourceError as error:
-                if has_secrets and workshop.disguise is not None:
+                if has_secrets and build.disguise is not None:
                     raise UnavailableError(f"it does not render with stand-ins for its secrets: {error}") from None
                 raise type(error)(strike(str(error), {s for one in inputs.values() for s in one.secrets})) from None
             if again and not contents.problems:
@@ -63,7 +63,7 @@ def rendered(
             _to_cache(key, contents)
         return contents
 
-    return workshop.memo.get(("render", key), render)
+    return build.memo.get(("render", key), render)
 
 
 def _later(seconds: float, renderer: Renderer, files: Mapping[str, bytes]) -> FileContents:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from gitops.errors import NoKeyError, UnavailableError
 from gitops.fieldpath import Steps, leaves
 from gitops.model import dig, encode
+from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
-from gitops.sources.workshop import Workshop
 
 _CIPHER = "ENC[AES256_GCM,"
 _LINE_FORMATS = {"dotenv": re.compile(rb"^sops_mac=", re.MULTILINE), "ini": re.compile(rb"^\[sops\]", re.MULTILINE)}
@@ -51,10 +51,10 @@ def format_of(name: str, data: bytes) -> str:
     return "json" if data.lstrip().startswith(b"{") else "yaml"
 
 
-def open_file(name: str, data: bytes, workshop: Workshop) -> Opened:
+def open_file(name: str, data: bytes, build: BuildContext) -> Opened:
     if not (found := format_of(name, data)):
         return Opened.plain(data)
-    return workshop.memo.get(("sops", data), lambda: _open(name, data, found, workshop.disguise))
+    return build.memo.get(("sops", data), lambda: _open(name, data, found, build.disguise))
 
 
 def stand_in(value: Any, salt: bytes = _DOUBLE_SALT) -> Any:

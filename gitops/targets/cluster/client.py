@@ -19,10 +19,10 @@ from urllib3.exceptions import HTTPError, ReadTimeoutError, SSLError
 from gitops.errors import ObjectError, TargetError, UsageError
 from gitops.model import Manifest, dig, mappings
 from gitops.network import cause_of, is_loopback
-from gitops.targets.cluster.connection import express_beside, open_pool
+from gitops.targets.cluster.connection import open_pool, write_pool_beside
 from gitops.targets.cluster.credentials import Credential, Credentials
-from gitops.targets.cluster.express import Answer, Express
 from gitops.targets.cluster.kubeconfig import Access
+from gitops.targets.cluster.write_pool import Answer, WritePool
 from gitops.version import __version__
 
 JSON = "application/json"
@@ -60,9 +60,12 @@ class Client:
             self.server = str(urllib3.util.parse_url(access.server)._replace(auth=None))
         except HTTPError:
             raise UsageError(f"The server of {access.name} is not a URL.") from None
-        self._access, self._connections, self._timeout, self._stop = access, connections, timeout, stop
+        self._access = access
+        self._connections = connections
+        self._timeout = timeout
+        self._stop = stop
         self._credentials = Credentials(access)
-        self._pools: dict[bytes, tuple[urllib3.PoolManager, Express | None]] = {}
+        self._pools: dict[bytes, tuple[urllib3.PoolManager, WritePool | None]] = {}
         self._pool_lock = threading.Lock()
         self._headers = list(_common_headers(access).items())
         self._has_answered = False
@@ -112,7 +115,8 @@ class Client:
 
     def open_stream(self, path: str, query: Mapping[str, Any], accept: str, timeout: float) -> urllib3.BaseHTTPResponse:
         """One attempt, but for a second with a new credential. The caller reads the answer and closes it."""
-        target, headers = f"{path}?{urlencode(query)}", {"Accept": accept, "Accept-Encoding": "identity"}
+        target = f"{path}?{urlencode(query)}"
+        headers = {"Accept": accept, "Accept-Encoding": "identity"}
         response = self._open("GET", target, None, headers, first := self._credentials.current(None), timeout, True)
         if response.status == 401:
             response.drain_conn()
@@ -122,10 +126,10 @@ class Client:
         return response
 
     def close(self) -> None:
-        for pool, express in self._pools.values():
+        for pool, write_pool in self._pools.values():
             pool.clear()
-            if express:
-                express.close()
+            if write_pool:
+                write_pool.close()
 
     def _send(
         self,
@@ -136,10 +140,10 @@ class Client:
         credential: Credential,
         timeout: float,
     ) -> Answer:
-        if data is None or (express := self._pools_for(credential)[1]) is None:
+        if data is None or (write_pool := self._pools_for(credential)[1]) is None:
             response = self._open(method, target, data, given, credential, timeout, False)
             return Answer(response.status, response.headers, response.data)
-        answer = express.send(method, target, self._headers_for(credential, given), data, timeout)
+        answer = write_pool.send(method, target, self._headers_for(credential, given), data, timeout)
         self._has_answered = True
         return answer
 
@@ -168,11 +172,11 @@ class Client:
         self._has_answered = True
         return response
 
-    def _pools_for(self, credential: Credential) -> tuple[urllib3.PoolManager, Express | None]:
+    def _pools_for(self, credential: Credential) -> tuple[urllib3.PoolManager, WritePool | None]:
         with self._pool_lock:
             if credential.certificate not in self._pools:
                 pool = open_pool(self._access, credential.certificate, self._connections)
-                self._pools = {credential.certificate: (pool, express_beside(pool, self.server, _CONNECT_TIMEOUT))}
+                self._pools = {credential.certificate: (pool, write_pool_beside(pool, self.server, _CONNECT_TIMEOUT))}
             return self._pools[credential.certificate]
 
     def _headers_for(self, credential: Credential, given: dict[str, str]) -> list[tuple[str, str]]:

@@ -16,8 +16,8 @@ import urllib3
 
 from gitops.errors import UsageError
 from gitops.network import is_loopback
-from gitops.targets.cluster.express import Express
 from gitops.targets.cluster.kubeconfig import Access, file_or_data
+from gitops.targets.cluster.write_pool import WritePool
 
 
 def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolManager:
@@ -42,11 +42,11 @@ def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolMana
     return urllib3.ProxyManager(address, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **settings)
 
 
-def express_beside(pool: urllib3.PoolManager, server: str, connect_timeout: float) -> Express | None:
+def write_pool_beside(pool: urllib3.PoolManager, server: str, connect_timeout: float) -> WritePool | None:
     if type(pool) is not urllib3.PoolManager or not server.startswith("https://"):
         return None
     tls = {key: value for key, value in pool.connection_pool_kw.items() if key not in ("maxsize", "retries")}
-    return Express(server, tls, connect_timeout)
+    return WritePool(server, tls, connect_timeout)
 
 
 def proxy_from_environment(server: str) -> str:

@@ -137,7 +137,8 @@ def _predict(write: Write, live: Manifest | None) -> Preview:
     if live is None:
         return Preview(write, None, canonical(write.manifest, write.shape), checked=False)
     manifest, entries = _prepared(write, live)
-    before, after = canonical(live, write.shape, defaults=True), predicted(live, manifest, write.shape, entries)
+    before = canonical(live, write.shape, defaults=True)
+    after = predicted(live, manifest, write.shape, entries)
     write = replace(write, takes_over=entries is not None)
     return Preview(write, before, after, False, same(manifest, write.manifest), immutable_changes(before, after))
 

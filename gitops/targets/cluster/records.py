@@ -16,8 +16,8 @@ from gitops.reconcile.record import FORMAT, Record, decode_record
 from gitops.reconcile.status import phase_of
 from gitops.reconcile.target import Edit
 from gitops.targets.cluster.client import ApiError, Client
+from gitops.targets.cluster.config_maps import HEAD, ConfigMapStore
 from gitops.targets.cluster.reading import Reader
-from gitops.targets.cluster.shelf import HEAD, Shelf
 
 RIGHTS_HINT = "With rights in one namespace only, name it with --record-namespace."
 _CONFLICTS = 10
@@ -25,43 +25,46 @@ _CONFLICTS = 10
 
 class RecordStore:
     def __init__(self, client: Client, reader: Reader, namespace: str, hold_lock: Callable[[], None]) -> None:
-        self._client, self._reader, self._namespace, self._hold_lock = client, reader, namespace, hold_lock
-        self._shelves: dict[str, Shelf] = {}  # By project.
+        self._client = client
+        self._reader = reader
+        self._namespace = namespace
+        self._hold_lock = hold_lock
+        self._stores: dict[str, ConfigMapStore] = {}  # By project.
 
     def load(self, project: str, to_save: bool) -> list[Record]:
-        shelf = Shelf(self._client, self._namespace, project, HEAD, self._hold_lock)
-        records = [decode_record(data, shelf.title(head)) for head, data in self._load(shelf, _check_format).items()]
+        store = ConfigMapStore(self._client, self._namespace, project, HEAD, self._hold_lock)
+        records = [decode_record(data, store.title(head)) for head, data in self._load(store, _check_format).items()]
         if to_save:
-            self._shelves[project] = shelf
+            self._stores[project] = store
         return records
 
     def save(self, record: Record) -> None:
-        shelf, head = self._shelves[record.project], _head_name(record.project, record.key)
+        store, head = self._stores[record.project], _head_name(record.project, record.key)
         # The status is there twice: in the record, and here for people with kubectl.
         data = {"phase": phase_of(record), "attempted": record.attempted, "applied": record.applied}
         data |= {key: getattr(one, key) for one in record.conditions[:1] for key in ("reason", "message")}
         try:
-            shelf.save(
+            store.save(
                 head, msgspec.json.encode(record) if record.is_stored else None, {"format": str(record.format), **data}
             )
         except ApiError as error:
             cause = "another writer has changed it" if error.status == 409 else str(error)
-            raise StorageError(f"{shelf.title(head)} cannot be saved: {cause}") from None
+            raise StorageError(f"{store.title(head)} cannot be saved: {cause}") from None
 
     def load_notes(self, project: str, role: str) -> list[bytes]:
-        return list(self._load(Shelf(self._client, self._namespace, project, role)).values())
+        return list(self._load(ConfigMapStore(self._client, self._namespace, project, role)).values())
 
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         head = f"gitops.{project}.{role}" + (f"-{name}" if name else "")
         for left in reversed(range(_CONFLICTS)):
-            shelf = Shelf(self._client, self._namespace, project, role)
+            store = ConfigMapStore(self._client, self._namespace, project, role)
             try:
-                if (new := edit(old := shelf.load_one(head))) != old:
-                    shelf.save(head, new, {})
+                if (new := edit(old := store.load_one(head))) != old:
+                    store.save(head, new, {})
                 return
             except ApiError as error:
                 if not left or not (error.status == 409 or error.is_absence):
-                    raise StorageError(f"{shelf.title(head)} cannot be saved: {error}") from None
+                    raise StorageError(f"{store.title(head)} cannot be saved: {error}") from None
                 if error.is_absence:
                     with suppress(ApiError):
                         make_namespace(self._client, self._namespace)
@@ -83,9 +86,11 @@ class RecordStore:
             path = f"/api/v1/namespaces/{self._namespace}/events"
             self._client.request("POST", path, body=event, before=self._hold_lock, within=2)
 
-    def _load(self, shelf: Shelf, check: Callable[[str, Manifest], None] = lambda *_: None) -> dict[str, bytes]:
+    def _load(
+        self, store: ConfigMapStore, check: Callable[[str, Manifest], None] = lambda *_: None
+    ) -> dict[str, bytes]:
         try:
-            return shelf.load(self._reader, check)
+            return store.load(self._reader, check)
         except ApiError as error:
             hint = f"\n{RIGHTS_HINT}" if error.lacks_rights else ""
             raise StorageError(f"The record in namespace {self._namespace} cannot be read: {error}{hint}") from None

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from gitops.reconcile.record import Record
 from gitops.reconcile.target import STEERING, Edit, Lookout
 from gitops.targets.memory import MemoryTarget
-from gitops.targets.state.beside import Beside
 from gitops.targets.state.polling import StatePoll
+from gitops.targets.state.steering_file import SteeringFile
 from gitops.targets.state.store import Store
 
 
@@ -21,7 +21,7 @@ class StateTarget(MemoryTarget):
     def __init__(self, store: Store, cluster: str = "") -> None:
         self.store, self._cluster, self._section = store, cluster, store.section(cluster)
         super().__init__(f"state file {store.name}", self._section.objects, store.state.salt)
-        self._guard, self._beside = store.guard, Beside(store.path)
+        self._guard, self._steering = store.guard, SteeringFile(store.path)
 
     @property
     def is_stale(self) -> bool:
@@ -33,11 +33,11 @@ class StateTarget(MemoryTarget):
         return stored | {key.partition("/")[0] for key in state.notes}
 
     def follow(self, lookout: Lookout) -> StatePoll:
-        steered = self._beside.stamp
+        steered = self._steering.stamp
 
         def has_changed() -> bool:
             nonlocal steered
-            steered, before = self._beside.stamp, steered
+            steered, before = self._steering.stamp, steered
             return self.is_stale or steered != before
 
         return StatePoll(has_changed, lookout)
@@ -80,7 +80,7 @@ class StateTarget(MemoryTarget):
 
     def load_notes(self, project: str, role: str) -> list[bytes]:
         if role == STEERING:
-            return [note for key, note in self._beside.load().items() if key == f"{project}/{self._cluster}"]
+            return [note for key, note in self._steering.load().items() if key == f"{project}/{self._cluster}"]
         with self._guard:
             return [note for key, note in self.store.state.notes.items() if key.startswith(self._folder(project, role))]
 
@@ -89,7 +89,7 @@ class StateTarget(MemoryTarget):
 
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         if role == STEERING:
-            self._beside.revise(f"{project}/{self._cluster}", edit)
+            self._steering.revise(f"{project}/{self._cluster}", edit)
             return
         with self._guard:
             self.store.hold()

@@ -17,12 +17,12 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.record import Record
 from gitops.reconcile.target import Target
+from gitops.sources.build_context import Memo
 from gitops.sources.source import at_commit
-from gitops.sources.workshop import Memo
 from gitops.structs import replace
 
 
-def with_farewells(
+def with_delete_hooks(
     desired: Desired,
     project: Project,
     records: Mapping[InstanceKey, Record],
@@ -32,16 +32,16 @@ def with_farewells(
 ) -> Desired:
     def found(instance: Instance) -> tuple[Resource, ...]:
         record = records.get(instance.key)
-        if not (instance.is_removed and record and any(entry.farewell for entry in record.entries)):
+        if not (instance.is_removed and record and any(entry.is_delete_hook for entry in record.entries)):
             return ()
         for commit in dict.fromkeys(
             [*([None] if destroying else []), *filter(None, (record.applied, record.attempted))]
         ):
             with suppress(InputError, SourceError):
-                source = project.source if commit is None else at_commit(project.source, commit, project.workshop)
+                source = project.source if commit is None else at_commit(project.source, commit, project.build)
                 if source:
-                    workshop = replace(project.workshop, pins=record.fetched, memo=Memo(project.workshop.memo))
-                    then = replace(project, source=source, config=read_config(source), workshop=workshop)
+                    build = replace(project.build, pins=record.fetched, memo=Memo(project.build.memo))
+                    then = replace(project, source=source, config=read_config(source), build=build)
                     site = Site(home is None, names=tuple(filter(None, [instance.key.cluster])))
                     expansion = then.expansion(desired.kinds, cluster, site=site, home=home)
                     earlier = desired_of(expansion, desired.kinds, instance.origin, site=site)[0]
@@ -49,7 +49,9 @@ def with_farewells(
                         return its_hooks
         return ()
 
-    instances = [replace(one, farewells=its_hooks) if (its_hooks := found(one)) else one for one in desired.instances]
+    instances = [
+        replace(one, delete_hooks=its_hooks) if (its_hooks := found(one)) else one for one in desired.instances
+    ]
     return replace(desired, instances=instances)
 
 

@@ -22,7 +22,7 @@ from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal
 
 
-class Sight(NamedTuple):
+class Enforced(NamedTuple):
     """What a term is enforcing, for the page to look at from its own thread."""
 
     cycle: Cycle
@@ -30,7 +30,7 @@ class Sight(NamedTuple):
     recent: Mapping[ObjectId, Change]
 
 
-class Post(Struct):
+class WatchState(Struct):
     location: str  # As it was given, with any credentials.
     first: Project
     destination: Destination
@@ -40,17 +40,17 @@ class Post(Struct):
     is_ready: bool = False
     problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
     receivers: Sequence[Receiver] = ()  # Those of the latest gitops.yaml that could be read.
-    sights: dict[object, Sight] = {}  # By term. All clusters' posts share it.
+    enforcing: dict[object, Enforced] = {}  # By term. All clusters' posts share it.
 
 
-def one_term(post: Post, lock_name: str, serve: Callable[[Lock, Follower], None]) -> None:
+def one_term(state: WatchState, lock_name: str, serve: Callable[[Lock, Follower], None]) -> None:
     """Raises LockedError if another replica leads, or comes to."""
-    target = post.destination.target
+    target = state.destination.target
     lock = target.lock(lock_name)
     try:
-        post.inbox.take(0)
-        lock.acquire(post.inbox.stop)
-        with closing(target.follow(post.inbox)) as live:
+        state.inbox.take(0)
+        lock.acquire(state.inbox.stop)
+        with closing(target.follow(state.inbox)) as live:
             serve(lock, live)
     finally:
         lock.release()

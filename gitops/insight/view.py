@@ -64,7 +64,7 @@ class Node(Struct):
         return "OutOfSync" if self.change else "Synced" if self.is_compared else "Unknown"
 
 
-class Picture(Struct, dict=True):
+class ClusterView(Struct, dict=True):
     cycle: Cycle
     ledger: Ledger
     steering: Steering
@@ -112,10 +112,10 @@ class Picture(Struct, dict=True):
         return found
 
 
-def take_picture(cycle: Cycle, ledger: Ledger, steering: Steering, with_all_children: bool) -> Picture:
+def build_view(cycle: Cycle, ledger: Ledger, steering: Steering, with_all_children: bool) -> ClusterView:
     """Children are always found for what is not healthy."""
-    picture, desired = Picture(cycle, ledger, steering), ledger.desired
-    nodes, changes = picture.nodes, {change.id: change for change in ledger.plan.changes}
+    view, desired = ClusterView(cycle, ledger, steering), ledger.desired
+    nodes, changes = view.nodes, {change.id: change for change in ledger.plan.changes}
     homes = {
         id: (record.key, Location(entry.file))
         for id, (record, entry) in ledger.records.entries.items()
@@ -130,52 +130,53 @@ def take_picture(cycle: Cycle, ledger: Ledger, steering: Steering, with_all_chil
             id, key, location, change=changes.get(id), is_compared=desired.by_key[key].state == "rendered"
         )
         if isinstance(seen := live[id], Summary):
-            node.live, node.vitals = seen, Vitals("Progressing", "it is being deleted") if seen.deleting else WELL
+            node.live = seen
+            node.vitals = Vitals("Progressing", "it is being deleted") if seen.deleting else WELL
         elif isinstance(seen, Unreadable):
             node.vitals = Vitals("Unknown", f"it cannot be read: {seen.why}")
         elif node.change and node.change.verb == "create":
             node.vitals = Vitals(
                 "Missing", "it was deleted outside Git" if node.change.vanished else "it has not been applied"
             )
-    _judge(picture, list(nodes))
+    _judge(view, list(nodes))
     parents = [id for id, node in nodes.items() if node.live and (with_all_children or not node.vitals.is_well)]
-    _judge(picture, _add_children(picture, parents))
-    return picture
+    _judge(view, _add_children(view, parents))
+    return view
 
 
-def _judge(picture: Picture, ids: Collection[ObjectId]) -> None:
-    target, nodes = picture.cycle.target, picture.nodes
+def _judge(view: ClusterView, ids: Collection[ObjectId]) -> None:
+    target, nodes = view.cycle.target, view.nodes
     for id, live in target.read(
         {id: "" for id in ids if nodes[id].live and id.group_kind not in _WITHOUT_STATUS}
     ).items():
-        nodes[id].vitals = _vitals(live, picture)
+        nodes[id].vitals = _vitals(live, view)
 
 
-def _vitals(live: Manifest | Unreadable | None, picture: Picture) -> Vitals:
+def _vitals(live: Manifest | Unreadable | None, view: ClusterView) -> Vitals:
     if isinstance(live, dict):
-        health = picture.cycle.target.health(live)
+        health = view.cycle.target.health(live)
         return Vitals(health.status, health.message)
     return (
         Vitals("Unknown", f"it cannot be read: {live.why}") if live else Vitals("Missing", "it has just been deleted")
     )
 
 
-def _add_children(picture: Picture, parents: Collection[ObjectId]) -> list[ObjectId]:
-    nodes, graph, added = picture.nodes, picture.ledger.desired.graph, []
+def _add_children(view: ClusterView, parents: Collection[ObjectId]) -> list[ObjectId]:
+    nodes, graph, added = view.nodes, view.ledger.desired.graph, []
     namespaces = {id.namespace for id in parents if id.group_kind not in _WITHOUT_STATUS} - {""}
     owned: dict[str, list[Summary]] = {}
-    for seen in picture.cycle.target.survey(namespaces).objects if namespaces else ():
+    for seen in view.cycle.target.survey(namespaces).objects if namespaces else ():
         for uid in seen.owners if seen.id.kind not in _NOT_SHOWN else ():
             owned.setdefault(uid, []).append(seen)
     pending = [nodes[id] for id in parents]
     while pending:
         parent = pending.pop()
         for seen in sorted(owned.pop(parent.live.uid, ())) if parent.live else ():
-            picture.children.setdefault(parent.id, []).append(seen.id)
+            view.children.setdefault(parent.id, []).append(seen.id)
             if seen.id not in nodes:
                 pending.append(nodes.setdefault(seen.id, Node(seen.id, parent.instance, None, live=seen)))
                 added.append(seen.id)
     for id in (one for one in nodes if one in graph.resources):
-        for owner in (one for one in graph.owners(id) if one in nodes and id not in picture.children.get(one, ())):
-            picture.children.setdefault(owner, []).append(id)
+        for owner in (one for one in graph.owners(id) if one in nodes and id not in view.children.get(one, ())):
+            view.children.setdefault(owner, []).append(id)
     return added

@@ -27,7 +27,7 @@ def plain_path(path: object) -> str:
     return posixpath.normpath(f"/{path or ''}").lstrip("/")
 
 
-class Homeland(Struct, frozen=True, dict=True):
+class ThisRepo(Struct, frozen=True, dict=True):
     source: Source
     raw: Iterable[Manifest]  # Every pointer and source, as its file has it.
     base: str = ""  # Of `--base`.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gitops.errors import SourceError
-from gitops.foreign.homeland import Homeland, plain_path
 from gitops.foreign.steps import APPLICATION, KUSTOMIZATION, POINTERS, SOURCES, kind_of, section
+from gitops.foreign.this_repo import ThisRepo, plain_path
 from gitops.model import Manifest, encode, mappings
 from gitops.project.project import Project
 from gitops.sources.manifests import unchecked_documents
@@ -44,7 +44,7 @@ def is_foreign(project: Project) -> bool:
 _KINDS = frozenset(kind for _, kind in POINTERS)
 
 
-class Territory(Struct, frozen=True, dict=True):
+class Inventory(Struct, frozen=True, dict=True):
     project: Project
 
     @cached_property
@@ -69,8 +69,8 @@ class Territory(Struct, frozen=True, dict=True):
         return found
 
     @cached_property
-    def homeland(self) -> Homeland:
-        return Homeland(
+    def this_repo(self) -> ThisRepo:
+        return ThisRepo(
             self.project.source, [one for found in self.raw.values() for one in found], self.project.options.base or ""
         )
 
@@ -81,7 +81,7 @@ class Territory(Struct, frozen=True, dict=True):
         is_excluded = matcher(self.project.config.exclude)
 
         def is_ours(path: str) -> bool:
-            name = self.homeland.from_root(path)
+            name = self.this_repo.from_root(path)
             return is_within(path, source.start) and not is_excluded(name) and claims.innermost(name) is None
 
         holders = [
@@ -90,7 +90,7 @@ class Territory(Struct, frozen=True, dict=True):
         folders = {
             path: 0
             for file, found in self.raw.items()
-            for path in _bootstrapped(file, found, self.homeland)
+            for path in _bootstrapped(file, found, self.this_repo)
             if is_ours(path)
         }
         units = {unit.folder for unit in self.project.own.units if self.project.units.inputs[unit].may_point}
@@ -100,7 +100,7 @@ class Territory(Struct, frozen=True, dict=True):
             ):
                 folders.setdefault(folder, 1)
         entries = [Entry(rank, folder) for folder, rank in folders.items()]
-        loose = (one for one in holders if self.homeland.from_root(one) in self.project.own.plain.files)
+        loose = (one for one in holders if self.this_repo.from_root(one) in self.project.own.plain.files)
         rest = [*(Entry(2, one) for one in loose), *(Entry(3, one) for one in units)]
         entries += [
             one
@@ -167,7 +167,7 @@ class Territory(Struct, frozen=True, dict=True):
         folders = {
             plain_path(one)
             for one in tokens
-            if one and one != "/" and not one.startswith("..") and self.homeland.has(one)
+            if one and one != "/" and not one.startswith("..") and self.this_repo.has(one)
         }
         yield from folders
         yield from (
@@ -206,14 +206,14 @@ def _is_of_interest(manifest: Manifest) -> bool:
     )
 
 
-def _bootstrapped(file: str, found: list[Manifest], homeland: Homeland) -> Iterator[str]:
+def _bootstrapped(file: str, found: list[Manifest], this_repo: ThisRepo) -> Iterator[str]:
     """Flux is told to sync the folder that holds that very order."""
     for manifest in found:
         spec = section(manifest, "spec")
         if (
             manifest["kind"] == "FluxInstance"
             and section(spec, "sync")
-            and homeland.has(path := plain_path(spec["sync"].get("path")))
+            and this_repo.has(path := plain_path(spec["sync"].get("path")))
         ):
             yield path
         elif (

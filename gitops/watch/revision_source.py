@@ -13,7 +13,7 @@ from gitops.reconcile.desired import Desired
 from gitops.watch.enforcer import Enforcer
 
 
-class Supply(Protocol):
+class RevisionSource(Protocol):
     @property
     def problems(self) -> Sequence[Problem]:
         """Why the latest revision is not the one that is enforced."""

@@ -21,7 +21,7 @@ from gitops.reconcile.status import Standing, standing_of
 from gitops.structs import replace
 
 
-class Board:
+class Coordinator:
     def __init__(self, home: Cycle, roster: Roster, revision: Revision, standings: dict[str, list[Standing]]) -> None:
         """`standings` is by site, and may be that of the revision before."""
         self.home, self.roster, self.revision, self._standings = home, roster, revision, standings

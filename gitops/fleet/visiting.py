@@ -19,7 +19,7 @@ T = TypeVar("T")
 _GRACE = 0.5
 
 
-def tour(sites: Callable[[], list[Site]], visit: Callable[[Site], T]) -> list[tuple[Site, T | GitopsError]]:
+def visit_all(sites: Callable[[], list[Site]], visit: Callable[[Site], T]) -> list[tuple[Site, T | GitopsError]]:
     """`sites` is asked again whenever a visit ends, as a cluster may have told who it is."""
     inbox = SimpleQueue[tuple[Site, T | BaseException]]()
     running: dict[str, Site] = {}

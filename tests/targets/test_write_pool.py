@@ -5,7 +5,7 @@ import pytest
 import trustme
 from urllib3.exceptions import ProtocolError, SSLError
 
-from gitops.targets.cluster.express import Express
+from gitops.targets.cluster.write_pool import WritePool
 from tests.support.servers import Web
 
 
@@ -13,25 +13,25 @@ from tests.support.servers import Web
 def line():
     with Web(authority := trustme.CA()) as web:
         authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        yield web, (express := Express(f"{web.url}/behind", {"ssl_context": context}, 5))
-        express.close()
+        yield web, (pool := WritePool(f"{web.url}/behind", {"ssl_context": context}, 5))
+        pool.close()
 
 
 def test_a_compressed_answer_is_read_and_a_closed_connection_is_not_used_again(line):
-    web, express = line
+    web, pool = line
     web.files["/behind/a"] = lambda request: (201, {"Content-Encoding": "gzip"}, gzip.compress(request.body))
     for body in (b"small", bytes(range(256)) * 4000):
-        answer = express.send("POST", "/a?b=c", [("Authorization", "Bearer x")], body, 5)
+        answer = pool.send("POST", "/a?b=c", [("Authorization", "Bearer x")], body, 5)
         assert (answer.status, answer.data) == (201, body)
     assert web.requests == [("/behind/a?b=c", "Bearer x")] * 2
 
 
 def test_half_an_answer_a_broken_header_and_a_strange_certificate_are_errors(line):
-    web, express = line
+    web, pool = line
     web.files["/behind/a"] = lambda _: (200, {"Content-Length": 100}, b"{}")
     with pytest.raises(ProtocolError, match="before the answer was complete"):
-        express.send("POST", "/a", [], b"{}", 5)
+        pool.send("POST", "/a", [], b"{}", 5)
     with pytest.raises(ProtocolError, match="line break"):
-        express.send("POST", "/a", [("Impersonate-User", "a\nb")], b"{}", 5)
+        pool.send("POST", "/a", [("Impersonate-User", "a\nb")], b"{}", 5)
     with pytest.raises(SSLError, match="CERTIFICATE"):
-        Express(web.url, {"ssl_context": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}, 5).send("POST", "/a", [], b"", 5)
+        WritePool(web.url, {"ssl_context": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}, 5).send("POST", "/a", [], b"", 5)

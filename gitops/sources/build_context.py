@@ -47,7 +47,7 @@ class Memo:
         return self.get(key, make, lambda _: False)
 
 
-class Workshop(Struct):
+class BuildContext(Struct):
     offline: bool = False
     say: Callable[[str], None] = lambda _: None
     capabilities: Callable[[], Capabilities] = lambda: Capabilities("", (), True)

@@ -33,7 +33,7 @@ class _Stored(Struct):
     files: dict[bytes, bytes]
 
 
-class Remembered:
+class ParseCache:
     def __init__(self, place: str) -> None:
         self._name = key_of(place)
         self._old = _Stored("", os.urandom(16), {})

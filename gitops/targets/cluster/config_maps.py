@@ -24,13 +24,16 @@ PART_BYTES = 700_000
 _CONTENT = "record.json.gz"
 
 
-class Shelf:
+class ConfigMapStore:
     """A project's documents of one role. Methods raise ApiError."""
 
     def __init__(
         self, client: Client, namespace: str, project: str, role: str, hold_lock: Callable[[], None] | None = None
     ) -> None:
-        self._client, self._namespace, self._project, self._hold_lock = client, namespace, project, hold_lock
+        self._client = client
+        self._namespace = namespace
+        self._project = project
+        self._hold_lock = hold_lock
         self._role, self._part_role = role, "part" if role == HEAD else f"{role}-part"
         self._path = f"/api/v1/namespaces/{namespace}/configmaps"
         self.versions: dict[str, str] = {}  # Of each ConfigMap, as last read or written.
@@ -94,7 +97,9 @@ class Shelf:
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data, "binaryData": binary}
         method, path = "POST", self._path
         if name in self.versions:
-            method, path, meta["resourceVersion"] = "PUT", f"{self._path}/{name}", self.versions[name]
+            method = "PUT"
+            path = f"{self._path}/{name}"
+            meta["resourceVersion"] = self.versions[name]
         try:
             saved = self._client.request(
                 method, path, {"fieldManager": marks.FIELD_MANAGER}, body, before=self._hold_lock

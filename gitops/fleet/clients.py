@@ -1,4 +1,4 @@
-"""One client for each cluster, kept for as long as the way to reach that cluster stays the same."""
+"""One client for each cluster, kept for as long as the route to that cluster stays the same."""
 
 from __future__ import annotations
 
@@ -18,49 +18,51 @@ from gitops.structs import Confidential
 _KEYS = ("kubeconfig", "value", "value.yaml", "config")
 
 
-class Way(Confidential, frozen=True):
+class Route(Confidential, frozen=True):
     context: str
     secret: str = ""
     kubeconfig: bytes = b""
 
 
-def way_to(address: Address, home: Lookup) -> Way:
+def route_to(address: Address, home: Lookup) -> Route:
     if (id := address.secret_id) is None:
-        return Way(address.context)
+        return Route(address.context)
     data = home.data(Named(id.kind, id.namespace, id.name), "")[0]
     if (key := next((one for one in _KEYS if one in data), next(iter(data)) if len(data) == 1 else None)) is None:
         raise SourceError(f"{id} has no key {', '.join(_KEYS[:-1])} or {_KEYS[-1]}")
-    return Way(address.context, str(id), data[key])
+    return Route(address.context, str(id), data[key])
 
 
-class Contacts:
+class Clients:
     def __init__(self, options: Options, record_namespace: str, stop: threading.Event | None) -> None:
         """With no `stop`, a client's retries end when it is dropped."""
         self._options, self._record_namespace, self._stop = options, record_namespace, stop
-        self._open: dict[Way, tuple[Target, threading.Event]] = {}
+        self._open: dict[Route, tuple[Target, threading.Event]] = {}
         self._guard = threading.Lock()
 
-    def target(self, way: Way) -> Target:
+    def target(self, route: Route) -> Target:
         from gitops.targets.cluster.kubeconfig import access_in, find_access
         from gitops.targets.cluster.target import ClusterTarget
 
         options = self._options
         with self._guard:
-            if way not in self._open:
+            if route not in self._open:
                 file = None if options.kubeconfig is None else os.fspath(options.kubeconfig)
                 access = (
-                    access_in(way.kubeconfig, way.context, way.secret) if way.secret else find_access(way.context, file)
+                    access_in(route.kubeconfig, route.context, route.secret)
+                    if route.secret
+                    else find_access(route.context, file)
                 )
                 dropped = threading.Event()
                 target = ClusterTarget(
                     access, self._record_namespace, options.jobs, options.request_timeout, self._stop or dropped
                 )
-                self._open[way] = target, dropped
-            return self._open[way][0]
+                self._open[route] = target, dropped
+            return self._open[route][0]
 
-    def keep(self, ways: Collection[Way | None]) -> None:
+    def keep(self, routes: Collection[Route | None]) -> None:
         with self._guard:
-            for way in [one for one in self._open if one not in ways]:
-                target, dropped = self._open.pop(way)
+            for route in [one for one in self._open if one not in routes]:
+                target, dropped = self._open.pop(route)
                 dropped.set()
                 target.close()

@@ -27,11 +27,13 @@ class Answer(NamedTuple):
     data: bytes
 
 
-class Express:
+class WritePool:
     """For a server that is reached over TLS, with no proxy."""
 
     def __init__(self, server: str, settings: dict[str, Any], connect_timeout: float) -> None:
-        self._address, self._settings, self._connect_timeout = urlsplit(server), settings, connect_timeout
+        self._address = urlsplit(server)
+        self._settings = settings
+        self._connect_timeout = connect_timeout
         self._idle: list[ssl.SSLSocket] = []
 
     def send(self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes, timeout: float) -> Answer:

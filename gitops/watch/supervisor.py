@@ -11,9 +11,9 @@ from gitops.apps.expansion import Expansion
 from gitops.apps.spec import App
 from gitops.engine import Cycle
 from gitops.errors import GitopsError
-from gitops.fleet.board import Board
 from gitops.fleet.choosing import is_chosen
-from gitops.fleet.contacts import Way, way_to
+from gitops.fleet.clients import Route, route_to
+from gitops.fleet.coordinator import Coordinator
 from gitops.fleet.roster import Roster
 from gitops.fleet.run import revision_of
 from gitops.fleet.seating import address_of
@@ -26,23 +26,23 @@ from gitops.structs import replace
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.expanding import NEVER
 from gitops.watch.member import Member, look_ahead
-from gitops.watch.post import Post
+from gitops.watch.state import WatchState
 
 _WIND_DOWN = 5.0
 
 
-class Crew:
+class Supervisor:
     """Only the home cluster's thread calls it."""
 
-    def __init__(self, post: Post, roster: Roster) -> None:
-        self.roster, self._post, self._options = roster, post, post.first.options
-        self._board: Board | None = None
+    def __init__(self, state: WatchState, roster: Roster) -> None:
+        self.roster, self._state, self._options = roster, state, state.first.options
+        self._coordinator: Coordinator | None = None
         self._home, self._is_home_outdated = HOME, False
         self._members: dict[str, Member] = {}
         self._parting: dict[str, Member] = {}
         self._standings: dict[str, list[Standing]] = {}
         self._next_load = 0.0
-        post.destination = replace(post.destination, enrol=self._enrol_home)
+        state.destination = replace(state.destination, enrol=self._enrol_home)
 
     @property
     def expires_at(self) -> float:
@@ -60,13 +60,15 @@ class Crew:
         if not self.roster.seats and not any(cycle.project.layout.on_cluster):
             self.close()
             return replace(cycle, site=HOME)
-        self._board = board = Board(cycle, self.roster, revision_of(cycle, expansion, self.roster), self._standings)
-        self._arrange(board)
+        self._coordinator = coordinator = Coordinator(
+            cycle, self.roster, revision_of(cycle, expansion, self.roster), self._standings
+        )
+        self._arrange(coordinator)
         self._is_home_outdated = False
-        return board.cycle_at(self._home, cycle.destination, cycle.listener)
+        return coordinator.cycle_at(self._home, cycle.destination, cycle.listener)
 
     def attend(self, enforcer: Enforcer | None) -> None:
-        if (board := self._board) is None:
+        if (coordinator := self._coordinator) is None:
             return
         if crashes := [error for one in (*self._members.values(), *self._parting.values()) for error in one.crash]:
             raise crashes[0]
@@ -74,60 +76,63 @@ class Crew:
         if time.monotonic() >= self._next_load:
             self._next_load = time.monotonic() + self._options.interval
             self.roster.load()
-        self._arrange(board)
+        self._arrange(coordinator)
         if enforcer:
-            look_ahead(board, self._home, enforcer)
+            look_ahead(coordinator, self._home, enforcer)
 
     def close(self) -> None:
-        members, deadline = [*self._members.values(), *self._parting.values()], time.monotonic() + _WIND_DOWN
+        members = [*self._members.values(), *self._parting.values()]
+        deadline = time.monotonic() + _WIND_DOWN
         for member in members:
             member.stop()
         self.roster.close()
         for member in members:
             member.thread.join(max(0, deadline - time.monotonic()))
-        self._board, self._home, self._members, self._parting = None, HOME, {}, {}
+        self._coordinator, self._home, self._members, self._parting = None, HOME, {}, {}
 
-    def _arrange(self, board: Board) -> None:
-        home, *others = board.sites()
+    def _arrange(self, coordinator: Coordinator) -> None:
+        home, *others = coordinator.sites()
         self._home, self._is_home_outdated = home, self._is_home_outdated or _essence(home) != _essence(self._home)
-        ways = {site.key: self._way(site, board) for site in others}
+        routes = {site.key: self._route(site, coordinator) for site in others}
         # Every shard has to know who a new Cluster is, lest two of them take it for theirs.
         ours = {
             site.key: site
             for site in others
-            if not site.identity or (self._is_ours(site, board) and is_chosen(site, board))
+            if not site.identity or (self._is_ours(site, coordinator) and is_chosen(site, coordinator))
         }
         for key, member in list(self._members.items()):
-            if key not in ours or member.way != ways[key] or not member.thread.is_alive():
+            if key not in ours or member.route != routes[key] or not member.thread.is_alive():
                 member.stop()
                 self._parting[key] = self._members.pop(key)
-        self.roster.contacts.keep(ways.values())
+        self.roster.clients.keep(routes.values())
         self._parting = {key: one for key, one in self._parting.items() if one.thread.is_alive() or one.crash}
         for key in self._standings.keys() - ours.keys():
             del self._standings[key]
         for key, site in ours.items():
             if key in self._members:
-                self._members[key].accept(board, site)
+                self._members[key].accept(coordinator, site)
             elif key not in self._parting:
-                self._members[key] = Member(self._post, board, site, ways[key], self._post.inbox.wake)
+                self._members[key] = Member(self._state, coordinator, site, routes[key], self._state.inbox.wake)
 
-    def _is_ours(self, site: Site, board: Board) -> bool:
+    def _is_ours(self, site: Site, coordinator: Coordinator) -> bool:
         """The Clusters are dealt out in the order of their names. Their Leases settle any disagreement."""
         index, count = self._options.shard
-        names = sorted(board.revision.addresses) if count > 1 else []
+        names = sorted(coordinator.revision.addresses) if count > 1 else []
         number = names.index(site.name) if site.name in names else zlib.crc32(site.identity.encode())
         return number % count == index
 
-    def _way(self, site: Site, board: Board) -> Way | None:
+    def _route(self, site: Site, coordinator: Coordinator) -> Route | None:
         with suppress(GitopsError):
             return (
-                way_to(site.address, board.revision.home) if site.address and not self.roster.home.state_file else None
+                route_to(site.address, coordinator.revision.home)
+                if site.address and not self.roster.home.state_file
+                else None
             )
         return None
 
     def _enrol_home(self, records: Collection[Record], is_saved: bool) -> None:
-        if self._board:
-            self.roster.enrol(self._home, self._board.revision, records, is_saved)
+        if self._coordinator:
+            self.roster.enrol(self._home, self._coordinator.revision, records, is_saved)
 
 
 def named_at_home(project: Project) -> Iterator[ObjectId]:
