@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
-from gitops.errors import GitopsError, OlderCommitError, Problem, TargetError
+from gitops.errors import Problem, TargetError
 from gitops.events import Began, Listener, Remark
 from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
@@ -29,7 +29,7 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.history import run_of
 from gitops.reconcile.impact.assess import assess
-from gitops.reconcile.instance import left_behind
+from gitops.reconcile.instance import left_alone, left_behind
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.observe import Observed, observe
 from gitops.reconcile.plan import missing_dependencies, plan
@@ -71,6 +71,7 @@ class Cycle(Struct, frozen=True):
     trigger: str = "apply"  # For the history.
     is_watching: bool = False
     outside: Callable[[], Outside] = Outside
+    ahead: Lookahead | None = None
 
     @property
     def target(self) -> Target:
@@ -95,10 +96,10 @@ class Cycle(Struct, frozen=True):
         outside = self.outside()
         return replace(policy, waiting=outside.waiting, pinned=outside.pinned, elsewhere=outside.elsewhere)
 
-    def diff(self, ahead: Lookahead | None = None) -> Ledger:
-        _, ledger = self.from_scratch(is_applying=False, ahead=ahead)
+    def diff(self) -> Ledger:
+        _, ledger = self.from_scratch(is_applying=False)
         warnings = [*ledger.plan.warnings, *assess(self.target, ledger.desired, ledger.observed, ledger.plan)]
-        if refusal := self._older_commit(ledger):
+        if refusal := provenance.older_commit(self.project, ledger):
             warnings.append(Notice(refusal.reason, str(refusal)))
         return replace(ledger, plan=replace(ledger.plan, warnings=self.project.located(warnings)))
 
@@ -159,11 +160,8 @@ class Cycle(Struct, frozen=True):
             project.build.trusted = places.union(project.build.trusted or ())
         if self.destroying:
             instances = [
-                replace(one, state="suspended", is_removed=False)
-                if record.entries and site.leaves_alone(one.key)
-                else one
-                for record in records.values()
-                for one in [left_behind(record, origin)]
+                left_alone(one, origin) if one.entries and site.leaves_alone(one.key) else left_behind(one, origin)
+                for one in records.values()
             ]
             return with_delete_hooks(
                 Desired(instances, Graph({}, {}), kinds), project, records, cluster, True, self.home
@@ -181,20 +179,12 @@ class Cycle(Struct, frozen=True):
         instances = [replace(one, problems=tuple(project.located(one.problems))) for one in desired.instances]
         return with_delete_hooks(replace(desired, instances=instances), project, records, cluster, False, self.home)
 
-    def plan(
-        self,
-        desired: Desired,
-        books: Books,
-        policy: Policy,
-        check_creates: bool = False,
-        ahead: Lookahead | None = None,
-    ) -> Ledger:
+    def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
         books.open(instance.key for instance in desired.instances)
         policy = replace(policy, paused=books.steering.holds(self.site.name))
         desired = with_stamps(desired, self.target, books.root.salt, policy)
-        observed = observe(
-            self.target_for(desired), desired, books.records, policy, check_creates, ahead.live() if ahead else {}
-        )
+        listed = self.ahead.live() if self.ahead else {}
+        observed = observe(self.target_for(desired), desired, books.records, policy, check_creates, listed)
         return Ledger(desired, books.records, observed, plan(desired, books.records, observed, policy), policy)
 
     def must_write(self, ledger: Ledger) -> bool:
@@ -234,41 +224,24 @@ class Cycle(Struct, frozen=True):
     def input_problems(self) -> list[Problem]:
         return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
 
-    def from_scratch(
-        self, is_applying: bool, again: bool = False, ahead: Lookahead | None = None
-    ) -> tuple[Books, Ledger]:
+    def from_scratch(self, is_applying: bool, again: bool = False) -> tuple[Books, Ledger]:
         project = self.project
         try:
-            if ahead is None:
-                self.target.kinds(afresh=again)
-            books = ahead.books() if ahead else Books(self.destination, project.options.adopt)
+            self.target.kinds(afresh=again)
+            books = self.ahead.books() if self.ahead else Books(self.destination, project.options.adopt)
         except TargetError:
             project.refuse(self.input_problems())
             raise
-        ledger = self.plan(self.expand(books, is_applying), books, self.policy, not is_applying, ahead)
+        ledger = self.plan(self.expand(books, is_applying), books, self.policy, not is_applying)
         if not self.destroying:
             project.refuse(missing_dependencies(ledger.desired, ledger.observed))
             if not again and self.site.is_home:
                 count_skipped(ledger.plan.skipped_files, self.listener)
-        if is_applying and (refusal := self._older_commit(ledger)):
+        if is_applying and (refusal := provenance.older_commit(self.project, ledger)):
             raise refusal
         return books, replace(
             ledger, plan=replace(ledger.plan, warnings=[*_steered(books, is_applying), *ledger.plan.warnings])
         )
-
-    def _older_commit(self, ledger: Ledger) -> GitopsError | None:
-        source = self.project.source
-        if self.project.options.allow_older or not ledger.plan.changes:
-            return None
-        records = ledger.records.by_instance
-        newest = [records[InstanceKey()]] if records[InstanceKey()].is_stored else records.values()
-        for recorded in {record.revision for record in newest}:
-            if provenance.is_older(source, recorded):
-                return OlderCommitError(
-                    f"Commit {source.commit[:7]} is older than {recorded.commit[:7] or 'the one'}, "
-                    "which was applied last.\nPull first. To go back on purpose, pass --allow-older."
-                )
-        return None
 
     def _note(self, result: Result, ledger: Ledger, books: Books) -> None:
         conditions, instance_of = {}, ledger.desired.instance_of

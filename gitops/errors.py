@@ -102,12 +102,3 @@ class LockedError(TargetError):
 
 
 UNAVAILABLE = frozenset({UnavailableError.reason, FetchError.reason, NoKeyError.reason, "NotExpanded"})
-
-
-def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that names the nearest choice, with a leading space, or nothing."""
-    from difflib import get_close_matches
-
-    by_lower = {choice.lower(): choice for choice in choices}
-    nearest = get_close_matches(word.lower(), by_lower, 1, cutoff)
-    return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""

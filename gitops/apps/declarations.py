@@ -9,14 +9,15 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from gitops.apps.claims import Claims
-from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours, read_declared
+from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours
+from gitops.apps.spec_reading import read_declared
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
 from gitops.sources.build_context import BuildContext
 from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units, render_unit
 from gitops.sources.scan import Scan, Unit, pinpoint, scan
-from gitops.sources.tree import Tree, follow
+from gitops.sources.tree import Tree, follow, is_within
 
 
 class _Found(NamedTuple):
@@ -106,7 +107,7 @@ class _Search(Struct):
 
     def _scan(self, start: str) -> None:
         start = "" if start == "." else start
-        if any(not done or f"{start}/".startswith(f"{done}/") for done in self.scanned):
+        if any(is_within(start, done) for done in self.scanned):
             return
         self.scanned.append(start)
         try:
@@ -140,7 +141,7 @@ class _Search(Struct):
 def _owner(one: _Found, apps: Claims[_Found]) -> str | None:
     """Apps that are declared in the folder that they deploy do not own each other."""
     for folder, claimer in apps.holding(one.file):
-        is_beside = folder == folder_of(one.thing) and (not folder or f"{claimer.file}/".startswith(f"{folder}/"))
+        is_beside = folder == folder_of(one.thing) and is_within(claimer.file, folder)
         if claimer is not one and not is_beside:
             return folder
     return None

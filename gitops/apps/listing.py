@@ -10,15 +10,15 @@ import yaml
 from msgspec import Struct
 
 from gitops.apps.source_spec import AppSource, read_source, relative_path
-from gitops.errors import SourceError, suggestion
+from gitops.errors import SourceError
 from gitops.fieldpath import Steps
 from gitops.model import dig, mappings
-from gitops.reconcile.changes import listed
 from gitops.sources import settings
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.versions import newest
 from gitops.sources.settings import Fault
+from gitops.wording import listed, suggestion
 
 DEFAULT_CHANNEL = "stable"
 _NAMED_AT_MOST = 30

@@ -9,10 +9,12 @@ from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
 from gitops.apps.selector import Selector
-from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared, filled
-from gitops.errors import Problem, suggestion
+from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared
+from gitops.apps.spec_reading import filled
+from gitops.errors import Problem
 from gitops.model import InstanceKey
 from gitops.structs import replace
+from gitops.wording import suggestion
 
 DEEPEST = 10
 

@@ -13,7 +13,7 @@ from gitops import marks
 from gitops.apps.filling import Filler
 from gitops.apps.setting import typed, with_setting
 from gitops.apps.source_spec import Named
-from gitops.errors import Problem, SourceError, UnavailableError, suggestion
+from gitops.errors import Problem, SourceError, UnavailableError
 from gitops.fieldpath import leaves
 from gitops.model import Document, Manifest, ObjectId, dig, encode
 from gitops.sources.build_context import BuildContext
@@ -21,6 +21,7 @@ from gitops.sources.manifests import FileContents, read_manifests
 from gitops.sources.parse import parse
 from gitops.sources.render.sealed import Opened, open_file, stand_in
 from gitops.sources.tree import Entry, Tree, follow
+from gitops.wording import suggestion
 
 _VALUES_KEY = "values.yaml"
 

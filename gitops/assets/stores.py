@@ -109,9 +109,8 @@ class S3:
             reader = _Checked(stream, content.digest, name)
             if stream.size <= PART_BYTES:
                 md5 = base64.b64encode(hashlib.md5(data := reader.read(), usedforsecurity=False).digest()).decode()
-                return stream.size, self._client.put_object(**self._at(name), Body=data, ContentMD5=md5, **about)[
-                    "ETag"
-                ].strip('"')
+                answer = self._client.put_object(**self._at(name), Body=data, ContentMD5=md5, **about)
+                return stream.size, answer["ETag"].strip('"')
             config = TransferConfig(
                 PART_BYTES,
                 _PARTS_AT_ONCE,

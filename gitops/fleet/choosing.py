@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from gitops.errors import UsageError, suggestion
+from gitops.errors import UsageError
 from gitops.fleet.roster import Roster
 from gitops.model import InstanceKey
 from gitops.project.project import Project
 from gitops.project.seats import tenant_of
 from gitops.project.site import Site
 from gitops.reconcile.changes import Policy
+from gitops.wording import suggestion
 
 if TYPE_CHECKING:
     from gitops.fleet.coordinator import Coordinator

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
+from gitops.apps.expansion import Expansion
 from gitops.engine import Cycle
 from gitops.errors import GitopsError, InputError, LockedError, OlderCommitError, Problem
 from gitops.events import Listener, silent
@@ -12,13 +13,15 @@ from gitops.fleet.rollout import Rollouts
 from gitops.fleet.roster import Revision, Roster
 from gitops.fleet.seating import HOME_IDENTITY
 from gitops.model import InstanceKey, ObjectId
+from gitops.project import provenance
+from gitops.project.boundaries import abandoned_folders
 from gitops.project.destination import Destination
 from gitops.project.seats import Seat, Tenant
 from gitops.project.site import Outside, Site
-from gitops.reconcile.changes import listed
 from gitops.reconcile.record import Record
 from gitops.reconcile.status import Standing, standing_of
 from gitops.structs import replace
+from gitops.wording import listed
 
 
 class Coordinator:
@@ -128,3 +131,11 @@ class Coordinator:
 
     def _cycle_on(self, cluster: str) -> Cycle:
         return self.cycle(next(site for site in self.sites() if cluster in site.names), silent)
+
+
+def revision_of(home: Cycle, expansion: Expansion, roster: Roster) -> Revision:
+    project = home.project
+    origin = provenance.origin_of(project, home.destination.state_file, None)
+    seats = (seat for seat in roster.seats.values() if seat.origin.reads_same_files(origin))
+    project.refuse(abandoned_folders(expansion, (tenant for seat in seats for tenant in seat.tenants)))
+    return Revision(project, project.layout, expansion.lookup, origin)

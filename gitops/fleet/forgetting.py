@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from gitops.assets.publication import load_publications, save_publication
-from gitops.errors import UsageError, suggestion
+from gitops.errors import UsageError
 from gitops.fleet.run import Fleet
 from gitops.fleet.seating import HOME_IDENTITY
 from gitops.model import InstanceKey
 from gitops.project.seats import Tenant
 from gitops.structs import replace
+from gitops.wording import suggestion
 
 
 def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
@@ -19,8 +20,8 @@ def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
     # A Cluster that is in Git may have come to lead to another cluster than its seat is for, which only it can tell.
     if any(one is not other and one.addresses.keys() & other.addresses.keys() for one in seats for other in seats):
         fleet.survey(lambda _: None)
-    in_use = {site.identity for site in fleet.coordinator.sites() if site.names} if seats else set()
-    has_doubt = bool(seats) and any(not site.identity for site in fleet.coordinator.sites())
+    in_use = {site.identity for site in fleet.many.coordinator.sites() if site.names} if seats else set()
+    has_doubt = bool(seats) and any(not site.identity for site in fleet.many.coordinator.sites())
 
     def names(one: Tenant) -> set[str]:
         return {
@@ -33,7 +34,9 @@ def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
         is_gone = seat.identity not in in_use and not (
             has_doubt and seat.addresses.keys() & project.layout.clusters.keys()
         )
-        going = [one for one in (seat.tenants if is_gone else fleet.coordinator.leaving(seat)) if name in names(one)]
+        going = [
+            one for one in (seat.tenants if is_gone else fleet.many.coordinator.leaving(seat)) if name in names(one)
+        ]
         roster.revise(seat.identity, replace(seat, tenants=tuple(one for one in seat.tenants if one not in going)))
         forgotten += [one.key for one in going]
     forgotten += _forget_asset(fleet, name.removeprefix("Asset/"))

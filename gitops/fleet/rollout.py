@@ -18,11 +18,11 @@ from gitops.errors import GitopsError
 from gitops.fleet.roster import Reseated
 from gitops.model import InstanceKey
 from gitops.project.books import Books
-from gitops.reconcile.changes import listed
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.reasons import ROLLOUT
 from gitops.reconcile.target import Unreadable
 from gitops.structs import replace
+from gitops.wording import listed
 
 _SOONEST, _LATEST = 0.2, 10.0
 

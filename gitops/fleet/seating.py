@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from gitops.apps.spec import Cluster
 from gitops.project.seats import Address, Seat
 from gitops.project.site import Site
-from gitops.reconcile.changes import listed
+from gitops.wording import listed
 
 HOME_IDENTITY = "home.cluster"  # No Cluster can have this name.
 

@@ -9,12 +9,13 @@ from typing import Any
 from msgspec import Struct
 
 from gitops import marks
-from gitops.foreign.inventory import is_within
+from gitops.foreign.inventory import Rank
 from gitops.foreign.steps import POINTERS, SOURCES, kind_of, label_of
 from gitops.foreign.survey import Start, Survey, app_for
 from gitops.foreign.walk import Hop
 from gitops.foreign.whole import cluster_names
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, ObjectId, encode
+from gitops.sources.tree import is_within
 
 _LABEL = "cluster"
 
@@ -89,7 +90,7 @@ def _apps(start: Start) -> Iterator[tuple[str, dict[str, Any], str]]:
 
 def _top(start: Start) -> dict[str, Any]:
     inventory = start.walk.inventory
-    if start.entry.rank != 2:
+    if start.entry.rank is not Rank.PLAIN_FILES:
         app = app_for(start.entry, inventory)
         return {"source": {"path": app.source.path or "."}, **({} if app.kustomize is None else {"kustomize": {}})}
     files = sorted({one.location.file for one in start.walk.top if not _is_machinery(one)})

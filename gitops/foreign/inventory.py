@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from enum import IntEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,18 +21,32 @@ from gitops.sources.manifests import unchecked_documents
 from gitops.sources.recognise import mentions_pointers
 from gitops.sources.render.reading import inputs_of
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, Unit, matcher
-from gitops.sources.tree import all_files
+from gitops.sources.tree import all_files, is_within
 
+_KINDS = frozenset(kind for _, kind in POINTERS)
 _FOLDERS_OF_CLUSTERS = ("clusters", "cluster", "envs", "environments")
 _PATH = re.compile(
     rb"""(?:(?:path|chart|value)["']?: *["']?|(?<![\w./$:-])(?=[$\w.-]*/))(?:\$[\w-]+/)?([\w./-]*)([*{$]?)"""
 )
 
 
-class Entry(NamedTuple):
-    """Where a cluster's objects start from. In order, the surest come first."""
+class Rank(IntEnum):
+    """Why something is taken for an entry point, the surest first."""
 
-    rank: int  # 0 is bootstrapped, 1 looks like a cluster's folder, 2 is plain files, and 3 is an overlay or a chart.
+    BOOTSTRAPPED = auto()
+    NAMED_LIKE_A_CLUSTER = auto()
+    PLAIN_FILES = auto()
+    OVERLAY_OR_CHART = auto()
+
+    @property
+    def is_cluster_folder(self) -> bool:
+        return self < Rank.PLAIN_FILES
+
+
+class Entry(NamedTuple):
+    """Where a cluster's objects start from."""
+
+    rank: Rank
     path: str  # From the top of the repository.
 
 
@@ -41,11 +56,9 @@ def is_foreign(project: Project) -> bool:
     return is_plain or any(project.units.inputs[unit].may_point for unit in own.units)
 
 
-_KINDS = frozenset(kind for _, kind in POINTERS)
-
-
 class Inventory(Struct, frozen=True, dict=True):
     project: Project
+    _names: dict[str, list[str]] = {}  # The paths that each file names.
 
     @cached_property
     def files(self) -> list[str]:
@@ -88,7 +101,7 @@ class Inventory(Struct, frozen=True, dict=True):
             path for path, found in self.raw.items() if is_ours(path) and any(kind_of(one) in POINTERS for one in found)
         ]
         folders = {
-            path: 0
+            path: Rank.BOOTSTRAPPED
             for file, found in self.raw.items()
             for path in _bootstrapped(file, found, self.this_repo)
             if is_ours(path)
@@ -98,21 +111,25 @@ class Inventory(Struct, frozen=True, dict=True):
             if (folder := _cluster_folder(path, source.start)) is not None and not any(
                 is_within(path, one) for one in folders
             ):
-                folders.setdefault(folder, 1)
+                folders.setdefault(folder, Rank.NAMED_LIKE_A_CLUSTER)
         entries = [Entry(rank, folder) for folder, rank in folders.items()]
         loose = (one for one in holders if self.this_repo.from_root(one) in self.project.own.plain.files)
-        rest = [*(Entry(2, one) for one in loose), *(Entry(3, one) for one in units)]
+        rest = [*(Entry(Rank.PLAIN_FILES, one) for one in loose), *(Entry(Rank.OVERLAY_OR_CHART, one) for one in units)]
         entries += [
             one
             for one in rest
-            if not any(is_within(one.path, folder) for folder in folders if folder != source.start or one.rank == 2)
+            if not any(
+                is_within(one.path, folder)
+                for folder in folders
+                if folder != source.start or one.rank is Rank.PLAIN_FILES
+            )
             and one.path not in folders
         ]
-        return sorted(entries, key=lambda one: (one.rank > 1 and self.is_pointed_at(one.path), one))
+        return sorted(entries, key=lambda one: (self.turn_of(one), one.path))
 
-    @cached_property
-    def _names(self) -> dict[str, list[str]]:
-        return {}
+    def turn_of(self, entry: Entry) -> tuple[bool, Rank]:
+        """What some pointer names is followed last, since by then it has most likely been reached."""
+        return not entry.rank.is_cluster_folder and self._is_pointed_at(entry.path), entry.rank
 
     def reach(self, start: str) -> set[str]:
         """The files that what starts here could read. It errs towards too many, by taking any path in them."""
@@ -192,12 +209,8 @@ class Inventory(Struct, frozen=True, dict=True):
         )
         return {(file, path) for file, holder in holders if (path := plain_path(holder.get("path")))}
 
-    def is_pointed_at(self, path: str) -> bool:
+    def _is_pointed_at(self, path: str) -> bool:
         return any(is_within(path, target) and not is_within(file, path) for file, target in self._targets)
-
-
-def is_within(path: str, folder: str) -> bool:
-    return not folder or f"{path}/".startswith(f"{folder}/")
 
 
 def _is_of_interest(manifest: Manifest) -> bool:

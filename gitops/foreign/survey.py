@@ -12,12 +12,13 @@ from gitops.apps.placement import Placement
 from gitops.apps.source_spec import AppSource
 from gitops.apps.spec import App, is_ours
 from gitops.errors import Problem
-from gitops.foreign.inventory import Entry, Inventory, is_within
+from gitops.foreign.inventory import Entry, Inventory, Rank
 from gitops.foreign.steps import POINTERS, kind_of, label_of
 from gitops.foreign.walk import Walk
 from gitops.model import Document, InstanceKey, Location, ObjectId
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.sources.scan import KUSTOMIZATIONS
+from gitops.sources.tree import is_within
 
 
 class Start(Struct):
@@ -40,7 +41,7 @@ class Survey(Struct):
         """What a pointer deploys at another commit is no loose file at this one. Nothing deploys it here."""
         paths = self.inventory.project.own.plain.files
         for name, start in self.starts.items():
-            if start.entry.rank == 2 and (theirs := (start.files & reached) - start.walk.files):
+            if start.entry.rank is Rank.PLAIN_FILES and (theirs := (start.files & reached) - start.walk.files):
                 top = [one for one in start.walk.top if paths[one.location.file] not in theirs]
                 self.starts[name] = Start(Walk(self.inventory, top, None), start.entry, start.files)
 
@@ -48,17 +49,15 @@ class Survey(Struct):
 def survey(inventory: Inventory, is_wanted: Callable[[Entry], bool] | None = None) -> Survey:
     found, loose = Survey(inventory), list[str]()
     # What no bootstrapped folder leads to is not deployed. Only a change to it is of any interest.
-    is_bootstrapped = any(one.rank == 0 for one in inventory.entries) and is_wanted is None
-    entries = [one for one in inventory.entries if one.rank < 2 or not is_bootstrapped]
-    for (_, rank), alike in groupby(
-        entries, lambda one: (one.rank > 1 and inventory.is_pointed_at(one.path), one.rank)
-    ):
+    is_bootstrapped = any(one.rank is Rank.BOOTSTRAPPED for one in inventory.entries) and is_wanted is None
+    entries = [one for one in inventory.entries if one.rank.is_cluster_folder or not is_bootstrapped]
+    for (_, rank), alike in groupby(entries, inventory.turn_of):
         reached = found.files | found.passed_over
-        unreached = [one for one in alike if rank < 2 or not _is_reached(one, inventory, reached)]
-        if rank == 2:
+        unreached = [one for one in alike if rank.is_cluster_folder or not _is_reached(one, inventory, reached)]
+        if rank is Rank.PLAIN_FILES:
             _follow_loose(found, loose := [*loose, *(one.path for one in unreached)], is_wanted)
-        for entry in (one for one in unreached if rank != 2):
-            if rank and _is_reached(entry, inventory, found.files):
+        for entry in (one for one in unreached if rank is not Rank.PLAIN_FILES):
+            if rank is not Rank.BOOTSTRAPPED and _is_reached(entry, inventory, found.files):
                 continue
             if is_wanted is None or is_wanted(entry):
                 found.starts[inventory.this_repo.from_root(entry.path)] = _start(inventory, entry)
@@ -67,13 +66,15 @@ def survey(inventory: Inventory, is_wanted: Callable[[Entry], bool] | None = Non
     # A folder that looks like a cluster's may turn out to be deployed by a root that was met later.
     for name, start in list(found.starts.items()):
         others = (one.walk.files for one in found.starts.values() if one is not start)
-        if start.entry.rank in (1, 3) and _is_reached(start.entry, inventory, set[str]().union(*others)):
+        if start.entry.rank in (Rank.NAMED_LIKE_A_CLUSTER, Rank.OVERLAY_OR_CHART) and _is_reached(
+            start.entry, inventory, set[str]().union(*others)
+        ):
             del found.starts[name]
     return found
 
 
 def _is_reached(entry: Entry, inventory: Inventory, files: Collection[str]) -> bool:
-    if entry.rank == 3:
+    if entry.rank is Rank.OVERLAY_OR_CHART:
         return any(posixpath.join(entry.path, name) in files for name in ("Chart.yaml", *KUSTOMIZATIONS))
     own = [
         file
@@ -97,7 +98,7 @@ def app_for(entry: Entry, inventory: Inventory) -> App:
         name,
         Location(path),
         AppSource("" if path == "." else path),
-        kustomize={} if entry.rank < 2 and is_flux else None,
+        kustomize={} if entry.rank.is_cluster_folder and is_flux else None,
     )
 
 
@@ -111,14 +112,14 @@ def _start(inventory: Inventory, entry: Entry) -> Start:
 def _follow_loose(found: Survey, holders: Sequence[str], is_wanted: Callable[[Entry], bool] | None) -> None:
     """Plain files count as one entry point, with those that nothing reaches, unless they define a pointer twice."""
     inventory, plain = found.inventory, found.inventory.project.own.plain
-    for name in [name for name, start in found.starts.items() if start.entry.rank == 2]:
+    for name in [name for name, start in found.starts.items() if start.entry.rank is Rank.PLAIN_FILES]:
         del found.starts[name]
     taken, by_file = found.files | found.passed_over, dict[str, list[Document]]()
     for document in (one for one in plain.documents if not is_ours(one)):
         by_file.setdefault(plain.files[document.location.file], []).append(document)
     for folder, own in _apart(holders, by_file).items():
         if is_wanted and not any(
-            is_wanted(Entry(2, path)) for path in (folder or inventory.project.source.start, *own)
+            is_wanted(Entry(Rank.PLAIN_FILES, path)) for path in (folder or inventory.project.source.start, *own)
         ):
             found.passed_over.update(*map(inventory.reach, own))
             continue
@@ -133,7 +134,9 @@ def _follow_loose(found: Survey, holders: Sequence[str], is_wanted: Callable[[En
         reached = Walk(inventory, _documents(by_file, [*own, *beside]), None).files
         files = [*own, *(path for path in beside if path not in reached)]
         name = folder and inventory.this_repo.from_root(folder)
-        found.starts[name] = Start(Walk(inventory, _documents(by_file, files), None), Entry(2, folder), set(files))
+        found.starts[name] = Start(
+            Walk(inventory, _documents(by_file, files), None), Entry(Rank.PLAIN_FILES, folder), set(files)
+        )
 
 
 def _documents(by_file: dict[str, list[Document]], files: Iterable[str]) -> list[Document]:

@@ -11,7 +11,8 @@ from msgspec import Struct
 from gitops import marks
 from gitops.apps.part import Part
 from gitops.apps.placement import Placement
-from gitops.apps.spec import App, read_declared
+from gitops.apps.spec import App
+from gitops.apps.spec_reading import read_declared
 from gitops.errors import Problem, SourceError
 from gitops.foreign.argo import Argo
 from gitops.foreign.flux import Flux

@@ -35,7 +35,10 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
             desired = desired_of(grouping.expansion(0, project), builtin_kinds(), Origin("", project.namespace))[0]
             cluster = names[entry, grouping.destination]
             resources += [one._replace(id=one.id._replace(cluster=cluster)) for one in desired.graph.resources.values()]
-    if all(start.entry.rank > 1 for start in found.starts.values()) or project.layout.declarations.owned:
+    if (
+        all(not start.entry.rank.is_cluster_folder for start in found.starts.values())
+        or project.layout.declarations.owned
+    ):
         more, its_warnings = _rest(project, found.files)
         resources, warnings = [*more, *resources], [*its_warnings, *warnings]
     return resources, warnings

@@ -21,7 +21,7 @@ from gitops.project.project import open_project
 from gitops.project.steering import load_steering
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import Graph
-from gitops.reconcile.instance import left_behind
+from gitops.reconcile.instance import left_alone
 from gitops.reconcile.status import Standing
 from gitops.structs import replace
 
@@ -66,10 +66,7 @@ def survey(fleet: Fleet, look: Callable[[Cycle, Books, Desired], T]) -> tuple[li
     def without(cycle: Cycle) -> T:
         books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
         origin = provenance.origin_of(cycle.project, cycle.destination.state_file, None)
-        instances = [
-            replace(left_behind(one, origin), state="suspended", is_removed=False)
-            for one in books.records.by_instance.values()
-        ]
+        instances = [left_alone(one, origin) for one in books.records.by_instance.values()]
         return look(cycle, books, Desired(instances, Graph({}, {}), cycle.target.kinds()))
 
     try:
@@ -78,7 +75,7 @@ def survey(fleet: Fleet, look: Callable[[Cycle, Books, Desired], T]) -> tuple[li
         fleet = Fleet(replace(fleet.home, destroying=True), fleet.roster)
         seen, problems = fleet.survey(without)
         problems = [*error.problems, *problems]
-    return [one for _, one in seen], problems, [] if fleet.is_alone else fleet.coordinator.unreached
+    return [one for _, one in seen], problems, [] if fleet.is_alone else fleet.many.coordinator.unreached
 
 
 def view_fleet(fleet: Fleet, with_all_children: bool) -> FleetView:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from gitops.errors import UsageError, suggestion
+from gitops.errors import UsageError
 from gitops.model import ObjectId
-from gitops.reconcile.changes import listed
 from gitops.reconcile.kinds import builtin_kinds
+from gitops.wording import listed, nearest
 
 # As kubectl has them.
 _SHORT = {
@@ -58,7 +58,7 @@ def the_object(
         alike = [
             form for form in forms if form.count("/") == depth and abs(len(form.rpartition("/")[2]) - len(name)) < 4
         ]
-        near = suggestion(text, alike).removeprefix(" Did you mean ").removesuffix("?")
+        near = nearest(text, alike)
         raise UsageError(f"The project has nothing named {text}." + (f" Did you mean {forms[near]}?" if near else ""))
     if len({id.local if on_any_clusters else id for id in found}) > 1:
         raise UsageError(f"{text} could mean {listed(found, 8)}. Name one in full.")

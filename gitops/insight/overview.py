@@ -15,11 +15,10 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.record import Package, Record
-from gitops.reconcile.status import CHILD, LATER, Phase, Standing, phase_of
+from gitops.reconcile.status import CHILD, LATER, WORST_PHASE_FIRST, Phase, Standing, phase_of
 from gitops.structs import replace
 
 _EXPLAINED = 5
-_PHASES: tuple[Phase, ...] = ("Error", "Deleting", "Processing", "Ready")
 
 
 class Row(Struct):
@@ -47,7 +46,8 @@ class Row(Struct):
 
     @property
     def rank(self) -> tuple[bool, bool, int, int, InstanceKey]:
-        return self.is_well, self.phase != "Error", WORST_FIRST.index(self.health), _PHASES.index(self.phase), self.key
+        health, phase = WORST_FIRST.index(self.health), WORST_PHASE_FIRST.index(self.phase)
+        return self.is_well, self.phase != "Error", health, phase, self.key
 
 
 def overview(found: Iterable[Row], unreached: Iterable[Standing]) -> list[Row]:

@@ -15,11 +15,11 @@ from gitops.insight.naming import the_object
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.books import Books
 from gitops.project.steering import Pause, Steering, now, steer
-from gitops.reconcile.changes import listed
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.record import Record
 from gitops.structs import replace
 from gitops.targets.holder import user_name
+from gitops.wording import listed
 
 Steered = list[tuple[str, Pause]]  # Each with its cluster.
 

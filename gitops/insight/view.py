@@ -133,7 +133,7 @@ def build_view(cycle: Cycle, ledger: Ledger, steering: Steering, with_all_childr
             node.live = seen
             node.vitals = Vitals("Progressing", "it is being deleted") if seen.deleting else WELL
         elif isinstance(seen, Unreadable):
-            node.vitals = Vitals("Unknown", f"it cannot be read: {seen.why}")
+            node.vitals = Vitals("Unknown", seen.message)
         elif node.change and node.change.verb == "create":
             node.vitals = Vitals(
                 "Missing", "it was deleted outside Git" if node.change.vanished else "it has not been applied"
@@ -156,9 +156,7 @@ def _vitals(live: Manifest | Unreadable | None, view: ClusterView) -> Vitals:
     if isinstance(live, dict):
         health = view.cycle.target.health(live)
         return Vitals(health.status, health.message)
-    return (
-        Vitals("Unknown", f"it cannot be read: {live.why}") if live else Vitals("Missing", "it has just been deleted")
-    )
+    return Vitals("Unknown", live.message) if live else Vitals("Missing", "it has just been deleted")
 
 
 def _add_children(view: ClusterView, parents: Collection[ObjectId]) -> list[ObjectId]:

@@ -24,7 +24,7 @@ from gitops.project.seats import tenant_of
 from gitops.project.site import HOME, Site
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import build_graph
-from gitops.reconcile.instance import Instance, left_behind
+from gitops.reconcile.instance import Instance, left_alone, left_behind
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.record import Record
 from gitops.reconcile.resolve import resolve
@@ -89,7 +89,7 @@ def _left_behind(
         instance = left_behind(record, root.origin)
         is_unlisted = key.cluster in unread and is_extra(instance.lineage)
         if is_unlisted or site.leaves_alone(key) or expansion.layout.is_unknown(key, record.groups):
-            yield replace(instance, state="suspended", is_removed=False)
+            yield left_alone(record, root.origin)
         else:
             doubt = site.doubt if key.cluster and key.cluster not in site.names else ""
             yield replace(instance, is_empty=root.is_empty, doubt=doubt)

@@ -30,7 +30,7 @@ class Lookahead:
         self._has_books.wait()
         if isinstance(self._books, GitopsError):
             raise self._books
-        return self._books or Books(self._destination, self._adopt)
+        return self._books or Books(self._destination, self._adopt, to_save=False)
 
     def live(self) -> Mapping[ObjectId, Summary | Unreadable | None]:
         self._thread.join()
@@ -41,7 +41,7 @@ class Lookahead:
     def _look(self) -> None:
         try:
             self._destination.target.kinds()
-            self._books = books = Books(self._destination, self._adopt)
+            self._books = books = Books(self._destination, self._adopt, to_save=False)
             entries = books.records.entries
             self._has_books.set()
             wanted = {id: entry.api_version for id, (_, entry) in entries.items() if id.group_kind != ASSET}

@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gitops.errors import WrongClusterError
-from gitops.model import Origin
+from gitops.errors import OlderCommitError, WrongClusterError
+from gitops.model import InstanceKey, Origin
 from gitops.project.project import Project
+from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.record import Record, Revision
 from gitops.sources.source import Source
 
@@ -74,3 +75,17 @@ def check_cluster(record: Record, identities: Mapping[str, str], pinned: str | N
             f"The record of project {record.project} was written on another cluster than {where}.\n"
             "Mend the kubeconfig. If this cluster was restored from that one, pass --adopt."
         )
+
+
+def older_commit(project: Project, ledger: Ledger) -> OlderCommitError | None:
+    source, records = project.source, ledger.records.by_instance
+    if project.options.allow_older or not ledger.plan.changes:
+        return None
+    newest = [records[InstanceKey()]] if records[InstanceKey()].is_stored else records.values()
+    for recorded in {record.revision for record in newest}:
+        if is_older(source, recorded):
+            return OlderCommitError(
+                f"Commit {source.commit[:7]} is older than {recorded.commit[:7] or 'the one'}, "
+                "which was applied last.\nPull first. To go back on purpose, pass --allow-older."
+            )
+    return None

@@ -162,8 +162,3 @@ class Result(Struct, frozen=True):
     @property
     def converged(self) -> bool:
         return not self.errors and all(outcome.result == "done" for outcome in self.outcomes.values())
-
-
-def listed(things: Sequence[object], most: int) -> str:
-    more = f", and {len(things) - most} more" if len(things) > most else ""
-    return ", ".join(map(str, things[:most])) + more

@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from gitops.model import CRD, NAMESPACE, PV, PVC, ObjectId
-from gitops.reconcile.changes import Hold, Policy, listed
+from gitops.reconcile.changes import Hold, Policy
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Survey
+from gitops.wording import listed
 
 GUARDED_KINDS = frozenset({NAMESPACE, CRD, PVC, PV})
 MASS_DELETE = 10

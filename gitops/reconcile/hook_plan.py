@@ -121,7 +121,7 @@ class HookPlanner(Struct):
 
     def _hold(self, id: ObjectId) -> Hold | None:
         if isinstance(seen := self.observed.live.get(id), Unreadable):
-            return Hold("Unreadable", f"it cannot be read: {seen.why}")
+            return Hold("Unreadable", seen.message)
         if seen is None or seen.project == self.policy.project or self.policy.adopt:
             return None
         whose = (

@@ -52,6 +52,11 @@ def left_behind(record: Record, origin: Origin) -> Instance:
     return Instance(record.key, origin, (), is_removed=True, path=record.path, groups=record.groups)
 
 
+def left_alone(record: Record, origin: Origin) -> Instance:
+    """What is recorded, and of which this run cannot tell whether it is still wanted."""
+    return replace(left_behind(record, origin), state="suspended", is_removed=False)
+
+
 def described(record: Record, instance: Instance) -> Record:
     """The record, saying what the instance was rendered from."""
     return replace(

@@ -15,11 +15,11 @@ from gitops import marks
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.entries import EntryMaker
 from gitops.reconcile.instance import Instance, described
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.reinstall import Reinstalls, reinstalls_of
-from gitops.reconcile.summary import Summary
 from gitops.structs import replace
 
 
@@ -76,7 +76,7 @@ class Ledger(Struct, frozen=True, dict=True):
                 seen = self.observed.present(resource.id)
                 if id in self.desired.hooks:
                     if (
-                        id not in self._changes
+                        id not in self._entry_maker.changes
                         and not self.records.is_as_recorded(resource)
                         and not self._is_held(instance)
                     ):
@@ -151,8 +151,8 @@ class Ledger(Struct, frozen=True, dict=True):
         )
 
     @cached_property
-    def _changes(self) -> dict[ObjectId, Change]:
-        return {change.id: change for change in self.plan.changes}
+    def _entry_maker(self) -> EntryMaker:
+        return EntryMaker(self.desired, self.observed, self.plan, self.policy.project)
 
     def _is_held(self, instance: Instance) -> bool:
         return any(change.hold and change.write for change in self.changes_of.get(instance.key, ()))
@@ -215,7 +215,11 @@ class Ledger(Struct, frozen=True, dict=True):
         for resource in instance.resources:
             holder, old = recorded.get(resource.id, (None, None))
             is_looked_at = scope is None or resource.id in scope
-            if entry := self._entry(resource, record, old, outcomes.get(resource.id)) if is_looked_at else old:
+            if (
+                entry := self._entry_maker.wanted(resource, record, old, outcomes.get(resource.id))
+                if is_looked_at
+                else old
+            ):
                 unit = instance.unit_of.get(resource.id, "") if instance.state == "rendered" else entry.unit
                 yield entry if entry.unit == unit else replace(entry, unit=unit), holder
         is_alone = len(self.desired.instances) == 1
@@ -225,74 +229,7 @@ class Ledger(Struct, frozen=True, dict=True):
                 if is_widening and not is_alone and self.desired.instance_of[entry.id] is not instance:
                     yield entry, record
             elif not self._is_gone(entry.id, outcomes):
-                yield self._leaving(entry, outcomes.get(entry.id)), record
-
-    def _leaving(self, entry: Entry, outcome: Outcome | None) -> Entry:
-        change = self._changes.get(entry.id)
-        if change and change.hook and not change.hold:
-            return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
-        is_mass = change and change.hold and change.hold.reason == "MassDelete"
-        return replace(entry, mass_held=True) if is_mass else entry
-
-    def _hook_entry(
-        self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None
-    ) -> Entry | None:
-        change = self._changes.get(resource.id)
-        is_delete_hook = bool(self.desired.hooks[resource.id].when("delete"))
-        if change and change.hold:
-            return old
-        ran, owed, uid = old.ran if old else "", "", ""
-        if change and change.hook and outcome and outcome.result == "done":
-            ran = change.hook.round
-        elif change and change.hook:
-            owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
-        digest = record.digest(resource.manifest)
-        return replace(
-            self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, is_delete_hook=is_delete_hook
-        )
-
-    def _entry(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
-        id, change = resource.id, self._changes.get(resource.id)
-        if id in self.plan.deferred:
-            return old
-        if id in self.desired.hooks:
-            return self._hook_entry(resource, record, old, outcome)
-        if change is None:
-            seen = self.observed.present(id)
-            if seen is None or seen.project != self.policy.project:
-                return old
-            is_skipped = id not in self.observed.previews and not marks.is_create_only(resource.manifest)
-            if old and is_skipped and old.file == resource.location.file and old.uid == seen.uid:
-                return replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
-            return self._confirmed(resource, record, old, seen)
-        if outcome and outcome.live:
-            return self._confirmed(resource, record, old, outcome.live)
-        if (
-            outcome is None
-            or outcome.result in ("held", "skipped")
-            or (old and change.verb == "update" and not change.adopted)
-        ):
-            return old
-        return self._pending(resource, old)
-
-    def _pending(self, resource: Resource, old: Entry | None) -> Entry:
-        id, manifest, location = resource
-        return Entry(
-            id, manifest["apiVersion"], location.file, old.origins if old else (), self.desired.graph.recorded_needs(id)
-        )
-
-    def _confirmed(self, resource: Resource, record: Record, old: Entry | None, seen: Summary) -> Entry:
-        id, manifest, _ = resource
-        preview = self.observed.previews.get(id)
-        # An object that differs from its manifest on purpose is compared every time, as that purpose may end.
-        is_inexact = marks.is_create_only(manifest) or bool(preview and not preview.exact)
-        return replace(
-            self._pending(resource, old),
-            uid=seen.uid,
-            digest=record.digest(manifest),
-            fingerprint="" if is_inexact else seen.fingerprint,
-            kept=marks.is_create_only(manifest) and marks.is_kept(manifest["metadata"]),
-        )
+                yield self._entry_maker.leaving(entry, outcomes.get(entry.id)), record
 
 
 def _promises(record: Record) -> set[tuple[ObjectId, str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gitops import marks
-from gitops.errors import Problem, suggestion
+from gitops.errors import Problem
 from gitops.fieldpath import value_at
 from gitops.model import ASSET, CRD, NAMESPACE, Notice, ObjectId, Resource, dig
 from gitops.reconcile import guards
@@ -27,6 +27,7 @@ from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Preview, Unreadable, Write
 from gitops.structs import replace
+from gitops.wording import suggestion
 
 
 def plan(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Plan:
@@ -115,9 +116,7 @@ def _change(
         hold = Hold("ApiVersionRemoved", REMOVED[resource.manifest["apiVersion"], id.kind])
         return Change("update" if seen else "create", id, instance, resource.location, hold=hold)
     if isinstance(seen, Unreadable):
-        return Change(
-            "update", id, instance, resource.location, hold=Hold("Unreadable", f"it cannot be read: {seen.why}")
-        )
+        return Change("update", id, instance, resource.location, hold=Hold("Unreadable", seen.message))
     entry = records.entries.get(id, (None, None))[1]
     is_as_recorded = records.is_as_recorded(resource)
     if seen is None or preview is None or preview.before is None:

@@ -40,7 +40,7 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
         elif not policy.prune:
             spared += 1
         elif isinstance(seen, Unreadable):
-            pruning.changes.append(replace(change, hold=Hold("Unreadable", f"it cannot be read: {seen.why}")))
+            pruning.changes.append(replace(change, hold=Hold("Unreadable", seen.message)))
         elif seen.project != policy.project:
             pruning.forgotten.add(id)
             why = f"project {seen.project} has adopted it" if seen.project else "it does not bear this project's mark"

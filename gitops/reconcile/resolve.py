@@ -9,10 +9,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from gitops.errors import Problem, suggestion
+from gitops.errors import Problem
 from gitops.model import Document, GroupKind, ObjectId, Resource, group_of
 from gitops.reconcile.kinds import Kinds, builtin_kinds
 from gitops.reconcile.schema.removed import REMOVED
+from gitops.wording import suggestion
 
 _PRERELEASE = re.compile(r"v\d+(alpha|beta)\d+")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")

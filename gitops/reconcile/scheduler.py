@@ -194,9 +194,7 @@ class Scheduler:
         for key, waiter in waiters.items() if found else ():
             live = found[waiter.wait.id]
             try:
-                pending = (
-                    f"it cannot be read: {live.why}" if isinstance(live, Unreadable) else waiter.wait.pending(live)
-                )
+                pending = live.message if isinstance(live, Unreadable) else waiter.wait.pending(live)
                 if pending and now - waiter.since >= self._pace.timeout:
                     raise ObjectError(f"timed out after {self._pace.timeout:g}s: {pending}", "Timeout")
             except ObjectError as error:

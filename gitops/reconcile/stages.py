@@ -120,26 +120,28 @@ def _order_groups(resources: Sequence[Resource], stages: Stages, problems: list[
                 message = f"{key} must read like: upsert after upserting GROUP"
                 problems.append(Problem("InvalidDependency", message, location, id, (*_ANNOTATIONS, key)))
                 continue
-            name = f"group {match[4]}"
-            # The two rules that are not here hold anyway, as deletes follow writes.
-            match match.groups()[:3]:
-                case ("upsert", "after", "upserting"):
-                    stages.follow(id, name)
-                case ("upsert", "before", "upserting"):
-                    leaders.setdefault(name, []).append(id)
-                case ("upsert", "after", "deleting"):
-                    stages.after_deleting.setdefault(id, []).append(name)
-                case ("delete", "before", "upserting"):
-                    stages.notes.setdefault(id, []).append(DELETED_BEFORE_WRITING + name)
-                case ("delete", order, "deleting"):
-                    stages.notes.setdefault(id, []).append(
-                        (DELETED_AFTER if order == "after" else DELETED_BEFORE) + name
-                    )
+            _apply_rule(id, match, stages, leaders)
     for name, ids in leaders.items():
         for id in ids:
             stages.join(id, f"before {name}")
         for id in members.get(name, ()):
             stages.follow(id, f"before {name}")
+
+
+def _apply_rule(id: ObjectId, match: re.Match[str], stages: Stages, leaders: dict[str, list[ObjectId]]) -> None:
+    name = f"group {match[4]}"
+    # The two rules that are not here hold anyway, as deletes follow writes.
+    match match.groups()[:3]:
+        case ("upsert", "after", "upserting"):
+            stages.follow(id, name)
+        case ("upsert", "before", "upserting"):
+            leaders.setdefault(name, []).append(id)
+        case ("upsert", "after", "deleting"):
+            stages.after_deleting.setdefault(id, []).append(name)
+        case ("delete", "before", "upserting"):
+            stages.notes.setdefault(id, []).append(DELETED_BEFORE_WRITING + name)
+        case ("delete", order, "deleting"):
+            stages.notes.setdefault(id, []).append((DELETED_AFTER if order == "after" else DELETED_BEFORE) + name)
 
 
 def _values(manifest: Manifest, key: str) -> Iterator[tuple[str, str]]:

@@ -17,7 +17,7 @@ PHASES: tuple[Phase, ...] = ("Processing", "Ready", "Error", "Deleting")
 # What has one of these reasons has not failed. It is still to be done.
 UNFINISHED = ("Preempted", "Stopped", "Settling")
 LATER = (ROLLOUT, STILL_NEEDED)
-_WORST_FIRST: tuple[Phase, ...] = ("Error", "Deleting", "Processing", "Ready")
+WORST_PHASE_FIRST: tuple[Phase, ...] = ("Error", "Deleting", "Processing", "Ready")
 CHILD = "ChildNotReady"
 _LONGEST_MESSAGE = 500
 
@@ -63,7 +63,7 @@ def rolled_up(records: Collection[Record], elsewhere: Iterable[Standing]) -> dic
     calm = {key for key, one in own.items() if one.conditions[0].status or one.conditions[0].reason == CHILD}
     troubled = [standing_of(one) for one in own.values() if one.key not in calm]
     worst: dict[InstanceKey, Standing] = {}
-    for child in sorted((*troubled, *elsewhere), key=lambda one: (_WORST_FIRST.index(one.phase), one.key)):
+    for child in sorted((*troubled, *elsewhere), key=lambda one: (WORST_PHASE_FIRST.index(one.phase), one.key)):
         for group in child.groups if child.phase != "Ready" else ():
             worst.setdefault(InstanceKey(group), child)
             worst.setdefault(InstanceKey(group, child.key.cluster), child)

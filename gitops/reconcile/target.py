@@ -26,6 +26,10 @@ class Unreadable(Struct, frozen=True):
 
     why: str
 
+    @property
+    def message(self) -> str:
+        return f"it cannot be read: {self.why}"
+
 
 class Write(Struct, frozen=True):
     """One apply. The target works out the details afresh from the live object, which may move on after the plan."""

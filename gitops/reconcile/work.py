@@ -87,7 +87,7 @@ class Work(Struct):
             return write
         live = self.target.read({write.id: write.manifest["apiVersion"]})[write.id]
         if isinstance(live, Unreadable):
-            raise ObjectError(f"it cannot be read: {live.why}", "Unreadable")
+            raise ObjectError(live.message, "Unreadable")
         paths = list(generated_paths(write.manifest, live)) if live else []
         return replace(write, manifest=carrying(write.manifest, live or {}, paths, write.shape))
 
@@ -95,7 +95,7 @@ class Work(Struct):
         target = self.target
         seen = target.summaries({id: ""})[id]
         if isinstance(seen, Unreadable):
-            raise ObjectError(f"it cannot be read: {seen.why}", "Unreadable")
+            raise ObjectError(seen.message, "Unreadable")
         if seen and seen.project == self.policy.project and not seen.kept and not target.delete(seen):
             yield _until_gone(seen)
         return None
@@ -118,7 +118,7 @@ class Work(Struct):
         if live is None:
             return write.manifest
         if isinstance(live, Unreadable):
-            raise ObjectError(f"it cannot be read: {live.why}", "Unreadable")
+            raise ObjectError(live.message, "Unreadable")
         preview = target.preview(write, live, ask_server=True)
         if preview.refusal or (self.desired.kinds.complete and not preview.checked):
             raise ObjectError(preview.refusal or "the server would not check its replacement, so it stays", "Invalid")

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from gitops.model import Notice, ObjectId, encode
 from gitops.reconcile.changes import Change, Outcome, Plan
 from gitops.structs import replace
+from gitops.wording import listed
 
 _NAMED_AT_MOST = 12
 
@@ -36,8 +37,7 @@ def folded(plan: Plan, outcomes: Mapping[ObjectId, Outcome]) -> tuple[Plan, Mapp
 
 
 def also_on(clusters: list[str]) -> str:
-    more = f", and {len(clusters) - _NAMED_AT_MOST} more" if clusters[_NAMED_AT_MOST:] else ""
-    return f"the same on {', '.join(clusters[:_NAMED_AT_MOST])}{more}"
+    return f"the same on {listed(clusters, _NAMED_AT_MOST)}"
 
 
 def _subject(warning: Notice, changed: set[ObjectId]) -> ObjectId | None:
@@ -69,5 +69,5 @@ def _signature(change: Change) -> Hashable:
 def _with_clusters(alike: list[Notice]) -> Notice:
     first, clusters = alike[0], list(dict.fromkeys(one.cluster for one in alike if one.cluster))
     if first.id is None and clusters:
-        return replace(first, message=f"{first.message} ({also_on(clusters).removeprefix('the same ')})")
+        return replace(first, message=f"{first.message} (on {listed(clusters, _NAMED_AT_MOST)})")
     return replace(first, message=f"{first.message} ({also_on(clusters[1:])})") if clusters[1:] else first

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from gitops.errors import Problem
 from gitops.masking import masked
 from gitops.model import Notice, ObjectId
-from gitops.reconcile.changes import Change, Plan, Result, listed
+from gitops.reconcile.changes import Change, Plan, Result
 from gitops.reconcile.diff import FieldChange, comparable
 from gitops.reconcile.reasons import WARNINGS
 from gitops.report.alike import folded
@@ -16,6 +16,7 @@ from gitops.report.markup import code, fenced, html_code, prose
 from gitops.report.text import method_sentence, remarks, summary_sentence
 from gitops.report.values import as_yaml, drift_note, inline, line_diff, needs_lines
 from gitops.structs import replace
+from gitops.wording import listed
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the marker of `gitops comment`.
 LIMIT = 65_000

@@ -9,12 +9,12 @@ from gitops.insight.causes import Step
 from gitops.insight.looking import FleetView
 from gitops.insight.overview import Row
 from gitops.project.steering import Pause, Pin
-from gitops.reconcile.changes import listed
 from gitops.reconcile.record import Run
 from gitops.report.documents import Json, error_document
 from gitops.report.table import table
 from gitops.report.terminal import Line, Span
 from gitops.report.text import PAST
+from gitops.wording import listed
 
 COLOURS = {
     **dict.fromkeys(("Ready", "Synced", "Healthy", "converged"), "green"),

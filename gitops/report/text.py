@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
-from gitops.reconcile.changes import Change, Outcome, Plan, Result, listed
+from gitops.reconcile.changes import Change, Outcome, Plan, Result
 from gitops.reconcile.diff import FieldChange
 from gitops.report.alike import also_on, folded
 from gitops.report.terminal import Line
 from gitops.report.values import drift_note, inline, line_diff, needs_lines
+from gitops.wording import listed
 
 SIGNS = {
     "create": ("+", "green"),

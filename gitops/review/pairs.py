@@ -38,9 +38,8 @@ class Pair(Struct):
     base_problems: list[Problem]
     warnings: list[Notice] = []
     site: Site = HOME
-    unpruned: Collection[InstanceKey] | None = (
-        None  # Not None where Flux or Argo CD deploys: those that delete nothing.
-    )
+    # Not None where Flux or Argo CD deploys: the instances that delete nothing.
+    unpruned: Collection[InstanceKey] | None = None
     unchecked: set[InstanceKey] = set()  # Apps that cannot be rendered here, and have not changed.
 
     def head_given(self, records: Mapping[InstanceKey, Record] | None = None) -> tuple[Desired, list[Problem]]:

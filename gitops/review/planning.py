@@ -44,9 +44,8 @@ def _size(pair: Pair) -> tuple[int, int]:
     """How many objects its instances that leave a Cluster had, and all its instances on one."""
     staying = {part.key for part in pair.expansions[1].parts}
     before = [one for one in pair.base.instances if one.key.cluster]
-    return sum(len(one.resources) for one in before if one.key not in staying), sum(
-        len(one.resources) for one in before
-    )
+    leaving = sum(len(one.resources) for one in before if one.key not in staying)
+    return leaving, sum(len(one.resources) for one in before)
 
 
 def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:

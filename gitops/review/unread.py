@@ -12,13 +12,13 @@ from gitops.apps.values import mapping_in
 from gitops.errors import SourceError
 from gitops.model import Location, Notice
 from gitops.project.project import Project
-from gitops.reconcile.changes import listed
 from gitops.reconcile.diff import field_changes
 from gitops.reconcile.kinds import unknown_shape
 from gitops.review.pairs import Pair
 from gitops.sources.render.sealed import format_of, open_file
 from gitops.sources.repository import CommitTree
 from gitops.sources.tree import Entry, Tree, all_files, blob_digest, follow
+from gitops.wording import listed
 
 _COULD_HOLD = re.compile(r"\.(ya?ml|json|tpl|tmpl|gotmpl|template|j2|jinja2?|envsubst)(\.\w+)?$", re.IGNORECASE)
 _OTHER_VALUES = re.compile(r"((values|secrets)[-_.].+|.+[-_.]values|secrets)\.ya?ml")

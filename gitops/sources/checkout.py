@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gitops.errors import SourceError
+from gitops.sources.tree import is_within
 
 # Git exports these to hooks, where they would point every command at the hook's own repository.
 REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
@@ -49,7 +50,7 @@ def inspect(top: Path, source: str) -> Checkout | None:
     index = _start(top, "ls-files", "-z", "-t", "--stage")
     commit, ignored_paths, tracked = _finish(head, (0, 1)), _finish(others), _finish(index)
     ignored = frozenset(path.rstrip("/") for path in ignored_paths.split("\0") if path)
-    if any(f"{source}/".startswith(f"{path}/") for path in ignored) and _is_ignored(top, source):
+    if any(is_within(source, path) for path in ignored) and _is_ignored(top, source):
         return None
     absent: dict[str, set[str]] = {}
     for row in tracked.split("\0"):

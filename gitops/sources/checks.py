@@ -8,18 +8,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from gitops import hooks, marks
-from gitops.errors import suggestion
 from gitops.fieldpath import Steps, leaves, show
 from gitops.masking import is_secret
 from gitops.model import Manifest, dig
 from gitops.sources.clean import SERVER_METADATA
 from gitops.sources.recognise import API_VERSION
+from gitops.wording import suggestion
 
 Faults = Iterator[tuple[Steps, str]]
 
 DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _METADATA = {"name", "generateName", "namespace", "labels", "annotations", "ownerReferences", "finalizers"}
+_SECRET_FIELDS = {"apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData", "status"}
 _SECRET_KEY = re.compile(r"[A-Za-z0-9._-]+")
 _NAME = re.compile(r"(?!\.\.?$)[^/%\x00-\x1f\x7f]+")
 
@@ -107,16 +108,7 @@ def _owner_faults(references: Any) -> Faults:
 
 
 def _secret_faults(manifest: Manifest) -> Faults:
-    for key in manifest.keys() - {
-        "apiVersion",
-        "kind",
-        "metadata",
-        "type",
-        "immutable",
-        "data",
-        "stringData",
-        "status",
-    }:
+    for key in manifest.keys() - _SECRET_FIELDS:
         # Values under any other key would escape masking.
         near = suggestion(key, ("data", "stringData", "type", "immutable"))
         yield (

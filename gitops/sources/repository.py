@@ -15,7 +15,7 @@ from typing import Any
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.checkout import REDIRECTING_VARIABLES
-from gitops.sources.tree import Entry, Stream
+from gitops.sources.tree import Entry, Stream, is_within
 
 _SUBMODULE = "160000"
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
@@ -200,7 +200,7 @@ class CommitTree:
 
     def _holding(self, path: str) -> tuple[CommitTree, str]:
         for top, inner in self._submodules.items():
-            if f"{path}/".startswith(f"{top}/"):
+            if is_within(path, top):
                 if self.mount is None:
                     raise SourceError("it is a submodule, which is not read here")
                 inner = self._submodules[top] = inner or self.mount(top, self._digests[top])

@@ -15,7 +15,7 @@ from gitops.model import Document, Location, Notice
 from gitops.sources.manifests import FileContents, line_of, read_manifests
 from gitops.sources.parse import parse
 from gitops.sources.parse_cache import ParseCache
-from gitops.sources.tree import Entry, Tree, blob_digest, follow, relative
+from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within, relative
 from gitops.structs import replace
 
 Located = TypeVar("Located", Problem, Notice)
@@ -178,7 +178,7 @@ class _Walk(Struct):
             raise
         if entry is None and is_manifest_name:
             raise SourceError("the link leads to nothing")
-        if entry is Entry.FOLDER and any(f"{folder}/".startswith(f"{path}/") or not path for folder in above):
+        if entry is Entry.FOLDER and any(is_within(folder, path) for folder in above):
             raise SourceError("the link leads in a loop")
         return path, None if entry is Entry.FILE and not is_manifest_name else entry
 

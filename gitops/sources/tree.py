@@ -130,3 +130,7 @@ def all_files(tree: Tree, start: str, with_links: bool = False) -> Iterator[str]
 def relative(path: str, folder: str) -> str:
     """Both are from the top of a tree. With no slash before them, `relpath` would ask for the working directory."""
     return posixpath.relpath(f"/{path}", f"/{folder}")
+
+
+def is_within(path: str, folder: str) -> bool:
+    return not folder or f"{path}/".startswith(f"{folder}/")

@@ -201,19 +201,7 @@ class Enforcer:
                 outcomes[error.id] = Outcome("failed", error.message, error.reason)
                 journal.problems(str(error.id), [error])
         self._note_fingerprints(ledger, result)
-        for notice in ledger.plan.warnings:
-            journal.warning(notice)
-        for change in ledger.plan.changes:
-            if (outcome := result.outcomes[change.id]).result == "done":
-                journal.remember(change)
-            if outcome.result == "done" and ledger.is_drift(change):
-                journal.drift(
-                    change,
-                    True,
-                    self.agenda.repaired(change.id, [(field.path, field.old) for field in change.fields], now),
-                )
-            else:
-                journal.outcome(change, outcome)
+        self._report(ledger, result, now)
         for id, outcome in outcomes.items():
             if outcome.result == "done":
                 continue
@@ -236,6 +224,18 @@ class Enforcer:
         if settled:
             waiting = (id for id, one in self.undone.items() if one.reason in ("Skipped", "Blocked"))
             self.agenda.add((id for id in waiting if scope is not None and id not in scope), now)
+
+    def _report(self, ledger: Ledger, result: Result, now: float) -> None:
+        for notice in ledger.plan.warnings:
+            self._journal.warning(notice)
+        for change in ledger.plan.changes:
+            if (outcome := result.outcomes[change.id]).result == "done":
+                self._journal.remember(change)
+            if outcome.result == "done" and ledger.is_drift(change):
+                pause = self.agenda.repaired(change.id, [(field.path, field.old) for field in change.fields], now)
+                self._journal.drift(change, is_repaired=True, pause=pause)
+            else:
+                self._journal.outcome(change, outcome)
 
     def _note_fingerprints(self, ledger: Ledger, result: Result) -> None:
         followed = self._followed

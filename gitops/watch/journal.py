@@ -8,12 +8,13 @@ from typing import Any
 from gitops.errors import Problem
 from gitops.events import Happened, Listener
 from gitops.model import InstanceKey, Notice, ObjectId
-from gitops.reconcile.changes import Change, Outcome, listed
+from gitops.reconcile.changes import Change, Outcome
 from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.record import Record
 from gitops.reconcile.status import LATER, UNFINISHED, Standing, phase_of
 from gitops.reconcile.target import Target
 from gitops.structs import replace
+from gitops.wording import listed
 
 _PATHS_SHOWN = 5
 _MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000

@@ -13,9 +13,8 @@ from gitops.engine import Cycle
 from gitops.errors import GitopsError
 from gitops.fleet.choosing import is_chosen
 from gitops.fleet.clients import Route, route_to
-from gitops.fleet.coordinator import Coordinator
+from gitops.fleet.coordinator import Coordinator, revision_of
 from gitops.fleet.roster import Roster
-from gitops.fleet.run import revision_of
 from gitops.fleet.seating import address_of
 from gitops.model import ObjectId
 from gitops.project.project import Project

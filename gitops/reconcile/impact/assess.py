@@ -9,11 +9,12 @@ from gitops import marks
 from gitops.fieldpath import value_at
 from gitops.masking import MASK, masked, redact
 from gitops.model import Notice
-from gitops.reconcile.changes import Change, Plan, listed
+from gitops.reconcile.changes import Change, Plan
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.target import Target
 from gitops.structs import replace
+from gitops.wording import listed
 
 if TYPE_CHECKING:
     from gitops.reconcile.impact.scene import Scene

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
-from gitops.errors import suggestion
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, Manifest, Notice, ObjectId, dig
 from gitops.reconcile.impact.scene import Scene, keys_of
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.references import ACCOUNT, Reference, references_of
+from gitops.wording import nearest, suggestion
 
 REASON = "DanglingReference"
 _ALWAYS_THERE = {(ACCOUNT, "default"), (CONFIG_MAP, "kube-root-ca.crt"), (SERVICE, "kubernetes")}
@@ -70,12 +70,12 @@ def _absence(scene: Scene, id: ObjectId, reference: Reference) -> str:
     target = reference.target
     if scene.looked_up.get(target) is not None or target in scene.desired.graph.resources:
         return ""
-    near = suggestion(target.name, (other.name for other in scene.desired.graph.resources if other[:3] == target[:3]))
+    names = [other.name for other in scene.desired.graph.resources if other[:3] == target[:3]]
+    near = suggestion(target.name, names)
     if scene.desired.kinds.complete:
         return f"it refers to {target}, which is in neither Git nor the cluster.{near}".removesuffix(".")
     is_expected_here = target.namespace == id.namespace != "" and _USUALLY_ELSEWHERE.isdisjoint(reference.field)
-    is_typo = near and suggestion(target.name, [near[len(" Did you mean ") : -1]], 0.85)
-    if is_expected_here or is_typo:
+    if is_expected_here or nearest(target.name, names, 0.85):
         return f"it refers to {target}, which is not in Git, and so has to be in the cluster already.{near}".rstrip(".")
     return ""
 

@@ -19,7 +19,7 @@ import msgspec
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.cache import cache_folder, key_of
-from gitops.sources.tree import Entry, Stream, follow
+from gitops.sources.tree import Entry, Stream, follow, is_within
 
 # For a file, its offset and size. For a link, its target.
 _Index = dict[str, tuple[int, int] | str]
@@ -133,7 +133,7 @@ class Packer:
                     raise SourceError(limits.ARCHIVE_TOO_LARGE)
                 if is_layer and name.startswith(".wh."):
                     gone = folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:])
-                    for path in [path for path in below if not gone or f"{path}/".startswith(f"{gone}/")]:
+                    for path in [path for path in below if is_within(path, gone)]:
                         below.remove(path)
                         del self.index[path]
                 elif member.isfile() and (content := tar.extractfile(member)):

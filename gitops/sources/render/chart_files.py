@@ -18,7 +18,7 @@ from gitops.sources.remote.fetching import fetch
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.packs import Packer
 from gitops.sources.remote.versions import newest
-from gitops.sources.tree import Entry, Tree, files_below, follow
+from gitops.sources.tree import Entry, Tree, files_below, follow, is_within
 
 _DEEPEST = 20
 
@@ -49,7 +49,7 @@ def chart_files(
             inner, entry = follow(tree, posixpath.join(folder, repository.removeprefix("file://")))
             if entry is not Entry.FOLDER or repository.startswith("file:///"):
                 raise SourceError(f"its dependency {name} is not at {repository} in the repository")
-            if f"{inner}/".startswith(posixpath.join(folder, "charts/")):
+            if is_within(inner, posixpath.join(folder, "charts")):
                 continue
             found = chart_files(tree, inner, build, login, depth + 1)
             result.paths |= found.paths

@@ -20,7 +20,7 @@ from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetching import fetch
 from gitops.sources.render.edits import Edits, edited, resources_in
 from gitops.sources.scan import KUSTOMIZATIONS
-from gitops.sources.tree import Entry, Tree, follow
+from gitops.sources.tree import Entry, Tree, follow, is_within
 
 OWN = "own"
 _LISTS = ("resources", "bases", "components", "crds", "configurations", "patchesStrategicMerge", "patches")
@@ -75,7 +75,7 @@ class OverlayFiles(Struct):
             _rewrite(holder, key, place)
         for entry in (entry for name in _PLUGINS for entry in _listed(settings.get(name)) if isinstance(entry, str)):
             copy_of = posixpath.normpath(f"{here}/{entry}")
-            found = [data for path, data in self.files.items() if f"{path}/".startswith(f"{copy_of}/")]
+            found = [data for path, data in self.files.items() if is_within(path, copy_of)]
             for config in found or [entry.encode()]:
                 self._gather_for_plugin(config, place)
         if is_top:

@@ -54,6 +54,14 @@ class Reply(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
+class _Request(Struct, frozen=True):
+    method: str
+    target: str
+    body: bytes | None
+    headers: dict[str, str]
+    timeout: float
+
+
 class Client:
     def __init__(self, access: Access, connections: int, timeout: float, stop: threading.Event) -> None:
         try:
@@ -91,6 +99,7 @@ class Client:
         target = f"{path}?{_query_text(tuple(query.items()))}" if query else path
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Content-Type": content_type} if data else {"Accept": accept}
+        request = _Request(method, target, data, headers, within or self._timeout)
         began, attempt, refused = 0.0, 0, None
         while True:
             if within is None and (quiet := self._quiet_until - time.monotonic()) > 0:
@@ -99,7 +108,7 @@ class Client:
                 before()
             credential = self._credentials.current(refused)
             try:
-                response = self._send(method, target, data, headers, credential, within or self._timeout)
+                response = self._send(request, credential)
                 if response.status < 300:
                     return _reply(response)
                 if response.status == 401 and refused is None:
@@ -115,12 +124,12 @@ class Client:
 
     def open_stream(self, path: str, query: Mapping[str, Any], accept: str, timeout: float) -> urllib3.BaseHTTPResponse:
         """One attempt, but for a second with a new credential. The caller reads the answer and closes it."""
-        target = f"{path}?{urlencode(query)}"
         headers = {"Accept": accept, "Accept-Encoding": "identity"}
-        response = self._open("GET", target, None, headers, first := self._credentials.current(None), timeout, True)
+        request = _Request("GET", f"{path}?{urlencode(query)}", None, headers, timeout)
+        response = self._open(request, first := self._credentials.current(None), is_stream=True)
         if response.status == 401:
             response.drain_conn()
-            response = self._open("GET", target, None, headers, self._credentials.current(first), timeout, True)
+            response = self._open(request, self._credentials.current(first), is_stream=True)
         if response.status >= 300:
             raise self._judge_answer(Answer(response.status, response.headers, response.data))[0]
         return response
@@ -131,42 +140,24 @@ class Client:
             if write_pool:
                 write_pool.close()
 
-    def _send(
-        self,
-        method: str,
-        target: str,
-        data: bytes | None,
-        given: dict[str, str],
-        credential: Credential,
-        timeout: float,
-    ) -> Answer:
-        if data is None or (write_pool := self._pools_for(credential)[1]) is None:
-            response = self._open(method, target, data, given, credential, timeout, False)
+    def _send(self, request: _Request, credential: Credential) -> Answer:
+        if request.body is None or (write_pool := self._pools_for(credential)[1]) is None:
+            response = self._open(request, credential, is_stream=False)
             return Answer(response.status, response.headers, response.data)
-        answer = write_pool.send(method, target, self._headers_for(credential, given), data, timeout)
+        headers = self._headers_for(credential, request.headers)
+        answer = write_pool.send(request.method, request.target, headers, request.body, request.timeout)
         self._has_answered = True
         return answer
 
-    def _open(
-        self,
-        method: str,
-        target: str,
-        data: bytes | None,
-        given: dict[str, str],
-        credential: Credential,
-        timeout: float,
-        is_stream: bool,
-    ) -> urllib3.BaseHTTPResponse:
-        headers = urllib3.HTTPHeaderDict(self._headers_for(credential, given))
-        limit = urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout)
+    def _open(self, request: _Request, credential: Credential, is_stream: bool) -> urllib3.BaseHTTPResponse:
         # A redirect would take the credential to another host.
         response = self._pools_for(credential)[0].urlopen(
-            method,
-            self.server + target,
+            request.method,
+            self.server + request.target,
             redirect=False,
-            body=data,
-            headers=headers,
-            timeout=limit,
+            body=request.body,
+            headers=urllib3.HTTPHeaderDict(self._headers_for(credential, request.headers)),
+            timeout=urllib3.Timeout(connect=min(request.timeout, _CONNECT_TIMEOUT), read=request.timeout),
             preload_content=not is_stream,
         )
         self._has_answered = True

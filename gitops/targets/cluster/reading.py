@@ -155,10 +155,9 @@ class Reader:
         namespaces: dict[str, list[ObjectId]] = {}
         for id in ids:
             namespaces.setdefault(id.namespace, []).append(id)
+        scope = ids[0].namespace if len(namespaces) == 1 else ""
         try:
-            listed = self.listing(kind, api_version, ids[0].namespace if len(namespaces) == 1 else "", form, set(ids))[
-                0
-            ]
+            listed = self.listing(kind, api_version, scope, form, set(ids))[0]
             return {id: listed.get(id) for id in ids}
         except (ApiError, _TooMany):
             parts = _each(
