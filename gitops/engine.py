@@ -28,7 +28,6 @@ from gitops.reconcile.changes import Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import Graph
 from gitops.reconcile.history import run_of
-from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.instance import left_alone, left_behind
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.observe import Observed, observe
@@ -44,6 +43,7 @@ if TYPE_CHECKING:
     from gitops.reconcile.scheduler import Pace
 
 NO_CLUSTER = "No cluster was changed. To use one, pass --context NAME or --cluster, with --project NAME."
+NO_MANIFESTS = "The source has no manifests."
 
 Vet = Callable[[Ledger], Ledger]
 
@@ -98,7 +98,11 @@ class Cycle(Struct, frozen=True):
 
     def diff(self) -> Ledger:
         _, ledger = self.from_scratch(is_applying=False)
-        warnings = [*ledger.plan.warnings, *assess(self.target, ledger.desired, ledger.observed, ledger.plan)]
+        warnings = list(ledger.plan.warnings)
+        if ledger.plan.changes:
+            from gitops.reconcile.impact.assess import assess
+
+            warnings += assess(self.target, ledger.desired, ledger.observed, ledger.plan)
         if refusal := provenance.older_commit(self.project, ledger):
             warnings.append(Notice(refusal.reason, str(refusal)))
         return replace(ledger, plan=replace(ledger.plan, warnings=self.project.located(warnings)))
@@ -181,7 +185,7 @@ class Cycle(Struct, frozen=True):
 
     def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
         books.open(instance.key for instance in desired.instances)
-        policy = replace(policy, paused=books.steering.holds(self.site.name))
+        policy = replace(policy, paused=books.steering.holds(policy.project, self.site.name))
         desired = with_stamps(desired, self.target, books.root.salt, policy)
         listed = self.ahead.live() if self.ahead else {}
         observed = observe(self.target_for(desired), desired, books.records, policy, check_creates, listed)
@@ -196,6 +200,7 @@ class Cycle(Struct, frozen=True):
     def execute(self, ledger: Ledger, books: Books, pace: Pace) -> Result:
         """Saves the records before it creates anything. What comes of the run is left in `books`, unsaved."""
         from gitops.reconcile.execute import execute
+        from gitops.reconcile.impact.assess import broken_by_deletes
 
         # Mending the record from an old checkout must not make that checkout the newest.
         if (must_write := self.must_write(ledger)) and ledger.plan.changes:
@@ -205,11 +210,12 @@ class Cycle(Struct, frozen=True):
             keys = [record.key for record in widened]
             books.note(dict.fromkeys(keys, APPLYING), self.project.source.commit, keys, self.outside().standings)
             books.save()
+        broken = self.project.located(broken_by_deletes(ledger.desired, ledger.observed, ledger.plan))
         result = execute(
             self.target_for(ledger.desired),
             ledger.desired,
             ledger.observed,
-            ledger.plan,
+            replace(ledger.plan, warnings=[*ledger.plan.warnings, *broken]),
             ledger.policy,
             pace,
             self.listener,
@@ -237,6 +243,8 @@ class Cycle(Struct, frozen=True):
             project.refuse(missing_dependencies(ledger.desired, ledger.observed))
             if not again and self.site.is_home:
                 count_skipped(ledger.plan.skipped_files, self.listener)
+                if ledger.desired.by_key[InstanceKey()].is_empty:
+                    self.listener(Remark(NO_MANIFESTS))
         if is_applying and (refusal := provenance.older_commit(self.project, ledger)):
             raise refusal
         return books, replace(

@@ -57,6 +57,16 @@ def _shard(context: click.Context, parameter: click.Parameter, given: str) -> tu
     return int(match[1]), int(match[2])
 
 
+def _no_dry_run(context: click.Context, parameter: click.Parameter, given: str | None) -> None:
+    if given is not None:
+        raise click.UsageError("There is no --dry-run. To see what would change, run: gitops diff")
+
+
+# Click would suggest the nearest flag, with which the command would really write.
+dry_run = click.option(
+    "--dry-run", is_flag=False, flag_value="", hidden=True, expose_value=False, is_eager=True, callback=_no_dry_run
+)
+
 only = click.option("--only", multiple=True, metavar="APP[@CLUSTER]", help="Leave all else as it is.")
 
 source = _together(
@@ -93,7 +103,8 @@ planning = _together(
 )
 
 pace = _together(
-    click.option("--wait", is_flag=True, help="Wait until every object is healthy."),
+    dry_run,
+    click.option("--wait", is_flag=True, help="Wait until all that is applied is healthy."),
     click.option("--timeout", type=Duration(), default="5m", help="The limit for each wait. [5m]"),
     click.option("--jobs", type=click.IntRange(1, 256), default=32, metavar="N", help="Requests at a time. [32]"),
 )

@@ -14,9 +14,10 @@ from gitops.foreign.conversion import convert
 from gitops.foreign.whole import followed
 from gitops.options import Options
 from gitops.project.project import open_project
-from gitops.project.scaffold import offer_apps, write_config
+from gitops.project.scaffold import offer_apps, other_projects, write_config
 from gitops.report.terminal import write_lines
 from gitops.report.values import as_yaml
+from gitops.sources.scan import CONFIG_NAMES
 from gitops.structs import replace
 
 
@@ -25,10 +26,13 @@ def init(source: str, origin: str | None, **given: Any) -> None:
         if origin:
             _carry_over(source, origin, Options(**given), run)
             return
-        path = write_config(source, Options(**given))
-        if apps := offer_apps(path.parent):
-            write_lines(sys.stdout, [[(f"Wrote {apps}, with an App for each overlay or chart. Choose one there.", "")]])
-        write_lines(sys.stdout, [[(f"Wrote {path}. Next: gitops diff {path.parent}", "")]])
+        options, folder = Options(**given), Path(source, given["path"] or "")
+        is_configured = any(os.path.lexists(folder / name) for name in CONFIG_NAMES)
+        apps = offer_apps(folder) if is_configured else None
+        lines = [] if apps else [f"Wrote {write_config(source, options)}.", *other_projects(folder)]
+        if apps := apps or offer_apps(folder):
+            lines.append(f"Wrote {apps}, with an App for each overlay or chart. Choose one there.")
+        write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {folder}")])
 
 
 def _carry_over(source: str, origin: str, options: Options, run: Run) -> None:

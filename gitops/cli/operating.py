@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ from typing import Any
 
 from gitops.cli.commands import finish
 from gitops.cli.run import NOT_CONVERGED, REFUSED, running
-from gitops.errors import Problem
+from gitops.errors import Problem, UsageError
 from gitops.fleet import forgetting
 from gitops.fleet.packages import packages_of
 from gitops.fleet.run import Fleet
@@ -64,7 +66,7 @@ def graph(source: str, output: str, id: str | None, **given: Any) -> None:
 
 
 def why(id: str, source: str, output: str, **given: Any) -> None:
-    with _fleet(source, output, given) as fleet:
+    with _fleet(source, output, given, id=id) as fleet:
         fleet_view = view_fleet(fleet, with_all_children=True)
         answer = explain(*locate(fleet_view, id))
         _print(output, why_document(answer), why_lines(answer), fleet_view.problems)
@@ -86,11 +88,11 @@ def rollback(revision: str, source: str, output: str, **given: Any) -> None:
 
 
 def pause(id: str, source: str, output: str, reason: str, seconds: float | None, **given: Any) -> None:
-    _steer(source, output, given, "paused", lambda fleet: pausing.pause(fleet, id, reason, seconds))
+    _steer(id, source, output, given, "paused", lambda fleet: pausing.pause(fleet, id, reason, seconds))
 
 
 def resume(id: str, source: str, output: str, **given: Any) -> None:
-    _steer(source, output, given, "resumed", lambda fleet: pausing.resume(fleet, id))
+    _steer(id, source, output, given, "resumed", lambda fleet: pausing.resume(fleet, id))
 
 
 def forget(name: str, source: str, output: str, **given: Any) -> None:
@@ -110,13 +112,14 @@ def packages(source: str, output: str, **given: Any) -> None:
 
 
 def _steer(
+    id: str,
     source: str,
     output: str,
     given: dict[str, Any],
     done: str,
     act: Callable[[Fleet], tuple[pausing.Steered, list[Problem]]],
 ) -> None:
-    with _fleet(source, output, given) as fleet:
+    with _fleet(source, output, given, id=id) as fleet:
         steered, problems = act(fleet)
         documents = [{**pause_document(one), "cluster": cluster or None} for cluster, one in steered]
         lines = [
@@ -128,9 +131,12 @@ def _steer(
 
 
 @contextmanager
-def _fleet(source: str, output: str, given: dict[str, Any], destroying: bool = False) -> Iterator[Fleet]:
-    with running(output) as run, open_as_enforced(source, Options(**given), run, run.stop, destroying) as fleet:
-        yield fleet
+def _fleet(source: str, output: str, given: dict[str, Any], destroying: bool = False, id: str = "") -> Iterator[Fleet]:
+    with running(output) as run:
+        if id.isalpha() and re.fullmatch(r"[\w-]+", source) and not os.path.exists(source):
+            raise UsageError(f"{source}: no such file or folder. Did you mean the one ID {id}/{source}?")
+        with open_as_enforced(source, Options(**given), run, run.stop, destroying) as fleet:
+            yield fleet
 
 
 def _print(output: str, document: Json, lines: Iterable[Line], problems: Sequence[Problem]) -> None:

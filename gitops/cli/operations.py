@@ -119,7 +119,7 @@ def rollback(**given: Any) -> None:
 @click.option("--for", "seconds", type=flags.Duration(), help="End it by itself after so long.")
 @flags.output("text", "json")
 def pause(**given: Any) -> None:
-    """Leave an object, or an App, as it is. ID may also be the name of an App.
+    """Leave an object as it is. ID may also be the name of an App, or of the whole project.
 
     \b
     Examples:
@@ -138,7 +138,7 @@ def pause(**given: Any) -> None:
 @flags.target
 @flags.output("text", "json")
 def resume(**given: Any) -> None:
-    """End the pause of an object or an App.
+    """End the pause of an object, an App or the project.
 
     \b
     Examples:

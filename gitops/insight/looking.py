@@ -52,7 +52,7 @@ def open_as_enforced(
         ):
             yield fleet
             return
-        listener(Remark(f"{pin}."))
+        listener(Remark(f"Reading {pin.commit[:7]}, which the project is rolled back to."))
         pinned = open_project(source, replace(options, ref=pin.commit, allow_older=True))
         with open_fleet(replace(pinned, config=pinned.config.under(project.config)), silent, stop, destroying) as fleet:
             yield fleet

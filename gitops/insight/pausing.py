@@ -15,6 +15,7 @@ from gitops.insight.naming import the_object
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.books import Books
 from gitops.project.steering import Pause, Steering, now, steer
+from gitops.reconcile.changes import WHOLE_PROJECT
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.record import Record
 from gitops.structs import replace
@@ -79,12 +80,15 @@ def _known(cycle: Cycle, books: Books, desired: Desired) -> _Known:
 
 
 def _meant(text: str, sites: Sequence[_Known], problems: Sequence[Problem]) -> list[tuple[_Known, str, ObjectId | str]]:
-    """With no `@CLUSTER`, it is meant on every cluster. An App's name comes before an object's."""
+    """With no `@CLUSTER`, it is meant on every cluster. An App's name comes first, then the project's."""
     app, _, cluster = text.partition("@")
     apps = [(site, key) for site in sites for key in sorted(site.apps)]
     for name in (app, f"Asset/{app}"):
         if found := [(site, key) for site, key in apps if key.app == name and cluster in ("", key.cluster)]:
             return [(site, key.cluster, key.app) for site, key in found]
+    whole = [site for site in sites if cluster in ("", site.cycle.site.name, *site.cycle.site.names)]
+    if whole and app == whole[0].cycle.destination.project_name:
+        return [(site, site.cycle.site.name, WHOLE_PROJECT) for site in whole]
     ids = {id._replace(cluster=name): site for site in sites for id, name in site.ids.items()}
     try:
         meant = the_object(text, ids, (key.app for _, key in apps), on_any_clusters=True)

@@ -33,6 +33,7 @@ def rollback(revision: str, source: StrPath, options: Options, listener: Listene
         except LockedError:
             if result := _through_watcher(fleet):
                 return result
+        listener(Remark("The next apply undoes a rollback. To keep it, revert the later commits in Git.", closing=True))
         return fleet.apply()
 
 

@@ -13,7 +13,7 @@ from gitops.engine import Cycle
 from gitops.fieldpath import show
 from gitops.model import ASSET, CONFIG_MAP, SECRET, InstanceKey, Location, Manifest, ObjectId
 from gitops.project.steering import Pause, Steering
-from gitops.reconcile.changes import Change
+from gitops.reconcile.changes import WHOLE_PROJECT, Change
 from gitops.reconcile.edges import is_gate
 from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.references import ACCOUNT, BINDINGS, ROLES
@@ -82,7 +82,7 @@ class ClusterView(Struct, dict=True):
         return [
             one
             for one in self.steering.active
-            if one.subject in (id, *owner.lineage) or not ids.isdisjoint(one.objects)
+            if one.subject in (id, *owner.lineage, WHOLE_PROJECT) or not ids.isdisjoint(one.objects)
         ]
 
     def descendants(self, id: ObjectId) -> Iterator[tuple[ObjectId, ...]]:

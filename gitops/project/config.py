@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,14 +13,16 @@ from msgspec import Struct
 from gitops import fieldpath
 from gitops.errors import InputError, Problem, SourceError
 from gitops.fieldpath import Steps
-from gitops.model import Location
+from gitops.model import Location, ObjectId
 from gitops.reconcile.handover import IgnoreRule
+from gitops.reconcile.kinds import builtin_kinds
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
+from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.settings import Fault
 from gitops.sources.source import Source, at_commit
-from gitops.sources.tree import follow
+from gitops.sources.tree import Entry, follow, relative
 from gitops.structs import replace
 
 _COMMITS_TRIED = 20
@@ -61,6 +64,19 @@ def read_config(source: Source) -> Config:
     except SourceError as error:
         raise InputError([Problem(error.reason, str(error), Location(name))]) from None
     return parse_config(name, data)
+
+
+def contexts_below(source: Source) -> Iterator[tuple[str, str]]:
+    """Each folder, one or two levels down, whose own gitops.yaml names a context."""
+    tree, pending = source.tree, [(source.start, 0)] if source.is_on_disk else []
+    for folder, depth in pending:
+        with suppress(SourceError, InputError):
+            entries = tree.entries(folder)
+            below = (name for name, entry in sorted(entries.items()) if entry is Entry.FOLDER and name[0] != ".")
+            pending += [(posixpath.join(folder, name), depth + 1) for name in below if depth < 2]
+            for name in (one for one in CONFIG_NAMES if entries.get(one) is Entry.FILE):
+                if context := parse_config(name, tree.read(posixpath.join(folder, name))).context:
+                    yield relative(folder, source.start), context
 
 
 def last_good_config(source: Source, build: BuildContext) -> Config:
@@ -136,10 +152,21 @@ def _path(value: Any, steps: Steps) -> fieldpath.Pattern:
     return ("data", *path[1:]) if path[0] == "stringData" else path
 
 
+def _id_glob(value: Any, steps: Steps) -> str:
+    """The short names that `why` takes would match nothing here, and a rule would be silently lost."""
+    kind, slash, rest = (glob := settings.text(value, steps)).partition("/")
+    if slash and re.fullmatch(r"[A-Za-z]+", kind):
+        builtin = [ObjectId(*one, "", rest) for one in builtin_kinds().known if one[1].lower() == kind.lower()]
+        if kind[0].islower() or (builtin and all(one.local != glob for one in builtin)):
+            example = builtin[0].local if builtin else "Deployment.apps/shop/web"
+            raise Fault(steps, f"{glob} matches no object. Write its ID as diff shows it, such as {example}")
+    return glob
+
+
 def _ignore_rule(value: Any, steps: Steps) -> IgnoreRule:
     rule = settings.mapping(value, steps, ("id", "paths"))
     return IgnoreRule(
-        settings.text(rule.get("id"), (*steps, "id")), settings.list_of(_path)(rule.get("paths"), (*steps, "paths"))
+        _id_glob(rule.get("id"), (*steps, "id")), settings.list_of(_path)(rule.get("paths"), (*steps, "paths"))
     )
 
 
@@ -163,7 +190,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
     "namespace": ("namespace", settings.label),
     "recordNamespace": ("record_namespace", settings.label),
     "exclude": ("exclude", settings.list_of(settings.glob)),
-    "allowDelete": ("allow_delete", settings.list_of(settings.text)),
+    "allowDelete": ("allow_delete", settings.list_of(_id_glob)),
     "ignore": ("ignore", settings.list_of(_ignore_rule)),
     "notify": ("notify", settings.list_of(_receiver)),
 }

@@ -11,9 +11,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from gitops.errors import UsageError
+from gitops.project.config import contexts_below
 from gitops.project.project import Project
 from gitops.reconcile.record import Record
 from gitops.reconcile.target import Target
+from gitops.sources.source import Source
 from gitops.targets.state.file import DEFAULT_FOLDER
 from gitops.targets.state.store import Store
 from gitops.targets.state.target import StateTarget
@@ -25,12 +27,14 @@ class Destination(Struct, frozen=True):
     state_file: Path | None = None
     is_default: bool = False
     cluster_id: str | None = None  # What `gitops.yaml` says that the cluster must be.
+    in_place_of: str | None = None  # The context of `gitops.yaml`, where a flag names another.
     # Tells the home cluster which records are here: before they are saved, and with True once they are.
     enrol: Callable[[Collection[Record], bool], None] = lambda *_: None
 
     @property
     def description(self) -> str:
-        return f"{self.target.description}, project {self.project_name}"
+        aside = f", and not the context {self.in_place_of} of gitops.yaml" if self.in_place_of else ""
+        return f"{self.target.description}, project {self.project_name}{aside}"
 
 
 def flags_name_a_cluster(project: Project) -> bool:
@@ -50,7 +54,9 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
                 "Pass --project NAME, or run gitops init to put one in gitops.yaml."
             )
         is_configured = options.context in (None, config.context) and not (options.cluster and config.context)
-        return Destination(open_cluster(project, stop), name, cluster_id=config.cluster_id if is_configured else None)
+        if is_configured:
+            return Destination(open_cluster(project, stop), name, cluster_id=config.cluster_id)
+        return Destination(open_cluster(project, stop), name, in_place_of=config.context)
 
     if options.state is not None:
         path = Path(options.state)
@@ -58,6 +64,8 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
         path = _from_here(source.home / os.path.expanduser(config.state))
     else:
         path = _from_here((source.home if source.url else source.top / source.folder) / DEFAULT_FOLDER / "state.json")
+        if source.config_file is None and not source.is_file and not path.exists():
+            _refuse_parent_folder(source)
     target = StateTarget(Store(path))
     if not name and len(known := target.projects()) > 1:
         raise UsageError(f"{path} holds the projects {', '.join(sorted(known))}. Name one with --project.")
@@ -65,6 +73,15 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
         iter(target.projects()), name_from_folder(Path(source.url.removesuffix(".git") or source.top, source.root))
     )
     return Destination(target, name, path, is_default=options.state is None and not config.state)
+
+
+def _refuse_parent_folder(source: Source) -> None:
+    """A pause that lands in a new state file would look like success, and leave the cluster unprotected."""
+    for folder, context in contexts_below(source):
+        raise UsageError(
+            f"{folder}/gitops.yaml is for the context {context}, and would not be read from here.\n"
+            f"Name that folder as the source. To use a state file for all of this one, pass --state FILE."
+        )
 
 
 def open_cluster(project: Project, stop: threading.Event) -> Target:

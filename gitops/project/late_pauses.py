@@ -24,7 +24,8 @@ def paused_since(ledger: Ledger, target: Target, cluster: str) -> Callable[[Obje
     def policy_in(second: int) -> Policy:
         if not second:
             return ledger.policy
-        return replace(ledger.policy, paused=load_steering(target, ledger.policy.project).holds(cluster))
+        project = ledger.policy.project
+        return replace(ledger.policy, paused=load_steering(target, project).holds(project, cluster))
 
     def held(id: ObjectId) -> Hold | None:
         with guard:

@@ -21,6 +21,7 @@ from gitops.reconcile.target import Target
 from gitops.sources.scalars import read_plain
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.structs import replace
+from gitops.targets.state.target import StateTarget
 
 _EXAMPLES = """
 # Files to leave out, as .gitignore would name them.
@@ -80,6 +81,20 @@ def offer_apps(folder: Path) -> Path | None:
     return None
 
 
+def other_projects(folder: Path) -> list[str]:
+    """What to say where the state file was tried under the folder's name, and the project now has another."""
+    with suppress(GitopsError):
+        project = open_project(folder, Options())
+        if not project.config.context:
+            destination = open_destination(project, threading.Event())
+            assert isinstance(destination.target, StateTarget)
+            return [
+                f"The state file has objects of project {name}. To take them over, run: gitops apply {folder} --adopt"
+                for name in sorted(destination.target.projects() - {destination.project_name})
+            ]
+    return []
+
+
 def _config_text(folder: Path, options: Options) -> str:
     found = open_project(folder, options)
     # The new file takes the place of any above it.
@@ -104,7 +119,7 @@ def _config_text(folder: Path, options: Options) -> str:
 
 
 def _identity(target: Target) -> list[str]:
-    comment = "# The UID of kube-system. A context that leads to any other cluster is refused."
+    comment = "# The UID of kube-system. If that context comes to lead to another cluster, it is refused."
     try:
         uid = next(iter(target.identities().values()), None)
     except TargetError:

@@ -23,7 +23,7 @@ FORMAT = 1
 
 class Pause(Struct, frozen=True, kw_only=True):
     id: ObjectId | None = None
-    app: str = ""  # With no `id`, an App, a group or an Asset.
+    app: str = ""  # With no `id`, an App, a group or an Asset. With neither, the whole project.
     reason: str
     by: str
     since: datetime
@@ -36,7 +36,7 @@ class Pause(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return str(self.id) if self.id else InstanceKey(self.app).title
+        return str(self.id) if self.id else InstanceKey(self.app).title if self.app else "The whole project"
 
     @property
     def covered(self) -> tuple[ObjectId | str, ...]:
@@ -68,12 +68,12 @@ class Steering(Struct, frozen=True):
     def active(self) -> list[Pause]:
         return [one for one in self.pauses if one.until is None or one.until > now()]
 
-    def holds(self, cluster: str) -> dict[ObjectId | str, Hold]:
+    def holds(self, project: str, cluster: str) -> dict[ObjectId | str, Hold]:
         place = cluster and f"@{cluster}"
         return {
             subject: hold
             for one in self.active
-            for hold in [Hold(PAUSED, f"it is {one}", f"To go on, run: gitops resume {one.subject}{place}")]
+            for hold in [Hold(PAUSED, f"it is {one}", f"To go on, run: gitops resume {one.subject or project}{place}")]
             for subject in one.covered
         }
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold
+from gitops.reconcile.delete_order import heirs_of
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.edges import gate, is_gate
 from gitops.reconcile.reasons import NOT_CHOSEN, PAUSED, ROLLOUT
@@ -21,11 +22,7 @@ def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
     blockers = {id: id for id in holds}
     instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
     # What a paused object was to stop using, it still uses.
-    behind = {
-        one.id: one
-        for one in changes
-        if one.hold and one.hold.reason == PAUSED and one.write and not all(field.drift for field in one.fields)
-    }
+    behind = {one.id: one for one in changes if one.hold and one.hold.reason == PAUSED and _is_gits_doing(one)}
     holds |= {id: one.hold for id, one in behind.items() if one.hold}
     instances = {one.instance: id for id, one in behind.items()} | instances
     failed = (gate(gate_name(one.key.app)) for one in desired.instances if one.state == "failed")
@@ -50,10 +47,21 @@ def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
     # What succeeds a removed App can be in any other.
     if heir := next((id for id, hold in holds.items() if hold.reason == ROLLOUT and by_id[id].verb == "create"), None):
         instances |= {one.key: heir for one in desired.instances if one.is_removed}
+    unmade = {
+        one.instance: blockers.get(id, id) for id, one in by_id.items() if one.hold and (id in blockers or id in behind)
+    }
+    for key, heirs in heirs_of(changes).items():
+        for other in sorted(heirs & unmade.keys())[:1]:
+            instances.setdefault(key, unmade[other])
     for id, change in by_id.items():
         if change.verb == "delete" and not change.hold and change.instance in instances:
             by_id[id] = replace(change, hold=blocked(instances[change.instance], "deletes wait for"))
     return list(by_id.values())
+
+
+def _is_gits_doing(change: Change) -> bool:
+    is_new = change.verb == "create" and not change.vanished
+    return change.write is not None and (is_new or not all(field.drift for field in change.fields))
 
 
 def _is_in_the_way(change: Change, hold: Hold, desired: Desired, awaited: Collection[str]) -> bool:

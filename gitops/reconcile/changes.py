@@ -22,6 +22,8 @@ Verb = Literal["create", "update", "replace", "delete", "release", "run"]
 Method = Literal["state", "server", "predicted", "base"]
 ResultName = Literal["done", "failed", "skipped", "held"]
 
+WHOLE_PROJECT = ""  # As the subject of a pause.
+
 
 class Policy(Struct, frozen=True):
     """What the user has asked for and consented to."""
@@ -45,7 +47,7 @@ class Policy(Struct, frozen=True):
     elsewhere: tuple[int, int] = (0, 0)  # The objects of the instances that are leaving there, and all objects.
 
     def pause_of(self, id: ObjectId, lineage: Sequence[str]) -> Hold | None:
-        subjects: list[ObjectId | str] = [id, *lineage]
+        subjects: list[ObjectId | str] = [id, *lineage, WHOLE_PROJECT]
         return next(filter(None, map(self.paused.get, subjects)), None)
 
     def chooses(self, cluster: str, lineage: Collection[str]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gitops.model import ASSET, NAMESPACE, PV, SERVICE, ObjectId
+from gitops.model import ASSET, NAMESPACE, PV, SERVICE, InstanceKey, ObjectId
 from gitops.reconcile import stages
 from gitops.reconcile.changes import Change, Policy
 from gitops.reconcile.desired import Desired, Records
@@ -42,6 +42,23 @@ def delete_order(
     _add_owners(after, deletes, desired)
     ordering = order_nodes(after)
     return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
+
+
+def heirs_of(changes: Sequence[Change]) -> dict[InstanceKey, set[InstanceKey]]:
+    """By instance, the others that seem to take over what it deletes: they create its like, or now have its file."""
+    heirs: dict[InstanceKey, set[InstanceKey]] = {}
+    if deletes := [one for one in changes if one.verb == "delete"]:
+        makers: dict[object, set[InstanceKey]] = {}
+        for change in (one for one in changes if one.verb == "create" or one.adopted):
+            for sign in _signs(change):
+                makers.setdefault(sign, set()).add(change.instance)
+        for change in deletes:
+            heirs.setdefault(change.instance, set()).update(*(makers.get(sign, ()) for sign in _signs(change)))
+    return heirs
+
+
+def _signs(change: Change) -> list[object]:
+    return [(change.id.kind, change.id.name), *([change.location.file] if change.location else [])]
 
 
 def early_deletes(changes: Sequence[Change], desired: Desired, records: Records) -> dict[ObjectId, list[ObjectId]]:

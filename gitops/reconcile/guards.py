@@ -11,6 +11,7 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.record import Entry, Record
 from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Survey
+from gitops.structs import replace
 from gitops.wording import listed
 
 GUARDED_KINDS = frozenset({NAMESPACE, CRD, PVC, PV})
@@ -45,7 +46,8 @@ def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary)
             message = f"it was applied with the default namespace {made.namespace}, and this run has {now.namespace}."
             return needing_consent("OtherNamespace", message, id)
         name = made.place if made.path in (None, now.path) else f"{made.path or 'the top'} of the repository"
-        return needing_consent("OtherSource", f"it was applied from {name}, and this run reads something else.", id)
+        hold = needing_consent("OtherSource", f"it was applied from {name}, and this run reads something else.", id)
+        return replace(hold, remedy=f"To leave it out, pass --no-prune. {hold.remedy}")
     if instance.is_empty:
         return needing_consent("EmptySource", "the source renders nothing.", id)
     if entry.file in instance.skipped_files:

@@ -13,7 +13,7 @@ from gitops.structs import replace
 
 KEPT = 50
 _UNDONE = ("failed", "skipped", "held")
-_WORST_FIRST = ("failed", "held", "converged")
+_WORST_FIRST = ("failed", "interrupted", "held", "converged")
 
 
 def run_of(result: Result, token: str, trigger: str, commit: str, time: datetime) -> Run | None:
@@ -25,7 +25,11 @@ def run_of(result: Result, token: str, trigger: str, commit: str, time: datetime
     )
     if counts.keys() <= set(_UNDONE):
         return None
-    verdict = "failed" if result.errors or result.plan.failures else "held" if counts["held"] else "converged"
+    reasons = {error.reason for error in (*result.errors, *result.plan.failures)}
+    if reasons:
+        verdict = "interrupted" if reasons == {"Interrupted"} else "failed"
+    else:
+        verdict = "held" if counts["held"] else "converged"
     return Run(token, trigger, commit, time, dict(counts), verdict)
 
 

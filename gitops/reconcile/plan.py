@@ -132,7 +132,8 @@ def _change(
         write = Write(id, manifest, shape, creating=True, create_only=marks.is_create_only(manifest))
         checked, refusal = (preview.checked, preview.refusal) if preview else (False, "")
         if _lacks_namespace(id, desired, observed) and not _makes_namespace(id, desired, policy):
-            refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or pass --create-namespace."
+            remedy = "give its App createNamespace: true" if instance.is_app else "pass --create-namespace"
+            refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or {remedy}."
         change = Change("create", id, instance, resource.location, checked=checked, refusal=refusal, write=write)
         fields = asset_changes(None, manifest) if id.group_kind == ASSET else ()
         return replace(change, fields=fields, live=seen, vanished=bool(entry and entry.uid))

@@ -75,7 +75,7 @@ class Run(Struct, frozen=True):
     commit: str
     time: datetime
     counts: dict[str, int]  # Of what was done, by verb, and of what was not, by result.
-    result: str  # converged, held or failed.
+    result: str  # converged, held, interrupted or failed.
 
 
 class Record(Struct, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ from functools import partial
 
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change
+from gitops.reconcile.delete_order import heirs_of
 from gitops.reconcile.edges import gate, is_gate
 from gitops.reconcile.scheduler import Task
 from gitops.reconcile.work import Work
@@ -75,15 +76,17 @@ def _writes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
 
 
 def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
-    """They follow their instance's writes, so that a rename never leaves it with neither name."""
+    """They follow the writes of their instance and its heirs, so that no rename or move leaves neither object."""
     order, tasks = work.plan.deletes_after, Tasks()
     early = {id for write, ids in work.plan.early_deletes.items() if write in changes for id in ids}
     for id in reversed(list(order)):
         early.update(order[id] if id in early else ())
     deleting = {change.instance for change in changes.values() if change.verb == "delete" or _is_delete_hook(change)}
+    heirs = heirs_of(work.plan.changes)
     for instance in (one for one in work.desired.instances if one.key in deleting):
+        awaited = {instance.key, *heirs.get(instance.key, ())}
         # What succeeds a removed App can be in any other.
-        writes = (c for c in changes.values() if c.write and (c.instance == instance.key or instance.is_removed))
+        writes = (c for c in changes.values() if c.write and (c.instance in awaited or instance.is_removed))
         tasks["written", instance.key] = Task(gate("writes"), _keys(c.id for c in writes if not _is_delete_hook(c)))
     for id, earlier in order.items():
         if is_gate(id):

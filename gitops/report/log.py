@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TextIO
@@ -25,5 +26,5 @@ def write_event(stream: TextIO, event: Happened, as_json: bool) -> None:
             stream.write(safe_for_logs(json.dumps(line)) + "\n")
             stream.flush()
         else:
-            message = event.message.replace("\n", " ")
+            message = re.sub(r"(?<![.:!?\n])\n", ". ", event.message).replace("\n", " ")
             write_lines(stream, [[(f"{time} {event.name:<8} ", "dim"), (message, _COLOURS.get(event.level, ""))]])

@@ -19,7 +19,7 @@ from gitops.wording import listed
 COLOURS = {
     **dict.fromkeys(("Ready", "Synced", "Healthy", "converged"), "green"),
     **dict.fromkeys(("Error", "Degraded", "Missing", "failed"), "red"),
-    **dict.fromkeys(("Processing", "Deleting", "OutOfSync", "Progressing", "Unknown", "held"), "yellow"),
+    **dict.fromkeys(("Processing", "Deleting", "OutOfSync", "Progressing", "Unknown", "held", "interrupted"), "yellow"),
     "Suspended": "cyan",
 }
 _CHANGES_SHOWN = 5
@@ -52,6 +52,8 @@ def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str) -> li
     pinned = [[(f"{pin}.", "cyan")] for pin in _pins(fleet_view)]
     ailing = sum(not row.is_well for row in rows)
     verdict = f"{ailing} of {len(rows)} not in sync or not healthy" if ailing else "In sync and healthy"
+    if not ailing and not any(row.objects or row.key.app for row in rows):
+        verdict = "The source has no manifests, and nothing is applied"
     return [*lines, [], *pinned, [("Not everything could be looked at" if fleet_view.problems else verdict, "bold")]]
 
 

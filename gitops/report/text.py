@@ -9,6 +9,7 @@ from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
 from gitops.reconcile.diff import FieldChange
+from gitops.reconcile.reasons import PAUSED
 from gitops.report.alike import also_on, folded
 from gitops.report.terminal import Line
 from gitops.report.values import drift_note, inline, line_diff, needs_lines
@@ -36,11 +37,14 @@ _NOTE_COLUMN = 62
 # The lines of the change itself say these already.
 _SAID_IN_PLACE = frozenset({"CascadingDelete", "DeleteHeld", "Drift", "NeedsReplace"})
 _CASCADE_SHOWN = 10
+_WHY_UNCHECKED = "A dry run cannot check what needs a Namespace, CRD or owner that is still to come."
 
 
 def plan_lines(plan: Plan) -> list[Line]:
     lines = list(_changes(plan, None))
-    return [*lines, *([[]] if lines else []), [(method_sentence(plan), "dim")], [(summary_sentence(plan), "bold")]]
+    is_partial = plan.method == "server" and any(map(_is_unchecked, plan.changes))
+    notes = [[(note, "dim")] for note in (method_sentence(plan), *([_WHY_UNCHECKED] if is_partial else []))]
+    return [*lines, *([[]] if lines else []), *notes, [(summary_sentence(plan), "bold")]]
 
 
 def result_lines(result: Result) -> list[Line]:
@@ -145,8 +149,9 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
         if (one.instance, one.id) not in paired or one.hold or (result and result.outcomes[one.id].result != "done")
     ]
     changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}
+    holds = {(PAUSED, one.id) for one in shown if one.hold and one.hold.reason == PAUSED}
     for warning in plan.warnings:
-        if warning.reason not in _SAID_IN_PLACE:
+        if warning.reason not in _SAID_IN_PLACE and (warning.reason, warning.id) not in holds:
             keys = ((warning.app, id) for id in (warning.cause, warning.id) if id)
             about.setdefault(next((key for key in keys if key in changed), None), []).append(warning)
     entry = ""
@@ -173,13 +178,10 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
 
 def change_lines(change: Change, outcome: Outcome | None = None, shows_checks: bool = False) -> Iterator[Line]:
     sign, colour = SIGNS["update" if change.action == "create" and change.counterpart else change.action]
-    is_unchecked = (
-        shows_checks and change.write is not None and not (change.checked or change.hook or change.instance.is_asset)
-    )
     notes = [
         change.instance.app and f"[{change.instance.app}]",
         str(change.location or ""),
-        "(unchecked by the server)" if is_unchecked else "",
+        "(unchecked by the server)" if shows_checks and _is_unchecked(change) else "",
     ]
     yield _noted([(f"{sign} {change.id}", colour)], " ".join(filter(None, notes)))
     for field in change.fields:
@@ -190,6 +192,10 @@ def change_lines(change: Change, outcome: Outcome | None = None, shows_checks: b
         yield from _paragraph(str(change.hold), f"    {change.verb} held: ", "magenta", "    ")
     elif outcome and outcome.result != "done":
         yield from _paragraph(outcome.message, f"    {outcome.result}: ", "red", "    ")
+
+
+def _is_unchecked(change: Change) -> bool:
+    return change.write is not None and not (change.checked or change.hook or change.instance.is_asset)
 
 
 def _warning(warning: Notice) -> str:

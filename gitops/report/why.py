@@ -56,7 +56,7 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
     )
     yield "Held", plain(*f"{change.hold.reason}: {change.hold}".splitlines()) if change and change.hold else []
     yield "Waiting for", plain(*(f"{one['id']} {one['until']}" for one in about["waitingFor"]))
-    yield "Note", plain(*(notice.message for notice in why.notices))
+    yield "Note", plain(*(line for notice in why.notices for line in notice.message.splitlines()))
     yield from (("Needs", related("needs")), ("Needed by", related("neededBy")), ("Owns", related("owns")))
 
 

@@ -28,7 +28,8 @@ _PROBLEMS_SHOWN = 10
 def compare(head: Project, listener: Listener) -> Plan:
     source, options = head.source, head.options
     if not source.commit or not options.base:
-        raise UsageError(f"--base needs a Git repository with a commit, and {source.description} is not in one.")
+        fault = "has none yet. Commit first" if source.in_git else "is not in one"
+        raise UsageError(f"--base needs a Git repository with a commit, and {source.description} {fault}.")
     if options.state or options.context or options.cluster:
         raise UsageError("--base compares two commits, so it takes no --state, --context or --cluster.")
     listener(Began(source.description, f"none, comparing with the merge base of {options.base}"))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gitops.errors import SourceError
 from gitops.sources.repository import Repository
+from gitops.wording import listed
 
 _DEEPER = ("--deepen=32", "--deepen=1024", "--unshallow")
 _HINT = "Fetch it, or check out the whole history (fetch-depth: 0, or GIT_DEPTH: 0)."
@@ -38,7 +39,9 @@ def merge_base(repository: Repository, head: str, base: str, offline: bool, say:
         failure = repository.fetch(remote, [deeper], cut)
     cause = f"\nThe fetch failed: {failure}" if failure else ""
     if tip is None:
-        raise SourceError(f"The base {base} is not in this repository. {_HINT}{cause}")
+        branches = repository.output("for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes").split()
+        has = f" It has {listed(branches, 8)}." if branches else ""
+        raise SourceError(f"The base {base} is not in this repository.{has}\n{_HINT}{cause}")
     if status and cut:
         raise SourceError(f"The merge base with {base} is missing from this shallow checkout. {_HINT}{cause}")
     if status:

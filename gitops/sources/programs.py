@@ -14,6 +14,11 @@ from gitops.errors import SourceError, UnavailableError
 
 _TIMEOUT = 300
 _PACKAGES = {"helm": "kubernetes-helm", "sops": "go-sops", "gpg": "gnupg"}
+# Each program runs in a folder of our choosing, and the user meant these from theirs.
+_PATH_VARIABLES = (
+    *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
+    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "SSL_CERT_FILE"),
+)
 _IN_MEMORY = "/dev/shm"
 
 
@@ -38,13 +43,14 @@ def run_program(
     name: str, *arguments: str, folder: Path, given: bytes = b"", environment: Mapping[str, str] | None = None
 ) -> bytes:
     command = [find_program(name), *arguments]
+    paths = {key: os.path.abspath(os.environ[key]) for key in _PATH_VARIABLES if os.environ.get(key)}
     try:
         done = subprocess.run(
             command,
             input=given,
             capture_output=True,
             cwd=folder,
-            env={**os.environ, **(environment or {})},
+            env={**os.environ, **paths, **(environment or {})},
             timeout=_TIMEOUT,
         )
     except subprocess.TimeoutExpired:

@@ -6,6 +6,8 @@ import getpass
 import os
 import platform
 
+IF_LOCKED = "Try again when it has finished. If it is a watcher, commit your change, or stop it first."
+
 
 def user_name() -> str:
     try:

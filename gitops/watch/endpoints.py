@@ -83,6 +83,8 @@ class _Handler(BaseHTTPRequestHandler):
                 request = Request(path, dict(parse_qsl(query)), self.headers, is_loopback(self.server.url))
                 self._send(self.server.page(request) or Answer(404, b"not found\n"))
 
+    do_HEAD = do_GET
+
     def do_POST(self) -> None:
         """The payload is only checked. What to apply comes from the fetch that follows."""
         length, secret = self.headers.get("Content-Length", "0"), self.server.secret
@@ -119,4 +121,5 @@ class _Handler(BaseHTTPRequestHandler):
         }.items():
             self.send_header(name, text)
         self.end_headers()
-        self.wfile.write(answer.body)
+        if self.command != "HEAD":
+            self.wfile.write(answer.body)

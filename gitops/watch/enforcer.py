@@ -226,7 +226,7 @@ class Enforcer:
             self.agenda.add((id for id in waiting if scope is not None and id not in scope), now)
 
     def _report(self, ledger: Ledger, result: Result, now: float) -> None:
-        for notice in ledger.plan.warnings:
+        for notice in result.plan.warnings:
             self._journal.warning(notice)
         for change in ledger.plan.changes:
             if (outcome := result.outcomes[change.id]).result == "done":

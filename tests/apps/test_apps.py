@@ -168,3 +168,31 @@ def test_under_watch_a_move_between_apps_deletes_nothing(state):
         assert not watch.said("change", action="delete")
     state.write("apps/two/b.yaml", o.config_map("b"))
     assert [change["app"] for change in state.diff().json["changes"]] == ["two"]
+
+
+@pytest.mark.parametrize("name", ["a", "renamed"])
+def test_what_moves_into_an_app_stays_until_that_app_has_made_its_successor(cluster, name):
+    cluster.write("apps/web/a.yaml", o.config_map("a"))
+    cluster.set(o.app("other"))
+    cluster.write("apps/other/a.yaml", o.config_map("kept"), o.config_map("unrelated"))
+    cluster.apply()
+    cluster.write("apps/web/a.yaml", o.config_map(name))
+    cluster.write("apps/other/a.yaml", o.config_map("kept"))
+    cluster.set(o.app("other"), o.app("web", namespace=(space := f"{cluster.name}-new")))
+    ran = cluster.apply(code=1)
+    assert ran.results[cluster.id(CM, "a")] == "skipped" and "createNamespace: true" in ran.err
+    assert cluster.names(CM) == {"a", "kept"}
+    cluster.set(o.app("other"), o.app("web", namespace=space, createNamespace=True))
+    cluster.apply()
+    assert cluster.names(CM) == {"kept"} and cluster.get(f"ConfigMap/{space}/{name}")
+
+
+def test_what_moves_into_an_app_stays_while_its_successor_is_held(state):
+    state.set(o.app("one"), o.app("two", namespace="elsewhere"))
+    state.write("apps/one/a.yaml", o.config_map("stays"), o.config_map("moves"))
+    state.write("apps/two/b.yaml", o.config_map("b"))
+    state.apply()
+    state.about("pause", "two")
+    state.write("apps/one/a.yaml", o.config_map("stays"))
+    state.write("apps/two/b.yaml", o.config_map("b"), o.config_map("moves"))
+    assert state.apply(code=1).holds == {state.id(CM, "moves"): "Blocked", "ConfigMap/elsewhere/moves": "Paused"}

@@ -106,3 +106,10 @@ def test_ciphertext_is_never_applied(state, seal):
     assert "edited without sops" in state.apply(code=2).err
     path.write_text(text.partition("sops:")[0])
     assert "ciphertext" in state.apply(code=2).err
+
+
+def test_a_relative_key_file_is_found_from_the_current_folder(state, seal, tmp_path, monkeypatch):
+    seal(state.set(o.secret("db", {"password": "s3cret"})), *ONLY_DATA)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SOPS_AGE_KEY_FILE", "age.key")
+    assert state.diff().actions == {state.id("Secret", "db"): "create"}

@@ -138,7 +138,7 @@ def test_a_pinned_watcher_has_todays_settings_and_status_goes_by_the_pin(state):
             assert not state.diff(code=0).warnings("Pinned")
             assert set(state.about("rollback", first, code=1).holds.values()) == {"GuardedKind"}
             watch.until(lambda: len(hooks.requests) >= 2)
-            assert "rolled the project back" in (why := state.about("why", "cm/a")).err and why.json["sync"] == "Synced"
+            assert "is rolled back to" in (why := state.about("why", "cm/a")).err and why.json["sync"] == "Synced"
 
 
 def test_a_rollback_to_head_undoes_edits_that_a_watcher_took_from_disk(state):
@@ -195,3 +195,17 @@ def test_a_namespace_that_holds_something_paused_says_to_resume_it(state):
     state.about("pause", "cm/a")
     state.set(o.config_map("stays"))
     assert "gitops resume" in str(state.apply("--allow-delete", code=1).change("Namespace/old")["held"])
+
+
+def test_the_projects_name_pauses_all_of_it_and_not_a_namespace_of_that_name(state):
+    state.set(o.namespace(state.name), o.numbered(1), o.app("web"))
+    state.write("apps/web/b.yaml", o.numbered(1, "b"))
+    state.apply()
+    assert "The whole project is paused" in state.about("pause", state.name, output="text").out
+    state.set(o.namespace(state.name), o.numbered(2), o.app("web"))
+    state.write("apps/web/b.yaml", o.numbered(2, "b"))
+    ran = state.apply(code=1)
+    assert ran.holds == {state.id(CM, "a"): "Paused", state.id(CM, "b"): "Paused"}
+    assert ran.change(state.id(CM, "a"))["held"]["remedy"].endswith(f"gitops resume {state.name}")
+    state.about("resume", state.name)
+    assert len(state.apply().actions) == 2

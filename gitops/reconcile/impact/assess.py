@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gitops import marks
 from gitops.fieldpath import value_at
@@ -11,28 +10,33 @@ from gitops.masking import MASK, masked, redact
 from gitops.model import Notice
 from gitops.reconcile.changes import Change, Plan
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.impact.dangling import dangling_references
+from gitops.reconcile.impact.restarts import restarts
+from gitops.reconcile.impact.rights import rights_gained
+from gitops.reconcile.impact.scene import Scene, set_scene
+from gitops.reconcile.impact.selection import idle_services
 from gitops.reconcile.observe import Observed
+from gitops.reconcile.schema.validation import schema_faults
 from gitops.reconcile.target import Target
 from gitops.structs import replace
 from gitops.wording import listed
-
-if TYPE_CHECKING:
-    from gitops.reconcile.impact.scene import Scene
 
 
 def assess(target: Target, desired: Desired, observed: Observed, plan: Plan) -> list[Notice]:
     if not plan.changes:
         return []
-    from gitops.reconcile.impact.scene import set_scene
-
     scene = set_scene(target, desired, observed, plan)
-    from gitops.reconcile.impact.dangling import dangling_references
-    from gitops.reconcile.impact.restarts import restarts
-    from gitops.reconcile.impact.rights import rights_gained
-    from gitops.reconcile.impact.selection import idle_services
-
     checks = (_invalid_fields, dangling_references, idle_services, _consequences, rights_gained, restarts)
     return [_redacted(notice, scene) for check in checks for notice in check(scene)]
+
+
+def broken_by_deletes(desired: Desired, observed: Observed, plan: Plan) -> list[Notice]:
+    """The part that a run says too. It reads nothing from the target."""
+    going = {change.id for change in plan.changes if change.verb == "delete" and not change.hold}
+    if not going:
+        return []
+    scene = Scene(desired, observed, plan)
+    return [_redacted(notice, scene) for notice in dangling_references(scene) if notice.cause in going]
 
 
 def _redacted(notice: Notice, scene: Scene) -> Notice:
@@ -43,8 +47,6 @@ def _redacted(notice: Notice, scene: Scene) -> Notice:
 
 def _invalid_fields(scene: Scene) -> Iterator[Notice]:
     """A warning and not an error, since a newer cluster has fields that the built-in schemas lack."""
-    from gitops.reconcile.schema.validation import schema_faults
-
     desired = scene.desired
     for id, manifest, _ in desired.graph.resources.values():
         crd = next((edge.target for edge in desired.graph.needs[id] if edge.why == "crd"), None)

@@ -33,7 +33,8 @@ def schema_faults(manifest: Manifest, shape: Shape) -> Iterator[tuple[Steps, str
                     yield (*steps, name), f"there is no field {show((*steps, name))}.{suggestion(name, at.properties)}"
             case "type":
                 wanted = " or ".join(_TYPES[name] for name in kind.types if name != "null")
-                yield steps, f"{path} must be {wanted}."
+                needs_quotes = wanted == "a string" and isinstance(error.instance, int | float)
+                yield steps, f"{path} must be {wanted}.{' Put it in quotes.' if needs_quotes else ''}"
             case "required":
                 yield steps, f"{show((*steps, kind.property))} is required."
             case "enum":

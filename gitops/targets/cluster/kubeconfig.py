@@ -48,15 +48,17 @@ def find_access(context: str | None, kubeconfig: str | None) -> Access:
     files = [kubeconfig] if kubeconfig else [name for name in listed.split(os.pathsep) if os.path.exists(name)]
     current, tables = _merge(files, _read)
     name = context if context is not None else current
+    if not name and context is None and (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and kubeconfig is None:
+        return _in_pod(host)
+    if not files:
+        wanted = f"no context {name}" if name else "no current context"
+        raise UsageError(f"There is {wanted}, as there is no kubeconfig at {listed}. Set KUBECONFIG or --kubeconfig.")
     if not name and context is None:
-        if (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and kubeconfig is None:
-            return _in_pod(host)
-        where = f"in {', '.join(files)}" if files else f"as there is no kubeconfig at {listed}"
-        raise UsageError(f"There is no current context, {where}. Name one with --context.")
+        raise UsageError(f"There is no current context in {', '.join(files)}. Name one with --context.")
     if name not in tables["context"]:
         known = ", ".join(sorted(tables["context"])) or "none"
         near = suggestion(name, tables["context"])
-        raise UsageError(f"There is no context {name} in {', '.join(files) or listed}.{near} Its contexts: {known}.")
+        raise UsageError(f"There is no context {name} in {', '.join(files)}.{near} Its contexts: {known}.")
     return _access(name, tables)
 
 

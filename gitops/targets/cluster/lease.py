@@ -16,7 +16,7 @@ from gitops.errors import GitopsError, LockedError, TargetError
 from gitops.model import Manifest, dig
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.records import RIGHTS_HINT, make_namespace
-from gitops.targets.holder import holder_name
+from gitops.targets.holder import IF_LOCKED, holder_name
 
 DURATION = 12.0
 # As parts of the duration: a holder renews, and stops writing, well before anyone may take over.
@@ -90,7 +90,7 @@ class Lease:
                 if first is None:
                     first, since = current, time.monotonic()
                 elif current["spec"] != first["spec"]:
-                    raise LockedError(f"Project {self._project} is locked by {holder}. Try again when it has finished.")
+                    raise LockedError(f"Project {self._project} is locked by {holder}. {IF_LOCKED}")
                 duration = min(current["spec"].get("leaseDurationSeconds") or DURATION, DURATION)
                 if time.monotonic() - since < duration and not _is_long_dead(current):
                     if stop.wait(DURATION * _LOOK_AFTER):

@@ -22,7 +22,7 @@ from gitops.reconcile.target import Preview, Unreadable, Write
 from gitops.structs import replace
 from gitops.targets.cluster.client import ApiError, Reply
 from gitops.targets.cluster.reading import Reader
-from gitops.targets.cluster.writing import APPLY, JSON_PATCH, Writer
+from gitops.targets.cluster.writing import APPLY, JSON_PATCH, Writer, in_plain_words
 
 _IMMUTABLE = re.compile(
     r"immutable|oldSelf|may not change once set|cannot change roleRef|updates to statefulset spec"
@@ -52,7 +52,7 @@ class Previewer:
                 self._read_only.add(scope)
             preview = replace(_predict(write, live), read_only=lacks_rights)
             if not lacks_rights and _NO_DRY_RUN not in str(error):
-                preview = replace(preview, checked=True, immutable=(), refusal=str(error))
+                preview = replace(preview, checked=True, immutable=(), refusal=in_plain_words(error, write))
         warnings = tuple(redact(warning, write.manifest, live) for warning in preview.warnings)
         return replace(preview, refusal=redact(preview.refusal, write.manifest, live), warnings=warnings)
 

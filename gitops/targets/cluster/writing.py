@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from gitops import marks
@@ -12,6 +11,7 @@ from gitops.masking import redact
 from gitops.model import CRD, Manifest, ObjectId
 from gitops.reconcile.fieldsets import field_set
 from gitops.reconcile.handover import carrying
+from gitops.reconcile.schema.validation import schema_faults
 from gitops.reconcile.summary import Summary, summarise
 from gitops.reconcile.takeover import sole_ownership, taken_over
 from gitops.reconcile.target import Write
@@ -41,8 +41,10 @@ class Writer:
 
     def apply(self, write: Write) -> Manifest:
         seen: list[Manifest] = []
-        with redacting(write.manifest, seen):
+        try:
             live = self._create(write) if write.creating else self._update(write, seen)
+        except ObjectError as error:
+            raise ObjectError(redact(in_plain_words(error, write), write.manifest, *seen), error.reason) from None
         if write.id.group_kind == CRD:
             self._discovery.learn(live)
         return live
@@ -151,12 +153,10 @@ class Writer:
             raise
 
 
-@contextmanager
-def redacting(manifest: Manifest, others: list[Manifest]) -> Iterator[None]:
-    try:
-        yield
-    except ObjectError as error:
-        raise ObjectError(redact(str(error), manifest, *others), error.reason) from None
+def in_plain_words(error: ObjectError, write: Write) -> str:
+    """The server tells of a misspelt field or a wrong type in the terms of its Go code."""
+    faults = schema_faults(write.manifest, write.shape) if "failed to create typed patch object" in str(error) else ()
+    return " ".join(message for _, message in faults) or str(error)
 
 
 def _at_version(manifest: Manifest, version: str) -> Manifest:

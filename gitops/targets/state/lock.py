@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gitops.errors import LockedError, StorageError
-from gitops.targets.holder import holder_name
+from gitops.targets.holder import IF_LOCKED, holder_name
 from gitops.targets.state.file import make_folder
 
 _PATIENCE = 2.0
@@ -39,9 +39,7 @@ class WriterLock:
             holder = "another process"
             with suppress(OSError):
                 holder = self._holder.read_text() or holder
-            raise LockedError(
-                f"The state file {self._path} is locked by {holder}. Try again when it has finished."
-            ) from None
+            raise LockedError(f"The state file {self._path} is locked by {holder}. {IF_LOCKED}") from None
         except OSError as error:
             self.release()
             raise StorageError(f"The state file {self._path} cannot be locked: {error.strerror}.") from None
