@@ -14,8 +14,8 @@ from gitops.apps.spec_reading import read_declared
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
 from gitops.sources.build_context import BuildContext
-from gitops.sources.render.helm import Release
-from gitops.sources.render.reading import Units, render_unit
+from gitops.sources.render.reading import Units
+from gitops.sources.render.release import Release
 from gitops.sources.scan import Scan, Unit, pinpoint, scan
 from gitops.sources.tree import Tree, follow, is_within
 
@@ -119,6 +119,8 @@ class _Search(Struct):
 
     def _render(self, folder: str) -> None:
         if folder in self.bases:
+            from gitops.sources.render.unit import render_unit
+
             unit, units, found = self.bases.pop(folder)
             output = render_unit(units.tree, unit, Release(), self.build)
             self.faults += [(unit.name, None)] if output.problems else []

@@ -10,15 +10,14 @@ from msgspec import Struct
 
 from gitops.apps.claims import Claims
 from gitops.apps.part import Part
-from gitops.apps.placement import Layout, Placement
-from gitops.apps.reader import Reader
+from gitops.apps.placement import Layout
 from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
 from gitops.model import ObjectId
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
-from gitops.sources.render.helm import Release
-from gitops.sources.render.reading import Units, joined, render_unit
+from gitops.sources.render.reading import Units, joined
+from gitops.sources.render.release import Release
 from gitops.sources.scan import Scan, Unit
 from gitops.structs import replace
 
@@ -71,6 +70,8 @@ def own_part(
     part, plain = Part(None, release.namespace), own.plain if chooses(None) else Scan()
     build = replace(shared, fetched=part.fetched, files=part.files)
     for unit in filter(chooses, own.units):
+        from gitops.sources.render.unit import render_unit
+
         name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(unit.folder) or top_name).lower())[:53].strip("-")
         part.units[unit] = render_unit(
             units.tree, unit, replace(release, name=release.name or name or "release"), build
@@ -83,22 +84,6 @@ def own_part(
     part.absorbed = units.absorbed(found.files, part.units) if found.units else ()
     part.files.update(plain.files.values(), *(units.inputs[unit].paths for unit in part.units))
     return part
-
-
-def parts_on(clusters: Iterable[str], reader: Reader) -> list[Part]:
-    from gitops.apps.extras import extra_parts
-
-    placements = [one for name in clusters for one in reader.layout.on_cluster.get(name, ())]
-    parts = sorted(map(reader.read, sorted(placements, key=_reads_secrets)), key=lambda part: part.key)
-    for group in [part for part in parts if part.app and part.app.extras]:
-        parts += extra_parts(group, parts, reader)
-    return parts
-
-
-def _reads_secrets(placement: Placement) -> bool:
-    """Then it comes late, as it may read one that another App renders."""
-    thing = placement.thing
-    return bool(thing.source.secret or thing.source.package) or (isinstance(thing, App) and bool(thing.objects_read))
 
 
 def unbounded_app(units: Units, layout: Layout, parts: Iterable[Part]) -> str:

@@ -22,10 +22,6 @@ KEY = "packages.yaml"
 _MOST = 200
 
 
-def is_extra(lineage: Sequence[str]) -> bool:
-    return any(name.startswith("Extras/") for name in lineage)
-
-
 def extra_parts(group: Part, others: Sequence[Part], reader: Reader) -> list[Part]:
     """The first stands for the list itself. If that cannot be read, what it asked for before stays as it is."""
     placement, app = group.placement, group.app

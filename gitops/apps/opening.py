@@ -11,6 +11,7 @@ from gitops.apps.values import Lookup
 from gitops.errors import SourceError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.remote.address import Keys
+from gitops.sources.remote.fetching import fetch
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Tree, follow
 
@@ -36,7 +37,6 @@ def open_place(
     source: AppSource, beside: Place, login: Login, read_file: Callable[[str], bytes], build: BuildContext
 ) -> Place:
     """A `path` starts at `beside`."""
-    from gitops.sources.remote.fetching import fetch
 
     if source.remote:
         files = {key: read_file(name) for key, name in source.verify.items()}

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from gitops.assets.payload import Payload
 
 
+def is_extra(lineage: Sequence[str]) -> bool:
+    return any(name.startswith("Extras/") for name in lineage)
+
+
 class Part(Struct):
     placement: Placement | None
     namespace: str

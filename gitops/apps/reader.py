@@ -5,32 +5,31 @@ from __future__ import annotations
 import base64
 import posixpath
 from collections import ChainMap
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from gitops import marks
+from gitops.apps.catalogs import OpenCatalog, open_catalog
+from gitops.apps.listing import unknown
+from gitops.apps.opening import Place, login_for, open_own
 from gitops.apps.part import Part
 from gitops.apps.placement import Layout, Placement
 from gitops.apps.rendering import Recipe, Renderer
 from gitops.apps.source_spec import Named, WantedPackage
 from gitops.apps.spec import App, Asset, Catalog
 from gitops.apps.values import Lookup, opened, values_file
+from gitops.assets.payload import Payload, gather
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Manifest
 from gitops.reconcile.record import Installation
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
-from gitops.sources.render.helm import Release
+from gitops.sources.remote.login import Login
+from gitops.sources.render.kustomize import Variables
+from gitops.sources.render.release import Release
 from gitops.sources.render.sealed import Opened
 from gitops.sources.tree import Entry, follow
 from gitops.structs import replace
-
-if TYPE_CHECKING:
-    from gitops.apps.catalogs import OpenCatalog
-    from gitops.apps.opening import Place
-    from gitops.assets.payload import Payload
-    from gitops.sources.remote.login import Login
 
 _PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
 
@@ -72,9 +71,6 @@ class Reader(Struct, frozen=True):
         return part
 
     def catalog(self, name: str, part: Part, build: BuildContext) -> OpenCatalog:
-        from gitops.apps.catalogs import open_catalog
-        from gitops.apps.listing import unknown
-
         if name not in (catalogs := self.layout.catalogs_on(part.key.cluster)):
             raise unknown("the repository", "Catalog", name, catalogs)
         part.interval = min(part.interval, catalogs[name].interval)
@@ -88,17 +84,12 @@ class Reader(Struct, frozen=True):
         return replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
 
     def _publish(self, catalog: Catalog, part: Part, build: BuildContext) -> None:
-        from gitops.apps.catalogs import open_catalog
-
         opened = open_catalog(catalog, self.namespace, self.lookup, build)
         cluster = self.layout.clusters.get(part.key.cluster)
         if cluster and catalog.publish_to and catalog.publish_to.matches(cluster.labels):
             part.contents.documents.append(Document(opened.published(self.record_namespace), catalog.location))
 
     def _gather(self, asset: Asset, build: BuildContext) -> Payload:
-        from gitops.apps.opening import login_for, open_own
-        from gitops.assets.payload import Payload, gather
-
         source, bucket = asset.source, asset.bucket
         place = open_own(
             source, login_for(source, source.secret, self.namespace, self.lookup, build), self.lookup, build
@@ -116,9 +107,6 @@ class Reader(Struct, frozen=True):
         return Payload(asset.name, bucket, asset.webhooks, files)
 
     def _render(self, app: App, placement: Placement, part: Part, build: BuildContext) -> None:
-        from gitops.apps.opening import login_for
-        from gitops.sources.render.kustomize import Variables
-
         source = app.source
         secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
         place, login = self._open(app, part, login_for(source, secret, part.namespace, self.lookup, build), build)
@@ -160,8 +148,6 @@ class Reader(Struct, frozen=True):
         return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", build)
 
     def _open(self, app: App, part: Part, login: Login, build: BuildContext) -> tuple[Place, Login]:
-        from gitops.apps.opening import open_own
-
         wanted, remote = app.source.package, app.source.remote
         if remote and remote.kind == "helm" and (name := remote.url.removeprefix("@")) in self.layout.catalogs:
             wanted = WantedPackage(name, remote.name, remote.version)

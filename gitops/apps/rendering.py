@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from gitops import marks
 from gitops.apps.building import finished
 from gitops.apps.claims import Claims
+from gitops.apps.opening import Place
 from gitops.apps.part import Part
 from gitops.apps.spec import App, Declared, is_ours
 from gitops.apps.values import substituted
@@ -19,16 +20,16 @@ from gitops.model import Document, Notice, dig
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, unchecked_documents
-from gitops.sources.render.helm import Release
-from gitops.sources.render.reading import Units, joined, render_unit
+from gitops.sources.render.chart_files import settings_in
+from gitops.sources.render.kustomize import Variables, render_overlay
+from gitops.sources.render.reading import Units, joined
+from gitops.sources.render.release import Release
+from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened
+from gitops.sources.render.unit import render_unit
 from gitops.sources.scan import Scan, pinpoint, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
 from gitops.structs import replace
-
-if TYPE_CHECKING:
-    from gitops.apps.opening import Place
-    from gitops.sources.render.kustomize import Variables
 
 
 class Recipe(NamedTuple):
@@ -72,8 +73,6 @@ class Renderer(Struct, frozen=True):
         return done.chart
 
     def _anew(self, recipe: Recipe, shared: BuildContext) -> _Rendered:
-        from gitops.sources.render.chart_files import settings_in
-
         app, place, release, _, group, is_package = recipe
         part, asked, tree = Part(None, release.namespace), list[Capabilities](), place.tree
 
@@ -112,8 +111,6 @@ class Renderer(Struct, frozen=True):
 
     def _build(self, recipe: Recipe, part: Part, build: BuildContext) -> FileContents:
         """The whole folder goes through kustomize."""
-        from gitops.sources.render.kustomize import render_overlay
-
         app, (tree, root, start, digest) = recipe.app, recipe.place
         folder, entry = follow(tree, start)
         shown = f"{app.name}:{start}" if digest else relative(start, root).removesuffix(".")
@@ -175,8 +172,6 @@ def _objects_of(contents: FileContents, may_declare: bool) -> FileContents:
 
 def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], build: BuildContext) -> FileContents:
     """A name or a Secret's data is valid only once it is filled in, so the checks come afterwards."""
-
-    from gitops.sources.render.rendering import rendered
 
     def read() -> tuple[list[Document], str]:
         every = (one for name, path in found.files.items() for one in unchecked_documents(name, tree.read(path)))

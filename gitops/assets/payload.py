@@ -53,10 +53,6 @@ def manifest_of(name: str, bucket: Bucket, webhooks: Sequence[str], files: Mappi
     return {"apiVersion": OUR_API_VERSION, "kind": ASSET[1], "metadata": {"name": name}, "spec": spec}
 
 
-def base_url_of(manifest: Manifest) -> str:
-    return msgspec.convert(manifest["spec"]["bucket"], Bucket).base_url
-
-
 def gather(tree: Tree, start: str, include: Sequence[str], prefix: str) -> dict[str, Content]:
     top, entry = follow(tree, start)
     found = (

@@ -6,9 +6,11 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 from msgspec import Struct
 
 from gitops.fieldpath import Steps, show
+from gitops.model import Manifest
 from gitops.network import shown
 from gitops.sources import settings
 from gitops.sources.cache import key_of
@@ -48,6 +50,10 @@ class Webhook(Struct, frozen=True):
     def summary(self) -> str:
         """Changes with all that could change its answer."""
         return f"{self.type} {shown(self.url)} ({key_of(self.url, self.parameters)[:8]})"
+
+
+def base_url_of(manifest: Manifest) -> str:
+    return msgspec.convert(manifest["spec"]["bucket"], Bucket).base_url
 
 
 def read_bucket(value: Any, steps: Steps) -> Bucket:

@@ -13,8 +13,9 @@ from gitops.cli.run import NOT_CONVERGED, REFUSED, Run, running
 from gitops.errors import UsageError
 from gitops.fleet.run import open_fleet
 from gitops.masking import masked
+from gitops.network import GIT_URL
 from gitops.options import Options
-from gitops.project.project import open_project
+from gitops.project.opening import open_project
 from gitops.reconcile.changes import Result
 from gitops.report import documents, text
 from gitops.report.terminal import printable, write_lines
@@ -58,7 +59,6 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
 
 
 def apply(source: str | None, output: str, plan: str | None, **given: Any) -> None:
-    from gitops.network import GIT_URL
     from gitops.review.saved import apply_plan, load_plan
 
     with running(output) as run:

@@ -13,7 +13,7 @@ from gitops.errors import UsageError
 from gitops.foreign.conversion import convert
 from gitops.foreign.whole import followed
 from gitops.options import Options
-from gitops.project.project import open_project
+from gitops.project.opening import open_project
 from gitops.project.scaffold import offer_apps, other_projects, write_config
 from gitops.report.terminal import write_lines
 from gitops.report.values import as_yaml

@@ -13,6 +13,7 @@ from gitops.cli.signals import Interruption
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
+from gitops.report.log import write_event
 from gitops.report.progress import Progress
 from gitops.report.terminal import write_lines
 from gitops.report.text import problem_lines
@@ -39,8 +40,6 @@ class Run:
 
 @contextmanager
 def running(output: str) -> Iterator[Run]:
-    from gitops.report.log import write_event
-
     run = Run()
     handler = Interruption(run.stop.set, lambda: not run.is_writing)
     previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from gitops.apps.extras import is_extra
+from gitops.apps.part import is_extra
 from gitops.engine import Cycle
 from gitops.errors import GitopsError
 from gitops.fleet.roster import Reseated

@@ -19,7 +19,7 @@ from gitops.model import Manifest, encode, mappings
 from gitops.project.project import Project
 from gitops.sources.manifests import unchecked_documents
 from gitops.sources.recognise import mentions_pointers
-from gitops.sources.render.reading import inputs_of
+from gitops.sources.render.unit import inputs_of
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, Unit, matcher
 from gitops.sources.tree import all_files, is_within
 

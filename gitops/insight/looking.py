@@ -17,7 +17,7 @@ from gitops.insight.view import ClusterView, build_view
 from gitops.options import Options, StrPath
 from gitops.project import provenance
 from gitops.project.books import Books
-from gitops.project.project import open_project
+from gitops.project.opening import open_project
 from gitops.project.steering import load_steering
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph import Graph

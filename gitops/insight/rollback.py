@@ -11,7 +11,8 @@ from gitops.events import Executing, Listener, Remark, silent
 from gitops.fleet.run import Fleet, open_fleet
 from gitops.options import Options, StrPath
 from gitops.project.books import Books
-from gitops.project.project import Project, open_project
+from gitops.project.opening import open_project
+from gitops.project.project import Project
 from gitops.project.steering import Pin, load_steering, now, replace_pin, steer
 from gitops.reconcile.changes import Outcome, Plan, Result
 from gitops.reconcile.status import LATER, phase_of

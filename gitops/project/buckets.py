@@ -6,6 +6,8 @@ import threading
 
 from gitops.apps.source_spec import Named
 from gitops.apps.values import Lookup
+from gitops.assets.publisher import Publisher
+from gitops.assets.target import with_assets
 from gitops.model import SECRET
 from gitops.project.destination import Destination
 from gitops.project.project import Project, live_reader
@@ -17,9 +19,6 @@ from gitops.sources.remote.login import Login
 def publishing(
     project: Project, destination: Destination, desired: Desired, home: Lookup | None, stop: threading.Event
 ) -> Target:
-    from gitops.assets.publisher import Publisher
-    from gitops.assets.target import with_assets
-
     def login(secret_ref: str) -> Login:
         if not secret_ref:
             return Login()

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 from gitops.apps.expansion import Expansion
-from gitops.apps.extras import is_extra
-from gitops.apps.part import Part
+from gitops.apps.part import Part, is_extra
 from gitops.apps.placement import Layout
 from gitops.apps.spec import Asset, Catalog
 from gitops.errors import Problem

@@ -4,44 +4,40 @@ from __future__ import annotations
 
 import gc
 import os
-import posixpath
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
 from gitops.apps.declarations import declarations_in
-from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_part, parts_on, unbounded_app
+from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_part, unbounded_app
 from gitops.apps.part import Part
 from gitops.apps.placement import Layout, lay_out
-from gitops.apps.reader import Reader
-from gitops.apps.rendering import Renderer
 from gitops.apps.values import LiveReader, Lookup, values_file
 from gitops.errors import InputError, Problem, SourceError, UsageError
-from gitops.events import Listener, Remark, silent
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.options import Options, StrPath
-from gitops.project.config import Config, last_good_config, read_config
+from gitops.project.config import Config
 from gitops.project.site import HOME, Site
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.schema.shape import builtin_table
 from gitops.reconcile.target import Target, Unreadable
 from gitops.sources.build_context import BuildContext, Capabilities
-from gitops.sources.checks import DNS_LABEL
-from gitops.sources.folder import FolderTree
 from gitops.sources.parse_cache import ParseCache
-from gitops.sources.render.helm import Release
 from gitops.sources.render.reading import Units
+from gitops.sources.render.release import Release
 from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
-from gitops.sources.settings import NAME_RULE
-from gitops.sources.source import Source, open_source
-from gitops.sources.tree import OUTSIDE, Entry, follow
+from gitops.sources.source import Source
+from gitops.sources.tree import Entry, follow
 from gitops.structs import replace
+
+if TYPE_CHECKING:
+    from gitops.apps.reader import Reader
 
 
 class Project(Struct, frozen=True, dict=True):
@@ -104,22 +100,22 @@ class Project(Struct, frozen=True, dict=True):
         home: Lookup | None = None,
     ) -> Expansion:
         """`home` is that of the home cluster's expansion, for any other."""
-        reader = self.reader(kinds, cluster, home)
+        build, lookup = self._build_for(kinds, cluster), self._lookup(cluster, home)
         if not site.is_home:
             # Asked now, lest a slow cluster keep the others waiting for a render that they share.
-            reader.build.capabilities()
-            parts = [Part(None, self.namespace), *parts_on(site.names, reader)]
-            return Expansion(parts, self.layout, reader.lookup, not (self.scan.documents or self.scan.units))
+            build.capabilities()
+            parts = [Part(None, self.namespace), *self._parts_on(site.names, build, lookup)]
+            return Expansion(parts, self.layout, lookup, not (self.scan.documents or self.scan.units))
         values = [self._values(path) for path in self.options.values]
         release = Release(self.options.release_name or "", self.namespace, values)
-        own = own_part(self.own, self.units, self.scan, release, reader.lookup.top_name, reader.build, chooses)
-        reader.lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
+        own = own_part(self.own, self.units, self.scan, release, lookup.top_name, build, chooses)
+        lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
         own.contents.problems += self.layout.problems if chooses(None) else ()
-        parts = [own, *parts_on(("", *site.names) if chooses(None) else (), reader)]
+        parts = [own, *self._parts_on(("", *site.names) if chooses(None) else (), build, lookup)]
         return Expansion(
             parts,
             self.layout,
-            reader.lookup,
+            lookup,
             not (own.contents.documents or self.layout.declarations.owned),
             _holding_manifests(self.own.plain, own.units),
             _holding_manifests(self.scan, self.scan.units),
@@ -127,8 +123,27 @@ class Project(Struct, frozen=True, dict=True):
         )
 
     def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> Reader:
-        source = self.source
+        return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home))
 
+    def _parts_on(self, clusters: Sequence[str], build: BuildContext, lookup: Lookup) -> list[Part]:
+        if self.layout.on_cluster.keys().isdisjoint(clusters):
+            return []
+        from gitops.apps.cluster_parts import parts_on
+
+        return parts_on(clusters, self._reader(build, lookup))
+
+    def _reader(self, build: BuildContext, lookup: Lookup) -> Reader:
+        from gitops.apps.reader import Reader
+        from gitops.apps.rendering import Renderer
+
+        renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.units)
+        return Reader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)
+
+    def _lookup(self, cluster: Target | None, home: Lookup | None) -> Lookup:
+        source = self.source
+        return Lookup(source.tree, source.root, Path(source.url or source.top).stem, live_reader(cluster), home)
+
+    def _build_for(self, kinds: Kinds, cluster: Target | None) -> BuildContext:
         @cache
         def capabilities() -> Capabilities:
             # The CRDs in Git count, so that a first apply renders what a second will.
@@ -142,10 +157,7 @@ class Project(Struct, frozen=True, dict=True):
             version = cluster.version() if cluster else f"v{builtin_table()['kubernetes']}.0"
             return Capabilities(version, tuple(sorted(served)), cluster is None)
 
-        build = replace(self.build, capabilities=capabilities, own_tree=source.tree)
-        lookup = Lookup(source.tree, source.root, Path(source.url or source.top).stem, live_reader(cluster), home)
-        renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.units)
-        return Reader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)
+        return replace(self.build, capabilities=capabilities, own_tree=self.source.tree)
 
     @cached_property
     def _crds(self) -> list[Manifest]:
@@ -208,51 +220,3 @@ def live_reader(cluster: Target | None) -> LiveReader:
 
 def _holding_manifests(found: Scan, units: Iterable[Unit]) -> Collection[str]:
     return dict.fromkeys([*(one.location.file for one in found.documents), *(unit.name for unit in units)])
-
-
-def open_project(
-    location: StrPath, options: Options, listener: Listener = silent, in_incident: bool = False
-) -> Project:
-    check_names(options)
-    build = build_context_for(options, listener)
-    source = open_source(os.fspath(location), options.path, options.ref, build)
-    config = last_good_config(source, build) if in_incident else read_config(source)
-    return reaching_its_bases(Project(source, config, options, build))
-
-
-def reaching_its_bases(project: Project) -> Project:
-    """With neither Git nor gitops.yaml to say where the source ends, it takes in the bases and charts above it."""
-    wider, source = project, project.source
-    while not source.in_git and source.config_file is None and source.top.parent != source.top:
-        if not any(OUTSIDE in one.fault for one in wider.units.inputs.values()):
-            return wider
-        source = replace(
-            source,
-            top=source.top.parent,
-            tree=FolderTree(source.top.parent),
-            start=posixpath.join(source.top.name, source.start).rstrip("/"),
-        )
-        wider = replace(project, source=source, earlier=project.scan)
-    return project
-
-
-def build_context_for(options: Options, listener: Listener) -> BuildContext:
-    build = BuildContext(options.offline, lambda message: listener(Remark(message)))
-    if options.base is not None:
-        # Until the base has shown which places are not the pull request's doing, none is.
-        build.disguise, build.trusted = os.urandom(16), set()
-    return build
-
-
-def check_names(options: Options) -> None:
-    names = {
-        "--project": options.project,
-        "--namespace": options.namespace,
-        "--record-namespace": options.record_namespace,
-    }
-    for text in options.only:
-        if not re.fullmatch(r"([\w/-]+)(@[\w-]+)?|@[\w-]+", text):
-            raise UsageError(f"--only takes APP, APP@CLUSTER or @CLUSTER, and {text!r} is none of them.")
-    for flag, name in names.items():
-        if name is not None and not DNS_LABEL.fullmatch(name):
-            raise UsageError(f"{flag} must be {NAME_RULE}.")

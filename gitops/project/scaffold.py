@@ -15,12 +15,13 @@ from gitops.options import Options, StrPath
 from gitops.project.config import Config
 from gitops.project.destination import flags_name_a_cluster, name_from_folder, open_cluster, open_destination
 from gitops.project.instances import rivals
-from gitops.project.project import open_project
+from gitops.project.opening import open_project
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.target import Target
 from gitops.sources.scalars import read_plain
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.structs import replace
+from gitops.targets.cluster.kubeconfig import find_access
 from gitops.targets.state.target import StateTarget
 
 _EXAMPLES = """
@@ -103,8 +104,6 @@ def _config_text(folder: Path, options: Options) -> str:
     name = open_destination(on_state, threading.Event()).project_name
     lines = ["# Whose objects these are. A project prunes only what it has applied.", f"project: {_scalar(name)}", ""]
     if flags_name_a_cluster(project):
-        from gitops.targets.cluster.kubeconfig import find_access
-
         access = find_access(options.context, None if options.kubeconfig is None else os.fspath(options.kubeconfig))
         lines += [f"context: {_scalar(access.context)}"] if access.context else []
         lines += _identity(open_cluster(project, threading.Event()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from gitops.assets.spec import base_url_of
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
@@ -112,8 +113,6 @@ def field_lines(field: FieldChange) -> Iterator[Line]:
 
 
 def remarks(change: Change) -> Iterator[str]:
-    from gitops.assets.payload import base_url_of
-
     if change.adopted:
         yield "it exists already, and is adopted" if not change.hold else "it exists already"
     if change.hook:

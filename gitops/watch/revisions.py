@@ -13,7 +13,8 @@ from gitops.events import Listener
 from gitops.model import ObjectId
 from gitops.project.books import Books
 from gitops.project.config import Config, read_config
-from gitops.project.project import Project, reaching_its_bases
+from gitops.project.opening import reaching_its_bases
+from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.sources.build_context import Memo
 from gitops.sources.source import Source, at_commit

@@ -16,7 +16,8 @@ from gitops.options import Options
 from gitops.project.books import Books
 from gitops.project.config import read_config
 from gitops.project.destination import open_destination
-from gitops.project.project import Project, build_context_for, check_names
+from gitops.project.opening import build_context_for, check_names
+from gitops.project.project import Project
 from gitops.reconcile.target import Follower, Lock
 from gitops.watch.feeds import DiskFeed, open_feed
 from gitops.watch.inbox import Inbox

@@ -9,7 +9,7 @@ from gitops.engine import open_cycle
 from gitops.events import silent
 from gitops.model import ObjectId
 from gitops.project.books import Books
-from gitops.project.project import open_project
+from gitops.project.opening import open_project
 from gitops.watch.enforcer import Enforcer
 from gitops.watch.inbox import Inbox
 from gitops.watch.journal import Journal

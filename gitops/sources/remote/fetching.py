@@ -9,6 +9,7 @@ from gitops.errors import FetchError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Keys, Remote
+from gitops.sources.remote.git_trees import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.repository import CommitTree
 from gitops.structs import replace
@@ -24,7 +25,6 @@ class Fetched(NamedTuple):
 
 
 def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys: Keys | None = None) -> Fetched:
-    from gitops.sources.remote.git_trees import is_local
     from gitops.sources.remote.packs import PackedTree
 
     login, keys = login or Login(), keys or Keys()

@@ -6,21 +6,19 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
-
-from msgspec import Struct
 
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.render.edits import Edits
+from gitops.sources.programs import identity_of, run_program, staged
+from gitops.sources.render.chart_files import chart_files
+from gitops.sources.render.kustomize import post_rendered
+from gitops.sources.render.release import Release
+from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.tree import Tree
 from gitops.structs import replace
-
-if TYPE_CHECKING:
-    from gitops.sources.remote.login import Login
 
 _SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 _HAS = re.compile(rb"(?<![\w).])[$\w.]*\.APIVersions\.Has\b")
@@ -28,21 +26,7 @@ _CLOCK = re.compile(rb"\{\{[^}]*\bnow\b")
 _MAY_VARY = re.compile(rb"\b(rand[A-Z]|gen[A-Z]|uuidv4|htpasswd|bcrypt|encryptAES|shuffle|ago\b|keys\b|values\s)")
 
 
-class Release(Struct, frozen=True):
-    name: str = ""  # Empty for the folder's name.
-    namespace: str = "default"
-    values: Sequence[Opened] = ()  # Later ones win.
-    login: Login | None = None
-    post_renderers: Sequence[Edits] = ()
-    skips_crds: bool = False
-
-
 def render_chart(tree: Tree, folder: str, shown: str, release: Release, build: BuildContext) -> FileContents:
-    from gitops.sources.programs import identity_of
-    from gitops.sources.render.chart_files import chart_files
-    from gitops.sources.render.kustomize import post_rendered
-    from gitops.sources.render.rendering import rendered
-
     chart = chart_files(tree, folder, build, release.login)
     build.note(tree, chart.paths)
     asks = any(b".Capabilities" in data for data in chart.files.values())
@@ -90,8 +74,6 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, build: B
 
 def run_template(files: Mapping[str, bytes], name: str, flags: Sequence[str], is_secret: bool) -> bytes:
     """The chart is in the folder `chart`."""
-    from gitops.sources.programs import run_program, staged
-
     with staged(files, is_secret) as scratch:
         homes = {f"HELM_{one}": str(scratch / "home") for one in ("CONFIG_HOME", "CACHE_HOME", "DATA_HOME", "PLUGINS")}
         environment = {**homes, "KUBECONFIG": os.devnull, "HELM_DEBUG": "false"}
