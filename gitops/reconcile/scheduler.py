@@ -26,6 +26,8 @@ from gitops.reconcile.target import Target, Unreadable
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 1.0
 _ANNOUNCED_AFTER = 2.0
 _STOP_CHECK = 0.05
+# While the workers have this many tasks each, the coordinator wakes once for many outcomes, and not for every one.
+_PLENTY, _GATHER_FOR = 8, 0.02
 
 
 class Pace(Struct, frozen=True):
@@ -76,6 +78,7 @@ class Scheduler:
         self.failure: TargetError | None = None
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._has_written = False  # Then a watcher has something to report, and takes its waits up again afterwards.
+        self._handed_out = 0  # Tasks that the workers have, or have yet to begin.
         self._outcomes: dict[Hashable, Outcome] = {}
         self._settled: list[tuple[Hashable, Outcome]] = []
 
@@ -116,9 +119,13 @@ class Scheduler:
         if task.run is None:
             self._settled.append((key, Outcome("done")))
         else:
-            self._workers.submit(self._advance, key, task.run(), True, task.id if task.writes else None)
+            self._hand_out(key, task.run(), True, task.id if task.writes else None)
 
-    def _advance(self, key: Hashable, steps: Steps, is_new: bool, writes: ObjectId | None = None) -> None:
+    def _hand_out(self, key: Hashable, steps: Steps, is_new: bool, writes: ObjectId | None = None) -> None:
+        self._handed_out += 1
+        self._workers.submit(self._advance, key, steps, is_new, writes)
+
+    def _advance(self, key: Hashable, steps: Steps, is_new: bool, writes: ObjectId | None) -> None:
         """On a worker: runs the task to its next wait, or to its end."""
         try:
             if cause := self._halt():
@@ -137,12 +144,17 @@ class Scheduler:
             outcome = Outcome("failed", "the run stopped before this was confirmed", "Stopped")
         except BaseException as error:
             return self._inbox.put(partial(_reraise, error))
-        return self._inbox.put(lambda: self._settled.append((key, outcome)))
+        return self._inbox.put(lambda: self._add_outcome(key, outcome))
 
     def _halt(self) -> str:
         return "the run stopped" if self.failure else "the run was interrupted" if self._pace.stop.is_set() else ""
 
+    def _add_outcome(self, key: Hashable, outcome: Outcome) -> None:
+        self._handed_out -= 1
+        self._settled.append((key, outcome))
+
     def _add_waiter(self, key: Hashable, waiter: _Waiter) -> None:
+        self._handed_out -= 1
         soon = time.monotonic() + _FIRST_POLL
         waiter.since = self._pace.waiting_since.pop(waiter.wait.id, waiter.since)
         self._next_poll = min(self._next_poll, soon) if self._waiters else soon
@@ -169,6 +181,8 @@ class Scheduler:
                 self._poller.submit(self._poll, dict(self._waiters))
             else:
                 pause = min(pause, self._next_poll - now)
+        if self._inbox.empty() and self._handed_out > _PLENTY * self._pace.jobs:
+            time.sleep(_GATHER_FOR)
         try:
             handle = self._inbox.get(timeout=pause)
         except Empty:
@@ -203,7 +217,7 @@ class Scheduler:
                 continue
             if not pending:
                 del self._waiters[key]
-                self._workers.submit(self._advance, key, waiter.steps, False)
+                self._hand_out(key, waiter.steps, False)
             elif pending != waiter.announced and now - waiter.since >= _ANNOUNCED_AFTER:
                 waiter.announced = pending
                 self._listener(Waiting(waiter.wait.id, pending))

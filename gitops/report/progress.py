@@ -6,13 +6,14 @@ import os
 from typing import Any, TextIO
 
 from gitops.events import Began, Event, Executing, Finished, Remark, Waiting
-from gitops.report.terminal import printable, write_lines
+from gitops.report.terminal import painted, printable, wants_colour
 from gitops.report.text import PAST
 
 
 class Progress:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        self._colour = wants_colour(stream)
         self._bar: Any = None
         self._task: Any = None
         self._done = self._total = 0
@@ -73,4 +74,5 @@ class Progress:
             self._bar.start()
 
     def _say(self, text: str) -> None:
-        write_lines(self._stream, [[(line, "dim")] for line in text.split("\n")])
+        self._stream.write("".join(painted([(line, "dim")], self._colour) + "\n" for line in text.split("\n")))
+        self._stream.flush()

@@ -19,6 +19,7 @@ from urllib3.connection import HTTPSConnection
 from urllib3.exceptions import ProtocolError, SSLError
 
 _CHUNK = 2**16
+_HEADERS_READ = frozenset({b"content-encoding", b"content-length", b"transfer-encoding", b"retry-after", b"warning"})
 
 
 class Answer(NamedTuple):
@@ -115,7 +116,8 @@ class _Reading:
             del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.add(name.decode("latin-1"), value.decode(errors="replace"))
+        if name.lower() in _HEADERS_READ:
+            self._headers.add(name.decode("latin-1"), value.decode(errors="replace"))
 
     def on_body(self, part: bytes) -> None:
         self._parts.append(part)
