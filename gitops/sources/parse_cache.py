@@ -43,15 +43,16 @@ class ParseCache:
             stored = msgspec.msgpack.decode((cache_folder("parsed") / self._name).read_bytes(), type=_Stored)
             self._old = stored if stored.reader == _reader_version() else self._old
 
-    def read(self, name: str, digest: str, data: Callable[[], bytes]) -> FileContents:
-        key = blake2b(digest.encode(), digest_size=16, key=self._old.salt).digest()
-        if (packed := self._old.files.get(key)) and (contents := _unpacked(packed, name, data)):
+    def find(self, name: str, digest: str, data: Callable[[], bytes]) -> FileContents | None:
+        if (packed := self._old.files.get(key := self._key(digest))) and (contents := _unpacked(packed, name, data)):
             self._used[key] = packed
             return contents
-        contents = read_manifests(name, text := data())
-        if contents.documents and not (contents.problems or contents.warnings) and _may_be_cut(text, contents):
-            self._used[key], self._parsed = contents, self._parsed + len(contents.documents)
-        return contents
+        return None
+
+    def keep(self, digest: str, data: bytes, contents: FileContents) -> None:
+        if contents.documents and not (contents.problems or contents.warnings) and _may_be_cut(data, contents):
+            self._used[self._key(digest)] = contents
+            self._parsed += len(contents.documents)
 
     def save(self) -> None:
         """A few changed files are parsed again sooner than all are written. With no cache, it is only slower."""
@@ -63,6 +64,9 @@ class ParseCache:
                 with tempfile.NamedTemporaryFile(dir=(folder := cache_folder("parsed")), delete=False) as file:
                     file.write(msgspec.msgpack.encode(_Stored(_reader_version(), self._old.salt, files)))
                 os.replace(file.name, folder / self._name)
+
+    def _key(self, digest: str) -> bytes:
+        return blake2b(digest.encode(), digest_size=16, key=self._old.salt).digest()
 
 
 def _reader_version() -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
-from gitops.sources.manifests import FileContents, line_of, read_manifests
+from gitops.sources.manifests import FileContents, line_of
+from gitops.sources.parallel import read_all
 from gitops.sources.parse import parse
 from gitops.sources.parse_cache import ParseCache
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within, relative
@@ -25,8 +26,11 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
-_JSON_WITH_COMMENTS = re.compile(r"([tj]sconfig.*|devcontainer)\.json")
+_JSON_WITH_COMMENTS = re.compile(r"(^|/)([tj]sconfig[^/]*|devcontainer)\.json$")
 _MOST_PINPOINTED = 200
+_UNPARSED = FileContents()  # Keeps a file's place in the order.
+
+_Version = tuple[str, str]  # A file's name and digest.
 
 
 class Unit(NamedTuple):
@@ -47,7 +51,7 @@ class Scan(Struct):
     warnings: list[Notice] = []
     skipped: list[str] = []
     files: dict[str, str] = {}  # From the name that is shown to the path in the tree.
-    contents: dict[tuple[str, str], FileContents] = {}  # By name and digest.
+    contents: dict[_Version, FileContents] = {}
     units: list[Unit] = []
 
     def without(self, is_taken: Callable[[str, str], bool], with_units: bool = False) -> Scan:
@@ -80,32 +84,42 @@ def scan(
     parse_cache: ParseCache | None = None,
 ) -> Scan:
     """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
-    known = earlier.contents if earlier else {}
     result = Scan()
     walk = _Walk(tree, matcher(exclude), result.problems, result.units)
-    for name, path in walk.files(start, prefix + relative(start, root).removesuffix(".")):
-        result.files[name] = path
-        if name.endswith(".json") and _JSON_WITH_COMMENTS.fullmatch(posixpath.basename(name)):
-            result.skipped.append(name)
-            continue
-        try:
-            data = None if (digest := tree.digest(path)) else tree.read(path)
-            key = (name, digest or blob_digest(data or b""))
-            read = partial(tree.read, path) if data is None else partial(bytes, data)
-            contents = result.contents[key] = known.get(key) or (
-                parse_cache.read(*key, read) if parse_cache else read_manifests(name, read())
-            )
-        except SourceError as error:
-            result.problems.append(Problem(error.reason, str(error), Location(name)))
-            continue
+    result.files = dict(walk.files(start, prefix + relative(start, root).removesuffix(".")))
+    result.skipped = [name for name in result.files if name.endswith(".json") and _JSON_WITH_COMMENTS.search(name)]
+    _read_files(tree, result, earlier.contents if earlier else {}, parse_cache)
+    for (name, _), contents in result.contents.items():
         result.documents += contents.documents
         result.problems += contents.problems
         result.warnings += contents.warnings
         if contents.is_sealed:
-            result.units.append(Unit("sealed", name, path))
+            result.units.append(Unit("sealed", name, result.files[name]))
         elif contents.skipped:
             result.skipped.append(name)
     return result
+
+
+def _read_files(tree: Tree, into: Scan, known: Mapping[_Version, FileContents], cache: ParseCache | None) -> None:
+    unparsed: dict[_Version, bytes] = {}
+    skipped = set(into.skipped)
+    for name, path in into.files.items():
+        if name in skipped:
+            continue
+        try:
+            data = None if (digest := tree.digest(path)) else tree.read(path)
+            version = (name, digest or blob_digest(data or b""))
+            read = partial(tree.read, path) if data is None else partial(bytes, data)
+            if not (contents := known.get(version) or (cache and cache.find(*version, read))):
+                unparsed[version] = read()
+            into.contents[version] = contents or _UNPARSED
+        except SourceError as error:
+            into.problems.append(Problem(error.reason, str(error), Location(name)))
+    parsed = read_all([(name, data) for (name, _), data in unparsed.items()])
+    for (version, data), contents in zip(unparsed.items(), parsed, strict=True):
+        into.contents[version] = contents
+        if cache:
+            cache.keep(version[1], data, contents)
 
 
 def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Located]) -> Iterator[Located]:
