@@ -49,11 +49,12 @@ class OwnFiles(Struct, frozen=True):
 
     plain: Scan
     units: list[Unit]
+    may_declare: bool = True
 
 
 def own_files(units: Units, found: Scan, layout: Layout, taken: Collection[str]) -> OwnFiles:
     if not layout.declarations.owned and not found.units and not taken:
-        return OwnFiles(found, [])
+        return OwnFiles(found, [], may_declare=bool(layout.declarations.hiding))
     apps = (one for one in layout.declarations.everything if isinstance(one, App))
     values = Claims((one.name, None) for app in apps for one in app.values_from if one.kind == "file")
 
@@ -78,7 +79,8 @@ def own_part(
         )
     declaring = (output for unit, output in part.units.items() if unit.kind == "kustomization")
     part.contents = joined([FileContents(plain.documents, plain.problems, plain.warnings), *declaring])
-    part.contents.documents = [one for one in part.contents.documents if not is_ours(one)]
+    if own.may_declare:
+        part.contents.documents = [one for one in part.contents.documents if not is_ours(one)]
     part.contents = joined([part.contents, *(one for unit, one in part.units.items() if unit.kind != "kustomization")])
     part.skipped = plain.skipped
     part.absorbed = units.absorbed(found.files, part.units) if found.units else ()

@@ -208,12 +208,12 @@ def test_misspelt_fields_and_wrong_types_are_caught_offline_at_their_line(state)
     assert {line: message.split(" must be ")[-1].split(". ")[-1] for line, message in found.items()} == {
         "imagePullPolcy: Always": "Did you mean imagePullPolicy?",
         "memory: 1GB": "a quantity, such as 500m or 128Mi.",
-        "value: 1": "a string.",
+        "value: 1": "Put it in quotes.",
         "replicas: '2'": "a whole number.",
         "sise: 1": "Did you mean size?",
         "spec:": "spec.size is required.",
         "tier: tin": "one of gold.",
-        "'8080': true": "a string.",
+        "'8080': true": "Put it in quotes.",
     }
 
 
