@@ -182,3 +182,12 @@ def test_the_settings_of_another_tool_do_not_fail_a_render(folder):
     folder.write("files/a.yaml", o.numbered(1))
     folder.write("app.yaml", f.application("a", {"path": "files"}))
     assert list(f.rendered(folder)) == ["ConfigMap/shop/a"]
+
+
+def test_a_template_patch_is_filled_for_each_application(folder):
+    folder.write("apps/a/all.yaml", o.config_map("a"))
+    generator = {"list": {"elements": [{"name": "one", "moves": True}, {"name": "two", "moves": False}]}}
+    patch = "{{ if .moves }}spec: {destination: {namespace: moved}}{{ end }}"
+    template = f.application("{{.name}}", {"path": "apps/a"}, namespace="{{.name}}")
+    folder.write("set.yaml", f.application_set([generator], template, goTemplate=True, templatePatch=patch))
+    assert set(f.rendered(folder)) == {"ConfigMap/moved/a", "ConfigMap/two/a"}

@@ -1,5 +1,6 @@
 import subprocess
 
+import boto3
 import pytest
 import yaml
 
@@ -7,7 +8,7 @@ from gitops.errors import SourceError
 from gitops.sources.render.envsubst import expanded
 from tests.support import foreign as f
 from tests.support import objects as o
-from tests.support import programs
+from tests.support import programs, servers
 from tests.support.git_server import GitServer
 from tests.support.workspace import Folder, call
 
@@ -288,3 +289,33 @@ def test_a_path_that_a_patch_file_sets_is_followed(repo):
     f.propose(repo)
     repo.write("real/a.yaml", o.numbered(2))
     assert f.review(repo).actions == {"ConfigMap/shop/a": "update"}
+
+
+def test_a_release_takes_its_chart_from_a_helm_chart_object(repo, web):
+    def publish(version):
+        spec = {"chart": "web", "version": version, "sourceRef": {"kind": "HelmRepository", "name": "charts"}}
+        chart = o.manifest(f.SOURCES, "HelmChart", "web", namespace="flux-system", spec=spec)
+        release = f.release("web", chartRef={"kind": "HelmChart", "name": "web", "namespace": "flux-system"})
+        repo.write("clusters/prod/web.yaml", charts, chart, release)
+
+    charts = f.serve(web, ("web", "1.0.0"), ("web", "2.0.0", yaml.dump(o.config_map("second"))))
+    publish("1.0.0")
+    f.propose(repo)
+    publish("2.0.0")
+    actions = f.review(repo).actions
+    assert (actions["ConfigMap/shop/web"], actions["ConfigMap/shop/second"]) == ("delete", "create")
+
+
+def test_a_bucket_is_read(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "the-user")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-pa55word")
+    with servers.minio(Folder(tmp_path / "minio").path, "the-user", "the-pa55word") as endpoint:
+        client = boto3.client("s3", "us-east-1", endpoint_url=endpoint)
+        client.create_bucket(Bucket="shop")
+        for folder in ("prod", "dev"):
+            client.put_object(Bucket="shop", Key=f"{folder}/a.yaml", Body=yaml.dump(o.config_map(folder)))
+        spec = {"bucketName": "shop", "endpoint": endpoint.removeprefix("http://"), "insecure": True}
+        bucket = o.manifest(f.SOURCES, "Bucket", "files", namespace="flux-system", spec=spec)
+        reader = f.kustomization("web", "./prod", sourceRef={"kind": "Bucket", "name": "files"}, targetNamespace="web")
+        repo.write("clusters/prod/web.yaml", bucket, reader)
+        assert [id for id in f.rendered(repo) if "ConfigMap/web/" in id] == ["ConfigMap/web/prod"]

@@ -2,10 +2,17 @@
 
 import json
 import shutil
+import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from gitops.assets.publication import load_publications
+from gitops.project.seats import decode_seat
+from gitops.project.steering import load_steering
+from gitops.targets.cluster.kubeconfig import find_access
+from gitops.targets.cluster.target import ClusterTarget
 from tests.support import objects as o
 from tests.support.workspace import Folder, run
 
@@ -48,3 +55,15 @@ def test_seats_publications_and_pauses(sample):
     run("resume", "web", *flags, code=0)
     gone = run("destroy", *flags, "--allow-delete", "--yes", code=0).actions
     assert gone == {f"{WEB}@eu": "delete", "Asset.gitops/docs": "delete"}
+
+
+def test_seats_publications_and_pauses_in_a_cluster(sample, kube):
+    kube.create(o.namespace("notes"))
+    for note in json.loads((sample.path / "fleet/notes.json").read_text()):
+        kube.create(note)
+    access = find_access(None, str(kube.plane.kubeconfig))
+    with closing(ClusterTarget(access, "notes", 1, 10, threading.Event())) as target:
+        [seat] = map(decode_seat, target.load_notes("sample", "cluster"))
+        assert [str(one.key) for one in seat.tenants] == ["web@eu"] and list(seat.addresses) == ["eu"]
+        assert list(load_publications(target, "sample")["docs"].files) == ["index.txt"]
+        assert [(one.app, one.reason) for one in load_steering(target, "sample").pauses] == [("web", "a hotfix")]
