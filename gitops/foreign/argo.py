@@ -79,20 +79,12 @@ class Argo(Struct, frozen=True):
                 "helm": given({"repo": repo, "chart": source["chart"], "version": revision.strip("*") and revision})
             }
         elif url.startswith("oci://"):
-            place = {
-                "oci": given(
-                    {
-                        "ref": f"{url}{'@' if revision.startswith('sha256:') else ':'}{revision or 'latest'}",
-                        "path": path,
-                    }
-                )
-            }
+            separator = "@" if revision.startswith("sha256:") else ":"
+            place = {"oci": given({"ref": f"{url}{separator}{revision or 'latest'}", "path": path})}
+        elif is_own:
+            place = {"path": self.this_repo.from_root(path)}
         else:
-            place = (
-                {"path": self.this_repo.from_root(path)}
-                if is_own
-                else {"git": given({"url": url, "ref": revision, "path": path})}
-            )
+            place = {"git": given({"url": url, "ref": revision, "path": path})}
         app = {"source": place, **self._helm(source, refs, variables, is_own)}
         has = {
             name

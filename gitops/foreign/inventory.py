@@ -115,16 +115,10 @@ class Inventory(Struct, frozen=True, dict=True):
         entries = [Entry(rank, folder) for folder, rank in folders.items()]
         loose = (one for one in holders if self.this_repo.from_root(one) in self.project.own.plain.files)
         rest = [*(Entry(Rank.PLAIN_FILES, one) for one in loose), *(Entry(Rank.OVERLAY_OR_CHART, one) for one in units)]
-        entries += [
-            one
-            for one in rest
-            if not any(
-                is_within(one.path, folder)
-                for folder in folders
-                if folder != source.start or one.rank is Rank.PLAIN_FILES
-            )
-            and one.path not in folders
-        ]
+        for one in rest:
+            holding = (folder for folder in folders if folder != source.start or one.rank is Rank.PLAIN_FILES)
+            if one.path not in folders and not any(is_within(one.path, folder) for folder in holding):
+                entries.append(one)
         return sorted(entries, key=lambda one: (self.turn_of(one), one.path))
 
     def turn_of(self, entry: Entry) -> tuple[bool, Rank]:

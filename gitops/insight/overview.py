@@ -85,13 +85,12 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         own = [
             pause for pause in view.steering.active if pause.id in view.nodes and view.nodes[pause.id].instance == key
         ]
+        is_in_sync = instance.state == "rendered" and not changes
         yield Row(
             key,
             instance.groups,
             *_phase(instance, record, changes),
-            revision=view.cycle.project.source.commit
-            if instance.state == "rendered" and not changes
-            else record.applied,
+            revision=view.cycle.project.source.commit if is_in_sync else record.applied,
             sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",
             health=min((one.vitals for one in nodes), key=lambda one: one.rank, default=WELL).status,
             is_suspended=instance.state == "suspended" and not view.cycle.destroying,

@@ -36,14 +36,11 @@ class HookPlanner(Struct):
         by_instance: dict[InstanceKey, list[Resource]] = {}
         for id in self.desired.hooks:
             by_instance.setdefault(self.desired.instance_of[id].key, []).append(self.desired.graph.resources[id])
-        return [
-            run
-            for instance in self.desired.instances
-            if instance.key in by_instance and instance.state == "rendered"
-            for run in self._runs_of(
-                instance, by_instance[instance.key], [c for c in changes if c.instance == instance.key]
-            )
-        ]
+        runs: list[Change] = []
+        for instance in (one for one in self.desired.instances if one.key in by_instance and one.state == "rendered"):
+            its_changes = [change for change in changes if change.instance == instance.key]
+            runs += self._runs_of(instance, by_instance[instance.key], its_changes)
+        return runs
 
     def with_delete_hooks(self, pruning: Pruning) -> Pruning:
         """A delete hook runs for as long as it is recorded, and its entry goes once it has."""

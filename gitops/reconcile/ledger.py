@@ -116,16 +116,13 @@ class Ledger(Struct, frozen=True, dict=True):
     def _staying(self, records: Collection[Record]) -> set[InstanceKey]:
         """The records that are kept even with no entries. A group's goes after its children's, and the root's last."""
         instances = self.desired.by_key
-        staying = {
-            one.key
-            for one in records
-            if one.app and one.key in instances
-            if (
-                not instances[one.key].is_removed
-                if self.is_chosen(instances[one.key]) and instances[one.key].state != "suspended"
-                else one.stays
-            )
-        }
+
+        def is_in_git(record: Record) -> bool:
+            instance = instances[record.key]
+            is_looked_at = self.is_chosen(instance) and instance.state != "suspended"
+            return not instance.is_removed if is_looked_at else record.stays
+
+        staying = {one.key for one in records if one.app and one.key in instances and is_in_git(one)}
         alive = [one for one in records if one.entries or one.key in staying]
         owners = {InstanceKey(group, cluster) for one in alive for group in one.groups for cluster in ("", one.cluster)}
         owners |= {InstanceKey(name) for name in self.policy.pinned if isinstance(name, str)}

@@ -117,32 +117,14 @@ def _change(
         return Change("update" if seen else "create", id, instance, resource.location, hold=hold)
     if isinstance(seen, Unreadable):
         return Change("update", id, instance, resource.location, hold=Hold("Unreadable", seen.message))
-    entry = records.entries.get(id, (None, None))[1]
-    is_as_recorded = records.is_as_recorded(resource)
     if seen is None or preview is None or preview.before is None:
-        # A Job that its TTL removed is done, not missing.
-        if (
-            is_as_recorded
-            and id.kind == "Job"
-            and dig(resource.manifest, "spec", "ttlSecondsAfterFinished") is not None
-        ):
-            return None
-        manifest = marks.with_mark(resource.manifest, policy.project, id)
-        shape = desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
-        write = Write(id, manifest, shape, creating=True, create_only=marks.is_create_only(manifest))
-        checked, refusal = (preview.checked, preview.refusal) if preview else (False, "")
-        if _lacks_namespace(id, desired, observed) and not _makes_namespace(id, desired, policy):
-            remedy = "give its App createNamespace: true" if instance.is_app else "pass --create-namespace"
-            refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or {remedy}."
-        change = Change("create", id, instance, resource.location, checked=checked, refusal=refusal, write=write)
-        fields = asset_changes(None, manifest) if id.group_kind == ASSET else ()
-        return replace(change, fields=fields, live=seen, vanished=bool(entry and entry.uid))
-
+        return _creation(resource, desired, records, observed, policy)
     sides = preview.before, preview.after
     fields = asset_changes(*sides) if id.group_kind == ASSET else field_changes(*sides, preview.write.shape)
     if not (fields or preview.write.adopting or preview.refusal):
         return None
     if not preview.write.adopting:
+        is_as_recorded = records.is_as_recorded(resource)
         fields = tuple(_with_drift(field, observed, id, is_as_recorded) for field in fields)
     return Change(
         "replace" if preview.immutable else "update",
@@ -158,6 +140,35 @@ def _change(
         immutable=preview.immutable,
         write=preview.write,
         live=seen,
+    )
+
+
+def _creation(
+    resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy
+) -> Change | None:
+    id, instance = resource.id, desired.instance_of[resource.id].key
+    # A Job that its TTL removed is done, not missing.
+    expires = id.kind == "Job" and dig(resource.manifest, "spec", "ttlSecondsAfterFinished") is not None
+    if expires and records.is_as_recorded(resource):
+        return None
+    manifest = marks.with_mark(resource.manifest, policy.project, id)
+    shape = desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
+    preview = observed.previews.get(id)
+    refusal = preview.refusal if preview else ""
+    if _lacks_namespace(id, desired, observed) and not _makes_namespace(id, desired, policy):
+        remedy = "give its App createNamespace: true" if instance.is_app else "pass --create-namespace"
+        refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or {remedy}."
+    return Change(
+        "create",
+        id,
+        instance,
+        resource.location,
+        asset_changes(None, manifest) if id.group_kind == ASSET else (),
+        vanished=id in records.entries and bool(records.entries[id][1].uid),
+        checked=bool(preview and preview.checked),
+        refusal=refusal,
+        write=Write(id, manifest, shape, creating=True, create_only=marks.is_create_only(manifest)),
+        live=observed.present(id),
     )
 
 

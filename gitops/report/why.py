@@ -33,12 +33,8 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
         ]
 
     def related(key: str) -> list[Line]:
-        return plain(
-            *(
-                one["id"] + (f"  ({detail})" if (detail := one["field"] or one["why"]) != "owns" else "")
-                for one in about[key]
-            )
-        )
+        details = ((one["id"], one["field"] or one["why"]) for one in about[key])
+        return plain(*(id if detail == "owns" else f"{id}  ({detail})" for id, detail in details))
 
     at = f" at {about['commit'][:7]}" if about["commit"] else ""
     origin = f"{node.location}{at}" if why.is_in_git else node.location and f"{node.location}, when it was applied"

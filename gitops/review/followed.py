@@ -13,7 +13,7 @@ from gitops.foreign.inventory import Entry, Inventory
 from gitops.foreign.survey import Start, Survey, survey
 from gitops.foreign.walk import Hop
 from gitops.foreign.whole import notices_of
-from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Notice, ObjectId, Origin, same
+from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Manifest, Notice, ObjectId, Origin, same
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.reconcile.kinds import builtin_kinds
@@ -70,9 +70,8 @@ class _Entry(Struct):
     is_changed: Callable[[str], bool]
 
     def render_affected(self) -> None:
-        while self._render([key for key in self._keys() if self._is_affected(key)]) or self._render(
-            self._naming_what_changed()
-        ):
+        """What is rendered may change, or name, still more."""
+        while self._render(list(filter(self._is_affected, self._keys()))) or self._render(self._naming_what_changed()):
             pass
 
     def render_in(self, namespaces: Collection[str]) -> bool:
@@ -147,25 +146,17 @@ class _Entry(Struct):
 
     def _naming_what_changed(self) -> list[InstanceKey]:
         """A chart that has not changed may still refer to something that goes or changes, if its values name that."""
-        objects = [
-            {
-                ObjectId.of(one.manifest): one.manifest
-                for one in (
-                    *start.walk.top,
-                    *(d for hop in start.walk.hops.values() if hop.part for d in hop.part.contents.documents),
-                )
-            }
-            if start
-            else {}
-            for start in self.starts
-        ]
-        names = {
-            id.name
-            for id, one in objects[0].items()
-            if id.group_kind in _REFERRED_TO and not same(one, objects[1].get(id))
-        }
+        old, new = map(_objects_of, self.starts)
+        names = {id.name for id, one in old.items() if id.group_kind in _REFERRED_TO and not same(one, new.get(id))}
         waiting = (hop for hop in self._all() if hop.app and not hop.part and not hop.trouble)
         return [hop.key for hop in waiting if hop.app and not names.isdisjoint(map(str, leaves(hop.app.values)))]
+
+
+def _objects_of(start: Start | None) -> dict[ObjectId, Manifest]:
+    if start is None:
+        return {}
+    deployed = (one for hop in start.walk.hops.values() if hop.part for one in hop.part.contents.documents)
+    return {ObjectId.of(manifest): manifest for manifest, _ in (*start.walk.top, *deployed)}
 
 
 def _share_trust(base: Project | None, head: Project, starts: Sequence[Start]) -> None:

@@ -68,14 +68,7 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
 
     observed = observe(snapshot, desired, records, policy, check_creates=False)
     planned = plan(desired, records, observed, policy)
-    # Nothing drifts in a commit.
-    changes = [replace(c, fields=tuple(replace(f, drift=None) for f in c.fields)) for c in planned.changes]
-    if pair.unpruned is not None:
-        # None of our guards will be asked.
-        changes = [
-            replace(c, hold=None, verb="release" if c.verb == "delete" and c.instance in pair.unpruned else c.verb)
-            for c in changes
-        ]
+    changes = [_as_reviewed(change, pair) for change in planned.changes]
     planned = replace(planned, changes=changes)
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     warnings = [
@@ -86,18 +79,25 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
         *(() if pair.unpruned is None else _unguarded(changes)),
     ]
     if pair.name:
-        keys = (
-            InstanceKey(c.instance.app or pair.name)
-            if pair.unpruned is None
-            else InstanceKey(c.instance.app, pair.name)
-            for c in changes
-        )
-        changes = [replace(change, instance=key) for change, key in zip(changes, keys, strict=True)]
+        changes = [replace(change, instance=_within(change.instance, pair)) for change in changes]
         warnings = [replace(one, app=pair.name) for one in warnings]
     failures = [problem for problem in planned.failures if problem.reason not in UNAVAILABLE]
     planned = replace(planned, changes=changes, warnings=warnings, failures=failures)
     is_fleet = pair.site.names or pair.site.former
     return tagged_plan(planned, pair.site, tag_for(pair.site, desired, planned)) if is_fleet else planned
+
+
+def _as_reviewed(change: Change, pair: Pair) -> Change:
+    """Nothing drifts in a commit. And where Flux or Argo CD deploys, none of our guards will be asked."""
+    change = replace(change, fields=tuple(replace(field, drift=None) for field in change.fields))
+    if pair.unpruned is None:
+        return change
+    is_left = change.verb == "delete" and change.instance in pair.unpruned
+    return replace(change, hold=None, verb="release" if is_left else change.verb)
+
+
+def _within(key: InstanceKey, pair: Pair) -> InstanceKey:
+    return InstanceKey(key.app or pair.name) if pair.unpruned is None else InstanceKey(key.app, pair.name)
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from gitops.apps.part import Part
 from gitops.apps.values import mapping_in
 from gitops.errors import SourceError
 from gitops.model import Location, Notice
@@ -30,19 +31,7 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
     source = head.source
     sides = [(source.tree, head), (base.source.tree if base else CommitTree(source.repository, commit), base)]
     parts = [part for pair in pairs for expansion in pair.expansions for part in expansion.parts]
-    read = {path for part in parts if part.state == "rendered" or not part.app for path in part.files}
-    read.update(head.taken)
-    # No instance may use it yet, as with a new version in a catalog, or an App that selects no Cluster.
-    for project in filter(None, (base, head)):
-        claims = project.layout.declarations.claims
-        used = {None, *(part.app.source.folder for part in parts if part.app)}
-        stored = {**project.scan.files, **{unit.name: unit.file for unit in project.scan.units}}
-        spare = {path for name, path in stored.items() if claims.innermost(name) not in used}
-        read |= spare.union(*(one.paths for unit, one in project.units.inputs.items() if unit.file in spare))
-    # What could not be rendered has a warning of its own.
-    named = {warning.location.file for pair in pairs for warning in pair.warnings if warning.location}
-    for project in filter(None, (base, head)):
-        read |= {path for unit in project.scan.units if unit.name in named for path in project.units.inputs[unit].paths}
+    read = _accounted_for(head, base, parts, pairs)
     given = {
         posixpath.join(source.root, one.name)
         for part in parts
@@ -80,6 +69,23 @@ def unread_changes(head: Project, base: Project | None, commit: str, pairs: Sequ
             continue
         name = posixpath.relpath(path, source.root or ".").encode(errors="replace").decode()
         yield Notice("NotExpanded", f"this file has changed and was not compared, as {why}", None, Location(name))
+
+
+def _accounted_for(head: Project, base: Project | None, parts: Sequence[Part], pairs: Sequence[Pair]) -> set[str]:
+    read = {path for part in parts if part.state == "rendered" or not part.app for path in part.files}
+    read.update(head.taken)
+    # No instance may use it yet, as with a new version in a catalog, or an App that selects no Cluster.
+    for project in filter(None, (base, head)):
+        claims = project.layout.declarations.claims
+        used = {None, *(part.app.source.folder for part in parts if part.app)}
+        stored = {**project.scan.files, **{unit.name: unit.file for unit in project.scan.units}}
+        spare = {path for name, path in stored.items() if claims.innermost(name) not in used}
+        read |= spare.union(*(one.paths for unit, one in project.units.inputs.items() if unit.file in spare))
+    # What could not be rendered has a warning of its own.
+    named = {warning.location.file for pair in pairs for warning in pair.warnings if warning.location}
+    for project in filter(None, (base, head)):
+        read |= {path for unit in project.scan.units if unit.name in named for path in project.units.inputs[unit].paths}
+    return read
 
 
 def _sealed_values(head: Project, base: Project, paths: set[str]) -> Iterator[Notice]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gitops.fieldpath import value_at
 from gitops.model import CONFIG_MAP, SECRET, Manifest, Notice, ObjectId, dig, mappings, same
+from gitops.reconcile.changes import Change
 from gitops.reconcile.impact.scene import Scene
 from gitops.reconcile.references import ROLLING, Reference
 from gitops.reconcile.rollouts import configuration_of
@@ -37,18 +38,7 @@ def restarts(scene: Scene) -> Iterator[Notice]:
 
 
 def _stale_readers(scene: Scene, rolled: set[ObjectId]) -> Iterator[Notice]:
-    edited = {
-        id: keys
-        for id, change in scene.written.items()
-        if id.group_kind in (CONFIG_MAP, SECRET)
-        if (
-            keys := {
-                field.steps[1]
-                for field in change.fields
-                if field.steps[0] in ("data", "binaryData") and field.steps[1:]
-            }
-        )
-    }
+    edited = {id: keys for id, change in scene.written.items() if (keys := _edited_keys(change))}
     for id, references in scene.references.items() if edited else ():
         before, after = scene.before(id), scene.after(id)
         if id.group_kind not in ROLLING or id in rolled or not (before and after and _has_pods(before)):
@@ -62,15 +52,16 @@ def _stale_readers(scene: Scene, rolled: set[ObjectId]) -> Iterator[Notice]:
                 message = f"it reads {target}, which changes, and is annotated for Reloader to restart it"
                 yield scene.notice("WillRestart", message, id, found[0].field, target)
                 continue
-            is_mounted = all(
-                _is_refreshed(
-                    scene.desired.graph.resources[id].manifest if id in scene.desired.graph.resources else after, one
-                )
-                for one in found
-            )
+            resource = scene.desired.graph.resources.get(id)
+            is_mounted = all(_is_refreshed(resource.manifest if resource else after, one) for one in found)
             effect = "only the mounted files change" if is_mounted else "its pods keep the old values"
             message = f"it reads {target}, which changes, and will not restart: {effect}"
             yield scene.notice("WillNotRestart", message, id, found[0].field, target)
+
+
+def _edited_keys(change: Change) -> set[str | int]:
+    fields = change.fields if change.id.group_kind in (CONFIG_MAP, SECRET) else ()
+    return {field.steps[1] for field in fields if field.steps[0] in ("data", "binaryData") and field.steps[1:]}
 
 
 def _has_pods(workload: Manifest) -> bool:

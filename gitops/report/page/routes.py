@@ -103,15 +103,14 @@ def _object(latest: PageView, query: Mapping[str, str]) -> Json:
     view, node = _find(latest, query.get("id", ""))
     change = node.change or view.recent.get(node.id)
     resource = view.ledger.desired.graph.resources.get(node.id)
+    manifest = resource.manifest if resource and node.id.group_kind != ASSET else None
     lines = change_lines(change) if change else ()
     return {
         "id": query["id"],
         "why": [[title, lines] for title, lines in why_sections(why(view, node)) if lines and title != "To do"],
         "diff": [[(text if text.strip() else "  ", colour) for text, colour in line] for line in lines],
         "isPending": node.change is not None,
-        "manifest": as_yaml(masked(resource.manifest))[:_LONGEST_MANIFEST]
-        if resource and node.id.group_kind != ASSET
-        else None,
+        "manifest": as_yaml(masked(manifest))[:_LONGEST_MANIFEST] if manifest else None,
     }
 
 
