@@ -39,6 +39,7 @@ class Layout(Struct, frozen=True, dict=True):
     placements: Mapping[InstanceKey, Placement]  # A group comes before its children.
     rollouts: Mapping[str, Mapping[str, int]]  # By App, the step of each cluster that it reaches.
     problems: Sequence[Problem]  # They stop the whole run.
+    unmatched: Sequence[App] = ()  # Their selectors match no Cluster.
 
     @cached_property
     def on_cluster(self) -> dict[str, list[Placement]]:
@@ -75,9 +76,8 @@ def lay_out(declarations: Declarations) -> Layout:
             placer.refuse("Duplicate", f"the Cluster {cluster.name} is also defined at {first.location}", cluster)
     placer.place_children(None, None)
     placer.resolve_dependencies()
-    return Layout(
-        declarations, placer.clusters, placer.placements, placer.rollouts(), list(dict.fromkeys(placer.problems))
-    )
+    problems = list(dict.fromkeys(placer.problems))
+    return Layout(declarations, placer.clusters, placer.placements, placer.rollouts(), problems, placer.unmatched)
 
 
 class _Placer(Struct):
@@ -85,6 +85,7 @@ class _Placer(Struct):
     clusters: dict[str, Cluster] = {}
     placements: dict[InstanceKey, Placement] = {}
     problems: list[Problem] = []
+    unmatched: list[App] = []
     prefixes: dict[object, InstanceKey] = {}
 
     def refuse(self, reason: str, message: str, thing: Declared) -> None:
@@ -100,7 +101,9 @@ class _Placer(Struct):
             elif isinstance(thing, Asset):
                 self._place_asset(thing, here, parent)
             elif isinstance(thing, App):
-                for cluster in self._matching(thing.clusters, here) if thing.clusters else [here]:
+                clusters = self._matching(thing.clusters, here) if thing.clusters else [here]
+                self.unmatched += [] if clusters or here else [thing]
+                for cluster in clusters:
                     self._place_app(thing, cluster, parent)
 
     def resolve_dependencies(self) -> None:

@@ -31,6 +31,10 @@ class Coordinator:
         self._placements = revision.layout.placements if revision.layout else {}
         self.rollouts = Rollouts(revision.layout.rollouts if revision.layout else {}, self._cycle_on)
         self.cleared: Collection[str] = ()  # The identities of the clusters that a diff takes to be done with.
+        self.spares_moves = not revision.project.options.allow_delete  # A diff takes every move to succeed.
+        self.places: dict[str, list[InstanceKey]] = {}  # By App.
+        for key in (one for one in self._placements if one.is_app):
+            self.places.setdefault(key.app, []).append(key)
         self._sizes = {key: self._size(seat) for key, seat in roster.seats.items()}
         self._whole = (sum(going for going, _ in self._sizes.values()), sum(all_ for _, all_ in self._sizes.values()))
 
@@ -53,8 +57,28 @@ class Coordinator:
 
     def outside(self, site: Site) -> Outside:
         going, size = self._sizes.get(site.identity, (0, 0))
-        outside = Outside(self.rollouts.waiting(site.names), elsewhere=(self._whole[0] - going, self._whole[1] - size))
-        return replace(outside, pinned=self.pins(), standings=list(self._children(site))) if site.is_home else outside
+        elsewhere = self._whole[0] - going, self._whole[1] - size
+        outside = Outside(self.rollouts.waiting(site.names), self.moves(site), elsewhere)
+        if not site.is_home:
+            return outside
+        return replace(outside, pinned={**outside.pinned, **self.pins()}, standings=list(self._children(site)))
+
+    def moves(self, site: Site) -> dict[ObjectId | str, str]:
+        """An App that leaves this cluster for others stays until it has arrived on one, so that it runs somewhere."""
+        seat, here = self.roster.seats.get(site.identity), {"", *site.names}
+        leaving = self.places if site.is_home else {one.app for one in self.leaving(seat)}
+        bound_for = {
+            app: places
+            for app in (leaving if self.spares_moves else ())
+            if (places := self.places.get(app)) and here.isdisjoint(key.cluster for key in places)
+        }
+        seats = self.roster.seats.values() if bound_for else ()
+        arrived = {one.key for other in seats for one in other.tenants if one.has_arrived}
+        return {
+            app: f"it stays until {listed(places, 3)} is applied. To delete it first, pass --allow-delete."
+            for app, places in bound_for.items()
+            if arrived.isdisjoint(places)
+        }
 
     def pins(self) -> dict[ObjectId | str, str]:
         """What the home cluster has to keep for the others' sake."""

@@ -31,6 +31,8 @@ from gitops.wording import listed
 
 T = TypeVar("T")
 
+_Ended = list[tuple[Site, GitopsError | None]]
+
 
 class ManyClusters:
     def __init__(self, home: Cycle, roster: Roster) -> None:
@@ -42,6 +44,7 @@ class ManyClusters:
         return self._coordinator(is_applying=False)
 
     def diff(self) -> tuple[Plan, list[tuple[Cycle, Ledger]]]:
+        self.coordinator.spares_moves = False
         planned, failures = self.survey(
             lambda cycle: replace(cycle, outside=lambda: replace(cycle.outside(), waiting={})).diff()
         )
@@ -63,7 +66,7 @@ class ManyClusters:
         passes = Passes(self.coordinator, self._hear, vet_for, self._is_chosen)
         pins = self.coordinator.pins()
         with self.home.target.batch():
-            ended = visit_all(self._sites, passes.visit)
+            ended = self._after_moves(visit_all(self._sites, passes.visit), passes)
             if ended and (home := ended[0][0]).is_home and not isinstance(ended[0][1], GitopsError):
                 try:
                     if pins.keys() - self.coordinator.pins().keys() and not self.home.stop.is_set():
@@ -76,6 +79,18 @@ class ManyClusters:
         return merging.joined_results(
             [passes.results[site.key] for site, _ in ended if site.key in passes.results], failures
         )
+
+    def _after_moves(self, ended: _Ended, passes: Passes) -> _Ended:
+        """Visits again the clusters that kept an App which has now arrived elsewhere."""
+
+        def is_released(site: Site) -> bool:
+            changes = passes.results[site.key].plan.changes if site.key in passes.results else ()
+            kept = {one.instance.app for one in changes if one.hold and one.hold.reason == STILL_NEEDED}
+            return bool(kept) and bool((kept & self.coordinator.places.keys()) - self.coordinator.moves(site).keys())
+
+        due = [site for site, _ in ended if is_released(site) and not self.home.stop.is_set()]
+        again = {site.key: (site, outcome) for site, outcome in visit_all(lambda: due, passes.visit)}
+        return [again.get(site.key, (site, outcome)) for site, outcome in ended]
 
     def _coordinator(self, is_applying: bool) -> Coordinator:
         """What is wrong with the source as a whole is refused here, before any cluster is written to."""

@@ -124,7 +124,8 @@ class Roster:
     def enrol(self, site: Site, revision: Revision, records: Collection[Record], is_saved: bool) -> None:
         """A seat lists an instance before its record is saved, and until that is gone."""
         old = self.seats.get(site.identity)
-        tenants = {one.key: tenant_of(one) for one in records if one.cluster and one.is_stored}
+        arrived = {one.key for one in (old.tenants if old else ()) if one.has_arrived}
+        tenants = {one.key: tenant_of(one, one.key in arrived) for one in records if one.cluster and one.is_stored}
         if not is_saved:
             tenants |= {one.key: one for one in (old.tenants if old else ())}
         addresses = {

@@ -11,7 +11,7 @@ from gitops.apps.part import Part, is_extra
 from gitops.apps.placement import Layout
 from gitops.apps.spec import Asset, Catalog
 from gitops.errors import Problem
-from gitops.model import ASSET, InstanceKey, ObjectId, Origin, Resource
+from gitops.model import ASSET, InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.project.boundaries import (
     abandoned_folders,
     shared_keys,
@@ -64,6 +64,12 @@ def desired_of(
     own = (one for one in recorded.values() if one.is_stored and _is_from(one, origin))
     problems += abandoned_folders(expansion, map(tenant_of, own)) if site.is_home else ()
     instances += _left_behind(instances, expansion, recorded, site)
+    removed = {one.key.app for one in instances if one.is_removed}
+    warnings += [
+        Notice("NoCluster", f"App {app.name} is still in Git, but its selector matches no Cluster", None, app.location)
+        for app in expansion.layout.unmatched
+        if app.name in removed
+    ]
     # The home cluster's broken groups are not among this cluster's instances, and may hide some that are.
     if hider := next(
         (one.key for one in expansion.layout.on_cluster.get("", ()) if one.may_hide and not site.is_home), None

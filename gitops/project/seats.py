@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gitops.model import InstanceKey, ObjectId, Origin
 from gitops.reconcile.record import Record, decode_stored
+from gitops.reconcile.status import phase_of
 
 FORMAT = 1
 ROLE = "cluster"
@@ -29,6 +30,7 @@ class Tenant(Struct, frozen=True, array_like=True):
     path: str | None
     bases: tuple[str, ...]
     objects: int
+    has_arrived: bool = True  # It has been Ready there.
 
     @property
     def key(self) -> InstanceKey:
@@ -44,8 +46,11 @@ class Seat(Struct, frozen=True, kw_only=True):
     beside: tuple[str, ...] = ()  # Clusters that could not be reached while this one was in Git, and so are others.
 
 
-def tenant_of(record: Record) -> Tenant:
-    return Tenant(record.app, record.cluster, record.groups, record.path, record.bases, len(record.entries))
+def tenant_of(record: Record, had_arrived: bool = False) -> Tenant:
+    has_arrived = had_arrived or phase_of(record) == "Ready"
+    return Tenant(
+        record.app, record.cluster, record.groups, record.path, record.bases, len(record.entries), has_arrived
+    )
 
 
 def decode_seat(data: bytes) -> Seat:

@@ -43,7 +43,7 @@ class Policy(Struct, frozen=True):
     paused: Mapping[ObjectId | str, Hold] = {}  # By object, App or group.
     # The rest is what other clusters have to say.
     waiting: Mapping[InstanceKey, str] = {}  # By App or group, why its rollout is not here yet.
-    pinned: Mapping[ObjectId | str, str] = {}  # By Secret or group, why it cannot go yet.
+    pinned: Mapping[ObjectId | str, str] = {}  # By Secret, group or App, why it cannot go yet.
     elsewhere: tuple[int, int] = (0, 0)  # The objects of the instances that are leaving there, and all objects.
 
     def pause_of(self, id: ObjectId, lineage: Sequence[str]) -> Hold | None:

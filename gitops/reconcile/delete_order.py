@@ -15,6 +15,7 @@ from gitops.reconcile.references import BINDINGS, POD_TEMPLATES, WEBHOOKS
 from gitops.reconcile.summary import Summary
 
 _FINALIZED = gate("objects with finalizers")
+_WORKLOAD = object()
 _GATE = str(gate(""))
 _OPERATOR_PARTS = frozenset({*POD_TEMPLATES, *BINDINGS, *WEBHOOKS, SERVICE})
 _SERVER_FINALIZERS = ("kubernetes.io/", "customresourcecleanup.apiextensions.k8s.io", "foregroundDeletion", "orphan")
@@ -58,7 +59,9 @@ def heirs_of(changes: Sequence[Change]) -> dict[InstanceKey, set[InstanceKey]]:
 
 
 def _signs(change: Change) -> list[object]:
-    return [(change.id.kind, change.id.name), *([change.location.file] if change.location else [])]
+    """A workload's successor often has another name and file, as when it moves into a chart."""
+    like = _WORKLOAD if change.id.group_kind in POD_TEMPLATES else (change.id.kind, change.id.name)
+    return [like, *([change.location.file] if change.location else [])]
 
 
 def early_deletes(changes: Sequence[Change], desired: Desired, records: Records) -> dict[ObjectId, list[ObjectId]]:

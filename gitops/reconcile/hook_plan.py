@@ -114,7 +114,9 @@ class HookPlanner(Struct):
         shape = self.desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
         write = Write(id, marks.with_mark(manifest, self.policy.project, id), shape, creating=not (stays and seen))
         run = HookRun(round, hook.when(occasion), occasion, resumes, stays, hook)
-        return Change("run", id, instance.key, location, hold=self._hold(id), write=write, live=seen, hook=run)
+        change = Change("run", id, instance.key, location, hold=self._hold(id), write=write, live=seen, hook=run)
+        preview = self.observed.previews.get(id)
+        return replace(change, checked=preview.checked, refusal=preview.refusal) if preview else change
 
     def _hold(self, id: ObjectId) -> Hold | None:
         if isinstance(seen := self.observed.live.get(id), Unreadable):

@@ -102,6 +102,7 @@ class _Observer(Struct):
             for one in resources
             if one.id in observed.objects or ((check_creates or one.id in checked) and observed.is_absent(one.id))
         ]
+        suspects += [graph.resources[id] for id in self.desired.hooks if id in checked and observed.is_absent(id)]
         # CRDs go first: a custom object cannot be checked against a definition that is about to change.
         self._preview([resource for resource in suspects if resource.id.group_kind == CRD])
         self._preview([resource for resource in suspects if resource.id.group_kind != CRD])

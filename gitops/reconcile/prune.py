@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from gitops.model import ASSET, Location, Notice, ObjectId
+from gitops.model import ASSET, PVC, Location, Notice, ObjectId
 from gitops.reconcile import guards
 from gitops.reconcile.cascade import Cascades
 from gitops.reconcile.changes import Change, Hold, Policy, Verb
@@ -62,7 +62,7 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
     if spared:
         pruning.warnings.append(Notice("NotPruned", f"--no-prune leaves {spared} that Git no longer has"))
 
-    pruning.changes = _guarded(pruning.changes, desired, records, observed, policy)
+    pruning.changes = _with_passwords_kept(_guarded(pruning.changes, desired, records, observed, policy), policy)
     return pruning
 
 
@@ -94,6 +94,20 @@ def _guarded(
         else one
         for one in changes
     ]
+
+
+def _with_passwords_kept(changes: Sequence[Change], policy: Policy) -> list[Change]:
+    """A volume that stays is of little use without the password that was generated for it."""
+    volumes = {one.instance: one.id for one in changes if one.id.group_kind == PVC and one.hold}
+
+    def kept(change: Change) -> Change:
+        is_due = change.verb == "delete" and not change.hold and change.instance in volumes
+        if not (is_due and change.live and change.live.is_generated) or guards.has_consent(change.id, policy):
+            return change
+        message = f"its random values are nowhere else, and {volumes[change.instance]} stays."
+        return replace(change, hold=guards.needing_consent("GuardedKind", message, change.id))
+
+    return list(map(kept, changes))
 
 
 def with_cascades(changes: Sequence[Change], desired: Desired, observed: Observed, policy: Policy) -> list[Change]:

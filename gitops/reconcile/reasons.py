@@ -7,6 +7,7 @@ WARNINGS = (
     "InvalidField",
     "ApiVersionRemoved",
     "DanglingReference",
+    "NoCluster",
     "DeleteHeld",
     "Unguarded",
     "CascadingDelete",

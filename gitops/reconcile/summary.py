@@ -22,6 +22,7 @@ class Summary(NamedTuple):
     controller: str  # `Kind/name` of the owner that controls it.
     finalizers: tuple[str, ...]
     deleting: bool
+    is_generated: bool  # It is a Secret that a chart filled at random, so Git cannot bring it back.
     follows: ObjectId | None = None  # With which one of Kubernetes' controllers deletes it, though it is no owner.
 
 
@@ -39,6 +40,7 @@ def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> Summary:
         next((f"{owner['kind']}/{owner['name']}" for owner in owners if owner.get("controller")), ""),
         tuple(meta.get("finalizers") or ()),
         "deletionTimestamp" in meta,
+        id.kind == "Secret" and marks.GENERATED in (meta.get("annotations") or ()),
         _followed(meta, id) if id.kind in ("Endpoints", "Secret") and not id.group else None,
     )
 

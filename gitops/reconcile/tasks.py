@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 
-from gitops.model import NAMESPACE, ObjectId
+from gitops.model import ASSET, NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change
 from gitops.reconcile.delete_order import heirs_of
 from gitops.reconcile.edges import gate, is_gate
@@ -29,6 +29,9 @@ def tasks_of(work: Work, wait: bool) -> Tasks:
         if change.verb == "release" and change.live:
             tasks["change", id] = Task(id, [], partial(work.release, change.live), writes=True)
     tasks |= _deletes(work, changes)
+    _order_split_assets(
+        tasks, [change for change in changes.values() if change.id.group_kind == ASSET and change.write]
+    )
     _add_delete_hooks(tasks, work, changes)
     return tasks
 
@@ -96,6 +99,25 @@ def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
             after += _keys(one for one in work.plan.late_deletes.get(id, ()) if one in changes and id not in early)
             tasks["change", id] = Task(id, after, partial(work.delete, changes[id]), writes=True)
     return tasks
+
+
+def _order_split_assets(tasks: Tasks, assets: Sequence[Change]) -> None:
+    """An Asset that gives up files follows the one that takes them up, unless that one has to follow it."""
+    gained = {one.id: {field.new for field in one.fields if field.file and field.old is None} for one in assets}
+    for giver in assets:
+        key, lost = ("change", giver.id), {field.old for field in giver.fields if field.file and field.new is None}
+        for taker in _keys(id for id in gained if lost & gained[id]):
+            if not _follows(tasks, taker, key):
+                tasks[key] = replace(tasks[key], after=list(dict.fromkeys([*tasks[key].after, taker])))
+
+
+def _follows(tasks: Tasks, later: Hashable, sooner: Hashable) -> bool:
+    seen, pending = {later}, [later]
+    while pending:
+        earlier = set(tasks[pending.pop()].after) - seen
+        seen |= earlier
+        pending += earlier
+    return sooner in seen
 
 
 def _add_delete_hooks(tasks: Tasks, work: Work, changes: Mapping[ObjectId, Change]) -> None:

@@ -82,7 +82,8 @@ class Thread(Struct, frozen=True):
                 answer = pool.request(
                     method, url, json=body, headers=headers, retries=retries, redirect=False, timeout=30
                 )
-            content = json.loads(answer.data) if "json" in answer.headers.get("Content-Type", "") else None
+            is_json = answer.status < 300 or "json" in answer.headers.get("Content-Type", "")
+            content = json.loads(answer.data) if is_json and answer.data else None
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise ForgeError(f"Cannot reach {self.api}: {type(error).__name__}") from None
         if answer.status >= 300:

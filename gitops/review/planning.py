@@ -101,9 +101,9 @@ def _within(key: InstanceKey, pair: Pair) -> InstanceKey:
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
-    if warning.reason == "RandomValue":
+    if warning.reason in ("RandomValue", "NoCluster"):
         return True
-    if warning.reason == "AssumedCapabilities":
+    if warning.reason in ("AssumedCapabilities", "UnusedValues"):
         return has_changes
     return (
         warning.id in touched

@@ -196,3 +196,11 @@ def test_what_moves_into_an_app_stays_while_its_successor_is_held(state):
     state.write("apps/one/a.yaml", o.config_map("stays"))
     state.write("apps/two/b.yaml", o.config_map("b"), o.config_map("moves"))
     assert state.apply(code=1).holds == {state.id(CM, "moves"): "Blocked", "ConfigMap/elsewhere/moves": "Paused"}
+
+
+def test_a_workload_stays_while_another_app_fails_to_create_one(cluster):
+    cluster.set(o.deployment("web"), o.config_map("own"))
+    cluster.apply()
+    cluster.set(o.app("shop"), o.config_map("own"))
+    cluster.write("apps/shop/a.yaml", o.deployment("shop-web", {"replcas": 1}))
+    assert cluster.apply(code=1).results[cluster.id("Deployment.apps", "web")] == "skipped"

@@ -197,3 +197,11 @@ def test_a_values_file_that_nothing_uses_is_not_called_unchanged(folder):
     assert run(*flags, code=1).warnings("NotExpanded")[0]["source"] == "shop/values-prod.yaml"
     given = run(*flags, "--values", folder.path / "shop/values-prod.yaml", code=1)
     assert given.fields("ConfigMap/default/shop") == {"data.text": ("one", "two")} and not given.warnings("NotExpanded")
+
+
+def test_a_misspelt_value_is_warned_of(state):
+    templates = {"a.yaml": o.config_map("a", {"a": "{{ .Values.web.enabled }} {{ .Values.web.enables }}"})}
+    state.chart("apps/web", templates, {"web": {"enabled": False}, "labels": {}})
+    state.set(o.app("web", values={"web": {"enabeld": True, "enables": 1, "other": 1}, "labels": {"label": "a"}}))
+    [warning] = state.diff().warnings("UnusedValues")
+    assert warning["message"] == "the chart knows no value web.enabeld. Did you mean enabled?"

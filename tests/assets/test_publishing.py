@@ -259,3 +259,11 @@ def test_two_spellings_of_an_endpoint_do_not_let_two_assets_fight(site):
     assert [one["reason"] for one in site.apply(code=1).json["errors"]] == ["Duplicate"]
     assert site.fetch("docs/index.html")[0] == b"<h1>Home</h1>"
     assert "has the key" in site.about("why", "Asset.gitops/more", output="text").out
+
+
+def test_files_that_pass_to_another_asset_stay_until_it_has_them(site):
+    site.set(o.asset("docs", site.bucket()))
+    site.apply()
+    pages = o.asset("pages", site.bucket(name="misspelt", create=False), {"path": "docs"}, include=["*.html"])
+    site.set(o.asset("docs", site.bucket(), include=["*.md"]), pages)
+    assert site.apply(code=1).results[DOCS] == "skipped" and site.stored() == BOTH

@@ -287,3 +287,45 @@ def test_a_cluster_and_its_secret_are_renamed_in_one_run(real):
         )
         ran = real.apply()
     assert ran.actions == {real.id("Secret", "new"): "create", real.id("Secret", "old"): "delete"}
+
+
+def two_tiers(space, tier):
+    space.write("clusters.yaml", o.cluster("a", {"tier": "old"}), o.cluster("b", {"tier": "new"}))
+    space.set(o.app("web", clusters={"matchLabels": {"tier": tier}}, substitute=True))
+
+
+def test_an_app_that_moves_stays_until_it_has_arrived(fleet):
+    web, values = fleet.id(CM, "web"), {"size": "${cluster.values.size}"}
+    fleet.write("apps/web/a.yaml", o.config_map("web"))
+    two_tiers(fleet, "old")
+    fleet.apply()
+    fleet.set(o.app("web", clusters={"matchLabels": {"tier": "new"}}, substitute=True, values=values))
+    for _ in range(2):
+        assert fleet.apply(code=1).holds == {f"{web}@a": "StillNeeded"} and fleet.on("a")
+    two_tiers(fleet, "new")
+    assert fleet.diff().actions == {f"{web}@a": "delete", f"{web}@b": "create"}
+    ran = fleet.apply()
+    assert ran.err.index("created") < ran.err.index("deleted") and fleet.on("b") and not fleet.on("a")
+    fleet.assert_in_sync()
+
+
+def test_an_app_that_leaves_home_stays_until_a_cluster_has_it(fleet):
+    fleet.write("apps/web/a.yaml", o.config_map("web"))
+    fleet.set(o.app("web"))
+    fleet.apply()
+    two_tiers(fleet, "new")
+    fleet.set(o.app("web", clusters={"matchLabels": {"tier": "new"}}, values={"size": "${cluster.values.size}"}))
+    assert fleet.apply(code=1).holds == {fleet.id(CM, "web"): "StillNeeded"}
+    two_tiers(fleet, "new")
+    fleet.apply()
+    assert fleet.on("b") and not fleet.names(CM)
+
+
+def test_a_selector_that_matches_nothing_any_more_is_warned_of(stood_in):
+    stood_in.write("apps/web/a.yaml", o.config_map("web"))
+    two_tiers(stood_in, "old")
+    stood_in.apply()
+    stood_in.commit()
+    two_tiers(stood_in, "odl")
+    for ran in (stood_in.review(), stood_in.diff(), stood_in.apply()):
+        assert "App web is still in Git" in ran.warnings("NoCluster")[0]["message"]

@@ -62,3 +62,20 @@ def test_nothing_is_deleted_for_a_release_that_the_server_would_refuse(cluster):
     cluster.write("apps/web/templates/bad.yaml", o.service("bad", {"ports": [{"port": 99999}]}))
     cluster.set(o.app("web", releaseName="new"))
     assert cluster.apply(code=1).holds[cluster.id(CM, "web-config")] == "Blocked"
+
+
+def test_a_hook_that_the_server_would_refuse_keeps_the_old_release(cluster):
+    install(cluster)
+    hook = o.job(f"{RELEASE}-setup", {"backoffLimit": -1}, notes={"helm.sh/hook": "pre-install"})
+    cluster.write("apps/web/templates/hook.yaml", hook)
+    cluster.set(o.app("web", releaseName="new"))
+    assert "backoffLimit" in cluster.diff(code=2).err
+    assert set(cluster.apply(code=1).holds.values()) == {"Blocked"} and "web-config" in cluster.names(CM)
+
+
+def test_a_generated_password_stays_with_its_volume(both):
+    install(both, o.claim(f"{RELEASE}-data"), o.secret(f"{RELEASE}-db", {"password": "{{ randAlphaNum 12 }}"}))
+    both.set(o.app("web", releaseName="new"))
+    assert set(both.apply(code=1).holds) == {both.id(PVC, "web-data"), both.id("Secret", "web-db")}
+    both.apply("--allow-delete")
+    assert both.names("Secret") == {"new-db"}

@@ -134,3 +134,16 @@ def test_owners_add_packages_at_once_and_git_wins(real):
         assert "logs" in real.on("a")
         kube.delete(id)
         watch.until(lambda: set(real.on("a")) == {"dns"})
+
+
+def test_an_app_that_moves_is_deleted_only_once_it_has_arrived(fleet):
+    elsewhere = o.cluster("b", {"tier": "test"})
+    push(fleet, [A, elsewhere])
+    with Watching(fleet) as watch:
+        watch.hears("status", cluster="a", phase="Ready")
+        moved = [o.cluster("a", {"tier": "test"}), B]
+        push(fleet, moved, values={"size": "${cluster.values.size}"})
+        watch.hears("change", reason="StillNeeded")
+        assert fleet.on("a")
+        push(fleet, moved)
+        watch.until(lambda: fleet.on("b") and not fleet.on("a"))

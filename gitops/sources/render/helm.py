@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
@@ -14,6 +14,7 @@ from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.programs import identity_of, run_program, staged
 from gitops.sources.render.chart_files import chart_files
 from gitops.sources.render.kustomize import post_rendered
+from gitops.sources.render.misspelt_values import misspelt_values
 from gitops.sources.render.release import Release
 from gitops.sources.render.rendering import rendered
 from gitops.sources.render.sealed import Opened, open_file
@@ -60,16 +61,24 @@ def render_chart(tree: Tree, folder: str, shown: str, release: Release, build: B
     contents = rendered(
         run, inputs, [identity_of("helm"), release.name, shown, flags, release.post_renderers], build, pause
     )
-    for path, data in chart.files.items():
+    notices = _notices(chart.files, shown, release, capabilities if asks else None)
+    return replace(contents, warnings=[*contents.warnings, *notices])
+
+
+def _notices(
+    files: Mapping[str, bytes], shown: str, release: Release, asked_for: Capabilities | None
+) -> Iterator[Notice]:
+    def notice(reason: str, message: str, path: str) -> Notice:
+        return Notice(reason, message, None, Location(posixpath.join(shown, path), 1))
+
+    for path, data in files.items():
         if b"Release.IsUpgrade" in data and b"helm.sh/hook" in data:
-            message = "this hook asks for .Release.IsUpgrade, which is always false here"
-            notice = Notice("HookNotRun", message, None, Location(posixpath.join(shown, path), 1))
-            contents = replace(contents, warnings=[*contents.warnings, notice])
-    if not (asks and capabilities and capabilities.is_assumed):
-        return contents
-    message = f"with no cluster, Kubernetes {capabilities.version} was assumed, with its own APIs and the CRDs in Git"
-    notice = Notice("AssumedCapabilities", message, None, Location(posixpath.join(shown, "Chart.yaml"), 1))
-    return replace(contents, warnings=[*contents.warnings, notice])
+            yield notice("HookNotRun", "this hook asks for .Release.IsUpgrade, which is always false here", path)
+    for message in misspelt_values(files, release.values):
+        yield notice("UnusedValues", message, "values.yaml")
+    if asked_for and asked_for.is_assumed:
+        message = f"with no cluster, Kubernetes {asked_for.version} was assumed, with its own APIs and the CRDs in Git"
+        yield notice("AssumedCapabilities", message, "Chart.yaml")
 
 
 def run_template(files: Mapping[str, bytes], name: str, flags: Sequence[str], is_secret: bool) -> bytes:
