@@ -1,6 +1,7 @@
 """Ten times the objects on both targets, and repositories of awkward shapes."""
 
 import json
+import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -19,13 +20,17 @@ def growth(scratch: Path, objects: int, targets: Iterable[str]) -> None:
     for size in sizes:
         write_workload(scratch / str(size), size)
     for target in targets:
-        small, large = (
-            (_on_cluster if target == "cluster" else _on_state)(scratch / str(size), size == sizes[1]) for size in sizes
-        )
-        for work, few, many in zip(("first apply", "diff with no changes"), small, large, strict=True):
-            time, memory = many.seconds / few.seconds, many.megabytes / few.megabytes
+        measure, (few_objects, many_objects) = _on_cluster if target == "cluster" else _on_state, map(str, sizes)
+        # The short run is the noisier, so it is made before the long one and twice after it.
+        first = measure(scratch / few_objects, scratch / "first", False)
+        large = measure(scratch / many_objects, scratch / "large", True)
+        small = [first, *(measure(scratch / few_objects, scratch / f"again-{n}", False) for n in range(2))]
+        for work, many, *few in zip(("first apply", "diff with no changes"), large, *small, strict=True):
+            time = many.seconds / statistics.median(one.seconds for one in few)
+            memory = many.megabytes / statistics.median(one.megabytes for one in few)
             ratios = f"{time:.1f} times the time and {memory:.1f} times the memory"
-            print(f"{sizes[1]:,} objects, {target}, {work}: {ratios} of {sizes[0]:,}. {told([many])}", flush=True)
+            against = f"{told([many])}, against {', '.join(f'{one.seconds:.1f}' for one in few)} s"
+            print(f"{sizes[1]:,} objects, {target}, {work}: {ratios} of {sizes[0]:,}. {against}", flush=True)
 
 
 def awkward(scratch: Path, more: Iterable[Path]) -> None:
@@ -44,12 +49,12 @@ def awkward(scratch: Path, more: Iterable[Path]) -> None:
         print(f"{repository.name}: first apply {told([first])}, diff with no changes {told([again])}", flush=True)
 
 
-def _on_state(repository: Path, _: bool) -> list[Cost]:
-    return _both(lambda verb: local(verb, repository, "--state", repository.with_suffix(".json")))
+def _on_state(repository: Path, place: Path, _: bool) -> list[Cost]:
+    return _both(lambda verb: local(verb, repository, "--state", place.with_suffix(".json")))
 
 
-def _on_cluster(repository: Path, is_large: bool) -> list[Cost]:
-    with quiet_plane(repository.with_suffix(".plane")) as plane:
+def _on_cluster(repository: Path, place: Path, is_large: bool) -> list[Cost]:
+    with quiet_plane(place.with_suffix(".plane")) as plane:
         costs = _both(lambda verb: gitops(verb, repository, plane))
         sizes = [len(json.dumps(one)) for one in Kube(plane).list("ConfigMap", "gitops-system")]
         print(

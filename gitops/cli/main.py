@@ -220,7 +220,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Manifests hold no cycles, and by default the collector walks them all again and again as they pile up.
-    gc.set_threshold(1_000_000, 100, 100)
+    gc.set_threshold(10_000_000, 100, 100)
     # A thread that reads from the server gives up the interpreter for every 16 kB, and has to get it back soon.
     sys.setswitchinterval(0.0005)
     endings: list[SystemExit] = []
