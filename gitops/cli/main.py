@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import sys
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -229,6 +230,8 @@ def main() -> None:
         gitops(prog_name="gitops")
     except SystemExit as ending:
         endings.append(ending)
+        # A thread that is still looking at a cluster, as the page's may be, is refused workers from now on.
+        threading.excepthook = lambda _: None
         raise
 
 

@@ -127,3 +127,22 @@ def test_the_python_api(example):
     with pytest.raises(gitops.InputError) as raised:
         gitops.plan(example.path, options)
     assert raised.value.problems[0].location == ("bad.yaml", 1)
+
+
+def test_a_thread_that_is_still_reading_at_the_end_prints_no_traceback():
+    script = """
+import threading, time
+from concurrent.futures import ThreadPoolExecutor
+from gitops.cli.main import main
+
+def look():
+    pool = ThreadPoolExecutor(1)
+    while True:
+        pool.submit(time.sleep, 0.2)
+        time.sleep(0.05)
+
+threading.Thread(target=look, daemon=True).start()
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "--version"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -88,7 +88,7 @@ function facts(row) {
     make("p", { class: "dim" }, details.filter(Boolean).join(" · ")),
     row.message && make("p", {}, row.message),
     step && make("p", {}, `${step.id}: ${step.message}`),
-    row.pauses.map((one) => make("p", { class: "cyan" }, `${one.id ?? one.app} is paused by ${one.by}${one.reason ? `: ${one.reason}` : ""}`)),
+    row.pauses.map((one) => make("p", { class: "cyan" }, `${one.id ?? one.app ?? "The whole project"} is paused by ${one.by}${one.reason ? `: ${one.reason}` : ""}`)),
     row.asset && make("p", { class: "dim" }, row.asset.baseUrl),
   ];
 }
