@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from gitops.model import NAMESPACE, ObjectId
-from gitops.reconcile.changes import Change, Hold
+from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.delete_order import heirs_of
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.edges import gate, is_gate
@@ -14,7 +14,7 @@ from gitops.reconcile.stages import gate_name
 from gitops.structs import replace
 
 
-def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
+def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list[Change]:
     """A held write holds what needs it, and its instance's deletes: one of them may be what it was to succeed."""
     by_id, graph = {change.id: change for change in changes}, desired.graph
     awaited = {name for one in desired.instances for name in one.depends_on}
@@ -50,7 +50,7 @@ def with_blocks(changes: list[Change], desired: Desired) -> list[Change]:
     unmade = {
         one.instance: blockers.get(id, id) for id, one in by_id.items() if one.hold and (id in blockers or id in behind)
     }
-    for key, heirs in heirs_of(changes).items():
+    for key, heirs in heirs_of(changes, policy).items():
         for other in sorted(heirs & unmade.keys())[:1]:
             instances.setdefault(key, unmade[other])
     for id, change in by_id.items():

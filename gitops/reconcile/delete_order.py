@@ -9,6 +9,7 @@ from gitops.reconcile import stages
 from gitops.reconcile.changes import Change, Policy
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.edges import gate
+from gitops.reconcile.guards import has_consent
 from gitops.reconcile.observe import Observed
 from gitops.reconcile.ordering import order_nodes
 from gitops.reconcile.references import BINDINGS, POD_TEMPLATES, WEBHOOKS
@@ -45,10 +46,10 @@ def delete_order(
     return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
 
 
-def heirs_of(changes: Sequence[Change]) -> dict[InstanceKey, set[InstanceKey]]:
+def heirs_of(changes: Sequence[Change], policy: Policy) -> dict[InstanceKey, set[InstanceKey]]:
     """By instance, the others that seem to take over what it deletes: they create its like, or now have its file."""
     heirs: dict[InstanceKey, set[InstanceKey]] = {}
-    if deletes := [one for one in changes if one.verb == "delete"]:
+    if deletes := [one for one in changes if one.verb == "delete" and not has_consent(one.id, policy)]:
         makers: dict[object, set[InstanceKey]] = {}
         for change in (one for one in changes if one.verb == "create" or one.adopted):
             for sign in _signs(change):

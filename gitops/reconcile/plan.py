@@ -44,9 +44,9 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
         writes = sorted([*writes, *runs], key=lambda change: places[change.id])
     writes = [*_missing_namespaces(desired, observed, policy), *_paired(writes, observed)]
     changes = restrained(writes + pruning.changes, desired, records, policy)
-    changes = with_blocks(with_cascades(changes, desired, observed, policy), desired)
+    changes = with_blocks(with_cascades(changes, desired, observed, policy), desired, policy)
     if reinstalls:
-        changes = with_blocks(with_reinstalls(changes, reinstalls, desired, records, policy), desired)
+        changes = with_blocks(with_reinstalls(changes, reinstalls, desired, records, policy), desired, policy)
 
     deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
     after = delete_order(list(deletes.values()), desired, records, observed, policy)

@@ -85,7 +85,7 @@ def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
     for id in reversed(list(order)):
         early.update(order[id] if id in early else ())
     deleting = {change.instance for change in changes.values() if change.verb == "delete" or _is_delete_hook(change)}
-    heirs = heirs_of(work.plan.changes)
+    heirs = heirs_of(work.plan.changes, work.policy)
     for instance in (one for one in work.desired.instances if one.key in deleting):
         awaited = {instance.key, *heirs.get(instance.key, ())}
         # What succeeds a removed App can be in any other.

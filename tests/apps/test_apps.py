@@ -204,3 +204,4 @@ def test_a_workload_stays_while_another_app_fails_to_create_one(cluster):
     cluster.set(o.app("shop"), o.config_map("own"))
     cluster.write("apps/shop/a.yaml", o.deployment("shop-web", {"replcas": 1}))
     assert cluster.apply(code=1).results[cluster.id("Deployment.apps", "web")] == "skipped"
+    assert cluster.apply("--allow-delete", code=1).results[cluster.id("Deployment.apps", "web")] == "done"
