@@ -26,9 +26,8 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
-_JSON_WITH_COMMENTS = re.compile(r"(^|/)([tj]sconfig[^/]*|devcontainer)\.json$")
+_JSON_WITH_COMMENTS = re.compile(r"([tj]sconfig.*|devcontainer)\.json")
 _MOST_PINPOINTED = 200
-_UNPARSED = FileContents()  # Keeps a file's place in the order.
 
 _Version = tuple[str, str]  # A file's name and digest.
 
@@ -86,33 +85,43 @@ def scan(
     """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
     result = Scan()
     walk = _Walk(tree, matcher(exclude), result.problems, result.units)
-    result.files = dict(walk.files(start, prefix + relative(start, root).removesuffix(".")))
-    result.skipped = [name for name in result.files if name.endswith(".json") and _JSON_WITH_COMMENTS.search(name)]
-    _read_files(tree, result, earlier.contents if earlier else {}, parse_cache)
-    for (name, _), contents in result.contents.items():
+    # Two names that are not UTF-8 can be shown alike, so `result.files` may lack one.
+    files = list(walk.files(start, prefix + relative(start, root).removesuffix(".")))
+    result.files = dict(files)
+    for name, path, contents in _read_files(tree, files, result, earlier.contents if earlier else {}, parse_cache):
         result.documents += contents.documents
         result.problems += contents.problems
         result.warnings += contents.warnings
         if contents.is_sealed:
-            result.units.append(Unit("sealed", name, result.files[name]))
+            result.units.append(Unit("sealed", name, path))
         elif contents.skipped:
             result.skipped.append(name)
     return result
 
 
-def _read_files(tree: Tree, into: Scan, known: Mapping[_Version, FileContents], cache: ParseCache | None) -> None:
+def _read_files(
+    tree: Tree,
+    files: Iterable[tuple[str, str]],
+    into: Scan,
+    known: Mapping[_Version, FileContents],
+    cache: ParseCache | None,
+) -> list[tuple[str, str, FileContents]]:
+    """Gives the name, path and contents of each that could be read, in order."""
+    found: list[tuple[_Version, str]] = []
     unparsed: dict[_Version, bytes] = {}
-    skipped = set(into.skipped)
-    for name, path in into.files.items():
-        if name in skipped:
+    for name, path in files:
+        if name.endswith(".json") and _JSON_WITH_COMMENTS.fullmatch(posixpath.basename(name)):
+            into.skipped.append(name)
             continue
         try:
             data = None if (digest := tree.digest(path)) else tree.read(path)
             version = (name, digest or blob_digest(data or b""))
             read = partial(tree.read, path) if data is None else partial(bytes, data)
-            if not (contents := known.get(version) or (cache and cache.find(*version, read))):
+            if contents := known.get(version) or (cache and cache.find(*version, read)):
+                into.contents[version] = contents
+            else:
                 unparsed[version] = read()
-            into.contents[version] = contents or _UNPARSED
+            found.append((version, path))
         except SourceError as error:
             into.problems.append(Problem(error.reason, str(error), Location(name)))
     parsed = read_all([(name, data) for (name, _), data in unparsed.items()])
@@ -120,6 +129,7 @@ def _read_files(tree: Tree, into: Scan, known: Mapping[_Version, FileContents], 
         into.contents[version] = contents
         if cache:
             cache.keep(version[1], data, contents)
+    return [(version[0], path, into.contents[version]) for version, path in found]
 
 
 def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Located]) -> Iterator[Located]:

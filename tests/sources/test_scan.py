@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support import objects as o
 from tests.support.objects import config_map
 from tests.support.workspace import Folder, run
 
@@ -136,3 +137,9 @@ def test_the_variables_that_git_gives_its_hooks_do_not_redirect_a_run(folder, tm
     monkeypatch.setenv("GIT_DIR", str(tmp_path / "other/.git"))
     assert names(folder.path, "--ref", "HEAD") == ["a"]
     assert commit[:7] in run("render", folder.path).err
+
+
+def test_files_whose_names_are_shown_alike_are_both_read(state):
+    for letter, name in ((b"\xe9", "one"), (b"\xe8", "two")):
+        state.write(os.fsdecode(letter + b".yaml"), o.config_map(name))
+    assert set(state.diff().actions) == {state.id("ConfigMap", "one"), state.id("ConfigMap", "two")}
