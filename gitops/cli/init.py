@@ -28,9 +28,12 @@ def init(source: str, origin: str | None, **given: Any) -> None:
             return
         options, folder = Options(**given), Path(source, given["path"] or "")
         is_configured = any(os.path.lexists(folder / name) for name in CONFIG_NAMES)
-        apps = offer_apps(folder) if is_configured else None
-        lines = [] if apps else [f"Wrote {write_config(source, options)}.", *other_projects(folder)]
-        if apps := apps or offer_apps(folder):
+        if is_configured and (apps := offer_apps(folder)):
+            lines = []
+        else:
+            lines = [f"Wrote {write_config(source, options)}.", *other_projects(folder)]
+            apps = offer_apps(folder)
+        if apps:
             lines.append(f"Wrote {apps}, with an App for each overlay or chart. Choose one there.")
         write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {folder}")])
 

@@ -65,11 +65,13 @@ class Coordinator:
 
     def moves(self, site: Site) -> dict[ObjectId | str, str]:
         """An App that leaves this cluster for others stays until it has arrived on one, so that it runs somewhere."""
+        if not self.spares_moves:
+            return {}
         seat, here = self.roster.seats.get(site.identity), {"", *site.names}
         leaving = self.places if site.is_home else {one.app for one in self.leaving(seat)}
         bound_for = {
             app: places
-            for app in (leaving if self.spares_moves else ())
+            for app in leaving
             if (places := self.places.get(app)) and here.isdisjoint(key.cluster for key in places)
         }
         seats = self.roster.seats.values() if bound_for else ()

@@ -8,39 +8,43 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 from gitops.errors import Problem
 from gitops.model import Document, GroupKind, ObjectId, Resource, group_of
-from gitops.reconcile.kinds import Kind, Kinds, builtin_kinds
+from gitops.reconcile.kinds import Kinds, builtin_kinds
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.wording import suggestion
 
 _PRERELEASE = re.compile(r"v\d+(alpha|beta)\d+")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 
-# The group, the kind if it is known, and the field that is at fault, with what is wrong with it.
-_Type = tuple[str, Kind | None, str, str]
-
 
 def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tuple[list[Resource], list[Problem]]:
     """`kinds` includes those that the documents define."""
     resources: dict[ObjectId, Resource] = {}
     problems = []
-    types: dict[tuple[str, str], _Type] = {}
+
+    @cache
+    def type_of(api_version: str, name: str, names_a_namespace: bool) -> tuple[str, bool, str, str]:
+        group = group_of(api_version)
+        return group, is_namespaced((group, name), kinds, names_a_namespace), *_type_fault(api_version, name, kinds)
+
     for manifest, location in documents:
-        key, meta = (manifest["apiVersion"], manifest["kind"]), manifest["metadata"]
-        group, kind, field, fault = types.get(key) or types.setdefault(key, _type_of(*key, kinds))
+        name, meta = manifest["kind"], manifest["metadata"]
+        group, has_namespace, field, fault = type_of(manifest["apiVersion"], name, "namespace" in meta)
         if fault:
             problems.append(Problem("UnknownKind", fault, location, None, (field,)))
             continue
-        if kind.namespaced if kind else is_namespaced((group, key[1]), kinds, "namespace" in meta):
-            if not meta.get("namespace"):
-                manifest = {**manifest, "metadata": (meta := {**meta, "namespace": namespace})}
-        elif "namespace" in meta:
-            manifest = {**manifest, "metadata": (meta := {name: meta[name] for name in meta if name != "namespace"})}
-        id = ObjectId(group, key[1], meta.get("namespace", ""), meta["name"])
-        if (first := resources.setdefault(id, resource := Resource(id, manifest, location))) is not resource:
+        if has_namespace and not meta.get("namespace"):
+            manifest = {**manifest, "metadata": {**meta, "namespace": namespace}}
+        elif not has_namespace and "namespace" in meta:
+            manifest = {**manifest, "metadata": {key: value for key, value in meta.items() if key != "namespace"}}
+        id = ObjectId(group, name, manifest["metadata"].get("namespace", ""), meta["name"])
+        if first := resources.get(id):
             problems.append(Problem("Duplicate", f"it is also defined at {first.location}", location, id))
+        else:
+            resources[id] = Resource(id, manifest, location)
     return list(resources.values()), problems
 
 
@@ -75,11 +79,6 @@ def misspelt_since(wanted: Mapping[ObjectId, Resource], recorded: Iterable[Objec
             message = f"it would take the place of {old}. Mend its {field}, or add the CRD that defines the new type."
             problems.append(Problem("UnknownKind", message, location, id, (field,)))
     return problems
-
-
-def _type_of(api_version: str, name: str, kinds: Kinds) -> _Type:
-    group = group_of(api_version)
-    return group, kinds.known.get((group, name)), *_type_fault(api_version, name, kinds)
 
 
 def _type_fault(api_version: str, name: str, kinds: Kinds) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import os
 from typing import Any, TextIO
 
 from gitops.events import Began, Event, Executing, Finished, Remark, Waiting
-from gitops.report.terminal import painted, printable, wants_colour
+from gitops.report.terminal import printable, wants_colour, write_lines
 from gitops.report.text import PAST
 
 
@@ -74,5 +74,4 @@ class Progress:
             self._bar.start()
 
     def _say(self, text: str) -> None:
-        self._stream.write("".join(painted([(line, "dim")], self._colour) + "\n" for line in text.split("\n")))
-        self._stream.flush()
+        write_lines(self._stream, [[(line, "dim")] for line in text.split("\n")], self._colour)

@@ -35,7 +35,7 @@ def painted(line: Line, colour: bool) -> str:
     )
 
 
-def write_lines(stream: TextIO, lines: list[Line]) -> None:
-    colour = wants_colour(stream)
+def write_lines(stream: TextIO, lines: list[Line], colour: bool | None = None) -> None:
+    colour = wants_colour(stream) if colour is None else colour
     stream.write("".join(painted(line, colour) + "\n" for line in lines))
     stream.flush()
