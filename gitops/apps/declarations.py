@@ -13,9 +13,9 @@ from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours
 from gitops.apps.spec_reading import read_declared
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
+from gitops.render.reading import Units
+from gitops.render.release import Release
 from gitops.sources.build_context import BuildContext
-from gitops.sources.render.reading import Units
-from gitops.sources.render.release import Release
 from gitops.sources.scan import Scan, Unit, pinpoint, scan
 from gitops.sources.tree import Tree, follow, is_within
 
@@ -119,7 +119,7 @@ class _Search(Struct):
 
     def _render(self, folder: str) -> None:
         if folder in self.bases:
-            from gitops.sources.render.unit import render_unit
+            from gitops.render.unit import render_unit
 
             unit, units, found = self.bases.pop(folder)
             output = render_unit(units.tree, unit, Release(), self.build)

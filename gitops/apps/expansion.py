@@ -14,10 +14,10 @@ from gitops.apps.placement import Layout
 from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
 from gitops.model import ObjectId
+from gitops.render.reading import Units, joined
+from gitops.render.release import Release
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
-from gitops.sources.render.reading import Units, joined
-from gitops.sources.render.release import Release
 from gitops.sources.scan import Scan, Unit
 from gitops.structs import replace
 
@@ -71,7 +71,7 @@ def own_part(
     part, plain = Part(None, release.namespace), own.plain if chooses(None) else Scan()
     build = replace(shared, fetched=part.fetched, files=part.files)
     for unit in filter(chooses, own.units):
-        from gitops.sources.render.unit import render_unit
+        from gitops.render.unit import render_unit
 
         name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(unit.folder) or top_name).lower())[:53].strip("-")
         part.units[unit] = render_unit(

@@ -22,12 +22,12 @@ from gitops.assets.payload import Payload, gather
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Manifest
 from gitops.reconcile.record import Installation
+from gitops.render.kustomize import Variables
+from gitops.render.release import Release
+from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
 from gitops.sources.remote.login import Login
-from gitops.sources.render.kustomize import Variables
-from gitops.sources.render.release import Release
-from gitops.sources.render.sealed import Opened
 from gitops.sources.tree import Entry, follow
 from gitops.structs import replace
 

@@ -17,16 +17,16 @@ from gitops.apps.spec import App, Declared, is_ours
 from gitops.apps.values import substituted
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Notice, dig
+from gitops.render.chart_files import settings_in
+from gitops.render.kustomize import Variables, render_overlay
+from gitops.render.reading import Units, joined
+from gitops.render.release import Release
+from gitops.render.rendering import rendered
+from gitops.render.sealed import Opened
+from gitops.render.unit import render_unit
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, unchecked_documents
-from gitops.sources.render.chart_files import settings_in
-from gitops.sources.render.kustomize import Variables, render_overlay
-from gitops.sources.render.reading import Units, joined
-from gitops.sources.render.release import Release
-from gitops.sources.render.rendering import rendered
-from gitops.sources.render.sealed import Opened
-from gitops.sources.render.unit import render_unit
 from gitops.sources.scan import Scan, pinpoint, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
 from gitops.structs import replace

@@ -12,8 +12,8 @@ from gitops.apps.source_spec import AppSource, Named
 from gitops.assets.spec import Bucket, Webhook
 from gitops.errors import SourceError
 from gitops.model import OUR_API_VERSION, Document, Location, dig
+from gitops.render.edits import Edits
 from gitops.sources.remote.address import Remote
-from gitops.sources.render.edits import Edits
 from gitops.wording import suggestion
 
 PLACEHOLDER = "${cluster."

@@ -15,8 +15,8 @@ from gitops.assets.spec import read_bucket, read_webhook
 from gitops.errors import Problem, SourceError
 from gitops.fieldpath import Steps, leaves
 from gitops.model import OUR_API_VERSION, Document, Location
+from gitops.render.edits import read_edits
 from gitops.sources import settings
-from gitops.sources.render.edits import read_edits
 from gitops.sources.settings import Fault
 from gitops.structs import replace
 from gitops.wording import suggestion

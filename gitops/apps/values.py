@@ -16,10 +16,10 @@ from gitops.apps.source_spec import Named
 from gitops.errors import Problem, SourceError, UnavailableError
 from gitops.fieldpath import leaves
 from gitops.model import Document, Manifest, ObjectId, dig, encode
+from gitops.render.sealed import Opened, open_file, stand_in
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.sources.parse import parse
-from gitops.sources.render.sealed import Opened, open_file, stand_in
 from gitops.sources.tree import Entry, Tree, follow
 from gitops.wording import suggestion
 

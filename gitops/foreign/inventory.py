@@ -17,9 +17,9 @@ from gitops.foreign.steps import APPLICATION, KUSTOMIZATION, POINTERS, SOURCES, 
 from gitops.foreign.this_repo import ThisRepo, plain_path
 from gitops.model import Manifest, encode, mappings
 from gitops.project.project import Project
+from gitops.render.unit import inputs_of
 from gitops.sources.manifests import unchecked_documents
 from gitops.sources.recognise import mentions_pointers
-from gitops.sources.render.unit import inputs_of
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, Unit, matcher
 from gitops.sources.tree import all_files, is_within
 

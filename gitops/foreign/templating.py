@@ -11,8 +11,8 @@ from typing import Any
 from gitops.fieldpath import leaves
 from gitops.foreign.steps import Unfollowable
 from gitops.model import dig, encode
+from gitops.render.helm import run_template
 from gitops.sources.programs import ProgramError
-from gitops.sources.render.helm import run_template
 
 _ACTION = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
 _NAMED = re.compile(r"\s*((?:\.\w+)+)\s*|\s*index\s+((?:\.\w+)+)\s+(\d+)\s*")

@@ -33,13 +33,13 @@ from gitops.masking import masked
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, Manifest, ObjectId, encode
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.resolve import resolve
+from gitops.render.reading import Inputs
+from gitops.render.sealed import stand_in
+from gitops.render.unit import inputs_of
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetching import fetch
-from gitops.sources.render.reading import Inputs
-from gitops.sources.render.sealed import stand_in
-from gitops.sources.render.unit import inputs_of
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree
 from gitops.structs import replace

@@ -26,11 +26,11 @@ from gitops.reconcile.changes import Policy
 from gitops.reconcile.kinds import Kinds
 from gitops.reconcile.schema.shape import builtin_table
 from gitops.reconcile.target import Target, Unreadable
+from gitops.render.reading import Units
+from gitops.render.release import Release
+from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.parse_cache import ParseCache
-from gitops.sources.render.reading import Units
-from gitops.sources.render.release import Release
-from gitops.sources.render.sealed import Opened
 from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
 from gitops.sources.source import Source
 from gitops.sources.tree import Entry, follow

@@ -15,8 +15,8 @@ from gitops.model import Location, Notice
 from gitops.project.project import Project
 from gitops.reconcile.diff import field_changes
 from gitops.reconcile.kinds import unknown_shape
+from gitops.render.sealed import format_of, open_file
 from gitops.review.pairs import Pair
-from gitops.sources.render.sealed import format_of, open_file
 from gitops.sources.repository import CommitTree
 from gitops.sources.tree import Entry, Tree, all_files, blob_digest, follow
 from gitops.wording import listed

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gitops.errors import SourceError
-from gitops.sources.render.envsubst import expanded
+from gitops.render.envsubst import expanded
 from tests.support import foreign as f
 from tests.support import objects as o
 from tests.support import programs, servers

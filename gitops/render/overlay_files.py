@@ -14,11 +14,11 @@ from msgspec import Struct
 
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
+from gitops.render.edits import Edits, edited, resources_in
 from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetching import fetch
-from gitops.sources.render.edits import Edits, edited, resources_in
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Entry, Tree, follow, is_within
 

@@ -16,10 +16,10 @@ from gitops.errors import SourceError, UnavailableError
 from gitops.fieldpath import Item, Pattern, show
 from gitops.masking import is_secret, strike
 from gitops.model import Document, Location, Manifest, Notice, encode, same
+from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder, key_of
 from gitops.sources.manifests import FileContents
-from gitops.sources.render.sealed import Opened
 from gitops.version import __version__
 
 Renderer = Callable[[Mapping[str, bytes]], FileContents]

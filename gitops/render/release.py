@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from gitops.sources.render.edits import Edits
-from gitops.sources.render.sealed import Opened
+from gitops.render.edits import Edits
+from gitops.render.sealed import Opened
 
 if TYPE_CHECKING:
     from gitops.sources.remote.login import Login

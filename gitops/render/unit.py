@@ -6,18 +6,18 @@ import posixpath
 
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Location, dig
+from gitops.render.chart_files import chart_files, settings_in
+from gitops.render.helm import render_chart
+from gitops.render.kustomize import render_overlay
+from gitops.render.overlay_files import OverlayFiles
+from gitops.render.reading import Inputs
+from gitops.render.release import Release
+from gitops.render.rendering import rendered
+from gitops.render.sealed import open_file
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.recognise import mentions_pointers
-from gitops.sources.render.chart_files import chart_files, settings_in
-from gitops.sources.render.helm import render_chart
-from gitops.sources.render.kustomize import render_overlay
-from gitops.sources.render.overlay_files import OverlayFiles
-from gitops.sources.render.reading import Inputs
-from gitops.sources.render.release import Release
-from gitops.sources.render.rendering import rendered
-from gitops.sources.render.sealed import open_file
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree
 

@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
+from gitops.render.chart_files import chart_files
+from gitops.render.kustomize import post_rendered
+from gitops.render.misspelt_values import misspelt_values
+from gitops.render.release import Release
+from gitops.render.rendering import rendered
+from gitops.render.sealed import Opened, open_file
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.programs import identity_of, run_program, staged
-from gitops.sources.render.chart_files import chart_files
-from gitops.sources.render.kustomize import post_rendered
-from gitops.sources.render.misspelt_values import misspelt_values
-from gitops.sources.render.release import Release
-from gitops.sources.render.rendering import rendered
-from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.tree import Tree
 from gitops.structs import replace
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gitops.fieldpath import Steps, show
-from gitops.sources.render.chart_files import settings_in
-from gitops.sources.render.sealed import Opened
+from gitops.render.chart_files import settings_in
+from gitops.render.sealed import Opened
 from gitops.wording import nearest
 
 

@@ -32,7 +32,7 @@ class Units(Struct, frozen=True, dict=True):
     def inputs(self) -> dict[Unit, Inputs]:
         if not self.found:
             return {}
-        from gitops.sources.render.unit import inputs_of
+        from gitops.render.unit import inputs_of
 
         return {unit: inputs_of(self.tree, unit) for unit in self.found}
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from gitops.hooks import hook_of
 from gitops.model import Document, Location, encode
+from gitops.render.edits import Edits, edited
+from gitops.render.envsubst import substituted_output
+from gitops.render.overlay_files import OWN, OverlayFiles
+from gitops.render.rendering import rendered
+from gitops.render.sealed import Opened, open_file
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.programs import identity_of, run_program, staged
-from gitops.sources.render.edits import Edits, edited
-from gitops.sources.render.envsubst import substituted_output
-from gitops.sources.render.overlay_files import OWN, OverlayFiles
-from gitops.sources.render.rendering import rendered
-from gitops.sources.render.sealed import Opened, open_file
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Tree
 
