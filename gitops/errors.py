@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from gitops.fieldpath import Steps
 from gitops.model import Location, ObjectId
+
+
+class Cause(NamedTuple):
+    """What many failures have in common, so that a report can give it once."""
+
+    summary: str  # Such as "not in the cache".
+    subject: str = ""  # What this failure is about, such as a URL.
 
 
 class Problem(Struct, frozen=True):
@@ -16,6 +24,7 @@ class Problem(Struct, frozen=True):
     location: Location | None = None
     id: ObjectId | None = None
     field: Steps = ()  # Lets the source narrow `location` from the document to the line.
+    cause: Cause | None = None
 
     def __str__(self) -> str:
         return "".join(f"{part}: " for part in (self.location, self.id) if part) + self.message
@@ -49,6 +58,13 @@ class UsageError(GitopsError):
 
 class SourceError(GitopsError):
     reason = "SourceUnreadable"
+
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+    def at(self, location: Location | None) -> Problem:
+        return Problem(self.reason, str(self), location, cause=self.cause)
 
 
 class UnavailableError(SourceError):

@@ -19,6 +19,7 @@ class Options(Struct, frozen=True, kw_only=True):
     values: tuple[StrPath, ...] = ()
     release_name: str | None = None
     only: tuple[str, ...] = ()
+    mirror: tuple[str, ...] = ()
 
     state: StrPath | None = None
     context: str | None = None

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from gitops.apps.selector import read_labels
-from gitops.apps.source_spec import Named, values_source
+from gitops.apps.source_spec import Named, relative_path, values_source
 from gitops.fieldpath import Steps
 from gitops.model import Document, Manifest, ObjectId
+from gitops.render.jsonnet import Jsonnet, JsonnetVariable
 from gitops.sources import settings
 from gitops.sources.settings import Fault
 
@@ -19,12 +20,14 @@ class PostBuild(NamedTuple):
     substitute: dict[str, str]
     substitute_from: tuple[Named, ...]
     keeps_unknown: bool = False  # Some of its sources could not be had.
+    always: bool = False
 
 
 class Directory(NamedTuple):
     recurse: bool = False
     include: str = ""
     exclude: str = ""
+    jsonnet: Jsonnet | None = None
 
     def admits(self, name: str) -> bool:
         """`name` is from the source's folder on."""
@@ -33,17 +36,42 @@ class Directory(NamedTuple):
 
 
 def read_post_build(value: Any, steps: Steps) -> PostBuild:
-    given = settings.mapping(value, steps, ("substitute", "substituteFrom"))
+    given = settings.mapping(value, steps, ("substitute", "substituteFrom", "substituteStrategy"))
     sources = settings.list_of(values_source)(given.get("substituteFrom", []), (*steps, "substituteFrom"))
     if not all(one.is_object for one in sources):
         raise Fault((*steps, "substituteFrom"), "substituteFrom takes secretRef and configMapRef")
-    return PostBuild(read_labels(given.get("substitute", {}), (*steps, "substitute")), sources)
+    if (strategy := given.get("substituteStrategy", "WithVariables")) not in ("WithVariables", "Always"):
+        raise Fault((*steps, "substituteStrategy"), "substituteStrategy must be WithVariables or Always")
+    variables = read_labels(given.get("substitute", {}), (*steps, "substitute"))
+    return PostBuild(variables, sources, always=strategy == "Always")
 
 
 def read_directory(value: Any, steps: Steps) -> Directory:
     given = settings.mapping(value, steps, Directory._fields)
-    globs = (settings.text(given[key], (*steps, key)) if key in given else "" for key in Directory._fields[1:])
-    return Directory(settings.switch(given.get("recurse", False), (*steps, "recurse")), *globs)
+    include, exclude = (
+        settings.text(given[key], (*steps, key)) if key in given else "" for key in ("include", "exclude")
+    )
+    jsonnet = _jsonnet(given["jsonnet"], (*steps, "jsonnet")) if "jsonnet" in given else None
+    return Directory(settings.switch(given.get("recurse", False), (*steps, "recurse")), include, exclude, jsonnet)
+
+
+def _jsonnet(value: Any, steps: Steps) -> Jsonnet:
+    readers: dict[str, Callable[[Any, Steps], Any]] = {
+        "extVars": _jsonnet_variable,
+        "tlas": _jsonnet_variable,
+        "libs": relative_path,
+    }
+    given = settings.mapping(value, steps, readers)
+    return Jsonnet(*(settings.list_of(read)(given.get(key, []), (*steps, key)) for key, read in readers.items()))
+
+
+def _jsonnet_variable(value: Any, steps: Steps) -> JsonnetVariable:
+    given = settings.mapping(value, steps, ("name", "value", "code"))
+    return JsonnetVariable(
+        settings.text(given.get("name"), (*steps, "name")),
+        settings.text(given["value"], (*steps, "value")) if given.get("value", "") != "" else "",
+        settings.switch(given.get("code", False), (*steps, "code")),
+    )
 
 
 def read_common_metadata(value: Any, steps: Steps) -> dict[str, dict[str, str]]:

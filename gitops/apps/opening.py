@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gitops.apps.source_spec import AppSource, Named
 from gitops.apps.values import Lookup
-from gitops.errors import SourceError
+from gitops.errors import Cause, SourceError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.remote.address import Keys
 from gitops.sources.remote.fetching import fetch
@@ -47,7 +47,7 @@ def open_place(
         beside = Place(tree, "", "", digest)
     start = posixpath.normpath(posixpath.join(beside.start, source.path))
     if follow(beside.tree, start)[1] is None:
-        raise SourceError(f"its source has no {source.path}")
+        raise SourceError(f"its source has no {source.path}", Cause("no such path in the source", source.path))
     return beside._replace(start="" if start == "." else start)
 
 

@@ -11,6 +11,7 @@ from gitops.apps.placement import Placement
 from gitops.apps.spec import App
 from gitops.model import Document, InstanceKey
 from gitops.reconcile.record import Installation, Package
+from gitops.sources.build_context import Omission
 from gitops.sources.manifests import FileContents
 from gitops.sources.scan import Unit
 
@@ -29,6 +30,7 @@ class Part(Struct):
     skipped: Sequence[str] = ()
     fetched: dict[str, str] = {}
     files: set[str] = set()
+    omitted: list[Omission] = []
     units: dict[Unit, FileContents] = {}  # Those that were rendered.
     absorbed: Collection[str] = ()
     bases: Collection[str] = ()  # The names of the units outside an App's folder that it builds on.
@@ -36,6 +38,7 @@ class Part(Struct):
     installation: Installation | None = None
     package: Package | None = None
     dormant: Sequence[Document] = ()  # What it would render, if it is suspended and its files are here.
+    invalid: Sequence[Document] = ()  # What it rendered besides its problems. None of it is applied.
     payload: Payload | None = None
     interval: float = 300  # After which what it fetched may have moved.
     is_extra: bool = False  # A cluster's owners asked for it, and Git did not.

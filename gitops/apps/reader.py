@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gitops import marks
 from gitops.apps.catalogs import OpenCatalog, open_catalog
+from gitops.apps.helm_options import HelmParameter
 from gitops.apps.listing import unknown
 from gitops.apps.opening import Place, login_for, open_own
 from gitops.apps.part import Part
@@ -17,12 +18,12 @@ from gitops.apps.placement import Layout, Placement
 from gitops.apps.rendering import Recipe, Renderer
 from gitops.apps.source_spec import Named, WantedPackage
 from gitops.apps.spec import App, Asset, Catalog
-from gitops.apps.values import Lookup, opened, values_file
+from gitops.apps.values import Lookup, merged_layers, opened, values_file
 from gitops.assets.payload import Payload, gather
-from gitops.errors import Problem, SourceError
+from gitops.errors import Cause, SourceError
 from gitops.model import Document, Manifest
 from gitops.reconcile.record import Installation
-from gitops.render.kustomize import Variables
+from gitops.render.envsubst import Variables
 from gitops.render.release import Release
 from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext
@@ -42,14 +43,17 @@ class Reader(Struct, frozen=True):
     namespace: str
     record_namespace: str
 
-    def read(self, placement: Placement) -> Part:
+    def read(self, placement: Placement, place: Place | None = None) -> Part:
+        """`place` has an App's files, if they are not where its source says."""
         thing, own = placement.thing, list[Document]()
         part = Part(placement, (isinstance(thing, App) and thing.namespace) or self.namespace, interval=thing.interval)
         if placement.is_suspended:
             if isinstance(thing, App) and thing.source.folder is not None:
                 part.dormant = self._quietly().read(replace(placement, is_suspended=False)).contents.documents
             return part
-        build = replace(self.build, fetched=part.fetched, files=part.files, interval=thing.interval)
+        build = replace(
+            self.build, fetched=part.fetched, files=part.files, omitted=part.omitted, interval=thing.interval
+        )
         try:
             if placement.problems:
                 part.contents.problems += placement.problems
@@ -60,12 +64,13 @@ class Reader(Struct, frozen=True):
             else:
                 own += [Document(_placeholder(thing), thing.location)] if thing.source.placeholder else []
                 self.lookup.learn(own, part.namespace)
-                self._render(thing, placement, part, build)
+                self._render(thing, placement, part, build, place)
         except SourceError as error:
-            part.contents.problems.append(Problem(error.reason, str(error), thing.location))
+            part.contents.problems.append(error.at(thing.location))
         problems = [replace(one, message=f"{placement.key.title}: {one.message}") for one in part.contents.problems]
         # The placeholder is what lets a fetch that fails now succeed later.
         documents = own if problems else [*own, *part.contents.documents]
+        part.invalid = part.contents.documents if problems else ()
         part.contents = FileContents(documents, problems, part.contents.warnings)
         self.lookup.learn(documents, part.namespace)
         return part
@@ -106,25 +111,21 @@ class Reader(Struct, frozen=True):
             bucket = replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
         return Payload(asset.name, bucket, asset.webhooks, files)
 
-    def _render(self, app: App, placement: Placement, part: Part, build: BuildContext) -> None:
+    def _render(self, app: App, placement: Placement, part: Part, build: BuildContext, place: Place | None) -> None:
         source = app.source
         secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
-        place, login = self._open(app, part, login_for(source, secret, part.namespace, self.lookup, build), build)
+        login = login_for(source, secret, part.namespace, self.lookup, build)
+        if place is None:
+            place, login = self._open(app, part, login, build)
         twin = app.double or app
-        values = [
-            *(self._values(one, place, part.namespace, build) for one in app.values_from),
-            opened(app.values, twin.values),
-        ]
-        release = Release(
-            app.release_name or app.name, part.namespace, values, login, app.post_renderers, app.skip_crds
-        )
+        release = replace(self._release(app, place, part.namespace, build), login=login)
         variables = None
         if app.post_build and twin.post_build:
             found = self.lookup.variables(app.post_build.substitute_from, part.namespace)
             sides = (found[0] | app.post_build.substitute, found[1] | twin.post_build.substitute)
             # Flux takes the line ends out, as they would break the YAML.
             real, double = ({name: text.replace("\n", "") for name, text in side.items()} for side in sides)
-            variables = Variables(opened(real, double), app.post_build.keeps_unknown)
+            variables = Variables(opened(real, double), app.post_build.keeps_unknown, app.post_build.always)
         group = next((name for name in reversed(placement.groups) if "/" not in name), "")
         chart = self.renderer.render(
             Recipe(app, place, release, variables, group, part.package is not None), part, build
@@ -135,6 +136,27 @@ class Reader(Struct, frozen=True):
             repository = f"Catalog {part.package.catalog}" if part.package else remote.removesuffix(f"/{chart}")
             part.installation = Installation(chart, repository, release.name, part.namespace)
 
+    def _release(self, app: App, place: Place, namespace: str, build: BuildContext) -> Release:
+        helm, twin = app.helm, app.double or app
+        inline = opened(app.values, twin.values)
+        if helm.flux_values and any(named.target_path for named in app.values_from):
+            values = [self.lookup.flux_values(app.values_from, inline, namespace, build)]
+        else:
+            values = [*(self._values(named, place, namespace, build) for named in app.values_from), inline]
+        defaults = [self._values(named, place, namespace, build) for named in helm.default_values]
+        return Release(
+            app.release_name or app.name,
+            helm.namespace or namespace,
+            values,
+            post_renderers=app.post_renderers,
+            skips_crds=app.skip_crds,
+            default_values=merged_layers(defaults) if defaults else None,
+            parameters=list(map(HelmParameter.with_double, helm.parameters, twin.helm.parameters)),
+            skips_hooks=helm.skip_hooks,
+            skips_schema=helm.skip_schema_validation,
+            post_renders_hooks=helm.post_render_hooks,
+        )
+
     def _values(self, named: Named, place: Place, namespace: str, build: BuildContext) -> Opened:
         if named.kind != "sourceFile":
             return self.lookup.values(named, namespace, build)
@@ -143,7 +165,7 @@ class Reader(Struct, frozen=True):
         chart = top if top or "Chart.yaml" in tree.entries("") else next(iter(tree.entries("")), "")
         path, entry = follow(tree, posixpath.join(chart, named.name))
         if entry is not Entry.FILE and not named.is_optional:
-            raise SourceError(f"its source has no {named.name}")
+            raise SourceError(f"its source has no {named.name}", Cause("no such file", named.name))
         build.note(tree, [path])
         return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", build)
 

@@ -16,9 +16,11 @@ from gitops.apps.part import Part
 from gitops.apps.spec import App, Declared, is_ours
 from gitops.apps.values import substituted
 from gitops.errors import Problem, SourceError
-from gitops.model import Document, Notice, dig
+from gitops.model import Document, Location, Notice, dig
 from gitops.render.chart_files import settings_in
-from gitops.render.kustomize import Variables, render_overlay
+from gitops.render.envsubst import Variables
+from gitops.render.jsonnet import Jsonnet, render_jsonnet
+from gitops.render.kustomize import render_overlay
 from gitops.render.reading import Units, joined
 from gitops.render.release import Release
 from gitops.render.rendering import rendered
@@ -59,9 +61,10 @@ class Renderer(Struct, frozen=True):
         app, place, release, variables, *rest = recipe
         secrets = [dict(release.login.secret), release.login.authority] if release.login else None
         # The memo keeps the tree alive, and so its `id` its own.
-        opened = [(one.data, one.double) for one in (*release.values, *([variables.values] if variables else []))]
+        layers = (*release.values, release.default_values, variables and variables.values)
+        opened = [(layer.data, layer.double) for layer in layers if layer]
         inputs = key_of(opened, secrets, repr(replace(app, unfilled={}, double=None, channel="")), rest)
-        key = ("App", id(place.tree), place.start, release.name, release.namespace, inputs)
+        key = ("App", id(place.tree), place.start, release.name, release.namespace, build.omit, inputs)
         done = build.memo.once(key, lambda: self._anew(recipe, build))
         if done.capabilities and done.capabilities[0] != build.capabilities():
             done = build.memo.once((key, build.capabilities()), lambda: self._anew(recipe, build))
@@ -70,6 +73,7 @@ class Renderer(Struct, frozen=True):
         into.absorbed, into.bases, into.is_unbounded = part.absorbed, part.bases, part.is_unbounded
         into.fetched.update(part.fetched)
         into.files.update(part.files)
+        into.omitted += part.omitted
         return done.chart
 
     def _anew(self, recipe: Recipe, shared: BuildContext) -> _Rendered:
@@ -81,7 +85,7 @@ class Renderer(Struct, frozen=True):
             version, served, is_assumed = asked[-1]
             return Capabilities(app.kube_version or version, tuple(sorted({*served, *app.api_versions})), is_assumed)
 
-        build = replace(shared, fetched=part.fetched, files=part.files, capabilities=capabilities)
+        build = replace(shared, fetched=part.fetched, files=part.files, omitted=part.omitted, capabilities=capabilities)
         plain = (
             self._build(recipe, part, build)
             if app.kustomize is not None or app.post_build
@@ -96,7 +100,10 @@ class Renderer(Struct, frozen=True):
         part.contents = joined(_objects_of(contents, counts) for contents, counts in outputs)
         labels = {**app.common_metadata.get("labels", {}), **({marks.GROUP: group} if group else {})}
         part.contents.documents = finished(
-            part.contents.documents, {**app.common_metadata, "labels": labels}, app.omit, release.namespace
+            part.contents.documents,
+            {**app.common_metadata, "labels": labels},
+            app.omit,
+            app.namespace or release.namespace,
         )
         if (app.values or app.values_from) and not app.substitute and not charts:
             message = f"App {app.name} has values, but neither a chart nor substitute: true"
@@ -120,7 +127,7 @@ class Renderer(Struct, frozen=True):
             return render_overlay(tree, folder, shown, build, app.kustomize or {}, recipe.variables)
         except SourceError as error:
             part.is_unbounded = not digest
-            return FileContents(problems=[Problem(error.reason, str(error), app.location)])
+            return FileContents(problems=[error.at(app.location)])
 
     def _find(self, recipe: Recipe, part: Part, build: BuildContext) -> FileContents:
         """Gives the plain manifests, and leaves each chart's and kustomization's in `part`."""
@@ -134,7 +141,17 @@ class Renderer(Struct, frozen=True):
         part.units = {unit: render_unit(tree, unit, release, build) for unit in units.outermost}
         if app.substitute:
             return _substitute(tree, found, release.values, build)
-        return FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)
+        plain = FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)
+        if app.directory and (jsonnet := app.directory.jsonnet) is not None:
+            plain.problems = [
+                problem
+                for problem in plain.problems
+                if not problem.location or problem.location.file not in found.programs
+            ]
+            return joined(
+                [plain, *(_evaluated(name, path, place, jsonnet, build) for name, path in found.programs.items())]
+            )
+        return plain
 
     def _scan(self, recipe: Recipe) -> tuple[Scan, Units, Scan]:
         """All that is there, its charts and kustomizations, and the plain files that those leave."""
@@ -145,9 +162,10 @@ class Renderer(Struct, frozen=True):
             whole = scan(
                 tree, root, start, () if recipe.is_package or recipe.app.directory else self.exclude, self.whole
             )
-        if (directory := recipe.app.directory) and not any(
+        is_unit = _is_packaged_chart(whole, recipe.place) or any(
             unit.folder == follow(tree, start)[0] for unit in whole.units if unit.kind != "sealed"
-        ):
+        )
+        if (directory := recipe.app.directory) and not is_unit:
             top = f"{recipe.app.name}:" * bool(digest) + relative(start, root).removesuffix(".")
             whole = whole.without(
                 lambda name, _: not directory.admits(name.removeprefix(top).lstrip("/")), with_units=True
@@ -157,6 +175,24 @@ class Renderer(Struct, frozen=True):
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(own), with_units=True)
         units = Units(tree, whole.units)
         return whole, units, whole.without(lambda _, path: path in units.paths)
+
+
+def _evaluated(name: str, path: str, place: Place, jsonnet: Jsonnet, build: BuildContext) -> FileContents:
+    libs = tuple(posixpath.join(place.root, folder) for folder in jsonnet.libs)
+    try:
+        return render_jsonnet(place.tree, path, name, place.start, jsonnet._replace(libs=libs), build)
+    except SourceError as error:
+        return FileContents(problems=[error.at(Location(name, 1))])
+
+
+def _is_packaged_chart(whole: Scan, place: Place) -> bool:
+    """The archive of a chart has one folder, with the chart's name."""
+    top = list(place.tree.entries(""))
+    return (
+        bool(place.digest)
+        and not place.start
+        and [[unit.folder] for unit in whole.units if unit.kind == "chart"] == [top]
+    )
 
 
 def _objects_of(contents: FileContents, may_declare: bool) -> FileContents:

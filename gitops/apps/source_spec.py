@@ -19,7 +19,7 @@ from gitops.sources.settings import Fault
 _REMOTES = {
     "git": ("url", "ref", "path"),
     "http": ("url", "sha256", "path"),
-    "oci": ("ref", "path", "insecure"),
+    "oci": ("ref", "path", "insecure", "semver", "semverFilter"),
     "s3": ("bucket", "endpoint", "prefix", "region"),
     "helm": ("repo", "chart", "version", "insecure"),
 }
@@ -41,6 +41,7 @@ class Named(NamedTuple):
     is_optional: bool = False
     target_path: str = ""  # Where in the values its key's text goes.
     values: Any = None
+    is_literal: bool = False  # The text at `target_path` is a string, whatever it looks like.
 
     @property
     def is_object(self) -> bool:
@@ -129,8 +130,9 @@ def _remote(kind: Any, given: dict[str, Any], steps: Steps) -> Remote:
     if kind == "helm":
         remote = Remote("helm", part("repo", True), part("version"), part("chart", True), insecure=insecure)
     else:
-        version = {"git": "ref", "http": "sha256"}.get(kind)
-        remote = Remote(kind, part(_REMOTES[kind][0], True), part(version) if version else "", insecure=insecure)
+        version = {"git": "ref", "http": "sha256", "oci": "semver"}[kind]
+        url = part(_REMOTES[kind][0], True)
+        remote = Remote(kind, url, part(version), insecure=insecure, tag_filter=part("semverFilter"))
     if kind == "http" and not re.fullmatch(r"((sha256:)?[0-9a-fA-F]{64})?", remote.version):
         raise Fault((*steps, "sha256"), "sha256 must be 64 hexadecimal digits")
     try:
@@ -156,7 +158,7 @@ def named(kind: str, value: Any, steps: Steps, key: str = "") -> Named:
 
 
 def values_source(value: Any, steps: Steps) -> Named:
-    given = settings.mapping(value, steps, (*_VALUES, "key", "optional", "targetPath"))
+    given = settings.mapping(value, steps, (*_VALUES, "key", "optional", "targetPath", "literal"))
     if len(fields := [key for key in _VALUES if key in given]) != 1:
         raise Fault(steps, f"give exactly one of {', '.join(_VALUES)}")
     kind, at = _VALUES[fields[0]], (*steps, fields[0])
@@ -168,6 +170,7 @@ def values_source(value: Any, steps: Steps) -> Named:
     found = (
         named(kind, given[fields[0]], at, key) if kind != fields[0] else Named(kind, "", relative_path(given[kind], at))
     )
-    return found._replace(
-        is_optional=settings.switch(given.get("optional", False), (*steps, "optional")), target_path=target_path
+    is_optional, is_literal = (
+        settings.switch(given.get(name, False), (*steps, name)) for name in ("optional", "literal")
     )
+    return found._replace(is_optional=is_optional, target_path=target_path, is_literal=is_literal)

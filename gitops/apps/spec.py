@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from gitops.apps.building import Directory, PostBuild
+from gitops.apps.helm_options import HelmOptions
 from gitops.apps.selector import Selector
 from gitops.apps.source_spec import AppSource, Named
 from gitops.assets.spec import Bucket, Webhook
@@ -64,6 +65,7 @@ class App(_Declaration, frozen=True):
     common_metadata: dict[str, dict[str, str]] = {}
     omit: tuple[str, ...] = ()
     skip_crds: bool = False
+    helm: HelmOptions = field(default_factory=HelmOptions)
     api_versions: tuple[str, ...] = ()
     kube_version: str = ""
     double: App | None = None  # The same with stand-ins, if it was made from an object that holds secrets.

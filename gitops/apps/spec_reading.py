@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from gitops.apps.building import read_common_metadata, read_directory, read_post_build
 from gitops.apps.filling import Filler
+from gitops.apps.helm_options import read_helm_options
 from gitops.apps.selector import read_labels, read_rollout, read_selector
 from gitops.apps.source_spec import AppSource, named, read_source, values_source
 from gitops.apps.spec import PLACEHOLDER, App, Asset, Catalog, Cluster, Declared, Extras
@@ -157,6 +158,7 @@ _APP: _Keys = {
     "apiVersions": ("api_versions", settings.list_of(settings.text)),
     "kubeVersion": ("kube_version", settings.text),
     "skipCrds": ("skip_crds", settings.switch),
+    "helm": ("helm", read_helm_options),
     "extraPackagesFrom": ("extras", _extras),
 }
 _CLUSTER: _Keys = {

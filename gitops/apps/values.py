@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
@@ -11,9 +12,9 @@ from msgspec import Struct
 
 from gitops import marks
 from gitops.apps.filling import Filler
-from gitops.apps.setting import typed, with_setting
+from gitops.apps.setting import is_quoted, set_as_helm, set_value, typed
 from gitops.apps.source_spec import Named
-from gitops.errors import Problem, SourceError, UnavailableError
+from gitops.errors import Cause, Problem, SourceError, UnavailableError
 from gitops.fieldpath import leaves
 from gitops.model import Document, Manifest, ObjectId, dig, encode
 from gitops.render.sealed import Opened, open_file, stand_in
@@ -54,7 +55,7 @@ class Lookup(Struct):
                 raise SourceError("no such file")
             return self.tree.read(path)
         except SourceError as error:
-            raise SourceError(f"{name}: {error}") from None
+            raise SourceError(f"{name}: {error}", Cause(str(error), name)) from None
 
     def find(self, id: ObjectId) -> Manifest | None:
         """What Git is about to apply wins over what is live."""
@@ -73,7 +74,8 @@ class Lookup(Struct):
         if found is None and self.read_live:
             raise SourceError(f"{id} is in neither Git nor the cluster")
         if found is None:
-            raise UncheckedError(f"{id} is not in Git, and there is no cluster to read it from")
+            cause = Cause("not in Git, and there is no cluster to read from", str(id))
+            raise UncheckedError(f"{id} is not in Git, and there is no cluster to read it from", cause)
         data = found["data"] if isinstance(found.get("data"), dict) else {}
         decode = base64.b64decode if named.kind == "Secret" else str.encode
         is_secret = named.kind == "Secret" or bool(marks.annotation(found, marks.HIDDEN))
@@ -90,7 +92,8 @@ class Lookup(Struct):
         if named.key and named.key not in data and not named.is_optional:
             raise SourceError(f"{named.kind} {named.name} has no key {named.key}.{suggestion(named.key, data)}")
         if (text := data.get(named.key or _VALUES_KEY)) is not None and named.target_path:
-            values = with_setting({}, named.target_path, typed(text.decode(errors="replace")))
+            values, decoded = dict[str, Any](), text.decode(errors="replace")
+            set_value(values, named.target_path, decoded if named.is_literal else typed(decoded))
         elif text:
             try:
                 values = mapping_in(text, f"{named.kind} {named.name}")
@@ -101,6 +104,31 @@ class Lookup(Struct):
         else:
             values = {} if named.key else {key: part.decode(errors="replace") for key, part in data.items()}
         return opened(values, stand_in(values) if is_secret else values)
+
+    def flux_values(self, sources: Sequence[Named], inline: Opened, namespace: str, build: BuildContext) -> Opened:
+        """Merges as Flux does. It shares its nested mappings with the inline values, and sets a `targetPath` in place.
+
+        So a `targetPath` beats an inline value, unless that is a top-level key or an earlier source has its parent.
+        """
+        results, inlines = [dict[str, Any](), dict[str, Any]()], [json.loads(data) for data in inline[:2]]
+        for named in sources:
+            layer = self.values(named, namespace, build)
+            if not named.target_path or layer.data == b"{}":
+                results = [
+                    merged([result, mapping_in(data, named.name)])
+                    for result, data in zip(results, layer[:2], strict=True)
+                ]
+                continue
+            data, is_secret = self.data(named, namespace)
+            text = data[named.key or _VALUES_KEY].decode(errors="replace")
+            results = [merged(pair) for pair in zip(results, inlines, strict=True)]
+            for result, value in zip(results, (text, stand_in(text) if is_secret else text), strict=True):
+                if named.is_literal:
+                    set_value(result, named.target_path, value)
+                else:
+                    bare = value.strip("'\"") if is_quoted(value) else value
+                    set_as_helm(result, f"{named.target_path}={bare}", is_quoted(value))
+        return opened(*(merged(pair) for pair in zip(results, inlines, strict=True)))
 
     def has(self, named: Named, namespace: str) -> bool:
         if not named.is_object:
@@ -125,6 +153,13 @@ def opened(values: Any, double: Any) -> Opened:
     return Opened(
         encode(values), encode(double), frozenset(map(str, leaves(values))) - frozenset(map(str, leaves(double)))
     )
+
+
+def merged_layers(layers: Sequence[Opened]) -> Opened:
+    datas, doubles = (
+        [mapping_in(data, "values") for data in side] for side in zip(*(layer[:2] for layer in layers), strict=True)
+    )
+    return opened(merged(datas), merged(doubles))
 
 
 def values_file(name: str, data: bytes, build: BuildContext) -> Opened:

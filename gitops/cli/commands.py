@@ -95,10 +95,10 @@ def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
 
 
 def render(source: str, output: str, **given: Any) -> None:
-    from gitops.foreign import whole
+    from gitops.compat import everything
 
     with running(output) as run:
-        resources, warnings = whole.render(open_project(source, Options(**given), run), run)
+        resources, warnings = everything.render(open_project(source, Options(**given), run), run)
         manifests = [
             marks.with_annotation(masked(manifest), marks.CLUSTER, id.cluster) if id.cluster else masked(manifest)
             for id, manifest, _ in resources

@@ -75,6 +75,7 @@ source = _together(
     click.option("--path", metavar="DIR", help="Read this subfolder of SOURCE."),
     click.option("-n", "--namespace", metavar="NAME", help="The namespace for objects that name none. [default]"),
     click.option("--offline", is_flag=True, help="Fetch nothing."),
+    click.option("--mirror", multiple=True, metavar="FROM=TO", help="Fetch URLs that start with FROM from TO."),
     click.option("--values", multiple=True, type=click.Path(), metavar="FILE", help="Values for a bare chart."),
     click.option("--release-name", metavar="NAME", help="For a bare chart. [its folder's name]"),
 )

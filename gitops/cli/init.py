@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gitops.cli.run import Run, running
+from gitops.compat.conversion import convert
+from gitops.compat.everything import follow_everything
 from gitops.errors import UsageError
-from gitops.foreign.conversion import convert
-from gitops.foreign.whole import followed
 from gitops.options import Options
 from gitops.project.opening import open_project
 from gitops.project.scaffold import offer_apps, other_projects, write_config
@@ -43,12 +43,12 @@ def _carry_over(source: str, origin: str, options: Options, run: Run) -> None:
     file = Path(source, options.path or "", "gitops-apps.yaml")
     if os.path.lexists(file):
         raise UsageError(f"{file} exists already, and was left as it is.")
-    found, group = followed(project), "fluxcd.io" if origin == "flux" else "argoproj.io"
-    if not any(hop.id.group.endswith(group) for start in found.starts.values() for hop in start.walk.hops.values()):
+    trees, group = follow_everything(project), "fluxcd" if origin == "flux" else "argoproj"
+    if not any(node.id and group in node.id.group for tree in trees for node in tree.nodes.values()):
         raise UsageError(
             f"{source} has no objects of {'Flux' if origin == 'flux' else 'Argo CD'} that deploy anything."
         )
-    conversion = convert(found)
+    conversion = convert(trees, project.scan)
     path = write_config(source, options, conversion.exclude)
     try:
         file.write_text("---\n".join(map(as_yaml, conversion.declared)), encoding="utf-8")

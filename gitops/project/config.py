@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gitops import fieldpath
+from gitops.apps.selector import read_labels
+from gitops.apps.source_spec import relative_path
 from gitops.errors import InputError, Problem, SourceError
 from gitops.fieldpath import Steps
 from gitops.model import Location, ObjectId
@@ -18,6 +20,7 @@ from gitops.reconcile.handover import IgnoreRule
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext
+from gitops.sources.mirrors import read_mirrors
 from gitops.sources.parse import parse
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.settings import Fault
@@ -34,6 +37,26 @@ class Receiver(NamedTuple):
     format: str
 
 
+class EntryPoint(NamedTuple):
+    """Where a cluster that Flux or Argo CD deploys starts. Its paths are relative to the root."""
+
+    name: str
+    path: str
+    values: tuple[str, ...] = ()
+
+
+class ArgoCluster(NamedTuple):
+    name: str
+    server: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+
+
+class ArgoSettings(Struct, frozen=True):
+    clusters: tuple[ArgoCluster, ...] = ()
+    plugins: dict[str, str] = {}  # By a plugin's name, what its folder is rendered as.
+
+
 class Config(Struct, frozen=True):
     project: str | None = None
     context: str | None = None
@@ -45,6 +68,9 @@ class Config(Struct, frozen=True):
     allow_delete: tuple[str, ...] = ()
     ignore: tuple[IgnoreRule, ...] = ()
     notify: tuple[Receiver, ...] = ()
+    mirrors: dict[str, str] = {}
+    entry_points: tuple[EntryPoint, ...] = ()
+    argocd: ArgoSettings = field(default_factory=ArgoSettings)
 
     @property
     def destination(self) -> object:
@@ -134,9 +160,11 @@ def settings_changes(old: Config, new: Config) -> list[str]:
             return f"{value.id} ({', '.join(map(fieldpath.show, value.paths))})"
         return ", ".join(map(shown, value)) or "(none)" if isinstance(value, tuple) else str(value or "(none)")
 
-    # The URL of a receiver is often a secret.
+    # URLs often hold secrets, and nested settings are too long to quote.
     return [
-        "notify changes" if key == "notify" else f"{key} changes from {shown(before)} to {shown(after)}"
+        f"{key} changes"
+        if key in ("notify", "mirrors", "entryPoints", "argocd")
+        else f"{key} changes from {shown(before)} to {shown(after)}"
         for key, (name, _) in _KEYS.items()
         if (before := getattr(old, name)) != (after := getattr(new, name))
     ]
@@ -182,6 +210,40 @@ def _receiver(value: Any, steps: Steps) -> Receiver:
     return Receiver("" if named else url, (named[1] or named[2]) if named else "", receiver.get("format", "json"))
 
 
+def _entry_point(value: Any, steps: Steps) -> EntryPoint:
+    given = settings.mapping(value, steps, EntryPoint._fields)
+    path = relative_path(given.get("path"), (*steps, "path"))
+    name = settings.text(given.get("name", path or "."), (*steps, "name"))
+    return EntryPoint(name, path, settings.list_of(relative_path)(given.get("values", []), (*steps, "values")))
+
+
+def _entry_points(value: Any, steps: Steps) -> tuple[EntryPoint, ...]:
+    entries = settings.list_of(_entry_point)(value, steps)
+    for index, entry in enumerate(entries):
+        if any(other.name == entry.name for other in entries[:index]):
+            raise Fault((*steps, index), f"two entry points have the name {entry.name}")
+    return entries
+
+
+def _argo_cluster(value: Any, steps: Steps) -> ArgoCluster:
+    given = settings.mapping(value, steps, ArgoCluster._fields)
+    return ArgoCluster(
+        settings.text(given.get("name"), (*steps, "name")),
+        settings.text(given.get("server"), (*steps, "server")),
+        read_labels(given.get("labels", {}), (*steps, "labels")),
+        read_labels(given.get("annotations", {}), (*steps, "annotations")),
+    )
+
+
+def _argocd(value: Any, steps: Steps) -> ArgoSettings:
+    given = settings.mapping(value, steps, ("clusters", "plugins"))
+    plugins = settings.mapping(given.get("plugins", {}), (*steps, "plugins"))
+    for name, renderer in plugins.items():
+        if renderer not in ("kustomize", "helm", "directory"):
+            raise Fault((*steps, "plugins", name), f"the plugin {name} must be kustomize, helm or directory")
+    return ArgoSettings(settings.list_of(_argo_cluster)(given.get("clusters", []), (*steps, "clusters")), plugins)
+
+
 _KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
     "project": ("project", settings.label),
     "context": ("context", settings.text),
@@ -193,4 +255,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
     "allowDelete": ("allow_delete", settings.list_of(_id_glob)),
     "ignore": ("ignore", settings.list_of(_ignore_rule)),
     "notify": ("notify", settings.list_of(_receiver)),
+    "mirrors": ("mirrors", read_mirrors),
+    "entryPoints": ("entry_points", _entry_points),
+    "argocd": ("argocd", _argocd),
 }

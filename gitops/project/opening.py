@@ -14,6 +14,7 @@ from gitops.project.project import Project
 from gitops.sources.build_context import BuildContext
 from gitops.sources.checks import DNS_LABEL
 from gitops.sources.folder import FolderTree
+from gitops.sources.mirrors import mirrors_from_flags
 from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import open_source
 from gitops.sources.tree import OUTSIDE
@@ -48,6 +49,7 @@ def reaching_its_bases(project: Project) -> Project:
 
 def build_context_for(options: Options, listener: Listener) -> BuildContext:
     build = BuildContext(options.offline, lambda message: listener(Remark(message)))
+    build.mirrors = build.trusted_mirrors = mirrors_from_flags(options.mirror)
     if options.base is not None:
         # Until the base has shown which places are not the pull request's doing, none is.
         build.disguise, build.trusted = os.urandom(16), set()
@@ -60,7 +62,8 @@ def check_names(options: Options) -> None:
         "--namespace": options.namespace,
         "--record-namespace": options.record_namespace,
     }
-    for text in options.only:
+    # In a review it may also name an entry point, which is any path.
+    for text in options.only if options.base is None else ():
         if not re.fullmatch(r"([\w/-]+)(@[\w-]+)?|@[\w-]+", text):
             raise UsageError(f"--only takes APP, APP@CLUSTER or @CLUSTER, and {text!r} is none of them.")
     for flag, name in names.items():

@@ -30,6 +30,7 @@ from gitops.render.reading import Units
 from gitops.render.release import Release
 from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext, Capabilities
+from gitops.sources.mirrors import Mirrors
 from gitops.sources.parse_cache import ParseCache
 from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
 from gitops.sources.source import Source
@@ -58,6 +59,10 @@ class Project(Struct, frozen=True, dict=True):
     def record_namespace(self) -> str:
         return self.options.record_namespace or self.config.record_namespace or "gitops-system"
 
+    @property
+    def mirrors(self) -> Mirrors:
+        return {**self.config.mirrors, **self.build.mirrors}
+
     @cached_property
     def scan(self) -> Scan:
         # Manifests hold no cycles, and the collector would walk them all again and again as they pile up.
@@ -80,7 +85,7 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def layout(self) -> Layout:
-        source, build = self.source, replace(self.build, fetched={}, files=set())
+        source, build = self.source, replace(self.build, mirrors=self.mirrors, fetched={}, files=set())
         return lay_out(declarations_in(self.units, self.scan, source.root, source.start, self.config.exclude, build))
 
     @cached_property
@@ -90,6 +95,12 @@ class Project(Struct, frozen=True, dict=True):
     @cached_property
     def only(self) -> tuple[InstanceKey, ...]:
         return tuple(InstanceKey(*text.partition("@")[::2]) for text in self.options.only)
+
+    @cached_property
+    def release(self) -> Release:
+        """What a bare chart is rendered with."""
+        values = [self._values(path) for path in self.options.values]
+        return Release(self.options.release_name or "", self.namespace, values)
 
     def expansion(
         self,
@@ -106,9 +117,7 @@ class Project(Struct, frozen=True, dict=True):
             build.capabilities()
             parts = [Part(None, self.namespace), *self._parts_on(site.names, build, lookup)]
             return Expansion(parts, self.layout, lookup, not (self.scan.documents or self.scan.units))
-        values = [self._values(path) for path in self.options.values]
-        release = Release(self.options.release_name or "", self.namespace, values)
-        own = own_part(self.own, self.units, self.scan, release, lookup.top_name, build, chooses)
+        own = own_part(self.own, self.units, self.scan, self.release, lookup.top_name, build, chooses)
         lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
         own.contents.problems += self.layout.problems if chooses(None) else ()
         parts = [own, *self._parts_on(("", *site.names) if chooses(None) else (), build, lookup)]
@@ -157,7 +166,7 @@ class Project(Struct, frozen=True, dict=True):
             version = cluster.version() if cluster else f"v{builtin_table()['kubernetes']}.0"
             return Capabilities(version, tuple(sorted(served)), cluster is None)
 
-        return replace(self.build, capabilities=capabilities, own_tree=self.source.tree)
+        return replace(self.build, capabilities=capabilities, mirrors=self.mirrors, own_tree=self.source.tree)
 
     @cached_property
     def _crds(self) -> list[Manifest]:

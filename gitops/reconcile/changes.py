@@ -109,6 +109,12 @@ class Change(Struct, frozen=True):
         return f"<Change {self.action} {self.id}>"
 
 
+class ChangedFile(Struct, frozen=True):
+    path: str
+    status: Literal["rendered", "no-effect", "not-read"]
+    message: str = ""
+
+
 class Plan(Struct, frozen=True):
     changes: Sequence[Change]  # In the order in which they would run one by one.
     unchanged: Sequence[ObjectId]
@@ -124,6 +130,7 @@ class Plan(Struct, frozen=True):
     late_deletes: Mapping[ObjectId, Sequence[ObjectId]] = {}  # The writes that each follows.
     on_failure: Sequence[Change] = ()  # Hooks that run only if their App fails.
     failures: Sequence[Problem] = ()  # Of the Apps that could not be fetched or rendered.
+    files: Sequence[ChangedFile] = ()  # Those that differ from `base`.
 
     def without(self, ids: Collection[ObjectId]) -> Plan:
         after = {

@@ -5,6 +5,7 @@ WARNINGS = (
     "NotExpanded",
     "SettingsChanged",
     "InvalidField",
+    "UndefinedVariable",
     "ApiVersionRemoved",
     "DanglingReference",
     "NoCluster",
@@ -18,7 +19,11 @@ WARNINGS = (
     "Paused",
     "Pinned",
     "ApiGroupUnavailable",
+    "Suspended",
+    "Unreferenced",
     "Unchecked",
+    "PluginNotRun",
+    "AssumedClusters",
     "HookNotRun",
     "WillNotRestart",
     "Drift",
@@ -35,6 +40,10 @@ WARNINGS = (
     "NotPruned",
     "DuplicateKey",
     "ServerWarning",
+)
+# These describe an ordinary change, so a comment gives them after the risks and the images.
+ROUTINE = frozenset(
+    {"Unchecked", "PluginNotRun", "AssumedClusters", "WillRestart", "RandomValue", "AssumedCapabilities"}
 )
 # With one of these, a plan without changes does not show that nothing changes.
 INCOMPLETE = frozenset({"BaseNotLoaded", "NotExpanded"})

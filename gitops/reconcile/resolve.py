@@ -12,6 +12,7 @@ from functools import cache
 
 from gitops.errors import Problem
 from gitops.model import Document, GroupKind, ObjectId, Resource, group_of
+from gitops.reconcile.cluster_wide import is_known_cluster_wide
 from gitops.reconcile.kinds import Kinds, builtin_kinds
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.wording import suggestion
@@ -49,9 +50,11 @@ def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tupl
 
 
 def is_namespaced(group_kind: GroupKind, kinds: Kinds, names_a_namespace: bool) -> bool:
-    """With no CRD to go by, convention decides: ClusterIssuer is cluster-wide, and Issuer is not."""
+    """Without a CRD, well-known kinds and then convention decide: ClusterIssuer is cluster-wide, Issuer is not."""
     kind = kinds.known.get(group_kind)
-    return kind.namespaced if kind else names_a_namespace or not re.match("Cluster[A-Z]", group_kind[1])
+    if kind:
+        return kind.namespaced
+    return not is_known_cluster_wide(group_kind) and (names_a_namespace or not re.match("Cluster[A-Z]", group_kind[1]))
 
 
 def misspelt_since(wanted: Mapping[ObjectId, Resource], recorded: Iterable[ObjectId], kinds: Kinds) -> list[Problem]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import os
 import posixpath
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +23,9 @@ from gitops.sources.remote.versions import newest
 from gitops.sources.tree import Entry, Tree, files_below, follow, is_within
 
 _DEEPEST = 20
+_OTHER_VALUES = re.compile(r"((values|secrets)[-_.][^/]+|[^/]+[-_.]values|secrets)\.ya?ml")
+# A use of `.Files` that could name a file at the top of the chart.
+_ANY_FILE = re.compile(rb"""\.Files\b(?!\.\w+\s+\(?\s*(printf\s+)?"([\w.-]+/|[\w.-]+"))""")
 
 
 class ChartFiles(Struct):
@@ -36,9 +41,14 @@ def chart_files(
     if depth > _DEEPEST:
         raise SourceError("its dependencies form a loop")
     result = ChartFiles()
-    for name, path in files_below(tree, folder, _helm_ignore(tree, folder)):
-        result.paths.add(path)
+    listed = dict(files_below(tree, folder, _helm_ignore(tree, folder)))
+    extras = {name: listed.pop(name) for name in list(listed) if _is_extra(name)}
+    for name, path in listed.items():
         _add(result.files, name, tree.read(path))
+    for name in _read_by_templates(extras, result.files):
+        listed[name] = extras[name]
+        result.files[name] = tree.read(extras[name])
+    result.paths.update(listed.values())
     wanted = [row for name in ("Chart.yaml", "requirements.yaml") for row in _dependencies(result.files, name)]
     locked = [row for name in ("Chart.lock", "requirements.lock") for row in _dependencies(result.files, name)]
     for number, row in enumerate(wanted):
@@ -69,6 +79,23 @@ def chart_files(
             found = chart_files(fetched, sole_chart(fetched), build, None, depth + 1)
         result.files |= {f"charts/{number}-dependency/{path}": data for path, data in found.files.items()}
     return result
+
+
+def is_values_file(name: str) -> bool:
+    """Whether a file beside a Chart.yaml is named like the values of one environment."""
+    return bool(_OTHER_VALUES.fullmatch(name))
+
+
+def _is_extra(name: str) -> bool:
+    return is_values_file(name) or bool(re.fullmatch(r"[^/]+\.md(\.gotmpl)?", name))
+
+
+def _read_by_templates(names: Collection[str], files: dict[str, bytes]) -> list[str]:
+    """The README and the values of other environments are inputs only if a template may read them."""
+    readers = [data for data in files.values() if b".Files" in data] if names else []
+    if any(map(_ANY_FILE.search, readers)):
+        return list(names)
+    return [name for name in names if any(os.fsencode(name) in data for data in readers)]
 
 
 def sole_chart(tree: Tree) -> str:

@@ -15,7 +15,7 @@ from gitops.sources.tree import Entry, Tree, follow
 Edits = Mapping[str, Any]
 
 _SET = ("namespace", "namePrefix", "nameSuffix")
-_APPENDED = ("patches", "patchesStrategicMerge", "patchesJson6902", "components", "labels")
+_APPENDED = ("patches", "patchesStrategicMerge", "patchesJson6902", "components", "labels", "buildMetadata")
 _BY_NAME = ("images", "replicas")
 _MERGED = ("commonLabels", "commonAnnotations")
 
@@ -37,10 +37,20 @@ def edited(kustomization: dict[str, Any], edits: Edits) -> dict[str, Any]:
         if key in _MERGED:
             result[key] = {**(old if isinstance(old, dict) else {}), **new}
         elif key in _BY_NAME:
-            result[key] = list({one.get("name"): one for one in (*mappings(old), *mappings(new))}.values())
+            result[key] = _merged_by_name(mappings(old), mappings(new))
         else:
             result[key] = new if key in _SET else [*(old if isinstance(old, list) else ()), *new]
     return result
+
+
+def _merged_by_name(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A new item replaces the one of its name. As in `kustomize edit set image`, a `*` keeps that field."""
+    items = {str(item.get("name")): item for item in old}
+    for item in new:
+        earlier = items.get(name := str(item.get("name")), {})
+        fields = ((key, earlier.get(key) if value == "*" else value) for key, value in item.items())
+        items[name] = {key: value for key, value in fields if value is not None}
+    return list(items.values())
 
 
 def resources_in(tree: Tree, top: str) -> Iterator[str]:

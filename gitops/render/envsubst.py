@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from gitops.errors import SourceError
 from gitops.model import dig
+from gitops.render.sealed import Opened
 from gitops.sources.parse import parse
 
 _SWITCH = "kustomize.toolkit.fluxcd.io/substitute"
@@ -15,18 +17,28 @@ _TOKEN = re.compile(r"\$\$|\$\{|\}")
 _FORM = re.compile(r"(#?)(\w+)(:[-=+?]|=|:|//|/#|/%|/|\^\^?|,,?|##?|%%?|$)(.*)", re.DOTALL)
 
 
-def substituted_output(output: bytes, variables: Mapping[str, str], keeps_unknown: bool) -> bytes:
-    """The text is filled, and not the parsed objects, so `replicas: ${COUNT}` becomes a number."""
-    if not variables and not keeps_unknown:
-        return output
-    documents = output.decode(errors="replace").split("\n---\n")
-    return "\n---\n".join(
-        text if _opts_out(text) else expanded(text, variables, keeps_unknown) for text in documents
-    ).encode()
+class Variables(NamedTuple):
+    values: Opened  # A JSON object of strings.
+    keeps_unknown: bool = False  # Some may be defined elsewhere, so a name without a value stays as it is written.
+    always: bool = False  # Fill in the defaults even if there are no variables.
 
 
-def expanded(text: str, variables: Mapping[str, str], keeps_unknown: bool = False) -> str:
-    levels, position = [""], 0
+def substituted_output(output: bytes, values: Mapping[str, str], variables: Variables) -> tuple[bytes, list[str]]:
+    """Also gives the names that had no value. The text is filled, so `replicas: ${COUNT}` becomes a number."""
+    if not (values or variables.keeps_unknown or variables.always):
+        return output, []
+    documents, undefined = output.decode(errors="replace").split("\n---\n"), set[str]()
+    filled = (
+        text if _opts_out(text) else expanded(text, values, variables.keeps_unknown, undefined) for text in documents
+    )
+    return "\n---\n".join(filled).encode(), sorted(undefined)
+
+
+def expanded(
+    text: str, variables: Mapping[str, str], keeps_unknown: bool = False, undefined: set[str] | None = None
+) -> str:
+    """Adds to `undefined` each name that is replaced with nothing, having neither a value nor a default."""
+    levels, position, undefined = [""], 0, set() if undefined is None else undefined
     for token in _TOKEN.finditer(text):
         levels[-1] += text[position : token.start()]
         position = token.end()
@@ -34,7 +46,7 @@ def expanded(text: str, variables: Mapping[str, str], keeps_unknown: bool = Fals
             levels.append("")
         elif token[0] == "}" and levels[1:]:
             inner = levels.pop()
-            levels[-1] += _value(inner, variables, keeps_unknown)
+            levels[-1] += _value(inner, variables, keeps_unknown, undefined)
         else:
             levels[-1] += token[0][0]
     if levels[1:]:
@@ -47,13 +59,15 @@ def _opts_out(text: str) -> bool:
     return "disabled" in (dig(meta, "labels", _SWITCH), dig(meta, "annotations", _SWITCH))
 
 
-def _value(inner: str, variables: Mapping[str, str], keeps_unknown: bool) -> str:
+def _value(inner: str, variables: Mapping[str, str], keeps_unknown: bool, undefined: set[str]) -> str:
     if not (form := _FORM.fullmatch(inner)):
         raise SourceError(f"variable substitution fails at ${{{inner[:40]}}}. To keep it, write $${{")
     is_length, name, operator, rest = form.groups()
     is_default = operator in (":-", ":=", ":+", ":?", "=")
-    if name not in variables and keeps_unknown and not is_default:
-        return f"${{{inner}}}"
+    if name not in variables and not is_default:
+        if keeps_unknown:
+            return f"${{{inner}}}"
+        undefined.add(name)
     value = variables.get(name, "")
     if is_length or is_default:
         return str(len(value)) if is_length else value or rest

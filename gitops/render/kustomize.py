@@ -6,37 +6,26 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from functools import partial
 
 from gitops.hooks import hook_of
-from gitops.model import Document, Location, encode
+from gitops.model import Document, Location, Notice, encode
 from gitops.render.edits import Edits, edited
-from gitops.render.envsubst import substituted_output
+from gitops.render.envsubst import Variables, substituted_output
+from gitops.render.inflation import inflated
 from gitops.render.overlay_files import OWN, OverlayFiles
 from gitops.render.rendering import rendered
-from gitops.render.sealed import Opened, open_file
+from gitops.render.sealed import open_file
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.programs import identity_of, run_program, staged
+from gitops.sources.programs import NO_NETWORK, identity_of, run_program, staged
 from gitops.sources.scan import KUSTOMIZATIONS
-from gitops.sources.tree import Tree
+from gitops.sources.tree import Tree, relative
+from gitops.structs import replace
 
 _VARIABLES = "variables.json"
 _ORIGIN = "config.kubernetes.io/origin"
-# All that is remote has been fetched already. Should kustomize find more, it has no Git and no way out.
-_CUT_OFF = {
-    "PATH": "",
-    "HTTP_PROXY": "http://127.0.0.1:0",
-    "HTTPS_PROXY": "http://127.0.0.1:0",
-    "NO_PROXY": "",
-    "no_proxy": "",
-}
-
-
-class Variables(NamedTuple):
-    values: Opened  # A JSON object of strings.
-    keeps_unknown: bool = False
 
 
 def render_overlay(
@@ -49,29 +38,42 @@ def render_overlay(
 ) -> FileContents:
     overlay = OverlayFiles(build)
     try:
-        overlay.gather(tree, folder, edits=edits)
+        overlay.gather(tree, folder, edits)
     finally:
-        build.note(tree, overlay.originals.values())
+        build.note(tree, overlay.paths)
+    build.omitted.extend(overlay.omissions(partial(build.own_paths, tree)))
     here = posixpath.join(OWN, folder)
 
-    def name_of(copy: str) -> str:
-        original = overlay.originals.get(posixpath.normpath(posixpath.join(here, copy)))
-        return "" if original is None else _joined(shown, posixpath.relpath(original, folder or "."))
+    def name_of_copy(path: str) -> str:
+        original = overlay.originals.get(posixpath.normpath(path))
+        return "" if original is None else _joined(shown, relative(original, folder))
 
-    inputs = {
-        path: open_file(name_of(posixpath.relpath(path, here)) or path, data, build)
-        for path, data in overlay.files.items()
-    }
+    def name_of(origin: str) -> str:
+        return name_of_copy(posixpath.join(here, origin))
+
+    inputs = {path: open_file(name_of_copy(path) or path, data, build) for path, data in overlay.files.items()}
+    for output, helm in overlay.charts.items():
+        inputs |= {f"{output}/{path}": file for path, file in helm.inputs.items()}
     own = next(filter(None, map(name_of, KUSTOMIZATIONS)), shown or ".")
-    has_secrets = any(one.data is not one.double for one in inputs.values())
+    has_secrets = any(file.data is not file.double for file in inputs.values())
 
     def run(given: Mapping[str, bytes]) -> FileContents:
-        files = {path: data for path, data in given.items() if path != _VARIABLES}
+        files = {path: given[path] for path in overlay.files}
+        for generator in overlay.ksops:
+            generator.generate(files)
+        for output, helm in overlay.charts.items():
+            files[output] = inflated(helm, {path: given[f"{output}/{path}"] for path in helm.inputs})
         # Clusters that differ only in their variables share the build.
-        output = build.memo.once(("build", here, key_of(files)), lambda: _build(files, here, has_secrets))
-        if variables:
-            output = substituted_output(output, json.loads(given[_VARIABLES]), variables.keeps_unknown)
-        return _located(output, own, name_of, overlay.asks_for_origins)
+        text = build.memo.once(("build", here, key_of(files)), lambda: _build(files, here, has_secrets))
+        text, undefined = (
+            substituted_output(text, json.loads(given[_VARIABLES]), variables) if variables else (text, [])
+        )
+        contents = _located(text, own, name_of, overlay.asks_for_origins)
+        for name in undefined:
+            users = (name_of_copy(path) for path, data in files.items() if b"${%b" % name.encode() in data)
+            message = f"the variable {name} has no value and no default, so it is replaced with nothing"
+            contents.warnings.append(Notice("UndefinedVariable", message, None, Location(next(users, "") or own, 1)))
+        return contents
 
     inputs |= {_VARIABLES: variables.values} if variables else {}
     settings = [
@@ -80,23 +82,36 @@ def render_overlay(
         shown,
         overlay.originals,
         overlay.asks_for_origins,
-        variables and variables.keeps_unknown,
+        variables and variables[1:],
+        [helm.settings for helm in overlay.charts.values()],
+        overlay.ksops,
     ]
-    return rendered(run, inputs, settings, build)
+    pauses = [pause for helm in overlay.charts.values() if (pause := helm.again_after) is not None]
+    contents = rendered(run, inputs, settings, build, max(pauses, default=None))
+    notices = [
+        replace(notice, location=Location(own, 1)) for helm in overlay.charts.values() for notice in helm.notices
+    ]
+    return replace(contents, warnings=[*contents.warnings, *notices]) if notices else contents
 
 
-def post_rendered(contents: FileContents, edits: Edits, has_secrets: bool) -> FileContents:
-    """As with Helm's own post-renderers, hooks are left as they are."""
+def post_rendered(contents: FileContents, edits: Edits, has_secrets: bool, with_hooks: bool = False) -> FileContents:
+    """Hooks are left out unless asked for, and also if kustomize would refuse one for sharing its name."""
     hooks, objects = (
-        [one for one in contents.documents if bool(hook_of(one.manifest)) == is_hook] for is_hook in (True, False)
+        [document for document in contents.documents if bool(hook_of(document.manifest)) == is_hook]
+        for is_hook in (True, False)
     )
-    if contents.problems or not objects:
+    if contents.problems:
         return contents
-    places = {f"{number}.json": one.location.file for number, one in enumerate(objects)}
+    names = [(document.manifest["kind"], document.manifest["metadata"]["name"]) for document in contents.documents]
+    if with_hooks and len(set(names)) == len(names):
+        hooks, objects = [], contents.documents
+    if not objects:
+        return contents
+    places = {f"{number}.json": document.location.file for number, document in enumerate(objects)}
     settings = edited({"resources": list(places), "buildMetadata": ["originAnnotations"]}, edits)
     files = {
         "kustomization.yaml": encode(settings),
-        **{name: encode(one.manifest) for name, one in zip(places, objects, strict=True)},
+        **{name: encode(document.manifest) for name, document in zip(places, objects, strict=True)},
     }
     result = _located(
         _build(files, "", has_secrets), objects[0].location.file, lambda name: places.get(name, ""), False
@@ -106,7 +121,7 @@ def post_rendered(contents: FileContents, edits: Edits, has_secrets: bool) -> Fi
 
 def _build(files: Mapping[str, bytes], folder: str, has_secrets: bool) -> bytes:
     with staged(files, has_secrets) as scratch:
-        return run_program("kustomize", "build", f"./{folder}", folder=scratch, environment=_CUT_OFF)
+        return run_program("kustomize", "build", f"./{folder}", folder=scratch, environment=NO_NETWORK)
 
 
 def _located(output: bytes, own: str, name_of: Callable[[str], str], keeps_origins: bool) -> FileContents:

@@ -20,7 +20,7 @@ class Inputs(Struct, frozen=True):
     is_partial: bool = False  # A component or a library chart, which renders nothing by itself.
     fault: str = ""  # With one, it may read more than `paths`.
     may_declare: bool = False  # It is a kustomization that may render Apps and the like.
-    may_point: bool = False  # It may render objects of Flux or Argo CD.
+    has_deployers: bool = False  # It may render objects of Flux or Argo CD.
 
 
 class Units(Struct, frozen=True, dict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from gitops.sources.remote.login import Login
 
 
+class Parameter(NamedTuple):
+    flag: Literal["set", "set-string", "set-file"]
+    name: str
+    value: Opened
+
+
 class Release(Struct, frozen=True):
     name: str = ""  # Empty for the folder's name.
     namespace: str = "default"
@@ -21,3 +27,8 @@ class Release(Struct, frozen=True):
     login: Login | None = None
     post_renderers: Sequence[Edits] = ()
     skips_crds: bool = False
+    default_values: Opened | None = None  # Replaces the chart's values.yaml.
+    parameters: Sequence[Parameter] = ()  # Set after all values.
+    skips_hooks: bool = False
+    skips_schema: bool = False
+    post_renders_hooks: bool = False

@@ -57,7 +57,7 @@ def rendered(
             if again and not contents.problems:
                 _mark_random(contents, again.result().documents, key)
             if double:
-                _mark_secret(contents, [] if double.exception() else double.result().documents)
+                mark_secret(contents, [] if double.exception() else double.result().documents)
         holds_secrets = has_secrets or any(is_secret(one.manifest) for one in contents.documents)
         if is_dear and not holds_secrets and not contents.problems:
             _to_cache(key, contents)
@@ -91,7 +91,7 @@ def _mark_random(contents: FileContents, again: Sequence[Document], key: str) ->
         contents.documents[index] = Document(manifest, location)
 
 
-def _mark_secret(contents: FileContents, doubles: Sequence[Document]) -> None:
+def mark_secret(contents: FileContents, doubles: Sequence[Document]) -> None:
     """What has no double, as when the second render failed, is hidden whole."""
     is_aligned = [one.manifest["kind"] for one in doubles] == [one.manifest["kind"] for one in contents.documents]
     by_name = {(one.manifest["kind"], one.manifest["metadata"]["name"]): one.manifest for one in doubles}

@@ -69,6 +69,10 @@ def stand_in(value: Any, salt: bytes = _DOUBLE_SALT) -> Any:
     return f"seal{digest}" if isinstance(value, str) else 1 + int(digest, 16) % 65000
 
 
+def is_stand_in(text: str) -> bool:
+    return bool(re.fullmatch(r"seal[0-9a-f]{20}", text))
+
+
 def _open(name: str, data: bytes, found: str, disguise: bytes | None) -> Opened:
     plain = None
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 
-from gitops.errors import Problem, SourceError
+from gitops.errors import SourceError
 from gitops.model import OUR_API_VERSION, Location, dig
 from gitops.render.chart_files import chart_files, settings_in
 from gitops.render.helm import render_chart
@@ -17,7 +17,7 @@ from gitops.render.sealed import open_file
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.recognise import mentions_pointers
+from gitops.sources.recognise import mentions_deployers
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree
 
@@ -34,14 +34,14 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
                 frozenset(chart.paths),
                 key_of(chart.files),
                 is_library,
-                may_point=any(map(mentions_pointers, chart.files.values())),
+                has_deployers=any(map(mentions_deployers, chart.files.values())),
             )
         overlay.gather(tree, unit.folder)
-        paths, digest, fault = frozenset(overlay.originals.values()), key_of(overlay.files), ""
+        paths, digest, fault = frozenset(overlay.paths), _digest(tree, overlay), ""
     except SourceError as error:
         # One that is broken in just the same way on both sides of a change is not that change's doing.
-        paths = frozenset([unit.file, *overlay.originals.values()])
-        digest = key_of(overlay.files, str(error))
+        paths = frozenset([unit.file, *overlay.paths])
+        digest = key_of(_digest(tree, overlay), str(error))
         fault = str(error)
     may_declare = any(OUR_API_VERSION.encode() in data for data in overlay.files.values())
     return Inputs(
@@ -50,8 +50,12 @@ def inputs_of(tree: Tree, unit: Unit) -> Inputs:
         overlay.is_component and not fault,
         fault,
         may_declare,
-        any(map(mentions_pointers, overlay.files.values())),
+        any(map(mentions_deployers, overlay.files.values())),
     )
+
+
+def _digest(tree: Tree, overlay: OverlayFiles) -> str:
+    return key_of(overlay.files, overlay.external, [tree.read(path) for path in sorted(overlay.chart_paths)])
 
 
 def render_unit(tree: Tree, unit: Unit, release: Release, build: BuildContext) -> FileContents:
@@ -64,4 +68,4 @@ def render_unit(tree: Tree, unit: Unit, release: Release, build: BuildContext) -
         opened = open_file(posixpath.basename(unit.name), tree.read(unit.file), build)
         return rendered(lambda files: read_output(files.items()), {unit.name: opened}, None, build)
     except SourceError as error:
-        return FileContents(problems=[Problem(error.reason, str(error), Location(unit.name, 1))])
+        return FileContents(problems=[error.at(Location(unit.name, 1))])

@@ -1,15 +1,18 @@
-"""Folds a fleet's plan, so that what is the same on several clusters is said once."""
+"""Folds a plan: a change that is identical on several clusters is shown once, and so are new chart labels."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from gitops.model import Notice, ObjectId, encode
 from gitops.reconcile.changes import Change, Outcome, Plan
 from gitops.structs import replace
 from gitops.wording import listed
 
-_NAMED_AT_MOST = 12
+_NAMED_AT_MOST, _ENTRY_POINTS_NAMED = 12, 6
+_CHART_LABEL = re.compile(r'metadata\.labels(\.chart|\["(helm\.sh/chart|app\.kubernetes\.io/version)"\])$')
 
 
 def folded(plan: Plan, outcomes: Mapping[ObjectId, Outcome]) -> tuple[Plan, Mapping[ObjectId, list[str]]]:
@@ -34,6 +37,50 @@ def folded(plan: Plan, outcomes: Mapping[ObjectId, Outcome]) -> tuple[Plan, Mapp
             warnings.setdefault((subject, _essence(warning)), []).append(warning)
     said = [_with_clusters(alike) for alike in warnings.values()]
     return replace(plan, changes=[first for first, *_ in changes.values()], warnings=said), others
+
+
+def with_entry_points_joined(plan: Plan) -> Plan:
+    """A change or a warning that several entry points have is shown once, under all of their names."""
+    if len(entries := {change.entry for change in plan.changes} - {""}) < 2:
+        return plan
+    changed = {(change.entry, change.id) for change in plan.changes}
+    about: dict[tuple[str, ObjectId], list[Notice]] = {}
+    rest: dict[Hashable, list[Notice]] = {}
+    for warning in plan.warnings:
+        keys = ((warning.app, id) for id in (warning.cause, warning.id) if id and warning.app in entries)
+        if key := next((key for key in keys if key in changed), None):
+            about.setdefault(key, []).append(warning)
+        else:
+            rest.setdefault(replace(warning, app="") if warning.app in entries else warning, []).append(warning)
+    alike: dict[Hashable, list[Change]] = {}
+    for change in plan.changes:
+        said = tuple(replace(warning, app="") for warning in about.get((change.entry, change.id), ()))
+        alike.setdefault((_signature(change), said) if change.entry else id(change), []).append(change)
+    by_name: dict[str, list[Change]] = {}
+    warnings = [replace(same[0], app=_joined(warning.app for warning in same)) for same in rest.values()]
+    for first, *others in alike.values():
+        name = _joined(change.entry for change in (first, *others))
+        by_name.setdefault(name, []).append(
+            replace(first, instance=first.instance._replace(cluster=name)) if name else first
+        )
+        warnings += (replace(warning, app=name) for warning in about.get((first.entry, first.id), ()))
+    return replace(plan, changes=[change for changes in by_name.values() for change in changes], warnings=warnings)
+
+
+def only_relabels(change: Change) -> bool:
+    """Whether all that changes is the labels that carry a chart's version."""
+    is_plain_update = change.verb == "update" and not change.hold and not change.adopted and bool(change.fields)
+    return is_plain_update and all(_CHART_LABEL.search(field.path) and not field.drift for field in change.fields)
+
+
+def relabel_sentence(changes: Sequence[Change]) -> str:
+    kinds = Counter(change.id.kind for change in changes).most_common()
+    subject = "1 object changes only its" if len(changes) == 1 else f"{len(changes)} objects change only their"
+    return f"{subject} chart-version labels: {listed([f'{count} {kind}' for kind, count in kinds], 8)}"
+
+
+def _joined(names: Iterable[str]) -> str:
+    return listed(list(dict.fromkeys(names)), _ENTRY_POINTS_NAMED)
 
 
 def also_on(clusters: list[str]) -> str:

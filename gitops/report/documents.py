@@ -10,6 +10,7 @@ from gitops.errors import Problem
 from gitops.model import Notice
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
 from gitops.reconcile.diff import FieldChange
+from gitops.report.images import image_changes
 
 Json = dict[str, Any]
 
@@ -24,7 +25,16 @@ def safe_for_logs(text: str) -> str:
 
 
 def plan_document(plan: Plan) -> Json:
-    return _document(plan, [change_document(change, None) for change in plan.changes], plan.refusals)
+    document = _document(plan, [change_document(change, None) for change in plan.changes], plan.refusals)
+    if plan.method == "base":
+        document["files"] = [
+            {"path": file.path, "status": file.status} | ({"message": file.message} if file.message else {})
+            for file in plan.files
+        ]
+        document["images"] = [
+            {"old": image.old, "new": image.new, "ids": list(map(str, image.ids))} for image in image_changes(plan)
+        ]
+    return document
 
 
 def result_document(result: Result) -> Json:

@@ -1,4 +1,4 @@
-"""A plan as a pull-request comment: the summary, then deletes and warnings, then each change."""
+"""A plan as a pull-request comment: the summary, deletes and risks, images, and then each change."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from gitops.masking import masked
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Plan, Result
 from gitops.reconcile.diff import FieldChange, comparable
-from gitops.reconcile.reasons import WARNINGS
-from gitops.report.alike import folded
+from gitops.reconcile.reasons import ROUTINE, WARNINGS
+from gitops.report.alike import folded, only_relabels, relabel_sentence, with_entry_points_joined
+from gitops.report.files import file_lists
+from gitops.report.images import image_changes
 from gitops.report.markup import code, fenced, html_code, prose
 from gitops.report.text import method_sentence, remarks, summary_sentence
 from gitops.report.values import as_yaml, drift_note, inline, line_diff, needs_lines
@@ -20,7 +22,7 @@ from gitops.wording import listed
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the marker of `gitops comment`.
 LIMIT = 65_000
-_CLOSING = 300
+_CLOSING, _LIST_ROOM = 300, 4_000
 _LONGEST_MESSAGE, _LONGEST_LINE = 600, 400
 _LINES_KEPT = (2000, 200, 40, 10)
 _NAMED_IN_A_GROUP = 50
@@ -29,13 +31,21 @@ _NAMED_IN_A_GROUP = 50
 def plan_markdown(plan: Plan, result: Result | None = None) -> str:
     errors = result.errors if result else plan.refusals
     text = _summary(plan, result) + _bullets("Errors", [_remark(error) for error in errors], 8_000)
-    counts = _warning_counts(plan.warnings)
-    text += _deletes(plan, LIMIT - _size(text + counts) - 2 * _CLOSING) + counts
+    counts = [
+        _warning_counts(title, warnings) for title, warnings in zip(("Warnings", "Notes"), _ranked(plan), strict=True)
+    ]
+    lists = _images(plan) + _files(plan)
+    relabelled = list(filter(only_relabels, plan.changes))
+    labels = f"{prose(relabel_sentence(relabelled))}.\n\n" if relabelled else ""
+    plan, reserved = with_entry_points_joined(plan), _size("".join([*counts, lists, labels]))
+    text += _deletes(plan, LIMIT - _size(text) - reserved - 3 * _CLOSING)
     plan, others = folded(plan, {})
-    room, groups = LIMIT - _size(text) - _CLOSING, _groups(plan.changes, others)
-    ranked = sorted(plan.warnings, key=lambda one: WARNINGS.index(one.reason) if one.reason in WARNINGS else 0)
-    text += _bullets("", list(_warning_lines(ranked)), room // 2 if groups else room)
-    return text + _details(groups, LIMIT - _size(text))
+    groups = _groups([change for change in plan.changes if not only_relabels(change)], others)
+    room = (LIMIT - _size(text) - reserved - _CLOSING) // (2 if groups else 1)
+    risks, notes = (list(_warning_lines(warnings)) for warnings in _ranked(plan))
+    shown = _bullets("", risks, room)
+    text += counts[0] + shown + lists + counts[1] + _bullets("", notes, room - _size(shown))
+    return text + _details(groups, labels, LIMIT - _size(text))
 
 
 def error_markdown(problems: Iterable[Problem]) -> str:
@@ -80,9 +90,39 @@ def _deletes(plan: Plan, room: int) -> str:
     return heading + next((text for form in forms if _size(text := fenced(form)) <= room), fenced(forms[-1])) + "\n"
 
 
-def _warning_counts(warnings: Sequence[Notice]) -> str:
-    counts = ", ".join(f"{count} {reason}" for reason, count in Counter(one.reason for one in warnings).most_common())
-    return f"#### Warnings ({len(warnings)})\n\n{counts}\n\n" if warnings else ""
+def _images(plan: Plan) -> str:
+    lines = [
+        f"{_image(old, new)} to {_image(new, old)} in {listed([code(str(id)) for id in ids], 3)}"
+        for old, new, ids in image_changes(plan)
+    ]
+    return _bullets("Images", lines, _LIST_ROOM)
+
+
+def _image(image: str, other: str) -> str:
+    """A digest is shown only if nothing else differs."""
+    name = image.partition("@")[0]
+    return code(_cut(name if name != other.partition("@")[0] else image, _LONGEST_LINE))
+
+
+def _files(plan: Plan) -> str:
+    lists = file_lists(plan)
+    return "".join(
+        _bullets(title, [code(_cut(path, _LONGEST_LINE)) for path in paths], _LIST_ROOM) for title, paths in lists
+    )
+
+
+def _ranked(plan: Plan) -> tuple[list[Notice], list[Notice]]:
+    """The risks and the routine notes, each with the gravest first."""
+    ranked = sorted(plan.warnings, key=lambda notice: WARNINGS.index(notice.reason) if notice.reason in WARNINGS else 0)
+    return [notice for notice in ranked if notice.reason not in ROUTINE], [
+        notice for notice in ranked if notice.reason in ROUTINE
+    ]
+
+
+def _warning_counts(title: str, warnings: Sequence[Notice]) -> str:
+    counts = Counter(notice.reason for notice in warnings).most_common()
+    line = ", ".join(f"{count} {reason}" for reason, count in counts)
+    return f"#### {title} ({len(warnings)})\n\n{line}\n\n" if warnings else ""
 
 
 def _warning_lines(warnings: Sequence[Notice]) -> Iterator[str]:
@@ -127,8 +167,8 @@ def _groups(changes: Sequence[Change], others: Mapping[ObjectId, list[str]]) -> 
     return list(groups.values())
 
 
-def _details(groups: list[list[Change]], room: int) -> str:
-    heading = "#### Changes\n\n" if groups else ""
+def _details(groups: list[list[Change]], lead: str, room: int) -> str:
+    heading = f"#### Changes\n\n{lead}" if groups or lead else ""
     bodies: dict[int, list[str]] = {}
     for lines in _LINES_KEPT:
         blocks, left = [], room - _size(heading) - _CLOSING

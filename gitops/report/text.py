@@ -11,7 +11,8 @@ from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
 from gitops.reconcile.diff import FieldChange
 from gitops.reconcile.reasons import PAUSED
-from gitops.report.alike import also_on, folded
+from gitops.report.alike import also_on, folded, only_relabels, relabel_sentence, with_entry_points_joined
+from gitops.report.files import file_lists
 from gitops.report.terminal import Line
 from gitops.report.values import drift_note, inline, line_diff, needs_lines
 from gitops.wording import listed
@@ -37,12 +38,15 @@ _LINE_COLOURS = {"+": "green", "-": "red"}
 _NOTE_COLUMN = 62
 # The lines of the change itself say these already.
 _SAID_IN_PLACE = frozenset({"CascadingDelete", "DeleteHeld", "Drift", "NeedsReplace"})
-_CASCADE_SHOWN = 10
+_CASCADE_SHOWN, _FILES_SHOWN = 10, 50
 _WHY_UNCHECKED = "A dry run cannot check what needs a Namespace, CRD or owner that is still to come."
 
 
 def plan_lines(plan: Plan) -> list[Line]:
-    lines = list(_changes(plan, None))
+    relabelled = list(filter(only_relabels, plan.changes)) if plan.method == "base" else []
+    lines = list(_changes(with_entry_points_joined(plan), None))
+    lines += [[(f"~ {relabel_sentence(relabelled)}", "yellow")]] if relabelled else []
+    lines += ([(f"{title}: {listed(paths, _FILES_SHOWN)}", "yellow")] for title, paths in file_lists(plan))
     is_partial = plan.method == "server" and any(map(_is_unchecked, plan.changes))
     notes = [[(note, "dim")] for note in (method_sentence(plan), *([_WHY_UNCHECKED] if is_partial else []))]
     return [*lines, *([[]] if lines else []), *notes, [(summary_sentence(plan), "bold")]]
@@ -147,6 +151,7 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
         for one in plan.changes
         if (one.instance, one.id) not in paired or one.hold or (result and result.outcomes[one.id].result != "done")
     ]
+    shown = [change for change in shown if not (plan.method == "base" and only_relabels(change))]
     changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}
     holds = {(PAUSED, one.id) for one in shown if one.hold and one.hold.reason == PAUSED}
     for warning in plan.warnings:

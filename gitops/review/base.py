@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from gitops.compat.index import has_deployers
 from gitops.engine import count_skipped
-from gitops.errors import InputError, Problem, SourceError, UsageError
+from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
 from gitops.fleet.choosing import check_names, placed
 from gitops.fleet.merging import joined_plans
-from gitops.foreign.inventory import is_foreign
 from gitops.model import Location, Notice
 from gitops.project.boundaries import abandoned_folders
 from gitops.project.config import read_config, settings_changes
 from gitops.project.project import Project
 from gitops.project.seats import Tenant
 from gitops.reconcile.changes import Plan
-from gitops.review.followed import Followed, follow_both
+from gitops.review.accounting import Accounts
+from gitops.review.changed_files import ChangedFiles
+from gitops.review.followed import FollowedReview, follow_both
+from gitops.review.gaps import Gap, gap_notices
 from gitops.review.pairs import Pair, pairs_of, trust
 from gitops.review.planning import PROJECT, plan_of, plans_of
-from gitops.review.unread import unread_changes
 from gitops.sources.merge_base import merge_base
+from gitops.sources.repository import CommitTree
 from gitops.sources.source import at_commit
 from gitops.structs import replace
 
@@ -37,10 +43,11 @@ def compare(head: Project, listener: Listener) -> Plan:
     base, base_problems = _open_base(head, commit)
     if base:
         base, head = _sharing_scans(base, head)
-    followed = _followed(base, head)
-    if followed:
-        base = base and replace(base, taken=followed.taken, earlier=base.scan)
-        head = replace(head, taken=followed.taken, earlier=head.scan)
+    changed = ChangedFiles(
+        base.source.tree if base else CommitTree(source.repository, commit), source.tree, source.start
+    )
+    followed = _followed(base, head, changed)
+    base, head = _leaving_out(base, followed, changed) if base else None, _leaving_out(head, followed, changed)
     pairs = [*pairs_of(base, head), *(followed.pairs if followed else ())]
     check_names(head.only, [*placed(head), *(placed(base) if base else ())])
     settings = base.config if base else head.config
@@ -59,17 +66,50 @@ def compare(head: Project, listener: Listener) -> Plan:
     warnings = [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in shown]
     if edits := settings_changes(settings, head.config):
         warnings.append(Notice("SettingsChanged", "; ".join(edits), None, Location("gitops.yaml")))
-    warnings += [
-        *(followed.warnings if followed else ()),
-        *unread_changes(head, base, commit, pairs),
-        *(one for planned in plans for one in planned.warnings),
+    whole, accounts = joined_plans(plans), Accounts(base, head, changed, pairs, followed)
+    gaps = [
+        *(followed.gaps if followed else ()),
+        *(gap for pair in pairs for gap in pair.gaps),
+        *_unavailable_apps(pairs, changed),
     ]
-    whole = joined_plans(plans)
-    whole = replace(
-        whole, failures=head.located(whole.failures), warnings=head.located(warnings), method="base", base=commit
-    )
+    files, unread = accounts.files(gaps)
+    warnings += [
+        *gap_notices([*gaps, *unread], accounts.name_of),
+        *accounts.sealed_values(),
+        *(followed.warnings if followed else ()),
+        *whole.warnings,
+    ]
+    failures = head.located(problem for problem in whole.failures if problem.reason not in UNAVAILABLE)
     count_skipped(whole.skipped_files, listener)
-    return whole
+    return replace(whole, failures=failures, warnings=head.located(warnings), method="base", base=commit, files=files)
+
+
+def _unavailable_apps(pairs: Sequence[Pair], changed: ChangedFiles) -> Iterator[Gap]:
+    for pair in (pair for pair in pairs if pair.pruning is None):
+        for part in (part for part in pair.expansions[1].parts if part.placement and part.key not in pair.unchecked):
+            for problem in (problem for problem in part.contents.problems if problem.reason in UNAVAILABLE):
+                assert part.placement is not None
+                declared = posixpath.join(pair.expansions[1].lookup.root, part.placement.thing.location.file)
+                files = frozenset(path for path in (*part.files, declared) if path in changed)
+                yield Gap(problem, True, None, problem.location, files=files)
+
+
+def _leaving_out(project: Project, followed: FollowedReview | None, changed: ChangedFiles) -> Project:
+    """The project without what is followed, and without unchanged files that are plainly not for gitops to deploy."""
+    scan = project.scan
+    if followed is None:
+        failing = (scan.files.get(problem.location.file) for problem in scan.problems if problem.location)
+        taken = {path for path in failing if path and path not in changed and b"{{" in changed.contents(path)[-1]}
+        return replace(project, taken=taken, earlier=scan) if taken else project
+    everything = {*scan.files.values(), *scan.programs.values(), *(unit.file for unit in scan.units)}
+    if project.layout.declarations.owned:
+        rest = set[str]()
+    elif followed.is_mixed:
+        rest = {path for path in scan.files.values() if path not in changed}
+    else:
+        rest = everything
+    options = replace(project.options, only=())
+    return replace(project, options=options, taken=rest | followed.read | followed.read_elsewhere, earlier=scan)
 
 
 def _sharing_scans(base: Project, head: Project) -> tuple[Project, Project]:
@@ -77,18 +117,22 @@ def _sharing_scans(base: Project, head: Project) -> tuple[Project, Project]:
     base = replace(base, earlier=head.scan) if head.source.is_on_disk else base
     head = replace(head, earlier=base.earlier or base.scan, alone=[unit.name for unit in base.units.outermost])
     trust(head, base.build.fetched)
+    head.build.trusted_mirrors = base.mirrors
     return base, head
 
 
-def _followed(base: Project | None, head: Project) -> Followed | None:
-    if head.only or not any(side and is_foreign(side) for side in (base, head)):
+def _followed(base: Project | None, head: Project, changed: ChangedFiles) -> FollowedReview | None:
+    sides = [side for side in (base, head) if side]
+    names_apps = head.only and any(side.layout.declarations.owned for side in sides)
+    if names_apps or not any(side.config.entry_points or has_deployers(side) for side in sides):
         return None
 
     def in_doubt(pair: Pair) -> set[str]:
-        warnings = plan_of(pair, head, head.policy(PROJECT)).warnings
-        return {one.id.namespace for one in warnings if one.id and one.reason == "DanglingReference" and not one.cause}
+        warnings = plan_of(pair, head, replace(head.policy(PROJECT), only=())).warnings
+        dangling = (notice for notice in warnings if notice.reason == "DanglingReference" and not notice.cause)
+        return {notice.id.namespace for notice in dangling if notice.id}
 
-    return follow_both(base, head, in_doubt)
+    return follow_both(base, head, changed, in_doubt)
 
 
 def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem]]:

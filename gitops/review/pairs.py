@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from msgspec import Struct
@@ -13,15 +13,17 @@ from gitops.apps.expansion import Expansion
 from gitops.apps.part import Part
 from gitops.apps.placement import lay_out
 from gitops.apps.values import Lookup
+from gitops.compat.pruning import Pruning
 from gitops.errors import UNAVAILABLE, Problem, SourceError
 from gitops.fleet.seating import HOME_IDENTITY, address_of, stand_ins
-from gitops.model import InstanceKey, Notice, ObjectId, Origin
+from gitops.model import InstanceKey, ObjectId, Origin
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.project.site import HOME, Site
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.record import Record
+from gitops.review.gaps import Gap
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Entry, follow
 from gitops.structs import replace
@@ -36,15 +38,14 @@ class Pair(Struct):
     namespaces: tuple[str, str]
     base: Desired
     base_problems: list[Problem]
-    warnings: list[Notice] = []
+    gaps: list[Gap] = []
     site: Site = HOME
-    # Not None where Flux or Argo CD deploys: the instances that delete nothing.
-    unpruned: Collection[InstanceKey] | None = None
+    pruning: Mapping[InstanceKey, Pruning] | None = None  # Given where Flux or Argo CD deploys.
     unchecked: set[InstanceKey] = set()  # Apps that cannot be rendered here, and have not changed.
 
     def head_given(self, records: Mapping[InstanceKey, Record] | None = None) -> tuple[Desired, list[Problem]]:
         # The base's graph saves work, if it is known to be sound.
-        earlier = replace(self.base, instances=()) if self.unpruned is None and not self.base_problems else None
+        earlier = replace(self.base, instances=()) if self.pruning is None and not self.base_problems else None
         desired, problems = desired_of(
             self.expansions[1],
             builtin_kinds(),
@@ -94,7 +95,7 @@ class _Seats:
 def _member_pair(seats: _Seats, identity: str, home: Pair) -> Pair:
     base, head, sites = seats.base, seats.head, seats.sites(identity)
     old = base.expansion(builtin_kinds(), site=sites[0], home=home.expansions[0].lookup) if base else _nothing(head)
-    trust(head, {place: "" for part in old.parts for place in part.fetched})
+    trust(head, [place for part in old.parts for place in part.fetched])
     new = head.expansion(builtin_kinds(), site=sites[1], home=home.expansions[1].lookup)
     return _paired("", old, new, seats, sites)
 
@@ -142,19 +143,27 @@ def _pair(group: _Group, seats: _Seats, affected: set[str], name: str) -> Pair:
         return side.expansion(builtin_kinds(), None, chooses, site) if side else _nothing(head)
 
     old = expand(base, sites[0])
-    trust(head, {place: "" for part in old.parts for place in part.fetched})
+    trust(head, [place for part in old.parts for place in part.fetched])
     new = expand(head, sites[1])
     for unit, output in (*old.units.items(), *new.units.items()):
-        lacking.update((unit.name, problem) for problem in output.problems if problem.reason in UNAVAILABLE)
+        is_untouched = unit.name not in affected and unit.kind != "sealed"
+        lacking.update(
+            (unit.name, problem) for problem in output.problems if problem.reason in UNAVAILABLE or is_untouched
+        )
     # It is left out on both sides, lest all that it renders on one of them seem to come or go.
     if lacking:
         old, new = expand(base, sites[0]), expand(head, sites[1])
     pair = _paired(name, old, new, seats, sites)
     for unit_name, problem in lacking.items():
-        is_changed = unit_name in affected or _is_edited(unit_name, base, head)
-        pair.warnings.append(
-            Notice("NotExpanded" if is_changed else "Unchecked", problem.message, None, problem.location)
+        inputs = (
+            found.paths
+            for side in (base, head)
+            if side
+            for unit, found in side.units.inputs.items()
+            if unit.name == unit_name
         )
+        files = frozenset(path for paths in inputs for path in paths if differs(path, base, head))
+        pair.gaps.append(Gap(problem, unit_name in affected or bool(files), None, problem.location, name, files))
     return pair
 
 
@@ -178,7 +187,7 @@ def _paired(name: str, old: Expansion, new: Expansion, seats: _Seats, sites: tup
             pair.base_problems += part.contents.problems
         elif _is_alike(part, now, old, new) and not any(differs(path, base, head) for path in part.files | now.files):
             pair.unchecked.add(part.key)
-            pair.warnings += [Notice("Unchecked", one.message, None, one.location) for one in now.contents.problems]
+            pair.gaps += [Gap(problem, False, None, problem.location) for problem in now.contents.problems]
     return pair
 
 
@@ -193,10 +202,6 @@ def _digests(side: Project | None) -> dict[str, str]:
     return {unit.name: side.units.inputs[unit].digest for unit in units if side and unit.kind != "sealed"}
 
 
-def _is_edited(name: str, base: Project | None, head: Project) -> bool:
-    return any(differs(side.scan.files[name], base, head) for side in (base, head) if side and name in side.scan.files)
-
-
 def differs(path: str, base: Project | None, head: Project) -> bool:
     def content(side: Project | None) -> bytes | None:
         with suppress(SourceError):
@@ -207,7 +212,7 @@ def differs(path: str, base: Project | None, head: Project) -> bool:
     return content(base) != content(head)
 
 
-def trust(head: Project, places: Mapping[str, str]) -> None:
+def trust(head: Project, places: Iterable[str]) -> None:
     assert isinstance(head.build.trusted, set)
     head.build.trusted.update(places)
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Sequence
 
-from gitops.errors import UNAVAILABLE, Problem
+from gitops.compat.pruning import Pruning
 from gitops.fleet.merging import tag_for, tagged_plan
-from gitops.model import InstanceKey, Notice
+from gitops.model import Document, InstanceKey, Notice
 from gitops.project.config import Config
 from gitops.project.delete_hooks import delete_hooks
 from gitops.project.project import Project
-from gitops.reconcile.changes import Change, Plan, Policy
+from gitops.reconcile.changes import Change, Hold, Plan, Policy
 from gitops.reconcile.guards import GUARDED_KINDS
 from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.observe import observe
@@ -61,7 +61,7 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
     records = snapshot.records(desired)
     problems = [problem for problem in problems if problem.reason != "NotExpanded"]
     problems += misspelt_since(desired.graph.resources, records.entries, desired.kinds)
-    if pair.unpruned is None:
+    if pair.pruning is None:
         head.refuse(problems)
     else:
         policy = replace(policy, allow_delete=True)
@@ -72,17 +72,17 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
     planned = replace(planned, changes=changes)
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     warnings = [
-        *pair.warnings,
         *(one for one in planned.warnings if _is_relevant(one, touched, bool(changes))),
-        *assess(snapshot, desired, observed, planned),
-        *_unavailable(planned.failures),
-        *(() if pair.unpruned is None else _unguarded(changes)),
+        *(
+            notice if pair.pruning is None else _as_advised(notice, changes)
+            for notice in assess(snapshot, desired, observed, planned)
+        ),
+        *(() if pair.pruning is None else _unguarded(changes)),
     ]
     if pair.name:
         changes = [replace(change, instance=_within(change.instance, pair)) for change in changes]
         warnings = [replace(one, app=pair.name) for one in warnings]
-    failures = [problem for problem in planned.failures if problem.reason not in UNAVAILABLE]
-    planned = replace(planned, changes=changes, warnings=warnings, failures=failures)
+    planned = replace(planned, changes=changes, warnings=warnings)
     is_fleet = pair.site.names or pair.site.former
     return tagged_plan(planned, pair.site, tag_for(pair.site, desired, planned)) if is_fleet else planned
 
@@ -90,14 +90,30 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
 def _as_reviewed(change: Change, pair: Pair) -> Change:
     """Nothing drifts in a commit. And where Flux or Argo CD deploys, none of our guards will be asked."""
     change = replace(change, fields=tuple(replace(field, drift=None) for field in change.fields))
-    if pair.unpruned is None:
+    if pair.pruning is None:
         return change
-    is_left = change.verb == "delete" and change.instance in pair.unpruned
-    return replace(change, hold=None, verb="release" if is_left else change.verb)
+    pruning = pair.pruning.get(change.instance, Pruning())
+    if change.verb in ("delete", "release") and (old := pair.base.graph.resources.get(change.id)):
+        is_deleted = pruning.deletes(Document(old.manifest, old.location))
+        return replace(
+            change, hold=None, verb="delete" if is_deleted else "release", cascade=change.cascade * is_deleted
+        )
+    if change.immutable and change.write and not pruning.replaces(change.write.manifest):
+        fields, tool = ", ".join(change.immutable), pruning.tool.value
+        message = f"{fields} cannot change on a live object, so {tool} will fail to apply it."
+        return replace(change, hold=Hold("ReplaceNotAllowed", message, pruning.how_to_replace), cascade=())
+    return replace(change, hold=None)
+
+
+def _as_advised(notice: Notice, changes: Sequence[Change]) -> Notice:
+    """Where the tool that deploys an object will not replace it, the warning says what happens instead."""
+    holds = (change.hold for change in changes if change.id == notice.id)
+    hold = next(holds, None) if notice.reason == "NeedsReplace" else None
+    return replace(notice, message=f"{hold.message} {hold.remedy}") if hold else notice
 
 
 def _within(key: InstanceKey, pair: Pair) -> InstanceKey:
-    return InstanceKey(key.app or pair.name) if pair.unpruned is None else InstanceKey(key.app, pair.name)
+    return InstanceKey(key.app or pair.name) if pair.pruning is None else InstanceKey(key.app, pair.name)
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
@@ -112,13 +128,7 @@ def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool
     )
 
 
-def _unavailable(problems: Sequence[Problem]) -> Iterator[Notice]:
-    for problem in problems:
-        if problem.reason in UNAVAILABLE - {"NotExpanded"}:
-            yield Notice("NotExpanded", problem.message, None, problem.location)
-
-
 def _unguarded(changes: Sequence[Change]) -> Iterator[Notice]:
     for change in changes:
-        if change.verb == "delete" and change.id.group_kind in GUARDED_KINDS:
+        if change.verb in ("delete", "replace") and not change.hold and change.id.group_kind in GUARDED_KINDS:
             yield Notice("Unguarded", "it is deleted, with the data that it holds", change.id, change.location)

@@ -20,6 +20,14 @@ _PATH_VARIABLES = (
     *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "SSL_CERT_FILE"),
 )
 _IN_MEMORY = "/dev/shm"
+# For a renderer, whose remote inputs have been fetched already. If it finds more, it has neither Git nor a network.
+NO_NETWORK = {
+    "PATH": "",
+    "HTTP_PROXY": "http://127.0.0.1:0",
+    "HTTPS_PROXY": "http://127.0.0.1:0",
+    "NO_PROXY": "",
+    "no_proxy": "",
+}
 
 
 class ProgramError(SourceError):
@@ -42,7 +50,12 @@ def identity_of(name: str) -> tuple[str, int, int]:
 def run_program(
     name: str, *arguments: str, folder: Path, given: bytes = b"", environment: Mapping[str, str] | None = None
 ) -> bytes:
-    command = [find_program(name), *arguments]
+    return run_command(name, [find_program(name), *arguments], folder, given, environment)
+
+
+def run_command(
+    name: str, command: list[str], folder: Path, given: bytes = b"", environment: Mapping[str, str] | None = None
+) -> bytes:
     paths = {key: os.path.abspath(os.environ[key]) for key in _PATH_VARIABLES if os.environ.get(key)}
     try:
         done = subprocess.run(

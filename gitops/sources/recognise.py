@@ -12,7 +12,8 @@ from gitops.model import Manifest, dig, group_of
 
 API_VERSION = re.compile(r"([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[a-z]([a-z0-9-]*[a-z0-9])?")
 _USUAL_API_VERSION = re.compile(r"([a-z0-9.-]+/)?v\d+((alpha|beta)\d+)?")
-_POINTER_KIND = re.compile(rb"""kind["']?: *["']?(Kustomization|HelmRelease|Application(Set)?)\b""")
+_DEPLOYER_GROUP = re.compile(rb"(toolkit\.fluxcd|argoproj|fluxcd\.controlplane)\.io/v")
+_DEPLOYER_KIND = re.compile(rb"""kind["']?: *["']?(Kustomization|HelmRelease|ResourceSet|Application(Set)?)\b""")
 _BODY_KEYS = frozenset({"spec", "data", "stringData", "rules", "roleRef", "subjects", "webhooks", "items"})
 
 # Settings files that borrow the form of a manifest, and that no cluster serves.
@@ -89,6 +90,6 @@ def _spelling_of(word: str, mapping: Manifest) -> str:
     return ""
 
 
-def mentions_pointers(data: bytes) -> bool:
+def mentions_deployers(data: bytes) -> bool:
     """Whether it may hold an object that has Flux or Argo CD deploy something else."""
-    return (b"toolkit.fluxcd.io/v" in data or b"argoproj.io/v" in data) and bool(_POINTER_KIND.search(data))
+    return b".io/v" in data and bool(_DEPLOYER_GROUP.search(data) and _DEPLOYER_KIND.search(data))

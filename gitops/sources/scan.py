@@ -28,6 +28,7 @@ KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 _JSON_WITH_COMMENTS = re.compile(r"([tj]sconfig.*|devcontainer)\.json")
 _MOST_PINPOINTED = 200
+_NO_JSONNET = "gitops cannot render Jsonnet without an App that has directory.jsonnet. Add one, or exclude this file."
 
 _Version = tuple[str, str]  # A file's name and digest.
 
@@ -52,6 +53,7 @@ class Scan(Struct):
     files: dict[str, str] = {}  # From the name that is shown to the path in the tree.
     contents: dict[_Version, FileContents] = {}
     units: list[Unit] = []
+    programs: dict[str, str] = {}  # The same for Jsonnet files. Each is among `problems` too.
 
     def without(self, is_taken: Callable[[str, str], bool], with_units: bool = False) -> Scan:
         """`is_taken` is asked about each file, by its name and its path."""
@@ -59,7 +61,9 @@ class Scan(Struct):
 
         def stays(place: Location | None) -> bool:
             return (
-                place is None or place.file in files or (place.file not in self.files and not is_taken(place.file, ""))
+                place is None
+                or place.file in files
+                or (place.file not in self.files and not is_taken(place.file, self.programs.get(place.file, "")))
             )
 
         return Scan(
@@ -70,6 +74,7 @@ class Scan(Struct):
             files,
             self.contents,
             [unit for unit in self.units if not (with_units and is_taken(unit.name, unit.file))],
+            {name: path for name, path in self.programs.items() if not is_taken(name, path)},
         )
 
 
@@ -84,7 +89,7 @@ def scan(
 ) -> Scan:
     """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
     result = Scan()
-    walk = _Walk(tree, matcher(exclude), result.problems, result.units)
+    walk = _Walk(tree, matcher(exclude), result.problems, result.units, result.programs)
     # Two names that are not UTF-8 can be shown alike, so `result.files` may lack one.
     files = list(walk.files(start, prefix + relative(start, root).removesuffix(".")))
     result.files = dict(files)
@@ -157,6 +162,7 @@ class _Walk(Struct):
     is_excluded: Callable[[str], bool]
     problems: list[Problem]
     units: list[Unit]
+    programs: dict[str, str]
     seen: set[str] = set()
 
     def files(self, start: str, name: str) -> Iterator[tuple[str, str]]:
@@ -180,9 +186,8 @@ class _Walk(Struct):
                     continue
                 self.seen.add(path)
                 if entry is Entry.FILE and name.endswith(".jsonnet"):
-                    message = (
-                        "gitops cannot render Jsonnet. Commit what it renders, and add this to exclude in gitops.yaml."
-                    )
+                    self.programs[name] = path
+                    message = _NO_JSONNET
                     self.problems.append(Problem("NotExpanded", message, Location(name, 1)))
                 elif entry is Entry.FILE:
                     yield name, path

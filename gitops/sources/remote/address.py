@@ -8,7 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from gitops.errors import SourceError
+from gitops.sources.mirrors import Mirrors, mirrored
 from gitops.sources.repository import without_credentials
+from gitops.structs import replace
 
 _REFERENCE = re.compile(
     r"(?:oci://)?(?P<name>[\w.:\[\]/-]+?)(?::(?P<tag>\w[\w.+-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
@@ -18,10 +20,11 @@ _REFERENCE = re.compile(
 class Remote(Struct, frozen=True):
     kind: Literal["git", "http", "oci", "s3", "helm"]
     url: str  # For OCI the reference, and for S3 the endpoint.
-    version: str = ""  # A Git ref, a chart's version, a file's SHA-256, or a bucket's prefix.
+    version: str = ""  # A Git ref, a chart's version, a range of OCI tags, a file's SHA-256, or a bucket's prefix.
     name: str = ""  # Of the chart or the bucket.
     region: str = ""
     insecure: bool = False
+    tag_filter: str = ""  # A regular expression for the tags that an OCI version range chooses from.
     keeps_name: bool = False  # Otherwise a lone file is taken for manifests, whatever it is called.
 
     @property
@@ -29,6 +32,19 @@ class Remote(Struct, frozen=True):
         """What credentials are for. It leaves out the version, so that an upgrade is no change of place."""
         url = split_reference(self.url)[0] if self.kind == "oci" else without_credentials(self.url).partition("?")[0]
         return f"{url.rstrip('/') or 's3:/'}/{self.name}" if self.name else url
+
+    def through(self, mirrors: Mirrors) -> Remote:
+        if not mirrors or self.kind == "s3":
+            return self
+        if self.kind == "helm" and self.url.startswith("oci://"):
+            repository, _, name = mirrored(f"{self.url.rstrip('/')}/{self.name}", mirrors).rpartition("/")
+            return (
+                replace(self, url=repository, name=name)
+                if name != self.name or repository != self.url.rstrip("/")
+                else self
+            )
+        url = f"oci://{self.url.removeprefix('oci://')}" if self.kind == "oci" else self.url
+        return self if (new := mirrored(url, mirrors)) == url else replace(self, url=new)
 
 
 class Keys(Struct, frozen=True):

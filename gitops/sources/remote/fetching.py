@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from gitops.errors import FetchError
+from gitops.errors import Cause, FetchError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Keys, Remote
@@ -28,15 +28,19 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
     from gitops.sources.remote.packs import PackedTree
 
     login, keys = login or Login(), keys or Keys()
-    if build.trusted is not None and remote.place not in build.trusted:
+    place = remote.place
+    if not build.is_trusted(place, remote.through):
         login = replace(login, is_withheld=True)
+    if (pin := build.pins.get(place)) and remote.kind in ("git", "http", "oci"):
+        # It was verified when it was recorded.
+        is_oci = remote.kind == "oci"
+        remote = replace(remote, url=f"{place}@{pin}" if is_oci else remote.url, version="" if is_oci else pin)
+        keys = Keys()
+    if (mirror := remote.through(build.mirrors)) != remote:
+        remote, login = mirror, replace(login, home=login.home or remote.url).within(mirror.url)
     if login.is_withheld and remote.kind == "git" and is_local(remote.url):
         raise FetchError(f"{remote.place} is on this machine, outside the repository, and so is not read")
-    if (pin := build.pins.get(remote.place)) and remote.kind in ("git", "http", "oci"):
-        # It was verified when it was recorded.
-        exact = replace(remote, url=f"{remote.place}@{pin}") if remote.kind == "oci" else replace(remote, version=pin)
-        remote, keys = exact, Keys()
-    build.fetched.setdefault(remote.place, "")
+    build.fetched.setdefault(place, "")
 
     def is_fresh(old: Fetched) -> bool:
         place = old.tree.pack if isinstance(old.tree, PackedTree) else old.tree.repository.top
@@ -50,16 +54,20 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
         try:
             tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, build)
         except FetchError as error:
+            if build.offline:
+                raise FetchError(str(error), Cause("not cached, and --offline was given", remote.place)) from None
             why = " No credentials were sent, since this change is what names it." if login.is_withheld else ""
-            raise FetchError(f"{error}{why}") from None
+            raise FetchError(f"{error}{why}", Cause("could not be fetched", remote.place)) from None
         except OSError as error:
             raise FetchError(f"{remote.place} cannot be kept in the cache: {error.strerror or error}") from None
         return Fetched(tree, digest, time.monotonic())
 
     fetched = build.memo.get(
-        (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys), anew, is_fresh
+        (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys, key_of(build.mirrors)),
+        anew,
+        is_fresh,
     )
     if pin and fetched.digest != pin:
         raise FetchError(f"{remote.place} no longer resolves to {pin}")
-    build.fetched[remote.place] = fetched.digest
+    build.fetched[place] = fetched.digest
     return fetched

@@ -17,6 +17,10 @@ from gitops.sources.remote.packs import PackedTree, Packer, is_archive, packed, 
 from gitops.sources.scan import SUFFIXES
 
 
+class DigestMismatchError(VerificationError):
+    pass
+
+
 def fetch_file(
     url: str, sha256: str, login: Login, key: bytes, build: BuildContext, keeps_name: bool = False
 ) -> tuple[PackedTree, str]:
@@ -30,7 +34,7 @@ def fetch_file(
         digest = web.download(url, login, {"Authorization": login.for_url(url)}, stream, build.say).digest
         stream.flush()
         if wanted and digest != wanted:
-            raise VerificationError(f"{shown(url)} has the digest {digest}, and {wanted} was asked for")
+            raise DigestMismatchError(f"{shown(url)} has the digest {digest}, and {wanted} was asked for")
         if key:
             signatures.verify_file(Path(stream.name), url, login, key)
 

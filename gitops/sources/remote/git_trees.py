@@ -8,10 +8,12 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from gitops.errors import FetchError, SourceError
 from gitops.network import GIT_URL
 from gitops.sources.build_context import BuildContext
+from gitops.sources.mirrors import mirrored
 from gitops.sources.programs import staged
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.mirror import Mirror
@@ -62,7 +64,13 @@ def tree_at(repository: Repository, commit: str, url: str, login: Login, build: 
     """`url` is where the repository came from, or empty for a local one."""
 
     # A tree can outlive its revision, and must not keep all that was rendered for it alive.
-    build = BuildContext(build.offline, trusted=build.trusted, fetched=build.fetched)
+    build = BuildContext(
+        build.offline,
+        trusted=build.trusted,
+        mirrors=build.mirrors,
+        trusted_mirrors=build.trusted_mirrors,
+        fetched=build.fetched,
+    )
 
     def mount(path: str, wanted: str) -> CommitTree:
         name, address = _declared(repository, commit, path)
@@ -71,12 +79,13 @@ def tree_at(repository: Repository, commit: str, url: str, login: Login, build: 
             if inner and inner.run("cat-file", "-e", wanted)[0] == 0:
                 return tree_at(inner, wanted, _absolute(address, _origin(repository)), login, build)
         address = _absolute(address, parent := url or _origin(repository))
-        is_trusted = build.trusted is None or without_credentials(address) in build.trusted
-        if is_local(address) and not (is_trusted and is_local(parent)):
-            raise FetchError(f"the submodule is at {address}, on this machine, and so is not read")
-        its_login = replace(login.within(address), is_withheld=login.is_withheld or not is_trusted)
+        is_trusted = build.is_trusted(without_credentials(address), partial(mirrored, address))
+        fetched_from = mirrored(address, build.mirrors)
+        if is_local(fetched_from) and not (is_trusted and (is_local(parent) or fetched_from != address)):
+            raise FetchError(f"the submodule is at {fetched_from}, on this machine, and so is not read")
+        its_login = replace(login.within(fetched_from), is_withheld=login.is_withheld or not is_trusted)
         build.fetched[without_credentials(address)] = wanted
-        with open_mirror(address, its_login) as mirror:
+        with open_mirror(fetched_from, its_login) as mirror:
             try:
                 mirror.resolve(wanted, build.offline)
             except FetchError as error:

@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from msgspec.structs import astuple
 
-from gitops.errors import FetchError
+from gitops.errors import FetchError, SourceError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.mirrors import mirrored
 from gitops.sources.remote import charts, signatures
 from gitops.sources.remote.address import Keys, Remote, split_reference
 from gitops.sources.remote.bucket import fetch_prefix
-from gitops.sources.remote.files import fetch_file
+from gitops.sources.remote.files import DigestMismatchError, fetch_file
 from gitops.sources.remote.git_trees import open_mirror, tree_at
 from gitops.sources.remote.login import Login, helm_repositories
 from gitops.sources.remote.packs import PackedTree
@@ -40,7 +41,7 @@ def resolve_commit(remote: Remote, login: Login, keys: Keys, build: BuildContext
 
 def resolve_pack(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[PackedTree, str]:
     """What a source last resolved to is noted in the cache, for `--offline` and for versions that cannot move."""
-    note = cache_folder("resolved") / key_of(astuple(remote), keys.cosign)
+    note = cache_folder("resolved") / key_of(astuple(remote), keys.cosign, build.allows_stale_index)
     is_pinned = bool(_EXACT.fullmatch(remote.version) and remote.kind == "helm") or "@sha256:" in remote.url
     if build.offline or is_pinned:
         with suppress(OSError, ValueError):
@@ -70,10 +71,20 @@ def _chart(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tup
             raise FetchError(f"Helm knows no repository named {alias[1]}. Add it with helm repo add, or give its URL.")
     if url.startswith("oci://"):
         return _artifact(split_reference(f"{url.rstrip('/')}/{remote.name}")[0], version, remote, login, keys, build)
-    archive, sha256 = charts.find_archive(url, remote.name, version, login)
+    listed, sha256 = charts.find_archive(url, remote.name, version, login)
+    archive = mirrored(listed, build.mirrors) if not listed.startswith(url) else listed
+    if build.trusted is not None and archive not in (listed, mirrored(listed, build.trusted_mirrors)):
+        login = replace(login, is_withheld=True)
     if archive.startswith("oci://"):
         return _artifact(*split_reference(archive), replace(remote, kind="oci"), replace(login, secret={}), keys, build)
-    return fetch_file(archive, sha256, replace(login, home=url).within(archive), keys.cosign, build)
+    login = replace(login, home=url).within(archive)
+    try:
+        return fetch_file(archive, sha256, login, keys.cosign, build)
+    except DigestMismatchError as error:
+        if not build.allows_stale_index:
+            raise
+        build.say(f"{error}. Helm does not check the digest in index.yaml, so the chart is used.")
+        return fetch_file(archive, "", login, keys.cosign, build)
 
 
 def _artifact(
@@ -82,8 +93,17 @@ def _artifact(
     registry = Registry(repository, login, remote.insecure, build.say)
     if remote.kind == "helm" and not _EXACT.fullmatch(version):
         version = charts.choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
+    elif remote.kind == "oci" and remote.version and not version.startswith("sha256:"):
+        version = charts.choose_version(repository, remote.version, _matching(registry.tags(), remote.tag_filter))
     digest = registry.resolve(version.replace("+", "_"))
     tree = registry.pull(digest)
     if keys.cosign:
         signatures.verify_artifact(registry, digest, keys.cosign)
     return tree, digest
+
+
+def _matching(tags: list[str], pattern: str) -> list[str]:
+    try:
+        return [tag.replace("_", "+") for tag in tags if re.search(pattern, tag)]
+    except re.error as error:
+        raise SourceError(f"semverFilter is not a regular expression: {error}") from None

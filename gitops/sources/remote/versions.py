@@ -1,13 +1,48 @@
-"""Semantic version ranges, in the spelling of Helm and Flux: `^1.2`, `~1.2.3`, `1.x`, `>=1.0 <2.0`, `1 || 2`."""
+"""Version ranges as Helm, Flux and Argo CD read them, with the Go library Masterminds/semver.
+
+They differ from npm's: `!=` exists, and one prerelease in a range admits the prereleases of every version in it.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from gitops.errors import SourceError
 
-_RANGE = re.compile(r"^\s*[<>=~^*]|\|\||\s|(^|\.)[xX*](\.|$)")
+if TYPE_CHECKING:
+    from semantic_version import Version
+
+_RANGE = re.compile(r"^\s*[<>=~^*!]|\|\||\s|(^|\.)[xX*](\.|$)")
+_TERM = re.compile(
+    r"[\s,]*(!=|>=|=>|<=|=<|~>|[=<>~^]?)\s*v?((?:\d+|[xX*])(?:\.(?:\d+|[xX*])){0,2})(-[\w.-]+)?(?:\+[\w.-]+)?\s*"
+)
+_SYNONYMS = {"": "=", "=>": ">=", "=<": "<=", "~>": "~"}
+
+
+class _Term(NamedTuple):
+    operator: str
+    numbers: tuple[int, ...]  # Those before the first wildcard.
+    lowest: Version
+
+    def admits(self, version: Version) -> bool:
+        numbers, given = (version.major, version.minor, version.patch), len(self.numbers)
+        if self.operator in (">=", "<"):
+            return bool(version >= self.lowest) == (self.operator == ">=")
+        if self.operator in (">", "<="):
+            is_above = numbers[:given] > self.numbers if 0 < given < 3 else version > self.lowest
+            return bool(is_above) == (self.operator == ">")
+        if self.operator in ("=", "!=") and given == 3:
+            return bool(version == self.lowest) == (self.operator == "=")
+        if self.operator == "!=":
+            return numbers[:given] != self.numbers
+        if self.operator == "^":
+            fixed = next((index + 1 for index, number in enumerate(self.numbers) if number), given)
+        else:
+            fixed = 0 if self.numbers == (0, 0, 0) else min(given, 2)
+        return bool(version >= self.lowest) and numbers[:fixed] == self.numbers[:fixed]
 
 
 def is_range(text: str) -> bool:
@@ -15,20 +50,37 @@ def is_range(text: str) -> bool:
 
 
 def newest(wanted: str, names: Iterable[str]) -> str | None:
-    """The name of the highest version in the range. A prerelease counts only if the range names one."""
-    from semantic_version import NpmSpec, Version
+    """The name of the highest version in the range."""
+    from semantic_version import Version
 
-    text = re.sub(r"(?<=[<>=~^])\s+|(?<![\w.-])v(?=\d)", "", wanted.replace(",", " "))
     try:
-        spec = NpmSpec(" ".join(text.split()) or "*")
-    except (ValueError, AttributeError):
+        alternatives = [_terms(text) for text in (wanted.strip() or "*").split("||")]
+    except ValueError:
         raise SourceError(f"{wanted} is not a version range such as ^1.2 or >=1.0 <2.0") from None
     versions = {}
     for name in names:
         if re.fullmatch(r"v?\d+\.\d+(\.\d+([-+][\w.+-]+)?)?", name):
-            try:
+            with suppress(ValueError):
                 versions[Version.coerce(name.removeprefix("v"))] = name
-            except ValueError:
-                continue
-    best = spec.select(versions)
-    return versions[best] if best else None
+    admitted = [version for version in versions if any(_admit(terms, version) for terms in alternatives)]
+    return versions[max(admitted)] if admitted else None
+
+
+def _admit(terms: list[_Term], version: Version) -> bool:
+    if version.prerelease and not any(term.lowest.prerelease for term in terms):
+        return False
+    return all(term.admits(version.truncate("prerelease")) for term in terms)
+
+
+def _terms(text: str) -> list[_Term]:
+    from semantic_version import Version
+
+    text = re.sub(r"(\S+)\s+-\s+(\S+)", r">=\1 <=\2", text)
+    if not text.strip() or _TERM.sub("", text):
+        raise ValueError(text)
+    terms = []
+    for operator, dotted, prerelease in _TERM.findall(text):
+        numbers = tuple(map(int, re.findall(r"\d+", re.split(r"[xX*]", dotted)[0])))
+        lowest = Version(".".join(map(str, (*numbers, 0, 0, 0)[:3])) + prerelease)
+        terms.append(_Term(_SYNONYMS.get(operator, operator), numbers, lowest))
+    return terms

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import foreign as f
+from tests.support import compat as f
 from tests.support import objects as o
 from tests.support.workspace import ROOT, Folder, run
 

@@ -1,4 +1,4 @@
-"""The objects that point at something to deploy, and what each is turned into."""
+"""The kinds of Flux and Argo CD, and tolerant readers for them: no schema has checked these objects."""
 
 from __future__ import annotations
 
@@ -6,38 +6,33 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from msgspec import Struct
-
 from gitops.errors import SourceError
-from gitops.model import GroupKind, Manifest, ObjectId, group_of
+from gitops.model import GroupKind, Manifest, group_of
 
 KUSTOMIZATION: GroupKind = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 HELM_RELEASE: GroupKind = ("helm.toolkit.fluxcd.io", "HelmRelease")
+RESOURCE_SET: GroupKind = ("fluxcd.controlplane.io", "ResourceSet")
+INPUT_PROVIDER: GroupKind = ("fluxcd.controlplane.io", "ResourceSetInputProvider")
+FLUX_INSTANCE: GroupKind = ("fluxcd.controlplane.io", "FluxInstance")
+ARTIFACT_GENERATOR: GroupKind = ("source.extensions.fluxcd.io", "ArtifactGenerator")
 APPLICATION: GroupKind = ("argoproj.io", "Application")
 APPLICATION_SET: GroupKind = ("argoproj.io", "ApplicationSet")
-POINTERS = frozenset({KUSTOMIZATION, HELM_RELEASE, APPLICATION, APPLICATION_SET})
-FINALIZER = "resources-finalizer.argocd.argoproj.io"
+DEPLOYERS = frozenset({KUSTOMIZATION, HELM_RELEASE, RESOURCE_SET, APPLICATION, APPLICATION_SET})
 SOURCES = "source.toolkit.fluxcd.io"
+FINALIZER = "resources-finalizer.argocd.argoproj.io"
 
 
 class Unfollowable(SourceError):
     reason = "NotExpanded"
 
 
-class Step(Struct):
-    """One App's worth of a pointer."""
-
-    spec: dict[str, Any]  # Of the App.
-    destination: str = ""  # Empty for the cluster that the pointer is on.
-    prunes: bool = True
-    cascades: bool = True  # Whether its objects go when the pointer does.
-    after: list[ObjectId] = []  # The pointers that it depends on.
-    lost: list[str] = []  # What it says, that an App cannot.
-    uses: list[ObjectId] = []  # The source objects that it stands for too.
-
-
 def kind_of(manifest: Manifest) -> GroupKind:
     return group_of(manifest["apiVersion"]), manifest["kind"]
+
+
+def is_source(kind: GroupKind) -> bool:
+    """Whether it only supplies deployers with files or inputs."""
+    return kind[0] == SOURCES or kind in (ARTIFACT_GENERATOR, INPUT_PROVIDER)
 
 
 def label_of(text: str) -> str:
@@ -53,11 +48,15 @@ def picked(source: Any, keys: Collection[str]) -> dict[str, Any]:
 
 
 def section(holder: Any, *keys: str) -> dict[str, Any]:
-    """These objects are checked by their own controllers, and here may have any shape."""
     for key in keys:
         holder = holder.get(key) if isinstance(holder, dict) else None
     return holder if isinstance(holder, dict) else {}
 
 
 def texts(value: Any) -> list[str]:
-    return [str(one) for one in value] if isinstance(value, list) else []
+    return [str(item) for item in value] if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    """A scalar as it was written, where YAML has made a number or a boolean of it."""
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

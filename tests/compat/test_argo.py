@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import foreign as f
+from tests.support import compat as f
 from tests.support import objects as o
 
 
@@ -127,7 +127,7 @@ def test_a_new_folder_shows_as_its_application_and_its_objects(folder):
 def test_a_plugin_and_another_generator_are_named(folder):
     def write(n):
         plugin = f.application("plugged", {"path": "files", "plugin": {"name": f"p{n}"}})
-        many = f.application_set([{"clusters": {}}], f.application(f"{{{{name}}}}{n}", {"path": "files"}))
+        many = f.application_set([{"scmProvider": {}}], f.application(f"{{{{name}}}}{n}", {"path": "files"}))
         folder.write("apps.yaml", plugin, many, f.application("plain", {"path": "plain"}))
         folder.write("plain/a.yaml", o.numbered(n))
 
@@ -137,7 +137,7 @@ def test_a_plugin_and_another_generator_are_named(folder):
     write(2)
     ran = f.review(folder)
     assert len(ran.actions) == 3 and ran.actions["ConfigMap/shop/a"] == "update"
-    assert "plugin" in f.unfollowed(ran)["plugged"] and "clusters generator" in f.unfollowed(ran)["set"]
+    assert "plugin" in f.unfollowed(ran)["plugged"] and "scmProvider generator" in f.unfollowed(ran)["set"]
 
 
 def test_another_branch_of_this_repository_does_not_move_with_the_change(folder):

@@ -6,7 +6,7 @@ import yaml
 
 from gitops.errors import SourceError
 from gitops.render.envsubst import expanded
-from tests.support import foreign as f
+from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import programs, servers
 from tests.support.git_server import GitServer

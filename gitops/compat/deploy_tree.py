@@ -1,0 +1,214 @@
+"""All that one entry point deploys at one commit: its own objects, their deployers' objects, and so on."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from gitops.apps.part import Part
+from gitops.apps.spec import is_ours
+from gitops.apps.values import mapping_in
+from gitops.compat.flux.bootstrap import root_kustomizations
+from gitops.compat.index import Index
+from gitops.compat.nodes import Node, NodeBuilder
+from gitops.compat.objects import DEPLOYERS, Unfollowable, given, is_source, kind_of, label_of
+from gitops.compat.pruning import Pruning, Tool
+from gitops.compat.roots import Root, RootKind, flux_instances, markers
+from gitops.compat.translation import Provided, Query, Translation
+from gitops.errors import SourceError
+from gitops.model import CONFIG_MAP, SECRET, Document, GroupKind, InstanceKey, Location, ObjectId
+from gitops.reconcile.kinds import builtin_kinds
+from gitops.render.reading import joined
+from gitops.sources.build_context import Omit
+from gitops.sources.tree import is_within
+from gitops.structs import replace
+
+TOP = InstanceKey()
+_MOST_PASSES, _DEEPEST = 6, 20
+
+_Objects = dict[GroupKind, dict[ObjectId, Provided]]
+
+
+class DeployTree:
+    def __init__(self, index: Index, root: Root) -> None:
+        self.index, self.root = index, root
+        self.nodes: dict[InstanceKey, Node] = {}
+        self.parents: dict[InstanceKey, InstanceKey] = {}
+        self._builder = NodeBuilder(index, index.project.reader(builtin_kinds(), None), self._look_up)
+        self._requests: dict[InstanceKey, Omit] = {}
+        self._translated: dict[tuple[ObjectId, str], list[Node]] = {}
+        self._earlier: _Objects = {}
+        self._objects: _Objects = {}
+        self._as_written = self._top()
+        self._walk()
+
+    @property
+    def top(self) -> Node:
+        return self.nodes[TOP]
+
+    @property
+    def files(self) -> set[str]:
+        return set[str]().union(*(node.files for node in self.nodes.values()))
+
+    @property
+    def places(self) -> set[str]:
+        """The remote sources that it names."""
+        named = {node.app.source.remote.place for node in self.nodes.values() if node.app and node.app.source.remote}
+        return named.union(*(node.context.build.fetched for node in self.nodes.values()))
+
+    def lineage(self, key: InstanceKey) -> list[Node]:
+        """From the top down to this node."""
+        return [*(self.lineage(self.parents[key]) if key in self.parents else ()), self.nodes[key]]
+
+    def request(self, keys: Iterable[InstanceKey], omit: Omit = Omit.UNAVAILABLE) -> bool:
+        """Renders these in full, or as `omit` says. True if that is news for any of them."""
+        new = {key: omit for key in keys if key in self.nodes and self._requests.get(key) not in (omit, Omit.REMOTES)}
+        self._requests |= new
+        if is_due := any(self._is_due(self.nodes[key]) for key in new):
+            self._walk()
+        return is_due
+
+    def _walk(self) -> None:
+        """A deployer may read an object that is met later, or that it renders itself, so this repeats until stable."""
+        for _ in range(_MOST_PASSES):
+            self._earlier, self._objects = self._objects, {}
+            self.nodes, self.parents = {}, {}
+            level = [self._synced_top()]
+            self.nodes[TOP] = level[0]
+            while level:
+                self._render(level)
+                deployers = [(node, *found) for node in level for found in self._learn(node, node.documents)]
+                self.index.repository.learn([document.manifest for _, _, document in deployers])
+                level = [child for parent, id, document in deployers for child in self._children(parent, id, document)]
+            self._earlier = {}
+            if all(map(self._is_current, self.nodes.values())):
+                return
+
+    def _children(self, parent: Node, id: ObjectId, document: Document) -> Iterator[Node]:
+        lineage = self.lineage(parent.key)
+        if any(node.id == id for node in lineage):
+            return
+        nodes = self._nodes_for(id, document, parent.key.cluster)
+        if len(lineage) > _DEEPEST:
+            nodes = [
+                replace(
+                    nodes[0],
+                    app=None,
+                    part=None,
+                    problem=Unfollowable(f"it is nested more than {_DEEPEST} deep").at(None),
+                )
+            ]
+        for node in nodes:
+            if self.nodes.setdefault(node.key, node) is node and node.key not in self.parents:
+                self.parents[node.key] = parent.key
+                yield node
+
+    def _nodes_for(self, id: ObjectId, document: Document, cluster: str) -> list[Node]:
+        nodes = self._translated.get((id, cluster))
+        if not nodes or nodes[0].document != document or not all(map(self._is_current, nodes)):
+            nodes = self._translated[id, cluster] = self._builder.translate(id, document, cluster)
+        return nodes
+
+    def _is_current(self, node: Node) -> bool:
+        return all(self._look_up(query) == answer for query, answer in node.context.answers.items())
+
+    def _is_due(self, node: Node) -> bool:
+        wanted = self._requests.get(node.key)
+        if node.part is None and node.problem is None:
+            return wanted is not None or not node.is_deferred
+        is_partial = node.part is not None and any(omission.problem is None for omission in node.part.omitted)
+        return node.app is not None and wanted not in (None, node.omit) and (is_partial or wanted is Omit.REMOTES)
+
+    def _render(self, nodes: Sequence[Node]) -> None:
+        with ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 16)) as pool:
+            list(
+                pool.map(
+                    lambda node: self._builder.render(node, self._requests.get(node.key, Omit.CHARTS)),
+                    filter(self._is_due, nodes),
+                )
+            )
+
+    def _learn(self, node: Node, documents: Sequence[Document]) -> list[tuple[ObjectId, Document]]:
+        """Keeps what other deployers may read, and gives the deployers."""
+        namespace, deployers = node.part.namespace if node.part else self.index.project.namespace, []
+        for document in documents:
+            kind = kind_of(document.manifest)
+            if kind in DEPLOYERS or kind in (CONFIG_MAP, SECRET) or is_source(kind):
+                id = ObjectId.of(document.manifest)
+                id = id._replace(namespace=id.namespace or namespace)
+                if kind in DEPLOYERS:
+                    deployers.append((id, document))
+                else:
+                    self._objects.setdefault(kind, {}).setdefault(id, Provided(document, node.key))
+        return deployers
+
+    def _look_up(self, query: Query) -> Mapping[ObjectId, Provided]:
+        earlier, now = (objects.get(query.group_kind, {}) for objects in (self._earlier, self._objects))
+        if query.name:
+            return {query: found} if (found := now.get(query) or earlier.get(query)) else {}
+        label = query.namespace
+        return {
+            id: found
+            for id, found in (earlier | now).items()
+            if not label or label in found.document.manifest["metadata"].get("labels", {})
+        }
+
+    def _top(self) -> Node:
+        """The entry point's folder or files, as they are written."""
+        root, index = self.root, self.index
+        name = index.repository.from_root(root.path)
+        node = self._builder.blank(
+            TOP, None, Document({"metadata": {"name": posixpath.basename(root.path) or "cluster"}}, Location(name))
+        )
+        if root.kind is RootKind.FILES:
+            node.files.update(path for path in root.files if path in index.files)
+            contents = joined(index.contents(path) for path in root.files if path in index.files)
+            contents.documents = [document for document in contents.documents if not is_ours(document)]
+            self._builder.accept(node, Part(None, index.project.namespace, contents))
+        else:
+            node.translation = Translation(self._top_spec(name))
+            try:
+                node = replace(self._builder.prepare(node, node.translation), is_deferred=False)
+                self._builder.render(node, Omit.CHARTS)
+            except SourceError as error:
+                node.problem = error.at(None)
+        return node
+
+    def _top_spec(self, name: str) -> dict[str, Any]:
+        """A cluster's folder is built as Flux would build it. Anything else is read as any source is."""
+        root, index, options = self.root, self.index, self.index.project.options
+        own = [posixpath.basename(path) for path in markers(root.path, index)]
+        if "Chart.yaml" in own:
+            values: list[dict[str, Any]] = [{"file": index.repository.from_root(path)} for path in root.values]
+            values += [{"values": mapping_in(layer.data, "--values")} for layer in index.project.release.values]
+            release = options.release_name or label_of(posixpath.basename(root.path) or "release")[:53].strip("-")
+            return {"source": {"path": name}, **given({"valuesFrom": values, "releaseName": release})}
+        deployers = index.deployers_in(path for path in index.written if is_within(path, root.path))
+        is_flux = any("fluxcd" in manifest["apiVersion"] for manifest in deployers) and root.path not in index.files
+        return {"source": {"path": name}, **({"kustomize": {}} if own or is_flux else {})}
+
+    def _synced_top(self) -> Node:
+        """Where a Kustomization syncs the entry point, its variables and patches apply to all that is there."""
+        written = self._as_written
+        if written.app is None or written.app.kustomize is None:
+            return written
+        # What it reads may be among its own objects, and is at first known only as written.
+        if not self._earlier:
+            self._learn(written, written.draft)
+            self._earlier, self._objects = self._objects, {}
+        path = self.root.path
+        with suppress(SourceError):
+            for document in root_kustomizations(written.draft, path, flux_instances(self.index).get(path)):
+                id = ObjectId.of(document.manifest)
+                node = self._nodes_for(id._replace(namespace=id.namespace or "flux-system"), document, "")[0]
+                if node.app and not node.app.source.remote and not node.translation.destination:
+                    node.key = TOP
+                    return node
+        written.translation.pruning = (
+            Pruning(Tool.KUSTOMIZE_CONTROLLER) if self.root.kind is RootKind.BOOTSTRAPPED else Pruning()
+        )
+        return written

@@ -1,0 +1,89 @@
+"""Every field of the objects of Flux and Argo CD, by what a review does with it. docs/flux-and-argo.md lists the same.
+
+A field that is not listed raises `NotExpanded` when it changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gitops.model import Manifest, mappings
+
+
+class Fields(NamedTuple):
+    """Paths below `spec`, separated by spaces. A path stands for all below it that is not listed itself."""
+
+    honoured: str
+    irrelevant: str
+    unsupported: str = ""
+
+
+_ACCESS = "interval timeout suspend secretRef certSecretRef proxySecretRef provider serviceAccountName accessFrom"
+_CHART = "chart version sourceRef valuesFiles ignoreMissingValuesFiles"
+FIELDS = {
+    "Kustomization": Fields(
+        "sourceRef path targetNamespace namePrefix nameSuffix patches patchesStrategicMerge patchesJson6902 images "
+        "components ignoreMissingComponents commonMetadata buildMetadata postBuild decryption kubeConfig prune "
+        "deletionPolicy force suspend",
+        "interval retryInterval timeout wait dependsOn healthChecks healthCheckExprs serviceAccountName ignore",
+    ),
+    "HelmRelease": Fields(
+        "chart chartRef releaseName targetNamespace values valuesFrom postRenderers postRenderStrategy commonMetadata "
+        "kubeConfig suspend install.crds install.skipCRDs install.disableHooks install.disableSchemaValidation "
+        "upgrade.disableHooks upgrade.disableSchemaValidation",
+        "interval timeout dependsOn storageNamespace maxHistory serviceAccountName persistentClient driftDetection "
+        "install upgrade test rollback uninstall waitStrategy healthCheckExprs",
+        "upgrade.preserveValues",
+    ),
+    "GitRepository": Fields("url ref ignore include sparseCheckout", f"{_ACCESS} verify recurseSubmodules"),
+    "OCIRepository": Fields("url ref ignore insecure layerSelector", f"{_ACCESS} verify"),
+    "HelmRepository": Fields("url type insecure", f"{_ACCESS} passCredentials"),
+    "HelmChart": Fields(_CHART, "interval suspend reconcileStrategy verify"),
+    "Bucket": Fields("bucketName endpoint region insecure prefix ignore", f"{_ACCESS} sts"),
+    "ArtifactGenerator": Fields("sources artifacts pathPattern", "commonMetadata"),
+    "ResourceSet": Fields(
+        "inputs inputsFrom inputStrategy resources resourcesTemplate steps commonMetadata",
+        "dependsOn serviceAccountName wait",
+    ),
+    "Application": Fields(
+        "destination sourceHydrator syncPolicy.syncOptions source.repoURL source.path source.targetRevision "
+        "source.chart source.ref source.helm source.kustomize source.directory source.plugin.name",
+        "project info revisionHistoryLimit ignoreDifferences syncPolicy.automated syncPolicy.retry source.name "
+        "source.helm.version source.helm.passCredentials source.helm.skipTests source.kustomize.version "
+        "source.kustomize.forceCommonLabels source.kustomize.forceCommonAnnotations",
+        "source.tagPrefix source.directory.disableExtensionFilter",
+    ),
+    "ApplicationSet": Fields(
+        "generators template templatePatch goTemplate syncPolicy",
+        "goTemplateOptions strategy preservedFields applyNestedSelectors ignoreApplicationDifferences",
+    ),
+}
+
+
+def unsupported_fields(manifest: Manifest) -> list[str]:
+    unsupported = FIELDS[manifest["kind"]].unsupported.split()
+    return [f"spec.{path}" for path, value in _listed_values(manifest) if path in unsupported and value]
+
+
+def unknown_fields(manifest: Manifest) -> list[tuple[str, Any]]:
+    known = " ".join(FIELDS[manifest["kind"]]).split()
+    return [
+        (f"spec.{path}", value)
+        for path, value in _listed_values(manifest)
+        if value and not any(f"{path}.".startswith(f"{listed}.") for listed in known)
+    ]
+
+
+def _listed_values(manifest: Manifest) -> Iterator[tuple[str, Any]]:
+    """Each field of `spec`, down to the depth at which the table lists it."""
+    known = " ".join(FIELDS[manifest["kind"]]).split()
+    pending = [("", manifest.get("spec"))]
+    for prefix, holder in pending:
+        for key, value in holder.items() if isinstance(holder, dict) else ():
+            if (path := f"{prefix}{key}") == "sources" and manifest["kind"] == "Application":
+                pending += [("source.", source) for source in mappings(value)]
+            elif any(listed.startswith(f"{path}.") for listed in known):
+                pending.append((f"{path}.", value))
+            else:
+                yield path, value

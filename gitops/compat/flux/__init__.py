@@ -1,0 +1,1 @@
+"""The objects of Flux and the Flux Operator."""

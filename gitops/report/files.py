@@ -1,0 +1,13 @@
+"""What text and Markdown say about the changed files of a review."""
+
+from __future__ import annotations
+
+from gitops.reconcile.changes import Plan
+
+
+def file_lists(plan: Plan) -> list[tuple[str, list[str]]]:
+    """Each with its title. The files that were rendered are named only where no object changes."""
+    lists = [("Not read", [file.path for file in plan.files if file.status == "not-read"])]
+    if not plan.changes:
+        lists.append(("Read, and no object differs", [file.path for file in plan.files if file.status == "rendered"]))
+    return [(title, paths) for title, paths in lists if paths]
