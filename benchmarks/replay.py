@@ -74,7 +74,7 @@ def judge(clone: Path, commit: str, inputs: list[str], document: dict[str, Any])
     if missed := [path for path in edited if files.get(path, {}).get("status") in (None, "no-effect")]:
         return "silent", f"{missed[0]} is neither rendered nor named"
     removes_lines = any(
-        not row.startswith("0\t") for row in git(clone, "diff", "--numstat", f"{commit}^", commit).splitlines()
+        row.split("\t")[1] != "0" for row in git(clone, "diff", "--numstat", f"{commit}^", commit).splitlines()
     )
     deletes = [change["id"] for change in changes if change["action"] == "delete" and "counterpart" not in change]
     if deletes and not removes_lines:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -15,9 +13,10 @@ from gitops.apps.values import mapping_in
 from gitops.compat.flux.bootstrap import root_kustomizations
 from gitops.compat.index import Index
 from gitops.compat.nodes import Node, NodeBuilder
-from gitops.compat.objects import DEPLOYERS, Unfollowable, given, is_source, kind_of, label_of
+from gitops.compat.objects import DEPLOYERS, HELM_RELEASE, Unfollowable, given, is_source, kind_of, label_of
 from gitops.compat.pruning import Pruning, Tool
 from gitops.compat.roots import Root, RootKind, flux_instances, markers
+from gitops.compat.threads import in_parallel
 from gitops.compat.translation import Provided, Query, Translation
 from gitops.errors import SourceError
 from gitops.model import CONFIG_MAP, SECRET, Document, GroupKind, InstanceKey, Location, ObjectId
@@ -28,7 +27,7 @@ from gitops.sources.tree import is_within
 from gitops.structs import replace
 
 TOP = InstanceKey()
-_MOST_PASSES, _DEEPEST = 6, 20
+_MOST_PASSES, _DEEPEST = 8, 20
 
 _Objects = dict[GroupKind, dict[ObjectId, Provided]]
 
@@ -41,6 +40,7 @@ class DeployTree:
         self._builder = NodeBuilder(index, index.project.reader(builtin_kinds(), None), self._look_up)
         self._requests: dict[InstanceKey, Omit] = {}
         self._translated: dict[tuple[ObjectId, str], list[Node]] = {}
+        self._has_leaves = False
         self._earlier: _Objects = {}
         self._objects: _Objects = {}
         self._as_written = self._top()
@@ -72,6 +72,11 @@ class DeployTree:
             self._walk()
         return is_due
 
+    def render_leaves(self) -> None:
+        self._has_leaves = True
+        if any(map(self._is_due, self.nodes.values())):
+            self._walk()
+
     def _walk(self) -> None:
         """A deployer may read an object that is met later, or that it renders itself, so this repeats until stable."""
         for _ in range(_MOST_PASSES):
@@ -85,8 +90,26 @@ class DeployTree:
                 self.index.repository.learn([document.manifest for _, _, document in deployers])
                 level = [child for parent, id, document in deployers for child in self._children(parent, id, document)]
             self._earlier = {}
-            if all(map(self._is_current, self.nodes.values())):
+            if not self._request_providers() and all(map(self._is_current, self.nodes.values())):
                 return
+
+    def _request_providers(self) -> bool:
+        """Asks for each unbuilt leaf that mentions the kind and name of an object that is needed to find more files."""
+        readers = (node for node in self.nodes.values() if not node.id or node.id.group_kind != HELM_RELEASE)
+        queries = {
+            query for node in readers for query, found in node.context.answers.items() if not (found and query.name)
+        }
+        words = [
+            (query.kind[1:].encode(), (query.name or query.namespace).encode(errors="replace")) for query in queries
+        ]
+        providers = [
+            key
+            for key, node in self.nodes.items()
+            if node.leaf_inputs and not (node.part or node.problem)
+            if any(name in data and kind in data for data in node.leaf_inputs for kind, name in words)
+        ]
+        self._requests |= dict.fromkeys(providers, Omit.CHARTS)
+        return bool(providers)
 
     def _children(self, parent: Node, id: ObjectId, document: Document) -> Iterator[Node]:
         lineage = self.lineage(parent.key)
@@ -119,18 +142,15 @@ class DeployTree:
     def _is_due(self, node: Node) -> bool:
         wanted = self._requests.get(node.key)
         if node.part is None and node.problem is None:
-            return wanted is not None or not node.is_deferred
+            return wanted is not None or not (node.is_deferred or (node.leaf_inputs and not self._has_leaves))
         is_partial = node.part is not None and any(omission.problem is None for omission in node.part.omitted)
         return node.app is not None and wanted not in (None, node.omit) and (is_partial or wanted is Omit.REMOTES)
 
     def _render(self, nodes: Sequence[Node]) -> None:
-        with ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 16)) as pool:
-            list(
-                pool.map(
-                    lambda node: self._builder.render(node, self._requests.get(node.key, Omit.CHARTS)),
-                    filter(self._is_due, nodes),
-                )
-            )
+        in_parallel(
+            lambda node: self._builder.render(node, self._requests.get(node.key, Omit.CHARTS)),
+            filter(self._is_due, nodes),
+        )
 
     def _learn(self, node: Node, documents: Sequence[Document]) -> list[tuple[ObjectId, Document]]:
         """Keeps what other deployers may read, and gives the deployers."""
@@ -172,8 +192,9 @@ class DeployTree:
         else:
             node.translation = Translation(self._top_spec(name))
             try:
-                node = replace(self._builder.prepare(node, node.translation), is_deferred=False)
-                self._builder.render(node, Omit.CHARTS)
+                node = replace(self._builder.prepare(node, node.translation), is_deferred=False, leaf_inputs=None)
+                if not node.problem:
+                    self._builder.render(node, Omit.CHARTS)
             except SourceError as error:
                 node.problem = error.at(None)
         return node
@@ -206,7 +227,7 @@ class DeployTree:
                 id = ObjectId.of(document.manifest)
                 node = self._nodes_for(id._replace(namespace=id.namespace or "flux-system"), document, "")[0]
                 if node.app and not node.app.source.remote and not node.translation.destination:
-                    node.key = TOP
+                    node.key, node.leaf_inputs = TOP, None
                     return node
         written.translation.pruning = (
             Pruning(Tool.KUSTOMIZE_CONTROLLER) if self.root.kind is RootKind.BOOTSTRAPPED else Pruning()

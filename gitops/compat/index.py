@@ -36,6 +36,7 @@ def has_deployers(project: Project) -> bool:
 class Index(Struct, frozen=True, dict=True):
     project: Project
     urls_in_use: set[str] = set()  # See `OwnRepository`.
+    defers_leaves: bool = False  # See `Node.leaf_inputs`.
 
     @property
     def tree(self) -> Tree:
@@ -157,6 +158,9 @@ class Index(Struct, frozen=True, dict=True):
 
 
 def _of_interest(data: bytes) -> list[Manifest]:
+    """A Helm template has none, although parts of it may read as YAML."""
+    if b"{{" in data and any(problem.reason == "Syntax" for problem in read_manifests("", data).problems):
+        return []
     return [
         manifest
         for manifest, _ in unchecked_documents("", data)

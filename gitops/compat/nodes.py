@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import Struct, field
@@ -13,6 +14,7 @@ from gitops.apps.opening import Place
 from gitops.apps.part import Part
 from gitops.apps.placement import Placement
 from gitops.apps.reader import Reader
+from gitops.apps.source_spec import Named
 from gitops.apps.spec import App
 from gitops.apps.spec_reading import read_declared
 from gitops.compat.argocd.applications import translate_application
@@ -24,11 +26,12 @@ from gitops.compat.objects import APPLICATION, APPLICATION_SET, RESOURCE_SET, Un
 from gitops.compat.paths import file_at, plain_path
 from gitops.compat.pruning import Pruning, Tool
 from gitops.compat.translation import Context, Provided, Query, Translation
-from gitops.errors import Problem, SourceError
+from gitops.errors import Cause, Problem, SourceError
 from gitops.masking import masked, redact
-from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, Manifest, ObjectId, encode
+from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, Manifest, ObjectId, dig, encode
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.resolve import resolve
+from gitops.render.overlay_files import OverlayFiles
 from gitops.render.reading import Inputs
 from gitops.render.rendering import mark_secret
 from gitops.render.sealed import stand_in
@@ -40,6 +43,9 @@ from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree, follow
 from gitops.structs import replace
+
+# A deployer that names a folder, or a HelmRelease that may name files outside its chart.
+_LEADS_ON = re.compile(rb"kustomize\.toolkit\.fluxcd\.io/v|argoproj\.io/v|fluxcd\.controlplane\.io/v|valuesFiles")
 
 
 class Node(Struct):
@@ -53,6 +59,8 @@ class Node(Struct):
     problem: Problem | None = None
     draft: Sequence[Document] = ()  # What it rendered, even if some other object is invalid.
     is_deferred: bool = False  # It needs Helm or a fetch, and so is rendered only on request.
+    # The inputs of a kustomization that leads to no other files. It need not be built where the change affects nothing.
+    leaf_inputs: Collection[bytes] | None = None
     omit: Omit = Omit.CHARTS  # What `part` was rendered without.
     missing: list[ObjectId] = []  # The sources of its variables that are not in Git.
     fingerprint: str = ""  # Of all that it is rendered from, besides its files.
@@ -114,14 +122,23 @@ class NodeBuilder(Struct, frozen=True):
             present = tuple(named for named in app.post_build.substitute_from if named not in lacking)
             app = replace(app, post_build=app.post_build._replace(substitute_from=present, keeps_unknown=True))
         artifact, node.app = node.translation.artifact, app
-        values = [self.index.repository.from_top(named.name) for named in app.values_from if named.kind == "file"]
-        context.note(context.tree, [file_at(context.tree, path) or path for path in values])
+        values = {
+            self.index.repository.from_top(named.name): named for named in app.values_from if named.kind == "file"
+        }
+        for path, named in values.items():
+            context.note(context.tree, [(real := file_at(context.tree, path)) or path])
+            if real is None and not named.is_optional:
+                node.problem = Unfollowable(f"{named.name}: no such file", Cause("no such file", named.name)).at(None)
         if app.source.remote or (artifact and artifact.is_remote):
             node.is_deferred = not self._may_point_back(app, values)
         elif chart := self._local_chart(node, app):
             node.is_deferred = not chart.has_deployers
+        elif app.kustomize is not None and self.index.defers_leaves:
+            node.leaf_inputs = self._leaf_inputs(node, app)
         described = repr(replace(app, location=Location(""), double=None))
-        node.fingerprint = key_of(described, list(objects.values()), artifact and artifact.key)
+        node.fingerprint = key_of(
+            described, [_data_read(*found) for found in objects.items()], artifact and artifact.key
+        )
         return node
 
     def render(self, node: Node, omit: Omit) -> None:
@@ -139,6 +156,14 @@ class NodeBuilder(Struct, frozen=True):
             self.render(node, Omit.UNAVAILABLE)
 
     def accept(self, node: Node, part: Part) -> None:
+        """Helm and Argo CD take an object that is rendered twice alike."""
+        firsts: dict[ObjectId, Document] = {}
+        part.contents.documents = [
+            document
+            for document in part.contents.documents
+            if (first := firsts.setdefault(ObjectId.of(document.manifest), document)) is document
+            or first.manifest != document.manifest
+        ]
         problems = part.contents.problems or self._identity_problems(part)
         unavailable = [omission.problem for omission in part.omitted if omission.problem]
         node.problem = _own_problem((unavailable or problems)[0], node) if problems else None
@@ -194,12 +219,26 @@ class NodeBuilder(Struct, frozen=True):
         node.context.note(tree, [*inputs.paths, *(file_at(tree, path) or path for path in defaults)])
         return inputs
 
+    def _leaf_inputs(self, node: Node, app: App) -> Collection[bytes] | None:
+        tree, _, folder, _ = self._place(node, app)
+
+        def gather() -> tuple[set[str], Collection[bytes] | None]:
+            (overlay := OverlayFiles(None)).gather(tree, follow(tree, folder)[0], app.kustomize)
+            leads_on = overlay.external or any(map(_LEADS_ON.search, (*overlay.files.values(), encode(app.kustomize))))
+            return overlay.paths, None if leads_on else overlay.files.values()
+
+        with suppress(SourceError):
+            paths, inputs = self.reader.build.memo.once(("leaf", id(tree), folder, key_of(app.kustomize)), gather)
+            node.context.note(tree, paths)
+            return inputs if paths else None
+        return None
+
     def _chart_inputs(self, tree: Tree, file: str) -> Inputs:
         return self.reader.build.memo.once(
             ("inputs", id(tree), file), lambda: inputs_of(tree, Unit("chart", file, file))
         )
 
-    def _may_point_back(self, app: App, values_files: list[str]) -> bool:
+    def _may_point_back(self, app: App, values_files: Collection[str]) -> bool:
         """A remote chart such as argocd-apps makes Applications from its values."""
         values = [encode(app.values), *(self.index.read(path) for path in values_files if path in self.index.files)]
         return any(b"repoURL" in data and b"destination" in data for data in values)
@@ -237,6 +276,11 @@ class NodeBuilder(Struct, frozen=True):
         )
         node.fingerprint = key_of([made for made, _ in contents.documents])
         return node
+
+
+def _data_read(named: Named, manifest: Manifest | None) -> object:
+    """One ConfigMap often holds the values of many releases."""
+    return manifest and (dig(manifest, "data", named.key) if named.key else manifest.get("data"),)
 
 
 def _numbered(node: Node, number: int, translation: Translation) -> Node:

@@ -13,6 +13,7 @@ from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.index import Index
 from gitops.compat.objects import KUSTOMIZATION, RESOURCE_SET
 from gitops.compat.roots import CLUSTER_FOLDERS, Root, RootKind
+from gitops.compat.threads import in_parallel
 from gitops.model import ObjectId
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.reconcile.resolve import resolve
@@ -54,13 +55,15 @@ class Survey(Struct):
 
     def follow_all(self) -> Survey:
         configured = self._from_each(roots.configured_roots)
-        self.followed += map(self._follow, {root.name: root for root in configured}.values())
+        self.followed += in_parallel(self._follow, {root.name: root for root in configured}.values())
         if all(index.project.config.entry_points for index in self._indexes):
             return self
-        for root in sorted(self._from_each(roots.cluster_roots), key=lambda root: (root.kind, root.path)):
-            is_known = any(followed.root.path == root.path for followed in self.followed)
-            if not is_known and (root.kind is RootKind.BOOTSTRAPPED or not self._is_reached(root, self.files)):
-                self.followed.append(self._follow(root))
+        clusters = sorted(self._from_each(roots.cluster_roots), key=lambda root: (root.kind, root.path))
+        for _, alike in groupby(clusters, lambda root: root.kind):
+            known, reached = {followed.root.path for followed in self.followed}, self.files
+            self.followed += in_parallel(
+                self._follow, (root for root in alike if root.path not in known and not self._is_reached(root, reached))
+            )
         others = self._from_each(roots.other_roots)
         if self.has_clusters:
             self._spare = [root for root in others if not self._is_argo(root)]

@@ -1,4 +1,4 @@
-"""Widely used custom kinds that have no namespace, for when their CRD is installed by something else.
+"""Widely used kinds that have no namespace, and that neither the built-in schemas nor a CRD in Git may describe.
 
 Kinds whose name starts with `Cluster`, such as ClusterIssuer, need no entry.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 from gitops.model import GroupKind
 
 _BY_GROUP = {
+    "admissionregistration.k8s.io": "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding",
     "apiextensions.crossplane.io": "CompositeResourceDefinition Composition EnvironmentConfig",
     "pkg.crossplane.io": "Configuration ControllerConfig DeploymentRuntimeConfig Function ImageConfig Provider",
     "capsule.clastix.io": "CapsuleConfiguration GlobalTenantResource Tenant",

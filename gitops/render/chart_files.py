@@ -87,7 +87,8 @@ def is_values_file(name: str) -> bool:
 
 
 def _is_extra(name: str) -> bool:
-    return is_values_file(name) or bool(re.fullmatch(r"[^/]+\.md(\.gotmpl)?", name))
+    own_name = re.sub(r"^(charts/[^/]+/)+", "", name)
+    return is_values_file(own_name) or bool(re.fullmatch(r"[^/]+\.md(\.gotmpl)?", own_name))
 
 
 def _read_by_templates(names: Collection[str], files: dict[str, bytes]) -> list[str]:
@@ -95,7 +96,7 @@ def _read_by_templates(names: Collection[str], files: dict[str, bytes]) -> list[
     readers = [data for data in files.values() if b".Files" in data] if names else []
     if any(map(_ANY_FILE.search, readers)):
         return list(names)
-    return [name for name in names if any(os.fsencode(name) in data for data in readers)]
+    return [name for name in names if any(os.fsencode(posixpath.basename(name)) in data for data in readers)]
 
 
 def sole_chart(tree: Tree) -> str:

@@ -9,16 +9,18 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from gitops.hooks import hook_of
+from gitops.masking import is_secret
 from gitops.model import Document, Location, Notice, encode
 from gitops.render.edits import Edits, edited
 from gitops.render.envsubst import Variables, substituted_output
 from gitops.render.inflation import inflated
 from gitops.render.overlay_files import OWN, OverlayFiles
 from gitops.render.rendering import rendered
-from gitops.render.sealed import open_file
+from gitops.render.sealed import Opened, open_file
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
+from gitops.sources.parse import parse
 from gitops.sources.programs import NO_NETWORK, identity_of, run_program, staged
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Tree, relative
@@ -52,6 +54,12 @@ def render_overlay(
         return name_of_copy(posixpath.join(here, origin))
 
     inputs = {path: open_file(name_of_copy(path) or path, data, build) for path, data in overlay.files.items()}
+    if build.disguise is not None and not overlay.copies_fields:
+        inputs |= {
+            path: _with_equal_double(inputs[path])
+            for path in overlay.resources
+            if inputs[path].double is not inputs[path].data
+        }
     for output, helm in overlay.charts.items():
         inputs |= {f"{output}/{path}": file for path, file in helm.inputs.items()}
     own = next(filter(None, map(name_of, KUSTOMIZATIONS)), shown or ".")
@@ -117,6 +125,20 @@ def post_rendered(contents: FileContents, edits: Edits, has_secrets: bool, with_
         _build(files, "", has_secrets), objects[0].location.file, lambda name: places.get(name, ""), False
     )
     return FileContents([*result.documents, *hooks], result.problems, contents.warnings)
+
+
+def _with_equal_double(file: Opened) -> Opened:
+    """A Secret's data is masked wherever it is shown, so no second build has to find it."""
+
+    def public(data: bytes) -> list[object]:
+        values = (parsed.value for parsed in parse(data)[0])
+        return [
+            value | {"data": None, "stringData": None} if isinstance(value, dict) and is_secret(value) else value
+            for value in values
+        ]
+
+    # A double that is another object still marks the file as secret.
+    return file._replace(double=bytes(bytearray(file.data))) if public(file.data) == public(file.double) else file
 
 
 def _build(files: Mapping[str, bytes], folder: str, has_secrets: bool) -> bytes:

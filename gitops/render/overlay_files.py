@@ -72,6 +72,8 @@ class OverlayFiles(Struct):
     charts: dict[str, HelmRun] = {}  # By the path at which kustomize expects the output.
     ksops: list[Ksops] = []
     external: list[object] = []  # The remote resources and the charts that it names, which `files` do not show.
+    resources: set[str] = set()  # The copies that are listed as resources.
+    copies_fields: bool = False  # It may put a field of one object into another.
     is_component: bool = False
     asks_for_origins: bool = False
     _errors: list[SourceError] = []
@@ -146,6 +148,14 @@ class OverlayFiles(Struct):
             asked = _listed(settings.get("buildMetadata"))
             self.asks_for_origins = "originAnnotations" in asked
             settings["buildMetadata"] = [*asked, *([] if self.asks_for_origins else ["originAnnotations"])]
+        self.resources |= {
+            path
+            for entry in _listed(settings.get("resources"))
+            if (path := posixpath.join(here, str(entry))) in self.files
+        }
+        self.copies_fields |= any(
+            key.lower() in ("replacements", "vars", *_PLUGINS) and value for key, value in settings.items()
+        )
         for name in (name for name in _RESOURCES if isinstance(settings.get(name), list)):
             settings[name] = [entry for entry in settings[name] if entry != _OMITTED]
         # kustomize refuses a kustomization that is empty.

@@ -130,7 +130,8 @@ def _warning_lines(warnings: Sequence[Notice]) -> Iterator[str]:
     for warning in warnings:
         alike.setdefault((warning.reason, warning.message), []).append(warning)
     for first, *others in alike.values():
-        also = listed([code(str(one.id or one.location)) for one in others], 10)
+        subjects = dict.fromkeys(str(warning.id or warning.location) for warning in (first, *others))
+        also = listed(list(map(code, subjects))[1:], 10) or f"in {len(others)} more places"
         yield _remark(first) + (f" (likewise {also})" if others else "")
 
 

@@ -38,6 +38,10 @@ class ChangedFiles(Struct):
         """At each commit that has it."""
         return [data for tree in (self.base, self.head) if (data := _content(tree, path)) is not None]
 
+    def is_in_chart(self, path: str) -> bool:
+        folders = ("/".join(path.split("/")[:depth]) for depth in range(path.count("/") + 1))
+        return any("Chart.yaml" in _entries(tree, folder) for folder in folders for tree in (self.base, self.head))
+
     def _candidates(self, folder: str) -> Iterator[str]:
         old, new = _entries(self.base, folder), _entries(self.head, folder)
         for name in {*old, *new} - {".git"}:

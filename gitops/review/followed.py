@@ -38,9 +38,10 @@ def follow_both(
     base: Project | None, head: Project, changed: ChangedFiles, in_doubt: Callable[[Pair], Collection[str]]
 ) -> FollowedReview:
     """`in_doubt` gives the namespaces in which a pair seems to lack something, which a chart may yet provide."""
-    urls = set[str]()
-    new = Index(head, urls)
-    old = Index(base, urls) if base else None
+    # Which HelmReleases use a chart of this repository shows only once every kustomization is built.
+    urls, defers_leaves = set[str](), not any(changed.is_in_chart(path) for path in changed.paths)
+    new = Index(head, urls, defers_leaves)
+    old = Index(base, urls, defers_leaves) if base else None
 
     def on_followed(tree: DeployTree) -> None:
         trust(head, tree.places if tree.index is old else ())

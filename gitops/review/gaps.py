@@ -42,14 +42,14 @@ def gap_notices(gaps: Sequence[Gap], name_of: Callable[[str], str]) -> Iterator[
     # A few failures are worth their own messages, even if they have a cause in common.
     few = _grouped(affected, lambda gap: f"{gap.problem.message} {gap.problem.cause}")
     for first, *others in few if len(few) <= _FEW else _grouped(affected, lambda gap: gap.cause):
-        message = f"it is not followed: {first.message}" if first.id else first.message
+        message = f"what it deploys is not compared: {first.message}" if first.id else first.message
         subjects = list(dict.fromkeys(gap.subject for gap in others if gap.subject != first.subject))
         if others:
             message = f"{message.rstrip('.')}. The same cause stops {len(others)} more"
             message += f": {listed(subjects, _NAMED)}" if subjects else ""
         named = {gap.location.file for gap in (first, *others) if gap.location}
         if files := sorted({name_of(path) for gap in (first, *others) for path in gap.files} - named):
-            message = f"{message.rstrip('.')}. So these changed files are not compared in full: {listed(files, _NAMED)}"
+            message = f"{message.rstrip('.')}. Changed files that feed it: {listed(files, _NAMED)}"
         yield Notice("NotExpanded", message, first.id, first.location, app=first.entry_point)
     groups = sorted(
         _grouped((gap for gap in gaps if not gap.is_affected), lambda gap: gap.cause), key=len, reverse=True
@@ -72,7 +72,12 @@ def _grouped(gaps: Iterable[Gap], by: Callable[[Gap], str]) -> list[list[Gap]]:
     groups: dict[str, dict[object, Gap]] = {}
     for gap in gaps:
         alike, key = groups.setdefault(by(gap), {}), (gap.id, gap.location, gap.problem.message)
-        alike[key] = replace(alike[key], files=alike[key].files | gap.files) if key in alike else gap
+        first = alike.get(key, gap)
+        alike[key] = replace(
+            first,
+            files=first.files | gap.files,
+            entry_point=gap.entry_point if first.entry_point == gap.entry_point else "",
+        )
     return [list(alike.values()) for alike in groups.values()]
 
 

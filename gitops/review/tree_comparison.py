@@ -85,6 +85,9 @@ class TreeComparison:
         """What is rendered may change, or name, still more. False if the change affects nothing here."""
         if not any(map(self.is_affected, self.keys)):
             return False
+        for tree in self.trees:
+            tree.render_leaves()
+            self._on_rendered(tree)
         while (
             self._request(list(filter(self.is_affected, self.keys)))
             or self._request(self._possible_providers())

@@ -187,8 +187,7 @@ class _Walk(Struct):
                 self.seen.add(path)
                 if entry is Entry.FILE and name.endswith(".jsonnet"):
                     self.programs[name] = path
-                    message = _NO_JSONNET
-                    self.problems.append(Problem("NotExpanded", message, Location(name, 1)))
+                    self.problems.append(Problem("NotExpanded", _NO_JSONNET, Location(name, 1)))
                 elif entry is Entry.FILE:
                     yield name, path
                 else:
