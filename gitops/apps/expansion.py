@@ -52,8 +52,8 @@ class OwnFiles(Struct, frozen=True):
     may_declare: bool = True
 
 
-def own_files(units: Units, found: Scan, layout: Layout, taken: Collection[str]) -> OwnFiles:
-    if not layout.declarations.owned and not found.units and not taken:
+def own_files(units: Units, found: Scan, layout: Layout, taken: Collection[str], left_out: Collection[str]) -> OwnFiles:
+    if not layout.declarations.owned and not found.units and not taken and not left_out:
         return OwnFiles(found, [], may_declare=bool(layout.declarations.hiding))
     apps = (one for one in layout.declarations.everything if isinstance(one, App))
     values = Claims((one.name, None) for app in apps for one in app.values_from if one.kind == "file")
@@ -61,7 +61,7 @@ def own_files(units: Units, found: Scan, layout: Layout, taken: Collection[str])
     def is_taken(name: str) -> bool:
         return layout.declarations.claims.innermost(name) is not None or values.innermost(name) is not None
 
-    plain = found.without(lambda name, path: path in units.paths or path in taken or is_taken(name))
+    plain = found.without(lambda name, path: path in units.paths or path in taken or name in left_out or is_taken(name))
     return OwnFiles(plain, [unit for unit in units.outermost if not (is_taken(unit.name) or unit.file in taken)])
 
 

@@ -203,7 +203,8 @@ class DeployTree:
         """A cluster's folder is built as Flux would build it. Anything else is read as any source is."""
         root, index, options = self.root, self.index, self.index.project.options
         own = [posixpath.basename(path) for path in markers(root.path, index)]
-        if "Chart.yaml" in own:
+        if own == ["Chart.yaml"] or ("Chart.yaml" in own and (root.is_chart or root.values)):
+            name = posixpath.join(name, "Chart.yaml") if own[1:] else name
             values: list[dict[str, Any]] = [{"file": index.repository.from_root(path)} for path in root.values]
             values += [{"values": mapping_in(layer.data, "--values")} for layer in index.project.release.values]
             release = options.release_name or label_of(posixpath.basename(root.path) or "release")[:53].strip("-")

@@ -72,21 +72,13 @@ def cluster_names(trees: list[DeployTree]) -> dict[tuple[str, str], str]:
 
 def _rest(project: Project, taken: set[str]) -> tuple[list[Resource], list[Notice]]:
     """Such a repository holds the settings of other tools too, some of which look nearly like manifests."""
-    problems = () if project.layout.declarations.owned else project.scan.problems
-    scan = project.scan
-    placed = (
-        (scan.files.get(file) or scan.programs.get(file), problem)
-        for problem in problems
-        if problem.location
-        for file in [problem.location.file]
-    )
-    faulty = {path: problem for path, problem in placed if path and path not in taken}
-    resources, warnings = offline.render(replace(project, taken={*taken, *faulty}, earlier=scan), silent)
-    left_out = (
-        Notice("NotExpanded", f"it is left out: {problem.message}", None, problem.location)
-        for problem in faulty.values()
-    )
-    return resources, [*warnings, *left_out]
+    rest = replace(project, taken=taken, earlier=project.scan)
+    problems = () if project.layout.declarations.owned else rest.own.plain.problems
+    faulty = {problem.location.file: problem for problem in problems if problem.location}
+    resources, warnings = offline.render(replace(rest, left_out=faulty), silent)
+    for problem in faulty.values():
+        warnings.append(Notice("NotExpanded", f"it is left out: {problem.message}", None, problem.location))
+    return resources, warnings
 
 
 def _notices(node: Node, entry_point: str) -> Iterator[Notice]:

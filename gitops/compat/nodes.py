@@ -211,7 +211,8 @@ class NodeBuilder(Struct, frozen=True):
     def _local_chart(self, node: Node, app: App) -> Inputs | None:
         if app.kustomize is not None:
             return None
-        tree, _, folder, _ = self._place(node, app)
+        tree, _, start, _ = self._place(node, app)
+        folder = posixpath.dirname(start) if posixpath.basename(start) == "Chart.yaml" else start
         if (file := file_at(tree, posixpath.join(folder, "Chart.yaml"))) is None:
             return None
         inputs = self._chart_inputs(tree, file)

@@ -49,6 +49,7 @@ class Root(Struct, frozen=True):
     path: str
     values: tuple[str, ...] = ()  # The values files of a chart.
     files: tuple[str, ...] = ()  # Its plain files, if it is no whole folder.
+    is_chart: bool = False  # For a folder that has a kustomization too.
     is_unreferenced: bool = False  # It is compared only because the change touches it.
 
     def exists_in(self, index: Index) -> bool:
@@ -105,7 +106,7 @@ def other_roots(index: Index) -> list[Root]:
 
 
 def unit_root(unit: Unit, index: Index) -> Root:
-    return Root(RootKind.UNIT, index.repository.from_root(unit.folder), unit.folder)
+    return Root(RootKind.UNIT, index.repository.from_root(unit.folder), unit.folder, is_chart=unit.kind == "chart")
 
 
 def written_deployers(root: Root, index: Index) -> list[Manifest]:
@@ -143,7 +144,7 @@ def _sites(unit: Unit, index: Index) -> Iterator[Root]:
     for path in index.files if unit.kind == "chart" and not index.project.options.values else ():
         if is_within(path, unit.folder) and (match := _SITE_VALUES.fullmatch(relative(path, unit.folder))):
             name = index.repository.from_root(f"{unit.folder}/{match[match.lastindex or 0]}")
-            yield Root(RootKind.UNIT, name, unit.folder, (path,))
+            yield Root(RootKind.UNIT, name, unit.folder, (path,), is_chart=True)
 
 
 def _deployers_by_holder(index: Index) -> dict[str, set[str]]:

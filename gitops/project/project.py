@@ -49,6 +49,7 @@ class Project(Struct, frozen=True, dict=True):
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
     alone: Collection[str] = ()  # See `Units`.
     taken: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
+    left_out: Collection[str] = ()  # The names of plain files and folders that a review does without.
     token: str = field(default_factory=lambda: os.urandom(6).hex())  # Names this reading of it in the history.
 
     @property
@@ -90,7 +91,7 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def own(self) -> OwnFiles:
-        return own_files(self.units, self.scan, self.layout, self.taken)
+        return own_files(self.units, self.scan, self.layout, self.taken, self.left_out)
 
     @cached_property
     def only(self) -> tuple[InstanceKey, ...]:

@@ -103,8 +103,8 @@ def _type_fault(api_version: str, name: str, kinds: Kinds) -> tuple[str, str]:
         other.api_version(other.versions[0]) for other in kinds.known.values() if other.name == name and other.versions
     ]
     is_near_home = any(suggestion(group, [group_of(home)], 0.85) for home in homes)
-    could_be_custom = "." in group and not is_builtin_group and _VERSION.match(version)
-    could_be_custom = could_be_custom or is_known_cluster_wide((group, name))
+    is_open_group = not is_builtin_group or is_known_cluster_wide((group, name))
+    could_be_custom = "." in group and is_open_group and _VERSION.match(version)
     if not kinds.complete and could_be_custom and not near_kind and not is_near_home:
         return "", ""
     subject = "the cluster does not serve" if kinds.complete else "Kubernetes has no"

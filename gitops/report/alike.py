@@ -76,7 +76,7 @@ def only_relabels(change: Change) -> bool:
 def relabel_sentence(changes: Sequence[Change]) -> str:
     kinds = Counter(change.id.kind for change in changes).most_common()
     subject = "1 object changes only its" if len(changes) == 1 else f"{len(changes)} objects change only their"
-    return f"{subject} chart-version labels: {listed([f'{count} {kind}' for kind, count in kinds], 8)}"
+    return f"{subject} chart version labels: {listed([f'{count} {kind}' for kind, count in kinds], 8)}"
 
 
 def _joined(names: Iterable[str]) -> str:

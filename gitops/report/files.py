@@ -6,8 +6,9 @@ from gitops.reconcile.changes import Plan
 
 
 def file_lists(plan: Plan) -> list[tuple[str, list[str]]]:
-    """Each with its title. The files that were rendered are named only where no object changes."""
+    """Each with its title. If no object changes, the files that a reader would expect to change one are named too."""
     lists = [("Not read", [file.path for file in plan.files if file.status == "not-read"])]
     if not plan.changes:
         lists.append(("Read, and no object differs", [file.path for file in plan.files if file.status == "rendered"]))
+        lists.append(("No effect", [file.path for file in plan.files if file.status == "no-effect" and file.message]))
     return [(title, paths) for title, paths in lists if paths]

@@ -21,6 +21,7 @@ from gitops.review.accounting import Accounts
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.followed import FollowedReview, follow_both
 from gitops.review.gaps import Gap, gap_notices
+from gitops.review.own_files import tolerated_problems, without_files_of, without_followed
 from gitops.review.pairs import Pair, pairs_of, trust
 from gitops.review.planning import PROJECT, plan_of, plans_of
 from gitops.sources.merge_base import merge_base
@@ -47,7 +48,10 @@ def compare(head: Project, listener: Listener) -> Plan:
         base.source.tree if base else CommitTree(source.repository, commit), source.tree, source.start
     )
     followed = _followed(base, head, changed)
-    base, head = _leaving_out(base, followed, changed) if base else None, _leaving_out(head, followed, changed)
+    if followed:
+        base, head = base and without_followed(base, followed, changed), without_followed(head, followed, changed)
+    tolerated = list(tolerated_problems(base, head, changed)) if base else []
+    base, head = base and without_files_of(base, tolerated), without_files_of(head, tolerated)
     pairs = [*pairs_of(base, head), *(followed.pairs if followed else ())]
     check_names(head.only, [*placed(head), *(placed(base) if base else ())])
     settings = base.config if base else head.config
@@ -71,6 +75,7 @@ def compare(head: Project, listener: Listener) -> Plan:
         *(followed.gaps if followed else ()),
         *(gap for pair in pairs for gap in pair.gaps),
         *_unavailable_apps(pairs, changed),
+        *tolerated,
     ]
     files, unread = accounts.files(gaps)
     warnings += [
@@ -92,24 +97,6 @@ def _unavailable_apps(pairs: Sequence[Pair], changed: ChangedFiles) -> Iterator[
                 declared = posixpath.join(pair.expansions[1].lookup.root, part.placement.thing.location.file)
                 files = frozenset(path for path in (*part.files, declared) if path in changed)
                 yield Gap(problem, True, None, problem.location, files=files)
-
-
-def _leaving_out(project: Project, followed: FollowedReview | None, changed: ChangedFiles) -> Project:
-    """The project without what is followed, and without unchanged files that are plainly not for gitops to deploy."""
-    scan = project.scan
-    if followed is None:
-        failing = (scan.files.get(problem.location.file) for problem in scan.problems if problem.location)
-        taken = {path for path in failing if path and path not in changed and b"{{" in changed.contents(path)[-1]}
-        return replace(project, taken=taken, earlier=scan) if taken else project
-    everything = {*scan.files.values(), *scan.programs.values(), *(unit.file for unit in scan.units)}
-    if project.layout.declarations.owned:
-        rest = set[str]()
-    elif followed.is_mixed:
-        rest = {path for path in scan.files.values() if path not in changed}
-    else:
-        rest = everything
-    options = replace(project.options, only=())
-    return replace(project, options=options, taken=rest | followed.read | followed.read_elsewhere, earlier=scan)
 
 
 def _sharing_scans(base: Project, head: Project) -> tuple[Project, Project]:

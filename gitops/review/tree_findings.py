@@ -28,6 +28,7 @@ def findings_of(comparison: TreeComparison) -> Iterator[Finding]:
             yield findings.failure(findings.problem)
         elif key not in left_out:
             yield from findings.of_omissions()
+            yield from findings.of_fields()
             yield from findings.of_render() if findings.is_affected else ()
     if comparison.root.is_unreferenced and TOP in comparison.keys:
         yield from _Findings(comparison, TOP).of_unreferenced()
@@ -69,6 +70,14 @@ class _Findings:
                     replace(problem, message=f"a part of it is left out: {problem.message}"), is_affected, files
                 )
 
+    def of_fields(self) -> Iterator[Gap]:
+        unsupported = self.node.translation.unsupported if self.is_affected else []
+        for field in (*unsupported, *self._changed_unknown_fields()) if self.new else ():
+            cause = Cause("fields that are not followed", field)
+            yield self._gap(
+                Problem("NotExpanded", f"{field} is not followed", cause=cause), True, self._definition_feeders()
+            )
+
     def of_render(self) -> Iterator[Finding]:
         if self.old and self.old.problem:
             message = f"it does not load at the base, so all that it deploys shows as new: {self.old.problem}"
@@ -76,11 +85,6 @@ class _Findings:
         if not self.new:
             return
         yield from (self._notice(reason, message) for reason, message in dict.fromkeys(self.new.context.notes))
-        for field in (*self.new.translation.unsupported, *self._changed_unknown_fields()):
-            problem = Problem(
-                "NotExpanded", f"{field} is not taken into account", cause=Cause("fields that are not followed", field)
-            )
-            yield self._gap(problem, True, self._definition_feeders())
         known = self.old.part.contents.warnings if self.old and self.old.part else []
         for notice in self.new.part.contents.warnings if self.new.part else ():
             if notice.reason == "UndefinedVariable" and notice.message not in (earlier.message for earlier in known):

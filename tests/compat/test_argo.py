@@ -1,7 +1,11 @@
 import pytest
+import yaml
 
+from gitops.compat.argocd.templates import filled
+from gitops.sources.build_context import Memo
 from tests.support import compat as f
 from tests.support import objects as o
+from tests.support.workspace import call
 
 
 def test_a_directory_is_read_by_its_options(folder):
@@ -191,3 +195,145 @@ def test_a_template_patch_is_filled_for_each_application(folder):
     template = f.application("{{.name}}", {"path": "apps/a"}, namespace="{{.name}}")
     folder.write("set.yaml", f.application_set([generator], template, goTemplate=True, templatePatch=patch))
     assert set(f.rendered(folder)) == {"ConfigMap/moved/a", "ConfigMap/two/a"}
+
+
+def test_parameters_give_what_helm_gives_with_set(folder):
+    chart = folder.chart("web", {"all.yaml": f.SHOWN + "  big: {{ quote .Values.big }}\n"})
+    values = folder.write("web/prod.yaml", {"hosts": [{"name": "a", "port": 1}, {"name": "b"}]})
+    note = folder.write("web/note.txt", "a,b\n")
+    given = {"hosts[0].name": "c", "quoted": '"x"', "list": "{1,two}", "big": "10000000", r"a\.b": "true", "csv": "a,b"}
+    helm = {
+        "valueFiles": ["prod.yaml"],
+        "parameters": [{"name": name, "value": value} for name, value in given.items()],
+        "fileParameters": [{"name": "note", "path": "note.txt"}],
+    }
+    folder.write("app.yaml", f.application("web", {"path": "web", "helm": helm}))
+    flags = [f"--set={name}={value}" for name, value in (given | {"csv": r"a\,b"}).items()]
+    theirs = yaml.safe_load(call("helm", "template", "web", chart, "-f", values, *flags, f"--set-file=note={note}"))
+    assert f.rendered(folder)["ConfigMap/shop/web"]["data"] == theirs["data"]
+
+
+def test_the_name_of_a_file_parameter_cannot_name_another_file(folder, tmp_path):
+    (tmp_path / "private").write_text("hunter2")
+    folder.chart("web", {"all.yaml": f.SHOWN})
+    helm = {"fileParameters": [{"name": f"a={tmp_path}/private,b", "path": "values.yaml"}]}
+    folder.write("app.yaml", f.application("web", {"path": "web", "helm": helm}))
+    assert "hunter2" not in str(made := f.rendered(folder)) and list(made) == ["ConfigMap/shop/web"]
+
+
+def test_globs_of_value_files_are_sorted_and_a_named_file_keeps_its_place(folder):
+    folder.chart("web", {"all.yaml": f.SHOWN})
+    for name in ("a", "b", "z", "deep/c"):
+        folder.write(f"web/envs/{name}.yaml", {"last": name, name: 1})
+    folder.write(
+        "app.yaml", f.application("web", {"path": "web", "helm": {"valueFiles": ["envs/**/*.yaml", "envs/b.yaml"]}})
+    )
+    assert f.values_of(f.rendered(folder)["ConfigMap/shop/web"]) == {"last": "b", "a": 1, "b": 1, "z": 1, "deep/c": 1}
+
+
+@pytest.mark.parametrize("revision", ["1.0.0", "1.x"])
+def test_an_oci_source_that_is_a_chart_is_rendered_as_one(folder, registry, revision):
+    layers = [("application/vnd.cncf.helm.chart.content.v1.tar+gzip", f.packaged("web", "1.0.0"), None)]
+    registry.push("argo/web", "1.0.0", layers, "application/vnd.cncf.helm.config.v1+json")
+    source = {"repoURL": f"oci://{registry.host}/argo/web", "path": ".", "targetRevision": revision}
+    folder.write("app.yaml", f.application("shop", source | {"helm": {"valuesObject": {"a": 1}}}))
+    assert f.values_of(f.rendered(folder)["ConfigMap/shop/shop"]) == {"a": 1}
+
+
+def test_an_umbrella_chart_gets_its_local_and_remote_dependencies(folder, web):
+    f.serve(web, ("db", "1.0.0", f.SHOWN.replace(".Release.Name", ".Chart.Name")))
+    dependencies = [
+        {"name": "db", "version": "1.x", "repository": web.url},
+        {"name": "lib", "version": "1.0.0", "repository": "file://../lib"},
+    ]
+    folder.chart("umbrella", {}, dependencies=dependencies)
+    folder.chart("lib", {"a.yaml": o.numbered(1)})
+    folder.write("app.yaml", f.application("shop", {"path": "umbrella"}))
+    f.propose(folder)
+    folder.write("lib/templates/a.yaml", o.numbered(2))
+    folder.write("umbrella/values.yaml", {"db": {"size": 2}})
+    assert f.review(folder).actions == {"ConfigMap/shop/a": "update", "ConfigMap/shop/db": "update"}
+
+
+def cluster_secret(name, **labels):
+    secret = o.secret(name, {"name": name, "server": f"https://{name}.example.com"}, namespace="argocd")
+    secret["metadata"]["labels"] = {"argocd.argoproj.io/secret-type": "cluster", **labels}
+    return secret
+
+
+def test_clusters_come_from_git_and_from_gitops_yaml_and_can_be_merged(folder):
+    folder.configure(
+        argocd={"clusters": [{"name": "us", "server": "https://us.example.com", "labels": {"tier": "prod"}}]}
+    )
+    clusters = {
+        "clusters": {"selector": {"matchLabels": {"tier": "prod"}}, "values": {"team": "{{.metadata.labels.tier}}"}}
+    }
+    exceptions = {"list": {"elements": [{"name": "us", "values": {"team": "special"}}, {"name": "absent"}]}}
+    destination = {"server": "{{.server}}", "namespace": "{{.values.team}}"}
+    template = f.application("a-{{.name}}", {"path": "files"}, destination=destination)
+    generators = [{"merge": {"mergeKeys": ["name"], "generators": [clusters, exceptions]}}]
+    folder.write("all.yaml", f.application_set(generators, template, goTemplate=True))
+    folder.write("clusters.yaml", cluster_secret("eu", tier="prod"), cluster_secret("lab", tier="test"))
+    folder.write("files/a.yaml", o.numbered(1))
+    assert {id for id in f.rendered(folder) if "ConfigMap" in id} == {"eu/ConfigMap/prod/a", "us/ConfigMap/special/a"}
+
+
+def test_with_no_known_cluster_the_clusters_generator_says_what_to_add(folder):
+    def review(generator):
+        folder.write(
+            "set.yaml", f.application_set([{"clusters": generator}], f.application("{{name}}", {"path": "files"}))
+        )
+        return f.review(folder)
+
+    folder.write("files/a.yaml", o.numbered(1))
+    f.propose(folder)
+    assert "argocd.clusters" in review({}).warnings("AssumedClusters")[0]["message"]
+    assert "argocd.clusters" in f.unfollowed(review({"selector": {"matchLabels": {"a": "b"}}}))["set"]
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{{ .name | normalize }}", "feature-big-new.thing"),
+        ("{{ .name | slugify }}", "feature-big-new-thing"),
+        ("{{ .name | slugify 13 }}", "feature-big"),
+        ("{{ slugify 13 false .name | upper }}", "FEATURE-BIG-N"),
+        ('{{- printf "%s|}}" (slugify 3 .name) -}}', "fea|}}"),
+    ],
+)
+def test_argo_cds_own_template_functions(template, expected):
+    assert filled(template, [{"name": "Feature/Big_new.thing"}], True, Memo()) == [expected]
+
+
+@pytest.mark.parametrize("is_configured", [True, False])
+def test_a_plugin_over_a_kustomization_is_rendered_as_that(folder, is_configured):
+    folder.configure(argocd={"plugins": {"build": "kustomize"} if is_configured else {}})
+    folder.write("app.yaml", f.application("a", {"path": "files", "plugin": {"name": "build"}}))
+    folder.kustomization("files", resources=["a.yaml"])
+    folder.write("files/a.yaml", o.numbered(1))
+    f.propose(folder)
+    folder.write("files/a.yaml", o.numbered(2))
+    ran = f.review(folder)
+    assert ran.actions == {"ConfigMap/shop/a": "update"} and bool(ran.warnings("PluginNotRun")) != is_configured
+
+
+def test_a_jsonnet_library_is_an_input_of_its_application(folder):
+    jsonnet = {"tlas": [{"name": "name", "value": "$ARGOCD_APP_NAME"}], "libs": ["vendor"]}
+    folder.write("app.yaml", f.application("a", {"path": "files", "directory": {"jsonnet": jsonnet}}))
+    program = (
+        "function(name) {apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: name}, data: import 'data.libsonnet'}"
+    )
+    folder.write("files/main.jsonnet", program)
+    folder.write("vendor/data.libsonnet", "{n: '1'}")
+    f.propose(folder)
+    folder.write("vendor/data.libsonnet", "{n: '2'}")
+    ran = f.review(folder)
+    assert ran.fields("ConfigMap/shop/a") == {"data.n": ("1", "2")} and not ran.json["warnings"]
+
+
+@pytest.mark.parametrize(("helm", "name"), [({"releaseName": "chart"}, "chart"), ({}, "a")])
+def test_a_folder_with_a_chart_and_a_kustomization_is_a_chart_only_if_the_application_says_so(folder, helm, name):
+    folder.chart("web", {"all.yaml": f.SHOWN})
+    folder.kustomization("web", configMapGenerator=[{"name": "a", "options": {"disableNameSuffixHash": True}}])
+    folder.write("app.yaml", f.application("web", {"path": "web", "helm": helm}))
+    assert list(f.rendered(folder)) == [f"ConfigMap/shop/{name}"]

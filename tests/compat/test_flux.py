@@ -32,6 +32,7 @@ def flux():
     [
         {"patches": [{"target": {"kind": "Deployment"}, "patch": PATCH}], "namePrefix": "x-"},
         {"components": ["../extra"], "images": [{"name": "app", "newName": "mirror/app", "newTag": "2"}]},
+        {"images": [{"name": "app", "digest": "sha256:" + "1" * 64}]},
         {"commonMetadata": {"labels": {"team": "a"}, "annotations": {"note": "b"}}, "nameSuffix": "-y"},
         {"postBuild": {"substitute": {"HOST": "shop.example.com", "COUNT": "3"}}},
     ],
@@ -319,3 +320,15 @@ def test_a_bucket_is_read(repo, tmp_path, monkeypatch):
         reader = f.kustomization("web", "./prod", sourceRef={"kind": "Bucket", "name": "files"}, targetNamespace="web")
         repo.write("clusters/prod/web.yaml", bucket, reader)
         assert [id for id in f.rendered(repo) if "ConfigMap/web/" in id] == ["ConfigMap/web/prod"]
+
+
+def test_an_image_keeps_the_fields_that_flux_does_not_set(repo):
+    repo.write("apps/web/web.yaml", o.deployment("web", namespace="shop"))
+    repo.kustomization("apps/web", resources=["web.yaml"], images=[{"name": "app", "newTag": "9"}])
+    repo.write(
+        "clusters/prod/web.yaml",
+        f.kustomization("web", "./apps/web", images=[{"name": "app", "newName": "mirror/app"}]),
+    )
+    assert (
+        f.rendered(repo)["Deployment/shop/web"]["spec"]["template"]["spec"]["containers"][0]["image"] == "mirror/app:9"
+    )

@@ -100,3 +100,11 @@ def review(folder, *arguments, code=1, output="json"):
 
 def unfollowed(ran):
     return {one["id"].rpartition("/")[2]: one["message"] for one in ran.warnings("NotExpanded") if one.get("id")}
+
+
+def statuses(ran):
+    return {file["path"]: file["status"] for file in ran.json["files"]}
+
+
+def by_cluster(ran):
+    return {(change["cluster"], change["id"]): change["action"] for change in ran.json["changes"]}

@@ -94,6 +94,8 @@ class _Source(Struct):
             return {**app, "kustomize": self._edits(kustomize), **picked(kustomize, ("apiVersions", "kubeVersion"))}
         if renderer == "directory":
             return {**app, "directory": self._directory()}
+        if self.is_own and any(map(self._has, KUSTOMIZATIONS)):
+            app["source"] = {"path": self.context.repository.from_root(f"{self.path}/Chart.yaml")}
         helm = HelmSource(self.context, self.source, self.is_own, self.refs, self._fill).settings()
         release = section(self.source, "helm").get("releaseName") or self.id.name
         return {**app, **helm, "releaseName": release, **({} if renderer else {"directory": self._directory()})}
@@ -116,7 +118,7 @@ class _Source(Struct):
         """helm, kustomize or directory. Empty for a remote source, where the files will show which."""
         if "plugin" in self.source:
             return self._in_place_of_plugin()
-        if self.source.get("chart"):
+        if self.source.get("chart") or (self.is_own and section(self.source, "helm") and self._has("Chart.yaml")):
             return "helm"
         return "kustomize" if given(section(self.source, "kustomize")) else self._by_files()
 
