@@ -123,7 +123,9 @@ class Renderer(Struct, frozen=True):
         shown = f"{app.name}:{start}" if digest else relative(start, root).removesuffix(".")
         try:
             if entry is not Entry.FOLDER:
-                raise SourceError("kustomize needs a folder")
+                raise SourceError(
+                    f"{start} is not checked out" if entry is Entry.ABSENT else "kustomize needs a folder"
+                )
             return render_overlay(tree, folder, shown, build, app.kustomize or {}, recipe.variables)
         except SourceError as error:
             part.is_unbounded = not digest

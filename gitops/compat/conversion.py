@@ -32,7 +32,7 @@ def convert(trees: list[DeployTree], scan: Scan) -> Conversion:
     names, result = cluster_names(trees), Conversion()
     apps: dict[tuple[str, bytes], tuple[dict[str, Any], list[str]]] = {}
     for tree in trees:
-        result.lost += (line for node in tree.nodes.values() for line in _losses(node))
+        result.lost += (tree.redact(line) for node in tree.nodes.values() for line in _losses(node))
         for name, spec, destination in _apps(tree):
             apps.setdefault((name, encode(spec)), (spec, []))[1].append(names[tree.root.name, destination])
     clusters = sorted({name for _, where in apps.values() for name in where if name})

@@ -10,15 +10,18 @@ from typing import Any
 from gitops.apps.part import Part
 from gitops.apps.spec import is_ours
 from gitops.apps.values import mapping_in
+from gitops.compat.argocd.clusters import is_cluster_secret
 from gitops.compat.flux.bootstrap import root_kustomizations
 from gitops.compat.index import Index
-from gitops.compat.nodes import Node, NodeBuilder
+from gitops.compat.node_builder import NodeBuilder
+from gitops.compat.nodes import Node
 from gitops.compat.objects import DEPLOYERS, HELM_RELEASE, Unfollowable, given, is_source, kind_of, label_of
 from gitops.compat.pruning import Pruning, Tool
 from gitops.compat.roots import Root, RootKind, flux_instances, markers
 from gitops.compat.threads import in_parallel
 from gitops.compat.translation import Provided, Query, Translation
 from gitops.errors import SourceError
+from gitops.masking import is_secret, redact
 from gitops.model import CONFIG_MAP, SECRET, Document, GroupKind, InstanceKey, Location, ObjectId
 from gitops.reconcile.kinds import builtin_kinds
 from gitops.render.reading import joined
@@ -59,6 +62,21 @@ class DeployTree:
         """The remote sources that it names."""
         named = {node.app.source.remote.place for node in self.nodes.values() if node.app and node.app.source.remote}
         return named.union(*(node.context.build.fetched for node in self.nodes.values()))
+
+    def redact(self, text: str) -> str:
+        """An error may quote a value that was substituted from a Secret."""
+        read = (
+            found
+            for node in self.nodes.values()
+            for answer in node.context.answers.values()
+            for found in answer.values()
+        )
+        secrets = {
+            id(manifest): manifest
+            for (manifest, _), _ in read
+            if is_secret(manifest) and not is_cluster_secret(manifest)
+        }
+        return redact(text, *secrets.values())
 
     def lineage(self, key: InstanceKey) -> list[Node]:
         """From the top down to this node."""

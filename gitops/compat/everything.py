@@ -34,7 +34,7 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     )
     resources, warnings, names = list[Resource](), list[Notice](), cluster_names(trees)
     for tree in trees:
-        warnings += [notice for node in tree.nodes.values() for notice in _notices(node, tree.root.name)]
+        warnings += [notice for node in tree.nodes.values() for notice in _notices(node, tree)]
         for grouping in groupings_of([tree]):
             desired = desired_of(grouping.expansion(0, project), builtin_kinds(), Origin("", project.namespace))[0]
             cluster = names[tree.root.name, grouping.destination]
@@ -81,8 +81,10 @@ def _rest(project: Project, taken: set[str]) -> tuple[list[Resource], list[Notic
     return resources, warnings
 
 
-def _notices(node: Node, entry_point: str) -> Iterator[Notice]:
-    said = [("NotExpanded", f"it is not followed: {node.problem}")] if node.problem else list(node.context.notes)
+def _notices(node: Node, tree: DeployTree) -> Iterator[Notice]:
+    said = (
+        [("NotExpanded", f"what it deploys is left out: {node.problem}")] if node.problem else list(node.context.notes)
+    )
     if node.part:
         said += [("NotExpanded", f"a part of it is left out: {omission.problem}") for omission in node.part.omitted]
         said += [("NotExpanded", f"{field} is not followed") for field in node.translation.unsupported]
@@ -93,4 +95,7 @@ def _notices(node: Node, entry_point: str) -> Iterator[Notice]:
         ]
     if node.missing and "${" in str(node.documents):
         said.append(("NotExpanded", node.missing_variables))
-    return (Notice(*pair, node.id, node.document.location, app=entry_point) for pair in dict.fromkeys(said))
+    return (
+        Notice(reason, tree.redact(message), node.id, node.document.location, app=tree.root.name)
+        for reason, message in dict.fromkeys(said)
+    )

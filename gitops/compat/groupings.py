@@ -12,12 +12,16 @@ from gitops.apps.part import Part
 from gitops.apps.placement import lay_out
 from gitops.apps.values import Lookup
 from gitops.compat.deploy_tree import TOP, DeployTree
-from gitops.model import Document, InstanceKey, Manifest, ObjectId, same
+from gitops.model import Document, InstanceKey, ObjectId, same
 from gitops.project.project import Project
 from gitops.reconcile.kinds import Kinds, builtin_kinds
 from gitops.reconcile.resolve import resolve
 from gitops.sources.manifests import FileContents
 from gitops.structs import replace
+
+_Objects = list[dict[ObjectId, Document]]
+# Several deployers on one cluster often define these. A conflict over any other kind means that they are on two.
+_SHARED_KINDS = frozenset({"ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding"})
 
 
 class Grouping(Struct):
@@ -26,15 +30,25 @@ class Grouping(Struct):
     destination: str
     rival: str  # The deployer that could not stand with the others, if that is what set this apart.
     parts: list[list[Part]]
-    objects: list[dict[ObjectId, Manifest]]
+    objects: _Objects
     keys: list[InstanceKey] = []  # Of its nodes.
 
     def name(self, entry_point: str) -> str:
         return " ".join(filter(None, (entry_point, self.destination, self.rival and f"({self.rival})")))
 
-    def has_room_for(self, objects: list[dict[ObjectId, Document]]) -> bool:
+    def conflicts(self, objects: _Objects) -> set[ObjectId]:
         sides = zip(self.objects, objects, strict=True)
-        return all(same(there[id], own[id].manifest) for there, own in sides for id in own if id in there)
+        return {
+            id for there, own in sides for id in own if id in there and not same(there[id].manifest, own[id].manifest)
+        }
+
+    def add(self, key: InstanceKey, parts: list[Part | None], objects: _Objects) -> None:
+        self.keys.append(key)
+        for part, own, added, there in zip(parts, objects, self.parts, self.objects, strict=True):
+            if part:
+                new = {id: document for id, document in own.items() if id not in there}
+                there |= new
+                added.append(replace(part, contents=FileContents(list(new.values()), [], part.contents.warnings)))
 
     def expansion(self, side: int, project: Project) -> Expansion:
         parts = self.parts[side]
@@ -49,22 +63,47 @@ def groupings_of(trees: Sequence[DeployTree | None], left_out: Collection[Instan
         builtin_kinds().with_crds(manifest for part in side.values() for manifest, _ in part.contents.documents)
         for side in sides
     ]
+    keys = sorted(dict.fromkeys(key for side in sides for key in side if key not in left_out), key=TOP.__ne__)
+    by_key = {
+        key: [_objects(side[key], known) if key in side else {} for side, known in zip(sides, kinds, strict=True)]
+        for key in keys
+    }
+    _let_later_sources_win(by_key)
     groupings: list[Grouping] = []
-    for key in sorted(dict.fromkeys(key for side in sides for key in side if key not in left_out), key=TOP.__ne__):
-        objects = [_objects(side[key], known) if key in side else {} for side, known in zip(sides, kinds, strict=True)]
-        here = [grouping for grouping in groupings if grouping.destination == key.cluster]
-        if (grouping := next((grouping for grouping in here if grouping.has_room_for(objects)), None)) is None:
-            grouping = Grouping(key.cluster, key.app if here else "", [[] for _ in sides], [{} for _ in sides])
-            groupings.append(grouping)
-        grouping.keys.append(key)
-        for side, own, parts, there in zip(sides, objects, grouping.parts, grouping.objects, strict=True):
-            if key in side:
-                new = {id: document for id, document in own.items() if id not in there}
-                there |= {id: document.manifest for id, document in new.items()}
-                parts.append(
-                    replace(side[key], contents=FileContents(list(new.values()), [], side[key].contents.warnings))
-                )
+    for key, objects in by_key.items():
+        _place(key, [side.get(key) for side in sides], objects, groupings)
     return groupings
+
+
+def _place(key: InstanceKey, parts: list[Part | None], objects: _Objects, groupings: list[Grouping]) -> None:
+    here = [grouping for grouping in groupings if grouping.destination == key.cluster]
+    for grouping in here:
+        conflicts = grouping.conflicts(objects)
+        if all(not id.namespace or id.kind in _SHARED_KINDS for id in conflicts):
+            grouping.add(
+                key, parts, [{id: document for id, document in own.items() if id not in conflicts} for own in objects]
+            )
+            if not conflicts:
+                return
+            # Where this deployer has no version of its own, the other's is what the cluster has.
+            sides = zip(grouping.objects, objects, strict=True)
+            objects = [
+                {id: found for id in sorted(conflicts) if (found := own.get(id) or there.get(id))}
+                for there, own in sides
+            ]
+            break
+    groupings.append(Grouping(key.cluster, key.app if here else "", [[] for _ in parts], [{} for _ in parts]))
+    groupings[-1].add(key, parts, objects)
+
+
+def _let_later_sources_win(by_key: dict[InstanceKey, _Objects]) -> None:
+    """Argo CD takes an object from the last source of an Application that has it."""
+    for key, objects in by_key.items():
+        name, _, number = key.app.partition("#")
+        for earlier in range(1, int(number)) if number.isdigit() else ():
+            others = by_key.get(key._replace(app=f"{name}#{earlier}" if earlier > 1 else name), [])
+            for side, own in enumerate(objects if others else ()):
+                others[side] = {id: document for id, document in others[side].items() if id not in own}
 
 
 def _parts(tree: DeployTree) -> Iterator[tuple[InstanceKey, Part]]:

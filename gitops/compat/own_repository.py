@@ -17,8 +17,12 @@ from gitops.sources.tree import follow, relative
 
 
 def plain_url(url: object) -> str:
-    text = re.sub(r"^[a-z+]+://|^[^/]*@", "", re.sub(r"(?<=://)[^/]*@", "", str(url).strip().lower()))
-    return re.sub(r"(\.git)?/*$", "", re.sub(r"^([^/:]+):(22/|443/)?", r"\1/", text))
+    """The same for a repository's SSH and HTTPS addresses."""
+    text = re.sub(r"(?<=://)[^/]*@", "", str(url).strip().lower())
+    port = r"\d+" if text.startswith("ssh://") else "443"
+    text = re.sub(rf"^([^/:]+):({port}/)?", r"\1/", re.sub(r"^[a-z+]+://|^[^/]*@", "", text))
+    # GitHub and Azure DevOps have hosts of their own for SSH, and Bitbucket Server and Azure more folders for HTTPS.
+    return re.sub(r"^ssh\.|/(scm|v3|_git)(?=/)|(\.git)?/*$", "", text)
 
 
 class OwnRepository:
@@ -83,7 +87,8 @@ class OwnRepository:
     def _uses(self, deployers: Sequence[Manifest]) -> Iterator[tuple[str, str]]:
         """Each URL that is deployed from, with a path in it."""
         urls = {
-            (found["kind"], found["metadata"].get("name")): section(found, "spec").get("url") for found in self._sources
+            (found["kind"], str(found["metadata"].get("name"))): section(found, "spec").get("url")
+            for found in self._sources
         }
         for manifest in deployers:
             spec, kind = section(manifest, "spec"), kind_of(manifest)

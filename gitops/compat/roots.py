@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from gitops.compat.flux.bootstrap import synced_folders
 from gitops.compat.index import Index
-from gitops.compat.objects import HELM_RELEASE, kind_of, section
-from gitops.compat.paths import fixed_prefix
-from gitops.model import Manifest, mappings
+from gitops.compat.named_paths import named_folders
+from gitops.compat.objects import HELM_RELEASE, kind_of
+from gitops.model import Manifest
 from gitops.sources.scan import KUSTOMIZATIONS, Unit
 from gitops.sources.tree import is_within, relative
 
@@ -56,7 +56,9 @@ class Root(Struct, frozen=True):
         if self.kind is RootKind.FILES:
             return any(path in index.files for path in self.files)
         if self.kind is RootKind.UNIT:
-            return bool(markers(self.path, index)) and all(path in index.files for path in self.values)
+            # A kustomization's folder still has its deployers if the kustomization itself comes or goes.
+            has_content = markers(self.path, index) or (not self.is_chart and self.defining_files(index))
+            return bool(has_content) and all(path in index.files for path in self.values)
         return index.repository.has(self.path) and all(map(index.repository.has, self.values))
 
     def defining_files(self, index: Index) -> list[str]:
@@ -130,14 +132,6 @@ def ranks_of(roots: list[Root], index: Index) -> dict[Root, int]:
         return any(is_within(root.path, folder) and not is_within(file, root.path) for file, folder in targets)
 
     return {root: rank(root) for root in roots}
-
-
-def named_folders(manifest: Manifest) -> Iterator[str]:
-    """The folders that a deployer, or the template of one, names in the branch that it follows."""
-    spec = section(manifest, "spec", "template", "spec") or section(manifest, "spec")
-    for holder in (spec, section(spec, "source"), *mappings(spec.get("sources"))):
-        if "{{" not in str(holder.get("targetRevision")) and (folder := fixed_prefix(holder.get("path"))):
-            yield folder
 
 
 def _sites(unit: Unit, index: Index) -> Iterator[Root]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from gitops.compat import roots
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.index import Index
+from gitops.compat.named_paths import named_folders
 from gitops.compat.objects import KUSTOMIZATION, RESOURCE_SET
 from gitops.compat.roots import CLUSTER_FOLDERS, Root, RootKind
 from gitops.compat.threads import in_parallel
@@ -115,7 +116,7 @@ class Survey(Struct):
 
     def _may_read(self, root: Root, paths: Collection[str]) -> bool:
         deployers = (manifest for index in self._indexes for manifest in roots.written_deployers(root, index))
-        folders = {root.path, *(folder for manifest in deployers for folder in roots.named_folders(manifest))}
+        folders = {root.path, *(folder for manifest in deployers for folder in named_folders(manifest))}
         return any(is_within(path, folder) for path in paths for folder in folders)
 
     def _follow_unreached(self, candidates: list[Root], with_plain_files: bool) -> None:

@@ -57,6 +57,7 @@ class Context(Struct):
     build: BuildContext
     look_up: Callable[[Query], Mapping[ObjectId, Provided]]
     answers: dict[Query, Mapping[ObjectId, Provided]] = {}
+    plugin_inputs: set[str] = set()  # The files and folders that a plugin, which is not run, may read.
     assumed: set[str] = set()  # The files of sources that it uses, although its cluster does not deploy them.
     notes: list[tuple[str, str]] = []  # Warnings, by reason and message, for a change to what it deploys.
 

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from gitops.model import Manifest, dig, encode, mappings
+from gitops.render.kustomization import items_of
 from gitops.sources.parse import parse
 
 _NEEDS_HASH, _BEHAVIOR = "kustomize.config.k8s.io/needs-hash", "kustomize.config.k8s.io/behavior"
@@ -49,13 +50,13 @@ def read_ksops(config: bytes, kustomization: str, place: Callable[[str], str]) -
         return []
 
     def keyed(names: Any) -> list[tuple[str, str]]:
-        pairs = (str(name).rpartition("=")[::2] for name in _listed(names))
+        pairs = (str(name).rpartition("=")[::2] for name in items_of(names))
         return [(key or posixpath.basename(path), place(path)) for key, path in pairs]
 
     return [
         Ksops(
             kustomization,
-            [place(str(name)) for name in _listed(document.get("files"))],
+            [place(str(name)) for name in items_of(document.get("files"))],
             [
                 item | {key: keyed(item.get(key)) for key in ("files", "binaryFiles", "envs")}
                 for item in mappings(document.get("secretFrom"))
@@ -63,10 +64,6 @@ def read_ksops(config: bytes, kustomization: str, place: Callable[[str], str]) -
         )
         for document in documents
     ]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def _manifests(data: bytes) -> Iterator[Any]:

@@ -5,21 +5,31 @@ from __future__ import annotations
 import copy
 import json
 import posixpath
-import re
 from collections.abc import Callable, Collection, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
-from urllib.parse import parse_qs
 
 from msgspec import Struct
 
 from gitops.errors import Cause, Problem, SourceError, UnavailableError
-from gitops.model import dig, encode, mappings
+from gitops.model import dig
 from gitops.render.chart_files import chart_files, sole_chart
 from gitops.render.edits import Edits, edited, resources_in
 from gitops.render.helm_template import HelmRun
 from gitops.render.inflation import HelmChart, take_charts
 from gitops.render.ksops import Ksops, read_ksops
+from gitops.render.kustomization import (
+    NO_TRANSFORMS,
+    PLUGINS,
+    REMOTE,
+    RESOURCES,
+    SPELLINGS,
+    as_json,
+    items_of,
+    path_fields,
+    remote_of,
+    rewrite,
+)
 from gitops.sources.build_context import BuildContext, Omission, Omit
 from gitops.sources.cache import key_of
 from gitops.sources.parse import parse
@@ -31,31 +41,6 @@ from gitops.structs import replace
 
 OWN = "own"
 _OMITTED = "(omitted)"
-_RESOURCES = ("resources", "bases", "components")
-_NO_TRANSFORMS = frozenset({"apiVersion", "kind", *_RESOURCES, "configMapGenerator", "secretGenerator", "generators"})
-_LISTS = (*_RESOURCES, "crds", "configurations", "patchesStrategicMerge", "patches")
-_PLUGINS = ("generators", "transformers", "validators")
-# kustomize takes these in any letter case.
-_SPELLINGS = {
-    name.lower(): name
-    for name in (
-        *_LISTS,
-        *_PLUGINS,
-        "patchesJson6902",
-        "configMapGenerator",
-        "secretGenerator",
-        "helmCharts",
-        "helmGlobals",
-        "helmChartInflationGenerator",
-    )
-}
-_FORGE = re.compile(r"https?://(github\.com|gitlab\.com|bitbucket\.org|dev\.azure\.com)/")
-_REMOTE = re.compile(r"(git::|[a-z+]+://|[\w.-]+@[\w.-]+:|github\.com[/:])")
-_REPOSITORY = re.compile(
-    r"(?:git::)?(.+?(?:\.git(?=/|$)|(?<![:/])(?=//))|(?:\w+://[^/]+/|[^/]+:|[^/]+/)[^/]+/[^/]+)/*(.*)"
-)
-
-_Holder = dict[str, Any] | list[Any]
 
 
 class _Skipped(Struct, frozen=True):
@@ -117,11 +102,11 @@ class OverlayFiles(Struct):
         )
         if settings is None:
             return
-        settings = {_SPELLINGS.get(key.lower(), key): value for key, value in settings.items()}
+        settings = {SPELLINGS.get(key.lower(), key): value for key, value in settings.items()}
         settings = edited(settings, copy.deepcopy(edits)) if edits else settings
         namespace = str(settings.get("namespace") or namespace)
         charts = take_charts(settings, namespace)
-        self._transforms[own] = {key: copy.deepcopy(settings[key]) for key in sorted(settings.keys() - _NO_TRANSFORMS)}
+        self._transforms[own] = {key: copy.deepcopy(settings[key]) for key in sorted(settings.keys() - NO_TRANSFORMS)}
 
         def place(entry: str, is_transform: bool = False) -> str:
             try:
@@ -133,30 +118,30 @@ class OverlayFiles(Struct):
                 self._transforms[path] = key_of(self.files[path])
             return copied
 
-        for field, holder, key in _path_fields(settings):
-            _rewrite(holder, key, partial(place, is_transform=field not in _NO_TRANSFORMS))
-        for name in (name for name in _PLUGINS if isinstance(settings.get(name), list)):
+        for field, holder, key in path_fields(settings):
+            rewrite(holder, key, partial(place, is_transform=field not in NO_TRANSFORMS))
+        for name in (name for name in PLUGINS if isinstance(settings.get(name), list)):
             settings[name] = [entry for entry in settings[name] if not self._take_plugin(entry, own, place)]
         for chart in charts:
             try:
                 output = self._inflate(chart, tree, folder, area, own)
-                settings["resources"] = [*_listed(settings.get("resources")), output]
+                settings["resources"] = [*items_of(settings.get("resources")), output]
             except SourceError as error:
                 self._errors.append(error)
         if is_top:
             self.is_component = settings.get("kind") == "Component"
-            asked = _listed(settings.get("buildMetadata"))
+            asked = items_of(settings.get("buildMetadata"))
             self.asks_for_origins = "originAnnotations" in asked
             settings["buildMetadata"] = [*asked, *([] if self.asks_for_origins else ["originAnnotations"])]
         self.resources |= {
             path
-            for entry in _listed(settings.get("resources"))
+            for entry in items_of(settings.get("resources"))
             if (path := posixpath.join(here, str(entry))) in self.files
         }
         self.copies_fields |= any(
-            key.lower() in ("replacements", "vars", *_PLUGINS) and value for key, value in settings.items()
+            key.lower() in ("replacements", "vars", *PLUGINS) and value for key, value in settings.items()
         )
-        for name in (name for name in _RESOURCES if isinstance(settings.get(name), list)):
+        for name in (name for name in RESOURCES if isinstance(settings.get(name), list)):
             settings[name] = [entry for entry in settings[name] if entry != _OMITTED]
         # kustomize refuses a kustomization that is empty.
         self.files[own] = json.dumps({"resources": [], **settings}, ensure_ascii=False).encode()
@@ -164,16 +149,16 @@ class OverlayFiles(Struct):
     def _read(self, tree: Tree, file: str, area: str, to: str) -> dict[str, Any] | None:
         self._copy(tree, follow(tree, file)[0], area, to)
         try:
-            return dict(json.loads(text)) if (text := _as_json(self.files[to])) else None
+            return dict(json.loads(text)) if (text := as_json(self.files[to])) else None
         except SourceError as error:
             raise SourceError(f"{file}:{error}") from None
 
     def _place(self, entry: str, tree: Tree, folder: str, area: str, namespace: str) -> str:
         """Copies what the entry names, and gives the entry that leads to the copy."""
         here = posixpath.join(area, folder)
-        if _REMOTE.match(entry):
+        if REMOTE.match(entry):
             self.external.append(entry)
-            remote, wanted = _remote(entry)
+            remote, wanted = remote_of(entry)
             if (fetched := self._fetch(remote, _Skipped(None, entry), Omit.REMOTES)) is None:
                 return _OMITTED
             self._remotes += 1
@@ -196,7 +181,7 @@ class OverlayFiles(Struct):
             raise SourceError(f"{missing} is named by a kustomization, and is not there", cause)
         # Flux and many others turn kustomize's restriction off. It stays on here, and the file is brought inside.
         name = posixpath.normpath(entry)
-        if name.startswith("../") or _REMOTE.match(entry):
+        if name.startswith("../") or REMOTE.match(entry):
             name = f"outside-{key_of(area, path)[:8]}/{posixpath.basename(wanted)}"
         self._copy(tree, path, area, posixpath.join(here, name))
         return name
@@ -217,7 +202,7 @@ class OverlayFiles(Struct):
         """Gives the name of the resource that will hold the chart's output."""
         here = posixpath.dirname(kustomization)
         self.external.append(chart.settings)
-        if remote := next(filter(_REMOTE.match, chart.values_files), None):
+        if remote := next(filter(REMOTE.match, chart.values_files), None):
             raise SourceError(f"the values file {remote} of helmCharts is at a URL, and is not read")
         copies = [posixpath.join(here, self._place(name, tree, folder, area, "")) for name in chart.values_files]
         if not all(path in self.files for path in copies):
@@ -256,54 +241,6 @@ class OverlayFiles(Struct):
     def _gather_for_plugin(self, config: bytes, place: Callable[[str], str]) -> None:
         """The settings of a built-in transformer or generator can name files too."""
         for settings in (parsed.value for parsed in parse(config)[0] if dig(parsed.value, "apiVersion") == "builtin"):
-            whole = {"patches": [settings, *_listed(settings.get("paths"))], "secretGenerator": [settings]}
-            for _, holder, key in _path_fields(whole | {"replacements": settings.get("replacements")}):
-                _rewrite(holder, key, place)
-
-
-@lru_cache(4096)
-def _as_json(kustomization: bytes) -> bytes:
-    """Many overlays share a base, and JSON is the fastest way to a copy of it."""
-    documents, errors = parse(kustomization)
-    if errors:
-        raise SourceError(f"{errors[0].line}: {errors[0]}")
-    return next((encode(parsed.value) for parsed in documents if isinstance(parsed.value, dict)), b"")
-
-
-def _path_fields(settings: dict[str, Any]) -> Iterator[tuple[str, _Holder, Any]]:
-    """Each place that names a file: the field that it is under, what holds it, and its key there."""
-    for name in (*_LISTS, *_PLUGINS):
-        yield from ((name, settings[name], index) for index in range(len(_listed(settings.get(name)))))
-    for name in ("patches", "patchesJson6902", "replacements"):
-        yield from ((name, item, "path") for item in mappings(settings.get(name)) if "path" in item)
-    if dig(settings, "openapi", "path"):
-        yield "openapi", settings["openapi"], "path"
-    for name in ("configMapGenerator", "secretGenerator"):
-        for generator in mappings(settings.get(name)):
-            if "env" in generator:
-                yield name, generator, "env"
-            for key in ("files", "envs"):
-                yield from ((name, generator[key], index) for index in range(len(_listed(generator.get(key)))))
-
-
-def _rewrite(holder: _Holder, key: Any, place: Callable[[str], str]) -> None:
-    entry = holder[key]
-    is_inline = not isinstance(entry, str) or not entry or "\n" in entry or entry.lstrip().startswith("{")
-    if not is_inline:
-        named = None if _REMOTE.match(entry) else re.fullmatch(r"([\w.-]+=)(.+)", entry)
-        holder[key] = named[1] + place(named[2]) if named else place(entry)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def _remote(entry: str) -> tuple[Remote, str]:
-    address, _, query = entry.partition("?")
-    ref = next((values[0] for key, values in parse_qs(query).items() if key in ("ref", "version")), "")
-    is_file = not ref and address.startswith("http") and not re.search(r"\.git(/|$)|[^:]//", address)
-    if (
-        is_file and (re.search(r"\.(ya?ml|json)$", address) or not _FORGE.match(address) or "/releases/" in address)
-    ) or not (match := _REPOSITORY.fullmatch(address)):
-        return Remote("http", entry), ""
-    return Remote("git", re.sub(r"^github\.com[/:]", "https://github.com/", match[1]), ref), match[2]
+            whole = {"patches": [settings, *items_of(settings.get("paths"))], "secretGenerator": [settings]}
+            for _, holder, key in path_fields(whole | {"replacements": settings.get("replacements")}):
+                rewrite(holder, key, place)

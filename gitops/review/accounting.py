@@ -22,15 +22,18 @@ from gitops.reconcile.kinds import unknown_shape
 from gitops.render.chart_files import is_values_file
 from gitops.render.sealed import format_of, open_file
 from gitops.review.changed_files import ChangedFiles
-from gitops.review.followed import FollowedReview
+from gitops.review.followed import FollowedReview, top_level_keys
 from gitops.review.gaps import Gap
 from gitops.review.pairs import Pair
+from gitops.sources.manifests import unchecked_documents
+from gitops.sources.recognise import is_tool_settings
 from gitops.sources.scan import CONFIG_NAMES, KUSTOMIZATIONS, matcher
 from gitops.sources.tree import Entry, follow, is_within, relative
 from gitops.wording import listed
 
 _COULD_HOLD = re.compile(r"\.(ya?ml|json|tpl|tmpl|gotmpl|template|j2|jinja2?|envsubst)(\.\w+)?$", re.IGNORECASE)
-_COULD_CONFIGURE = re.compile(r"\.(ya?ml|json|env|tpl|gotmpl)$", re.IGNORECASE)
+_COULD_CONFIGURE = re.compile(r"\.(ya?ml|env|tpl|gotmpl)$", re.IGNORECASE)
+_ENVIRONMENT = re.compile(r"^(envs?|environments|clusters?|sites|overlays)/")
 _PROGRAM = re.compile(r"\.(jsonnet|libsonnet|cue|dhall|pkl)$|(^|/)helmfile[^/]*(/.*)?\.(ya?ml|gotmpl)$")
 _VALUES = re.compile(r"(^|/)(values(/.+)?|(.+[-_.])?values([-_.][^/]+)?)\.ya?ml(\.gotmpl)?$")
 _TYPE_KEYS = [re.compile(rb"""(^|[\s{,"'])%b["']?\s*:""" % key) for key in (b"apiVersion", b"kind", b"metadata")]
@@ -162,7 +165,7 @@ class Accounts(Struct, frozen=True, dict=True):
 
         folder, name = posixpath.split(path)
         idle = (part.app.source.folder for part in self._parts if part.app and part.state != "rendered")
-        if name.lower().endswith(".md") or name in CONFIG_NAMES:
+        if name.lower().endswith(".md") or name in CONFIG_NAMES or path.startswith(".github/"):
             return None
         if any(is_within(self.name_of(path), app) for app in idle if app is not None):
             return because("its App was not rendered")
@@ -170,18 +173,23 @@ class Accounts(Struct, frozen=True, dict=True):
             return Problem("NotExpanded", f"it is invalid: {problem}", cause=Cause("invalid", self.name_of(path)))
         if _PROGRAM.search(path):
             return because("gitops cannot render it" if not name.endswith("sonnet") else "no App renders it")
-        is_hidden = "/." in f"/{path}"
-        if not is_hidden and is_values_file(name) and self._exists(posixpath.join(folder, "Chart.yaml")):
+        if path in self.changed.submodules:
+            return because("it is a submodule whose files are not here")
+        if is_values_file(name) and self._exists(posixpath.join(folder, "Chart.yaml")):
             return because("neither --values nor an App gives it to the chart")
-        is_nearby = path.partition("/")[0] in self._deployed_folders and _COULD_CONFIGURE.search(name)
-        is_input = (
-            name in ("Chart.yaml", *KUSTOMIZATIONS) or _VALUES.search(path) or is_nearby or path in self._unit_inputs
-        )
-        return (
-            because("nothing that was rendered reads it")
-            if self._holds_manifests(path) or (is_input and not is_hidden)
-            else None
-        )
+        is_input = self._holds_manifests(path) or ("/." not in f"/{path}" and self._looks_like_settings(path))
+        return because("nothing that was rendered reads it") if is_input else None
+
+    def _looks_like_settings(self, path: str) -> bool:
+        name = posixpath.basename(path)
+        if name in ("Chart.yaml", *KUSTOMIZATIONS) or _VALUES.search(path) or path in self._unit_inputs:
+            return True
+        if not self.followed or not _COULD_CONFIGURE.search(name):
+            return False
+        keys = set[str]().union(*map(top_level_keys, self.changed.contents(path)))
+        is_like_values = 2 * len(keys & self.followed.value_keys) > len(keys)
+        is_nearby = path.partition("/")[0] in self._deployed_folders or _ENVIRONMENT.search(path)
+        return is_like_values or bool(is_nearby and not keys >= {"apiVersion", "kind"})
 
     @cached_property
     def _unit_inputs(self) -> Collection[str]:
@@ -192,8 +200,14 @@ class Accounts(Struct, frozen=True, dict=True):
         )
 
     def _holds_manifests(self, path: str) -> bool:
-        texts = (data.replace(b"\0", b"") for data in self.changed.contents(path)) if _COULD_HOLD.search(path) else ()
+        versions = self.changed.contents(path) if _COULD_HOLD.search(path) else ()
+        texts = (data.replace(b"\0", b"") for data in versions if not _is_tool_settings(data))
         return any(all(key.search(text) for key in _TYPE_KEYS) for text in texts)
 
     def _exists(self, path: str) -> bool:
         return bool(self.changed.contents(path))
+
+
+def _is_tool_settings(data: bytes) -> bool:
+    documents = unchecked_documents("", data)
+    return bool(documents) and all(is_tool_settings(manifest) for manifest, _ in documents)

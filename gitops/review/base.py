@@ -44,9 +44,8 @@ def compare(head: Project, listener: Listener) -> Plan:
     base, base_problems = _open_base(head, commit)
     if base:
         base, head = _sharing_scans(base, head)
-    changed = ChangedFiles(
-        base.source.tree if base else CommitTree(source.repository, commit), source.tree, source.start
-    )
+    old = base.source.tree if base else None
+    changed = ChangedFiles(old if isinstance(old, CommitTree) else CommitTree(source.repository, commit), source)
     followed = _followed(base, head, changed)
     if followed:
         base, head = base and without_followed(base, followed, changed), without_followed(head, followed, changed)

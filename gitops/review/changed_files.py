@@ -6,27 +6,30 @@ import os
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-
-from msgspec import Struct
+from functools import cached_property, partial
 
 from gitops.errors import SourceError
 from gitops.sources.repository import CommitTree
+from gitops.sources.source import Source
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within
 
 
-class ChangedFiles(Struct):
-    base: Tree
-    head: Tree
-    start: str  # The source's folder, or its one file.
-    paths: list[str] = []  # Those in the source, links included.
-    _known: dict[str, bool] = {}
-
-    def __post_init__(self) -> None:
-        start = self.start
-        with suppress(SourceError):
-            start = follow(self.head, start)[0]
-        self.start = start
-        self.paths = sorted(path for path in self._candidates(posixpath.dirname(start)) if path in self)
+class ChangedFiles:
+    def __init__(self, base: CommitTree, source: Source) -> None:
+        self.base, self.head, self._source = base, source.tree, source
+        self._known: dict[str, bool] = {}
+        self.start = follow(self.head, source.start)[0]
+        paths = {path for path in self._candidates(posixpath.dirname(self.start)) if path in self}
+        # Those that have moved to another commit, and whose files cannot be compared.
+        self.submodules = {
+            path
+            for path in self._moved_submodules()
+            if not all(map(partial(_entries, folder=path), (self.base, self.head)))
+        }
+        # Those in the source, links included.
+        self.paths = sorted(
+            {path for path in paths if not any(is_within(path, top) for top in self.submodules)} | self.submodules
+        )
 
     def __contains__(self, path: str) -> bool:
         """For any path, also outside the source."""
@@ -41,6 +44,18 @@ class ChangedFiles(Struct):
     def is_in_chart(self, path: str) -> bool:
         folders = ("/".join(path.split("/")[:depth]) for depth in range(path.count("/") + 1))
         return any("Chart.yaml" in _entries(tree, folder) for folder in folders for tree in (self.base, self.head))
+
+    @cached_property
+    def _committed(self) -> CommitTree:
+        return (
+            self.head if isinstance(self.head, CommitTree) else CommitTree(self._source.repository, self._source.commit)
+        )
+
+    def _moved_submodules(self) -> list[str]:
+        if not any(".gitmodules" in _entries(tree, "") for tree in (self.base, self.head)):
+            return []
+        old, new = self.base.submodules, self._committed.submodules
+        return [path for path in {*old, *new} if old.get(path) != new.get(path) and is_within(path, self.start)]
 
     def _candidates(self, folder: str) -> Iterator[str]:
         old, new = _entries(self.base, folder), _entries(self.head, folder)
@@ -67,14 +82,25 @@ class ChangedFiles(Struct):
         kinds = [
             _entries(tree, posixpath.dirname(path)).get(posixpath.basename(path)) for tree in (self.base, self.head)
         ]
+        if kinds[1] is None and not isinstance(self.head, CommitTree) and _is_absent(self.head, path):
+            return False
         if kinds != [Entry.FILE, Entry.FILE]:
             return _content(self.base, path) != _content(self.head, path)
         if digest := self.head.digest(path):
             return digest != self.base.digest(path)
         if blob_digest(data := _content(self.head, path) or b"") == self.base.digest(path):
             return False
-        # Git may have converted the line ends on checkout.
-        return data.replace(b"\r\n", b"\n") != _content(self.base, path)
+        if data.replace(b"\r\n", b"\n") != _content(self.base, path):
+            return True
+        # Git may have converted the line ends on checkout, or the change itself may have.
+        return _content(self._committed, path) == data
+
+
+def _is_absent(tree: Tree, path: str) -> bool:
+    """Whether it is in a submodule that is not checked out, or outside a sparse checkout."""
+    with suppress(SourceError):
+        return follow(tree, path)[1] is Entry.ABSENT
+    return False
 
 
 def _entries(tree: Tree, folder: str) -> Mapping[str, Entry]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import posixpath
+import re
 from collections.abc import Callable, Collection, Sequence
+from difflib import SequenceMatcher
+from itertools import product
 
 from msgspec import Struct
 
@@ -30,6 +34,7 @@ class FollowedReview(Struct):
     inputs: set[str] = set()  # Those of `read` that were used, and not just scanned for manifests.
     read_elsewhere: set[str] = set()  # By the entry points that `--only` leaves out.
     unit_inputs: set[str] = set()  # The files of every chart and kustomization.
+    value_keys: set[str] = set()  # The top-level values of the charts that render deployers.
     invalid: dict[str, Problem] = {}  # The changed files that nothing reads, and that do not load.
     is_mixed: bool = False  # What is not followed may be for gitops itself to deploy.
 
@@ -74,6 +79,9 @@ def follow_both(
             (notice.reason, notice.message, notice.id, notice.location): notice for notice in reversed(review.warnings)
         }.values()
     )[::-1]
+    charts = (unit for unit, inputs in new.units.items() if unit.kind == "chart" and inputs.has_deployers)
+    for values in (posixpath.join(chart.folder, "values.yaml") for chart in charts):
+        review.value_keys.update(top_level_keys(new.read(values)) if values in new.files else ())
     review.unit_inputs = {
         path for index in (old, new) if index for inputs in index.units.values() for path in inputs.paths
     }
@@ -83,6 +91,10 @@ def follow_both(
         if new.is_loose(path) and (problems := new.contents(path).problems):
             review.invalid[path] = problems[0]
     return review
+
+
+def top_level_keys(data: bytes) -> set[str]:
+    return {key.decode() for key in re.findall(rb"^([\w-]+):", data, re.MULTILINE)}
 
 
 def _is_mixed(survey: Survey) -> bool:
@@ -95,21 +107,21 @@ def _is_mixed(survey: Survey) -> bool:
 
 
 def _with_renames(followed: Sequence[Followed]) -> list[Followed]:
-    """An entry point that goes and one that comes are the same, if only they have the same deployers."""
+    """An entry point that goes and one that comes are the same, if most of their deployers are."""
 
-    def deployers(tree: DeployTree | None) -> set[object]:
-        return {node.id for node in tree.nodes.values() if node.id} if tree else set()
+    def likeness(pair: tuple[Followed, Followed]) -> tuple[float, float]:
+        trees = pair[0].trees[0], pair[1].trees[1]
+        old, new = ({node.id for node in tree.nodes.values() if node.id} if tree else set() for tree in trees)
+        names = SequenceMatcher(None, posixpath.basename(pair[0].root.name), posixpath.basename(pair[1].root.name))
+        return len(old & new) / (len(old | new) or 1), names.ratio()
 
+    result = list(followed)
     gone, come = ([entry for entry in followed if entry.trees[side] is None] for side in (1, 0))
-    alike = [(old, new) for old in gone for new in come if deployers(old.trees[0]) == deployers(new.trees[1]) != set()]
-    if len(alike) != 1:
-        return list(followed)
-    old, new = alike[0]
-    return [
-        Followed(new.root, [old.trees[0], new.trees[1]]) if entry is new else entry
-        for entry in followed
-        if entry is not old
-    ]
+    for old, new in sorted(product(gone, come), key=likeness, reverse=True):
+        if likeness((old, new))[0] >= 0.5 and old in result and new in result:
+            result[result.index(new)] = Followed(new.root, [old.trees[0], new.trees[1]])
+            result.remove(old)
+    return result
 
 
 def _check_names(only: Sequence[str], comparisons: Sequence[TreeComparison]) -> None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.groupings import groupings_of
+from gitops.compat.named_paths import possible_inputs
 from gitops.compat.nodes import Node
 from gitops.compat.objects import KUSTOMIZATION
 from gitops.compat.pruning import Pruning
-from gitops.compat.roots import named_folders
 from gitops.compat.survey import Followed
 from gitops.errors import UNAVAILABLE, Problem
 from gitops.fieldpath import leaves
@@ -25,6 +26,7 @@ from gitops.sources.build_context import Omit
 from gitops.sources.tree import is_within
 from gitops.structs import replace
 
+_NO_INPUT = re.compile(r"\.md$|^\.")
 _REFERRED_TO = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
 
 
@@ -67,19 +69,24 @@ class TreeComparison:
 
     def is_affected(self, key: InstanceKey) -> bool:
         old, new = self.at(key)
-        if old is None or new is None or old.fingerprint != new.fingerprint:
+        if old is None or new is None or self.is_redefined(key):
             return True
-        return old.files != new.files or any(path in self.changed for path in new.files) or bool(self.suspects(key))
+        # A link that now leads elsewhere shows in which files are read.
+        is_relinked = old.files != new.files and not (old.problem or new.problem)
+        return is_relinked or any(path in self.changed for path in old.files | new.files) or bool(self.suspects(key))
 
     def suspects(self, key: InstanceKey) -> list[str]:
-        """It is not known what a deployer that cannot be translated reads, so any file in a folder that it names."""
-        failed = (node for node in self.at(key) if node and node.problem and node.app is None and node.id)
-        folders = [folder for node in failed for folder in named_folders(node.document.manifest)]
-        return [
-            path
-            for path in self.changed.paths
-            if not path.endswith(".md") and any(is_within(path, folder) for folder in folders)
-        ]
+        """The changed files that a deployer may read besides those that it is known to."""
+        nodes, places = [node for node in self.at(key) if node], set[str]()
+        for node in nodes:
+            is_untranslated = node.problem and node.app is None and node.id
+            places |= possible_inputs(node.document.manifest, node.context.index) if is_untranslated else set()
+            places |= node.context.plugin_inputs
+        known = set[str]().union(*(node.files for node in nodes if not node.problem))
+        paths = (
+            (path for path in self.changed.paths if path not in known and not _NO_INPUT.search(path)) if places else ()
+        )
+        return [path for path in paths if any(is_within(path, place) for place in places)]
 
     def render_affected(self) -> bool:
         """What is rendered may change, or name, still more. False if the change affects nothing here."""
@@ -115,13 +122,28 @@ class TreeComparison:
 
     def left_out(self) -> set[InstanceKey]:
         """What cannot be followed at one commit is left out at both, or its objects would seem to come or go."""
-        failed = {_deployer_of(node.key) for node in self.nodes if node.problem and not self.is_repaired(node.key)}
-        return {
-            key
-            for tree in self.trees
-            for key in tree.nodes
-            if not self.is_chosen(key) or any(_deployer_of(node.key) in failed for node in tree.lineage(key))
-        }
+        failed = {node.key for node in self.nodes if node.problem and not self.is_repaired(node.key)}
+        hidden = {key for failure in failed for key in self.hidden_by(failure)}
+        return hidden | {node.key for node in self.nodes if not self.is_chosen(node.key)}
+
+    def hidden_by(self, failure: InstanceKey) -> set[InstanceKey]:
+        """The node and all below it. Also its Application's other sources, if they may have changed places with it."""
+        keys = {failure}
+        if self.is_redefined(failure):
+            siblings = (
+                node.key for node in self.nodes if node.key.app.partition("#")[0] == failure.app.partition("#")[0]
+            )
+            keys.update(filter(self.is_redefined, siblings))
+        for tree in self.trees:
+            # A parent comes before its children.
+            for key, parent in tree.parents.items():
+                keys.update([key] if parent in keys else ())
+        return keys
+
+    def redact(self, text: str) -> str:
+        for tree in self.trees:
+            text = tree.redact(text)
+        return text
 
     def pairs(self, base: Project, head: Project) -> Iterator[Pair]:
         for grouping in groupings_of([self.old, self.new], self.left_out()):
@@ -139,6 +161,14 @@ class TreeComparison:
     @property
     def _own_names(self) -> set[str]:
         return {self.name, posixpath.basename(self.name)} - {""}
+
+    def is_redefined(self, key: InstanceKey) -> bool:
+        old, new = self.at(key)
+        if old is None or new is None:
+            return True
+        # Files that cannot be read at one commit can make the same deployer look like another App.
+        is_same = (old.problem or new.problem) and old.manifests_read == new.manifests_read
+        return not is_same and old.fingerprint != new.fingerprint
 
     def _pruning(self, key: InstanceKey) -> Pruning:
         old, new = self.at(key)
@@ -192,11 +222,6 @@ class TreeComparison:
                     self.without_remotes[key] = (lacking[1] or lacking[0])[0]
                     keys.append(key)
         return self._request(keys, Omit.REMOTES)
-
-
-def _deployer_of(key: InstanceKey) -> str:
-    """The sources of an Application stand or fall together."""
-    return key.app.partition("#")[0]
 
 
 def _objects_of(tree: DeployTree | None) -> dict[ObjectId, Manifest]:

@@ -11,7 +11,7 @@ from gitops.compat.nodes import Node
 from gitops.compat.roots import markers
 from gitops.errors import Cause, Problem
 from gitops.fieldpath import leaves
-from gitops.model import Document, InstanceKey, Location, Notice
+from gitops.model import InstanceKey, Location, Notice
 from gitops.review.gaps import Gap
 from gitops.review.tree_comparison import TreeComparison
 from gitops.sources.scan import KUSTOMIZATIONS
@@ -46,22 +46,16 @@ class _Findings:
     def failure(self, problem: Problem) -> Gap:
         if not self.is_affected:
             return self._gap(problem, False, set())
-        below = (
-            node
-            for tree in self.comparison.trees
-            for key, node in tree.nodes.items()
-            if any(above.key == self.key for above in tree.lineage(key))
-        )
-        return self._gap(
-            problem, True, self._feeders().union(self.comparison.suspects(self.key), *(node.files for node in below))
-        )
+        hidden = (node for key in self.comparison.hidden_by(self.key) for node in self.comparison.at(key) if node)
+        files = self._feeders().union(self.comparison.suspects(self.key), *(node.files for node in hidden))
+        return self._gap(problem, True, files)
 
     def of_omissions(self) -> Iterator[Gap]:
         old, new = (
             {omission.digest: omission for omission in node.part.omitted} if node and node.part else {}
             for node in (self.old, self.new)
         )
-        is_redefined = not (self.old and self.new) or self.old.fingerprint != self.new.fingerprint
+        is_redefined = self.comparison.is_redefined(self.key)
         for digest, omission in (old | new).items():
             if problem := omission.problem or self.comparison.without_remotes.get(self.key):
                 is_affected = is_redefined or digest not in old or digest not in new
@@ -82,6 +76,16 @@ class _Findings:
         if self.old and self.old.problem:
             message = f"it does not load at the base, so all that it deploys shows as new: {self.old.problem}"
             yield self._notice("BaseNotLoaded", message)
+            if dropped := {path for path in self.old.files - self.node.files if path in self.comparison.changed}:
+                message = "it does not load at the base, so what the change takes out of it is not shown"
+                yield self._gap(Problem("NotExpanded", message), True, dropped)
+        if suspects := self.comparison.suspects(self.key):
+            cause = Cause("files that a plugin may read")
+            yield self._gap(
+                Problem("NotExpanded", "its plugin, which is not run, may read more files", cause=cause),
+                True,
+                set(suspects),
+            )
         if not self.new:
             return
         yield from (self._notice(reason, message) for reason, message in dict.fromkeys(self.new.context.notes))
@@ -114,11 +118,16 @@ class _Findings:
             )
 
     def _gap(self, problem: Problem, is_affected: bool, files: set[str]) -> Gap:
+        redact = self.comparison.redact
+        cause = problem.cause and problem.cause._replace(subject=redact(problem.cause.subject))
+        problem = replace(problem, message=redact(problem.message), cause=cause)
         changed = frozenset(path for path in files if path in self.comparison.changed)
         return Gap(problem, is_affected, self.node.id, self.node.document.location, self.comparison.name, changed)
 
     def _notice(self, reason: str, message: str) -> Notice:
-        return Notice(reason, message, self.node.id, self.node.document.location, app=self.comparison.name)
+        return Notice(
+            reason, self.comparison.redact(message), self.node.id, self.node.document.location, app=self.comparison.name
+        )
 
     def _feeders(self) -> set[str]:
         return self._definition_feeders().union(*(node.files for node in self.sides))
@@ -131,14 +140,10 @@ class _Findings:
         return files
 
     def _changed_unknown_fields(self) -> list[str]:
+        sides = (node.manifests_read if node else [] for node in (self.old, self.new))
         old, new = (
-            [
-                field
-                for document in _documents_read(node)
-                if document.manifest.get("kind") in FIELDS
-                for field in unknown_fields(document.manifest)
-            ]
-            for node in (self.old, self.new)
+            [field for manifest in side if manifest.get("kind") in FIELDS for field in unknown_fields(manifest)]
+            for side in sides
         )
         return list(dict.fromkeys(field[0] for field in (*old, *new) if field not in old or field not in new))
 
@@ -157,21 +162,13 @@ class _Findings:
         return bool(new - old)
 
 
-def _documents_read(node: Node | None) -> list[Document]:
-    provided = (found.document for answer in node.context.answers.values() for found in answer.values()) if node else ()
-    return [node.document, *provided] if node else []
-
-
 def _definition_feeders(
     tree: DeployTree, other: DeployTree | None, key: InstanceKey, seen: set[InstanceKey]
 ) -> Iterator[str]:
     if key in seen:
         return
     seen.add(key)
-    node, same_there = (
-        tree.nodes[key],
-        [document.manifest for document in _documents_read(other.nodes.get(key) if other else None)],
-    )
+    node, same_there = tree.nodes[key], other.nodes[key].manifests_read if other and key in other.nodes else []
     provided = [found for answer in node.context.answers.values() for found in answer.values()]
     yield from node.context.assumed
     for document, provider in (*provided, *([(node.document, tree.parents[key])] if key in tree.parents else ())):

@@ -44,6 +44,8 @@ def faults_of(manifest: Manifest) -> Faults:
             yield from _string_map_faults(meta[section], ("metadata", section))
     if isinstance(meta.get("annotations"), dict):
         yield from _annotation_faults(meta["annotations"])
+    if not isinstance(meta.get("finalizers") or [], list):
+        yield ("metadata", "finalizers"), "metadata.finalizers must be a list"
     if meta.get("ownerReferences") is not None:
         yield from _owner_faults(meta["ownerReferences"])
     if is_secret(manifest):

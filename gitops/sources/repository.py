@@ -176,6 +176,11 @@ class CommitTree:
                 if mode == _SUBMODULE:
                     self._submodules[path] = None
 
+    @property
+    def submodules(self) -> dict[str, str]:
+        """The commit of each, by its path."""
+        return {path: self._digests[path] for path in self._submodules}
+
     def entries(self, folder: str) -> Mapping[str, Entry]:
         tree, folder = self._holding(folder)
         return tree._folders.get(folder, {})

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from gitops.compat.own_repository import plain_url
 from tests.support import compat as f
 from tests.support import objects as o
 
@@ -155,3 +156,35 @@ def test_variables_come_from_a_kustomization_that_the_change_does_not_touch(fold
     f.propose(folder)
     folder.write("stages/live/a.yaml", o.numbered(2))
     assert f.by_cluster(f.review(folder)) == {("clusters/prod", A): "update"}
+
+
+def test_a_root_that_loses_its_kustomization_deletes_nothing(folder):
+    folder.write("argo/a.yaml", f.application("a", {"path": "files"}))
+    folder.kustomization("argo", resources=["a.yaml"])
+    folder.write("files/data.yaml", o.claim("data"))
+    f.propose(folder)
+    folder.remove("argo/kustomization.yaml")
+    assert f.review(folder, code=0).actions == {}
+
+
+def test_a_move_between_applications_that_share_a_namespace_deletes_nothing(folder):
+    folder.write("apps.yaml", *(f.application(name, {"path": name}) for name in "ab"))
+    for name in "ab":
+        folder.write(f"{name}/namespace.yaml", o.namespace("shop", notes={"owner": name}))
+    folder.write("a/data.yaml", o.claim("data"))
+    f.propose(folder)
+    folder.git("mv", "a/data.yaml", "b/data.yaml")
+    folder.write("b/namespace.yaml", o.namespace("shop", notes={"owner": "c"}))
+    assert f.review(folder).actions == {"Namespace/shop": "update"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "git@git.example.com:shop/fleet",
+        "ssh://git@git.example.com:2222/shop/fleet.git",
+        "https://git.example.com/scm/shop/fleet/",
+    ],
+)
+def test_a_repository_is_known_by_any_of_its_addresses(url):
+    assert plain_url(url) == plain_url(f.HERE) != plain_url("https://git.example.com:8443/shop/fleet")

@@ -187,3 +187,80 @@ def test_a_new_undefined_variable_is_named_at_its_file(repo):
     repo.write("apps/a/a.yaml", o.config_map("a", {"old": "x${OLD}", "host": "x${REGOIN}${SAFE:=1}"}))
     (warning,) = f.review(repo).warnings("UndefinedVariable")
     assert "REGOIN" in warning["message"] and warning["source"] == "apps/a/a.yaml:1"
+
+
+def test_an_unavailable_source_does_not_hide_the_others_of_its_application(folder):
+    chart = {"repoURL": "http://127.0.0.1:1", "chart": "web", "helm": {"valuesObject": {"settings": "a"}}}
+    folder.write("app.yaml", f.application("web", chart, {"path": "files"}))
+    folder.write("files/a.yaml", o.numbered(1))
+    f.propose(folder)
+    folder.write("files/a.yaml", o.numbered(2))
+    assert f.review(folder, "--offline", "--fail-on", "NotExpanded", code=0).actions == {A: "update"}
+
+
+@pytest.mark.parametrize("file", ["tenants/a/config.json", "base/a.yaml", "settings/web.txt"])
+def test_whatever_an_unfollowable_set_may_read_is_not_read(folder, file):
+    files = {"git": {"repoURL": f.HERE, "files": [{"path": "tenants/*/config.json"}]}}
+    template = f.application("{{name}}", {"path": "prod", "helm": {"valueFiles": ["$own/settings/web.txt"]}})
+    folder.write("set.yaml", f.application_set([{"matrix": {"generators": [{"scmProvider": {}}, files]}}], template))
+    folder.kustomization("prod", resources=["../base/a.yaml"])
+    folder.write("base/a.yaml", o.numbered(1))
+    f.propose(folder)
+    folder.write(file, o.numbered(2))
+    assert f.statuses(f.review(folder, "--fail-on", "NotExpanded")) == {file: "not-read"}
+
+
+def test_a_file_that_a_plugins_settings_name_is_not_read(folder):
+    plugin = {"name": "helm", "env": [{"name": "ARGS", "value": "-f ../prod.txt"}]}
+    folder.write("app.yaml", f.application("web", {"path": "web", "plugin": plugin}))
+    folder.chart("web", {"all.yaml": f.SHOWN})
+    folder.write("prod.txt", "size: 1")
+    f.propose(folder)
+    folder.write("prod.txt", "size: 2")
+    assert f.statuses(f.review(folder)) == {"prod.txt": "not-read"}
+
+
+def test_a_submodule_that_is_not_checked_out_matters_only_if_it_moves(repo):
+    def point_at(digit):
+        repo.git("update-index", "--add", "--cacheinfo", f"160000,{digit * 40},vendor")
+        repo.git("commit", "-qm", "Move the submodule")
+
+    repo.write("argo/app.yaml", f.application("vendored", {"path": "vendor/web"}))
+    repo.write(".gitmodules", '[submodule "vendor"]\npath = vendor\nurl = http://127.0.0.1:1/vendor\n')
+    repo.commit()
+    (repo.path / "vendor").mkdir()
+    point_at("1")
+    repo.git("checkout", "-qb", "change")
+    repo.write("apps/a/a.yaml", o.numbered(2))
+    assert f.review(repo, "--offline", "--fail-on", "NotExpanded", code=0).actions == {A: "update"}
+    point_at("2")
+    assert f.statuses(f.review(repo, "--offline", "--ref", "HEAD")) == {"vendor": "not-read"}
+
+
+def test_new_line_ends_are_a_change_only_once_they_are_committed(repo):
+    repo.kustomization("apps/a", configMapGenerator=[{"name": "a", "files": ["a.conf"]}])
+    repo.write("apps/a/a.conf", b"a\nb\n")
+    f.propose(repo)
+    repo.write("apps/a/a.conf", b"a\r\nb\r\n")
+    assert f.statuses(f.review(repo, code=0)) == {}
+    repo.commit()
+    assert f.statuses(f.review(repo)) == {"apps/a/a.conf": "rendered"}
+
+
+def test_a_repair_that_also_removes_a_file_names_it(repo):
+    repo.write("apps/a/data.yaml", o.claim("data"))
+    repo.kustomization("apps/a", resources=["a.yaml", "absent.yaml", "data.yaml"])
+    f.propose(repo)
+    repo.kustomization("apps/a", resources=["a.yaml"])
+    repo.remove("apps/a/data.yaml")
+    assert f.statuses(f.review(repo, "--fail-on", "NotExpanded"))["apps/a/data.yaml"] == "not-read"
+
+
+def test_a_secret_in_a_url_that_cannot_be_fetched_stays_hidden(repo):
+    post = {"substituteFrom": [{"kind": "Secret", "name": "vars"}]}
+    secret = o.secret("vars", {"KEY": "hunter2"}, namespace="flux-system")
+    repo.write("clusters/prod/a.yaml", secret, f.kustomization("a", "./apps/a", postBuild=post))
+    f.propose(repo)
+    repo.write("apps/a/web.yaml", f.source("HelmRepository", "charts", "http://127.0.0.1:1/${KEY}"), f.release("web"))
+    ran = f.review(repo, "--offline")
+    assert "hunter2" not in ran.out and "(hidden)" in f.unfollowed(ran)["web"]

@@ -14,6 +14,7 @@ from gitops.apps.values import mapping_in, merged
 from gitops.compat.argocd.clusters import destination_name
 from gitops.compat.argocd.helm import HelmSource
 from gitops.compat.fields import unsupported_fields
+from gitops.compat.named_paths import plugin_inputs
 from gitops.compat.objects import FINALIZER, Unfollowable, as_text, given, picked, section, texts
 from gitops.compat.paths import file_at, plain_path
 from gitops.compat.pruning import Pruning, Tool
@@ -132,6 +133,7 @@ class _Source(Struct):
     def _in_place_of_plugin(self) -> str:
         name = str(section(self.source, "plugin").get("name") or "")
         title = f"the plugin {name}" if name else "a plugin"
+        self.context.plugin_inputs.update(plugin_inputs(self.source, self.context.index) if self.is_own else ())
         if configured := self.context.index.project.config.argocd.plugins.get(name):
             return configured
         renderer = "helm" if self.source.get("chart") else self._by_files()

@@ -16,12 +16,16 @@ SECRET_TYPE = "argocd.argoproj.io/secret-type"
 
 def known_clusters(context: Context) -> list[ArgoCluster]:
     secrets = context.find_all(SECRET, labelled=SECRET_TYPE).values()
-    in_git = (_cluster(secret) for secret in secrets if secret["metadata"]["labels"][SECRET_TYPE] == "cluster")
+    in_git = (_cluster(secret) for secret in secrets if is_cluster_secret(secret))
     configured = (
         cluster._replace(labels={SECRET_TYPE: "cluster", **cluster.labels})
         for cluster in context.index.project.config.argocd.clusters
     )
     return list({cluster.name: cluster for cluster in (*in_git, *configured)}.values())
+
+
+def is_cluster_secret(secret: Manifest) -> bool:
+    return section(secret, "metadata", "labels").get(SECRET_TYPE) == "cluster"
 
 
 def destination_name(destination: Manifest, context: Context) -> str:
