@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import igraph
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
 from gitops.insight.network import Network
 from gitops.model import ObjectId
+from gitops.reconcile.ordering import order_nodes
 from gitops.report.documents import Json
 
 PAGE = 200
 _ALONE_IN_A_ROW = 4
+
+Edge = tuple[int, int]
 
 
 def laid_out(network: Network, page: int) -> Json:
@@ -24,7 +26,6 @@ def laid_out(network: Network, page: int) -> Json:
         for one in network.links
         if one.kind != "namespace"
     }
-    graph = igraph.Graph(len(ids), list(pairs), directed=True)
 
     def rank(members: Sequence[int]) -> tuple[int, bool, bool, ObjectId]:
         nodes = [network.nodes[ids[number]] for number in members]
@@ -36,12 +37,12 @@ def laid_out(network: Network, page: int) -> Json:
         )
 
     pages: list[list[list[int]]] = [[]]
-    for members in sorted(graph.connected_components("weak"), key=rank):
+    for members in sorted(_connected(len(ids), pairs), key=rank):
         for part in (members[start : start + PAGE] for start in range(0, len(members), PAGE)):
             if sum(map(len, pages[-1])) + len(part) > PAGE:
                 pages.append([])
             pages[-1].append(part)
-    places = _places(graph, pages[page := min(max(page, 0), len(pages) - 1)])
+    places = _places(list(pairs), pages[page := min(max(page, 0), len(pages) - 1)])
     nodes = [
         {
             "id": str(id),
@@ -60,18 +61,51 @@ def laid_out(network: Network, page: int) -> Json:
     return {"nodes": nodes, "edges": edges, "page": page, "pages": len(pages), "total": len(ids)}
 
 
-def _places(graph: igraph.Graph, parts: Sequence[Sequence[int]]) -> dict[int, tuple[float, float]]:
-    places, top, alone = {}, 0.0, 0
+def _connected(count: int, edges: Iterable[Edge]) -> Iterator[list[int]]:
+    neighbours: list[list[int]] = [[] for _ in range(count)]
+    for source, target in edges:
+        neighbours[source].append(target)
+        neighbours[target].append(source)
+    seen = set[int]()
+    for start in (number for number in range(count) if number not in seen):
+        members = [start]
+        seen.add(start)
+        for member in members:
+            members += (new := set(neighbours[member]) - seen)
+            seen |= new
+        yield sorted(members)
+
+
+def _places(edges: Sequence[Edge], parts: Sequence[Sequence[int]]) -> dict[int, tuple[float, float]]:
+    places, top, alone = dict[int, tuple[float, float]](), 0.0, 0
     for members in parts:
         if len(members) == 1:
             top += 0 if alone % _ALONE_IN_A_ROW else 1
             places[members[0]], alone = (float(alone % _ALONE_IN_A_ROW), top - 1), alone + 1
             continue
-        points = graph.induced_subgraph(members).layout_sugiyama().coords[: len(members)]
-        lowest = min(across for across, _ in points)
-        places |= {
-            number: (layer, top + across - lowest)
-            for number, (across, layer) in zip(sorted(members), points, strict=True)
-        }
-        top, alone = top + max(across for across, _ in points) - lowest + 1.3, 0
+        points = layered(members, edges)
+        places |= {member: (points[member][0], top + points[member][1]) for member in members}
+        top, alone = top + max(row for _, row in points.values()) + 1.3, 0
     return places
+
+
+def layered(members: Sequence[int], edges: Iterable[Edge]) -> dict[int, tuple[float, float]]:
+    """Edges lead to a later column, and each node is as near as it can be to the rows that its edges come from."""
+    sources: dict[int, dict[int, bool]] = {member: {} for member in members}
+    for source, target in edges:
+        if source != target and source in sources and target in sources:
+            sources[target][source] = False
+    columns: dict[int, int] = {}
+    for member in order_nodes(sources).order:
+        columns[member] = max((columns[source] + 1 for source in sources[member] if source in columns), default=0)
+    points: dict[int, tuple[float, float]] = {}
+    for column in sorted(set(columns.values())):
+        wanted = {
+            member: fmean([points[source][1] for source in sources[member] if source in points] or [0])
+            for member in members
+            if columns[member] == column
+        }
+        row = -1.0
+        for member in sorted(wanted, key=wanted.__getitem__):
+            points[member] = (column, row := max(row + 1, wanted[member]))
+    return points
