@@ -11,7 +11,7 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        # `from gitops import marks` asks here before it imports the module, and must not load the whole API.
+        # `from gitops import events` asks here before it imports the module, and must not load the whole API.
         is_public = name[0].isupper() or name in ("__all__", "load", "plan", "apply", "destroy", "health")
         if is_public and name in ("__all__", *(api := import_module("gitops.api")).__all__):
             return getattr(api, name)

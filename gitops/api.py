@@ -10,10 +10,10 @@ from gitops.fleet.offline import render
 from gitops.fleet.run import open_fleet
 from gitops.model import Location, Notice, ObjectId, Resource
 from gitops.options import Options, StrPath
-from gitops.project.opening import open_project
+from gitops.project.loader import open_project
 from gitops.reconcile.changes import Change, Hold, Outcome, Plan, Result
-from gitops.reconcile.diff import FieldChange
-from gitops.reconcile.health import Health, health
+from gitops.reconcile.diff.fields import FieldChange
+from gitops.reconcile.health.rules import Health, health
 from gitops.review.base import compare
 
 __all__ = [

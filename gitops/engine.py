@@ -12,35 +12,35 @@ from msgspec import Struct
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
+from gitops.core.structs import replace
 from gitops.errors import Problem, TargetError
 from gitops.events import Began, Listener, Remark
+from gitops.inventory.history import run_of
+from gitops.inventory.overrides import now, replace_pin
+from gitops.inventory.updates import Ledger
 from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
-from gitops.project.books import Books
+from gitops.project.cluster_ref import HOME, Outside, Site
 from gitops.project.delete_hooks import with_delete_hooks
 from gitops.project.destination import Destination, open_destination
 from gitops.project.instances import desired_of
+from gitops.project.inventory_store import Books
 from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
-from gitops.project.site import HOME, Outside, Site
-from gitops.project.steering import now, replace_pin
 from gitops.reconcile.changes import Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.graph import Graph
-from gitops.reconcile.history import run_of
+from gitops.reconcile.graph.builder import Graph
+from gitops.reconcile.health.app_status import APPLYING, DELETING, conditions_of
 from gitops.reconcile.instance import left_alone, left_behind
-from gitops.reconcile.ledger import Ledger
-from gitops.reconcile.observe import Observed, observe
-from gitops.reconcile.plan import missing_dependencies, plan
+from gitops.reconcile.plan.config_hash import with_stamps
+from gitops.reconcile.plan.observation import Observed, observe
+from gitops.reconcile.plan.planner import missing_dependencies, plan
 from gitops.reconcile.reasons import PAUSED
-from gitops.reconcile.resolve import misspelt_since
-from gitops.reconcile.rollouts import with_stamps
-from gitops.reconcile.status import APPLYING, DELETING, conditions_of
+from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
-from gitops.structs import replace
 
 if TYPE_CHECKING:
-    from gitops.reconcile.scheduler import Pace
+    from gitops.reconcile.apply.scheduler import Pace
 
 NO_CLUSTER = "No cluster was changed. To use one, pass --context NAME or --cluster, with --project NAME."
 NO_MANIFESTS = "The source has no manifests."
@@ -113,7 +113,7 @@ class Cycle(Struct, frozen=True):
         `vet` sees each plan before anything is written, and may narrow it or raise. `told` sees the records at the end.
         """
         from gitops.project.late_pauses import paused_since
-        from gitops.reconcile.scheduler import Pace
+        from gitops.reconcile.apply.scheduler import Pace
 
         lock, options = self.target.lock(self.destination.project_name), self.project.options
         try:
@@ -199,7 +199,7 @@ class Cycle(Struct, frozen=True):
 
     def execute(self, ledger: Ledger, books: Books, pace: Pace) -> Result:
         """Saves the records before it creates anything. What comes of the run is left in `books`, unsaved."""
-        from gitops.reconcile.execute import execute
+        from gitops.reconcile.apply.executor import execute
         from gitops.reconcile.impact.assess import broken_by_deletes
 
         # Mending the record from an old checkout must not make that checkout the newest.

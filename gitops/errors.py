@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 from gitops.model import Location, ObjectId
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 
 Manifest = dict[str, Any]
 GroupKind = tuple[str, str]

@@ -9,21 +9,21 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from gitops.apps.listing import Offer, read_listing, unknown
-from gitops.apps.opening import Place, login_for, open_own, open_place
+from gitops.apps.offers import Offer, read_listing, unknown
+from gitops.apps.places import Place, login_for, open_own, open_place
 from gitops.apps.source_spec import AppSource, WantedPackage
 from gitops.apps.spec import Catalog
 from gitops.apps.values import Lookup
+from gitops.core.structs import replace
 from gitops.errors import SourceError, VerificationError
 from gitops.model import Manifest, encode
-from gitops.reconcile.record import Package
+from gitops.reconcile.inventory import Package
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.git_trees import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Entry, blob_digest, files_below, follow
-from gitops.structs import replace
 
 _FILES = ("catalog.yaml", "catalog.yml", "index.yaml")
 

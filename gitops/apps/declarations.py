@@ -10,10 +10,10 @@ from msgspec import Struct, field
 
 from gitops.apps.claims import Claims
 from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours
-from gitops.apps.spec_reading import read_declared
+from gitops.apps.spec_parser import read_declared
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
-from gitops.render.reading import Units
+from gitops.render.inputs import Units
 from gitops.render.release import Release
 from gitops.sources.build_context import BuildContext
 from gitops.sources.scan import Scan, Unit, pinpoint, scan
@@ -119,7 +119,7 @@ class _Search(Struct):
 
     def _render(self, folder: str) -> None:
         if folder in self.bases:
-            from gitops.render.unit import render_unit
+            from gitops.render.build_root import render_unit
 
             unit, units, found = self.bases.pop(folder)
             output = render_unit(units.tree, unit, Release(), self.build)

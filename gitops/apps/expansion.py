@@ -9,17 +9,17 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec import Struct
 
 from gitops.apps.claims import Claims
-from gitops.apps.part import Part
 from gitops.apps.placement import Layout
+from gitops.apps.rendered_app import Part
 from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
+from gitops.core.structs import replace
 from gitops.model import ObjectId
-from gitops.render.reading import Units, joined
+from gitops.render.inputs import Units, joined
 from gitops.render.release import Release
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
 from gitops.sources.scan import Scan, Unit
-from gitops.structs import replace
 
 # Picks what to render. With None, it is asked about the plain files and the Apps.
 Chooser = Callable[[Unit | None], bool]
@@ -71,7 +71,7 @@ def own_part(
     part, plain = Part(None, release.namespace), own.plain if chooses(None) else Scan()
     build = replace(shared, fetched=part.fetched, files=part.files)
     for unit in filter(chooses, own.units):
-        from gitops.render.unit import render_unit
+        from gitops.render.build_root import render_unit
 
         name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(unit.folder) or top_name).lower())[:53].strip("-")
         part.units[unit] = render_unit(

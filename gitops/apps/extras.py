@@ -7,16 +7,16 @@ from typing import Any
 
 import yaml
 
-from gitops.apps.part import Part
 from gitops.apps.placement import Placement
 from gitops.apps.reader import Reader
+from gitops.apps.rendered_app import Part
 from gitops.apps.source_spec import AppSource, WantedPackage
 from gitops.apps.spec import App, Catalog, Extras
+from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import InstanceKey, Notice, dig
 from gitops.sources import settings
 from gitops.sources.settings import Fault
-from gitops.structs import replace
 
 KEY = "packages.yaml"
 _MOST = 200

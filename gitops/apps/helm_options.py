@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from gitops.apps.source_spec import Named, values_source
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 from gitops.render.release import Parameter
 from gitops.render.sealed import Opened
 from gitops.sources import settings

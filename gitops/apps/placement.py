@@ -10,11 +10,11 @@ from msgspec import Struct
 from gitops.apps.declarations import Declarations
 from gitops.apps.selector import Selector
 from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared
-from gitops.apps.spec_reading import filled
+from gitops.apps.spec_parser import filled
+from gitops.core.structs import replace
+from gitops.core.wording import suggestion
 from gitops.errors import Problem
 from gitops.model import InstanceKey
-from gitops.structs import replace
-from gitops.wording import suggestion
 
 DEEPEST = 10
 

@@ -8,21 +8,22 @@ from collections import ChainMap
 
 from msgspec import Struct
 
-from gitops import marks
 from gitops.apps.catalogs import OpenCatalog, open_catalog
 from gitops.apps.helm_options import HelmParameter
-from gitops.apps.listing import unknown
-from gitops.apps.opening import Place, login_for, open_own
-from gitops.apps.part import Part
+from gitops.apps.offers import unknown
 from gitops.apps.placement import Layout, Placement
-from gitops.apps.rendering import Recipe, Renderer
+from gitops.apps.places import Place, login_for, open_own
+from gitops.apps.rendered_app import Part
+from gitops.apps.renderer import Recipe, Renderer
 from gitops.apps.source_spec import Named, WantedPackage
 from gitops.apps.spec import App, Asset, Catalog
 from gitops.apps.values import Lookup, merged_layers, opened, values_file
 from gitops.assets.payload import Payload, gather
+from gitops.core import marks
+from gitops.core.structs import replace
 from gitops.errors import Cause, SourceError
 from gitops.model import Document, Manifest
-from gitops.reconcile.record import Installation
+from gitops.reconcile.inventory import Installation
 from gitops.render.envsubst import Variables
 from gitops.render.release import Release
 from gitops.render.sealed import Opened
@@ -30,7 +31,6 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Entry, follow
-from gitops.structs import replace
 
 _PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
 

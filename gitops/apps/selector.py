@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 from gitops.sources import settings
 from gitops.sources.settings import Fault
 

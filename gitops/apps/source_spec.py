@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from gitops.core.fieldpath import Steps, show
 from gitops.errors import SourceError
-from gitops.fieldpath import Steps, show
 from gitops.model import ObjectId
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote, split_reference

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from gitops.apps.building import Directory, PostBuild
+from gitops.apps.build_options import Directory, PostBuild
 from gitops.apps.helm_options import HelmOptions
 from gitops.apps.selector import Selector
 from gitops.apps.source_spec import AppSource, Named
 from gitops.assets.spec import Bucket, Webhook
+from gitops.core.wording import suggestion
 from gitops.errors import SourceError
 from gitops.model import OUR_API_VERSION, Document, Location, dig
 from gitops.render.edits import Edits
 from gitops.sources.remote.address import Remote
-from gitops.wording import suggestion
 
 PLACEHOLDER = "${cluster."
 

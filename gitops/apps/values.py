@@ -10,19 +10,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops import marks
-from gitops.apps.filling import Filler
-from gitops.apps.setting import is_quoted, set_as_helm, set_value, typed
+from gitops.apps.placeholders import Filler
 from gitops.apps.source_spec import Named
+from gitops.apps.value_paths import is_quoted, set_as_helm, set_value, typed
+from gitops.core import marks
+from gitops.core.fieldpath import leaves
+from gitops.core.wording import suggestion
 from gitops.errors import Cause, Problem, SourceError, UnavailableError
-from gitops.fieldpath import leaves
 from gitops.model import Document, Manifest, ObjectId, dig, encode
 from gitops.render.sealed import Opened, open_file, stand_in
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.sources.parse import parse
 from gitops.sources.tree import Entry, Tree, follow
-from gitops.wording import suggestion
 
 _VALUES_KEY = "values.yaml"
 

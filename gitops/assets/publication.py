@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from gitops.assets.spec import Bucket
-from gitops.reconcile.record import decode_stored
+from gitops.core.structs import replace
+from gitops.reconcile.inventory import decode_stored
 from gitops.reconcile.target import Target
 from gitops.sources.cache import key_of
-from gitops.structs import replace
 
 FORMAT = 1
 ROLE = "files"

@@ -22,11 +22,11 @@ from gitops.assets.publication import File, Leftover, Publication, load_publicat
 from gitops.assets.spec import Bucket
 from gitops.assets.stores import StandIn, Store, open_bucket
 from gitops.assets.webhooks import through_webhooks
+from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.reconcile.target import Target
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.s3 import CONNECTIONS
-from gitops.structs import replace
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from gitops.fieldpath import Steps, show
+from gitops.core.fieldpath import Steps, show
+from gitops.core.network import shown
 from gitops.model import Manifest
-from gitops.network import shown
 from gitops.sources import settings
 from gitops.sources.cache import key_of
 from gitops.sources.settings import Fault

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
-from gitops import marks
 from gitops.assets.payload import manifest_of
 from gitops.assets.publication import Publication
 from gitops.assets.publisher import Publisher
+from gitops.core import marks
 from gitops.errors import ObjectError
 from gitops.model import ASSET, OUR_API_VERSION, Manifest, ObjectId
-from gitops.reconcile.files import ALTERED
-from gitops.reconcile.health import HEALTHY, Health
-from gitops.reconcile.kinds import unknown_shape
+from gitops.reconcile.diff.asset_files import ALTERED
+from gitops.reconcile.health.rules import HEALTHY, Health
+from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.schema.kinds import unknown_shape
 from gitops.reconcile.schema.shape import Shape
-from gitops.reconcile.summary import Summary, summarise
 from gitops.reconcile.target import Preview, Target, Unreadable, Wanted, Write
 from gitops.sources.cache import key_of
 

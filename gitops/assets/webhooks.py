@@ -16,8 +16,8 @@ from msgspec import Struct
 
 from gitops.assets.payload import Content, digest_of
 from gitops.assets.spec import STAGES, Webhook
+from gitops.core.network import cause_of
 from gitops.errors import ObjectError, SourceError
-from gitops.network import cause_of
 from gitops.sources.folder import FolderTree
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.web import pool_for

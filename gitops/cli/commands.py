@@ -8,14 +8,14 @@ from typing import IO, Any
 
 import click
 
-from gitops import marks
 from gitops.cli.run import NOT_CONVERGED, REFUSED, Run, running
+from gitops.core import marks
+from gitops.core.masking import masked
+from gitops.core.network import GIT_URL
 from gitops.errors import UsageError
 from gitops.fleet.run import open_fleet
-from gitops.masking import masked
-from gitops.network import GIT_URL
 from gitops.options import Options
-from gitops.project.opening import open_project
+from gitops.project.loader import open_project
 from gitops.reconcile.changes import Result
 from gitops.report import documents, text
 from gitops.report.terminal import printable, write_lines

@@ -24,8 +24,8 @@ class Duration(click.ParamType[float]):
 
 
 def _gates(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
+    from gitops.core.wording import suggestion
     from gitops.reconcile.reasons import WARNINGS
-    from gitops.wording import suggestion
 
     known = {name.lower(): name for name in (*WARNINGS, "create", "update", "replace", "delete", "run")}
     words = ",".join(given).replace(",", " ").split()

@@ -11,14 +11,14 @@ from typing import Any
 from gitops.cli.run import Run, running
 from gitops.compat.conversion import convert
 from gitops.compat.everything import follow_everything
+from gitops.core.structs import replace
 from gitops.errors import UsageError
 from gitops.options import Options
-from gitops.project.opening import open_project
+from gitops.project.loader import open_project
 from gitops.project.scaffold import offer_apps, other_projects, write_config
 from gitops.report.terminal import write_lines
 from gitops.report.values import as_yaml
 from gitops.sources.scan import CONFIG_NAMES
-from gitops.structs import replace
 
 
 def init(source: str, origin: str | None, **given: Any) -> None:

@@ -117,9 +117,9 @@ def watch(**given: Any) -> None:
       gitops watch ./repo --worktree --context dev --project shop
       gitops watch https://git.example.com/shop.git --cluster --project shop --listen 8080
     """
-    from gitops.cli import watching
+    from gitops.cli import watch_command
 
-    watching.watch(**given)
+    watch_command.watch(**given)
 
 
 @gitops.command(short_help="Print the desired objects.")

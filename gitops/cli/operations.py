@@ -24,9 +24,9 @@ def status(**given: Any) -> None:
       gitops status ./repo
       gitops status ./repo --context prod --project shop -o json
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.status(**given)
+    status_commands.status(**given)
 
 
 @click.command(short_help="Show owners and dependencies.")
@@ -44,9 +44,9 @@ def graph(**given: Any) -> None:
       gitops graph ./repo --id deploy/web -o mermaid
       gitops graph ./repo -o dot | dot -Tsvg > graph.svg
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.graph(**given)
+    status_commands.graph(**given)
 
 
 @click.command(short_help="Explain one object.")
@@ -64,9 +64,9 @@ def why(**given: Any) -> None:
       gitops why deploy/web ./repo
       gitops why ConfigMap/shop/web@prod-eu ./repo -o json
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.why(**given)
+    status_commands.why(**given)
 
 
 @click.command(short_help="List the runs that changed something.")
@@ -82,9 +82,9 @@ def history(**given: Any) -> None:
       gitops history ./repo
       gitops history ./repo --context prod --project shop -o json
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.history(**given)
+    status_commands.history(**given)
 
 
 @click.command(short_help="Apply an earlier commit.")
@@ -105,9 +105,9 @@ def rollback(**given: Any) -> None:
       gitops rollback HEAD~1 ./repo
       gitops rollback 1a2b3c4 ./repo --allow-delete
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.rollback(**given)
+    status_commands.rollback(**given)
 
 
 @click.command(short_help="Keep a hotfix from being undone.")
@@ -126,9 +126,9 @@ def pause(**given: Any) -> None:
       gitops pause deploy/web ./repo --reason "rolled back by hand" --for 2h
       gitops pause ingress@prod-eu ./repo
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.pause(**given)
+    status_commands.pause(**given)
 
 
 @click.command(short_help="End a pause.")
@@ -144,9 +144,9 @@ def resume(**given: Any) -> None:
     Examples:
       gitops resume deploy/web ./repo
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.resume(**given)
+    status_commands.resume(**given)
 
 
 @click.command(short_help="List the catalogs' packages.")
@@ -162,9 +162,9 @@ def packages(**given: Any) -> None:
       gitops packages ./repo
       gitops packages ./repo --only @prod-eu -o json
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.packages(**given)
+    status_commands.packages(**given)
 
 
 @click.command(short_help="Give up on a cluster that is gone.")
@@ -182,9 +182,9 @@ def forget(**given: Any) -> None:
       gitops forget prod-eu ./repo
       gitops forget ingress@prod-eu ./repo --context admin --project fleet
     """
-    from gitops.cli import operating
+    from gitops.cli import status_commands
 
-    operating.forget(**given)
+    status_commands.forget(**given)
 
 
 COMMANDS = (status, graph, why, history, rollback, pause, resume, packages, forget)

@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops import marks
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.everything import cluster_names
 from gitops.compat.nodes import Node
 from gitops.compat.objects import DEPLOYERS, RESOURCE_SET, is_source, kind_of, label_of
 from gitops.compat.roots import RootKind
+from gitops.core import marks
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, ObjectId, encode
 from gitops.sources.composed import ComposedTree
 from gitops.sources.scan import Scan

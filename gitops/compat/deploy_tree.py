@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gitops.apps.part import Part
+from gitops.apps.rendered_app import Part
 from gitops.apps.spec import is_ours
 from gitops.apps.values import mapping_in
 from gitops.compat.argocd.clusters import is_cluster_secret
@@ -20,14 +20,14 @@ from gitops.compat.pruning import Pruning, Tool
 from gitops.compat.roots import Root, RootKind, flux_instances, markers
 from gitops.compat.threads import in_parallel
 from gitops.compat.translation import Provided, Query, Translation
+from gitops.core.masking import is_secret, redact
+from gitops.core.structs import replace
 from gitops.errors import SourceError
-from gitops.masking import is_secret, redact
 from gitops.model import CONFIG_MAP, SECRET, Document, GroupKind, InstanceKey, Location, ObjectId
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.render.reading import joined
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.render.inputs import joined
 from gitops.sources.build_context import Omit
 from gitops.sources.tree import is_within
-from gitops.structs import replace
 
 TOP = InstanceKey()
 _MOST_PASSES, _DEEPEST = 8, 20

@@ -12,14 +12,14 @@ from gitops.compat.index import Index, has_deployers
 from gitops.compat.nodes import Node
 from gitops.compat.objects import label_of
 from gitops.compat.survey import Survey
+from gitops.core.structs import replace
 from gitops.events import Began, Listener, silent
 from gitops.fleet import offline
 from gitops.model import Notice, Origin, Resource
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
-from gitops.reconcile.kinds import builtin_kinds
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources.build_context import Memo
-from gitops.structs import replace
 
 
 def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:

@@ -26,7 +26,8 @@ FIELDS = {
         "sourceRef path targetNamespace namePrefix nameSuffix patches patchesStrategicMerge patchesJson6902 images "
         "components ignoreMissingComponents commonMetadata buildMetadata postBuild decryption kubeConfig prune "
         "deletionPolicy force suspend",
-        "interval retryInterval timeout wait dependsOn healthChecks healthCheckExprs serviceAccountName ignore validation",
+        "interval retryInterval timeout wait dependsOn healthChecks healthCheckExprs serviceAccountName ignore "
+        "validation",
     ),
     "HelmRelease": Fields(
         "chart chartRef releaseName targetNamespace values valuesFrom postRenderers postRenderStrategy commonMetadata "

@@ -8,16 +8,16 @@ from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
 from gitops.apps.expansion import Expansion
-from gitops.apps.part import Part
 from gitops.apps.placement import lay_out
+from gitops.apps.rendered_app import Part
 from gitops.apps.values import Lookup
 from gitops.compat.deploy_tree import TOP, DeployTree
+from gitops.core.structs import replace
 from gitops.model import Document, InstanceKey, ObjectId, same
 from gitops.project.project import Project
-from gitops.reconcile.kinds import Kinds, builtin_kinds
-from gitops.reconcile.resolve import resolve
+from gitops.reconcile.schema.identity import resolve
+from gitops.reconcile.schema.kinds import Kinds, builtin_kinds
 from gitops.sources.manifests import FileContents
-from gitops.structs import replace
 
 _Objects = list[dict[ObjectId, Document]]
 # Several deployers on one cluster often define these. A conflict over any other kind means that they are on two.

@@ -16,9 +16,9 @@ from gitops.compat.paths import files_of
 from gitops.errors import SourceError
 from gitops.model import Location, Manifest
 from gitops.project.project import Project
-from gitops.render.reading import Inputs
+from gitops.render.build_root import inputs_of, render_unit
+from gitops.render.inputs import Inputs
 from gitops.render.release import Release
-from gitops.render.unit import inputs_of, render_unit
 from gitops.sources.manifests import FileContents, read_manifests, unchecked_documents
 from gitops.sources.recognise import mentions_deployers
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, Unit, matcher

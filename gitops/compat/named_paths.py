@@ -10,7 +10,7 @@ from typing import Any
 from gitops.compat.index import Index
 from gitops.compat.objects import APPLICATION, APPLICATION_SET, kind_of, section, texts
 from gitops.compat.paths import fixed_prefix, plain_path
-from gitops.fieldpath import leaves
+from gitops.core.fieldpath import leaves
 from gitops.model import Manifest, mappings
 from gitops.sources.tree import is_within
 

@@ -9,14 +9,13 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from gitops import marks
-from gitops.apps.opening import Place
-from gitops.apps.part import Part
 from gitops.apps.placement import Placement
+from gitops.apps.places import Place
 from gitops.apps.reader import Reader
+from gitops.apps.rendered_app import Part
 from gitops.apps.source_spec import Named
 from gitops.apps.spec import App
-from gitops.apps.spec_reading import read_declared
+from gitops.apps.spec_parser import read_declared
 from gitops.compat.argocd.applications import translate_application
 from gitops.compat.argocd.generators import application_set_pruning, expand_application_set
 from gitops.compat.flux.deployers import translate_flux
@@ -27,23 +26,24 @@ from gitops.compat.objects import APPLICATION, APPLICATION_SET, RESOURCE_SET, Un
 from gitops.compat.paths import file_at, plain_path
 from gitops.compat.pruning import Pruning, Tool
 from gitops.compat.translation import Context, Provided, Query, Translation
+from gitops.core import marks
+from gitops.core.masking import masked, redact
+from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError
-from gitops.masking import masked, redact
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, Manifest, ObjectId, dig, encode, mappings
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.resolve import resolve
+from gitops.reconcile.schema.identity import resolve
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.render.build_root import inputs_of
+from gitops.render.inputs import Inputs
 from gitops.render.overlay_files import OverlayFiles
-from gitops.render.reading import Inputs
-from gitops.render.rendering import mark_secret
+from gitops.render.runner import mark_secret
 from gitops.render.sealed import stand_in
-from gitops.render.unit import inputs_of
 from gitops.sources.build_context import Omit
 from gitops.sources.cache import key_of
 from gitops.sources.composed import ComposedTree
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Tree, follow
-from gitops.structs import replace
 
 # A deployer that names a folder, or a HelmRelease that may name files outside its chart.
 _LEADS_ON = re.compile(rb"kustomize\.toolkit\.fluxcd\.io/v|argoproj\.io/v|fluxcd\.controlplane\.io/v|valuesFiles")

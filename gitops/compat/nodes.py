@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field
 
-from gitops.apps.part import Part
+from gitops.apps.rendered_app import Part
 from gitops.apps.spec import App
 from gitops.compat.translation import Context, Translation
 from gitops.errors import Problem

@@ -15,12 +15,12 @@ from gitops.compat.named_paths import named_folders
 from gitops.compat.objects import KUSTOMIZATION, RESOURCE_SET
 from gitops.compat.roots import CLUSTER_FOLDERS, Root, RootKind
 from gitops.compat.threads import in_parallel
+from gitops.core.structs import replace
 from gitops.model import ObjectId
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.resolve import resolve
+from gitops.reconcile.schema.identity import resolve
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources.scan import SUFFIXES
 from gitops.sources.tree import is_within
-from gitops.structs import replace
 
 
 class Followed(Struct):

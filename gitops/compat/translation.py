@@ -14,7 +14,7 @@ from gitops.compat.pruning import Pruning
 from gitops.model import Document, GroupKind, InstanceKey, Manifest, ObjectId
 from gitops.sources.build_context import BuildContext
 from gitops.sources.remote.address import Remote
-from gitops.sources.remote.fetching import fetch
+from gitops.sources.remote.fetch import fetch
 from gitops.sources.tree import Tree
 
 

@@ -8,11 +8,11 @@ from collections.abc import Collection
 
 from gitops.apps.source_spec import Named
 from gitops.apps.values import Lookup
+from gitops.core.structs import Confidential
 from gitops.errors import SourceError
+from gitops.inventory.cluster_records import Address
 from gitops.options import Options
-from gitops.project.seats import Address
 from gitops.reconcile.target import Target
-from gitops.structs import Confidential
 
 # As Flux, Cluster API and kubectl's own layout name it.
 _KEYS = ("kubeconfig", "value", "value.yaml", "config")

@@ -6,22 +6,22 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from gitops.apps.expansion import Expansion
+from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.engine import Cycle
 from gitops.errors import GitopsError, InputError, LockedError, OlderCommitError, Problem
 from gitops.events import Listener, silent
+from gitops.fleet.cluster_identities import HOME_IDENTITY
+from gitops.fleet.registry import Revision, Roster
 from gitops.fleet.rollout import Rollouts
-from gitops.fleet.roster import Revision, Roster
-from gitops.fleet.seating import HOME_IDENTITY
+from gitops.inventory.cluster_records import Seat, Tenant
 from gitops.model import InstanceKey, ObjectId
 from gitops.project import provenance
 from gitops.project.boundaries import abandoned_folders
+from gitops.project.cluster_ref import Outside, Site
 from gitops.project.destination import Destination
-from gitops.project.seats import Seat, Tenant
-from gitops.project.site import Outside, Site
-from gitops.reconcile.record import Record
-from gitops.reconcile.status import Standing, standing_of
-from gitops.structs import replace
-from gitops.wording import listed
+from gitops.reconcile.health.app_status import Standing, standing_of
+from gitops.reconcile.inventory import Record
 
 
 class Coordinator:

@@ -9,14 +9,14 @@ from contextlib import ExitStack, closing
 from gitops.engine import count_skipped
 from gitops.errors import Problem
 from gitops.events import Began, Listener
-from gitops.fleet.choosing import check_names, placed
+from gitops.fleet.only import check_names, placed
 from gitops.model import Notice, Origin, Resource
+from gitops.project.cluster_ref import Site
 from gitops.project.destination import flags_name_a_cluster, open_cluster
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
-from gitops.project.site import Site
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.kinds import builtin_kinds
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Target
 
 

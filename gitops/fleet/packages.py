@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from gitops.apps.listing import Offer
-from gitops.apps.part import Part
+from gitops.apps.offers import Offer
+from gitops.apps.rendered_app import Part
 from gitops.engine import Cycle
 from gitops.errors import Problem, SourceError
 from gitops.fleet.run import Fleet
 from gitops.model import InstanceKey
-from gitops.project.books import Books
-from gitops.reconcile.record import Package
+from gitops.project.inventory_store import Books
+from gitops.reconcile.inventory import Package
 from gitops.sources.remote.versions import newest
 
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from functools import partial
 
+from gitops.core.structs import replace
 from gitops.engine import Cycle, Vet
 from gitops.errors import GitopsError
 from gitops.events import Event, Remark
-from gitops.fleet import merging
+from gitops.fleet import merged_results
 from gitops.fleet.coordinator import Coordinator
 from gitops.fleet.rollout import awaited
+from gitops.inventory.updates import Ledger
 from gitops.model import InstanceKey
-from gitops.project.books import Books
-from gitops.project.site import Site
+from gitops.project.cluster_ref import Site
+from gitops.project.inventory_store import Books
 from gitops.reconcile.changes import Result
-from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.reasons import ROLLOUT
-from gitops.structs import replace
 
 _EVERY = 0.05
 
@@ -72,8 +72,8 @@ class Passes:
 
         result = cycle.apply(kept, lambda books: self._coordinator.tell(site, books.records.by_instance.values()))
         desired, plan = ledgers[-1].desired, result.plan
-        result = merging.tagged_result(result, site, merging.tag_for(site, desired, plan))
-        self.results[site.key] = merging.followed_by(self.results.get(site.key), result)
+        result = merged_results.tagged_result(result, site, merged_results.tag_for(site, desired, plan))
+        self.results[site.key] = merged_results.followed_by(self.results.get(site.key), result)
         held = {one.instance: ROLLOUT for one in plan.changes if one.hold and one.hold.reason == ROLLOUT}
         keys = awaited(desired, held, ledgers[-1].policy.waiting)
         self._awaiting |= dict.fromkeys(site.names, keys)

@@ -12,17 +12,17 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from gitops.apps.part import is_extra
+from gitops.apps.rendered_app import is_extra
+from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.engine import Cycle
 from gitops.errors import GitopsError
-from gitops.fleet.roster import Reseated
+from gitops.fleet.registry import Reseated
 from gitops.model import InstanceKey
-from gitops.project.books import Books
+from gitops.project.inventory_store import Books
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.reasons import ROLLOUT
 from gitops.reconcile.target import Unreadable
-from gitops.structs import replace
-from gitops.wording import listed
 
 _SOONEST, _LATEST = 0.2, 10.0
 

@@ -8,19 +8,19 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+from gitops.core.structs import replace
 from gitops.engine import Cycle, Vet, open_cycle
 from gitops.errors import Problem, TargetError
 from gitops.events import Listener
-from gitops.fleet.choosing import check_only
-from gitops.fleet.roster import Roster
+from gitops.fleet.only import check_only
+from gitops.fleet.registry import Roster
+from gitops.inventory.updates import Ledger
 from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
 from gitops.reconcile.changes import Plan, Result
-from gitops.reconcile.ledger import Ledger
-from gitops.structs import replace
 
 if TYPE_CHECKING:
-    from gitops.fleet.many import ManyClusters
+    from gitops.fleet.many_clusters import ManyClusters
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Fleet:
 
     @cached_property
     def many(self) -> ManyClusters:
-        from gitops.fleet.many import ManyClusters
+        from gitops.fleet.many_clusters import ManyClusters
 
         return ManyClusters(self.home, self.roster)
 

@@ -6,12 +6,12 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from gitops.apps.expansion import Expansion
+from gitops.core.structs import replace
 from gitops.errors import Problem
+from gitops.inventory.cluster_records import Tenant
 from gitops.model import InstanceKey, Location, Notice, ObjectId, Resource
-from gitops.project.seats import Tenant
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.record import Record
-from gitops.structs import replace
+from gitops.reconcile.inventory import Record
 
 
 def sparing_failed_apps(

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from gitops import fieldpath
 from gitops.apps.selector import read_labels
 from gitops.apps.source_spec import relative_path
+from gitops.core import fieldpath
+from gitops.core.fieldpath import Steps
+from gitops.core.structs import replace
 from gitops.errors import InputError, Problem, SourceError
-from gitops.fieldpath import Steps
 from gitops.model import Location, ObjectId
-from gitops.reconcile.handover import IgnoreRule
-from gitops.reconcile.kinds import builtin_kinds
+from gitops.reconcile.diff.ignore_fields import IgnoreRule
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext
 from gitops.sources.mirrors import read_mirrors
@@ -26,7 +27,6 @@ from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.settings import Fault
 from gitops.sources.source import Source, at_commit
 from gitops.sources.tree import Entry, follow, relative
-from gitops.structs import replace
 
 _COMMITS_TRIED = 20
 

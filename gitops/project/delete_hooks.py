@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gitops import hooks
 from gitops.apps.values import Lookup
+from gitops.core import hooks
+from gitops.core.structs import replace
 from gitops.errors import InputError, SourceError
 from gitops.model import InstanceKey, Resource
+from gitops.project.cluster_ref import Site
 from gitops.project.config import read_config
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
-from gitops.project.site import Site
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.record import Record
+from gitops.reconcile.inventory import Record
 from gitops.reconcile.target import Target
 from gitops.sources.build_context import Memo
 from gitops.sources.source import at_commit
-from gitops.structs import replace
 
 
 def with_delete_hooks(

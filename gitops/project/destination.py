@@ -13,7 +13,7 @@ from msgspec import Struct
 from gitops.errors import UsageError
 from gitops.project.config import contexts_below
 from gitops.project.project import Project
-from gitops.reconcile.record import Record
+from gitops.reconcile.inventory import Record
 from gitops.reconcile.target import Target
 from gitops.sources.source import Source
 from gitops.targets.state.file import DEFAULT_FOLDER

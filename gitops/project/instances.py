@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 from gitops.apps.expansion import Expansion
-from gitops.apps.part import Part, is_extra
 from gitops.apps.placement import Layout
+from gitops.apps.rendered_app import Part, is_extra
 from gitops.apps.spec import Asset, Catalog
+from gitops.core.structs import replace
 from gitops.errors import Problem
+from gitops.inventory.cluster_records import tenant_of
 from gitops.model import ASSET, InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.project.boundaries import (
     abandoned_folders,
@@ -19,15 +21,13 @@ from gitops.project.boundaries import (
     with_git_winning,
     without_overlap,
 )
-from gitops.project.seats import tenant_of
-from gitops.project.site import HOME, Site
+from gitops.project.cluster_ref import HOME, Site
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.graph import build_graph
+from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance, left_alone, left_behind
-from gitops.reconcile.kinds import Kinds
-from gitops.reconcile.record import Record
-from gitops.reconcile.resolve import resolve
-from gitops.structs import replace
+from gitops.reconcile.inventory import Record
+from gitops.reconcile.schema.identity import resolve
+from gitops.reconcile.schema.kinds import Kinds
 
 
 def desired_of(

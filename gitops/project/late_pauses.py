@@ -6,12 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 
+from gitops.core.structs import replace
+from gitops.inventory.overrides import load_steering
+from gitops.inventory.updates import Ledger
 from gitops.model import ObjectId
-from gitops.project.steering import load_steering
 from gitops.reconcile.changes import Hold
-from gitops.reconcile.ledger import Ledger
 from gitops.reconcile.target import Target
-from gitops.structs import replace
 
 _EVERY = 1.0
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from gitops.errors import GitopsError
 from gitops.model import ASSET, ObjectId
-from gitops.project.books import Books
 from gitops.project.destination import Destination
-from gitops.reconcile.summary import Summary
+from gitops.project.inventory_store import Books
+from gitops.reconcile.object_meta import Summary
 from gitops.reconcile.target import Unreadable
 
 _WORTH_IT = 200  # Objects.

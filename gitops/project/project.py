@@ -14,19 +14,20 @@ from msgspec import Struct, field
 
 from gitops.apps.declarations import declarations_in
 from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_part, unbounded_app
-from gitops.apps.part import Part
 from gitops.apps.placement import Layout, lay_out
+from gitops.apps.rendered_app import Part
 from gitops.apps.values import LiveReader, Lookup, values_file
+from gitops.core.structs import replace
 from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.options import Options, StrPath
+from gitops.project.cluster_ref import HOME, Site
 from gitops.project.config import Config
-from gitops.project.site import HOME, Site
 from gitops.reconcile.changes import Policy
-from gitops.reconcile.kinds import Kinds
+from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.shape import builtin_table
 from gitops.reconcile.target import Target, Unreadable
-from gitops.render.reading import Units
+from gitops.render.inputs import Units
 from gitops.render.release import Release
 from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext, Capabilities
@@ -35,7 +36,6 @@ from gitops.sources.parse_cache import ParseCache
 from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
 from gitops.sources.source import Source
 from gitops.sources.tree import Entry, follow
-from gitops.structs import replace
 
 if TYPE_CHECKING:
     from gitops.apps.reader import Reader
@@ -138,13 +138,13 @@ class Project(Struct, frozen=True, dict=True):
     def _parts_on(self, clusters: Sequence[str], build: BuildContext, lookup: Lookup) -> list[Part]:
         if self.layout.on_cluster.keys().isdisjoint(clusters):
             return []
-        from gitops.apps.cluster_parts import parts_on
+        from gitops.apps.cluster_apps import parts_on
 
         return parts_on(clusters, self._reader(build, lookup))
 
     def _reader(self, build: BuildContext, lookup: Lookup) -> Reader:
         from gitops.apps.reader import Reader
-        from gitops.apps.rendering import Renderer
+        from gitops.apps.renderer import Renderer
 
         renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.units)
         return Reader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gitops.errors import OlderCommitError, WrongClusterError
+from gitops.inventory.updates import Ledger
 from gitops.model import InstanceKey, Origin
 from gitops.project.project import Project
-from gitops.reconcile.ledger import Ledger
-from gitops.reconcile.record import Record, Revision
+from gitops.reconcile.inventory import Record, Revision
 from gitops.sources.source import Source
 
 _ANCESTORS_KEPT = 300

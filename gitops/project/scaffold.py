@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gitops.core.structs import replace
 from gitops.errors import GitopsError, TargetError, UsageError
 from gitops.options import Options, StrPath
 from gitops.project.config import Config
 from gitops.project.destination import flags_name_a_cluster, name_from_folder, open_cluster, open_destination
 from gitops.project.instances import rivals
-from gitops.project.opening import open_project
-from gitops.reconcile.kinds import builtin_kinds
+from gitops.project.loader import open_project
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Target
 from gitops.sources.scalars import read_plain
 from gitops.sources.scan import CONFIG_NAMES
-from gitops.structs import replace
 from gitops.targets.cluster.kubeconfig import find_access
 from gitops.targets.state.target import StateTarget
 

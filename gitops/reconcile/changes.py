@@ -8,15 +8,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gitops.core.hooks import Hook
+from gitops.core.structs import replace
 from gitops.errors import Problem
-from gitops.hooks import Hook
 from gitops.model import InstanceKey, Location, Notice, ObjectId
-from gitops.reconcile.diff import FieldChange
-from gitops.reconcile.handover import IgnoreRule
+from gitops.reconcile.diff.fields import FieldChange
+from gitops.reconcile.diff.ignore_fields import IgnoreRule
+from gitops.reconcile.object_meta import Summary
 from gitops.reconcile.reasons import INCOMPLETE
-from gitops.reconcile.summary import Summary
 from gitops.reconcile.target import Write
-from gitops.structs import replace
 
 Verb = Literal["create", "update", "replace", "delete", "release", "run"]
 Method = Literal["state", "server", "predicted", "base"]

@@ -7,13 +7,13 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gitops.hooks import Hook, hook_of
+from gitops.core.hooks import Hook, hook_of
+from gitops.core.structs import replace
 from gitops.model import InstanceKey, Manifest, Notice, ObjectId, Resource
-from gitops.reconcile.graph import Graph
+from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.kinds import Kinds
-from gitops.reconcile.record import Entry, Record
-from gitops.structs import replace
+from gitops.reconcile.inventory import Entry, Record
+from gitops.reconcile.schema.kinds import Kinds
 
 
 class Desired(Struct, frozen=True, dict=True):

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
-from gitops.reconcile.record import Installation, Package, Record
-from gitops.structs import replace
+from gitops.reconcile.inventory import Installation, Package, Record
 
 
 class Instance(Struct, frozen=True):

@@ -9,13 +9,13 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gitops.fieldpath import Pattern, Steps
+from gitops.core.fieldpath import Pattern, Steps
 from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId
-from gitops.reconcile.health import Health
-from gitops.reconcile.kinds import Kinds
-from gitops.reconcile.record import Record
+from gitops.reconcile.health.rules import Health
+from gitops.reconcile.inventory import Record
+from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.shape import Shape
-from gitops.reconcile.summary import Summary
 
 # The objects to look at, each with the API version to read it in. Where that is not served, any will do.
 Wanted = Mapping[ObjectId, str]

@@ -16,7 +16,7 @@ from gitops.model import dig, mappings
 from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
-from gitops.sources.remote.fetching import fetch
+from gitops.sources.remote.fetch import fetch
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.packs import Packer
 from gitops.sources.remote.versions import newest

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 from gitops.model import mappings
 from gitops.sources import settings
 from gitops.sources.scan import CONFIG_NAMES, KUSTOMIZATIONS, matcher

@@ -7,14 +7,14 @@ import posixpath
 import re
 from collections.abc import Mapping
 
+from gitops.core.structs import replace
 from gitops.render.helm_template import helm_run
 from gitops.render.kustomize import post_rendered
 from gitops.render.release import Release
-from gitops.render.rendering import rendered
+from gitops.render.runner import rendered
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.tree import Tree
-from gitops.structs import replace
 
 _SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 

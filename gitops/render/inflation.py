@@ -12,7 +12,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops import marks
+from gitops.core import marks
+from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import dig, encode, mappings
 from gitops.render.helm_template import HelmRun, helm_run
@@ -22,7 +23,6 @@ from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.manifests import read_output
 from gitops.sources.remote.address import Remote
 from gitops.sources.tree import Entry, Tree, follow
-from gitops.structs import replace
 
 # kustomize marks what Helm gives it with this. From 5.8 on, its `namespace` goes to Helm and not to such objects.
 _HELM_GENERATED = "internal.config.kubernetes.io/helm-generated"

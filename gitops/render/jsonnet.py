@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gitops.errors import SourceError
 from gitops.model import encode
-from gitops.render.rendering import rendered
+from gitops.render.runner import rendered
 from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_output

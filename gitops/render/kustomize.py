@@ -8,14 +8,15 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from gitops.hooks import hook_of
-from gitops.masking import is_secret
+from gitops.core.hooks import hook_of
+from gitops.core.masking import is_secret
+from gitops.core.structs import replace
 from gitops.model import Document, Location, Notice, encode
 from gitops.render.edits import Edits, edited
 from gitops.render.envsubst import Variables, substituted_output
 from gitops.render.inflation import inflated
 from gitops.render.overlay_files import OWN, OverlayFiles
-from gitops.render.rendering import rendered
+from gitops.render.runner import rendered
 from gitops.render.sealed import Opened, open_file
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
@@ -24,7 +25,6 @@ from gitops.sources.parse import parse
 from gitops.sources.programs import NO_NETWORK, identity_of, run_program, staged
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Tree, relative
-from gitops.structs import replace
 
 _VARIABLES = "variables.json"
 _ORIGIN = "config.kubernetes.io/origin"

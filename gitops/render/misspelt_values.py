@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gitops.fieldpath import Steps, show
+from gitops.core.fieldpath import Steps, show
+from gitops.core.wording import nearest
 from gitops.render.chart_files import settings_in
 from gitops.render.sealed import Opened
-from gitops.wording import nearest
 
 
 def misspelt_values(files: Mapping[str, bytes], values: Sequence[Opened]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError, UnavailableError
 from gitops.model import dig
 from gitops.render.chart_files import chart_files, sole_chart
@@ -34,10 +35,9 @@ from gitops.sources.build_context import BuildContext, Omission, Omit
 from gitops.sources.cache import key_of
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
-from gitops.sources.remote.fetching import fetch
+from gitops.sources.remote.fetch import fetch
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import Entry, Tree, follow, is_within
-from gitops.structs import replace
 
 OWN = "own"
 _OMITTED = "(omitted)"

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gitops.core.fieldpath import Steps, leaves
 from gitops.errors import NoKeyError, UnavailableError
-from gitops.fieldpath import Steps, leaves
 from gitops.model import dig, encode
 from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse

@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.model import Notice, ObjectId, encode
 from gitops.reconcile.changes import Change, Outcome, Plan
-from gitops.structs import replace
-from gitops.wording import listed
 
 _NAMED_AT_MOST, _ENTRY_POINTS_NAMED = 12, 6
 _CHART_LABEL = re.compile(r'metadata\.labels(\.chart|\["(helm\.sh/chart|app\.kubernetes\.io/version)"\])$')

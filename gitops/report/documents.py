@@ -9,7 +9,7 @@ from typing import Any
 from gitops.errors import Problem
 from gitops.model import Notice
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
-from gitops.reconcile.diff import FieldChange
+from gitops.reconcile.diff.fields import FieldChange
 from gitops.report.images import image_changes
 
 Json = dict[str, Any]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gitops.insight.network import Network
-from gitops.insight.view import Link
 from gitops.model import InstanceKey, ObjectId
 from gitops.report.documents import Json
 from gitops.report.status import coloured
 from gitops.report.terminal import Line, printable
+from gitops.status.cluster_view import Link
+from gitops.status.network import Network
 
 _FILLS = {
     "Healthy": "#c8e6c9",

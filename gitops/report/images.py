@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gitops.fieldpath import Steps, value_at
-from gitops.masking import MASK, masked
+from gitops.core.fieldpath import Steps, value_at
+from gitops.core.masking import MASK, masked
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Plan
 

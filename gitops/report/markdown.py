@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from gitops.core.masking import masked
+from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.errors import Problem
-from gitops.masking import masked
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Plan, Result
-from gitops.reconcile.diff import FieldChange, comparable
+from gitops.reconcile.diff.fields import FieldChange, comparable
 from gitops.reconcile.reasons import ROUTINE, WARNINGS
 from gitops.report.alike import folded, only_relabels, relabel_sentence, with_entry_points_joined
 from gitops.report.files import file_lists
@@ -17,8 +19,6 @@ from gitops.report.images import image_changes
 from gitops.report.markup import code, fenced, html_code, prose
 from gitops.report.text import method_sentence, remarks, summary_sentence
 from gitops.report.values import as_yaml, drift_note, inline, line_diff, needs_lines
-from gitops.structs import replace
-from gitops.wording import listed
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the marker of `gitops comment`.
 LIMIT = 65_000

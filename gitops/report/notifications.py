@@ -14,9 +14,9 @@ from typing import Any
 
 from gitops.errors import SourceError
 from gitops.events import Event, Happened, Listener
+from gitops.inventory.overrides import now
 from gitops.project.config import Receiver
-from gitops.project.steering import now
-from gitops.reconcile.status import CHILD
+from gitops.reconcile.health.app_status import CHILD
 from gitops.report.terminal import printable
 
 _GATHERED_FOR, _TIMEOUT, _PAUSES = 0.3, 10.0, (1, 5, None)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gitops.core.wording import listed
 from gitops.fleet.packages import Listed, Use
 from gitops.report.documents import Json
 from gitops.report.table import table
 from gitops.report.terminal import Line, Span
-from gitops.wording import listed
 
 
 def packages_lines(packages: Sequence[Listed]) -> list[Line]:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gitops.assets.publication import Publication
-from gitops.insight.causes import Step
-from gitops.insight.looking import FleetView
-from gitops.insight.overview import Row
-from gitops.project.steering import Pause, Pin
-from gitops.reconcile.record import Run
+from gitops.core.wording import listed
+from gitops.inventory.overrides import Pause, Pin
+from gitops.reconcile.inventory import Run
 from gitops.report.documents import Json, error_document
 from gitops.report.table import table
 from gitops.report.terminal import Line, Span
 from gitops.report.text import PAST
-from gitops.wording import listed
+from gitops.status.causes import Step
+from gitops.status.fleet_view import FleetView
+from gitops.status.overview import Row
 
 COLOURS = {
     **dict.fromkeys(("Ready", "Synced", "Healthy", "converged"), "green"),

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gitops.assets.spec import base_url_of
+from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
-from gitops.reconcile.diff import FieldChange
+from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.reasons import PAUSED
 from gitops.report.alike import also_on, folded, only_relabels, relabel_sentence, with_entry_points_joined
 from gitops.report.files import file_lists
 from gitops.report.terminal import Line
 from gitops.report.values import drift_note, inline, line_diff, needs_lines
-from gitops.wording import listed
 
 SIGNS = {
     "create": ("+", "green"),

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from gitops.reconcile.fieldsets import Writer
+from gitops.reconcile.diff.managed_fields import Writer
 from gitops.sources.scalars import read_plain
 
 _BARE = re.compile(r"[^\s\"'\[{](?:[^\n]*\S)?")

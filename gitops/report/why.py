@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gitops.insight.view import Link
-from gitops.insight.why import Why
 from gitops.model import ObjectId
-from gitops.reconcile.edges import is_gate
+from gitops.reconcile.graph.edges import is_gate
 from gitops.report.documents import Json, change_document
 from gitops.report.status import cause_document, cause_lines, coloured, pause_document
 from gitops.report.terminal import Line
 from gitops.report.text import field_lines
+from gitops.status.cluster_view import Link
+from gitops.status.why import Why
 
 _SHOWN = 20
 

@@ -6,28 +6,28 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from gitops.compat.index import has_deployers
+from gitops.core.structs import replace
 from gitops.engine import count_skipped
 from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
-from gitops.fleet.choosing import check_names, placed
-from gitops.fleet.merging import joined_plans
+from gitops.fleet.merged_results import joined_plans
+from gitops.fleet.only import check_names, placed
+from gitops.inventory.cluster_records import Tenant
 from gitops.model import Location, Notice
 from gitops.project.boundaries import abandoned_folders
 from gitops.project.config import read_config, settings_changes
 from gitops.project.project import Project
-from gitops.project.seats import Tenant
 from gitops.reconcile.changes import Plan
-from gitops.review.accounting import Accounts
 from gitops.review.changed_files import ChangedFiles
+from gitops.review.file_accounts import Accounts
 from gitops.review.followed import FollowedReview, follow_both
 from gitops.review.gaps import Gap, gap_notices
 from gitops.review.own_files import tolerated_problems, without_files_of, without_followed
+from gitops.review.pair_plans import PROJECT, plan_of, plans_of
 from gitops.review.pairs import Pair, pairs_of, trust
-from gitops.review.planning import PROJECT, plan_of, plans_of
 from gitops.sources.merge_base import merge_base
 from gitops.sources.repository import CommitTree
 from gitops.sources.source import at_commit
-from gitops.structs import replace
 
 _PROBLEMS_SHOWN = 10
 

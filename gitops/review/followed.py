@@ -14,6 +14,7 @@ from gitops.compat.deploy_tree import DeployTree
 from gitops.compat.index import Index
 from gitops.compat.objects import HELM_RELEASE
 from gitops.compat.survey import Followed, Survey
+from gitops.core.wording import listed
 from gitops.errors import Problem, UsageError
 from gitops.model import Notice
 from gitops.project.project import Project
@@ -23,7 +24,6 @@ from gitops.review.pairs import Pair, trust
 from gitops.review.tree_comparison import TreeComparison
 from gitops.review.tree_findings import findings_of
 from gitops.sources.scan import SUFFIXES
-from gitops.wording import listed
 
 
 class FollowedReview(Struct):

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
+from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.model import Location, Notice, ObjectId
-from gitops.structs import replace
-from gitops.wording import listed
 
 _FEW, _NAMED, _CAUSES_SHOWN, _LONGEST_CAUSE = 5, 5, 3, 100
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from gitops.apps.spec import is_ours
 from gitops.compat.paths import plain_path
+from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.project.project import Project
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.resolve import resolve
+from gitops.reconcile.schema.identity import resolve
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.followed import FollowedReview
 from gitops.review.gaps import Gap
 from gitops.sources.tree import is_within
-from gitops.structs import replace
 
 
 def without_followed(project: Project, followed: FollowedReview, changed: ChangedFiles) -> Project:

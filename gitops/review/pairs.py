@@ -10,23 +10,23 @@ from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
 from gitops.apps.expansion import Expansion
-from gitops.apps.part import Part
 from gitops.apps.placement import lay_out
+from gitops.apps.rendered_app import Part
 from gitops.apps.values import Lookup
 from gitops.compat.pruning import Pruning
+from gitops.core.structs import replace
 from gitops.errors import UNAVAILABLE, Problem, SourceError
-from gitops.fleet.seating import HOME_IDENTITY, address_of, stand_ins
+from gitops.fleet.cluster_identities import HOME_IDENTITY, address_of, stand_ins
 from gitops.model import InstanceKey, ObjectId, Origin
+from gitops.project.cluster_ref import HOME, Site
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
-from gitops.project.site import HOME, Site
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.record import Record
+from gitops.reconcile.inventory import Record
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.review.gaps import Gap
 from gitops.sources.scan import Unit
 from gitops.sources.tree import Entry, follow
-from gitops.structs import replace
 
 # The names of units. "" stands for the plain files and the Apps.
 _Group = frozenset[str]

@@ -10,18 +10,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gitops import marks
+from gitops.core import marks
+from gitops.core.structs import replace
 from gitops.engine import Cycle
 from gitops.errors import InputError, Problem, StorageError, UsageError
 from gitops.fleet.run import Fleet, Planned
+from gitops.inventory.updates import Ledger
 from gitops.model import SECRET, ObjectId, encode
 from gitops.options import Options, StrPath
 from gitops.reconcile.changes import Change, Result
-from gitops.reconcile.diff import comparable
-from gitops.reconcile.ledger import Ledger
-from gitops.reconcile.record import check_format
-from gitops.reconcile.rollouts import with_stamp
-from gitops.structs import replace
+from gitops.reconcile.diff.fields import comparable
+from gitops.reconcile.inventory import check_format
+from gitops.reconcile.plan.config_hash import with_stamp
 
 FORMAT = 1
 _SHAPING = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from functools import cached_property
 
-from gitops import marks
+from gitops.core import marks
+from gitops.core.structs import replace
 from gitops.model import InstanceKey, Manifest, ObjectId
 from gitops.reconcile.desired import Desired, Records
 from gitops.reconcile.instance import described
-from gitops.reconcile.kinds import unknown_shape
-from gitops.reconcile.observe import with_owner_uids
-from gitops.reconcile.record import Entry, Record
-from gitops.reconcile.summary import Summary, summarise
+from gitops.reconcile.inventory import Entry, Record
+from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.plan.observation import with_owner_uids
+from gitops.reconcile.schema.kinds import unknown_shape
 from gitops.reconcile.target import Unreadable, Wanted
-from gitops.structs import replace
 from gitops.targets.memory import MemoryTarget
 
 _FINGERPRINT = "as committed"

@@ -13,18 +13,18 @@ from gitops.compat.nodes import Node
 from gitops.compat.objects import KUSTOMIZATION
 from gitops.compat.pruning import Pruning
 from gitops.compat.survey import Followed
+from gitops.core.fieldpath import leaves
+from gitops.core.structs import replace
 from gitops.errors import UNAVAILABLE, Problem
-from gitops.fieldpath import leaves
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Manifest, ObjectId, Origin, same
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.references import ACCOUNT
+from gitops.reconcile.graph.references import ACCOUNT
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.pairs import Pair
 from gitops.sources.build_context import Omit
 from gitops.sources.tree import is_within
-from gitops.structs import replace
 
 _NO_INPUT = re.compile(r"\.md$|^\.")
 _REFERRED_TO = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})

@@ -9,13 +9,13 @@ from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.fields import FIELDS, unknown_fields
 from gitops.compat.nodes import Node
 from gitops.compat.roots import markers
+from gitops.core.fieldpath import leaves
+from gitops.core.structs import replace
 from gitops.errors import Cause, Problem
-from gitops.fieldpath import leaves
 from gitops.model import InstanceKey, Location, Notice
 from gitops.review.gaps import Gap
 from gitops.review.tree_comparison import TreeComparison
 from gitops.sources.scan import KUSTOMIZATIONS
-from gitops.structs import replace
 
 Finding = Gap | Notice
 

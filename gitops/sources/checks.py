@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gitops import hooks, marks
-from gitops.fieldpath import Steps, leaves, show
-from gitops.masking import is_secret
+from gitops.core import hooks, marks
+from gitops.core.fieldpath import Steps, leaves, show
+from gitops.core.masking import is_secret
+from gitops.core.wording import suggestion
 from gitops.model import Manifest, dig
 from gitops.sources.clean import SERVER_METADATA
 from gitops.sources.recognise import API_VERSION
-from gitops.wording import suggestion
 
 Faults = Iterator[tuple[Steps, str]]
 

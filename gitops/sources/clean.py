@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import base64
 
-from gitops import marks
-from gitops.masking import is_secret
+from gitops.core import marks
+from gitops.core.masking import is_secret
 from gitops.model import Manifest, dig
 
 SERVER_METADATA = frozenset(

@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops import hooks
+from gitops.core import hooks
+from gitops.core.fieldpath import Steps
 from gitops.errors import Problem
-from gitops.fieldpath import Steps
 from gitops.model import Document, Location, Manifest, Notice, dig, mappings
 from gitops.sources.checks import faults_of
 from gitops.sources.clean import cleaned

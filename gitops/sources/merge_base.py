@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from gitops.core.wording import listed
 from gitops.errors import SourceError
 from gitops.sources.repository import Repository
-from gitops.wording import listed
 
 _DEEPER = ("--deepen=32", "--deepen=1024", "--unshallow")
 _HINT = "Fetch it, or check out the whole history (fetch-depth: 0, or GIT_DEPTH: 0)."

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from gitops.core.fieldpath import Steps, show
 from gitops.errors import UsageError
-from gitops.fieldpath import Steps, show
 from gitops.sources import settings
 
 Mirrors = Mapping[str, str]  # From the start of a URL to what replaces it.

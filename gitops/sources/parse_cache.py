@@ -15,9 +15,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gitops import marks
+from gitops.core import marks
+from gitops.core.masking import is_secret
 from gitops.errors import SourceError
-from gitops.masking import is_secret
 from gitops.model import Document, Location
 from gitops.sources.cache import cache_folder, key_of
 from gitops.sources.manifests import FileContents, read_manifests
@@ -73,7 +73,12 @@ def _reader_version() -> str:
     """An edited or reinstalled gitops may read files differently."""
     here = Path(__file__).parent
     return key_of(
-        __version__, max(one.stat().st_mtime_ns for folder in (here, here.parent) for one in folder.glob("*.py"))
+        __version__,
+        max(
+            one.stat().st_mtime_ns
+            for folder in (here, here.parent, here.parent / "core")
+            for one in folder.glob("*.py")
+        ),
     )
 
 

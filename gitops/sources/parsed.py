@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 
 
 class Parsed(Struct):

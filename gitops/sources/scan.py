@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
 from gitops.sources.manifests import FileContents, line_of
@@ -17,7 +18,6 @@ from gitops.sources.parallel import read_all
 from gitops.sources.parse import parse
 from gitops.sources.parse_cache import ParseCache
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within, relative
-from gitops.structs import replace
 
 Located = TypeVar("Located", Problem, Notice)
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from gitops.fieldpath import Steps, show
+from gitops.core.fieldpath import Steps, show
+from gitops.core.wording import suggestion
 from gitops.sources.checks import DNS_LABEL
-from gitops.wording import suggestion
 
 NAME_RULE = "at most 63 lower-case letters, digits and dashes"
 

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from gitops.core.network import GIT_URL
+from gitops.core.structs import replace
 from gitops.errors import SourceError
-from gitops.network import GIT_URL
 from gitops.sources import checkout
 from gitops.sources.build_context import BuildContext
 from gitops.sources.folder import FolderTree
 from gitops.sources.repository import CommitTree, Repository, without_credentials
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
-from gitops.structs import replace
 
 if TYPE_CHECKING:
-    from gitops.sources.remote.mirror import Mirror
+    from gitops.sources.remote.git_mirror import Mirror
 
 
 class Source(Struct, frozen=True, dict=True):
@@ -64,7 +64,7 @@ def open_source(
     build = build or BuildContext()
     named, place = local_place(location, path)
     if GIT_URL.match(location):
-        from gitops.sources.remote.mirror import Mirror
+        from gitops.sources.remote.git_mirror import Mirror
 
         mirror = Mirror(location)
         return mirrored(mirror, mirror.resolve(ref, build.offline)[0], ref, path, build)

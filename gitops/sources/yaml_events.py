@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from yaml.events import AliasEvent, DocumentStartEvent, MappingStartEvent, ScalarEvent, SequenceStartEvent
 
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 from gitops.sources import limits
 from gitops.sources.parsed import Parsed, ParseError
 from gitops.sources.scalars import TYPED_STARTS, as_json, as_key, read_plain, read_tagged

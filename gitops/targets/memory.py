@@ -8,18 +8,18 @@ from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from hashlib import blake2b
 
-from gitops import marks
+from gitops.core import marks
+from gitops.core.masking import masked
 from gitops.errors import StorageError
-from gitops.masking import masked
 from gitops.model import CRD, NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId, encode, same
-from gitops.reconcile.handover import carrying
-from gitops.reconcile.health import HEALTHY, Health
-from gitops.reconcile.kinds import Kinds, builtin_kinds, kind_defined_by, unknown_shape
-from gitops.reconcile.record import Record
+from gitops.reconcile.diff.ignore_fields import carrying
+from gitops.reconcile.health.rules import HEALTHY, Health
+from gitops.reconcile.inventory import Record
+from gitops.reconcile.object_meta import Summary, summarise
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
+from gitops.reconcile.schema.kinds import Kinds, builtin_kinds, kind_defined_by, unknown_shape
 from gitops.reconcile.schema.shape import Shape, builtin_table
-from gitops.reconcile.summary import Summary, summarise
 from gitops.reconcile.target import Edit, Follower, Lock, Lookout, Preview, Survey, Unreadable, Wanted, Write
 
 

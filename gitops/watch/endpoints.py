@@ -15,8 +15,8 @@ from urllib.parse import parse_qsl
 
 from msgspec import Struct
 
+from gitops.core.network import is_loopback
 from gitops.errors import UsageError
-from gitops.network import is_loopback
 from gitops.watch.metrics import Metrics
 from gitops.watch.state import WatchState
 

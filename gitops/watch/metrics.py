@@ -5,7 +5,7 @@ from __future__ import annotations
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from gitops.events import Event, Happened
-from gitops.reconcile.status import PHASES
+from gitops.reconcile.health.app_status import PHASES
 
 
 class Metrics:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 
+from gitops.inventory.overrides import steering_id
 from gitops.model import ObjectId
-from gitops.project.books import Books
-from gitops.project.steering import steering_id
+from gitops.project.inventory_store import Books
 from gitops.reconcile.target import Follower, Lock
 from gitops.watch.revisions import Revisions
 from gitops.watch.state import WatchState

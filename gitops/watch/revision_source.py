@@ -8,9 +8,9 @@ from typing import Protocol
 from gitops.engine import Cycle
 from gitops.errors import GitopsError, Problem
 from gitops.model import ObjectId
-from gitops.project.books import Books
+from gitops.project.inventory_store import Books
 from gitops.reconcile.desired import Desired
-from gitops.watch.enforcer import Enforcer
+from gitops.watch.reconciler import Enforcer
 
 
 class RevisionSource(Protocol):

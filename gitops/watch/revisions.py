@@ -7,21 +7,21 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from gitops.apps.expansion import Expansion
+from gitops.core.structs import replace
 from gitops.engine import Cycle
 from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageError
 from gitops.events import Listener
 from gitops.model import ObjectId
-from gitops.project.books import Books
 from gitops.project.config import Config, read_config
-from gitops.project.opening import reaching_its_bases
+from gitops.project.inventory_store import Books
+from gitops.project.loader import reaching_its_bases
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.sources.build_context import Memo
 from gitops.sources.source import Source, at_commit
-from gitops.structs import replace
-from gitops.watch.enforcer import Enforcer
-from gitops.watch.expanding import Expiry, expanded
-from gitops.watch.pinning import Pinning
+from gitops.watch.expiry import Expiry, expanded
+from gitops.watch.pins import Pinning
+from gitops.watch.reconciler import Enforcer
 from gitops.watch.state import WatchState
 from gitops.watch.supervisor import Supervisor, named_at_home
 

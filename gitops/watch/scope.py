@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Outcome
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.edges import is_gate
-from gitops.reconcile.graph import Graph
-from gitops.reconcile.rollouts import configuration_of
+from gitops.reconcile.graph.builder import Graph
+from gitops.reconcile.graph.edges import is_gate
+from gitops.reconcile.plan.config_hash import configuration_of
 
 
 class Relations:

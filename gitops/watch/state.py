@@ -17,9 +17,9 @@ from gitops.project.project import Project
 from gitops.reconcile.changes import Change
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.target import Follower, Lock
-from gitops.watch.feeds import Feed
+from gitops.watch.event_recorder import Journal
 from gitops.watch.inbox import Inbox
-from gitops.watch.journal import Journal
+from gitops.watch.source_watchers import Feed
 
 
 class Enforced(NamedTuple):

@@ -9,22 +9,22 @@ from contextlib import suppress
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.spec import App
+from gitops.core.structs import replace
 from gitops.engine import Cycle
 from gitops.errors import GitopsError
-from gitops.fleet.choosing import is_chosen
 from gitops.fleet.clients import Route, route_to
+from gitops.fleet.cluster_identities import address_of
 from gitops.fleet.coordinator import Coordinator, revision_of
-from gitops.fleet.roster import Roster
-from gitops.fleet.seating import address_of
+from gitops.fleet.only import is_chosen
+from gitops.fleet.registry import Roster
 from gitops.model import ObjectId
+from gitops.project.cluster_ref import HOME, Site
 from gitops.project.project import Project
-from gitops.project.site import HOME, Site
-from gitops.reconcile.record import Record
-from gitops.reconcile.status import Standing
-from gitops.structs import replace
-from gitops.watch.enforcer import Enforcer
-from gitops.watch.expanding import NEVER
-from gitops.watch.member import Member, look_ahead
+from gitops.reconcile.health.app_status import Standing
+from gitops.reconcile.inventory import Record
+from gitops.watch.cluster_worker import Member, look_ahead
+from gitops.watch.expiry import NEVER
+from gitops.watch.reconciler import Enforcer
 from gitops.watch.state import WatchState
 
 _WIND_DOWN = 5.0

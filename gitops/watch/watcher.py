@@ -10,23 +10,23 @@ from functools import partial
 from gitops.engine import NO_CLUSTER
 from gitops.errors import LockedError, TargetError, WrongClusterError
 from gitops.events import Began, Event, Listener, Remark, silent
-from gitops.fleet.choosing import check_only
-from gitops.fleet.roster import Roster
+from gitops.fleet.only import check_only
+from gitops.fleet.registry import Roster
 from gitops.options import Options
-from gitops.project.books import Books
 from gitops.project.config import read_config
 from gitops.project.destination import open_destination
-from gitops.project.opening import build_context_for, check_names
+from gitops.project.inventory_store import Books
+from gitops.project.loader import build_context_for, check_names
 from gitops.project.project import Project
 from gitops.reconcile.target import Follower, Lock
-from gitops.watch.feeds import DiskFeed, open_feed
+from gitops.watch.control_loop import Term
+from gitops.watch.event_recorder import Journal
 from gitops.watch.inbox import Inbox
-from gitops.watch.journal import Journal
 from gitops.watch.relay import relay
 from gitops.watch.revisions import Revisions
+from gitops.watch.source_watchers import DiskFeed, open_feed
 from gitops.watch.state import WatchState, one_term
 from gitops.watch.supervisor import Supervisor
-from gitops.watch.term import Term
 
 _BETWEEN_TRIES = 1.0
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gitops.assets.publication import load_publications
-from gitops.project.seats import decode_seat
-from gitops.project.steering import load_steering
+from gitops.inventory.cluster_records import decode_seat
+from gitops.inventory.overrides import load_steering
 from gitops.targets.cluster.kubeconfig import find_access
 from gitops.targets.cluster.target import ClusterTarget
 from tests.support import objects as o

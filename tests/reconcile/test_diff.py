@@ -1,7 +1,7 @@
 import pytest
 
-from gitops.reconcile.diff import field_changes
-from gitops.reconcile.kinds import unknown_shape
+from gitops.reconcile.diff.fields import field_changes
+from gitops.reconcile.schema.kinds import unknown_shape
 from gitops.reconcile.schema.shape import builtin_shape
 from tests.support import objects as o
 

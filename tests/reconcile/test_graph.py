@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitops.reconcile.ordering import order_nodes
+from gitops.reconcile.graph.ordering import order_nodes
 from tests.support import objects as o
 from tests.support.workspace import run
 

@@ -8,11 +8,11 @@ import gitops
 from gitops.engine import open_cycle
 from gitops.events import silent
 from gitops.model import ObjectId
-from gitops.project.books import Books
-from gitops.project.opening import open_project
-from gitops.watch.enforcer import Enforcer
+from gitops.project.inventory_store import Books
+from gitops.project.loader import open_project
+from gitops.watch.event_recorder import Journal
 from gitops.watch.inbox import Inbox
-from gitops.watch.journal import Journal
+from gitops.watch.reconciler import Enforcer
 from tests.support import objects as o
 
 NAMES = "abcdef"

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops.apps.setting import typed
+from gitops.apps.value_paths import typed
 from gitops.apps.values import mapping_in, merged
 from gitops.compat.argocd.clusters import destination_name
 from gitops.compat.argocd.helm import HelmSource

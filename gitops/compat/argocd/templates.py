@@ -9,7 +9,7 @@ from typing import Any
 
 from gitops.compat.go_templates import STRING, run_templates, with_functions
 from gitops.compat.objects import Unfollowable
-from gitops.fieldpath import leaves
+from gitops.core.fieldpath import leaves
 from gitops.model import dig
 from gitops.sources.build_context import Memo
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from gitops.apps.building import finished
+from gitops.apps.build_options import finished
 from gitops.apps.selector import read_selector
 from gitops.compat.go_templates import STRING, run_templates, with_functions
 from gitops.compat.objects import INPUT_PROVIDER, Unfollowable, as_text, section

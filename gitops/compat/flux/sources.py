@@ -17,7 +17,7 @@ from gitops.errors import Cause
 from gitops.model import Manifest, ObjectId, mappings
 from gitops.sources.cache import key_of
 from gitops.sources.composed import ComposedTree
-from gitops.sources.remote.fetching import fetch
+from gitops.sources.remote.fetch import fetch
 from gitops.sources.settings import Fault
 from gitops.sources.tree import Tree
 

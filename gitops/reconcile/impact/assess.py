@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gitops import marks
-from gitops.fieldpath import value_at
-from gitops.masking import MASK, masked, redact
+from gitops.core import marks
+from gitops.core.fieldpath import value_at
+from gitops.core.masking import MASK, masked, redact
+from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.model import Notice
 from gitops.reconcile.changes import Change, Plan
 from gitops.reconcile.desired import Desired
@@ -15,11 +17,9 @@ from gitops.reconcile.impact.restarts import restarts
 from gitops.reconcile.impact.rights import rights_gained
 from gitops.reconcile.impact.scene import Scene, set_scene
 from gitops.reconcile.impact.selection import idle_services
-from gitops.reconcile.observe import Observed
+from gitops.reconcile.plan.observation import Observed
 from gitops.reconcile.schema.validation import schema_faults
 from gitops.reconcile.target import Target
-from gitops.structs import replace
-from gitops.wording import listed
 
 
 def assess(target: Target, desired: Desired, observed: Observed, plan: Plan) -> list[Notice]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
+from gitops.core.wording import nearest, suggestion
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, Manifest, Notice, ObjectId, dig
+from gitops.reconcile.graph.references import ACCOUNT, Reference, references_of
 from gitops.reconcile.impact.scene import Scene, keys_of
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.references import ACCOUNT, Reference, references_of
-from gitops.wording import nearest, suggestion
+from gitops.reconcile.schema.kinds import builtin_kinds
 
 REASON = "DanglingReference"
 _ALWAYS_THERE = {(ACCOUNT, "default"), (CONFIG_MAP, "kube-root-ca.crt"), (SERVICE, "kubernetes")}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gitops.fieldpath import value_at
+from gitops.core.fieldpath import value_at
 from gitops.model import CONFIG_MAP, SECRET, Manifest, Notice, ObjectId, dig, mappings, same
 from gitops.reconcile.changes import Change
+from gitops.reconcile.graph.references import ROLLING, Reference
 from gitops.reconcile.impact.scene import Scene
-from gitops.reconcile.references import ROLLING, Reference
-from gitops.reconcile.rollouts import configuration_of
+from gitops.reconcile.plan.config_hash import configuration_of
 from gitops.reconcile.schema.canonical import canonical
 
 

@@ -7,8 +7,8 @@ from itertools import islice, product
 from typing import Any, NamedTuple
 
 from gitops.model import Manifest, Notice, ObjectId, mappings
+from gitops.reconcile.graph.references import BINDINGS, ROLES, references_of
 from gitops.reconcile.impact.scene import Scene
-from gitops.reconcile.references import BINDINGS, ROLES, references_of
 
 _MOST_RIGHTS = 5000  # For each rule, whose lists multiply.
 _GROUPS_SHOWN = 6

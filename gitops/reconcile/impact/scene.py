@@ -7,12 +7,12 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gitops.fieldpath import Steps
+from gitops.core.fieldpath import Steps
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, Manifest, Notice, ObjectId
 from gitops.reconcile.changes import Change, Plan
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.observe import Observed
-from gitops.reconcile.references import ACCOUNT, BINDINGS, POD_TEMPLATES, ROLES, Reference, references_of
+from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, POD_TEMPLATES, ROLES, Reference, references_of
+from gitops.reconcile.plan.observation import Observed
 from gitops.reconcile.target import Target, Unreadable
 
 _USERS = (

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from gitops.fieldpath import value_at
+from gitops.core.fieldpath import value_at
 from gitops.model import SERVICE, Manifest, Notice, ObjectId, dig, mappings
-from gitops.reconcile.graph import selects
+from gitops.reconcile.graph.builder import selects
+from gitops.reconcile.graph.references import POD_TEMPLATES, pod_labels
 from gitops.reconcile.impact.dangling import REASON
 from gitops.reconcile.impact.scene import Scene
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.references import POD_TEMPLATES, pod_labels
+from gitops.reconcile.schema.kinds import builtin_kinds
 
 # Labels that a controller, or the pod itself, sets while it runs.
 _SET_ON_PODS = re.compile(r"pod-name|pod-index|job-name|hash$|role$|leader|master|primary|active", re.IGNORECASE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gitops.fieldpath import value_at
+from gitops.core.fieldpath import value_at
 from gitops.model import CONFIG_MAP, CRD, PVC, SECRET, SERVICE, GroupKind, Manifest, group_of, same
 from gitops.reconcile.schema.defaults import RBAC
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from gitops.fieldpath import Steps, show
+from gitops.core.fieldpath import Steps, show
+from gitops.core.wording import suggestion
 from gitops.model import Manifest
 from gitops.reconcile.schema.canonical import QUANTITY
 from gitops.reconcile.schema.shape import ANY, Shape
-from gitops.wording import suggestion
 
 _TYPES = {
     "array": "a list",

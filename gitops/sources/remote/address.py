@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.sources.mirrors import Mirrors, mirrored
 from gitops.sources.repository import without_credentials
-from gitops.structs import replace
 
 _REFERENCE = re.compile(
     r"(?:oci://)?(?P<name>[\w.:\[\]/-]+?)(?::(?P<tag>\w[\w.+-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"

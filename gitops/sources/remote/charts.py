@@ -9,13 +9,13 @@ from urllib.parse import urljoin
 
 import yaml
 
+from gitops.core.network import shown
+from gitops.core.wording import suggestion
 from gitops.errors import FetchError, SourceError
 from gitops.model import dig, mappings
-from gitops.network import shown
 from gitops.sources.remote import web
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.versions import newest
-from gitops.wording import suggestion
 
 
 def choose_version(chart: str, wanted: str, offered: Sequence[str]) -> str:

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from gitops.core.network import shown
 from gitops.errors import VerificationError
-from gitops.network import shown
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder
 from gitops.sources.remote import signatures, web

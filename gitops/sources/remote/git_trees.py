@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from gitops.core.network import GIT_URL
+from gitops.core.structs import replace
 from gitops.errors import FetchError, SourceError
-from gitops.network import GIT_URL
 from gitops.sources.build_context import BuildContext
 from gitops.sources.mirrors import mirrored
 from gitops.sources.programs import staged
+from gitops.sources.remote.git_mirror import Mirror
 from gitops.sources.remote.login import Login
-from gitops.sources.remote.mirror import Mirror
 from gitops.sources.repository import CommitTree, Repository, without_credentials
-from gitops.structs import replace
 
 # With these, Git finds no credential helper, header, .netrc or SSH key.
 _ANONYMOUS = {

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from gitops.core.structs import Confidential, replace
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
 from gitops.sources.parse import parse
 from gitops.sources.programs import run_program
-from gitops.structs import Confidential, replace
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 

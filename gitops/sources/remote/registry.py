@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from gitops.core.network import is_loopback, shown
 from gitops.errors import FetchError, SourceError, VerificationError
 from gitops.model import dig, mappings
-from gitops.network import is_loopback, shown
 from gitops.sources.cache import cache_folder
 from gitops.sources.remote import web
 from gitops.sources.remote.login import Login, basic

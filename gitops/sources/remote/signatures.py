@@ -6,8 +6,8 @@ import json
 import os
 from pathlib import Path
 
+from gitops.core.network import shown
 from gitops.errors import VerificationError
-from gitops.network import shown
 from gitops.sources.programs import ProgramError, run_program, staged
 from gitops.sources.remote import web
 from gitops.sources.remote.address import Keys

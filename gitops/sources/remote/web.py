@@ -14,8 +14,8 @@ from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
+from gitops.core.network import cause_of, shown
 from gitops.errors import FetchError, SourceError
-from gitops.network import cause_of, shown
 from gitops.sources import limits
 from gitops.sources.remote.login import Login
 from gitops.version import __version__

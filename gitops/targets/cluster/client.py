@@ -16,9 +16,9 @@ import urllib3
 from msgspec import Struct
 from urllib3.exceptions import HTTPError, ReadTimeoutError, SSLError
 
+from gitops.core.network import cause_of, is_loopback
 from gitops.errors import ObjectError, TargetError, UsageError
 from gitops.model import Manifest, dig, mappings
-from gitops.network import cause_of, is_loopback
 from gitops.targets.cluster.connection import open_pool, write_pool_beside
 from gitops.targets.cluster.credentials import Credential, Credentials
 from gitops.targets.cluster.kubeconfig import Access

@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from hashlib import blake2b
 
-from gitops import marks
+from gitops.core import marks
 from gitops.model import CONFIG_MAP, Manifest, dig
-from gitops.reconcile.kinds import builtin_kinds
-from gitops.reconcile.record import damaged
+from gitops.reconcile.inventory import damaged
+from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.targets.cluster.client import ApiError, Client
-from gitops.targets.cluster.reading import WHOLE, Reader
+from gitops.targets.cluster.reader import WHOLE, Reader
 
 HEAD = "head"  # The role of a record.
 PART_BYTES = 700_000

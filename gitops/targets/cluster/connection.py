@@ -14,8 +14,8 @@ from urllib.parse import unquote, urlsplit
 
 import urllib3
 
+from gitops.core.network import is_loopback
 from gitops.errors import UsageError
-from gitops.network import is_loopback
 from gitops.targets.cluster.kubeconfig import Access, file_or_data
 from gitops.targets.cluster.write_pool import WritePool
 

@@ -12,9 +12,9 @@ import threading
 import time
 from datetime import datetime
 
+from gitops.core.structs import Confidential
 from gitops.errors import TargetError
 from gitops.model import Manifest, dig, mappings
-from gitops.structs import Confidential
 from gitops.targets.cluster.kubeconfig import Access, file_or_data
 
 _TOKEN_FILE_SECONDS = 60

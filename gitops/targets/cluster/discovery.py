@@ -6,11 +6,11 @@ import threading
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
 from gitops.model import GroupKind, Manifest, ObjectId, dig, group_of, mappings
-from gitops.reconcile.kinds import Kind, Kinds, kind_defined_by, unknown_shape
+from gitops.reconcile.schema.kinds import Kind, Kinds, kind_defined_by, unknown_shape
 from gitops.reconcile.schema.shape import Shape, builtin_shape, custom_shape
-from gitops.structs import replace
 from gitops.targets.cluster.client import ApiError, Client
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"

@@ -14,10 +14,10 @@ from typing import Any
 
 import yaml
 
+from gitops.core.structs import Confidential
+from gitops.core.wording import suggestion
 from gitops.errors import UsageError
 from gitops.model import Manifest, mappings
-from gitops.structs import Confidential
-from gitops.wording import suggestion
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from gitops import marks
+from gitops.core import marks
 from gitops.errors import GitopsError, LockedError, TargetError
 from gitops.model import Manifest, dig
 from gitops.targets.cluster.client import ApiError, Client

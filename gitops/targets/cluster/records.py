@@ -9,15 +9,15 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from gitops import marks
+from gitops.core import marks
 from gitops.errors import GitopsError, StorageError
 from gitops.model import InstanceKey, Manifest, dig
-from gitops.reconcile.record import FORMAT, Record, decode_record
-from gitops.reconcile.status import phase_of
+from gitops.reconcile.health.app_status import phase_of
+from gitops.reconcile.inventory import FORMAT, Record, decode_record
 from gitops.reconcile.target import Edit
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.config_maps import HEAD, ConfigMapStore
-from gitops.targets.cluster.reading import Reader
+from gitops.targets.cluster.reader import Reader
 
 RIGHTS_HINT = "With rights in one namespace only, name it with --record-namespace."
 _CONFLICTS = 10

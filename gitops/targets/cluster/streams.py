@@ -14,12 +14,12 @@ from urllib3.exceptions import HTTPError
 
 from gitops.errors import GitopsError
 from gitops.model import GroupKind, Manifest, ObjectId, dig
-from gitops.reconcile.kinds import Kind
-from gitops.reconcile.summary import summarise
+from gitops.reconcile.object_meta import summarise
+from gitops.reconcile.schema.kinds import Kind
 from gitops.reconcile.target import Lookout
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
-from gitops.targets.cluster.reading import SUMMARY, Reader
+from gitops.targets.cluster.reader import SUMMARY, Reader
 
 _NAMESPACES_WATCHED_SINGLY = 3
 _SECONDS = (60, 90)  # A connection that has silently died is given up soon after.

@@ -8,21 +8,21 @@ from contextlib import AbstractContextManager, nullcontext
 
 from gitops.errors import TargetError
 from gitops.model import NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId
-from gitops.reconcile.health import Health, health
-from gitops.reconcile.kinds import Kinds
-from gitops.reconcile.record import Record
+from gitops.reconcile.health.rules import Health, health
+from gitops.reconcile.inventory import Record
+from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.shape import Shape
-from gitops.reconcile.summary import Summary, summarise
 from gitops.reconcile.target import Edit, Lookout, Preview, Survey, Unreadable, Wanted, Write
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.lease import Lease
-from gitops.targets.cluster.previewing import Previewer
-from gitops.targets.cluster.reading import SUMMARY, WHOLE, Reader
+from gitops.targets.cluster.preview import Previewer
+from gitops.targets.cluster.reader import SUMMARY, WHOLE, Reader
 from gitops.targets.cluster.records import RecordStore
 from gitops.targets.cluster.streams import Streams
-from gitops.targets.cluster.writing import Writer
+from gitops.targets.cluster.writer import Writer
 
 _SPARE_CONNECTIONS = 16
 

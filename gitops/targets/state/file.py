@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId
-from gitops.reconcile.record import Record, check_format, damaged, decode_record
+from gitops.reconcile.inventory import Record, check_format, damaged, decode_record
 
 FORMAT = 1
 DEFAULT_FOLDER = ".gitops"

@@ -9,11 +9,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gitops.reconcile.record import Record
+from gitops.reconcile.inventory import Record
 from gitops.reconcile.target import STEERING, Edit, Lookout
 from gitops.targets.memory import MemoryTarget
-from gitops.targets.state.polling import StatePoll
-from gitops.targets.state.steering_file import SteeringFile
+from gitops.targets.state.overrides_file import SteeringFile
+from gitops.targets.state.poll import StatePoll
 from gitops.targets.state.store import Store
 
 

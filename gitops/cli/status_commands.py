@@ -1,0 +1,147 @@
+"""The work of the commands that look at a running project, and of those that step in."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gitops.cli.commands import finish
+from gitops.cli.run import NOT_CONVERGED, REFUSED, running
+from gitops.errors import Problem, UsageError
+from gitops.fleet.forget import forget as forget_instances
+from gitops.fleet.packages import packages_of
+from gitops.fleet.run import Fleet
+from gitops.inventory.history import joined_histories
+from gitops.options import Options
+from gitops.project.inventory_store import Books
+from gitops.report import graphs
+from gitops.report.documents import Json, as_json, error_document
+from gitops.report.packages import packages_document, packages_lines
+from gitops.report.status import history_document, history_lines, pause_document, status_document, status_lines
+from gitops.report.terminal import Line, write_lines
+from gitops.report.text import problem_lines
+from gitops.report.why import why_document, why_lines
+from gitops.status import pauses
+from gitops.status.fleet_view import open_as_enforced, view_fleet
+from gitops.status.network import around, network_of
+from gitops.status.overview import overview, rows_in
+from gitops.status.rollback import rollback as roll_back
+from gitops.status.why import locate
+from gitops.status.why import why as explain
+
+
+def status(source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        fleet_view = view_fleet(fleet, with_all_children=False)
+        project = fleet.home.destination.project_name
+        rows = overview((row for view in fleet_view.views for row in rows_in(view)), fleet_view.unreached)
+        _print(
+            output,
+            status_document(fleet_view, rows, project),
+            status_lines(fleet_view, rows, project),
+            fleet_view.problems,
+        )
+    # A cluster that does not answer is a finding, and a source that does not load is an error.
+    is_broken = any(view.cycle.destroying for view in fleet_view.views)
+    sys.exit(REFUSED if is_broken else int(bool(fleet_view.problems) or not all(row.is_well for row in rows)))
+
+
+def graph(source: str, output: str, id: str | None, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        fleet_view = view_fleet(fleet, with_all_children=True)
+        if id is None:
+            network = network_of((view, view.nodes) for view in fleet_view.views)
+        else:
+            view, node = locate(fleet_view, id)
+            network = network_of([(view, around(view, node.id))])
+        if output in ("dot", "mermaid"):
+            sys.stdout.write(graphs.dot_text(network) if output == "dot" else graphs.mermaid_text(network))
+        tree = graphs.tree_lines(network, fleet.home.destination.project_name) if output == "tree" else ()
+        _print(output, graphs.graph_document(network), tree, fleet_view.problems)
+    sys.exit(NOT_CONVERGED if fleet_view.problems else 0)
+
+
+def why(id: str, source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given, id=id) as fleet:
+        fleet_view = view_fleet(fleet, with_all_children=True)
+        answer = explain(*locate(fleet_view, id))
+        _print(output, why_document(answer), why_lines(answer), fleet_view.problems)
+
+
+def history(source: str, output: str, **given: Any) -> None:
+    # It is all in the records, so the manifests are not read, as they are not for a destroy.
+    with _fleet(source, output, given, destroying=True) as fleet:
+        roots, problems = fleet.survey(lambda cycle: Books(cycle.destination, False, to_save=False).root)
+        runs = joined_histories((cycle.site.name, run) for cycle, root in roots for run in root.history)
+        problems = [one for one in problems if one.reason != "StillDeleting"]
+        _print(output, history_document(runs), history_lines(runs), problems)
+    sys.exit(NOT_CONVERGED if problems else 0)
+
+
+def rollback(revision: str, source: str, output: str, **given: Any) -> None:
+    with running(output) as run:
+        finish(run, roll_back(revision, source, Options(**given), run, run.stop), output)
+
+
+def pause(id: str, source: str, output: str, reason: str, seconds: float | None, **given: Any) -> None:
+    _steer(id, source, output, given, "paused", lambda fleet: pauses.pause(fleet, id, reason, seconds))
+
+
+def resume(id: str, source: str, output: str, **given: Any) -> None:
+    _steer(id, source, output, given, "resumed", lambda fleet: pauses.resume(fleet, id))
+
+
+def forget(name: str, source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        keys = forget_instances(fleet, name)
+        lines = [
+            [(f"Forgot {key.title}. What it left stays, unless the project applies there again.", "")] for key in keys
+        ]
+        _print(output, {"forgotten": [{"app": key.app, "cluster": key.cluster or None} for key in keys]}, lines, ())
+
+
+def packages(source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        found, problems = packages_of(fleet)
+        _print(output, packages_document(found), packages_lines(found), problems)
+    sys.exit(NOT_CONVERGED if problems else 0)
+
+
+def _steer(
+    id: str,
+    source: str,
+    output: str,
+    given: dict[str, Any],
+    done: str,
+    act: Callable[[Fleet], tuple[pauses.Steered, list[Problem]]],
+) -> None:
+    with _fleet(source, output, given, id=id) as fleet:
+        steered, problems = act(fleet)
+        documents = [{**pause_document(one), "cluster": cluster or None} for cluster, one in steered]
+        lines = [
+            [(f"{one.title}{cluster and f'@{cluster}'} is {one if done == 'paused' else done}", "")]
+            for cluster, one in steered
+        ]
+        _print(output, {done: documents}, lines, problems)
+    sys.exit(NOT_CONVERGED if any(one.location is None for one in problems) else 0)
+
+
+@contextmanager
+def _fleet(source: str, output: str, given: dict[str, Any], destroying: bool = False, id: str = "") -> Iterator[Fleet]:
+    with running(output) as run:
+        if id.isalpha() and re.fullmatch(r"[\w-]+", source) and not os.path.exists(source):
+            raise UsageError(f"{source}: no such file or folder. Did you mean the one ID {id}/{source}?")
+        with open_as_enforced(source, Options(**given), run, run.stop, destroying) as fleet:
+            yield fleet
+
+
+def _print(output: str, document: Json, lines: Iterable[Line], problems: Sequence[Problem]) -> None:
+    if output == "json":
+        sys.stdout.write(as_json({**document, **error_document(problems)}))
+    else:
+        write_lines(sys.stdout, list(lines))
+    write_lines(sys.stderr, problem_lines(problems))

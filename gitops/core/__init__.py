@@ -1,0 +1,1 @@
+"""Field paths, annotations, masking and other helpers that every stage uses."""

@@ -1,0 +1,85 @@
+"""Keeps a Secret's values, and those rendered into other objects, out of all that is shown or stored."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from gitops.core import marks
+from gitops.core.fieldpath import with_leaves
+from gitops.model import Manifest
+
+MASK = "(hidden)"
+
+# Tools keep a copy of the manifest in an annotation, and that copy can hold values that the Secret no longer has.
+_COPY_KEY = re.compile(r"applied|original", re.IGNORECASE)
+_COPY_TEXT = re.compile(r"""\b(data|stringData)\\*["']?\s*:""")
+_SHORT = 6
+
+
+def is_secret(manifest: Manifest | None) -> bool:
+    return manifest is not None and manifest.get("kind") == "Secret" and manifest.get("apiVersion") == "v1"
+
+
+def redact(text: str, *manifests: Manifest | None) -> str:
+    """`text` without the values of any Secret among `manifests`."""
+    return strike(text, {value for manifest in manifests if manifest for value in _values(manifest)})
+
+
+def strike(text: str, values: Iterable[str]) -> str:
+    spellings = {spelling for value in values for spelling in _spellings(value)} - {""}
+    if not spellings:
+        return text
+    # A value such as "1" is hidden only where it stands alone, or no message would be left to read.
+    patterns = (
+        re.escape(spelling) if len(spelling) >= _SHORT else rf"(?<![\w.-]){re.escape(spelling)}(?![\w-])"
+        for spelling in sorted(spellings, key=len, reverse=True)
+        if spelling in text
+    )
+    pattern = "|".join(patterns)
+    return re.sub(pattern, MASK, text) if pattern else text
+
+
+def masked(manifest: Manifest, hide: Callable[[Any], str] = lambda _: MASK, other: Manifest | None = None) -> Manifest:
+    """The manifest, with `hide` applied wherever its values, or those of its `other` version, appear."""
+    for path in marks.paths_in(manifest, marks.HIDDEN):
+        manifest = with_leaves(manifest, path, hide)
+    if not is_secret(manifest):
+        return manifest
+    result = dict(manifest)
+    if isinstance(manifest.get("data"), dict):
+        result["data"] = {key: hide(value) for key, value in manifest["data"].items()}
+    meta = result["metadata"] = dict(manifest["metadata"])
+    for section in ("annotations", "labels"):
+        if meta.get(section):
+            meta[section] = {
+                key: hide(text) if _holds_copy(key, text, manifest, other) else text
+                for key, text in meta[section].items()
+            }
+    return result
+
+
+def _holds_copy(key: str, text: str, *secrets: Manifest | None) -> bool:
+    if key.startswith("gitops/"):
+        return False
+    return bool(_COPY_KEY.search(key) or _COPY_TEXT.search(text)) or redact(text, *secrets) != text
+
+
+def _values(manifest: Manifest) -> list[str]:
+    data: Any = manifest.get("data") if is_secret(manifest) else None
+    found = list(data.values()) if isinstance(data, dict) else []
+    for encoded in list(found):
+        with suppress(ValueError):
+            found.append(base64.b64decode(encoded).decode())
+    for path in marks.paths_in(manifest, marks.HIDDEN):
+        with_leaves(manifest, path, found.append)
+    return [str(value) for value in found]
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    encoded = base64.b64encode(value.encode(errors="replace")).decode()
+    return value, value.strip(), encoded, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]

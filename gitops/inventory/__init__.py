@@ -1,0 +1,1 @@
+"""What a project stores on its targets: the objects that it owns, its clusters, pauses and pins."""

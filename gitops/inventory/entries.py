@@ -1,0 +1,94 @@
+"""What the record says of one object, given what came of its change."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from msgspec import Struct
+
+from gitops.core import marks
+from gitops.core.structs import replace
+from gitops.model import ObjectId, Resource
+from gitops.reconcile.changes import Change, Outcome, Plan
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.inventory import Entry, Record
+from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.plan.observation import Observed
+
+
+class EntryMaker(Struct, frozen=True, dict=True):
+    desired: Desired
+    observed: Observed
+    plan: Plan
+    project: str
+
+    @cached_property
+    def changes(self) -> dict[ObjectId, Change]:
+        return {change.id: change for change in self.plan.changes}
+
+    def wanted(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
+        id, change = resource.id, self.changes.get(resource.id)
+        if id in self.plan.deferred:
+            return old
+        if id in self.desired.hooks:
+            return self._hook_entry(resource, record, old, outcome)
+        if change is None:
+            seen = self.observed.present(id)
+            if seen is None or seen.project != self.project:
+                return old
+            is_skipped = id not in self.observed.previews and not marks.is_create_only(resource.manifest)
+            if old and is_skipped and old.file == resource.location.file and old.uid == seen.uid:
+                return replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
+            return self._confirmed(resource, record, old, seen)
+        if outcome and outcome.live:
+            return self._confirmed(resource, record, old, outcome.live)
+        if (
+            outcome is None
+            or outcome.result in ("held", "skipped")
+            or (old and change.verb == "update" and not change.adopted)
+        ):
+            return old
+        return self._pending(resource, old)
+
+    def leaving(self, entry: Entry, outcome: Outcome | None) -> Entry:
+        change = self.changes.get(entry.id)
+        if change and change.hook and not change.hold:
+            return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
+        is_mass = change and change.hold and change.hold.reason == "MassDelete"
+        return replace(entry, mass_held=True) if is_mass else entry
+
+    def _hook_entry(
+        self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None
+    ) -> Entry | None:
+        change = self.changes.get(resource.id)
+        is_delete_hook = bool(self.desired.hooks[resource.id].when("delete"))
+        if change and change.hold:
+            return old
+        ran, owed, uid = old.ran if old else "", "", ""
+        if change and change.hook and outcome and outcome.result == "done":
+            ran = change.hook.round
+        elif change and change.hook:
+            owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
+        digest = record.digest(resource.manifest)
+        return replace(
+            self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, is_delete_hook=is_delete_hook
+        )
+
+    def _pending(self, resource: Resource, old: Entry | None) -> Entry:
+        id, manifest, location = resource
+        return Entry(
+            id, manifest["apiVersion"], location.file, old.origins if old else (), self.desired.graph.recorded_needs(id)
+        )
+
+    def _confirmed(self, resource: Resource, record: Record, old: Entry | None, seen: Summary) -> Entry:
+        id, manifest, _ = resource
+        preview = self.observed.previews.get(id)
+        # An object that differs from its manifest on purpose is compared every time, as that purpose may end.
+        is_inexact = marks.is_create_only(manifest) or bool(preview and not preview.exact)
+        return replace(
+            self._pending(resource, old),
+            uid=seen.uid,
+            digest=record.digest(manifest),
+            fingerprint="" if is_inexact else seen.fingerprint,
+            kept=marks.is_create_only(manifest) and marks.is_kept(manifest["metadata"]),
+        )

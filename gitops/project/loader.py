@@ -1,0 +1,71 @@
+"""From a location and flags to a Project."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+
+from gitops.core.structs import replace
+from gitops.errors import UsageError
+from gitops.events import Listener, Remark, silent
+from gitops.options import Options, StrPath
+from gitops.project.config import last_good_config, read_config
+from gitops.project.project import Project
+from gitops.sources.build_context import BuildContext
+from gitops.sources.checks import DNS_LABEL
+from gitops.sources.folder import FolderTree
+from gitops.sources.mirrors import mirrors_from_flags
+from gitops.sources.settings import NAME_RULE
+from gitops.sources.source import open_source
+from gitops.sources.tree import OUTSIDE
+
+
+def open_project(
+    location: StrPath, options: Options, listener: Listener = silent, in_incident: bool = False
+) -> Project:
+    check_names(options)
+    build = build_context_for(options, listener)
+    source = open_source(os.fspath(location), options.path, options.ref, build)
+    config = last_good_config(source, build) if in_incident else read_config(source)
+    return reaching_its_bases(Project(source, config, options, build))
+
+
+def reaching_its_bases(project: Project) -> Project:
+    """With neither Git nor gitops.yaml to say where the source ends, it takes in the bases and charts above it."""
+    wider, source = project, project.source
+    while not source.in_git and source.config_file is None and source.top.parent != source.top:
+        if not any(OUTSIDE in one.fault for one in wider.units.inputs.values()):
+            return wider
+        source = replace(
+            source,
+            top=source.top.parent,
+            tree=FolderTree(source.top.parent),
+            start=posixpath.join(source.top.name, source.start).rstrip("/"),
+        )
+        wider = replace(project, source=source, earlier=project.scan)
+    return project
+
+
+def build_context_for(options: Options, listener: Listener) -> BuildContext:
+    build = BuildContext(options.offline, lambda message: listener(Remark(message)))
+    build.mirrors = build.trusted_mirrors = mirrors_from_flags(options.mirror)
+    if options.base is not None:
+        # Until the base has shown which places are not the pull request's doing, none is.
+        build.disguise, build.trusted = os.urandom(16), set()
+    return build
+
+
+def check_names(options: Options) -> None:
+    names = {
+        "--project": options.project,
+        "--namespace": options.namespace,
+        "--record-namespace": options.record_namespace,
+    }
+    # In a review it may also name an entry point, which is any path.
+    for text in options.only if options.base is None else ():
+        if not re.fullmatch(r"([\w/-]+)(@[\w-]+)?|@[\w-]+", text):
+            raise UsageError(f"--only takes APP, APP@CLUSTER or @CLUSTER, and {text!r} is none of them.")
+    for flag, name in names.items():
+        if name is not None and not DNS_LABEL.fullmatch(name):
+            raise UsageError(f"{flag} must be {NAME_RULE}.")

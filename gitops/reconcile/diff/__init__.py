@@ -1,0 +1,1 @@
+"""How a desired object differs from a live one, and which fields are ours to set."""

@@ -1,0 +1,191 @@
+"""The differences between two versions of an object, field by field, with Secrets masked.
+
+List items are first paired, by key where they have one, and all that is equal is cut away. DeepDiff explains the rest.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from gitops.core import marks
+from gitops.core.fieldpath import Item, Pattern, Steps, show, value_at, with_leaves
+from gitops.core.masking import MASK, is_secret, masked
+from gitops.core.structs import replace
+from gitops.model import Manifest, encode, same
+from gitops.reconcile.diff.managed_fields import Writer
+from gitops.reconcile.schema.shape import Shape
+
+_SERVER_METADATA = frozenset({"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"})
+_ABSENT = object()
+
+
+class FieldChange(Struct, frozen=True):
+    """`old` is None for a field that is added, and `new` for one that is removed."""
+
+    path: str
+    old: Any
+    new: Any
+    steps: Steps = ()  # Into the old version, as far as that goes.
+    sensitive: bool = False
+    reordered: bool = False  # `old` and `new` are the keys of a list's items.
+    drift: Writer | None = None  # Who made the live value differ. The manager is empty where that is not known.
+    file: str = ""  # Of an Asset. `old` and `new` are then digests.
+
+
+class _Step(NamedTuple):
+    shown: str | Item
+    at: str | int
+    is_order: bool = False
+
+
+def comparable(manifest: Manifest) -> Manifest:
+    """The manifest less what changes without anyone's intent."""
+    meta = {key: value for key, value in manifest["metadata"].items() if key not in _SERVER_METADATA}
+    annotations = {
+        key: text for key, text in (meta.pop("annotations", None) or {}).items() if key not in marks.BOOKKEEPING
+    }
+    result = {**manifest, "metadata": {**meta, "annotations": annotations} if annotations else meta}
+    result.pop("status", None)
+    return result
+
+
+def field_changes(before: Manifest, after: Manifest, shape: Shape) -> tuple[FieldChange, ...]:
+    if hidden := {path for side in (before, after) for path in marks.paths_in(side, marks.HIDDEN)}:
+        return _with_hidden_fields(comparable(before), comparable(after), shape, hidden)
+    before, after = comparable(before), comparable(after)
+    if same(before, after):
+        return ()
+    from deepdiff import DeepDiff
+
+    steps: list[_Step] = []
+    old, new = _aligned(before, after, shape, steps)
+    tree = DeepDiff(old, new, view="tree", threshold_to_diff_deeper=0, zip_ordered_iterables=True)
+    levels = sorted(
+        ((level.path(output_format="list"), level) for found in tree.values() for level in found),
+        key=lambda pair: pair[0],
+    )
+    changes = []
+    for numbers, level in levels:
+        path = [steps[number] for number in numbers]
+        old_value, new_value = (_unwrapped(side) for side in (level.t1, level.t2))
+        changes.append(_change(path, old_value, new_value))
+    return tuple(_hide(changes, before, after) if is_secret(after) else changes)
+
+
+def _with_hidden_fields(
+    before: Manifest, after: Manifest, shape: Shape, paths: set[Pattern]
+) -> tuple[FieldChange, ...]:
+    """The values are swapped for tokens before anything is compared, so that not even a list's key can show one."""
+    tokens: dict[bytes, str] = {}
+    lead = os.urandom(8).hex()
+    for path in paths:
+        before, after = (
+            with_leaves(side, path, lambda value: tokens.setdefault(encode(value), f"{lead}{len(tokens)}."))
+            for side in (before, after)
+        )
+
+    def unveiled(value: Any) -> Any:
+        return msgspec.json.decode(re.sub(rf"{lead}\d+\.", MASK, msgspec.json.encode(value).decode()))
+
+    changes = (
+        replace(one, path=unveiled(one.path), old=unveiled(one.old), new=unveiled(one.new))
+        for one in field_changes(before, after, shape)
+    )
+    return tuple(replace(one, sensitive=True) if MASK in (one.old, one.new) else one for one in changes)
+
+
+def item_labels(old: list[Any], new: list[Any], shape: Shape) -> tuple[list[str], list[str]] | None:
+    """A name for each item on both sides, or None where they have no keys that tell them apart."""
+    if not all(isinstance(item, dict) for item in (*old, *new)):
+        return None
+    for names in (("name",), shape.keys):
+        defaults = {name: shape.item.field(name).raw.get("default") for name in names}
+        sides = [
+            [[item.get(name) or default for name, default in defaults.items()] for item in side] for side in (old, new)
+        ]
+        if names and all(all(key) for side in sides for key in side):
+            old_labels, new_labels = (["/".join(map(str, key)) for key in side] for side in sides)
+            if len(set(old_labels)) == len(old) and len(set(new_labels)) == len(new):
+                return old_labels, new_labels
+    return None
+
+
+def _aligned(old: Any, new: Any, shape: Shape, steps: list[_Step]) -> tuple[Any, Any]:
+    """Two trees of mappings that hold only what differs. A key is an index into `steps`, and a leaf is JSON text."""
+    if old is _ABSENT or new is _ABSENT:
+        present = new if old is _ABSENT else old
+        # A whole mapping that comes or goes is shown by its fields, so that a Secret's keys are named.
+        if isinstance(present, dict) and present:
+            old, new = ({}, new) if old is _ABSENT else (old, {})
+    if isinstance(old, dict) and isinstance(new, dict):
+        names = [*old, *(name for name in new if name not in old)]
+        pairs = [(_Step(name, name), old.get(name, _ABSENT), new.get(name, _ABSENT)) for name in names]
+    elif isinstance(old, list) and isinstance(new, list):
+        pairs = list(_paired_items(old, new, shape))
+    elif isinstance(new if old is _ABSENT else old, list) and _ABSENT in (old, new) and shape.keys:
+        pairs = list(_paired_items(*(([], new) if old is _ABSENT else (old, [])), shape))
+    else:
+        return _wrapped(old), _wrapped(new)
+    old_tree, new_tree = {}, {}
+    for step, left, right in pairs:
+        if same(left, right):
+            continue
+        number = len(steps)
+        steps.append(step)
+        if step.is_order or (isinstance(step.shown, Item) and (left is _ABSENT or right is _ABSENT)):
+            old_tree[number], new_tree[number] = _wrapped(left), _wrapped(right)
+        else:
+            below = shape.item if isinstance(step.shown, Item) else shape.field(step.shown)
+            old_tree[number], new_tree[number] = _aligned(left, right, below, steps)
+    return old_tree, new_tree
+
+
+def _paired_items(old: list[Any], new: list[Any], shape: Shape) -> Iterator[tuple[_Step, Any, Any]]:
+    if labels := item_labels(old, new, shape):
+        was, now = ({label: index for index, label in enumerate(side)} for side in labels)
+        if [label for label in was if label in now] != [label for label in now if label in was]:
+            yield _Step("", "", is_order=True), labels[0], labels[1]
+        for label, index in was.items():
+            yield _Step(Item(label), index), old[index], new[now[label]] if label in now else _ABSENT
+        yield from ((_Step(Item(label), len(old)), _ABSENT, new[at]) for label, at in now.items() if label not in was)
+        return
+    from difflib import SequenceMatcher
+
+    matcher = SequenceMatcher(None, [encode(item) for item in old], [encode(item) for item in new])
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        for offset in range(0 if tag == "equal" else max(old_end - old_start, new_end - new_start)):
+            left, right = old_start + offset, new_start + offset
+            yield (
+                _Step(Item(str(right if right < new_end else left)), left if left < old_end else len(old)),
+                old[left] if left < old_end else _ABSENT,
+                new[right] if right < new_end else _ABSENT,
+            )
+
+
+def _wrapped(value: Any) -> str | None:
+    return None if value is _ABSENT else encode(value).decode()
+
+
+def _unwrapped(leaf: str | None) -> Any:
+    return None if leaf is None else msgspec.json.decode(leaf)
+
+
+def _change(path: list[_Step], old: Any, new: Any) -> FieldChange:
+    real = [step for step in path if not step.is_order]
+    shown = show(step.shown for step in real)
+    return FieldChange(shown, old, new, tuple(step.at for step in real), reordered=path[-1].is_order)
+
+
+def _hide(changes: list[FieldChange], before: Manifest, after: Manifest) -> Iterator[FieldChange]:
+    safe = (masked(before, other=after), masked(after, other=before))
+    for change in changes:
+        if change.steps[0] == "data" or any(value_at(side, change.steps) == MASK for side in safe):
+            old, new = (None if value is None else MASK for value in (change.old, change.new))
+            change = FieldChange(change.path, old, new, change.steps, sensitive=True)
+        yield change

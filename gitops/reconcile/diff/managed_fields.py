@@ -1,0 +1,128 @@
+"""Who owns which field, as `metadata.managedFields` tells it.
+
+A field set is a tree. Its keys are `f:NAME` for a field, `k:{JSON}` for a keyed list item, `v:JSON` for a member of a
+set, and `.` for the parent itself. An empty tree is a leaf.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gitops.core import marks
+from gitops.core.fieldpath import Steps
+from gitops.model import Manifest, mappings
+from gitops.reconcile.schema.shape import Shape
+
+FieldSet = dict[str, Any]
+
+
+class Writer(NamedTuple):
+    manager: str
+    time: str
+
+
+def entries_of(live: Manifest) -> list[Manifest]:
+    return mappings(live["metadata"].get("managedFields"))
+
+
+def is_ours(entry: Manifest) -> bool:
+    return entry.get("manager") == marks.FIELD_MANAGER and entry.get("operation") == "Apply"
+
+
+def fields_of(entries: Iterable[Manifest]) -> FieldSet:
+    result: FieldSet = {}
+    for entry in entries:
+        result = union(result, entry.get("fieldsV1") or {})
+    return result
+
+
+def union(a: FieldSet, b: FieldSet) -> FieldSet:
+    result = dict(a)
+    for key, below in b.items():
+        if key not in a:
+            result[key] = below
+        elif a[key] or below:
+            result[key] = union(a[key] or {".": {}}, below or {".": {}})
+    return result
+
+
+def difference(a: FieldSet, b: FieldSet) -> FieldSet:
+    """A leaf of `b` takes with it all that `a` has below it."""
+    result = {}
+    for key, below in a.items():
+        if key not in b:
+            result[key] = below
+        elif b[key] and (rest := difference(below or {".": {}}, b[key])):
+            result[key] = {} if rest == {".": {}} else rest
+    return result
+
+
+def element_key(item: Any, owned: FieldSet) -> str | None:
+    """The key under which a field set holds this list item."""
+    for key in owned:
+        if key.startswith("k:") and isinstance(item, dict):
+            if all(item.get(name) == value for name, value in _decoded(key).items()):
+                return key
+        elif key.startswith("v:") and _decoded(key) == item:
+            return key
+    return None
+
+
+def key_names(owned: FieldSet) -> tuple[str, ...]:
+    return next((tuple(_decoded(key)) for key in owned if key.startswith("k:")), ())
+
+
+def owns(owned: FieldSet, live: Any, steps: Steps) -> bool:
+    """Whether the set holds the field, a part of it, or an atomic value above it."""
+    for step in steps:
+        try:
+            live = live[step]
+        except (LookupError, TypeError):
+            live = None
+        key = f"f:{step}" if isinstance(step, str) else element_key(live, owned)
+        if key not in owned:
+            return False
+        owned = owned[key]
+        if not owned:
+            return True
+    return True
+
+
+def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
+    """The managers of a field, latest first."""
+    entries = (entry for entry in entries_of(live) if owns(entry.get("fieldsV1") or {}, live, steps))
+    writers = (Writer(str(entry.get("manager")), str(entry.get("time", ""))) for entry in entries)
+    return sorted(writers, key=lambda writer: writer.time, reverse=True)
+
+
+def field_set(paths: Sequence[Steps], live: Manifest, shape: Shape) -> FieldSet:
+    """The set that holds just these fields of a live object. One inside an atomic list is left out."""
+    result: FieldSet = {}
+    for steps in paths:
+        value: Any = live
+        keys, at = [], shape
+        for step in steps:
+            if isinstance(step, str):
+                value, at = value[step], at.field(step)
+                keys.append(f"f:{step}")
+            elif at.keys:
+                value = value[step]
+                key = {name: value[name] for name in sorted(at.keys) if name in value}
+                keys.append("k:" + json.dumps(key, separators=(",", ":")))
+                at = at.item
+            else:
+                break
+        else:
+            branch: FieldSet = {}
+            for name in reversed(keys):
+                branch = {name: branch}
+            result = union(result, branch)
+    return result
+
+
+@lru_cache(maxsize=4096)
+def _decoded(key: str) -> Any:
+    return json.loads(key[2:])

@@ -1,0 +1,1 @@
+"""What each object needs and owns, and the order that follows from it."""

@@ -1,0 +1,149 @@
+"""Waves, hooks, kapp's change rules and an App's `dependsOn`, as edges to and from gates."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from gitops.core import hooks, marks
+from gitops.errors import Problem
+from gitops.model import InstanceKey, Manifest, ObjectId, Resource
+from gitops.reconcile.graph.edges import Edge, gate
+from gitops.reconcile.instance import Instance
+
+# What a record keeps of an object's groups, since a deleted file cannot say. Each is followed by a gate's name.
+MEMBER_OF, DELETED_AFTER, DELETED_BEFORE, DELETED_BEFORE_WRITING = "+", "-", ">", "<"
+
+_GROUP, _RULE = "kapp.k14s.io/change-group", "kapp.k14s.io/change-rule"
+_RULE_TEXT = re.compile(r"\s*(upsert|delete) (before|after) (upserting|deleting) (\S+)\s*")
+_ORDERING = (hooks.ARGO, hooks.HELM, hooks.WAVE, "kapp.k14s.io/change-")
+_PHASES = {"pre": 0, "with": 1, "post": 2}
+_ANNOTATIONS = ("metadata", "annotations")
+
+
+class Stages(Struct):
+    edges: dict[ObjectId, list[Edge]] = {}
+    notes: dict[ObjectId, list[str]] = {}
+    after_deleting: dict[ObjectId, list[str]] = {}  # By object, the names of gates.
+
+    def join(self, id: ObjectId, name: str) -> None:
+        self.edges.setdefault(gate(name), []).append(Edge(id, "member", ()))
+        self.notes.setdefault(id, []).append(MEMBER_OF + name)
+
+    def follow(self, id: ObjectId, name: str) -> None:
+        self.edges.setdefault(gate(name), [])
+        self.edges.setdefault(id, []).append(Edge(gate(name), "stage", _ANNOTATIONS))
+
+
+def gate_name(app: str) -> str:
+    return InstanceKey(app).title
+
+
+def is_staged(manifest: Manifest) -> bool:
+    annotations = manifest["metadata"].get("annotations")
+    return annotations is not None and any(key.startswith(_ORDERING) for key in annotations)
+
+
+def stages_of(
+    instances: Sequence[Instance], needs: Mapping[ObjectId, Sequence[Edge]], problems: list[Problem]
+) -> Stages:
+    stages, awaited = Stages(), {name for instance in instances for name in instance.depends_on}
+    for instance in instances:
+        annotated = [resource for resource in instance.resources if is_staged(resource.manifest)]
+        if annotated or instance.depends_on or instance.key.app in awaited:
+            _order_waves(instance, needs, instance.key.app in awaited, stages)
+    _order_groups(
+        [one for instance in instances for one in instance.resources if is_staged(one.manifest)], stages, problems
+    )
+    return stages
+
+
+def _order_waves(
+    instance: Instance, needs: Mapping[ObjectId, Sequence[Edge]], is_awaited: bool, stages: Stages
+) -> None:
+    ranks = {id: rank for id, manifest, _ in instance.resources if (rank := _rank(manifest))}
+    # Nothing can come before its own Namespace or CRD.
+    for id, rank in list(ranks.items()):
+        for edge in needs[id]:
+            if edge.why in ("namespace", "crd") and edge.target in ranks:
+                ranks[edge.target] = min(ranks[edge.target], rank)
+    app, order = instance.key.app, sorted(set(ranks.values()))
+    names = {rank: f"{app or 'the source'}, {list(_PHASES)[rank[0]]} wave {rank[1]}" for rank in order[:-1]}
+    names |= {rank: gate_name(app) for rank in order[-1:] if is_awaited}
+    earlier = dict(
+        zip(
+            order,
+            [list(map(gate_name, instance.depends_on)), *([names[rank]] for rank in order[:-1])],
+            strict=False,
+        )
+    )
+    for id, rank in ranks.items():
+        for name in earlier[rank]:
+            stages.follow(id, name)
+        if rank in names:
+            stages.join(id, names[rank])
+    for before in instance.depends_on if is_awaited and not ranks else ():
+        stages.follow(gate(gate_name(app)), gate_name(before))
+    # A wave whose objects are all unchanged still has to pass on the wait for those before it.
+    for rank, name in names.items():
+        for before in earlier[rank]:
+            stages.follow(gate(name), before)
+
+
+def _rank(manifest: Manifest) -> tuple[int, int] | None:
+    """None for a hook that has no place in an ordinary run."""
+    hook = hooks.hook_of(manifest)
+    if not (when := hook.when("install", "upgrade") if hook else "with"):
+        return None
+    return _PHASES[when], weight_of(manifest)
+
+
+def weight_of(manifest: Manifest) -> int:
+    weight = marks.annotation(manifest, hooks.WEIGHT).strip() if hooks.hook_of(manifest) else ""
+    return int(marks.annotation(manifest, hooks.WAVE).strip() or weight or 0)
+
+
+def _order_groups(resources: Sequence[Resource], stages: Stages, problems: list[Problem]) -> None:
+    members: dict[str, list[ObjectId]] = {}
+    for id, manifest, _ in resources:
+        for _, name in _values(manifest, _GROUP):
+            members.setdefault(f"group {name.strip()}", []).append(id)
+    for name, ids in members.items():
+        for id in ids:
+            stages.join(id, name)
+    leaders: dict[str, list[ObjectId]] = {}
+    for id, manifest, location in resources:
+        for key, text in _values(manifest, _RULE):
+            if not (match := _RULE_TEXT.fullmatch(text)):
+                message = f"{key} must read like: upsert after upserting GROUP"
+                problems.append(Problem("InvalidDependency", message, location, id, (*_ANNOTATIONS, key)))
+                continue
+            _apply_rule(id, match, stages, leaders)
+    for name, ids in leaders.items():
+        for id in ids:
+            stages.join(id, f"before {name}")
+        for id in members.get(name, ()):
+            stages.follow(id, f"before {name}")
+
+
+def _apply_rule(id: ObjectId, match: re.Match[str], stages: Stages, leaders: dict[str, list[ObjectId]]) -> None:
+    name = f"group {match[4]}"
+    # The two rules that are not here hold anyway, as deletes follow writes.
+    match match.groups()[:3]:
+        case ("upsert", "after", "upserting"):
+            stages.follow(id, name)
+        case ("upsert", "before", "upserting"):
+            leaders.setdefault(name, []).append(id)
+        case ("upsert", "after", "deleting"):
+            stages.after_deleting.setdefault(id, []).append(name)
+        case ("delete", "before", "upserting"):
+            stages.notes.setdefault(id, []).append(DELETED_BEFORE_WRITING + name)
+        case ("delete", order, "deleting"):
+            stages.notes.setdefault(id, []).append((DELETED_AFTER if order == "after" else DELETED_BEFORE) + name)
+
+
+def _values(manifest: Manifest, key: str) -> Iterator[tuple[str, str]]:
+    annotations = manifest["metadata"].get("annotations", {})
+    return ((name, text) for name, text in annotations.items() if name == key or name.startswith(f"{key}."))

@@ -1,0 +1,1 @@
+"""The health of an object, and the status of an App."""

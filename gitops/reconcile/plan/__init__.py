@@ -1,0 +1,1 @@
+"""Reads the live objects, and decides what to create, update and delete."""

@@ -1,0 +1,73 @@
+"""From a remote source to a tree of files, and the digest that it resolved to."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from gitops.core.structs import replace
+from gitops.errors import Cause, FetchError
+from gitops.sources.build_context import BuildContext
+from gitops.sources.cache import key_of
+from gitops.sources.remote.address import Keys, Remote
+from gitops.sources.remote.git_trees import is_local
+from gitops.sources.remote.login import Login
+from gitops.sources.repository import CommitTree
+
+if TYPE_CHECKING:
+    from gitops.sources.remote.packs import PackedTree
+
+
+class Fetched(NamedTuple):
+    tree: PackedTree | CommitTree
+    digest: str
+    at: float
+
+
+def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys: Keys | None = None) -> Fetched:
+    from gitops.sources.remote.packs import PackedTree
+
+    login, keys = login or Login(), keys or Keys()
+    place = remote.place
+    if not build.is_trusted(place, remote.through):
+        login = replace(login, is_withheld=True)
+    if (pin := build.pins.get(place)) and remote.kind in ("git", "http", "oci"):
+        # It was verified when it was recorded.
+        is_oci = remote.kind == "oci"
+        remote = replace(remote, url=f"{place}@{pin}" if is_oci else remote.url, version="" if is_oci else pin)
+        keys = Keys()
+    if (mirror := remote.through(build.mirrors)) != remote:
+        remote, login = mirror, replace(login, home=login.home or remote.url).within(mirror.url)
+    if login.is_withheld and remote.kind == "git" and is_local(remote.url):
+        raise FetchError(f"{remote.place} is on this machine, outside the repository, and so is not read")
+    build.fetched.setdefault(place, "")
+
+    def is_fresh(old: Fetched) -> bool:
+        place = old.tree.pack if isinstance(old.tree, PackedTree) else old.tree.repository.top
+        return time.monotonic() - old.at < build.interval and place.exists()
+
+    def anew() -> Fetched:
+        from gitops.sources.remote.resolver import resolve_commit, resolve_pack
+
+        if not build.offline:
+            build.say(f"Fetching {remote.place}")
+        try:
+            tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, build)
+        except FetchError as error:
+            if build.offline:
+                raise FetchError(str(error), Cause("not cached, and --offline was given", remote.place)) from None
+            why = " No credentials were sent, since this change is what names it." if login.is_withheld else ""
+            raise FetchError(f"{error}{why}", Cause("could not be fetched", remote.place)) from None
+        except OSError as error:
+            raise FetchError(f"{remote.place} cannot be kept in the cache: {error.strerror or error}") from None
+        return Fetched(tree, digest, time.monotonic())
+
+    fetched = build.memo.get(
+        (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys, key_of(build.mirrors)),
+        anew,
+        is_fresh,
+    )
+    if pin and fetched.digest != pin:
+        raise FetchError(f"{remote.place} no longer resolves to {pin}")
+    build.fetched[place] = fetched.digest
+    return fetched

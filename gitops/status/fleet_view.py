@@ -1,0 +1,89 @@
+"""Looks at every cluster. A source that does not load must not leave anyone blind, so then the records will do."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from msgspec import Struct
+
+from gitops.core.structs import replace
+from gitops.engine import Cycle
+from gitops.errors import InputError, Problem
+from gitops.events import Listener, Remark, silent
+from gitops.fleet.run import Fleet, open_fleet
+from gitops.inventory.overrides import load_steering
+from gitops.options import Options, StrPath
+from gitops.project import provenance
+from gitops.project.inventory_store import Books
+from gitops.project.loader import open_project
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph.builder import Graph
+from gitops.reconcile.health.app_status import Standing
+from gitops.reconcile.instance import left_alone
+from gitops.status.cluster_view import ClusterView, build_view
+
+T = TypeVar("T")
+
+
+class FleetView(Struct, frozen=True):
+    views: Sequence[ClusterView]
+    problems: Sequence[Problem] = ()  # Why the source, or some cluster, is not in it.
+    unreached: Sequence[Standing] = ()
+
+
+@contextmanager
+def open_as_enforced(
+    source: StrPath, options: Options, listener: Listener, stop: threading.Event, destroying: bool = False
+) -> Iterator[Fleet]:
+    """While a watcher keeps the project at an earlier commit, that commit is what things are measured against."""
+    project = open_project(source, options, listener, in_incident=True)
+    with open_fleet(project, listener, stop, destroying) as fleet:
+        pin = load_steering(fleet.home.target, fleet.home.destination.project_name).pin
+        tip = project.source
+        if not (
+            pin
+            and pin.over
+            and pin.over == tip.commit
+            and options.ref is None
+            and tip.repository.find_commit(pin.commit)
+        ):
+            yield fleet
+            return
+        listener(Remark(f"Reading {pin.commit[:7]}, which the project is rolled back to."))
+        pinned = open_project(source, replace(options, ref=pin.commit, allow_older=True))
+        with open_fleet(replace(pinned, config=pinned.config.under(project.config)), silent, stop, destroying) as fleet:
+            yield fleet
+
+
+def survey(fleet: Fleet, look: Callable[[Cycle, Books, Desired], T]) -> tuple[list[T], list[Problem], list[Standing]]:
+    def with_source(cycle: Cycle) -> T:
+        books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
+        return look(cycle, books, cycle.expand(books, is_applying=False))
+
+    def without(cycle: Cycle) -> T:
+        books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
+        origin = provenance.origin_of(cycle.project, cycle.destination.state_file, None)
+        instances = [left_alone(one, origin) for one in books.records.by_instance.values()]
+        return look(cycle, books, Desired(instances, Graph({}, {}), cycle.target.kinds()))
+
+    try:
+        seen, problems = fleet.survey(with_source)
+    except InputError as error:
+        fleet = Fleet(replace(fleet.home, destroying=True), fleet.roster)
+        seen, problems = fleet.survey(without)
+        problems = [*error.problems, *problems]
+    return [one for _, one in seen], problems, [] if fleet.is_alone else fleet.many.coordinator.unreached
+
+
+def view_fleet(fleet: Fleet, with_all_children: bool) -> FleetView:
+    return FleetView(
+        *survey(fleet, lambda cycle, books, desired: view_cluster(cycle, books, desired, with_all_children))
+    )
+
+
+def view_cluster(cycle: Cycle, books: Books, desired: Desired, with_all_children: bool) -> ClusterView:
+    policy = cycle.policy if cycle.is_watching else replace(cycle.policy, waiting={})
+    return build_view(cycle, cycle.plan(desired, books, policy), books.steering, with_all_children)

@@ -1,0 +1,216 @@
+"""Where new revisions come from: a local branch, files on disk, or a remote repository."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import Protocol
+
+from gitops.core.network import GIT_URL
+from gitops.errors import SourceError, UsageError
+from gitops.options import Options
+from gitops.sources import checkout
+from gitops.sources.build_context import BuildContext
+from gitops.sources.remote.git_mirror import Mirror
+from gitops.sources.repository import Repository
+from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
+from gitops.sources.source import Source, local_place, mirrored, open_source, source_in
+from gitops.watch.files import FileEvents
+from gitops.watch.inbox import Inbox
+
+_DEBOUNCE, _LONGEST_DEBOUNCE = 0.1, 1.0
+
+
+class Feed(Protocol):
+    @property
+    def remark(self) -> str:
+        """What a user should know of it, said once."""
+
+    @property
+    def last_event(self) -> float:
+        """When a file on disk was last touched."""
+
+    def read(self, known: Source | None) -> Source | None:
+        """None if it is surely the same as `known`."""
+
+    def follow(self, source: Source, files: Collection[str]) -> None:
+        """Told the paths that a render read."""
+
+    def prod(self) -> None:
+        """Someone says that there is a push."""
+
+    def close(self) -> None: ...
+
+
+def open_feed(location: str, options: Options, inbox: Inbox) -> Feed:
+    if options.worktree and (options.ref or GIT_URL.match(location)):
+        raise UsageError("--worktree follows the files on disk, so it takes no --ref and no URL.")
+    if GIT_URL.match(location):
+        return RemoteFeed(location, options, inbox)
+    named, place = local_place(location, options.path)
+    top = checkout.find_repository(place)
+    if top and not options.worktree and (options.ref or checkout.is_bare(top) or checkout.tracks(top, place)):
+        return BranchFeed(named, place, Repository(top), options, inbox)
+    if options.ref:
+        raise SourceError(f"{named} is not in a Git repository, so it has no commit {options.ref}.")
+    return DiskFeed(location, options, inbox)
+
+
+class BranchFeed:
+    last_event = 0.0
+
+    def __init__(self, named: str, place: Path, repository: Repository, options: Options, inbox: Inbox) -> None:
+        self._named, self._place, self._repository, self._inbox = named, place, repository, inbox
+        # The branch itself is followed, and not HEAD, which a checkout or a rebase moves.
+        self._ref, self._offline = options.ref or "HEAD", options.offline
+        if self._ref == "HEAD":
+            status, self._ref, _ = repository.run("symbolic-ref", "--quiet", "HEAD")
+            if status:
+                raise UsageError(f"{named} is on no branch. Name one with --ref, or follow the files with --worktree.")
+        self._name = self._ref.removeprefix("refs/heads/")
+        self.remark = (
+            f"Following commits on {self._name}. Uncommitted edits are not applied (see --worktree), "
+            "and a local repository is not fetched."
+        )
+        shared = Path(repository.top, repository.output("rev-parse", "--git-common-dir")).resolve()
+        self._shared = str(shared)
+        self._folders = {shared: False, shared / "refs": True, shared / "reftable": False}
+        self._events = FileEvents(self._changed, inbox.complain, options.poll)
+        self._events.follow(self._folders)
+
+    def read(self, known: Source | None) -> Source | None:
+        commit = self._repository.commit(self._ref)
+        if known and known.commit == commit:
+            return None
+        return source_in(
+            self._repository,
+            commit,
+            self._place,
+            f"{self._named} at {self._name} ({commit[:7]})",
+            BuildContext(self._offline),
+        )
+
+    def follow(self, source: Source, files: Collection[str]) -> None:
+        self._events.follow(self._folders)
+
+    def prod(self) -> None:
+        self._inbox.source_changed()
+
+    def close(self) -> None:
+        self._events.close()
+        self._repository.close()
+
+    def _changed(self, path: str, is_folder: bool) -> None:
+        folder, name = os.path.split(path)
+        if not name.endswith(".lock") and (folder != self._shared or name == "packed-refs"):
+            self._inbox.source_changed()
+
+
+class DiskFeed:
+    remark = "Following the files on disk."
+
+    def __init__(self, location: str, options: Options, inbox: Inbox) -> None:
+        self._location, self._path, self._inbox = location, options.path, inbox
+        self.state_file = ""  # Our own writes to it are no news.
+        self._read: Collection[str] = ()
+        self._root, self._has_units = "", False
+        self.last_event = time.monotonic()
+        self._events = FileEvents(self._changed, inbox.complain, options.poll)
+        self.follow(open_source(location, options.path), ())
+
+    def read(self, known: Source | None) -> Source | None:
+        latest = time.monotonic() + _LONGEST_DEBOUNCE
+        while known and (pause := min(self.last_event + _DEBOUNCE, latest) - time.monotonic()) > 0:
+            time.sleep(pause)
+        return open_source(self._location, self._path)
+
+    def follow(self, source: Source, files: Collection[str]) -> None:
+        """Links and shared bases lead to files outside the folder that is scanned."""
+        self._root = str(source.top / source.folder)
+        self._read = {f"{source.top}/{file}" for file in files}
+        # Any new file can be a chart's input, or one that a kustomization was missing.
+        # So can it be an Asset's, which is where anything but a manifest is read otherwise.
+        self._has_units = any(
+            file.endswith(("Chart.yaml", *KUSTOMIZATIONS)) or not file.lower().endswith(SUFFIXES) for file in files
+        )
+        others = {Path(os.path.dirname(file)) for file in self._read if not file.startswith(f"{self._root}/")}
+        self._events.follow({**dict.fromkeys({*others, source.top / source.root}, False), Path(self._root): True})
+
+    def prod(self) -> None:
+        self._inbox.source_changed()
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _changed(self, path: str, is_folder: bool) -> None:
+        within = path.removeprefix(self._root)
+        could_be_read = is_folder or path.lower().endswith(SUFFIXES) or self._has_units
+        is_new_input = (could_be_read and "/." not in within) or within.endswith("/.gitignore")
+        if (
+            not (self.state_file and path.startswith(self.state_file))
+            and "/.gitops" not in within
+            and (path in self._read or is_new_input)
+        ):
+            self.last_event = time.monotonic()
+            self._inbox.source_changed()
+
+
+class RemoteFeed:
+    """Fetches on a thread of its own, so that a slow remote delays no repair."""
+
+    last_event = 0.0
+
+    def __init__(self, url: str, options: Options, inbox: Inbox) -> None:
+        self._options, self._inbox = options, inbox
+        self._fetcher, self._reader = Mirror(url), Mirror(url)
+        self.remark = f"Polling {self._reader.url} every {options.interval:g}s."
+        self._prodded, self._is_closed = threading.Event(), False
+        self._commit, self._failure = "", ""
+        self._fetch()
+        local_place(url, options.path)
+        if self._failure and not self._commit:
+            try:
+                self._commit = self._fetcher.resolve(options.ref, offline=True)[0]
+            except SourceError:
+                raise SourceError(self._failure) from None
+        threading.Thread(target=self._poll, name="fetch", daemon=True).start()
+
+    def read(self, known: Source | None) -> Source | None:
+        if known and known.commit == self._commit:
+            if self._failure:
+                raise SourceError(self._failure)
+            return None
+        return mirrored(
+            self._reader, self._commit, self._options.ref, self._options.path, BuildContext(self._options.offline)
+        )
+
+    def follow(self, source: Source, files: Collection[str]) -> None:
+        """A commit has them all."""
+
+    def prod(self) -> None:
+        self._prodded.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._prodded.set()
+        self._reader.repository.close()
+
+    def _poll(self) -> None:
+        while not self._is_closed:
+            self._prodded.wait(self._options.interval)
+            self._prodded.clear()
+            before = (self._commit, self._failure)
+            if not self._is_closed:
+                self._fetch()
+            if before != (self._commit, self._failure):
+                self._inbox.source_changed()
+
+    def _fetch(self) -> None:
+        try:
+            self._commit = self._fetcher.resolve(self._options.ref, self._options.offline)[0]
+            self._failure = ""
+        except (SourceError, OSError) as error:
+            self._failure = self._failure or str(error)

@@ -1,0 +1,141 @@
+"""The page's files, and the JSON that its script asks for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from importlib.resources import files
+
+from gitops.core.masking import masked
+from gitops.core.structs import replace
+from gitops.errors import GitopsError, UsageError
+from gitops.inventory.history import joined_histories
+from gitops.model import ASSET, InstanceKey
+from gitops.report.documents import Json
+from gitops.report.status import history_document, status_document
+from gitops.report.text import change_lines
+from gitops.report.values import as_yaml
+from gitops.report.why import why_sections
+from gitops.status.cluster_view import ClusterView, Node
+from gitops.status.network import around, network_of
+from gitops.status.why import why
+from gitops.watch.endpoints import Answer, Request
+from gitops.watch.state import WatchState
+from gitops.web.access import Access
+from gitops.web.live_views import LiveViews, PageView
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "graph", "dom")},
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_FOUND_AT_MOST, _LONGEST_MANIFEST = 50, 100_000
+
+
+class Page:
+    def __init__(self, state: WatchState, environment: Mapping[str, str]) -> None:
+        self._state, self._access, self.live_views = state, Access(environment), LiveViews(state)
+        self._routes = {
+            "/api/status": self._status,
+            "/api/graph": _graph,
+            "/api/object": _object,
+            "/api/search": _search,
+            "/api/history": _history,
+        }
+
+    def __call__(self, request: Request) -> Answer | None:
+        if request.path not in _FILES and request.path not in self._routes:
+            return None
+        answer = self._access.refusal(request) or self._answer(request)
+        return replace(answer, headers={**_HEADERS, **answer.headers})
+
+    def _answer(self, request: Request) -> Answer:
+        if request.path in _FILES:
+            name, kind = _FILES[request.path]
+            return Answer(200, files(__package__).joinpath("static", name).read_bytes(), f"{kind}; charset=utf-8")
+        latest, key = self.live_views.latest(), (request.path, *sorted(request.query.items()))
+        # Every open page asks the same each second.
+        if key not in latest.answers or request.path == "/api/status":
+            try:
+                status, document = 200, self._routes[request.path](latest, request.query)
+            except GitopsError as error:
+                status = 404 if isinstance(error, UsageError) else 502
+                document = {"error": str(error)}
+            latest.answers[key] = Answer(status, json.dumps(document).encode(), "application/json")
+        return latest.answers[key]
+
+    def _status(self, latest: PageView, query: Mapping[str, str]) -> Json:
+        document = status_document(
+            latest.fleet_view, latest.rows, self._state.destination.project_name, with_files=False
+        )
+        commit = next((one.cycle.project.source.commit for one in latest.fleet_view.views), "")
+        state = "loading" if not latest.is_complete else "live" if self._state.enforcing else "idle"
+        return {**document, "commit": commit or None, "state": state}
+
+
+def _graph(latest: PageView, query: Mapping[str, str]) -> Json:
+    from gitops.web.layout import laid_out
+
+    if "around" in query:
+        view, node = _find(latest, query["around"])
+        parts = [(view, around(view, node.id))]
+    else:
+        key = InstanceKey(query.get("app", ""), query.get("cluster", ""))
+        parts = []
+        for view in latest.fleet_view.views:
+            instances = view.ledger.desired.instances
+            keys = {
+                one.key
+                for one in instances
+                if one.key == key or (key.app in one.groups and key.cluster in ("", one.key.cluster))
+            }
+            parts.append((view, [id for id, node in view.nodes.items() if node.instance in keys]))
+    return laid_out(network_of(parts), int(query["page"]) if query.get("page", "").isdecimal() else 0)
+
+
+def _object(latest: PageView, query: Mapping[str, str]) -> Json:
+    view, node = _find(latest, query.get("id", ""))
+    change = node.change or view.recent.get(node.id)
+    resource = view.ledger.desired.graph.resources.get(node.id)
+    manifest = resource.manifest if resource and node.id.group_kind != ASSET else None
+    lines = change_lines(change) if change else ()
+    return {
+        "id": query["id"],
+        "why": [[title, lines] for title, lines in why_sections(why(view, node)) if lines and title != "To do"],
+        "diff": [[(text if text.strip() else "  ", colour) for text, colour in line] for line in lines],
+        "isPending": node.change is not None,
+        "manifest": as_yaml(masked(manifest))[:_LONGEST_MANIFEST] if manifest else None,
+    }
+
+
+def _search(latest: PageView, query: Mapping[str, str]) -> Json:
+    words = query.get("q", "").lower().split()
+    nodes = ((str(view.shown(id)), node) for view in latest.fleet_view.views for id, node in view.nodes.items())
+    found = [
+        (id, node)
+        for id, node in nodes
+        if all(word in f"{id} {node.instance.app} {node.vitals.status}".lower() for word in words)
+    ]
+    found.sort(key=lambda pair: (pair[1].id.name not in words, pair[1].vitals.rank, pair[0]))
+    return {
+        "total": len(found),
+        "found": [{"id": id, "health": node.vitals.status} for id, node in found[:_FOUND_AT_MOST]],
+    }
+
+
+def _history(latest: PageView, query: Mapping[str, str]) -> Json:
+    roots = ((one.cycle.site.name, one.ledger.records.by_instance[InstanceKey()]) for one in latest.fleet_view.views)
+    return history_document(joined_histories((name, run) for name, root in roots for run in root.history))
+
+
+def _find(latest: PageView, text: str) -> tuple[ClusterView, Node]:
+    for view in latest.fleet_view.views:
+        for id in (one for one in view.nodes if one.name in text and str(view.shown(one)) == text):
+            return view, view.nodes[id]
+    raise UsageError(f"{text} is no longer there.")
