@@ -32,11 +32,11 @@ def apply(manifests: list[dict], kubeconfig: Path) -> None:
 
     with ThreadPoolExecutor(16) as pool:
         for is_first in (True, False):
-            list(pool.map(send, (one for one in manifests if (one["kind"] == "Namespace") == is_first)))
+            list(pool.map(send, (made for made in manifests if (made["kind"] == "Namespace") == is_first)))
 
 
 if __name__ == "__main__":
     files = sorted(Path(sys.argv[1]).rglob("*.yaml"))
-    found = [one for file in files for one in yaml.load_all(file.read_bytes(), yaml.CSafeLoader)]
+    found = [manifest for file in files for manifest in yaml.load_all(file.read_bytes(), yaml.CSafeLoader)]
     if sys.argv[2:]:
         apply(found, Path(sys.argv[2]))

@@ -28,7 +28,9 @@ def write_fleet(root: Path, clusters: int) -> None:
             spec["values"], text = {"region": "${cluster.values.region}"}, text.replace("info", "{{ .Values.region }}")
         (root / name / "templates/all.yaml").write_text(text)
         declared.append({"kind": "App", "metadata": {"name": name}, "spec": spec})
-    (root / "fleet.yaml").write_text("\n---\n".join(json.dumps({"apiVersion": "gitops/v1", **one}) for one in declared))
+    (root / "fleet.yaml").write_text(
+        "\n---\n".join(json.dumps({"apiVersion": "gitops/v1", **manifest}) for manifest in declared)
+    )
 
 
 def main() -> None:

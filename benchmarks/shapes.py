@@ -26,10 +26,10 @@ def growth(scratch: Path, objects: int, targets: Iterable[str]) -> None:
         large = measure(scratch / many_objects, scratch / "large", True)
         small = [first, *(measure(scratch / few_objects, scratch / f"again-{n}", False) for n in range(2))]
         for work, many, *few in zip(("first apply", "diff with no changes"), large, *small, strict=True):
-            time = many.seconds / statistics.median(one.seconds for one in few)
-            memory = many.megabytes / statistics.median(one.megabytes for one in few)
+            time = many.seconds / statistics.median(cost.seconds for cost in few)
+            memory = many.megabytes / statistics.median(cost.megabytes for cost in few)
             ratios = f"{time:.1f} times the time and {memory:.1f} times the memory"
-            against = f"{told([many])}, against {', '.join(f'{one.seconds:.1f}' for one in few)} s"
+            against = f"{told([many])}, against {', '.join(f'{cost.seconds:.1f}' for cost in few)} s"
             print(f"{sizes[1]:,} objects, {target}, {work}: {ratios} of {sizes[0]:,}. {against}", flush=True)
 
 
@@ -56,7 +56,7 @@ def _on_state(repository: Path, place: Path, _: bool) -> list[Cost]:
 def _on_cluster(repository: Path, place: Path, is_large: bool) -> list[Cost]:
     with quiet_plane(place.with_suffix(".plane")) as plane:
         costs = _both(lambda verb: gitops(verb, repository, plane))
-        sizes = [len(json.dumps(one)) for one in Kube(plane).list("ConfigMap", "gitops-system")]
+        sizes = [len(json.dumps(config_map)) for config_map in Kube(plane).list("ConfigMap", "gitops-system")]
         print(
             f"Its record: {len(sizes)} ConfigMaps of up to {max(sizes):,} bytes."
             f" Its diff: {_requests(repository, plane, 'bench')} requests"

@@ -37,7 +37,7 @@ def cost_of(command: list[str], expected_code: int = 0, cache: Path | None = Non
 
 def compare(work: str, ours: Sequence[Cost], theirs: Sequence[Cost], whose: str, as_slowness: bool = False) -> None:
     """The ratio is that of the medians. Its spread is from our worst against their best, to the reverse."""
-    upper, lower = ([one.seconds for one in side] for side in ((ours, theirs) if as_slowness else (theirs, ours)))
+    upper, lower = ([cost.seconds for cost in side] for side in ((ours, theirs) if as_slowness else (theirs, ours)))
     ratio, spread = (
         statistics.median(upper) / statistics.median(lower),
         f"{min(upper) / max(lower):.2f} to {max(upper) / min(lower):.2f}",
@@ -50,7 +50,9 @@ def compare(work: str, ours: Sequence[Cost], theirs: Sequence[Cost], whose: str,
 
 
 def told(costs: Sequence[Cost]) -> str:
-    return f"{statistics.median(one.seconds for one in costs):.3f} s and {max(one.megabytes for one in costs):.0f} MB"
+    return (
+        f"{statistics.median(cost.seconds for cost in costs):.3f} s and {max(cost.megabytes for cost in costs):.0f} MB"
+    )
 
 
 def gitops(

@@ -42,7 +42,9 @@ def measure(repository: Path, plane: ControlPlane, full_applies: list[Cost], com
         time.sleep(3)
         for name, act in (("Commit to live", commit), ("Drift to repair", drift)):
             times = [(act(n), time.sleep(0.5))[0] for n in range(_SAMPLES)]
-            compare(name, [Cost(one, _megabytes(watcher.pid)) for one in times], full_applies, "kubectl's apply")
+            compare(
+                name, [Cost(seconds, _megabytes(watcher.pid)) for seconds in times], full_applies, "kubectl's apply"
+            )
         before = _cpu_seconds(watcher.pid)
         time.sleep(_REST)
         print(f"At rest: {(_cpu_seconds(watcher.pid) - before) / _REST:.2%} of a core", flush=True)

@@ -17,14 +17,14 @@ from gitops.errors import Problem, TargetError
 from gitops.events import Began, Listener, Remark
 from gitops.inventory.history import run_of
 from gitops.inventory.overrides import now, replace_pin
-from gitops.inventory.updates import Ledger
+from gitops.inventory.updates import PlanContext
 from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
-from gitops.project.cluster_ref import HOME, Outside, Site
+from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
 from gitops.project.delete_hooks import with_delete_hooks
 from gitops.project.destination import Destination, open_destination
 from gitops.project.instances import desired_of
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
 from gitops.reconcile.changes import Outcome, Policy, Result
@@ -40,12 +40,12 @@ from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 
 if TYPE_CHECKING:
-    from gitops.reconcile.apply.scheduler import Pace
+    from gitops.reconcile.apply.scheduler import ApplyOptions
 
 NO_CLUSTER = "No cluster was changed. To use one, pass --context NAME or --cluster, with --project NAME."
 NO_MANIFESTS = "The source has no manifests."
 
-Vet = Callable[[Ledger], Ledger]
+PlanFilter = Callable[[PlanContext], PlanContext]
 
 
 @contextmanager
@@ -66,12 +66,12 @@ class Cycle(Struct, frozen=True):
     listener: Listener
     stop: threading.Event
     destroying: bool = False
-    site: Site = HOME
+    cluster_ref: ClusterRef = HOME
     home: Lookup | None = None  # For any other cluster: the Secrets and ConfigMaps of the home cluster.
     trigger: str = "apply"  # For the history.
     is_watching: bool = False
-    outside: Callable[[], Outside] = Outside
-    ahead: Lookahead | None = None
+    constraints: Callable[[], FleetConstraints] = FleetConstraints
+    prefetch: Lookahead | None = None
 
     @property
     def target(self) -> Target:
@@ -83,7 +83,7 @@ class Cycle(Struct, frozen=True):
 
     def target_for(self, desired: Desired) -> Target:
         """With the buckets of its Assets, if it has or had any."""
-        if not any(one.key.is_asset for one in desired.instances):
+        if not any(instance.key.is_asset for instance in desired.instances):
             return self.target
         from gitops.project.buckets import publishing
 
@@ -92,180 +92,195 @@ class Cycle(Struct, frozen=True):
     @property
     def policy(self) -> Policy:
         namespace = "" if self.destination.state_file else self.project.record_namespace
-        policy = self.project.policy(self.destination.project_name, namespace, self.destroying, self.site)
-        outside = self.outside()
-        return replace(policy, waiting=outside.waiting, pinned=outside.pinned, elsewhere=outside.elsewhere)
+        policy = self.project.policy(self.destination.project_name, namespace, self.destroying, self.cluster_ref)
+        constraints = self.constraints()
+        return replace(policy, waiting=constraints.waiting, pinned=constraints.pinned, elsewhere=constraints.elsewhere)
 
-    def diff(self) -> Ledger:
-        _, ledger = self.from_scratch(is_applying=False)
-        warnings = list(ledger.plan.warnings)
-        if ledger.plan.changes:
+    def diff(self) -> PlanContext:
+        _, context = self.from_scratch(is_applying=False)
+        warnings = list(context.plan.warnings)
+        if context.plan.changes:
             from gitops.reconcile.impact.assess import assess
 
-            warnings += assess(self.target, ledger.desired, ledger.observed, ledger.plan)
-        if refusal := provenance.older_commit(self.project, ledger):
+            warnings += assess(self.target, context.desired, context.observed, context.plan)
+        if refusal := provenance.older_commit(self.project, context):
             warnings.append(Notice(refusal.reason, str(refusal)))
-        return replace(ledger, plan=replace(ledger.plan, warnings=self.project.located(warnings)))
+        return replace(context, plan=replace(context.plan, warnings=self.project.located(warnings)))
 
-    def apply(self, vet: Vet = lambda ledger: ledger, told: Callable[[Books], None] = lambda _: None) -> Result:
+    def apply(
+        self,
+        plan_filter: PlanFilter = lambda context: context,
+        on_saved: Callable[[InventoryStore], None] = lambda _: None,
+    ) -> Result:
         """The lock is itself a write, so it is taken only when there is something to write, or to wait for.
 
-        `vet` sees each plan before anything is written, and may narrow it or raise. `told` sees the records at the end.
+        `plan_filter` sees each plan before anything is written, and may narrow it or raise.
+        `on_saved` gets the inventories at the end.
         """
         from gitops.project.late_pauses import paused_since
-        from gitops.reconcile.apply.scheduler import Pace
+        from gitops.reconcile.apply.scheduler import ApplyOptions
 
         lock, options = self.target.lock(self.destination.project_name), self.project.options
         try:
             if is_locked := not self.input_problems() and lock.is_held():
                 self.listener(Remark("Another run has the lock. Waiting to see whether it is alive."))
                 lock.acquire()
-            books, ledger = self.from_scratch(is_applying=True)
-            ledger = vet(ledger)
+            store, context = self.from_scratch(is_applying=True)
+            context = plan_filter(context)
             # Taking the lock makes its namespace, which the plan may have counted on being absent.
-            is_made = ledger.observed.is_absent(ObjectId(*NAMESPACE, "", ledger.policy.record_namespace))
-            if not is_locked and self.must_write(ledger) and (lock.acquire() or is_made or books.is_outdated()):
-                books, ledger = self.from_scratch(is_applying=True, again=True)
-                ledger = vet(ledger)
-            pace = Pace(
+            is_made = context.observed.is_absent(ObjectId(*NAMESPACE, "", context.policy.record_namespace))
+            if not is_locked and self.must_write(context) and (lock.acquire() or is_made or store.is_outdated()):
+                store, context = self.from_scratch(is_applying=True, again=True)
+                context = plan_filter(context)
+            apply_options = ApplyOptions(
                 options.jobs,
                 options.timeout,
                 options.wait,
                 self.stop,
-                held=paused_since(ledger, self.target, self.site.name),
+                held=paused_since(context, self.target, self.cluster_ref.name),
             )
-            result = self.execute(ledger, books, pace)
-            self._note(result, ledger, books)
-            if self.must_write(ledger):
-                result = self._saved(result, books)
-                if pin := books.steering.pin:
+            result = self.execute(context, store, apply_options)
+            self._note(result, context, store)
+            if self.must_write(context):
+                result = self._saved(result, store)
+                if pin := store.overrides.pin:
                     replace_pin(self.target, self.destination.project_name, pin, None)
             elif not result.plan.changes:
-                books.enrol()
-            told(books)
-            return replace(result, errors=[*ledger.plan.failures, *result.errors])
+                store.enrol()
+            on_saved(store)
+            return replace(result, errors=[*context.plan.failures, *result.errors])
         finally:
             lock.release()
 
     def expand(
         self,
-        books: Books,
+        store: InventoryStore,
         is_applying: bool = True,
         earlier: Desired | None = None,
         read: Callable[[Expansion], None] | None = None,
     ) -> Desired:
         """Raises InputError with all that is wrong in the source. `read` is told what was read, even then."""
-        project, kinds, records = self.project, self.target.kinds(), books.records.by_instance
-        cluster, site = self.cluster, self.site
-        known = next((record for record in records.values() if record.entries), books.root if is_applying else None)
+        project, kinds, records = self.project, self.target.kinds(), store.records.by_instance
+        cluster, cluster_ref = self.cluster, self.cluster_ref
+        known = next((record for record in records.values() if record.entries), store.root if is_applying else None)
         origin = provenance.origin_of(project, self.destination.state_file, known)
         if not is_applying and is_pull_request(os.environ):
             places = {place for record in records.values() for place in record.fetched}
             project.build.trusted = places.union(project.build.trusted or ())
         if self.destroying:
             instances = [
-                left_alone(one, origin) if one.entries and site.leaves_alone(one.key) else left_behind(one, origin)
-                for one in records.values()
+                left_alone(record, origin)
+                if record.entries and cluster_ref.leaves_alone(record.key)
+                else left_behind(record, origin)
+                for record in records.values()
             ]
             return with_delete_hooks(
                 Desired(instances, Graph({}, {}), kinds), project, records, cluster, True, self.home
             )
-        expansion = project.expansion(kinds, cluster, site=site, home=self.home)
+        expansion = project.expansion(kinds, cluster, cluster_ref=cluster_ref, home=self.home)
         if read:
             read(expansion)
-        desired, problems = desired_of(expansion, kinds, origin, records, earlier, site)
-        problems += misspelt_since(desired.graph.resources, books.records.entries, desired.kinds)
+        desired, problems = desired_of(expansion, kinds, origin, records, earlier, cluster_ref)
+        problems += misspelt_since(desired.graph.resources, store.records.entries, desired.kinds)
         # Other errors may hide the very objects that seem to be missing.
         if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
             live = self.target.summaries({edge.target: "" for _, edge in desired.graph.strays})
             problems += missing_dependencies(desired, Observed(live))
         project.refuse(problems)
-        instances = [replace(one, problems=tuple(project.located(one.problems))) for one in desired.instances]
+        instances = [
+            replace(instance, problems=tuple(project.located(instance.problems))) for instance in desired.instances
+        ]
         return with_delete_hooks(replace(desired, instances=instances), project, records, cluster, False, self.home)
 
-    def plan(self, desired: Desired, books: Books, policy: Policy, check_creates: bool = False) -> Ledger:
-        books.open(instance.key for instance in desired.instances)
-        policy = replace(policy, paused=books.steering.holds(policy.project, self.site.name))
-        desired = with_stamps(desired, self.target, books.root.salt, policy)
-        listed = self.ahead.live() if self.ahead else {}
-        observed = observe(self.target_for(desired), desired, books.records, policy, check_creates, listed)
-        return Ledger(desired, books.records, observed, plan(desired, books.records, observed, policy), policy)
+    def plan(self, desired: Desired, store: InventoryStore, policy: Policy, check_creates: bool = False) -> PlanContext:
+        store.open(instance.key for instance in desired.instances)
+        policy = replace(policy, paused=store.overrides.holds(policy.project, self.cluster_ref.name))
+        desired = with_stamps(desired, self.target, store.root.salt, policy)
+        listed = self.prefetch.live() if self.prefetch else {}
+        observed = observe(self.target_for(desired), desired, store.records, policy, check_creates, listed)
+        return PlanContext(desired, store.records, observed, plan(desired, store.records, observed, policy), policy)
 
-    def must_write(self, ledger: Ledger) -> bool:
-        if any(not change.hold for change in ledger.plan.changes) or not ledger.is_settled:
+    def must_write(self, context: PlanContext) -> bool:
+        if any(not change.hold for change in context.plan.changes) or not context.is_settled:
             return True
-        identities = self.target.identities() if ledger.policy.adopt else {}
-        return any(provenance.is_other_cluster(record, identities) for record in ledger.records.by_instance.values())
+        identities = self.target.identities() if context.policy.adopt else {}
+        return any(provenance.is_other_cluster(record, identities) for record in context.records.by_instance.values())
 
-    def execute(self, ledger: Ledger, books: Books, pace: Pace) -> Result:
-        """Saves the records before it creates anything. What comes of the run is left in `books`, unsaved."""
+    def execute(self, context: PlanContext, store: InventoryStore, apply_options: ApplyOptions) -> Result:
+        """Saves the records before it creates anything. What comes of the run is left in `store`, unsaved."""
         from gitops.reconcile.apply.executor import execute
         from gitops.reconcile.impact.assess import broken_by_deletes
 
         # Mending the record from an old checkout must not make that checkout the newest.
-        if (must_write := self.must_write(ledger)) and ledger.plan.changes:
-            books.revise(self.project.source)
-        if must_write and (widened := ledger.widened()):
-            books.put_entries(widened)
+        if (must_write := self.must_write(context)) and context.plan.changes:
+            store.revise(self.project.source)
+        if must_write and (widened := context.widened()):
+            store.put_entries(widened)
             keys = [record.key for record in widened]
-            books.note(dict.fromkeys(keys, APPLYING), self.project.source.commit, keys, self.outside().standings)
-            books.save()
-        broken = self.project.located(broken_by_deletes(ledger.desired, ledger.observed, ledger.plan))
+            store.note(dict.fromkeys(keys, APPLYING), self.project.source.commit, keys, self.constraints().statuses)
+            store.save()
+        broken = self.project.located(broken_by_deletes(context.desired, context.observed, context.plan))
         result = execute(
-            self.target_for(ledger.desired),
-            ledger.desired,
-            ledger.observed,
-            replace(ledger.plan, warnings=[*ledger.plan.warnings, *broken]),
-            ledger.policy,
-            pace,
+            self.target_for(context.desired),
+            context.desired,
+            context.observed,
+            replace(context.plan, warnings=[*context.plan.warnings, *broken]),
+            context.policy,
+            apply_options,
             self.listener,
         )
         if must_write:
-            books.put_entries(ledger.concluded(result))
-            is_repair = self.is_watching and all(ledger.is_drift(one) for one in ledger.plan.changes if not one.hold)
+            store.put_entries(context.concluded(result))
+            is_repair = self.is_watching and all(
+                context.is_drift(change) for change in context.plan.changes if not change.hold
+            )
             trigger = "destroy" if self.destroying else "repair" if is_repair else self.trigger
-            books.log(run_of(result, f"{self.project.token}.{trigger}", trigger, self.project.source.commit, now()))
+            store.log(run_of(result, f"{self.project.token}.{trigger}", trigger, self.project.source.commit, now()))
         return result
 
     def input_problems(self) -> list[Problem]:
         return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
 
-    def from_scratch(self, is_applying: bool, again: bool = False) -> tuple[Books, Ledger]:
+    def from_scratch(self, is_applying: bool, again: bool = False) -> tuple[InventoryStore, PlanContext]:
         project = self.project
         try:
             self.target.kinds(afresh=again)
-            books = self.ahead.books() if self.ahead else Books(self.destination, project.options.adopt)
+            store = self.prefetch.store() if self.prefetch else InventoryStore(self.destination, project.options.adopt)
         except TargetError:
             project.refuse(self.input_problems())
             raise
-        ledger = self.plan(self.expand(books, is_applying), books, self.policy, not is_applying)
+        context = self.plan(self.expand(store, is_applying), store, self.policy, not is_applying)
         if not self.destroying:
-            project.refuse(missing_dependencies(ledger.desired, ledger.observed))
-            if not again and self.site.is_home:
-                count_skipped(ledger.plan.skipped_files, self.listener)
-                if ledger.desired.by_key[InstanceKey()].is_empty:
+            project.refuse(missing_dependencies(context.desired, context.observed))
+            if not again and self.cluster_ref.is_home:
+                count_skipped(context.plan.skipped_files, self.listener)
+                if context.desired.by_key[InstanceKey()].is_empty:
                     self.listener(Remark(NO_MANIFESTS))
-        if is_applying and (refusal := provenance.older_commit(self.project, ledger)):
+        if is_applying and (refusal := provenance.older_commit(self.project, context)):
             raise refusal
-        return books, replace(
-            ledger, plan=replace(ledger.plan, warnings=[*_steered(books, is_applying), *ledger.plan.warnings])
+        return store, replace(
+            context, plan=replace(context.plan, warnings=[*_overridden(store, is_applying), *context.plan.warnings])
         )
 
-    def _note(self, result: Result, ledger: Ledger, books: Books) -> None:
-        conditions, instance_of = {}, ledger.desired.instance_of
-        for instance in (one for one in ledger.desired.instances if one.state != "suspended" and ledger.is_chosen(one)):
-            its = (change.id for change in ledger.changes_of.get(instance.key, ()))
+    def _note(self, result: Result, context: PlanContext, store: InventoryStore) -> None:
+        conditions, instance_of = {}, context.desired.instance_of
+        for instance in (
+            instance
+            for instance in context.desired.instances
+            if instance.state != "suspended" and context.is_chosen(instance)
+        ):
+            its = (change.id for change in context.changes_of.get(instance.key, ()))
             undone = {id: result.outcomes[id] for id in its if result.outcomes[id].result != "done"}
             errors = (error for error in result.errors if error.id and instance_of.get(error.id) is instance)
             found = conditions_of(undone, [*instance.problems, *errors])
             conditions[instance.key] = (*found, DELETING) if instance.is_removed else found
-        books.note(
-            conditions, self.project.source.commit, {InstanceKey(), *ledger.changes_of}, self.outside().standings
+        store.note(
+            conditions, self.project.source.commit, {InstanceKey(), *context.changes_of}, self.constraints().statuses
         )
 
-    def _saved(self, result: Result, books: Books) -> Result:
+    def _saved(self, result: Result, store: InventoryStore) -> Result:
         try:
-            books.save()
+            store.save()
         except TargetError as error:
             known = {problem.message for problem in result.errors}
             errors = [*result.errors, *(problem for problem in error.problems if problem.message not in known)]
@@ -278,11 +293,11 @@ class Cycle(Struct, frozen=True):
         return result
 
 
-def _steered(books: Books, is_applying: bool) -> Iterator[Notice]:
-    for pause in books.steering.active:
+def _overridden(store: InventoryStore, is_applying: bool) -> Iterator[Notice]:
+    for pause in store.overrides.active:
         yield Notice(PAUSED, f"{'it' if pause.id else pause.title} is {pause}", pause.id)
-    if books.steering.pin and not is_applying:
-        yield Notice("Pinned", str(books.steering.pin))
+    if store.overrides.pin and not is_applying:
+        yield Notice("Pinned", str(store.overrides.pin))
 
 
 def is_pull_request(environment: Mapping[str, str]) -> bool:

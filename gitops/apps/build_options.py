@@ -38,7 +38,7 @@ class Directory(NamedTuple):
 def read_post_build(value: Any, steps: Steps) -> PostBuild:
     given = settings.mapping(value, steps, ("substitute", "substituteFrom", "substituteStrategy"))
     sources = settings.list_of(values_source)(given.get("substituteFrom", []), (*steps, "substituteFrom"))
-    if not all(one.is_object for one in sources):
+    if not all(source.is_object for source in sources):
         raise Fault((*steps, "substituteFrom"), "substituteFrom takes secretRef and configMapRef")
     if (strategy := given.get("substituteStrategy", "WithVariables")) not in ("WithVariables", "Always"):
         raise Fault((*steps, "substituteStrategy"), "substituteStrategy must be WithVariables or Always")
@@ -87,8 +87,8 @@ def finished(
     def is_omitted(manifest: Manifest) -> bool:
         id = ObjectId.of(manifest)
         return any(
-            fnmatchcase(one.local, glob)
-            for one in (id, id._replace(namespace=id.namespace or namespace))
+            fnmatchcase(other.local, glob)
+            for other in (id, id._replace(namespace=id.namespace or namespace))
             for glob in omit
         )
 
@@ -99,12 +99,18 @@ def finished(
             "metadata": meta | {key: {**meta.get(key, {}), **more} for key, more in metadata.items() if more},
         }
 
-    kept = (one for one in documents if not (omit and is_omitted(one.manifest)))
-    return [Document(marked(one.manifest), one.location) for one in kept] if any(metadata.values()) else list(kept)
+    kept = (document for document in documents if not (omit and is_omitted(document.manifest)))
+    return (
+        [Document(marked(document.manifest), document.location) for document in kept]
+        if any(metadata.values())
+        else list(kept)
+    )
 
 
 def _matches(name: str, glob: str) -> bool:
     """As in Argo CD, `*` crosses slashes, and `{a,b}` is either."""
     if braces := re.search(r"\{([^{}]*)\}", glob):
-        return any(_matches(name, glob[: braces.start()] + one + glob[braces.end() :]) for one in braces[1].split(","))
+        return any(
+            _matches(name, glob[: braces.start()] + word + glob[braces.end() :]) for word in braces[1].split(",")
+        )
     return fnmatchcase(name, glob)

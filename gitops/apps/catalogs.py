@@ -60,10 +60,11 @@ class OpenCatalog(Struct, frozen=True):
     def published(self, namespace: str) -> Manifest:
         """It names no source, as a URL may hold credentials."""
         packages = {
-            name: {"channels": dict(one.channels), "versions": list(one.versions)} for name, one in self.offers.items()
+            name: {"channels": dict(offer.channels), "versions": list(offer.versions)}
+            for name, offer in self.offers.items()
         }
         lines = "".join(
-            f"\n  {encode(name).decode()}: {encode(one).decode()}" for name, one in sorted(packages.items())
+            f"\n  {encode(name).decode()}: {encode(versions).decode()}" for name, versions in sorted(packages.items())
         )
         meta = {"name": f"gitops-catalog-{self.catalog.name}", "namespace": namespace}
         return {
@@ -97,7 +98,7 @@ def open_catalog(catalog: Catalog, namespace: str, lookup: Lookup, build: BuildC
     real, entry = follow(place.tree, place.start)
     entries = place.tree.entries(real) if entry is Entry.FOLDER else {}
     is_alone = bool(remote and remote.kind == "http" and list(entries.values()) == [Entry.FILE])
-    if (name := next(iter(entries)) if is_alone else next((one for one in _FILES if one in entries), None)) is None:
+    if (name := next(iter(entries)) if is_alone else next((file for file in _FILES if file in entries), None)) is None:
         raise SourceError("its source must be a folder that holds catalog.yaml or index.yaml")
     path = follow(place.tree, posixpath.join(real, name))[0]
     build.note(place.tree, [path])

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 
 from gitops.apps.extras import extra_parts
 from gitops.apps.placement import Placement
-from gitops.apps.reader import Reader
-from gitops.apps.rendered_app import Part
+from gitops.apps.reader import AppReader
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.spec import App
 
 
-def parts_on(clusters: Iterable[str], reader: Reader) -> list[Part]:
+def parts_on(clusters: Iterable[str], reader: AppReader) -> list[RenderedApp]:
 
-    placements = [one for name in clusters for one in reader.layout.on_cluster.get(name, ())]
+    placements = [placement for name in clusters for placement in reader.layout.on_cluster.get(name, ())]
     parts = sorted(map(reader.read, sorted(placements, key=_reads_secrets)), key=lambda part: part.key)
     for group in [part for part in parts if part.app and part.app.extras]:
         parts += extra_parts(group, parts, reader)

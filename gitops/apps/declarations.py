@@ -13,10 +13,10 @@ from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours
 from gitops.apps.spec_parser import read_declared
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
-from gitops.render.inputs import Units
+from gitops.render.inputs import BuildRoots
 from gitops.render.release import Release
 from gitops.sources.build_context import BuildContext
-from gitops.sources.scan import Scan, Unit, pinpoint, scan
+from gitops.sources.scan import BuildRoot, Scan, pinpoint, scan
 from gitops.sources.tree import Tree, follow, is_within
 
 
@@ -43,24 +43,24 @@ def folder_of(thing: Declared) -> str | None:
 
 
 def declarations_in(
-    units: Units, first: Scan, root: str, start: str, exclude: Sequence[str], build: BuildContext
+    units: BuildRoots, first: Scan, root: str, start: str, exclude: Sequence[str], build: BuildContext
 ) -> Declarations:
     """`first` is the scan of `start`, which is a folder beneath `root`."""
     search = _Search(units.tree, root, exclude, build, [start])
     search.read(first, units)
     search.follow_claims()
-    stores = Claims((folder_of(one.thing), one) for one in search.found if not isinstance(one.thing, App))
+    stores = Claims((folder_of(other.thing), other) for other in search.found if not isinstance(other.thing, App))
 
     def is_stored(file: str, thing: Declared | None = None) -> bool:
         """What a package or an asset holds is not the user's settings."""
         return any(owner.thing is not thing for _, owner in stores.holding(file))
 
-    found = [one for one in search.found if not is_stored(one.file, one.thing)]
-    apps = Claims((folder_of(one.thing), one) for one in found if isinstance(one.thing, App))
-    result = Declarations(claims=Claims((folder_of(one.thing), one.thing) for one in found))
-    owners = {id(one): _owner(one, apps) for one in found}
-    for one in found:
-        result.owned.setdefault(owners[id(one)], []).append(one.thing)
+    found = [other for other in search.found if not is_stored(other.file, other.thing)]
+    apps = Claims((folder_of(other.thing), other) for other in found if isinstance(other.thing, App))
+    result = Declarations(claims=Claims((folder_of(other.thing), other.thing) for other in found))
+    owners = {id(other): _owner(other, apps) for other in found}
+    for declaration in found:
+        result.owned.setdefault(owners[id(declaration)], []).append(declaration.thing)
     for file, problem in search.faults:
         if not is_stored(file):
             result.hiding.add(owner := apps.innermost(file))
@@ -78,15 +78,15 @@ class _Search(Struct):
     found: list[_Found] = []
     faults: list[tuple[str, Problem | None]] = []  # With None, whoever reads it will say.
     files: set[str] = set()
-    bases: dict[str, tuple[Unit, Units, Scan]] = {}  # By folder, those that may declare.
+    bases: dict[str, tuple[BuildRoot, BuildRoots, Scan]] = {}  # By folder, those that may declare.
 
-    def read(self, found: Scan, units: Units) -> None:
+    def read(self, found: Scan, units: BuildRoots) -> None:
         new = found.files.keys() - self.files
         self.files |= new
         for document in filter(is_ours, found.documents):
             if (file := document.location.file) in new and found.files[file] not in units.paths:
                 self._declare(document, file, found)
-        for file in {one.location.file for one in found.problems if one.location} & new:
+        for file in {problem.location.file for problem in found.problems if problem.location} & new:
             if found.files[file] not in units.paths and self._may_declare(found.files[file]):
                 self.faults.append((file, None))
         for unit, inputs in units.inputs.items():
@@ -113,7 +113,7 @@ class _Search(Struct):
         try:
             if follow(self.tree, start)[1] is not None:
                 found = scan(self.tree, self.root, start, self.exclude)
-                self.read(found, Units(self.tree, found.units))
+                self.read(found, BuildRoots(self.tree, found.units))
         except SourceError:
             return  # The App that names it fails for the same reason.
 
@@ -140,11 +140,11 @@ class _Search(Struct):
             return True
 
 
-def _owner(one: _Found, apps: Claims[_Found]) -> str | None:
+def _owner(declaration: _Found, apps: Claims[_Found]) -> str | None:
     """Apps that are declared in the folder that they deploy do not own each other."""
-    for folder, claimer in apps.holding(one.file):
-        is_beside = folder == folder_of(one.thing) and is_within(claimer.file, folder)
-        if claimer is not one and not is_beside:
+    for folder, claimer in apps.holding(declaration.file):
+        is_beside = folder == folder_of(declaration.thing) and is_within(claimer.file, folder)
+        if claimer is not declaration and not is_beside:
             return folder
     return None
 
@@ -152,20 +152,22 @@ def _owner(one: _Found, apps: Claims[_Found]) -> str | None:
 def _cycles(found: Sequence[_Found], owners: dict[int, str | None], apps: Claims[_Found]) -> Iterator[Problem]:
     """Groups that hold each other are reached from nowhere, and would otherwise pass for removed."""
 
-    def parents(one: _Found) -> list[_Found]:
-        owner = owners[id(one)]
+    def parents(declaration: _Found) -> list[_Found]:
+        owner = owners[id(declaration)]
         return [] if owner is None else [other for folder, other in apps.holding(owner) if folder == owner]
 
-    reached = {id(one) for one in found if owners[id(one)] is None}
-    rest = [one for one in found if id(one) not in reached]
-    while more := {id(one) for one in rest if any(id(parent) in reached for parent in parents(one))}:
+    reached = {id(declaration) for declaration in found if owners[id(declaration)] is None}
+    rest = [declaration for declaration in found if id(declaration) not in reached]
+    while more := {
+        id(declaration) for declaration in rest if any(id(parent) in reached for parent in parents(declaration))
+    }:
         reached |= more
-        rest = [one for one in rest if id(one) not in reached]
+        rest = [declaration for declaration in rest if id(declaration) not in reached]
     path = rest[:1]
-    while path and all(path[-1] is not one for one in path[:-1]):
+    while path and all(path[-1] is not declaration for declaration in path[:-1]):
         path.append(parents(path[-1])[0])
     if path:
-        names = [one.thing.name for one in reversed(path[path.index(path[-1]) :])]
+        names = [declaration.thing.name for declaration in reversed(path[path.index(path[-1]) :])]
         yield Problem(
             "Cycle", f"these groups hold each other in a cycle: {' -> '.join(names)}", path[-1].thing.location
         )

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from gitops.apps.placement import Placement
-from gitops.apps.reader import Reader
-from gitops.apps.rendered_app import Part
+from gitops.apps.reader import AppReader
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.source_spec import AppSource, WantedPackage
 from gitops.apps.spec import App, Catalog, Extras
 from gitops.core.structs import replace
@@ -22,12 +22,12 @@ KEY = "packages.yaml"
 _MOST = 200
 
 
-def extra_parts(group: Part, others: Sequence[Part], reader: Reader) -> list[Part]:
+def extra_parts(group: RenderedApp, others: Sequence[RenderedApp], reader: AppReader) -> list[RenderedApp]:
     """The first stands for the list itself. If that cannot be read, what it asked for before stays as it is."""
     placement, app = group.placement, group.app
     assert placement is not None and app is not None and app.extras is not None
     key = InstanceKey(f"Extras/{app.name}", placement.key.cluster)
-    own = Part(
+    own = RenderedApp(
         replace(placement, key=key, thing=replace(app, source=_NOWHERE), groups=placement.lineage),
         group.namespace,
         is_extra=True,
@@ -40,9 +40,9 @@ def extra_parts(group: Part, others: Sequence[Part], reader: Reader) -> list[Par
     except (SourceError, Fault) as error:
         own.contents.problems.append(Problem("InvalidExtras", f"{key.title}: {id}: {error}", app.location))
         return parts
-    here = [one for one in others if one.key.cluster == key.cluster]
-    packages = (one.package or (one.app and one.app.source.package) for one in here)
-    taken = {*(one.key.app for one in here), *(one.name for one in packages if one)}
+    here = [part for part in others if part.key.cluster == key.cluster]
+    packages = (part.package or (part.app and part.app.source.package) for part in here)
+    taken = {*(part.key.app for part in here), *(wanted_package.name for wanted_package in packages if wanted_package)}
     for package in wanted:
         if package.name in taken:
             own.contents.warnings.append(
@@ -95,10 +95,10 @@ def _package(value: Any, steps: tuple[Any, ...]) -> WantedPackage:
     return WantedPackage("", settings.label(given.get("name"), (*steps, "name")), **rest)
 
 
-def _catalog_for(package: str, group: App, extras: Extras, own: Part, reader: Reader) -> str:
+def _catalog_for(package: str, group: App, extras: Extras, own: RenderedApp, reader: AppReader) -> str:
     """The one that the group names, else the first that offers it among the group's own, or else among all."""
     owned = reader.layout.declarations.owned.get(group.source.folder, ()) if group.source.folder is not None else ()
-    names = [extras.catalog] if extras.catalog else [one.name for one in owned if isinstance(one, Catalog)]
+    names = [extras.catalog] if extras.catalog else [catalog.name for catalog in owned if isinstance(catalog, Catalog)]
     names = names or list(reader.layout.catalogs)
     for name in names[:-1]:
         try:

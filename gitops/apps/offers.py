@@ -35,7 +35,7 @@ class Offer(Struct, frozen=True):
     def choose(self, name: str, version: str, channel: str) -> tuple[str, str]:
         """Gives the version, and the channel that led to it."""
         if version:
-            exact = (one for one in self.versions if one.removeprefix("v") == version.removeprefix("v"))
+            exact = (offered for offered in self.versions if offered.removeprefix("v") == version.removeprefix("v"))
             if (found := next(exact, None) or newest(version, self.versions)) is None:
                 raise unknown(f"the package {name}", "version", version, self.versions)
             return found, ""
@@ -71,7 +71,7 @@ def read_listing(name: str, data: bytes, url: str) -> dict[str, Offer]:
         )
         return {package: _offer(value, ("packages", package)) for package, value in packages.items()}
     except Fault as fault:
-        lines = next((one.lines for one in parse(data, every_line=True)[0]), {})
+        lines = next((parsed.lines for parsed in parse(data, every_line=True)[0]), {})
         line = next(filter(None, (lines.get(fault.steps[:length]) for length in range(len(fault.steps), 0, -1))), 1)
         raise SourceError(f"{name}:{line}: {fault}") from None
 

@@ -51,27 +51,31 @@ class Layout(Struct, frozen=True, dict=True):
 
     @cached_property
     def catalogs(self) -> dict[str, Catalog]:
-        return {one.name: one for one in self.declarations.everything if isinstance(one, Catalog)}
+        return {catalog.name: catalog for catalog in self.declarations.everything if isinstance(catalog, Catalog)}
 
     @cached_property
     def _suspended(self) -> set[str]:
-        return {one.name for one in self.declarations.everything if isinstance(one, App) and one.suspend}
+        return {app.name for app in self.declarations.everything if isinstance(app, App) and app.suspend}
 
     def catalogs_on(self, cluster: str) -> dict[str, Catalog]:
-        placed = (one.thing for name in ("", cluster) for one in self.on_cluster.get(name, ()))
-        return self.catalogs | {one.name: one for one in placed if isinstance(one, Catalog)}
+        placed = (placement.thing for name in ("", cluster) for placement in self.on_cluster.get(name, ()))
+        return self.catalogs | {catalog.name: catalog for catalog in placed if isinstance(catalog, Catalog)}
 
     def is_unknown(self, key: InstanceKey, groups: Sequence[str]) -> bool:
         """Whether an instance that has no place is only out of sight, in a group that is broken or suspended."""
         owners = (self.placements.get(InstanceKey(group, cluster)) for group in groups for cluster in ("", key.cluster))
         is_hidden = bool(key.cluster and key.cluster not in self.clusters and self.declarations.hiding)
         is_frozen = not self._suspended.isdisjoint((*groups, key.app))
-        return is_hidden or is_frozen or any(one and (one.may_hide or one.is_suspended) for one in owners)
+        return (
+            is_hidden
+            or is_frozen
+            or any(placement and (placement.may_hide or placement.is_suspended) for placement in owners)
+        )
 
 
 def lay_out(declarations: Declarations) -> Layout:
     placer = _Placer(declarations, problems=list(declarations.faults.get(None, ())))
-    for cluster in (one for one in declarations.everything if isinstance(one, Cluster)):
+    for cluster in (cluster for cluster in declarations.everything if isinstance(cluster, Cluster)):
         if (first := placer.clusters.setdefault(cluster.name, cluster)) is not cluster and first != cluster:
             placer.refuse("Duplicate", f"the Cluster {cluster.name} is also defined at {first.location}", cluster)
     placer.place_children(None, None)
@@ -109,28 +113,30 @@ class _Placer(Struct):
     def resolve_dependencies(self) -> None:
         """To wait for a group is to wait for all that it owns on the same cluster."""
         below: dict[InstanceKey, list[str]] = {}
-        for key, one in self.placements.items():
-            for name in one.lineage:
+        for key, placement in self.placements.items():
+            for name in placement.lineage:
                 below.setdefault(InstanceKey(name, key.cluster), []).append(key.app)
-        names = {one.name for one in self.declarations.everything if isinstance(one, App | Asset)}
-        for key, one in self.placements.items():
+        names = {declared.name for declared in self.declarations.everything if isinstance(declared, App | Asset)}
+        for key, placement in self.placements.items():
             awaited = []
-            for name in one.depends_on:
+            for name in placement.depends_on:
                 here = [key.cluster, *([""] if key.cluster and self.clusters[key.cluster].is_home else [])]
                 meant = (each for each in (name, f"Asset/{name}") if each != key.app)
                 lists = ([app for at in here for app in below.get(InstanceKey(each, at), ())] for each in meant)
                 if found := next(filter(None, lists), None):
-                    awaited += [name] if name in one.groups else [other for other in found if other != key.app]
-                elif not isinstance(one.thing, Catalog):
-                    one = self._lacking(one, name, names - {one.thing.name})
-            self.placements[key] = replace(one, depends_on=tuple(dict.fromkeys(awaited)))
+                    awaited += [name] if name in placement.groups else [other for other in found if other != key.app]
+                elif not isinstance(placement.thing, Catalog):
+                    placement = self._lacking(placement, name, names - {placement.thing.name})
+            self.placements[key] = replace(placement, depends_on=tuple(dict.fromkeys(awaited)))
 
     def rollouts(self) -> dict[str, dict[str, int]]:
         """A cluster is in the first step that selects it, and else comes last."""
-        orders = {key.app: one.thing.rollout for key, one in self.placements.items() if isinstance(one.thing, App)}
+        orders = {
+            key.app: other.thing.rollout for key, other in self.placements.items() if isinstance(other.thing, App)
+        }
         steps: dict[str, dict[str, int]] = {}
-        for key, one in self.placements.items():
-            for name in (name for name in one.lineage if key.cluster and orders.get(name)):
+        for key, placement in self.placements.items():
+            for name in (name for name in placement.lineage if key.cluster and orders.get(name)):
                 selecting = (
                     n for n, step in enumerate(orders[name]) if step.matches(self.clusters[key.cluster].labels)
                 )
@@ -168,36 +174,47 @@ class _Placer(Struct):
     def _place_asset(self, declared: Asset, cluster: str, parent: Placement | None) -> None:
         asset = filled(declared, self.clusters.get(cluster))
         asset, faults = (declared, asset) if isinstance(asset, list) else (asset, [])
-        one = self._placement(InstanceKey(f"Asset/{asset.name}", cluster), asset, parent)
+        placement = self._placement(InstanceKey(f"Asset/{asset.name}", cluster), asset, parent)
         self._add(
             replace(
-                one,
-                is_suspended=one.is_suspended or asset.suspend,
-                depends_on=(*one.depends_on, *asset.depends_on),
+                placement,
+                is_suspended=placement.is_suspended or asset.suspend,
+                depends_on=(*placement.depends_on, *asset.depends_on),
                 problems=tuple(faults),
             )
         )
         # Each cluster is planned by itself, and cannot see the keys of another's Assets.
-        first = self.prefixes.setdefault(one.key if faults else (asset.bucket.place, asset.bucket.prefix), one.key)
+        first = self.prefixes.setdefault(
+            placement.key if faults else (asset.bucket.place, asset.bucket.prefix), placement.key
+        )
         if first.cluster != cluster:
-            message = (
-                f"the {one.key.title} and the {first.title} publish under one prefix. Put ${{cluster.name}} into it"
-            )
+            both = f"the {placement.key.title} and the {first.title}"
+            message = f"{both} publish under one prefix. Put ${{cluster.name}} into it"
             self.refuse("Duplicate", message, asset)
 
     def _placement(self, key: InstanceKey, thing: App | Catalog | Asset, parent: Placement | None) -> Placement:
         if parent is None:
             return Placement(key, thing)
         # A group may wait for a child of its own, and that must not make the children wait for each other.
-        own = {one.name for one in self._beneath(parent.thing.source.folder, set())} if parent.depends_on else ()
+        own = (
+            {declared.name for declared in self._beneath(parent.thing.source.folder, set())}
+            if parent.depends_on
+            else ()
+        )
         return Placement(
-            key, thing, parent.lineage, parent.is_suspended, tuple(one for one in parent.depends_on if one not in own)
+            key,
+            thing,
+            parent.lineage,
+            parent.is_suspended,
+            tuple(name for name in parent.depends_on if name not in own),
         )
 
     def _beneath(self, folder: str | None, seen: set[str]) -> Iterator[App | Asset]:
         if folder is not None and folder not in seen:
             seen.add(folder)
-            for app in (one for one in self.declarations.owned.get(folder, ()) if isinstance(one, App | Asset)):
+            for app in (
+                declared for declared in self.declarations.owned.get(folder, ()) if isinstance(declared, App | Asset)
+            ):
                 yield app
                 yield from self._beneath(app.source.folder, seen)
 
@@ -214,14 +231,14 @@ class _Placer(Struct):
             )
         return first is placement
 
-    def _lacking(self, one: Placement, name: str, others: set[str]) -> Placement:
-        where = f"on the cluster {one.key.cluster}" if one.key.cluster else "on the home cluster"
+    def _lacking(self, placement: Placement, name: str, others: set[str]) -> Placement:
+        where = f"on the cluster {placement.key.cluster}" if placement.key.cluster else "on the home cluster"
         message = (
             f"it or its group depends on {name}, which is not {where}"
             if name in others
             else f"there is no other App or Asset {name}.{suggestion(name, others)}"
         )
-        problem = Problem("InvalidApp", message, one.thing.location, None, ("spec", "dependsOn"))
-        if name not in others and not one.groups and not self.declarations.hiding:
+        problem = Problem("InvalidApp", message, placement.thing.location, None, ("spec", "dependsOn"))
+        if name not in others and not placement.groups and not self.declarations.hiding:
             self.problems.append(problem)
-        return replace(one, problems=(*one.problems, problem))
+        return replace(placement, problems=(*placement.problems, problem))

@@ -13,7 +13,7 @@ from gitops.apps.helm_options import HelmParameter
 from gitops.apps.offers import unknown
 from gitops.apps.placement import Layout, Placement
 from gitops.apps.places import Place, login_for, open_own
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.renderer import Recipe, Renderer
 from gitops.apps.source_spec import Named, WantedPackage
 from gitops.apps.spec import App, Asset, Catalog
@@ -35,7 +35,7 @@ from gitops.sources.tree import Entry, follow
 _PULL_SECRET = "secretgen.carvel.dev/image-pull-secret"
 
 
-class Reader(Struct, frozen=True):
+class AppReader(Struct, frozen=True):
     layout: Layout
     lookup: Lookup
     renderer: Renderer
@@ -43,10 +43,12 @@ class Reader(Struct, frozen=True):
     namespace: str
     record_namespace: str
 
-    def read(self, placement: Placement, place: Place | None = None) -> Part:
+    def read(self, placement: Placement, place: Place | None = None) -> RenderedApp:
         """`place` has an App's files, if they are not where its source says."""
         thing, own = placement.thing, list[Document]()
-        part = Part(placement, (isinstance(thing, App) and thing.namespace) or self.namespace, interval=thing.interval)
+        part = RenderedApp(
+            placement, (isinstance(thing, App) and thing.namespace) or self.namespace, interval=thing.interval
+        )
         if placement.is_suspended:
             if isinstance(thing, App) and thing.source.folder is not None:
                 part.dormant = self._quietly().read(replace(placement, is_suspended=False)).contents.documents
@@ -67,7 +69,9 @@ class Reader(Struct, frozen=True):
                 self._render(thing, placement, part, build, place)
         except SourceError as error:
             part.contents.problems.append(error.at(thing.location))
-        problems = [replace(one, message=f"{placement.key.title}: {one.message}") for one in part.contents.problems]
+        problems = [
+            replace(problem, message=f"{placement.key.title}: {problem.message}") for problem in part.contents.problems
+        ]
         # The placeholder is what lets a fetch that fails now succeed later.
         documents = own if problems else [*own, *part.contents.documents]
         part.invalid = part.contents.documents if problems else ()
@@ -75,7 +79,7 @@ class Reader(Struct, frozen=True):
         self.lookup.learn(documents, part.namespace)
         return part
 
-    def catalog(self, name: str, part: Part, build: BuildContext) -> OpenCatalog:
+    def catalog(self, name: str, part: RenderedApp, build: BuildContext) -> OpenCatalog:
         if name not in (catalogs := self.layout.catalogs_on(part.key.cluster)):
             raise unknown("the repository", "Catalog", name, catalogs)
         part.interval = min(part.interval, catalogs[name].interval)
@@ -84,11 +88,11 @@ class Reader(Struct, frozen=True):
         except SourceError as error:
             raise type(error)(f"the Catalog {name}: {error}") from None
 
-    def _quietly(self) -> Reader:
+    def _quietly(self) -> AppReader:
         """What it renders is not going to be applied, so no other App may take its Secrets."""
         return replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
 
-    def _publish(self, catalog: Catalog, part: Part, build: BuildContext) -> None:
+    def _publish(self, catalog: Catalog, part: RenderedApp, build: BuildContext) -> None:
         opened = open_catalog(catalog, self.namespace, self.lookup, build)
         cluster = self.layout.clusters.get(part.key.cluster)
         if cluster and catalog.publish_to and catalog.publish_to.matches(cluster.labels):
@@ -106,12 +110,14 @@ class Reader(Struct, frozen=True):
             lambda: gather(place.tree, place.start, asset.include, bucket.prefix),
             lambda old: next(iter(old.values())).tree is place.tree,
         )
-        build.note(place.tree, [one.path for one in files.values()])
+        build.note(place.tree, [content.path for content in files.values()])
         if bucket.secret_ref and "/" not in bucket.secret_ref:
             bucket = replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
         return Payload(asset.name, bucket, asset.webhooks, files)
 
-    def _render(self, app: App, placement: Placement, part: Part, build: BuildContext, place: Place | None) -> None:
+    def _render(
+        self, app: App, placement: Placement, part: RenderedApp, build: BuildContext, place: Place | None
+    ) -> None:
         source = app.source
         secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
         login = login_for(source, secret, part.namespace, self.lookup, build)
@@ -169,7 +175,7 @@ class Reader(Struct, frozen=True):
         build.note(tree, [path])
         return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", build)
 
-    def _open(self, app: App, part: Part, login: Login, build: BuildContext) -> tuple[Place, Login]:
+    def _open(self, app: App, part: RenderedApp, login: Login, build: BuildContext) -> tuple[Place, Login]:
         wanted, remote = app.source.package, app.source.remote
         if remote and remote.kind == "helm" and (name := remote.url.removeprefix("@")) in self.layout.catalogs:
             wanted = WantedPackage(name, remote.name, remote.version)

@@ -13,7 +13,7 @@ from gitops.model import Document, InstanceKey
 from gitops.reconcile.inventory import Installation, Package
 from gitops.sources.build_context import Omission
 from gitops.sources.manifests import FileContents
-from gitops.sources.scan import Unit
+from gitops.sources.scan import BuildRoot
 
 if TYPE_CHECKING:
     from gitops.assets.payload import Payload
@@ -23,7 +23,7 @@ def is_extra(lineage: Sequence[str]) -> bool:
     return any(name.startswith("Extras/") for name in lineage)
 
 
-class Part(Struct):
+class RenderedApp(Struct):
     placement: Placement | None
     namespace: str
     contents: FileContents = field(default_factory=FileContents)
@@ -31,7 +31,7 @@ class Part(Struct):
     fetched: dict[str, str] = {}
     files: set[str] = set()
     omitted: list[Omission] = []
-    units: dict[Unit, FileContents] = {}  # Those that were rendered.
+    units: dict[BuildRoot, FileContents] = {}  # Those that were rendered.
     absorbed: Collection[str] = ()
     bases: Collection[str] = ()  # The names of the units outside an App's folder that it builds on.
     is_unbounded: bool = False  # It is broken in a way that hides which other files are its own.

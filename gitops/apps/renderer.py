@@ -11,7 +11,7 @@ from msgspec import Struct
 from gitops.apps.build_options import finished
 from gitops.apps.claims import Claims
 from gitops.apps.places import Place
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.spec import App, Declared, is_ours
 from gitops.apps.values import substituted
 from gitops.core import marks
@@ -21,7 +21,7 @@ from gitops.model import Document, Location, Notice, dig
 from gitops.render.build_root import render_unit
 from gitops.render.chart_files import settings_in
 from gitops.render.envsubst import Variables
-from gitops.render.inputs import Units, joined
+from gitops.render.inputs import BuildRoots, joined
 from gitops.render.jsonnet import Jsonnet, render_jsonnet
 from gitops.render.kustomize import render_overlay
 from gitops.render.release import Release
@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
 
 
 class _Rendered(NamedTuple):
-    part: Part
+    part: RenderedApp
     chart: str
     tree: Tree
     capabilities: list[Capabilities]  # Empty unless a chart asked what the cluster serves.
@@ -54,9 +54,9 @@ class Renderer(Struct, frozen=True):
     exclude: Sequence[str]
     claims: Claims[Declared]
     whole: Scan  # Of the user's own source.
-    units: Units
+    units: BuildRoots
 
-    def render(self, recipe: Recipe, into: Part, build: BuildContext) -> str:
+    def render(self, recipe: Recipe, into: RenderedApp, build: BuildContext) -> str:
         """Gives the name of its chart, if it has one."""
         app, place, release, variables, *rest = recipe
         secrets = [dict(release.login.secret), release.login.authority] if release.login else None
@@ -78,7 +78,7 @@ class Renderer(Struct, frozen=True):
 
     def _anew(self, recipe: Recipe, shared: BuildContext) -> _Rendered:
         app, place, release, _, group, is_package = recipe
-        part, asked, tree = Part(None, release.namespace), list[Capabilities](), place.tree
+        part, asked, tree = RenderedApp(None, release.namespace), list[Capabilities](), place.tree
 
         def capabilities() -> Capabilities:
             asked.append(shared.capabilities())
@@ -95,7 +95,7 @@ class Renderer(Struct, frozen=True):
         may_declare = not place.digest and not is_package
         outputs = [
             (plain, may_declare),
-            *((one, may_declare and unit.kind == "kustomization") for unit, one in part.units.items()),
+            *((contents, may_declare and unit.kind == "kustomization") for unit, contents in part.units.items()),
         ]
         part.contents = joined(_objects_of(contents, counts) for contents, counts in outputs)
         labels = {**app.common_metadata.get("labels", {}), **({marks.GROUP: group} if group else {})}
@@ -110,13 +110,13 @@ class Renderer(Struct, frozen=True):
             part.contents.warnings.append(Notice("UnusedValues", message, None, app.location))
         inside = posixpath.join(place.start, "")
         part.bases = [
-            one.name for one in self.units.found if one.file in part.files and not one.file.startswith(inside)
+            unit.name for unit in self.units.found if unit.file in part.files and not unit.file.startswith(inside)
         ]
         is_rendered = not part.contents.problems
         names = (dig(settings_in(tree.read(follow(tree, unit.file)[0])), "name") for unit in charts if is_rendered)
         return _Rendered(part, ", ".join(map(str, names)), tree, asked)
 
-    def _build(self, recipe: Recipe, part: Part, build: BuildContext) -> FileContents:
+    def _build(self, recipe: Recipe, part: RenderedApp, build: BuildContext) -> FileContents:
         """The whole folder goes through kustomize."""
         app, (tree, root, start, digest) = recipe.app, recipe.place
         folder, entry = follow(tree, start)
@@ -131,14 +131,14 @@ class Renderer(Struct, frozen=True):
             part.is_unbounded = not digest
             return FileContents(problems=[error.at(app.location)])
 
-    def _find(self, recipe: Recipe, part: Part, build: BuildContext) -> FileContents:
+    def _find(self, recipe: Recipe, part: RenderedApp, build: BuildContext) -> FileContents:
         """Gives the plain manifests, and leaves each chart's and kustomization's in `part`."""
         app, place, release, tree = recipe.app, recipe.place, recipe.release, recipe.place.tree
         whole, units, found = build.memo.once(
             ("scan", app.name, id(tree), place.start, app.directory), lambda: self._scan(recipe)
         )
         part.absorbed, part.skipped = units.absorbed(whole.files, units.outermost), found.skipped
-        part.is_unbounded = not place.digest and any(one.fault for one in units.inputs.values())
+        part.is_unbounded = not place.digest and any(inputs.fault for inputs in units.inputs.values())
         build.note(tree, found.files.values())
         part.units = {unit: render_unit(tree, unit, release, build) for unit in units.outermost}
         if app.substitute:
@@ -155,7 +155,7 @@ class Renderer(Struct, frozen=True):
             )
         return plain
 
-    def _scan(self, recipe: Recipe) -> tuple[Scan, Units, Scan]:
+    def _scan(self, recipe: Recipe) -> tuple[Scan, BuildRoots, Scan]:
         """All that is there, its charts and kustomizations, and the plain files that those leave."""
         tree, root, start, digest = recipe.place
         if digest:
@@ -175,7 +175,7 @@ class Renderer(Struct, frozen=True):
         elif not digest and not recipe.is_package:
             own = recipe.app.source.path
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(own), with_units=True)
-        units = Units(tree, whole.units)
+        units = BuildRoots(tree, whole.units)
         return whole, units, whole.without(lambda _, path: path in units.paths)
 
 
@@ -202,9 +202,9 @@ def _objects_of(contents: FileContents, may_declare: bool) -> FileContents:
     strays = (
         []
         if may_declare
-        else [Problem("InvalidApp", message, one.location) for one in contents.documents if is_ours(one)]
+        else [Problem("InvalidApp", message, document.location) for document in contents.documents if is_ours(document)]
     )
-    documents = [one for one in contents.documents if not is_ours(one)]
+    documents = [document for document in contents.documents if not is_ours(document)]
     return FileContents(documents, [*contents.problems, *strays], contents.warnings)
 
 
@@ -212,11 +212,13 @@ def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], build: BuildC
     """A name or a Secret's data is valid only once it is filled in, so the checks come afterwards."""
 
     def read() -> tuple[list[Document], str]:
-        every = (one for name, path in found.files.items() for one in unchecked_documents(name, tree.read(path)))
-        return (documents := [one for one in every if not is_ours(one)]), key_of(documents)
+        every = (
+            document for name, path in found.files.items() for document in unchecked_documents(name, tree.read(path))
+        )
+        return (documents := [document for document in every if not is_ours(document)]), key_of(documents)
 
     documents, digest = build.memo.once(("unchecked", id(found)), read)
-    inputs = {str(number): one for number, one in enumerate(values)}
+    inputs = {str(number): file for number, file in enumerate(values)}
     filled = rendered(lambda files: substituted(documents, files), inputs, digest, build, is_dear=False)
-    problems = [one for one in found.problems if one.reason != "InvalidManifest"]
+    problems = [problem for problem in found.problems if problem.reason != "InvalidManifest"]
     return joined([filled, FileContents([], problems, found.warnings)])

@@ -28,7 +28,7 @@ class Selector(Struct, frozen=True):
     requirements: tuple[_Requirement, ...]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(one.is_met(labels) for one in self.requirements)
+        return all(requirement.is_met(labels) for requirement in self.requirements)
 
 
 def read_selector(value: Any, steps: Steps) -> Selector:

@@ -74,9 +74,9 @@ class App(_Declaration, frozen=True):
     @property
     def objects_read(self) -> list[Named]:
         return [
-            one
-            for one in (*self.values_from, *(self.post_build.substitute_from if self.post_build else ()))
-            if one.is_object
+            named
+            for named in (*self.values_from, *(self.post_build.substitute_from if self.post_build else ()))
+            if named.is_object
         ]
 
 

@@ -133,13 +133,13 @@ class Lookup(Struct):
     def has(self, named: Named, namespace: str) -> bool:
         if not named.is_object:
             return follow(self.tree, posixpath.join(self.root, named.name))[1] is Entry.FILE
-        return any(one.find(named.id(namespace)) for one in (self, self.home) if one)
+        return any(lookup.find(named.id(namespace)) for lookup in (self, self.home) if lookup)
 
     def variables(self, given: Sequence[Named], namespace: str) -> tuple[dict[str, str], dict[str, str]]:
         """Their values, and the same with stand-ins for what is secret."""
         values, doubles = dict[str, str](), dict[str, str]()
         for data, is_secret in (
-            self.data(one, namespace) for one in given if not one.is_optional or self.has(one, namespace)
+            self.data(named, namespace) for named in given if not named.is_optional or self.has(named, namespace)
         ):
             texts = {key: text.decode(errors="replace") for key, text in data.items()}
             values |= texts
@@ -196,8 +196,10 @@ def substituted(documents: Sequence[Document], files: Mapping[str, bytes]) -> Fi
             filled = read_manifests(location.file, encode(filler.fill(manifest, manifest["kind"] != "ConfigMap")))
         except SourceError as error:
             filled = FileContents(problems=[Problem("UndefinedValue", str(error))])
-        contents.documents += [Document(one.manifest, location) for one in filled.documents]
-        contents.problems += [Problem(one.reason, one.message, location, None, one.field) for one in filled.problems]
+        contents.documents += [Document(document.manifest, location) for document in filled.documents]
+        contents.problems += [
+            Problem(problem.reason, problem.message, location, None, problem.field) for problem in filled.problems
+        ]
     return contents
 
 

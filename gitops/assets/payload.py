@@ -40,7 +40,7 @@ class Payload(Struct, frozen=True):
     @property
     def manifest(self) -> Manifest:
         files = {name: content.digest for name, content in self.files.items()}
-        return manifest_of(self.name, self.bucket, [one.summary for one in self.webhooks], files)
+        return manifest_of(self.name, self.bucket, [webhook.summary for webhook in self.webhooks], files)
 
     @property
     def keys(self) -> set[tuple[str, str, str]]:

@@ -47,13 +47,15 @@ class Publication(Struct, frozen=True, kw_only=True):
         return f"{project}:{self.uid}:{key_of(bucket.endpoint)[:8]}"
 
     def leaving(self, bucket: Bucket, names: Iterable[str]) -> Publication:
-        merged = {one.bucket: set(one.names) for one in self.leftovers}
+        merged = {leftover.bucket: set(leftover.names) for leftover in self.leftovers}
         merged.setdefault(bucket, set()).update(names)
         published = {self.bucket.prefix + name for name in self.files}
 
         def left(at: Bucket) -> tuple[str, ...]:
             return tuple(
-                sorted(one for one in merged[at] if at.place != self.bucket.place or at.prefix + one not in published)
+                sorted(
+                    name for name in merged[at] if at.place != self.bucket.place or at.prefix + name not in published
+                )
             )
 
         return replace(self, leftovers=tuple(Leftover(at, names) for at in merged if (names := left(at))))
@@ -63,7 +65,7 @@ def load_publications(target: Target, project: str) -> dict[str, Publication]:
     found = (
         decode_stored(data, Publication, FORMAT, "The record of an Asset") for data in target.load_notes(project, ROLE)
     )
-    return {one.name: one for one in found}
+    return {publication.name: publication for publication in found}
 
 
 def save_publication(target: Target, project: str, name: str, publication: Publication | None) -> None:

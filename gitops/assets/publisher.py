@@ -20,7 +20,7 @@ from msgspec import Struct
 from gitops.assets.payload import Payload
 from gitops.assets.publication import File, Leftover, Publication, load_publications, save_publication
 from gitops.assets.spec import Bucket
-from gitops.assets.stores import StandIn, Store, open_bucket
+from gitops.assets.stores import FileStore, StandIn, open_bucket
 from gitops.assets.webhooks import through_webhooks
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
@@ -51,15 +51,17 @@ class Publisher(Struct, dict=True):
     def due(self, old: Publication) -> list[Leftover]:
         """What another Asset wants is left for that one to overwrite, so that a move leaves no gap."""
         taken = (
-            {key for name, one in self.payloads.items() if name != old.name for key in one.keys}
+            {key for name, payload in self.payloads.items() if name != old.name for key in payload.keys}
             if old.leftovers
             else ()
         )
         names = (
-            [name for name in one.names if (*one.bucket.place, one.bucket.prefix + name) not in taken]
-            for one in old.leftovers
+            [name for name in leftover.names if (*leftover.bucket.place, leftover.bucket.prefix + name) not in taken]
+            for leftover in old.leftovers
         )
-        return [Leftover(one.bucket, tuple(its)) for one, its in zip(old.leftovers, names, strict=True) if its]
+        return [
+            Leftover(leftover.bucket, tuple(its)) for leftover, its in zip(old.leftovers, names, strict=True) if its
+        ]
 
     def publish(self, name: str) -> Publication:
         payload = self.payloads[name]
@@ -69,7 +71,9 @@ class Publisher(Struct, dict=True):
             tempfile.TemporaryDirectory(prefix="gitops-") as scratch,
         ):
             old, files = self._upload(payload, old, store, Path(scratch))
-        new = replace(old, bucket=payload.bucket, webhooks=tuple(one.summary for one in payload.webhooks), files=files)
+        new = replace(
+            old, bucket=payload.bucket, webhooks=tuple(webhook.summary for webhook in payload.webhooks), files=files
+        )
         return self._clean_up(self._save(new.leaving(old.bucket, old.files)))
 
     def withdraw(self, name: str) -> None:
@@ -81,7 +85,7 @@ class Publisher(Struct, dict=True):
             del self.publications[name]
 
     def _upload(
-        self, payload: Payload, old: Publication, store: Store, scratch: Path
+        self, payload: Payload, old: Publication, store: FileStore, scratch: Path
     ) -> tuple[Publication, dict[str, File]]:
         bucket, listed = payload.bucket, store.listing()
         if listed is None and not bucket.create:
@@ -91,12 +95,14 @@ class Publisher(Struct, dict=True):
         there = [name for name in payload.files if name in (listed or ()) and name not in intact]
         self._refuse_others_keys(payload, there, known, store)
         # For a mere repair, the webhooks see only what has to be put back.
-        is_repair = old.webhooks == tuple(one.summary for one in payload.webhooks) and (
+        is_repair = old.webhooks == tuple(webhook.summary for webhook in payload.webhooks) and (
             {name: file.source for name, file in old.files.items()} == payload.manifest["spec"]["files"]
         )
-        given = {name: one for name, one in payload.files.items() if not (is_repair and name in intact)}
+        given = {name: content for name, content in payload.files.items() if not (is_repair and name in intact)}
         contents, metadata = through_webhooks(payload.name, payload.webhooks, given, scratch, self.stop)
-        changed = [name for name, one in contents.items() if name not in intact or intact[name].digest != one.digest]
+        changed = [
+            name for name, content in contents.items() if name not in intact or intact[name].digest != content.digest
+        ]
         if listed is None:
             store.create()
         old, mark = self._save(old.leaving(bucket, changed)), old.mark(self.project, bucket)
@@ -104,13 +110,13 @@ class Publisher(Struct, dict=True):
         stored |= self._each(lambda name: store.put(name, contents[name], mark), changed)
         files = {name: intact[name] for name in payload.files if name not in given}
         files |= {
-            name: File(given[name].digest, one.digest, *stored[name], metadata.get(name, {}))
-            for name, one in contents.items()
+            name: File(given[name].digest, content.digest, *stored[name], metadata.get(name, {}))
+            for name, content in contents.items()
         }
         return old, dict(sorted(files.items()))
 
     def _refuse_others_keys(
-        self, payload: Payload, there: Collection[str], known: Collection[str], store: Store
+        self, payload: Payload, there: Collection[str], known: Collection[str], store: FileStore
     ) -> None:
         for other in (self.publications[name] for name in self.frozen if name in self.publications):
             if shared := payload.keys & {(*other.bucket.place, other.bucket.prefix + name) for name in other.files}:
@@ -132,17 +138,17 @@ class Publisher(Struct, dict=True):
                 yield other
 
     def _clean_up(self, old: Publication, is_last: bool = False) -> Publication:
-        due = {one.bucket: set(one.names) for one in self.due(old)}
+        due = {leftover.bucket: set(leftover.names) for leftover in self.due(old)}
         for leftover in old.leftovers:
             bucket, mark = leftover.bucket, old.mark(self.project, leftover.bucket)
             with self._open(old, bucket, "CleanupFailed") as store:
                 ours = [name for name, found in self._each(store.mark_of, leftover.names).items() if found == mark]
                 gone = self._each(store.delete, [name for name in ours if name in due.get(bucket, ())])
-            rest = replace(old, leftovers=tuple(one for one in old.leftovers if one.bucket != bucket))
+            rest = replace(old, leftovers=tuple(leftover for leftover in old.leftovers if leftover.bucket != bucket))
             old = rest.leaving(bucket, [name for name in ours if name not in gone])
         return old if is_last else self._save(old)
 
-    def _open(self, old: Publication, bucket: Bucket, reason: str) -> AbstractContextManager[Store]:
+    def _open(self, old: Publication, bucket: Bucket, reason: str) -> AbstractContextManager[FileStore]:
         if self.login is None:
             return nullcontext(StandIn({name: file.etag for name, file in old.files.items()}))
         # The keys that Git now has for a bucket are those that still work.

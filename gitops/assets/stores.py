@@ -37,7 +37,7 @@ _TYPES = {
 }
 
 
-class Store(Protocol):
+class FileStore(Protocol):
     """Names are beneath the bucket's prefix."""
 
     def listing(self) -> Mapping[str, str] | None:
@@ -157,7 +157,7 @@ class _Checked:
 
 
 @contextmanager
-def open_bucket(bucket: Bucket, login: Callable[[str], Login], reason: str) -> Iterator[Store]:
+def open_bucket(bucket: Bucket, login: Callable[[str], Login], reason: str) -> Iterator[FileStore]:
     """Whatever fails within is an ObjectError with that reason."""
 
     def failure(code: str, cause: str) -> ObjectError:

@@ -14,9 +14,9 @@ from gitops.errors import ObjectError
 from gitops.model import ASSET, OUR_API_VERSION, Manifest, ObjectId
 from gitops.reconcile.diff.asset_files import ALTERED
 from gitops.reconcile.health.rules import HEALTHY, Health
-from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.kinds import unknown_shape
-from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.schema.shape import Schema
 from gitops.reconcile.target import Preview, Target, Unreadable, Wanted, Write
 from gitops.sources.cache import key_of
 
@@ -37,19 +37,20 @@ class _WithAssets:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
-    def shape(self, api_version: str, kind: str) -> Shape:
+    def shape(self, api_version: str, kind: str) -> Schema:
         return unknown_shape() if api_version == OUR_API_VERSION else self._inner.shape(api_version, kind)
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]:
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
         assets = {
-            id: self.summarise(one, id) if isinstance(one, dict) else one for id, one in self._assets(wanted).items()
+            id: self.summarise(live, id) if isinstance(live, dict) else live
+            for id, live in self._assets(wanted).items()
         }
         return self._inner.summaries(_objects(wanted)) | assets
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return self._inner.read(_objects(wanted)) | self._assets(wanted)
 
-    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         return (
             summarise(live["metadata"], id, key_of(live)[:16])
             if id.group_kind == ASSET
@@ -71,7 +72,7 @@ class _WithAssets:
         self._live[write.id] = live = self._as_object(new, {name: file.etag for name, file in new.files.items()})
         return live
 
-    def delete(self, seen: Summary) -> bool:
+    def delete(self, seen: ObjectMeta) -> bool:
         if seen.id.group_kind != ASSET:
             return self._inner.delete(seen)
         self._publisher.withdraw(seen.id.name)
@@ -107,7 +108,7 @@ class _WithAssets:
         }
         manifest = manifest_of(publication.name, publication.bucket, publication.webhooks, files)
         if due := self._publisher.due(publication):
-            manifest["spec"]["keysToCleanUp"] = sum(len(one.names) for one in due)
+            manifest["spec"]["keysToCleanUp"] = sum(len(leftover.names) for leftover in due)
         manifest["metadata"]["uid"] = publication.uid
         return marks.with_mark(manifest, self._publisher.project, ObjectId(*ASSET, "", publication.name))
 

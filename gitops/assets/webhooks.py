@@ -52,12 +52,12 @@ def through_webhooks(
 ) -> tuple[dict[str, Content], dict[str, dict[str, Any]]]:
     """Gives the files as they are to be published, and their metadata. What is mutated is kept in `scratch`."""
     files, metadata, tree = dict(given), dict[str, dict[str, Any]](), FolderTree(scratch)
-    for webhook in sorted(webhooks, key=lambda one: STAGES.index(one.type)):
+    for webhook in sorted(webhooks, key=lambda webhook: STAGES.index(webhook.type)):
         try:
             for batch in _batches(dict(files)):
                 if stop.is_set():
                     raise ObjectError("the run was interrupted", "Stopped")
-                answer, sent = _post(webhook, asset, batch), {one.path for one in batch}
+                answer, sent = _post(webhook, asset, batch), {file.path for file in batch}
                 if webhook.type == "mutate":
                     for file in _decoded(answer, _Mutated).files or ():
                         (scratch / (path := os.urandom(12).hex())).write_bytes(file.content)

@@ -50,8 +50,8 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
             write_lines(sys.stdout, text.plan_lines(plan))
         write_lines(sys.stderr, text.problem_lines(plan.refusals))
         if met := fail_on & {
-            *(one.verb for one in plan.changes if not one.counterpart),
-            *(one.reason for one in plan.warnings),
+            *(change.verb for change in plan.changes if not change.counterpart),
+            *(notice.reason for notice in plan.warnings),
         }:
             write_lines(sys.stderr, [[(f"Failing on: {', '.join(sorted(met))}", "red")]])
     differs = (plan.changes or not plan.is_complete) and not exit_zero and not fail_on

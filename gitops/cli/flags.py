@@ -103,7 +103,7 @@ planning = _together(
     click.option("--refresh", is_flag=True, help="Compare every object in full."),
 )
 
-pace = _together(
+apply_options = _together(
     dry_run,
     click.option("--wait", is_flag=True, help="Wait until all that is applied is healthy."),
     click.option("--timeout", type=Duration(), default="5m", help="The limit for each wait. [5m]"),

@@ -54,7 +54,7 @@ def _carry_over(source: str, origin: str, options: Options, run: Run) -> None:
         file.write_text("---\n".join(map(as_yaml, conversion.declared)), encoding="utf-8")
     except OSError as error:
         raise UsageError(f"{file} cannot be written: {error.strerror}.") from None
-    counts = Counter(one["kind"] for one in conversion.declared)
+    counts = Counter(manifest["kind"] for manifest in conversion.declared)
     lines = [f"Wrote {path}, and {file} with {counts['App']} Apps and {counts['Cluster']} Clusters.", *conversion.lost]
     lines += ["Give each Cluster its kubeconfig context."] if counts["Cluster"] else []
     write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {path.parent}")])

@@ -76,7 +76,7 @@ def diff(**given: Any) -> None:
 @flags.only
 @flags.target
 @flags.planning
-@flags.pace
+@flags.apply_options
 @click.option("--plan", type=click.Path(), metavar="FILE", help="Do exactly what diff --out saved, or nothing.")
 @flags.output("text", "markdown", "json")
 def apply(**given: Any) -> None:
@@ -103,7 +103,7 @@ def apply(**given: Any) -> None:
 @flags.only
 @flags.target
 @flags.planning
-@flags.pace
+@flags.apply_options
 @flags.watching
 @flags.output("text", "json")
 def watch(**given: Any) -> None:
@@ -145,7 +145,7 @@ def render(**given: Any) -> None:
 @flags.only
 @flags.target
 @flags.consent
-@flags.pace
+@flags.apply_options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first. It asks only on a terminal, and for a cluster.")
 @flags.output("text", "markdown", "json")
 def destroy(**given: Any) -> None:

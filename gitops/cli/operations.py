@@ -93,7 +93,7 @@ def history(**given: Any) -> None:
 @flags.only
 @flags.target
 @flags.planning
-@flags.pace
+@flags.apply_options
 @flags.output("text", "markdown", "json")
 def rollback(**given: Any) -> None:
     """Apply an earlier commit, with the usual guards and the exit codes of apply.

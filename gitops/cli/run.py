@@ -52,8 +52,10 @@ def running(output: str) -> Iterator[Run]:
         if output == "json":
             sys.stdout.write(as_json(error_document(problems)))
         elif output == "line":
-            for one in problems:
-                write_event(sys.stdout, Happened("error", str(one), "error", {"reason": one.reason}), as_json=True)
+            for problem in problems:
+                write_event(
+                    sys.stdout, Happened("error", str(problem), "error", {"reason": problem.reason}), as_json=True
+                )
         elif output == "markdown":
             from gitops.report.markdown import error_markdown
 

@@ -17,7 +17,7 @@ from gitops.fleet.packages import packages_of
 from gitops.fleet.run import Fleet
 from gitops.inventory.history import joined_histories
 from gitops.options import Options
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, error_document
 from gitops.report.packages import packages_document, packages_lines
@@ -75,9 +75,9 @@ def why(id: str, source: str, output: str, **given: Any) -> None:
 def history(source: str, output: str, **given: Any) -> None:
     # It is all in the records, so the manifests are not read, as they are not for a destroy.
     with _fleet(source, output, given, destroying=True) as fleet:
-        roots, problems = fleet.survey(lambda cycle: Books(cycle.destination, False, to_save=False).root)
-        runs = joined_histories((cycle.site.name, run) for cycle, root in roots for run in root.history)
-        problems = [one for one in problems if one.reason != "StillDeleting"]
+        roots, problems = fleet.survey(lambda cycle: InventoryStore(cycle.destination, False, to_save=False).root)
+        runs = joined_histories((cycle.cluster_ref.name, run) for cycle, root in roots for run in root.history)
+        problems = [problem for problem in problems if problem.reason != "StillDeleting"]
         _print(output, history_document(runs), history_lines(runs), problems)
     sys.exit(NOT_CONVERGED if problems else 0)
 
@@ -88,11 +88,11 @@ def rollback(revision: str, source: str, output: str, **given: Any) -> None:
 
 
 def pause(id: str, source: str, output: str, reason: str, seconds: float | None, **given: Any) -> None:
-    _steer(id, source, output, given, "paused", lambda fleet: pauses.pause(fleet, id, reason, seconds))
+    _edit_overrides(id, source, output, given, "paused", lambda fleet: pauses.pause(fleet, id, reason, seconds))
 
 
 def resume(id: str, source: str, output: str, **given: Any) -> None:
-    _steer(id, source, output, given, "resumed", lambda fleet: pauses.resume(fleet, id))
+    _edit_overrides(id, source, output, given, "resumed", lambda fleet: pauses.resume(fleet, id))
 
 
 def forget(name: str, source: str, output: str, **given: Any) -> None:
@@ -111,23 +111,23 @@ def packages(source: str, output: str, **given: Any) -> None:
     sys.exit(NOT_CONVERGED if problems else 0)
 
 
-def _steer(
+def _edit_overrides(
     id: str,
     source: str,
     output: str,
     given: dict[str, Any],
     done: str,
-    act: Callable[[Fleet], tuple[pauses.Steered, list[Problem]]],
+    act: Callable[[Fleet], tuple[pauses.OverrideResult, list[Problem]]],
 ) -> None:
     with _fleet(source, output, given, id=id) as fleet:
-        steered, problems = act(fleet)
-        documents = [{**pause_document(one), "cluster": cluster or None} for cluster, one in steered]
+        overridden, problems = act(fleet)
+        documents = [{**pause_document(other), "cluster": cluster or None} for cluster, other in overridden]
         lines = [
-            [(f"{one.title}{cluster and f'@{cluster}'} is {one if done == 'paused' else done}", "")]
-            for cluster, one in steered
+            [(f"{other.title}{cluster and f'@{cluster}'} is {other if done == 'paused' else done}", "")]
+            for cluster, other in overridden
         ]
         _print(output, {done: documents}, lines, problems)
-    sys.exit(NOT_CONVERGED if any(one.location is None for one in problems) else 0)
+    sys.exit(NOT_CONVERGED if any(problem.location is None for problem in problems) else 0)
 
 
 @contextmanager

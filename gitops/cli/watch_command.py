@@ -41,7 +41,7 @@ def watch(source: str, output: str, listen: str | None, **given: Any) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, handler)
         state = watcher.state
-        notifier = Notifier(state.destination.project_name, lambda: state.receivers, state.journal.listener)
+        notifier = Notifier(state.destination.project_name, lambda: state.receivers, state.recorder.listener)
         counters.append(stack.enter_context(closing(notifier)))
         if listen is not None:
             from gitops.watch.endpoints import SECRET_VARIABLE, Endpoints

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.spec import is_ours
 from gitops.apps.values import mapping_in
 from gitops.compat.argocd.clusters import is_cluster_secret
@@ -206,7 +206,7 @@ class DeployTree:
             node.files.update(path for path in root.files if path in index.files)
             contents = joined(index.contents(path) for path in root.files if path in index.files)
             contents.documents = [document for document in contents.documents if not is_ours(document)]
-            self._builder.accept(node, Part(None, index.project.namespace, contents))
+            self._builder.accept(node, RenderedApp(None, index.project.namespace, contents))
         else:
             node.translation = Translation(self._top_spec(name))
             try:

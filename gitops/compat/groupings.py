@@ -9,7 +9,7 @@ from msgspec import Struct
 from gitops.apps.declarations import Declarations
 from gitops.apps.expansion import Expansion
 from gitops.apps.placement import lay_out
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.values import Lookup
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.core.structs import replace
@@ -29,7 +29,7 @@ class Grouping(Struct):
 
     destination: str
     rival: str  # The deployer that could not stand with the others, if that is what set this apart.
-    parts: list[list[Part]]
+    parts: list[list[RenderedApp]]
     objects: _Objects
     keys: list[InstanceKey] = []  # Of its nodes.
 
@@ -42,7 +42,7 @@ class Grouping(Struct):
             id for there, own in sides for id in own if id in there and not same(there[id].manifest, own[id].manifest)
         }
 
-    def add(self, key: InstanceKey, parts: list[Part | None], objects: _Objects) -> None:
+    def add(self, key: InstanceKey, parts: list[RenderedApp | None], objects: _Objects) -> None:
         self.keys.append(key)
         for part, own, added, there in zip(parts, objects, self.parts, self.objects, strict=True):
             if part:
@@ -52,7 +52,7 @@ class Grouping(Struct):
 
     def expansion(self, side: int, project: Project) -> Expansion:
         parts = self.parts[side]
-        parts = parts if parts and parts[0].placement is None else [Part(None, project.namespace), *parts]
+        parts = parts if parts and parts[0].placement is None else [RenderedApp(None, project.namespace), *parts]
         return Expansion(parts, lay_out(Declarations()), Lookup(project.source.tree, "", "", None))
 
 
@@ -75,7 +75,7 @@ def groupings_of(trees: Sequence[DeployTree | None], left_out: Collection[Instan
     return groupings
 
 
-def _place(key: InstanceKey, parts: list[Part | None], objects: _Objects, groupings: list[Grouping]) -> None:
+def _place(key: InstanceKey, parts: list[RenderedApp | None], objects: _Objects, groupings: list[Grouping]) -> None:
     here = [grouping for grouping in groupings if grouping.destination == key.cluster]
     for grouping in here:
         conflicts = grouping.conflicts(objects)
@@ -106,13 +106,13 @@ def _let_later_sources_win(by_key: dict[InstanceKey, _Objects]) -> None:
                 others[side] = {id: document for id, document in others[side].items() if id not in own}
 
 
-def _parts(tree: DeployTree) -> Iterator[tuple[InstanceKey, Part]]:
+def _parts(tree: DeployTree) -> Iterator[tuple[InstanceKey, RenderedApp]]:
     for key, node in tree.nodes.items():
         if part := node.part:
             placement = None if key == TOP or not part.placement else replace(part.placement, key=InstanceKey(key.app))
             yield key, replace(part, placement=placement)
 
 
-def _objects(part: Part, kinds: Kinds) -> dict[ObjectId, Document]:
+def _objects(part: RenderedApp, kinds: Kinds) -> dict[ObjectId, Document]:
     resources = resolve(part.contents.documents, kinds, part.namespace)[0]
     return {id: Document(manifest, location) for id, manifest, location in resources}

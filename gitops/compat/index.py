@@ -21,7 +21,7 @@ from gitops.render.inputs import Inputs
 from gitops.render.release import Release
 from gitops.sources.manifests import FileContents, read_manifests, unchecked_documents
 from gitops.sources.recognise import mentions_deployers
-from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, Unit, matcher
+from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, BuildRoot, matcher
 from gitops.sources.tree import Tree, is_within, relative
 
 _KINDS = frozenset(kind for _, kind in DEPLOYERS)
@@ -94,7 +94,7 @@ class Index(Struct, frozen=True, dict=True):
         return [manifest for path in paths for manifest in self.written.get(path, ()) if kind_of(manifest) in DEPLOYERS]
 
     @cached_property
-    def units(self) -> dict[Unit, Inputs]:
+    def units(self) -> dict[BuildRoot, Inputs]:
         """Every chart and kustomization in the source, including those below another, where a scan stops."""
         known = self.project.units.inputs
         overlays = (self._unit("kustomization", file) for name in KUSTOMIZATIONS for file in self.named(name))
@@ -102,7 +102,7 @@ class Index(Struct, frozen=True, dict=True):
         return {unit: known.get(unit) or inputs_of(self.tree, unit) for unit in units}
 
     @cached_property
-    def outermost(self) -> list[Unit]:
+    def outermost(self) -> list[BuildRoot]:
         """Those that no other includes, and that render something by themselves."""
         included = {path for unit, inputs in self.units.items() for path in inputs.paths if path != unit.file}
         return [unit for unit, inputs in self.units.items() if unit.file not in included and not inputs.is_partial]
@@ -131,7 +131,7 @@ class Index(Struct, frozen=True, dict=True):
             except SourceError as error:
                 return FileContents(problems=[error.at(Location(name))])
         if contents.is_sealed:
-            return render_unit(self.tree, Unit("sealed", name, path), Release(), self.project.build)
+            return render_unit(self.tree, BuildRoot("sealed", name, path), Release(), self.project.build)
         return contents
 
     @cached_property
@@ -146,15 +146,15 @@ class Index(Struct, frozen=True, dict=True):
         return found
 
     @cached_property
-    def _charts(self) -> list[Unit]:
+    def _charts(self) -> list[BuildRoot]:
         return [self._unit("chart", file) for file in self.named("Chart.yaml")]
 
     @cached_property
     def _is_excluded(self) -> Callable[[str], bool]:
         return matcher(self.project.config.exclude)
 
-    def _unit(self, kind: Literal["chart", "kustomization"], file: str) -> Unit:
-        return Unit(kind, relative(file, self.project.source.root), file)
+    def _unit(self, kind: Literal["chart", "kustomization"], file: str) -> BuildRoot:
+        return BuildRoot(kind, relative(file, self.project.source.root), file)
 
 
 def _of_interest(data: bytes) -> list[Manifest]:

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from gitops.apps.placement import Placement
 from gitops.apps.places import Place
-from gitops.apps.reader import Reader
-from gitops.apps.rendered_app import Part
+from gitops.apps.reader import AppReader
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.source_spec import Named
 from gitops.apps.spec import App
 from gitops.apps.spec_parser import read_declared
@@ -42,7 +42,7 @@ from gitops.sources.build_context import Omit
 from gitops.sources.cache import key_of
 from gitops.sources.composed import ComposedTree
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.scan import Unit
+from gitops.sources.scan import BuildRoot
 from gitops.sources.tree import Tree, follow
 
 # A deployer that names a folder, or a HelmRelease that may name files outside its chart.
@@ -51,7 +51,7 @@ _LEADS_ON = re.compile(rb"kustomize\.toolkit\.fluxcd\.io/v|argoproj\.io/v|fluxcd
 
 class NodeBuilder(Struct, frozen=True):
     index: Index
-    reader: Reader
+    reader: AppReader
     look_up: Callable[[Query], Mapping[ObjectId, Provided]]
 
     def blank(self, key: InstanceKey, id: ObjectId | None, document: Document) -> Node:
@@ -130,7 +130,7 @@ class NodeBuilder(Struct, frozen=True):
             # A patch may need an object of the chart.
             self.render(node, Omit.UNAVAILABLE)
 
-    def accept(self, node: Node, part: Part) -> None:
+    def accept(self, node: Node, part: RenderedApp) -> None:
         """Helm and Argo CD take an object that is rendered twice alike."""
         firsts: dict[ObjectId, Document] = {}
         part.contents.documents = [
@@ -147,7 +147,7 @@ class NodeBuilder(Struct, frozen=True):
             [*part.contents.documents, *part.invalid],
         )
 
-    def _read(self, node: Node, app: App, omit: Omit) -> Part:
+    def _read(self, node: Node, app: App, omit: Omit) -> RenderedApp:
         answers = (found for answer in node.context.answers.values() for found in answer.items())
         lookup = replace(self.reader.lookup, in_git={id: found.document.manifest for id, found in answers}, asked=set())
         reader = replace(self.reader, lookup=lookup, build=replace(node.context.build, omit=omit))
@@ -211,7 +211,7 @@ class NodeBuilder(Struct, frozen=True):
 
     def _chart_inputs(self, tree: Tree, file: str) -> Inputs:
         return self.reader.build.memo.once(
-            ("inputs", id(tree), file), lambda: inputs_of(tree, Unit("chart", file, file))
+            ("inputs", id(tree), file), lambda: inputs_of(tree, BuildRoot("chart", file, file))
         )
 
     def _may_point_back(self, app: App, values_files: Collection[str]) -> bool:
@@ -219,7 +219,7 @@ class NodeBuilder(Struct, frozen=True):
         values = [encode(app.values), *(self.index.read(path) for path in values_files if path in self.index.files)]
         return any(b"repoURL" in data and b"destination" in data for data in values)
 
-    def _identity_problems(self, part: Part) -> list[Problem]:
+    def _identity_problems(self, part: RenderedApp) -> list[Problem]:
         documents = part.contents.documents
         return resolve(documents, builtin_kinds().with_crds(manifest for manifest, _ in documents), part.namespace)[1]
 
@@ -243,7 +243,7 @@ class NodeBuilder(Struct, frozen=True):
             with suppress(SourceError):
                 doubles = run(masked(manifest, stand_in)).documents
             mark_secret(contents, doubles)
-        node.part = Part(Placement(node.key, App(label_of(id.name), location)), id.namespace, contents)
+        node.part = RenderedApp(Placement(node.key, App(label_of(id.name), location)), id.namespace, contents)
         if problems := self._identity_problems(node.part):
             raise Unfollowable(str(replace(problems[0], location=None)))
         is_argo = id.group_kind == APPLICATION_SET

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field
 
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.spec import App
 from gitops.compat.translation import Context, Translation
 from gitops.errors import Problem
@@ -21,7 +21,7 @@ class Node(Struct):
     context: Context
     translation: Translation = field(default_factory=Translation)
     app: App | None = None
-    part: Part | None = None  # None until it is rendered, and if it cannot be.
+    part: RenderedApp | None = None  # None until it is rendered, and if it cannot be.
     problem: Problem | None = None
     draft: Sequence[Document] = ()  # What it rendered, even if some other object is invalid.
     is_deferred: bool = False  # It needs Helm or a fetch, and so is rendered only on request.

@@ -15,7 +15,7 @@ from gitops.compat.index import Index
 from gitops.compat.named_paths import named_folders
 from gitops.compat.objects import HELM_RELEASE, kind_of
 from gitops.model import Manifest
-from gitops.sources.scan import KUSTOMIZATIONS, Unit
+from gitops.sources.scan import KUSTOMIZATIONS, BuildRoot
 from gitops.sources.tree import is_within, relative
 
 CLUSTER_FOLDERS = ("clusters", "cluster")
@@ -107,7 +107,7 @@ def other_roots(index: Index) -> list[Root]:
     return roots
 
 
-def unit_root(unit: Unit, index: Index) -> Root:
+def unit_root(unit: BuildRoot, index: Index) -> Root:
     return Root(RootKind.UNIT, index.repository.from_root(unit.folder), unit.folder, is_chart=unit.kind == "chart")
 
 
@@ -134,7 +134,7 @@ def ranks_of(roots: list[Root], index: Index) -> dict[Root, int]:
     return {root: rank(root) for root in roots}
 
 
-def _sites(unit: Unit, index: Index) -> Iterator[Root]:
+def _sites(unit: BuildRoot, index: Index) -> Iterator[Root]:
     for path in index.files if unit.kind == "chart" and not index.project.options.values else ():
         if is_within(path, unit.folder) and (match := _SITE_VALUES.fullmatch(relative(path, unit.folder))):
             name = index.repository.from_root(f"{unit.folder}/{match[match.lastindex or 0]}")
@@ -185,7 +185,7 @@ def _clusters_in(folder: str, holders: dict[str, set[str]], index: Index) -> Ite
         yield from _clusters_in(subfolder, holders, index) if subfolder not in holders else ()
 
 
-def _is_base(unit: Unit, folder: str, index: Index) -> bool:
+def _is_base(unit: BuildRoot, folder: str, index: Index) -> bool:
     """Whether it is directly in `folder`, and a sibling builds on it."""
     users = (other for other, inputs in index.units.items() if unit.file in inputs.paths and other != unit)
     return posixpath.dirname(unit.folder) == folder and any(

@@ -75,8 +75,8 @@ def with_leaves(value: Any, path: Pattern, change: Callable[[Any], Any]) -> Any:
         return {key: with_leaves(part, rest, change) if step in (None, key) else part for key, part in value.items()}
     if isinstance(value, list):
         picked = [
-            step is None or step in ((str(at),), (isinstance(one, dict) and one.get("name"),))
-            for at, one in enumerate(value)
+            step is None or step in ((str(at),), (isinstance(item, dict) and item.get("name"),))
+            for at, item in enumerate(value)
         ]
         return [
             with_leaves(item, rest, change) if is_picked else item

@@ -51,7 +51,7 @@ def hook_of(manifest: Manifest) -> Hook | None:
     words = [word for word in words_of(annotations, key) if word != "crd-install"]
     if not words:
         return None
-    moments = frozenset(() if "Skip" in words else (one for word in words for one in WORDS[key].get(word, ())))
+    moments = frozenset(() if "Skip" in words else (moment for word in words for moment in WORDS[key].get(word, ())))
     policies = {
         word.lower().replace("-", "") for tool in WORDS for word in words_of(annotations, f"{tool}-delete-policy")
     }

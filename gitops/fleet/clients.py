@@ -28,7 +28,7 @@ def route_to(address: Address, home: Lookup) -> Route:
     if (id := address.secret_id) is None:
         return Route(address.context)
     data = home.data(Named(id.kind, id.namespace, id.name), "")[0]
-    if (key := next((one for one in _KEYS if one in data), next(iter(data)) if len(data) == 1 else None)) is None:
+    if (key := next((key for key in _KEYS if key in data), next(iter(data)) if len(data) == 1 else None)) is None:
         raise SourceError(f"{id} has no key {', '.join(_KEYS[:-1])} or {_KEYS[-1]}")
     return Route(address.context, str(id), data[key])
 
@@ -62,7 +62,7 @@ class Clients:
 
     def keep(self, routes: Collection[Route | None]) -> None:
         with self._guard:
-            for route in [one for one in self._open if one not in routes]:
+            for route in [route for route in self._open if route not in routes]:
                 target, dropped = self._open.pop(route)
                 dropped.set()
                 target.close()

@@ -1,4 +1,4 @@
-"""Works out the clusters to visit, from the Clusters in Git and the seats on record. It does no I/O."""
+"""Works out the clusters to visit, from the Clusters in Git and the stored cluster records. It does no I/O."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 
 from gitops.apps.spec import Cluster
 from gitops.core.wording import listed
-from gitops.inventory.cluster_records import Address, Seat
-from gitops.project.cluster_ref import Site
+from gitops.inventory.cluster_records import Address, ClusterRecord
+from gitops.project.cluster_ref import ClusterRef
 
 HOME_IDENTITY = "home.cluster"  # No Cluster can have this name.
 
@@ -18,9 +18,11 @@ def address_of(cluster: Cluster, namespace: str) -> Address:
     return Address("" if cluster.is_home else cluster.context or cluster.name)
 
 
-def on_record(address: Address, seats: Collection[Seat]) -> str:
+def on_record(address: Address, cluster_records: Collection[ClusterRecord]) -> str:
     """The identity that this address led to last time, unless that is in doubt."""
-    found = [seat.identity for seat in seats if address in seat.addresses.values()]
+    found = [
+        cluster_record.identity for cluster_record in cluster_records if address in cluster_record.addresses.values()
+    ]
     return found[0] if len(found) == 1 else ""
 
 
@@ -44,26 +46,31 @@ def stand_ins(
     return found
 
 
-def sites_of(
-    addresses: Mapping[str, Address], identities: Mapping[str, str], busy: Collection[str], seats: Mapping[str, Seat]
-) -> list[Site]:
+def cluster_refs_of(
+    addresses: Mapping[str, Address],
+    identities: Mapping[str, str],
+    busy: Collection[str],
+    cluster_records: Mapping[str, ClusterRecord],
+) -> list[ClusterRef]:
     """The home comes first. A Cluster that has no instance, and had none, is not visited."""
     unsure = frozenset(name for name in addresses if name in busy and not identities[name])
-    members: dict[str, list[str]] = {HOME_IDENTITY: [], **{identity: [] for identity in seats}}
+    members: dict[str, list[str]] = {HOME_IDENTITY: [], **{identity: [] for identity in cluster_records}}
     for name in sorted(addresses):
         if identities[name] and (name in busy or identities[name] in members):
             members.setdefault(identities[name], []).append(name)
-    sites = [Site(False, "", (name,), (), addresses[name]) for name in sorted(unsure)]
+    cluster_refs = [ClusterRef(False, "", (name,), (), addresses[name]) for name in sorted(unsure)]
     for identity, names in members.items():
-        seat = seats.get(identity)
-        earlier = seat.addresses if seat else {}
+        cluster_record = cluster_records.get(identity)
+        earlier = cluster_record.addresses if cluster_record else {}
         former = tuple(name for name in earlier if name not in names)
-        suspects = sorted(unsure.difference(seat.beside if seat else ()))
+        suspects = sorted(unsure.difference(cluster_record.beside if cluster_record else ()))
         doubt = (
             f"its Cluster may have been renamed to {listed(suspects, 3)}, which has not been reached."
             if suspects
             else ""
         )
         address = addresses[names[0]] if names else next(iter(earlier.values()), None)
-        sites.append(Site(identity == HOME_IDENTITY, identity, tuple(names), former, address, unsure, doubt))
-    return sorted(sites, key=lambda site: site.name)
+        cluster_refs.append(
+            ClusterRef(identity == HOME_IDENTITY, identity, tuple(names), former, address, unsure, doubt)
+        )
+    return sorted(cluster_refs, key=lambda cluster_ref: cluster_ref.name)

@@ -11,62 +11,62 @@ from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
 from gitops.core.structs import replace
 from gitops.core.wording import listed
-from gitops.engine import Cycle, Vet
+from gitops.engine import Cycle, PlanFilter
 from gitops.errors import GitopsError, InputError, OlderCommitError, Problem
 from gitops.events import Event, Executing
 from gitops.fleet import merged_results
 from gitops.fleet.coordinator import Coordinator, revision_of
 from gitops.fleet.only import is_chosen
 from gitops.fleet.passes import Passes
-from gitops.fleet.registry import Revision, Roster
+from gitops.fleet.registry import ClusterRegistry, SharedRevision
 from gitops.fleet.visits import visit_all
-from gitops.inventory.updates import Ledger
+from gitops.inventory.updates import PlanContext
 from gitops.model import Notice
 from gitops.project import provenance
-from gitops.project.cluster_ref import Site
-from gitops.project.inventory_store import Books
+from gitops.project.cluster_ref import ClusterRef
+from gitops.project.inventory_store import InventoryStore
 from gitops.project.project import live_reader
 from gitops.reconcile.changes import Plan, Result
 from gitops.reconcile.reasons import ROLLOUT, STILL_NEEDED
 
 T = TypeVar("T")
 
-_Ended = list[tuple[Site, GitopsError | None]]
+_Ended = list[tuple[ClusterRef, GitopsError | None]]
 
 
 class ManyClusters:
-    def __init__(self, home: Cycle, roster: Roster) -> None:
-        self.home, self.roster, self._one_at_a_time = home, roster, threading.Lock()
+    def __init__(self, home: Cycle, registry: ClusterRegistry) -> None:
+        self.home, self.registry, self._one_at_a_time = home, registry, threading.Lock()
         self._has_begun = False
 
     @cached_property
     def coordinator(self) -> Coordinator:
         return self._coordinator(is_applying=False)
 
-    def diff(self) -> tuple[Plan, list[tuple[Cycle, Ledger]]]:
+    def diff(self) -> tuple[Plan, list[tuple[Cycle, PlanContext]]]:
         self.coordinator.spares_moves = False
         planned, failures = self.survey(
-            lambda cycle: replace(cycle, outside=lambda: replace(cycle.outside(), waiting={})).diff()
+            lambda cycle: replace(cycle, constraints=lambda: replace(cycle.constraints(), waiting={})).diff()
         )
-        if planned and any(one.hold and one.hold.reason == STILL_NEEDED for one in planned[0][1].plan.changes):
+        if planned and any(change.hold and change.hold.reason == STILL_NEEDED for change in planned[0][1].plan.changes):
             self.coordinator.cleared = {
-                one.site.identity for one, its in planned if not any(c.hold for c in its.plan.changes)
+                other.cluster_ref.identity for other, its in planned if not any(c.hold for c in its.plan.changes)
             }
             planned[0] = planned[0][0], planned[0][0].diff()
-        return merged_results.joined_plans([self._shown(*one) for one in planned], failures), planned
+        return merged_results.joined_plans([self._shown(*cluster_plan) for cluster_plan in planned], failures), planned
 
     def survey(self, look: Callable[[Cycle], T]) -> tuple[list[tuple[Cycle, T]], list[Problem]]:
-        def visit(site: Site) -> tuple[Cycle, T]:
-            return (cycle := self.coordinator.cycle(site, partial(self._hear, site))), look(cycle)
+        def visit(cluster_ref: ClusterRef) -> tuple[Cycle, T]:
+            return (cycle := self.coordinator.cycle(cluster_ref, partial(self._hear, cluster_ref))), look(cycle)
 
-        return self._sorted_out(visit_all(self._sites, visit))
+        return self._sorted_out(visit_all(self._cluster_refs, visit))
 
-    def apply(self, vet_for: Callable[[Cycle], Vet]) -> Result:
+    def apply(self, plan_filter_for: Callable[[Cycle], PlanFilter]) -> Result:
         self.coordinator = self._coordinator(is_applying=True)
-        passes = Passes(self.coordinator, self._hear, vet_for, self._is_chosen)
+        passes = Passes(self.coordinator, self._hear, plan_filter_for, self._is_chosen)
         pins = self.coordinator.pins()
         with self.home.target.batch():
-            ended = self._after_moves(visit_all(self._sites, passes.visit), passes)
+            ended = self._after_moves(visit_all(self._cluster_refs, passes.visit), passes)
             if ended and (home := ended[0][0]).is_home and not isinstance(ended[0][1], GitopsError):
                 try:
                     if pins.keys() - self.coordinator.pins().keys() and not self.home.stop.is_set():
@@ -77,20 +77,24 @@ class ManyClusters:
                     ended[0] = home, error
             failures = self._sorted_out(ended)[1]
         return merged_results.joined_results(
-            [passes.results[site.key] for site, _ in ended if site.key in passes.results], failures
+            [passes.results[cluster_ref.key] for cluster_ref, _ in ended if cluster_ref.key in passes.results], failures
         )
 
     def _after_moves(self, ended: _Ended, passes: Passes) -> _Ended:
         """Visits again the clusters that kept an App which has now arrived elsewhere."""
 
-        def is_released(site: Site) -> bool:
-            changes = passes.results[site.key].plan.changes if site.key in passes.results else ()
-            kept = {one.instance.app for one in changes if one.hold and one.hold.reason == STILL_NEEDED}
-            return bool(kept) and bool((kept & self.coordinator.places.keys()) - self.coordinator.moves(site).keys())
+        def is_released(cluster_ref: ClusterRef) -> bool:
+            changes = passes.results[cluster_ref.key].plan.changes if cluster_ref.key in passes.results else ()
+            kept = {change.instance.app for change in changes if change.hold and change.hold.reason == STILL_NEEDED}
+            return bool(kept) and bool(
+                (kept & self.coordinator.places.keys()) - self.coordinator.moves(cluster_ref).keys()
+            )
 
-        due = [site for site, _ in ended if is_released(site) and not self.home.stop.is_set()]
-        again = {site.key: (site, outcome) for site, outcome in visit_all(lambda: due, passes.visit)}
-        return [again.get(site.key, (site, outcome)) for site, outcome in ended]
+        due = [cluster_ref for cluster_ref, _ in ended if is_released(cluster_ref) and not self.home.stop.is_set()]
+        again = {
+            cluster_ref.key: (cluster_ref, outcome) for cluster_ref, outcome in visit_all(lambda: due, passes.visit)
+        }
+        return [again.get(cluster_ref.key, (cluster_ref, outcome)) for cluster_ref, outcome in ended]
 
     def _coordinator(self, is_applying: bool) -> Coordinator:
         """What is wrong with the source as a whole is refused here, before any cluster is written to."""
@@ -98,45 +102,67 @@ class ManyClusters:
         if home.destroying:
             source = project.source
             origin = provenance.origin_of(project, home.destination.state_file, None)
-            revision = Revision(project, None, Lookup(source.tree, source.root, "", live_reader(home.cluster)), origin)
+            revision = SharedRevision(
+                project, None, Lookup(source.tree, source.root, "", live_reader(home.cluster)), origin
+            )
         else:
             home.expand(
-                Books(home.destination, project.options.adopt, to_save=False), is_applying, read=expansions.append
+                InventoryStore(home.destination, project.options.adopt, to_save=False),
+                is_applying,
+                read=expansions.append,
             )
-            revision = revision_of(home, expansions[0], self.roster)
-        return Coordinator(home, self.roster, revision, {})
+            revision = revision_of(home, expansions[0], self.registry)
+        return Coordinator(home, self.registry, revision, {})
 
-    def _sites(self) -> list[Site]:
+    def _cluster_refs(self) -> list[ClusterRef]:
         """A Cluster that --only leaves out is still asked who it is, if another may have been renamed to it."""
-        sites = self.coordinator.sites()
-        has_former = any(site.former for site in sites if self._is_chosen(site))
-        return [site for site in sites if self._is_chosen(site) or (has_former and not site.identity)]
+        cluster_refs = self.coordinator.cluster_refs()
+        has_former = any(cluster_ref.former for cluster_ref in cluster_refs if self._is_chosen(cluster_ref))
+        return [
+            cluster_ref
+            for cluster_ref in cluster_refs
+            if self._is_chosen(cluster_ref) or (has_former and not cluster_ref.identity)
+        ]
 
-    def _is_chosen(self, site: Site) -> bool:
-        return is_chosen(site, self.coordinator)
+    def _is_chosen(self, cluster_ref: ClusterRef) -> bool:
+        return is_chosen(cluster_ref, self.coordinator)
 
-    def _sorted_out(self, ended: Sequence[tuple[Site, T | GitopsError]]) -> tuple[list[T], list[Problem]]:
-        errors = [(site, one) for site, one in ended if isinstance(one, GitopsError) and self._is_chosen(site)]
-        failures = [problem for site, error in errors for problem in self.coordinator.tell_failure(site, error)[0]]
+    def _sorted_out(self, ended: Sequence[tuple[ClusterRef, T | GitopsError]]) -> tuple[list[T], list[Problem]]:
+        errors = [
+            (cluster_ref, result)
+            for cluster_ref, result in ended
+            if isinstance(result, GitopsError) and self._is_chosen(cluster_ref)
+        ]
+        failures = [
+            problem for cluster_ref, error in errors for problem in self.coordinator.tell_failure(cluster_ref, error)[0]
+        ]
         if errors and not self._has_begun and errors[0][0].is_home:
             raise errors[0][1]
-        if errors and not self._has_begun and all(isinstance(one, InputError | OlderCommitError) for _, one in errors):
+        if (
+            errors
+            and not self._has_begun
+            and all(isinstance(result, InputError | OlderCommitError) for _, result in errors)
+        ):
             raise InputError(failures)
-        return [one for _, one in ended if not isinstance(one, GitopsError)], failures
+        return [result for _, result in ended if not isinstance(result, GitopsError)], failures
 
-    def _hear(self, site: Site, event: Event) -> None:
+    def _hear(self, cluster_ref: ClusterRef, event: Event) -> None:
         if event != Executing(0):
             with self._one_at_a_time:
                 self._has_begun |= isinstance(event, Executing)
-                self.home.listener(merged_results.tagged_event(event, site))
+                self.home.listener(merged_results.tagged_event(event, cluster_ref))
 
-    def _shown(self, cycle: Cycle, ledger: Ledger) -> Plan:
-        plan = replace(ledger.plan, warnings=[*ledger.plan.warnings, *self._rollout_notices(cycle.site, ledger)])
-        return merged_results.tagged_plan(plan, cycle.site, merged_results.tag_for(cycle.site, ledger.desired, plan))
+    def _shown(self, cycle: Cycle, context: PlanContext) -> Plan:
+        plan = replace(
+            context.plan, warnings=[*context.plan.warnings, *self._rollout_notices(cycle.cluster_ref, context)]
+        )
+        return merged_results.tagged_plan(
+            plan, cycle.cluster_ref, merged_results.tag_for(cycle.cluster_ref, context.desired, plan)
+        )
 
-    def _rollout_notices(self, site: Site, ledger: Ledger) -> Iterator[Notice]:
+    def _rollout_notices(self, cluster_ref: ClusterRef, context: PlanContext) -> Iterator[Notice]:
         steps = self.coordinator.revision.layout.rollouts if self.coordinator.revision.layout else {}
-        changed = {(name, key.cluster) for key in ledger.changes_of for name in ledger.desired.by_key[key].lineage}
+        changed = {(name, key.cluster) for key in context.changes_of for name in context.desired.by_key[key].lineage}
         for app, cluster in sorted(pair for pair in changed if pair[1] in steps.get(pair[0], ())):
             if earlier := [name for name, step in steps[app].items() if step < steps[app][cluster]]:
                 yield Notice(ROLLOUT, f"App {app} changes here only once it is healthy on {listed(earlier, 5)}")

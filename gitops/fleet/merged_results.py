@@ -8,29 +8,33 @@ from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.events import Event, Finished, Waiting
 from gitops.model import ObjectId
-from gitops.project.cluster_ref import Site
+from gitops.project.cluster_ref import ClusterRef
 from gitops.reconcile.changes import Change, Plan, Result
 from gitops.reconcile.desired import Desired
 
 Tag = Callable[[ObjectId], ObjectId]
 
 
-def tag_for(site: Site, desired: Desired, plan: Plan) -> Tag:
+def tag_for(cluster_ref: ClusterRef, desired: Desired, plan: Plan) -> Tag:
     clusters = {change.id: change.instance.cluster for change in plan.changes}
 
     def tag(id: ObjectId) -> ObjectId:
         known = desired.instance_of[id].key.cluster if id in desired.instance_of else clusters.get(id)
-        return id._replace(cluster=known or site.name)
+        return id._replace(cluster=known or cluster_ref.name)
 
     return tag
 
 
-def tagged_plan(plan: Plan, site: Site, tag: Tag) -> Plan:
-    def change_of(one: Change) -> Change:
-        id = tag(one.id)
-        hold = one.hold and replace(one.hold, remedy=one.hold.remedy.replace(f"add {one.id} to", f"add {id} to"))
-        cascade = tuple(other._replace(cluster=id.cluster) for other in one.cascade)
-        return replace(one, id=id, hold=hold, cascade=cascade, counterpart=one.counterpart and tag(one.counterpart))
+def tagged_plan(plan: Plan, cluster_ref: ClusterRef, tag: Tag) -> Plan:
+    def change_of(change: Change) -> Change:
+        id = tag(change.id)
+        hold = change.hold and replace(
+            change.hold, remedy=change.hold.remedy.replace(f"add {change.id} to", f"add {id} to")
+        )
+        cascade = tuple(other._replace(cluster=id.cluster) for other in change.cascade)
+        return replace(
+            change, id=id, hold=hold, cascade=cascade, counterpart=change.counterpart and tag(change.counterpart)
+        )
 
     return replace(
         plan,
@@ -38,29 +42,33 @@ def tagged_plan(plan: Plan, site: Site, tag: Tag) -> Plan:
         unchanged=list(map(tag, plan.unchanged)),
         warnings=[
             replace(
-                one,
-                id=one.id and tag(one.id),
-                cause=one.cause and tag(one.cause),
-                cluster=tag(one.id).cluster if one.id else site.name,
+                notice,
+                id=notice.id and tag(notice.id),
+                cause=notice.cause and tag(notice.cause),
+                cluster=tag(notice.id).cluster if notice.id else cluster_ref.name,
             )
-            for one in plan.warnings
+            for notice in plan.warnings
         ],
         on_failure=list(map(change_of, plan.on_failure)),
         failures=tagged_problems(plan.failures, tag),
     )
 
 
-def tagged_result(result: Result, site: Site, tag: Tag) -> Result:
+def tagged_result(result: Result, cluster_ref: ClusterRef, tag: Tag) -> Result:
     outcomes = {tag(id): outcome for id, outcome in result.outcomes.items()}
-    return Result(tagged_plan(result.plan, site, tag), outcomes, tagged_problems(result.errors, tag))
+    return Result(tagged_plan(result.plan, cluster_ref, tag), outcomes, tagged_problems(result.errors, tag))
 
 
 def tagged_problems(problems: Sequence[Problem], tag: Tag) -> list[Problem]:
-    return [replace(one, id=tag(one.id)) if one.id else one for one in problems]
+    return [replace(problem, id=tag(problem.id)) if problem.id else problem for problem in problems]
 
 
-def tagged_event(event: Event, site: Site) -> Event:
-    return replace(event, id=event.id._replace(cluster=site.name)) if isinstance(event, Finished | Waiting) else event
+def tagged_event(event: Event, cluster_ref: ClusterRef) -> Event:
+    return (
+        replace(event, id=event.id._replace(cluster=cluster_ref.name))
+        if isinstance(event, Finished | Waiting)
+        else event
+    )
 
 
 def joined_plans(plans: Sequence[Plan], failures: Sequence[Problem] = ()) -> Plan:
@@ -89,9 +97,11 @@ def followed_by(first: Result | None, second: Result) -> Result:
     if first is None:
         return second
     done = [
-        one for one in first.plan.changes if first.outcomes[one.id].result == "done" and one.id not in second.outcomes
+        change
+        for change in first.plan.changes
+        if first.outcomes[change.id].result == "done" and change.id not in second.outcomes
     ]
-    outcomes = {**{one.id: first.outcomes[one.id] for one in done}, **second.outcomes}
+    outcomes = {**{change.id: first.outcomes[change.id] for change in done}, **second.outcomes}
     plan = replace(
         second.plan,
         changes=[*done, *second.plan.changes],

@@ -11,7 +11,7 @@ from gitops.errors import Problem
 from gitops.events import Began, Listener
 from gitops.fleet.only import check_names, placed
 from gitops.model import Notice, Origin, Resource
-from gitops.project.cluster_ref import Site
+from gitops.project.cluster_ref import ClusterRef
 from gitops.project.destination import flags_name_a_cluster, open_cluster
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
@@ -38,19 +38,25 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     failures: list[Problem] = []
     skipped: set[str] = set()
     for desired, _ in everywhere:
-        chosen = {one.key for one in desired.instances if policy.chooses(one.key.cluster, one.lineage)}
-        homes = ((one, desired.instance_of[one.id].key) for one in desired.graph.resources.values())
+        chosen = {
+            instance.key for instance in desired.instances if policy.chooses(instance.key.cluster, instance.lineage)
+        }
+        homes = ((resource, desired.instance_of[resource.id].key) for resource in desired.graph.resources.values())
         resources += [
-            one._replace(id=one.id._replace(cluster=key.cluster))
-            for one, key in homes
+            resource._replace(id=resource.id._replace(cluster=key.cluster))
+            for resource, key in homes
             if key in chosen and not key.is_asset
         ]
-        failures += [problem for one in desired.instances if one.key in chosen for problem in one.problems]
-        skipped.update(*(one.skipped_files for one in desired.instances))
+        failures += [
+            problem for instance in desired.instances if instance.key in chosen for problem in instance.problems
+        ]
+        skipped.update(*(instance.skipped_files for instance in desired.instances))
         warnings += desired.warnings
     project.refuse(problem for problem in failures if problem.reason != "NotExpanded")
     count_skipped(sorted(skipped), listener)
-    unchecked = [Notice(one.reason, f"{one.message}, so it is left out", None, one.location) for one in failures]
+    unchecked = [
+        Notice(problem.reason, f"{problem.message}, so it is left out", None, problem.location) for problem in failures
+    ]
     return resources, list(dict.fromkeys([*warnings, *unchecked]))
 
 
@@ -59,8 +65,11 @@ def _desired(project: Project, target: Target | None) -> Iterator[tuple[Desired,
     home = project.expansion(kinds, target)
     yield desired_of(home, kinds, origin)
     for name in filter(None, project.layout.on_cluster):
-        if not project.only or any(one.cluster in ("", name) for one in project.only):
-            site = Site(is_home=False, names=(name,))
+        if not project.only or any(key.cluster in ("", name) for key in project.only):
+            cluster_ref = ClusterRef(is_home=False, names=(name,))
             yield desired_of(
-                project.expansion(builtin_kinds(), site=site, home=home.lookup), builtin_kinds(), origin, site=site
+                project.expansion(builtin_kinds(), cluster_ref=cluster_ref, home=home.lookup),
+                builtin_kinds(),
+                origin,
+                cluster_ref=cluster_ref,
             )

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from gitops.core.wording import suggestion
 from gitops.errors import UsageError
-from gitops.fleet.registry import Roster
-from gitops.inventory.cluster_records import tenant_of
+from gitops.fleet.registry import ClusterRegistry
+from gitops.inventory.cluster_records import app_ref_of
 from gitops.model import InstanceKey
-from gitops.project.cluster_ref import Site
+from gitops.project.cluster_ref import ClusterRef
 from gitops.project.project import Project
 from gitops.reconcile.changes import Policy
 
@@ -22,40 +22,54 @@ Known = Collection[tuple[str, tuple[str, ...]]]
 
 
 def placed(project: Project) -> Known:
-    return [(key.cluster, one.lineage) for key, one in project.layout.placements.items()]
+    return [(key.cluster, placement.lineage) for key, placement in project.layout.placements.items()]
 
 
-def check_only(project: Project, roster: Roster, destroying: bool) -> None:
+def check_only(project: Project, registry: ClusterRegistry, destroying: bool) -> None:
     if project.only:
-        records = roster.home.target.load_records(roster.home.project_name, to_save=False)
-        tenants = [*map(tenant_of, records), *(tenant for seat in roster.seats.values() for tenant in seat.tenants)]
+        records = registry.home.target.load_records(registry.home.project_name, to_save=False)
+        app_refs = [
+            *map(app_ref_of, records),
+            *(app_ref for cluster_record in registry.cluster_records.values() for app_ref in cluster_record.app_refs),
+        ]
         if not destroying:
             project.refuse(project.layout.problems)
         check_names(
             project.only,
-            [*(() if destroying else placed(project)), *((one.cluster, (*one.groups, one.app)) for one in tenants)],
+            [
+                *(() if destroying else placed(project)),
+                *((app_ref.cluster, (*app_ref.groups, app_ref.app)) for app_ref in app_refs),
+            ],
         )
 
 
 def check_names(only: Collection[InstanceKey], known: Known) -> None:
     """A misspelt name would choose nothing, and the run would pass for one with no changes."""
-    for one in only:
-        if not any(Policy("", only=(one,)).chooses(cluster, lineage) for cluster, lineage in known):
+    for key in only:
+        if not any(Policy("", only=(key,)).chooses(cluster, lineage) for cluster, lineage in known):
             names = {
                 str(InstanceKey(name, at))
                 for cluster, lineage in known
                 for name in ("", *lineage)
                 for at in ("", cluster)
             }
-            raise UsageError(f"--only {one} names no App, or none on that cluster.{suggestion(str(one), names - {''})}")
+            raise UsageError(f"--only {key} names no App, or none on that cluster.{suggestion(str(key), names - {''})}")
 
 
-def is_chosen(site: Site, coordinator: Coordinator) -> bool:
+def is_chosen(cluster_ref: ClusterRef, coordinator: Coordinator) -> bool:
     if not (only := coordinator.revision.project.only):
         return True
-    if site.is_home and any(not one.cluster for one in only):
+    if cluster_ref.is_home and any(not key.cluster for key in only):
         return True
-    layout, seat = coordinator.revision.layout, coordinator.roster.seats.get(site.identity)
-    known = [(name, one.lineage) for name in site.names if layout for one in layout.on_cluster.get(name, ())]
-    known += [(one.cluster, (*one.groups, one.app)) for one in (seat.tenants if seat else ())]
+    layout, cluster_record = coordinator.revision.layout, coordinator.registry.cluster_records.get(cluster_ref.identity)
+    known = [
+        (name, placement.lineage)
+        for name in cluster_ref.names
+        if layout
+        for placement in layout.on_cluster.get(name, ())
+    ]
+    known += [
+        (app_ref.cluster, (*app_ref.groups, app_ref.app))
+        for app_ref in (cluster_record.app_refs if cluster_record else ())
+    ]
     return any(Policy("", only=only).chooses(cluster, lineage) for cluster, lineage in known)

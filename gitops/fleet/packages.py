@@ -5,12 +5,12 @@ from __future__ import annotations
 from msgspec import Struct
 
 from gitops.apps.offers import Offer
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.engine import Cycle
 from gitops.errors import Problem, SourceError
 from gitops.fleet.run import Fleet
 from gitops.model import InstanceKey
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.inventory import Package
 from gitops.sources.remote.versions import newest
 
@@ -46,7 +46,7 @@ def packages_of(fleet: Fleet) -> tuple[list[Listed], list[Problem]]:
     listed: dict[tuple[str, str], Listed] = {}
     for name, catalog in sorted(project.layout.catalogs.items()):
         try:
-            offers = reader.catalog(name, Part(None, project.namespace), reader.build).offers
+            offers = reader.catalog(name, RenderedApp(None, project.namespace), reader.build).offers
             listed |= {(name, package): Listed(name, package, offers[package]) for package in sorted(offers)}
         except SourceError as error:
             problems.append(Problem(error.reason, str(error), catalog.location))
@@ -56,15 +56,20 @@ def packages_of(fleet: Fleet) -> tuple[list[Listed], list[Problem]]:
         listed.setdefault(
             (package.catalog, package.name), Listed(package.catalog, package.name, Offer({}, {}))
         ).uses.append(use)
-    return [one for one in listed.values() if one.uses or not project.only], problems
+    return [package for package in listed.values() if package.uses or not project.only], problems
 
 
 def _uses(cycle: Cycle) -> list[Use]:
-    books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
+    store = InventoryStore(cycle.destination, cycle.project.options.adopt, to_save=False)
     policy = cycle.policy
     instances = (
-        one for one in cycle.expand(books, is_applying=False).instances if policy.chooses(one.key.cluster, one.lineage)
+        instance
+        for instance in cycle.expand(store, is_applying=False).instances
+        if policy.chooses(instance.key.cluster, instance.lineage)
     )
-    records = books.records.by_instance
-    uses = (Use(one.key, records[one.key].package if one.key in records else None, one.package) for one in instances)
+    records = store.records.by_instance
+    uses = (
+        Use(instance.key, records[instance.key].package if instance.key in records else None, instance.package)
+        for instance in instances
+    )
     return [use for use in uses if use.installed or use.wanted]

@@ -17,9 +17,9 @@ from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.engine import Cycle
 from gitops.errors import GitopsError
-from gitops.fleet.registry import Reseated
+from gitops.fleet.registry import Reassignment
 from gitops.model import InstanceKey
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.reasons import ROLLOUT
 from gitops.reconcile.target import Unreadable
@@ -53,9 +53,9 @@ class Rollouts:
         """The instances of the first earlier step that is not known to be through."""
         steps = self._steps[key.app]
         earlier = [InstanceKey(key.app, name) for name, step in steps.items() if step < steps[key.cluster]]
-        earlier = [one for one in earlier if self.verdict(one) != Verdict("")]
-        first = min((steps[one.cluster] for one in earlier), default=0)
-        return [one for one in earlier if steps[one.cluster] == first]
+        earlier = [instance_key for instance_key in earlier if self.verdict(instance_key) != Verdict("")]
+        first = min((steps[instance_key.cluster] for instance_key in earlier), default=0)
+        return [instance_key for instance_key in earlier if steps[instance_key.cluster] == first]
 
     def verdict(self, key: InstanceKey) -> Verdict | None:
         return look.verdict if (look := self._looks.get(key)) else None
@@ -72,10 +72,10 @@ class Rollouts:
                     threading.Thread(target=self._look, args=(key, look), name="rollout", daemon=True).start()
 
     def _why(self, key: InstanceKey, open_: list[InstanceKey]) -> str:
-        troubled = ((one, verdict) for one in open_ if (verdict := self.verdict(one)))
+        troubled = ((instance_key, verdict) for instance_key in open_ if (verdict := self.verdict(instance_key)))
         if worst := max(troubled, key=lambda pair: pair[1].is_final, default=None):
             return f"the rollout of {key.app} has stopped at {worst[0].cluster}: {worst[1].trouble}"
-        return f"the rollout of {key.app} reaches {listed([one.cluster for one in open_], 3)} first."
+        return f"the rollout of {key.app} reaches {listed([instance_key.cluster for instance_key in open_], 3)} first."
 
     def _look(self, key: InstanceKey, look: _Look) -> None:
         verdict = Verdict("it could not be looked at", True)
@@ -83,7 +83,7 @@ class Rollouts:
             verdict = _judge(self._cycle_on(key.cluster), key)
         except GitopsError as error:
             verdict = Verdict(str(error), True)
-        except Reseated:
+        except Reassignment:
             verdict = Verdict("it has only just been reached")
         finally:
             look.verdict = verdict
@@ -93,25 +93,34 @@ class Rollouts:
 def awaited(desired: Desired, held: Mapping[InstanceKey, str], waiting: Collection[InstanceKey]) -> set[InstanceKey]:
     """The rollouts that have something to bring here. `held` has a reason for each instance with a held change."""
     lineages = (desired.by_key[key] for key, reason in held.items() if reason == ROLLOUT and key in desired.by_key)
-    return {key for one in lineages for name in one.lineage if (key := InstanceKey(name, one.key.cluster)) in waiting}
+    return {
+        key
+        for instance in lineages
+        for name in instance.lineage
+        if (key := InstanceKey(name, instance.key.cluster)) in waiting
+    }
 
 
 def _judge(cycle: Cycle, key: InstanceKey) -> Verdict:
-    books = Books(cycle.destination, cycle.project.options.adopt, to_save=False)
+    store = InventoryStore(cycle.destination, cycle.project.options.adopt, to_save=False)
     policy = replace(cycle.policy, only=(key,), waiting={}, refresh=False)
-    ledger = cycle.plan(cycle.expand(books), books, policy)
+    context = cycle.plan(cycle.expand(store), store, policy)
     # What a cluster's owners add must not be able to stop the fleet.
-    instances = [one for one in ledger.desired.instances if ledger.is_chosen(one) and not is_extra(one.lineage)]
-    if unrendered := next((one for one in instances if one.state != "rendered"), None):
+    instances = [
+        instance
+        for instance in context.desired.instances
+        if context.is_chosen(instance) and not is_extra(instance.lineage)
+    ]
+    if unrendered := next((instance for instance in instances if instance.state != "rendered"), None):
         return Verdict(f"{unrendered.key.title} is {unrendered.state}", True)
-    changes = (change for one in instances for change in ledger.changes_of.get(one.key, ()))
-    if change := next((one for one in changes if one.write or not one.hold), None):
+    changes = (change for instance in instances for change in context.changes_of.get(instance.key, ()))
+    if change := next((change for change in changes if change.write or not change.hold), None):
         return Verdict(f"{change.id} is not at this revision", True)
     resources = (
-        one
+        resource
         for instance in instances
-        for one in instance.resources
-        if one.id not in ledger.desired.hooks and not instance.key.is_asset
+        for resource in instance.resources
+        if resource.id not in context.desired.hooks and not instance.key.is_asset
     )
     verdicts = []
     for id, live in cycle.target.read({id: manifest["apiVersion"] for id, manifest, _ in resources}).items():
@@ -119,4 +128,4 @@ def _judge(cycle: Cycle, key: InstanceKey) -> Verdict:
             verdicts.append(Verdict(f"{id} cannot be read: {live.why}"))
         elif live and (health := cycle.target.health(live)).status not in ("Healthy", "Suspended"):
             verdicts.append(Verdict(f"{id} is {health.status}: {health.message}", health.final))
-    return max(verdicts, key=lambda one: one.is_final, default=Verdict(""))
+    return max(verdicts, key=lambda verdict: verdict.is_final, default=Verdict(""))

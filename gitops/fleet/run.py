@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from gitops.core.structs import replace
-from gitops.engine import Cycle, Vet, open_cycle
+from gitops.engine import Cycle, PlanFilter, open_cycle
 from gitops.errors import Problem, TargetError
 from gitops.events import Listener
 from gitops.fleet.only import check_only
-from gitops.fleet.registry import Roster
-from gitops.inventory.updates import Ledger
+from gitops.fleet.registry import ClusterRegistry
+from gitops.inventory.updates import PlanContext
 from gitops.project.lookahead import Lookahead
 from gitops.project.project import Project
 from gitops.reconcile.changes import Plan, Result
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Planned = Sequence[tuple[Cycle, Ledger]]
+Planned = Sequence[tuple[Cycle, PlanContext]]
 
 
 @contextmanager
@@ -33,45 +33,47 @@ def open_fleet(
 ) -> Iterator[Fleet]:
     with (
         open_cycle(project, listener, stop, destroying) as cycle,
-        closing(Roster(cycle.destination, project, stop)) as roster,
+        closing(ClusterRegistry(cycle.destination, project, stop)) as registry,
     ):
         try:
-            roster.load()
+            registry.load()
         except TargetError:
             project.refuse(cycle.input_problems())
             raise
-        check_only(project, roster, destroying)
-        yield Fleet(replace(cycle, trigger=trigger), roster)
+        check_only(project, registry, destroying)
+        yield Fleet(replace(cycle, trigger=trigger), registry)
 
 
 class Fleet:
-    def __init__(self, home: Cycle, roster: Roster) -> None:
-        self.home, self.roster = home, roster
+    def __init__(self, home: Cycle, registry: ClusterRegistry) -> None:
+        self.home, self.registry = home, registry
 
     @cached_property
     def many(self) -> ManyClusters:
         from gitops.fleet.many_clusters import ManyClusters
 
-        return ManyClusters(self.home, self.roster)
+        return ManyClusters(self.home, self.registry)
 
     @cached_property
     def is_alone(self) -> bool:
-        return not self.roster.seats and (self.home.destroying or not any(self.home.project.layout.on_cluster))
+        return not self.registry.cluster_records and (
+            self.home.destroying or not any(self.home.project.layout.on_cluster)
+        )
 
     def diff(self) -> tuple[Plan, Planned]:
         """The whole plan, and each cluster's own."""
         home = self.home
         # It has to start before the source is read, which is what tells whether there are Clusters.
-        is_worth_it = home.cluster and not self.roster.seats
-        ahead = Lookahead(home.destination, home.project.options.adopt) if is_worth_it else None
+        is_worth_it = home.cluster and not self.registry.cluster_records
+        prefetch = Lookahead(home.destination, home.project.options.adopt) if is_worth_it else None
         if not self.is_alone:
             return self.many.diff()
-        ledger = replace(home, ahead=ahead).diff()
-        return ledger.plan, [(home, ledger)]
+        context = replace(home, prefetch=prefetch).diff()
+        return context.plan, [(home, context)]
 
     def survey(self, look: Callable[[Cycle], T]) -> tuple[list[tuple[Cycle, T]], list[Problem]]:
         """Looks at each cluster, and writes nothing. Gives what was seen, and why some could not be."""
         return ([(self.home, look(self.home))], []) if self.is_alone else self.many.survey(look)
 
-    def apply(self, vet_for: Callable[[Cycle], Vet] = lambda _: lambda ledger: ledger) -> Result:
-        return self.home.apply(vet_for(self.home)) if self.is_alone else self.many.apply(vet_for)
+    def apply(self, plan_filter_for: Callable[[Cycle], PlanFilter] = lambda _: lambda context: context) -> Result:
+        return self.home.apply(plan_filter_for(self.home)) if self.is_alone else self.many.apply(plan_filter_for)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gitops.model import InstanceKey, ObjectId, Origin
 from gitops.reconcile.health.app_status import phase_of
-from gitops.reconcile.inventory import Record, decode_stored
+from gitops.reconcile.inventory import Inventory, decode_stored
 
 FORMAT = 1
 ROLE = "cluster"
@@ -21,7 +21,7 @@ class Address(Struct, frozen=True):
         return ObjectId.parse(f"Secret/{self.secret}") if self.secret else None
 
 
-class Tenant(Struct, frozen=True, array_like=True):
+class AppRef(Struct, frozen=True, array_like=True):
     """An instance whose record is on that cluster, or is about to be."""
 
     app: str
@@ -37,21 +37,21 @@ class Tenant(Struct, frozen=True, array_like=True):
         return InstanceKey(self.app, self.cluster)
 
 
-class Seat(Struct, frozen=True, kw_only=True):
+class ClusterRecord(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     identity: str
     addresses: dict[str, Address]  # By the name of the Cluster.
     origin: Origin
-    tenants: tuple[Tenant, ...]
+    app_refs: tuple[AppRef, ...] = field(name="tenants")
     beside: tuple[str, ...] = ()  # Clusters that could not be reached while this one was in Git, and so are others.
 
 
-def tenant_of(record: Record, had_arrived: bool = False) -> Tenant:
+def app_ref_of(record: Inventory, had_arrived: bool = False) -> AppRef:
     has_arrived = had_arrived or phase_of(record) == "Ready"
-    return Tenant(
+    return AppRef(
         record.app, record.cluster, record.groups, record.path, record.bases, len(record.entries), has_arrived
     )
 
 
-def decode_seat(data: bytes) -> Seat:
-    return decode_stored(data, Seat, FORMAT, "The record of a Cluster")
+def decode_cluster_record(data: bytes) -> ClusterRecord:
+    return decode_stored(data, ClusterRecord, FORMAT, "The record of a Cluster")

@@ -11,8 +11,8 @@ from gitops.core.structs import replace
 from gitops.model import ObjectId, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.inventory import Entry, Record
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.inventory import Inventory, InventoryEntry
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.observation import Observed
 
 
@@ -26,7 +26,9 @@ class EntryMaker(Struct, frozen=True, dict=True):
     def changes(self) -> dict[ObjectId, Change]:
         return {change.id: change for change in self.plan.changes}
 
-    def wanted(self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None) -> Entry | None:
+    def wanted(
+        self, resource: Resource, record: Inventory, old: InventoryEntry | None, outcome: Outcome | None
+    ) -> InventoryEntry | None:
         id, change = resource.id, self.changes.get(resource.id)
         if id in self.plan.deferred:
             return old
@@ -50,7 +52,7 @@ class EntryMaker(Struct, frozen=True, dict=True):
             return old
         return self._pending(resource, old)
 
-    def leaving(self, entry: Entry, outcome: Outcome | None) -> Entry:
+    def leaving(self, entry: InventoryEntry, outcome: Outcome | None) -> InventoryEntry:
         change = self.changes.get(entry.id)
         if change and change.hook and not change.hold:
             return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
@@ -58,8 +60,8 @@ class EntryMaker(Struct, frozen=True, dict=True):
         return replace(entry, mass_held=True) if is_mass else entry
 
     def _hook_entry(
-        self, resource: Resource, record: Record, old: Entry | None, outcome: Outcome | None
-    ) -> Entry | None:
+        self, resource: Resource, record: Inventory, old: InventoryEntry | None, outcome: Outcome | None
+    ) -> InventoryEntry | None:
         change = self.changes.get(resource.id)
         is_delete_hook = bool(self.desired.hooks[resource.id].when("delete"))
         if change and change.hold:
@@ -74,13 +76,15 @@ class EntryMaker(Struct, frozen=True, dict=True):
             self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, is_delete_hook=is_delete_hook
         )
 
-    def _pending(self, resource: Resource, old: Entry | None) -> Entry:
+    def _pending(self, resource: Resource, old: InventoryEntry | None) -> InventoryEntry:
         id, manifest, location = resource
-        return Entry(
+        return InventoryEntry(
             id, manifest["apiVersion"], location.file, old.origins if old else (), self.desired.graph.recorded_needs(id)
         )
 
-    def _confirmed(self, resource: Resource, record: Record, old: Entry | None, seen: Summary) -> Entry:
+    def _confirmed(
+        self, resource: Resource, record: Inventory, old: InventoryEntry | None, seen: ObjectMeta
+    ) -> InventoryEntry:
         id, manifest, _ = resource
         preview = self.observed.previews.get(id)
         # An object that differs from its manifest on purpose is compared every time, as that purpose may end.

@@ -16,7 +16,7 @@ from gitops.model import CONFIG_MAP, InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
 from gitops.reconcile.inventory import decode_stored
 from gitops.reconcile.reasons import PAUSED
-from gitops.reconcile.target import STEERING, Target
+from gitops.reconcile.target import OVERRIDES, Target
 
 FORMAT = 1
 
@@ -59,22 +59,24 @@ class Pin(Struct, frozen=True, kw_only=True):
         return f"{self.by} rolled the project back to {self.commit[:7]}, where a watcher keeps it until the next commit"
 
 
-class Steering(Struct, frozen=True):
+class Overrides(Struct, frozen=True):
     format: int = FORMAT
     pauses: tuple[Pause, ...] = ()
     pin: Pin | None = None
 
     @property
     def active(self) -> list[Pause]:
-        return [one for one in self.pauses if one.until is None or one.until > now()]
+        return [pause for pause in self.pauses if pause.until is None or pause.until > now()]
 
     def holds(self, project: str, cluster: str) -> dict[ObjectId | str, Hold]:
         place = cluster and f"@{cluster}"
         return {
             subject: hold
-            for one in self.active
-            for hold in [Hold(PAUSED, f"it is {one}", f"To go on, run: gitops resume {one.subject or project}{place}")]
-            for subject in one.covered
+            for pause in self.active
+            for hold in [
+                Hold(PAUSED, f"it is {pause}", f"To go on, run: gitops resume {pause.subject or project}{place}")
+            ]
+            for subject in pause.covered
         }
 
 
@@ -82,31 +84,33 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def steering_id(project: str, record_namespace: str) -> ObjectId:
-    return ObjectId(*CONFIG_MAP, record_namespace, f"gitops.{project}.{STEERING}")
+def overrides_id(project: str, record_namespace: str) -> ObjectId:
+    return ObjectId(*CONFIG_MAP, record_namespace, f"gitops.{project}.{OVERRIDES}")
 
 
-def load_steering(target: Target, project: str) -> Steering:
-    return _decoded(next(iter(target.load_notes(project, STEERING)), None))
+def load_overrides(target: Target, project: str) -> Overrides:
+    return _decoded(next(iter(target.load_notes(project, OVERRIDES)), None))
 
 
-def steer(target: Target, project: str, edit: Callable[[Steering], Steering]) -> None:
+def edit_overrides(target: Target, project: str, edit: Callable[[Overrides], Overrides]) -> None:
     def edited(data: bytes | None) -> bytes | None:
         new = edit(_decoded(data))
         new = replace(new, pauses=tuple(new.active))
         return msgspec.json.encode(new) if new.pauses or new.pin else None
 
-    target.revise_note(project, STEERING, "", edited)
+    target.revise_note(project, OVERRIDES, "", edited)
 
 
 def replace_pin(target: Target, project: str, old: Pin, new: Pin | None) -> None:
     """Leaves a later rollback's pin alone."""
-    steer(
+    edit_overrides(
         target,
         project,
-        lambda one: replace(one, pin=new) if one.pin and one.pin.since == old.since else one,
+        lambda overrides: (
+            replace(overrides, pin=new) if overrides.pin and overrides.pin.since == old.since else overrides
+        ),
     )
 
 
-def _decoded(data: bytes | None) -> Steering:
-    return decode_stored(data, Steering, FORMAT, "The record of pauses") if data else Steering()
+def _decoded(data: bytes | None) -> Overrides:
+    return decode_stored(data, Overrides, FORMAT, "The record of pauses") if data else Overrides()

@@ -16,21 +16,21 @@ from gitops.core.structs import replace
 from gitops.inventory.entries import EntryMaker
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.instance import Instance, described
-from gitops.reconcile.inventory import Entry, Record
+from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.plan.observation import Observed
 from gitops.reconcile.plan.reinstall import Reinstalls, reinstalls_of
 
 
-class Ledger(Struct, frozen=True, dict=True):
+class PlanContext(Struct, frozen=True, dict=True):
     desired: Desired
-    records: Records
+    records: Inventories
     observed: Observed
     plan: Plan
     policy: Policy
 
-    def widened(self) -> list[Record]:
+    def widened(self) -> list[Inventory]:
         """The records that promise more, once every write has been sent and none answered."""
         running = [change for change in self.plan.changes if not change.hold]
         if self.is_settled and all(
@@ -39,21 +39,24 @@ class Ledger(Struct, frozen=True, dict=True):
             return []
         outcomes = {c.id: Outcome("failed", live=c.live if c.hook and c.hook.resumes else None) for c in running}
         records = [self._record(instance, outcomes, is_widening=True) for instance in self.desired.instances]
-        return [one for one in records if _promises(one) - _promises(self.records.by_instance[one.key])]
+        return [record for record in records if _promises(record) - _promises(self.records.by_instance[record.key])]
 
-    def after(self, outcomes: Mapping[ObjectId, Outcome]) -> list[Record]:
+    def after(self, outcomes: Mapping[ObjectId, Outcome]) -> list[Inventory]:
         records = [self._record(instance, outcomes) for instance in self.desired.instances]
         staying = self._staying(records)
-        return [one if one.stays == (one.key in staying) else replace(one, stays=not one.stays) for one in records]
+        return [
+            record if record.stays == (record.key in staying) else replace(record, stays=not record.stays)
+            for record in records
+        ]
 
-    def concluded(self, result: Result) -> list[Record]:
+    def concluded(self, result: Result) -> list[Inventory]:
         """A Job that was seen to fail loses its digest, so that it is not taken for done once its TTL removes it."""
         failed = {
             error.id for error in result.errors if error.reason == "Unhealthy" and error.id not in self.desired.hooks
         }
         records = self.after(result.outcomes)
         for index, record in enumerate(records if failed else ()):
-            entries = (replace(one, digest="") if one.id in failed else one for one in record.entries)
+            entries = (replace(entry, digest="") if entry.id in failed else entry for entry in record.entries)
             records[index] = replace(record, entries=tuple(entries))
         return records
 
@@ -113,21 +116,34 @@ class Ledger(Struct, frozen=True, dict=True):
             found.setdefault(change.instance, []).append(change)
         return found
 
-    def _staying(self, records: Collection[Record]) -> set[InstanceKey]:
+    def _staying(self, records: Collection[Inventory]) -> set[InstanceKey]:
         """The records that are kept even with no entries. A group's goes after its children's, and the root's last."""
         instances = self.desired.by_key
 
-        def is_in_git(record: Record) -> bool:
+        def is_in_git(record: Inventory) -> bool:
             instance = instances[record.key]
             is_looked_at = self.is_chosen(instance) and instance.state != "suspended"
             return not instance.is_removed if is_looked_at else record.stays
 
-        staying = {one.key for one in records if one.app and one.key in instances and is_in_git(one)}
-        alive = [one for one in records if one.entries or one.key in staying]
-        owners = {InstanceKey(group, cluster) for one in alive for group in one.groups for cluster in ("", one.cluster)}
+        staying = {
+            inventory.key
+            for inventory in records
+            if inventory.app and inventory.key in instances and is_in_git(inventory)
+        }
+        alive = [inventory for inventory in records if inventory.entries or inventory.key in staying]
+        owners = {
+            InstanceKey(group, cluster)
+            for inventory in alive
+            for group in inventory.groups
+            for cluster in ("", inventory.cluster)
+        }
         owners |= {InstanceKey(name) for name in self.policy.pinned if isinstance(name, str)}
-        staying |= {one.key for one in records if one.stays and one.key in owners}
-        has_more = staying or any(one.app for one in alive) or any(one.has_fleet for one in self.desired.instances)
+        staying |= {inventory.key for inventory in records if inventory.stays and inventory.key in owners}
+        has_more = (
+            staying
+            or any(inventory.app for inventory in alive)
+            or any(instance.has_fleet for instance in self.desired.instances)
+        )
         return staying | ({InstanceKey()} if has_more else set())
 
     def _is_through(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome]) -> bool:
@@ -136,15 +152,15 @@ class Ledger(Struct, frozen=True, dict=True):
             return False
         scope = self.desired.scope
         is_upgrade = instance.package != self.records.by_instance[instance.key].package
-        unseen = (one for one in instance.resources if scope is not None and one.id not in scope)
+        unseen = (resource for resource in instance.resources if scope is not None and resource.id not in scope)
         if is_upgrade and not all(map(self.records.is_as_recorded, unseen)):
             return False
         is_open = (
-            bool(one.write) if one.hold else not (one.id in outcomes and outcomes[one.id].result == "done")
-            for one in self.changes_of.get(instance.key, ())
+            bool(change.write) if change.hold else not (change.id in outcomes and outcomes[change.id].result == "done")
+            for change in self.changes_of.get(instance.key, ())
         )
         return not any(is_open) and not any(
-            one.id in self.plan.deferred for one in instance.resources if self.plan.deferred
+            resource.id in self.plan.deferred for resource in instance.resources if self.plan.deferred
         )
 
     @cached_property
@@ -156,9 +172,13 @@ class Ledger(Struct, frozen=True, dict=True):
 
     def _in_scope(self, instance: Instance) -> Sequence[Resource]:
         scope = self.desired.scope
-        return instance.resources if scope is None else [one for one in instance.resources if one.id in scope]
+        return (
+            instance.resources
+            if scope is None
+            else [resource for resource in instance.resources if resource.id in scope]
+        )
 
-    def _record(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome], is_widening: bool = False) -> Record:
+    def _record(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome], is_widening: bool = False) -> Inventory:
         record = self.records.by_instance[instance.key]
         origins: dict[Origin, int] = {}
         moved = self._moved_origins(instance, record, outcomes)
@@ -190,7 +210,7 @@ class Ledger(Struct, frozen=True, dict=True):
             record = replace(record, groups=instance.groups)
         return replace(record, origins=tuple(origins), entries=tuple(entries))
 
-    def _moved_origins(self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
+    def _moved_origins(self, instance: Instance, record: Inventory, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
         """The origins that this run succeeds, as it wants all that they left: their folder has moved to this one."""
         others = {index for index, origin in enumerate(record.origins) if not origin.matches(instance.origin)}
         if not others:
@@ -205,8 +225,8 @@ class Ledger(Struct, frozen=True, dict=True):
         return id in self.plan.forgotten or (id in outcomes and outcomes[id].result == "done")
 
     def _entries(
-        self, instance: Instance, record: Record, outcomes: Mapping[ObjectId, Outcome], is_widening: bool
-    ) -> Iterator[tuple[Entry, Record | None]]:
+        self, instance: Instance, record: Inventory, outcomes: Mapping[ObjectId, Outcome], is_widening: bool
+    ) -> Iterator[tuple[InventoryEntry, Inventory | None]]:
         """Each with the record that it comes from, whose origins it counts in."""
         recorded, scope = self.records.entries, self.desired.scope
         for resource in instance.resources:
@@ -229,9 +249,9 @@ class Ledger(Struct, frozen=True, dict=True):
                 yield self._entry_maker.leaving(entry, outcomes.get(entry.id)), record
 
 
-def _promises(record: Record) -> set[tuple[ObjectId, str, str]]:
+def _promises(record: Inventory) -> set[tuple[ObjectId, str, str]]:
     return {(entry.id, entry.uid, entry.owed) for entry in record.entries}
 
 
-def _facts(one: Record | Instance) -> object:
-    return one.path, one.bases, one.groups, one.installation, one.package
+def _facts(instance: Inventory | Instance) -> object:
+    return instance.path, instance.bases, instance.groups, instance.installation, instance.package

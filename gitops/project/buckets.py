@@ -27,12 +27,12 @@ def publishing(
         namespace, _, name = secret_ref.partition("/")
         return Login(lookup.data(Named("Secret", namespace, name), "")[0])
 
-    assets = [one for one in desired.instances if one.key.is_asset and not one.is_removed]
+    assets = [instance for instance in desired.instances if instance.key.is_asset and not instance.is_removed]
     publisher = Publisher(
         destination.target,
         destination.project_name,
-        {one.payload.name: one.payload for one in assets if one.payload},
-        [one.key.app.removeprefix("Asset/") for one in assets if not one.payload],
+        {instance.payload.name: instance.payload for instance in assets if instance.payload},
+        [instance.key.app.removeprefix("Asset/") for instance in assets if not instance.payload],
         None if destination.state_file else login,
         project.options.adopt,
         stop,

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from gitops.inventory.cluster_records import Address
 from gitops.model import InstanceKey, ObjectId
-from gitops.reconcile.health.app_status import Standing
+from gitops.reconcile.health.app_status import AppStatus
 
 
-class Site(Struct, frozen=True):
+class ClusterRef(Struct, frozen=True):
     """A cluster is known by its identity. Any number of Clusters in Git may lead to it, or none any more."""
 
     is_home: bool = True
@@ -36,13 +36,13 @@ class Site(Struct, frozen=True):
         return key.cluster in self.unsure and key.cluster not in self.names if key.cluster else not self.is_home
 
 
-class Outside(Struct, frozen=True):
+class FleetConstraints(Struct, frozen=True):
     """The first three are those of `Policy`."""
 
     waiting: Mapping[InstanceKey, str] = {}
     pinned: Mapping[ObjectId | str, str] = {}
     elsewhere: tuple[int, int] = (0, 0)
-    standings: Sequence[Standing] = ()  # Of the children that this cluster's groups have on others.
+    statuses: Sequence[AppStatus] = ()  # Of the children that this cluster's groups have on others.
 
 
-HOME = Site()
+HOME = ClusterRef()

@@ -100,7 +100,7 @@ def contexts_below(source: Source) -> Iterator[tuple[str, str]]:
             entries = tree.entries(folder)
             below = (name for name, entry in sorted(entries.items()) if entry is Entry.FOLDER and name[0] != ".")
             pending += [(posixpath.join(folder, name), depth + 1) for name in below if depth < 2]
-            for name in (one for one in CONFIG_NAMES if entries.get(one) is Entry.FILE):
+            for name in (config_name for config_name in CONFIG_NAMES if entries.get(config_name) is Entry.FILE):
                 if context := parse_config(name, tree.read(posixpath.join(folder, name))).context:
                     yield relative(folder, source.start), context
 
@@ -184,8 +184,12 @@ def _id_glob(value: Any, steps: Steps) -> str:
     """The short names that `why` takes would match nothing here, and a rule would be silently lost."""
     kind, slash, rest = (glob := settings.text(value, steps)).partition("/")
     if slash and re.fullmatch(r"[A-Za-z]+", kind):
-        builtin = [ObjectId(*one, "", rest) for one in builtin_kinds().known if one[1].lower() == kind.lower()]
-        if kind[0].islower() or (builtin and all(one.local != glob for one in builtin)):
+        builtin = [
+            ObjectId(*group_kind, "", rest)
+            for group_kind in builtin_kinds().known
+            if group_kind[1].lower() == kind.lower()
+        ]
+        if kind[0].islower() or (builtin and all(id.local != glob for id in builtin)):
             example = builtin[0].local if builtin else "Deployment.apps/shop/web"
             raise Fault(steps, f"{glob} matches no object. Write its ID as diff shows it, such as {example}")
     return glob

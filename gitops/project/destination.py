@@ -13,11 +13,11 @@ from msgspec import Struct
 from gitops.errors import UsageError
 from gitops.project.config import contexts_below
 from gitops.project.project import Project
-from gitops.reconcile.inventory import Record
+from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.target import Target
 from gitops.sources.source import Source
 from gitops.targets.state.file import DEFAULT_FOLDER
-from gitops.targets.state.store import Store
+from gitops.targets.state.store import StateStore
 from gitops.targets.state.target import StateTarget
 
 
@@ -29,7 +29,7 @@ class Destination(Struct, frozen=True):
     cluster_id: str | None = None  # What `gitops.yaml` says that the cluster must be.
     in_place_of: str | None = None  # The context of `gitops.yaml`, where a flag names another.
     # Tells the home cluster which records are here: before they are saved, and with True once they are.
-    enrol: Callable[[Collection[Record], bool], None] = lambda *_: None
+    enrol: Callable[[Collection[Inventory], bool], None] = lambda *_: None
 
     @property
     def description(self) -> str:
@@ -66,7 +66,7 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
         path = _from_here((source.home if source.url else source.top / source.folder) / DEFAULT_FOLDER / "state.json")
         if source.config_file is None and not source.is_file and not path.exists():
             _refuse_parent_folder(source)
-    target = StateTarget(Store(path))
+    target = StateTarget(StateStore(path))
     if not name and len(known := target.projects()) > 1:
         raise UsageError(f"{path} holds the projects {', '.join(sorted(known))}. Name one with --project.")
     name = name or next(

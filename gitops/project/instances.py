@@ -8,11 +8,11 @@ from itertools import combinations
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.placement import Layout
-from gitops.apps.rendered_app import Part, is_extra
+from gitops.apps.rendered_app import RenderedApp, is_extra
 from gitops.apps.spec import Asset, Catalog
 from gitops.core.structs import replace
 from gitops.errors import Problem
-from gitops.inventory.cluster_records import tenant_of
+from gitops.inventory.cluster_records import app_ref_of
 from gitops.model import ASSET, InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.project.boundaries import (
     abandoned_folders,
@@ -21,11 +21,11 @@ from gitops.project.boundaries import (
     with_git_winning,
     without_overlap,
 )
-from gitops.project.cluster_ref import HOME, Site
+from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance, left_alone, left_behind
-from gitops.reconcile.inventory import Record
+from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import Kinds
 
@@ -34,17 +34,17 @@ def desired_of(
     expansion: Expansion,
     kinds: Kinds,
     origin: Origin,
-    recorded: Mapping[InstanceKey, Record] | None = None,
+    recorded: Mapping[InstanceKey, Inventory] | None = None,
     earlier: Desired | None = None,
-    site: Site = HOME,
+    cluster_ref: ClusterRef = HOME,
 ) -> tuple[Desired, list[Problem]]:
     """The problems are those that stop the whole cluster's run. An App's own are in its instance."""
     parts, recorded = expansion.parts, recorded or {}
     kinds = kinds.with_crds(document.manifest for part in parts for document in part.contents.documents)
     root, *instances = (_instance(part, expansion.layout, kinds, origin, earlier) for part in parts)
     problems = _explained(root.problems, expansion)
-    is_foreign = not site.is_home and root.key in recorded and bool(recorded[root.key].entries)
-    has_fleet = site.is_home and any(expansion.layout.on_cluster)
+    is_foreign = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
+    has_fleet = cluster_ref.is_home and any(expansion.layout.on_cluster)
     root = replace(
         root,
         state="suspended" if is_foreign else "rendered",
@@ -61,10 +61,10 @@ def desired_of(
     if len(parts) > 1:
         instances, claimed_twice = without_overlap(instances)
         problems += [*claimed_twice, *shared_keys(instances)]
-    own = (one for one in recorded.values() if one.is_stored and _is_from(one, origin))
-    problems += abandoned_folders(expansion, map(tenant_of, own)) if site.is_home else ()
-    instances += _left_behind(instances, expansion, recorded, site)
-    removed = {one.key.app for one in instances if one.is_removed}
+    own = (record for record in recorded.values() if record.is_stored and _is_from(record, origin))
+    problems += abandoned_folders(expansion, map(app_ref_of, own)) if cluster_ref.is_home else ()
+    instances += _left_behind(instances, expansion, recorded, cluster_ref)
+    removed = {instance.key.app for instance in instances if instance.is_removed}
     warnings += [
         Notice("NoCluster", f"App {app.name} is still in Git, but its selector matches no Cluster", None, app.location)
         for app in expansion.layout.unmatched
@@ -72,35 +72,49 @@ def desired_of(
     ]
     # The home cluster's broken groups are not among this cluster's instances, and may hide some that are.
     if hider := next(
-        (one.key for one in expansion.layout.on_cluster.get("", ()) if one.may_hide and not site.is_home), None
+        (
+            placement.key
+            for placement in expansion.layout.on_cluster.get("", ())
+            if placement.may_hide and not cluster_ref.is_home
+        ),
+        None,
     ):
-        instances = [replace(one, doubt=f"it may have moved into {hider.title}, which failed.") for one in instances]
+        instances = [
+            replace(instance, doubt=f"it may have moved into {hider.title}, which failed.") for instance in instances
+        ]
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
     return Desired(instances, graph, kinds, warnings, frozenset(expansion.inputs)), [*problems, *graph_problems]
 
 
-def _is_from(record: Record, origin: Origin) -> bool:
-    return not record.origins or any(one.reads_same_files(origin) for one in record.origins)
+def _is_from(record: Inventory, origin: Origin) -> bool:
+    return not record.origins or any(other.reads_same_files(origin) for other in record.origins)
 
 
 def _left_behind(
-    instances: Sequence[Instance], expansion: Expansion, recorded: Mapping[InstanceKey, Record], site: Site
+    instances: Sequence[Instance],
+    expansion: Expansion,
+    recorded: Mapping[InstanceKey, Inventory],
+    cluster_ref: ClusterRef,
 ) -> Iterator[Instance]:
     root, keys = instances[0], {instance.key for instance in instances}
-    unread = {one.key.cluster for one in instances if one.state != "rendered" and is_extra(one.lineage[-1:])}
+    unread = {
+        instance.key.cluster
+        for instance in instances
+        if instance.state != "rendered" and is_extra(instance.lineage[-1:])
+    }
     for key, record in recorded.items():
         if key in keys or not record.is_stored:
             continue
         instance = left_behind(record, root.origin)
         is_unlisted = key.cluster in unread and is_extra(instance.lineage)
-        if is_unlisted or site.leaves_alone(key) or expansion.layout.is_unknown(key, record.groups):
+        if is_unlisted or cluster_ref.leaves_alone(key) or expansion.layout.is_unknown(key, record.groups):
             yield left_alone(record, root.origin)
         else:
-            doubt = site.doubt if key.cluster and key.cluster not in site.names else ""
+            doubt = cluster_ref.doubt if key.cluster and key.cluster not in cluster_ref.names else ""
             yield replace(instance, is_empty=root.is_empty, doubt=doubt)
 
 
-def _instance(part: Part, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:
+def _instance(part: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:
     resources, problems = resolve(part.contents.documents, kinds, part.namespace)
     placement, app, problems = part.placement, part.app, [*part.contents.problems, *problems]
     if part.payload and placement:
@@ -116,7 +130,7 @@ def _instance(part: Part, layout: Layout, kinds: Kinds, origin: Origin, earlier:
         unit_of=_units_of(part, resources),
         absorbed=part.absorbed,
         payload=part.payload,
-        dormant=frozenset(one.id for one in resolve(part.dormant, kinds, part.namespace)[0]),
+        dormant=frozenset(resource.id for resource in resolve(part.dormant, kinds, part.namespace)[0]),
     )
     if placement is None:
         return instance
@@ -143,7 +157,7 @@ def _instance(part: Part, layout: Layout, kinds: Kinds, origin: Origin, earlier:
     )
 
 
-def _units_of(part: Part, resources: Sequence[Resource]) -> dict[ObjectId, str]:
+def _units_of(part: RenderedApp, resources: Sequence[Resource]) -> dict[ObjectId, str]:
     names = {
         (place, manifest["kind"], manifest["metadata"]["name"]): unit.name
         for unit, output in part.units.items()

@@ -7,19 +7,19 @@ from collections.abc import Collection, Iterable, Mapping
 
 from gitops.core.structs import replace
 from gitops.inventory.history import with_run
-from gitops.inventory.overrides import load_steering
+from gitops.inventory.overrides import load_overrides
 from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.destination import Destination
-from gitops.reconcile.desired import Records
-from gitops.reconcile.health.app_status import Conditions, Standing, rolled_up
-from gitops.reconcile.inventory import Record, Run
+from gitops.reconcile.desired import Inventories
+from gitops.reconcile.health.app_status import AppStatus, Conditions, rolled_up
+from gitops.reconcile.inventory import HistoryEntry, Inventory
 from gitops.sources.source import Source
 
 _NOTED = ("identities", "revision", "conditions", "attempted", "applied", "history")
 
 
-class Books:
+class InventoryStore:
     def __init__(self, destination: Destination, adopt: bool, to_save: bool = True) -> None:
         self._target = destination.target
         self._project = destination.project_name
@@ -28,16 +28,16 @@ class Books:
         self._identities: Mapping[str, str] | None = None
         self._revised: Source | None = None
         self._has_worked = False
-        self.records = Records(dict(self._saved))
+        self.records = Inventories(dict(self._saved))
         self.open([InstanceKey()])
-        self.steering = load_steering(self._target, self._project)
+        self.overrides = load_overrides(self._target, self._project)
         known = next((record for record in self._saved.values() if record.identities), self.root)
         if known.identities or destination.cluster_id:
             where = self._target.description
             provenance.check_cluster(known, self._target.identities(), destination.cluster_id, where, adopt)
 
     @property
-    def root(self) -> Record:
+    def root(self) -> Inventory:
         return self.records.by_instance[InstanceKey()]
 
     @property
@@ -49,33 +49,34 @@ class Books:
         # They share a salt, so that an object's digest moves between Apps with it.
         salt = next((record.salt for record in self.records.by_instance.values()), None) or os.urandom(16).hex()
         new = [key for key in keys if key not in self.records.by_instance]
-        self.put(Record(project=self._project, app=app, cluster=cluster, salt=salt) for app, cluster in new)
+        self.put(Inventory(project=self._project, app=app, cluster=cluster, salt=salt) for app, cluster in new)
 
-    def reread_steering(self) -> bool:
+    def reread_overrides(self) -> bool:
         """True if it has changed."""
-        old, self.steering = self.steering, load_steering(self._target, self._project)
-        return self.steering != old
+        old, self.overrides = self.overrides, load_overrides(self._target, self._project)
+        return self.overrides != old
 
-    def log(self, run: Run | None) -> None:
+    def log(self, run: HistoryEntry | None) -> None:
         self.put([replace(self.root, history=with_run(self.root.history, run))] if run else [])
 
     def is_outdated(self) -> bool:
         return (
-            self.reread_steering()
+            self.reread_overrides()
             or {record.key: record for record in self._target.load_records(self._project)} != self._saved
         )
 
-    def put(self, records: Iterable[Record]) -> None:
+    def put(self, records: Iterable[Inventory]) -> None:
         if given := {record.key: record for record in records}:
-            self.records = Records({**self.records.by_instance, **given})
+            self.records = Inventories({**self.records.by_instance, **given})
 
-    def put_entries(self, records: Iterable[Record]) -> None:
+    def put_entries(self, records: Iterable[Inventory]) -> None:
         """Takes the entries of each, and keeps what has been noted since it was worked out."""
         known, self._has_worked = self.records.by_instance, True
         self.put(
             amended
-            for one in records
-            if (amended := replace(one, **{name: getattr(known[one.key], name) for name in _NOTED})) != known[one.key]
+            for record in records
+            if (amended := replace(record, **{name: getattr(known[record.key], name) for name in _NOTED}))
+            != known[record.key]
         )
 
     def note(
@@ -83,15 +84,17 @@ class Books:
         conditions: Mapping[InstanceKey, Conditions],
         commit: str,
         worked: Collection[InstanceKey],
-        elsewhere: Iterable[Standing] = (),
+        elsewhere: Iterable[AppStatus] = (),
     ) -> None:
         """Only an instance that `worked`, or whose conditions change, moves on to the commit and costs a write."""
         old = self.records.by_instance
-        told = {**old, **{key: replace(old[key], conditions=new) for key, new in conditions.items()}}
+        on_saved = {**old, **{key: replace(old[key], conditions=new) for key, new in conditions.items()}}
         changed = []
-        for key, new in {**conditions, **rolled_up(told.values(), elsewhere)}.items():
+        for key, new in {**conditions, **rolled_up(on_saved.values(), elsewhere)}.items():
             record = old[key]
-            applied = commit if any(one.type == "Ready" and one.status for one in new) else record.applied
+            applied = (
+                commit if any(condition.type == "Ready" and condition.status for condition in new) else record.applied
+            )
             if new != record.conditions or (key in worked and (commit, applied) != (record.attempted, record.applied)):
                 changed.append(replace(record, conditions=new, attempted=commit, applied=applied))
         self.put(changed)
@@ -109,7 +112,7 @@ class Books:
         self.put(unsaved)
         with self._target.batch():
             self._enrol(self.records.by_instance.values(), False)
-            for record in sorted(unsaved, key=lambda one: (not one.app, -len(one.groups))):
+            for record in sorted(unsaved, key=lambda record: (not record.app, -len(record.groups))):
                 self._target.save_record(record)
                 self._saved[record.key] = record
             self.enrol()
@@ -118,7 +121,7 @@ class Books:
     def enrol(self) -> None:
         self._enrol(self._saved.values(), True)
 
-    def _identified(self, record: Record) -> Record:
+    def _identified(self, record: Inventory) -> Inventory:
         if not record.is_stored:
             return record
         identities = self._identities = self._identities or self._target.identities()
@@ -126,5 +129,5 @@ class Books:
             identities = {**record.identities, **identities}
         return replace(record, identities=dict(identities))
 
-    def _unsaved(self) -> list[Record]:
+    def _unsaved(self) -> list[Inventory]:
         return [record for key, record in self.records.by_instance.items() if self._saved.get(key) is not record]

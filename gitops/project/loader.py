@@ -35,7 +35,7 @@ def reaching_its_bases(project: Project) -> Project:
     """With neither Git nor gitops.yaml to say where the source ends, it takes in the bases and charts above it."""
     wider, source = project, project.source
     while not source.in_git and source.config_file is None and source.top.parent != source.top:
-        if not any(OUTSIDE in one.fault for one in wider.units.inputs.values()):
+        if not any(OUTSIDE in inputs.fault for inputs in wider.units.inputs.values()):
             return wider
         source = replace(
             source,

@@ -15,30 +15,30 @@ from msgspec import Struct, field
 from gitops.apps.declarations import declarations_in
 from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_part, unbounded_app
 from gitops.apps.placement import Layout, lay_out
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.values import LiveReader, Lookup, values_file
 from gitops.core.structs import replace
 from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.options import Options, StrPath
-from gitops.project.cluster_ref import HOME, Site
+from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.config import Config
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.shape import builtin_table
 from gitops.reconcile.target import Target, Unreadable
-from gitops.render.inputs import Units
+from gitops.render.inputs import BuildRoots
 from gitops.render.release import Release
 from gitops.render.sealed import Opened
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.mirrors import Mirrors
 from gitops.sources.parse_cache import ParseCache
-from gitops.sources.scan import Located, Scan, Unit, pinpoint, scan
+from gitops.sources.scan import BuildRoot, Located, Scan, pinpoint, scan
 from gitops.sources.source import Source
 from gitops.sources.tree import Entry, follow
 
 if TYPE_CHECKING:
-    from gitops.apps.reader import Reader
+    from gitops.apps.reader import AppReader
 
 
 class Project(Struct, frozen=True, dict=True):
@@ -47,7 +47,7 @@ class Project(Struct, frozen=True, dict=True):
     options: Options
     build: BuildContext = field(default_factory=BuildContext)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
-    alone: Collection[str] = ()  # See `Units`.
+    alone: Collection[str] = ()  # See `BuildRoots`.
     taken: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
     left_out: Collection[str] = ()  # The names of plain files and folders that a review does without.
     token: str = field(default_factory=lambda: os.urandom(6).hex())  # Names this reading of it in the history.
@@ -81,8 +81,8 @@ class Project(Struct, frozen=True, dict=True):
                 gc.enable()
 
     @cached_property
-    def units(self) -> Units:
-        return Units(self.source.tree, self.scan.units, self.alone)
+    def units(self) -> BuildRoots:
+        return BuildRoots(self.source.tree, self.scan.units, self.alone)
 
     @cached_property
     def layout(self) -> Layout:
@@ -108,20 +108,20 @@ class Project(Struct, frozen=True, dict=True):
         kinds: Kinds,
         cluster: Target | None = None,
         chooses: Chooser = lambda _: True,
-        site: Site = HOME,
+        cluster_ref: ClusterRef = HOME,
         home: Lookup | None = None,
     ) -> Expansion:
         """`home` is that of the home cluster's expansion, for any other."""
         build, lookup = self._build_for(kinds, cluster), self._lookup(cluster, home)
-        if not site.is_home:
+        if not cluster_ref.is_home:
             # Asked now, lest a slow cluster keep the others waiting for a render that they share.
             build.capabilities()
-            parts = [Part(None, self.namespace), *self._parts_on(site.names, build, lookup)]
+            parts = [RenderedApp(None, self.namespace), *self._parts_on(cluster_ref.names, build, lookup)]
             return Expansion(parts, self.layout, lookup, not (self.scan.documents or self.scan.units))
         own = own_part(self.own, self.units, self.scan, self.release, lookup.top_name, build, chooses)
         lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
         own.contents.problems += self.layout.problems if chooses(None) else ()
-        parts = [own, *self._parts_on(("", *site.names) if chooses(None) else (), build, lookup)]
+        parts = [own, *self._parts_on(("", *cluster_ref.names) if chooses(None) else (), build, lookup)]
         return Expansion(
             parts,
             self.layout,
@@ -132,22 +132,22 @@ class Project(Struct, frozen=True, dict=True):
             unbounded_app(self.units, self.layout, parts),
         )
 
-    def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> Reader:
+    def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> AppReader:
         return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home))
 
-    def _parts_on(self, clusters: Sequence[str], build: BuildContext, lookup: Lookup) -> list[Part]:
+    def _parts_on(self, clusters: Sequence[str], build: BuildContext, lookup: Lookup) -> list[RenderedApp]:
         if self.layout.on_cluster.keys().isdisjoint(clusters):
             return []
         from gitops.apps.cluster_apps import parts_on
 
         return parts_on(clusters, self._reader(build, lookup))
 
-    def _reader(self, build: BuildContext, lookup: Lookup) -> Reader:
-        from gitops.apps.reader import Reader
+    def _reader(self, build: BuildContext, lookup: Lookup) -> AppReader:
+        from gitops.apps.reader import AppReader
         from gitops.apps.renderer import Renderer
 
         renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.units)
-        return Reader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)
+        return AppReader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)
 
     def _lookup(self, cluster: Target | None, home: Lookup | None) -> Lookup:
         source = self.source
@@ -171,18 +171,24 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def _crds(self) -> list[Manifest]:
-        return [one.manifest for one in self.scan.documents if one.manifest["kind"] == CRD[1]]
+        return [document.manifest for document in self.scan.documents if document.manifest["kind"] == CRD[1]]
 
     def located(self, problems: Iterable[Located]) -> list[Located]:
         return list(pinpoint(self.source.tree, self.scan, problems))
 
-    def policy(self, name: str, record_namespace: str = "", destroying: bool = False, site: Site = HOME) -> Policy:
+    def policy(
+        self, name: str, record_namespace: str = "", destroying: bool = False, cluster_ref: ClusterRef = HOME
+    ) -> Policy:
         options, config = self.options, self.config
 
         def here(glob: str) -> str:
             """`ID@CLUSTER` is for that cluster alone. A name may hold an `@` too."""
             id, _, cluster = glob.rpartition("@")
-            return id if id and any(fnmatchcase(one, cluster) for one in (*site.names, *site.former)) else glob
+            return (
+                id
+                if id and any(fnmatchcase(name, cluster) for name in (*cluster_ref.names, *cluster_ref.former))
+                else glob
+            )
 
         return Policy(
             project=name,
@@ -228,5 +234,5 @@ def live_reader(cluster: Target | None) -> LiveReader:
     return read if cluster else None
 
 
-def _holding_manifests(found: Scan, units: Iterable[Unit]) -> Collection[str]:
-    return dict.fromkeys([*(one.location.file for one in found.documents), *(unit.name for unit in units)])
+def _holding_manifests(found: Scan, units: Iterable[BuildRoot]) -> Collection[str]:
+    return dict.fromkeys([*(document.location.file for document in found.documents), *(unit.name for unit in units)])

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gitops.errors import OlderCommitError, WrongClusterError
-from gitops.inventory.updates import Ledger
+from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Origin
 from gitops.project.project import Project
-from gitops.reconcile.inventory import Record, Revision
+from gitops.reconcile.inventory import Inventory, Revision
 from gitops.sources.source import Source
 
 _ANCESTORS_KEPT = 300
 _ABBREVIATED = 12
 
 
-def origin_of(project: Project, state_file: Path | None, record: Record | None) -> Origin:
+def origin_of(project: Project, state_file: Path | None, record: Inventory | None) -> Origin:
     """With no `record`, the origin is not going to be compared or stored, and Git is not asked about its history."""
     source = project.source
     place = str(source.top / source.start)
@@ -58,12 +58,14 @@ def revision_of(source: Source, recorded: Revision) -> Revision:
     return Revision(source.commit, tuple(dict.fromkeys(filter(None, ancestors)))[:_ANCESTORS_KEPT])
 
 
-def is_other_cluster(record: Record, identities: Mapping[str, str]) -> bool:
+def is_other_cluster(record: Inventory, identities: Mapping[str, str]) -> bool:
     shared = sorted(record.identities.keys() & identities.keys(), key=lambda name: name != "kube-system")
     return bool(shared) and record.identities[shared[0]] != identities[shared[0]]
 
 
-def check_cluster(record: Record, identities: Mapping[str, str], pinned: str | None, where: str, adopt: bool) -> None:
+def check_cluster(
+    record: Inventory, identities: Mapping[str, str], pinned: str | None, where: str, adopt: bool
+) -> None:
     if pinned and pinned not in identities.values():
         found = f"it is {next(iter(identities.values()))}" if identities else "its identity cannot be read"
         raise WrongClusterError(
@@ -77,9 +79,9 @@ def check_cluster(record: Record, identities: Mapping[str, str], pinned: str | N
         )
 
 
-def older_commit(project: Project, ledger: Ledger) -> OlderCommitError | None:
-    source, records = project.source, ledger.records.by_instance
-    if project.options.allow_older or not ledger.plan.changes:
+def older_commit(project: Project, context: PlanContext) -> OlderCommitError | None:
+    source, records = project.source, context.records.by_instance
+    if project.options.allow_older or not context.plan.changes:
         return None
     newest = [records[InstanceKey()]] if records[InstanceKey()].is_stored else records.values()
     for recorded in {record.revision for record in newest}:

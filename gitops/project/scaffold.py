@@ -57,7 +57,7 @@ def write_config(location: StrPath, options: Options, exclude: Sequence[str] = (
         text = _config_text(folder, replace(options, path=None, ref=None))
         if exclude:
             text = text.replace(
-                "# exclude: [docs/**]", "exclude:" + "".join(f"\n  - {_scalar(one)}" for one in exclude)
+                "# exclude: [docs/**]", "exclude:" + "".join(f"\n  - {_scalar(pattern)}" for pattern in exclude)
             )
         with path.open("x", encoding="utf-8") as stream:
             stream.write(text)
@@ -73,7 +73,8 @@ def offer_apps(folder: Path) -> Path | None:
         expansion = open_project(folder, Options(offline=True)).expansion(builtin_kinds())
         if folders := rivals(expansion):
             apps = (
-                _APP.format(name=name_from_folder(Path(one.replace("/", "-"))), path=_scalar(one)) for one in folders
+                _APP.format(name=name_from_folder(Path(folder.replace("/", "-"))), path=_scalar(folder))
+                for folder in folders
             )
             with path.open("x", encoding="utf-8") as stream:
                 stream.write("# These define the same objects. Remove `suspend` from the one that this cluster runs.\n")

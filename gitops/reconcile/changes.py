@@ -14,7 +14,7 @@ from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.reasons import INCOMPLETE
 from gitops.reconcile.target import Write
 
@@ -52,8 +52,8 @@ class Policy(Struct, frozen=True):
 
     def chooses(self, cluster: str, lineage: Collection[str]) -> bool:
         return not self.only or any(
-            one.cluster in ("", cluster) and (not one.app or one.app in lineage or f"Asset/{one.app}" in lineage)
-            for one in self.only
+            key.cluster in ("", cluster) and (not key.app or key.app in lineage or f"Asset/{key.app}" in lineage)
+            for key in self.only
         )
 
 
@@ -89,7 +89,7 @@ class Change(Struct, frozen=True):
     immutable: tuple[str, ...] = ()
     cascade: tuple[ObjectId, ...] = ()  # What its deletion takes with it.
     write: Write | None = None  # Holds the manifest, Secrets unmasked.
-    live: Summary | None = None
+    live: ObjectMeta | None = None
     recorded: bool = True  # False for the Namespaces of --create-namespace, which are never ours to delete.
     hook: HookRun | None = None
     reinstalls: bool = False
@@ -133,9 +133,7 @@ class Plan(Struct, frozen=True):
     files: Sequence[ChangedFile] = ()  # Those that differ from `base`.
 
     def without(self, ids: Collection[ObjectId]) -> Plan:
-        after = {
-            id: [one for one in rest if one not in ids] for id, rest in self.deletes_after.items() if id not in ids
-        }
+        after = {id: [id for id in rest if id not in ids] for id, rest in self.deletes_after.items() if id not in ids}
         changes = [change for change in self.changes if change.id not in ids]
         return replace(self, changes=changes, deletes_after=after, deferred=self.deferred.union(ids))
 
@@ -159,7 +157,7 @@ class Outcome(Struct, frozen=True):
     result: ResultName
     message: str = ""
     reason: str = ""
-    live: Summary | None = None  # The object as a write left it.
+    live: ObjectMeta | None = None  # The object as a write left it.
 
 
 class Result(Struct, frozen=True):

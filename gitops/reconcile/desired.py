@@ -12,7 +12,7 @@ from gitops.core.structs import replace
 from gitops.model import InstanceKey, Manifest, Notice, ObjectId, Resource
 from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.inventory import Entry, Record
+from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.schema.kinds import Kinds
 
 
@@ -48,24 +48,27 @@ class Desired(Struct, frozen=True, dict=True):
         """For amendments that change no object's identity or references."""
         old = self.graph.resources
         resources = {**old, **{id: old[id]._replace(manifest=manifest) for id, manifest in manifests.items()}}
-        instances = [replace(one, resources=tuple(resources[r.id] for r in one.resources)) for one in self.instances]
+        instances = [
+            replace(instance, resources=tuple(resources[r.id] for r in instance.resources))
+            for instance in self.instances
+        ]
         return replace(self, instances=instances, graph=replace(self.graph, resources=resources))
 
 
-class Records(Struct, frozen=True, dict=True):
+class Inventories(Struct, frozen=True, dict=True):
     """Has a record for every instance: an empty one where nothing is stored yet."""
 
-    by_instance: Mapping[InstanceKey, Record]
+    by_instance: Mapping[InstanceKey, Inventory]
 
     @cached_property
-    def entries(self) -> dict[ObjectId, tuple[Record, Entry]]:
+    def entries(self) -> dict[ObjectId, tuple[Inventory, InventoryEntry]]:
         return {entry.id: (record, entry) for record in self.by_instance.values() for entry in record.entries}
 
     def is_as_recorded(self, resource: Resource) -> bool:
         record, entry = self.entries.get(resource.id, (None, None))
         return record is not None and entry is not None and entry.digest == record.digest(resource.manifest)
 
-    def unwanted(self, desired: Desired) -> Iterator[tuple[Instance, Record, Entry]]:
+    def unwanted(self, desired: Desired) -> Iterator[tuple[Instance, Inventory, InventoryEntry]]:
         """An instance that failed or is suspended says nothing of what it wants, so none of its entries is here."""
         rendered = {instance.key: instance for instance in desired.instances if instance.state == "rendered"}
         wanted, scope = desired.graph.resources, desired.scope

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
-from gitops.reconcile.inventory import Installation, Package, Record
+from gitops.reconcile.inventory import Installation, Inventory, Package
 
 
 class Instance(Struct, frozen=True):
@@ -47,17 +47,17 @@ class Instance(Struct, frozen=True):
         return (*self.groups, self.key.app)
 
 
-def left_behind(record: Record, origin: Origin) -> Instance:
+def left_behind(record: Inventory, origin: Origin) -> Instance:
     """What is recorded, and that the source does not have."""
     return Instance(record.key, origin, (), is_removed=True, path=record.path, groups=record.groups)
 
 
-def left_alone(record: Record, origin: Origin) -> Instance:
+def left_alone(record: Inventory, origin: Origin) -> Instance:
     """What is recorded, and of which this run cannot tell whether it is still wanted."""
     return replace(left_behind(record, origin), state="suspended", is_removed=False)
 
 
-def described(record: Record, instance: Instance) -> Record:
+def described(record: Inventory, instance: Instance) -> Inventory:
     """The record, saying what the instance was rendered from."""
     return replace(
         record,

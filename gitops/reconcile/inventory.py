@@ -18,7 +18,7 @@ FORMAT = 1
 T = TypeVar("T")
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+class InventoryEntry(Struct, frozen=True, array_like=True, gc=False):
     """Stored as an array, so a new field goes last and has a default."""
 
     id: ObjectId
@@ -67,7 +67,7 @@ class Package(Struct, frozen=True):
     digest: str
 
 
-class Run(Struct, frozen=True):
+class HistoryEntry(Struct, frozen=True):
     """One that changed something."""
 
     token: str  # The same on every cluster that it reached, and for each of its passes.
@@ -78,7 +78,7 @@ class Run(Struct, frozen=True):
     result: str  # converged, held, interrupted or failed.
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class Inventory(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     project: str
     app: str = ""
@@ -96,9 +96,9 @@ class Record(Struct, frozen=True, kw_only=True):
     installation: Installation | None = None
     package: Package | None = None
     stays: bool = False  # Even with no entries: it is in Git, or something that it owns is left.
-    history: tuple[Run, ...] = ()  # Only in the source's own record. The newest is first.
+    history: tuple[HistoryEntry, ...] = ()  # Only in the source's own record. The newest is first.
     origins: tuple[Origin, ...] = ()
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[InventoryEntry, ...] = ()
 
     @property
     def key(self) -> InstanceKey:
@@ -133,8 +133,8 @@ def decode_stored(data: bytes | msgspec.Raw, form: type[T], newest: int, name: s
         raise damaged(name, str(error)) from None
 
 
-def decode_record(data: bytes | msgspec.Raw, name: str) -> Record:
-    record = decode_stored(data, Record, FORMAT, name)
+def decode_record(data: bytes | msgspec.Raw, name: str) -> Inventory:
+    record = decode_stored(data, Inventory, FORMAT, name)
     if not all(
         entry.origins and 0 <= min(entry.origins) <= max(entry.origins) < len(record.origins)
         for entry in record.entries

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from gitops.core import marks
 from gitops.model import Manifest, ObjectId, encode
-from gitops.reconcile.guards.other_tools import Tool, managing_tool
+from gitops.reconcile.guards.other_tools import OtherTool, managing_tool
 
 
-class Summary(NamedTuple):
+class ObjectMeta(NamedTuple):
     id: ObjectId
     uid: str
     version: str
     fingerprint: str  # Changes whenever anything but the status does.
     project: str  # Whose mark it bears.
-    tool: Tool | None
+    tool: OtherTool | None
     kept: bool
     owners: tuple[str, ...]  # UIDs.
     controller: str  # `Kind/name` of the owner that controls it.
@@ -26,9 +26,9 @@ class Summary(NamedTuple):
     follows: ObjectId | None = None  # With which one of Kubernetes' controllers deletes it, though it is no owner.
 
 
-def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> Summary:
+def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta:
     owners = meta.get("ownerReferences") or ()
-    return Summary(
+    return ObjectMeta(
         id,
         meta["uid"],
         meta.get("resourceVersion", ""),

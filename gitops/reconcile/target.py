@@ -12,10 +12,10 @@ from msgspec import Struct
 from gitops.core.fieldpath import Pattern, Steps
 from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId
 from gitops.reconcile.health.rules import Health
-from gitops.reconcile.inventory import Record
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.schema.kinds import Kinds
-from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.schema.shape import Schema
 
 # The objects to look at, each with the API version to read it in. Where that is not served, any will do.
 Wanted = Mapping[ObjectId, str]
@@ -36,7 +36,7 @@ class Write(Struct, frozen=True):
 
     id: ObjectId
     manifest: Manifest
-    shape: Shape
+    shape: Schema
     carried: tuple[Pattern, ...] = ()  # Fields whose live values are sent in place of the manifest's.
     claimed: tuple[Steps, ...] = ()  # Server defaults that have to go.
     takes_over: bool = False
@@ -59,17 +59,17 @@ class Preview(Struct, frozen=True):
     read_only: bool = False  # It is a prediction, for want of the right to a dry run.
 
 
-class Survey(Struct, frozen=True):
-    objects: list[Summary]
+class CascadeScan(Struct, frozen=True):
+    objects: list[ObjectMeta]
     unread: dict[GroupKind, str]
 
 
-STEERING = "steering"  # The role of the one note that is written while someone else holds the lock.
+OVERRIDES = "steering"  # The role of the one note that is written while someone else holds the lock.
 # Given a stored note, gives the one to store. None is no note.
 Edit = Callable[[bytes | None], bytes | None]
 
 
-class Lookout(Protocol):
+class EventHandler(Protocol):
     """Is told what changes on a target, on other threads."""
 
     def sighted(self, id: ObjectId, fingerprint: str) -> None:
@@ -81,7 +81,7 @@ class Lookout(Protocol):
     def complain(self, message: str) -> None: ...
 
 
-class Follower(Protocol):
+class Informer(Protocol):
     def follow(self, ids: Collection[ObjectId]) -> None:
         """From now on, changes to just these are reported."""
 
@@ -115,16 +115,16 @@ class Target(Protocol):
 
     def kinds(self, afresh: bool = False) -> Kinds: ...
 
-    def shape(self, api_version: str, kind: str) -> Shape: ...
+    def shape(self, api_version: str, kind: str) -> Schema: ...
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]: ...
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]: ...
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]: ...
 
     def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
         """Every object of a kind, in one namespace or with "" in all."""
 
-    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> Survey:
+    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         """Everything in these namespaces, or with None on the whole target."""
 
     def health(self, live: Manifest) -> Health: ...
@@ -133,15 +133,15 @@ class Target(Protocol):
 
     def apply(self, write: Write) -> Manifest: ...
 
-    def delete(self, seen: Summary) -> bool:
+    def delete(self, seen: ObjectMeta) -> bool:
         """Deletes that very object, if its mark is as seen. True if it is gone, and False if it is going."""
 
-    def release(self, seen: Summary) -> None:
+    def release(self, seen: ObjectMeta) -> None:
         """Removes our mark."""
 
-    def summarise(self, live: Manifest, id: ObjectId) -> Summary: ...
+    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta: ...
 
-    def follow(self, lookout: Lookout) -> Follower: ...
+    def follow(self, handler: EventHandler) -> Informer: ...
 
     def reload(self) -> None:
         """Forgets whatever it remembers of the objects."""
@@ -151,10 +151,10 @@ class Target(Protocol):
 
     def lock(self, project: str) -> Lock: ...
 
-    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
+    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
         """Without `to_save` it is only a look, which another thread may take while a run is under way."""
 
-    def save_record(self, record: Record) -> None:
+    def save_record(self, record: Inventory) -> None:
         """Fails if it has changed since this target loaded or saved it. One that is not `is_stored` is removed."""
 
     def batch(self) -> AbstractContextManager[None]:

@@ -18,11 +18,11 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.recognise import mentions_deployers
-from gitops.sources.scan import Unit
+from gitops.sources.scan import BuildRoot
 from gitops.sources.tree import Tree
 
 
-def inputs_of(tree: Tree, unit: Unit) -> Inputs:
+def inputs_of(tree: Tree, unit: BuildRoot) -> Inputs:
     overlay = OverlayFiles(None)
     try:
         if unit.kind == "sealed":
@@ -58,7 +58,7 @@ def _digest(tree: Tree, overlay: OverlayFiles) -> str:
     return key_of(overlay.files, overlay.external, [tree.read(path) for path in sorted(overlay.chart_paths)])
 
 
-def render_unit(tree: Tree, unit: Unit, release: Release, build: BuildContext) -> FileContents:
+def render_unit(tree: Tree, unit: BuildRoot, release: Release, build: BuildContext) -> FileContents:
     shown = posixpath.dirname(unit.name)
     try:
         if unit.kind == "chart":

@@ -53,7 +53,7 @@ def chart_files(
     locked = [row for name in ("Chart.lock", "requirements.lock") for row in _dependencies(result.files, name)]
     for number, row in enumerate(wanted):
         name, repository, version = (str(row.get(key) or "") for key in ("name", "repository", "version"))
-        pins = (str(one.get("version")) for one in locked if one.get("name") == name)
+        pins = (str(lock.get("version")) for lock in locked if lock.get("name") == name)
         version = next((pin for pin in pins if _satisfies(pin, version)), version)
         if repository.startswith("file://"):
             inner, entry = follow(tree, posixpath.join(folder, repository.removeprefix("file://")))
@@ -153,8 +153,8 @@ def _vendored(files: dict[str, bytes]) -> dict[str, tuple[str, str]]:
         if path.count("/") == 2 and path.startswith("charts/") and path.endswith("/Chart.yaml")
     }
     return {
-        path.removesuffix("Chart.yaml"): (str(dig(one, "name")), str(dig(one, "version")))
-        for path, one in found.items()
+        path.removesuffix("Chart.yaml"): (str(dig(chart, "name")), str(dig(chart, "version")))
+        for path, chart in found.items()
     }
 
 

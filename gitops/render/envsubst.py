@@ -55,7 +55,9 @@ def expanded(
 
 
 def _opts_out(text: str) -> bool:
-    meta = next((dig(one.value, "metadata") for one in parse(text.encode())[0]), None) if _SWITCH in text else None
+    meta = (
+        next((dig(parsed.value, "metadata") for parsed in parse(text.encode())[0]), None) if _SWITCH in text else None
+    )
     return "disabled" in (dig(meta, "labels", _SWITCH), dig(meta, "annotations", _SWITCH))
 
 

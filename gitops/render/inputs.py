@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from gitops.sources.manifests import FileContents
-from gitops.sources.scan import Unit
+from gitops.sources.scan import BuildRoot
 from gitops.sources.tree import Tree
 
 
@@ -23,13 +23,13 @@ class Inputs(Struct, frozen=True):
     has_deployers: bool = False  # It may render objects of Flux or Argo CD.
 
 
-class Units(Struct, frozen=True, dict=True):
+class BuildRoots(Struct, frozen=True, dict=True):
     tree: Tree
-    found: Sequence[Unit]
+    found: Sequence[BuildRoot]
     alone: Collection[str] = ()  # The names of some that are rendered by themselves, even if another uses them.
 
     @cached_property
-    def inputs(self) -> dict[Unit, Inputs]:
+    def inputs(self) -> dict[BuildRoot, Inputs]:
         if not self.found:
             return {}
         from gitops.render.build_root import inputs_of
@@ -39,26 +39,26 @@ class Units(Struct, frozen=True, dict=True):
     @cached_property
     def paths(self) -> set[str]:
         """All that they read."""
-        return {path for one in self.inputs.values() for path in one.paths}
+        return {path for inputs in self.inputs.values() for path in inputs.paths}
 
     @cached_property
     def _borrowed(self) -> set[str]:
         """All that they read, but for each one's own Chart.yaml, kustomization or encrypted file."""
-        return {path for unit, one in self.inputs.items() for path in one.paths if path != unit.file}
+        return {path for unit, inputs in self.inputs.items() for path in inputs.paths if path != unit.file}
 
-    def absorbed(self, files: Mapping[str, str], rendered: Collection[Unit]) -> set[str]:
+    def absorbed(self, files: Mapping[str, str], rendered: Collection[BuildRoot]) -> set[str]:
         """The names of the files and units that count only as a part of some other unit."""
         names = {name for name, path in files.items() if path in self._borrowed}
         return names | {unit.name for unit in self.found if unit.file in self._borrowed and unit not in rendered}
 
     @cached_property
-    def outermost(self) -> list[Unit]:
+    def outermost(self) -> list[BuildRoot]:
         """A base, or a chart that another depends on, is rendered only as a part of that."""
         is_alone = len(self.found) == 1
         return [
             unit
-            for unit, one in self.inputs.items()
-            if is_alone or unit.name in self.alone or not (unit.file in self._borrowed or one.is_partial)
+            for unit, inputs in self.inputs.items()
+            if is_alone or unit.name in self.alone or not (unit.file in self._borrowed or inputs.is_partial)
         ]
 
 

@@ -21,7 +21,7 @@ def misspelt_values(files: Mapping[str, bytes], values: Sequence[Opened]) -> Ite
             elif (meant := nearest(key, defaults, 0.8)) and not any(key.encode() in data for data in files.values()):
                 yield f"the chart knows no value {show((*steps, key))}. Did you mean {meant}?"
 
-    if layers := [layer for one in values if (layer := settings_in(one.double))]:
+    if layers := [layer for file in values if (layer := settings_in(file.double))]:
         defaults = settings_in(files.get("values.yaml", b""))
         for layer in layers:
             yield from within(layer, defaults, ())

@@ -38,27 +38,29 @@ def rendered(
     """`settings` is all else that the result depends on. What may be random is rendered again, that much later."""
     from concurrent.futures import ThreadPoolExecutor
 
-    has_secrets = any(one.data is not one.double for one in inputs.values())
-    key = key_of(__version__, settings, {path: one.data for path, one in inputs.items()}, has_secrets)
+    has_secrets = any(file.data is not file.double for file in inputs.values())
+    key = key_of(__version__, settings, {path: file.data for path, file in inputs.items()}, has_secrets)
 
     def render() -> FileContents:
         if is_dear and not has_secrets and (cached := _from_cache(key)):
             return cached
-        files = {path: one.data for path, one in inputs.items()}
+        files = {path: file.data for path, file in inputs.items()}
         with ThreadPoolExecutor(3) as pool:
             again = None if again_after is None else pool.submit(_later, again_after, renderer, files)
-            double = pool.submit(renderer, {path: one.double for path, one in inputs.items()}) if has_secrets else None
+            double = (
+                pool.submit(renderer, {path: file.double for path, file in inputs.items()}) if has_secrets else None
+            )
             try:
                 contents = renderer(files)
             except SourceError as error:
                 if has_secrets and build.disguise is not None:
                     raise UnavailableError(f"it does not render with stand-ins for its secrets: {error}") from None
-                raise type(error)(strike(str(error), {s for one in inputs.values() for s in one.secrets})) from None
+                raise type(error)(strike(str(error), {s for file in inputs.values() for s in file.secrets})) from None
             if again and not contents.problems:
                 _mark_random(contents, again.result().documents, key)
             if double:
                 mark_secret(contents, [] if double.exception() else double.result().documents)
-        holds_secrets = has_secrets or any(is_secret(one.manifest) for one in contents.documents)
+        holds_secrets = has_secrets or any(is_secret(document.manifest) for document in contents.documents)
         if is_dear and not holds_secrets and not contents.problems:
             _to_cache(key, contents)
         return contents
@@ -93,10 +95,14 @@ def _mark_random(contents: FileContents, again: Sequence[Document], key: str) ->
 
 def mark_secret(contents: FileContents, doubles: Sequence[Document]) -> None:
     """What has no double, as when the second render failed, is hidden whole."""
-    is_aligned = [one.manifest["kind"] for one in doubles] == [one.manifest["kind"] for one in contents.documents]
-    by_name = {(one.manifest["kind"], one.manifest["metadata"]["name"]): one.manifest for one in doubles}
+    is_aligned = [document.manifest["kind"] for document in doubles] == [
+        document.manifest["kind"] for document in contents.documents
+    ]
+    by_name = {
+        (document.manifest["kind"], document.manifest["metadata"]["name"]): document.manifest for document in doubles
+    }
     # A hashed name differs too, and so does each reference to it, but a name is never hidden.
-    names = frozenset(one.manifest["metadata"]["name"] for one in contents.documents)
+    names = frozenset(document.manifest["metadata"]["name"] for document in contents.documents)
     for index, (manifest, location) in enumerate(contents.documents):
         double = by_name.get((manifest["kind"], manifest["metadata"]["name"])) or (
             doubles[index].manifest if is_aligned else {}
@@ -110,18 +116,18 @@ def mark_secret(contents: FileContents, doubles: Sequence[Document]) -> None:
 
 
 def _differences(
-    one: Any, other: Any, path: Pattern, names: frozenset[str] = frozenset(), by_position: bool = False
+    value: Any, other: Any, path: Pattern, names: frozenset[str] = frozenset(), by_position: bool = False
 ) -> Iterator[Pattern]:
-    if same(one, other) or path in _NEVER_HIDDEN or (isinstance(one, str) and one in names):
+    if same(value, other) or path in _NEVER_HIDDEN or (isinstance(value, str) and value in names):
         return
     parts: list[tuple[Any, Any, Any]]
-    if isinstance(one, dict):
+    if isinstance(value, dict):
         others = other if isinstance(other, dict) else {}
-        parts = [(key, part, others.get(key)) for key, part in one.items() if not key.startswith("gitops/")]
-    elif (items := _named(one)) and (others := _named(other)) and items.keys() == others.keys():
+        parts = [(key, part, others.get(key)) for key, part in value.items() if not key.startswith("gitops/")]
+    elif (items := _named(value)) and (others := _named(other)) and items.keys() == others.keys():
         parts = [(Item(name), item, others[name]) for name, item in items.items()]
-    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        parts = [(Item(str(index)), a, b) for index, (a, b) in enumerate(zip(one, other, strict=True))]
+    elif isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
+        parts = [(Item(str(index)), a, b) for index, (a, b) in enumerate(zip(value, other, strict=True))]
         # Items with no names can shift in the live object, so what is hidden is the whole list.
         if not by_position:
             yield from [path] if any(next(_differences(a, b, (*path, at), names), None) for at, a, b in parts) else []

@@ -166,10 +166,10 @@ def _swap_documents(name: str, data: bytes, plain: bytes | None, swap: Callable[
             raise NoKeyError(f"{name} is encrypted with SOPS, its kind and name too, and no key here decrypts it.")
         return value
 
-    ciphers, twins = ([one.value for one in parse(text)[0] if one.value] for text in (data, plain or b""))
+    ciphers, twins = ([parsed.value for parsed in parse(text)[0] if parsed.value] for text in (data, plain or b""))
     twins = twins if len(twins) == len(ciphers) else [_UNKNOWN] * len(ciphers)
     pairs = zip(ciphers, twins, strict=True)
     return b"\n---\n".join(
-        json.dumps(walk(one, twin, (), bool(dig(one, "apiVersion"))), ensure_ascii=False).encode()
-        for one, twin in pairs
+        json.dumps(walk(document, twin, (), bool(dig(document, "apiVersion"))), ensure_ascii=False).encode()
+        for document, twin in pairs
     ).replace(b"{", b"# Stand-ins\n{", 1)

@@ -17,7 +17,7 @@ _CHART_LABEL = re.compile(r'metadata\.labels(\.chart|\["(helm\.sh/chart|app\.kub
 
 def folded(plan: Plan, outcomes: Mapping[ObjectId, Outcome]) -> tuple[Plan, Mapping[ObjectId, list[str]]]:
     """Gives the first of each kind of change, and for each the other clusters that have it."""
-    if not any(one.id.cluster for one in plan.changes) and not any(one.cluster for one in plan.warnings):
+    if not any(change.id.cluster for change in plan.changes) and not any(notice.cluster for notice in plan.warnings):
         return plan, {}
     about: dict[ObjectId, list[Hashable]] = {}
     changed = {change.id for change in plan.changes}
@@ -29,7 +29,7 @@ def folded(plan: Plan, outcomes: Mapping[ObjectId, Outcome]) -> tuple[Plan, Mapp
         outcome = outcomes.get(change.id)
         signature = (_signature(change), outcome and (outcome.result, outcome.message), *about.get(change.id, ()))
         changes.setdefault(signature if change.id.cluster else id(change), []).append(change)
-    others = {first.id: [one.id.cluster for one in rest] for first, *rest in changes.values()}
+    others = {first.id: [change.id.cluster for change in rest] for first, *rest in changes.values()}
     warnings: dict[Hashable, list[Notice]] = {}
     for warning in plan.warnings:
         subject = _subject(warning, changed)
@@ -114,7 +114,7 @@ def _signature(change: Change) -> Hashable:
 
 
 def _with_clusters(alike: list[Notice]) -> Notice:
-    first, clusters = alike[0], list(dict.fromkeys(one.cluster for one in alike if one.cluster))
+    first, clusters = alike[0], list(dict.fromkeys(notice.cluster for notice in alike if notice.cluster))
     if first.id is None and clusters:
         return replace(first, message=f"{first.message} (on {listed(clusters, _NAMED_AT_MOST)})")
     return replace(first, message=f"{first.message} ({also_on(clusters[1:])})") if clusters[1:] else first

@@ -30,8 +30,8 @@ def graph_document(network: Network) -> Json:
             "app": node.instance.app or None,
             "cluster": id.cluster or None,
             "source": node.location and str(node.location),
-            "health": node.vitals.status,
-            "message": node.vitals.message or None,
+            "health": node.object_health.status,
+            "message": node.object_health.message or None,
             "sync": node.sync,
             "follows": network.follows.get(id, []),
         }
@@ -39,13 +39,13 @@ def graph_document(network: Network) -> Json:
     ]
     edges = [
         {
-            "from": str(one.source),
-            "to": str(one.target),
-            "type": "owns" if one.kind == "owns" else "needs",
-            "why": one.kind,
-            "field": one.field or None,
+            "from": str(link.source),
+            "to": str(link.target),
+            "type": "owns" if link.kind == "owns" else "needs",
+            "why": link.kind,
+            "field": link.field or None,
         }
-        for one in network.links
+        for link in network.links
     ]
     return {"nodes": nodes, "edges": edges}
 
@@ -54,12 +54,12 @@ def tree_lines(network: Network, project: str) -> Iterator[Line]:
     """Beneath each object is what it owns, and a line for each thing that it needs but for its Namespace."""
     links: dict[ObjectId, list[Link]] = {}
     for link in {
-        (one.source, one.target, one.kind == "owns"): one for one in network.links if one.kind != "namespace"
+        (link.source, link.target, link.kind == "owns"): link for link in network.links if link.kind != "namespace"
     }.values():
         links.setdefault(link.source, []).append(link)
-    owned = {one.target for one in network.links if one.kind == "owns"}
+    owned = {link.target for link in network.links if link.kind == "owns"}
     roots: dict[InstanceKey, list[ObjectId]] = {}
-    for id in (one for one in network.nodes if one not in owned):
+    for id in (id for id in network.nodes if id not in owned):
         roots.setdefault(network.nodes[id].instance, []).append(id)
     for key in sorted(roots):
         yield [(key.title if key.app else f"Project {project}", "bold")]
@@ -71,20 +71,20 @@ def tree_lines(network: Network, project: str) -> Iterator[Line]:
             if isinstance(item, str):
                 yield [branch, (item, "dim")]
                 continue
-            vitals, is_behind = network.nodes[item].vitals, network.nodes[item].sync == "OutOfSync"
+            object_health, is_behind = network.nodes[item].object_health, network.nodes[item].sync == "OutOfSync"
             yield [
                 branch,
                 (f"{item}  ", ""),
-                coloured(vitals.status),
+                coloured(object_health.status),
                 (", OutOfSync" if is_behind else "", "yellow"),
-                (vitals.message and f"  {vitals.message}", "dim"),
+                (object_health.message and f"  {object_health.message}", "dim"),
             ]
             below: list[ObjectId | str] = [f"follows {name}" for name in network.follows.get(item, ())]
-            below += [f"needs {one.target}" for one in links.get(item, ()) if one.kind != "owns"]
-            below += [one.target for one in links.get(item, ()) if one.kind == "owns" and item not in seen]
+            below += [f"needs {link.target}" for link in links.get(item, ()) if link.kind != "owns"]
+            below += [link.target for link in links.get(item, ()) if link.kind == "owns" and item not in seen]
             seen.add(item)
             indent = (indent + ("    " if is_last else "│   "))[: 4 * _DEEPEST_INDENT]
-            pending += [(indent, not n, one) for n, one in enumerate(reversed(below))]
+            pending += [(indent, not n, child) for n, child in enumerate(reversed(below))]
 
 
 def dot_text(network: Network) -> str:
@@ -99,7 +99,7 @@ def dot_text(network: Network) -> str:
 
     lines = ["digraph gitops {", "  rankdir=LR;", "  node [shape=box, style=filled];"]
     for id, node in network.nodes.items():
-        label, fill = quoted(str(id), node.vitals.status), _FILLS[node.vitals.status]
+        label, fill = quoted(str(id), node.object_health.status), _FILLS[node.object_health.status]
         lines.append(f'  {quoted(str(id))} [label={label}, fillcolor="{fill}"];')
     for source, target, kind in _plain_links(network):
         lines.append(
@@ -112,11 +112,13 @@ def mermaid_text(network: Network) -> str:
     numbers, lines = {id: number for number, id in enumerate(network.nodes)}, ["flowchart LR"]
     for id, node in network.nodes.items():
         label = re.sub(r"[^A-Za-z0-9./@-]", lambda match: f"#{ord(match[0])};", str(id))
-        lines.append(f'  n{numbers[id]}["{label}<br>{node.vitals.status}"]:::{node.vitals.status}')
+        lines.append(f'  n{numbers[id]}["{label}<br>{node.object_health.status}"]:::{node.object_health.status}')
     for source, target, kind in _plain_links(network):
         lines.append(f"  n{numbers[source]} {'-->' if kind == 'owns' else '-.->'}|{kind}| n{numbers[target]}")
     return "\n".join([*lines, *(f"  classDef {name} fill:{fill},color:#000" for name, fill in _FILLS.items()), ""])
 
 
 def _plain_links(network: Network) -> dict[tuple[ObjectId, ObjectId, str], None]:
-    return dict.fromkeys((one.source, one.target, "owns" if one.kind == "owns" else "needs") for one in network.links)
+    return dict.fromkeys(
+        (link.source, link.target, "owns" if link.kind == "owns" else "needs") for link in network.links
+    )

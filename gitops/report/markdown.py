@@ -159,7 +159,10 @@ def _groups(changes: Sequence[Change], others: Mapping[ObjectId, list[str]]) -> 
     """Creates come last, as a change to what runs matters more and they are the longest."""
     groups: dict[object, list[Change]] = {}
     for change in sorted(changes, key=lambda change: change.verb == "create"):
-        alike = [change, *(replace(change, id=change.id._replace(cluster=one)) for one in others.get(change.id, ()))]
+        alike = [
+            change,
+            *(replace(change, id=change.id._replace(cluster=cluster)) for cluster in others.get(change.id, ())),
+        ]
         if change.verb in ("create", "run"):
             groups[change.instance, change.id] = alike
         elif change.verb not in ("delete", "release") or change.fields:
@@ -189,7 +192,7 @@ def _details(groups: list[list[Change]], lead: str, room: int) -> str:
 def _block(group: list[Change], body: list[str], most: int) -> str:
     first = group[0]
     what = f"{len(group)} objects alike" if group[1:] else html_code(str(first.id))
-    if group[1:] and len({one.id.local for one in group}) == 1 and first.id.cluster:
+    if group[1:] and len({change.id.local for change in group}) == 1 and first.id.cluster:
         what = f"{html_code(first.id.local)} on {len(group)} clusters"
     where = f" {html_code(_place(first))}" if first.location and not group[1:] else ""
     members = [f"{code(str(change.id))} {code(_place(change))}" for change in group[:_NAMED_IN_A_GROUP]]

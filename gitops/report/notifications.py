@@ -106,12 +106,12 @@ class Notifier:
 def _body(receiver: Receiver, project: str, kind: str, items: Sequence[dict[str, Any]]) -> dict[str, Any]:
     more = [f"and {len(items) - _LINES} more"] if items[_LINES:] else []
     text = "\n".join(
-        [f"gitops {project}: {_TITLES[kind]}", *(printable(one["message"][:500]) for one in items[:_LINES]), *more]
+        [f"gitops {project}: {_TITLES[kind]}", *(printable(item["message"][:500]) for item in items[:_LINES]), *more]
     )
     if receiver.format == "slack":
         # These three are all that Slack takes for links and mentions.
         return {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), "mrkdwn": False}
-    commit = next(filter(None, (one["commit"] for one in items)), None)
+    commit = next(filter(None, (item["commit"] for item in items)), None)
     return {
         "event": kind,
         "project": project,

@@ -13,14 +13,14 @@ from gitops.report.terminal import Line, Span
 
 def packages_lines(packages: Sequence[Listed]) -> list[Line]:
     rows: list[list[str | Span]] = []
-    for one in packages:
-        channels = ", ".join(f"{name} {version}" for name, version in one.offer.channels.items())
+    for package in packages:
+        channels = ", ".join(f"{name} {version}" for name, version in package.offer.channels.items())
         alike: dict[tuple[str, str], list[Use]] = {}
-        for use in one.uses:
-            alike.setdefault((use.installed.version if use.installed else "not yet", _upgrade(one, use)), []).append(
-                use
-            )
-        lead = [f"{one.catalog}/{one.name}", one.offer.newest or "", channels]
+        for use in package.uses:
+            alike.setdefault(
+                (use.installed.version if use.installed else "not yet", _upgrade(package, use)), []
+            ).append(use)
+        lead = [f"{package.catalog}/{package.name}", package.offer.newest or "", channels]
         for (version, upgrade), uses in alike.items() or [(("", ""), [])]:
             rows.append([*lead, version, (upgrade, "yellow"), listed([use.key for use in uses], 5)])
             lead = ["", "", ""]
@@ -32,14 +32,14 @@ def packages_document(packages: Sequence[Listed]) -> Json:
     return {
         "packages": [
             {
-                "catalog": one.catalog,
-                "name": one.name,
-                "versions": list(one.offer.versions),
-                "channels": dict(one.offer.channels),
-                "newest": one.offer.newest,
-                "installed": [_use(one, use) for use in one.uses],
+                "catalog": package.catalog,
+                "name": package.name,
+                "versions": list(package.offer.versions),
+                "channels": dict(package.offer.channels),
+                "newest": package.offer.newest,
+                "installed": [_use(package, use) for use in package.uses],
             }
-            for one in packages
+            for package in packages
         ]
     }
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from gitops.assets.publication import Publication
 from gitops.core.wording import listed
 from gitops.inventory.overrides import Pause, Pin
-from gitops.reconcile.inventory import Run
+from gitops.reconcile.inventory import HistoryEntry
 from gitops.report.documents import Json, error_document
 from gitops.report.table import table
 from gitops.report.terminal import Line, Span
@@ -24,7 +24,7 @@ COLOURS = {
 }
 _CHANGES_SHOWN = 5
 
-History = Sequence[tuple[Run, list[str]]]
+History = Sequence[tuple[HistoryEntry, list[str]]]
 
 
 def coloured(word: str) -> Span:
@@ -46,7 +46,7 @@ def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str) -> li
     ]
     heading = ["APP", "CLUSTER", "PHASE", "REVISION", "SYNC", "HEALTH", "OBJECTS"]
     if not any(row.key.cluster for row in rows):
-        heading, cells = [heading[0], *heading[2:]], [[one[0], *one[2:]] for one in cells]
+        heading, cells = [heading[0], *heading[2:]], [[cell[0], *cell[2:]] for cell in cells]
     first, *rest = table(heading, cells)
     lines = [first, *(line for row, own in zip(rows, rest, strict=True) for line in (own, *_details(row)))]
     pinned = [[(f"{pin}.", "cyan")] for pin in _pins(fleet_view)]
@@ -91,7 +91,8 @@ def cause_lines(steps: Sequence[Step], indent: str) -> Iterator[Line]:
 
 def cause_document(steps: Sequence[Step]) -> list[Json]:
     return [
-        {"id": str(one.id), "event" if one.is_event else "health": one.status, "message": one.message} for one in steps
+        {"id": str(step.id), "event" if step.is_event else "health": step.status, "message": step.message}
+        for step in steps
     ]
 
 
@@ -140,7 +141,7 @@ def history_document(history: History) -> Json:
     }
 
 
-def _counts(run: Run) -> str:
+def _counts(run: HistoryEntry) -> str:
     return ", ".join(
         f"{run.counts[name]} {PAST.get(name, name)}"
         for name in (*PAST, "failed", "skipped", "held")
@@ -149,7 +150,7 @@ def _counts(run: Run) -> str:
 
 
 def _pins(fleet_view: FleetView) -> Iterator[Pin]:
-    return (one.steering.pin for one in fleet_view.views if one.steering.pin)
+    return (view.overrides.pin for view in fleet_view.views if view.overrides.pin)
 
 
 def _details(row: Row) -> Iterator[Line]:
@@ -164,7 +165,7 @@ def _details(row: Row) -> Iterator[Line]:
         yield from cause_lines(steps, "    ")
     if row.ailing > len(row.causes):
         yield [(f"    and {row.ailing - len(row.causes)} more that are not healthy", "dim")]
-    if changes := [f"{one.verb} {one.id}" for one in row.changes if one.verb != "create"]:
+    if changes := [f"{change.verb} {change.id}" for change in row.changes if change.verb != "create"]:
         yield [(f"    to do: {listed(changes, _CHANGES_SHOWN)}", "")]
     for pause in row.pauses:
         yield [(f"    {pause.title} is {pause}", "cyan")]
@@ -201,5 +202,5 @@ def _asset(publication: Publication, with_files: bool) -> Json:
     files = publication.files.items() if with_files else ()
     return {
         "baseUrl": publication.bucket.base_url,
-        "files": [{"path": name, "size": one.size, "metadata": one.metadata} for name, one in files],
+        "files": [{"path": name, "size": file.size, "metadata": file.metadata} for name, file in files],
     }

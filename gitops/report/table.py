@@ -9,8 +9,8 @@ from gitops.report.terminal import Line, Span
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str | Span]]) -> list[Line]:
     lines = [
-        [(one, "bold") for one in heading],
-        *([(one, "") if isinstance(one, str) else one for one in row] for row in rows),
+        [(title, "bold") for title in heading],
+        *([(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows),
     ]
     widths = [max(len(line[column][0]) for line in lines) + 2 for column in range(len(heading))]
     for line in lines:

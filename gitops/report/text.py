@@ -129,7 +129,7 @@ def remarks(change: Change) -> Iterator[str]:
     if (
         change.instance.is_asset
         and change.write
-        and (change.verb == "create" or any(one.path.startswith("spec.bucket") for one in change.fields))
+        and (change.verb == "create" or any(field.path.startswith("spec.bucket") for field in change.fields))
     ):
         yield f"it is published at {base_url_of(change.write.manifest)}"
     if change.vanished:
@@ -145,15 +145,17 @@ def remarks(change: Change) -> Iterator[str]:
 def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
     plan, others = folded(plan, result.outcomes if result else {})
     about: dict[tuple[str, ObjectId] | None, list[Notice]] = {}
-    paired = {(one.instance, one.counterpart) for one in plan.changes if one.verb == "create"}
+    paired = {(change.instance, change.counterpart) for change in plan.changes if change.verb == "create"}
     shown = [
-        one
-        for one in plan.changes
-        if (one.instance, one.id) not in paired or one.hold or (result and result.outcomes[one.id].result != "done")
+        change
+        for change in plan.changes
+        if (change.instance, change.id) not in paired
+        or change.hold
+        or (result and result.outcomes[change.id].result != "done")
     ]
     shown = [change for change in shown if not (plan.method == "base" and only_relabels(change))]
     changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}
-    holds = {(PAUSED, one.id) for one in shown if one.hold and one.hold.reason == PAUSED}
+    holds = {(PAUSED, change.id) for change in shown if change.hold and change.hold.reason == PAUSED}
     for warning in plan.warnings:
         if warning.reason not in _SAID_IN_PLACE and (warning.reason, warning.id) not in holds:
             keys = ((warning.app, id) for id in (warning.cause, warning.id) if id)

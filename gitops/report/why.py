@@ -33,7 +33,7 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
         ]
 
     def related(key: str) -> list[Line]:
-        details = ((one["id"], one["field"] or one["why"]) for one in about[key])
+        details = ((link["id"], link["field"] or link["why"]) for link in about[key])
         return plain(*(id if detail == "owns" else f"{id}  ({detail})" for id, detail in details))
 
     at = f" at {about['commit'][:7]}" if about["commit"] else ""
@@ -43,7 +43,7 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
     names = (node.instance.app and node.instance.title, *(f"in the group {name}" for name in reversed(owner["groups"])))
     whose = ", ".join(filter(None, (owner["project"] and f"project {owner['project']}", *names, owner["tool"])))
     yield "Owner", plain(whose) + related("ownedBy")
-    yield "State", [[coloured(node.vitals.status), *([(", ", ""), coloured(node.sync)] if node.sync else [])]]
+    yield "State", [[coloured(node.object_health.status), *([(", ", ""), coloured(node.sync)] if node.sync else [])]]
     yield "Cause", list(cause_lines(why.causes, ""))
     yield "Paused", plain(*(f"{pause.title} is {pause}" for pause in why.pauses))
     yield (
@@ -51,26 +51,26 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
         [*plain(change.verb), *(line for field in change.fields for line in field_lines(field))] if change else [],
     )
     yield "Held", plain(*f"{change.hold.reason}: {change.hold}".splitlines()) if change and change.hold else []
-    yield "Waiting for", plain(*(f"{one['id']} {one['until']}" for one in about["waitingFor"]))
+    yield "Waiting for", plain(*(f"{wait['id']} {wait['until']}" for wait in about["waitingFor"]))
     yield "Note", plain(*(line for notice in why.notices for line in notice.message.splitlines()))
     yield from (("Needs", related("needs")), ("Needed by", related("neededBy")), ("Owns", related("owns")))
 
 
 def why_document(why: Why) -> Json:
     view, node, live = why.view, why.node, why.node.live
-    instance = view.ledger.desired.by_key[node.instance]
-    record = view.ledger.records.by_instance[node.instance]
+    instance = view.context.desired.by_key[node.instance]
+    record = view.context.records.by_instance[node.instance]
 
     def name(id: ObjectId) -> str:
         return id.name if is_gate(id) else str(view.shown(id))
 
     def ends(is_owner: bool, is_source: bool) -> list[Json]:
         links: Iterator[Link] = (
-            one for one in why.links if (one.kind == "owns") == is_owner and (one.source == node.id) == is_source
+            link for link in why.links if (link.kind == "owns") == is_owner and (link.source == node.id) == is_source
         )
         return [
-            {"id": name(one.target if is_source else one.source), "why": one.kind, "field": one.field or None}
-            for one in links
+            {"id": name(link.target if is_source else link.source), "why": link.kind, "field": link.field or None}
+            for link in links
         ]
 
     return {
@@ -87,13 +87,13 @@ def why_document(why: Why) -> Json:
             "groups": list(instance.groups),
             "tool": live and live.tool and live.tool.description,
         },
-        "health": node.vitals.status,
+        "health": node.object_health.status,
         "sync": node.sync,
         "causes": cause_document(why.causes),
         "change": node.change and change_document(node.change, None),
         "waitingFor": [{"id": name(id), "until": until} for id, until in why.waiting_for],
         "pauses": list(map(pause_document, why.pauses)),
-        "notes": [{"reason": one.reason, "message": one.message} for one in why.notices],
+        "notes": [{"reason": notice.reason, "message": notice.message} for notice in why.notices],
         "needs": ends(False, True),
         "neededBy": ends(False, False),
         "owns": ends(True, True),

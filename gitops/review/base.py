@@ -12,7 +12,7 @@ from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageEr
 from gitops.events import Began, Listener, Remark
 from gitops.fleet.merged_results import joined_plans
 from gitops.fleet.only import check_names, placed
-from gitops.inventory.cluster_records import Tenant
+from gitops.inventory.cluster_records import AppRef
 from gitops.model import Location, Notice
 from gitops.project.boundaries import abandoned_folders
 from gitops.project.config import read_config, settings_changes
@@ -56,10 +56,10 @@ def compare(head: Project, listener: Listener) -> Plan:
     settings = base.config if base else head.config
     plans = plans_of(pairs, head, settings)
     left = (
-        Tenant(one.key.app, one.key.cluster, one.groups, one.path, one.bases, 0)
+        AppRef(instance.key.app, instance.key.cluster, instance.groups, instance.path, instance.bases, 0)
         for pair in pairs
-        for one in pair.base.instances
-        if one.key.cluster
+        for instance in pair.base.instances
+        if instance.key.cluster
     )
     head.refuse(abandoned_folders(pairs[0].expansions[1], left))
 

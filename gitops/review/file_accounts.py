@@ -11,7 +11,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gitops.apps.rendered_app import Part
+from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.values import mapping_in
 from gitops.core.wording import listed
 from gitops.errors import Cause, Problem, SourceError
@@ -93,7 +93,7 @@ class Accounts(Struct, frozen=True, dict=True):
         return [project for project in (self.base, self.head) if project]
 
     @cached_property
-    def _parts(self) -> list[Part]:
+    def _parts(self) -> list[RenderedApp]:
         return [part for pair in self.pairs for expansion in pair.expansions for part in expansion.parts]
 
     @cached_property

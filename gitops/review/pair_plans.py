@@ -34,7 +34,9 @@ def plans_of(pairs: Sequence[Pair], head: Project, settings: Config) -> list[Pla
     going, whole = (sum(size[index] for size in sizes) for index in (0, 1))
     return [
         plan_of(
-            pair, head, replace(ruled.policy(PROJECT, site=pair.site), elsewhere=(going - size[0], whole - size[1]))
+            pair,
+            head,
+            replace(ruled.policy(PROJECT, cluster_ref=pair.cluster_ref), elsewhere=(going - size[0], whole - size[1])),
         )
         for pair, size in zip(pairs, sizes, strict=True)
     ]
@@ -43,9 +45,9 @@ def plans_of(pairs: Sequence[Pair], head: Project, settings: Config) -> list[Pla
 def _size(pair: Pair) -> tuple[int, int]:
     """How many objects its instances that leave a Cluster had, and all its instances on one."""
     staying = {part.key for part in pair.expansions[1].parts}
-    before = [one for one in pair.base.instances if one.key.cluster]
-    leaving = sum(len(one.resources) for one in before if one.key not in staying)
-    return leaving, sum(len(one.resources) for one in before)
+    before = [instance for instance in pair.base.instances if instance.key.cluster]
+    leaving = sum(len(instance.resources) for instance in before if instance.key not in staying)
+    return leaving, sum(len(instance.resources) for instance in before)
 
 
 def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
@@ -54,8 +56,8 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
     snapshot = Snapshot(earlier, PROJECT)
     desired, problems = pair.head_given(snapshot.recorded)
     instances = [
-        replace(one, delete_hooks=delete_hooks(earlier, one.key)) if one.is_removed else one
-        for one in desired.instances
+        replace(instance, delete_hooks=delete_hooks(earlier, instance.key)) if instance.is_removed else instance
+        for instance in desired.instances
     ]
     desired = with_stamps(replace(desired, instances=instances), nothing, salt)
     records = snapshot.records(desired)
@@ -72,7 +74,7 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
     planned = replace(planned, changes=changes)
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     warnings = [
-        *(one for one in planned.warnings if _is_relevant(one, touched, bool(changes))),
+        *(notice for notice in planned.warnings if _is_relevant(notice, touched, bool(changes))),
         *(
             notice if pair.pruning is None else _as_advised(notice, changes)
             for notice in assess(snapshot, desired, observed, planned)
@@ -81,10 +83,10 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
     ]
     if pair.name:
         changes = [replace(change, instance=_within(change.instance, pair)) for change in changes]
-        warnings = [replace(one, app=pair.name) for one in warnings]
+        warnings = [replace(warning, app=pair.name) for warning in warnings]
     planned = replace(planned, changes=changes, warnings=warnings)
-    is_fleet = pair.site.names or pair.site.former
-    return tagged_plan(planned, pair.site, tag_for(pair.site, desired, planned)) if is_fleet else planned
+    is_fleet = pair.cluster_ref.names or pair.cluster_ref.former
+    return tagged_plan(planned, pair.cluster_ref, tag_for(pair.cluster_ref, desired, planned)) if is_fleet else planned
 
 
 def _as_reviewed(change: Change, pair: Pair) -> Change:

@@ -15,7 +15,7 @@ from gitops.core.structs import replace
 from gitops.engine import Cycle
 from gitops.errors import InputError, Problem, StorageError, UsageError
 from gitops.fleet.run import Fleet, Planned
-from gitops.inventory.updates import Ledger
+from gitops.inventory.updates import PlanContext
 from gitops.model import SECRET, ObjectId, encode
 from gitops.options import Options, StrPath
 from gitops.reconcile.changes import Change, Result
@@ -30,7 +30,7 @@ _TARGET = ("state", "context", "cluster")
 _DEFAULTS = Options()
 
 
-class _Step(Struct, frozen=True):
+class _SavedChange(Struct, frozen=True):
     id: ObjectId
     action: str
     live: str  # A digest of the object, less its status. Empty if there was none.
@@ -42,7 +42,7 @@ class _Part(Struct, frozen=True):
 
     identities: dict[str, str]
     rendered: str
-    steps: tuple[_Step, ...]
+    steps: tuple[_SavedChange, ...]
 
 
 class SavedPlan(Struct, frozen=True, kw_only=True):
@@ -53,7 +53,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     identities: dict[str, str]
     salt: str
     rendered: str
-    steps: tuple[_Step, ...]
+    steps: tuple[_SavedChange, ...]
     only: tuple[str, ...] = ()
     clusters: dict[str, _Part] = {}  # By identity. The home cluster's part is in the fields above.
     review: Any = None  # What `diff -o json` printed. It is for people, and is never read back.
@@ -77,8 +77,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     def part(self, cycle: Cycle) -> _Part | None:
         return (
             _Part(self.identities, self.rendered, self.steps)
-            if cycle.site.is_home
-            else self.clusters.get(cycle.site.identity)
+            if cycle.cluster_ref.is_home
+            else self.clusters.get(cycle.cluster_ref.identity)
         )
 
 
@@ -87,7 +87,7 @@ def save_plan(path: StrPath, cycle: Cycle, planned: Planned, source: StrPath, re
     chosen = {name: getattr(options, name) for name in (*_SHAPING, *_NAMING, *_TARGET)}
     chosen["state"] = options.state and os.path.abspath(options.state)
     chosen["cluster"] = options.cluster or bool(options.kubeconfig and not (options.context or options.state))
-    parts = {one.site.key: _part(one, ledger, salt) for one, ledger in planned}
+    parts = {other.cluster_ref.key: _part(other, context, salt) for other, context in planned}
     home = parts.pop("", None) or _Part(_identities(cycle), "", ())
     saved = SavedPlan(
         source=cycle.project.source.url or os.path.abspath(source),
@@ -108,10 +108,12 @@ def save_plan(path: StrPath, cycle: Cycle, planned: Planned, source: StrPath, re
         raise StorageError(f"The plan {path} cannot be saved: {error.strerror}.") from None
 
 
-def _part(cycle: Cycle, ledger: Ledger, salt: str) -> _Part:
-    live = _live_digests(cycle, ledger, [change.id for change in ledger.plan.changes], salt)
-    steps = tuple(_Step(one.id, _action(one), live[one.id], one.cascade) for one in ledger.plan.changes)
-    return _Part(_identities(cycle), _rendered_digest(ledger, salt), steps)
+def _part(cycle: Cycle, context: PlanContext, salt: str) -> _Part:
+    live = _live_digests(cycle, context, [change.id for change in context.plan.changes], salt)
+    steps = tuple(
+        _SavedChange(change.id, _action(change), live[change.id], change.cascade) for change in context.plan.changes
+    )
+    return _Part(_identities(cycle), _rendered_digest(context, salt), steps)
 
 
 def apply_plan(saved: SavedPlan, fleet: Fleet) -> Result:
@@ -120,12 +122,12 @@ def apply_plan(saved: SavedPlan, fleet: Fleet) -> Result:
         return fleet.apply(lambda cycle: Vetting(saved, cycle))
     plan, planned = fleet.diff()
     fleet.home.project.refuse(plan.failures)
-    if saved.clusters.keys() - {cycle.site.key for cycle, _ in planned}:
+    if saved.clusters.keys() - {cycle.cluster_ref.key for cycle, _ in planned}:
         raise InputError(
             [Problem("StalePlan", "The plan was made for other clusters. Run diff --out, and review again.")]
         )
-    for cycle, ledger in planned:
-        Vetting(saved, cycle)(ledger)
+    for cycle, context in planned:
+        Vetting(saved, cycle)(context)
     return fleet.apply(lambda cycle: Vetting(saved, cycle).narrowed)
 
 
@@ -148,21 +150,21 @@ class Vetting(Struct, frozen=True):
     saved: SavedPlan
     cycle: Cycle
 
-    def __call__(self, ledger: Ledger) -> Ledger:
+    def __call__(self, context: PlanContext) -> PlanContext:
         """Drift that has come about since, in objects that the plan does not touch, is left for another run."""
-        if problems := self._problems(ledger):
+        if problems := self._problems(context):
             raise InputError(
                 [*problems, Problem("StalePlan", "Nothing was written. Run diff --out, and review again.")]
             )
-        return self.narrowed(ledger)
+        return self.narrowed(context)
 
-    def narrowed(self, ledger: Ledger) -> Ledger:
+    def narrowed(self, context: PlanContext) -> PlanContext:
         part = self.saved.part(self.cycle)
         reviewed = {(step.id, step.action.removeprefix("held ")) for step in (part.steps if part else ())}
-        unreviewed = {change.id for change in ledger.plan.changes if (change.id, change.verb) not in reviewed}
-        return replace(ledger, plan=ledger.plan.without(unreviewed))
+        unreviewed = {change.id for change in context.plan.changes if (change.id, change.verb) not in reviewed}
+        return replace(context, plan=context.plan.without(unreviewed))
 
-    def _problems(self, ledger: Ledger) -> list[Problem]:
+    def _problems(self, context: PlanContext) -> list[Problem]:
         saved, part, identities = self.saved, self.saved.part(self.cycle), _identities(self.cycle)
         if (
             part is None
@@ -170,13 +172,13 @@ class Vetting(Struct, frozen=True):
             or saved.project != self.cycle.destination.project_name
         ):
             return [Problem("StalePlan", "The plan was made for another target or project.")]
-        if part.rendered != _rendered_digest(ledger, saved.salt):
+        if part.rendered != _rendered_digest(context, saved.salt):
             return [Problem("StalePlan", "The source has changed since the plan was made.")]
-        changes = {change.id: change for change in ledger.plan.changes}
+        changes = {change.id: change for change in context.plan.changes}
         steps = {step.id: step for step in part.steps}
-        live = _live_digests(self.cycle, ledger, list(steps), saved.salt)
+        live = _live_digests(self.cycle, context, list(steps), saved.salt)
         # Pods and the like come and go, and were always going to follow their controller.
-        controlled = {one.id for one in ledger.observed.survey.objects if one.controller}
+        controlled = {meta.id for meta in context.observed.survey.objects if meta.controller}
         faults = {}
         for id, step in steps.items():
             if live[id] != step.live:
@@ -185,7 +187,7 @@ class Vetting(Struct, frozen=True):
                 faults[id] = f"the plan says {step.action}, and that is no longer what it needs"
             elif more := set(changes[id].cascade) - set(step.cascade) - controlled:
                 faults[id] = f"it would now take {min(more)} with it"
-        needed = {edge.target for id in steps for edge in ledger.desired.graph.needs.get(id, ())}
+        needed = {edge.target for id in steps for edge in context.desired.graph.needs.get(id, ())}
         for id in changes.keys() - steps.keys():
             if changes[id].verb in ("delete", "release") or (id in needed and changes[id].verb != "update"):
                 faults[id] = f"it now needs a {changes[id].verb} that the plan does not have"
@@ -203,23 +205,25 @@ def _identities(cycle: Cycle) -> dict[str, str]:
     return dict(list(identities.items())[:1])
 
 
-def _rendered_digest(ledger: Ledger, salt: str) -> str:
+def _rendered_digest(context: PlanContext, salt: str) -> str:
     """Slow on purpose: the file travels, and must not let anyone guess at a weak Secret quickly."""
     manifests = sorted(
         (id, with_stamp(marks.without_generated(manifest), None))
-        for id, manifest, _ in ledger.desired.graph.resources.values()
+        for id, manifest, _ in context.desired.graph.resources.values()
     )
-    manifests += [(id, marks.without_generated(m)) for one in ledger.desired.instances for id, m, _ in one.delete_hooks]
-    rules = [[(rule.id, rule.paths) for rule in ledger.policy.ignore], ledger.policy.allowed_deletes]
+    manifests += [
+        (id, marks.without_generated(m)) for instance in context.desired.instances for id, m, _ in instance.delete_hooks
+    ]
+    rules = [[(rule.id, rule.paths) for rule in context.policy.ignore], context.policy.allowed_deletes]
     content = hashlib.sha256(encode([manifests, rules])).digest()
     return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()
 
 
-def _live_digests(cycle: Cycle, ledger: Ledger, ids: list[ObjectId], salt: str) -> dict[ObjectId, str]:
+def _live_digests(cycle: Cycle, context: PlanContext, ids: list[ObjectId], salt: str) -> dict[ObjectId, str]:
     """From the very objects that were planned with, where the plan read them whole."""
-    observed = ledger.observed
+    observed = context.observed
     found: dict[ObjectId, Any] = {id: observed.objects.get(id) for id in ids}
-    found |= cycle.target_for(ledger.desired).read({id: "" for id in ids if not found[id] and observed.present(id)})
+    found |= cycle.target_for(context.desired).read({id: "" for id in ids if not found[id] and observed.present(id)})
     digests = {}
     for id, live in found.items():
         seen = observed.present(id)

@@ -8,10 +8,10 @@ from functools import cached_property
 from gitops.core import marks
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, Manifest, ObjectId
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.instance import described
-from gitops.reconcile.inventory import Entry, Record
-from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.inventory import Inventory, InventoryEntry
+from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.plan.observation import with_owner_uids
 from gitops.reconcile.schema.kinds import unknown_shape
 from gitops.reconcile.target import Unreadable, Wanted
@@ -32,17 +32,17 @@ class Snapshot(MemoryTarget):
         }
         super().__init__("A base commit", objects, os.urandom(16).hex())
 
-    def records(self, head: Desired) -> Records:
-        records = {one.key: self._empty(one.key) for one in head.instances}
-        return Records(records | self.recorded)
+    def records(self, head: Desired) -> Inventories:
+        records = {instance.key: self._empty(instance.key) for instance in head.instances}
+        return Inventories(records | self.recorded)
 
     @cached_property
-    def recorded(self) -> dict[InstanceKey, Record]:
+    def recorded(self) -> dict[InstanceKey, Inventory]:
         records = {}
         for instance in self._desired.instances:
             record = described(self._empty(instance.key), instance)
             entries = tuple(
-                Entry(
+                InventoryEntry(
                     id,
                     manifest["apiVersion"],
                     location.file,
@@ -64,11 +64,11 @@ class Snapshot(MemoryTarget):
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._as_stored(id) if id in self._objects else None for id in wanted}
 
-    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         return summarise(live["metadata"], id, _FINGERPRINT)._replace(tool=None, finalizers=())
 
-    def _empty(self, key: InstanceKey) -> Record:
-        return Record(project=self._project, app=key.app, cluster=key.cluster, salt=self._salt)
+    def _empty(self, key: InstanceKey) -> Inventory:
+        return Inventory(project=self._project, app=key.app, cluster=key.cluster, salt=self._salt)
 
     def _applied(self, id: ObjectId, manifest: Manifest) -> Manifest:
         manifest = marks.with_mark(manifest, self._project, id)
@@ -76,7 +76,9 @@ class Snapshot(MemoryTarget):
         owners = self._desired.graph.owners(id)
         if "ownerReferences" not in manifest["metadata"] or len(owners) != len(manifest["metadata"]["ownerReferences"]):
             return manifest
-        return with_owner_uids(manifest, [str(one) if one in self._desired.graph.resources else None for one in owners])
+        return with_owner_uids(
+            manifest, [str(owner) if owner in self._desired.graph.resources else None for owner in owners]
+        )
 
     def _as_stored(self, id: ObjectId) -> Manifest:
         manifest = self._objects[id]

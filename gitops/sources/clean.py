@@ -47,7 +47,9 @@ def cleaned(manifest: Manifest) -> Manifest:
         _drop_allocations(result)
     if result["kind"] == "Service" and isinstance(ports := dig(result, "spec", "ports"), list):
         # Charts write `nodePort: null` for none, and the server would allocate anew each time.
-        ports = [_without(one, "nodePort") if dig(one, "port") and not one.get("nodePort") else one for one in ports]
+        ports = [
+            _without(port, "nodePort") if dig(port, "port") and not port.get("nodePort") else port for port in ports
+        ]
         result["spec"] = {**result["spec"], "ports": ports}
     return result
 

@@ -32,16 +32,20 @@ def read_output(files: Iterable[tuple[str, bytes]]) -> FileContents:
     whole = FileContents()
     for name, data in files:
         contents, place = read_manifests(name, data), Location(name, 1)
-        whole.documents += [Document(one.manifest, place) for one in contents.documents]
-        whole.problems += [Problem(one.reason, f"as rendered, {one.message}", place) for one in contents.problems]
+        whole.documents += [Document(document.manifest, place) for document in contents.documents]
+        whole.problems += [
+            Problem(problem.reason, f"as rendered, {problem.message}", place) for problem in contents.problems
+        ]
         if contents.is_sealed:
             whole.problems.append(Problem("InvalidManifest", "it renders to ciphertext, which is never applied", place))
     return whole
 
 
 def unchecked_documents(file: str, data: bytes) -> list[Document]:
-    found = [(one, parsed.line) for parsed in parse(data)[0] for one in mappings(parsed.value) or [parsed.value]]
-    return [Document(one, Location(file, line)) for one, line in found if is_manifest(one) and "sops" not in one]
+    found = [(value, parsed.line) for parsed in parse(data)[0] for value in mappings(parsed.value) or [parsed.value]]
+    return [
+        Document(value, Location(file, line)) for value, line in found if is_manifest(value) and "sops" not in value
+    ]
 
 
 def read_manifests(file: str, data: bytes) -> FileContents:

@@ -16,7 +16,9 @@ _HINT = "Fetch it, or check out the whole history (fetch-depth: 0, or GIT_DEPTH:
 
 def merge_base(repository: Repository, head: str, base: str, offline: bool, say: Callable[[str], None]) -> str:
     remotes = repository.output("remote").split()
-    remote = next((one for one in remotes if base.startswith(f"{one}/")), "origin" if "origin" in remotes else "")
+    remote = next(
+        (remote for remote in remotes if base.startswith(f"{remote}/")), "origin" if "origin" in remotes else ""
+    )
     remote = remote or next(iter(remotes), "")
     can_fetch, failure = bool(remote) and not offline, ""
 

@@ -27,7 +27,7 @@ _WORTH_IT = 500  # Objects.
 _Rows = msgspec.msgpack.Decoder(list[tuple[int, dict[str, Any] | str]])  # A line, and a manifest or a Secret's name.
 
 
-class _Stored(Struct):
+class _CacheFile(Struct):
     reader: str
     salt: bytes
     files: dict[bytes, bytes]
@@ -36,11 +36,11 @@ class _Stored(Struct):
 class ParseCache:
     def __init__(self, place: str) -> None:
         self._name = key_of(place)
-        self._old = _Stored("", os.urandom(16), {})
+        self._old = _CacheFile("", os.urandom(16), {})
         self._used: dict[bytes, bytes | FileContents] = {}
         self._parsed = 0
         with suppress(SourceError, OSError, msgspec.DecodeError):
-            stored = msgspec.msgpack.decode((cache_folder("parsed") / self._name).read_bytes(), type=_Stored)
+            stored = msgspec.msgpack.decode((cache_folder("parsed") / self._name).read_bytes(), type=_CacheFile)
             self._old = stored if stored.reader == _reader_version() else self._old
 
     def find(self, name: str, digest: str, data: Callable[[], bytes]) -> FileContents | None:
@@ -60,9 +60,12 @@ class ParseCache:
             import tempfile
 
             with suppress(SourceError, OSError, OverflowError):
-                files = {key: one if isinstance(one, bytes) else _packed(one) for key, one in self._used.items()}
+                files = {
+                    key: contents if isinstance(contents, bytes) else _packed(contents)
+                    for key, contents in self._used.items()
+                }
                 with tempfile.NamedTemporaryFile(dir=(folder := cache_folder("parsed")), delete=False) as file:
-                    file.write(msgspec.msgpack.encode(_Stored(_reader_version(), self._old.salt, files)))
+                    file.write(msgspec.msgpack.encode(_CacheFile(_reader_version(), self._old.salt, files)))
                 os.replace(file.name, folder / self._name)
 
     def _key(self, digest: str) -> bytes:
@@ -75,9 +78,9 @@ def _reader_version() -> str:
     return key_of(
         __version__,
         max(
-            one.stat().st_mtime_ns
+            path.stat().st_mtime_ns
             for folder in (here, here.parent, here.parent / "core")
-            for one in folder.glob("*.py")
+            for path in folder.glob("*.py")
         ),
     )
 
@@ -94,8 +97,8 @@ def _may_be_cut(data: bytes, contents: FileContents) -> bool:
 def _packed(contents: FileContents) -> bytes:
     return msgspec.msgpack.encode(
         [
-            (one.location.line, one.manifest if _is_kept(one) else one.manifest["metadata"]["name"])
-            for one in contents.documents
+            (document.location.line, document.manifest if _is_kept(document) else document.manifest["metadata"]["name"])
+            for document in contents.documents
         ]
     )
 
@@ -112,7 +115,7 @@ def _unpacked(packed: bytes, file: str, data: Callable[[], bytes]) -> FileConten
             lines = lines or data().split(b"\n")
             own = lines[line - 1 : rows[index][0] - 1] if index < len(rows) else lines[line - 1 :]
             found = read_manifests(file, b"\n".join(own))
-            if found.problems or [one.manifest["metadata"]["name"] for one in found.documents] != [kept]:
+            if found.problems or [document.manifest["metadata"]["name"] for document in found.documents] != [kept]:
                 return None
             kept = found.documents[0].manifest
         documents.append(Document(kept, Location(file, line)))

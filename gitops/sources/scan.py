@@ -33,7 +33,7 @@ _NO_JSONNET = "gitops cannot render Jsonnet without an App that has directory.js
 _Version = tuple[str, str]  # A file's name and digest.
 
 
-class Unit(NamedTuple):
+class BuildRoot(NamedTuple):
     """Something that has to be rendered or decrypted."""
 
     kind: Literal["chart", "kustomization", "sealed"]
@@ -52,7 +52,7 @@ class Scan(Struct):
     skipped: list[str] = []
     files: dict[str, str] = {}  # From the name that is shown to the path in the tree.
     contents: dict[_Version, FileContents] = {}
-    units: list[Unit] = []
+    units: list[BuildRoot] = []
     programs: dict[str, str] = {}  # The same for Jsonnet files. Each is among `problems` too.
 
     def without(self, is_taken: Callable[[str, str], bool], with_units: bool = False) -> Scan:
@@ -98,7 +98,7 @@ def scan(
         result.problems += contents.problems
         result.warnings += contents.warnings
         if contents.is_sealed:
-            result.units.append(Unit("sealed", name, path))
+            result.units.append(BuildRoot("sealed", name, path))
         elif contents.skipped:
             result.skipped.append(name)
     return result
@@ -161,14 +161,14 @@ class _Walk(Struct):
     tree: Tree
     is_excluded: Callable[[str], bool]
     problems: list[Problem]
-    units: list[Unit]
+    units: list[BuildRoot]
     programs: dict[str, str]
     seen: set[str] = set()
 
     def files(self, start: str, name: str) -> Iterator[tuple[str, str]]:
         real, entry = follow(self.tree, start)
         if entry is Entry.FILE and (marker := posixpath.basename(real)) in ("Chart.yaml", *KUSTOMIZATIONS):
-            self.units.append(Unit("chart" if marker == "Chart.yaml" else "kustomization", name, real))
+            self.units.append(BuildRoot("chart" if marker == "Chart.yaml" else "kustomization", name, real))
             return
         # Each item is the name to show, the path in the tree, what is there, and the folders above it.
         pending: list[tuple[str, str, Entry | None, tuple[str, ...]]] = [(name, real, entry, ())]
@@ -213,9 +213,9 @@ class _Walk(Struct):
     def _children(self, name: str, folder: str) -> Iterator[tuple[str, str, Entry]]:
         entries = self.tree.entries(folder)
         markers = [
-            one
-            for one in ("Chart.yaml", *KUSTOMIZATIONS)
-            if one in entries and not self.is_excluded(posixpath.join(name, one))
+            marker
+            for marker in ("Chart.yaml", *KUSTOMIZATIONS)
+            if marker in entries and not self.is_excluded(posixpath.join(name, marker))
         ]
         if "Chart.yaml" in markers and markers[1:]:
             raise SourceError(
@@ -223,7 +223,7 @@ class _Walk(Struct):
             )
         if markers:
             kind: Literal["chart", "kustomization"] = "chart" if markers[0] == "Chart.yaml" else "kustomization"
-            self.units.append(Unit(kind, posixpath.join(name, markers[0]), posixpath.join(folder, markers[0])))
+            self.units.append(BuildRoot(kind, posixpath.join(name, markers[0]), posixpath.join(folder, markers[0])))
             return
         for child, entry in sorted(entries.items()):
             if child.startswith(".") or child in CONFIG_NAMES:

@@ -21,7 +21,7 @@ from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
 
 if TYPE_CHECKING:
-    from gitops.sources.remote.git_mirror import Mirror
+    from gitops.sources.remote.git_mirror import GitMirror
 
 
 class Source(Struct, frozen=True, dict=True):
@@ -64,9 +64,9 @@ def open_source(
     build = build or BuildContext()
     named, place = local_place(location, path)
     if GIT_URL.match(location):
-        from gitops.sources.remote.git_mirror import Mirror
+        from gitops.sources.remote.git_mirror import GitMirror
 
-        mirror = Mirror(location)
+        mirror = GitMirror(location)
         return mirrored(mirror, mirror.resolve(ref, build.offline)[0], ref, path, build)
     top = checkout.find_repository(place)
     if ref is not None or (top is not None and checkout.is_bare(top)):
@@ -103,7 +103,7 @@ def source_in(
     return replace(_source(tree, repository.top, place, True, commit, description), url=without_credentials(url))
 
 
-def mirrored(mirror: Mirror, commit: str, ref: str | None, path: str | None, build: BuildContext) -> Source:
+def mirrored(mirror: GitMirror, commit: str, ref: str | None, path: str | None, build: BuildContext) -> Source:
     description = f"{mirror.url}{f', {path},' if path else ''} at {ref or 'HEAD'} ({commit[:7]})"
     place = mirror.repository.top / os.path.normpath(path or "")
     return source_in(mirror.repository, commit, place, description, build, mirror.url)

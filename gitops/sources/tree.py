@@ -124,7 +124,9 @@ def all_files(tree: Tree, start: str, with_links: bool = False) -> Iterator[str]
             elif entry is Entry.FOLDER and path not in seen:
                 seen.add(path)
                 children = ((posixpath.join(path, name), found) for name, found in tree.entries(path).items())
-                pending += [one for one in children if not one[0].endswith(".git") and not tree.is_ignored(*one)]
+                pending += [
+                    child for child in children if not child[0].endswith(".git") and not tree.is_ignored(*child)
+                ]
 
 
 def relative(path: str, folder: str) -> str:

@@ -1,1 +1,1 @@
-"""Answers for people: how things stand, and why. And the means to step in."""
+"""`status`, `why`, `graph`, `pause` and `rollback`."""

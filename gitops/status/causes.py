@@ -25,17 +25,21 @@ class Causes(Struct):
 
     def of(self, id: ObjectId) -> list[Step]:
         view, nodes = self.view, self.view.nodes
-        if nodes[id].vitals.is_well:
+        if nodes[id].object_health.is_well:
             return []
-        ailing = (path for path in view.descendants(id) if not nodes[path[-1]].vitals.is_well)
-        path = (id, *max(ailing, key=lambda path: (len(path), -nodes[path[-1]].vitals.rank), default=()))
-        steps = [Step(view.shown(one), *nodes[one].vitals) for one in path if not nodes[one].vitals.is_well]
+        ailing = (path for path in view.descendants(id) if not nodes[path[-1]].object_health.is_well)
+        path = (id, *max(ailing, key=lambda path: (len(path), -nodes[path[-1]].object_health.rank), default=()))
+        steps = [
+            Step(view.shown(other), *nodes[other].object_health)
+            for other in path
+            if not nodes[other].object_health.is_well
+        ]
         # A ReplicaSet that cannot make its pods may itself look well, so all that is below the last is asked too.
-        below = (one[-1] for one in view.descendants(path[-1]))
-        if about := next((one for one in (path[-1], *below, *reversed(path)) if self._warning(one)), None):
+        below = (descendant[-1] for descendant in view.descendants(path[-1]))
+        if about := next((other for other in (path[-1], *below, *reversed(path)) if self._warning(other)), None):
             event = self._warning(about) or {}
             steps.append(Step(view.shown(about), str(event.get("reason") or ""), str(event.get("message") or ""), True))
-        resource = view.ledger.desired.graph.resources.get(id)
+        resource = view.context.desired.graph.resources.get(id)
         return [step._replace(message=redact(step.message, resource.manifest if resource else None)) for step in steps]
 
     def _warning(self, id: ObjectId) -> Manifest | None:
@@ -43,8 +47,12 @@ class Causes(Struct):
         live, namespace = self.view.nodes[id].live, id.namespace or "default"
         if live and namespace not in self._warnings:
             found = self.view.cycle.target.find(("", "Event"), namespace)
-            warnings = (one for one in (() if isinstance(found, Unreadable) else found) if one.get("type") == "Warning")
-            self._warnings[namespace] = {dig(one, "involvedObject", "uid"): one for one in sorted(warnings, key=_time)}
+            warnings = (
+                event for event in (() if isinstance(found, Unreadable) else found) if event.get("type") == "Warning"
+            )
+            self._warnings[namespace] = {
+                dig(warning, "involvedObject", "uid"): warning for warning in sorted(warnings, key=_time)
+            }
         return self._warnings[namespace].get(live.uid) if live else None
 
 

@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from gitops.model import ObjectId
 from gitops.reconcile.graph.edges import is_gate
-from gitops.status.cluster_view import ClusterView, Link, Node
+from gitops.status.cluster_view import ClusterView, Link, ObjectView
 
 
 class Network(Struct):
     """Its IDs have their `@CLUSTER`."""
 
-    nodes: dict[ObjectId, Node] = {}
+    nodes: dict[ObjectId, ObjectView] = {}
     links: list[Link] = []
     follows: dict[ObjectId, list[str]] = {}  # The Apps and waves that each waits for.
 
@@ -22,11 +22,11 @@ class Network(Struct):
 def network_of(parts: Iterable[tuple[ClusterView, Collection[ObjectId]]]) -> Network:
     network = Network()
     for view, ids in parts:
-        needs, shown = view.ledger.desired.graph.needs, {id: view.shown(id) for id in ids}
+        needs, shown = view.context.desired.graph.needs, {id: view.shown(id) for id in ids}
         for id in ids:
             network.nodes[shown[id]] = view.nodes[id]
-            links = (one for one in view.links.get(id, ()) if one.source == id and one.target in shown)
-            network.links += [one._replace(source=shown[id], target=shown[one.target]) for one in links]
+            links = (link for link in view.links.get(id, ()) if link.source == id and link.target in shown)
+            network.links += [link._replace(source=shown[id], target=shown[link.target]) for link in links]
             if gates := [edge.target.name for edge in needs.get(id, ()) if is_gate(edge.target)]:
                 network.follows[shown[id]] = gates
     return network
@@ -45,4 +45,4 @@ def around(view: ClusterView, id: ObjectId) -> list[ObjectId]:
                     seen.add(far)
                     pending.append(far)
                     found[far] = None
-    return [one for one in found if one in view.nodes]
+    return [other for other in found if other in view.nodes]

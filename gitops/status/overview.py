@@ -1,4 +1,4 @@
-"""How each App stands on each cluster, the unhealthy first."""
+"""The status of each App on each cluster, the unhealthy ones first."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from gitops.core.structs import replace
 from gitops.inventory.overrides import Pause
 from gitops.model import InstanceKey
 from gitops.reconcile.changes import Change
-from gitops.reconcile.health.app_status import CHILD, LATER, WORST_PHASE_FIRST, Phase, Standing, phase_of
+from gitops.reconcile.health.app_status import CHILD, LATER, WORST_PHASE_FIRST, AppStatus, Phase, phase_of
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.inventory import Package, Record
+from gitops.reconcile.inventory import Inventory, Package
 from gitops.reconcile.reasons import PAUSED
 from gitops.status.causes import Causes, Step
-from gitops.status.cluster_view import WELL, WORST_FIRST, ClusterView, Node
+from gitops.status.cluster_view import WELL, WORST_FIRST, ClusterView, ObjectView
 
 _EXPLAINED = 5
 
@@ -50,11 +50,14 @@ class Row(Struct):
         return self.is_well, self.phase != "Error", health, phase, self.key
 
 
-def overview(found: Iterable[Row], unreached: Iterable[Standing]) -> list[Row]:
+def overview(found: Iterable[Row], unreached: Iterable[AppStatus]) -> list[Row]:
     """A group is as well as its worst child."""
     rows = [
         *map(replace, found),
-        *(Row(one.key, one.groups, one.phase, "ClusterUnreachable", one.message) for one in unreached),
+        *(
+            Row(app_status.key, app_status.groups, app_status.phase, "ClusterUnreachable", app_status.message)
+            for app_status in unreached
+        ),
     ]
     by_key = {row.key: row for row in rows}
     for child in sorted((row for row in rows if not row.is_well), key=lambda row: row.rank):
@@ -73,17 +76,19 @@ def overview(found: Iterable[Row], unreached: Iterable[Standing]) -> list[Row]:
 
 
 def rows_in(view: ClusterView) -> Iterator[Row]:
-    ledger, causes, members = view.ledger, Causes(view), dict[InstanceKey, list[Node]]()
-    for node in (one for one in view.nodes.values() if one.location):
+    context, causes, members = view.context, Causes(view), dict[InstanceKey, list[ObjectView]]()
+    for node in (node for node in view.nodes.values() if node.location):
         members.setdefault(node.instance, []).append(node)
-    has_assets = any(one.key.is_asset for one in ledger.desired.instances)
+    has_assets = any(instance.key.is_asset for instance in context.desired.instances)
     publications = load_publications(view.cycle.target, view.cycle.destination.project_name) if has_assets else {}
-    for instance in filter(ledger.is_chosen, ledger.desired.instances):
-        key, record = instance.key, ledger.records.by_instance[instance.key]
-        nodes, changes = members.get(key, []), ledger.changes_of.get(key, [])
-        ailing = sorted((one for one in nodes if not one.vitals.is_well), key=lambda one: one.vitals.rank)
+    for instance in filter(context.is_chosen, context.desired.instances):
+        key, record = instance.key, context.records.by_instance[instance.key]
+        nodes, changes = members.get(key, []), context.changes_of.get(key, [])
+        ailing = sorted(
+            (node for node in nodes if not node.object_health.is_well), key=lambda node: node.object_health.rank
+        )
         own = [
-            pause for pause in view.steering.active if pause.id in view.nodes and view.nodes[pause.id].instance == key
+            pause for pause in view.overrides.active if pause.id in view.nodes and view.nodes[pause.id].instance == key
         ]
         is_in_sync = instance.state == "rendered" and not changes
         yield Row(
@@ -92,11 +97,13 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
             *_phase(instance, record, changes),
             revision=view.cycle.project.source.commit if is_in_sync else record.applied,
             sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",
-            health=min((one.vitals for one in nodes), key=lambda one: one.rank, default=WELL).status,
+            health=min(
+                (node.object_health for node in nodes), key=lambda object_health: object_health.rank, default=WELL
+            ).status,
             is_suspended=instance.state == "suspended" and not view.cycle.destroying,
             objects=len(nodes),
             ailing=len(ailing),
-            causes=[causes.of(one.id) for one in ailing[:_EXPLAINED]],
+            causes=[causes.of(node.id) for node in ailing[:_EXPLAINED]],
             changes=changes,
             pauses=[*view.pauses_of(key), *own],
             package=record.package,
@@ -104,20 +111,26 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         )
 
 
-def _phase(instance: Instance, record: Record, changes: Sequence[Change]) -> tuple[Phase, str, str]:
+def _phase(instance: Instance, record: Inventory, changes: Sequence[Change]) -> tuple[Phase, str, str]:
     """What is on record is of the last run that wrote, and may since have been mended."""
     if instance.problems:
         return "Error", instance.problems[0].reason, str(instance.problems[0])
     holds = [
-        (one.hold.reason, f"{one.id}: {one.hold.message}") for one in changes if one.hold and one.hold.reason != PAUSED
+        (change.hold.reason, f"{change.id}: {change.hold.message}")
+        for change in changes
+        if change.hold and change.hold.reason != PAUSED
     ]
-    recorded = [(one.reason, one.message) for one in record.conditions[:1] if one.message and one.reason != CHILD]
+    recorded = [
+        (condition.reason, condition.message)
+        for condition in record.conditions[:1]
+        if condition.message and condition.reason != CHILD
+    ]
     if instance.is_removed:
         return "Deleting", *next(iter([*holds, *recorded]), ("LeftGit", "it has left Git"))
     if holds:
         reason, message = min(holds, key=lambda hold: (hold[0] in LATER, hold[0] == "Blocked"))
         return "Processing" if reason in LATER else "Error", reason, message
-    if instance.state == "rendered" and all(one.hold for one in changes):
+    if instance.state == "rendered" and all(change.hold for change in changes):
         return "Ready", "", ""
     if record.conditions and record.conditions[0].reason == CHILD:
         return "Ready", "", ""

@@ -16,9 +16,9 @@ from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.graph.edges import Edge, gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
 from gitops.reconcile.health.app_status import phase_of
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.status.causes import Causes, Step
-from gitops.status.cluster_view import ClusterView, Link, Node, Vitals
+from gitops.status.cluster_view import ClusterView, Link, ObjectHealth, ObjectView
 from gitops.status.fleet_view import FleetView
 from gitops.status.object_names import matching, the_object
 
@@ -27,7 +27,7 @@ _MOST_AWAITED = 20
 
 class Why(Struct, frozen=True):
     view: ClusterView
-    node: Node
+    node: ObjectView
     is_in_git: bool
     changed_in: tuple[str, str]  # The last commit to touch its file, and that commit's subject.
     links: Sequence[Link]
@@ -37,7 +37,7 @@ class Why(Struct, frozen=True):
     notices: Sequence[Notice]
 
 
-def locate(fleet_view: FleetView, text: str) -> tuple[ClusterView, Node]:
+def locate(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectView]:
     """What Git has comes before what a controller has named after it."""
     everything = {view.shown(id): (view, node) for view in fleet_view.views for id, node in view.nodes.items()}
     own = [id for id, (_, node) in everything.items() if node.location]
@@ -49,25 +49,25 @@ def locate(fleet_view: FleetView, text: str) -> tuple[ClusterView, Node]:
         raise
 
 
-def why(view: ClusterView, node: Node) -> Why:
-    id, graph = node.id, view.ledger.desired.graph
-    outside = (
-        Link(id, one.target, "outside Git", show(one.field))
-        for one in graph.references.get(id, ())
-        if one.target not in graph.resources
+def why(view: ClusterView, node: ObjectView) -> Why:
+    id, graph = node.id, view.context.desired.graph
+    constraints = (
+        Link(id, reference.target, "outside Git", show(reference.field))
+        for reference in graph.references.get(id, ())
+        if reference.target not in graph.resources
     )
     users = (
-        Link(user, id, "reference", show(one.field))
+        Link(user, id, "reference", show(reference.field))
         for user, its in graph.references.items()
-        for one in its
-        if one.target == id
+        for reference in its
+        if reference.target == id
     )
     stages = (
         Link(id, edge.target, "stage", _field_of_stage(view, node, edge))
         for edge in graph.needs.get(id, ())
         if is_gate(edge.target)
     )
-    notices = [one for one in view.ledger.plan.warnings if one.id == id] + _last_failure(view, node)
+    notices = [notice for notice in view.context.plan.warnings if notice.id == id] + _last_failure(view, node)
     if node.location and id not in graph.resources and not node.change and not notices:
         notices.append(Notice("NotPruned", _why_it_stays(view, node)))
     elif node.location is None:
@@ -77,7 +77,7 @@ def why(view: ClusterView, node: Node) -> Why:
         node,
         id in graph.resources,
         _last_change(view, node),
-        list(dict.fromkeys([*view.links.get(id, ()), *outside, *users, *stages])),
+        list(dict.fromkeys([*view.links.get(id, ()), *constraints, *users, *stages])),
         list(islice(_awaited(view, node), _MOST_AWAITED)),
         Causes(view).of(id) if id in view.nodes else [],
         view.pauses_of(node.instance, id) if node.location else [],
@@ -85,31 +85,35 @@ def why(view: ClusterView, node: Node) -> Why:
     )
 
 
-def _field_of_stage(view: ClusterView, node: Node, edge: Edge) -> str:
-    awaited = (gate(gate_name(app)) for app in view.ledger.desired.by_key[node.instance].depends_on)
+def _field_of_stage(view: ClusterView, node: ObjectView, edge: Edge) -> str:
+    awaited = (gate(gate_name(app)) for app in view.context.desired.by_key[node.instance].depends_on)
     return "its App's spec.dependsOn" if edge.target in awaited else show(edge.field)
 
 
-def _last_failure(view: ClusterView, node: Node) -> list[Notice]:
-    record = view.ledger.records.by_instance.get(node.instance) if node.change else None
-    found = (one for one in (record.conditions[:1] if record and phase_of(record) == "Error" else ()))
+def _last_failure(view: ClusterView, node: ObjectView) -> list[Notice]:
+    record = view.context.records.by_instance.get(node.instance) if node.change else None
+    found = (condition for condition in (record.conditions[:1] if record and phase_of(record) == "Error" else ()))
     return [
-        Notice(one.reason, f"the last attempt failed: {one.message}") for one in found if str(node.id) in one.message
+        Notice(condition.reason, f"the last attempt failed: {condition.message}")
+        for condition in found
+        if str(node.id) in condition.message
     ]
 
 
-def _stranger(fleet_view: FleetView, text: str) -> tuple[ClusterView, Node] | None:
+def _stranger(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectView] | None:
     local, _, cluster = text.partition("@")
     with suppress(ValueError):
         id = ObjectId.parse(local)
-        for view in (one for one in fleet_view.views if cluster in (one.cycle.site.name, *one.cycle.site.names)):
-            if id not in view.nodes and isinstance(seen := view.cycle.target.summaries({id: ""})[id], Summary):
-                return view, Node(id, InstanceKey(), None, Vitals("Unknown", "it is not looked at"), seen)
+        for view in (
+            view for view in fleet_view.views if cluster in (view.cycle.cluster_ref.name, *view.cycle.cluster_ref.names)
+        ):
+            if id not in view.nodes and isinstance(seen := view.cycle.target.summaries({id: ""})[id], ObjectMeta):
+                return view, ObjectView(id, InstanceKey(), None, ObjectHealth("Unknown", "it is not looked at"), seen)
     return None
 
 
-def _why_it_stays(view: ClusterView, node: Node) -> str:
-    instance = view.ledger.desired.by_key[node.instance]
+def _why_it_stays(view: ClusterView, node: ObjectView) -> str:
+    instance = view.context.desired.by_key[node.instance]
     if view.cycle.destroying:
         return "it stays as it is, since the source does not load"
     if instance.state != "rendered":
@@ -117,26 +121,28 @@ def _why_it_stays(view: ClusterView, node: Node) -> str:
     return "it has left Git, and stays because of --no-prune"
 
 
-def _awaited(view: ClusterView, node: Node) -> Iterator[tuple[ObjectId, str]]:
-    ledger, nodes = view.ledger, view.nodes
+def _awaited(view: ClusterView, node: ObjectView) -> Iterator[tuple[ObjectId, str]]:
+    context, nodes = view.context, view.nodes
     if node.live and node.live.deleting and node.live.finalizers:
         yield node.id, f"its finalizer {', '.join(node.live.finalizers)}"
     if node.change and node.change.verb == "delete":
-        yield from ((id, "to be deleted first") for id in ledger.plan.deletes_after.get(node.id, ()) if not is_gate(id))
-    pending, seen = list(ledger.desired.graph.needs.get(node.id, ()) if node.change else ()), set()
+        yield from (
+            (id, "to be deleted first") for id in context.plan.deletes_after.get(node.id, ()) if not is_gate(id)
+        )
+    pending, seen = list(context.desired.graph.needs.get(node.id, ()) if node.change else ()), set()
     while pending:
         if (edge := pending.pop()).target in seen:
             continue
         seen.add(edge.target)
         if is_gate(edge.target):
-            pending += ledger.desired.graph.needs[edge.target]
+            pending += context.desired.graph.needs[edge.target]
         elif (other := nodes.get(edge.target)) and other.change:
             yield other.id, f"to be applied{', and is held' if other.change.hold else ''}"
-        elif other and edge.awaits_health and not other.vitals.is_well:
-            yield other.id, f"to be healthy. It is {other.vitals.status}: {other.vitals.message}"
+        elif other and edge.awaits_health and not other.object_health.is_well:
+            yield other.id, f"to be healthy. It is {other.object_health.status}: {other.object_health.message}"
 
 
-def _last_change(view: ClusterView, node: Node) -> tuple[str, str]:
+def _last_change(view: ClusterView, node: ObjectView) -> tuple[str, str]:
     source = view.cycle.project.source
     if not (node.location and source.commit):
         return "", ""

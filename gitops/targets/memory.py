@@ -14,13 +14,13 @@ from gitops.errors import StorageError
 from gitops.model import CRD, NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId, encode, same
 from gitops.reconcile.diff.ignore_fields import carrying
 from gitops.reconcile.health.rules import HEALTHY, Health
-from gitops.reconcile.inventory import Record
-from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
 from gitops.reconcile.schema.kinds import Kinds, builtin_kinds, kind_defined_by, unknown_shape
-from gitops.reconcile.schema.shape import Shape, builtin_table
-from gitops.reconcile.target import Edit, Follower, Lock, Lookout, Preview, Survey, Unreadable, Wanted, Write
+from gitops.reconcile.schema.shape import Schema, builtin_table
+from gitops.reconcile.target import CascadeScan, Edit, EventHandler, Informer, Lock, Preview, Unreadable, Wanted, Write
 
 
 class MemoryTarget:
@@ -42,10 +42,10 @@ class MemoryTarget:
     def kinds(self, afresh: bool = False) -> Kinds:
         return builtin_kinds().with_crds(live for id, live in list(self._objects.items()) if id.kind == CRD[1])
 
-    def shape(self, api_version: str, kind: str) -> Shape:
+    def shape(self, api_version: str, kind: str) -> Schema:
         return unknown_shape()
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]:
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
         return {id: self.summarise(live, id) if (live := self._objects.get(id)) else None for id in wanted}
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
@@ -55,13 +55,13 @@ class MemoryTarget:
         objects = list(self._objects.items())
         return [live for id, live in objects if id.group_kind == kind and namespace in ("", id.namespace)]
 
-    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> Survey:
+    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         with self._guard:
             objects = list(self._objects.items())
         within = ((id, live) for id, live in objects if namespaces is None or id.namespace in namespaces)
-        return Survey([self.summarise(live, id) for id, live in within if only in (None, id.group_kind)], {})
+        return CascadeScan([self.summarise(live, id) for id, live in within if only in (None, id.group_kind)], {})
 
-    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         # The version is the content's hash, so that an edit of the file by hand shows as drift.
         version = blake2b(encode(live), digest_size=8).hexdigest()
         return summarise({**live["metadata"], "resourceVersion": version}, id)._replace(tool=None, finalizers=())
@@ -85,12 +85,12 @@ class MemoryTarget:
         uid = live["metadata"]["uid"] if live else str(uuid.uuid4())
         return self._put(write.id, {**manifest, "metadata": {**manifest["metadata"], "uid": uid}})
 
-    def release(self, seen: Summary) -> None:
+    def release(self, seen: ObjectMeta) -> None:
         live = self._objects[seen.id]
         annotations = {key: text for key, text in live["metadata"]["annotations"].items() if key != marks.OWNER}
         self._put(seen.id, {**live, "metadata": {**live["metadata"], "annotations": annotations}})
 
-    def delete(self, seen: Summary) -> bool:
+    def delete(self, seen: ObjectMeta) -> bool:
         with self._guard:
             objects = self._objects
             pending = [seen.id] if seen.id in objects and objects[seen.id]["metadata"]["uid"] == seen.uid else []
@@ -100,7 +100,7 @@ class MemoryTarget:
                     pending += self._dependents(id, gone)
         return True
 
-    def follow(self, lookout: Lookout) -> Follower:
+    def follow(self, handler: EventHandler) -> Informer:
         raise StorageError(f"{self.description} cannot be watched.")
 
     def reload(self) -> None:
@@ -112,7 +112,7 @@ class MemoryTarget:
     def lock(self, project: str) -> Lock:
         raise StorageError(f"{self.description} cannot be written to.")
 
-    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
+    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
         return []
 
     def batch(self) -> AbstractContextManager[None]:
@@ -124,7 +124,7 @@ class MemoryTarget:
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         raise StorageError(f"{self.description} cannot be written to.")
 
-    def save_record(self, record: Record) -> None:
+    def save_record(self, record: Inventory) -> None:
         raise StorageError(f"{self.description} cannot be written to.")
 
     def close(self) -> None:
@@ -135,7 +135,7 @@ class MemoryTarget:
             self._objects[id], self._children, self._is_changed = manifest, None, True
         return manifest
 
-    def _stored_form(self, manifest: Manifest, shape: Shape) -> Manifest:
+    def _stored_form(self, manifest: Manifest, shape: Schema) -> Manifest:
         key = self._salt.encode()[:64]
         return masked(
             canonical(manifest, shape),

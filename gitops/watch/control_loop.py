@@ -1,4 +1,4 @@
-"""One term as the leader: takes the news, and decides which cycle runs next."""
+"""Runs while this watcher is the leader: reads its inbox, and decides which cycle runs next."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from gitops.errors import LockedError, StorageError, TargetError
 from gitops.events import Event, Listener, Waiting
-from gitops.inventory.overrides import steering_id
+from gitops.inventory.overrides import overrides_id
 from gitops.model import InstanceKey, ObjectId
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.health.app_status import conditions_of
-from gitops.reconcile.target import Follower, Lock
+from gitops.reconcile.target import Informer, Lock
 from gitops.watch.inbox import News
-from gitops.watch.reconciler import Enforcer
+from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import RevisionSource
 from gitops.watch.state import Enforced, WatchState
 from gitops.watch.work_queue import pause_after
@@ -26,18 +26,18 @@ _LOOK_AT_LOCK, _LONGEST_RETRY = 1.0, 5.0
 _LULL, _SAVED_WITHIN = 0.25, 5.0
 
 
-class Term:
+class ControlLoop:
     def __init__(
-        self, state: WatchState, lock: Lock, live: Follower, revisions: Callable[[Listener], RevisionSource]
+        self, state: WatchState, lock: Lock, live: Informer, revisions: Callable[[Listener], RevisionSource]
     ) -> None:
-        self._state, self._lock, self._live, self._journal = state, lock, live, state.journal
+        self._state, self._lock, self._live, self._recorder = state, lock, live, state.recorder
         self._target, self._options = state.destination.target, state.first.options
-        self._books: Books | None = None
-        self._enforcer: Enforcer | None = None
+        self._store: InventoryStore | None = None
+        self._reconciler: Reconciler | None = None
         self._revisions = revisions(self._on_event)
         self._must_load, self._must_resync, self._must_retry = True, True, False
-        self._steering_id = steering_id(state.destination.project_name, state.first.record_namespace)
-        self._must_steer = False
+        self._overrides_id = overrides_id(state.destination.project_name, state.first.record_namespace)
+        self._must_reread_overrides = False
         self._to_compare: list[ObjectId] = []
         self._is_time_to_compare = False
         self._ticks, self._next_tick = 0, time.monotonic() + self._options.interval
@@ -57,16 +57,16 @@ class Term:
             try:
                 timeout, failures = self._turn(), 0
                 self._state.is_ready = True
-                self._journal.reachability(())
+                self._recorder.reachability(())
             except LockedError:
                 raise
             except TargetError as error:
                 if isinstance(error, StorageError):
-                    self._books = None
+                    self._store = None
                 # A retry that gave way to news has not failed.
                 if (failures := failures + 1) > 1 or not inbox.urgent.is_set():
                     self._state.is_ready = False
-                    self._journal.reachability(self._revisions.explain(error))
+                    self._recorder.reachability(self._revisions.explain(error))
                     inbox.stop.wait(pause_after(failures, _LONGEST_RETRY) / 2)
                 timeout = 0
         with suppress(TargetError):
@@ -75,15 +75,15 @@ class Term:
     def _note(self, news: News) -> None:
         self._must_load |= news.source
         if news.target:
-            self._books, self._must_load = None, True
-        if self._steering_id in news.sightings:
-            self._must_steer = self._must_load = True
+            self._store, self._must_load = None, True
+        if self._overrides_id in news.sightings:
+            self._must_reread_overrides = self._must_load = True
         for complaint in news.complaints:
-            if self._journal.is_news(complaint, True):
-                self._journal.say("warning", complaint, "warning")
-        if self._enforcer:
+            if self._recorder.is_news(complaint, True):
+                self._recorder.say("warning", complaint, "warning")
+        if self._reconciler:
             for id, fingerprint in news.sightings.items():
-                self._enforcer.sighted(id, fingerprint)
+                self._reconciler.sighted(id, fingerprint)
         if self._revisions.take_expiry() or any(id in self._revisions.inputs for id in news.sightings):
             self._must_load, self._must_retry = True, True
         if time.monotonic() >= self._next_tick:
@@ -97,87 +97,89 @@ class Term:
 
     def _turn(self) -> float:
         """Gives how long there is until the next."""
-        if self._books is None:
+        if self._store is None:
             self._target.reload()
-            self._books = Books(self._state.destination, self._options.adopt)
+            self._store = InventoryStore(self._state.destination, self._options.adopt)
             self._must_resync = True
-            if self._enforcer:
-                self._enforcer.books = self._books
-        if self._must_steer:
-            self._books.reread_steering()
-            self._must_steer = False
-        if self._enforcer and time.monotonic() >= self._enforcer.reread_at:
-            self._enforcer.rereading()
+            if self._reconciler:
+                self._reconciler.store = self._store
+        if self._must_reread_overrides:
+            self._store.reread_overrides()
+            self._must_reread_overrides = False
+        if self._reconciler and time.monotonic() >= self._reconciler.reread_at:
+            self._reconciler.rereading()
             self._must_load = True
         is_busy = self._must_load
         if self._must_load:
-            self._load(self._books)
-        if enforcer := self._enforcer:
-            is_busy |= self._enforce(enforcer)
-        self._tell_status(self._books)
+            self._load(self._store)
+        if reconciler := self._reconciler:
+            is_busy |= self._enforce(reconciler)
+        self._tell_status(self._store)
 
         now = time.monotonic()
-        if self._books.is_saved and not self._journal.has_announcements:
+        if self._store.is_saved and not self._recorder.has_announcements:
             self._unsaved_since = None
         elif self._state.destination.state_file or not is_busy or now - (self._unsaved_since or now) > _SAVED_WITHIN:
             self._save()
         else:
             self._unsaved_since = self._unsaved_since or now
         soonest = (
-            min(self._next_tick, enforcer.agenda.next_due, enforcer.reread_at, self._revisions.expires_at)
-            if enforcer
+            min(self._next_tick, reconciler.queue.next_due, reconciler.reread_at, self._revisions.expires_at)
+            if reconciler
             else self._next_tick
         )
         return max(0, min(soonest - time.monotonic(), _LULL if self._unsaved_since else _LOOK_AT_LOCK))
 
-    def _enforce(self, enforcer: Enforcer) -> bool:
-        began, due = time.monotonic(), enforcer.agenda.take(time.monotonic())
-        if self._must_resync or enforcer.has_news_from_outside:
+    def _enforce(self, reconciler: Reconciler) -> bool:
+        began, due = time.monotonic(), reconciler.queue.take(time.monotonic())
+        if self._must_resync or reconciler.has_news_from_outside:
             self._target.kinds(afresh=self._must_resync and self._ticks > 0)
-            enforcer.run(None)
+            reconciler.run(None)
             self._must_resync = False
-            self._to_compare = self._to_compare or (list(enforcer.desired.graph.resources) if self._ticks else [])
+            self._to_compare = self._to_compare or (list(reconciler.desired.graph.resources) if self._ticks else [])
         elif due or not (self._is_time_to_compare and self._to_compare):
-            enforcer.run(due)
+            reconciler.run(due)
             if not due:
                 return False
         else:
             # A changed mutating webhook shows only in a full comparison, which is too dear to do all at once.
             self._is_time_to_compare = False
-            enforcer.run(self._to_compare[:_COMPARED_PER_INTERVAL], refresh=True)
+            reconciler.run(self._to_compare[:_COMPARED_PER_INTERVAL], refresh=True)
             del self._to_compare[:_COMPARED_PER_INTERVAL]
-        seconds, objects = time.monotonic() - began, len(enforcer.desired.graph.resources)
-        self._journal.say("cycle", f"A cycle took {seconds:.3f}s.", "debug", seconds=seconds, objects=objects)
+        seconds, objects = time.monotonic() - began, len(reconciler.desired.graph.resources)
+        self._recorder.say("cycle", f"A cycle took {seconds:.3f}s.", "debug", seconds=seconds, objects=objects)
         return True
 
-    def _load(self, books: Books) -> None:
-        state, loaded = self._state, self._revisions.load(books, even_if_same=self._must_retry)
+    def _load(self, store: InventoryStore) -> None:
+        state, loaded = self._state, self._revisions.load(store, even_if_same=self._must_retry)
         self._must_load = self._must_retry = False
-        if loaded and self._enforcer:
-            self._must_resync |= self._enforcer.accept(*loaded)
+        if loaded and self._reconciler:
+            self._must_resync |= self._reconciler.accept(*loaded)
         elif loaded:
-            self._enforcer = Enforcer(*loaded, books, state.feed, state.inbox, self._journal, self._live)
+            self._reconciler = Reconciler(*loaded, store, state.source_watcher, state.inbox, self._recorder, self._live)
 
-    def _tell_status(self, books: Books) -> None:
+    def _tell_status(self, store: InventoryStore) -> None:
         problems, attempted = self._revisions.problems, self._revisions.attempted
         self._state.problems = problems
-        if self._enforcer:
-            self._state.enforcing[self] = Enforced(self._enforcer.cycle, self._enforcer.desired, self._journal.recent)
-            self._enforcer.tell_status(problems, attempted)
-            self._revisions.attend(self._enforcer)
-        elif not self._journal.cluster:
-            books.note({InstanceKey(): conditions_of({}, problems)}, attempted, [InstanceKey()])
-            self._journal.status(books.root)
+        if self._reconciler:
+            self._state.enforcing[self] = Enforced(
+                self._reconciler.cycle, self._reconciler.desired, self._recorder.recent
+            )
+            self._reconciler.tell_status(problems, attempted)
+            self._revisions.attend(self._reconciler)
+        elif not self._recorder.cluster:
+            store.note({InstanceKey(): conditions_of({}, problems)}, attempted, [InstanceKey()])
+            self._recorder.status(store.root)
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, Waiting) and self._journal.is_news(("waiting", event.id), event.message):
-            id = self._journal.shown(event.id)
-            self._journal.say("waiting", f"Waiting for {id}: {event.message}", id=str(id))
+        if isinstance(event, Waiting) and self._recorder.is_news(("waiting", event.id), event.message):
+            id = self._recorder.shown(event.id)
+            self._recorder.say("waiting", f"Waiting for {id}: {event.message}", id=str(id))
             with suppress(TargetError):
                 self._save()
 
     def _save(self) -> None:
-        if self._books:
-            self._books.save()
+        if self._store:
+            self._store.save()
         self._unsaved_since = None
-        self._journal.announce(self._target, self._state.destination.project_name)
+        self._recorder.announce(self._target, self._state.destination.project_name)

@@ -32,7 +32,7 @@ class Request(Struct, frozen=True):
     is_on_loopback: bool  # Whether that is all that the server listens on.
 
 
-class Answer(Struct, frozen=True):
+class Response(Struct, frozen=True):
     status: int
     body: bytes
     content_type: str = _PLAIN
@@ -43,7 +43,7 @@ class Endpoints(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def __init__(
-        self, address: str, state: WatchState, metrics: Metrics, secret: str, page: Callable[[Request], Answer | None]
+        self, address: str, state: WatchState, metrics: Metrics, secret: str, page: Callable[[Request], Response | None]
     ) -> None:
         match = re.fullmatch(r"(?:(?:\[(.*)\]|([^:]*)):)?(\d{1,5})", address)
         if not match or int(match[3]) > 65535:
@@ -81,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._answer(200, self.server.metrics.text())
             case _:
                 request = Request(path, dict(parse_qsl(query)), self.headers, is_loopback(self.server.url))
-                self._send(self.server.page(request) or Answer(404, b"not found\n"))
+                self._send(self.server.page(request) or Response(404, b"not found\n"))
 
     do_HEAD = do_GET
 
@@ -103,16 +103,16 @@ class _Handler(BaseHTTPRequestHandler):
             hmac.compare_digest(self.headers.get(name, "").encode("latin-1"), proof) for name, proof in proofs.items()
         ):
             return self._answer(401, b"the signature or token is wrong\n")
-        self.server.state.feed.prod()
+        self.server.state.source_watcher.prod()
         return self._answer(202, b"accepted\n")
 
     def log_message(self, format: str, *arguments: Any) -> None:
         """Probes would fill the log."""
 
     def _answer(self, status: int, body: bytes) -> None:
-        self._send(Answer(status, body))
+        self._send(Response(status, body))
 
-    def _send(self, answer: Answer) -> None:
+    def _send(self, answer: Response) -> None:
         self.send_response(answer.status)
         for name, text in {
             "Content-Type": answer.content_type,

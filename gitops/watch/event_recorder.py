@@ -11,8 +11,8 @@ from gitops.errors import Problem
 from gitops.events import Happened, Listener
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome
-from gitops.reconcile.health.app_status import LATER, UNFINISHED, Standing, phase_of
-from gitops.reconcile.inventory import Record
+from gitops.reconcile.health.app_status import LATER, UNFINISHED, AppStatus, phase_of
+from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.reasons import PAUSED
 from gitops.reconcile.target import Target
 
@@ -20,7 +20,7 @@ _PATHS_SHOWN = 5
 _MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000
 
 
-class Journal:
+class EventRecorder:
     def __init__(self, listener: Listener, cluster: str = "") -> None:
         self.listener, self.cluster = listener, cluster
         self.recent: dict[ObjectId, Change] = {}  # The last change to each, for the page.
@@ -47,9 +47,9 @@ class Journal:
     def problems(self, topic: str, problems: Iterable[Problem], commit: str = "") -> None:
         problems = tuple(problems)
         if self.is_news(topic, (commit, problems) if problems else None):
-            for one in (replace(one, id=self.shown(one.id)) if one.id else one for one in problems):
-                place = {"id": one.id and str(one.id), "source": one.location and str(one.location)}
-                self.say("error", str(one), "error", reason=one.reason, commit=commit or None, **place)
+            for problem in (replace(other, id=self.shown(other.id)) if other.id else other for other in problems):
+                place = {"id": problem.id and str(problem.id), "source": problem.location and str(problem.location)}
+                self.say("error", str(problem), "error", reason=problem.reason, commit=commit or None, **place)
 
     def reachability(self, problems: Sequence[Problem]) -> None:
         self.problems("target", problems)
@@ -107,9 +107,11 @@ class Journal:
             text = f"{managers or 'something'} keeps changing {id} back. Backing off: it is left alone for {pause:.0f}s"
             self.say("conflict", text, "warning", id=str(id), manager=managers or None, seconds=round(pause, 1))
 
-    def status(self, record: Record) -> None:
+    def status(self, record: Inventory) -> None:
         phase = phase_of(record)
-        reason, message = next(((one.reason, one.message) for one in record.conditions), ("Starting", ""))
+        reason, message = next(
+            ((condition.reason, condition.message) for condition in record.conditions), ("Starting", "")
+        )
         if self.is_news(("status", record.key), (phase, reason, message, record.attempted)):
             at = f" at {record.attempted[:7]}" if record.attempted else ""
             text = f"{str(record.key) or record.project} is {phase}{at}" + (f": {message}" if message else "")
@@ -119,12 +121,22 @@ class Journal:
             if phase != "Processing":
                 self._announcements.append((record.key, reason if phase == "Error" else phase, text, phase == "Error"))
 
-    def standing(self, one: Standing, reason: str) -> None:
+    def app_status(self, app_status: AppStatus, reason: str) -> None:
         """For an instance whose record cannot be reached."""
-        if self.is_news(("status", one.key), (one.phase, reason)):
-            details = {"app": one.key.app, "cluster": one.key.cluster, "phase": one.phase, "reason": reason}
+        if self.is_news(("status", app_status.key), (app_status.phase, reason)):
+            details = {
+                "app": app_status.key.app,
+                "cluster": app_status.key.cluster,
+                "phase": app_status.phase,
+                "reason": reason,
+            }
             self.say(
-                "status", f"{one.key} is {one.phase}: {one.message}", "error", **details, attempted=None, applied=None
+                "status",
+                f"{app_status.key} is {app_status.phase}: {app_status.message}",
+                "error",
+                **details,
+                attempted=None,
+                applied=None,
             )
 
     def announce(self, target: Target, project: str) -> None:

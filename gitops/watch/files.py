@@ -30,7 +30,11 @@ class FileEvents(events.FileSystemEventHandler):
     def follow(self, folders: Mapping[Path, bool]) -> None:
         """Each with whether to look below it too."""
         folders = {folder: is_deep for folder, is_deep in folders.items() if folder.is_dir()}
-        if folders == self._folders and self._observer and all(one.is_alive() for one in self._observer.emitters):
+        if (
+            folders == self._folders
+            and self._observer
+            and all(event_emitter.is_alive() for event_emitter in self._observer.emitters)
+        ):
             return
         previous, self._folders = self._observer, folders
         try:

@@ -1,20 +1,20 @@
-"""The term of any shard but the first: it loads each revision for its own clusters, and leaves the home one alone."""
+"""The control loop of every shard but the first. It loads revisions for its clusters, and skips the home cluster."""
 
 from __future__ import annotations
 
 import time
 
-from gitops.inventory.overrides import steering_id
+from gitops.inventory.overrides import overrides_id
 from gitops.model import ObjectId
-from gitops.project.inventory_store import Books
-from gitops.reconcile.target import Follower, Lock
+from gitops.project.inventory_store import InventoryStore
+from gitops.reconcile.target import Informer, Lock
 from gitops.watch.revisions import Revisions
 from gitops.watch.state import WatchState
 
 _LOOK_AT_LOCK = 1.0
 
 
-def relay(state: WatchState, revisions: Revisions, lock: Lock, live: Follower) -> None:
+def relay(state: WatchState, revisions: Revisions, lock: Lock, live: Informer) -> None:
     inbox, options, next_tick = state.inbox, state.first.options, 0.0
     inbox.known = known = dict[ObjectId, str]()
     while not inbox.stop.is_set():
@@ -26,8 +26,8 @@ def relay(state: WatchState, revisions: Revisions, lock: Lock, live: Follower) -
         if is_tick or is_stale or news.source or news.target:
             next_tick = time.monotonic() + options.interval
             state.destination.target.reload()
-            books = Books(state.destination, options.adopt, to_save=False)
-            revisions.load(books, even_if_same=is_stale or (is_tick and bool(revisions.problems)))
-            live.follow({*revisions.inputs, steering_id(state.destination.project_name, state.first.record_namespace)})
+            store = InventoryStore(state.destination, options.adopt, to_save=False)
+            revisions.load(store, even_if_same=is_stale or (is_tick and bool(revisions.problems)))
+            live.follow({*revisions.inputs, overrides_id(state.destination.project_name, state.first.record_namespace)})
         revisions.attend(None)
         state.is_ready = True

@@ -1,4 +1,4 @@
-"""Where a term gets its revisions from: the home cluster's from the feed, and any other's from the home's."""
+"""Where a control loop gets its revisions. The home cluster's loop watches the source, and passes them on."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Protocol
 from gitops.engine import Cycle
 from gitops.errors import GitopsError, Problem
 from gitops.model import ObjectId
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
-from gitops.watch.reconciler import Enforcer
+from gitops.watch.reconciler import Reconciler
 
 
 class RevisionSource(Protocol):
@@ -32,10 +32,10 @@ class RevisionSource(Protocol):
     def take_expiry(self) -> bool:
         """True once for each time that it has come."""
 
-    def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+    def load(self, store: InventoryStore, even_if_same: bool) -> tuple[Cycle, Desired] | None:
         """None if there is nothing new that loads."""
 
-    def attend(self, enforcer: Enforcer) -> None:
+    def attend(self, reconciler: Reconciler) -> None:
         """Called after every turn."""
 
     def explain(self, error: GitopsError) -> Sequence[Problem]:

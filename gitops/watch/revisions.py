@@ -1,4 +1,4 @@
-"""Loads what the feed offers, and knows why the latest revision is not the one that is enforced."""
+"""Loads each new revision, and keeps the errors of one that does not load."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageEr
 from gitops.events import Listener
 from gitops.model import ObjectId
 from gitops.project.config import Config, read_config
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.project.loader import reaching_its_bases
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
@@ -21,7 +21,7 @@ from gitops.sources.build_context import Memo
 from gitops.sources.source import Source, at_commit
 from gitops.watch.expiry import Expiry, expanded
 from gitops.watch.pins import Pinning
-from gitops.watch.reconciler import Enforcer
+from gitops.watch.reconciler import Reconciler
 from gitops.watch.state import WatchState
 from gitops.watch.supervisor import Supervisor, named_at_home
 
@@ -30,7 +30,7 @@ class Revisions:
     def __init__(self, state: WatchState, supervisor: Supervisor, listener: Listener) -> None:
         self._supervisor = supervisor
         self._state, self._listener, self._options = state, listener, state.first.options
-        self._tip: Source | None = None  # The newest that the feed has offered.
+        self._tip: Source | None = None  # The newest revision, even if it does not load.
         self._latest: Source | None = None  # That, or what a rollback has pinned. It may be broken.
         self._pinning = Pinning(state)
         self._good: tuple[Cycle, Desired] | None = None
@@ -54,38 +54,40 @@ class Revisions:
     def take_expiry(self) -> bool:
         return any([self._expiry.take(), self._supervisor.take_expiry()])
 
-    def attend(self, enforcer: Enforcer | None) -> None:
-        self._supervisor.attend(enforcer)
+    def attend(self, reconciler: Reconciler | None) -> None:
+        self._supervisor.attend(reconciler)
 
     def explain(self, error: GitopsError) -> Sequence[Problem]:
         return error.problems
 
-    def load(self, books: Books, even_if_same: bool) -> tuple[Cycle, Desired] | None:
-        journal, before = self._state.journal, self._good
+    def load(self, store: InventoryStore, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+        recorder, before = self._state.recorder, self._good
         try:
-            source, self._unfetched = self._state.feed.read(self._tip), ()
+            source, self._unfetched = self._state.source_watcher.read(self._tip), ()
         except SourceError as error:
             source, self._unfetched = None, error.problems
-        journal.problems("feed", self._unfetched)
+        recorder.problems("feed", self._unfetched)
         self._tip = source or self._tip
-        source = self._tip and self._pinning.source(self._tip, books)
+        source = self._tip and self._pinning.source(self._tip, store)
         if source is None or (source is self._latest and not even_if_same):
             return None
         try:
-            self._good, self._faults = self._expand(source, books), ()
+            self._good, self._faults = self._expand(source, store), ()
         except (InputError, SourceError, UsageError) as error:
             self._faults = error.problems
-        journal.problems("source", self._faults, "" if source.is_on_disk else source.commit)
+        recorder.problems("source", self._faults, "" if source.is_on_disk else source.commit)
         if self._good is None and not source.is_on_disk:
             # After a restart, the record still knows the last good commit.
-            last = books.root.revision.commit or max(one.revision.commit for one in books.records.by_instance.values())
+            last = store.root.revision.commit or max(
+                record.revision.commit for record in store.records.by_instance.values()
+            )
             with suppress(InputError, SourceError, UsageError):
                 if last and (good := at_commit(source, last, self._state.first.build)):
-                    self._good = self._expand(good, books)
+                    self._good = self._expand(good, store)
         self._latest = source
         return None if self._good is before else self._good
 
-    def _expand(self, source: Source, books: Books) -> tuple[Cycle, Desired]:
+    def _expand(self, source: Source, store: InventoryStore) -> tuple[Cycle, Desired]:
         state, config = self._state, read_config(source)
         if self._tip is not None and source is not self._tip:
             config = config.under(self._todays_config(self._tip))
@@ -110,16 +112,16 @@ class Revisions:
             expansions.append(expansion)
             self._note_inputs(project, expansion)
 
-        desired = expanded(cycle := self._supervisor.as_home(cycle), books, old, read)
-        if (seated := self._supervisor.accept(cycle, expansions[-1])).site != cycle.site:
-            desired = expanded(seated, books, old, read)
+        desired = expanded(cycle := self._supervisor.as_home(cycle), store, old, read)
+        if (seated := self._supervisor.accept(cycle, expansions[-1])).cluster_ref != cycle.cluster_ref:
+            desired = expanded(seated, store, old, read)
         cycle, desired = seated, replace(desired, inputs=frozenset(self.inputs))
-        books.open(instance.key for instance in desired.instances)
-        books.revise(source)
+        store.open(instance.key for instance in desired.instances)
+        store.revise(source)
         if not source.is_on_disk and (old is None or source is not earlier.source):
-            state.journal.say("revision", f"Applying {source.description}", commit=source.commit)
+            state.recorder.say("revision", f"Applying {source.description}", commit=source.commit)
         for instance in desired.instances:
-            state.journal.problems(instance.key.title, instance.problems)
+            state.recorder.problems(instance.key.title, instance.problems)
         return cycle, desired
 
     def _todays_config(self, tip: Source) -> Config:
@@ -134,6 +136,6 @@ class Revisions:
         values = (os.path.relpath(os.path.realpath(path), source.top) for path in self._options.values)
         # What only other clusters render has to be followed too.
         theirs = (*project.scan.files.values(), *project.units.paths) if any(project.layout.on_cluster) else ()
-        self._state.feed.follow(source, {*(path for part in parts for path in part.files), *values, *theirs})
+        self._state.source_watcher.follow(source, {*(path for part in parts for path in part.files), *values, *theirs})
         self.inputs = {*expansion.inputs, *named_at_home(project)}
         self._expiry.set_by(parts)

@@ -28,7 +28,7 @@ class Relations:
         # Whether a hook runs depends on all of its App.
         hooked = {desired.instance_of[id].key for id in desired.hooks}
         self.inseparable = [
-            {one.id for one in instance.resources} for instance in desired.instances if instance.key in hooked
+            {resource.id for resource in instance.resources} for instance in desired.instances if instance.key in hooked
         ]
 
 

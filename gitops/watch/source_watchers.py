@@ -14,7 +14,7 @@ from gitops.errors import SourceError, UsageError
 from gitops.options import Options
 from gitops.sources import checkout
 from gitops.sources.build_context import BuildContext
-from gitops.sources.remote.git_mirror import Mirror
+from gitops.sources.remote.git_mirror import GitMirror
 from gitops.sources.repository import Repository
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
 from gitops.sources.source import Source, local_place, mirrored, open_source, source_in
@@ -24,7 +24,7 @@ from gitops.watch.inbox import Inbox
 _DEBOUNCE, _LONGEST_DEBOUNCE = 0.1, 1.0
 
 
-class Feed(Protocol):
+class SourceWatcher(Protocol):
     @property
     def remark(self) -> str:
         """What a user should know of it, said once."""
@@ -45,21 +45,21 @@ class Feed(Protocol):
     def close(self) -> None: ...
 
 
-def open_feed(location: str, options: Options, inbox: Inbox) -> Feed:
+def open_source_watcher(location: str, options: Options, inbox: Inbox) -> SourceWatcher:
     if options.worktree and (options.ref or GIT_URL.match(location)):
         raise UsageError("--worktree follows the files on disk, so it takes no --ref and no URL.")
     if GIT_URL.match(location):
-        return RemoteFeed(location, options, inbox)
+        return RemoteWatcher(location, options, inbox)
     named, place = local_place(location, options.path)
     top = checkout.find_repository(place)
     if top and not options.worktree and (options.ref or checkout.is_bare(top) or checkout.tracks(top, place)):
-        return BranchFeed(named, place, Repository(top), options, inbox)
+        return BranchWatcher(named, place, Repository(top), options, inbox)
     if options.ref:
         raise SourceError(f"{named} is not in a Git repository, so it has no commit {options.ref}.")
-    return DiskFeed(location, options, inbox)
+    return DiskWatcher(location, options, inbox)
 
 
-class BranchFeed:
+class BranchWatcher:
     last_event = 0.0
 
     def __init__(self, named: str, place: Path, repository: Repository, options: Options, inbox: Inbox) -> None:
@@ -109,7 +109,7 @@ class BranchFeed:
             self._inbox.source_changed()
 
 
-class DiskFeed:
+class DiskWatcher:
     remark = "Following the files on disk."
 
     def __init__(self, location: str, options: Options, inbox: Inbox) -> None:
@@ -158,14 +158,14 @@ class DiskFeed:
             self._inbox.source_changed()
 
 
-class RemoteFeed:
+class RemoteWatcher:
     """Fetches on a thread of its own, so that a slow remote delays no repair."""
 
     last_event = 0.0
 
     def __init__(self, url: str, options: Options, inbox: Inbox) -> None:
         self._options, self._inbox = options, inbox
-        self._fetcher, self._reader = Mirror(url), Mirror(url)
+        self._fetcher, self._reader = GitMirror(url), GitMirror(url)
         self.remark = f"Polling {self._reader.url} every {options.interval:g}s."
         self._prodded, self._is_closed = threading.Event(), False
         self._commit, self._failure = "", ""

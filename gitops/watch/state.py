@@ -1,4 +1,4 @@
-"""What a watcher keeps from one term as the leader to the next."""
+"""What a watcher keeps when it loses the lock and takes it again."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.target import Follower, Lock
-from gitops.watch.event_recorder import Journal
+from gitops.reconcile.target import Informer, Lock
+from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
-from gitops.watch.source_watchers import Feed
+from gitops.watch.source_watchers import SourceWatcher
 
 
 class Enforced(NamedTuple):
-    """What a term is enforcing, for the page to look at from its own thread."""
+    """The revision that a control loop enforces. The page reads it from another thread."""
 
     cycle: Cycle
     desired: Desired
@@ -34,16 +34,16 @@ class WatchState(Struct):
     location: str  # As it was given, with any credentials.
     first: Project
     destination: Destination
-    feed: Feed
+    source_watcher: SourceWatcher
     inbox: Inbox
-    journal: Journal
+    recorder: EventRecorder
     is_ready: bool = False
     problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
     receivers: Sequence[Receiver] = ()  # Those of the latest gitops.yaml that could be read.
-    enforcing: dict[object, Enforced] = {}  # By term. All clusters' posts share it.
+    enforcing: dict[object, Enforced] = {}  # By control loop. All clusters share it.
 
 
-def one_term(state: WatchState, lock_name: str, serve: Callable[[Lock, Follower], None]) -> None:
+def one_loop(state: WatchState, lock_name: str, serve: Callable[[Lock, Informer], None]) -> None:
     """Raises LockedError if another replica leads, or comes to."""
     target = state.destination.target
     lock = target.lock(lock_name)

@@ -11,21 +11,21 @@ from gitops.engine import NO_CLUSTER
 from gitops.errors import LockedError, TargetError, WrongClusterError
 from gitops.events import Began, Event, Listener, Remark, silent
 from gitops.fleet.only import check_only
-from gitops.fleet.registry import Roster
+from gitops.fleet.registry import ClusterRegistry
 from gitops.options import Options
 from gitops.project.config import read_config
 from gitops.project.destination import open_destination
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.project.loader import build_context_for, check_names
 from gitops.project.project import Project
-from gitops.reconcile.target import Follower, Lock
-from gitops.watch.control_loop import Term
-from gitops.watch.event_recorder import Journal
+from gitops.reconcile.target import Informer, Lock
+from gitops.watch.control_loop import ControlLoop
+from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
 from gitops.watch.relay import relay
 from gitops.watch.revisions import Revisions
-from gitops.watch.source_watchers import DiskFeed, open_feed
-from gitops.watch.state import WatchState, one_term
+from gitops.watch.source_watchers import DiskWatcher, open_source_watcher
+from gitops.watch.state import WatchState, one_loop
 from gitops.watch.supervisor import Supervisor
 
 _BETWEEN_TRIES = 1.0
@@ -41,24 +41,24 @@ class Watcher:
                 given(event)
 
         self._listener = listener
-        feed = open_feed(location, options, inbox)
+        source_watcher = open_source_watcher(location, options, inbox)
         try:
-            source = feed.read(None)
+            source = source_watcher.read(None)
             assert source is not None
             first = Project(source, read_config(source), options, build_context_for(options, listener))
             self.state = WatchState(
                 location,
                 first,
                 open_destination(first, inbox.urgent),
-                feed,
+                source_watcher,
                 inbox,
-                Journal(listener),
+                EventRecorder(listener),
                 receivers=first.config.notify,
             )
-            if isinstance(feed, DiskFeed) and self.state.destination.state_file:
-                feed.state_file = os.path.realpath(self.state.destination.state_file)
+            if isinstance(source_watcher, DiskWatcher) and self.state.destination.state_file:
+                source_watcher.state_file = os.path.realpath(self.state.destination.state_file)
         except BaseException:
-            feed.close()
+            source_watcher.close()
             raise
 
     def stop(self) -> None:
@@ -67,19 +67,22 @@ class Watcher:
     def run(self) -> None:
         state, destination = self.state, self.state.destination
         self._listener(Began(state.first.source.description, destination.description))
-        for remark in (state.feed.remark, *([NO_CLUSTER.replace("was", "is")] if destination.is_default else [])):
+        for remark in (
+            state.source_watcher.remark,
+            *([NO_CLUSTER.replace("was", "is")] if destination.is_default else []),
+        ):
             self._listener(Remark(remark))
         with (
-            closing(state.feed),
+            closing(state.source_watcher),
             closing(destination.target),
-            closing(Roster(destination, state.first, None)) as roster,
+            closing(ClusterRegistry(destination, state.first, None)) as registry,
         ):
             # What is wrong from the start is more likely a mistake than an outage, and ends the run.
             state.inbox.take(0)
-            Books(destination, state.first.options.adopt)
-            roster.load()
-            check_only(state.first, roster, destroying=False)
-            with closing(supervisor := Supervisor(state, roster)):
+            InventoryStore(destination, state.first.options.adopt)
+            registry.load()
+            check_only(state.first, registry, destroying=False)
+            with closing(supervisor := Supervisor(state, registry)):
                 self._lead(supervisor)
 
     def _lead(self, supervisor: Supervisor) -> None:
@@ -88,7 +91,7 @@ class Watcher:
         shard = self.state.first.options.shard[0]
         while not state.inbox.stop.is_set():
             try:
-                one_term(state, f"{project}.shard-{shard}" if shard else project, partial(self._serve, supervisor))
+                one_loop(state, f"{project}.shard-{shard}" if shard else project, partial(self._serve, supervisor))
             except WrongClusterError:
                 raise
             except TargetError as error:
@@ -96,14 +99,14 @@ class Watcher:
                     self._stand_by(supervisor, error)
             state.inbox.stop.wait(_BETWEEN_TRIES)
 
-    def _serve(self, supervisor: Supervisor, lock: Lock, live: Follower) -> None:
+    def _serve(self, supervisor: Supervisor, lock: Lock, live: Informer) -> None:
         """The home cluster is the first shard's."""
         self._take_role(True, "This replica leads.")
-        supervisor.roster.load()
+        supervisor.registry.load()
         if self.state.first.options.shard[0]:
             relay(self.state, Revisions(self.state, supervisor, silent), lock, live)
         else:
-            Term(self.state, lock, live, partial(Revisions, self.state, supervisor)).run()
+            ControlLoop(self.state, lock, live, partial(Revisions, self.state, supervisor)).run()
 
     def _stand_by(self, supervisor: Supervisor, error: TargetError) -> None:
         """While the home cluster is only out of reach, the others go on at the last revision."""
@@ -113,8 +116,8 @@ class Watcher:
         if state.is_ready:
             supervisor.close()
         self._take_role(False, f"Standing by. {str(error).partition(' Try again')[0]}")
-        state.journal.reachability(() if state.is_ready else error.problems)
+        state.recorder.reachability(() if state.is_ready else error.problems)
 
     def _take_role(self, is_leader: bool, message: str) -> None:
-        if self.state.journal.is_news("role", is_leader):
-            self.state.journal.say("leader", message, leader=is_leader)
+        if self.state.recorder.is_news("role", is_leader):
+            self.state.recorder.say("leader", message, leader=is_leader)

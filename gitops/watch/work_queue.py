@@ -25,7 +25,7 @@ class _Repairs(Struct):
     calm_until: float = 0
 
 
-class Agenda(Struct):
+class WorkQueue(Struct):
     _due: dict[ObjectId, float] = {}
     _failures: dict[ObjectId, int] = {}
     _repairs: dict[ObjectId, _Repairs] = {}

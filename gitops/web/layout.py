@@ -22,16 +22,16 @@ def laid_out(network: Network, page: int) -> Json:
     numbers = {id: number for number, id in enumerate(ids)}
     # Everything needs its Namespace, which would tie it all into one knot.
     pairs = {
-        (numbers[one.source], numbers[one.target]): one.kind == "owns"
-        for one in network.links
-        if one.kind != "namespace"
+        (numbers[link.source], numbers[link.target]): link.kind == "owns"
+        for link in network.links
+        if link.kind != "namespace"
     }
 
     def rank(members: Sequence[int]) -> tuple[int, bool, bool, ObjectId]:
         nodes = [network.nodes[ids[number]] for number in members]
         return (
-            min(one.vitals.rank for one in nodes),
-            not any(one.change for one in nodes),
+            min(node.object_health.rank for node in nodes),
+            not any(node.change for node in nodes),
             len(nodes) == 1,
             ids[members[0]],
         )
@@ -48,7 +48,7 @@ def laid_out(network: Network, page: int) -> Json:
             "id": str(id),
             "kind": id.kind,
             "name": id.name,
-            "health": node.vitals.status,
+            "health": node.object_health.status,
             "sync": node.sync,
             "x": x,
             "y": y,

@@ -16,12 +16,12 @@ from gitops.report.status import history_document, status_document
 from gitops.report.text import change_lines
 from gitops.report.values import as_yaml
 from gitops.report.why import why_sections
-from gitops.status.cluster_view import ClusterView, Node
+from gitops.status.cluster_view import ClusterView, ObjectView
 from gitops.status.network import around, network_of
 from gitops.status.why import why
-from gitops.watch.endpoints import Answer, Request
+from gitops.watch.endpoints import Request, Response
 from gitops.watch.state import WatchState
-from gitops.web.access import Access
+from gitops.web.access import PageAccess
 from gitops.web.live_views import LiveViews, PageView
 
 _FILES = {
@@ -40,7 +40,7 @@ _FOUND_AT_MOST, _LONGEST_MANIFEST = 50, 100_000
 
 class Page:
     def __init__(self, state: WatchState, environment: Mapping[str, str]) -> None:
-        self._state, self._access, self.live_views = state, Access(environment), LiveViews(state)
+        self._state, self._access, self.live_views = state, PageAccess(environment), LiveViews(state)
         self._routes = {
             "/api/status": self._status,
             "/api/graph": _graph,
@@ -49,16 +49,16 @@ class Page:
             "/api/history": _history,
         }
 
-    def __call__(self, request: Request) -> Answer | None:
+    def __call__(self, request: Request) -> Response | None:
         if request.path not in _FILES and request.path not in self._routes:
             return None
         answer = self._access.refusal(request) or self._answer(request)
         return replace(answer, headers={**_HEADERS, **answer.headers})
 
-    def _answer(self, request: Request) -> Answer:
+    def _answer(self, request: Request) -> Response:
         if request.path in _FILES:
             name, kind = _FILES[request.path]
-            return Answer(200, files(__package__).joinpath("static", name).read_bytes(), f"{kind}; charset=utf-8")
+            return Response(200, files(__package__).joinpath("static", name).read_bytes(), f"{kind}; charset=utf-8")
         latest, key = self.live_views.latest(), (request.path, *sorted(request.query.items()))
         # Every open page asks the same each second.
         if key not in latest.answers or request.path == "/api/status":
@@ -67,14 +67,14 @@ class Page:
             except GitopsError as error:
                 status = 404 if isinstance(error, UsageError) else 502
                 document = {"error": str(error)}
-            latest.answers[key] = Answer(status, json.dumps(document).encode(), "application/json")
+            latest.answers[key] = Response(status, json.dumps(document).encode(), "application/json")
         return latest.answers[key]
 
     def _status(self, latest: PageView, query: Mapping[str, str]) -> Json:
         document = status_document(
             latest.fleet_view, latest.rows, self._state.destination.project_name, with_files=False
         )
-        commit = next((one.cycle.project.source.commit for one in latest.fleet_view.views), "")
+        commit = next((view.cycle.project.source.commit for view in latest.fleet_view.views), "")
         state = "loading" if not latest.is_complete else "live" if self._state.enforcing else "idle"
         return {**document, "commit": commit or None, "state": state}
 
@@ -89,11 +89,11 @@ def _graph(latest: PageView, query: Mapping[str, str]) -> Json:
         key = InstanceKey(query.get("app", ""), query.get("cluster", ""))
         parts = []
         for view in latest.fleet_view.views:
-            instances = view.ledger.desired.instances
+            instances = view.context.desired.instances
             keys = {
-                one.key
-                for one in instances
-                if one.key == key or (key.app in one.groups and key.cluster in ("", one.key.cluster))
+                instance.key
+                for instance in instances
+                if instance.key == key or (key.app in instance.groups and key.cluster in ("", instance.key.cluster))
             }
             parts.append((view, [id for id, node in view.nodes.items() if node.instance in keys]))
     return laid_out(network_of(parts), int(query["page"]) if query.get("page", "").isdecimal() else 0)
@@ -102,7 +102,7 @@ def _graph(latest: PageView, query: Mapping[str, str]) -> Json:
 def _object(latest: PageView, query: Mapping[str, str]) -> Json:
     view, node = _find(latest, query.get("id", ""))
     change = node.change or view.recent.get(node.id)
-    resource = view.ledger.desired.graph.resources.get(node.id)
+    resource = view.context.desired.graph.resources.get(node.id)
     manifest = resource.manifest if resource and node.id.group_kind != ASSET else None
     lines = change_lines(change) if change else ()
     return {
@@ -120,22 +120,25 @@ def _search(latest: PageView, query: Mapping[str, str]) -> Json:
     found = [
         (id, node)
         for id, node in nodes
-        if all(word in f"{id} {node.instance.app} {node.vitals.status}".lower() for word in words)
+        if all(word in f"{id} {node.instance.app} {node.object_health.status}".lower() for word in words)
     ]
-    found.sort(key=lambda pair: (pair[1].id.name not in words, pair[1].vitals.rank, pair[0]))
+    found.sort(key=lambda pair: (pair[1].id.name not in words, pair[1].object_health.rank, pair[0]))
     return {
         "total": len(found),
-        "found": [{"id": id, "health": node.vitals.status} for id, node in found[:_FOUND_AT_MOST]],
+        "found": [{"id": id, "health": node.object_health.status} for id, node in found[:_FOUND_AT_MOST]],
     }
 
 
 def _history(latest: PageView, query: Mapping[str, str]) -> Json:
-    roots = ((one.cycle.site.name, one.ledger.records.by_instance[InstanceKey()]) for one in latest.fleet_view.views)
+    roots = (
+        (view.cycle.cluster_ref.name, view.context.records.by_instance[InstanceKey()])
+        for view in latest.fleet_view.views
+    )
     return history_document(joined_histories((name, run) for name, root in roots for run in root.history))
 
 
-def _find(latest: PageView, text: str) -> tuple[ClusterView, Node]:
+def _find(latest: PageView, text: str) -> tuple[ClusterView, ObjectView]:
     for view in latest.fleet_view.views:
-        for id in (one for one in view.nodes if one.name in text and str(view.shown(one)) == text):
+        for id in (id for id in view.nodes if id.name in text and str(view.shown(id)) == text):
             return view, view.nodes[id]
     raise UsageError(f"{text} is no longer there.")

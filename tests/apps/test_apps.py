@@ -35,7 +35,7 @@ def test_a_rename_or_a_move_between_apps_deletes_nothing(both):
     both.set(o.app("renamed", {"path": "apps/one"}), o.app("two"))
     assert both.apply().actions == {}
     both.write("apps/two/b.yaml", o.config_map("b"))
-    assert [(one["id"], one["app"]) for one in both.apply().json["changes"]] == [(both.id(CM, "moves"), "two")]
+    assert [(change["id"], change["app"]) for change in both.apply().json["changes"]] == [(both.id(CM, "moves"), "two")]
     assert len(both.run("destroy", code=0).actions) == 2
 
 

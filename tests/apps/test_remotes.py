@@ -222,7 +222,7 @@ def test_no_credential_goes_to_a_url_that_a_pull_request_changed(folder, web, tm
         ran = run("diff", folder.path, "--base", "main", "-o", "json", code=1)
     assert (
         ran.actions == {}
-        and ["No credentials were sent" in one["message"] for one in ran.warnings("NotExpanded")] == [True] * 2
+        and ["No credentials were sent" in warning["message"] for warning in ran.warnings("NotExpanded")] == [True] * 2
     )
     assert (
         thief.requests and git_thief.authorizations and not thief.authorizations and not any(git_thief.authorizations)

@@ -16,8 +16,8 @@ DOCS, BOTH = "Asset.gitops/docs", {"docs/index.html", "docs/guide/start.md"}
 
 
 def files(ran, id=DOCS):
-    fields = (one for one in ran.change(id)["fields"] if "file" in one)
-    return {one["file"]: "+" if one["old"] is None else "-" if one["new"] is None else "~" for one in fields}
+    fields = (field for field in ran.change(id)["fields"] if "file" in field)
+    return {field["file"]: "+" if field["old"] is None else "-" if field["new"] is None else "~" for field in fields}
 
 
 def test_only_what_changed_is_uploaded_and_strangers_stay(site, s3_calls):
@@ -39,14 +39,16 @@ def test_only_what_changed_is_uploaded_and_strangers_stay(site, s3_calls):
     assert "    + new.md" in site.diff(output="text").out and "- guide/start.md" in site.diff(output="markdown").out
     s3_calls.clear()
     site.apply()
-    assert [one for one in s3_calls if one[0] in ("PutObject", "DeleteObject")] == [
+    assert [s3_call for s3_call in s3_calls if s3_call[0] in ("PutObject", "DeleteObject")] == [
         ("PutObject", "docs/new.md"),
         ("DeleteObject", "docs/guide/start.md"),
     ]
     assert files(site.run("destroy", code=0)) == {"index.html": "-", "new.md": "-"}
     assert site.stored() == {"docs/stranger.txt"}
     assert not [
-        one for one in site.kube.list("ConfigMap", "gitops-system") if f".{site.name}." in one["metadata"]["name"]
+        manifest
+        for manifest in site.kube.list("ConfigMap", "gitops-system")
+        if f".{site.name}." in manifest["metadata"]["name"]
     ]
 
 
@@ -219,7 +221,7 @@ def test_a_remote_archive_or_a_lone_file_keeps_its_names(state):
     with servers.Web() as web:
         web.files = {"/docs.tgz": archive.getvalue(), "/guide.pdf": b"%PDF"}
         sources = {"docs": {"url": f"{web.url}/docs.tgz", "path": "site"}, "guide": {"url": f"{web.url}/guide.pdf"}}
-        state.set(*(o.asset(name, {"name": "site"}, {"http": one}) for name, one in sources.items()))
+        state.set(*(o.asset(name, {"name": "site"}, {"http": source}) for name, source in sources.items()))
         ran = state.apply()
     assert files(ran) == {"a.md": "+"} and files(ran, "Asset.gitops/guide") == {"guide.pdf": "+"}
 
@@ -256,7 +258,7 @@ def test_two_spellings_of_an_endpoint_do_not_let_two_assets_fight(site):
     site.apply()
     site.write("more/index.html", "other")
     site.set(first, o.asset("more", site.bucket(endpoint=site.endpoint.replace("127.0.0.1", "localhost"))))
-    assert [one["reason"] for one in site.apply(code=1).json["errors"]] == ["Duplicate"]
+    assert [error["reason"] for error in site.apply(code=1).json["errors"]] == ["Duplicate"]
     assert site.fetch("docs/index.html")[0] == b"<h1>Home</h1>"
     assert "has the key" in site.about("why", "Asset.gitops/more", output="text").out
 

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.xdist_group("assets")
 
 
 def shouted(posted):
-    texts = {one["path"]: base64.b64decode(one["content"]) for one in posted["files"] if one["path"].endswith(".md")}
+    texts = {
+        file["path"]: base64.b64decode(file["content"]) for file in posted["files"] if file["path"].endswith(".md")
+    }
     return 200, {
         "files": [{"path": path, "content": base64.b64encode(text.upper()).decode()} for path, text in texts.items()]
     }

@@ -32,7 +32,7 @@ def test_the_example_needs_no_outside_program_and_its_state_is_private(example):
 def test_render_is_in_apply_order_with_secrets_masked(example):
     rendered = run("render", example.path, "-o", "json", code=0).json
     assert list(yaml.safe_load_all(run("render", example.path, code=0).out)) == rendered
-    order = [f"{one['kind']}/{one['metadata']['name']}" for one in rendered]
+    order = [f"{manifest['kind']}/{manifest['metadata']['name']}" for manifest in rendered]
     chain = ["Namespace/shop", "PriceList/europe", "ConfigMap/tax-rates", "Deployment/catalog"]
     assert [name for name in order if name in chain] == chain
     assert set(rendered[order.index("Secret/database")]["data"].values()) == {"(hidden)"}

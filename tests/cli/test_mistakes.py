@@ -32,7 +32,9 @@ def test_apply_warns_of_what_its_deletes_break(both):
     both.set(reader, o.config_map("settings"))
     both.apply()
     both.set(reader)
-    assert [one["id"] for one in both.apply().warnings("DanglingReference")] == [both.id("Deployment.apps", "web")]
+    assert [warning["id"] for warning in both.apply().warnings("DanglingReference")] == [
+        both.id("Deployment.apps", "web")
+    ]
 
 
 def test_the_servers_complaints_about_types_and_fields_are_put_plainly(cluster):

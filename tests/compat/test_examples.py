@@ -31,7 +31,7 @@ def test_a_new_version_shows_what_will_break(example):
     file.write_text(file.read_text().replace("1.0.0", "2.0.0"))
     ran = f.review(example)
     id = f"Deployment.apps/{'shop' if example.path.name == 'flux' else 'production'}/web"
-    assert ran.actions[id] == "replace" and id in {one["id"] for one in ran.warnings("NeedsReplace")}
+    assert ran.actions[id] == "replace" and id in {warning["id"] for warning in ran.warnings("NeedsReplace")}
 
 
 def test_the_apps_that_init_writes_render_the_same_objects(example):

@@ -55,11 +55,11 @@ def test_a_kustomization_renders_what_flux_builds(repo, spec, has_kustomization)
 
     build = "build", "kustomization", "web", "--dry-run", "--path", repo.path / "apps/web", "--kustomization-file", file
     theirs = {}
-    for one in filter(None, yaml.safe_load_all(call(flux(), *build))):
-        meta = one["metadata"]
+    for manifest in filter(None, yaml.safe_load_all(call(flux(), *build))):
+        meta = manifest["metadata"]
         meta["labels"] = {key: text for key, text in meta["labels"].items() if "fluxcd" not in key}
-        one["metadata"] = {key: value for key, value in meta.items() if value}
-        theirs[f"{one['kind']}/shop/{meta['name']}"] = one
+        manifest["metadata"] = {key: value for key, value in meta.items() if value}
+        theirs[f"{manifest['kind']}/shop/{meta['name']}"] = manifest
     assert ours == theirs and len(ours) >= 3
 
 
@@ -209,8 +209,8 @@ def test_only_what_the_change_can_affect_is_fetched_and_each_cluster_is_its_own(
     repo.write("README.md", "Hello")
     assert not f.review(repo, code=0).actions and not web.requests
     repo.write("apps/all.yaml", f.release("web", values={"a": 1}), f.release("db", "db"))
-    changes = [one for one in f.review(repo).json["changes"] if one["id"] == "ConfigMap/shop/web"]
-    assert [(one["cluster"], one["app"]) for one in changes] == [
+    changes = [change for change in f.review(repo).json["changes"] if change["id"] == "ConfigMap/shop/web"]
+    assert [(change["cluster"], change["app"]) for change in changes] == [
         (f"clusters/{name}", "HelmRelease/shop/web") for name in ("prod", "staging")
     ]
     assert not any("db" in path for path, _ in web.requests)
@@ -251,7 +251,7 @@ def test_a_removed_secret_warns_of_the_chart_that_needs_it(repo, web):
     repo.write("clusters/prod/login.yaml", o.secret("login", {"a": "b"}, namespace="shop"))
     f.propose(repo)
     repo.remove("clusters/prod/login.yaml")
-    assert [one["id"] for one in f.review(repo).warnings("DanglingReference")] == [WEB]
+    assert [warning["id"] for warning in f.review(repo).warnings("DanglingReference")] == [WEB]
 
 
 @pytest.mark.parametrize("prune", [True, False])
@@ -265,7 +265,7 @@ def test_a_move_deletes_nothing_and_a_removal_follows_prune(repo, prune):
     ran = f.review(repo)
     assert ran.actions["PersistentVolumeClaim/shop/data"] == ("delete" if prune else "release")
     assert ran.actions.get("ConfigMap/shop/moves") not in ("delete", "release", "create")
-    assert ["data" in one["message"] for one in ran.warnings("Unguarded")] == [True] * prune
+    assert ["data" in warning["message"] for warning in ran.warnings("Unguarded")] == [True] * prune
 
 
 def test_kustomizations_that_point_at_each_other_end(repo):

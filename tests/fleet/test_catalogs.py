@@ -14,13 +14,13 @@ VERSIONS = ("1.0.0", "1.1.0", "1.10", "2.0.0")
 
 
 def offer(folder, stable="1.0.0", at="catalog", **more):
-    versions = {one: {"source": {"path": f"dns/{one}"}} for one in VERSIONS} | more
+    versions = {version: {"source": {"path": f"dns/{version}"}} for version in VERSIONS} | more
     folder.write(
         f"{at}/catalog.yaml",
         {"packages": {"dns": {"channels": {"stable": stable, "fast": "2.0.0"}, "versions": versions}}},
     )
-    for one in VERSIONS:
-        folder.write(f"{at}/dns/{one}/a.yaml", o.config_map("dns", {"version": one}))
+    for version in VERSIONS:
+        folder.write(f"{at}/dns/{version}/a.yaml", o.config_map("dns", {"version": version}))
 
 
 def dns(spec=None, **wanted):

@@ -15,4 +15,4 @@ def test_the_example_applies_and_a_moved_channel_shows_once(tmp_path):
 
 def test_the_sharded_watcher_fits_the_schema(state):
     warnings = state.diff(source=ROOT / "examples/shards.yaml").json["warnings"]
-    assert "InvalidField" not in {one["reason"] for one in warnings}
+    assert "InvalidField" not in {warning["reason"] for warning in warnings}

@@ -204,7 +204,7 @@ def test_rollouts_in_opposite_orders_do_not_wait_for_each_other(stood_in):
     orders = {"up": "ab", "down": "cb"}
     stood_in.set(
         *(
-            o.app(app, clusters={}, rollout={"steps": [{"matchLabels": {"name": one}} for one in order]})
+            o.app(app, clusters={}, rollout={"steps": [{"matchLabels": {"name": name}} for name in order]})
             for app, order in orders.items()
         )
     )
@@ -227,7 +227,11 @@ def test_the_diff_says_once_what_is_the_same_on_several_clusters(stood_in):
         assert text.count("data.size") == 2 and "the same on b\n" in text and "3 to update" in text
     assert "on 2 clusters" in stood_in.review(output="markdown").out
     assert list(stood_in.review("--only", "@c").actions) == [f"{stood_in.id(CM, 'web')}@c"]
-    assert [one["metadata"]["annotations"]["gitops/cluster"] for one in stood_in.run("render").json] == ["a", "b", "c"]
+    assert [manifest["metadata"]["annotations"]["gitops/cluster"] for manifest in stood_in.run("render").json] == [
+        "a",
+        "b",
+        "c",
+    ]
 
 
 def test_consent_can_name_a_cluster(stood_in):

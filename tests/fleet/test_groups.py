@@ -23,14 +23,14 @@ def drop(space, *folders):
 
 def stored_apps(space):
     if space.kube:
-        names = (one["metadata"]["name"] for one in space.kube.list(CM, "gitops-system"))
+        names = (manifest["metadata"]["name"] for manifest in space.kube.list(CM, "gitops-system"))
         return {name.partition(".app-")[2] for name in names if name.startswith(f"gitops.{space.name}.app-")}
-    return {one["app"] for one in json.loads(space.state.read_text())["records"]} - {""}
+    return {record["app"] for record in json.loads(space.state.read_text())["records"]} - {""}
 
 
 def test_a_group_owns_labels_and_removes_its_children(both):
     platform(both)
-    assert {one["app"] for one in both.apply().json["changes"]} == {None, "platform", "db", "web"}
+    assert {change["app"] for change in both.apply().json["changes"]} == {None, "platform", "db", "web"}
     assert both.live(CM, "db")["metadata"]["labels"] == {"gitops/group": "platform"}
     both.assert_in_sync()
     both.write("groups/platform/apps.yaml", o.app("db"), o.config_map("shared"))
@@ -78,7 +78,7 @@ def test_a_stuck_teardown_reports_every_error_and_keeps_the_group(cluster):
     cluster.set(o.config_map("own"))
     drop(cluster, "apps", "groups")
     ran = cluster.apply("--timeout", "0.3s", code=1)
-    assert {one["id"] for one in ran.json["errors"]} == {cluster.id(CM, "db"), cluster.id(CM, "web")}
+    assert {error["id"] for error in ran.json["errors"]} == {cluster.id(CM, "db"), cluster.id(CM, "web")}
     assert "shared" in cluster.names(CM)
     assert cluster.get(f"ConfigMap/gitops-system/gitops.{cluster.name}.app-platform")["data"]["phase"] == "Deleting"
     for name in ("db", "web"):
@@ -166,7 +166,7 @@ def test_only_narrows_a_run_and_prunes_nothing_outside_it(both):
     both.remove("apps/db/more.yaml")
     both.write("apps/web/more.yaml", o.config_map("moves", {"new": "1"}))
     assert both.apply("--only", "db").actions == {both.id(CM, "goes"): "delete"}
-    assert [one["metadata"]["name"] for one in both.run("render", "--only", "db").json] == ["db"]
+    assert [manifest["metadata"]["name"] for manifest in both.run("render", "--only", "db").json] == ["db"]
     assert "Did you mean web?" in both.apply("--only", "wbe", code=2).err
     assert both.apply("--only", "platform").actions == {both.id(CM, "moves"): "update", both.id(CM, "stays"): "delete"}
     assert both.run("destroy", "--only", "db", code=0).actions == {both.id(CM, "db"): "delete"}

@@ -12,7 +12,7 @@ def install(space, *more):
         "common.yaml": o.config_map("common", {"release": RELEASE}),
         "selected.yaml": o.deployment("server", app=RELEASE),
     }
-    space.chart("apps/web", templates | {f"{number}.yaml": one for number, one in enumerate(more)})
+    space.chart("apps/web", templates | {f"{number}.yaml": template for number, template in enumerate(more)})
     space.set(o.app("web"))
     space.apply()
 

@@ -70,15 +70,15 @@ def test_a_rollout_goes_on_when_the_canary_is_healthy_even_on_another_shard(real
     steps = [{"matchLabels": {"ring": "canary"}}]
     push(real, [A, B], o.numbered(1), o.deployment("web"), rollout=steps)
     with Watching(real, "--shard", "0/2") as first, Watching(real, "--shard", "gitops-1/2") as second:
-        second.until(lambda: any("stopped at a" in one["message"] for one in second.said("status", cluster="b")))
+        second.until(lambda: any("stopped at a" in event["message"] for event in second.said("status", cluster="b")))
         first.until(lambda: real.kubes["a"].get(real.id("Deployment.apps", "web")))
         assert not real.on("b")
         real.kubes["a"].patch(
             real.id("Deployment.apps", "web"), {"status": {"observedGeneration": 1}}, subresource="status"
         )
         second.hears("status", cluster="b", phase="Ready")
-        assert {one["cluster"] for one in first.said("change")} == {"a"}
-        assert {one["cluster"] for one in second.said("change")} == {"b"}
+        assert {event["cluster"] for event in first.said("change")} == {"a"}
+        assert {event["cluster"] for event in second.said("change")} == {"b"}
 
 
 def test_changing_the_number_of_shards_deletes_nothing(real):

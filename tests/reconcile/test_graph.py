@@ -11,7 +11,10 @@ RBAC = "rbac.authorization.k8s.io"
 
 def order(folder, *manifests):
     folder.set(*manifests)
-    return [f"{one['kind']}/{one['metadata']['name']}" for one in run("render", folder.path, "-o", "json", code=0).json]
+    return [
+        f"{manifest['kind']}/{manifest['metadata']['name']}"
+        for manifest in run("render", folder.path, "-o", "json", code=0).json
+    ]
 
 
 def after(*ids):

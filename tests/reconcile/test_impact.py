@@ -13,7 +13,7 @@ def warnings(space, before, after, reason):
     space.apply()
     space.set(o.config_map("anchor"), *after)
     found = space.diff().warnings(reason)
-    return [(one["id"].rpartition("/")[2], one["message"].replace(f"{space.name}/", "")) for one in found]
+    return [(warning["id"].rpartition("/")[2], warning["message"].replace(f"{space.name}/", "")) for warning in found]
 
 
 def key_reader(name, key, **more):
@@ -202,8 +202,8 @@ def test_misspelt_fields_and_wrong_types_are_caught_offline_at_their_line(state)
     )
     lines = path.read_text().splitlines()
     found = {
-        lines[int(one["source"].split(":")[1]) - 1].strip(): one["message"]
-        for one in state.diff().warnings("InvalidField")
+        lines[int(warning["source"].split(":")[1]) - 1].strip(): warning["message"]
+        for warning in state.diff().warnings("InvalidField")
     }
     assert {line: message.split(" must be ")[-1].split(". ")[-1] for line, message in found.items()} == {
         "imagePullPolcy: Always": "Did you mean imagePullPolicy?",

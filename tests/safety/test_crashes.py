@@ -49,7 +49,7 @@ def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
 
             space.set(*following)
             space.apply()
-            wanted = {ObjectId.of(one).name: one["data"] for one in following}
+            wanted = {ObjectId.of(manifest).name: manifest["data"] for manifest in following}
             assert space.names("ConfigMap") == {*wanted, "kept"}, (at, calls)
             assert {name: space.live("ConfigMap", name)["data"] for name in wanted} == wanted
             assert {name: space.uid("ConfigMap", name) for name in uids} == uids

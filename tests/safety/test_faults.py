@@ -91,7 +91,9 @@ def test_an_expired_list_starts_again_and_retry_after_is_honoured(cluster, proxy
     cluster.set(*many(11))
     throttled = proxy.spoil(lambda request: request.is_write and "/c10" in request.path, Fault(429, retry_after=1))
     cluster.apply()
-    assert [one for one in proxy.requests if one.path == throttled[0].path][-1].time >= throttled[0].time + 1
+    assert [request for request in proxy.requests if request.path == throttled[0].path][-1].time >= throttled[
+        0
+    ].time + 1
 
 
 @pytest.mark.parametrize("status", [403, 404, 410, 500])
@@ -136,7 +138,9 @@ def test_refused_credentials_are_named(cluster):
 def test_credentials_that_lapse_in_mid_run_lose_nothing(cluster, proxy):
     cluster.set(*many(6))
     proxy.rule = lambda _: (
-        Fault(401) if sum("/c" in one.path[-60:] and one.method == "PATCH" for one in proxy.requests) > 2 else None
+        Fault(401)
+        if sum("/c" in request.path[-60:] and request.method == "PATCH" for request in proxy.requests) > 2
+        else None
     )
     assert "401" in cluster.apply("--jobs", "1", code=1).err and cluster.names(CM)
     proxy.rule = lambda _: None

@@ -123,7 +123,10 @@ def test_fields_that_a_controller_adds_are_left_to_it(cluster):
     cluster.assert_in_sync()
     cluster.set(o.deployment("web", container={"image": "app:2"}))
     cluster.apply()
-    assert {one["image"] for one in cluster.get(id)["spec"]["template"]["spec"]["containers"]} == {"app:2", "mesh:1"}
+    assert {container["image"] for container in cluster.get(id)["spec"]["template"]["spec"]["containers"]} == {
+        "app:2",
+        "mesh:1",
+    }
 
 
 def test_a_size_that_is_handed_to_an_autoscaler_never_dips(cluster):

@@ -98,7 +98,11 @@ def test_a_stateful_set_that_owns_its_volumes_is_not_replaced_on_the_annotation_
     spec = {"replicas": 1, "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}, **CLAIMS}
     cluster.set(o.stateful_set("db", spec))
     cluster.apply()
-    eventually(lambda: any("ownerReferences" in one["metadata"] for one in cluster.kube.list("PersistentVolumeClaim")))
+    eventually(
+        lambda: any(
+            "ownerReferences" in manifest["metadata"] for manifest in cluster.kube.list("PersistentVolumeClaim")
+        )
+    )
     cluster.set(o.stateful_set("db", spec, app="other", notes=ALLOW))
     assert list(cluster.apply(code=1).holds.values()) == ["CascadeToGuarded"]
 

@@ -37,7 +37,7 @@ def test_a_kind_that_only_ends_in_list_is_an_object():
 
 def test_a_duplicate_key_warns_and_overriding_a_merged_key_does_not():
     contents = read(CONFIG_MAP + "data:\n  <<: {a: x}\n  a: first\n  b: first\n  b: last\n")
-    assert [(one.reason, one.location.line) for one in contents.warnings] == [("DuplicateKey", 9)]
+    assert [(warning.reason, warning.location.line) for warning in contents.warnings] == [("DuplicateKey", 9)]
     assert contents.documents[0].manifest["data"] == {"a": "first", "b": "last"}
 
 

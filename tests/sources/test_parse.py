@@ -118,7 +118,11 @@ def test_files_joined_with_their_byte_order_marks():
 
 def test_several_json_values_in_a_row_know_their_lines():
     documents, _ = parse(b'{"a": 1.0}\n\n{"b": "\\ud83d\\ude00"}{"c": "\\ud83d"}')
-    assert [(one.line, one.value) for one in documents] == [(1, {"a": 1}), (3, {"b": "😀"}), (3, {"c": "\ufffd"})]
+    assert [(document.line, document.value) for document in documents] == [
+        (1, {"a": 1}),
+        (3, {"b": "😀"}),
+        (3, {"c": "\ufffd"}),
+    ]
 
 
 def test_each_broken_document_is_reported_and_the_others_are_read():

@@ -8,7 +8,7 @@ from tests.support.workspace import Folder, run
 
 
 def names(*arguments):
-    return sorted(one["metadata"]["name"] for one in run("render", *arguments, "-o", "json", code=0).json)
+    return sorted(manifest["metadata"]["name"] for manifest in run("render", *arguments, "-o", "json", code=0).json)
 
 
 @pytest.fixture(params=["loose folder", "working tree", "commit"])

@@ -104,7 +104,7 @@ def test_each_transition_is_notified_once_and_a_silent_receiver_delays_nothing(c
             watch.applies(cluster.commit())
             last = watch.pushes(o.numbered(2))
             watch.until(lambda: len(posted("json")) == len(posted("slack")) == 5)
-    assert [one["event"] for one in posted("json")] == ["sync", "drift", "failure", "recovery", "sync"]
+    assert [event["event"] for event in posted("json")] == ["sync", "drift", "failure", "recovery", "sync"]
     assert posted("json")[-1]["commit"] == last and "<" not in json.dumps(posted("slack"))
     assert "UNSET is not set" in str(watch.events) and "s3cret" not in str(watch.events)
 

@@ -58,8 +58,8 @@ def test_the_cause_goes_down_to_the_pod_and_its_event(cluster):
     assert "it exits with 1" in cluster.run("status", output="text").out
 
     graph = cluster.run("graph", "--id", "deploy/web", code=0).json
-    assert [one["id"].partition("/")[0] for one in graph["nodes"]].count("ReplicaSet.apps") == 1
-    assert {one["to"] for one in graph["edges"]} >= {pod, cluster.id(CM, "settings")}
+    assert [node["id"].partition("/")[0] for node in graph["nodes"]].count("ReplicaSet.apps") == 1
+    assert {edge["to"] for edge in graph["edges"]} >= {pod, cluster.id(CM, "settings")}
     assert cluster.id("Secret", "db") not in str(graph)
     assert f"└── {pod}  Degraded" in cluster.run("graph", output="tree").out
     assert cluster.about("why", pod).json["ownedBy"][0]["id"].startswith("ReplicaSet.apps/")

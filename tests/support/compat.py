@@ -44,7 +44,7 @@ def release(name, chart="web", version="1.0.0", **spec):
 
 
 def application(name, *sources, namespace="shop", **spec):
-    sources = [{"repoURL": HERE, **one} for one in sources]
+    sources = [{"repoURL": HERE, **source} for source in sources]
     spec = {"destination": {"server": "https://kubernetes.default.svc", "namespace": namespace}, **spec}
     spec |= {"sources": sources} if sources[1:] else {"source": sources[0]}
     return o.manifest("argoproj.io/v1alpha1", "Application", name, namespace="argocd", spec=spec)
@@ -76,12 +76,12 @@ def serve(web, *charts):
 def rendered(folder, *arguments):
     """By cluster, kind, namespace and name. Only what Kubernetes itself knows."""
     found = {}
-    for one in run("render", folder.path, "-o", "json", *arguments, code=0).json:
-        meta = one["metadata"]
+    for manifest in run("render", folder.path, "-o", "json", *arguments, code=0).json:
+        meta = manifest["metadata"]
         cluster = meta.get("annotations", {}).pop("gitops/cluster", "")
-        one["metadata"] = {key: value for key, value in meta.items() if value}
-        if not one["apiVersion"].partition("/")[0].endswith(("fluxcd.io", "argoproj.io")):
-            found["/".join(filter(None, (cluster, one["kind"], meta.get("namespace"), meta["name"])))] = one
+        manifest["metadata"] = {key: value for key, value in meta.items() if value}
+        if not manifest["apiVersion"].partition("/")[0].endswith(("fluxcd.io", "argoproj.io")):
+            found["/".join(filter(None, (cluster, manifest["kind"], meta.get("namespace"), meta["name"])))] = manifest
     return found
 
 
@@ -99,7 +99,11 @@ def review(folder, *arguments, code=1, output="json"):
 
 
 def unfollowed(ran):
-    return {one["id"].rpartition("/")[2]: one["message"] for one in ran.warnings("NotExpanded") if one.get("id")}
+    return {
+        warning["id"].rpartition("/")[2]: warning["message"]
+        for warning in ran.warnings("NotExpanded")
+        if warning.get("id")
+    }
 
 
 def statuses(ran):

@@ -61,8 +61,8 @@ def compare_predictions(kube, source, scratch, seeds, **settings):
         rng = random.Random(seed)
         # A custom object is never dry-run beside a change to its CRD, so the two take turns.
         edits = [
-            edited(one, rng) if (one["kind"] == "CustomResourceDefinition") == (seed % 5 == 0) else one
-            for one in manifests
+            edited(manifest, rng) if (manifest["kind"] == "CustomResourceDefinition") == (seed % 5 == 0) else manifest
+            for manifest in manifests
         ]
         try:
             (scratch / "all.json").write_text(json.dumps(edits))
@@ -88,6 +88,6 @@ def compare_predictions(kube, source, scratch, seeds, **settings):
 
 def _essence(change):
     fields = change.fields if change else ()
-    return {f"{one.path}: {json.dumps([one.old, one.new], sort_keys=True)}" for one in fields} | {
+    return {f"{field.path}: {json.dumps([field.old, field.new], sort_keys=True)}" for field in fields} | {
         change.verb if change else ""
     }

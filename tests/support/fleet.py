@@ -35,8 +35,8 @@ class Fleet:
         else:
             stored = json.loads(self.state.read_text()) if self.state.exists() else {}
             objects = stored.get("clusters", {}).get(cluster, {}).get("objects", ())
-            found = [one for one in objects if ObjectId.of(one).local.startswith(f"{kind}/{self.name}/")]
-        return {one["metadata"]["name"]: one for one in found}
+            found = [manifest for manifest in objects if ObjectId.of(manifest).local.startswith(f"{kind}/{self.name}/")]
+        return {manifest["metadata"]["name"]: manifest for manifest in found}
 
     def record(self, cluster, name):
         kube = self.kubes.get(cluster, self.space.kube)

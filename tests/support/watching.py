@@ -43,7 +43,7 @@ class Watching:
         assert failure or ((code == 0 or not was_running) and "Traceback" not in log), log
 
     def said(self, event, **details):
-        return [one for one in self.events if one["event"] == event and one.items() >= details.items()]
+        return [line for line in self.events if line["event"] == event and line.items() >= details.items()]
 
     def until(self, check):
         def is_met():

@@ -75,7 +75,10 @@ class Folder:
         if documents and isinstance(documents[0], bytes):
             path.write_bytes(documents[0])
         else:
-            texts = (one if isinstance(one, str) else yaml.safe_dump(one, sort_keys=False) for one in documents)
+            texts = (
+                document if isinstance(document, str) else yaml.safe_dump(document, sort_keys=False)
+                for document in documents
+            )
             path.write_text("---\n".join(texts))
         return path
 
@@ -177,11 +180,11 @@ class Workspace(Folder):
     def get(self, id):
         if self.kube:
             return self.kube.get(id)
-        return next((one for one in self._stored() if str(ObjectId.of(one)) == id), None)
+        return next((manifest for manifest in self._stored() if str(ObjectId.of(manifest)) == id), None)
 
     def names(self, kind):
         if self.kube:
-            return {one["metadata"]["name"] for one in self.kube.list(kind, self.name)} - {"kube-root-ca.crt"}
+            return {manifest["metadata"]["name"] for manifest in self.kube.list(kind, self.name)} - {"kube-root-ca.crt"}
         ids = map(ObjectId.of, self._stored())
         return {id.name for id in ids if id.local.startswith(f"{kind}/{self.name}/")}
 

@@ -111,9 +111,9 @@ def test_a_large_record_is_split_and_holds_no_manifest(cluster, monkeypatch):
     def stored():
         everything = cluster.kube.list("ConfigMap", "gitops-system")
         return {
-            one["metadata"]["name"]: one
-            for one in everything
-            if one["metadata"].get("labels", {}).get("gitops/project") == cluster.name
+            manifest["metadata"]["name"]: manifest
+            for manifest in everything
+            if manifest["metadata"].get("labels", {}).get("gitops/project") == cluster.name
         }
 
     monkeypatch.setattr(config_maps, "PART_BYTES", 400)

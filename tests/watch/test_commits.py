@@ -28,8 +28,8 @@ def test_each_commit_lands_and_a_broken_one_is_reported_once(both):
         assert watch.hears("status", phase="Error").items() >= {"attempted": broken, "applied": good}.items()
         time.sleep(0.5)
         watch.pushes(numbered(3))
-    assert [(one["source"], one["commit"]) for one in watch.said("error")] == [("app.yaml:1", broken)]
-    assert [one["phase"] for one in watch.said("status")] == ["Processing", "Ready"] * 2 + [
+    assert [(event["source"], event["commit"]) for event in watch.said("error")] == [("app.yaml:1", broken)]
+    assert [event["phase"] for event in watch.said("status")] == ["Processing", "Ready"] * 2 + [
         "Error",
         "Processing",
         "Ready",
@@ -61,7 +61,7 @@ def test_edits_other_branches_and_a_rebase_deploy_nothing(state):
         time.sleep(0.5)
         state.git("rebase", "--abort")
         third = watch.pushes(numbered(3))
-    assert [one["commit"] for one in watch.said("revision")] == [first, second, third]
+    assert [event["commit"] for event in watch.said("revision")] == [first, second, third]
 
 
 @pytest.mark.parametrize("layout", ["packed", "worktree", "bare", "polled"])
@@ -156,7 +156,7 @@ def test_saves_land_and_a_moment_of_absence_prunes_nothing(state, how):
         state.set(numbered(4), o.config_map("second"))
         state.remove("new/deep/c.yaml")
         watch.until(lambda: state.names(CM) == {"a", "b", "second"})
-    assert [one["id"] for one in watch.said("change", action="delete")] == [state.id(CM, "c")]
+    assert [event["id"] for event in watch.said("change", action="delete")] == [state.id(CM, "c")]
 
 
 def test_a_remote_is_polled_with_the_users_credentials_and_may_die(state, tmp_path, monkeypatch):

@@ -8,20 +8,24 @@ import gitops
 from gitops.engine import open_cycle
 from gitops.events import silent
 from gitops.model import ObjectId
-from gitops.project.inventory_store import Books
+from gitops.project.inventory_store import InventoryStore
 from gitops.project.loader import open_project
-from gitops.watch.event_recorder import Journal
+from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
-from gitops.watch.reconciler import Enforcer
+from gitops.watch.reconciler import Reconciler
 from tests.support import objects as o
 
 NAMES = "abcdef"
 
 
 def random_object(rng, kind, name, present):
-    earlier = [one for (_, other), one in present.items() if other < name]
+    earlier = [manifest for (_, other), manifest in present.items() if other < name]
     notes = {}
-    if kind == "ConfigMap" and (ones := [one for one in earlier if one["kind"] == kind]) and rng.random() < 0.3:
+    if (
+        kind == "ConfigMap"
+        and (ones := [manifest for manifest in earlier if manifest["kind"] == kind])
+        and rng.random() < 0.3
+    ):
         notes["gitops/depends-on"] = f"ConfigMap/{rng.choice(ones)['metadata']['name']}"
     if kind == "ConfigMap":
         return o.config_map(name, {"v": str(rng.randrange(3))}, notes=notes)
@@ -32,7 +36,7 @@ def random_object(rng, kind, name, present):
 
 
 def essence(plan):
-    return {one.id: (one.action, one.fields, one.hold, one.cascade) for one in plan.changes}
+    return {change.id: (change.action, change.fields, change.hold, change.cascade) for change in plan.changes}
 
 
 def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
@@ -43,9 +47,9 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
     both.commit()
     both.apply()
     with open_cycle(open_project(both.path, options), silent, threading.Event()) as cycle:
-        destination, books = cycle.destination, Books(cycle.destination, False)
+        destination, books = cycle.destination, InventoryStore(cycle.destination, False)
         with closing(destination.target.follow(Inbox())) as live:
-            enforcer = Enforcer(cycle, cycle.expand(books), books, None, inbox, Journal(silent), live)
+            enforcer = Reconciler(cycle, cycle.expand(books), books, None, inbox, EventRecorder(silent), live)
             enforcer.run(None)
             books.save()
             compared = 0
@@ -59,7 +63,7 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
                 else:
                     present[key], files[key] = random_object(rng, *key, present), rng.choice(["one.yaml", "two.yaml"])
                 for file in ("one.yaml", "two.yaml"):
-                    both.write(file, *(one for at, one in present.items() if files[at] == file))
+                    both.write(file, *(manifest for at, manifest in present.items() if files[at] == file))
                 both.commit()
                 cycle = type(cycle)(open_project(both.path, options), destination, silent, inbox.stop)
                 desired = cycle.expand(books, earlier=enforcer.desired)

@@ -31,10 +31,10 @@ def test_an_edit_and_a_delete_are_undone_and_at_rest_only_the_lease_is_written(c
 
         def events():
             found = cluster.kube.list("Event", "gitops-system")
-            return [one for one in found if one["involvedObject"]["name"] == f"gitops.{cluster.name}"]
+            return [event for event in found if event["involvedObject"]["name"] == f"gitops.{cluster.name}"]
 
-        watch.until(lambda: any("was deleted" in one["message"] for one in events()))
-        assert {one["reason"] for one in events()} == {"Ready", "Drift"}
+        watch.until(lambda: any("was deleted" in event["message"] for event in events()))
+        assert {event["reason"] for event in events()} == {"Ready", "Drift"}
         assert cluster.get(record)["data"].items() >= {"phase": "Ready", "applied": first}.items()
         with cluster.kube.audit() as requests:
             time.sleep(3)
@@ -120,7 +120,7 @@ def test_a_controller_that_fights_back_is_named_and_the_rate_stays_bounded(clust
             while len(watch.said("conflict")) < 3:
                 cluster.kube.patch(cluster.id(CM, "a"), {"data": {"v": "mine"}}, "a-rival")
                 time.sleep(0.02)
-        pauses = [one["seconds"] for one in watch.said("conflict", manager="a-rival")]
+        pauses = [event["seconds"] for event in watch.said("conflict", manager="a-rival")]
         assert pauses == sorted(pauses) and len([uri for _, uri in writes(requests) if "/configmaps/a?" in uri]) <= 10
         cluster.kube.delete(cluster.id(CM, "b"))
         watch.hears("drift", id=cluster.id(CM, "b"))
@@ -140,7 +140,7 @@ def test_with_no_watches_a_resync_finds_the_drift(cluster, proxy):
 def test_it_outlives_a_restart_an_expired_watch_and_a_rotated_token_with_the_shipped_rights(fresh_kube, tmp_path):
     kube, cluster = fresh_kube, Workspace(tmp_path / "repo", "shop", fresh_kube)
     deployed = Workspace(tmp_path / "unused", "gitops", kube)
-    assert {one["reason"] for one in deployed.diff(source=ROOT / "deploy").json["warnings"]} == {"RightsGained"}
+    assert {warning["reason"] for warning in deployed.diff(source=ROOT / "deploy").json["warnings"]} == {"RightsGained"}
     deployed.apply(source=ROOT / "deploy")
 
     def issue_token(bound_to):
@@ -171,7 +171,7 @@ def test_it_outlives_a_restart_an_expired_watch_and_a_rotated_token_with_the_shi
         kube.delete(widget := cluster.id(f"Widget.{cluster.group}", "a"))
         watch.hears("drift", id=widget)
         assert not cluster.live(DEPLOYMENT, "old")
-        watch.until(lambda: any(one["reason"] == "Drift" for one in kube.list("Event", "gitops-system")))
+        watch.until(lambda: any(event["reason"] == "Drift" for event in kube.list("Event", "gitops-system")))
 
 
 QUICK_LEASE = [

@@ -2,7 +2,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from gitops.watch.endpoints import Request
-from gitops.web.access import Access
+from gitops.web.access import PageAccess
 from tests.support import objects as o
 from tests.support.browser import chromium
 from tests.support.watching import Watching
@@ -67,7 +67,7 @@ def test_a_large_graph_comes_a_page_at_a_time(state):
     with Watching(state, "--listen", "0") as watch:
         watch.until(lambda: watch.call("/api/status").json()["apps"])
         pages = [watch.call(f"/api/graph?page={page}").json() for page in range(3)]
-    assert [len(one["nodes"]) for one in pages] == [200, 200, 51] and len(pages[0]["edges"]) == 1
+    assert [len(page["nodes"]) for page in pages] == [200, 200, 51] and len(pages[0]["edges"]) == 1
 
 
 def test_the_host_is_checked_and_a_token_is_asked_for_where_one_is_set(state, monkeypatch):
@@ -90,5 +90,5 @@ def test_the_host_is_checked_and_a_token_is_asked_for_where_one_is_set(state, mo
 def test_off_loopback_there_is_no_page_without_a_token():
     request = Request("/", {}, {"Host": "gitops.example.com", "Authorization": "Bearer t0ken"}, is_on_loopback=False)
     hosts = {"GITOPS_PAGE_HOSTS": "gitops.example.com"}
-    assert b"needs GITOPS_PAGE_TOKEN" in Access(hosts).refusal(request).body
-    assert Access(hosts | {"GITOPS_PAGE_TOKEN": "t0ken"}).refusal(request) is None
+    assert b"needs GITOPS_PAGE_TOKEN" in PageAccess(hosts).refusal(request).body
+    assert PageAccess(hosts | {"GITOPS_PAGE_TOKEN": "t0ken"}).refusal(request) is None

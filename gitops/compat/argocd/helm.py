@@ -21,7 +21,7 @@ from gitops.sources.tree import Tree, relative
 _HELM_SECRETS = re.compile(r"secrets(://|\+[\w-]+://[^?]*\?)")
 
 
-class _File(NamedTuple):
+class _ValuesFile(NamedTuple):
     tree: Tree | None  # None for the source's own, where that has yet to be fetched.
     path: str
 
@@ -56,20 +56,20 @@ class HelmSource(Struct, frozen=True):
             }
         )
 
-    def _locate(self, written: str) -> _File:
+    def _locate(self, written: str) -> _ValuesFile:
         if "://" in (name := _HELM_SECRETS.sub("", self.fill(written))):
             raise Unfollowable("a values file at a URL is not followed")
         if name.startswith("$"):
             ref, _, path = name[1:].partition("/")
             if ref not in self.refs:
                 raise Unfollowable(f"no source has the ref {ref}")
-            return _File(
+            return _ValuesFile(
                 self.context.open(self.refs[ref]["repoURL"], self.refs[ref].get("targetRevision")), plain_path(path)
             )
         path = plain_path(name if name.startswith("/") else posixpath.join(str(self.source.get("path") or ""), name))
-        return _File(self.context.tree if self.is_own else None, path)
+        return _ValuesFile(self.context.tree if self.is_own else None, path)
 
-    def _expanded(self, files: list[_File], is_optional: bool) -> list[_File]:
+    def _expanded(self, files: list[_ValuesFile], is_optional: bool) -> list[_ValuesFile]:
         """A file that is also named by itself keeps that place in the order."""
         expanded = (
             match
@@ -79,15 +79,15 @@ class HelmSource(Struct, frozen=True):
         )
         return list(dict.fromkeys(expanded))
 
-    def _matches(self, glob: _File, is_optional: bool) -> Iterator[_File]:
+    def _matches(self, glob: _ValuesFile, is_optional: bool) -> Iterator[_ValuesFile]:
         if glob.tree is None:
             raise Unfollowable(f"the glob {glob.path} is not followed in a remote source")
         names = [name for name in self.context.files_of(glob.tree) if matches_glob(name, glob.path)]
         if not names and not is_optional:
             raise Unfollowable(f"no values file matches {glob.path}", Cause("no such file", glob.path))
-        return (_File(glob.tree, name) for name in sorted(names, key=lambda name: (name.split("/")[:-1], name)))
+        return (_ValuesFile(glob.tree, name) for name in sorted(names, key=lambda name: (name.split("/")[:-1], name)))
 
-    def _values_source(self, file: _File, is_optional: bool) -> dict[str, Any]:
+    def _values_source(self, file: _ValuesFile, is_optional: bool) -> dict[str, Any]:
         optional = given({"optional": is_optional})
         if file.tree is None:
             return {"sourceFile": relative(file.path, plain_path(self.source.get("path"))), **optional}
@@ -96,7 +96,7 @@ class HelmSource(Struct, frozen=True):
         is_absent = is_optional and file_at(file.tree, file.path) is None
         return {"values": {} if is_absent else mapping_in(self._text(file).encode(), file.path)}
 
-    def _text(self, file: _File) -> str:
+    def _text(self, file: _ValuesFile) -> str:
         if file.tree is None:
             raise Unfollowable("fileParameters are not followed in a remote source")
         if (path := file_at(file.tree, file.path)) is None:

@@ -27,11 +27,11 @@ _FUNCTIONS = {"slugify": "flux-slugify", "toYaml": "flux-toYaml", "mustToYaml": 
 _MOST_PERMUTATIONS = 10_000
 
 
-class _Dumper(yaml.SafeDumper):
+class _TemplateDumper(yaml.SafeDumper):
     """Writes a resource as the operator does before it runs it as a template: lines of text as a block."""
 
 
-_Dumper.add_representer(
+_TemplateDumper.add_representer(
     str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
 )
 
@@ -60,7 +60,7 @@ def expand_resource_set(id: ObjectId, manifest: Manifest, context: Context) -> l
 
 def _templates(step: Manifest) -> Iterator[str]:
     for resource in mappings(step.get("resources")):
-        yield yaml.dump(resource, Dumper=_Dumper, width=2**30, allow_unicode=True)
+        yield yaml.dump(resource, Dumper=_TemplateDumper, width=2**30, allow_unicode=True)
     if step.get("resourcesTemplate"):
         yield str(step["resourcesTemplate"])
 

@@ -17,7 +17,7 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.diff.ignore_fields import carrying, generated_paths
 from gitops.reconcile.guards import delete_guards
 from gitops.reconcile.health.rules import Health
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.observation import Observed, with_owner_uids
 from gitops.reconcile.target import Target, Unreadable, Write
 
@@ -27,7 +27,7 @@ _EVENT_LOOKS = 4
 _JOB_ENDINGS = ("Completed", "BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes")
 
 
-class Work(Struct):
+class Applier(Struct):
     target: Target
     desired: Desired
     observed: Observed
@@ -36,7 +36,7 @@ class Work(Struct):
     uids: dict[ObjectId, str] = {}  # Of what this run has applied.
     healths: dict[ObjectId, Health] = {}  # As each apply's answer had it.
     crds_changed: dict[ObjectId, float] = {}
-    started: dict[ObjectId, Summary] = {}  # Hooks.
+    started: dict[ObjectId, ObjectMeta] = {}  # Hooks.
 
     def write(self, change: Change, write: Write) -> Steps:
         id, target = change.id, self.target
@@ -169,12 +169,12 @@ class Work(Struct):
         id, seen, target = change.id, change.live, self.target
         assert seen is not None
         if id.group_kind in (NAMESPACE, CRD) and not seen.deleting:
-            self._check_tenants(id, target)
+            self._check_app_refs(id, target)
         if not target.delete(seen):
             yield _until_gone(seen)
         return None
 
-    def _check_tenants(self, id: ObjectId, target: Target) -> None:
+    def _check_app_refs(self, id: ObjectId, target: Target) -> None:
         """Locks are per project, so another project may have moved in since the plan."""
         kind = next((key for key, kind in self.desired.kinds.known.items() if kind.crd_id() == id), None)
         if id.group_kind == NAMESPACE or kind:
@@ -182,13 +182,13 @@ class Work(Struct):
             if hold := delete_guards.absolute_hold(id, survey.objects, survey, self.policy):
                 raise ObjectError(str(hold), hold.reason)
 
-    def release(self, seen: Summary) -> Steps:
+    def release(self, seen: ObjectMeta) -> Steps:
         self.target.release(seen)
         yield from ()
         return None
 
 
-def _until_gone(seen: Summary) -> Wait:
+def _until_gone(seen: ObjectMeta) -> Wait:
     def pending(live: Manifest | None) -> str:
         if live is None or live["metadata"]["uid"] != seen.uid:
             return ""

@@ -11,8 +11,8 @@ from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.events import Executing, Finished, Listener, Remark
 from gitops.model import InstanceKey, ObjectId
-from gitops.reconcile.apply.applier import Work
-from gitops.reconcile.apply.scheduler import Pace, Scheduler, Task
+from gitops.reconcile.apply.applier import Applier
+from gitops.reconcile.apply.scheduler import ApplyOptions, Scheduler, Task
 from gitops.reconcile.apply.tasks import Tasks, in_turn, tasks_of
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired
@@ -27,22 +27,24 @@ def execute(
     observed: Observed,
     plan: Plan,
     policy: Policy,
-    pace: Pace,
+    apply_options: ApplyOptions,
     listener: Listener,
 ) -> Result:
-    run = _Run(Work(target, desired, observed, plan, policy), listener, {change.id: change for change in plan.changes})
+    run = _Run(
+        Applier(target, desired, observed, plan, policy), listener, {change.id: change for change in plan.changes}
+    )
     run.outcomes |= {id: Outcome("held", str(c.hold), c.hold.reason) for id, c in run.changes.items() if c.hold}
     listener(Executing(len(run.changes) - len(run.outcomes)))
-    run.perform(tasks_of(run.work, pace.wait), pace)
+    run.perform(tasks_of(run.work, apply_options.wait), apply_options)
     if plan.on_failure or any(change.hook for change in plan.changes):
-        run.see_hooks_out(replace(pace, urgent=None))
+        run.see_hooks_out(replace(apply_options, urgent=None))
     if run.is_stopped and all(error.id for error in run.errors):
         run.errors.append(Problem("Interrupted", "The run was interrupted. The next one carries on from here."))
     return Result(plan, run.outcomes, run.errors, run.unwatched)
 
 
 class _Run(Struct):
-    work: Work
+    work: Applier
     listener: Listener
     changes: Mapping[ObjectId, Change]
     outcomes: dict[ObjectId, Outcome] = {}
@@ -50,7 +52,7 @@ class _Run(Struct):
     unwatched: list[ObjectId] = []
     is_stopped: bool = False
 
-    def perform(self, tasks: Tasks, pace: Pace) -> dict[ObjectId, Outcome]:
+    def perform(self, tasks: Tasks, apply_options: ApplyOptions) -> dict[ObjectId, Outcome]:
         results = {}
 
         def finished(key: Hashable, outcome: Outcome) -> None:
@@ -66,16 +68,16 @@ class _Run(Struct):
             if outcome.result == "failed" and outcome.reason != "Stopped":
                 subject = self.changes.get(id) or self.work.desired.graph.resources.get(id)
                 self.errors.append(Problem(outcome.reason, outcome.message, subject.location if subject else None, id))
-            if outcome.reason == "Preempted" and key == ("healthy", id) and pace.wait:
+            if outcome.reason == "Preempted" and key == ("healthy", id) and apply_options.wait:
                 self.unwatched.append(id)
             self.is_stopped |= outcome.reason == "Stopped"
 
-        scheduler = Scheduler(self.work.target, pace, self.listener)
+        scheduler = Scheduler(self.work.target, apply_options, self.listener)
         scheduler.run(tasks, finished)
         self.errors += scheduler.failure.problems if scheduler.failure else ()
         return results
 
-    def see_hooks_out(self, pace: Pace) -> None:
+    def see_hooks_out(self, apply_options: ApplyOptions) -> None:
         """Runs the failure hooks of the Apps that failed, and removes the hooks whose policy says so."""
         instance_of = self.work.desired.instance_of
         failed = {instance_of[error.id].key for error in self.errors if error.id in instance_of and error.id}
@@ -83,11 +85,12 @@ class _Run(Struct):
         for key in failed:
             alarms = [hook for hook in self.work.plan.on_failure if hook.instance == key and not hook.hold]
             results |= self.perform(
-                in_turn(self.work, sorted(alarms, key=lambda one: one.id.kind in ("Job", "Pod")), []), pace
+                in_turn(self.work, sorted(alarms, key=lambda change: change.id.kind in ("Job", "Pod")), []),
+                apply_options,
             )
         for key in {change.instance for change in (*self.changes.values(), *self.work.plan.on_failure) if change.hook}:
             spent += self._spent(key, results)
-        removed = self.perform({id: Task(id, [], partial(self.work.remove_hook, id)) for id in spent}, pace)
+        removed = self.perform({id: Task(id, [], partial(self.work.remove_hook, id)) for id in spent}, apply_options)
         # A delete hook's entry goes when it counts as done, which is once it and its fellows have run and are gone.
         for id, change in self.changes.items():
             is_left = change.hook and change.hook.occasion == "delete" and not change.hook.stays

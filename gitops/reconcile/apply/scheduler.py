@@ -20,7 +20,7 @@ from gitops.errors import ObjectError, TargetError
 from gitops.events import Listener, Waiting
 from gitops.model import CRD, Manifest, ObjectId
 from gitops.reconcile.changes import Hold, Outcome
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.target import Target, Unreadable
 
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 1.0
@@ -30,7 +30,7 @@ _STOP_CHECK = 0.05
 _PLENTY, _GATHER_FOR = 8, 0.02
 
 
-class Pace(Struct, frozen=True):
+class ApplyOptions(Struct, frozen=True):
     jobs: int
     timeout: float  # For each wait.
     wait: bool  # Until every desired object is healthy.
@@ -52,7 +52,7 @@ class Wait(Struct, frozen=True):
         return 10 if self.id.group_kind == CRD else 0.25
 
 
-Steps = Generator[Wait, None, Summary | None]
+Steps = Generator[Wait, None, ObjectMeta | None]
 
 
 class Task(Struct, frozen=True):
@@ -70,9 +70,9 @@ class _Waiter(Struct):
 
 
 class Scheduler:
-    def __init__(self, target: Target, pace: Pace, listener: Listener) -> None:
-        self._target, self._pace, self._listener = target, pace, listener
-        self._workers, self._poller = ThreadPoolExecutor(pace.jobs), ThreadPoolExecutor(1)
+    def __init__(self, target: Target, apply_options: ApplyOptions, listener: Listener) -> None:
+        self._target, self._apply_options, self._listener = target, apply_options, listener
+        self._workers, self._poller = ThreadPoolExecutor(apply_options.jobs), ThreadPoolExecutor(1)
         self._waiters: dict[Hashable, _Waiter] = {}
         self._is_polling, self._next_poll, self._interval = False, 0.0, _FIRST_POLL
         self.failure: TargetError | None = None
@@ -130,7 +130,7 @@ class Scheduler:
         try:
             if cause := self._halt():
                 outcome = Outcome("skipped" if is_new else "failed", cause, "Stopped")
-            elif writes and (hold := self._pace.held(writes)):
+            elif writes and (hold := self._apply_options.held(writes)):
                 outcome = Outcome("held", str(hold), hold.reason)
             else:
                 waiter = _Waiter(steps, next(steps), time.monotonic())
@@ -147,7 +147,13 @@ class Scheduler:
         return self._inbox.put(lambda: self._add_outcome(key, outcome))
 
     def _halt(self) -> str:
-        return "the run stopped" if self.failure else "the run was interrupted" if self._pace.stop.is_set() else ""
+        return (
+            "the run stopped"
+            if self.failure
+            else "the run was interrupted"
+            if self._apply_options.stop.is_set()
+            else ""
+        )
 
     def _add_outcome(self, key: Hashable, outcome: Outcome) -> None:
         self._handed_out -= 1
@@ -156,7 +162,7 @@ class Scheduler:
     def _add_waiter(self, key: Hashable, waiter: _Waiter) -> None:
         self._handed_out -= 1
         soon = time.monotonic() + _FIRST_POLL
-        waiter.since = self._pace.waiting_since.pop(waiter.wait.id, waiter.since)
+        waiter.since = self._apply_options.waiting_since.pop(waiter.wait.id, waiter.since)
         self._next_poll = min(self._next_poll, soon) if self._waiters else soon
         self._waiters[key], self._interval = waiter, _FIRST_POLL
 
@@ -169,10 +175,10 @@ class Scheduler:
                 ]
                 self._waiters.clear()
                 return
-            if self._pace.urgent and (self._pace.urgent.is_set() or self._has_written):
-                for key in [key for key, one in self._waiters.items() if now - one.since >= one.wait.patience]:
+            if self._apply_options.urgent and (self._apply_options.urgent.is_set() or self._has_written):
+                for key in [key for key, waiter in self._waiters.items() if now - waiter.since >= waiter.wait.patience]:
                     waiter = self._waiters.pop(key)
-                    self._pace.waiting_since.setdefault(waiter.wait.id, waiter.since)
+                    self._apply_options.waiting_since.setdefault(waiter.wait.id, waiter.since)
                     self._settled.append((key, Outcome("skipped", "its wait gave way to other work", "Preempted")))
                 if self._settled:
                     return
@@ -181,7 +187,7 @@ class Scheduler:
                 self._poller.submit(self._poll, dict(self._waiters))
             else:
                 pause = min(pause, self._next_poll - now)
-        if self._inbox.empty() and self._handed_out > _PLENTY * self._pace.jobs:
+        if self._inbox.empty() and self._handed_out > _PLENTY * self._apply_options.jobs:
             time.sleep(_GATHER_FOR)
         try:
             handle = self._inbox.get(timeout=pause)
@@ -209,8 +215,8 @@ class Scheduler:
             live = found[waiter.wait.id]
             try:
                 pending = live.message if isinstance(live, Unreadable) else waiter.wait.pending(live)
-                if pending and now - waiter.since >= self._pace.timeout:
-                    raise ObjectError(f"timed out after {self._pace.timeout:g}s: {pending}", "Timeout")
+                if pending and now - waiter.since >= self._apply_options.timeout:
+                    raise ObjectError(f"timed out after {self._apply_options.timeout:g}s: {pending}", "Timeout")
             except ObjectError as error:
                 del self._waiters[key]
                 self._settled.append((key, Outcome("failed", str(error), error.reason)))

@@ -7,16 +7,16 @@ from functools import partial
 
 from gitops.core.structs import replace
 from gitops.model import ASSET, NAMESPACE, ObjectId
-from gitops.reconcile.apply.applier import Work
+from gitops.reconcile.apply.applier import Applier
 from gitops.reconcile.apply.scheduler import Task
 from gitops.reconcile.changes import Change
 from gitops.reconcile.graph.edges import gate, is_gate
-from gitops.reconcile.plan.delete_order import heirs_of
+from gitops.reconcile.plan.delete_order import successors_of
 
 Tasks = dict[Hashable, Task]
 
 
-def tasks_of(work: Work, wait: bool) -> Tasks:
+def tasks_of(work: Applier, wait: bool) -> Tasks:
     changes = {change.id: change for change in work.plan.changes if not change.hold}
     held = {change.id for change in work.plan.changes if change.hold}
     tasks = _writes(work, changes)
@@ -36,7 +36,7 @@ def tasks_of(work: Work, wait: bool) -> Tasks:
     return tasks
 
 
-def in_turn(work: Work, hooks: Sequence[Change], after: Sequence[Hashable]) -> Tasks:
+def in_turn(work: Applier, hooks: Sequence[Change], after: Sequence[Hashable]) -> Tasks:
     tasks: Tasks = {}
     for hook in hooks:
         tasks["change", hook.id] = Task(hook.id, after, partial(work.run_hook, hook), writes=True)
@@ -44,7 +44,7 @@ def in_turn(work: Work, hooks: Sequence[Change], after: Sequence[Hashable]) -> T
     return tasks
 
 
-def _writes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
+def _writes(work: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
     """The writes, and the gates and unchanged objects through which one write needs another."""
     graph = work.desired.graph
     tasks: Tasks = {}
@@ -54,7 +54,7 @@ def _writes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
         if ("change", id) in tasks:
             continue
         change = changes.get(id)
-        after = dict.fromkeys(_keys(one for one in work.plan.early_deletes.get(id, ()) if one in changes))
+        after = dict.fromkeys(_keys(other for other in work.plan.early_deletes.get(id, ()) if other in changes))
         for edge in graph.needs.get(id, ()):
             needed = edge.target
             earlier = _keys([needed] if needed in graph.needs else [])
@@ -78,16 +78,16 @@ def _writes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
     return tasks
 
 
-def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
-    """They follow the writes of their instance and its heirs, so that no rename or move leaves neither object."""
+def _deletes(work: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
+    """They follow the writes of their App and its successors, so a moved or renamed object always exists."""
     order, tasks = work.plan.deletes_after, Tasks()
     early = {id for write, ids in work.plan.early_deletes.items() if write in changes for id in ids}
     for id in reversed(list(order)):
         early.update(order[id] if id in early else ())
     deleting = {change.instance for change in changes.values() if change.verb == "delete" or _is_delete_hook(change)}
-    heirs = heirs_of(work.plan.changes, work.policy)
-    for instance in (one for one in work.desired.instances if one.key in deleting):
-        awaited = {instance.key, *heirs.get(instance.key, ())}
+    successors = successors_of(work.plan.changes, work.policy)
+    for instance in (instance for instance in work.desired.instances if instance.key in deleting):
+        awaited = {instance.key, *successors.get(instance.key, ())}
         # What succeeds a removed App can be in any other.
         writes = (c for c in changes.values() if c.write and (c.instance in awaited or instance.is_removed))
         tasks["written", instance.key] = Task(gate("writes"), _keys(c.id for c in writes if not _is_delete_hook(c)))
@@ -96,14 +96,18 @@ def _deletes(work: Work, changes: Mapping[ObjectId, Change]) -> Tasks:
             tasks["change", id] = Task(id, _keys(earlier))
         else:
             after = [*_keys(earlier), *([] if id in early else [("written", changes[id].instance)])]
-            after += _keys(one for one in work.plan.late_deletes.get(id, ()) if one in changes and id not in early)
+            after += _keys(
+                other for other in work.plan.late_deletes.get(id, ()) if other in changes and id not in early
+            )
             tasks["change", id] = Task(id, after, partial(work.delete, changes[id]), writes=True)
     return tasks
 
 
 def _order_split_assets(tasks: Tasks, assets: Sequence[Change]) -> None:
     """An Asset that gives up files follows the one that takes them up, unless that one has to follow it."""
-    gained = {one.id: {field.new for field in one.fields if field.file and field.old is None} for one in assets}
+    gained = {
+        change.id: {field.new for field in change.fields if field.file and field.old is None} for change in assets
+    }
     for giver in assets:
         key, lost = ("change", giver.id), {field.old for field in giver.fields if field.file and field.new is None}
         for taker in _keys(id for id in gained if lost & gained[id]):
@@ -120,7 +124,7 @@ def _follows(tasks: Tasks, later: Hashable, sooner: Hashable) -> bool:
     return sooner in seen
 
 
-def _add_delete_hooks(tasks: Tasks, work: Work, changes: Mapping[ObjectId, Change]) -> None:
+def _add_delete_hooks(tasks: Tasks, work: Applier, changes: Mapping[ObjectId, Change]) -> None:
     for key in {change.instance for change in changes.values() if _is_delete_hook(change)}:
         its = [change for change in changes.values() if change.instance == key]
         first, last = ([c for c in its if c.hook and c.hook.when == when] for when in ("pre", "post"))

@@ -98,7 +98,7 @@ def stale_defaults(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterator
             yield (*pod, "serviceAccount")
         # A volume with no source is given an `emptyDir`, which would then stand beside the source that Git adds.
         volumes = mappings(value_at(manifest, (*pod, "volumes")))
-        sourced = [one.get("name") for one in volumes if one.keys() - {"name"} and "emptyDir" not in one]
+        sourced = [volume.get("name") for volume in volumes if volume.keys() - {"name"} and "emptyDir" not in volume]
         for index, volume in enumerate(mappings(value_at(live, (*pod, "volumes")))):
             steps = (*pod, "volumes", index, "emptyDir")
             if "emptyDir" in volume and volume["name"] in sourced and not writers_of(live, steps):

@@ -19,7 +19,7 @@ from gitops.core.masking import MASK, is_secret, masked
 from gitops.core.structs import replace
 from gitops.model import Manifest, encode, same
 from gitops.reconcile.diff.managed_fields import Writer
-from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.schema.shape import Schema
 
 _SERVER_METADATA = frozenset({"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"})
 _ABSENT = object()
@@ -55,7 +55,7 @@ def comparable(manifest: Manifest) -> Manifest:
     return result
 
 
-def field_changes(before: Manifest, after: Manifest, shape: Shape) -> tuple[FieldChange, ...]:
+def field_changes(before: Manifest, after: Manifest, shape: Schema) -> tuple[FieldChange, ...]:
     if hidden := {path for side in (before, after) for path in marks.paths_in(side, marks.HIDDEN)}:
         return _with_hidden_fields(comparable(before), comparable(after), shape, hidden)
     before, after = comparable(before), comparable(after)
@@ -79,7 +79,7 @@ def field_changes(before: Manifest, after: Manifest, shape: Shape) -> tuple[Fiel
 
 
 def _with_hidden_fields(
-    before: Manifest, after: Manifest, shape: Shape, paths: set[Pattern]
+    before: Manifest, after: Manifest, shape: Schema, paths: set[Pattern]
 ) -> tuple[FieldChange, ...]:
     """The values are swapped for tokens before anything is compared, so that not even a list's key can show one."""
     tokens: dict[bytes, str] = {}
@@ -94,13 +94,13 @@ def _with_hidden_fields(
         return msgspec.json.decode(re.sub(rf"{lead}\d+\.", MASK, msgspec.json.encode(value).decode()))
 
     changes = (
-        replace(one, path=unveiled(one.path), old=unveiled(one.old), new=unveiled(one.new))
-        for one in field_changes(before, after, shape)
+        replace(field, path=unveiled(field.path), old=unveiled(field.old), new=unveiled(field.new))
+        for field in field_changes(before, after, shape)
     )
-    return tuple(replace(one, sensitive=True) if MASK in (one.old, one.new) else one for one in changes)
+    return tuple(replace(field, sensitive=True) if MASK in (field.old, field.new) else field for field in changes)
 
 
-def item_labels(old: list[Any], new: list[Any], shape: Shape) -> tuple[list[str], list[str]] | None:
+def item_labels(old: list[Any], new: list[Any], shape: Schema) -> tuple[list[str], list[str]] | None:
     """A name for each item on both sides, or None where they have no keys that tell them apart."""
     if not all(isinstance(item, dict) for item in (*old, *new)):
         return None
@@ -116,7 +116,7 @@ def item_labels(old: list[Any], new: list[Any], shape: Shape) -> tuple[list[str]
     return None
 
 
-def _aligned(old: Any, new: Any, shape: Shape, steps: list[_Step]) -> tuple[Any, Any]:
+def _aligned(old: Any, new: Any, shape: Schema, steps: list[_Step]) -> tuple[Any, Any]:
     """Two trees of mappings that hold only what differs. A key is an index into `steps`, and a leaf is JSON text."""
     if old is _ABSENT or new is _ABSENT:
         present = new if old is _ABSENT else old
@@ -146,7 +146,7 @@ def _aligned(old: Any, new: Any, shape: Shape, steps: list[_Step]) -> tuple[Any,
     return old_tree, new_tree
 
 
-def _paired_items(old: list[Any], new: list[Any], shape: Shape) -> Iterator[tuple[_Step, Any, Any]]:
+def _paired_items(old: list[Any], new: list[Any], shape: Schema) -> Iterator[tuple[_Step, Any, Any]]:
     if labels := item_labels(old, new, shape):
         was, now = ({label: index for index, label in enumerate(side)} for side in labels)
         if [label for label in was if label in now] != [label for label in now if label in was]:

@@ -18,7 +18,7 @@ from gitops.model import CRD, PVC, Manifest, ObjectId, dig
 from gitops.reconcile.diff.fields import item_labels
 from gitops.reconcile.diff.managed_fields import entries_of, is_ours, owns, writers_of
 from gitops.reconcile.graph.references import API_SERVICE, WEBHOOKS
-from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.schema.shape import Schema
 
 REPLICAS: Pattern = ("spec", "replicas")
 _CA_BUNDLES = {
@@ -93,7 +93,7 @@ def _is_same_item(manifest: Manifest, live: Manifest, path: Pattern) -> bool:
     return len({flag[0] for flag in flags if flag}) == 1
 
 
-def carrying(manifest: Manifest, live: Manifest, paths: Sequence[Pattern], shape: Shape) -> Manifest:
+def carrying(manifest: Manifest, live: Manifest, paths: Sequence[Pattern], shape: Schema) -> Manifest:
     """The manifest with the live values at these paths, and with nothing where the live object has nothing."""
     for path in paths:
         manifest = _carry(manifest, live, path, shape)
@@ -107,7 +107,7 @@ def _we_own(live: Manifest, steps: Steps) -> bool:
     )
 
 
-def _carry(wanted: Any, live: Any, path: Pattern, shape: Shape) -> Any:
+def _carry(wanted: Any, live: Any, path: Pattern, shape: Schema) -> Any:
     if not path:
         return live
     if isinstance(path[0], Item):
@@ -136,7 +136,7 @@ def _after(name: str, path: Pattern) -> Pattern | None:
     return None
 
 
-def _carry_items(wanted: Any, live: Any, glob: str, rest: Pattern, shape: Shape) -> Any:
+def _carry_items(wanted: Any, live: Any, glob: str, rest: Pattern, shape: Schema) -> Any:
     given, present = (value if isinstance(value, list) else [] for value in (wanted, live))
     labels = item_labels(present, given, shape) or ([*map(str, range(len(side)))] for side in (present, given))
     live_labels, wanted_labels = labels

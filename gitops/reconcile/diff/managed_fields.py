@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from gitops.core import marks
 from gitops.core.fieldpath import Steps
 from gitops.model import Manifest, mappings
-from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.schema.shape import Schema
 
 FieldSet = dict[str, Any]
 
@@ -98,7 +98,7 @@ def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
     return sorted(writers, key=lambda writer: writer.time, reverse=True)
 
 
-def field_set(paths: Sequence[Steps], live: Manifest, shape: Shape) -> FieldSet:
+def field_set(paths: Sequence[Steps], live: Manifest, shape: Schema) -> FieldSet:
     """The set that holds just these fields of a live object. One inside an atomic list is left out."""
     result: FieldSet = {}
     for steps in paths:

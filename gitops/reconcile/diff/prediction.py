@@ -8,12 +8,12 @@ from typing import Any
 from gitops.model import Manifest, encode, mappings
 from gitops.reconcile.diff.managed_fields import FieldSet, element_key, entries_of, fields_of, is_ours, key_names
 from gitops.reconcile.schema.canonical import canonical
-from gitops.reconcile.schema.shape import Shape
+from gitops.reconcile.schema.shape import Schema
 
 _REMOVED = object()
 
 
-def merged(live: Manifest, manifest: Manifest, shape: Shape, entries: list[Manifest] | None = None) -> Manifest:
+def merged(live: Manifest, manifest: Manifest, shape: Schema, entries: list[Manifest] | None = None) -> Manifest:
     """The object after the apply, before the server's defaults. `entries` stands in for its `managedFields`."""
     entries = entries_of(live) if entries is None else entries
     ours = fields_of(filter(is_ours, entries))
@@ -24,7 +24,7 @@ def merged(live: Manifest, manifest: Manifest, shape: Shape, entries: list[Manif
     return result
 
 
-def predicted(live: Manifest, manifest: Manifest, shape: Shape, entries: list[Manifest] | None) -> Manifest:
+def predicted(live: Manifest, manifest: Manifest, shape: Schema, entries: list[Manifest] | None) -> Manifest:
     result = merged(live, manifest, shape, entries)
     if (result["apiVersion"], result["kind"]) == ("v1", "Service") and isinstance(result.get("spec"), dict):
         result["spec"] = _with_allocations(result["spec"], live["spec"])
@@ -59,7 +59,7 @@ def _with_allocations(spec: Manifest, old: Manifest) -> Manifest:
     return result
 
 
-def _item_identity(shape: Shape, names: tuple[str, ...]) -> Callable[[Any], Hashable]:
+def _item_identity(shape: Schema, names: tuple[str, ...]) -> Callable[[Any], Hashable]:
     """How the items of a keyed list, or of a set, are told apart."""
     defaults = [shape.item.field(name).raw.get("default") for name in names]
 
@@ -71,7 +71,7 @@ def _item_identity(shape: Shape, names: tuple[str, ...]) -> Callable[[Any], Hash
     return identity
 
 
-def _merge(live: Any, wanted: Any, shape: Shape, ours: FieldSet, theirs: FieldSet) -> Any:
+def _merge(live: Any, wanted: Any, shape: Schema, ours: FieldSet, theirs: FieldSet) -> Any:
     if isinstance(live, dict) and isinstance(wanted, dict) and not shape.is_atomic_map:
         result = {}
         for name, value in live.items():
@@ -95,7 +95,7 @@ def _merge(live: Any, wanted: Any, shape: Shape, ours: FieldSet, theirs: FieldSe
 def _merge_items(
     live: list[Any],
     wanted: list[Any],
-    shape: Shape,
+    shape: Schema,
     identity: Callable[[Any], Hashable],
     ours: FieldSet,
     theirs: FieldSet,

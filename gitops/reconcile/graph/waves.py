@@ -55,7 +55,9 @@ def stages_of(
         if annotated or instance.depends_on or instance.key.app in awaited:
             _order_waves(instance, needs, instance.key.app in awaited, stages)
     _order_groups(
-        [one for instance in instances for one in instance.resources if is_staged(one.manifest)], stages, problems
+        [resource for instance in instances for resource in instance.resources if is_staged(resource.manifest)],
+        stages,
+        problems,
     )
     return stages
 

@@ -1,17 +1,21 @@
-"""Holds what is right, and whose turn it is not: for `--only`, a pause, a rollout, or another cluster's sake."""
+"""Delays valid changes: for `--only`, a pause, a rollout step, or because another cluster still needs the object."""
 
 from __future__ import annotations
 
 from gitops.core.structs import replace
 from gitops.model import ASSET, InstanceKey
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT, STILL_NEEDED
 
 
-def restrained(changes: list[Change], desired: Desired, records: Records, policy: Policy) -> list[Change]:
+def restrained(changes: list[Change], desired: Desired, records: Inventories, policy: Policy) -> list[Change]:
     # An Asset whose change is held may yet need the keys of its bucket.
-    stuck = (one.id for one in changes if one.hold and one.id.group_kind == ASSET and one.id in records.entries)
+    stuck = (
+        change.id
+        for change in changes
+        if change.hold and change.id.group_kind == ASSET and change.id in records.entries
+    )
     keys = {
         name: f"{id} may still need it."
         for id in stuck
@@ -38,21 +42,23 @@ def restrained(changes: list[Change], desired: Desired, records: Records, policy
             return Hold(STILL_NEEDED, why)
         return None
 
-    return [replace(one, hold=hold(one) or one.hold) for one in changes]
+    return [replace(change, hold=hold(change) or change.hold) for change in changes]
 
 
-def narrowed(plan: Plan, desired: Desired, records: Records, policy: Policy) -> Plan:
+def narrowed(plan: Plan, desired: Desired, records: Inventories, policy: Policy) -> Plan:
     """All was planned, so that a move out of the chosen Apps is seen as one. Now the rest is taken out."""
     if not policy.only:
         return plan
-    others = {one.key for one in desired.instances if not policy.chooses(one.key.cluster, one.lineage)}
-    ids = {one.id for key in others for one in desired.by_key[key].resources}
+    others = {
+        instance.key for instance in desired.instances if not policy.chooses(instance.key.cluster, instance.lineage)
+    }
+    ids = {resource.id for key in others for resource in desired.by_key[key].resources}
     ids |= {id for id, (record, _) in records.entries.items() if record.key in others and id not in desired.instance_of}
     faults = {problem for key in others for problem in desired.by_key[key].problems}
     return replace(
         plan.without(ids | {change.id for change in plan.changes if change.instance in others}),
         unchanged=[id for id in plan.unchanged if id not in ids],
-        warnings=[one for one in plan.warnings if one.id not in ids],
+        warnings=[notice for notice in plan.warnings if notice.id not in ids],
         forgotten=plan.forgotten - ids,
         on_failure=[hook for hook in plan.on_failure if hook.instance not in others],
         failures=[problem for problem in plan.failures if problem not in faults],

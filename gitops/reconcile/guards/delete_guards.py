@@ -10,9 +10,9 @@ from gitops.core.wording import listed
 from gitops.model import CRD, NAMESPACE, PV, PVC, ObjectId
 from gitops.reconcile.changes import Hold, Policy
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.inventory import Entry, Record
-from gitops.reconcile.object_meta import Summary
-from gitops.reconcile.target import Survey
+from gitops.reconcile.inventory import Inventory, InventoryEntry
+from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.target import CascadeScan
 
 GUARDED_KINDS = frozenset({NAMESPACE, CRD, PVC, PV})
 MASS_DELETE = 10
@@ -37,7 +37,7 @@ def kind_hold(id: ObjectId) -> Hold | None:
     return needing_consent("GuardedKind", f"deleting a {id.kind} destroys what it holds.", id)
 
 
-def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary) -> Hold | None:
+def source_hold(instance: Instance, record: Inventory, entry: InventoryEntry, seen: ObjectMeta) -> Hold | None:
     """Signs that the object is missing from the source by mistake."""
     id, origins = entry.id, [record.origins[index] for index in entry.origins]
     if not any(origin.matches(instance.origin) for origin in origins):
@@ -60,7 +60,7 @@ def source_hold(instance: Instance, record: Record, entry: Entry, seen: Summary)
     return None
 
 
-def move_hold(instance: Instance, entry: Entry, instances: Sequence[Instance]) -> Hold | None:
+def move_hold(instance: Instance, entry: InventoryEntry, instances: Sequence[Instance]) -> Hold | None:
     """What an App would render is unknown while it fails or is suspended, and may include this very object."""
     if instance.doubt:
         return needing_consent("MayHaveMoved", instance.doubt, entry.id)
@@ -81,7 +81,7 @@ def mass_hold(id: ObjectId, going: int, total: int, was_held: bool) -> Hold | No
     return needing_consent("MassDelete", f"{going} of the project's {total} objects would go at once.", id)
 
 
-def absolute_hold(id: ObjectId, reached: Sequence[Summary], survey: Survey, policy: Policy) -> Hold | None:
+def absolute_hold(id: ObjectId, reached: Sequence[ObjectMeta], survey: CascadeScan, policy: Policy) -> Hold | None:
     """What no consent can override: it is not this project's to give."""
     for project in sorted({seen.project for seen in reached} - {"", policy.project}):
         theirs = [seen.id for seen in reached if seen.project == project]
@@ -99,7 +99,7 @@ def absolute_hold(id: ObjectId, reached: Sequence[Summary], survey: Survey, poli
 
 def cascade_hold(
     id: ObjectId,
-    reached: Sequence[Summary],
+    reached: Sequence[ObjectMeta],
     wanted: Collection[ObjectId],
     held: Mapping[ObjectId, Hold],
     policy: Policy,

@@ -21,13 +21,13 @@ TOOL_ANNOTATIONS = (_TRACKING_ID, _RELEASE, "meta.helm.sh/release-namespace")
 _SIGNS = frozenset({*TOOL_LABELS, *TOOL_ANNOTATIONS, "app.kubernetes.io/instance"})
 
 
-class Tool(NamedTuple):
+class OtherTool(NamedTuple):
     description: str
     # The live object through which it would fight back. Argo CD does not always say in which namespace that is.
     controller: ObjectId | None = None
 
 
-def managing_tool(meta: Manifest, id: ObjectId) -> Tool | None:
+def managing_tool(meta: Manifest, id: ObjectId) -> OtherTool | None:
     labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
     if _SIGNS.isdisjoint(labels) and _SIGNS.isdisjoint(annotations):
         return None
@@ -40,7 +40,7 @@ def managing_tool(meta: Manifest, id: ObjectId) -> Tool | None:
     for group, kind in _FLUX.items():
         if name := labels.get(f"{group}/name"):
             controller = ObjectId(*kind, labels.get(f"{group}/namespace", ""), name)
-            return Tool(f"Flux, through {controller}", controller)
+            return OtherTool(f"Flux, through {controller}", controller)
     application = ""
     if _TRACKING_ID in annotations:
         name, _, tracked = annotations[_TRACKING_ID].partition(":")
@@ -51,10 +51,10 @@ def managing_tool(meta: Manifest, id: ObjectId) -> Tool | None:
         application = labels.get("app.kubernetes.io/instance", "")
     if application:
         namespace, _, name = application.rpartition("_")
-        return Tool(f"Argo CD, through the Application {name}", ObjectId(*APPLICATION, namespace, name))
+        return OtherTool(f"Argo CD, through the Application {name}", ObjectId(*APPLICATION, namespace, name))
     if _RELEASE in annotations:
-        return Tool(f"Helm, as the release {annotations[_RELEASE]}")
-    return Tool(f"kapp, as the app {labels[_KAPP]}") if _KAPP in labels else None
+        return OtherTool(f"Helm, as the release {annotations[_RELEASE]}")
+    return OtherTool(f"kapp, as the app {labels[_KAPP]}") if _KAPP in labels else None
 
 
 def how_to_stop(controller: Manifest) -> str:

@@ -10,22 +10,30 @@ from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.edges import gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
-from gitops.reconcile.plan.delete_order import heirs_of
+from gitops.reconcile.plan.delete_order import successors_of
 from gitops.reconcile.reasons import NOT_CHOSEN, PAUSED, ROLLOUT
 
 
 def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list[Change]:
     """A held write holds what needs it, and its instance's deletes: one of them may be what it was to succeed."""
     by_id, graph = {change.id: change for change in changes}, desired.graph
-    awaited = {name for one in desired.instances for name in one.depends_on}
-    holds = {one.id: one.hold for one in changes if one.hold and _is_in_the_way(one, one.hold, desired, awaited)}
+    awaited = {name for instance in desired.instances for name in instance.depends_on}
+    holds = {
+        change.id: change.hold
+        for change in changes
+        if change.hold and _is_in_the_way(change, change.hold, desired, awaited)
+    }
     blockers = {id: id for id in holds}
     instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
     # What a paused object was to stop using, it still uses.
-    behind = {one.id: one for one in changes if one.hold and one.hold.reason == PAUSED and _is_gits_doing(one)}
-    holds |= {id: one.hold for id, one in behind.items() if one.hold}
-    instances = {one.instance: id for id, one in behind.items()} | instances
-    failed = (gate(gate_name(one.key.app)) for one in desired.instances if one.state == "failed")
+    behind = {
+        change.id: change
+        for change in changes
+        if change.hold and change.hold.reason == PAUSED and _is_gits_doing(change)
+    }
+    holds |= {id: change.hold for id, change in behind.items() if change.hold}
+    instances = {change.instance: id for id, change in behind.items()} | instances
+    failed = (gate(gate_name(instance.key.app)) for instance in desired.instances if instance.state == "failed")
     blockers |= {id: id for id in failed if id in graph.needs}
     if not blockers and not instances:
         return changes
@@ -45,13 +53,17 @@ def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list
             if id in by_id:
                 by_id[id] = replace(by_id[id], hold=blocked(cause, "it needs"))
     # What succeeds a removed App can be in any other.
-    if heir := next((id for id, hold in holds.items() if hold.reason == ROLLOUT and by_id[id].verb == "create"), None):
-        instances |= {one.key: heir for one in desired.instances if one.is_removed}
+    if successor := next(
+        (id for id, hold in holds.items() if hold.reason == ROLLOUT and by_id[id].verb == "create"), None
+    ):
+        instances |= {instance.key: successor for instance in desired.instances if instance.is_removed}
     unmade = {
-        one.instance: blockers.get(id, id) for id, one in by_id.items() if one.hold and (id in blockers or id in behind)
+        change.instance: blockers.get(id, id)
+        for id, change in by_id.items()
+        if change.hold and (id in blockers or id in behind)
     }
-    for key, heirs in heirs_of(changes, policy).items():
-        for other in sorted(heirs & unmade.keys())[:1]:
+    for key, successors in successors_of(changes, policy).items():
+        for other in sorted(successors & unmade.keys())[:1]:
             instances.setdefault(key, unmade[other])
     for id, change in by_id.items():
         if change.verb == "delete" and not change.hold and change.instance in instances:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Outcome
-from gitops.reconcile.inventory import Condition, Record
+from gitops.reconcile.inventory import Condition, Inventory
 from gitops.reconcile.reasons import PAUSED, ROLLOUT, STILL_NEEDED
 
 Phase = Literal["Processing", "Ready", "Error", "Deleting"]
@@ -26,7 +26,7 @@ DELETING = Condition("Deleting", True, "LeftGit")
 _READY = (Condition("Ready", True, "Applied"),)
 
 
-class Standing(NamedTuple):
+class AppStatus(NamedTuple):
     """How an instance is doing, as far as its groups need to know."""
 
     key: InstanceKey
@@ -39,31 +39,39 @@ def conditions_of(undone: Mapping[ObjectId, Outcome], problems: Sequence[Problem
     """They name the first cause: a skipped or blocked object only follows from another."""
     causes = [(problem.reason, str(problem)) for problem in problems]
     ranked = sorted(undone.items(), key=lambda pair: (pair[1].reason in ("Skipped", "Blocked"), pair[0]))
-    causes += [(one.reason, f"{id}: {one.message}") for id, one in ranked if one.reason not in (*UNFINISHED, PAUSED)]
+    causes += [
+        (outcome.reason, f"{id}: {outcome.message}")
+        for id, outcome in ranked
+        if outcome.reason not in (*UNFINISHED, PAUSED)
+    ]
     if causes:
         reason, message = min(causes, key=lambda cause: cause[0] in LATER)
         return _unready(reason, message, is_passing=reason in LATER)
-    return APPLYING if any(one.reason != PAUSED for one in undone.values()) else _READY
+    return APPLYING if any(outcome.reason != PAUSED for outcome in undone.values()) else _READY
 
 
-def phase_of(record: Record) -> Phase:
+def phase_of(record: Inventory) -> Phase:
     true = {condition.type for condition in record.conditions if condition.status}
     if "Deleting" in true:
         return "Deleting"
     return "Ready" if "Ready" in true else "Processing" if "Reconciling" in true or not record.conditions else "Error"
 
 
-def standing_of(record: Record) -> Standing:
-    return Standing(record.key, record.groups, phase_of(record), next((one.message for one in record.conditions), ""))
+def app_status_of(record: Inventory) -> AppStatus:
+    return AppStatus(
+        record.key, record.groups, phase_of(record), next((condition.message for condition in record.conditions), "")
+    )
 
 
-def rolled_up(records: Collection[Record], elsewhere: Iterable[Standing]) -> dict[InstanceKey, Conditions]:
+def rolled_up(records: Collection[Inventory], elsewhere: Iterable[AppStatus]) -> dict[InstanceKey, Conditions]:
     """The conditions of each group that has no trouble of its own: Ready if its children are, and else the worst."""
-    own = {one.key: one for one in records if one.is_stored and one.conditions}
-    calm = {key for key, one in own.items() if one.conditions[0].status or one.conditions[0].reason == CHILD}
-    troubled = [standing_of(one) for one in own.values() if one.key not in calm]
-    worst: dict[InstanceKey, Standing] = {}
-    for child in sorted((*troubled, *elsewhere), key=lambda one: (WORST_PHASE_FIRST.index(one.phase), one.key)):
+    own = {record.key: record for record in records if record.is_stored and record.conditions}
+    calm = {key for key, record in own.items() if record.conditions[0].status or record.conditions[0].reason == CHILD}
+    troubled = [app_status_of(record) for record in own.values() if record.key not in calm]
+    worst: dict[InstanceKey, AppStatus] = {}
+    for child in sorted(
+        (*troubled, *elsewhere), key=lambda app_status: (WORST_PHASE_FIRST.index(app_status.phase), app_status.key)
+    ):
         for group in child.groups if child.phase != "Ready" else ():
             worst.setdefault(InstanceKey(group), child)
             worst.setdefault(InstanceKey(group, child.key.cluster), child)

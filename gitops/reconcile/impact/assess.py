@@ -41,7 +41,7 @@ def broken_by_deletes(desired: Desired, observed: Observed, plan: Plan) -> list[
 
 def _redacted(notice: Notice, scene: Scene) -> Notice:
     sides = (side(id) for id in (notice.id, notice.cause) if id for side in (scene.before, scene.after))
-    secretive = [one for one in sides if marks.paths_in(one, marks.HIDDEN)]
+    secretive = [side for side in sides if marks.paths_in(side, marks.HIDDEN)]
     return replace(notice, message=redact(notice.message, *secretive)) if secretive else notice
 
 

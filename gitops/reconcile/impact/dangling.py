@@ -87,7 +87,9 @@ def _names_that_controllers_read(scene: Scene) -> set[tuple[str, str, str]]:
         annotations = manifest["metadata"].get("annotations", {})
         made = [(SECRET, text) for key, text in annotations.items() if key.endswith("serving-cert-secret-name")]
         if any(key.startswith(("cert-manager.io/", "kubernetes.io/tls-acme")) for key in annotations):
-            made += [(SECRET, one.target.name) for one in references_of(id, manifest) if "tls" in one.field]
+            made += [
+                (SECRET, reference.target.name) for reference in references_of(id, manifest) if "tls" in reference.field
+            ]
         if id.group_kind not in builtin_kinds().known:
             kinds = [kind for kind in (SECRET, CONFIG_MAP, PVC) if kind[1] in id.kind]
             made += [(kind, id.name) for kind in kinds or ([SECRET] if id.kind == "OnePasswordItem" else [])]

@@ -44,16 +44,16 @@ def _stale_readers(scene: Scene, rolled: set[ObjectId]) -> Iterator[Notice]:
         if id.group_kind not in ROLLING or id in rolled or not (before and after and _has_pods(before)):
             continue
         readings: dict[ObjectId, list[Reference]] = {}
-        for one in configuration_of(references):
-            if one.target in edited and (not one.key or one.key in edited[one.target]):
-                readings.setdefault(one.target, []).append(one)
+        for reference in configuration_of(references):
+            if reference.target in edited and (not reference.key or reference.key in edited[reference.target]):
+                readings.setdefault(reference.target, []).append(reference)
         for target, found in readings.items():
             if any("reloader.stakater.com/" in key for key in after["metadata"].get("annotations") or ()):
                 message = f"it reads {target}, which changes, and is annotated for Reloader to restart it"
                 yield scene.notice("WillRestart", message, id, found[0].field, target)
                 continue
             resource = scene.desired.graph.resources.get(id)
-            is_mounted = all(_is_refreshed(resource.manifest if resource else after, one) for one in found)
+            is_mounted = all(_is_refreshed(resource.manifest if resource else after, other) for other in found)
             effect = "only the mounted files change" if is_mounted else "its pods keep the old values"
             message = f"it reads {target}, which changes, and will not restart: {effect}"
             yield scene.notice("WillNotRestart", message, id, found[0].field, target)

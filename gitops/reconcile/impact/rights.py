@@ -74,7 +74,9 @@ def _grants(bindings: Sequence[ObjectId], side: Callable[[ObjectId], Manifest | 
     grants: dict[str, list[_Grant]] = {}
     for id in bindings:
         binding = side(id) or {}
-        for role in (one.target for one in references_of(id, binding) if one.target.group_kind in ROLES):
+        for role in (
+            reference.target for reference in references_of(id, binding) if reference.target.group_kind in ROLES
+        ):
             grant = _Grant(id, role, _rights(side(role)))
             for subject in mappings(binding.get("subjects")):
                 kind, name = subject.get("kind"), subject.get("name")

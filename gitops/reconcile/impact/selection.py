@@ -54,7 +54,7 @@ def _in_one_namespace(scene: Scene, ids: list[ObjectId]) -> Iterator[Notice]:
             continue
         key, value = next(iter(selector.items()))
         old = selector_of(scene.before(id))
-        if behind := [one for one in by_label.get((key, str(value)), ()) if selects(selector, after[one])]:
+        if behind := [id for id in by_label.get((key, str(value)), ()) if selects(selector, after[id])]:
             if id in scene.written or not scene.written.keys().isdisjoint(behind):
                 yield from _lost_ports(scene, id, behind)
         elif lost := next((workload for workload, labels in before.items() if selects(old, labels)), None):
@@ -70,7 +70,10 @@ def _lost_ports(scene: Scene, service: ObjectId, behind: list[ObjectId]) -> Iter
     def unmet(side: Callable[[ObjectId], Manifest | None]) -> set[str]:
         pods = (value_at(side(id), (*POD_TEMPLATES[id.group_kind], "spec")) for id in behind)
         containers = (
-            one for pod in pods for key in ("containers", "initContainers") for one in mappings(dig(pod, key))
+            container
+            for pod in pods
+            for key in ("containers", "initContainers")
+            for container in mappings(dig(pod, key))
         )
         names = [port.get("name") for container in containers for port in mappings(container.get("ports"))]
         wanted = (port.get("targetPort") for port in mappings(dig(side(service), "spec", "ports")))

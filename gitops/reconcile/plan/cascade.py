@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from gitops.model import CRD, NAMESPACE, ObjectId
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.schema.kinds import Kinds
 
 
@@ -14,16 +14,16 @@ class Cascades:
     """For the objects of one cluster."""
 
     def __init__(
-        self, objects: Iterable[Summary], kinds: Kinds, owners_after: Mapping[ObjectId, tuple[str, ...]]
+        self, objects: Iterable[ObjectMeta], kinds: Kinds, owners_after: Mapping[ObjectId, tuple[str, ...]]
     ) -> None:
         """Deletes run after applies, so `owners_after` gives the owners of the objects that the plan updates."""
         self._owners: dict[str, tuple[str, ...]] = {}
-        self._children: dict[str, list[Summary]] = {}
-        self._contents: dict[tuple[str, str], list[Summary]] = {}
-        self._followers: dict[ObjectId, list[Summary]] = {}
+        self._children: dict[str, list[ObjectMeta]] = {}
+        self._contents: dict[tuple[str, str], list[ObjectMeta]] = {}
+        self._informers: dict[ObjectId, list[ObjectMeta]] = {}
         for seen in objects:
             if seen.follows:
-                self._followers.setdefault(seen.follows, []).append(seen)
+                self._informers.setdefault(seen.follows, []).append(seen)
             if seen.uid in self._owners:
                 continue
             self._owners[seen.uid] = owners_after.get(seen.id, seen.owners)
@@ -33,7 +33,7 @@ class Cascades:
             if kind := kinds.known.get(seen.id.group_kind):
                 self._contents.setdefault((CRD[1], kind.crd_id().name), []).append(seen)
 
-    def reach(self, root: Summary, also_going: frozenset[str]) -> list[Summary]:
+    def reach(self, root: ObjectMeta, also_going: frozenset[str]) -> list[ObjectMeta]:
         """An object with several owners goes with the last, so `also_going` has the UIDs of the other deletes."""
         going, reached, pending = {root.uid}, [], deque([root])
         while pending:
@@ -45,7 +45,7 @@ class Cascades:
                 for child in self._children.get(parent.uid, ())
                 if all(uid in going or uid in also_going for uid in self._owners[child.uid])
             ]
-            for seen in (*contents, *orphans, *self._followers.get(parent.id, ())):
+            for seen in (*contents, *orphans, *self._informers.get(parent.id, ())):
                 if seen.uid not in going:
                     going.add(seen.uid)
                     reached.append(seen)

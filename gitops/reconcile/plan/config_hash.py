@@ -16,8 +16,8 @@ STAMP = "gitops/config-digest"
 
 
 def configuration_of(references: list[Reference]) -> list[Reference]:
-    read = (one for one in references if one.target.group_kind in (CONFIG_MAP, SECRET))
-    return [one for one in read if "imagePullSecrets" not in one.field]
+    read = (reference for reference in references if reference.target.group_kind in (CONFIG_MAP, SECRET))
+    return [reference for reference in read if "imagePullSecrets" not in reference.field]
 
 
 def with_stamps(desired: Desired, target: Target, salt: str, policy: Policy | None = None) -> Desired:
@@ -30,7 +30,7 @@ def with_stamps(desired: Desired, target: Target, salt: str, policy: Policy | No
     }
     if not readers:
         return desired
-    named = {one.target for references in readers.values() for one in references}
+    named = {reference.target for references in readers.values() for reference in references}
     # Git does not say what is in a create-only or paused object, or in one that a chart fills at random.
     sources: dict[ObjectId, Any] = {id: resources[id].manifest for id in named if id in resources}
     live = [
@@ -41,14 +41,19 @@ def with_stamps(desired: Desired, target: Target, salt: str, policy: Policy | No
         or marks.annotation(sources[id], marks.GENERATED)
         or (policy and policy.pause_of(id, desired.instance_of[id].lineage))
     ]
-    sources |= {id: one or sources.get(id) for id, one in target.read(dict.fromkeys(live, "v1")).items()}
+    sources |= {id: found or sources.get(id) for id, found in target.read(dict.fromkeys(live, "v1")).items()}
     stamped = {}
     for id, references in readers.items():
-        if any(isinstance(sources[one.target], Unreadable) for one in references):
+        if any(isinstance(sources[reference.target], Unreadable) for reference in references):
             running = target.read({id: ""})[id]
             stamp = dig(running, "spec", "template", "metadata", "annotations", STAMP)
         else:
-            content = sorted({encode([one.target, _content(sources[one.target], one.key)]) for one in references})
+            content = sorted(
+                {
+                    encode([reference.target, _content(sources[reference.target], reference.key)])
+                    for reference in references
+                }
+            )
             stamp = blake2b(b"".join(content), digest_size=8, key=salt.encode()[:64]).hexdigest()
         stamped[id] = with_stamp(resources[id].manifest, stamp)
     return desired.with_manifests(stamped)

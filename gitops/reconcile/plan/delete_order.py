@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from gitops.model import ASSET, NAMESPACE, PV, SERVICE, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Policy
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph import waves
 from gitops.reconcile.graph.edges import gate
 from gitops.reconcile.graph.ordering import order_nodes
 from gitops.reconcile.graph.references import BINDINGS, POD_TEMPLATES, WEBHOOKS
 from gitops.reconcile.guards.delete_guards import has_consent
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.observation import Observed
 
 _FINALIZED = gate("objects with finalizers")
@@ -26,7 +26,7 @@ _After = dict[ObjectId, dict[ObjectId, bool]]
 
 
 def delete_order(
-    deletes: Sequence[Change], desired: Desired, records: Records, observed: Observed, policy: Policy
+    deletes: Sequence[Change], desired: Desired, records: Inventories, observed: Observed, policy: Policy
 ) -> dict[ObjectId, list[ObjectId]]:
     """Each delete and gate, in order, with those that must be gone before it."""
     by_name = {str(change.id): change.id for change in deletes}
@@ -46,17 +46,17 @@ def delete_order(
     return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
 
 
-def heirs_of(changes: Sequence[Change], policy: Policy) -> dict[InstanceKey, set[InstanceKey]]:
+def successors_of(changes: Sequence[Change], policy: Policy) -> dict[InstanceKey, set[InstanceKey]]:
     """By instance, the others that seem to take over what it deletes: they create its like, or now have its file."""
-    heirs: dict[InstanceKey, set[InstanceKey]] = {}
-    if deletes := [one for one in changes if one.verb == "delete" and not has_consent(one.id, policy)]:
+    successors: dict[InstanceKey, set[InstanceKey]] = {}
+    if deletes := [change for change in changes if change.verb == "delete" and not has_consent(change.id, policy)]:
         makers: dict[object, set[InstanceKey]] = {}
-        for change in (one for one in changes if one.verb == "create" or one.adopted):
+        for change in (change for change in changes if change.verb == "create" or change.adopted):
             for sign in _signs(change):
                 makers.setdefault(sign, set()).add(change.instance)
         for change in deletes:
-            heirs.setdefault(change.instance, set()).update(*(makers.get(sign, ()) for sign in _signs(change)))
-    return heirs
+            successors.setdefault(change.instance, set()).update(*(makers.get(sign, ()) for sign in _signs(change)))
+    return successors
 
 
 def _signs(change: Change) -> list[object]:
@@ -65,7 +65,7 @@ def _signs(change: Change) -> list[object]:
     return [like, *([change.location.file] if change.location else [])]
 
 
-def early_deletes(changes: Sequence[Change], desired: Desired, records: Records) -> dict[ObjectId, list[ObjectId]]:
+def early_deletes(changes: Sequence[Change], desired: Desired, records: Inventories) -> dict[ObjectId, list[ObjectId]]:
     """By write, the deletes that a change rule puts before it."""
     noted: dict[str, list[ObjectId]] = {}
     for change in changes:
@@ -81,10 +81,14 @@ def early_deletes(changes: Sequence[Change], desired: Desired, records: Records)
     return early
 
 
-def late_deletes(changes: Sequence[Change], records: Records) -> dict[ObjectId, list[ObjectId]]:
+def late_deletes(changes: Sequence[Change], records: Inventories) -> dict[ObjectId, list[ObjectId]]:
     """An Asset that moves to another bucket needs the keys of the old one, to clean up there."""
     late: dict[ObjectId, list[ObjectId]] = {}
-    for id in (one.id for one in changes if one.id.group_kind == ASSET and one.write and one.id in records.entries):
+    for id in (
+        change.id
+        for change in changes
+        if change.id.group_kind == ASSET and change.write and change.id in records.entries
+    ):
         for name in (name for name in records.entries[id][1].needs if name.startswith("Secret/")):
             late.setdefault(ObjectId.parse(name), []).append(id)
     return late
@@ -107,7 +111,7 @@ def _add_finalizers(after: _After, deletes: Sequence[Change], observed: Observed
         after[_FINALIZED] = {id: True for id in sorted(first) if is_free[id]}
 
 
-def _add_groups(after: _After, deletes: Sequence[Change], records: Records) -> None:
+def _add_groups(after: _After, deletes: Sequence[Change], records: Inventories) -> None:
     def edge(later: ObjectId, sooner: ObjectId, is_firm: bool) -> None:
         after.setdefault(sooner, {})
         after.setdefault(later, {})[sooner] = is_firm
@@ -135,5 +139,5 @@ def _add_owners(after: _After, deletes: Sequence[Change], desired: Desired) -> N
             after[change.id][children] = False
 
 
-def _awaits_operator(seen: Summary) -> bool:
+def _awaits_operator(seen: ObjectMeta) -> bool:
     return any(not finalizer.startswith(_SERVER_FINALIZERS) for finalizer in seen.finalizers)

@@ -18,7 +18,7 @@ _HASH = re.compile(r"-[0-9a-fghkmt]{8,64}$")
 
 
 class Succession(NamedTuple):
-    heir: ObjectId
+    successor: ObjectId
     fields: tuple[FieldChange, ...]
     in_use: str  # By what, if anything.
 
@@ -27,8 +27,8 @@ def successions(
     target: Target, leaving: Iterable[ObjectId], wanted: Mapping[ObjectId, Resource]
 ) -> dict[ObjectId, Succession]:
     candidates = [id for id in leaving if _is_hashed(id)]
-    heirs = {_stem(id): id for id in (wanted if candidates else ()) if _is_hashed(id)}
-    pairs = {id: heirs[_stem(id)] for id in candidates if _stem(id) in heirs}
+    successors = {_stem(id): id for id in (wanted if candidates else ()) if _is_hashed(id)}
+    pairs = {id: successors[_stem(id)] for id in candidates if _stem(id) in successors}
     pods = {namespace: target.find(("", "Pod"), namespace) for namespace in {id.namespace for id in pairs}}
     result = {}
     for id, old in target.read(dict.fromkeys(pairs, "v1")).items():

@@ -10,13 +10,13 @@ from gitops.core import hooks, marks
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, Notice, ObjectId, Resource
 from gitops.reconcile.changes import Change, Hold, HookRun, Policy
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph.waves import weight_of
 from gitops.reconcile.guards.delete_guards import GUARDED_KINDS
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_stamp
 from gitops.reconcile.plan.observation import Observed
-from gitops.reconcile.plan.prune import Pruning
+from gitops.reconcile.plan.prune import PrunePlan
 from gitops.reconcile.plan.reinstall import Reinstalls
 from gitops.reconcile.schema.kinds import unknown_shape
 from gitops.reconcile.target import Unreadable, Write
@@ -26,7 +26,7 @@ DELETE_ROUND = "farewell"  # Records hold this word.
 
 class HookPlanner(Struct):
     desired: Desired
-    records: Records
+    records: Inventories
     observed: Observed
     policy: Policy
     reinstalls: Reinstalls
@@ -37,15 +37,19 @@ class HookPlanner(Struct):
         for id in self.desired.hooks:
             by_instance.setdefault(self.desired.instance_of[id].key, []).append(self.desired.graph.resources[id])
         runs: list[Change] = []
-        for instance in (one for one in self.desired.instances if one.key in by_instance and one.state == "rendered"):
+        for instance in (
+            instance
+            for instance in self.desired.instances
+            if instance.key in by_instance and instance.state == "rendered"
+        ):
             its_changes = [change for change in changes if change.instance == instance.key]
             runs += self._runs_of(instance, by_instance[instance.key], its_changes)
         return runs
 
-    def with_delete_hooks(self, pruning: Pruning) -> Pruning:
+    def with_delete_hooks(self, pruning: PrunePlan) -> PrunePlan:
         """A delete hook runs for as long as it is recorded, and its entry goes once it has."""
         runs = []
-        for instance in (one for one in self.desired.instances if one.is_removed and self.policy.prune):
+        for instance in (instance for instance in self.desired.instances if instance.is_removed and self.policy.prune):
             owed = {
                 e.id
                 for e in self.records.by_instance[instance.key].entries
@@ -58,7 +62,9 @@ class HookPlanner(Struct):
             pruning.forgotten -= {resource.id for resource in found}
             others = [c for c in pruning.changes if c.instance == instance.key and c.id not in owed]
             if not instance.doubt and (not others or any(not change.hold for change in others)):
-                found.sort(key=lambda one: (weight_of(one.manifest), one.id.kind in ("Job", "Pod"), one.id))
+                found.sort(
+                    key=lambda resource: (weight_of(resource.manifest), resource.id.kind in ("Job", "Pod"), resource.id)
+                )
                 runs += [self._run(resource, instance, DELETE_ROUND, "delete") for resource in found]
         replaced = {run.id for run in runs}
         return replace(pruning, changes=[*(change for change in pruning.changes if change.id not in replaced), *runs])

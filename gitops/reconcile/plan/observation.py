@@ -10,7 +10,7 @@ from gitops.core import marks
 from gitops.core.structs import replace
 from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.changes import Policy
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.fields import comparable
 from gitops.reconcile.diff.ignore_fields import (
     REPLICAS,
@@ -21,26 +21,26 @@ from gitops.reconcile.diff.ignore_fields import (
 )
 from gitops.reconcile.graph.references import HPA, SCALED_OBJECT, references_of
 from gitops.reconcile.guards.other_tools import how_to_stop
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.hashed_names import Succession, successions
 from gitops.reconcile.plan.reinstall import reinstalls_of
-from gitops.reconcile.target import Preview, Survey, Target, Unreadable, Write
+from gitops.reconcile.target import CascadeScan, Preview, Target, Unreadable, Write
 
 UID_TO_COME = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
 
 
 class Observed(Struct):
-    live: dict[ObjectId, Summary | Unreadable | None] = {}
+    live: dict[ObjectId, ObjectMeta | Unreadable | None] = {}
     # A present object that has no preview is as the last apply left it, or is create-only.
     previews: dict[ObjectId, Preview] = {}
     objects: dict[ObjectId, Manifest] = {}  # The live side of each preview.
     resisted: dict[ObjectId, str] = {}  # By Flux or Argo CD object: how to stop it.
-    survey: Survey = field(default_factory=lambda: Survey([], {}))  # What deletes could reach.
+    survey: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could reach.
     successions: dict[ObjectId, Succession] = {}  # By the object that has left Git.
 
-    def present(self, id: ObjectId) -> Summary | None:
-        return seen if isinstance(seen := self.live.get(id), Summary) else None
+    def present(self, id: ObjectId) -> ObjectMeta | None:
+        return seen if isinstance(seen := self.live.get(id), ObjectMeta) else None
 
     def is_absent(self, id: ObjectId) -> bool:
         return id in self.live and self.live[id] is None
@@ -49,10 +49,10 @@ class Observed(Struct):
 def observe(
     target: Target,
     desired: Desired,
-    records: Records,
+    records: Inventories,
     policy: Policy,
     check_creates: bool,
-    listed: Mapping[ObjectId, Summary | Unreadable | None] = {},
+    listed: Mapping[ObjectId, ObjectMeta | Unreadable | None] = {},
 ) -> Observed:
     """An apply leaves `check_creates` off: to it, a dry run of a create tells nothing that the create will not."""
     _Observer(target, desired, records, policy, observed := Observed()).run(check_creates, listed)
@@ -71,12 +71,12 @@ def with_owner_uids(manifest: Manifest, uids: list[str | None]) -> Manifest:
 class _Observer(Struct):
     target: Target
     desired: Desired
-    records: Records
+    records: Inventories
     policy: Policy
     observed: Observed
     autoscaled: dict[str, set[ObjectId] | None] = {}  # By namespace. None is unknown.
 
-    def run(self, check_creates: bool, listed: Mapping[ObjectId, Summary | Unreadable | None]) -> None:
+    def run(self, check_creates: bool, listed: Mapping[ObjectId, ObjectMeta | Unreadable | None]) -> None:
         graph, observed = self.desired.graph, self.observed
         resources = list(self.desired.in_scope)
         unwanted = [entry for _, _, entry in self.records.unwanted(self.desired)]
@@ -101,12 +101,16 @@ class _Observer(Struct):
         # A reinstall deletes first, so it has to know that its creates will be accepted.
         reinstalls = reinstalls_of(self.desired, self.records)
         checked = {
-            one.id for instance in self.desired.instances if instance.key in reinstalls for one in instance.resources
+            resource.id
+            for instance in self.desired.instances
+            if instance.key in reinstalls
+            for resource in instance.resources
         }
         suspects = [
-            one
-            for one in resources
-            if one.id in observed.objects or ((check_creates or one.id in checked) and observed.is_absent(one.id))
+            resource
+            for resource in resources
+            if resource.id in observed.objects
+            or ((check_creates or resource.id in checked) and observed.is_absent(resource.id))
         ]
         suspects += [graph.resources[id] for id in self.desired.hooks if id in checked and observed.is_absent(id)]
         # CRDs go first: a custom object cannot be checked against a definition that is about to change.
@@ -248,7 +252,7 @@ class _Observer(Struct):
                 survey.objects.extend(self._reclaimed_volumes())
             self.observed.survey = survey
 
-    def _reclaimed_volumes(self) -> Iterator[Summary]:
+    def _reclaimed_volumes(self) -> Iterator[ObjectMeta]:
         found = self.target.find(PV, "")
         for volume in () if isinstance(found, Unreadable) else found:
             namespace, name = (str(dig(volume, "spec", "claimRef", key)) for key in ("namespace", "name"))

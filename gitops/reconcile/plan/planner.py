@@ -11,7 +11,7 @@ from gitops.core.wording import suggestion
 from gitops.errors import Problem
 from gitops.model import ASSET, CRD, NAMESPACE, Notice, ObjectId, Resource, dig
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.asset_files import asset_changes
 from gitops.reconcile.diff.fields import FieldChange, field_changes
 from gitops.reconcile.diff.ignore_fields import REPLICAS, ignored_paths
@@ -19,7 +19,7 @@ from gitops.reconcile.diff.managed_fields import Writer, writers_of
 from gitops.reconcile.guards import delete_guards
 from gitops.reconcile.guards.deferrals import narrowed, restrained
 from gitops.reconcile.guards.propagation import with_blocks
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late_deletes
 from gitops.reconcile.plan.hook_runs import HookPlanner
 from gitops.reconcile.plan.observation import Observed
@@ -30,9 +30,9 @@ from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Preview, Unreadable, Write
 
 
-def plan(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Plan:
+def plan(desired: Desired, records: Inventories, observed: Observed, policy: Policy) -> Plan:
     writes, unchanged, reinstalls = [], [], reinstalls_of(desired, records)
-    for resource in (one for one in desired.in_scope if one.id not in desired.hooks):
+    for resource in (resource for resource in desired.in_scope if resource.id not in desired.hooks):
         if change := _change(resource, desired, records, observed, policy, reinstalls):
             writes.append(change)
         else:
@@ -51,7 +51,7 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
     deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
     after = delete_order(list(deletes.values()), desired, records, observed, policy)
     last = [c for c in changes if c.hook and (c.hook.when, c.hook.occasion) == ("post", "delete")]
-    ordered = [change for change in changes if change.id not in deletes and all(change is not one for one in last)]
+    ordered = [change for change in changes if change.id not in deletes and all(change is not other for other in last)]
     failures = [problem for instance in desired.instances for problem in instance.problems]
     unchecked = (
         Notice(p.reason, f"{p.message}, so it is unchecked", None, p.location)
@@ -82,7 +82,7 @@ def plan(desired: Desired, records: Records, observed: Observed, policy: Policy)
 
 
 def _paired(writes: list[Change], observed: Observed) -> list[Change]:
-    pairs = {one.heir: (id, one.fields) for id, one in observed.successions.items()}
+    pairs = {succession.successor: (id, succession.fields) for id, succession in observed.successions.items()}
     return [
         replace(change, counterpart=pairs[change.id][0], fields=pairs[change.id][1])
         if change.id in pairs and change.verb == "create"
@@ -105,11 +105,16 @@ def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Probl
 
 
 def _change(
-    resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy, reinstalls: Reinstalls
+    resource: Resource,
+    desired: Desired,
+    records: Inventories,
+    observed: Observed,
+    policy: Policy,
+    reinstalls: Reinstalls,
 ) -> Change | None:
     id, seen, preview = resource.id, observed.live[resource.id], observed.previews.get(resource.id)
     is_removed = desired.kinds.has_removed(resource.manifest)
-    if isinstance(seen, Summary) and not seen.deleting and preview is None and not is_removed:
+    if isinstance(seen, ObjectMeta) and not seen.deleting and preview is None and not is_removed:
         return None
     instance = desired.instance_of[id].key
     if is_removed:
@@ -144,7 +149,7 @@ def _change(
 
 
 def _creation(
-    resource: Resource, desired: Desired, records: Records, observed: Observed, policy: Policy
+    resource: Resource, desired: Desired, records: Inventories, observed: Observed, policy: Policy
 ) -> Change | None:
     id, instance = resource.id, desired.instance_of[resource.id].key
     # A Job that its TTL removed is done, not missing.
@@ -182,7 +187,7 @@ def _with_drift(field: FieldChange, observed: Observed, id: ObjectId, git_is_unc
     return replace(field, drift=Writer("", "")) if git_is_unchanged and not is_new_owner else field
 
 
-def _ownership_hold(resource: Resource, seen: Summary, observed: Observed, policy: Policy) -> Hold | None:
+def _ownership_hold(resource: Resource, seen: ObjectMeta, observed: Observed, policy: Policy) -> Hold | None:
     if seen.tool and seen.tool.controller in observed.resisted:
         message = f"it is managed by {seen.tool.description}, which would fight back."
         return Hold("ManagedByActiveController", message, observed.resisted[seen.tool.controller])
@@ -225,11 +230,11 @@ def _missing_namespaces(desired: Desired, observed: Observed, policy: Policy) ->
         for id, _, _ in (desired.in_scope if may_make else ())
         if _lacks_namespace(id, desired, observed) and _makes_namespace(id, desired, policy)
     }
-    for name, tenant in homeless.items():
+    for name, first_object in homeless.items():
         id = ObjectId(*NAMESPACE, "", name)
         manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
         write = Write(id, manifest, unknown_shape(), creating=True, create_only=True)
-        yield Change("create", id, desired.instance_of[tenant].key, write=write, recorded=False)
+        yield Change("create", id, desired.instance_of[first_object].key, write=write, recorded=False)
 
 
 def _warnings(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Notice]:

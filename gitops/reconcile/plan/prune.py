@@ -9,10 +9,10 @@ from msgspec import Struct
 from gitops.core.structs import replace
 from gitops.model import ASSET, PVC, Location, Notice, ObjectId
 from gitops.reconcile.changes import Change, Hold, Policy, Verb
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.asset_files import asset_changes
 from gitops.reconcile.guards import delete_guards
-from gitops.reconcile.object_meta import Summary
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.cascade import Cascades
 from gitops.reconcile.plan.delete_order import holds_records
 from gitops.reconcile.plan.observation import Observed
@@ -20,18 +20,18 @@ from gitops.reconcile.plan.reinstall import reinstalls_of
 from gitops.reconcile.target import Unreadable
 
 
-class Pruning(Struct):
+class PrunePlan(Struct):
     changes: list[Change] = []
     forgotten: set[ObjectId] = set()
     warnings: list[Notice] = []
     lingering: set[ObjectId] = set()
 
 
-def unwanted_changes(desired: Desired, records: Records, observed: Observed, policy: Policy) -> Pruning:
+def unwanted_changes(desired: Desired, records: Inventories, observed: Observed, policy: Policy) -> PrunePlan:
     """Cascades are not yet looked at."""
-    pruning = Pruning()
+    pruning = PrunePlan()
     spared = 0
-    unsure = [one for one in desired.instances if one.state != "rendered" and one.takes_moves]
+    unsure = [instance for instance in desired.instances if instance.state != "rendered" and instance.takes_moves]
     for instance, record, entry in records.unwanted(desired):
         id, seen = entry.id, observed.live[entry.id]
         change = Change("delete", id, instance.key, Location(entry.file))
@@ -48,13 +48,13 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
         elif (succession := observed.successions.get(id)) and succession.in_use:
             pruning.lingering.add(id)
             message = f"it stays for now, as {succession.in_use} still uses it"
-            pruning.warnings.append(Notice("StillInUse", message, id, cause=succession.heir))
+            pruning.warnings.append(Notice("StillInUse", message, id, cause=succession.successor))
         else:
             hold = delete_guards.source_hold(instance, record, entry, seen) or delete_guards.move_hold(
                 instance, entry, unsure
             )
             hold = None if delete_guards.has_consent(id, policy) else hold
-            change = replace(change, counterpart=succession.heir if succession else None)
+            change = replace(change, counterpart=succession.successor if succession else None)
             if id.group_kind == ASSET:
                 change = replace(change, fields=asset_changes(observed.objects.get(id), None))
             if seen.tool:
@@ -69,16 +69,16 @@ def unwanted_changes(desired: Desired, records: Records, observed: Observed, pol
 
 
 def _guarded(
-    changes: Sequence[Change], desired: Desired, records: Records, observed: Observed, policy: Policy
+    changes: Sequence[Change], desired: Desired, records: Inventories, observed: Observed, policy: Policy
 ) -> list[Change]:
     total = sum(not observed.is_absent(id) for id in (records.entries if changes else ()))
     renewed = set(reinstalls_of(desired, records).values())
     counted = {
-        one.id
-        for one in changes
-        if one.verb == "delete" and one.live and not one.counterpart and one.instance not in renewed
+        other.id
+        for other in changes
+        if other.verb == "delete" and other.live and not other.counterpart and other.instance not in renewed
     }
-    leaving = {one.key for one in desired.instances if one.is_removed and one.key.cluster}
+    leaving = {instance.key for instance in desired.instances if instance.is_removed and instance.key.cluster}
 
     def hold(change: Change) -> Hold | None:
         if policy.destroying or change.instance in renewed:
@@ -91,16 +91,16 @@ def _guarded(
         )
 
     return [
-        replace(one, hold=hold(one))
-        if one.verb == "delete" and not one.hold and not delete_guards.has_consent(one.id, policy)
-        else one
-        for one in changes
+        replace(other, hold=hold(other))
+        if other.verb == "delete" and not other.hold and not delete_guards.has_consent(other.id, policy)
+        else other
+        for other in changes
     ]
 
 
 def _with_passwords_kept(changes: Sequence[Change], policy: Policy) -> list[Change]:
     """A volume that stays is of little use without the password that was generated for it."""
-    volumes = {one.instance: one.id for one in changes if one.id.group_kind == PVC and one.hold}
+    volumes = {other.instance: other.id for other in changes if other.id.group_kind == PVC and other.hold}
 
     def kept(change: Change) -> Change:
         is_due = change.verb == "delete" and not change.hold and change.instance in volumes
@@ -118,7 +118,7 @@ def with_cascades(changes: Sequence[Change], desired: Desired, observed: Observe
     doomed = [(change, change.live) for change in changes if change.verb in ("delete", "replace") and change.live]
     if not doomed:
         return list(result.values())
-    known = (seen for seen in observed.live.values() if isinstance(seen, Summary))
+    known = (seen for seen in observed.live.values() if isinstance(seen, ObjectMeta))
     released = {change.id for change in changes if change.verb == "release"}
     everything = [seen._replace(kept=True) if seen.id in released else seen for seen in (*known, *survey.objects)]
     # A replace may run before its children's updates, and a delete never does.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Hold, Policy
-from gitops.reconcile.desired import Desired, Records
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.guards import delete_guards
 from gitops.reconcile.inventory import Installation
 from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT
@@ -20,10 +20,16 @@ _WORDS = {"chart": "chart", "repository": "repository", "name": "release name", 
 _STAYS = frozenset({"GuardedKind", "CascadeToGuarded", "CascadeToKept", "CascadeToWanted", "UsedByOtherProject"})
 
 
-def reinstalls_of(desired: Desired, records: Records) -> Reinstalls:
+def reinstalls_of(desired: Desired, records: Inventories) -> Reinstalls:
     recorded = {key: record.installation for key, record in records.by_instance.items() if record.installation}
-    gone = {one.key: recorded[one.key] for one in desired.instances if one.is_removed and one.key in recorded}
-    gone = {key: old for key, old in gone.items() if old not in (one.installation for one in desired.instances)}
+    gone = {
+        instance.key: recorded[instance.key]
+        for instance in desired.instances
+        if instance.is_removed and instance.key in recorded
+    }
+    gone = {
+        key: old for key, old in gone.items() if old not in (instance.installation for instance in desired.instances)
+    }
     found = {}
     for instance in desired.instances:
         key, new = instance.key, instance.installation
@@ -38,19 +44,21 @@ def reinstalls_of(desired: Desired, records: Records) -> Reinstalls:
 
 
 def with_reinstalls(
-    changes: list[Change], reinstalls: Reinstalls, desired: Desired, records: Records, policy: Policy
+    changes: list[Change], reinstalls: Reinstalls, desired: Desired, records: Inventories, policy: Policy
 ) -> list[Change]:
     """Half a reinstall would leave two releases or none, so either side's trouble holds the other."""
     result = {change.id: change for change in changes}
     for new, old in reinstalls.items():
-        writes = [one for one in changes if one.instance == new and one.write]
-        deletes = [one for one in changes if one.instance == old and one.verb == "delete"]
+        writes = [change for change in changes if change.instance == new and change.write]
+        deletes = [change for change in changes if change.instance == old and change.verb == "delete"]
         hold = _obstacle(writes, deletes)
         if not hold and new != old:
             hold = _rename_hold(
-                [*deletes, *(one for one in writes if one.immutable)], new, old, desired, records, policy
+                [*deletes, *(change for change in writes if change.immutable)], new, old, desired, records, policy
             )
-        result |= {one.id: replace(one, reinstalls=True, hold=one.hold or hold) for one in (*writes, *deletes)}
+        result |= {
+            change.id: replace(change, reinstalls=True, hold=change.hold or hold) for change in (*writes, *deletes)
+        }
     return list(result.values())
 
 
@@ -58,13 +66,15 @@ def deletes_first(changes: Sequence[Change], reinstalls: Reinstalls) -> dict[Obj
     """By write, the deletes that come before it."""
     early: dict[ObjectId, list[ObjectId]] = {}
     for new, old in reinstalls.items():
-        if deletes := [one.id for one in changes if one.instance == old and one.verb == "delete" and not one.hold]:
-            early |= {one.id: deletes for one in changes if one.instance == new and one.write}
+        if deletes := [
+            change.id for change in changes if change.instance == old and change.verb == "delete" and not change.hold
+        ]:
+            early |= {change.id: deletes for change in changes if change.instance == new and change.write}
     return early
 
 
 def source_notices(
-    changes: Sequence[Change], reinstalls: Reinstalls, desired: Desired, records: Records
+    changes: Sequence[Change], reinstalls: Reinstalls, desired: Desired, records: Inventories
 ) -> Iterator[Notice]:
     """Why an App's objects change, where its own file may not say."""
     for key, earlier in reinstalls.items():
@@ -103,7 +113,7 @@ def _obstacle(writes: Sequence[Change], deletes: Sequence[Change]) -> Hold | Non
 
 
 def _rename_hold(
-    losses: Sequence[Change], new: InstanceKey, old: InstanceKey, desired: Desired, records: Records, policy: Policy
+    losses: Sequence[Change], new: InstanceKey, old: InstanceKey, desired: Desired, records: Inventories, policy: Policy
 ) -> Hold | None:
     """Whoever renames an App or a Cluster does not expect that to delete anything."""
     if all(delete_guards.has_consent(change.id, policy) for change in losses):

@@ -6,7 +6,7 @@ from typing import Any
 
 from gitops.reconcile.schema.defaults import with_defaults
 from gitops.reconcile.schema.quantity import canonical_quantity
-from gitops.reconcile.schema.shape import ANY, Shape
+from gitops.reconcile.schema.shape import ANY, Schema
 
 # Go drops a zero value unless its field is a pointer, and OpenAPI does not say which fields are.
 _ZERO_IS_DROPPED = frozenset(
@@ -41,7 +41,7 @@ _EMPTY_IS_KEPT = frozenset({"storageClassName", "volumeAttributesClassName", "in
 QUANTITY = "api.resource.Quantity"
 
 
-def canonical(value: Any, shape: Shape, defaults: bool = False) -> Any:
+def canonical(value: Any, shape: Schema, defaults: bool = False) -> Any:
     if shape is ANY:
         return value
     if isinstance(value, dict):
@@ -54,7 +54,7 @@ def canonical(value: Any, shape: Shape, defaults: bool = False) -> Any:
     return value
 
 
-def _mapping(value: dict[str, Any], shape: Shape, defaults: bool) -> dict[str, Any]:
+def _mapping(value: dict[str, Any], shape: Schema, defaults: bool) -> dict[str, Any]:
     properties = shape.properties
     if defaults:
         value = with_defaults(shape.name, value) if shape.builtin else value
@@ -82,7 +82,7 @@ def _mapping(value: dict[str, Any], shape: Shape, defaults: bool) -> dict[str, A
     return result
 
 
-def _is_dropped(key: str, empty: Any, field: Shape, defaults: bool) -> bool:
+def _is_dropped(key: str, empty: Any, field: Schema, defaults: bool) -> bool:
     if isinstance(empty, dict):
         # An empty `emptyDir` or `namespaceSelector` means something. An empty `labels` or `resources` does not.
         return "additionalProperties" in field.raw or (field.raw.get("default") == {} and not defaults)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gitops.core.structs import replace
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig, group_of, mappings
 from gitops.reconcile.schema.removed import REMOVED
-from gitops.reconcile.schema.shape import Shape, builtin_shape, builtin_table, custom_shape
+from gitops.reconcile.schema.shape import Schema, builtin_shape, builtin_table, custom_shape
 
 
 class Kind(Struct, frozen=True):
@@ -20,7 +20,7 @@ class Kind(Struct, frozen=True):
     namespaced: bool
     versions: tuple[str, ...]  # The preferred one first.
     listable: bool = True
-    schemas: Mapping[str, Shape] = {}
+    schemas: Mapping[str, Schema] = {}
 
     def crd_id(self) -> ObjectId:
         return ObjectId(*CRD, "", f"{self.plural}.{self.group}")
@@ -46,7 +46,7 @@ class Kinds(Struct, frozen=True):
         kind = self.known.get((group, manifest["kind"]))
         return kind is None or version not in kind.versions
 
-    def shape(self, api_version: str, name: str) -> Shape | None:
+    def shape(self, api_version: str, name: str) -> Schema | None:
         kind = self.known.get((group_of(api_version), name))
         return builtin_shape(api_version, name) or (kind.schemas.get(api_version.rpartition("/")[2]) if kind else None)
 
@@ -62,7 +62,7 @@ def builtin_kinds() -> Kinds:
 
 
 @cache
-def unknown_shape() -> Shape:
+def unknown_shape() -> Schema:
     return custom_shape({"x-kubernetes-preserve-unknown-fields": True})
 
 

@@ -12,7 +12,7 @@ import msgspec
 from gitops.model import Manifest, dig, group_of, mappings
 
 
-class Shape:
+class Schema:
     """The schema of one value. Those of its parts are worked out when first asked for."""
 
     __slots__ = ("_fields", "_item", "_types", "builtin", "keys", "list_type", "name", "raw")
@@ -27,8 +27,8 @@ class Shape:
         keys = self.raw.get("x-kubernetes-list-map-keys")
         self.keys: tuple[str, ...] = tuple(map(str, keys)) if isinstance(keys, list) else ()
         self._types = types
-        self._fields: dict[str | None, Shape] = {}
-        self._item: Shape | None = None
+        self._fields: dict[str | None, Schema] = {}
+        self._item: Schema | None = None
 
     @property
     def properties(self) -> Manifest:
@@ -40,12 +40,12 @@ class Shape:
         return self.raw.get("x-kubernetes-map-type") == "atomic"
 
     @property
-    def item(self) -> Shape:
+    def item(self) -> Schema:
         if self._item is None:
             self._item = self._child(self.raw.get("items"))
         return self._item
 
-    def field(self, name: str) -> Shape:
+    def field(self, name: str) -> Schema:
         if (shape := self._fields.get(name)) is not None:
             return shape
         key = name if name in self.properties else None
@@ -53,11 +53,11 @@ class Shape:
             self._fields[key] = self._child(self.properties[key] if key else self.raw.get("additionalProperties"))
         return self._fields[key]
 
-    def _child(self, raw: Any) -> Shape:
-        return Shape(raw, self._types, self.builtin) if raw else ANY
+    def _child(self, raw: Any) -> Schema:
+        return Schema(raw, self._types, self.builtin) if raw else ANY
 
 
-ANY = Shape({}, {})
+ANY = Schema({}, {})
 
 
 @cache
@@ -67,14 +67,14 @@ def builtin_table() -> Manifest:
 
 
 @cache
-def builtin_shape(api_version: str, kind: str) -> Shape | None:
+def builtin_shape(api_version: str, kind: str) -> Schema | None:
     table = builtin_table()
     name = dig(table, "kinds", f"{group_of(api_version)}/{kind}", "versions", api_version.rpartition("/")[2])
-    return Shape({"$ref": name}, table["types"], builtin=True) if name else None
+    return Schema({"$ref": name}, table["types"], builtin=True) if name else None
 
 
-def custom_shape(raw: Any, types: Mapping[str, Any] | None = None) -> Shape:
+def custom_shape(raw: Any, types: Mapping[str, Any] | None = None) -> Schema:
     """Whatever a custom kind's schema says, its metadata is like every other's."""
-    shape = Shape(raw, types or {})
-    shape._fields["metadata"] = Shape({"$ref": "meta.v1.ObjectMeta", "default": {}}, builtin_table()["types"], True)
+    shape = Schema(raw, types or {})
+    shape._fields["metadata"] = Schema({"$ref": "meta.v1.ObjectMeta", "default": {}}, builtin_table()["types"], True)
     return shape

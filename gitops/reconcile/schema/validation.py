@@ -10,7 +10,7 @@ from gitops.core.fieldpath import Steps, show
 from gitops.core.wording import suggestion
 from gitops.model import Manifest
 from gitops.reconcile.schema.canonical import QUANTITY
-from gitops.reconcile.schema.shape import ANY, Shape
+from gitops.reconcile.schema.shape import ANY, Schema
 
 _TYPES = {
     "array": "a list",
@@ -23,7 +23,7 @@ _TYPES = {
 _QUANTITY = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+|[KMGTPE]i|[numkMGTPE])?\s*$"
 
 
-def schema_faults(manifest: Manifest, shape: Shape) -> Iterator[tuple[Steps, str]]:
+def schema_faults(manifest: Manifest, shape: Schema) -> Iterator[tuple[Steps, str]]:
     for error in _validator(shape).iter_errors(manifest):
         steps, at = _located(manifest, shape, error.instance_path)
         kind, path = error.kind, show(steps)
@@ -38,13 +38,16 @@ def schema_faults(manifest: Manifest, shape: Shape) -> Iterator[tuple[Steps, str
             case "required":
                 yield steps, f"{show((*steps, kind.property))} is required."
             case "enum":
-                yield steps, f"{path} must be one of {', '.join(str(one) for one in kind.options if one is not None)}."
+                yield (
+                    steps,
+                    f"{path} must be one of {', '.join(str(option) for option in kind.options if option is not None)}.",
+                )
             case _:
                 yield steps, f"{path} must be a quantity, such as 500m or 128Mi."
 
 
 @lru_cache(maxsize=256)
-def _validator(shape: Shape) -> Any:
+def _validator(shape: Schema) -> Any:
     from jsonschema_rs import Draft7Validator
 
     definitions: dict[str, Any] = {}
@@ -54,7 +57,7 @@ def _validator(shape: Shape) -> Any:
     return Draft7Validator({**root, "definitions": definitions})
 
 
-def _part(shape: Shape, definitions: dict[str, Any]) -> Manifest:
+def _part(shape: Schema, definitions: dict[str, Any]) -> Manifest:
     if not (shape.builtin and shape.name):
         return _schema(shape, definitions)
     if shape.name not in definitions:
@@ -63,7 +66,7 @@ def _part(shape: Shape, definitions: dict[str, Any]) -> Manifest:
     return {"$ref": f"#/definitions/{shape.name}"}
 
 
-def _schema(shape: Shape, definitions: dict[str, Any]) -> Manifest:
+def _schema(shape: Schema, definitions: dict[str, Any]) -> Manifest:
     """Only keywords that we pick reach the validator: a CRD's own `$ref` or `pattern` is a stranger's input."""
     raw = shape.raw
     if shape.name == QUANTITY:
@@ -91,7 +94,7 @@ def _schema(shape: Shape, definitions: dict[str, Any]) -> Manifest:
     return schema
 
 
-def _located(value: Any, shape: Shape, path: list[str | int]) -> tuple[Steps, Shape]:
+def _located(value: Any, shape: Schema, path: list[str | int]) -> tuple[Steps, Schema]:
     """The validator gives a key of digits as a number."""
     steps: list[str | int] = []
     for step in path:

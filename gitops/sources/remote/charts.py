@@ -19,7 +19,7 @@ from gitops.sources.remote.versions import newest
 
 
 def choose_version(chart: str, wanted: str, offered: Sequence[str]) -> str:
-    exact = (one for one in offered if one.removeprefix("v") == wanted.removeprefix("v"))
+    exact = (candidate for candidate in offered if candidate.removeprefix("v") == wanted.removeprefix("v"))
     if (version := next(exact, None) or newest(wanted, offered)) is None:
         raise SourceError(f"{chart} has no version {wanted}. The newest is {newest('', offered) or 'none'}")
     return version

@@ -14,7 +14,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SHORT_COMMIT = re.compile(r"[0-9a-f]{7,}")
 
 
-class Mirror:
+class GitMirror:
     def __init__(
         self, url: str, settings: Mapping[str, str] | None = None, environment: Mapping[str, str] | None = None
     ) -> None:

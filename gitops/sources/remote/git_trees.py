@@ -16,7 +16,7 @@ from gitops.errors import FetchError, SourceError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.mirrors import mirrored
 from gitops.sources.programs import staged
-from gitops.sources.remote.git_mirror import Mirror
+from gitops.sources.remote.git_mirror import GitMirror
 from gitops.sources.remote.login import Login
 from gitops.sources.repository import CommitTree, Repository, without_credentials
 
@@ -35,7 +35,7 @@ def is_local(url: str) -> bool:
 
 
 @contextmanager
-def open_mirror(url: str, login: Login) -> Iterator[Mirror]:
+def open_mirror(url: str, login: Login) -> Iterator[GitMirror]:
     """It can fetch only inside the block. What it has fetched can be read afterwards too."""
     if url.startswith("-"):
         raise SourceError(f"{url} is not a Git URL")
@@ -57,7 +57,7 @@ def open_mirror(url: str, login: Login) -> Iterator[Mirror]:
             hosts = ["-o", f"UserKnownHostsFile={folder}/hosts"] if files["hosts"] else []
             command = ["ssh", "-i", f"{folder}/identity", "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes", *hosts]
             environment["GIT_SSH_COMMAND"] = shlex.join([*command, "-o", "StrictHostKeyChecking=yes"])
-        yield Mirror(url, settings, environment)
+        yield GitMirror(url, settings, environment)
 
 
 def tree_at(repository: Repository, commit: str, url: str, login: Login, build: BuildContext) -> CommitTree:

@@ -65,7 +65,10 @@ class Login(Confidential, frozen=True):
             for address, entry in (dig(config, "auths") or {}).items():
                 if address.split("://")[-1].partition("/")[0] in names and (pair := _pair_in(entry)):
                     return pair
-        helpers = (dig(one, "credHelpers", host) or dig(one, "credsStore") for one in _docker_configs())
+        helpers = (
+            dig(docker_config, "credHelpers", host) or dig(docker_config, "credsStore")
+            for docker_config in _docker_configs()
+        )
         address = "https://index.docker.io/v1/" if host in _DOCKER_HUB else host
         return next((pair for helper in helpers if helper and (pair := _ask_helper(helper, address))), None)
 

@@ -60,7 +60,7 @@ class Registry:
         manifest = self._manifest(digest)
         if choices := mappings(dig(manifest, "manifests")):
             # The same on every machine, so that two of them never render different things.
-            usual = (one for one in choices if dig(one, "platform", "architecture") == "amd64")
+            usual = (choice for choice in choices if dig(choice, "platform", "architecture") == "amd64")
             manifest = self._manifest(str(next(usual, choices[0]).get("digest")))
         if not (layers := mappings(dig(manifest, "layers"))):
             raise SourceError(f"{self.name}@{digest} has no layers")
@@ -91,11 +91,11 @@ class Registry:
             raise SourceError(f"{self.name} names a digest that is not SHA-256")
         return digest
 
-    def _check(self, digest: str, answer: web.Answer) -> None:
+    def _check(self, digest: str, answer: web.Download) -> None:
         if answer.digest != digest:
             raise VerificationError(f"{self.name} gave {answer.digest} when it was asked for {digest}")
 
-    def _json(self, path: str) -> tuple[Any, web.Answer]:
+    def _json(self, path: str) -> tuple[Any, web.Download]:
         body, answer = self._ask(path, lambda url, sent: web.read(url, self.login, {**sent, "Accept": _MANIFESTS}))
         try:
             return json.loads(body), answer

@@ -66,7 +66,14 @@ def resolve_pack(remote: Remote, login: Login, keys: Keys, build: BuildContext) 
 def _chart(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[PackedTree, str]:
     url, version = remote.url, remote.version
     if alias := re.fullmatch(r"(?:@|alias:)(.+)", url):
-        url = next((str(one.get("url")) for one in helm_repositories() if one.get("name") == alias[1]), "")
+        url = next(
+            (
+                str(helm_repository.get("url"))
+                for helm_repository in helm_repositories()
+                if helm_repository.get("name") == alias[1]
+            ),
+            "",
+        )
         if not url:
             raise FetchError(f"Helm knows no repository named {alias[1]}. Add it with helm repo add, or give its URL.")
     if url.startswith("oci://"):

@@ -33,7 +33,7 @@ class Refused(FetchError):
         self.status, self.challenge = status, challenge
 
 
-class Answer(NamedTuple):
+class Download(NamedTuple):
     digest: str
     headers: Mapping[str, str]
 
@@ -55,7 +55,7 @@ def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:
     return urllib3.ProxyManager(address.url, proxy_headers=headers, ssl_context=context)
 
 
-def read(url: str, login: Login, headers: Mapping[str, str]) -> tuple[bytes, Answer]:
+def read(url: str, login: Login, headers: Mapping[str, str]) -> tuple[bytes, Download]:
     buffer = io.BytesIO()
     answer = download(url, login, headers, buffer, lambda _: None, _LARGEST_DOCUMENT)
     return buffer.getvalue(), answer
@@ -68,7 +68,7 @@ def download(
     into: IO[bytes],
     say: Callable[[str], None],
     most: int = limits.MAX_ARCHIVE_BYTES,
-) -> Answer:
+) -> Download:
     attempt = 0
     while True:
         attempt += 1
@@ -95,7 +95,7 @@ def origin_of(url: str) -> tuple[str, str | None, int]:
 
 def _follow(
     first: str, login: Login, headers: dict[str, str], into: IO[bytes], say: Callable[[str], None], most: int
-) -> Answer:
+) -> Download:
     url = first
     for _ in range(_REDIRECTS):
         if urlsplit(url).scheme not in ("http", "https"):
@@ -113,7 +113,7 @@ def _follow(
                 continue
             if response.status >= 300:
                 raise Refused(first, response.status, response.headers.get("WWW-Authenticate", ""))
-            return Answer(_copy(response, into, shown(first), say, most), response.headers)
+            return Download(_copy(response, into, shown(first), say, most), response.headers)
     raise FetchError(f"{shown(first)} redirects in a loop")
 
 

@@ -22,7 +22,7 @@ from gitops.model import Manifest, dig, mappings
 from gitops.targets.cluster.connection import open_pool, write_pool_beside
 from gitops.targets.cluster.credentials import Credential, Credentials
 from gitops.targets.cluster.kubeconfig import Access
-from gitops.targets.cluster.write_pool import Answer, WritePool
+from gitops.targets.cluster.write_pool import RawReply, WritePool
 from gitops.version import __version__
 
 JSON = "application/json"
@@ -131,7 +131,7 @@ class Client:
             response.drain_conn()
             response = self._open(request, self._credentials.current(first), is_stream=True)
         if response.status >= 300:
-            raise self._judge_answer(Answer(response.status, response.headers, response.data))[0]
+            raise self._judge_answer(RawReply(response.status, response.headers, response.data))[0]
         return response
 
     def close(self) -> None:
@@ -140,10 +140,10 @@ class Client:
             if write_pool:
                 write_pool.close()
 
-    def _send(self, request: _Request, credential: Credential) -> Answer:
+    def _send(self, request: _Request, credential: Credential) -> RawReply:
         if request.body is None or (write_pool := self._pools_for(credential)[1]) is None:
             response = self._open(request, credential, is_stream=False)
-            return Answer(response.status, response.headers, response.data)
+            return RawReply(response.status, response.headers, response.data)
         headers = self._headers_for(credential, request.headers)
         answer = write_pool.send(request.method, request.target, headers, request.body, request.timeout)
         self._has_answered = True
@@ -172,9 +172,9 @@ class Client:
 
     def _headers_for(self, credential: Credential, given: dict[str, str]) -> list[tuple[str, str]]:
         own = {"Authorization": credential.authorization, **given} if credential.authorization else given
-        return [*(one for one in self._headers if one[0] not in own), *own.items()]
+        return [*(header for header in self._headers if header[0] not in own), *own.items()]
 
-    def _judge_answer(self, response: Answer) -> tuple[Exception, float, float]:
+    def _judge_answer(self, response: RawReply) -> tuple[Exception, float, float]:
         """The error to raise in the end, for how long to try again, and the pause that the server asks for."""
         if response.status == 401:
             raise TargetError(
@@ -217,7 +217,7 @@ def _query_text(query: tuple[tuple[str, Any], ...]) -> str:
     return urlencode(query)
 
 
-def _reply(response: Answer) -> Reply:
+def _reply(response: RawReply) -> Reply:
     warnings = (re.sub(r'^299 \S+ "|"$', "", text).replace('\\"', '"') for text in response.headers.getlist("Warning"))
     return Reply(msgspec.json.decode(response.data, type=Manifest), tuple(warnings))
 

@@ -17,7 +17,7 @@ from gitops.model import CONFIG_MAP, Manifest, dig
 from gitops.reconcile.inventory import damaged
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.targets.cluster.client import ApiError, Client
-from gitops.targets.cluster.reader import WHOLE, Reader
+from gitops.targets.cluster.reader import WHOLE, ClusterReader
 
 HEAD = "head"  # The role of a record.
 PART_BYTES = 700_000
@@ -38,12 +38,14 @@ class ConfigMapStore:
         self._path = f"/api/v1/namespaces/{namespace}/configmaps"
         self.versions: dict[str, str] = {}  # Of each ConfigMap, as last read or written.
 
-    def load(self, reader: Reader, check: Callable[[str, Manifest], None] = lambda *_: None) -> dict[str, bytes]:
+    def load(self, reader: ClusterReader, check: Callable[[str, Manifest], None] = lambda *_: None) -> dict[str, bytes]:
         selector = f"{marks.RECORD_PROJECT}={self._project},{marks.RECORD_ROLE} in ({self._role},{self._part_role})"
         listed = reader.listing(builtin_kinds().known[CONFIG_MAP], "v1", self._namespace, WHOLE, selector=selector)[0]
         stored = {id.name: config_map for id, config_map in listed.items()}
-        self.versions = {name: one["metadata"]["resourceVersion"] for name, one in stored.items()}
-        heads = [name for name, one in stored.items() if one["metadata"]["labels"][marks.RECORD_ROLE] == self._role]
+        self.versions = {name: manifest["metadata"]["resourceVersion"] for name, manifest in stored.items()}
+        heads = [
+            name for name, manifest in stored.items() if manifest["metadata"]["labels"][marks.RECORD_ROLE] == self._role
+        ]
         for head in heads:
             check(self.title(head), stored[head])
         return {head: self._unpacked(head, stored) for head in heads}
@@ -56,7 +58,7 @@ class ConfigMapStore:
                 return None
             raise
         stored |= {part: self._client.get(f"{self._path}/{part}") for part in _parts_of(stored[head])}
-        self.versions |= {name: one["metadata"]["resourceVersion"] for name, one in stored.items()}
+        self.versions |= {name: manifest["metadata"]["resourceVersion"] for name, manifest in stored.items()}
         return self._unpacked(head, stored)
 
     def save(self, head: str, content: bytes | None, data: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
 from gitops.model import GroupKind, Manifest, ObjectId, dig, group_of, mappings
 from gitops.reconcile.schema.kinds import Kind, Kinds, kind_defined_by, unknown_shape
-from gitops.reconcile.schema.shape import Shape, builtin_shape, custom_shape
+from gitops.reconcile.schema.shape import Schema, builtin_shape, custom_shape
 from gitops.targets.cluster.client import ApiError, Client
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
@@ -25,7 +25,7 @@ class Discovery:
         self._lock = threading.Lock()
         self._kinds: Kinds | None = None
         self._schemas: dict[str, Manifest] = {}
-        self._shapes: dict[tuple[str, str], Shape] = {}
+        self._shapes: dict[tuple[str, str], Schema] = {}
 
     def kinds(self) -> Kinds:
         with self._lock:
@@ -51,7 +51,7 @@ class Discovery:
             raise ObjectError(f"the cluster does not serve {id.kind} in {api_version or id.group}", "UnknownKind")
         return f"{list_path(kind, api_version or served_version(kind, ''), id.namespace)}/{quote(id.name, safe='')}"
 
-    def shape(self, api_version: str, name: str) -> Shape:
+    def shape(self, api_version: str, name: str) -> Schema:
         """From OpenAPI, which anyone may read, and not from the CRD, which needs rights."""
         if shape := builtin_shape(api_version, name) or self._shapes.get((api_version, name)):
             return shape
@@ -89,7 +89,7 @@ class Discovery:
     def _one_by_one(self, answer: Manifest) -> Iterator[_Served]:
         """Servers before 1.30 answer in the old format."""
         api_versions = [*answer.get("versions", ())]
-        api_versions += [one["groupVersion"] for group in answer.get("groups", ()) for one in group["versions"]]
+        api_versions += [version["groupVersion"] for group in answer.get("groups", ()) for version in group["versions"]]
         for api_version in api_versions:
             group, _, version = api_version.rpartition("/")
             try:

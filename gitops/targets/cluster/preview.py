@@ -21,8 +21,8 @@ from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.immutable import immutable_changes
 from gitops.reconcile.target import Preview, Unreadable, Write
 from gitops.targets.cluster.client import ApiError, Reply
-from gitops.targets.cluster.reader import Reader
-from gitops.targets.cluster.writer import APPLY, JSON_PATCH, Writer, in_plain_words
+from gitops.targets.cluster.reader import ClusterReader
+from gitops.targets.cluster.writer import APPLY, JSON_PATCH, ClusterWriter, in_plain_words
 
 _IMMUTABLE = re.compile(
     r"immutable|oldSelf|may not change once set|cannot change roleRef|updates to statefulset spec"
@@ -34,7 +34,7 @@ _METADATA_OF_GIT = ("labels", "annotations", "ownerReferences", "finalizers")
 
 
 class Previewer:
-    def __init__(self, writer: Writer, reader: Reader) -> None:
+    def __init__(self, writer: ClusterWriter, reader: ClusterReader) -> None:
         self._writer, self._reader = writer, reader
         self._read_only: set[tuple[GroupKind, str, bool]] = set()
 
@@ -119,7 +119,11 @@ class Previewer:
     def _prove_address_free(self, spec: Manifest) -> None:
         """A dry run checks that a node port is free, and not that an address is."""
         listed = spec.get("clusterIPs")
-        wanted = {str(one) for one in (spec.get("clusterIP"), *(listed if isinstance(listed, list) else ())) if one}
+        wanted = {
+            str(address)
+            for address in (spec.get("clusterIP"), *(listed if isinstance(listed, list) else ()))
+            if address
+        }
         found = self._reader.find(SERVICE, "") if wanted - {"None"} else []
         if isinstance(found, Unreadable):
             raise ObjectError(f"it would have to be replaced, and its new address may be taken: {found.why}", "Invalid")

@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig
-from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.kinds import Kind
-from gitops.reconcile.target import Survey, Unreadable, Wanted
+from gitops.reconcile.target import CascadeScan, Unreadable, Wanted
 from gitops.targets.cluster.client import JSON, ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
 
@@ -37,7 +37,7 @@ class Form(Struct, Generic[T], frozen=True):
     items_per_get: int  # One request for one object costs about as much as this many list items.
 
 
-SUMMARY: Form[Summary] = Form(
+SUMMARY: Form[ObjectMeta] = Form(
     _METADATA.format(""), _METADATA.format("List"), lambda item, id, _: summarise(item["metadata"], id), 1000, 2, 40
 )
 WHOLE: Form[Manifest] = Form(
@@ -49,7 +49,7 @@ class _TooMany(Exception):
     """Most of what the list holds is someone else's."""
 
 
-class Reader:
+class ClusterReader:
     def __init__(self, client: Client, discovery: Discovery) -> None:
         self._client, self._discovery = client, discovery
 
@@ -82,8 +82,8 @@ class Reader:
         except ApiError as error:
             return Unreadable(str(error))
 
-    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None) -> Survey:
-        survey = Survey([], {})
+    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None) -> CascadeScan:
+        survey = CascadeScan([], {})
 
         def look(kind: Kind) -> None:
             scopes = [""] if namespaces is None else sorted(namespaces)

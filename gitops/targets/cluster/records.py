@@ -13,36 +13,36 @@ from gitops.core import marks
 from gitops.errors import GitopsError, StorageError
 from gitops.model import InstanceKey, Manifest, dig
 from gitops.reconcile.health.app_status import phase_of
-from gitops.reconcile.inventory import FORMAT, Record, decode_record
+from gitops.reconcile.inventory import FORMAT, Inventory, decode_record
 from gitops.reconcile.target import Edit
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.config_maps import HEAD, ConfigMapStore
-from gitops.targets.cluster.reader import Reader
+from gitops.targets.cluster.reader import ClusterReader
 
 RIGHTS_HINT = "With rights in one namespace only, name it with --record-namespace."
 _CONFLICTS = 10
 
 
 class RecordStore:
-    def __init__(self, client: Client, reader: Reader, namespace: str, hold_lock: Callable[[], None]) -> None:
+    def __init__(self, client: Client, reader: ClusterReader, namespace: str, hold_lock: Callable[[], None]) -> None:
         self._client = client
         self._reader = reader
         self._namespace = namespace
         self._hold_lock = hold_lock
         self._stores: dict[str, ConfigMapStore] = {}  # By project.
 
-    def load(self, project: str, to_save: bool) -> list[Record]:
+    def load(self, project: str, to_save: bool) -> list[Inventory]:
         store = ConfigMapStore(self._client, self._namespace, project, HEAD, self._hold_lock)
         records = [decode_record(data, store.title(head)) for head, data in self._load(store, _check_format).items()]
         if to_save:
             self._stores[project] = store
         return records
 
-    def save(self, record: Record) -> None:
+    def save(self, record: Inventory) -> None:
         store, head = self._stores[record.project], _head_name(record.project, record.key)
         # The status is there twice: in the record, and here for people with kubectl.
         data = {"phase": phase_of(record), "attempted": record.attempted, "applied": record.applied}
-        data |= {key: getattr(one, key) for one in record.conditions[:1] for key in ("reason", "message")}
+        data |= {key: getattr(condition, key) for condition in record.conditions[:1] for key in ("reason", "message")}
         try:
             store.save(
                 head, msgspec.json.encode(record) if record.is_stored else None, {"format": str(record.format), **data}

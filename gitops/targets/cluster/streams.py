@@ -16,10 +16,10 @@ from gitops.errors import GitopsError
 from gitops.model import GroupKind, Manifest, ObjectId, dig
 from gitops.reconcile.object_meta import summarise
 from gitops.reconcile.schema.kinds import Kind
-from gitops.reconcile.target import Lookout
+from gitops.reconcile.target import EventHandler
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
-from gitops.targets.cluster.reader import SUMMARY, Reader
+from gitops.targets.cluster.reader import SUMMARY, ClusterReader
 
 _NAMESPACES_WATCHED_SINGLY = 3
 _SECONDS = (60, 90)  # A connection that has silently died is given up soon after.
@@ -29,8 +29,8 @@ _Place = tuple[GroupKind, str]
 
 
 class Streams:
-    def __init__(self, client: Client, discovery: Discovery, reader: Reader, lookout: Lookout) -> None:
-        self.client, self.reader, self.lookout, self._discovery = client, reader, lookout, discovery
+    def __init__(self, client: Client, discovery: Discovery, reader: ClusterReader, handler: EventHandler) -> None:
+        self.client, self.reader, self.handler, self._discovery = client, reader, handler, discovery
         self.ids: Collection[ObjectId] = frozenset()
         self._namespaces: dict[GroupKind, set[str]] = {}
         self._streams: dict[_Place, _Stream] = {}
@@ -93,7 +93,7 @@ class _Stream:
                 if error.lacks_rights and self.kind.namespaced and not self._namespace:
                     return self._streams.narrow((self.kind.group, self.kind.name))
                 if (error.lacks_rights or error.status == 405) and pause == _LONGEST_PAUSE:
-                    self._streams.lookout.complain(f"Changes to {self.kind.plural} are found only by resyncs: {error}")
+                    self._streams.handler.complain(f"Changes to {self.kind.plural} are found only by resyncs: {error}")
                     pause = _PAUSE_IF_REFUSED
             except (GitopsError, HTTPError, OSError, msgspec.DecodeError):
                 continue
@@ -107,7 +107,7 @@ class _Stream:
         found, version = self._streams.reader.listing(kind, self._api_version, self._namespace, SUMMARY)
         for id in ids:
             if id.kind == kind.name and id.group == kind.group and self._namespace in ("", id.namespace):
-                self._streams.lookout.sighted(id, found[id].fingerprint if id in found else "")
+                self._streams.handler.sighted(id, found[id].fingerprint if id in found else "")
         return version
 
     def _follow(self, version: str) -> str:
@@ -124,7 +124,7 @@ class _Stream:
                 version = meta["resourceVersion"]
                 id = ObjectId(self.kind.group, self.kind.name, meta.get("namespace", ""), meta.get("name", ""))
                 if id in self._streams.ids:
-                    self._streams.lookout.sighted(
+                    self._streams.handler.sighted(
                         id, "" if event["type"] == "DELETED" else summarise(meta, id).fingerprint
                     )
         finally:

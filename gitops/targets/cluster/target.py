@@ -9,20 +9,20 @@ from contextlib import AbstractContextManager, nullcontext
 from gitops.errors import TargetError
 from gitops.model import NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId
 from gitops.reconcile.health.rules import Health, health
-from gitops.reconcile.inventory import Record
-from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.kinds import Kinds
-from gitops.reconcile.schema.shape import Shape
-from gitops.reconcile.target import Edit, Lookout, Preview, Survey, Unreadable, Wanted, Write
+from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.target import CascadeScan, Edit, EventHandler, Preview, Unreadable, Wanted, Write
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.lease import Lease
 from gitops.targets.cluster.preview import Previewer
-from gitops.targets.cluster.reader import SUMMARY, WHOLE, Reader
+from gitops.targets.cluster.reader import SUMMARY, WHOLE, ClusterReader
 from gitops.targets.cluster.records import RecordStore
 from gitops.targets.cluster.streams import Streams
-from gitops.targets.cluster.writer import Writer
+from gitops.targets.cluster.writer import ClusterWriter
 
 _SPARE_CONNECTIONS = 16
 
@@ -34,14 +34,14 @@ class ClusterTarget:
         self._record_namespace = record_namespace
         self._lease: Lease | None = None
         self._discovery = Discovery(self._client)
-        self._reader = Reader(self._client, self._discovery)
-        self._writer = Writer(self._client, self._discovery, self._hold_lock)
+        self._reader = ClusterReader(self._client, self._discovery)
+        self._writer = ClusterWriter(self._client, self._discovery, self._hold_lock)
         self._previewer = Previewer(self._writer, self._reader)
         self._records = RecordStore(self._client, self._reader, record_namespace, self._hold_lock)
 
     def identities(self) -> Mapping[str, str]:
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in ("kube-system", self._record_namespace)}
-        return {id.name: seen.uid for id, seen in self.summaries(wanted).items() if isinstance(seen, Summary)}
+        return {id.name: seen.uid for id, seen in self.summaries(wanted).items() if isinstance(seen, ObjectMeta)}
 
     def version(self) -> str:
         try:
@@ -54,10 +54,10 @@ class ClusterTarget:
             self._discovery.forget()
         return self._discovery.kinds()
 
-    def shape(self, api_version: str, kind: str) -> Shape:
+    def shape(self, api_version: str, kind: str) -> Schema:
         return self._discovery.shape(api_version, kind)
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, Summary | Unreadable | None]:
+    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
         return self._reader.fetch(wanted, SUMMARY)
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
@@ -66,10 +66,10 @@ class ClusterTarget:
     def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
         return self._reader.find(kind, namespace)
 
-    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> Survey:
+    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         return self._reader.survey(namespaces, only)
 
-    def summarise(self, live: Manifest, id: ObjectId) -> Summary:
+    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         return summarise(live["metadata"], id)
 
     def health(self, live: Manifest) -> Health:
@@ -81,14 +81,14 @@ class ClusterTarget:
     def apply(self, write: Write) -> Manifest:
         return self._writer.apply(write)
 
-    def delete(self, seen: Summary) -> bool:
+    def delete(self, seen: ObjectMeta) -> bool:
         return self._writer.delete(seen)
 
-    def release(self, seen: Summary) -> None:
+    def release(self, seen: ObjectMeta) -> None:
         self._writer.release(seen)
 
-    def follow(self, lookout: Lookout) -> Streams:
-        return Streams(self._client, self._discovery, self._reader, lookout)
+    def follow(self, handler: EventHandler) -> Streams:
+        return Streams(self._client, self._discovery, self._reader, handler)
 
     def reload(self) -> None:
         """It remembers none."""
@@ -100,7 +100,7 @@ class ClusterTarget:
         self._lease = Lease(self._client, self._record_namespace, project)
         return self._lease
 
-    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
+    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
         return self._records.load(project, to_save)
 
     def batch(self) -> AbstractContextManager[None]:
@@ -112,7 +112,7 @@ class ClusterTarget:
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         self._records.revise_note(project, role, name, edit)
 
-    def save_record(self, record: Record) -> None:
+    def save_record(self, record: Inventory) -> None:
         self._records.save(record)
 
     def close(self) -> None:

@@ -22,7 +22,7 @@ _CHUNK = 2**16
 _HEADERS_READ = frozenset({b"content-encoding", b"content-length", b"transfer-encoding", b"retry-after", b"warning"})
 
 
-class Answer(NamedTuple):
+class RawReply(NamedTuple):
     status: int
     headers: HTTPHeaderDict
     data: bytes
@@ -37,7 +37,9 @@ class WritePool:
         self._connect_timeout = connect_timeout
         self._idle: list[ssl.SSLSocket] = []
 
-    def send(self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes, timeout: float) -> Answer:
+    def send(
+        self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes, timeout: float
+    ) -> RawReply:
         address = self._address
         lines = [
             f"{method} {address.path}{target} HTTP/1.1",
@@ -95,7 +97,7 @@ class _Reading:
         self._headers, self._parts, self._is_complete = HTTPHeaderDict(), list[bytes](), False
         self.is_reusable = False
 
-    def exchange(self, connection: ssl.SSLSocket, request: bytes) -> Answer:
+    def exchange(self, connection: ssl.SSLSocket, request: bytes) -> RawReply:
         self._parser = httptools.HttpResponseParser(self)
         try:
             # A server that refuses a large body answers, and closes, without reading it.
@@ -109,7 +111,7 @@ class _Reading:
             data = b"".join(self._parts)
             if self._headers.get("Content-Encoding") == "gzip":
                 data = zlib.decompress(data, zlib.MAX_WBITS | 16)
-            return Answer(self._parser.get_status_code(), self._headers, data)
+            return RawReply(self._parser.get_status_code(), self._headers, data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade, zlib.error) as error:
             raise ProtocolError(f"its answer cannot be read: {error}") from None
         finally:

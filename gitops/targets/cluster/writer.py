@@ -12,7 +12,7 @@ from gitops.model import CRD, Manifest, ObjectId
 from gitops.reconcile.diff.field_ownership import sole_ownership, taken_over
 from gitops.reconcile.diff.ignore_fields import carrying
 from gitops.reconcile.diff.managed_fields import field_set
-from gitops.reconcile.object_meta import Summary, summarise
+from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.validation import schema_faults
 from gitops.reconcile.target import Write
 from gitops.targets.cluster.client import ApiError, Client, Reply
@@ -26,7 +26,7 @@ _CONFLICTS = 10
 _NO_SUCH_VERSION = "1"
 
 
-class Writer:
+class ClusterWriter:
     def __init__(self, client: Client, discovery: Discovery, hold_lock: Callable[[], None]) -> None:
         self._client, self._discovery, self._hold_lock = client, discovery, hold_lock
 
@@ -49,8 +49,8 @@ class Writer:
             self._discovery.learn(live)
         return live
 
-    def delete(self, seen: Summary) -> bool:
-        def attempt(current: Summary) -> bool:
+    def delete(self, seen: ObjectMeta) -> bool:
+        def attempt(current: ObjectMeta) -> bool:
             # Without a policy, a Job's Pods would be orphaned.
             options = {
                 "propagationPolicy": "Background",
@@ -63,8 +63,8 @@ class Writer:
 
         return self._while_unchanged(seen, attempt)
 
-    def release(self, seen: Summary) -> None:
-        def attempt(current: Summary) -> bool:
+    def release(self, seen: ObjectMeta) -> None:
+        def attempt(current: ObjectMeta) -> bool:
             meta = {"resourceVersion": current.version, "annotations": {marks.OWNER: None}}
             return bool(self.patch(seen.id, "", _MERGE_PATCH, {"metadata": meta}))
 
@@ -75,7 +75,7 @@ class Writer:
             if current is None or marks.marked_project(current["metadata"], seen.id) == seen.project:
                 raise
 
-    def _while_unchanged(self, seen: Summary, attempt: Callable[[Summary], bool]) -> bool:
+    def _while_unchanged(self, seen: ObjectMeta, attempt: Callable[[ObjectMeta], bool]) -> bool:
         """A conflict may be just a new status, or it may be someone claiming the object, and then it stays."""
         current = seen
         for _ in range(_CONFLICTS):

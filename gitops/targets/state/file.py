@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId
-from gitops.reconcile.inventory import Record, check_format, damaged, decode_record
+from gitops.reconcile.inventory import Inventory, check_format, damaged, decode_record
 
 FORMAT = 1
 DEFAULT_FOLDER = ".gitops"
@@ -23,7 +23,7 @@ Stamp = tuple[int, int, int] | None
 class Section(Struct):
     """What one cluster would hold."""
 
-    records: dict[tuple[str, InstanceKey], Record] = {}  # By project, too.
+    records: dict[tuple[str, InstanceKey], Inventory] = {}  # By project, too.
     objects: dict[ObjectId, Manifest] = {}
 
 
@@ -91,7 +91,10 @@ def read_state(path: Path) -> State:
         raise damaged(name, str(error)) from None
     sections = {
         cluster: Section(
-            {(one.project, one.key): one for one in (decode_record(record, name) for record in part.records)},
+            {
+                (inventory.project, inventory.key): inventory
+                for inventory in (decode_record(record, name) for record in part.records)
+            },
             {ObjectId.of(manifest): manifest for manifest in part.objects},
         )
         for cluster, part in parts.items()
@@ -134,7 +137,9 @@ def _encoded(state: State) -> Iterator[bytes]:
     yield b'{"format":%d,"salt":%s,\n' % (FORMAT, encode(state.salt))
     if state.notes:
         yield b'"notes":{\n%s\n},\n' % b",\n".join(b"%s:%s" % (encode(k), v) for k, v in sorted(state.notes.items()))
-    if others := sorted(name for name, one in state.sections.items() if name and (one.records or one.objects)):
+    if others := sorted(
+        name for name, section in state.sections.items() if name and (section.records or section.objects)
+    ):
         parts = (b"%s:{%s}" % (encode(name), _section(state.sections[name])) for name in others)
         yield b'"clusters":{\n%s\n},\n' % b",\n".join(parts)
     yield b"%s}\n" % _section(state.sections[""])

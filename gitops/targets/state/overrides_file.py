@@ -13,7 +13,7 @@ from gitops.reconcile.target import Edit
 from gitops.targets.state.file import Stamp, make_folder, stamp_of
 
 
-class SteeringFile:
+class OverridesFile:
     def __init__(self, state_file: Path) -> None:
         self._path = state_file.with_name(f"{state_file.name}.steering")
 

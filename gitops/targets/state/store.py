@@ -12,7 +12,7 @@ from gitops.targets.state.file import Section, read_state, stamp_of, write_state
 from gitops.targets.state.lock import WriterLock
 
 
-class Store:
+class StateStore:
     def __init__(self, path: Path) -> None:
         self.name, self.path = str(path), path.resolve() if path.is_symlink() else path
         self.guard = threading.RLock()

@@ -9,19 +9,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gitops.reconcile.inventory import Record
-from gitops.reconcile.target import STEERING, Edit, Lookout
+from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.target import OVERRIDES, Edit, EventHandler
 from gitops.targets.memory import MemoryTarget
-from gitops.targets.state.overrides_file import SteeringFile
+from gitops.targets.state.overrides_file import OverridesFile
 from gitops.targets.state.poll import StatePoll
-from gitops.targets.state.store import Store
+from gitops.targets.state.store import StateStore
 
 
 class StateTarget(MemoryTarget):
-    def __init__(self, store: Store, cluster: str = "") -> None:
+    def __init__(self, store: StateStore, cluster: str = "") -> None:
         self.store, self._cluster, self._section = store, cluster, store.section(cluster)
         super().__init__(f"state file {store.name}", self._section.objects, store.state.salt)
-        self._guard, self._steering = store.guard, SteeringFile(store.path)
+        self._guard, self._overrides = store.guard, OverridesFile(store.path)
 
     @property
     def is_stale(self) -> bool:
@@ -32,15 +32,15 @@ class StateTarget(MemoryTarget):
         stored = {project for section in state.sections.values() for project, _ in section.records}
         return stored | {key.partition("/")[0] for key in state.notes}
 
-    def follow(self, lookout: Lookout) -> StatePoll:
-        steered = self._steering.stamp
+    def follow(self, handler: EventHandler) -> StatePoll:
+        overridden = self._overrides.stamp
 
         def has_changed() -> bool:
-            nonlocal steered
-            steered, before = self._steering.stamp, steered
-            return self.is_stale or steered != before
+            nonlocal overridden
+            overridden, before = self._overrides.stamp, overridden
+            return self.is_stale or overridden != before
 
-        return StatePoll(has_changed, lookout)
+        return StatePoll(has_changed, handler)
 
     def reload(self) -> None:
         self.store.refresh()
@@ -50,11 +50,11 @@ class StateTarget(MemoryTarget):
     def lock(self, project: str) -> _Share:
         return _Share(self)
 
-    def load_records(self, project: str, to_save: bool = True) -> list[Record]:
+    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
         with self._guard:
             return [record for record in self._section.records.values() if record.project == project]
 
-    def save_record(self, record: Record) -> None:
+    def save_record(self, record: Inventory) -> None:
         with self._guard:
             self.store.check_unchanged(self._cluster, self._section)
             records, key = self._section.records, (record.project, record.key)
@@ -79,8 +79,8 @@ class StateTarget(MemoryTarget):
             self.store.save()
 
     def load_notes(self, project: str, role: str) -> list[bytes]:
-        if role == STEERING:
-            return [note for key, note in self._steering.load().items() if key == f"{project}/{self._cluster}"]
+        if role == OVERRIDES:
+            return [note for key, note in self._overrides.load().items() if key == f"{project}/{self._cluster}"]
         with self._guard:
             return [note for key, note in self.store.state.notes.items() if key.startswith(self._folder(project, role))]
 
@@ -88,8 +88,8 @@ class StateTarget(MemoryTarget):
         return f"{project}/{role}{self._cluster and f'@{self._cluster}'}/"
 
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
-        if role == STEERING:
-            self._steering.revise(f"{project}/{self._cluster}", edit)
+        if role == OVERRIDES:
+            self._overrides.revise(f"{project}/{self._cluster}", edit)
             return
         with self._guard:
             self.store.hold()
