@@ -33,9 +33,10 @@ from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.health.app_status import APPLYING, DELETING, conditions_of
 from gitops.reconcile.instance import left_alone, left_behind
 from gitops.reconcile.plan.config_hash import with_stamps
-from gitops.reconcile.plan.observation import Observed, observe
+from gitops.reconcile.plan.observation import observe
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.plan.planner import missing_dependencies, plan
-from gitops.reconcile.reasons import PAUSED
+from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 
@@ -295,7 +296,7 @@ class Cycle(Struct, frozen=True):
 
 def _overridden(store: InventoryStore, is_applying: bool) -> Iterator[Notice]:
     for pause in store.overrides.active:
-        yield Notice(PAUSED, f"{'it' if pause.id else pause.title} is {pause}", pause.id)
+        yield Notice(HoldReason.PAUSED, f"{'it' if pause.id else pause.title} is {pause}", pause.id)
     if store.overrides.pin and not is_applying:
         yield Notice("Pinned", str(store.overrides.pin))
 

@@ -27,7 +27,7 @@ from gitops.project.cluster_ref import ClusterRef
 from gitops.project.inventory_store import InventoryStore
 from gitops.project.project import live_reader
 from gitops.reconcile.changes import Plan, Result
-from gitops.reconcile.reasons import ROLLOUT, STILL_NEEDED
+from gitops.reconcile.reasons import HoldReason
 
 T = TypeVar("T")
 
@@ -48,7 +48,9 @@ class ManyClusters:
         planned, failures = self.survey(
             lambda cycle: replace(cycle, constraints=lambda: replace(cycle.constraints(), waiting={})).diff()
         )
-        if planned and any(change.hold and change.hold.reason == STILL_NEEDED for change in planned[0][1].plan.changes):
+        if planned and any(
+            change.hold and change.hold.reason == HoldReason.STILL_NEEDED for change in planned[0][1].plan.changes
+        ):
             self.coordinator.cleared = {
                 other.cluster_ref.identity for other, its in planned if not any(c.hold for c in its.plan.changes)
             }
@@ -85,7 +87,11 @@ class ManyClusters:
 
         def is_released(cluster_ref: ClusterRef) -> bool:
             changes = passes.results[cluster_ref.key].plan.changes if cluster_ref.key in passes.results else ()
-            kept = {change.instance.app for change in changes if change.hold and change.hold.reason == STILL_NEEDED}
+            kept = {
+                change.instance.app
+                for change in changes
+                if change.hold and change.hold.reason == HoldReason.STILL_NEEDED
+            }
             return bool(kept) and bool(
                 (kept & self.coordinator.places.keys()) - self.coordinator.moves(cluster_ref).keys()
             )
@@ -165,4 +171,6 @@ class ManyClusters:
         changed = {(name, key.cluster) for key in context.changes_of for name in context.desired.by_key[key].lineage}
         for app, cluster in sorted(pair for pair in changed if pair[1] in steps.get(pair[0], ())):
             if earlier := [name for name, step in steps[app].items() if step < steps[app][cluster]]:
-                yield Notice(ROLLOUT, f"App {app} changes here only once it is healthy on {listed(earlier, 5)}")
+                yield Notice(
+                    HoldReason.ROLLOUT, f"App {app} changes here only once it is healthy on {listed(earlier, 5)}"
+                )

@@ -17,7 +17,7 @@ from gitops.model import InstanceKey
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Result
-from gitops.reconcile.reasons import ROLLOUT
+from gitops.reconcile.reasons import HoldReason
 
 _EVERY = 0.05
 
@@ -76,7 +76,11 @@ class Passes:
         desired, plan = ledgers[-1].desired, result.plan
         result = merged_results.tagged_result(result, cluster_ref, merged_results.tag_for(cluster_ref, desired, plan))
         self.results[cluster_ref.key] = merged_results.followed_by(self.results.get(cluster_ref.key), result)
-        held = {change.instance: ROLLOUT for change in plan.changes if change.hold and change.hold.reason == ROLLOUT}
+        held = {
+            change.instance: HoldReason.ROLLOUT
+            for change in plan.changes
+            if change.hold and change.hold.reason == HoldReason.ROLLOUT
+        }
         keys = awaited(desired, held, ledgers[-1].policy.waiting)
         self._awaiting |= dict.fromkeys(cluster_ref.names, keys)
         return {key: ledgers[-1].policy.waiting[key] for key in keys}

@@ -21,7 +21,7 @@ from gitops.fleet.registry import Reassignment
 from gitops.model import InstanceKey
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.reasons import ROLLOUT
+from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import Unreadable
 
 _SOONEST, _LATEST = 0.2, 10.0
@@ -92,7 +92,9 @@ class Rollouts:
 
 def awaited(desired: Desired, held: Mapping[InstanceKey, str], waiting: Collection[InstanceKey]) -> set[InstanceKey]:
     """The rollouts that have something to bring here. `held` has a reason for each instance with a held change."""
-    lineages = (desired.by_key[key] for key, reason in held.items() if reason == ROLLOUT and key in desired.by_key)
+    lineages = (
+        desired.by_key[key] for key, reason in held.items() if reason == HoldReason.ROLLOUT and key in desired.by_key
+    )
     return {
         key
         for instance in lineages

@@ -13,7 +13,8 @@ from gitops.reconcile.changes import Change, Outcome, Plan
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.plan.observed import Observed
+from gitops.reconcile.reasons import HoldReason
 
 
 class EntryMaker(Struct, frozen=True, dict=True):
@@ -56,7 +57,7 @@ class EntryMaker(Struct, frozen=True, dict=True):
         change = self.changes.get(entry.id)
         if change and change.hook and not change.hold:
             return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
-        is_mass = change and change.hold and change.hold.reason == "MassDelete"
+        is_mass = change and change.hold and change.hold.reason == HoldReason.MASS_DELETE
         return replace(entry, mass_held=True) if is_mass else entry
 
     def _hook_entry(

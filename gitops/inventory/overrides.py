@@ -15,7 +15,7 @@ from gitops.core.structs import replace
 from gitops.model import CONFIG_MAP, InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
 from gitops.reconcile.inventory import decode_stored
-from gitops.reconcile.reasons import PAUSED
+from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import OVERRIDES, Target
 
 FORMAT = 1
@@ -74,7 +74,11 @@ class Overrides(Struct, frozen=True):
             subject: hold
             for pause in self.active
             for hold in [
-                Hold(PAUSED, f"it is {pause}", f"To go on, run: gitops resume {pause.subject or project}{place}")
+                Hold(
+                    HoldReason.PAUSED,
+                    f"it is {pause}",
+                    f"To go on, run: gitops resume {pause.subject or project}{place}",
+                )
             ]
             for subject in pause.covered
         }

@@ -19,7 +19,7 @@ from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.instance import Instance, described
 from gitops.reconcile.inventory import Inventory, InventoryEntry
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.plan.reinstall import Reinstalls, reinstalls_of
 
 

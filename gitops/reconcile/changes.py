@@ -15,7 +15,7 @@ from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.reasons import INCOMPLETE
+from gitops.reconcile.reasons import INCOMPLETE, HoldReason
 from gitops.reconcile.target import Write
 
 Verb = Literal["create", "update", "replace", "delete", "release", "run"]
@@ -58,7 +58,7 @@ class Policy(Struct, frozen=True):
 
 
 class Hold(Struct, frozen=True):
-    reason: str
+    reason: HoldReason
     message: str
     remedy: str = ""
 
@@ -98,7 +98,7 @@ class Change(Struct, frozen=True):
     @property
     def action(self) -> str:
         """A replace that lacks only its annotation is still shown as the replace that it would be."""
-        return "hold" if self.hold and self.hold.reason != "ReplaceNotAllowed" else self.verb
+        return "hold" if self.hold and self.hold.reason != HoldReason.REPLACE_NOT_ALLOWED else self.verb
 
     @property
     def entry(self) -> str:

@@ -1,5 +1,8 @@
-"""The stable reasons of warnings, gravest first. docs/pull-requests.md explains each."""
+"""The stable reasons of warnings and of holds."""
 
+from enum import StrEnum
+
+# Gravest first. docs/pull-requests.md explains each.
 WARNINGS = (
     "BaseNotLoaded",
     "NotExpanded",
@@ -48,5 +51,36 @@ ROUTINE = frozenset(
 # With one of these, a plan without changes does not show that nothing changes.
 INCOMPLETE = frozenset({"BaseNotLoaded", "NotExpanded"})
 
-# Reasons of holds that are no fault: the change is for another run, or for later.
-NOT_CHOSEN, PAUSED, ROLLOUT, STILL_NEEDED = "NotChosen", "Paused", "Rollout", "StillNeeded"
+
+class HoldReason(StrEnum):
+    """Why a change does not run. docs/safety.md explains each."""
+
+    API_VERSION_REMOVED = "ApiVersionRemoved"
+    UNREADABLE = "Unreadable"
+    MANAGED_BY_ACTIVE_CONTROLLER = "ManagedByActiveController"
+    OWNED_BY_OTHER_PROJECT = "OwnedByOtherProject"
+    MANAGED_BY_OTHER_TOOL = "ManagedByOtherTool"
+    REPLACE_NOT_ALLOWED = "ReplaceNotAllowed"
+    GUARDED_KIND = "GuardedKind"
+    OTHER_NAMESPACE = "OtherNamespace"
+    OTHER_SOURCE = "OtherSource"
+    EMPTY_SOURCE = "EmptySource"
+    FILE_SKIPPED = "FileSkipped"
+    ABSORBED = "Absorbed"
+    RECREATED = "Recreated"
+    MAY_HAVE_MOVED = "MayHaveMoved"
+    MASS_DELETE = "MassDelete"
+    USED_BY_OTHER_PROJECT = "UsedByOtherProject"
+    CASCADE_UNKNOWN = "CascadeUnknown"
+    HOLDS_RECORD = "HoldsRecord"
+    CASCADE_TO_WANTED = "CascadeToWanted"
+    CASCADE_TO_KEPT = "CascadeToKept"
+    CASCADE_TO_HELD = "CascadeToHeld"
+    CASCADE_TO_GUARDED = "CascadeToGuarded"
+    RELEASE_RENAMED = "ReleaseRenamed"
+    BLOCKED = "Blocked"
+    # These are no fault: the change is for another run, or for later.
+    NOT_CHOSEN = "NotChosen"
+    PAUSED = "Paused"
+    ROLLOUT = "Rollout"
+    STILL_NEEDED = "StillNeeded"

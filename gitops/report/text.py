@@ -11,7 +11,7 @@ from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
 from gitops.reconcile.diff.fields import FieldChange
-from gitops.reconcile.reasons import PAUSED
+from gitops.reconcile.reasons import HoldReason
 from gitops.report.alike import also_on, folded, only_relabels, relabel_sentence, with_entry_points_joined
 from gitops.report.files import file_lists
 from gitops.report.terminal import Line
@@ -136,7 +136,7 @@ def remarks(change: Change) -> Iterator[str]:
         yield "drift: it was deleted outside Git"
     if change.verb == "release":
         yield "it has left Git, and is released: it stays alive, and is no longer managed"
-    if change.immutable and not (change.hold and change.hold.reason == "ReplaceNotAllowed"):
+    if change.immutable and not (change.hold and change.hold.reason == HoldReason.REPLACE_NOT_ALLOWED):
         yield f"{', '.join(change.immutable)} cannot change, so it is deleted and created anew"
     if change.cascade:
         yield f"it takes with it: {listed(change.cascade, _CASCADE_SHOWN)}"
@@ -155,7 +155,9 @@ def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
     ]
     shown = [change for change in shown if not (plan.method == "base" and only_relabels(change))]
     changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}
-    holds = {(PAUSED, change.id) for change in shown if change.hold and change.hold.reason == PAUSED}
+    holds = {
+        (HoldReason.PAUSED, change.id) for change in shown if change.hold and change.hold.reason == HoldReason.PAUSED
+    }
     for warning in plan.warnings:
         if warning.reason not in _SAID_IN_PLACE and (warning.reason, warning.id) not in holds:
             keys = ((warning.app, id) for id in (warning.cause, warning.id) if id)

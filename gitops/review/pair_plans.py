@@ -13,11 +13,12 @@ from gitops.project.config import Config
 from gitops.project.delete_hooks import delete_hooks
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
-from gitops.reconcile.guards.delete_guards import GUARDED_KINDS
+from gitops.reconcile.guards.rules import GUARDED_KINDS
 from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.plan.config_hash import with_stamps
 from gitops.reconcile.plan.observation import observe
 from gitops.reconcile.plan.planner import plan
+from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.review.pairs import Pair
 from gitops.review.snapshot import Snapshot
@@ -103,7 +104,7 @@ def _as_reviewed(change: Change, pair: Pair) -> Change:
     if change.immutable and change.write and not pruning.replaces(change.write.manifest):
         fields, tool = ", ".join(change.immutable), pruning.tool.value
         message = f"{fields} cannot change on a live object, so {tool} will fail to apply it."
-        return replace(change, hold=Hold("ReplaceNotAllowed", message, pruning.how_to_replace), cascade=())
+        return replace(change, hold=Hold(HoldReason.REPLACE_NOT_ALLOWED, message, pruning.how_to_replace), cascade=())
     return replace(change, hold=None)
 
 

@@ -14,7 +14,7 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.health.app_status import CHILD, LATER, WORST_PHASE_FIRST, AppStatus, Phase, phase_of
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory, Package
-from gitops.reconcile.reasons import PAUSED
+from gitops.reconcile.reasons import HoldReason
 from gitops.status.causes import Causes, Step
 from gitops.status.cluster_view import WELL, WORST_FIRST, ClusterView, ObjectView
 
@@ -118,7 +118,7 @@ def _phase(instance: Instance, record: Inventory, changes: Sequence[Change]) -> 
     holds = [
         (change.hold.reason, f"{change.id}: {change.hold.message}")
         for change in changes
-        if change.hold and change.hold.reason != PAUSED
+        if change.hold and change.hold.reason != HoldReason.PAUSED
     ]
     recorded = [
         (condition.reason, condition.message)
@@ -128,7 +128,7 @@ def _phase(instance: Instance, record: Inventory, changes: Sequence[Change]) -> 
     if instance.is_removed:
         return "Deleting", *next(iter([*holds, *recorded]), ("LeftGit", "it has left Git"))
     if holds:
-        reason, message = min(holds, key=lambda hold: (hold[0] in LATER, hold[0] == "Blocked"))
+        reason, message = min(holds, key=lambda hold: (hold[0] in LATER, hold[0] == HoldReason.BLOCKED))
         return "Processing" if reason in LATER else "Error", reason, message
     if instance.state == "rendered" and all(change.hold for change in changes):
         return "Ready", "", ""

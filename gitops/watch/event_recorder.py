@@ -13,7 +13,7 @@ from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome
 from gitops.reconcile.health.app_status import LATER, UNFINISHED, AppStatus, phase_of
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.reasons import PAUSED
+from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import Target
 
 _PATHS_SHOWN = 5
@@ -72,7 +72,7 @@ class EventRecorder:
             text = f"{change.verb} {id}" + ("" if is_done else f" {outcome.result}: {outcome.message}")
             level = (
                 "info"
-                if is_done or outcome.reason in (*LATER, PAUSED)
+                if is_done or outcome.reason in (*LATER, HoldReason.PAUSED)
                 else "error"
                 if outcome.result == "failed"
                 else "warning"

@@ -19,7 +19,7 @@ from gitops.reconcile.health.app_status import APPLYING, DELETING, LATER, UNFINI
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.plan.reinstall import reinstalls_of
-from gitops.reconcile.reasons import PAUSED
+from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import Informer
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
@@ -91,7 +91,7 @@ class Reconciler:
         return {
             self._instance_of[id]: outcome.reason
             for id, outcome in self.undone.items()
-            if outcome.reason in (*LATER, PAUSED)
+            if outcome.reason in (*LATER, HoldReason.PAUSED)
         }
 
     @property

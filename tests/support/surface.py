@@ -32,7 +32,7 @@ def surface(scratch):
             for flag in parameter.opts
         ],
         "gates": _listed(run("diff", "--fail-on", "0").err, "The reasons are"),
-        "reasons": re.findall(r'(?:(?:Problem|Notice|Hold|notice)\(\s*|reason = )"([A-Z]\w+)"', source),
+        "reasons": re.findall(r'(?:(?:Problem|Notice|Hold|notice)\(\s*|reason = |[A-Z] = )"([A-Z]\w+)"', source),
         "annotations": re.findall(r'"(gitops/[a-z-]+)"', source),
         "routes": re.findall(r'"(/[a-z][a-z/.]*)"', servers),
         "metrics": re.findall(r"# TYPE (\w+ \w+)", Metrics().text().decode()),

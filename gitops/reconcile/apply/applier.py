@@ -13,12 +13,14 @@ from gitops.errors import ObjectError
 from gitops.model import CRD, NAMESPACE, PVC, SERVICE, Manifest, ObjectId, dig
 from gitops.reconcile.apply.scheduler import Steps, Wait
 from gitops.reconcile.changes import Change, Plan, Policy
-from gitops.reconcile.desired import Desired
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.ignore_fields import carrying, generated_paths
-from gitops.reconcile.guards import delete_guards
+from gitops.reconcile.guards.rules import Proposal
+from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.health.rules import Health
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.observation import Observed, with_owner_uids
+from gitops.reconcile.plan.observation import with_owner_uids
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.target import Target, Unreadable, Write
 
 # How long after a CRD's change the server may still be judging its objects by the old definition.
@@ -169,17 +171,20 @@ class Applier(Struct):
         id, seen, target = change.id, change.live, self.target
         assert seen is not None
         if id.group_kind in (NAMESPACE, CRD) and not seen.deleting:
-            self._check_app_refs(id, target)
+            self._check_contents(change)
         if not target.delete(seen):
             yield _until_gone(seen)
         return None
 
-    def _check_app_refs(self, id: ObjectId, target: Target) -> None:
+    def _check_contents(self, change: Change) -> None:
         """Locks are per project, so another project may have moved in since the plan."""
+        id, target = change.id, self.target
         kind = next((key for key, kind in self.desired.kinds.known.items() if kind.crd_id() == id), None)
         if id.group_kind == NAMESPACE or kind:
             survey = target.survey(None, kind) if kind else target.survey([id.name])
-            if hold := delete_guards.absolute_hold(id, survey.objects, survey, self.policy):
+            now = Observed(survey=survey)
+            proposal = Proposal(change, self.desired, Inventories({}), now, self.policy, reached=survey.objects)
+            if hold := hold_for(proposal, Stage.CONTENTS):
                 raise ObjectError(str(hold), hold.reason)
 
     def release(self, seen: ObjectMeta) -> Steps:

@@ -16,8 +16,8 @@ from gitops.reconcile.apply.scheduler import ApplyOptions, Scheduler, Task
 from gitops.reconcile.apply.tasks import Tasks, in_turn, tasks_of
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.guards.delete_guards import GUARDED_KINDS
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.guards.rules import GUARDED_KINDS
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.target import Target
 
 

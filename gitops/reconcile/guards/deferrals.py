@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from gitops.core.structs import replace
-from gitops.model import ASSET, InstanceKey
-from gitops.reconcile.changes import Change, Hold, Plan, Policy
+from gitops.model import ASSET
+from gitops.reconcile.changes import Change, Plan, Policy
 from gitops.reconcile.desired import Desired, Inventories
-from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT, STILL_NEEDED
+from gitops.reconcile.guards.rules import Proposal
+from gitops.reconcile.guards.table import Stage, hold_for
+from gitops.reconcile.plan.observed import Observed
 
 
-def restrained(changes: list[Change], desired: Desired, records: Inventories, policy: Policy) -> list[Change]:
+def with_deferrals(
+    changes: list[Change], desired: Desired, records: Inventories, observed: Observed, policy: Policy
+) -> list[Change]:
     # An Asset whose change is held may yet need the keys of its bucket.
     stuck = (
         change.id
@@ -24,25 +28,10 @@ def restrained(changes: list[Change], desired: Desired, records: Inventories, po
     }
     if not (policy.only or policy.waiting or policy.pinned or policy.paused or keys):
         return changes
-
-    def hold(change: Change) -> Hold | None:
-        key, lineage = change.instance, desired.by_key[change.instance].lineage
-        if not policy.chooses(key.cluster, lineage):
-            return Hold(NOT_CHOSEN, "--only leaves it out.")
-        if pause := policy.pause_of(change.id, lineage):
-            return pause
-        resource = desired.graph.resources.get(change.id)
-        is_repair = resource is not None and change.hook is None and records.is_as_recorded(resource)
-        waits = (policy.waiting.get(InstanceKey(name, key.cluster)) for name in lineage)
-        if not is_repair and (why := next(filter(None, waits), None)):
-            return Hold(ROLLOUT, why)
-        if change.verb == "delete" and (why := policy.pinned.get(change.id) or keys.get(str(change.id))):
-            return Hold(STILL_NEEDED, why)
-        if resource is None and desired.by_key[key].is_removed and (why := policy.pinned.get(key.app)):
-            return Hold(STILL_NEEDED, why)
-        return None
-
-    return [replace(change, hold=hold(change) or change.hold) for change in changes]
+    proposals = (Proposal(change, desired, records, observed, policy, needed_secrets=keys) for change in changes)
+    return [
+        replace(proposal.change, hold=hold_for(proposal, Stage.TURN) or proposal.change.hold) for proposal in proposals
+    ]
 
 
 def narrowed(plan: Plan, desired: Desired, records: Inventories, policy: Policy) -> Plan:

@@ -11,7 +11,7 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.edges import gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
 from gitops.reconcile.plan.delete_order import successors_of
-from gitops.reconcile.reasons import NOT_CHOSEN, PAUSED, ROLLOUT
+from gitops.reconcile.reasons import HoldReason
 
 
 def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list[Change]:
@@ -29,7 +29,7 @@ def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list
     behind = {
         change.id: change
         for change in changes
-        if change.hold and change.hold.reason == PAUSED and _is_gits_doing(change)
+        if change.hold and change.hold.reason == HoldReason.PAUSED and _is_gits_doing(change)
     }
     holds |= {id: change.hold for id, change in behind.items() if change.hold}
     instances = {change.instance: id for id, change in behind.items()} | instances
@@ -40,11 +40,16 @@ def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list
 
     def blocked(cause: ObjectId, lead: str) -> Hold:
         if is_gate(cause):
-            return Hold("Blocked", f"{lead} {cause.name}, which failed.")
-        state = {NOT_CHOSEN: "--only leaves out", ROLLOUT: "waits for its rollout", PAUSED: "is paused"}.get(
-            holds[cause].reason, "is held"
+            return Hold(HoldReason.BLOCKED, f"{lead} {cause.name}, which failed.")
+        state = {
+            HoldReason.NOT_CHOSEN: "--only leaves out",
+            HoldReason.ROLLOUT: "waits for its rollout",
+            HoldReason.PAUSED: "is paused",
+        }.get(holds[cause].reason, "is held")
+        return Hold(
+            HoldReason.ROLLOUT if holds[cause].reason == HoldReason.ROLLOUT else HoldReason.BLOCKED,
+            f"{lead} {cause}, which {state}.",
         )
-        return Hold(ROLLOUT if holds[cause].reason == ROLLOUT else "Blocked", f"{lead} {cause}, which {state}.")
 
     for id in graph.needs:
         cause = next((blockers[edge.target] for edge in graph.needs[id] if edge.target in blockers), None)
@@ -54,7 +59,7 @@ def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list
                 by_id[id] = replace(by_id[id], hold=blocked(cause, "it needs"))
     # What succeeds a removed App can be in any other.
     if successor := next(
-        (id for id, hold in holds.items() if hold.reason == ROLLOUT and by_id[id].verb == "create"), None
+        (id for id, hold in holds.items() if hold.reason == HoldReason.ROLLOUT and by_id[id].verb == "create"), None
     ):
         instances |= {instance.key: successor for instance in desired.instances if instance.is_removed}
     unmade = {
@@ -78,8 +83,10 @@ def _is_gits_doing(change: Change) -> bool:
 
 def _is_in_the_way(change: Change, hold: Hold, desired: Desired, awaited: Collection[str]) -> bool:
     """A Namespace that someone else owns is there all the same. So is what --only leaves, if at an old revision."""
-    if change.id not in desired.graph.resources or hold.reason == PAUSED:
+    if change.id not in desired.graph.resources or hold.reason == HoldReason.PAUSED:
         return False
-    if hold.reason in (NOT_CHOSEN, ROLLOUT) and change.verb == "create":
+    if hold.reason in (HoldReason.NOT_CHOSEN, HoldReason.ROLLOUT) and change.verb == "create":
         return True
-    return change.id.group_kind != NAMESPACE and (hold.reason != NOT_CHOSEN or change.instance.app in awaited)
+    return change.id.group_kind != NAMESPACE and (
+        hold.reason != HoldReason.NOT_CHOSEN or change.instance.app in awaited
+    )

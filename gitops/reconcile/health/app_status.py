@@ -9,14 +9,14 @@ from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Outcome
 from gitops.reconcile.inventory import Condition, Inventory
-from gitops.reconcile.reasons import PAUSED, ROLLOUT, STILL_NEEDED
+from gitops.reconcile.reasons import HoldReason
 
 Phase = Literal["Processing", "Ready", "Error", "Deleting"]
 Conditions = tuple[Condition, ...]
 PHASES: tuple[Phase, ...] = ("Processing", "Ready", "Error", "Deleting")
 # What has one of these reasons has not failed. It is still to be done.
 UNFINISHED = ("Preempted", "Stopped", "Settling")
-LATER = (ROLLOUT, STILL_NEEDED)
+LATER = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED)
 WORST_PHASE_FIRST: tuple[Phase, ...] = ("Error", "Deleting", "Processing", "Ready")
 CHILD = "ChildNotReady"
 _LONGEST_MESSAGE = 500
@@ -42,12 +42,12 @@ def conditions_of(undone: Mapping[ObjectId, Outcome], problems: Sequence[Problem
     causes += [
         (outcome.reason, f"{id}: {outcome.message}")
         for id, outcome in ranked
-        if outcome.reason not in (*UNFINISHED, PAUSED)
+        if outcome.reason not in (*UNFINISHED, HoldReason.PAUSED)
     ]
     if causes:
         reason, message = min(causes, key=lambda cause: cause[0] in LATER)
         return _unready(reason, message, is_passing=reason in LATER)
-    return APPLYING if any(outcome.reason != PAUSED for outcome in undone.values()) else _READY
+    return APPLYING if any(outcome.reason != HoldReason.PAUSED for outcome in undone.values()) else _READY
 
 
 def phase_of(record: Inventory) -> Phase:

@@ -17,7 +17,7 @@ from gitops.reconcile.impact.restarts import restarts
 from gitops.reconcile.impact.rights import rights_gained
 from gitops.reconcile.impact.scene import Scene, set_scene
 from gitops.reconcile.impact.selection import idle_services
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.schema.validation import schema_faults
 from gitops.reconcile.target import Target
 

@@ -12,7 +12,7 @@ from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, Manifest, Notice, Obj
 from gitops.reconcile.changes import Change, Plan
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, POD_TEMPLATES, ROLES, Reference, references_of
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.target import Target, Unreadable
 
 _USERS = (

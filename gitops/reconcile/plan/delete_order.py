@@ -11,9 +11,9 @@ from gitops.reconcile.graph import waves
 from gitops.reconcile.graph.edges import gate
 from gitops.reconcile.graph.ordering import order_nodes
 from gitops.reconcile.graph.references import BINDINGS, POD_TEMPLATES, WEBHOOKS
-from gitops.reconcile.guards.delete_guards import has_consent
+from gitops.reconcile.guards.rules import is_record_namespace, may_delete
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.plan.observed import Observed
 
 _FINALIZED = gate("objects with finalizers")
 _WORKLOAD = object()
@@ -37,7 +37,7 @@ def delete_order(
                 after[by_name[name]][change.id] = True
         # A volume cannot go while its claim is there.
         after[change.id] |= {id: True for id in change.cascade if id in after and id.group_kind != PV}
-        if holds_records(change.id, policy):
+        if is_record_namespace(change.id, policy):
             after[change.id] |= {id: True for id in by_name.values() if id != change.id}
     _add_finalizers(after, deletes, observed)
     _add_groups(after, deletes, records)
@@ -49,7 +49,7 @@ def delete_order(
 def successors_of(changes: Sequence[Change], policy: Policy) -> dict[InstanceKey, set[InstanceKey]]:
     """By instance, the others that seem to take over what it deletes: they create its like, or now have its file."""
     successors: dict[InstanceKey, set[InstanceKey]] = {}
-    if deletes := [change for change in changes if change.verb == "delete" and not has_consent(change.id, policy)]:
+    if deletes := [change for change in changes if change.verb == "delete" and not may_delete(change.id, policy)]:
         makers: dict[object, set[InstanceKey]] = {}
         for change in (change for change in changes if change.verb == "create" or change.adopted):
             for sign in _signs(change):
@@ -92,10 +92,6 @@ def late_deletes(changes: Sequence[Change], records: Inventories) -> dict[Object
         for name in (name for name in records.entries[id][1].needs if name.startswith("Secret/")):
             late.setdefault(ObjectId.parse(name), []).append(id)
     return late
-
-
-def holds_records(id: ObjectId, policy: Policy) -> bool:
-    return id.group_kind == NAMESPACE and id.name == policy.record_namespace
 
 
 def _add_finalizers(after: _After, deletes: Sequence[Change], observed: Observed) -> None:

@@ -8,18 +8,20 @@ from msgspec import Struct
 
 from gitops.core import hooks, marks
 from gitops.core.structs import replace
-from gitops.model import InstanceKey, Notice, ObjectId, Resource
+from gitops.model import InstanceKey, Notice, Resource
 from gitops.reconcile.changes import Change, Hold, HookRun, Policy
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph.waves import weight_of
-from gitops.reconcile.guards.delete_guards import GUARDED_KINDS
+from gitops.reconcile.guards.rules import GUARDED_KINDS, Proposal
+from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_stamp
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.plan.prune import PrunePlan
 from gitops.reconcile.plan.reinstall import Reinstalls
+from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.schema.kinds import unknown_shape
-from gitops.reconcile.target import Unreadable, Write
+from gitops.reconcile.target import Write
 
 DELETE_ROUND = "farewell"  # Records hold this word.
 
@@ -96,7 +98,7 @@ class HookPlanner(Struct):
             is_due = hook.id in owed or (is_edited and (hook.id not in entries or entries[hook.id].ran != round))
             if is_due and known[hook.id].when(occasion):
                 run = self._run(hook, instance, round, occasion)
-                yield replace(run, hold=Hold("Blocked", f"hooks wait while {held} is held.")) if held else run
+                yield replace(run, hold=Hold(HoldReason.BLOCKED, f"hooks wait while {held} is held.")) if held else run
             elif (is_edited or owed) and known[hook.id].when("failure"):
                 self.on_failure.append(self._run(hook, instance, "", "failure"))
 
@@ -120,20 +122,8 @@ class HookPlanner(Struct):
         shape = self.desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
         write = Write(id, marks.with_mark(manifest, self.policy.project, id), shape, creating=not (stays and seen))
         run = HookRun(round, hook.when(occasion), occasion, resumes, stays, hook)
-        change = Change("run", id, instance.key, location, hold=self._hold(id), write=write, live=seen, hook=run)
+        change = Change("run", id, instance.key, location, write=write, live=seen, hook=run)
+        proposal = Proposal(change, self.desired, self.records, self.observed, self.policy)
+        change = replace(change, hold=hold_for(proposal, Stage.HOOK))
         preview = self.observed.previews.get(id)
         return replace(change, checked=preview.checked, refusal=preview.refusal) if preview else change
-
-    def _hold(self, id: ObjectId) -> Hold | None:
-        if isinstance(seen := self.observed.live.get(id), Unreadable):
-            return Hold("Unreadable", seen.message)
-        if seen is None or seen.project == self.policy.project or self.policy.adopt:
-            return None
-        whose = (
-            f"belongs to project {seen.project}" if seen.project else "exists already, and running it would delete it"
-        )
-        return Hold(
-            "OwnedByOtherProject" if seen.project else "ManagedByOtherTool",
-            f"it {whose}.",
-            "To take it over, pass --adopt.",
-        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from gitops.core import marks
 from gitops.core.structs import replace
@@ -22,28 +22,13 @@ from gitops.reconcile.diff.ignore_fields import (
 from gitops.reconcile.graph.references import HPA, SCALED_OBJECT, references_of
 from gitops.reconcile.guards.other_tools import how_to_stop
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.hashed_names import Succession, successions
+from gitops.reconcile.plan.hashed_names import successions
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.plan.reinstall import reinstalls_of
-from gitops.reconcile.target import CascadeScan, Preview, Target, Unreadable, Write
+from gitops.reconcile.target import Preview, Target, Unreadable, Write
 
 UID_TO_COME = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
-
-
-class Observed(Struct):
-    live: dict[ObjectId, ObjectMeta | Unreadable | None] = {}
-    # A present object that has no preview is as the last apply left it, or is create-only.
-    previews: dict[ObjectId, Preview] = {}
-    objects: dict[ObjectId, Manifest] = {}  # The live side of each preview.
-    resisted: dict[ObjectId, str] = {}  # By Flux or Argo CD object: how to stop it.
-    survey: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could reach.
-    successions: dict[ObjectId, Succession] = {}  # By the object that has left Git.
-
-    def present(self, id: ObjectId) -> ObjectMeta | None:
-        return seen if isinstance(seen := self.live.get(id), ObjectMeta) else None
-
-    def is_absent(self, id: ObjectId) -> bool:
-        return id in self.live and self.live[id] is None
 
 
 def observe(

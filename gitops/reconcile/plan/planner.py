@@ -10,24 +10,25 @@ from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.errors import Problem
 from gitops.model import ASSET, CRD, NAMESPACE, Notice, ObjectId, Resource, dig
-from gitops.reconcile.changes import Change, Hold, Plan, Policy
+from gitops.reconcile.changes import Change, Plan, Policy
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.asset_files import asset_changes
 from gitops.reconcile.diff.fields import FieldChange, field_changes
 from gitops.reconcile.diff.ignore_fields import REPLICAS, ignored_paths
 from gitops.reconcile.diff.managed_fields import Writer, writers_of
-from gitops.reconcile.guards import delete_guards
-from gitops.reconcile.guards.deferrals import narrowed, restrained
+from gitops.reconcile.guards.deferrals import narrowed, with_deferrals
 from gitops.reconcile.guards.propagation import with_blocks
+from gitops.reconcile.guards.rules import Proposal
+from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late_deletes
 from gitops.reconcile.plan.hook_runs import HookPlanner
-from gitops.reconcile.plan.observation import Observed
+from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.plan.prune import unwanted_changes, with_cascades
 from gitops.reconcile.plan.reinstall import Reinstalls, deletes_first, reinstalls_of, source_notices, with_reinstalls
 from gitops.reconcile.schema.kinds import unknown_shape
 from gitops.reconcile.schema.removed import REMOVED
-from gitops.reconcile.target import Preview, Unreadable, Write
+from gitops.reconcile.target import Unreadable, Write
 
 
 def plan(desired: Desired, records: Inventories, observed: Observed, policy: Policy) -> Plan:
@@ -43,10 +44,11 @@ def plan(desired: Desired, records: Inventories, observed: Observed, policy: Pol
         places = {id: place for place, id in enumerate(desired.graph.resources)}
         writes = sorted([*writes, *runs], key=lambda change: places[change.id])
     writes = [*_missing_namespaces(desired, observed, policy), *_paired(writes, observed)]
-    changes = restrained(writes + pruning.changes, desired, records, policy)
-    changes = with_blocks(with_cascades(changes, desired, observed, policy), desired, policy)
+    changes = with_deferrals(writes + pruning.changes, desired, records, observed, policy)
+    changes = with_blocks(with_cascades(changes, desired, records, observed, policy), desired, policy)
     if reinstalls:
-        changes = with_blocks(with_reinstalls(changes, reinstalls, desired, records, policy), desired, policy)
+        changes = with_reinstalls(changes, reinstalls, desired, records, observed, policy)
+        changes = with_blocks(changes, desired, policy)
 
     deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
     after = delete_order(list(deletes.values()), desired, records, observed, policy)
@@ -117,11 +119,13 @@ def _change(
     if isinstance(seen, ObjectMeta) and not seen.deleting and preview is None and not is_removed:
         return None
     instance = desired.instance_of[id].key
-    if is_removed:
-        hold = Hold("ApiVersionRemoved", REMOVED[resource.manifest["apiVersion"], id.kind])
-        return Change("update" if seen else "create", id, instance, resource.location, hold=hold)
-    if isinstance(seen, Unreadable):
-        return Change("update", id, instance, resource.location, hold=Hold("Unreadable", seen.message))
+
+    def guarded(change: Change) -> Change:
+        proposal = Proposal(change, desired, records, observed, policy, is_reinstall=instance in reinstalls)
+        return replace(change, hold=hold_for(proposal, Stage.WRITE))
+
+    if is_removed or isinstance(seen, Unreadable):
+        return guarded(Change("update" if seen else "create", id, instance, resource.location))
     if seen is None or preview is None or preview.before is None:
         return _creation(resource, desired, records, observed, policy)
     sides = preview.before, preview.after
@@ -131,14 +135,12 @@ def _change(
     if not preview.write.adopting:
         is_as_recorded = records.is_as_recorded(resource)
         fields = tuple(_with_drift(field, observed, id, is_as_recorded) for field in fields)
-    return Change(
+    change = Change(
         "replace" if preview.immutable else "update",
         id,
         instance,
         resource.location,
         fields,
-        hold=_ownership_hold(resource, seen, observed, policy)
-        or _replace_hold(resource, preview, policy, instance in reinstalls),
         adopted=preview.write.adopting,
         checked=preview.checked,
         refusal=preview.refusal,
@@ -146,6 +148,7 @@ def _change(
         write=preview.write,
         live=seen,
     )
+    return guarded(change)
 
 
 def _creation(
@@ -185,33 +188,6 @@ def _with_drift(field: FieldChange, observed: Observed, id: ObjectId, git_is_unc
     # Whoever removes a field leaves no entry behind.
     is_new_owner = field.steps[:2] == ("metadata", "ownerReferences")
     return replace(field, drift=Writer("", "")) if git_is_unchanged and not is_new_owner else field
-
-
-def _ownership_hold(resource: Resource, seen: ObjectMeta, observed: Observed, policy: Policy) -> Hold | None:
-    if seen.tool and seen.tool.controller in observed.resisted:
-        message = f"it is managed by {seen.tool.description}, which would fight back."
-        return Hold("ManagedByActiveController", message, observed.resisted[seen.tool.controller])
-    if policy.adopt:
-        return None
-    remedy = "To take it over, pass --adopt."
-    if seen.project not in ("", policy.project):
-        return Hold("OwnedByOtherProject", f"it belongs to project {seen.project}.", remedy)
-    if seen.tool:
-        return Hold("ManagedByOtherTool", f"it is managed by {seen.tool.description}.", remedy)
-    if not seen.project and seen.controller and "ownerReferences" not in resource.manifest["metadata"]:
-        return Hold("ManagedByOtherTool", f"it is controlled by {seen.controller}.", remedy)
-    return None
-
-
-def _replace_hold(resource: Resource, preview: Preview, policy: Policy, is_reinstall: bool) -> Hold | None:
-    if not preview.immutable:
-        return None
-    if not (is_reinstall or marks.allows_replace(resource.manifest)):
-        message = f"{', '.join(preview.immutable)} cannot change on a live object."
-        return Hold(
-            "ReplaceNotAllowed", message, f"To delete and recreate it, add the annotation {marks.REPLACE}: allow."
-        )
-    return None if delete_guards.has_consent(resource.id, policy) else delete_guards.kind_hold(resource.id)
 
 
 def _lacks_namespace(id: ObjectId, desired: Desired, observed: Observed) -> bool:

@@ -8,16 +8,26 @@ from gitops.core.structs import replace
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.desired import Desired, Inventories
-from gitops.reconcile.guards import delete_guards
+from gitops.reconcile.guards.rules import Proposal
+from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.inventory import Installation
-from gitops.reconcile.reasons import NOT_CHOSEN, ROLLOUT
+from gitops.reconcile.plan.observed import Observed
+from gitops.reconcile.reasons import HoldReason
 
 # By the instance that is installed, the one whose objects go. They differ if an App or its Cluster was renamed too.
 Reinstalls = Mapping[InstanceKey, InstanceKey]
 
 _WORDS = {"chart": "chart", "repository": "repository", "name": "release name", "namespace": "namespace"}
 # What is held for these reasons holds data. It stays, and the reinstall goes on around it.
-_STAYS = frozenset({"GuardedKind", "CascadeToGuarded", "CascadeToKept", "CascadeToWanted", "UsedByOtherProject"})
+_STAYS = frozenset(
+    {
+        HoldReason.GUARDED_KIND,
+        HoldReason.CASCADE_TO_GUARDED,
+        HoldReason.CASCADE_TO_KEPT,
+        HoldReason.CASCADE_TO_WANTED,
+        HoldReason.USED_BY_OTHER_PROJECT,
+    }
+)
 
 
 def reinstalls_of(desired: Desired, records: Inventories) -> Reinstalls:
@@ -44,7 +54,12 @@ def reinstalls_of(desired: Desired, records: Inventories) -> Reinstalls:
 
 
 def with_reinstalls(
-    changes: list[Change], reinstalls: Reinstalls, desired: Desired, records: Inventories, policy: Policy
+    changes: list[Change],
+    reinstalls: Reinstalls,
+    desired: Desired,
+    records: Inventories,
+    observed: Observed,
+    policy: Policy,
 ) -> list[Change]:
     """Half a reinstall would leave two releases or none, so either side's trouble holds the other."""
     result = {change.id: change for change in changes}
@@ -53,9 +68,9 @@ def with_reinstalls(
         deletes = [change for change in changes if change.instance == old and change.verb == "delete"]
         hold = _obstacle(writes, deletes)
         if not hold and new != old:
-            hold = _rename_hold(
-                [*deletes, *(change for change in writes if change.immutable)], new, old, desired, records, policy
-            )
+            losses = [*deletes, *(change for change in writes if change.immutable)]
+            proposals = (Proposal(loss, desired, records, observed, policy, renamed=(old, new)) for loss in losses)
+            hold = next(filter(None, (hold_for(proposal, Stage.REINSTALL) for proposal in proposals)), None)
         result |= {
             change.id: replace(change, reinstalls=True, hold=change.hold or hold) for change in (*writes, *deletes)
         }
@@ -104,33 +119,13 @@ def _succeeds(key: InstanceKey, new: Installation, other: InstanceKey, old: Inst
 def _obstacle(writes: Sequence[Change], deletes: Sequence[Change]) -> Hold | None:
     for change in (*writes, *deletes):
         if change.hold and (change.write or change.hold.reason not in _STAYS):
-            is_fault = change.hold.reason not in (ROLLOUT, NOT_CHOSEN)
-            return Hold("Blocked", f"the reinstall waits for {change.id}, which is held.") if is_fault else change.hold
+            is_fault = change.hold.reason not in (HoldReason.ROLLOUT, HoldReason.NOT_CHOSEN)
+            return (
+                Hold(HoldReason.BLOCKED, f"the reinstall waits for {change.id}, which is held.")
+                if is_fault
+                else change.hold
+            )
         # An address or a port is free once the old Service has gone.
         if change.refusal and "already allocated" not in change.refusal and deletes:
-            return Hold("Blocked", f"the reinstall waits for {change.id}, which is refused: {change.refusal}")
+            return Hold(HoldReason.BLOCKED, f"the reinstall waits for {change.id}, which is refused: {change.refusal}")
     return None
-
-
-def _rename_hold(
-    losses: Sequence[Change], new: InstanceKey, old: InstanceKey, desired: Desired, records: Inventories, policy: Policy
-) -> Hold | None:
-    """Whoever renames an App or a Cluster does not expect that to delete anything."""
-    if all(delete_guards.has_consent(change.id, policy) for change in losses):
-        return None
-    before, after = records.by_instance[old].installation, desired.by_key[new].installation
-    assert before is not None and after is not None
-    pins = [
-        f"{key}: {was}"
-        for key, was, now in (
-            ("releaseName", before.name, after.name),
-            ("namespace", before.namespace, after.namespace),
-        )
-        if was != now
-    ]
-    remedy = f"To keep the release, set {' and '.join(pins)} on App {new.app}. " if pins else ""
-    return Hold(
-        "ReleaseRenamed",
-        f"renaming {old} to {new} would reinstall its chart.",
-        f"{remedy}To reinstall, pass --allow-delete.",
-    )

@@ -1,0 +1,113 @@
+"""Every guard, in the order in which it is asked. docs/safety.md has the same rows.
+
+Within a stage, the first guard that objects holds the change. `Blocked` has no row: `propagation` gives it to the
+changes that depend on a held one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gitops.core import marks
+from gitops.reconcile.changes import Hold
+from gitops.reconcile.guards import rules
+from gitops.reconcile.guards.rules import Objection, Proposal
+from gitops.reconcile.reasons import HoldReason
+
+
+class Stage(Enum):
+    """When the planner asks. Each stage needs the results of the ones before it."""
+
+    WRITE = auto()  # An update or a replace.
+    HOOK = auto()
+    REMOVAL = auto()  # An object has left Git, whether it would be deleted or orphaned.
+    DELETE = auto()  # It would be deleted, and the number of deletes is known.
+    PASSWORD = auto()  # The held volumes are known.
+    TURN = auto()  # Any change. These holds replace earlier ones.
+    CONTENTS = auto()  # Asked again just before a Namespace or CRD is deleted. These replace earlier holds too.
+    CASCADE = auto()  # And so do these.
+    CASCADE_CONSENT = auto()
+    REINSTALL = auto()
+
+
+class Consent(Enum):
+    """What lifts a hold, as the docs say it."""
+
+    NONE = "none"
+    DELETE = "`--allow-delete`, or `allowDelete`"
+    REINSTALL = "`--allow-delete`, or `allowDelete` for all that would go"
+    DEPENDENT = "`allowDelete` names the other object"
+    OF_DEPENDENT = "that of the other object"
+    ADOPT = "`--adopt`"
+    REPLACE = "`gitops/replace: allow`"
+    RESUME = "`gitops resume`"
+    DESTROY = "`gitops destroy`"
+    IN_TURN = "none: it runs in its turn"
+
+    def is_given(self, proposal: Proposal) -> bool:
+        """The other kinds of consent change what a rule sees."""
+        if self in (Consent.DELETE, Consent.REINSTALL):
+            return rules.may_delete(proposal.id, proposal.policy)
+        return self is Consent.ADOPT and proposal.policy.adopt
+
+
+class Guard(NamedTuple):
+    stage: Stage
+    reason: HoldReason
+    rule: Callable[[Proposal], Objection | None]
+    consent: Consent
+
+
+GUARDS = (
+    Guard(Stage.WRITE, HoldReason.API_VERSION_REMOVED, rules.api_version_removed, Consent.NONE),
+    Guard(Stage.WRITE, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
+    Guard(Stage.WRITE, HoldReason.MANAGED_BY_ACTIVE_CONTROLLER, rules.managed_by_active_controller, Consent.NONE),
+    Guard(Stage.WRITE, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
+    Guard(Stage.WRITE, HoldReason.MANAGED_BY_OTHER_TOOL, rules.managed_by_other_tool, Consent.ADOPT),
+    Guard(Stage.WRITE, HoldReason.REPLACE_NOT_ALLOWED, rules.replace_not_allowed, Consent.REPLACE),
+    Guard(Stage.WRITE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
+    Guard(Stage.HOOK, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
+    Guard(Stage.HOOK, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
+    Guard(Stage.HOOK, HoldReason.MANAGED_BY_OTHER_TOOL, rules.hook_exists, Consent.ADOPT),
+    Guard(Stage.REMOVAL, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
+    Guard(Stage.REMOVAL, HoldReason.OTHER_NAMESPACE, rules.other_namespace, Consent.DELETE),
+    Guard(Stage.REMOVAL, HoldReason.OTHER_SOURCE, rules.other_source, Consent.DELETE),
+    Guard(Stage.REMOVAL, HoldReason.EMPTY_SOURCE, rules.empty_source, Consent.DELETE),
+    Guard(Stage.REMOVAL, HoldReason.FILE_SKIPPED, rules.file_skipped, Consent.DELETE),
+    Guard(Stage.REMOVAL, HoldReason.ABSORBED, rules.absorbed, Consent.DELETE),
+    Guard(Stage.REMOVAL, HoldReason.RECREATED, rules.recreated, Consent.DELETE),
+    Guard(Stage.REMOVAL, HoldReason.MAY_HAVE_MOVED, rules.may_have_moved, Consent.DELETE),
+    Guard(Stage.DELETE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
+    Guard(Stage.DELETE, HoldReason.MASS_DELETE, rules.mass_delete, Consent.DELETE),
+    Guard(Stage.PASSWORD, HoldReason.GUARDED_KIND, rules.generated_password, Consent.DELETE),
+    Guard(Stage.TURN, HoldReason.NOT_CHOSEN, rules.not_chosen, Consent.IN_TURN),
+    Guard(Stage.TURN, HoldReason.PAUSED, rules.paused, Consent.RESUME),
+    Guard(Stage.TURN, HoldReason.ROLLOUT, rules.waits_for_rollout, Consent.IN_TURN),
+    Guard(Stage.TURN, HoldReason.STILL_NEEDED, rules.still_needed, Consent.IN_TURN),
+    Guard(Stage.CONTENTS, HoldReason.USED_BY_OTHER_PROJECT, rules.used_by_other_project, Consent.NONE),
+    Guard(Stage.CONTENTS, HoldReason.CASCADE_UNKNOWN, rules.cascade_unknown, Consent.NONE),
+    Guard(Stage.CASCADE, HoldReason.HOLDS_RECORD, rules.holds_record, Consent.DESTROY),
+    Guard(Stage.CASCADE, HoldReason.CASCADE_TO_WANTED, rules.cascade_to_wanted, Consent.DEPENDENT),
+    Guard(Stage.CASCADE, HoldReason.CASCADE_TO_KEPT, rules.cascade_to_kept, Consent.DEPENDENT),
+    Guard(Stage.CASCADE_CONSENT, HoldReason.CASCADE_TO_HELD, rules.cascade_to_held, Consent.OF_DEPENDENT),
+    Guard(Stage.CASCADE_CONSENT, HoldReason.CASCADE_TO_GUARDED, rules.cascade_to_guarded, Consent.DELETE),
+    Guard(Stage.REINSTALL, HoldReason.RELEASE_RENAMED, rules.release_renamed, Consent.REINSTALL),
+)
+_BY_STAGE = {stage: [guard for guard in GUARDS if guard.stage is stage] for stage in Stage}
+_ADVICE = {
+    Consent.DELETE: "To delete it, pass --allow-delete, or add {id} to allowDelete in gitops.yaml.",
+    Consent.REINSTALL: "To reinstall, pass --allow-delete.",
+    Consent.ADOPT: "To take it over, pass --adopt.",
+    Consent.REPLACE: f"To delete and recreate it, add the annotation {marks.REPLACE}: allow.",
+    Consent.DESTROY: "It can go with the rest, by gitops destroy.",
+}
+
+
+def hold_for(proposal: Proposal, *stages: Stage) -> Hold | None:
+    for guard in (guard for stage in stages for guard in _BY_STAGE[stage]):
+        if (objection := guard.rule(proposal)) and not guard.consent.is_given(proposal):
+            advice = _ADVICE.get(guard.consent, "").format(id=proposal.id)
+            return Hold(guard.reason, objection.message, f"{objection.remedy} {advice}".strip())
+    return None
