@@ -223,9 +223,12 @@ def test_an_object_that_someone_made_anew_under_our_name_stays(cluster, copies_m
     notes = cluster.live(CM, "c1")["metadata"]["annotations"] if copies_mark else None
     cluster.kube.delete(cluster.id(CM, "c1"))
     cluster.kube.create(o.config_map("c1", namespace=cluster.name, notes=notes))
+    uid = cluster.live(CM, "c1")["metadata"]["uid"]
     cluster.set(*many(1))
     ran = cluster.apply(code=int(copies_mark))
-    assert (ran.holds or ran.warnings("NotOurs")) and cluster.live(CM, "c1")
+    assert cluster.live(CM, "c1")["metadata"]["uid"] == uid
+    assert ran.holds == ({cluster.id(CM, "c1"): "Recreated"} if copies_mark else {})
+    assert len(ran.warnings("NotOurs")) == (0 if copies_mark else 1)
 
 
 @pytest.mark.parametrize("meddling", ["recreate", "keep", "adopt"])

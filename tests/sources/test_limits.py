@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -84,8 +86,11 @@ NOISE = [
 
 def assert_objects_or_located_errors(folder):
     ran = run("diff", folder.path, "-o", "json")
-    assert ran.code in (0, 1, 2)
-    assert ran.code != 2 or all(error["source"].startswith("app.yaml:") for error in ran.json["errors"])
+    errors = ran.json["errors"]
+    assert ran.code == (2 if errors else 1 if ran.json["changes"] else 0)
+    assert [error for error in errors if not re.fullmatch(r"app\.yaml:[1-9]\d*", error["source"])] == []
+    assert all(error["reason"] and error["message"] for error in errors)
+    assert all(change["action"] == "create" for change in ran.json.get("changes", ()))
 
 
 @settings(max_examples=300)
