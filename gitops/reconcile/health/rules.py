@@ -28,7 +28,7 @@ def health(manifest: Manifest) -> Health:
     if dig(manifest, "metadata", "deletionTimestamp"):
         return Health("Progressing", "it is being deleted")
     kind = (group_of(str(manifest.get("apiVersion"))), str(manifest.get("kind")))
-    return _JUDGES.get(kind, _by_conditions)(manifest)
+    return _RULES.get(kind, _by_conditions)(manifest)
 
 
 def _condition(manifest: Manifest, name: str, status: str | None = None) -> Manifest | None:
@@ -196,7 +196,7 @@ def _by_conditions(manifest: Manifest) -> Health:
     return Health("Degraded" if str(condition.get("status")) == "False" else "Progressing", _why(condition))
 
 
-_JUDGES: dict[GroupKind, Callable[[Manifest], Health]] = {
+_RULES: dict[GroupKind, Callable[[Manifest], Health]] = {
     ("", "Pod"): _pod,
     ("apps", "DaemonSet"): _daemon_set,
     ("apps", "Deployment"): _deployment,

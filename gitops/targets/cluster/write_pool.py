@@ -1,6 +1,6 @@
 """A short way for writes, on which the standard library's HTTP client would spend more time than all our own code.
 
-urllib3 opens each connection, and llhttp reads each answer. See docs/development.md.
+urllib3 opens each connection, and llhttp reads each answer. See docs/architecture.md.
 """
 
 from __future__ import annotations
