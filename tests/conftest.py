@@ -33,6 +33,22 @@ _OUTSIDE = (
     "NETRC",
     "XDG_CONFIG",
 )
+_QUICK = ("reconcile/", "project/", "formats/", "safety/test_guards", "watch/test_work_queue", "report/test_fixtures")
+_SERVERS = {"kube", "fresh_kube", "cluster", "registry"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests of the core that need no server")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_quick(item):
+        target = item.callspec.params.get("both") if hasattr(item, "callspec") else None
+        needs_server = target == "cluster" or not _SERVERS.isdisjoint(item.fixturenames)
+        return item.nodeid.removeprefix("tests/").startswith(_QUICK) and not needs_server
+
+    if config.getoption("quick"):
+        items[:] = filter(is_quick, items)
 
 
 @pytest.fixture(autouse=True)
