@@ -4,13 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import rivals, shapes
+from benchmarks import rivals, shapes, tuning
 
 PARTS = {
     "local": lambda scratch, given: rivals.with_no_cluster(scratch, given.objects),
     "cluster": lambda scratch, given: rivals.on_a_cluster(scratch, given.objects, given.rounds, given.commits),
     "latency": lambda scratch, given: rivals.from_afar(scratch, given.rounds),
     "shapes": lambda scratch, given: shapes.awkward(scratch, given.also),
+    "tuning": lambda scratch, given: tuning.gains(scratch, given.objects, given.rounds),
     "large-state": lambda scratch, given: shapes.growth(scratch, given.objects, ["state"]),
     "large-cluster": lambda scratch, given: shapes.growth(scratch, given.objects, ["cluster"]),
 }
