@@ -47,11 +47,11 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
     both.commit()
     both.apply()
     with open_cycle(open_project(both.path, options), silent, threading.Event()) as cycle:
-        destination, books = cycle.destination, InventoryStore(cycle.destination, False)
+        destination, store = cycle.destination, InventoryStore(cycle.destination, False)
         with closing(destination.target.follow(Inbox())) as live:
-            enforcer = Reconciler(cycle, cycle.expand(books), books, None, inbox, EventRecorder(silent), live)
-            enforcer.run(None)
-            books.save()
+            reconciler = Reconciler(cycle, cycle.expand(store), store, None, inbox, EventRecorder(silent), live)
+            reconciler.run(None)
+            store.save()
             compared = 0
             for _ in range(60):
                 key = (
@@ -66,18 +66,18 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
                     both.write(file, *(manifest for at, manifest in present.items() if files[at] == file))
                 both.commit()
                 cycle = type(cycle)(open_project(both.path, options), destination, silent, inbox.stop)
-                desired = cycle.expand(books, earlier=enforcer.desired)
-                assert desired.graph.needs == cycle.expand(books).graph.needs
+                desired = cycle.expand(store, earlier=reconciler.desired)
+                assert desired.graph.needs == cycle.expand(store).graph.needs
                 cold = gitops.plan(both.path, options)
 
-                enforcer.accept(cycle, desired)
-                due = enforcer.agenda.take(float("inf"))
-                warm = enforcer.plan(due | enforcer.undone.keys())
+                reconciler.accept(cycle, desired)
+                due = reconciler.queue.take(float("inf"))
+                warm = reconciler.plan(due | reconciler.undone.keys())
                 assert essence(warm.plan) == essence(cold)
                 assert ObjectId("", "Secret", both.name, "s0") not in warm.observed.live
-                enforcer.run(due)
-                enforcer.run(enforcer.agenda.take(float("inf")))
-                books.save()
+                reconciler.run(due)
+                reconciler.run(reconciler.queue.take(float("inf")))
+                store.save()
                 assert all(change.hold for change in gitops.plan(both.path, options).changes)
                 compared += bool(cold.changes)
     assert compared > 30
