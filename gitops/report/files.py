@@ -6,7 +6,7 @@ from gitops.reconcile.changes import Plan
 
 
 def file_lists(plan: Plan) -> list[tuple[str, list[str]]]:
-    """Each with its title. If no object changes, the files that a reader would expect to change one are named too."""
+    """Titled lists of paths. If no object changes, the changed files that had no effect are listed too."""
     lists = [("Not read", [file.path for file in plan.files if file.status == "not-read"])]
     if not plan.changes:
         lists.append(("Read, and no object differs", [file.path for file in plan.files if file.status == "rendered"]))

@@ -20,25 +20,25 @@ class ChangedFiles:
         self._known: dict[str, bool] = {}
         self.start = follow(self.head, source.start)[0]
         paths = {path for path in self._candidates(posixpath.dirname(self.start)) if path in self}
-        # Those that have moved to another commit, and whose files cannot be compared.
+        # The submodules that point to another commit, and whose files cannot be compared.
         self.submodules = {
             path
             for path in self._moved_submodules()
             if not all(map(partial(_entries, folder=path), (self.base, self.head)))
         }
-        # Those in the source, links included.
+        # The changed paths within the source, symbolic links included.
         self.paths = sorted(
             {path for path in paths if not any(is_within(path, top) for top in self.submodules)} | self.submodules
         )
 
     def __contains__(self, path: str) -> bool:
-        """For any path, also outside the source."""
+        """Whether a path has changed. It may be outside the source."""
         if path not in self._known:
             self._known[path] = self._differs(path)
         return self._known[path]
 
     def contents(self, path: str) -> list[bytes]:
-        """At each commit that has it."""
+        """The content of the file at the base and at the head, where it exists."""
         return [data for tree in (self.base, self.head) if (data := _content(tree, path)) is not None]
 
     def is_in_chart(self, path: str) -> bool:

@@ -68,7 +68,7 @@ def gap_notices(gaps: Sequence[Gap], name_of: Callable[[str], str]) -> Iterator[
 
 
 def _grouped(gaps: Iterable[Gap], by: Callable[[Gap], str]) -> list[list[Gap]]:
-    """What fails alike on several clusters counts once."""
+    """A failure that is identical on several clusters counts once."""
     groups: dict[str, dict[object, Gap]] = {}
     for gap in gaps:
         alike, key = groups.setdefault(by(gap), {}), (gap.id, gap.location, gap.problem.message)

@@ -30,12 +30,13 @@ def with_deferrals(
         return changes
     proposals = (Proposal(change, desired, records, observed, policy, needed_secrets=keys) for change in changes)
     return [
-        replace(proposal.change, hold=hold_for(proposal, Stage.TURN) or proposal.change.hold) for proposal in proposals
+        replace(proposal.change, hold=hold_for(proposal, Stage.DEFERRAL) or proposal.change.hold)
+        for proposal in proposals
     ]
 
 
 def narrowed(plan: Plan, desired: Desired, records: Inventories, policy: Policy) -> Plan:
-    """All was planned, so that a move out of the chosen Apps is seen as one. Now the rest is taken out."""
+    """Drops what --only leaves out. Every App was planned first, so that a move is not mistaken for a delete."""
     if not policy.only:
         return plan
     others = {

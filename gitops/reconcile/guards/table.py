@@ -1,4 +1,4 @@
-"""Every guard, in the order in which it is asked. docs/safety.md has the same rows.
+"""Every guard, in the order in which it is checked. docs/safety.md has the same rows.
 
 Within a stage, the first guard that objects holds the change. `Blocked` has no row: `propagation` gives it to the
 changes that depend on a held one.
@@ -18,18 +18,19 @@ from gitops.reconcile.reasons import HoldReason
 
 
 class Stage(Enum):
-    """When the planner asks. Each stage needs the results of the ones before it."""
+    """The step of planning at which a guard is checked. A stage may use the results of the earlier ones."""
 
     WRITE = auto()  # An update or a replace.
-    HOOK = auto()
+    HOOK = auto()  # A hook is about to run.
     REMOVAL = auto()  # An object has left Git, whether it would be deleted or orphaned.
-    DELETE = auto()  # It would be deleted, and the number of deletes is known.
-    PASSWORD = auto()  # The held volumes are known.
-    TURN = auto()  # Any change. These holds replace earlier ones.
-    CONTENTS = auto()  # Asked again just before a Namespace or CRD is deleted. These replace earlier holds too.
-    CASCADE = auto()  # And so do these.
-    CASCADE_CONSENT = auto()
-    REINSTALL = auto()
+    DELETE = auto()  # An object would be deleted, and the total number of deletes is known.
+    PASSWORD = auto()  # A generated Secret would be deleted, and the held volumes are known.
+    # A hold from one of the next three stages replaces an earlier hold.
+    DEFERRAL = auto()  # Any change, which may have to wait for a later run.
+    CONTENTS = auto()  # What a delete takes with it. Checked again just before a Namespace or CRD is deleted.
+    CASCADE = auto()  # Cascades that --allow-delete does not permit.
+    CASCADE_CONSENT = auto()  # Cascades that it does permit.
+    REINSTALL = auto()  # Renaming an App or a Cluster would reinstall a chart.
 
 
 class Consent(Enum):
@@ -47,7 +48,7 @@ class Consent(Enum):
     IN_TURN = "none: it runs in its turn"
 
     def is_given(self, proposal: Proposal) -> bool:
-        """The other kinds of consent change what a rule sees."""
+        """Only --allow-delete, allowDelete and --adopt are checked here. The rules check the other kinds."""
         if self in (Consent.DELETE, Consent.REINSTALL):
             return rules.may_delete(proposal.id, proposal.policy)
         return self is Consent.ADOPT and proposal.policy.adopt
@@ -82,10 +83,10 @@ GUARDS = (
     Guard(Stage.DELETE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
     Guard(Stage.DELETE, HoldReason.MASS_DELETE, rules.mass_delete, Consent.DELETE),
     Guard(Stage.PASSWORD, HoldReason.GUARDED_KIND, rules.generated_password, Consent.DELETE),
-    Guard(Stage.TURN, HoldReason.NOT_CHOSEN, rules.not_chosen, Consent.IN_TURN),
-    Guard(Stage.TURN, HoldReason.PAUSED, rules.paused, Consent.RESUME),
-    Guard(Stage.TURN, HoldReason.ROLLOUT, rules.waits_for_rollout, Consent.IN_TURN),
-    Guard(Stage.TURN, HoldReason.STILL_NEEDED, rules.still_needed, Consent.IN_TURN),
+    Guard(Stage.DEFERRAL, HoldReason.NOT_CHOSEN, rules.not_chosen, Consent.IN_TURN),
+    Guard(Stage.DEFERRAL, HoldReason.PAUSED, rules.paused, Consent.RESUME),
+    Guard(Stage.DEFERRAL, HoldReason.ROLLOUT, rules.waits_for_rollout, Consent.IN_TURN),
+    Guard(Stage.DEFERRAL, HoldReason.STILL_NEEDED, rules.still_needed, Consent.IN_TURN),
     Guard(Stage.CONTENTS, HoldReason.USED_BY_OTHER_PROJECT, rules.used_by_other_project, Consent.NONE),
     Guard(Stage.CONTENTS, HoldReason.CASCADE_UNKNOWN, rules.cascade_unknown, Consent.NONE),
     Guard(Stage.CASCADE, HoldReason.HOLDS_RECORD, rules.holds_record, Consent.DESTROY),

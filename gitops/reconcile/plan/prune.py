@@ -28,7 +28,7 @@ class PrunePlan(Struct):
 
 
 def unwanted_changes(desired: Desired, records: Inventories, observed: Observed, policy: Policy) -> PrunePlan:
-    """Cascades are not yet looked at."""
+    """Cascades are checked later, by `with_cascades`."""
     pruning = PrunePlan()
     spared = 0
     unrendered = [instance for instance in desired.instances if instance.state != "rendered" and instance.takes_moves]
