@@ -1,1 +1,1 @@
-"""Charts, kustomizations and encrypted files, by the real programs. They see only copies of their inputs."""
+"""Renders Helm charts, kustomizations, Jsonnet and SOPS files. Each program sees only a copy of its inputs."""

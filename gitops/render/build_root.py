@@ -1,71 +1,84 @@
-"""One chart, kustomization or encrypted file: what it reads, and what it renders."""
+"""Finds the inputs of one chart, kustomization or SOPS file, and renders it."""
 
 from __future__ import annotations
 
+import os
 import posixpath
+import re
 
+from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import OUR_API_VERSION, Location, dig
-from gitops.render.chart_files import chart_files, settings_in
-from gitops.render.helm import render_chart
-from gitops.render.inputs import Inputs
-from gitops.render.kustomize import render_overlay
-from gitops.render.overlay_files import OverlayFiles
-from gitops.render.release import Release
-from gitops.render.runner import rendered
-from gitops.render.sealed import open_file
+from gitops.render.chart_files import chart_files
+from gitops.render.helm import prepare_helm
+from gitops.render.inputs import Release, RootInputs
+from gitops.render.kustomize import post_render, render_overlay
+from gitops.render.kustomize_files import KustomizeFiles
+from gitops.render.runner import run_renderer
+from gitops.render.sops import load_input
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
-from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.recognise import mentions_deployers
+from gitops.sources.manifests import FileContents, mentions_deployers, read_output
+from gitops.sources.parse import load_first
+from gitops.sources.programs import Files
 from gitops.sources.scan import BuildRoot
-from gitops.sources.tree import Tree
+from gitops.sources.tree import OutsideError, Tree
+
+_SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 
 
-def inputs_of(tree: Tree, unit: BuildRoot) -> Inputs:
-    overlay = OverlayFiles(None)
+def find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
+    overlay = KustomizeFiles(None)
     try:
-        if unit.kind == "sealed":
-            return Inputs(frozenset([unit.file]), key_of(tree.read(unit.file)))
-        if unit.kind == "chart":
-            chart = chart_files(tree, unit.folder, None)
-            is_library = dig(settings_in(chart.files.get("Chart.yaml", b"")), "type") == "library"
-            return Inputs(
-                frozenset(chart.paths),
-                key_of(chart.files),
-                is_library,
-                has_deployers=any(map(mentions_deployers, chart.files.values())),
-            )
-        overlay.gather(tree, unit.folder)
-        paths, digest, fault = frozenset(overlay.paths), _digest(tree, overlay), ""
+        if root.kind == "sealed":
+            return RootInputs(frozenset([root.file]), key_of(tree.read(root.file)))
+        if root.kind == "chart":
+            files, paths = chart_files(tree, root.folder, None)
+            is_library = dig(load_first(files.get("Chart.yaml", b"")), "type") == "library"
+            has_deployers = any(map(mentions_deployers, files.values()))
+            return RootInputs(frozenset(paths), key_of(files), is_library, has_deployers=has_deployers)
+        overlay.gather(tree, root.folder)
+        inputs = RootInputs(frozenset(overlay.paths), _digest(tree, overlay), overlay.is_component)
     except SourceError as error:
-        # One that is broken in just the same way on both sides of a change is not that change's doing.
-        paths = frozenset([unit.file, *overlay.paths])
-        digest = key_of(_digest(tree, overlay), str(error))
-        fault = str(error)
+        # The digest includes the error, so a root that is broken alike before and after a change counts as unchanged.
+        paths, digest = {root.file, *overlay.paths}, key_of(_digest(tree, overlay), str(error))
+        inputs = RootInputs(frozenset(paths), digest, fault=str(error), reads_outside=isinstance(error, OutsideError))
     may_declare = any(OUR_API_VERSION.encode() in data for data in overlay.files.values())
-    return Inputs(
-        paths,
-        digest,
-        overlay.is_component and not fault,
-        fault,
-        may_declare,
-        any(map(mentions_deployers, overlay.files.values())),
-    )
+    return replace(inputs, may_declare=may_declare, has_deployers=any(map(mentions_deployers, overlay.files.values())))
 
 
-def _digest(tree: Tree, overlay: OverlayFiles) -> str:
+def _digest(tree: Tree, overlay: KustomizeFiles) -> str:
     return key_of(overlay.files, overlay.external, [tree.read(path) for path in sorted(overlay.chart_paths)])
 
 
-def render_unit(tree: Tree, unit: BuildRoot, release: Release, build: BuildContext) -> FileContents:
-    shown = posixpath.dirname(unit.name)
+def render_root(tree: Tree, root: BuildRoot, release: Release, build: BuildContext) -> FileContents:
+    shown = posixpath.dirname(root.name)
     try:
-        if unit.kind == "chart":
-            return render_chart(tree, unit.folder, shown, release, build)
-        if unit.kind == "kustomization":
-            return render_overlay(tree, unit.folder, shown, build)
-        opened = open_file(posixpath.basename(unit.name), tree.read(unit.file), build)
-        return rendered(lambda files: read_output(files.items()), {unit.name: opened}, None, build)
+        if root.kind == "chart":
+            return _render_chart(tree, root.folder, shown, release, build)
+        if root.kind == "kustomization":
+            return render_overlay(tree, root.folder, shown, build)
+        file = load_input(posixpath.basename(root.name), tree.read(root.file), build)
+        return run_renderer(lambda files: read_output(files.items()), {root.name: file}, None, build)
     except SourceError as error:
-        return FileContents(problems=[error.at(Location(unit.name, 1))])
+        return FileContents(problems=[error.at(Location(root.name, 1))])
+
+
+def _render_chart(tree: Tree, folder: str, shown: str, release: Release, build: BuildContext) -> FileContents:
+    helm = prepare_helm(tree, folder, shown, release, build)
+
+    def run(files: Files) -> FileContents:
+        _, *pieces = _SOURCE.split(helm.output(files))
+        templates = zip(map(os.fsdecode, pieces[::2]), pieces[1::2], strict=True)
+        contents = read_output((posixpath.join(shown, name), text) for name, text in templates)
+        for edits in release.post_renderers:
+            contents = post_render(contents, edits, helm.has_secrets, release.post_renders_hooks)
+        return contents
+
+    settings = [helm.settings, shown, release.post_renderers, release.post_renders_hooks]
+    contents = run_renderer(run, helm.inputs, settings, build, helm.rerender_delay)
+    return replace(contents, warnings=[*contents.warnings, *helm.notices])
+
+
+inputs_of = find_inputs  # FORWARD
+render_unit = render_root  # FORWARD

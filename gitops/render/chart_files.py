@@ -1,4 +1,4 @@
-"""A chart's files, with those of its dependencies beneath `charts/`, wherever they come from."""
+"""Collects a chart's files, and adds its local and remote dependencies under `charts/`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from msgspec import Struct
-
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
 from gitops.sources.build_context import BuildContext
-from gitops.sources.parse import parse
+from gitops.sources.parse import load_first
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetch import fetch
 from gitops.sources.remote.login import Login
@@ -22,36 +20,33 @@ from gitops.sources.remote.packs import Packer
 from gitops.sources.remote.versions import newest
 from gitops.sources.tree import Entry, Tree, files_below, follow, is_within
 
-_DEEPEST = 20
+_MAX_DEPTH = 20
+_SUBCHART = re.compile(r"(charts/[^/]*/)Chart\.yaml")
 _OTHER_VALUES = re.compile(r"((values|secrets)[-_.][^/]+|[^/]+[-_.]values|secrets)\.ya?ml")
 # A use of `.Files` that could name a file at the top of the chart.
 _ANY_FILE = re.compile(rb"""\.Files\b(?!\.\w+\s+\(?\s*(printf\s+)?"([\w.-]+/|[\w.-]+"))""")
 
 
-class ChartFiles(Struct):
-    files: dict[str, bytes] = {}
-    paths: set[str] = set()  # In the chart's own tree.
-    remotes: list[Remote] = []
-
-
 def chart_files(
     tree: Tree, folder: str, build: BuildContext | None, login: Login | None = None, depth: int = 0
-) -> ChartFiles:
-    """With no `build`, remote dependencies are only listed. `login` is for dependencies on the chart's own host."""
-    if depth > _DEEPEST:
+) -> tuple[dict[str, bytes], set[str]]:
+    """Returns the files by their name in the chart, and the paths in `tree` that were read.
+
+    Without `build`, remote dependencies are left out. `login` is used for dependencies on the chart's own host.
+    """
+    if depth > _MAX_DEPTH:
         raise SourceError("its dependencies form a loop")
-    result = ChartFiles()
+    files: dict[str, bytes] = {}
     listed = dict(files_below(tree, folder, _helm_ignore(tree, folder)))
     extras = {name: listed.pop(name) for name in list(listed) if _is_extra(name)}
     for name, path in listed.items():
-        _add(result.files, name, tree.read(path))
-    for name in _read_by_templates(extras, result.files):
+        _add_file(files, name, tree.read(path))
+    for name in _read_by_templates(extras, files):
         listed[name] = extras[name]
-        result.files[name] = tree.read(extras[name])
-    result.paths.update(listed.values())
-    wanted = [row for name in ("Chart.yaml", "requirements.yaml") for row in _dependencies(result.files, name)]
-    locked = [row for name in ("Chart.lock", "requirements.lock") for row in _dependencies(result.files, name)]
-    for number, row in enumerate(wanted):
+        files[name] = tree.read(extras[name])
+    paths = set(listed.values())
+    locked = _dependencies(files, "Chart.lock", "requirements.lock")
+    for number, row in enumerate(_dependencies(files, "Chart.yaml", "requirements.yaml")):
         name, repository, version = (str(row.get(key) or "") for key in ("name", "repository", "version"))
         pins = (str(lock.get("version")) for lock in locked if lock.get("name") == name)
         version = next((pin for pin in pins if _satisfies(pin, version)), version)
@@ -61,28 +56,22 @@ def chart_files(
                 raise SourceError(f"its dependency {name} is not at {repository} in the repository")
             if is_within(inner, posixpath.join(folder, "charts")):
                 continue
-            found = chart_files(tree, inner, build, login, depth + 1)
-            result.paths |= found.paths
-            result.remotes += found.remotes
-            # A copy that `helm dependency build` left may be stale.
-            for stale in [prefix for prefix, (other, _) in _vendored(result.files).items() if other == name]:
-                result.files = {path: data for path, data in result.files.items() if not path.startswith(stale)}
-        elif not repository or any(
-            other == name and _satisfies(at, version) for other, at in _vendored(result.files).values()
-        ):
+            subchart, subchart_paths = chart_files(tree, inner, build, login, depth + 1)
+            paths |= subchart_paths
+            # A copy left by `helm dependency build` may be stale.
+            stale = tuple(_vendored(files, name))
+            files = {path: data for path, data in files.items() if not path.startswith(stale)}
+        elif not repository or any(_satisfies(at, version) for at in _vendored(files, name).values()) or not build:
             continue
         else:
-            result.remotes.append(remote := Remote("helm", repository, version, name))
-            if build is None:
-                continue
-            fetched = fetch(remote, build, login and login.within(repository)).tree
-            found = chart_files(fetched, sole_chart(fetched), build, None, depth + 1)
-        result.files |= {f"charts/{number}-dependency/{path}": data for path, data in found.files.items()}
-    return result
+            fetched = fetch(Remote("helm", repository, version, name), build, login and login.within(repository)).tree
+            subchart, _ = chart_files(fetched, chart_folder(fetched), build, None, depth + 1)
+        files |= {f"charts/{number}-dependency/{path}": data for path, data in subchart.items()}
+    return files, paths
 
 
 def is_values_file(name: str) -> bool:
-    """Whether a file beside a Chart.yaml is named like the values of one environment."""
+    """Whether a file beside a Chart.yaml is named like an environment's values, such as values-prod.yaml."""
     return bool(_OTHER_VALUES.fullmatch(name))
 
 
@@ -99,64 +88,52 @@ def _read_by_templates(names: Collection[str], files: dict[str, bytes]) -> list[
     return [name for name in names if any(os.fsencode(posixpath.basename(name)) in data for data in readers)]
 
 
-def sole_chart(tree: Tree) -> str:
-    found = [
-        name for name, entry in tree.entries("").items() if entry is Entry.FOLDER and "Chart.yaml" in tree.entries(name)
-    ]
+def chart_folder(tree: Tree) -> str:
+    """Returns the folder of the one chart in a fetched archive."""
+    folders = (name for name, entry in tree.entries("").items() if entry is Entry.FOLDER)
+    found = [name for name in folders if "Chart.yaml" in tree.entries(name)]
     if len(found) != 1:
-        raise SourceError("what was fetched is not a chart")
+        raise SourceError("the download is not a Helm chart")
     return found[0]
 
 
-def settings_in(data: bytes) -> Any:
-    return next((parsed.value for parsed in parse(data)[0] if parsed.value), None)
-
-
 def _helm_ignore(tree: Tree, folder: str) -> Callable[[str], bool]:
-    """Helm applies it again, by its own rules. This only keeps what it plainly names from being read at all."""
+    """Avoids reading the folders that .helmignore lists by name. Helm itself applies the full rules later."""
     if tree.entries(folder).get(".helmignore") is not Entry.FILE:
         return lambda _: False
     lines = tree.read(posixpath.join(folder, ".helmignore")).decode(errors="replace").split()
-    names = (
-        set()
-        if any(line.startswith("!") for line in lines)
-        else {line.strip("/") for line in lines if line.endswith("/")}
-    )
+    has_negation = any(line.startswith("!") for line in lines)
+    names = {line.strip("/") for line in lines if line.endswith("/") and not has_negation}
     return lambda path: path.rstrip("/") in names
 
 
-def _add(files: dict[str, bytes], name: str, data: bytes) -> None:
-    """A packaged dependency is unpacked, so that its templates can be seen."""
+def _add_file(files: dict[str, bytes], name: str, data: bytes) -> None:
+    """Unpacks a packaged dependency, so that its templates can be inspected."""
     folder = posixpath.dirname(name)
-    if not (name.endswith(".tgz") and posixpath.basename(folder) == "charts" and name.count("charts/") < _DEEPEST):
+    if not (name.endswith(".tgz") and posixpath.basename(folder) == "charts" and name.count("charts/") < _MAX_DEPTH):
         files[name] = data
         return
-    (packer := Packer(pack := io.BytesIO())).unpack(io.BytesIO(data))
-    for path, place in packer.index.items():
-        if not isinstance(place, str):
-            _add(
-                files,
-                f"{name.removesuffix('.tgz')}/{path.partition('/')[2]}",
-                bytes(pack.getbuffer()[place[0] : sum(place)]),
-            )
+    pack = io.BytesIO()
+    packer = Packer(pack)
+    packer.unpack(io.BytesIO(data))
+    for path, span in packer.index.items():
+        if not isinstance(span, str):
+            content = bytes(pack.getbuffer()[span[0] : sum(span)])
+            _add_file(files, f"{name.removesuffix('.tgz')}/{path.partition('/')[2]}", content)
 
 
-def _dependencies(files: dict[str, bytes], name: str) -> list[dict[str, Any]]:
-    return mappings(dig(settings_in(files.get(name, b"")), "dependencies"))
+def _dependencies(files: dict[str, bytes], *names: str) -> list[dict[str, Any]]:
+    return [row for name in names for row in mappings(dig(load_first(files.get(name, b"")), "dependencies"))]
 
 
-def _vendored(files: dict[str, bytes]) -> dict[str, tuple[str, str]]:
-    """By folder, the name and version."""
-    found = {
-        path: settings_in(data)
-        for path, data in files.items()
-        if path.count("/") == 2 and path.startswith("charts/") and path.endswith("/Chart.yaml")
-    }
-    return {
-        path.removesuffix("Chart.yaml"): (str(dig(chart, "name")), str(dig(chart, "version")))
-        for path, chart in found.items()
-    }
+def _vendored(files: dict[str, bytes], name: str) -> dict[str, str]:
+    """Finds the copies of the chart `name` under `charts/`. Returns the version in each folder."""
+    charts = {match[1]: load_first(data) for path, data in files.items() if (match := _SUBCHART.fullmatch(path))}
+    return {folder: str(dig(chart, "version")) for folder, chart in charts.items() if str(dig(chart, "name")) == name}
 
 
 def _satisfies(version: str, wanted: str) -> bool:
     return version == wanted or newest(wanted, [version]) is not None
+
+
+settings_in = load_first  # FORWARD

@@ -1,4 +1,4 @@
-"""`${NAME}` and its shell-like forms, as Flux fills them into the text that kustomize prints."""
+"""Flux's post-build substitution: fills `${NAME}` and its shell-like forms into the output of kustomize."""
 
 from __future__ import annotations
 
@@ -9,35 +9,35 @@ from typing import NamedTuple
 
 from gitops.errors import SourceError
 from gitops.model import dig
-from gitops.render.sealed import Opened
-from gitops.sources.parse import parse
+from gitops.render.sops import RenderInput
+from gitops.sources.parse import load_first
 
-_SWITCH = "kustomize.toolkit.fluxcd.io/substitute"
+_OPT_OUT_KEY = "kustomize.toolkit.fluxcd.io/substitute"
 _TOKEN = re.compile(r"\$\$|\$\{|\}")
 _FORM = re.compile(r"(#?)(\w+)(:[-=+?]|=|:|//|/#|/%|/|\^\^?|,,?|##?|%%?|$)(.*)", re.DOTALL)
 
 
 class Variables(NamedTuple):
-    values: Opened  # A JSON object of strings.
-    keeps_unknown: bool = False  # Some may be defined elsewhere, so a name without a value stays as it is written.
+    values: RenderInput  # A JSON object of strings.
+    keeps_unknown: bool = False  # Leave an unknown variable as it is written, since it may be defined elsewhere.
     always: bool = False  # Fill in the defaults even if there are no variables.
 
 
-def substituted_output(output: bytes, values: Mapping[str, str], variables: Variables) -> tuple[bytes, list[str]]:
-    """Also gives the names that had no value. The text is filled, so `replicas: ${COUNT}` becomes a number."""
+def substitute_output(output: bytes, values: Mapping[str, str], variables: Variables) -> tuple[bytes, list[str]]:
+    """Also returns the undefined names. This works on text, so `replicas: ${COUNT}` becomes a number."""
     if not (values or variables.keeps_unknown or variables.always):
         return output, []
     documents, undefined = output.decode(errors="replace").split("\n---\n"), set[str]()
     filled = (
-        text if _opts_out(text) else expanded(text, values, variables.keeps_unknown, undefined) for text in documents
+        text if _opts_out(text) else envsubst(text, values, variables.keeps_unknown, undefined) for text in documents
     )
     return "\n---\n".join(filled).encode(), sorted(undefined)
 
 
-def expanded(
+def envsubst(
     text: str, variables: Mapping[str, str], keeps_unknown: bool = False, undefined: set[str] | None = None
 ) -> str:
-    """Adds to `undefined` each name that is replaced with nothing, having neither a value nor a default."""
+    """A variable with no value and no default is replaced with nothing, and its name is added to `undefined`."""
     levels, position, undefined = [""], 0, set() if undefined is None else undefined
     for token in _TOKEN.finditer(text):
         levels[-1] += text[position : token.start()]
@@ -55,10 +55,8 @@ def expanded(
 
 
 def _opts_out(text: str) -> bool:
-    meta = (
-        next((dig(parsed.value, "metadata") for parsed in parse(text.encode())[0]), None) if _SWITCH in text else None
-    )
-    return "disabled" in (dig(meta, "labels", _SWITCH), dig(meta, "annotations", _SWITCH))
+    meta = dig(load_first(text.encode()), "metadata") if _OPT_OUT_KEY in text else None
+    return "disabled" in (dig(meta, "labels", _OPT_OUT_KEY), dig(meta, "annotations", _OPT_OUT_KEY))
 
 
 def _value(inner: str, variables: Mapping[str, str], keeps_unknown: bool, undefined: set[str]) -> str:
@@ -78,14 +76,14 @@ def _value(inner: str, variables: Mapping[str, str], keeps_unknown: bool, undefi
             return value
         return value[int(numbers[1]) :][: int(numbers[2]) if numbers[2] else None]
     if operator.startswith("/"):
-        return _replaced(value, operator, *rest.partition("/")[::2])
+        return _replace(value, operator, *rest.partition("/")[::2])
     if operator.startswith(("#", "%")):
-        return _trimmed(value, operator, rest)
+        return _trim(value, operator, rest)
     case = str.upper if operator.startswith("^") else str.lower
     return value if not operator else case(value) if operator[1:] else case(value[:1]) + value[1:]
 
 
-def _replaced(value: str, operator: str, old: str, new: str) -> str:
+def _replace(value: str, operator: str, old: str, new: str) -> str:
     if operator == "/#":
         return new + value.removeprefix(old) if value.startswith(old) else value
     if operator == "/%":
@@ -93,9 +91,12 @@ def _replaced(value: str, operator: str, old: str, new: str) -> str:
     return value.replace(old, new, -1 if operator == "//" else 1)
 
 
-def _trimmed(value: str, operator: str, pattern: str) -> str:
+def _trim(value: str, operator: str, pattern: str) -> str:
     for length in range(len(value), 0, -1) if operator[1:] else range(1, len(value) + 1):
         cut, kept = (value[:length], value[length:]) if operator[0] == "#" else (value[-length:], value[:-length])
         if fnmatchcase(cut, pattern):
             return kept
     return value
+
+
+expanded = envsubst  # FORWARD

@@ -1,71 +1,92 @@
-"""Everything that a scan found, as manifests: plain files, encrypted ones, charts and kustomizations."""
+"""What the renderers take: the settings of a Helm release, and the files that each build root reads."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gitops.sources.manifests import FileContents
+from gitops.render.kustomization import Edits
+from gitops.render.sops import RenderInput
+from gitops.sources.remote.login import Login
 from gitops.sources.scan import BuildRoot
 from gitops.sources.tree import Tree
 
 
-class Inputs(Struct, frozen=True):
-    """What a unit reads of its tree, found without fetching or rendering."""
+class Parameter(NamedTuple):
+    flag: Literal["set", "set-string", "set-file"]
+    name: str
+    value: RenderInput
+
+
+class Release(Struct, frozen=True):
+    name: str = ""  # Defaults to the folder's name.
+    namespace: str = "default"
+    values: Sequence[RenderInput] = ()  # Later files override earlier ones.
+    login: Login | None = None
+    post_renderers: Sequence[Edits] = ()
+    skips_crds: bool = False
+    default_values: RenderInput | None = None  # Replaces the chart's values.yaml.
+    parameters: Sequence[Parameter] = ()  # These override `values`.
+    skips_hooks: bool = False
+    skips_schema: bool = False
+    post_renders_hooks: bool = False
+
+
+class RootInputs(Struct, frozen=True):
+    """The files that a build root reads from its tree, found without fetching or rendering."""
 
     paths: frozenset[str] = frozenset()
     digest: str = ""
     is_partial: bool = False  # A component or a library chart, which renders nothing by itself.
-    fault: str = ""  # With one, it may read more than `paths`.
-    may_declare: bool = False  # It is a kustomization that may render Apps and the like.
-    has_deployers: bool = False  # It may render objects of Flux or Argo CD.
+    fault: str = ""  # Why not all inputs could be read. If set, `paths` may be incomplete.
+    may_declare: bool = False  # It is a kustomization that may render Apps, Clusters, Catalogs or Assets.
+    has_deployers: bool = False  # It may render Flux or Argo CD objects.
+    reads_outside: bool = False  # The fault is a path that leads above the top of the tree.
 
 
 class BuildRoots(Struct, frozen=True, dict=True):
     tree: Tree
     found: Sequence[BuildRoot]
-    alone: Collection[str] = ()  # The names of some that are rendered by themselves, even if another uses them.
+    alone: Collection[str] = ()  # The names of roots to render by themselves, even if another root uses them.
 
     @cached_property
-    def inputs(self) -> dict[BuildRoot, Inputs]:
+    def inputs(self) -> dict[BuildRoot, RootInputs]:
         if not self.found:
             return {}
-        from gitops.render.build_root import inputs_of
+        from gitops.render.build_root import find_inputs
 
-        return {unit: inputs_of(self.tree, unit) for unit in self.found}
+        return {root: find_inputs(self.tree, root) for root in self.found}
 
     @cached_property
     def paths(self) -> set[str]:
-        """All that they read."""
+        """Every file that any root reads."""
         return {path for inputs in self.inputs.values() for path in inputs.paths}
 
     @cached_property
-    def _borrowed(self) -> set[str]:
-        """All that they read, but for each one's own Chart.yaml, kustomization or encrypted file."""
-        return {path for unit, inputs in self.inputs.items() for path in inputs.paths if path != unit.file}
+    def _included(self) -> set[str]:
+        """Like `paths`, but a root's own Chart.yaml, kustomization or SOPS file counts only if another reads it."""
+        return {path for root, inputs in self.inputs.items() for path in inputs.paths if path != root.file}
 
     def absorbed(self, files: Mapping[str, str], rendered: Collection[BuildRoot]) -> set[str]:
-        """The names of the files and units that count only as a part of some other unit."""
-        names = {name for name, path in files.items() if path in self._borrowed}
-        return names | {unit.name for unit in self.found if unit.file in self._borrowed and unit not in rendered}
+        """The names of the files and roots that are rendered only as part of another root."""
+        names = {name for name, path in files.items() if path in self._included}
+        return names | {root.name for root in self.found if root.file in self._included and root not in rendered}
 
     @cached_property
     def outermost(self) -> list[BuildRoot]:
-        """A base, or a chart that another depends on, is rendered only as a part of that."""
+        """The roots to render. Bases and subcharts are rendered only as part of the root that uses them."""
         is_alone = len(self.found) == 1
         return [
-            unit
-            for unit, inputs in self.inputs.items()
-            if is_alone or unit.name in self.alone or not (unit.file in self._borrowed or inputs.is_partial)
+            root
+            for root, inputs in self.inputs.items()
+            if is_alone or root.name in self.alone or not (root.file in self._included or inputs.is_partial)
         ]
 
 
-def joined(parts: Iterable[FileContents]) -> FileContents:
-    whole = FileContents()
-    for part in parts:
-        whole.documents += part.documents
-        whole.problems += part.problems
-        whole.warnings += part.warnings
-    return whole
+Inputs = RootInputs  # FORWARD
+from gitops.sources.manifests import merge_contents as joined  # noqa: E402  # FORWARD
+
+__all__ = ["joined"]  # FORWARD

@@ -1,27 +1,28 @@
-"""Jsonnet files as manifests. The evaluator sees only copies of the files that are imported from the same tree."""
+"""Renders Jsonnet. The evaluator sees only copies of the imported files, which must be in the same tree."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from gitops.errors import SourceError
 from gitops.model import encode
-from gitops.render.runner import rendered
-from gitops.render.sealed import Opened
+from gitops.render.runner import run_renderer
+from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.programs import run_command
+from gitops.sources.programs import Files, run_program
 from gitops.sources.tree import Entry, Tree, follow
 
 # The language allows only a string literal after these keywords, so every import can be found without evaluating.
 _IMPORT = re.compile(rb"""\bimport(?:str|bin)?\s*@?(?:"([^"\n]+)"|'([^'\n]+)')""")
-_EVALUATOR = Path(__file__).with_name("jsonnet_evaluator.py")
+_EVALUATOR = str(Path(__file__).with_name("jsonnet_evaluator.py"))
+
+_Imports = dict[str, dict[str, str]]  # By folder, the file that each import there resolves to.
 
 
 class JsonnetVariable(NamedTuple):
@@ -33,38 +34,33 @@ class JsonnetVariable(NamedTuple):
 class Jsonnet(NamedTuple):
     ext_vars: tuple[JsonnetVariable, ...] = ()
     tlas: tuple[JsonnetVariable, ...] = ()
-    libs: tuple[str, ...] = ()  # From the top of the tree.
+    libs: tuple[str, ...] = ()  # Relative to the top of the tree.
 
 
 def render_jsonnet(
     tree: Tree, file: str, shown: str, folder: str, settings: Jsonnet, build: BuildContext
 ) -> FileContents:
-    """An import is looked for beside the file that names it, then in `libs` from the last, then in `folder`."""
+    """An import is searched for beside the importing file, then in `libs` from last to first, then in `folder`."""
     files, imports = _with_imports(tree, file, (*reversed(settings.libs), folder))
     build.note(tree, files)
-    arguments = {
-        f"{prefix}_{'codes' if is_code else 'vars'}": {
-            variable.name: variable.value for variable in variables if variable.is_code == is_code
-        }
-        for prefix, variables in (("ext", settings.ext_vars), ("tla", settings.tlas))
-        for is_code in (False, True)
-    }
+    arguments = {}
+    for prefix, variables in (("ext", settings.ext_vars), ("tla", settings.tlas)):
+        arguments[f"{prefix}_vars"] = {name: value for name, value, is_code in variables if not is_code}
+        arguments[f"{prefix}_codes"] = {name: value for name, value, is_code in variables if is_code}
 
-    def run(given: Mapping[str, bytes]) -> FileContents:
+    def run(given: Files) -> FileContents:
         texts = {path: data.decode(errors="replace") for path, data in given.items()}
         request = encode({"file": file, "files": texts, "imports": imports, "arguments": arguments})
-        output = run_command("Jsonnet", [sys.executable, "-P", str(_EVALUATOR)], Path("/"), request)
+        output = run_program("Jsonnet", "-P", _EVALUATOR, folder=Path("/"), stdin=request, executable=sys.executable)
         return read_output([(shown, output)])
 
-    inputs = {path: Opened.plain(data) for path, data in files.items()}
-    return rendered(run, inputs, ["jsonnet", file, shown, imports, arguments], build)
+    inputs = {path: RenderInput.plain(data) for path, data in files.items()}
+    return run_renderer(run, inputs, ["jsonnet", file, shown, imports, arguments], build)
 
 
-def _with_imports(
-    tree: Tree, start: str, libraries: tuple[str, ...]
-) -> tuple[dict[str, bytes], dict[str, dict[str, str]]]:
-    """The contents of each file, and by folder the file that each import there means."""
-    files, imports, pending = dict[str, bytes](), dict[str, dict[str, str]](), [start]
+def _with_imports(tree: Tree, start: str, libraries: tuple[str, ...]) -> tuple[Files, _Imports]:
+    """Reads `start` and every file that it imports, directly or not."""
+    files, imports, pending = dict[str, bytes](), _Imports(), [start]
     while pending:
         if (path := pending.pop()) in files:
             continue

@@ -1,4 +1,4 @@
-"""Evaluates the Jsonnet request on standard input. It is a process of its own, to limit its time and memory."""
+"""Evaluates the Jsonnet request on standard input. It runs as a separate process, to limit its time and memory."""
 
 from __future__ import annotations
 
@@ -10,22 +10,21 @@ from contextlib import suppress
 
 import rjsonnet
 
-_MOST_MEMORY = 4 * 2**30
+_MAX_MEMORY = 4 * 2**30
 
 
 def main() -> None:
     with suppress(ValueError):  # macOS has no such limit.
-        resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     request = json.load(sys.stdin.buffer)
 
     def load(folder: str, name: str) -> tuple[str, str]:
-        if (
-            path := request["imports"].get(posixpath.normpath(folder).strip("/").removesuffix("."), {}).get(name)
-        ) is None:
+        imports = request["imports"].get(posixpath.normpath(folder).strip("/").removesuffix("."), {})
+        if (path := imports.get(name)) is None:
             raise RuntimeError(f"{name} is not in the repository")
         return f"/{path}", request["files"][path]
 
-    # As an import, the file has its own folder to import from.
+    # Evaluate the file as an import, so that its own imports are relative to its folder.
     request["imports"].setdefault("", {})[""] = request["file"]
     try:
         output = rjsonnet.evaluate_snippet("/main", 'import ""', import_callback=load, **request["arguments"])

@@ -1,11 +1,11 @@
-"""Runs a renderer on its inputs, and again to see which fields are secret and which are random."""
+"""Runs a renderer and caches its output. Extra renders find the fields that are secret or random."""
 
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -15,67 +15,70 @@ from gitops.core import hooks, marks
 from gitops.core.fieldpath import Item, Pattern, show
 from gitops.core.masking import is_secret, strike
 from gitops.errors import SourceError, UnavailableError
-from gitops.model import Document, Location, Manifest, Notice, encode, same
-from gitops.render.sealed import Opened
+from gitops.model import Document, Manifest, Notice, encode, mappings, same
+from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
-from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.cache import cache_folder, key_of, write_atomically
 from gitops.sources.manifests import FileContents
+from gitops.sources.programs import Files
 from gitops.version import __version__
 
-Renderer = Callable[[Mapping[str, bytes]], FileContents]
+_Renderer = Callable[[Files], FileContents]
 
 _NEVER_HIDDEN = {("apiVersion",), ("kind",), *(("metadata", key) for key in ("name", "namespace", "ownerReferences"))}
 
 
-def rendered(
-    renderer: Renderer,
-    inputs: Mapping[str, Opened],
+def run_renderer(
+    renderer: _Renderer,
+    inputs: Mapping[str, RenderInput],
     settings: object,
     build: BuildContext,
-    again_after: float | None = None,
+    rerender_delay: float | None = None,
     is_dear: bool = True,
 ) -> FileContents:
-    """`settings` is all else that the result depends on. What may be random is rendered again, that much later."""
-    from concurrent.futures import ThreadPoolExecutor
+    """`settings` is everything besides `inputs` that the output depends on. `is_dear` turns the disk cache on.
 
-    has_secrets = any(file.data is not file.double for file in inputs.values())
-    key = key_of(__version__, settings, {path: file.data for path, file in inputs.items()}, has_secrets)
+    With `rerender_delay`, a second render starts that many seconds later, to find random fields.
+    """
+    has_secrets = any(file.is_secret for file in inputs.values())
+    files = {path: file.data for path, file in inputs.items()}
+    key = key_of(__version__, settings, files, has_secrets)
 
     def render() -> FileContents:
         if is_dear and not has_secrets and (cached := _from_cache(key)):
             return cached
-        files = {path: file.data for path, file in inputs.items()}
+        doubles = {path: file.double for path, file in inputs.items()}
         with ThreadPoolExecutor(3) as pool:
-            again = None if again_after is None else pool.submit(_later, again_after, renderer, files)
-            double = (
-                pool.submit(renderer, {path: file.double for path, file in inputs.items()}) if has_secrets else None
-            )
+            again = None if rerender_delay is None else pool.submit(_render_after, rerender_delay, renderer, files)
+            double = pool.submit(renderer, doubles) if has_secrets else None
             try:
                 contents = renderer(files)
             except SourceError as error:
                 if has_secrets and build.disguise is not None:
                     raise UnavailableError(f"it does not render with stand-ins for its secrets: {error}") from None
-                raise type(error)(strike(str(error), {s for file in inputs.values() for s in file.secrets})) from None
+                secrets = {value for file in inputs.values() for value in file.secrets}
+                raise type(error)(strike(str(error), secrets)) from None
             if again and not contents.problems:
-                _mark_random(contents, again.result().documents, key)
+                _annotate_random_fields(contents, again.result().documents, key)
             if double:
-                mark_secret(contents, [] if double.exception() else double.result().documents)
+                annotate_secret_fields(contents, [] if double.exception() else double.result().documents)
         holds_secrets = has_secrets or any(is_secret(document.manifest) for document in contents.documents)
         if is_dear and not holds_secrets and not contents.problems:
-            _to_cache(key, contents)
+            with suppress(OSError):
+                write_atomically(cache_folder("renders") / key, encode(contents))
         return contents
 
     return build.memo.get(("render", key), render)
 
 
-def _later(seconds: float, renderer: Renderer, files: Mapping[str, bytes]) -> FileContents:
+def _render_after(seconds: float, renderer: _Renderer, files: Files) -> FileContents:
     time.sleep(seconds)
     return renderer(files)
 
 
-def _mark_random(contents: FileContents, again: Sequence[Document], key: str) -> None:
+def _annotate_random_fields(contents: FileContents, again: Sequence[Document], key: str) -> None:
     if len(again) != len(contents.documents):
-        raise SourceError("it renders other objects each time")
+        raise SourceError("it renders a different number of objects each time")
     for index, ((manifest, location), (other, _)) in enumerate(zip(contents.documents, again, strict=True)):
         name, other_name = manifest["metadata"]["name"], other["metadata"]["name"]
         if name != other_name and not hooks.hook_of(manifest):
@@ -87,29 +90,23 @@ def _mark_random(contents: FileContents, again: Sequence[Document], key: str) ->
             manifest = marks.with_annotation(manifest, marks.GENERATED, json.dumps(paths))
             message = (
                 f"{manifest['kind']} {name} gets a new {', '.join(paths)} on each render, so the live value is kept, "
-                "and no edit to that field lands"
+                "and edits to that field are not applied"
             )
             contents.warnings.append(Notice("RandomValue", message, None, location))
         contents.documents[index] = Document(manifest, location)
 
 
-def mark_secret(contents: FileContents, doubles: Sequence[Document]) -> None:
-    """What has no double, as when the second render failed, is hidden whole."""
-    is_aligned = [document.manifest["kind"] for document in doubles] == [
-        document.manifest["kind"] for document in contents.documents
-    ]
-    by_name = {
-        (document.manifest["kind"], document.manifest["metadata"]["name"]): document.manifest for document in doubles
-    }
+def annotate_secret_fields(contents: FileContents, doubles: Sequence[Document]) -> None:
+    """Hides the fields that differ from the render with stand-ins. An object that is missing there is hidden whole."""
+    manifests, others = ([manifest for manifest, _ in documents] for documents in (contents.documents, doubles))
+    is_aligned = [other["kind"] for other in others] == [manifest["kind"] for manifest in manifests]
+    by_name = {(other["kind"], other["metadata"]["name"]): other for other in others}
     # A hashed name differs too, and so does each reference to it, but a name is never hidden.
-    names = frozenset(document.manifest["metadata"]["name"] for document in contents.documents)
+    names = frozenset(manifest["metadata"]["name"] for manifest in manifests)
     for index, (manifest, location) in enumerate(contents.documents):
-        double = by_name.get((manifest["kind"], manifest["metadata"]["name"])) or (
-            doubles[index].manifest if is_aligned else {}
-        )
-        paths = [
-            path for path in _differences(manifest, double, (), names) if path[0] != "data" or not is_secret(manifest)
-        ]
+        double = by_name.get((manifest["kind"], manifest["metadata"]["name"]), others[index] if is_aligned else {})
+        differing = _differences(manifest, double, (), names)
+        paths = [path for path in differing if path[0] != "data" or not is_secret(manifest)]
         if paths:
             hidden = json.dumps([show(path) for path in paths])
             contents.documents[index] = Document(marks.with_annotation(manifest, marks.HIDDEN, hidden), location)
@@ -120,46 +117,38 @@ def _differences(
 ) -> Iterator[Pattern]:
     if same(value, other) or path in _NEVER_HIDDEN or (isinstance(value, str) and value in names):
         return
-    parts: list[tuple[Any, Any, Any]]
+    children: list[tuple[Any, Any, Any]]
     if isinstance(value, dict):
         others = other if isinstance(other, dict) else {}
-        parts = [(key, part, others.get(key)) for key, part in value.items() if not key.startswith("gitops/")]
-    elif (items := _named(value)) and (others := _named(other)) and items.keys() == others.keys():
-        parts = [(Item(name), item, others[name]) for name, item in items.items()]
+        children = [(key, child, others.get(key)) for key, child in value.items() if not key.startswith("gitops/")]
+    elif (items := _items_by_name(value)) and (others := _items_by_name(other)) and items.keys() == others.keys():
+        children = [(Item(name), item, others[name]) for name, item in items.items()]
     elif isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
-        parts = [(Item(str(index)), a, b) for index, (a, b) in enumerate(zip(value, other, strict=True))]
-        # Items with no names can shift in the live object, so what is hidden is the whole list.
+        children = [(Item(str(index)), a, b) for index, (a, b) in enumerate(zip(value, other, strict=True))]
+        # Unnamed items can change position in the live object, so the whole list is hidden.
         if not by_position:
-            yield from [path] if any(next(_differences(a, b, (*path, at), names), None) for at, a, b in parts) else []
+            if any(next(_differences(a, b, (*path, step), names), None) for step, a, b in children):
+                yield path
             return
     else:
         yield path
         return
-    for step, a, b in parts:
+    for step, a, b in children:
         yield from _differences(a, b, (*path, step), names, by_position)
 
 
-def _named(value: Any) -> dict[str, Manifest]:
-    names = [item.get("name") if isinstance(item, dict) else None for item in value] if isinstance(value, list) else []
-    is_keyed = all(isinstance(name, str) and name and not set(name) & set('[]"*?') for name in names)
-    return (
-        dict(zip(map(str, names), value, strict=True)) if names and is_keyed and len(set(names)) == len(names) else {}
-    )
+def _items_by_name(value: Any) -> dict[str, Manifest]:
+    """Empty unless `value` is a list whose items all have distinct names that can appear in a field path."""
+    items = {item["name"]: item for item in mappings(value) if isinstance(item.get("name"), str)}
+    is_keyed = items and len(items) == len(value) and all(name and not set(name) & set('[]"*?') for name in items)
+    return items if is_keyed else {}
 
 
 def _from_cache(key: str) -> FileContents | None:
     with suppress(OSError, msgspec.DecodeError):
-        documents, warnings = msgspec.json.decode(
-            (cache_folder("renders") / key).read_bytes(), type=tuple[list[Document], list[tuple[str, str, Location]]]
-        )
-        return FileContents(documents, [], [Notice(reason, text, None, place) for reason, text, place in warnings])
+        return msgspec.json.decode((cache_folder("renders") / key).read_bytes(), type=FileContents)
     return None
 
 
-def _to_cache(key: str, contents: FileContents) -> None:
-    with suppress(OSError):
-        temporary = cache_folder("renders") / f"{key}.{os.getpid()}"
-        temporary.write_bytes(
-            encode([contents.documents, [(w.reason, w.message, w.location) for w in contents.warnings]])
-        )
-        temporary.replace(temporary.with_name(key))
+mark_secret = annotate_secret_fields  # FORWARD
+rendered = run_renderer  # FORWARD

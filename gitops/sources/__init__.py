@@ -1,1 +1,1 @@
-"""From a location to an immutable tree of files, and from that to documents that know their `file:line`."""
+"""Turns a location into a read-only file tree, and its files into manifests with their `file:line`."""

@@ -1,4 +1,4 @@
-"""What fetching and rendering may do in one run, and what they remember for the next."""
+"""The settings that fetching and rendering share in one run, and their in-memory cache."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct, field
 
 from gitops.errors import Problem, SourceError
-from gitops.sources.composed import ComposedTree
-from gitops.sources.mirrors import Mirrors
+from gitops.sources.remote.address import Mirrors
+from gitops.sources.tree import ComposedTree
 
 T = TypeVar("T")
 
@@ -23,34 +23,34 @@ class Capabilities(NamedTuple):
 
 
 class Omit(Enum):
-    """Which remote parts a kustomization may be rendered without. Only a review asks for a partial render."""
+    """Which remote inputs a kustomization may be rendered without. Only `diff --base` renders partially."""
 
     NOTHING = auto()
     UNAVAILABLE = auto()
-    CHARTS = auto()  # Its remote charts, and whatever else is unavailable.
+    CHARTS = auto()  # All remote charts, and anything else that is unavailable.
     REMOTES = auto()
 
 
 class Omission(Struct, frozen=True):
     """A remote resource or chart that a kustomization was rendered without."""
 
-    problem: Problem | None  # None if it was not tried.
+    problem: Problem | None  # None if no fetch was attempted.
     files: frozenset[str]  # The files that decide what it would have rendered.
     digest: str  # Equal at two commits if it would have rendered the same.
 
 
 class Memo:
-    """Keeps only what the last revision or this one has used, so that a watcher's memory stays flat."""
+    """An in-memory cache. It keeps only what this revision and the last one used, so `watch` does not grow."""
 
     def __init__(self, earlier: Memo | None = None) -> None:
         self._old = earlier._new if earlier else {}
         self._new: dict[Hashable, Any] = {}
         self._failures: dict[Hashable, SourceError] = {}
-        self._making: dict[Hashable, threading.Lock] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
 
     def get(self, key: Hashable, make: Callable[[], T], is_fresh: Callable[[T], bool] = lambda _: True) -> T:
-        """However many clusters ask at once, it is made once, or fails once."""
-        with self._making.setdefault(key, threading.Lock()):
+        """Calls `make` once per key, even if several threads ask at the same time. Its error is cached too."""
+        with self._locks.setdefault(key, threading.Lock()):
             if key in self._failures:
                 raise self._failures[key].with_traceback(None)
             if key not in self._new:
@@ -63,7 +63,7 @@ class Memo:
         return result
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """For what holds only in this revision."""
+        """Like `get`, but never reuses a value from the last revision."""
         return self.get(key, make, lambda _: False)
 
 
@@ -72,19 +72,18 @@ class BuildContext(Struct):
     say: Callable[[str], None] = lambda _: None
     capabilities: Callable[[], Capabilities] = lambda: Capabilities("", (), True)
     memo: Memo = field(default_factory=Memo)
-    # For a pull request's code. No plaintext reaches a renderer: each value is swapped for a hash with this salt.
+    # Set for untrusted code, such as a pull request. Renderers get a hash with this salt in place of each secret value.
     disguise: bytes | None = None
-    # The places that may be sent credentials. None is all.
-    trusted: Collection[str] | None = None
+    trusted: Collection[str] | None = None  # The URLs that may be sent credentials. None means all.
     mirrors: Mirrors = {}
-    trusted_mirrors: Mirrors = {}  # A mirror that a pull request adds is sent no credentials either.
+    trusted_mirrors: Mirrors = {}  # Any other mirror, such as one that a pull request adds, gets no credentials.
     omit: Omit = Omit.NOTHING
-    allows_stale_index: bool = False  # A chart need not have the digest that its repository's index gives.
-    pins: Mapping[str, str] = {}  # By place, the digest that it has to resolve to.
-    interval: float = 300  # For how long a resolved remote is taken not to have moved.
+    allows_stale_index: bool = False  # Accept a chart whose digest differs from the one in its repository's index.
+    pins: Mapping[str, str] = {}  # By URL, the digest that a remote must resolve to.
+    interval: float = 300  # Seconds until a remote is resolved again.
 
-    # What has been used. Each App has its own.
-    fetched: dict[str, str] = {}  # By place, the digest that it resolved to.
+    # What the build has read. Each App has its own set of these.
+    fetched: dict[str, str] = {}  # By URL, the digest that a remote resolved to.
     files: set[str] = set()  # Paths in the user's own tree.
     omitted: list[Omission] = []
     own_tree: object = None
@@ -93,12 +92,12 @@ class BuildContext(Struct):
         self.files.update(self.own_paths(tree, paths))
 
     def own_paths(self, tree: object, paths: Collection[str]) -> Collection[str]:
-        """The files of the user's own tree that these paths of `tree` come from."""
+        """Maps paths in `tree` to the files in the user's own tree that they come from."""
         if isinstance(tree, ComposedTree):
             origins = (origin for path in paths for origin in tree.origins(path))
             return {own for origin in origins for own in self.own_paths(origin.tree, [origin.path])}
         return paths if tree is self.own_tree else ()
 
-    def is_trusted(self, place: str, mirror: Callable[[Mirrors], object]) -> bool:
-        """`mirror` gives where the place is fetched from, under a set of mirrors."""
-        return self.trusted is None or (place in self.trusted and mirror(self.mirrors) == mirror(self.trusted_mirrors))
+    def is_trusted(self, url: str, mirror: Callable[[Mirrors], object]) -> bool:
+        """Whether `url` may be sent credentials. `mirror` returns where a given set of mirrors redirects it to."""
+        return self.trusted is None or (url in self.trusted and mirror(self.mirrors) == mirror(self.trusted_mirrors))

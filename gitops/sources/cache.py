@@ -1,9 +1,10 @@
-"""Where fetched and rendered things are kept. All of it may be deleted at any time."""
+"""The on-disk cache of downloads, parsed files and rendered output. It may be deleted at any time."""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import tempfile
 from pathlib import Path
 
 from gitops.errors import SourceError
@@ -16,9 +17,15 @@ def cache_folder(name: str) -> Path:
         top.mkdir(mode=0o700, parents=True, exist_ok=True)
         (top / name).mkdir(exist_ok=True)
     except OSError as error:
-        raise SourceError(f"The cache {top} cannot be made: {error.strerror}. Set XDG_CACHE_HOME.") from None
+        raise SourceError(f"The cache {top} cannot be created: {error.strerror}. Set XDG_CACHE_HOME.") from None
     return top / name
 
 
-def key_of(*parts: object) -> str:
-    return hashlib.sha256(encode(parts)).hexdigest()[:32]
+def write_atomically(path: Path, data: bytes) -> None:
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(data)
+    os.replace(file.name, path)
+
+
+def key_of(*values: object) -> str:
+    return hashlib.sha256(encode(values)).hexdigest()[:32]

@@ -1,7 +1,7 @@
-"""Parses a large source on the spare cores too.
+"""Parses a large source on several cores.
 
-Helpers work from the last file backwards, and this process from the first on. It never waits for them, so a helper that
-is slow, or cannot start, costs nothing. Files and manifests travel only through pipes.
+Worker processes start from the last file, and this process from the first. It never waits for a worker, so one that is
+slow or fails to start costs nothing. Files and manifests pass only through pipes, never through the disk.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ import msgspec
 from gitops.model import Document
 from gitops.sources.manifests import FileContents, read_manifests
 
-BYTES_FOR_A_HELPER = 2**20  # Less is parsed before one has started.
-_MOST_HELPERS = 3
+BYTES_PER_WORKER = 2**20  # Anything smaller is parsed in less time than a worker takes to start.
+_MAX_WORKERS = 3
 _PIPE_BYTES, _LENGTH_BYTES = 2**20, 4
-# Isolated, or the current folder would come first on its path, and a pull request could bring a module of its own.
+# -I keeps the current folder off `sys.path`. Otherwise a pull request could supply a module that the worker imports.
 _START = ("-IB", "-c", "import sys; sys.path[:] = sys.argv[1:]; from gitops.sources.parallel import serve; serve()")
 
 _Job = tuple[int, str, bytes]  # A file's number, name and content.
@@ -28,19 +28,19 @@ _DOCUMENTS = msgspec.msgpack.Decoder(list[Document])
 
 
 def read_all(files: Sequence[tuple[str, bytes]]) -> Iterator[FileContents]:
-    """What `read_manifests` gives for each, in order."""
-    count = min(spare_cores(), _MOST_HELPERS, sum(len(data) for _, data in files) // BYTES_FOR_A_HELPER)
-    theirs = [(number, *files[number]) for number in reversed(range(len(files) // (count + 1), len(files)))]
+    """Yields the result of `read_manifests` for each file, in order."""
+    count = min(spare_cores(), _MAX_WORKERS, sum(len(data) for _, data in files) // BYTES_PER_WORKER)
+    jobs = [(number, *files[number]) for number in reversed(range(len(files) // (count + 1), len(files)))]
     done: dict[int, bytes] = {}
     with ExitStack() as stack:
-        helpers = []
-        for number in range(count if theirs[1:] else 0):
+        workers = []
+        for number in range(count if jobs[1:] else 0):
             with suppress(OSError):
-                helpers.append(_Helper(theirs[number::count]))
-                stack.callback(helpers[-1].close)
+                workers.append(_ParseWorker(jobs[number::count]))
+                stack.callback(workers[-1].close)
         for number, (name, data) in enumerate(files):
-            for helper in helpers if number not in done else ():
-                done.update(helper.exchange())
+            for worker in workers if number not in done else ():
+                done.update(worker.exchange())
             packed = done.pop(number, None)
             yield FileContents(_DOCUMENTS.decode(packed)) if packed else read_manifests(name, data)
 
@@ -49,24 +49,20 @@ def spare_cores() -> int:
     return (len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1) - 1
 
 
-class _Helper:
+class _ParseWorker:
     def __init__(self, jobs: Sequence[_Job]) -> None:
         self._unsent, self._received = memoryview(msgspec.msgpack.encode(jobs)), bytearray()
+        command, pipe = [sys.executable or "python3", *_START, *sys.path], subprocess.PIPE
         self._process = process = subprocess.Popen(
-            [sys.executable or "python3", *_START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            pipesize=_PIPE_BYTES,
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0, pipesize=_PIPE_BYTES
         )
         assert process.stdin is not None and process.stdout is not None
         self._input, self._output = process.stdin, process.stdout
-        for pipe in (self._input, self._output):
-            os.set_blocking(pipe.fileno(), False)
+        os.set_blocking(self._input.fileno(), False)
+        os.set_blocking(self._output.fileno(), False)
 
     def exchange(self) -> Iterator[tuple[int, bytes]]:
-        """Sends and takes what the pipes allow at once. Gives the files that have arrived whole."""
+        """Writes and reads without blocking. Yields the results that have arrived in full."""
         with suppress(OSError):
             if self._unsent:
                 self._unsent = self._unsent[os.write(self._input.fileno(), self._unsent) :]
@@ -84,7 +80,7 @@ class _Helper:
 
 
 def serve() -> None:
-    """A file that gives anything but manifests is left for the parent, which says what is wrong with it."""
+    """The worker's main loop. A file with an error, a warning or no manifests is left for the parent to parse."""
     for number, name, data in msgspec.msgpack.decode(sys.stdin.buffer.read(), type=list[_Job]):
         contents = read_manifests(name, data)
         if contents.documents and contents == FileContents(contents.documents):

@@ -1,4 +1,4 @@
-"""From the bytes of one YAML or JSON file to its documents, with every syntax error in it."""
+"""Parses one YAML or JSON file into its documents, and reports every syntax error in it."""
 
 from __future__ import annotations
 
@@ -11,21 +11,14 @@ from typing import Any
 import yaml
 
 from gitops.sources import limits
-from gitops.sources.parsed import Parsed, ParseError
-from gitops.sources.scalars import as_json
-from gitops.sources.yaml_events import check_extent, read_stream
+from gitops.sources.yaml_reader import Parsed, ParseError, as_json, check_limits, read_stream
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_BOMS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 _SEPARATOR = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
 _BOM_AT_START = re.compile(r"(\A|^---[^\n]*\n|^(?=\ufeff---))\ufeff+", re.MULTILINE)
 _ONLY_DIRECTIVES = re.compile(r"(?:(?:%[^\n]*|[ \t]*(?:#[^\n]*)?)\n)*")
 _JSON_START = re.compile(r"\s*[{\[]")
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _HINTS = (
     (re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE), "The file has merge conflict markers."),
@@ -38,23 +31,28 @@ _HINTS = (
 def parse(data: bytes, every_line: bool = False) -> tuple[list[Parsed], list[ParseError]]:
     try:
         text = _decode(data)
-    except ParseError as error:
-        return [], [error]
-    if not _JSON_START.match(text):
-        return _parse_yaml(text, every_line)
-    try:
-        return _parse_json(text, every_line), []
+        return (_parse_json(text, every_line), []) if _JSON_START.match(text) else _parse_yaml(text, every_line)
     except ParseError as error:
         return [], [error]
     except json.JSONDecodeError as error:
+        # It may be YAML in flow style.
         documents, errors = _parse_yaml(text, every_line)
         if errors and re.match(r'[\s\[]*\{\s*"', text) and not documents:
             return [], [ParseError(error.lineno, f"invalid JSON: {error.msg[0].lower()}{error.msg[1:]}")]
         return documents, errors
 
 
+def load_all(data: bytes) -> list[Any]:
+    """Returns the value of each document that parses and is not empty."""
+    return [parsed.value for parsed in parse(data)[0] if parsed.value]
+
+
+def load_first(data: bytes) -> Any:
+    return next(iter(load_all(data)), None)
+
+
 def _decode(data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
+    encoding = next((name for name, boms in _BOMS.items() if data.startswith(boms)), "utf-8")
     if encoding == "utf-8" and len(data) > 1 and (data[0] == 0) != (data[1] == 0):
         encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
@@ -73,7 +71,7 @@ def _decode(data: bytes) -> str:
 def _parse_yaml(text: str, every_line: bool) -> tuple[list[Parsed], list[ParseError]]:
     with suppress(yaml.YAMLError, ParseError, UnicodeError):
         return list(read_stream(text, 1, every_line)), []
-    # The parser cannot go on after an error, so each document gets its own.
+    # libyaml cannot continue after an error, so parse each document separately.
     documents, errors, line = [], [], 1
     for chunk in _SEPARATOR.split(text):
         if not _ONLY_DIRECTIVES.fullmatch(chunk):
@@ -86,16 +84,16 @@ def _parse_yaml(text: str, every_line: bool) -> tuple[list[Parsed], list[ParseEr
 
 
 def _parse_chunk(chunk: str, line: int, every_line: bool) -> list[Parsed]:
-    mended = 0
+    repairs = 0
     while True:
         try:
             return list(read_stream(chunk, line, every_line))
         except yaml.MarkedYAMLError as error:
             at = error.problem_mark.index if error.problem_mark else 0
-            if "unknown escape" not in str(error.problem) or chunk[at : at + 2] != "\\'" or mended > 1000:
+            if "unknown escape" not in str(error.problem) or chunk[at : at + 2] != "\\'" or repairs > 1000:
                 raise _explain(error, chunk, line) from None
             # kubectl reads \' in double quotes as ', and libyaml does not.
-            chunk, mended = chunk[:at] + chunk[at + 1 :], mended + 1
+            chunk, repairs = chunk[:at] + chunk[at + 1 :], repairs + 1
         except yaml.reader.ReaderError as error:
             line += chunk.encode()[: error.position].count(b"\n")
             raise ParseError(line, "invalid YAML: control characters are not allowed") from None
@@ -116,7 +114,7 @@ def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseE
 
 
 def _parse_json(text: str, every_line: bool) -> list[Parsed]:
-    """JSON is nearly YAML, but libyaml rejects some of it: surrogate pairs, long keys, several values in a row."""
+    """libyaml rejects some valid JSON: surrogate pairs, long keys, and several values in a row."""
     repeated: list[str] = []
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -132,7 +130,8 @@ def _parse_json(text: str, every_line: bool) -> list[Parsed]:
 
     decoder = json.JSONDecoder(object_pairs_hook=mapping, parse_float=number, parse_int=number, parse_constant=number)
     documents, end, line, counted = [], 0, 1, 0
-    while (start := _skip_space(text, end)) < len(text):
+    while next_value := _NOT_SPACE.search(text, end):
+        start = next_value.start()
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = decoder.raw_decode(text, start)
@@ -142,7 +141,7 @@ def _parse_json(text: str, every_line: bool) -> list[Parsed]:
             raise
         except ValueError as error:
             raise ParseError(line, str(error)) from None
-        check_extent(value, line)
+        check_limits(value, line)
         if _SURROGATE_ESCAPE.search(text, start, end):
             value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
         parsed = Parsed(value, line, duplicates=[(line, key) for key in repeated])
@@ -153,8 +152,3 @@ def _parse_json(text: str, every_line: bool) -> list[Parsed]:
         repeated.clear()
         documents.append(parsed)
     return documents
-
-
-def _skip_space(text: str, position: int) -> int:
-    match = _SPACE.match(text, position)
-    return match.end() if match else position

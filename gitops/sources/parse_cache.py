@@ -1,6 +1,6 @@
-"""Keeps what the files of a large source parsed to, so that the next run need not parse them again.
+"""Caches the parsed manifests of a large source on disk, by a salted hash of each file.
 
-A Secret is not kept: only where it is in its file. Files are known by a salted hash.
+For a Secret, only its name and line are cached. It is parsed from its file on every run.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -18,13 +17,13 @@ from msgspec import Struct
 from gitops.core import marks
 from gitops.core.masking import is_secret
 from gitops.errors import SourceError
-from gitops.model import Document, Location
-from gitops.sources.cache import cache_folder, key_of
+from gitops.model import Document, Location, Manifest
+from gitops.sources.cache import cache_folder, key_of, write_atomically
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.version import __version__
 
-_WORTH_IT = 500  # Objects.
-_Rows = msgspec.msgpack.Decoder(list[tuple[int, dict[str, Any] | str]])  # A line, and a manifest or a Secret's name.
+_MIN_OBJECTS = 500  # Parsing fewer objects again is faster than rewriting the cache.
+_ROWS = msgspec.msgpack.Decoder(list[tuple[int, Manifest | str]])  # A line, and a manifest or a Secret's name.
 
 
 class _CacheFile(Struct):
@@ -34,8 +33,8 @@ class _CacheFile(Struct):
 
 
 class ParseCache:
-    def __init__(self, place: str) -> None:
-        self._name = key_of(place)
+    def __init__(self, location: str) -> None:
+        self._name = key_of(location)
         self._old = _CacheFile("", os.urandom(16), {})
         self._used: dict[bytes, bytes | FileContents] = {}
         self._parsed = 0
@@ -44,29 +43,23 @@ class ParseCache:
             self._old = stored if stored.reader == _reader_version() else self._old
 
     def find(self, name: str, digest: str, data: Callable[[], bytes]) -> FileContents | None:
-        if (packed := self._old.files.get(key := self._key(digest))) and (contents := _unpacked(packed, name, data)):
+        if (packed := self._old.files.get(key := self._key(digest))) and (contents := _unpack(packed, name, data)):
             self._used[key] = packed
             return contents
         return None
 
-    def keep(self, digest: str, data: bytes, contents: FileContents) -> None:
-        if contents.documents and not (contents.problems or contents.warnings) and _may_be_cut(data, contents):
+    def add(self, digest: str, data: bytes, contents: FileContents) -> None:
+        if contents.documents and not (contents.problems or contents.warnings) and _has_reliable_lines(data, contents):
             self._used[self._key(digest)] = contents
             self._parsed += len(contents.documents)
 
     def save(self) -> None:
-        """A few changed files are parsed again sooner than all are written. With no cache, it is only slower."""
-        if self._parsed >= _WORTH_IT:
-            import tempfile
-
+        """Errors are ignored, since a run without the cache is only slower."""
+        if self._parsed >= _MIN_OBJECTS:
             with suppress(SourceError, OSError, OverflowError):
-                files = {
-                    key: contents if isinstance(contents, bytes) else _packed(contents)
-                    for key, contents in self._used.items()
-                }
-                with tempfile.NamedTemporaryFile(dir=(folder := cache_folder("parsed")), delete=False) as file:
-                    file.write(msgspec.msgpack.encode(_CacheFile(_reader_version(), self._old.salt, files)))
-                os.replace(file.name, folder / self._name)
+                files = {key: used if isinstance(used, bytes) else _pack(used) for key, used in self._used.items()}
+                data = msgspec.msgpack.encode(_CacheFile(_reader_version(), self._old.salt, files))
+                write_atomically(cache_folder("parsed") / self._name, data)
 
     def _key(self, digest: str) -> bytes:
         return blake2b(digest.encode(), digest_size=16, key=self._old.salt).digest()
@@ -75,48 +68,42 @@ class ParseCache:
 def _reader_version() -> str:
     """An edited or reinstalled gitops may read files differently."""
     here = Path(__file__).parent
-    return key_of(
-        __version__,
-        max(
-            path.stat().st_mtime_ns
-            for folder in (here, here.parent, here.parent / "core")
-            for path in folder.glob("*.py")
-        ),
-    )
+    modules = (path for folder in (here, here.parent, here.parent / "core") for path in folder.glob("*.py"))
+    return key_of(__version__, max(path.stat().st_mtime_ns for path in modules))
 
 
-def _is_kept(document: Document) -> bool:
-    return not is_secret(document.manifest) and not marks.annotation(document.manifest, marks.HIDDEN)
+def _is_cacheable(manifest: Manifest) -> bool:
+    return not is_secret(manifest) and not marks.annotation(manifest, marks.HIDDEN)
 
 
-def _may_be_cut(data: bytes, contents: FileContents) -> bool:
-    """YAML knows more line ends than one, and lines must be counted as it counts them."""
-    return (data.isascii() and data.count(b"\r") == data.count(b"\r\n")) or all(map(_is_kept, contents.documents))
+def _has_reliable_lines(data: bytes, contents: FileContents) -> bool:
+    """A Secret is found again by its line number, which is unreliable if the file has unusual line breaks."""
+    has_plain_lines = data.isascii() and data.count(b"\r") == data.count(b"\r\n")
+    return has_plain_lines or all(_is_cacheable(manifest) for manifest, _ in contents.documents)
 
 
-def _packed(contents: FileContents) -> bytes:
-    return msgspec.msgpack.encode(
-        [
-            (document.location.line, document.manifest if _is_kept(document) else document.manifest["metadata"]["name"])
-            for document in contents.documents
-        ]
-    )
+def _pack(contents: FileContents) -> bytes:
+    rows = [
+        (location.line, manifest if _is_cacheable(manifest) else manifest["metadata"]["name"])
+        for manifest, location in contents.documents
+    ]
+    return msgspec.msgpack.encode(rows)
 
 
-def _unpacked(packed: bytes, file: str, data: Callable[[], bytes]) -> FileContents | None:
-    """None if a Secret does not stand alone on its lines, as in a List."""
+def _unpack(packed: bytes, file: str, data: Callable[[], bytes]) -> FileContents | None:
+    """Returns None if a Secret cannot be parsed from its own lines, as when it is an item of a List."""
     try:
-        rows = _Rows.decode(packed)
+        rows = _ROWS.decode(packed)
     except msgspec.DecodeError:
         return None
     documents, lines = [], list[bytes]()
-    for index, (line, kept) in enumerate(rows, 1):
-        if isinstance(kept, str):
+    for index, (line, manifest) in enumerate(rows, 1):
+        if isinstance(manifest, str):
             lines = lines or data().split(b"\n")
             own = lines[line - 1 : rows[index][0] - 1] if index < len(rows) else lines[line - 1 :]
             found = read_manifests(file, b"\n".join(own))
-            if found.problems or [document.manifest["metadata"]["name"] for document in found.documents] != [kept]:
+            if found.problems or [document.manifest["metadata"]["name"] for document in found.documents] != [manifest]:
                 return None
-            kept = found.documents[0].manifest
-        documents.append(Document(kept, Location(file, line)))
+            manifest = found.documents[0].manifest
+        documents.append(Document(manifest, Location(file, line)))
     return FileContents(documents)

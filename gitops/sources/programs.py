@@ -1,4 +1,4 @@
-"""Runs helm, kustomize, sops and the like: without a shell, and with a limit."""
+"""Runs external programs such as helm, kustomize and sops, without a shell and with a timeout."""
 
 from __future__ import annotations
 
@@ -14,20 +14,17 @@ from gitops.errors import SourceError, UnavailableError
 
 _TIMEOUT = 300
 _PACKAGES = {"helm": "kubernetes-helm", "sops": "go-sops", "gpg": "gnupg"}
-# Each program runs in a folder of our choosing, and the user meant these from theirs.
+# Programs run in another working directory, so relative paths in these variables are made absolute.
 _PATH_VARIABLES = (
     *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
     *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "SSL_CERT_FILE"),
 )
 _IN_MEMORY = "/dev/shm"
-# For a renderer, whose remote inputs have been fetched already. If it finds more, it has neither Git nor a network.
-NO_NETWORK = {
-    "PATH": "",
-    "HTTP_PROXY": "http://127.0.0.1:0",
-    "HTTPS_PROXY": "http://127.0.0.1:0",
-    "NO_PROXY": "",
-    "no_proxy": "",
-}
+# A renderer's remote inputs are fetched beforehand. This environment leaves it no Git and no network to fetch more.
+_DEAD_PROXY = "http://127.0.0.1:0"
+NO_NETWORK = {"PATH": "", "HTTP_PROXY": _DEAD_PROXY, "HTTPS_PROXY": _DEAD_PROXY, "NO_PROXY": "", "no_proxy": ""}
+
+Files = Mapping[str, bytes]  # The content of each file, by its relative path.
 
 
 class ProgramError(SourceError):
@@ -42,51 +39,42 @@ def find_program(name: str) -> str:
 
 
 def identity_of(name: str) -> tuple[str, int, int]:
-    """Changes when the program does, and is cheaper than asking for its version."""
+    """A cache key that changes when the program does. It is cheaper than asking for the version."""
     status = os.stat(path := find_program(name))
     return path, status.st_size, status.st_mtime_ns
 
 
 def run_program(
-    name: str, *arguments: str, folder: Path, given: bytes = b"", environment: Mapping[str, str] | None = None
+    name: str,
+    *arguments: str,
+    folder: Path,
+    stdin: bytes = b"",
+    environment: Mapping[str, str] | None = None,
+    executable: str = "",
 ) -> bytes:
-    return run_command(name, [find_program(name), *arguments], folder, given, environment)
-
-
-def run_command(
-    name: str, command: list[str], folder: Path, given: bytes = b"", environment: Mapping[str, str] | None = None
-) -> bytes:
+    """Returns the program's output. Without `executable`, `name` is looked up on PATH."""
+    command = [executable or find_program(name), *arguments]
     paths = {key: os.path.abspath(os.environ[key]) for key in _PATH_VARIABLES if os.environ.get(key)}
+    variables = {**os.environ, **paths, **(environment or {})}
     try:
-        done = subprocess.run(
-            command,
-            input=given,
-            capture_output=True,
-            cwd=folder,
-            env={**os.environ, **paths, **(environment or {})},
-            timeout=_TIMEOUT,
-        )
+        done = subprocess.run(command, input=stdin, capture_output=True, cwd=folder, env=variables, timeout=_TIMEOUT)
     except subprocess.TimeoutExpired:
         raise ProgramError(f"{name} did not finish in {_TIMEOUT} s") from None
     except OSError as error:
         raise UnavailableError(f"{name} cannot be run: {error.strerror}") from None
     if done.returncode:
         lines = done.stderr.decode(errors="replace").replace(f"{folder}/", "").splitlines()
-        said = [
-            line.removeprefix("Error: ")
-            for line in lines
-            if line.strip() and not line.startswith(("# ", "Use --debug"))
-        ]
-        raise ProgramError(f"{name} failed: {' '.join(' '.join(said).split())[:2000]}")
+        text = " ".join(line.removeprefix("Error: ") for line in lines if not line.startswith(("# ", "Use --debug")))
+        raise ProgramError(f"{name} failed: {' '.join(text.split())[:2000]}")
     return done.stdout
 
 
 @contextmanager
-def staged(files: Mapping[str, bytes], is_secret: bool = False) -> Iterator[Path]:
-    """A private folder with just these files. Plaintext stays off the disk where the system allows."""
-    place = _IN_MEMORY if is_secret and os.access(_IN_MEMORY, os.W_OK) else None
+def temp_folder(files: Files, is_secret: bool = False) -> Iterator[Path]:
+    """Writes `files` to a private temporary folder. With `is_secret`, it is in memory if the system allows."""
+    parent = _IN_MEMORY if is_secret and os.access(_IN_MEMORY, os.W_OK) else None
     try:
-        with tempfile.TemporaryDirectory(prefix="gitops-", dir=place) as name:
+        with tempfile.TemporaryDirectory(prefix="gitops-", dir=parent) as name:
             folder = Path(name).resolve()
             for path, data in files.items():
                 if not (target := Path(os.path.normpath(folder / path))).is_relative_to(folder):

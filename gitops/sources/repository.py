@@ -1,4 +1,4 @@
-"""Commits of a local Git repository, read from blobs with no checkout."""
+"""Reads commits of a local Git repository from its blobs, without a checkout."""
 
 from __future__ import annotations
 
@@ -12,16 +12,22 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from gitops.core.wording import listed
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.checkout import REDIRECTING_VARIABLES
-from gitops.sources.tree import Entry, Stream, is_within
+from gitops.sources.tree import Entry, Stream, Tree, is_within
 
+_Strings = Mapping[str, str]
+
+COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SUBMODULE = "160000"
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
 _FETCH_TIMEOUT, _STALL_TIMEOUT = 300, 30
-_STREAMED_FROM = 4 * 2**20
-_PASSING = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
+_STREAM_ABOVE_BYTES = 4 * 2**20
+_TRANSIENT = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
+_DEEPEN_FLAGS = ("--deepen=32", "--deepen=1024", "--unshallow")
+_FETCH_HINT = "Fetch it, or check out the whole history (fetch-depth: 0, or GIT_DEPTH: 0)."
 
 
 def without_credentials(text: str) -> str:
@@ -30,29 +36,23 @@ def without_credentials(text: str) -> str:
 
 class Repository:
     def __init__(
-        self,
-        top: Path,
-        settings: Mapping[str, str] | None = None,
-        environment: Mapping[str, str] | None = None,
-        is_bare: bool = False,
+        self, top: Path, config: _Strings | None = None, environment: _Strings | None = None, is_bare: bool = False
     ) -> None:
         try:
             import git
         except ImportError:
             raise SourceError("Reading commits needs Git. Install it, and put it on PATH.") from None
         self.top = top
-        self._pipe = threading.Lock()  # Blobs come down one pipe.
+        self._pipe = threading.Lock()  # All blobs are read from one `git cat-file` pipe.
         self._git = git.Git(top.parent if is_bare else top)
         variables = dict(environment or {})
         if is_bare:
             variables["GIT_DIR"] = str(top)
         elif any(name in os.environ for name in REDIRECTING_VARIABLES):
-            variables |= {
-                "GIT_DIR": str(top / ".git" if os.path.exists(top / ".git") else top),
-                "GIT_WORK_TREE": str(top),
-            }
+            variables["GIT_DIR"] = str(top / ".git" if os.path.exists(top / ".git") else top)
+            variables["GIT_WORK_TREE"] = str(top)
         first = int({**os.environ, **variables}.get("GIT_CONFIG_COUNT") or 0)
-        for number, (key, value) in enumerate((settings or {}).items(), first):
+        for number, (key, value) in enumerate((config or {}).items(), first):
             variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
             variables["GIT_CONFIG_COUNT"] = str(number + 1)
         self._git.update_environment(**variables)
@@ -79,7 +79,7 @@ class Repository:
         return "" if self.is_shallow() else self.output("rev-list", "--first-parent", "--max-parents=0", commit)
 
     def ancestors(self, commit: str, most: int) -> list[str]:
-        """Newest first. A shallow clone lacks the parents, but its commit still names them."""
+        """Newest first. In a shallow clone, falls back to the parents that the commit object names."""
         listed = self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]
         header = self.output("cat-file", "commit", commit).partition("\n\n")[0]
         return listed or [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
@@ -88,55 +88,42 @@ class Repository:
         return self.run("merge-base", "--is-ancestor", older, newer)[0] == 0
 
     def fetch(self, remote: str, flags: list[str], wanted: list[str]) -> str:
-        """Gives Git's complaint, if any."""
+        """Returns Git's error message, or "" on success."""
         flags = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", *flags]
-        status, _, errors = self.ask_remote("fetch", *flags, "--", remote, *wanted)
+        status, _, errors = self.run_remote("fetch", *flags, "--", remote, *wanted)
         self.close()
         return errors if status else ""
 
-    def ask_remote(self, *arguments: str) -> tuple[int, str, str]:
-        """No hook runs, since `core.hooksPath` may lead into the working tree."""
+    def run_remote(self, *arguments: str) -> tuple[int, str, str]:
+        """Retries transient network errors. Hooks are off, since `core.hooksPath` may be in the working tree."""
         settings = (
             *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false"),
             *("http.lowSpeedLimit=1", f"http.lowSpeedTime={_STALL_TIMEOUT}", "protocol.ext.allow=never"),
         )
+        command = [*(word for setting in settings for word in ("-c", setting)), *arguments]
+        environment = {"GIT_TERMINAL_PROMPT": "0"}
         for pause in (0.3, 1.0, None):
-            status, output, errors = self.run(
-                *(word for setting in settings for word in ("-c", setting)),
-                *arguments,
-                env={"GIT_TERMINAL_PROMPT": "0"},
-                kill_after_timeout=_FETCH_TIMEOUT,
-            )
-            if not status or pause is None or not _PASSING.search(errors):
+            status, output, errors = self.run(*command, env=environment, kill_after_timeout=_FETCH_TIMEOUT)
+            if not status or pause is None or not _TRANSIENT.search(errors):
                 break
             time.sleep(pause)
         return status, output, without_credentials(errors.strip() or f"git exited with {status}")
 
     def blob(self, digest: str) -> bytes:
         with self._pipe:
-            return self._blob(digest)
-
-    def _blob(self, digest: str) -> bytes:
-        try:
-            _, _, size, stream = self._git.stream_object_data(digest)
-        except (ValueError, OSError):
-            raise SourceError("the repository lacks this file's content") from None
-        if size > limits.MAX_FILE_BYTES:
-            # The next answer comes down the same pipe.
-            while stream.read(2**20):
+            _, _, size, stream = _read_object(self._git.stream_object_data, digest)
+            if size <= limits.MAX_FILE_BYTES:
+                return bytes(stream.read())
+            while stream.read(2**20):  # Drain the pipe for the next blob.
                 pass
-            raise SourceError(limits.TOO_LARGE)
-        return bytes(stream.read())
+        raise SourceError(limits.TOO_LARGE)
 
     @contextmanager
     def stream(self, digest: str) -> Iterator[Stream]:
-        """A large blob gets a pipe of its own."""
-        try:
-            with self._pipe:
-                size = self._git.get_object_header(digest)[2]
-        except (ValueError, OSError):
-            raise SourceError("the repository lacks this file's content") from None
-        if size <= _STREAMED_FROM:
+        """A large blob is read from a separate process, so that it does not block the shared pipe."""
+        with self._pipe:
+            _, _, size = _read_object(self._git.get_object_header, digest)
+        if size <= _STREAM_ABOVE_BYTES:
             yield Stream(size, io.BytesIO(self.blob(digest)).read)
             return
         process = self._git.execute(["git", "cat-file", "blob", digest], as_process=True)
@@ -144,9 +131,9 @@ class Repository:
         with process.proc:
             yield Stream(size, process.proc.stdout.read)
 
-    def run(self, *arguments: str, **how: Any) -> tuple[int, str, str]:
+    def run(self, *arguments: str, **options: Any) -> tuple[int, str, str]:
         status, output, errors = self._git.execute(
-            ["git", *arguments], with_extended_output=True, with_exceptions=False, **how
+            ["git", *arguments], with_extended_output=True, with_exceptions=False, **options
         )
         return status, os.fsdecode(output), errors
 
@@ -157,11 +144,18 @@ class Repository:
         return output
 
 
-class CommitTree:
+def _read_object(read: Callable[[str], Any], digest: str) -> Any:
+    try:
+        return read(digest)
+    except (ValueError, OSError):
+        raise SourceError("the repository lacks this file's content") from None
+
+
+class CommitTree(Tree):
     def __init__(
         self, repository: Repository, commit: str, mount: Callable[[str, str], CommitTree] | None = None
     ) -> None:
-        """`mount` is given a submodule's path and commit, when that is first looked into."""
+        """`mount` opens a submodule by its path and commit. It is called when the submodule is first read."""
         self.repository, self.mount = repository, mount
         self._folders: dict[str, dict[str, Entry]] = {}
         self._digests: dict[str, str] = {}
@@ -178,36 +172,76 @@ class CommitTree:
 
     @property
     def submodules(self) -> dict[str, str]:
-        """The commit of each, by its path."""
+        """The commit of each submodule, by path."""
         return {path: self._digests[path] for path in self._submodules}
 
     def entries(self, folder: str) -> Mapping[str, Entry]:
-        tree, folder = self._holding(folder)
+        tree, folder = self._locate(folder)
         return tree._folders.get(folder, {})
 
     def read(self, file: str) -> bytes:
-        tree, file = self._holding(file)
+        tree, file = self._locate(file)
         return tree.repository.blob(tree._digests[file])
 
     def stream(self, file: str) -> AbstractContextManager[Stream]:
-        tree, file = self._holding(file)
+        tree, file = self._locate(file)
         return tree.repository.stream(tree._digests[file])
 
     def digest(self, file: str) -> str | None:
-        tree, file = self._holding(file)
+        tree, file = self._locate(file)
         return tree._digests[file]
 
-    def link_target(self, link: str) -> str:
-        return os.fsdecode(self.read(link))
-
-    def is_ignored(self, path: str, entry: Entry) -> bool:
-        return False
-
-    def _holding(self, path: str) -> tuple[CommitTree, str]:
+    def _locate(self, path: str) -> tuple[CommitTree, str]:
+        """Returns the tree that holds `path`, which may be a submodule, and the path within that tree."""
         for top, inner in self._submodules.items():
             if is_within(path, top):
                 if self.mount is None:
                     raise SourceError("it is a submodule, which is not read here")
                 inner = self._submodules[top] = inner or self.mount(top, self._digests[top])
-                return inner._holding(path[len(top) + 1 :])
+                return inner._locate(path[len(top) + 1 :])
         return self, path
+
+
+def merge_base(repository: Repository, head: str, base: str, offline: bool, say: Callable[[str], None]) -> str:
+    """Finds the merge base of `head` and `base`, and fetches any history that a shallow checkout lacks for that."""
+    remotes = repository.output("remote").split()
+    default = "origin" if "origin" in remotes else next(iter(remotes), "")
+    remote = next((remote for remote in remotes if base.startswith(f"{remote}/")), default)
+    can_fetch, failure = bool(remote) and not offline, ""
+
+    def find() -> str | None:
+        return repository.find_commit(base) or (repository.find_commit(f"{remote}/{base}") if remote else None)
+
+    name = re.split(r"[~^]", base)[0].removeprefix(f"{remote}/")
+    if can_fetch and not find() and name != "HEAD" and repository.run("check-ref-format", f"refs/heads/{name}")[0] == 0:
+        say(f"Fetching {name} from {remote}")
+        depth = ["--depth=1"] if repository.is_shallow() else []
+        refspec = name if COMMIT_ID.fullmatch(name) else f"+{name}:refs/remotes/{remote}/{name}"
+        failure = repository.fetch(remote, depth, [refspec])
+    for deeper in (*_DEEPEN_FLAGS, None):
+        tip = find()
+        status, found, _ = repository.run("merge-base", head, tip) if tip else (1, "", "")
+        cut = _shallow_boundary(repository, [head, *filter(None, [tip])], "" if status else found)
+        if not cut or deeper is None or not can_fetch or failure:
+            break
+        say(f"Fetching more history from {remote}")
+        failure = repository.fetch(remote, [deeper], cut)
+    cause = f"\nThe fetch failed: {failure}" if failure else ""
+    if tip is None:
+        branches = repository.output("for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes").split()
+        has = f" It has {listed(branches, 8)}." if branches else ""
+        raise SourceError(f"The base {base} is not in this repository.{has}\n{_FETCH_HINT}{cause}")
+    if status and cut:
+        raise SourceError(f"The merge base with {base} is missing from this shallow checkout. {_FETCH_HINT}{cause}")
+    if status:
+        raise SourceError(f"{base} has no history in common with {head[:7]}.")
+    return found
+
+
+def _shallow_boundary(repository: Repository, tips: list[str], common: str) -> list[str]:
+    """Returns the commits where history is cut off above `common`. A nearer merge base may be behind any of them."""
+    if not repository.is_shallow():
+        return []
+    shallow = Path(repository.top, repository.output("rev-parse", "--git-path", "shallow")).read_text().split()
+    unshared = repository.output("rev-list", *tips, *([f"^{common}"] if common else [])).split()
+    return sorted(set(shallow) & set(unshared))

@@ -23,21 +23,27 @@ Located = TypeVar("Located", Problem, Notice)
 
 CONFIG_NAMES = ("gitops.yaml", "gitops.yml")
 SUFFIXES = (".yaml", ".yml", ".json")
-
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
+_ROOT_FILES = ("Chart.yaml", *KUSTOMIZATIONS)
 _JSON_WITH_COMMENTS = re.compile(r"([tj]sconfig.*|devcontainer)\.json")
-_MOST_PINPOINTED = 200
+_MAX_REPARSED_FILES = 200
 _NO_JSONNET = "gitops cannot render Jsonnet without an App that has directory.jsonnet. Add one, or exclude this file."
+_NOT_CHECKED_OUT = (
+    "its content is not here, as it is a submodule or outside a sparse checkout. "
+    "Check it out, or add it to exclude in gitops.yaml."
+)
+_TWO_ROOTS = "this folder is both a chart and a kustomization. Add one of the two files to exclude in gitops.yaml."
 
+_File = tuple[str, str]  # A file's name as it is shown, and its path in the tree.
 _Version = tuple[str, str]  # A file's name and digest.
 
 
 class BuildRoot(NamedTuple):
-    """Something that has to be rendered or decrypted."""
+    """A chart, a kustomization or a SOPS file: something that needs a renderer."""
 
     kind: Literal["chart", "kustomization", "sealed"]
-    name: str  # Of `file`, as it is shown.
+    name: str  # The path of `file` as it is shown to the user.
     file: str  # The Chart.yaml, the kustomization, or the encrypted file.
 
     @property
@@ -50,21 +56,20 @@ class Scan(Struct):
     problems: list[Problem] = []
     warnings: list[Notice] = []
     skipped: list[str] = []
-    files: dict[str, str] = {}  # From the name that is shown to the path in the tree.
+    files: dict[str, str] = {}  # Maps the name that is shown to the path in the tree.
     contents: dict[_Version, FileContents] = {}
     units: list[BuildRoot] = []
-    programs: dict[str, str] = {}  # The same for Jsonnet files. Each is among `problems` too.
+    programs: dict[str, str] = {}  # Like `files`, for Jsonnet. Each of these also has an entry in `problems`.
 
-    def without(self, is_taken: Callable[[str, str], bool], with_units: bool = False) -> Scan:
-        """`is_taken` is asked about each file, by its name and its path."""
-        files = {name: path for name, path in self.files.items() if not is_taken(name, path)}
+    def without(self, is_removed: Callable[[str, str], bool], with_units: bool = False) -> Scan:
+        """Returns the scan without the files for which `is_removed(name, path)` is true."""
+        files = {name: path for name, path in self.files.items() if not is_removed(name, path)}
 
-        def stays(place: Location | None) -> bool:
-            return (
-                place is None
-                or place.file in files
-                or (place.file not in self.files and not is_taken(place.file, self.programs.get(place.file, "")))
-            )
+        def stays(location: Location | None) -> bool:
+            if location is None or location.file in files:
+                return True
+            name = location.file
+            return name not in self.files and not is_removed(name, self.programs.get(name, ""))
 
         return Scan(
             [document for document in self.documents if document.location.file in files],
@@ -73,8 +78,8 @@ class Scan(Struct):
             [name for name in self.skipped if name in files],
             files,
             self.contents,
-            [unit for unit in self.units if not (with_units and is_taken(unit.name, unit.file))],
-            {name: path for name, path in self.programs.items() if not is_taken(name, path)},
+            [root for root in self.units if not (with_units and is_removed(root.name, root.file))],
+            {name: path for name, path in self.programs.items() if not is_removed(name, path)},
         )
 
 
@@ -87,32 +92,20 @@ def scan(
     prefix: str = "",
     parse_cache: ParseCache | None = None,
 ) -> Scan:
-    """Files are named, and `exclude` is matched, relative to `root`. What `earlier` read is not parsed again."""
+    """File names and `exclude` are relative to `root`. Files that are unchanged since `earlier` are not parsed."""
     result = Scan()
-    walk = _Walk(tree, matcher(exclude), result.problems, result.units, result.programs)
-    # Two names that are not UTF-8 can be shown alike, so `result.files` may lack one.
+    walk = _Walk(tree, glob_matcher(exclude), result)
+    # Two names that are not valid UTF-8 can be shown the same, so this list may be longer than `result.files`.
     files = list(walk.files(start, prefix + relative(start, root).removesuffix(".")))
     result.files = dict(files)
-    for name, path, contents in _read_files(tree, files, result, earlier.contents if earlier else {}, parse_cache):
-        result.documents += contents.documents
-        result.problems += contents.problems
-        result.warnings += contents.warnings
-        if contents.is_sealed:
-            result.units.append(BuildRoot("sealed", name, path))
-        elif contents.skipped:
-            result.skipped.append(name)
+    _read_files(tree, files, result, earlier.contents if earlier else {}, parse_cache)
     return result
 
 
 def _read_files(
-    tree: Tree,
-    files: Iterable[tuple[str, str]],
-    into: Scan,
-    known: Mapping[_Version, FileContents],
-    cache: ParseCache | None,
-) -> list[tuple[str, str, FileContents]]:
-    """Gives the name, path and contents of each that could be read, in order."""
-    found: list[tuple[_Version, str]] = []
+    tree: Tree, files: list[_File], into: Scan, known: Mapping[_Version, FileContents], cache: ParseCache | None
+) -> None:
+    readable: list[tuple[_Version, str]] = []
     unparsed: dict[_Version, bytes] = {}
     for name, path in files:
         if name.endswith(".json") and _JSON_WITH_COMMENTS.fullmatch(posixpath.basename(name)):
@@ -126,30 +119,38 @@ def _read_files(
                 into.contents[version] = contents
             else:
                 unparsed[version] = read()
-            found.append((version, path))
+            readable.append((version, path))
         except SourceError as error:
             into.problems.append(Problem(error.reason, str(error), Location(name)))
     parsed = read_all([(name, data) for (name, _), data in unparsed.items()])
     for (version, data), contents in zip(unparsed.items(), parsed, strict=True):
         into.contents[version] = contents
         if cache:
-            cache.keep(version[1], data, contents)
-    return [(version[0], path, into.contents[version]) for version, path in found]
+            cache.add(version[1], data, contents)
+    for (name, digest), path in readable:
+        contents = into.contents[name, digest]
+        into.documents += contents.documents
+        into.problems += contents.problems
+        into.warnings += contents.warnings
+        if contents.is_sealed:
+            into.units.append(BuildRoot("sealed", name, path))
+        elif contents.skipped:
+            into.skipped.append(name)
 
 
-def pinpoint(tree: Tree, scanned: Scan, problems: Iterable[Located]) -> Iterator[Located]:
-    """Moves problems from their document's first line to their field's. Each file costs a parse, hence the cap."""
+def locate_fields(tree: Tree, scanned: Scan, problems: Iterable[Located]) -> Iterator[Located]:
+    """Moves each problem to the line of its field. That parses the file again, so the number of files is capped."""
     documents = lru_cache(8)(lambda file: parse(tree.read(scanned.files[file]), every_line=True)[0])
     for problem in problems:
-        place = problem.location
-        is_affordable = documents.cache_info().misses < _MOST_PINPOINTED
-        if problem.field and place and place.file in scanned.files and is_affordable:
-            line = line_of(documents(place.file), place.line, problem.field)
-            problem = replace(problem, location=Location(place.file, line), field=())
+        location = problem.location
+        is_affordable = documents.cache_info().misses < _MAX_REPARSED_FILES
+        if problem.field and location and location.file in scanned.files and is_affordable:
+            line = line_of(documents(location.file), location.line, problem.field)
+            problem = replace(problem, location=Location(location.file, line), field=())
         yield problem
 
 
-def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+def glob_matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     if not patterns:
         return lambda _: False
     from pathspec import GitIgnoreSpec
@@ -157,18 +158,21 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in patterns).match_file
 
 
+def _build_root(name: str, file: str) -> BuildRoot:
+    return BuildRoot("chart" if posixpath.basename(file) == "Chart.yaml" else "kustomization", name, file)
+
+
 class _Walk(Struct):
     tree: Tree
     is_excluded: Callable[[str], bool]
-    problems: list[Problem]
-    units: list[BuildRoot]
-    programs: dict[str, str]
-    seen: set[str] = set()
+    result: Scan
+    visited: set[str] = set()
 
-    def files(self, start: str, name: str) -> Iterator[tuple[str, str]]:
+    def files(self, start: str, name: str) -> Iterator[_File]:
+        """Yields the plain files. Build roots, Jsonnet files and errors go straight into `result`."""
         real, entry = follow(self.tree, start)
-        if entry is Entry.FILE and (marker := posixpath.basename(real)) in ("Chart.yaml", *KUSTOMIZATIONS):
-            self.units.append(BuildRoot("chart" if marker == "Chart.yaml" else "kustomization", name, real))
+        if entry is Entry.FILE and posixpath.basename(real) in _ROOT_FILES:
+            self.result.units.append(_build_root(name, real))
             return
         # Each item is the name to show, the path in the tree, what is there, and the folders above it.
         pending: list[tuple[str, str, Entry | None, tuple[str, ...]]] = [(name, real, entry, ())]
@@ -178,29 +182,26 @@ class _Walk(Struct):
                 if entry is Entry.LINK:
                     path, entry = self._through_link(name, path, above)
                 if entry is Entry.ABSENT:
-                    raise SourceError(
-                        "its content is not here, as it is a submodule or outside a sparse checkout. "
-                        "Check it out, or add it to exclude in gitops.yaml."
-                    )
-                if entry is None or path in self.seen:
+                    raise SourceError(_NOT_CHECKED_OUT)
+                if entry is None or path in self.visited:
                     continue
-                self.seen.add(path)
+                self.visited.add(path)
                 if entry is Entry.FILE and name.endswith(".jsonnet"):
-                    self.programs[name] = path
-                    self.problems.append(Problem("NotExpanded", _NO_JSONNET, Location(name, 1)))
+                    self.result.programs[name] = path
+                    self.result.problems.append(Problem("NotExpanded", _NO_JSONNET, Location(name, 1)))
                 elif entry is Entry.FILE:
                     yield name, path
                 else:
                     pending += [(*child, (*above, path)) for child in reversed(list(self._children(name, path)))]
             except SourceError as error:
-                self.problems.append(Problem(error.reason, str(error), Location(name or ".")))
+                self.result.problems.append(Problem(error.reason, str(error), Location(name or ".")))
 
     def _through_link(self, name: str, link: str, above: tuple[str, ...]) -> tuple[str, Entry | None]:
         is_manifest_name = name.lower().endswith(SUFFIXES)
         try:
             path, entry = follow(self.tree, link)
         except SourceError:
-            # A link such as README.md is no folder and no manifest, wherever it leads.
+            # A bad link with a name such as README.md cannot be a folder or a manifest, so it is no error.
             if not is_manifest_name and re.search(r"\.[A-Za-z]{2,4}$", name):
                 return link, None
             raise
@@ -212,18 +213,11 @@ class _Walk(Struct):
 
     def _children(self, name: str, folder: str) -> Iterator[tuple[str, str, Entry]]:
         entries = self.tree.entries(folder)
-        markers = [
-            marker
-            for marker in ("Chart.yaml", *KUSTOMIZATIONS)
-            if marker in entries and not self.is_excluded(posixpath.join(name, marker))
-        ]
-        if "Chart.yaml" in markers and markers[1:]:
-            raise SourceError(
-                "this folder is both a chart and a kustomization. Add one of the two files to exclude in gitops.yaml."
-            )
-        if markers:
-            kind: Literal["chart", "kustomization"] = "chart" if markers[0] == "Chart.yaml" else "kustomization"
-            self.units.append(BuildRoot(kind, posixpath.join(name, markers[0]), posixpath.join(folder, markers[0])))
+        roots = [file for file in _ROOT_FILES if file in entries and not self.is_excluded(posixpath.join(name, file))]
+        if "Chart.yaml" in roots and len(roots) > 1:
+            raise SourceError(_TWO_ROOTS)
+        if roots:
+            self.result.units.append(_build_root(posixpath.join(name, roots[0]), posixpath.join(folder, roots[0])))
             return
         for child, entry in sorted(entries.items()):
             if child.startswith(".") or child in CONFIG_NAMES:
@@ -236,3 +230,7 @@ class _Walk(Struct):
                 continue
             if entry is Entry.FILE or not self.is_excluded(shown):
                 yield shown.encode(errors="replace").decode(), path, entry
+
+
+matcher = glob_matcher  # FORWARD
+pinpoint = locate_fields  # FORWARD

@@ -1,4 +1,4 @@
-"""Checks on our own settings, in `gitops.yaml` and in an App. Each gives the value, or raises a Fault."""
+"""Validators for the fields of `gitops.yaml` and of the four kinds. Each returns the value or raises FieldError."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import Any
 
 from gitops.core.fieldpath import Steps, show
 from gitops.core.wording import suggestion
-from gitops.sources.checks import DNS_LABEL
+from gitops.sources.validation import DNS_LABEL
 
 NAME_RULE = "at most 63 lower-case letters, digits and dashes"
 
-_PART = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h|d)"
+_DURATION_TERM = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h|d)"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_LONGEST = 365 * 86400
+_MAX_SECONDS = 365 * 86400
 
 
-class Fault(Exception):
+class FieldError(Exception):
     def __init__(self, steps: Steps, message: str) -> None:
         super().__init__(message)
         self.steps = steps
@@ -26,40 +26,40 @@ class Fault(Exception):
 def known(key: str, keys: Collection[str], steps: Steps) -> None:
     if key not in keys:
         hint = suggestion(key, keys) or f" The keys are {', '.join(keys)}."
-        raise Fault((*steps, key), f"the key {key} is unknown.{hint}")
+        raise FieldError((*steps, key), f"the key {key} is unknown.{hint}")
 
 
 def text(value: Any, steps: Steps) -> str:
     if not isinstance(value, str) or not value or "\0" in value:
         hint = ". Put it in quotes" if isinstance(value, int | float) else ""
-        raise Fault(steps, f"{show(steps)} must be a string{hint}")
+        raise FieldError(steps, f"{show(steps)} must be a string{hint}")
     return value
 
 
 def label(value: Any, steps: Steps) -> str:
     if not DNS_LABEL.fullmatch(text(value, steps)):
-        raise Fault(steps, f"{show(steps)} must be {NAME_RULE}")
+        raise FieldError(steps, f"{show(steps)} must be {NAME_RULE}")
     return str(value)
 
 
 def switch(value: Any, steps: Steps) -> bool:
     if not isinstance(value, bool):
-        raise Fault(steps, f"{show(steps)} must be true or false")
+        raise FieldError(steps, f"{show(steps)} must be true or false")
     return value
 
 
 def duration(value: Any, steps: Steps) -> float:
     given = f"{value}s" if re.fullmatch(r"[\d.]+", str(value)) else str(value)
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, given))
-    if not re.fullmatch(f"({_PART})+", given) or not 0 < seconds <= _LONGEST:
-        raise Fault(steps, f"{show(steps) or repr(value)} is not a duration such as 30s, 5m or 1h30m")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_TERM, given))
+    if not re.fullmatch(f"({_DURATION_TERM})+", given) or not 0 < seconds <= _MAX_SECONDS:
+        raise FieldError(steps, f"{show(steps) or repr(value)} is not a duration such as 30s, 5m or 1h30m")
     return seconds
 
 
 def list_of(read: Callable[[Any, Steps], Any]) -> Callable[[Any, Steps], tuple[Any, ...]]:
     def read_list(value: Any, steps: Steps) -> tuple[Any, ...]:
         if not isinstance(value, list):
-            raise Fault(steps, f"{show(steps)} must be a list")
+            raise FieldError(steps, f"{show(steps)} must be a list")
         return tuple(read(item, (*steps, index)) for index, item in enumerate(value))
 
     return read_list
@@ -67,7 +67,7 @@ def list_of(read: Callable[[Any, Steps], Any]) -> Callable[[Any, Steps], tuple[A
 
 def mapping(value: Any, steps: Steps, keys: Collection[str] | None = None) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Fault(steps, f"{show(steps)} must be a mapping" + (f" with {', '.join(keys)}" if keys else ""))
+        raise FieldError(steps, f"{show(steps)} must be a mapping" + (f" with {', '.join(keys)}" if keys else ""))
     for key in value if keys else ():
         known(key, keys or (), steps)
     return value
@@ -79,5 +79,8 @@ def glob(value: Any, steps: Steps) -> str:
     try:
         GitIgnoreSpec.from_lines([text(value, steps)])
     except ValueError:
-        raise Fault(steps, f"{show(steps)} is not a pattern as .gitignore has them") from None
+        raise FieldError(steps, f"{show(steps)} is not a valid .gitignore pattern") from None
     return str(value)
+
+
+Fault = FieldError  # FORWARD

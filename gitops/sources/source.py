@@ -1,4 +1,4 @@
-"""Opens what the user named: a folder, a file, or either of them at a commit."""
+"""Opens the SOURCE argument: a folder, a file or a Git URL, on disk or at a commit."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 import posixpath
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -15,25 +14,24 @@ from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.sources import checkout
 from gitops.sources.build_context import BuildContext
-from gitops.sources.folder import FolderTree
+from gitops.sources.checkout import FolderTree
+from gitops.sources.remote.git import GitMirror, tree_at
+from gitops.sources.remote.login import Login
 from gitops.sources.repository import CommitTree, Repository, without_credentials
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.tree import Entry, Tree, follow
 
-if TYPE_CHECKING:
-    from gitops.sources.remote.git_mirror import GitMirror
-
 
 class Source(Struct, frozen=True, dict=True):
     tree: Tree
-    top: Path  # Where the tree's top is on disk. Nothing above it is read.
-    start: str  # What to scan.
+    top: Path  # The top of the tree on disk. Nothing above it is read.
+    start: str  # The path in the tree to scan.
     is_file: bool
     config_file: str | None
     in_git: bool
     commit: str
     description: str
-    url: str = ""  # Of the remote, where `top` is only its mirror.
+    url: str = ""  # Set for a Git URL. `top` is then its mirror in the cache.
 
     @property
     def is_on_disk(self) -> bool:
@@ -41,7 +39,7 @@ class Source(Struct, frozen=True, dict=True):
 
     @property
     def home(self) -> Path:
-        """Where the root is on disk. A remote's is the current folder."""
+        """The root folder on disk. For a Git URL, this is the current folder."""
         return Path.cwd() if self.url else self.top / self.root
 
     @property
@@ -62,31 +60,29 @@ def open_source(
     location: str, path: str | None = None, ref: str | None = None, build: BuildContext | None = None
 ) -> Source:
     build = build or BuildContext()
-    named, place = local_place(location, path)
+    named, real_path = resolve_location(location, path)
     if GIT_URL.match(location):
-        from gitops.sources.remote.git_mirror import GitMirror
-
         mirror = GitMirror(location)
-        return mirrored(mirror, mirror.resolve(ref, build.offline)[0], ref, path, build)
-    top = checkout.find_repository(place)
+        return source_in_mirror(mirror, mirror.resolve(ref, build.offline)[0], ref, path, build)
+    top = checkout.find_repository(real_path)
     if ref is not None or (top is not None and checkout.is_bare(top)):
         if top is None:
             raise SourceError(f"{named} is not in a Git repository, so it has no commit {ref}.")
         repository = Repository(top)
         commit = repository.commit(ref or "HEAD")
-        return source_in(repository, commit, place, f"{named} at {ref or 'HEAD'} ({commit[:7]})", build)
-    if not os.path.exists(place):
+        return source_in(repository, commit, real_path, f"{named} at {ref or 'HEAD'} ({commit[:7]})", build)
+    if not os.path.exists(real_path):
         raise SourceError(f"{named}: no such file or folder.")
-    known = checkout.inspect(top, _within(top, place)) if top else None
-    if top is None or known is None:
-        top = _loose_top(place, top)
-        return _source(FolderTree(top), top, place, False, "", f"{named} (on disk)")
-    revision = f"working tree at {known.commit[:7]}" if known.commit else "working tree, no commit yet"
-    return _source(FolderTree(top, known), top, place, True, known.commit, f"{named} ({revision})")
+    worktree = checkout.inspect(top, _within(top, real_path)) if top else None
+    if top is None or worktree is None:
+        top = _top_outside_git(real_path, top)
+        return _source(FolderTree(top), top, real_path, False, "", f"{named} (on disk)")
+    revision = f"working tree at {worktree.commit[:7]}" if worktree.commit else "working tree, no commit yet"
+    return _source(FolderTree(top, worktree), top, real_path, True, worktree.commit, f"{named} ({revision})")
 
 
-def local_place(location: str, path: str | None) -> tuple[str, Path]:
-    """Its name, and its real path."""
+def resolve_location(location: str, path: str | None) -> tuple[str, Path]:
+    """Joins SOURCE and `--path`. Returns the name to show, and the real path."""
     if path and (os.path.isabs(path) or os.path.normpath(path).split(os.sep)[0] == ".."):
         raise SourceError(f"--path must name a folder inside the source, and {path} does not.")
     named = os.path.join(location, path) if path else location
@@ -94,34 +90,28 @@ def local_place(location: str, path: str | None) -> tuple[str, Path]:
 
 
 def source_in(
-    repository: Repository, commit: str, place: Path, description: str, build: BuildContext, url: str = ""
+    repository: Repository, commit: str, real_path: Path, description: str, build: BuildContext, url: str = ""
 ) -> Source:
-    from gitops.sources.remote.git_trees import tree_at
-    from gitops.sources.remote.login import Login
-
     tree = tree_at(repository, commit, url, Login(), build)
-    return replace(_source(tree, repository.top, place, True, commit, description), url=without_credentials(url))
+    return replace(_source(tree, repository.top, real_path, True, commit, description), url=without_credentials(url))
 
 
-def mirrored(mirror: GitMirror, commit: str, ref: str | None, path: str | None, build: BuildContext) -> Source:
+def source_in_mirror(mirror: GitMirror, commit: str, ref: str | None, path: str | None, build: BuildContext) -> Source:
     description = f"{mirror.url}{f', {path},' if path else ''} at {ref or 'HEAD'} ({commit[:7]})"
-    place = mirror.repository.top / os.path.normpath(path or "")
-    return source_in(mirror.repository, commit, place, description, build, mirror.url)
+    real_path = mirror.repository.top / os.path.normpath(path or "")
+    return source_in(mirror.repository, commit, real_path, description, build, mirror.url)
 
 
 def at_commit(source: Source, commit: str, build: BuildContext) -> Source | None:
-    """The same folder or file at another commit, or None if it was not there."""
-    from gitops.sources.remote.git_trees import tree_at
-    from gitops.sources.remote.login import Login
-
+    """Returns the same folder or file at another commit, or None if that commit does not have it."""
     tree = tree_at(source.repository, commit, source.url, Login(), build)
     if follow(tree, source.start)[1] is None:
         return None
     return replace(_source(tree, source.top, source.top / source.start, True, commit, commit[:7]), url=source.url)
 
 
-def _source(tree: Tree, top: Path, place: Path, in_git: bool, commit: str, description: str) -> Source:
-    start = _within(top, place)
+def _source(tree: Tree, top: Path, real_path: Path, in_git: bool, commit: str, description: str) -> Source:
+    start = _within(top, real_path)
     entry = follow(tree, start)[1]
     if entry is None:
         raise SourceError(f"{description}: no such file or folder.")
@@ -140,9 +130,9 @@ def _nearest_config(tree: Tree, folder: str) -> str | None:
         folder = posixpath.dirname(folder)
 
 
-def _loose_top(place: Path, limit: Path | None) -> Path:
-    """Outside Git, the tree reaches up to the nearest gitops.yaml."""
-    folder = place if place.is_dir() else place.parent
+def _top_outside_git(real_path: Path, limit: Path | None) -> Path:
+    """Outside Git, the top of the tree is the nearest folder with a gitops.yaml, or else the source folder."""
+    folder = real_path if real_path.is_dir() else real_path.parent
     for above in (folder, *folder.parents):
         if any(os.path.isfile(above / name) for name in CONFIG_NAMES):
             return above
@@ -151,5 +141,9 @@ def _loose_top(place: Path, limit: Path | None) -> Path:
     return folder
 
 
-def _within(top: Path, place: Path) -> str:
-    return "" if place == top else place.relative_to(top).as_posix()
+def _within(top: Path, real_path: Path) -> str:
+    return "" if real_path == top else real_path.relative_to(top).as_posix()
+
+
+local_place = resolve_location  # FORWARD
+mirrored = source_in_mirror  # FORWARD

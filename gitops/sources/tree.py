@@ -1,25 +1,33 @@
-"""A tree of files, on disk or in a commit. Paths are POSIX, relative to its top, and "" is the top itself."""
+"""A read-only file tree. Paths are POSIX and relative to its top, and the top itself is the empty path."""
 
 from __future__ import annotations
 
 import hashlib
+import io
+import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from gitops.errors import SourceError
 
 OUTSIDE = "leads outside the source, above its top"
+_LINK_OUTSIDE = "the link leads outside the source"
 _MAX_LINKS = 40
+
+
+class OutsideError(SourceError):
+    """A path uses `..` to go above the top of the tree."""
 
 
 class Entry(Enum):
     FILE = auto()
     FOLDER = auto()
     LINK = auto()
-    ABSENT = auto()  # Git knows of it, but its content is not here: a submodule, or outside a sparse checkout.
+    ABSENT = auto()  # Tracked by Git but not on disk: an empty submodule, or outside a sparse checkout.
 
 
 class Stream(NamedTuple):
@@ -27,26 +35,33 @@ class Stream(NamedTuple):
     read: Callable[[int], bytes]
 
 
-class Tree(Protocol):
-    """Methods raise SourceError, with a message that leaves the path for the caller to name."""
+class Tree(ABC):
+    """Methods raise SourceError. The message does not name the path, so the caller must."""
 
+    @abstractmethod
     def entries(self, folder: str) -> Mapping[str, Entry]: ...
 
+    @abstractmethod
     def read(self, file: str) -> bytes: ...
 
     def stream(self, file: str) -> AbstractContextManager[Stream]:
-        """For a file of any size."""
+        """Opens a file that may be too large for `read`."""
+        data = self.read(file)
+        return nullcontext(Stream(len(data), io.BytesIO(data).read))
 
     def digest(self, file: str) -> str | None:
-        """What stands for the file's content, where that is known without reading it."""
+        """Identifies the file's content, if that is possible without reading it."""
+        return None
 
-    def link_target(self, link: str) -> str: ...
+    def link_target(self, link: str) -> str:
+        return os.fsdecode(self.read(link))
 
-    def is_ignored(self, path: str, entry: Entry) -> bool: ...
+    def is_ignored(self, path: str, entry: Entry) -> bool:
+        return False
 
 
 def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
-    """The real path and what is there, by the same rules for every tree. No link may lead out of it."""
+    """Resolves symlinks, and returns the real path and its type. A link may not leave the tree."""
     pending, real, links = path.split("/")[::-1], "", 0
     entry: Entry | None = Entry.FOLDER
     while pending:
@@ -57,14 +72,14 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
             return real, entry if entry is Entry.ABSENT else None
         if name == "..":
             if not real:
-                raise SourceError("the link leads outside the source" if links else f"it {OUTSIDE}")
+                raise SourceError(_LINK_OUTSIDE) if links else OutsideError(f"it {OUTSIDE}")
             real = posixpath.dirname(real)
             continue
         entry = tree.entries(real).get(name)
         if entry is Entry.LINK:
             target, links = tree.link_target(posixpath.join(real, name)), links + 1
             if posixpath.isabs(target):
-                raise SourceError("the link leads outside the source")
+                raise SourceError(_LINK_OUTSIDE)
             if links > _MAX_LINKS:
                 raise SourceError("the link leads in a loop")
             pending += target.split("/")[::-1]
@@ -75,8 +90,9 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
 
 
 def blob_digest(data: bytes) -> str:
-    """The name that Git gives this content, so that a file on disk can be matched with one in a commit."""
-    (hasher := blob_hasher(len(data))).update(data)
+    """Git's blob ID for this content, so that a file on disk can be matched with one in a commit."""
+    hasher = blob_hasher(len(data))
+    hasher.update(data)
     return hasher.hexdigest()
 
 
@@ -85,19 +101,16 @@ def blob_hasher(size: int) -> hashlib._Hash:
 
 
 def files_below(
-    tree: Tree, top: str, is_left_out: Callable[[str], bool] = lambda _: False, with_hidden: bool = False
+    tree: Tree, top: str, is_excluded: Callable[[str], bool] = lambda _: False, with_hidden: bool = False
 ) -> Iterator[tuple[str, str]]:
-    """Each file's name below `top`, and its real path. What Git ignores is left out, and by default hidden folders."""
+    """Yields each file's name below `top` and its real path. Skips ignored files and, by default, hidden folders."""
     pending: list[tuple[str, str, tuple[str, ...]]] = [("", top, (top,))]
     while pending:
         name, folder, above = pending.pop()
         for child, listed in sorted(tree.entries(folder).items()):
             below, path = posixpath.join(name, child), posixpath.join(folder, child)
-            if tree.is_ignored(path, listed) or (
-                child.startswith(".") and (child == ".git" or not (with_hidden or listed is Entry.FILE))
-            ):
-                continue
-            if is_left_out(f"{below}/" if listed is Entry.FOLDER else below):
+            is_hidden = child == ".git" or (child.startswith(".") and not with_hidden and listed is not Entry.FILE)
+            if tree.is_ignored(path, listed) or is_hidden or is_excluded(with_slash(below, listed)):
                 continue
             try:
                 path, entry = follow(tree, path) if listed is Entry.LINK else (path, listed)
@@ -111,28 +124,54 @@ def files_below(
                 pending.append((below, path, (*above, path)))
 
 
-def all_files(tree: Tree, start: str, with_links: bool = False) -> Iterator[str]:
-    """The real path of every file that can be read, hidden ones too."""
-    pending: list[tuple[str, Entry | None]] = [(start, Entry.LINK)]
-    seen: set[str] = set()
-    while pending:
-        path, entry = pending.pop()
-        with suppress(SourceError):
-            path, entry = follow(tree, path) if entry is Entry.LINK and (with_links or not seen) else (path, entry)
-            if entry is Entry.FILE:
-                yield path
-            elif entry is Entry.FOLDER and path not in seen:
-                seen.add(path)
-                children = ((posixpath.join(path, name), found) for name, found in tree.entries(path).items())
-                pending += [
-                    child for child in children if not child[0].endswith(".git") and not tree.is_ignored(*child)
-                ]
+def with_slash(path: str, entry: Entry | None) -> str:
+    """Ends a folder's path with a slash, as .gitignore patterns expect."""
+    return f"{path}/" if entry is Entry.FOLDER else path
 
 
 def relative(path: str, folder: str) -> str:
-    """Both are from the top of a tree. With no slash before them, `relpath` would ask for the working directory."""
+    """Both are paths in a tree. The leading slashes keep `relpath` from looking up the working directory."""
     return posixpath.relpath(f"/{path}", f"/{folder}")
 
 
 def is_within(path: str, folder: str) -> bool:
     return not folder or f"{path}/".startswith(f"{folder}/")
+
+
+class FileOrigin(NamedTuple):
+    tree: Tree
+    path: str
+
+
+class ComposedFile(NamedTuple):
+    origins: Sequence[FileOrigin]
+    data: bytes | None = None  # None if the file is a copy of its only origin.
+
+
+class ComposedTree(Tree):
+    """Files taken from other trees, such as a Flux source without its ignored files. It has no links."""
+
+    def __init__(self, files: Mapping[str, ComposedFile]) -> None:
+        self.files = files
+        self._folders: dict[str, dict[str, Entry]] = {}
+        for path in files:
+            entry = Entry.FILE
+            while path:
+                path, name = posixpath.split(path)
+                is_known = path in self._folders
+                self._folders.setdefault(path, {})[name] = entry
+                path, entry = "" if is_known else path, Entry.FOLDER
+
+    def origins(self, file: str) -> Sequence[FileOrigin]:
+        return self.files[file].origins if file in self.files else ()
+
+    def entries(self, folder: str) -> Mapping[str, Entry]:
+        return self._folders.get(folder, {})
+
+    def read(self, file: str) -> bytes:
+        origins, data = self.files[file]
+        return origins[0].tree.read(origins[0].path) if data is None else data
+
+    def digest(self, file: str) -> str | None:
+        origins, data = self.files[file]
+        return origins[0].tree.digest(origins[0].path) if data is None else None

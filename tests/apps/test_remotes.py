@@ -69,7 +69,9 @@ def test_submodules_equal_a_fresh_clone_and_one_that_cannot_be_fetched_is_an_err
     assert state.apply(source=upstream.url).actions == {state.id(CM, "dropped"): "delete"}
     for gone in ("served/kept", "cache"):
         shutil.rmtree(tmp_path / gone)
-    assert "vendor/kept: the submodule cannot be had" in state.apply("--allow-delete", source=upstream.url, code=2).err
+    assert (
+        "vendor/kept: the submodule cannot be fetched" in state.apply("--allow-delete", source=upstream.url, code=2).err
+    )
 
 
 def zipped(files):

@@ -204,4 +204,4 @@ def test_a_misspelt_value_is_warned_of(state):
     state.chart("apps/web", templates, {"web": {"enabled": False}, "labels": {}})
     state.set(o.app("web", values={"web": {"enabeld": True, "enables": 1, "other": 1}, "labels": {"label": "a"}}))
     [warning] = state.diff().warnings("UnusedValues")
-    assert warning["message"] == "the chart knows no value web.enabeld. Did you mean enabled?"
+    assert warning["message"] == "the chart has no value named web.enabeld. Did you mean enabled?"

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from gitops.sources.mirrors import mirrored
+from gitops.sources.remote.address import mirror_url
 from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import servers
@@ -16,7 +16,7 @@ CLOSED = "127.0.0.1:1"
 def test_the_longest_prefix_wins():
     mirrors = {"https://a/": "https://all/", "https://a/b/": "https://b/"}
     urls = ["https://a/b/c", "https://a/bc", "https://a", "https://ab"]
-    assert [mirrored(url, mirrors) for url in urls] == ["https://b/c", "https://all/bc", "https://all/", "https://ab"]
+    assert [mirror_url(url, mirrors) for url in urls] == ["https://b/c", "https://all/bc", "https://all/", "https://ab"]
 
 
 @pytest.mark.parametrize("by_flag", [True, False])

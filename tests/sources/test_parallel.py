@@ -19,7 +19,7 @@ FILES = [
 
 @pytest.fixture
 def parsed_here(monkeypatch):
-    """Two helpers, beside a parent so slow that they get to work."""
+    """Two workers, beside a parent so slow that they get to work."""
     names = []
 
     def slowly(name, data):
@@ -27,13 +27,13 @@ def parsed_here(monkeypatch):
         time.sleep(0.2 if int(name[:-5] if name[0].isdigit() else 99) < 25 else 0)
         return read_manifests(name, data)
 
-    monkeypatch.setattr(parallel, "BYTES_FOR_A_HELPER", 1)
+    monkeypatch.setattr(parallel, "BYTES_PER_WORKER", 1)
     monkeypatch.setattr(parallel, "spare_cores", lambda: 2)
     monkeypatch.setattr(parallel, "read_manifests", slowly)
     return names
 
 
-def test_helpers_give_just_what_the_parent_would_and_load_nothing_from_its_folder(parsed_here, tmp_path, monkeypatch):
+def test_workers_give_just_what_the_parent_would_and_load_nothing_from_its_folder(parsed_here, tmp_path, monkeypatch):
     (tmp_path / "yaml.py").write_text("open('loaded', 'w')")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(filter(None, sys.path)))
@@ -43,6 +43,6 @@ def test_helpers_give_just_what_the_parent_would_and_load_nothing_from_its_folde
 
 
 @pytest.mark.parametrize("python", ["/nowhere/python", "/bin/false"])
-def test_helpers_that_fail_lose_nothing(parsed_here, monkeypatch, python):
+def test_workers_that_fail_lose_nothing(parsed_here, monkeypatch, python):
     monkeypatch.setattr(sys, "executable", python)
     assert list(parallel.read_all(FILES[30:])) == [read_manifests(*file) for file in FILES[30:]]

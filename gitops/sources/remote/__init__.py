@@ -1,1 +1,1 @@
-"""Sources that have to be fetched."""
+"""Fetches sources from Git, HTTP, OCI registries, S3 and Helm repositories."""

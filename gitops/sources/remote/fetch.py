@@ -1,4 +1,4 @@
-"""From a remote source to a tree of files, and the digest that it resolved to."""
+"""Fetches a remote source as a file tree. Applies pins, mirrors and the rules for credentials."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from gitops.core.structs import replace
 from gitops.errors import Cause, FetchError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
-from gitops.sources.remote.address import Keys, Remote
-from gitops.sources.remote.git_trees import is_local
+from gitops.sources.remote.address import Remote, TrustedKeys
+from gitops.sources.remote.git import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.repository import CommitTree
 
@@ -21,32 +21,30 @@ if TYPE_CHECKING:
 class Fetched(NamedTuple):
     tree: PackedTree | CommitTree
     digest: str
-    at: float
+    fetched_at: float
 
 
-def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys: Keys | None = None) -> Fetched:
-    from gitops.sources.remote.packs import PackedTree
-
-    login, keys = login or Login(), keys or Keys()
+def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys: TrustedKeys | None = None) -> Fetched:
+    login, keys = login or Login(), keys or TrustedKeys()
     place = remote.place
-    if not build.is_trusted(place, remote.through):
+    if not build.is_trusted(place, remote.mirrored):
         login = replace(login, is_withheld=True)
     if (pin := build.pins.get(place)) and remote.kind in ("git", "http", "oci"):
-        # It was verified when it was recorded.
+        # A pinned digest was verified when it was first applied.
         is_oci = remote.kind == "oci"
         remote = replace(remote, url=f"{place}@{pin}" if is_oci else remote.url, version="" if is_oci else pin)
-        keys = Keys()
-    if (mirror := remote.through(build.mirrors)) != remote:
+        keys = TrustedKeys()
+    if (mirror := remote.mirrored(build.mirrors)) != remote:
         remote, login = mirror, replace(login, home=login.home or remote.url).within(mirror.url)
     if login.is_withheld and remote.kind == "git" and is_local(remote.url):
         raise FetchError(f"{remote.place} is on this machine, outside the repository, and so is not read")
     build.fetched.setdefault(place, "")
 
     def is_fresh(old: Fetched) -> bool:
-        place = old.tree.pack if isinstance(old.tree, PackedTree) else old.tree.repository.top
-        return time.monotonic() - old.at < build.interval and place.exists()
+        in_cache = old.tree.repository.top if isinstance(old.tree, CommitTree) else old.tree.pack
+        return time.monotonic() - old.fetched_at < build.interval and in_cache.exists()
 
-    def anew() -> Fetched:
+    def resolve() -> Fetched:
         from gitops.sources.remote.resolver import resolve_commit, resolve_pack
 
         if not build.offline:
@@ -59,14 +57,11 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
             why = " No credentials were sent, since this change is what names it." if login.is_withheld else ""
             raise FetchError(f"{error}{why}", Cause("could not be fetched", remote.place)) from None
         except OSError as error:
-            raise FetchError(f"{remote.place} cannot be kept in the cache: {error.strerror or error}") from None
+            raise FetchError(f"{remote.place} cannot be written to the cache: {error.strerror or error}") from None
         return Fetched(tree, digest, time.monotonic())
 
-    fetched = build.memo.get(
-        (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys, key_of(build.mirrors)),
-        anew,
-        is_fresh,
-    )
+    key = (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys, key_of(build.mirrors))
+    fetched = build.memo.get(key, resolve, is_fresh)
     if pin and fetched.digest != pin:
         raise FetchError(f"{remote.place} no longer resolves to {pin}")
     build.fetched[place] = fetched.digest

@@ -1,4 +1,4 @@
-"""The credentials for one source: a Secret's, or the user's own, or deliberately none."""
+"""The credentials for one source: from a Secret, from the user's own config files, or deliberately none."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from gitops.core.structs import Confidential, replace
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
-from gitops.sources.parse import parse
+from gitops.sources.parse import load_first
 from gitops.sources.programs import run_program
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
@@ -24,11 +24,11 @@ _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 class Login(Confidential, frozen=True):
     secret: Mapping[str, bytes] = {}
     authority: bytes = b""  # A private CA, in PEM.
-    is_withheld: bool = False
-    home: str = ""  # The URL that the Secret is for. Empty if that is whatever a local chart depends on.
+    is_withheld: bool = False  # The URL is not trusted, so no credentials are sent at all.
+    home: str = ""  # The URL that the Secret is for. Empty for a local chart, where it is for all dependencies.
 
     def within(self, url: str) -> Login:
-        """For something else that the source names."""
+        """The login for another URL that the source refers to. The Secret is dropped if the host differs."""
         is_same_host = not self.home or _host(url) == _host(self.home)
         return self if is_same_host else replace(self, secret={})
 
@@ -41,19 +41,20 @@ class Login(Confidential, frozen=True):
         return self.authority or self.value("ca.crt", "caFile").encode()
 
     @property
-    def from_secret(self) -> str:
-        """An Authorization header, or nothing."""
+    def secret_header(self) -> str:
+        """The Authorization header that the Secret provides, if any."""
         if token := self.value("bearerToken", "token"):
             return "Bearer " + "".join(token.split())
-        return basic(self.value("username") or "git", self.value("password")) if self.value("password") else ""
+        return basic_auth(self.value("username") or "git", self.value("password")) if self.value("password") else ""
 
     def for_url(self, url: str) -> str:
+        """The Authorization header, from the Secret, the URL, Helm's repositories or .netrc, in that order."""
         parts = urlsplit(url)
         if self.is_withheld:
             return ""
-        if parts.username and not self.from_secret:
-            return basic(unquote(parts.username), unquote(parts.password or ""))
-        return self.from_secret or _from_helm(url) or _from_netrc(parts.hostname or "")
+        if parts.username and not self.secret_header:
+            return basic_auth(unquote(parts.username), unquote(parts.password or ""))
+        return self.secret_header or _from_helm(url) or _from_netrc(parts.hostname or "")
 
     def for_registry(self, host: str) -> tuple[str, str] | None:
         if self.is_withheld:
@@ -61,26 +62,24 @@ class Login(Confidential, frozen=True):
         if self.value("password"):
             return self.value("username"), self.value("password")
         names = _DOCKER_HUB if host in _DOCKER_HUB else (host,)
-        for config in (_json(self.value(".dockerconfigjson")), *_docker_configs()):
+        user_configs = list(_docker_configs())
+        for config in (_parse_docker_json(self.value(".dockerconfigjson")), *user_configs):
             for address, entry in (dig(config, "auths") or {}).items():
-                if address.split("://")[-1].partition("/")[0] in names and (pair := _pair_in(entry)):
+                if address.split("://")[-1].partition("/")[0] in names and (pair := _auth_entry(entry)):
                     return pair
-        helpers = (
-            dig(docker_config, "credHelpers", host) or dig(docker_config, "credsStore")
-            for docker_config in _docker_configs()
-        )
+        helpers = (dig(config, "credHelpers", host) or dig(config, "credsStore") for config in user_configs)
         address = "https://index.docker.io/v1/" if host in _DOCKER_HUB else host
         return next((pair for helper in helpers if helper and (pair := _ask_helper(helper, address))), None)
 
 
-def basic(user: str, password: str) -> str:
+def basic_auth(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
 def helm_repositories() -> list[dict[str, Any]]:
-    with suppress(OSError, IndexError):
+    with suppress(OSError):
         path = os.environ.get("HELM_REPOSITORY_CONFIG") or _helm_home() / "repositories.yaml"
-        return mappings(dig(parse(Path(path).read_bytes())[0][0].value, "repositories"))
+        return mappings(dig(load_first(Path(path).read_bytes()), "repositories"))
     return []
 
 
@@ -97,7 +96,7 @@ def _helm_home() -> Path:
 def _from_helm(url: str) -> str:
     for repository in helm_repositories():
         if url.startswith(f"{str(repository.get('url')).rstrip('/')}/") and repository.get("password"):
-            return basic(str(repository.get("username")), str(repository["password"]))
+            return basic_auth(str(repository.get("username")), str(repository["password"]))
     return ""
 
 
@@ -105,9 +104,9 @@ def _from_netrc(host: str) -> str:
     from netrc import NetrcParseError, netrc
 
     with suppress(OSError, NetrcParseError, UnicodeError):
-        # Its `default` entry would go to every host that a manifest names.
+        # The `default` entry is not used, since it would be sent to every host that a manifest names.
         if entry := netrc(os.environ.get("NETRC")).hosts.get(host):
-            return basic(entry[0], entry[2] or "")
+            return basic_auth(entry[0], entry[2] or "")
     return ""
 
 
@@ -115,17 +114,17 @@ def _docker_configs() -> Iterator[Any]:
     docker = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
     for path in (docker, Path(os.environ.get("HELM_REGISTRY_CONFIG") or _helm_home() / "registry/config.json")):
         with suppress(OSError):
-            yield _json(path.read_text(errors="replace"))
+            yield _parse_docker_json(path.read_text(errors="replace"))
 
 
-def _json(text: str) -> Any:
+def _parse_docker_json(text: str) -> Any:
     with suppress(ValueError):
         config = json.loads(text)
         return config if isinstance(dig(config, "auths") or {}, dict) else None
     return None
 
 
-def _pair_in(entry: Any) -> tuple[str, str] | None:
+def _auth_entry(entry: Any) -> tuple[str, str] | None:
     if dig(entry, "password"):
         return str(entry.get("username")), str(entry["password"])
     with suppress(ValueError, TypeError):
@@ -136,8 +135,7 @@ def _pair_in(entry: Any) -> tuple[str, str] | None:
 
 def _ask_helper(helper: str, address: str) -> tuple[str, str] | None:
     with suppress(SourceError):
-        answer = _json(
-            run_program(f"docker-credential-{helper}", "get", folder=Path("/"), given=address.encode()).decode()
-        )
+        output = run_program(f"docker-credential-{helper}", "get", folder=Path("/"), stdin=address.encode())
+        answer = _parse_docker_json(output.decode())
         return (str(answer.get("Username")), str(answer["Secret"])) if dig(answer, "Secret") else None
     return None

@@ -1,4 +1,4 @@
-"""Fetched files, kept as one pack and an index. No name from an archive ever becomes a path on the disk."""
+"""Caches each download as one pack file and an index, so that no name in an archive ever becomes a path on disk."""
 
 from __future__ import annotations
 
@@ -12,32 +12,31 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import msgspec
 
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.cache import cache_folder, key_of
-from gitops.sources.tree import Entry, Stream, follow, is_within
+from gitops.sources.tree import Entry, Stream, Tree, follow, is_within
 
 # For a file, its offset and size. For a link, its target.
 _Index = dict[str, tuple[int, int] | str]
 _MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"PK\x03\x04", b"PK\x05\x06")
 
 
-class PackedTree:
+class PackedTree(Tree):
     def __init__(self, pack: Path, index: _Index) -> None:
         self.pack, self._index = pack, index
         self._folders: dict[str, dict[str, Entry]] = {}
-        for path, place in index.items():
-            entry = Entry.LINK if isinstance(place, str) else Entry.FILE
+        for path, content in index.items():
+            entry = Entry.LINK if isinstance(content, str) else Entry.FILE
             while path:
                 path, _, name = path.rpartition("/")
                 if self._folders.setdefault(path, {}).setdefault(name, entry) is not entry:
-                    raise SourceError(
-                        f"the archive has {posixpath.join(path, name)} both as a folder and as a file or link"
-                    )
+                    conflict = posixpath.join(path, name)
+                    raise SourceError(f"the archive has {conflict} both as a folder and as a file or link")
                 entry = Entry.FOLDER
 
     @classmethod
@@ -52,31 +51,27 @@ class PackedTree:
         return self._folders.get(folder, {})
 
     def read(self, file: str) -> bytes:
-        place = self._index[file]
-        assert not isinstance(place, str)
-        if place[1] > limits.MAX_FILE_BYTES:
-            raise SourceError(limits.TOO_LARGE)
-        try:
-            with self.pack.open("rb") as stream:
-                stream.seek(place[0])
-                data = stream.read(place[1])
-        except OSError as error:
-            raise SourceError(f"the cache cannot be read: {error.strerror}") from None
-        if len(data) != place[1]:
+        with self.stream(file) as (size, read):
+            if size > limits.MAX_FILE_BYTES:
+                raise SourceError(limits.TOO_LARGE)
+            try:
+                data = read(size)
+            except OSError as error:
+                raise SourceError(f"the cache cannot be read: {error.strerror}") from None
+        if len(data) != size:
             raise SourceError(f"the cache is damaged. Delete {self.pack.parent}")
         return data
 
     @contextmanager
     def stream(self, file: str) -> Iterator[Stream]:
-        place = self._index[file]
-        assert not isinstance(place, str)
+        offset, size = cast("tuple[int, int]", self._index[file])
         try:
             opened = self.pack.open("rb")
         except OSError as error:
             raise SourceError(f"the cache cannot be read: {error.strerror}") from None
         with opened:
-            opened.seek(place[0])
-            yield Stream(place[1], lambda most: opened.read(min(most, sum(place) - opened.tell())))
+            opened.seek(offset)
+            yield Stream(size, lambda most: opened.read(min(most, offset + size - opened.tell())))
 
     def digest(self, file: str) -> str | None:
         return f"{self.pack.name}:{file}"
@@ -84,11 +79,8 @@ class PackedTree:
     def link_target(self, link: str) -> str:
         return str(self._index[link])
 
-    def is_ignored(self, path: str, entry: Entry) -> bool:
-        return False
-
     def check_links(self) -> None:
-        for path in (path for path, place in self._index.items() if isinstance(place, str)):
+        for path in (path for path, content in self._index.items() if isinstance(content, str)):
             try:
                 follow(self, path)
             except SourceError as error:
@@ -101,15 +93,14 @@ class Packer:
         self.index: _Index = {}
 
     def add(self, name: str, content: IO[bytes] | str) -> None:
-        """A string is a link's target."""
-        path = self._counted(name)
+        """Adds a file, or a link if `content` is a string."""
+        path = self._count_entry(name)
         if isinstance(content, str):
             self.index[path] = content
             return
         start = self._stream.tell()
         while chunk := content.read(2**20):
-            if self._stream.tell() + len(chunk) > limits.MAX_ARCHIVE_BYTES:
-                raise SourceError(limits.ARCHIVE_TOO_LARGE)
+            limits.check_archive(size=self._stream.tell() + len(chunk))
             self._stream.write(chunk)
         self.index[path] = (start, self._stream.tell() - start)
 
@@ -120,42 +111,40 @@ class Packer:
         try:
             self._unzip(archive) if is_zip else self._untar(archive, is_layer)
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
-            raise SourceError(
-                f"it is not a tar or zip archive that can be read: {str(error).partition(chr(10))[0]}"
-            ) from None
+            cause = str(error).partition("\n")[0]
+            raise SourceError(f"it is not a tar or zip archive that can be read: {cause}") from None
 
     def _untar(self, archive: IO[bytes], is_layer: bool) -> None:
-        below = set(self.index)
+        lower_layers = set(self.index)
         with tarfile.open(fileobj=archive, mode="r:*") as tar:
             for member in tar:
                 folder, name = posixpath.split(posixpath.normpath(member.name).lstrip("/") if is_layer else member.name)
-                if member.size + self._stream.tell() > limits.MAX_ARCHIVE_BYTES:
-                    raise SourceError(limits.ARCHIVE_TOO_LARGE)
-                if is_layer and name.startswith(".wh."):
-                    gone = folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:])
-                    for path in [path for path in below if is_within(path, gone)]:
-                        below.remove(path)
-                        del self.index[path]
+                path = posixpath.join(folder, name)
+                limits.check_archive(size=self._stream.tell() + member.size)
+                if is_layer and name.startswith(".wh."):  # An OCI whiteout, which deletes files of lower layers.
+                    removed = folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:])
+                    for file in [file for file in lower_layers if is_within(file, removed)]:
+                        lower_layers.remove(file)
+                        del self.index[file]
                 elif member.isfile() and (content := tar.extractfile(member)):
-                    self.add(path := posixpath.join(folder, name), content)
-                    below.discard(path)
+                    self.add(path, content)
+                    lower_layers.discard(path)
                 elif member.issym():
-                    self.add(posixpath.join(folder, name), member.linkname)
+                    self.add(path, member.linkname)
                 elif member.islnk():
-                    if (linked := self.index.get(_inside(member.linkname))) is None:
+                    if (linked := self.index.get(_safe_path(member.linkname))) is None:
                         raise SourceError(f"the archive entry {member.name} links to something outside it")
-                    self.index[self._counted(posixpath.join(folder, name))] = linked
+                    self.index[self._count_entry(path)] = linked
                 else:
-                    self._counted(posixpath.join(folder, name))
-            # tarfile takes a damaged header for the end, and half an archive must not pass for all of it.
+                    self._count_entry(path)
+            # tarfile treats a damaged header as the end of the archive, so check for the real end marker.
             tar.fileobj.seek(tar.offset)
             if any(end := tar.fileobj.read(tarfile.BLOCKSIZE)) or not (end or is_layer):
                 raise tarfile.ReadError("it is cut short or damaged")
 
     def _unzip(self, archive: IO[bytes]) -> None:
         with zipfile.ZipFile(archive) as zipped:
-            if sum(member.file_size for member in zipped.infolist()) > limits.MAX_ARCHIVE_BYTES:
-                raise SourceError(limits.ARCHIVE_TOO_LARGE)
+            limits.check_archive(size=sum(member.file_size for member in zipped.infolist()))
             for member in zipped.infolist():
                 name = member.filename.replace("\\", "/")
                 if not name.endswith("/") and not name.startswith("__MACOSX/"):
@@ -163,11 +152,10 @@ class Packer:
                         is_link = stat.S_ISLNK(member.external_attr >> 16)
                         self.add(name, content.read(4096).decode() if is_link else content)
 
-    def _counted(self, name: str) -> str:
+    def _count_entry(self, name: str) -> str:
         self._count += 1
-        if self._count > limits.MAX_ARCHIVE_FILES:
-            raise SourceError(limits.TOO_MANY_FILES)
-        return _inside(name)
+        limits.check_archive(files=self._count)
+        return _safe_path(name)
 
 
 def is_archive(stream: IO[bytes]) -> bool:
@@ -177,13 +165,13 @@ def is_archive(stream: IO[bytes]) -> bool:
     return head.startswith(_MAGIC) or head[257:] == b"ustar"
 
 
-def stored(key: object) -> PackedTree | None:
+def find_pack(key: object) -> PackedTree | None:
     return PackedTree.load(key_of(key))
 
 
-def packed(key: object, fill: Callable[[Packer], None]) -> PackedTree:
-    """`key` has to stand for the content. `fill` is called only if the cache lacks it."""
-    if tree := stored(key):
+def build_pack(key: object, fill: Callable[[Packer], None]) -> PackedTree:
+    """`key` must identify the content. `fill` is called only if the pack is not in the cache."""
+    if tree := find_pack(key):
         return tree
     pack = cache_folder("packs") / key_of(key)
     with tempfile.TemporaryDirectory(dir=pack.parent) as scratch:
@@ -196,8 +184,11 @@ def packed(key: object, fill: Callable[[Packer], None]) -> PackedTree:
     return tree
 
 
-def _inside(name: str) -> str:
+def _safe_path(name: str) -> str:
     path = posixpath.normpath(name.encode(errors="replace").decode())
     if posixpath.isabs(path) or path.split("/")[0] == "..":
         raise SourceError(f"the archive entry {name} leads outside it")
     return "" if path == "." else path
+
+
+packed = build_pack  # FORWARD

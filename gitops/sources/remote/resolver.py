@@ -1,51 +1,66 @@
-"""Resolves each kind of remote to a digest, checks its signature, and gets what that digest stands for."""
+"""Resolves each kind of remote to a digest, downloads its files, and verifies its signature."""
 
 from __future__ import annotations
 
+import posixpath
 import re
+import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
 
+import yaml
 from msgspec.structs import astuple
 
+from gitops.core.network import shown
 from gitops.core.structs import replace
-from gitops.errors import FetchError, SourceError
+from gitops.core.wording import suggestion
+from gitops.errors import FetchError, SourceError, VerificationError
+from gitops.model import dig, mappings
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder, key_of
-from gitops.sources.mirrors import mirrored
-from gitops.sources.remote import charts, signatures
-from gitops.sources.remote.address import Keys, Remote, split_reference
-from gitops.sources.remote.bucket import fetch_prefix
-from gitops.sources.remote.files import DigestMismatchError, fetch_file
-from gitops.sources.remote.git_trees import open_mirror, tree_at
+from gitops.sources.remote import signatures, web
+from gitops.sources.remote.address import Remote, TrustedKeys, mirror_url, split_reference
+from gitops.sources.remote.git import open_mirror, tree_at
 from gitops.sources.remote.login import Login, helm_repositories
-from gitops.sources.remote.packs import PackedTree
+from gitops.sources.remote.packs import PackedTree, Packer, build_pack, find_pack, is_archive
 from gitops.sources.remote.registry import Registry
+from gitops.sources.remote.s3 import fetch_prefix
 from gitops.sources.remote.versions import is_range, newest
 from gitops.sources.repository import CommitTree
+from gitops.sources.scan import SUFFIXES
 
 _EXACT = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?")
 
+_Resolved = tuple[PackedTree, str]  # The files and their digest.
 
-def resolve_commit(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[CommitTree, str]:
+
+class DigestMismatchError(VerificationError):
+    pass
+
+
+def resolve_commit(remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext) -> tuple[CommitTree, str]:
     with open_mirror(remote.url, login) as mirror:
         commit, named = mirror.resolve(remote.version or None, build.offline)
-    if keys != Keys():
-        # A signed tag vouches only for the name in it. A server could offer an old one under a new name.
+    if keys != TrustedKeys():
+        # A signed tag counts only under the name that was signed. A server could serve an old tag under a new name.
         header = mirror.repository.output("cat-file", "tag", named) if named != commit else ""
         tag = next(iter(re.findall(r"^tag (.*)$", header, re.MULTILINE)), "")
         wanted = remote.version.removeprefix("refs/tags/")
-        vouches = bool(tag) and (tag == wanted or (is_range(wanted) and newest(wanted, [tag]) == tag))
-        signatures.verify_commit(mirror.repository, commit, named if vouches else "", keys, mirror.url)
+        tag_matches = bool(tag) and (tag == wanted or (is_range(wanted) and newest(wanted, [tag]) == tag))
+        signatures.verify_commit(mirror.repository, commit, named if tag_matches else "", keys, mirror.url)
     return tree_at(mirror.repository, commit, remote.url, login, build), commit
 
 
-def resolve_pack(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[PackedTree, str]:
-    """What a source last resolved to is noted in the cache, for `--offline` and for versions that cannot move."""
-    note = cache_folder("resolved") / key_of(astuple(remote), keys.cosign, build.allows_stale_index)
+def resolve_pack(remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext) -> _Resolved:
+    """The result is cached, and reused under `--offline` and for versions that cannot change."""
+    last_resolved = cache_folder("resolved") / key_of(astuple(remote), keys.cosign, build.allows_stale_index)
     is_pinned = bool(_EXACT.fullmatch(remote.version) and remote.kind == "helm") or "@sha256:" in remote.url
     if build.offline or is_pinned:
         with suppress(OSError, ValueError):
-            name, digest = note.read_text().split()
+            name, digest = last_resolved.read_text().split()
             if tree := PackedTree.load(name):
                 return tree, digest
     if build.offline:
@@ -53,55 +68,51 @@ def resolve_pack(remote: Remote, login: Login, keys: Keys, build: BuildContext) 
     if remote.kind == "s3":
         tree, digest = fetch_prefix(remote.url, remote.region, remote.name, remote.version, login)
     elif remote.kind == "http":
-        tree, digest = fetch_file(remote.url, remote.version, login, keys.cosign, build, remote.keeps_name)
+        tree, digest = _fetch_file(remote.url, remote.version, login, keys.cosign, build, remote.keeps_name)
         tree.check_links()
     elif remote.kind == "oci":
-        tree, digest = _artifact(*split_reference(remote.url), remote, login, keys, build)
+        tree, digest = _fetch_artifact(*split_reference(remote.url), remote, login, keys, build)
     else:
-        tree, digest = _chart(remote, login, keys, build)
-    note.write_text(f"{tree.pack.name} {digest}")
+        tree, digest = _fetch_chart(remote, login, keys, build)
+    last_resolved.write_text(f"{tree.pack.name} {digest}")
     return tree, digest
 
 
-def _chart(remote: Remote, login: Login, keys: Keys, build: BuildContext) -> tuple[PackedTree, str]:
+def _fetch_chart(remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext) -> _Resolved:
     url, version = remote.url, remote.version
     if alias := re.fullmatch(r"(?:@|alias:)(.+)", url):
-        url = next(
-            (
-                str(helm_repository.get("url"))
-                for helm_repository in helm_repositories()
-                if helm_repository.get("name") == alias[1]
-            ),
-            "",
-        )
+        urls = (str(known.get("url")) for known in helm_repositories() if known.get("name") == alias[1])
+        url = next(urls, "")
         if not url:
-            raise FetchError(f"Helm knows no repository named {alias[1]}. Add it with helm repo add, or give its URL.")
+            raise FetchError(f"Helm has no repository named {alias[1]}. Add it with helm repo add, or give its URL.")
     if url.startswith("oci://"):
-        return _artifact(split_reference(f"{url.rstrip('/')}/{remote.name}")[0], version, remote, login, keys, build)
-    listed, sha256 = charts.find_archive(url, remote.name, version, login)
-    archive = mirrored(listed, build.mirrors) if not listed.startswith(url) else listed
-    if build.trusted is not None and archive not in (listed, mirrored(listed, build.trusted_mirrors)):
+        repository, _ = split_reference(f"{url.rstrip('/')}/{remote.name}")
+        return _fetch_artifact(repository, version, remote, login, keys, build)
+    listed, sha256 = _find_archive(url, remote.name, version, login)
+    archive = mirror_url(listed, build.mirrors) if not listed.startswith(url) else listed
+    if build.trusted is not None and archive not in (listed, mirror_url(listed, build.trusted_mirrors)):
         login = replace(login, is_withheld=True)
     if archive.startswith("oci://"):
-        return _artifact(*split_reference(archive), replace(remote, kind="oci"), replace(login, secret={}), keys, build)
+        remote, login = replace(remote, kind="oci"), replace(login, secret={})
+        return _fetch_artifact(*split_reference(archive), remote, login, keys, build)
     login = replace(login, home=url).within(archive)
     try:
-        return fetch_file(archive, sha256, login, keys.cosign, build)
+        return _fetch_file(archive, sha256, login, keys.cosign, build)
     except DigestMismatchError as error:
         if not build.allows_stale_index:
             raise
         build.say(f"{error}. Helm does not check the digest in index.yaml, so the chart is used.")
-        return fetch_file(archive, "", login, keys.cosign, build)
+        return _fetch_file(archive, "", login, keys.cosign, build)
 
 
-def _artifact(
-    repository: str, version: str, remote: Remote, login: Login, keys: Keys, build: BuildContext
-) -> tuple[PackedTree, str]:
+def _fetch_artifact(
+    repository: str, version: str, remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext
+) -> _Resolved:
     registry = Registry(repository, login, remote.insecure, build.say)
     if remote.kind == "helm" and not _EXACT.fullmatch(version):
-        version = charts.choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
+        version = _choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
     elif remote.kind == "oci" and remote.version and not version.startswith("sha256:"):
-        version = charts.choose_version(repository, remote.version, _matching(registry.tags(), remote.tag_filter))
+        version = _choose_version(repository, remote.version, _filter_tags(registry.tags(), remote.tag_filter))
     digest = registry.resolve(version.replace("+", "_"))
     tree = registry.pull(digest)
     if keys.cosign:
@@ -109,8 +120,64 @@ def _artifact(
     return tree, digest
 
 
-def _matching(tags: list[str], pattern: str) -> list[str]:
+def _filter_tags(tags: list[str], pattern: str) -> list[str]:
     try:
         return [tag.replace("_", "+") for tag in tags if re.search(pattern, tag)]
     except re.error as error:
         raise SourceError(f"semverFilter is not a regular expression: {error}") from None
+
+
+def _fetch_file(
+    url: str, sha256: str, login: Login, key: bytes, build: BuildContext, keeps_name: bool = False
+) -> _Resolved:
+    """Downloads a file or an archive. With a cosign `key`, it is cached only after that key has verified it."""
+    wanted = sha256 and f"sha256:{sha256.lower().removeprefix('sha256:')}"
+    name = unquote(posixpath.basename(urlsplit(url).path)).replace("/", "-").lstrip(".") or "manifests"
+    name += "" if keeps_name or name.lower().endswith(SUFFIXES) else ".yaml"
+    if wanted and (tree := find_pack([wanted, name, key])):
+        return tree, wanted
+    with tempfile.NamedTemporaryFile(dir=cache_folder("packs")) as stream:
+        digest = web.download(url, login, stream, build.say).digest
+        stream.flush()
+        if wanted and digest != wanted:
+            raise DigestMismatchError(f"{shown(url)} has the digest {digest}, expected {wanted}")
+        if key:
+            signatures.verify_file(Path(stream.name), url, login, key)
+
+        def fill(packer: Packer) -> None:
+            packer.unpack(stream) if is_archive(stream) else packer.add(name, stream)
+
+        return build_pack([digest, name, key], fill), digest
+
+
+def _choose_version(chart: str, wanted: str, available: Sequence[str]) -> str:
+    exact = (candidate for candidate in available if candidate.removeprefix("v") == wanted.removeprefix("v"))
+    if (version := next(exact, None) or newest(wanted, available)) is None:
+        raise SourceError(f"{chart} has no version {wanted}. The newest is {newest('', available) or 'none'}")
+    return version
+
+
+def _find_archive(repository: str, chart: str, wanted: str, login: Login) -> tuple[str, str]:
+    """Looks a chart up in the index of a Helm repository. Returns the URL and SHA-256 of its archive."""
+    url = f"{repository.rstrip('/')}/index.yaml"
+    entries = _index_entries(web.read(url, login)[0], chart, url)
+    if chart not in entries:
+        raise SourceError(f"{shown(repository)} has no chart {chart}.{suggestion(chart, entries)}")
+    downloadable = [row for row in mappings(entries[chart]) if isinstance(row.get("urls"), list) and row["urls"]]
+    rows = {str(row.get("version")): row for row in downloadable}
+    row = rows[_choose_version(chart, wanted, list(rows))]
+    return urljoin(url, str(row["urls"][0])), str(row.get("digest") or "")
+
+
+def _index_entries(data: bytes, chart: str, url: str) -> dict[str, Any]:
+    """An index can be tens of megabytes. If it has Helm's usual layout, only this chart's section is parsed."""
+    section = re.search(rb"^  %b:\n(  [- ].*\n|\n)+" % re.escape(chart.encode()), data, re.MULTILINE)
+    for text in (*([b"entries:\n" + section[0]] if section else []), data):
+        try:
+            # Every scalar is read as text, so that version 1.10 does not become 1.1.
+            entries = dig(yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), "entries")
+        except (yaml.YAMLError, RecursionError):
+            continue
+        if isinstance(entries, dict):
+            return entries
+    raise FetchError(f"{shown(url)} is not the index of a Helm repository")

@@ -1,29 +1,35 @@
-"""A client for S3, for sources and for Assets."""
+"""The S3 client for sources and Assets, and the download of a bucket prefix."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any
 
-from gitops.errors import GitopsError
-from gitops.sources.programs import staged
+from gitops.errors import FetchError, GitopsError
+from gitops.model import encode
+from gitops.sources import limits
+from gitops.sources.programs import temp_folder
 from gitops.sources.remote.login import Login
+from gitops.sources.remote.packs import PackedTree, Packer, build_pack
 
 CONNECTIONS = 16
+_PARALLEL_DOWNLOADS = 8
 
 
 @contextmanager
 def s3_client(endpoint: str, region: str, login: Login, failure: Callable[[str, str], GitopsError]) -> Iterator[Any]:
-    """`failure` makes the error to raise, of S3's code, which is empty where it gave no answer, and of the cause."""
+    """`failure(code, cause)` builds the error to raise. `code` is S3's error code, or empty if S3 did not answer."""
     try:
         from botocore.exceptions import BotoCoreError, ClientError
     except ImportError:
         raise failure("", 'S3 needs boto3. Install it with: pip install "gitops-reconciler[s3]"') from None
     try:
-        with staged({"ca.crt": login.certificates}) as scratch:
-            authority = str(scratch / "ca.crt") if login.certificates else None
-            with closing(_client(endpoint, region, login, authority)) as client:
+        with temp_folder({"ca.crt": login.certificates}) as scratch:
+            ca_file = str(scratch / "ca.crt") if login.certificates else None
+            with closing(_client(endpoint, region, login, ca_file)) as client:
                 yield client
     except ClientError as error:
         code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
@@ -32,7 +38,7 @@ def s3_client(endpoint: str, region: str, login: Login, failure: Callable[[str, 
         raise failure("", str(error)) from None
 
 
-def _client(endpoint: str, region: str, login: Login, authority: str | None) -> Any:
+def _client(endpoint: str, region: str, login: Login, ca_file: str | None) -> Any:
     import boto3
     import botocore.session
     from botocore import UNSIGNED
@@ -55,7 +61,39 @@ def _client(endpoint: str, region: str, login: Login, authority: str | None) -> 
         # Many servers that speak S3 lack the newer checksums.
         request_checksum_calculation="when_required",
     )
-    # No time is ever looked at, and parsing them is most of what a listing costs. Credentials parse their own.
+    # We read no timestamps, and parsing them is most of the cost of a listing. Credential expiry is parsed elsewhere.
     core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     region = region or session.region_name or "us-east-1"
-    return session.client("s3", region, endpoint_url=endpoint or None, verify=authority, config=config)
+    return session.client("s3", region, endpoint_url=endpoint or None, verify=ca_file, config=config)
+
+
+def fetch_prefix(endpoint: str, region: str, bucket: str, prefix: str, login: Login) -> tuple[PackedTree, str]:
+    """The digest covers the listing. Objects are requested by ETag, so their content always matches it."""
+    folder = prefix if not prefix or prefix.endswith("/") else f"{prefix}/"
+
+    def open_object(row: dict[str, Any]) -> Any:
+        return client.get_object(Bucket=bucket, Key=row["Key"], IfMatch=row["ETag"])["Body"]
+
+    def fill(packer: Packer) -> None:
+        with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+            for start in range(0, len(rows), _PARALLEL_DOWNLOADS):
+                batch = rows[start : start + _PARALLEL_DOWNLOADS]
+                for row, body in zip(batch, pool.map(open_object, batch), strict=True):
+                    packer.add(row["Key"].removeprefix(folder), body)
+
+    failure = f"the bucket {bucket} cannot be read"
+    with s3_client(endpoint, region, login, lambda _, cause: FetchError(f"{failure}: {cause}")) as client:
+        rows = _list_objects(client, bucket, folder)
+        digest = "sha256:" + hashlib.sha256(encode([(row["Key"], row["ETag"]) for row in rows])).hexdigest()
+        return build_pack([digest, folder], fill), digest
+
+
+def _list_objects(client: Any, bucket: str, folder: str) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=folder):
+        rows += (row for row in page.get("Contents", ()) if not row["Key"].endswith("/"))
+        limits.check_archive(files=len(rows))
+    limits.check_archive(size=sum(row["Size"] for row in rows))
+    if not rows:
+        raise FetchError(f"the bucket {bucket} has nothing under {folder or 'its top'}")
+    return rows

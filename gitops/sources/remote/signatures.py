@@ -1,33 +1,33 @@
-"""Checks signatures with Git and cosign. Whatever goes wrong, the answer is no."""
+"""Verifies signatures with Git and cosign. Any failure rejects the source."""
 
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 
 from gitops.core.network import shown
 from gitops.errors import VerificationError
-from gitops.sources.programs import ProgramError, run_program, staged
+from gitops.sources.programs import ProgramError, run_program, temp_folder
 from gitops.sources.remote import web
-from gitops.sources.remote.address import Keys
-from gitops.sources.remote.login import Login, basic
+from gitops.sources.remote.address import TrustedKeys
+from gitops.sources.remote.git import NO_USER_CONFIG
+from gitops.sources.remote.login import Login, basic_auth
 from gitops.sources.remote.registry import Registry
 from gitops.sources.repository import Repository
 
-# A key is all that is trusted, so nothing is asked of the transparency log.
+# Trust comes from the key alone, so the transparency log is not consulted.
 _BY_KEY = ("--key=key.pub", "--insecure-ignore-tlog=true")
-_BESIDE_A_FILE = {".sigstore.json": "--bundle", ".bundle": "--bundle", ".sig": "--signature"}
+_SIGNATURE_SUFFIXES = {".sigstore.json": "--bundle", ".bundle": "--bundle", ".sig": "--signature"}
 
 
-def verify_commit(repository: Repository, commit: str, tag: str, keys: Keys, name: str) -> None:
-    """Either the commit or the tag that points at it. The user's own keyring has no say."""
+def verify_commit(repository: Repository, commit: str, tag: str, keys: TrustedKeys, name: str) -> None:
+    """Requires a trusted signature on the commit or on `tag`. The user's own keyring is not used."""
     files = {"signers": keys.allowed_signers, "gpg/gpg.conf": b"no-autostart\ntrust-model always\n"}
-    with staged(files) as folder:
+    with temp_folder(files) as folder:
         (folder / "gpg").chmod(0o700)
-        environment = {"GNUPGHOME": str(folder / "gpg"), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        environment = {"GNUPGHOME": str(folder / "gpg"), **NO_USER_CONFIG}
         if keys.gpg:
-            run_program("gpg", "--batch", "--import", folder=folder, given=keys.gpg, environment=environment)
+            run_program("gpg", "--batch", "--import", folder=folder, stdin=keys.gpg, environment=environment)
         settings = ("-c", f"gpg.ssh.allowedSignersFile={folder}/signers", "-c", "gpg.x509.program=false")
         for command in (*([("verify-tag", tag)] if tag else []), ("verify-commit", commit)):
             status, _, errors = repository.run(*settings, *command, env=environment)
@@ -39,26 +39,25 @@ def verify_commit(repository: Repository, commit: str, tag: str, keys: Keys, nam
 
 def verify_artifact(registry: Registry, digest: str, key: bytes) -> None:
     pair, certificates = registry.login.for_registry(registry.host), registry.login.certificates
-    auths = {registry.host: {"auth": basic(*pair).removeprefix("Basic ")}} if pair else {}
+    auths = {registry.host: {"auth": basic_auth(*pair).removeprefix("Basic ")}} if pair else {}
     files = {"key.pub": key, "ca.crt": certificates, "config.json": json.dumps({"auths": auths}).encode()}
-    flags = [
-        *(["--allow-http-registry"] if registry.is_plain else []),
-        *(["--registry-cacert=ca.crt"] if certificates else []),
-    ]
-    with staged(files, is_secret=True) as folder:
+    flags = ["--allow-http-registry"] if registry.is_plain_http else []
+    flags += ["--registry-cacert=ca.crt"] if certificates else []
+    with temp_folder(files, is_secret=True) as folder:
         _cosign(folder, f"{registry.name}@{digest}", "verify", *flags, f"{registry.name}@{digest}")
 
 
 def verify_file(path: Path, url: str, login: Login, key: bytes) -> None:
-    address, mark, query = url.partition("?")
-    for suffix, flag in _BESIDE_A_FILE.items():
+    address, separator, query = url.partition("?")
+    headers = {"Authorization": login.for_url(url)}
+    for suffix, flag in _SIGNATURE_SUFFIXES.items():
         try:
-            signature = web.read(f"{address}{suffix}{mark}{query}", login, {"Authorization": login.for_url(url)})[0]
-        except web.Refused:
+            signature = web.read(f"{address}{suffix}{separator}{query}", login, headers)[0]
+        except web.StatusError:
             continue
-        with staged({"key.pub": key, "signature": signature}) as folder:
+        with temp_folder({"key.pub": key, "signature": signature}) as folder:
             return _cosign(folder, shown(url), "verify-blob", f"{flag}=signature", str(path))
-    raise VerificationError(f"{shown(url)} has no signature beside it, as {' or '.join(_BESIDE_A_FILE)}")
+    raise VerificationError(f"{shown(url)} has no signature beside it, as {' or '.join(_SIGNATURE_SUFFIXES)}")
 
 
 def _cosign(folder: Path, name: str, command: str, *arguments: str) -> None:

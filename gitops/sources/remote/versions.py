@@ -1,6 +1,6 @@
 """Version ranges as Helm, Flux and Argo CD read them, with the Go library Masterminds/semver.
 
-They differ from npm's: `!=` exists, and one prerelease in a range admits the prereleases of every version in it.
+They differ from npm's: `!=` exists, and a range that names any prerelease matches all prereleases within it.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ _TERM = re.compile(
 _SYNONYMS = {"": "=", "=>": ">=", "=<": "<=", "~>": "~"}
 
 
-class _Term(NamedTuple):
+class _Constraint(NamedTuple):
     operator: str
-    numbers: tuple[int, ...]  # Those before the first wildcard.
+    numbers: tuple[int, ...]  # The version numbers before the first wildcard.
     lowest: Version
 
-    def admits(self, version: Version) -> bool:
+    def matches(self, version: Version) -> bool:
         numbers, given = (version.major, version.minor, version.patch), len(self.numbers)
         if self.operator in (">=", "<"):
             return bool(version >= self.lowest) == (self.operator == ">=")
@@ -50,11 +50,11 @@ def is_range(text: str) -> bool:
 
 
 def newest(wanted: str, names: Iterable[str]) -> str | None:
-    """The name of the highest version in the range."""
+    """Returns the highest of `names` that is in the range `wanted`."""
     from semantic_version import Version
 
     try:
-        alternatives = [_terms(text) for text in (wanted.strip() or "*").split("||")]
+        alternatives = [_parse_constraints(text) for text in (wanted.strip() or "*").split("||")]
     except ValueError:
         raise SourceError(f"{wanted} is not a version range such as ^1.2 or >=1.0 <2.0") from None
     versions = {}
@@ -62,17 +62,17 @@ def newest(wanted: str, names: Iterable[str]) -> str | None:
         if re.fullmatch(r"v?\d+\.\d+(\.\d+([-+][\w.+-]+)?)?", name):
             with suppress(ValueError):
                 versions[Version.coerce(name.removeprefix("v"))] = name
-    admitted = [version for version in versions if any(_admit(terms, version) for terms in alternatives)]
-    return versions[max(admitted)] if admitted else None
+    matching = [version for version in versions if any(_matches_all(terms, version) for terms in alternatives)]
+    return versions[max(matching)] if matching else None
 
 
-def _admit(terms: list[_Term], version: Version) -> bool:
+def _matches_all(terms: list[_Constraint], version: Version) -> bool:
     if version.prerelease and not any(term.lowest.prerelease for term in terms):
         return False
-    return all(term.admits(version.truncate("prerelease")) for term in terms)
+    return all(term.matches(version.truncate("prerelease")) for term in terms)
 
 
-def _terms(text: str) -> list[_Term]:
+def _parse_constraints(text: str) -> list[_Constraint]:
     from semantic_version import Version
 
     text = re.sub(r"(\S+)\s+-\s+(\S+)", r">=\1 <=\2", text)
@@ -82,5 +82,5 @@ def _terms(text: str) -> list[_Term]:
     for operator, dotted, prerelease in _TERM.findall(text):
         numbers = tuple(map(int, re.findall(r"\d+", re.split(r"[xX*]", dotted)[0])))
         lowest = Version(".".join(map(str, (*numbers, 0, 0, 0)[:3])) + prerelease)
-        terms.append(_Term(_SYNONYMS.get(operator, operator), numbers, lowest))
+        terms.append(_Constraint(_SYNONYMS.get(operator, operator), numbers, lowest))
     return terms

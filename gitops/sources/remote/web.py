@@ -1,4 +1,4 @@
-"""Every HTTP download, so that the rules on credentials, redirects, retries and size stand in one place."""
+"""Makes every HTTP download, so that the rules for credentials, redirects, retries and size are in one place."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import io
 import random
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, NamedTuple
 from urllib.parse import urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -22,15 +23,19 @@ from gitops.version import __version__
 
 _ATTEMPTS, _REDIRECTS = 4, 10
 _TIMEOUT = urllib3.Timeout(connect=10, read=30)
-_LONGEST, _PROGRESS_EVERY = 900, 3.0
-_LARGEST_DOCUMENT = 256 * 2**20
+_MAX_SECONDS, _PROGRESS_EVERY = 900, 3.0
+_MAX_DOCUMENT_BYTES = 256 * 2**20
 
 
-class Refused(FetchError):
+class StatusError(FetchError):
     def __init__(self, url: str, status: int, challenge: str) -> None:
-        hint = " It needs credentials, or others than were given." if status in (401, 403) else ""
+        hint = " The credentials are missing or wrong." if status in (401, 403) else ""
         super().__init__(f"{shown(url)} answered with status {status}.{hint}")
         self.status, self.challenge = status, challenge
+
+
+class HandshakeError(FetchError):
+    """TLS failed for a reason other than the certificate, as it does when the server speaks plain HTTP."""
 
 
 class Download(NamedTuple):
@@ -55,55 +60,57 @@ def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:
     return urllib3.ProxyManager(address.url, proxy_headers=headers, ssl_context=context)
 
 
-def read(url: str, login: Login, headers: Mapping[str, str]) -> tuple[bytes, Download]:
+def read(url: str, login: Login, headers: Mapping[str, str] | None = None) -> tuple[bytes, Download]:
     buffer = io.BytesIO()
-    answer = download(url, login, headers, buffer, lambda _: None, _LARGEST_DOCUMENT)
-    return buffer.getvalue(), answer
+    result = download(url, login, buffer, lambda _: None, headers, _MAX_DOCUMENT_BYTES)
+    return buffer.getvalue(), result
 
 
 def download(
     url: str,
     login: Login,
-    headers: Mapping[str, str],
     into: IO[bytes],
     say: Callable[[str], None],
-    most: int = limits.MAX_ARCHIVE_BYTES,
+    headers: Mapping[str, str] | None = None,
+    max_bytes: int = limits.MAX_ARCHIVE_BYTES,
 ) -> Download:
+    """Retries transient failures. Without `headers`, it sends the login's credentials for the URL."""
+    headers = headers or {"Authorization": login.for_url(url)}
     attempt = 0
     while True:
         attempt += 1
         into.seek(0)
         into.truncate()
         try:
-            return _follow(url, login, {key: text for key, text in headers.items() if text}, into, say, most)
-        except Refused as error:
+            with _get(url, login, headers) as response:
+                return Download(_copy(response, into, shown(url), say, max_bytes), response.headers)
+        except StatusError as error:
             if attempt == _ATTEMPTS or (error.status < 500 and error.status != 429):
                 raise
         except (urllib3.exceptions.HTTPError, ValueError) as error:
-            is_lasting = isinstance(error, urllib3.exceptions.SSLError | ValueError)
-            if attempt == _ATTEMPTS or is_lasting:
+            if attempt == _ATTEMPTS or isinstance(error, urllib3.exceptions.SSLError | ValueError):
                 cause = "it is not a valid URL" if isinstance(error, ValueError) else cause_of(error)
                 hint = " To trust a private CA, name it in caFile." if "CERTIFICATE" in cause else ""
-                raise FetchError(f"{shown(url)} cannot be fetched: {cause}.{hint}") from None
+                error_type = HandshakeError if "SSL" in cause and not hint else FetchError
+                raise error_type(f"{shown(url)} cannot be fetched: {cause}.{hint}") from None
         time.sleep(0.1 * 2**attempt * random.uniform(0.5, 1))
 
 
-def origin_of(url: str) -> tuple[str, str | None, int]:
+def _origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
-def _follow(
-    first: str, login: Login, headers: dict[str, str], into: IO[bytes], say: Callable[[str], None], most: int
-) -> Download:
+@contextmanager
+def _get(first: str, login: Login, headers: Mapping[str, str]) -> Iterator[urllib3.BaseHTTPResponse]:
+    """Follows redirects. The Authorization header goes only to the origin of the first URL."""
     url = first
     for _ in range(_REDIRECTS):
         if urlsplit(url).scheme not in ("http", "https"):
             raise SourceError(f"{shown(url)} is not an HTTP URL")
-        sent = {
-            key: text for key, text in headers.items() if key != "Authorization" or origin_of(url) == origin_of(first)
-        }
-        sent["User-Agent"] = f"gitops/{__version__}"
+        sent = {key: text for key, text in headers.items() if text} | {"User-Agent": f"gitops/{__version__}"}
+        if "Authorization" in sent and _origin(url) != _origin(first):
+            del sent["Authorization"]
         with pool_for(url, login.certificates) as pool:
             response = pool.request(
                 "GET", url, headers=sent, redirect=False, retries=False, timeout=_TIMEOUT, preload_content=False
@@ -112,22 +119,23 @@ def _follow(
                 url = urljoin(url, location)
                 continue
             if response.status >= 300:
-                raise Refused(first, response.status, response.headers.get("WWW-Authenticate", ""))
-            return Download(_copy(response, into, shown(first), say, most), response.headers)
+                raise StatusError(first, response.status, response.headers.get("WWW-Authenticate", ""))
+            yield response
+            return
     raise FetchError(f"{shown(first)} redirects in a loop")
 
 
 def _copy(response: urllib3.BaseHTTPResponse, into: IO[bytes], name: str, say: Callable[[str], None], most: int) -> str:
     digest, size = hashlib.sha256(), 0
-    began = said = time.monotonic()
+    started = reported = time.monotonic()
     for chunk in response.stream(2**16, decode_content=False):
         digest.update(chunk)
         into.write(chunk)
         if (size := size + len(chunk)) > most:
             raise SourceError(f"{name} is larger than the limit of {most // 2**20} MiB")
-        if (now := time.monotonic()) - began > _LONGEST:
-            raise FetchError(f"{name} did not arrive within {_LONGEST} s")
-        if now - said > _PROGRESS_EVERY:
-            said = now
+        if (now := time.monotonic()) - started > _MAX_SECONDS:
+            raise FetchError(f"{name} did not arrive within {_MAX_SECONDS} s")
+        if now - reported > _PROGRESS_EVERY:
+            reported = now
             say(f"Fetching {name}: {size / 2**20:.0f} MiB so far")
     return f"sha256:{digest.hexdigest()}"

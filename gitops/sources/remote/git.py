@@ -1,0 +1,179 @@
+"""Fetches Git repositories and their submodules into shallow mirrors in the cache."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from gitops.core.network import GIT_URL
+from gitops.core.structs import replace
+from gitops.errors import FetchError, SourceError
+from gitops.sources.build_context import BuildContext
+from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.programs import temp_folder
+from gitops.sources.remote.address import mirror_url
+from gitops.sources.remote.login import Login
+from gitops.sources.remote.versions import is_range, newest
+from gitops.sources.repository import COMMIT_ID, CommitTree, Repository, without_credentials
+
+NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_ALL_REFS = ["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"]
+_SHORT_COMMIT = re.compile(r"[0-9a-f]{7,}")
+# In this environment Git finds no credential helper, extra header, .netrc or SSH key.
+_NO_CONFIG = {**NO_USER_CONFIG, "GIT_CONFIG_COUNT": "0", "GIT_CONFIG_PARAMETERS": ""}
+_ANONYMOUS = {**_NO_CONFIG, "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GIT_ALLOW_PROTOCOL": "http:https:git"}
+
+
+class GitMirror:
+    """Git finds the user's credentials itself, unless `environment` hides them."""
+
+    def __init__(self, url: str, config: dict[str, str] | None = None, environment: dict[str, str] | None = None):
+        # The URL and `config` may hold credentials. They reach Git by its environment, never by a file or an argument.
+        config = {"remote.origin.url": url, **(config or {})}
+        self.url = without_credentials(url)
+        self.repository = Repository(cache_folder("git") / key_of(self.url), config, environment, is_bare=True)
+
+    def resolve(self, ref: str | None, offline: bool = False) -> tuple[str, str]:
+        """Fetches `ref`. Returns its commit, and the object that it points at, which differs for an annotated tag."""
+        from filelock import FileLock
+
+        repository, local = self.repository, f"refs/resolved/{key_of(ref)}"
+        with FileLock(repository.top.with_suffix(".lock")):
+            if not (repository.top / "HEAD").exists():
+                repository.top.mkdir(exist_ok=True)
+                repository.close()
+                repository.output("init", "--quiet", "--bare", "--template=")
+            is_pinned = bool(ref and COMMIT_ID.fullmatch(ref) and repository.find_commit(local))
+            if not offline and not is_pinned:
+                self._fetch(ref, local)
+            if (commit := repository.find_commit(local)) is None:
+                raise FetchError(f"{self.url} has not been fetched before, and --offline fetches nothing.")
+            return commit, repository.output("rev-parse", local)
+
+    def _fetch(self, ref: str | None, local: str) -> None:
+        repository = self.repository
+        refs = {} if ref and COMMIT_ID.fullmatch(ref) else self._list_refs()
+        name = self._match_ref(ref or "HEAD", refs)
+        if name in refs and repository.run("rev-parse", "--verify", "--quiet", local)[1] == refs[name]:
+            return
+        is_exact = name in refs or COMMIT_ID.fullmatch(name)
+        failure = repository.fetch("origin", ["--depth=1"], [f"+{name}:{local}"]) if is_exact else "abbreviated"
+        if failure and name not in refs:
+            # Some servers refuse to fetch a commit by its ID, and none accept an abbreviated ID.
+            deepen = ["--unshallow"] if repository.is_shallow() else []
+            failure = repository.fetch("origin", deepen, _ALL_REFS)
+            if not failure and (commit := repository.find_commit(name)):
+                repository.output("update-ref", local, commit)
+            elif not failure:
+                failure = f"it has no commit {name}"
+        if failure:
+            raise FetchError(f"{self.url} cannot be fetched: {failure}")
+        repository.run("-c", "gc.pruneExpire=1.day.ago", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
+
+    def _list_refs(self) -> dict[str, str]:
+        failed, text, errors = self.repository.run_remote("ls-remote", "origin", "HEAD", "refs/heads/*", "refs/tags/*")
+        if failed:
+            raise FetchError(f"{self.url} cannot be fetched: {errors}")
+        rows = (row.split("\t") for row in text.splitlines())
+        return {name: digest for digest, name in rows if not name.endswith("^{}")}
+
+    def _match_ref(self, ref: str, refs: Mapping[str, str]) -> str:
+        found = [name for name in (ref, f"refs/heads/{ref}", f"refs/tags/{ref}") if name in refs]
+        if len(found) > 1:
+            raise SourceError(f"{ref} is ambiguous in {self.url}. Write {' or '.join(found)}.")
+        if found or _SHORT_COMMIT.fullmatch(ref):
+            return found[0] if found else ref
+        tags = (name.removeprefix("refs/tags/") for name in refs if name.startswith("refs/tags/"))
+        if is_range(ref) and (tag := newest(ref, tags)):
+            return f"refs/tags/{tag}"
+        wanted = f"tag in the range {ref}" if is_range(ref) else f"branch or tag {ref}"
+        raise SourceError(f"{self.url} has no {'default branch' if ref == 'HEAD' else wanted}.")
+
+
+def is_local(url: str) -> bool:
+    return url.startswith("file://") or not GIT_URL.match(url)
+
+
+@contextmanager
+def open_mirror(url: str, login: Login) -> Iterator[GitMirror]:
+    """The mirror has credentials, and so can fetch, only inside the block. It stays readable afterwards."""
+    if url.startswith("-"):
+        raise SourceError(f"{url} is not a Git URL")
+    identity = login.value("identity", "ssh-privatekey")
+    known_hosts = login.value("known_hosts")
+    files = {"ca.crt": login.certificates, "identity": f"{identity}\n".encode(), "hosts": known_hosts.encode()}
+    with temp_folder(files, is_secret=bool(identity)) as folder:
+        settings, environment = {}, {**_ANONYMOUS, "HOME": str(folder)} if login.is_withheld else {}
+        if login.certificates:
+            environment["GIT_SSL_CAINFO"] = str(folder / "ca.crt")
+        if login.secret_header:
+            # Redirects are off, because Git would send the header to the new host too.
+            settings = {"http.extraHeader": f"Authorization: {login.secret_header}", "http.followRedirects": "false"}
+        if identity:
+            (folder / "identity").chmod(0o600)
+            hosts = ["-o", f"UserKnownHostsFile={folder}/hosts"] if known_hosts else []
+            command = ["ssh", "-i", f"{folder}/identity", "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes", *hosts]
+            environment["GIT_SSH_COMMAND"] = shlex.join([*command, "-o", "StrictHostKeyChecking=yes"])
+        yield GitMirror(url, settings, environment)
+
+
+def tree_at(repository: Repository, commit: str, url: str, login: Login, build: BuildContext) -> CommitTree:
+    """Returns a commit with its submodules. `url` is the repository's remote, or empty for a local repository."""
+    # The tree can outlive its revision, so it must not hold on to the revision's memo of rendered output.
+    build = BuildContext(
+        build.offline,
+        trusted=build.trusted,
+        mirrors=build.mirrors,
+        trusted_mirrors=build.trusted_mirrors,
+        fetched=build.fetched,
+    )
+
+    def mount(path: str, wanted: str) -> CommitTree:
+        name, address = _find_submodule(repository, commit, path)
+        for folder in () if url else (repository.top / path / ".git", repository.top / ".git/modules" / name):
+            inner = None if ".." in name or not folder.exists() else Repository(folder, is_bare=True)
+            if inner and inner.run("cat-file", "-e", wanted)[0] == 0:
+                return tree_at(inner, wanted, _absolute(address, _origin(repository)), login, build)
+        address = _absolute(address, parent := url or _origin(repository))
+        is_trusted = build.is_trusted(without_credentials(address), partial(mirror_url, address))
+        fetched_from = mirror_url(address, build.mirrors)
+        if is_local(fetched_from) and not (is_trusted and (is_local(parent) or fetched_from != address)):
+            raise FetchError(f"the submodule is at {fetched_from}, on this machine, and so is not read")
+        submodule_login = replace(login.within(fetched_from), is_withheld=login.is_withheld or not is_trusted)
+        build.fetched[without_credentials(address)] = wanted
+        with open_mirror(fetched_from, submodule_login) as mirror:
+            try:
+                mirror.resolve(wanted, build.offline)
+            except FetchError as error:
+                raise FetchError(f"the submodule cannot be fetched: {error}") from None
+        return tree_at(mirror.repository, wanted, address, submodule_login, build)
+
+    return CommitTree(repository, commit, mount)
+
+
+def _find_submodule(repository: Repository, commit: str, path: str) -> tuple[str, str]:
+    """Returns the name and URL that .gitmodules gives for `path`."""
+    rows = repository.run("config", "-z", "--list", "--no-includes", f"--blob={commit}:.gitmodules")[1].split("\0")
+    settings = dict(row.partition("\n")[::2] for row in rows)
+    for key, value in settings.items():
+        section, _, option = key.rpartition(".")
+        if option == "path" and value == path and (address := settings.get(f"{section}.url")):
+            return section.removeprefix("submodule."), address
+    raise SourceError("it is a submodule, but .gitmodules has no URL for it")
+
+
+def _origin(repository: Repository) -> str:
+    return repository.run("config", "remote.origin.url")[1] or str(repository.top)
+
+
+def _absolute(address: str, parent: str) -> str:
+    if not address.startswith(("./", "../")):
+        return address
+    host = re.match(r"[a-z+]+://[^/]*|[^/]*:|", parent)
+    start = host[0] if host else ""
+    return start + posixpath.normpath(posixpath.join(parent[len(start) :], address))

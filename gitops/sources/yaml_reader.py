@@ -1,0 +1,283 @@
+"""Reads YAML as kubectl does: go-yaml's dialect of YAML 1.1, converted to JSON.
+
+Values are built from libyaml's events. PyYAML's own composer recurses in C, so deep nesting crashes it, and it rejects
+a reused anchor name, which kubectl accepts. Our loop also tracks lines and sizes, and is about twice as fast.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+import re
+import struct
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import yaml
+from msgspec import Struct
+from yaml.events import AliasEvent, DocumentStartEvent, MappingStartEvent, ScalarEvent, SequenceStartEvent
+
+from gitops.core.fieldpath import Steps
+from gitops.sources import limits
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+# States of `slot`, which says where the next value goes. Any other state is the key that the value belongs to.
+_KEY, _ITEM, _MERGE, _ROOT = object(), object(), object(), object()
+_TAG = "tag:yaml.org,2002:"
+_WORDS: dict[str, Any] = {
+    spelling: value
+    for value, words in ((True, "y yes true on"), (False, "n no false off"), (None, "~ null"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {
+    "": None,
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
+    **{sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in (".inf", ".Inf", ".INF")},
+}
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<octal>0[0-7]*)|[1-9][0-9]*)")
+_SIGNED_BINARY = re.compile(r"0b[-+][01]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_FRACTION = re.compile(r"\.[0-9]+(_[0-9]+)*([eE][-+]?[0-9]+(_[0-9]+)*)?")
+_TYPES: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float), "null": (type(None),)}
+
+# A plain scalar that begins with anything else is a string.
+_TYPED_STARTS = frozenset("+-.0123456789yYnNtTfFoO~") | {""}
+
+
+class Parsed(Struct):
+    value: Any = None
+    line: int = 1
+    # The line of each item of a List. With `every_line`, also the line of each field.
+    lines: dict[Steps, int] = {}
+    duplicates: list[tuple[int, str]] = []
+    # Valid YAML that JSON cannot represent. These are errors only if the document is a manifest.
+    faults: list[tuple[int, str]] = []
+
+
+class ParseError(Exception):
+    """The message never quotes the file, which may hold a Secret."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def read_stream(text: str, first_line: int = 1, every_line: bool = False) -> Iterator[Parsed]:
+    """Raises ParseError or yaml.YAMLError."""
+    next_event: Callable[[], Any] = _Loader(text).get_event
+    while (event := next_event()) is not None:
+        if type(event) is DocumentStartEvent:
+            yield _read_document(next_event, first_line, every_line)
+
+
+def _read_document(next_event: Callable[[], Any], first_line: int, every_line: bool) -> Parsed:
+    # The hottest loop in the product, so its state is in locals and not in an object.
+    parsed = Parsed()
+    anchors: dict[str, tuple[Any, int] | None] = {}
+    stack: list[tuple[Any, Any, str | None, int]] = []
+    merged: dict[int, set[str]] = {}
+    parent: Any = None
+    slot: Any = _ROOT
+    nodes = 0
+    has_aliases = False
+    value: Any
+    while True:
+        event = next_event()
+        kind = type(event)
+        if kind is ScalarEvent:
+            nodes += 1
+            value = event.value
+            if event.tag is not None:
+                try:
+                    value = _read_tagged(event.tag, value)
+                except ValueError as error:
+                    parsed.faults.append((event.start_mark.line + first_line, str(error)))
+                    value = ""
+            elif value[:1] in _TYPED_STARTS and not event.style:
+                value = read_plain(value)
+            if event.anchor is not None:
+                anchors[event.anchor] = (value, 1)
+        elif kind is MappingStartEvent or kind is SequenceStartEvent:
+            stack.append((parent, slot, event.anchor, nodes))
+            nodes += 1
+            if len(stack) > limits.MAX_DEPTH:
+                raise ParseError(event.start_mark.line + first_line, limits.TOO_DEEP)
+            if slot is _ROOT:
+                parsed.line = event.start_mark.line + first_line
+            elif slot is _ITEM and (every_line or len(stack) <= 3):
+                parsed.lines[_steps(stack)] = event.start_mark.line + first_line
+            if event.anchor is not None:
+                anchors[event.anchor] = None
+            parent, slot = ({}, _KEY) if kind is MappingStartEvent else ([], _ITEM)
+            continue
+        elif kind is AliasEvent:
+            if (anchored := anchors.get(event.anchor)) is None:
+                fault = "is inside its own anchor" if event.anchor in anchors else "has no anchor in this document"
+                message = f"the alias {fault}. A string that begins with * needs quotes"
+                raise ParseError(event.start_mark.line + first_line, message)
+            value = anchored[0]
+            nodes += anchored[1]
+            has_aliases = True
+        else:
+            value = parent
+            parent, slot, anchor, nodes_before = stack.pop()
+            if anchor is not None and anchors[anchor] is None:
+                anchors[anchor] = (value, nodes - nodes_before)
+        if nodes > limits.MAX_NODES:
+            raise ParseError(event.start_mark.line + first_line, limits.TOO_MANY_NODES)
+
+        if type(value) is not str:
+            try:
+                value = _as_key(value) if slot is _KEY else as_json(value)
+            except ValueError as error:
+                parsed.faults.append((event.start_mark.line + first_line, str(error)))
+                value = ""
+
+        if slot is _KEY:
+            slot = value
+            if value == "<<" and kind is ScalarEvent and _is_merge_key(event):
+                slot = _MERGE
+            elif value in parent and value not in merged.get(id(parent), ()):
+                parsed.duplicates.append((event.start_mark.line + first_line, value))
+            if every_line:
+                parsed.lines[(*_steps(stack), value)] = event.start_mark.line + first_line
+        elif slot is _ITEM:
+            parent.append(value)
+        elif slot is _MERGE:
+            merged.setdefault(id(parent), set()).update(_merge(parent, value, event.start_mark.line + first_line))
+            slot = _KEY
+        elif slot is _ROOT:
+            if kind is ScalarEvent:
+                parsed.line = event.start_mark.line + first_line
+            if has_aliases:
+                check_limits(value, parsed.line)
+            parsed.value = value
+            return parsed
+        else:
+            parent[slot] = value
+            slot = _KEY
+
+
+def check_limits(value: Any, line: int) -> None:
+    """Checks the depth and size of a value with its aliases expanded. Each shared node is visited once."""
+    known: dict[int, tuple[int, int, int]] = {}
+
+    def measure(node: Any, level: int) -> tuple[int, int, int]:
+        if not isinstance(node, dict | list):
+            return 0, 1, len(node) if isinstance(node, str) else 0
+        if level >= limits.MAX_DEPTH:
+            raise ParseError(line, limits.TOO_DEEP)
+        if id(node) not in known:
+            depth, nodes, text = 0, 1, 0
+            for child in (*node, *node.values()) if isinstance(node, dict) else node:
+                below = measure(child, level + 1)
+                depth, nodes, text = max(depth, below[0]), nodes + below[1], text + below[2]
+                if nodes > limits.MAX_NODES:
+                    raise ParseError(line, limits.TOO_MANY_NODES)
+            known[id(node)] = (depth + 1, nodes, text)
+        return known[id(node)]
+
+    depth, _, text = measure(value, 0)
+    if depth > limits.MAX_DEPTH:
+        raise ParseError(line, limits.TOO_DEEP)
+    if text > limits.MAX_FILE_BYTES:
+        raise ParseError(line, limits.TOO_MUCH_TEXT)
+
+
+def _is_merge_key(event: Any) -> bool:
+    return bool(event.tag == f"{_TAG}merge" or (event.tag is None and not event.style))
+
+
+def _merge(parent: dict[str, Any], value: Any, line: int) -> set[str]:
+    """As in kubectl, a merge overwrites the keys above it, and the first of several mappings wins."""
+    keys: set[str] = set()
+    for mapping in reversed(value) if isinstance(value, list) else (value,):
+        if not isinstance(mapping, dict):
+            raise ParseError(line, "<< takes a mapping or a list of mappings")
+        parent.update(mapping)
+        keys.update(mapping)
+    return keys
+
+
+def _steps(stack: list[tuple[Any, Any, str | None, int]]) -> Steps:
+    return tuple(len(parent) if slot is _ITEM else slot for parent, slot, _, _ in stack[1:])
+
+
+def read_plain(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] == ".":
+        return _finite(text, text) if _FRACTION.fullmatch(text) else text
+    if text[0] not in "+-0123456789":
+        return text
+    digits = text.replace("_", "")
+    if len(digits) < 400 and (match := _INTEGER.fullmatch(digits)):
+        number = int(digits, 8 if match["octal"] else 0)
+        if -(2**63) <= number < (2**63 if digits[0] == "+" else 2**64):
+            return number
+    if _FLOAT.fullmatch(digits):
+        return _finite(digits, text)
+    if _SIGNED_BINARY.fullmatch(digits) and -(2**63) <= int(digits[2:], 2) < 2**63:
+        return int(digits[2:], 2)
+    return text
+
+
+def _read_tagged(tag: str, text: str) -> Any:
+    """Raises ValueError. The message never quotes `text`, which may be a Secret's value."""
+    name = tag.removeprefix(_TAG) if tag.startswith(_TAG) else ""
+    if name == "binary":
+        try:
+            return base64.b64decode(re.sub(r"[\r\n]", "", text), validate=True).decode(errors="replace")
+        except ValueError:
+            raise ValueError("this !!binary value is not base64") from None
+    if name not in _TYPES:
+        return text
+    value = read_plain(text)
+    if type(value) not in _TYPES[name]:
+        raise ValueError(f"this value is not a !!{name}")
+    return float(value) if name == "float" else value
+
+
+def as_json(value: Any) -> Any:
+    """JSON has one number type. Whole numbers that fit in 64 bits become integers, and the rest become floats."""
+    if type(value) is float:
+        if not math.isfinite(value):
+            raise ValueError("JSON has no infinity or NaN. Put the value in quotes")
+        if value.is_integer() and -(2**63) <= (whole := int(Decimal(repr(value)))) < 2**63:
+            return whole
+    elif type(value) is int and not -(2**63) <= value < 2**63:
+        return float(value)
+    return value
+
+
+def _as_key(value: Any) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        return _float_key(value)
+    if isinstance(value, int) and value < 2**63:
+        return str(value)
+    raise ValueError("a key must be a string, a number or a boolean")
+
+
+def _finite(digits: str, text: str) -> float | str:
+    number = float(digits)
+    return number if math.isfinite(number) else text
+
+
+def _float32(value: float) -> float:
+    try:
+        return float(struct.unpack("f", struct.pack("f", value))[0])
+    except OverflowError:
+        return math.copysign(math.inf, value)
+
+
+def _float_key(value: float) -> str:
+    """Formats the value as Go formats a 32-bit float, with the fewest digits."""
+    single = _float32(value)
+    if not math.isfinite(single):
+        return str(single).replace("inf", ".inf").replace("nan", ".nan")
+    shortest = next(text for places in range(9) if _float32(float(text := f"{single:.{places}e}")) == single)
+    return format(Decimal(shortest), "f") if -4 <= int(shortest.partition("e")[2]) < 6 else shortest
