@@ -1,10 +1,10 @@
-"""What the planner and the executor ask of a state file or a cluster."""
+"""What the pipeline needs from a cluster or a state file. Code takes the narrowest protocol that it can."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from msgspec import Struct
@@ -17,12 +17,16 @@ from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.shape import Schema
 
-# The objects to look at, each with the API version to read it in. Where that is not served, any will do.
+# The objects to read, each with its API version. If that version is not served, the preferred one is used.
 Wanted = Mapping[ObjectId, str]
+# Takes a stored note and returns the note to store. None means that there is no note.
+Edit = Callable[[bytes | None], bytes | None]
+
+OVERRIDES = "steering"  # The role of the only note that is written while another process holds the lock.
 
 
 class Unreadable(Struct, frozen=True):
-    """Neither present nor absent. Nothing may be concluded from it."""
+    """A failed read. The object may or may not exist, so it must never be treated as absent."""
 
     why: str
 
@@ -32,31 +36,31 @@ class Unreadable(Struct, frozen=True):
 
 
 class Write(Struct, frozen=True):
-    """One apply. The target works out the details afresh from the live object, which may move on after the plan."""
+    """One apply. The live object may change after the plan, so the target builds the request when it sends it."""
 
     id: ObjectId
     manifest: Manifest
     shape: Schema
-    carried: tuple[Pattern, ...] = ()  # Fields whose live values are sent in place of the manifest's.
-    claimed: tuple[Steps, ...] = ()  # Server defaults that have to go.
+    carried: tuple[Pattern, ...] = ()  # Ignored fields: their live values are sent instead of the manifest's.
+    claimed: tuple[Steps, ...] = ()  # Server defaults that must be removed.
     takes_over: bool = False
     adopting: bool = False
-    creating: bool = False  # It fails if someone else has made the object since the plan.
-    create_only: bool = False  # Then it leaves that object alone, and succeeds.
+    creating: bool = False  # Fail if someone else has created the object since the plan.
+    create_only: bool = False  # In that case, leave the object alone and succeed.
 
 
 class Preview(Struct, frozen=True):
-    """What a write would do. `before` and `after` are in the same form, fit to be compared."""
+    """What a write would do. `before` and `after` are normalised in the same way, so they can be compared."""
 
     write: Write
     before: Manifest | None
     after: Manifest
     checked: bool  # By the server.
-    exact: bool = True  # False where a carried value differs from the manifest's.
+    exact: bool = True  # False if an ignored field's live value differs from the manifest's.
     immutable: tuple[str, ...] = ()
     refusal: str = ""
     warnings: tuple[str, ...] = ()
-    read_only: bool = False  # It is a prediction, for want of the right to a dry run.
+    read_only: bool = False  # Predicted locally, because RBAC forbids the dry run.
 
 
 class CascadeScan(Struct, frozen=True):
@@ -64,54 +68,43 @@ class CascadeScan(Struct, frozen=True):
     unread: dict[GroupKind, str]
 
 
-OVERRIDES = "steering"  # The role of the one note that is written while someone else holds the lock.
-# Given a stored note, gives the one to store. None is no note.
-Edit = Callable[[bytes | None], bytes | None]
-
-
 class EventHandler(Protocol):
-    """Is told what changes on a target, on other threads."""
+    """Receives a target's changes. It is called from other threads."""
 
     def sighted(self, id: ObjectId, fingerprint: str) -> None:
         """The fingerprint is empty if the object is gone."""
 
     def target_changed(self) -> None:
-        """Anything may have."""
+        """Any object may have changed."""
 
     def complain(self, message: str) -> None: ...
 
 
 class Informer(Protocol):
     def follow(self, ids: Collection[ObjectId]) -> None:
-        """From now on, changes to just these are reported."""
+        """Replaces the set of objects whose changes are reported."""
 
     def close(self) -> None: ...
 
 
 class Lock(Protocol):
     def is_held(self) -> bool:
-        """Whether a writer has it, or died with it. Writes nothing."""
+        """Whether another writer holds the lock, or died holding it. Writes nothing."""
 
     def acquire(self, stop: threading.Event | None = None) -> bool:
-        """Waits out a dead holder, and raises LockedError for a live one. True if earlier reads may be outdated."""
+        """Waits for a dead holder to expire, and raises LockedError for a live one. True if earlier reads are stale."""
 
     def check(self) -> None:
-        """Raises LockedError if it has been lost."""
+        """Raises LockedError if the lock has been lost."""
 
     def release(self) -> None: ...
 
 
-class Target(Protocol):
-    """Methods raise ObjectError for one object and TargetError for all. Absent is None, and is never a guess."""
+class TargetReader(Protocol):
+    """What the planner reads. None means that an object is known to be absent.
 
-    @property
-    def description(self) -> str: ...
-
-    def identities(self) -> Mapping[str, str]:
-        """The UIDs by which the cluster is known, by namespace, as far as they can be read."""
-
-    def version(self) -> str:
-        """Of Kubernetes, such as `v1.34.3`."""
+    In all of these protocols, ObjectError means that one object failed, and TargetError that the target is unusable.
+    """
 
     def kinds(self, afresh: bool = False) -> Kinds: ...
 
@@ -122,48 +115,70 @@ class Target(Protocol):
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]: ...
 
     def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
-        """Every object of a kind, in one namespace or with "" in all."""
+        """Lists a kind in one namespace, or in all namespaces if `namespace` is empty."""
 
     def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
-        """Everything in these namespaces, or with None on the whole target."""
+        """Lists every object in these namespaces, or on the whole target if `namespaces` is None."""
+
+    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta: ...
 
     def health(self, live: Manifest) -> Health: ...
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview: ...
 
+
+class TargetWriter(TargetReader, Protocol):
+    """What the applier writes."""
+
     def apply(self, write: Write) -> Manifest: ...
 
-    def delete(self, seen: ObjectMeta) -> bool:
-        """Deletes that very object, if its mark is as seen. True if it is gone, and False if it is going."""
+    def delete(self, planned: ObjectMeta) -> bool:
+        """Deletes the object with this UID, unless its owner has changed. True if it is gone, False if terminating."""
 
-    def release(self, seen: ObjectMeta) -> None:
-        """Removes our mark."""
+    def release(self, planned: ObjectMeta) -> None:
+        """Orphans the object by removing our owner annotation."""
 
-    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta: ...
 
-    def follow(self, handler: EventHandler) -> Informer: ...
-
-    def reload(self) -> None:
-        """Forgets whatever it remembers of the objects."""
-
-    def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
-        """Leaves a Kubernetes Event on the instance's record, if it can."""
+class ProjectStore(Protocol):
+    """What a project stores on a target besides its objects: the lock, inventories, notes and Events."""
 
     def lock(self, project: str) -> Lock: ...
 
     def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
-        """Without `to_save` it is only a look, which another thread may take while a run is under way."""
+        """With `to_save` false, later saves are unaffected, so another thread may call this during a run."""
 
-    def save_record(self, record: Inventory) -> None:
-        """Fails if it has changed since this target loaded or saved it. One that is not `is_stored` is removed."""
+    def save_record(self, inventory: Inventory) -> None:
+        """Fails if the stored copy has changed since this target loaded or saved it. Removes it unless `is_stored`."""
 
     def batch(self) -> AbstractContextManager[None]:
-        """What is saved within it need not be stored until it ends."""
+        """Lets the target delay saves until the block ends."""
+        return nullcontext()
 
     def load_notes(self, project: str, role: str) -> list[bytes]:
-        """Notes are what a project stores besides its records. They need no lock."""
+        """Notes are a project's stored documents other than inventories. They need no lock."""
 
     def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
-        """By compare-and-swap, so `edit` may be called more than once."""
+        """Saves by compare-and-swap, so `edit` may be called more than once."""
 
-    def close(self) -> None: ...
+    def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
+        """Records a Kubernetes Event on the instance's inventory, best effort. Only a cluster has Events."""
+        return
+
+
+class Target(TargetWriter, ProjectStore, Protocol):
+    description: str
+
+    def identities(self) -> Mapping[str, str]:
+        """The namespace UIDs that identify the cluster, by namespace. Unreadable ones are left out."""
+
+    def version(self) -> str:
+        """The Kubernetes version, such as `v1.34.3`."""
+
+    def follow(self, handler: EventHandler) -> Informer: ...
+
+    def reload(self) -> None:
+        """Drops any cached objects."""
+        return
+
+    def close(self) -> None:
+        return

@@ -1,4 +1,4 @@
-"""How a writer names itself in a lock, for the next one to report."""
+"""The name that a writer stores in a lock, so that a blocked writer can say who holds it."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@ import base64
 import gzip
 import shutil
 
-from gitops.targets.cluster import config_maps
+from gitops.targets.cluster import storage
 from tests.support import objects as o
 from tests.support.kube import writes
 from tests.support.workspace import ROOT, Workspace, public_data, run
@@ -116,7 +116,7 @@ def test_a_large_record_is_split_and_holds_no_manifest(cluster, monkeypatch):
             if manifest["metadata"].get("labels", {}).get("gitops/project") == cluster.name
         }
 
-    monkeypatch.setattr(config_maps, "PART_BYTES", 400)
+    monkeypatch.setattr(storage, "PART_BYTES", 400)
     cluster.set(*(o.config_map(f"c{n}", {"key": "a-telltale-value"}) for n in range(40)))
     cluster.apply()
     head = stored()[f"gitops.{cluster.name}"]

@@ -13,7 +13,7 @@ from tests.support.servers import Web
 def line():
     with Web(authority := trustme.CA()) as web:
         authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        yield web, (pool := WritePool(f"{web.url}/behind", {"ssl_context": context}, 5))
+        yield web, (pool := WritePool(f"{web.url}/behind", {"ssl_context": context}))
         pool.close()
 
 
@@ -34,4 +34,4 @@ def test_half_an_answer_a_broken_header_and_a_strange_certificate_are_errors(lin
     with pytest.raises(ProtocolError, match="line break"):
         pool.send("POST", "/a", [("Impersonate-User", "a\nb")], b"{}", 5)
     with pytest.raises(SSLError, match="CERTIFICATE"):
-        WritePool(web.url, {"ssl_context": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}, 5).send("POST", "/a", [], b"", 5)
+        WritePool(web.url, {"ssl_context": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}).send("POST", "/a", [], b"", 5)

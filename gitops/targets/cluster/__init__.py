@@ -1,1 +1,1 @@
-"""A Kubernetes cluster, spoken to in plain JSON over urllib3."""
+"""The Kubernetes target, with its own thin client: plain JSON over urllib3."""

@@ -17,13 +17,14 @@ import urllib3
 from gitops.core.network import is_loopback
 from gitops.errors import UsageError
 from gitops.targets.cluster.kubeconfig import Access, file_or_data
-from gitops.targets.cluster.write_pool import WritePool
+
+CONNECT_TIMEOUT = 10.0
 
 
 def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolManager:
     settings: dict[str, Any] = {"maxsize": size, "retries": False}
     if access.server.startswith("https://"):
-        settings["ssl_context"] = _tls(access, certificate)
+        settings["ssl_context"] = _tls_context(access, certificate)
         if name := access.cluster.get("tls-server-name"):
             settings["server_hostname"] = str(name)
         if access.cluster.get("insecure-skip-tls-verify"):
@@ -34,7 +35,7 @@ def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolMana
         return urllib3.PoolManager(**settings)
     parts = urlsplit(proxy := proxy if "://" in proxy else f"http://{proxy}")
     if parts.scheme.startswith("socks5"):
-        return _socks(proxy, settings)
+        return _socks_pool(proxy, settings)
     if parts.scheme not in ("http", "https"):
         raise UsageError(f"The proxy's scheme is {parts.scheme}, and must be http, https or socks5.")
     login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
@@ -42,32 +43,25 @@ def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolMana
     return urllib3.ProxyManager(address, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **settings)
 
 
-def write_pool_beside(pool: urllib3.PoolManager, server: str, connect_timeout: float) -> WritePool | None:
-    if type(pool) is not urllib3.PoolManager or not server.startswith("https://"):
-        return None
-    tls = {key: value for key, value in pool.connection_pool_kw.items() if key not in ("maxsize", "retries")}
-    return WritePool(server, tls, connect_timeout)
-
-
 def proxy_from_environment(server: str) -> str:
-    """By Go's rules, which kubectl follows: never for loopback, and NO_PROXY may hold address ranges."""
+    """Follows Go's rules, as kubectl does: loopback is never proxied, and NO_PROXY may hold CIDR ranges."""
     parts = urlsplit(server)
     proxy, exceptions = (
         os.environ.get(name.upper()) or os.environ.get(name, "") for name in (f"{parts.scheme}_proxy", "no_proxy")
     )
     host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     rules = filter(None, (rule.strip().lower() for rule in exceptions.split(",")))
-    return "" if is_loopback(server) or any(_covers(rule, host, port) for rule in rules) else proxy
+    return "" if is_loopback(server) or any(_matches_no_proxy(rule, host, port) for rule in rules) else proxy
 
 
-def _covers(rule: str, host: str, port: int) -> bool:
+def _matches_no_proxy(rule: str, host: str, port: int) -> bool:
     rule = rule.removesuffix(f":{port}")
     with suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(rule.strip("[]"), strict=False)
     return rule in ("*", host) or host.endswith("." + rule.lstrip("*."))
 
 
-def _tls(access: Access, certificate: bytes) -> ssl.SSLContext:
+def _tls_context(access: Access, certificate: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if access.cluster.get("insecure-skip-tls-verify"):
@@ -78,7 +72,7 @@ def _tls(access: Access, certificate: bytes) -> ssl.SSLContext:
         else:
             context.load_default_certs()
         if certificate:
-            # OpenSSL takes a key only from a file, which is private and gone at once.
+            # OpenSSL loads a key only from a file. This one is private, and is deleted at once.
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "client.pem").write_bytes(certificate)
                 context.load_cert_chain(Path(folder, "client.pem"), password="")
@@ -87,11 +81,11 @@ def _tls(access: Access, certificate: bytes) -> ssl.SSLContext:
     return context
 
 
-def _socks(proxy: str, settings: dict[str, Any]) -> urllib3.PoolManager:
+def _socks_pool(proxy: str, settings: dict[str, Any]) -> urllib3.PoolManager:
     try:
         with warnings.catch_warnings(action="ignore"):
             from urllib3.contrib.socks import SOCKSProxyManager
     except ImportError:
-        raise UsageError("A SOCKS proxy needs PySocks. Install gitops with the extra named socks.") from None
+        raise UsageError("A SOCKS proxy needs PySocks. Install gitops-reconciler[socks].") from None
     # As in Go, the proxy resolves the server's name.
     return SOCKSProxyManager(proxy.replace("socks5://", "socks5h://", 1), **settings)

@@ -15,7 +15,7 @@ from gitops.targets.cluster.client import ApiError, Client
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
 
-# A group, a version, and the kinds that it serves, or None if it does not answer.
+# A group, a version, and its kinds. They are None if that API does not answer.
 _Served = tuple[str, str, list[Kind] | None]
 
 
@@ -24,21 +24,23 @@ class Discovery:
         self._client = client
         self._lock = threading.Lock()
         self._kinds: Kinds | None = None
-        self._schemas: dict[str, Manifest] = {}
-        self._shapes: dict[tuple[str, str], Schema] = {}
+        self._openapi: dict[str, Manifest] = {}  # By API version.
+        self._schemas: dict[tuple[str, str], Schema] = {}
 
-    def kinds(self) -> Kinds:
+    def kinds(self, refresh: bool = False) -> Kinds:
         with self._lock:
+            if refresh:
+                self._kinds, self._openapi, self._schemas = None, {}, {}
             if self._kinds is None:
                 self._kinds = self._discover()
             return self._kinds
 
-    def forget(self) -> None:
-        with self._lock:
-            self._kinds, self._schemas, self._shapes = None, {}, {}
+    def served(self, group_kind: GroupKind) -> Kind | None:
+        kind = self.kinds().known.get(group_kind)
+        return kind if kind and kind.versions else None
 
-    def learn(self, crd: Manifest) -> None:
-        """Discovery lags behind a new CRD, which says all that is needed."""
+    def add_crd(self, crd: Manifest) -> None:
+        """The server's discovery lags behind a new CRD, so take the kind from the CRD itself."""
         if kind := kind_defined_by(crd):
             kinds = self.kinds()
             with self._lock:
@@ -46,50 +48,50 @@ class Discovery:
                 self._kinds = replace(kinds, known={**known, (kind.group, kind.name): replace(kind, schemas={})})
 
     def object_path(self, id: ObjectId, api_version: str = "") -> str:
-        kind = self.kinds().known.get(id.group_kind)
-        if kind is None or not kind.versions:
+        if (kind := self.served(id.group_kind)) is None:
             raise ObjectError(f"the cluster does not serve {id.kind} in {api_version or id.group}", "UnknownKind")
-        return f"{list_path(kind, api_version or served_version(kind, ''), id.namespace)}/{quote(id.name, safe='')}"
+        return f"{list_path(kind, api_version or served_version(kind), id.namespace)}/{quote(id.name, safe='')}"
 
-    def shape(self, api_version: str, name: str) -> Schema:
-        """From OpenAPI, which anyone may read, and not from the CRD, which needs rights."""
-        if shape := builtin_shape(api_version, name) or self._shapes.get((api_version, name)):
-            return shape
-        if api_version not in self._schemas:
+    def schema(self, api_version: str, name: str) -> Schema:
+        """Comes from OpenAPI, which every user may read. Reading the CRD would need RBAC permissions."""
+        if schema := builtin_shape(api_version, name) or self._schemas.get((api_version, name)):
+            return schema
+        if api_version not in self._openapi:
             try:
-                self._schemas[api_version] = (
-                    dig(self._client.get(f"/openapi/v3{_root(api_version)}"), "components", "schemas") or {}
-                )
+                document = self._client.get(f"/openapi/v3{_root(api_version)}")
             except ApiError:
-                self._schemas[api_version] = {}
-        schemas = self._schemas[api_version]
+                document = {}
+            self._openapi[api_version] = dig(document, "components", "schemas") or {}
+        definitions = self._openapi[api_version]
         wanted = {"group": group_of(api_version), "version": api_version.rpartition("/")[2], "kind": name}
-        found = (raw for raw in schemas.values() if wanted in raw.get("x-kubernetes-group-version-kind", ()))
-        shape = next((custom_shape(raw, schemas) for raw in found), unknown_shape())
-        return self._shapes.setdefault((api_version, name), shape)
+        found = (raw for raw in definitions.values() if wanted in raw.get("x-kubernetes-group-version-kind", ()))
+        schema = next((custom_shape(raw, definitions) for raw in found), unknown_shape())
+        return self._schemas.setdefault((api_version, name), schema)
 
     def _discover(self) -> Kinds:
         known: dict[GroupKind, Kind] = {}
         failed = set()
         for path in ("/api", "/apis"):
             try:
-                answer = self._client.get(path, accept=_AGGREGATED)
+                document = self._client.get(path, accept=_AGGREGATED)
             except ApiError as error:
-                raise TargetError(f"{self._client.server} does not list its APIs: {error}") from None
-            for group, version, kinds in _aggregated(answer) if "items" in answer else self._one_by_one(answer):
+                raise TargetError(f"Cannot list the APIs of {self._client.server}: {error}") from None
+            for group, version, kinds in _aggregated(document) if "items" in document else self._legacy(document):
                 if kinds is None:
                     failed.add(group)
                 for kind in kinds or ():
                     earlier = known.get((group, kind.name), kind)
                     known[group, kind.name] = replace(earlier, versions=(*earlier.versions, version))
         if ("", "ConfigMap") not in known:
-            raise TargetError(f"{self._client.server} does not answer as a Kubernetes API server does.")
+            raise TargetError(f"{self._client.server} is not a Kubernetes API server.")
         return Kinds(known, complete=True, failed_groups=frozenset(failed))
 
-    def _one_by_one(self, answer: Manifest) -> Iterator[_Served]:
-        """Servers before 1.30 answer in the old format."""
-        api_versions = [*answer.get("versions", ())]
-        api_versions += [version["groupVersion"] for group in answer.get("groups", ()) for version in group["versions"]]
+    def _legacy(self, document: Manifest) -> Iterator[_Served]:
+        """Servers before 1.30 lack aggregated discovery, so each API version takes a request."""
+        api_versions = [*document.get("versions", ())]
+        api_versions += [
+            version["groupVersion"] for group in document.get("groups", ()) for version in group["versions"]
+        ]
         for api_version in api_versions:
             group, _, version = api_version.rpartition("/")
             try:
@@ -97,18 +99,15 @@ class Discovery:
             except (ApiError, TargetError):
                 yield group, version, None
                 continue
-            yield (
-                group,
-                version,
-                [
-                    Kind(group, row["kind"], row["name"], row["namespaced"], (), "list" in (row.get("verbs") or ()))
-                    for row in mappings(rows)
-                    if "/" not in row["name"]
-                ],
-            )
+            kinds = [
+                Kind(group, row["kind"], row["name"], row["namespaced"], (), "list" in (row.get("verbs") or ()))
+                for row in mappings(rows)
+                if "/" not in row["name"]
+            ]
+            yield group, version, kinds
 
 
-def served_version(kind: Kind, wanted: str) -> str:
+def served_version(kind: Kind, wanted: str = "") -> str:
     return wanted if wanted.rpartition("/")[2] in kind.versions else kind.api_version(kind.versions[0])
 
 
@@ -121,8 +120,8 @@ def _root(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
 
 
-def _aggregated(answer: Manifest) -> Iterator[_Served]:
-    for item in mappings(answer["items"]):
+def _aggregated(document: Manifest) -> Iterator[_Served]:
+    for item in mappings(document["items"]):
         group = dig(item, "metadata", "name") or ""
         for served in mappings(item.get("versions")):
             kinds = [

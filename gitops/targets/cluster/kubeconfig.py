@@ -1,14 +1,20 @@
-"""Finds the server and the user for a context, by kubectl's rules.
+"""Finds the server of a kubeconfig context and the credentials of its user, by kubectl's rules.
 
-The official Python client has other rules: there the last file's current context wins, an empty file is an error, and
-a failing exec plugin is logged and then ignored.
+The official Python client differs: there the last file's current context wins, an empty file is an error, and a failing
+exec plugin is logged and then ignored.
 """
 
 from __future__ import annotations
 
 import base64
+import json
+import math
 import os
-from collections.abc import Callable
+import subprocess
+import sys
+import threading
+import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +22,16 @@ import yaml
 
 from gitops.core.structs import Confidential
 from gitops.core.wording import suggestion
-from gitops.errors import UsageError
-from gitops.model import Manifest, mappings
+from gitops.errors import TargetError, UsageError
+from gitops.model import Manifest, dig, mappings
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_TOKEN_FILE_SECONDS = 60
+_PLUGIN_SECONDS = 120
+_PLUGIN_CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
+
+_Entries = dict[str, dict[str, Manifest]]  # By section (`context`, `cluster` or `user`) and name.
 
 
 class Access(Confidential, frozen=True):
@@ -41,48 +52,50 @@ class Access(Confidential, frozen=True):
 
 
 def find_access(context: str | None, kubeconfig: str | None) -> Access:
-    """With no `context`, the current one, or else the pod's service account. It never falls back to another server."""
+    """Defaults to the current context, then to the pod's service account. An unknown context is always an error."""
     if kubeconfig is not None and not os.path.exists(kubeconfig):
         raise UsageError(f"{kubeconfig}: no such kubeconfig file.")
     listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
     files = [kubeconfig] if kubeconfig else [name for name in listed.split(os.pathsep) if os.path.exists(name)]
-    current, tables = _merge(files, _read)
+    current, entries = _merge({file: _read(file) for file in files})
     name = context if context is not None else current
     if not name and context is None and (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and kubeconfig is None:
         return _in_pod(host)
     if not files:
         wanted = f"no context {name}" if name else "no current context"
-        raise UsageError(f"There is {wanted}, as there is no kubeconfig at {listed}. Set KUBECONFIG or --kubeconfig.")
+        raise UsageError(
+            f"There is {wanted}, because there is no kubeconfig at {listed}. Set KUBECONFIG or --kubeconfig."
+        )
     if not name and context is None:
         raise UsageError(f"There is no current context in {', '.join(files)}. Name one with --context.")
-    if name not in tables["context"]:
-        known = ", ".join(sorted(tables["context"])) or "none"
-        near = suggestion(name, tables["context"])
+    if name not in entries["context"]:
+        known = ", ".join(sorted(entries["context"])) or "none"
+        near = suggestion(name, entries["context"])
         raise UsageError(f"There is no context {name} in {', '.join(files)}.{near} Its contexts: {known}.")
-    return _access(name, tables)
+    return _access(name, entries)
 
 
 def access_in(data: bytes, context: str, secret: str) -> Access:
-    """Whoever can write a Secret must not be able to run a program here, or to have a file sent to a server."""
-    current, tables = _merge([secret], lambda _: _parsed(data, secret))
-    name = context or current or (next(iter(tables["context"])) if len(tables["context"]) == 1 else "")
-    if name not in tables["context"]:
+    """Reads a kubeconfig from a Secret. Its author must not be able to run a program here or upload a local file."""
+    current, entries = _merge({secret: _parse(data, secret)})
+    name = context or current or (next(iter(entries["context"])) if len(entries["context"]) == 1 else "")
+    if name not in entries["context"]:
         raise UsageError(f"The kubeconfig in {secret} has no {f'context {name}' if name else 'current context'}.")
-    access = _access(name, tables)
+    access = _access(name, entries)
     for key in ("exec", "auth-provider", *_FILE_KEYS):
         if access.cluster.get(key) or access.user.get(key):
             raise UsageError(f"The kubeconfig in {secret} has {key}. One in a Secret may name no program and no file.")
     return access
 
 
-def _access(name: str, tables: dict[str, dict[str, Manifest]]) -> Access:
-    entry = tables["context"][name]
+def _access(name: str, entries: _Entries) -> Access:
+    entry = entries["context"][name]
     cluster, user = str(entry.get("cluster", "")), str(entry.get("user") or "")
-    if not tables["cluster"].get(cluster, {}).get("server"):
+    if not entries["cluster"].get(cluster, {}).get("server"):
         raise UsageError(f"The context {name} names the cluster {cluster}, for which the kubeconfig has no server.")
-    if user and user not in tables["user"]:
-        raise UsageError(f"The context {name} names the user {user}, which the kubeconfig lacks.")
-    return Access(name, tables["cluster"][cluster], tables["user"].get(user, {}))
+    if user and user not in entries["user"]:
+        raise UsageError(f"The context {name} names the user {user}, which is not in the kubeconfig.")
+    return Access(name, entries["cluster"][cluster], entries["user"].get(user, {}))
 
 
 def file_or_data(entry: Manifest, key: str) -> bytes | None:
@@ -99,32 +112,31 @@ def file_or_data(entry: Manifest, key: str) -> bytes | None:
         raise UsageError(f"The kubeconfig's {key} {entry[key]} cannot be read: {error.strerror}.") from None
 
 
-def _merge(files: list[str], read: Callable[[str], Manifest]) -> tuple[str, dict[str, dict[str, Manifest]]]:
-    """The first file to give a value wins."""
+def _merge(configs: dict[str, Manifest]) -> tuple[str, _Entries]:
+    """Returns the current context and the entries. The first file that sets a value wins."""
     current = ""
-    tables: dict[str, dict[str, Manifest]] = {"context": {}, "cluster": {}, "user": {}}
-    for file in files:
-        config = read(file)
+    entries: _Entries = {"context": {}, "cluster": {}, "user": {}}
+    for file, config in configs.items():
         current = current or str(config.get("current-context") or "")
-        for section, table in tables.items():
+        for section, table in entries.items():
             for named in mappings(config.get(f"{section}s")):
                 entry = named.get(section) if isinstance(named.get(section), dict) else {}
-                table.setdefault(str(named.get("name")), _anchored(entry, os.path.dirname(os.path.abspath(file))))
-    return current, tables
+                table.setdefault(str(named.get("name")), _with_absolute_paths(entry, file))
+    return current, entries
 
 
 def _read(file: str) -> Manifest:
     try:
-        return _parsed(Path(file).read_bytes(), file)
+        return _parse(Path(file).read_bytes(), file)
     except OSError as error:
         raise UsageError(f"{file}: the kubeconfig cannot be read: {error.strerror}.") from None
 
 
-def _parsed(data: bytes, file: str) -> Manifest:
+def _parse(data: bytes, file: str) -> Manifest:
     try:
         config = yaml.load(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
     except (yaml.YAMLError, ValueError) as error:
-        # PyYAML's own text would quote the line, which may hold a token.
+        # PyYAML's message would quote the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         raise UsageError(f"{file}:{mark.line + 1 if mark else 1}: the kubeconfig is not valid YAML.") from None
     if not isinstance(config, dict):
@@ -132,8 +144,9 @@ def _parsed(data: bytes, file: str) -> Manifest:
     return config
 
 
-def _anchored(entry: Any, folder: str) -> Manifest:
-    """A relative path is relative to the file that holds it. A bare command is looked for on PATH."""
+def _with_absolute_paths(entry: Any, file: str) -> Manifest:
+    """A relative path is relative to the file that holds it. A bare command is looked up on PATH."""
+    folder = os.path.dirname(os.path.abspath(file))
     result = entry | {key: os.path.join(folder, str(entry[key])) for key in _FILE_KEYS if entry.get(key)}
     plugin = entry.get("exec")
     if isinstance(plugin, dict) and os.sep in str(plugin.get("command")):
@@ -148,3 +161,98 @@ def _in_pod(host: str) -> Access:
         "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
     }
     return Access("", cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")})
+
+
+class Credential(Confidential, frozen=True):
+    authorization: str = ""
+    certificate: bytes = b""  # The chain and its key, in PEM.
+    expires: float = math.inf
+
+
+class Credentials:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._lock = threading.Lock()
+        self._current: Credential | None = None
+
+    def current(self, rejected: Credential | None = None) -> Credential:
+        """Refreshes a credential that has expired or was `rejected`, only once however many threads report it."""
+        with self._lock:
+            if self._current is None or self._current is rejected or self._current.expires <= time.time():
+                self._current = self._fetch()
+            return self._current
+
+    def _fetch(self) -> Credential:
+        user = self._access.user
+        chain, key = file_or_data(user, "client-certificate"), file_or_data(user, "client-key")
+        certificate = chain + b"\n" + (key or b"") if chain else b""
+        if user.get("tokenFile"):
+            token = (file_or_data(user, "tokenFile") or b"").decode(errors="replace")
+            return Credential(_bearer(token), certificate, time.time() + _TOKEN_FILE_SECONDS)
+        if token := user.get("token") or dig(user, "auth-provider", "config", "id-token"):
+            return Credential(_bearer(str(token)), certificate)
+        if user.get("username"):
+            pair = f"{user['username']}:{user.get('password', '')}".encode()
+            return Credential(f"Basic {base64.b64encode(pair).decode()}", certificate)
+        if isinstance(user.get("exec"), dict) and not certificate:
+            return self._run_plugin(user["exec"])
+        if user.get("auth-provider") and not certificate:
+            raise TargetError("The kubeconfig's auth-provider has no id-token. Use the provider's exec plugin.")
+        return Credential(certificate=certificate)
+
+    def _run_plugin(self, plugin: Manifest) -> Credential:
+        command = [str(plugin.get("command")), *map(str, plugin.get("args") or ())]
+        name = f"The credential plugin {command[0]}"
+        interactive = plugin.get("interactiveMode") != "Never" and sys.stdin is not None and sys.stdin.isatty()
+        spec: Manifest = {"interactive": interactive}
+        if plugin.get("provideClusterInfo"):
+            spec["cluster"] = self._cluster_info()
+        request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
+        variables = {str(item.get("name")): str(item.get("value", "")) for item in mappings(plugin.get("env"))}
+        try:
+            process = subprocess.run(
+                command,
+                env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request, default=str)},
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if interactive else subprocess.PIPE,
+                timeout=None if interactive else _PLUGIN_SECONDS,
+            )
+        except OSError as error:
+            hint = plugin.get("installHint") or ""
+            raise TargetError(f"{name} cannot be run: {error.strerror}. {hint}".strip()) from None
+        except subprocess.TimeoutExpired:
+            raise TargetError(f"{name} timed out after {_PLUGIN_SECONDS} s.") from None
+        if process.returncode:
+            stderr = (process.stderr or b"").decode(errors="replace").strip()
+            raise TargetError(f"{name} failed with exit code {process.returncode}. {stderr}".strip())
+        try:
+            return _plugin_credential(json.loads(process.stdout)["status"])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise TargetError(f"{name} did not print an ExecCredential with a token or a certificate.") from None
+
+    def _cluster_info(self) -> Manifest:
+        cluster = self._access.cluster
+        info = {key: cluster[key] for key in _PLUGIN_CLUSTER_KEYS if key in cluster}
+        if authority := file_or_data(cluster, "certificate-authority"):
+            info["certificate-authority-data"] = base64.b64encode(authority).decode()
+        for extension in mappings(cluster.get("extensions")):
+            if extension.get("name") == "client.authentication.k8s.io/exec":
+                info["config"] = extension.get("extension")
+        return info
+
+
+def _plugin_credential(status: Manifest) -> Credential:
+    expiry = status.get("expirationTimestamp")
+    expires = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
+    if not status.get("clientCertificateData"):
+        return Credential(_bearer(status["token"]), expires=expires)
+    certificate = f"{status['clientCertificateData']}\n{status['clientKeyData']}".encode()
+    return Credential(_bearer(status["token"]) if status.get("token") else "", certificate, expires)
+
+
+def _bearer(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise TargetError("The token contains non-ASCII or control characters.")
+    return f"Bearer {token}"

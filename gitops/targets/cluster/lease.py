@@ -1,6 +1,6 @@
-"""One writer per project and cluster, by a Lease.
+"""The lock that allows one writer per project and cluster: a Lease.
 
-A holder is judged alive by seeing it renew, and dead by seeing it not, so the clocks of two machines need not agree.
+A holder counts as alive if we see it renew and as dead if we do not, so the clocks of two machines need not agree.
 """
 
 from __future__ import annotations
@@ -11,17 +11,15 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from gitops.core import marks
 from gitops.errors import GitopsError, LockedError, TargetError
 from gitops.model import Manifest, dig
 from gitops.targets.cluster.client import ApiError, Client
-from gitops.targets.cluster.records import RIGHTS_HINT, make_namespace
 from gitops.targets.holder import IF_LOCKED, holder_name
 
 DURATION = 12.0
-# As parts of the duration: a holder renews, and stops writing, well before anyone may take over.
-_RENEW_AFTER, _WRITE_FOR, _LOOK_AFTER = 1 / 6, 2 / 3, 1 / 48
-_SURELY_DEAD = timedelta(minutes=10)
+# Fractions of the duration. A holder renews, or else stops writing, well before another may take over.
+_RENEW_AFTER, _WRITE_FOR, _POLL_AFTER = 1 / 6, 2 / 3, 1 / 48
+_CERTAINLY_EXPIRED = timedelta(minutes=10)
 
 
 class Lease:
@@ -41,20 +39,20 @@ class Lease:
         try:
             return self._held is None and bool(_holder(self._read()))
         except ApiError:
-            return False  # If there is anything to write, `acquire` will say what is wrong.
+            return False  # If there is anything to write, `acquire` reports the error.
 
     def acquire(self, stop: threading.Event | None = None) -> bool:
         try:
-            is_outdated = self._take(stop or threading.Event())
+            has_waited = self._take(stop or threading.Event())
         except ApiError as error:
-            hint = f"\n{RIGHTS_HINT}" if error.lacks_rights else ""
-            raise TargetError(f"The lock Lease/{self._namespace}/{self._name} cannot be taken: {error}{hint}") from None
+            cause = with_rbac_hint(error)
+            raise TargetError(f"The lock Lease/{self._namespace}/{self._name} cannot be acquired: {cause}") from None
         self._released = threading.Event()
-        threading.Thread(target=self._keep, args=(self._released,), name="lease", daemon=True).start()
-        return is_outdated
+        threading.Thread(target=self._keep_renewing, args=(self._released,), name="lease", daemon=True).start()
+        return has_waited
 
     def check(self) -> None:
-        """Runs before every write. After an outage or a suspend, it proves that nobody has taken over."""
+        """Runs before every write. After an outage or a suspend, it renews first, to prove that we still hold it."""
         if self._held is not None and time.monotonic() - self._renewed > DURATION * _WRITE_FOR:
             with self._mutex:
                 if not self._lost_to and time.monotonic() - self._renewed > DURATION * _WRITE_FOR:
@@ -69,21 +67,20 @@ class Lease:
         self._released.set()
         with self._mutex:
             held, self._held = self._held, None
-            # If this fails, the Lease lapses by itself.
+            # If this fails, the Lease expires by itself.
             for _ in range(3):
                 if held is None or _holder(held) != self._identity or self._lost_to:
                     return
-                only_if = {"resourceVersion": held["metadata"]["resourceVersion"]}
-                options = {"propagationPolicy": "Background", "preconditions": only_if}
+                preconditions = {"resourceVersion": held["metadata"]["resourceVersion"]}
                 with suppress(GitopsError):
-                    self._client.request("DELETE", self._path, body=options, within=DURATION * _RENEW_AFTER)
+                    self._client.delete(self._path, preconditions, within=DURATION * _RENEW_AFTER)
                     return
                 with suppress(GitopsError):
                     held = self._read(within=DURATION * _RENEW_AFTER)
 
     def _take(self, stop: threading.Event) -> bool:
         first: Manifest | None = None
-        since, made_namespace = 0.0, False
+        since, created_namespace = 0.0, False
         while True:
             current = self._read()
             if current is not None and (holder := _holder(current)) and holder != self._identity:
@@ -92,21 +89,21 @@ class Lease:
                 elif current["spec"] != first["spec"]:
                     raise LockedError(f"Project {self._project} is locked by {holder}. {IF_LOCKED}")
                 duration = min(current["spec"].get("leaseDurationSeconds") or DURATION, DURATION)
-                if time.monotonic() - since < duration and not _is_long_dead(current):
-                    if stop.wait(DURATION * _LOOK_AFTER):
+                if time.monotonic() - since < duration and not _is_long_expired(current):
+                    if stop.wait(DURATION * _POLL_AFTER):
                         raise LockedError(f"Project {self._project} is locked by {holder}.")
                     continue
             try:
                 self._write(current, None)
                 return first is not None
             except ApiError as error:
-                if error.is_absence and current is None and not made_namespace:
-                    make_namespace(self._client, self._namespace)
-                    made_namespace = True
-                elif error.status != 409 and not (error.is_absence and current):
+                if error.is_not_found and current is None and not created_namespace:
+                    self._client.create_namespace(self._namespace)
+                    created_namespace = True
+                elif not error.is_conflict and not (error.is_not_found and current):
                     raise
 
-    def _keep(self, released: threading.Event) -> None:
+    def _keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(DURATION * _RENEW_AFTER) and not self._lost_to:
             with self._mutex, suppress(GitopsError):
                 self._renew(DURATION * _RENEW_AFTER * 2)
@@ -117,7 +114,7 @@ class Lease:
         try:
             self._write(self._held, within)
         except ApiError as error:
-            if error.status != 409 and not error.is_absence:
+            if not error.is_conflict and not error.is_not_found:
                 raise
             current = self._read(within)
             if _holder(current) == self._identity:
@@ -134,39 +131,25 @@ class Lease:
             "acquireTime": acquired,
             "renewTime": now,
         }
-        # The UID keeps an update from making anew a Lease that the next holder has already released.
-        meta = {key: current["metadata"][key] for key in ("uid", "resourceVersion")} if current else {}
-        body = {
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"name": self._name, **meta},
-            "spec": spec,
-        }
-        method, path = ("PUT", self._path) if current else ("POST", self._leases)
-        query = {"fieldManager": marks.FIELD_MANAGER}
-        try:
-            saved = self._client.request(method, path, query, body, within=within).body
-        except ApiError as error:
-            # The conflict may be with our own first attempt, whose answer was lost.
-            found = self._read(within) if error.status == 409 else None
-            if found is None or found.get("spec") != spec:
-                raise
-            saved = found
-        self._held, self._renewed = saved, began
+        # With the UID, an update cannot recreate a Lease that the next holder has already released.
+        preconditions = {key: current["metadata"][key] for key in ("uid", "resourceVersion")} if current else {}
+        meta = {"name": self._name, **preconditions}
+        body = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": meta, "spec": spec}
+        self._held, self._renewed = self._client.save(self._leases, body, within=within), began
 
     def _read(self, within: float | None = None) -> Manifest | None:
-        try:
-            return self._client.request("GET", self._path, within=within).body
-        except ApiError as error:
-            if error.is_absence:
-                return None
-            raise
+        return self._client.get_or_none(self._path, within=within)
+
+
+def with_rbac_hint(error: ApiError) -> str:
+    hint = "If your permissions cover only one namespace, name it with --record-namespace."
+    return f"{error}\n{hint}" if error.is_rbac_denial else str(error)
 
 
 def _holder(lease: Manifest | None) -> str:
     return str(dig(lease, "spec", "holderIdentity") or "")
 
 
-def _is_long_dead(lease: Manifest) -> bool:
+def _is_long_expired(lease: Manifest) -> bool:
     renewed = dig(lease, "spec", "renewTime")
-    return bool(renewed) and datetime.now(UTC) - datetime.fromisoformat(renewed) > _SURELY_DEAD
+    return bool(renewed) and datetime.now(UTC) - datetime.fromisoformat(renewed) > _CERTAINLY_EXPIRED

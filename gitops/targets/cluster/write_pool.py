@@ -1,6 +1,7 @@
-"""A short way for writes, on which the standard library's HTTP client would spend more time than all our own code.
+"""A faster HTTP path for writes: urllib3 opens each connection, and llhttp parses each response.
 
-urllib3 opens each connection, and llhttp reads each answer. See docs/architecture.md.
+`http.client` spends more time on a write than all of our own code. With this pool, a first apply of 10,040 objects is
+1.2 times as fast (docs/performance.md). The client works without it: reads and proxied requests never use it.
 """
 
 from __future__ import annotations
@@ -14,9 +15,11 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import httptools
-from urllib3 import HTTPHeaderDict
+from urllib3 import HTTPHeaderDict, PoolManager
 from urllib3.connection import HTTPSConnection
 from urllib3.exceptions import ProtocolError, SSLError
+
+from gitops.targets.cluster.connection import CONNECT_TIMEOUT
 
 _CHUNK = 2**16
 _HEADERS_READ = frozenset({b"content-encoding", b"content-length", b"transfer-encoding", b"retry-after", b"warning"})
@@ -28,41 +31,38 @@ class RawReply(NamedTuple):
     data: bytes
 
 
-class WritePool:
-    """For a server that is reached over TLS, with no proxy."""
+def write_pool_beside(pool: PoolManager, server: str) -> WritePool | None:
+    """Returns a write pool with the TLS settings of `pool`, unless that uses a proxy or plain HTTP."""
+    if type(pool) is not PoolManager or not server.startswith("https://"):
+        return None
+    tls = {key: value for key, value in pool.connection_pool_kw.items() if key not in ("maxsize", "retries")}
+    return WritePool(server, tls)
 
-    def __init__(self, server: str, settings: dict[str, Any], connect_timeout: float) -> None:
-        self._address = urlsplit(server)
-        self._settings = settings
-        self._connect_timeout = connect_timeout
+
+class WritePool:
+    def __init__(self, server: str, tls: dict[str, Any]) -> None:
+        self._address, self._tls = urlsplit(server), tls
         self._idle: list[ssl.SSLSocket] = []
 
-    def send(
-        self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes, timeout: float
-    ) -> RawReply:
-        address = self._address
-        lines = [
-            f"{method} {address.path}{target} HTTP/1.1",
-            f"Host: {address.netloc}",
-            f"Content-Length: {len(body)}",
-            *map(": ".join, headers),
-        ]
+    def send(self, method: str, url: str, headers: Iterable[tuple[str, str]], body: bytes, timeout: float) -> RawReply:
+        headers = [("Host", self._address.netloc), ("Content-Length", str(len(body))), *headers]
+        lines = [f"{method} {self._address.path}{url} HTTP/1.1", *map(": ".join, headers)]
         head = "\r\n".join(lines)
         if not head.count("\r") == head.count("\n") == len(lines) - 1:
             raise ProtocolError("a header holds a line break")
-        connection, reading = self._connection(timeout), _Reading()
+        connection, exchange = self._connection(timeout), _Exchange()
         try:
             if connection.gettimeout() != timeout:
                 connection.settimeout(timeout)
-            answer = reading.exchange(connection, f"{head}\r\n\r\n".encode() + body)
+            reply = exchange.run(connection, f"{head}\r\n\r\n".encode() + body)
         except BaseException:
             connection.close()
             raise
-        if reading.is_reusable:
+        if exchange.is_reusable:
             self._idle.append(connection)
         else:
             connection.close()
-        return answer
+        return reply
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
@@ -70,18 +70,16 @@ class WritePool:
             connection.close()
 
     def _connection(self, timeout: float) -> ssl.SSLSocket:
-        while True:
-            try:
-                idle = self._idle.pop()
-            except IndexError:
-                break
-            # All that an idle connection can have to say is that it is closed.
-            (poll := select.poll()).register(idle, select.POLLIN)
-            if not poll.poll(0):
-                return idle
-            idle.close()
-        host, limit = self._address.hostname or "", min(timeout, self._connect_timeout)
-        opener = HTTPSConnection(host, self._address.port or 443, timeout=limit, **self._settings)
+        with suppress(IndexError):
+            while idle := self._idle.pop():
+                # An idle connection is readable only if the server has closed it.
+                poll = select.poll()
+                poll.register(idle, select.POLLIN)
+                if not poll.poll(0):
+                    return idle
+                idle.close()
+        host, limit = self._address.hostname or "", min(timeout, CONNECT_TIMEOUT)
+        opener = HTTPSConnection(host, self._address.port or 443, timeout=limit, **self._tls)
         try:
             opener.connect()
         except ssl.SSLError as error:
@@ -90,30 +88,30 @@ class WritePool:
         return opener.sock
 
 
-class _Reading:
-    """The parser calls the methods that begin with `on_`."""
+class _Exchange:
+    """One request and its response. The parser calls the `on_` methods."""
 
     def __init__(self) -> None:
-        self._headers, self._parts, self._is_complete = HTTPHeaderDict(), list[bytes](), False
+        self._headers, self._chunks, self._is_complete = HTTPHeaderDict(), list[bytes](), False
         self.is_reusable = False
 
-    def exchange(self, connection: ssl.SSLSocket, request: bytes) -> RawReply:
+    def run(self, connection: ssl.SSLSocket, request: bytes) -> RawReply:
         self._parser = httptools.HttpResponseParser(self)
         try:
-            # A server that refuses a large body answers, and closes, without reading it.
+            # A server that rejects a large body responds and closes the connection without reading the body.
             with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                 connection.sendall(request)
             while not self._is_complete and (data := connection.recv(_CHUNK)):
                 self._parser.feed_data(data)
             has_length = "Content-Length" in self._headers or "Transfer-Encoding" in self._headers
-            if not self._is_complete and (has_length or not self._parts):
+            if not self._is_complete and (has_length or not self._chunks):
                 raise ProtocolError("the connection was closed before the answer was complete")
-            data = b"".join(self._parts)
+            data = b"".join(self._chunks)
             if self._headers.get("Content-Encoding") == "gzip":
                 data = zlib.decompress(data, zlib.MAX_WBITS | 16)
             return RawReply(self._parser.get_status_code(), self._headers, data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade, zlib.error) as error:
-            raise ProtocolError(f"its answer cannot be read: {error}") from None
+            raise ProtocolError(f"the response cannot be parsed: {error}") from None
         finally:
             del self._parser
 
@@ -121,8 +119,8 @@ class _Reading:
         if name.lower() in _HEADERS_READ:
             self._headers.add(name.decode("latin-1"), value.decode(errors="replace"))
 
-    def on_body(self, part: bytes) -> None:
-        self._parts.append(part)
+    def on_body(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
         self._is_complete, self.is_reusable = self._parser.get_status_code() >= 200, self._parser.should_keep_alive()

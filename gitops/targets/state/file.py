@@ -1,10 +1,10 @@
-"""The state file on disk: its format, and writes that are whole or not at all. See docs/formats.md."""
+"""Reads and atomically writes the state file, and the overrides file beside it. See docs/formats.md."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -13,25 +13,26 @@ from msgspec import Struct, field
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId
 from gitops.reconcile.inventory import Inventory, check_format, damaged, decode_record
+from gitops.reconcile.target import Edit
 
 FORMAT = 1
 DEFAULT_FOLDER = ".gitops"
 
-Stamp = tuple[int, int, int] | None
+Stamp = tuple[int, int, int] | None  # A file's inode, modification time and size. None if there is no file.
 
 
 class Section(Struct):
     """What one cluster would hold."""
 
-    records: dict[tuple[str, InstanceKey], Inventory] = {}  # By project, too.
+    inventories: dict[tuple[str, InstanceKey], Inventory] = {}  # By project and instance.
     objects: dict[ObjectId, Manifest] = {}
 
 
 class State(Struct):
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
-    sections: dict[str, Section] = field(default_factory=lambda: {"": Section()})  # The home cluster's has no name.
+    sections: dict[str, Section] = field(default_factory=lambda: {"": Section()})  # The home cluster's key is "".
     notes: dict[str, bytes] = {}  # By `project/role/name`.
-    stamp: Stamp = None  # Of the file that this was read from, or last written to.
+    stamp: Stamp = None  # Of the file when it was last read or written.
 
 
 class _StoredSection(Struct):
@@ -39,31 +40,31 @@ class _StoredSection(Struct):
     objects: list[Manifest]
 
 
-class _Stored(_StoredSection):
+class _StoredState(_StoredSection):
     salt: str
     clusters: dict[str, _StoredSection] = {}
     notes: dict[str, msgspec.Raw] = {}
 
 
-class _Owner(Struct):
+class _StoredOwner(Struct):
     kind: str
     name: str
     uid: str
 
 
-class _Metadata(Struct):
+class _StoredMetadata(Struct):
     name: str
     uid: str
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    ownerReferences: list[_Owner] = []
+    ownerReferences: list[_StoredOwner] = []
 
 
-class _Object(Struct):
+class _StoredObject(Struct):
     apiVersion: str
     kind: str
-    metadata: _Metadata
+    metadata: _StoredMetadata
 
 
 def stamp_of(path: Path) -> Stamp:
@@ -76,54 +77,45 @@ def stamp_of(path: Path) -> Stamp:
 
 def read_state(path: Path) -> State:
     name, stamp = f"The state file {path}", stamp_of(path)
-    try:
+    with _read_errors(name), suppress(FileNotFoundError):
         data = path.read_bytes()
-    except FileNotFoundError:
-        return State()
-    except OSError as error:
-        raise StorageError(f"{name} cannot be read: {error.strerror}.") from None
-    try:
         check_format(data, FORMAT, name)
-        stored = msgspec.json.decode(data, type=_Stored)
-        parts = {**stored.clusters, "": stored}
-        msgspec.convert([part.objects for part in parts.values()], list[list[_Object]])
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise damaged(name, str(error)) from None
-    sections = {
-        cluster: Section(
-            {
-                (inventory.project, inventory.key): inventory
-                for inventory in (decode_record(record, name) for record in part.records)
-            },
-            {ObjectId.of(manifest): manifest for manifest in part.objects},
-        )
-        for cluster, part in parts.items()
-    }
-    return State(stored.salt, sections, {key: bytes(note) for key, note in stored.notes.items()}, stamp)
+        stored = msgspec.json.decode(data, type=_StoredState)
+        clusters = {**stored.clusters, "": stored}
+        msgspec.convert([section.objects for section in clusters.values()], list[list[_StoredObject]])
+        sections = {cluster: _decode_section(section, name) for cluster, section in clusters.items()}
+        return State(stored.salt, sections, {key: bytes(note) for key, note in stored.notes.items()}, stamp)
+    return State()
 
 
 def write_state(path: Path, state: State) -> None:
-    """Takes the lock to be held, which makes the temporary name ours."""
-    temporary = path.with_name(f"{path.name}.tmp")
     try:
-        temporary.unlink(missing_ok=True)
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
-            stream.writelines(_encoded(state))
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(temporary, path)
+        _write_atomically(path, _encode_state(state))
     except OSError as error:
-        with suppress(OSError):
-            temporary.unlink()
-        raise StorageError(f"The state file {path} cannot be saved: {error.strerror}. It is as it was.") from None
-    # Not every system can sync a folder, and the rename is atomic without it.
-    with suppress(OSError):
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        raise StorageError(f"The state file {path} cannot be saved: {error.strerror}. It is unchanged.") from None
     state.stamp = stamp_of(path)
+
+
+def read_overrides(path: Path) -> dict[str, bytes]:
+    with _read_errors(str(path)), suppress(FileNotFoundError, NotADirectoryError):
+        notes = msgspec.json.decode(path.read_bytes(), type=dict[str, msgspec.Raw])
+        return {key: bytes(note) for key, note in notes.items()}
+    return {}
+
+
+def edit_overrides_file(path: Path, key: str, edit: Edit) -> None:
+    """Pauses and pins have their own file and lock, because a running watcher holds the state file's lock."""
+    from filelock import FileLock
+
+    try:
+        make_folder(path)
+        with FileLock(f"{path}.lock", timeout=10, mode=0o600):
+            notes = read_overrides(path)
+            edited = {**notes, key: edit(notes.get(key))}
+            kept = {name: msgspec.Raw(note) for name, note in edited.items() if note}
+            _write_atomically(path, [msgspec.json.encode(kept)])
+    except OSError as error:
+        raise StorageError(f"{path} cannot be saved: {error.strerror or error}.") from None
 
 
 def make_folder(path: Path) -> None:
@@ -132,24 +124,64 @@ def make_folder(path: Path) -> None:
         ignore.write_text("*\n")
 
 
-def _encoded(state: State) -> Iterator[bytes]:
+@contextmanager
+def _read_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"{name} cannot be read: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise damaged(name, str(error)) from None
+
+
+def _write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+    """The caller holds the file's lock, so no other process uses the temporary name."""
+    temporary = path.with_name(f"{path.name}.tmp")
+    try:
+        temporary.unlink(missing_ok=True)
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+            stream.writelines(chunks)
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(temporary, path)
+    except OSError:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
+    # Not every system can sync a folder, and the rename is atomic without it.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _decode_section(stored: _StoredSection, name: str) -> Section:
+    inventories = (decode_record(data, name) for data in stored.records)
+    return Section(
+        {(inventory.project, inventory.key): inventory for inventory in inventories},
+        {ObjectId.of(manifest): manifest for manifest in stored.objects},
+    )
+
+
+def _encode_state(state: State) -> Iterator[bytes]:
+    """Writes one inventory, object or note per line."""
     encode = msgspec.json.encode
     yield b'{"format":%d,"salt":%s,\n' % (FORMAT, encode(state.salt))
-    if state.notes:
-        yield b'"notes":{\n%s\n},\n' % b",\n".join(b"%s:%s" % (encode(k), v) for k, v in sorted(state.notes.items()))
-    if others := sorted(
-        name for name, section in state.sections.items() if name and (section.records or section.objects)
-    ):
-        parts = (b"%s:{%s}" % (encode(name), _section(state.sections[name])) for name in others)
-        yield b'"clusters":{\n%s\n},\n' % b",\n".join(parts)
-    yield b"%s}\n" % _section(state.sections[""])
+    notes = [b"%s:%s" % (encode(key), note) for key, note in sorted(state.notes.items())]
+    clusters = [
+        b"%s:{%s}" % (encode(name), _encode_section(section))
+        for name, section in sorted(state.sections.items())
+        if name and (section.inventories or section.objects)
+    ]
+    for key, lines in ((b"notes", notes), (b"clusters", clusters)):
+        if lines:
+            yield b'"%s":{\n%s\n},\n' % (key, b",\n".join(lines))
+    yield b"%s}\n" % _encode_section(state.sections[""])
 
 
-def _section(section: Section) -> bytes:
-    records, objects = section.records, section.objects
-    lines = _lines(records[key] for key in sorted(records)), _lines(objects[id] for id in sorted(objects))
-    return b'"records":[\n%s\n],\n"objects":[\n%s\n]' % lines
-
-
-def _lines(values: Iterable[object]) -> bytes:
-    return b",\n".join(map(msgspec.json.encode, values))
+def _encode_section(section: Section) -> bytes:
+    inventories = b",\n".join(msgspec.json.encode(section.inventories[key]) for key in sorted(section.inventories))
+    objects = b",\n".join(msgspec.json.encode(section.objects[id]) for id in sorted(section.objects))
+    return b'"records":[\n%s\n],\n"objects":[\n%s\n]' % (inventories, objects)
