@@ -1,1 +1,1 @@
-"""Expands a source, and the Apps in it, into the manifests of each instance."""
+"""Reads the App, Cluster, Catalog and Asset specs of a repository, and renders each App for each of its clusters."""

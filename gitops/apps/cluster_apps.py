@@ -1,26 +1,112 @@
-"""The instances of one cluster, read in an order in which each finds the Secrets that it needs."""
+"""Renders all the Apps of one cluster: those in Git, and the packages that `extraPackagesFrom` lists on the cluster."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from gitops.apps.extras import extra_parts
+import yaml
+
+from gitops.apps.expansion import RenderedApp
 from gitops.apps.placement import Placement
 from gitops.apps.reader import AppReader
-from gitops.apps.rendered_app import RenderedApp
-from gitops.apps.spec import App
+from gitops.apps.schema import DnsLabel, Internal, convert
+from gitops.apps.source_spec import AppSource, PackageRef
+from gitops.apps.spec import App, Catalog, ExtraPackages
+from gitops.core.fieldpath import Steps
+from gitops.core.structs import replace
+from gitops.errors import Problem, SourceError
+from gitops.model import InstanceKey, Notice, dig
+from gitops.sources import settings
+from gitops.sources.settings import Fault
+
+_EXTRAS_KEY = "packages.yaml"
+_MAX_EXTRAS = 200
 
 
-def parts_on(clusters: Iterable[str], reader: AppReader) -> list[RenderedApp]:
+class _ExtraPackage(PackageRef, frozen=True):
+    name: DnsLabel
+    catalog: Internal[str] = ""
 
+
+def render_apps_on(clusters: Iterable[str], reader: AppReader) -> list[RenderedApp]:
     placements = [placement for name in clusters for placement in reader.layout.on_cluster.get(name, ())]
-    parts = sorted(map(reader.read, sorted(placements, key=_reads_secrets)), key=lambda part: part.key)
-    for group in [part for part in parts if part.app and part.app.extras]:
-        parts += extra_parts(group, parts, reader)
-    return parts
+    # Apps that read Secrets come last, because another App may render those Secrets.
+    placements.sort(key=lambda at: bool(at.spec.source.secret or at.spec.source.package or at.spec.objects_read))
+    apps = sorted(map(reader.read, placements), key=lambda app: app.key)
+    for group in list(apps):
+        if group.app and group.app.extra_packages_from:
+            apps += _render_extras(group, group.app.extra_packages_from, apps, reader)
+    return apps
 
 
-def _reads_secrets(placement: Placement) -> bool:
-    """Then it comes late, as it may read one that another App renders."""
-    thing = placement.thing
-    return bool(thing.source.secret or thing.source.package) or (isinstance(thing, App) and bool(thing.objects_read))
+def _render_extras(
+    group: RenderedApp, extras: ExtraPackages, others: Sequence[RenderedApp], reader: AppReader
+) -> list[RenderedApp]:
+    """The first result stands for the list itself. If that fails, the packages that it listed before are kept."""
+    parent, spec = group.placement, group.app
+    assert parent is not None and spec is not None
+    key = InstanceKey(f"Extras/{spec.name}", parent.key.cluster)
+    without_folder = replace(spec, source=AppSource(package=PackageRef("", "")))
+    placement = replace(parent, key=key, spec=without_folder, groups=parent.lineage)
+    results = [listing := RenderedApp(placement, group.namespace)]
+    if parent.is_suspended:
+        return results
+    id = extras.config_map_ref.id(group.namespace)
+    try:
+        packages = _read_extras(dig(reader.lookup.find(id), "data") or {})
+    except (SourceError, Fault) as error:
+        listing.contents.problems.append(Problem("InvalidExtras", f"{key.title}: {id}: {error}", spec.location))
+        return results
+    neighbours = [other for other in others if other.key.cluster == key.cluster]
+    installed = (other.package or (other.app and other.app.source.package) for other in neighbours)
+    taken = {other.key.app for other in neighbours} | {package.name for package in installed if package}
+    for package in packages:
+        if package.name in taken:
+            message = f"it asks for {package.name}, which is there already"
+            listing.contents.warnings.append(Notice("ExtraIgnored", message, id))
+            continue
+        taken.add(package.name)
+        catalog = extras.catalog or _catalog_offering(package.name, spec, listing, reader)
+        source = AppSource(package=replace(package, catalog=catalog))
+        app = App(package.name, spec.location, source, spec.interval, channel=spec.channel)
+        app = replace(app, namespace=spec.namespace, create_namespace=spec.create_namespace)
+        child = Placement(app.key_on(key.cluster), app, placement.lineage, depends_on=parent.depends_on)
+        results.append(reader.read(child))
+    return results
+
+
+def _read_extras(data: dict[str, str]) -> tuple[PackageRef, ...]:
+    text = data.get(_EXTRAS_KEY, data.get("packages"))
+    if data and text is None:
+        raise SourceError(f"it has no key {_EXTRAS_KEY}")
+    try:
+        found = yaml.load(text, yaml.BaseLoader) if text else None
+    except (yaml.YAMLError, RecursionError):
+        raise SourceError(f"{_EXTRAS_KEY} is not valid YAML") from None
+    found = found["packages"] if isinstance(found, dict) and found.keys() == {"packages"} else found
+    rows = found.replace(",", " ").split() if isinstance(found, str) else found or []
+    if len(rows) > _MAX_EXTRAS:
+        raise SourceError(f"it lists more than {_MAX_EXTRAS} packages")
+    return settings.list_of(_read_extra)(rows, (_EXTRAS_KEY,))
+
+
+def _read_extra(value: Any, steps: Steps) -> Any:
+    return convert(_ExtraPackage, {"name": value} if isinstance(value, str) else value, steps)
+
+
+def _catalog_offering(package: str, group: App, listing: RenderedApp, reader: AppReader) -> str:
+    """The first of the group's own Catalogs that has the package. If the group has none, all Catalogs are searched."""
+    owned = reader.layout.declarations.owned.get(group.source.folder, ()) if group.source.folder is not None else ()
+    names = [spec.name for spec in owned if isinstance(spec, Catalog)] or list(reader.layout.catalogs)
+    build = replace(reader.build, fetched=listing.fetched, files=listing.files)
+    for name in names[:-1]:
+        try:
+            if package in reader.catalog(name, listing, build).offers:
+                return name
+        except SourceError:
+            return name  # It may have the package, which must not come from another Catalog in the meantime.
+    return names[-1] if names else "at all"
+
+
+parts_on = render_apps_on  # FORWARD

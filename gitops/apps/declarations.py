@@ -1,14 +1,14 @@
-"""Finds every App, Cluster, Catalog and Asset in a repository, and the folder that each belongs to."""
+"""Finds every App, Cluster, Catalog and Asset in a repository, and the App whose folder each is declared in."""
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
-from gitops.apps.claims import Claims
 from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours
 from gitops.apps.spec_parser import read_declared
 from gitops.errors import Problem, SourceError
@@ -19,87 +19,113 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.scan import BuildRoot, Scan, pinpoint, scan
 from gitops.sources.tree import Tree, follow, is_within
 
+T = TypeVar("T")
 
-class _Found(NamedTuple):
-    thing: Declared
-    file: str  # For what a kustomization renders, that kustomization.
+
+class Claims(Generic[T]):
+    """The folders that Apps, Catalogs and Assets name as their source, each with its claimant."""
+
+    def __init__(self, claims: Iterable[tuple[str | None, T]]) -> None:
+        self._exact: dict[str, list[T]] = {}
+        self._patterns: list[tuple[re.Pattern[str], T]] = []
+        for folder, claimant in claims:
+            if folder is not None and PLACEHOLDER in folder:
+                # `overlays/${cluster.name}` claims every match, so a Cluster can be removed before its folder is.
+                literals = re.split(r"\$\{cluster\.[^{}]+\}", folder)
+                self._patterns.append((re.compile("[^/]+".join(map(re.escape, literals))), claimant))
+            elif folder is not None:
+                self._exact.setdefault(folder, []).append(claimant)
+
+    def enclosing(self, name: str) -> Iterator[tuple[str, T]]:
+        """Each claimed folder that contains the file, with its claimant, the innermost first."""
+        while self._exact or self._patterns:
+            yield from ((name, claimant) for claimant in self._exact.get(name, ()))
+            yield from ((name, claimant) for pattern, claimant in self._patterns if pattern.fullmatch(name))
+            if (parent := posixpath.dirname(name)) == name:
+                return
+            name = parent
+
+    def innermost(self, name: str) -> str | None:
+        return next((folder for folder, _ in self.enclosing(name)), None)
 
 
 class Declarations(Struct):
-    # By the folder of the App that owns them. None is the source itself.
+    # The first three are by the folder of the App that owns them. None is the repository itself.
     owned: dict[str | None, list[Declared]] = {}
-    faults: dict[str | None, list[Problem]] = {}
-    # The folders with a broken file that may hold more. What is missing from these has not left Git.
-    hiding: set[str | None] = set()
+    problems: dict[str | None, list[Problem]] = {}
+    incomplete: set[str | None] = set()  # A broken file there may declare more, so a missing spec may still be in Git.
     claims: Claims[Declared] = field(default_factory=lambda: Claims(()))
 
+    def of_kind(self, kind: type[T]) -> list[T]:
+        return [spec for specs in self.owned.values() for spec in specs if isinstance(spec, kind)]
+
+
+class _DeclaredIn(NamedTuple):
+    spec: Declared
+    file: str  # For a spec that a kustomization renders, that kustomization.
+
     @property
-    def everything(self) -> Iterator[Declared]:
-        return (thing for things in self.owned.values() for thing in things)
-
-
-def folder_of(thing: Declared) -> str | None:
-    return None if isinstance(thing, Cluster) else thing.source.folder
+    def folder(self) -> str | None:
+        return None if isinstance(self.spec, Cluster) else self.spec.source.folder
 
 
 def declarations_in(
-    units: BuildRoots, first: Scan, root: str, start: str, exclude: Sequence[str], build: BuildContext
+    roots: BuildRoots, first: Scan, root: str, start: str, exclude: Sequence[str], build: BuildContext
 ) -> Declarations:
-    """`first` is the scan of `start`, which is a folder beneath `root`."""
-    search = _Search(units.tree, root, exclude, build, [start])
-    search.read(first, units)
-    search.follow_claims()
-    stores = Claims((folder_of(other.thing), other) for other in search.found if not isinstance(other.thing, App))
+    """`first` is the scan of `start`, which is a folder under `root`."""
+    finder = _SpecFinder(roots.tree, root, exclude, build, [start])
+    finder.read(first, roots)
+    finder.follow_claims()
+    data_folders = Claims((entry.folder, entry.spec) for entry in finder.found if not isinstance(entry.spec, App))
 
-    def is_stored(file: str, thing: Declared | None = None) -> bool:
-        """What a package or an asset holds is not the user's settings."""
-        return any(owner.thing is not thing for _, owner in stores.holding(file))
+    def is_data(file: str, spec: Declared | None = None) -> bool:
+        """A spec among the files of a Catalog or an Asset is not the user's configuration."""
+        return any(claimant is not spec for _, claimant in data_folders.enclosing(file))
 
-    found = [other for other in search.found if not is_stored(other.file, other.thing)]
-    apps = Claims((folder_of(other.thing), other) for other in found if isinstance(other.thing, App))
-    result = Declarations(claims=Claims((folder_of(other.thing), other.thing) for other in found))
-    owners = {id(other): _owner(other, apps) for other in found}
-    for declaration in found:
-        result.owned.setdefault(owners[id(declaration)], []).append(declaration.thing)
-    for file, problem in search.faults:
-        if not is_stored(file):
-            result.hiding.add(owner := apps.innermost(file))
-            result.faults.setdefault(owner, []).extend([problem] if problem else [])
-    result.faults.setdefault(None, []).extend(_cycles(found, owners, apps))
+    found = [entry for entry in finder.found if not is_data(entry.file, entry.spec)]
+    apps = Claims((entry.folder, entry) for entry in found if isinstance(entry.spec, App))
+    result = Declarations(claims=Claims((entry.folder, entry.spec) for entry in found))
+    for entry in found:
+        result.owned.setdefault(_owner(entry, apps), []).append(entry.spec)
+    for file, problem in finder.broken:
+        if not is_data(file):
+            result.incomplete.add(owner := apps.innermost(file))
+            result.problems.setdefault(owner, []).extend([problem] if problem else [])
+    result.problems.setdefault(None, []).extend(_cycles(found, apps))
     return result
 
 
-class _Search(Struct):
+class _SpecFinder(Struct):
     tree: Tree
     root: str
     exclude: Sequence[str]
     build: BuildContext
     scanned: list[str]
-    found: list[_Found] = []
-    faults: list[tuple[str, Problem | None]] = []  # With None, whoever reads it will say.
+    found: list[_DeclaredIn] = []
+    broken: list[tuple[str, Problem | None]] = []  # Files. With None, the problem is reported when one is rendered.
     files: set[str] = set()
-    bases: dict[str, tuple[BuildRoot, BuildRoots, Scan]] = {}  # By folder, those that may declare.
+    unrendered: dict[str, tuple[BuildRoot, Scan]] = {}  # By folder, the kustomizations that may render specs.
 
-    def read(self, found: Scan, units: BuildRoots) -> None:
+    def read(self, found: Scan, roots: BuildRoots) -> None:
         new = found.files.keys() - self.files
         self.files |= new
         for document in filter(is_ours, found.documents):
-            if (file := document.location.file) in new and found.files[file] not in units.paths:
+            if (file := document.location.file) in new and found.files[file] not in roots.paths:
                 self._declare(document, file, found)
         for file in {problem.location.file for problem in found.problems if problem.location} & new:
-            if found.files[file] not in units.paths and self._may_declare(found.files[file]):
-                self.faults.append((file, None))
-        for unit, inputs in units.inputs.items():
-            if inputs.may_declare and unit.name not in self.files:
-                self.files.add(unit.name)
-                self.bases[posixpath.dirname(unit.name)] = (unit, units, found)
-                if unit in units.outermost:
-                    self._render(posixpath.dirname(unit.name))
+            if found.files[file] not in roots.paths and self._may_declare(found.files[file]):
+                self.broken.append((file, None))
+        for root, inputs in roots.inputs.items():
+            if inputs.may_declare and root.name not in self.files:
+                self.files.add(root.name)
+                self.unrendered[posixpath.dirname(root.name)] = (root, found)
+                if root in roots.outermost:
+                    self._render(posixpath.dirname(root.name))
 
     def follow_claims(self) -> None:
-        """A group's folder may lie outside what has been scanned, and may also be the base of some other overlay."""
-        for thing, _ in self.found:
-            if isinstance(thing, App) and (folder := thing.source.folder) is not None:
+        """A group's folder may be outside what has been scanned, and may also be the base of another overlay."""
+        for spec, _ in self.found:
+            if isinstance(spec, App) and (folder := spec.source.folder) is not None:
                 if PLACEHOLDER in folder:
                     folder = posixpath.dirname(folder.partition(PLACEHOLDER)[0])
                 self._scan(posixpath.normpath(posixpath.join(self.root, folder)))
@@ -115,23 +141,23 @@ class _Search(Struct):
                 found = scan(self.tree, self.root, start, self.exclude)
                 self.read(found, BuildRoots(self.tree, found.units))
         except SourceError:
-            return  # The App that names it fails for the same reason.
+            return  # The App that names the folder fails with the same error.
 
     def _render(self, folder: str) -> None:
-        if folder in self.bases:
+        if folder in self.unrendered:
             from gitops.render.build_root import render_unit
 
-            unit, units, found = self.bases.pop(folder)
-            output = render_unit(units.tree, unit, Release(), self.build)
-            self.faults += [(unit.name, None)] if output.problems else []
+            root, found = self.unrendered.pop(folder)
+            output = render_unit(self.tree, root, Release(), self.build)
+            self.broken += [(root.name, None)] if output.problems else []
             for document in filter(is_ours, output.documents):
-                self._declare(document, unit.name, found)
+                self._declare(document, root.name, found)
 
     def _declare(self, document: Document, file: str, found: Scan) -> None:
-        if isinstance(thing := read_declared(document), list):
-            self.faults += [(file, problem) for problem in pinpoint(self.tree, found, thing)]
+        if isinstance(result := read_declared(document), list):
+            self.broken += [(file, problem) for problem in pinpoint(self.tree, found, result)]
         else:
-            self.found.append(_Found(thing, file))
+            self.found.append(_DeclaredIn(result, file))
 
     def _may_declare(self, path: str) -> bool:
         try:
@@ -140,34 +166,29 @@ class _Search(Struct):
             return True
 
 
-def _owner(declaration: _Found, apps: Claims[_Found]) -> str | None:
-    """Apps that are declared in the folder that they deploy do not own each other."""
-    for folder, claimer in apps.holding(declaration.file):
-        is_beside = folder == folder_of(declaration.thing) and is_within(claimer.file, folder)
-        if claimer is not declaration and not is_beside:
+def _owner(entry: _DeclaredIn, apps: Claims[_DeclaredIn]) -> str | None:
+    """The folder of the App that owns a spec. Apps declared in the folder that they deploy do not own each other."""
+    for folder, claimant in apps.enclosing(entry.file):
+        is_sibling = folder == entry.folder and is_within(claimant.file, folder)
+        if claimant is not entry and not is_sibling:
             return folder
     return None
 
 
-def _cycles(found: Sequence[_Found], owners: dict[int, str | None], apps: Claims[_Found]) -> Iterator[Problem]:
-    """Groups that hold each other are reached from nowhere, and would otherwise pass for removed."""
+def _cycles(found: Sequence[_DeclaredIn], apps: Claims[_DeclaredIn]) -> Iterator[Problem]:
+    """Groups that contain each other cannot be reached from the top, and would look as if they had been removed."""
 
-    def parents(declaration: _Found) -> list[_Found]:
-        owner = owners[id(declaration)]
-        return [] if owner is None else [other for folder, other in apps.holding(owner) if folder == owner]
+    def parents(entry: _DeclaredIn) -> list[_DeclaredIn]:
+        owner = _owner(entry, apps)
+        return [] if owner is None else [claimant for folder, claimant in apps.enclosing(owner) if folder == owner]
 
-    reached = {id(declaration) for declaration in found if owners[id(declaration)] is None}
-    rest = [declaration for declaration in found if id(declaration) not in reached]
-    while more := {
-        id(declaration) for declaration in rest if any(id(parent) in reached for parent in parents(declaration))
-    }:
-        reached |= more
-        rest = [declaration for declaration in rest if id(declaration) not in reached]
-    path = rest[:1]
-    while path and all(path[-1] is not declaration for declaration in path[:-1]):
+    unreached = {id(entry): entry for entry in found if parents(entry)}
+    while reached := [key for key, entry in unreached.items() if set(map(id, parents(entry))) - unreached.keys()]:
+        for key in reached:
+            del unreached[key]
+    path = list(unreached.values())[:1]
+    while path and all(path[-1] is not entry for entry in path[:-1]):
         path.append(parents(path[-1])[0])
     if path:
-        names = [declaration.thing.name for declaration in reversed(path[path.index(path[-1]) :])]
-        yield Problem(
-            "Cycle", f"these groups hold each other in a cycle: {' -> '.join(names)}", path[-1].thing.location
-        )
+        names = " -> ".join(entry.spec.name for entry in reversed(path[path.index(path[-1]) :]))
+        yield Problem("Cycle", f"these groups hold each other in a cycle: {names}", path[-1].spec.location)

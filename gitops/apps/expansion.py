@@ -1,106 +1,154 @@
-"""All that a repository wants of one cluster: its own manifests, and those of each instance."""
+"""Everything that a repository renders for one cluster: its own manifests, and those of each App."""
 
+# ruff: noqa: RUF012 (msgspec copies mutable defaults)
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from gitops.apps.claims import Claims
-from gitops.apps.placement import Layout
-from gitops.apps.rendered_app import RenderedApp
+from gitops.apps.declarations import Claims
+from gitops.apps.placement import Layout, Placement
 from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
 from gitops.core.structs import replace
-from gitops.model import ObjectId
+from gitops.model import Document, InstanceKey, ObjectId, Resource
+from gitops.reconcile.instance import InstanceState, RenderMetadata
 from gitops.render.inputs import BuildRoots, joined
 from gitops.render.release import Release
-from gitops.sources.build_context import BuildContext
+from gitops.sources.build_context import BuildContext, Omission
 from gitops.sources.manifests import FileContents
 from gitops.sources.scan import BuildRoot, Scan
 
-# Picks what to render. With None, it is asked about the plain files and the Apps.
+# Decides whether to render a build root. With None, it decides for the plain files and the Apps.
 Chooser = Callable[[BuildRoot | None], bool]
 
 
+class RenderedApp(RenderMetadata):
+    """The manifests of one placement. They become an `Instance` once the scopes of their kinds are known."""
+
+    placement: Placement | None  # None for the manifests that belong to no App.
+    namespace: str
+    contents: FileContents = field(default_factory=FileContents)
+    resources: tuple[Resource, ...] = ()  # Those whose target is not the cluster, and whose IDs are known already.
+    files: set[str] = set()  # The paths that were read in the user's repository.
+    omitted: list[Omission] = []
+    outputs: dict[BuildRoot, FileContents] = {}  # Of each build root that was rendered.
+    is_unbounded: bool = False  # It is so broken that the files outside its folder that it reads are unknown.
+    suspended_documents: Sequence[Document] = ()  # What it would render, if it is suspended and its source is local.
+    invalid: Sequence[Document] = ()  # What it rendered despite its problems. None of it is applied.
+    interval: float = 300  # For how long what it fetched counts as current.
+
+    @property
+    def key(self) -> InstanceKey:
+        return self.placement.key if self.placement else InstanceKey()
+
+    @property
+    def app(self) -> App | None:
+        return self.placement.spec if self.placement and isinstance(self.placement.spec, App) else None
+
+    @property
+    def is_extra(self) -> bool:
+        return self.placement is not None and is_extra(self.placement.lineage)
+
+    @property
+    def state(self) -> InstanceState:
+        if self.placement and self.placement.is_suspended:
+            return "suspended"
+        return "failed" if self.contents.problems else "rendered"
+
+    @property  # FORWARD
+    def skipped(self) -> frozenset[str]:  # FORWARD
+        return self.skipped_files  # FORWARD
+
+    @property  # FORWARD
+    def units(self) -> dict[BuildRoot, FileContents]:  # FORWARD
+        return self.outputs  # FORWARD
+
+
+def is_extra(lineage: Sequence[str]) -> bool:
+    """Whether an instance comes from `extraPackagesFrom`, and so not from Git."""
+    return any(name.startswith("Extras/") for name in lineage)
+
+
 class Expansion(Struct, frozen=True):
-    parts: list[RenderedApp]  # The source's own comes first. Its problems are the whole run's.
+    apps: list[RenderedApp]  # The first has the manifests that belong to no App. Its problems stop the whole run.
     layout: Layout
     lookup: Lookup
     is_empty: bool = False
-    own_files: Collection[str] = ()  # The source's own that hold manifests, and its charts and kustomizations.
-    all_files: Collection[str] = ()  # The same, with those in claimed folders.
-    unbounded: str = ""  # An App that is broken in a way that hides which other files are its own.
+    own_files: Collection[str] = ()  # The manifest files, charts and kustomizations that belong to no App.
+    all_files: Collection[str] = ()  # The same, including those in claimed folders.
+    unbounded: str = ""  # The name of an App that `is_unbounded`.
 
     @property
-    def units(self) -> dict[BuildRoot, FileContents]:
-        return self.parts[0].units
-
-    @property
-    def inputs(self) -> Collection[ObjectId]:
+    def inputs(self) -> frozenset[ObjectId]:
         """The Secrets and ConfigMaps that were read, or looked for."""
         return frozenset(self.lookup.asked.copy())
 
+    @property  # FORWARD
+    def parts(self) -> list[RenderedApp]:  # FORWARD
+        return self.apps  # FORWARD
+
+    @property  # FORWARD
+    def units(self) -> dict[BuildRoot, FileContents]:  # FORWARD
+        return self.apps[0].outputs  # FORWARD
+
 
 class OwnFiles(Struct, frozen=True):
-    """What no App, Catalog or Asset has claimed."""
+    """The files that no App, Catalog or Asset claims."""
 
     plain: Scan
     units: list[BuildRoot]
-    may_declare: bool = True
+    may_declare: bool = True  # They may hold `gitops/v1` objects.
 
 
 def own_files(
-    units: BuildRoots, found: Scan, layout: Layout, taken: Collection[str], left_out: Collection[str]
+    roots: BuildRoots, found: Scan, layout: Layout, taken: Collection[str], left_out: Collection[str]
 ) -> OwnFiles:
-    if not layout.declarations.owned and not found.units and not taken and not left_out:
-        return OwnFiles(found, [], may_declare=bool(layout.declarations.hiding))
-    apps = (app for app in layout.declarations.everything if isinstance(app, App))
-    values = Claims((named.name, None) for app in apps for named in app.values_from if named.kind == "file")
+    declarations = layout.declarations
+    if not declarations.owned and not found.units and not taken and not left_out:
+        return OwnFiles(found, [], may_declare=bool(declarations.incomplete))
+    refs = (ref for app in declarations.of_kind(App) for ref in app.values_from)
+    values_files = Claims((ref.name, None) for ref in refs if ref.kind == "file")
 
-    def is_taken(name: str) -> bool:
-        return layout.declarations.claims.innermost(name) is not None or values.innermost(name) is not None
+    def is_claimed(name: str, path: str) -> bool:
+        is_in_claimed_folder = declarations.claims.innermost(name) is not None
+        return path in taken or is_in_claimed_folder or values_files.innermost(name) is not None
 
-    plain = found.without(lambda name, path: path in units.paths or path in taken or name in left_out or is_taken(name))
-    return OwnFiles(plain, [unit for unit in units.outermost if not (is_taken(unit.name) or unit.file in taken)])
+    plain = found.without(lambda name, path: path in roots.paths or name in left_out or is_claimed(name, path))
+    return OwnFiles(plain, [root for root in roots.outermost if not is_claimed(root.name, root.file)])
 
 
-def own_part(
-    own: OwnFiles,
-    units: BuildRoots,
-    found: Scan,
-    release: Release,
-    top_name: str,
-    shared: BuildContext,
-    chooses: Chooser,
+def render_own_files(
+    own: OwnFiles, roots: BuildRoots, found: Scan, release: Release, top: str, shared: BuildContext, chooses: Chooser
 ) -> RenderedApp:
-    part, plain = RenderedApp(None, release.namespace), own.plain if chooses(None) else Scan()
-    build = replace(shared, fetched=part.fetched, files=part.files)
-    for unit in filter(chooses, own.units):
+    """`top` is the name of the repository's folder, which is the default release name of a chart at its top."""
+    plain = own.plain if chooses(None) else Scan()
+    result = RenderedApp(None, release.namespace, skipped_files=frozenset(plain.skipped))
+    build, outputs = replace(shared, fetched=result.fetched, files=result.files), result.outputs
+    for root in filter(chooses, own.units):
         from gitops.render.build_root import render_unit
 
-        name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(unit.folder) or top_name).lower())[:53].strip("-")
-        part.units[unit] = render_unit(
-            units.tree, unit, replace(release, name=release.name or name or "release"), build
-        )
-    declaring = (output for unit, output in part.units.items() if unit.kind == "kustomization")
-    part.contents = joined([FileContents(plain.documents, plain.problems, plain.warnings), *declaring])
+        name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(root.folder) or top).lower())[:53].strip("-")
+        outputs[root] = render_unit(roots.tree, root, replace(release, name=release.name or name or "release"), build)
+    overlays = (output for root, output in outputs.items() if root.kind == "kustomization")
+    contents = joined([FileContents(plain.documents, plain.problems, plain.warnings), *overlays])
     if own.may_declare:
-        part.contents.documents = [document for document in part.contents.documents if not is_ours(document)]
-    part.contents = joined(
-        [part.contents, *(contents for unit, contents in part.units.items() if unit.kind != "kustomization")]
-    )
-    part.skipped = plain.skipped
-    part.absorbed = units.absorbed(found.files, part.units) if found.units else ()
-    part.files.update(plain.files.values(), *(units.inputs[unit].paths for unit in part.units))
-    return part
+        contents.documents = [document for document in contents.documents if not is_ours(document)]
+    result.contents = joined([contents, *(output for root, output in outputs.items() if root.kind != "kustomization")])
+    result.absorbed = roots.absorbed(found.files, outputs) if found.units else ()
+    result.files.update(plain.files.values(), *(roots.inputs[root].paths for root in outputs))
+    return result
 
 
-def unbounded_app(units: BuildRoots, layout: Layout, parts: Iterable[RenderedApp]) -> str:
-    """It may run on no cluster that this run looks at, so the files are asked too."""
+def unbounded_app(roots: BuildRoots, layout: Layout, apps: Iterable[RenderedApp]) -> str:
+    """Also checks the broken files, because the App may be on none of the clusters of this run."""
     declarations = layout.declarations
-    broken = [*filter(None, declarations.hiding), *(unit.name for unit, inputs in units.inputs.items() if inputs.fault)]
-    claimers = (app.name for name in broken for _, app in declarations.claims.holding(name) if isinstance(app, App))
-    return next(claimers, "") or next((part.key.app for part in parts if part.is_unbounded), "")
+    broken = [*filter(None, declarations.incomplete), *(root.name for root, read in roots.inputs.items() if read.fault)]
+    claimants = (app.name for name in broken for _, app in declarations.claims.enclosing(name) if isinstance(app, App))
+    return next(claimants, "") or next((app.key.app for app in apps if app.is_unbounded), "")
+
+
+own_part = render_own_files  # FORWARD

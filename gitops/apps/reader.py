@@ -1,4 +1,4 @@
-"""One instance, fetched and rendered. Whatever goes wrong stays with that instance."""
+"""Fetches and renders each placement. A failure becomes a problem of that App, and does not stop the others."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ from collections import ChainMap
 
 from msgspec import Struct
 
-from gitops.apps.catalogs import OpenCatalog, open_catalog
-from gitops.apps.helm_options import HelmParameter
-from gitops.apps.offers import unknown
+from gitops.apps.catalogs import OpenCatalog, not_found, open_catalog
+from gitops.apps.expansion import RenderedApp
 from gitops.apps.placement import Layout, Placement
-from gitops.apps.places import Place, login_for, open_own
-from gitops.apps.rendered_app import RenderedApp
-from gitops.apps.renderer import Recipe, Renderer
-from gitops.apps.source_spec import Named, WantedPackage
+from gitops.apps.renderer import Renderer, RenderInputs
+from gitops.apps.source_spec import DataRef, PackageRef
+from gitops.apps.source_trees import SourceTree, login_for, open_own_source
 from gitops.apps.spec import App, Asset, Catalog
-from gitops.apps.values import Lookup, merged_layers, opened, values_file
-from gitops.assets.payload import Payload, gather
+from gitops.apps.value_paths import helm_parameter
+from gitops.apps.values import Lookup, merge_layers, values_file, with_stand_ins
+from gitops.assets.payload import Payload, collect_files
 from gitops.core import marks
 from gitops.core.structs import replace
 from gitops.errors import Cause, SourceError
-from gitops.model import Document, Manifest
+from gitops.model import ASSET, Document, ObjectId, Resource
 from gitops.reconcile.inventory import Installation
 from gitops.render.envsubst import Variables
 from gitops.render.release import Release
@@ -43,157 +42,157 @@ class AppReader(Struct, frozen=True):
     namespace: str
     record_namespace: str
 
-    def read(self, placement: Placement, place: Place | None = None) -> RenderedApp:
-        """`place` has an App's files, if they are not where its source says."""
-        thing, own = placement.thing, list[Document]()
-        part = RenderedApp(
-            placement, (isinstance(thing, App) and thing.namespace) or self.namespace, interval=thing.interval
-        )
+    def read(self, placement: Placement, files: SourceTree | None = None) -> RenderedApp:
+        """`files` replaces an App's source."""
+        spec, placeholders = placement.spec, list[Document]()
+        result = RenderedApp(placement, spec.namespace or self.namespace, interval=spec.interval)
         if placement.is_suspended:
-            if isinstance(thing, App) and thing.source.folder is not None:
-                part.dormant = self._quietly().read(replace(placement, is_suspended=False)).contents.documents
-            return part
-        build = replace(
-            self.build, fetched=part.fetched, files=part.files, omitted=part.omitted, interval=thing.interval
-        )
+            if isinstance(spec, App) and spec.source.folder is not None:
+                # What it renders will not be applied, so no other App may read its Secrets.
+                reader = replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
+                result.suspended_documents = reader.read(replace(placement, is_suspended=False)).contents.documents
+            return result
+        build = replace(self.build, fetched=result.fetched, files=result.files, omitted=result.omitted)
+        build.interval = spec.interval
         try:
             if placement.problems:
-                part.contents.problems += placement.problems
-            elif isinstance(thing, Catalog):
-                self._publish(thing, part, build)
-            elif isinstance(thing, Asset):
-                part.payload = self._gather(thing, build)
-            else:
-                own += [Document(_placeholder(thing), thing.location)] if thing.source.placeholder else []
-                self.lookup.learn(own, part.namespace)
-                self._render(thing, placement, part, build, place)
+                result.contents.problems += placement.problems
+            elif isinstance(spec, Catalog):
+                self._read_catalog(spec, result, build)
+            elif isinstance(spec, Asset):
+                self._read_asset(spec, result, build)
+            elif isinstance(spec, App):
+                placeholders = [_placeholder_secret(spec)] if spec.source.placeholder_secret else []
+                self.lookup.learn(placeholders, result.namespace)
+                self._read_app(spec, placement, result, build, files)
         except SourceError as error:
-            part.contents.problems.append(error.at(thing.location))
-        problems = [
-            replace(problem, message=f"{placement.key.title}: {problem.message}") for problem in part.contents.problems
-        ]
-        # The placeholder is what lets a fetch that fails now succeed later.
-        documents = own if problems else [*own, *part.contents.documents]
-        part.invalid = part.contents.documents if problems else ()
-        part.contents = FileContents(documents, problems, part.contents.warnings)
-        self.lookup.learn(documents, part.namespace)
-        return part
+            result.contents.problems.append(error.at(spec.location))
+        contents, title = result.contents, placement.key.title
+        problems = [replace(problem, message=f"{title}: {problem.message}") for problem in contents.problems]
+        # The placeholder Secret is kept after a failure, because it is what lets a later fetch succeed.
+        documents = placeholders if problems else [*placeholders, *contents.documents]
+        result.invalid = contents.documents if problems else ()
+        result.contents = FileContents(documents, problems, contents.warnings)
+        self.lookup.learn(documents, result.namespace)
+        return result
 
-    def catalog(self, name: str, part: RenderedApp, build: BuildContext) -> OpenCatalog:
-        if name not in (catalogs := self.layout.catalogs_on(part.key.cluster)):
-            raise unknown("the repository", "Catalog", name, catalogs)
-        part.interval = min(part.interval, catalogs[name].interval)
+    def catalog(self, name: str, user: RenderedApp, build: BuildContext) -> OpenCatalog:
+        """Opens a Catalog for `user`, which then expires no later than the Catalog does."""
+        if name not in (catalogs := self.layout.catalogs_on(user.key.cluster)):
+            raise not_found("the repository", "Catalog", name, catalogs)
+        user.interval = min(user.interval, catalogs[name].interval)
         try:
             return open_catalog(catalogs[name], self.namespace, self.lookup, build)
         except SourceError as error:
             raise type(error)(f"the Catalog {name}: {error}") from None
 
-    def _quietly(self) -> AppReader:
-        """What it renders is not going to be applied, so no other App may take its Secrets."""
-        return replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
+    def _read_catalog(self, spec: Catalog, result: RenderedApp, build: BuildContext) -> None:
+        catalog = open_catalog(spec, self.namespace, self.lookup, build)
+        cluster = self.layout.clusters.get(result.key.cluster)
+        if cluster and spec.publish_to and spec.publish_to.matches(cluster.labels):
+            result.contents.documents.append(Document(catalog.config_map(self.record_namespace), spec.location))
 
-    def _publish(self, catalog: Catalog, part: RenderedApp, build: BuildContext) -> None:
-        opened = open_catalog(catalog, self.namespace, self.lookup, build)
-        cluster = self.layout.clusters.get(part.key.cluster)
-        if cluster and catalog.publish_to and catalog.publish_to.matches(cluster.labels):
-            part.contents.documents.append(Document(opened.published(self.record_namespace), catalog.location))
-
-    def _gather(self, asset: Asset, build: BuildContext) -> Payload:
-        source, bucket = asset.source, asset.bucket
-        place = open_own(
-            source, login_for(source, source.secret, self.namespace, self.lookup, build), self.lookup, build
-        )
-        key = ("files", place.digest or id(place.tree), place.start, asset.include, bucket.prefix)
-        # What was fetched cannot change, and so is hashed once.
+    def _read_asset(self, asset: Asset, result: RenderedApp, build: BuildContext) -> None:
+        bucket, login = asset.bucket, login_for(asset.source, self.namespace, self.lookup, build)
+        tree, _, start, digest = open_own_source(asset.source, login, self.lookup, build)
+        # A fetched tree cannot change, so its files are hashed only once.
         files = build.memo.get(
-            key,
-            lambda: gather(place.tree, place.start, asset.include, bucket.prefix),
-            lambda old: next(iter(old.values())).tree is place.tree,
+            ("files", digest or id(tree), start, asset.include, bucket.prefix),
+            lambda: collect_files(tree, start, asset.include, bucket.prefix),
+            lambda old: next(iter(old.values())).tree is tree,
         )
-        build.note(place.tree, [content.path for content in files.values()])
+        build.note(tree, [file.path for file in files.values()])
         if bucket.secret_ref and "/" not in bucket.secret_ref:
             bucket = replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
-        return Payload(asset.name, bucket, asset.webhooks, files)
+        result.payload = Payload(asset.name, bucket, asset.webhooks, files)
+        result.resources = (Resource(ObjectId(*ASSET, "", asset.name), result.payload.manifest, asset.location),)
 
-    def _render(
-        self, app: App, placement: Placement, part: RenderedApp, build: BuildContext, place: Place | None
+    def _read_app(
+        self, app: App, placement: Placement, result: RenderedApp, build: BuildContext, files: SourceTree | None
     ) -> None:
-        source = app.source
-        secret = Named("Secret", "", _placeholder(app)["metadata"]["name"]) if source.placeholder else source.secret
-        login = login_for(source, secret, part.namespace, self.lookup, build)
-        if place is None:
-            place, login = self._open(app, part, login, build)
-        twin = app.double or app
-        release = replace(self._release(app, place, part.namespace, build), login=login)
-        variables = None
-        if app.post_build and twin.post_build:
-            found = self.lookup.variables(app.post_build.substitute_from, part.namespace)
-            sides = (found[0] | app.post_build.substitute, found[1] | twin.post_build.substitute)
-            # Flux takes the line ends out, as they would break the YAML.
-            real, double = ({name: text.replace("\n", "") for name, text in side.items()} for side in sides)
-            variables = Variables(opened(real, double), app.post_build.keeps_unknown, app.post_build.always)
+        source, namespace = app.source, result.namespace
+        if source.placeholder_secret:
+            source = replace(source, secret=DataRef("Secret", "", _placeholder_name(app)))
+        login = login_for(source, namespace, self.lookup, build)
+        if files is None:
+            files, login = self._open(app, result, login, build)
+        release = self._release(app, files, login, namespace, build)
         group = next((name for name in reversed(placement.groups) if "/" not in name), "")
-        chart = self.renderer.render(
-            Recipe(app, place, release, variables, group, part.package is not None), part, build
-        )
-        if chart:
-            # A file's URL holds its version, and an upgrade is no reinstall.
+        inputs = RenderInputs(app, files, release, self._variables(app, namespace), group, result.package is not None)
+        if chart := self.renderer.render(inputs, result, build):
+            # The URL of an archive contains its version, and an upgrade must not look like a reinstall.
             remote = source.remote.place if source.remote and source.remote.kind != "http" else ""
-            repository = f"Catalog {part.package.catalog}" if part.package else remote.removesuffix(f"/{chart}")
-            part.installation = Installation(chart, repository, release.name, part.namespace)
+            repository = f"Catalog {result.package.catalog}" if result.package else remote.removesuffix(f"/{chart}")
+            result.installation = Installation(chart, repository, release.name, namespace)
 
-    def _release(self, app: App, place: Place, namespace: str, build: BuildContext) -> Release:
-        helm, twin = app.helm, app.double or app
-        inline = opened(app.values, twin.values)
-        if helm.flux_values and any(named.target_path for named in app.values_from):
+    def _open(self, app: App, result: RenderedApp, login: Login, build: BuildContext) -> tuple[SourceTree, Login]:
+        ref, remote = app.source.package, app.source.remote
+        if remote and remote.kind == "helm" and (catalog_name := remote.url.removeprefix("@")) in self.layout.catalogs:
+            ref = PackageRef(remote.name, catalog_name, remote.version)
+        if ref is None:
+            return open_own_source(app.source, login, self.lookup, build), login
+        if app.source.verify:
+            raise SourceError("verify belongs on the Catalog that it takes its chart from")
+        catalog = self.catalog(ref.catalog, result, build)
+        files, result.package, login = catalog.open_package(ref, app.channel, login, build)
+        return files, login
+
+    def _variables(self, app: App, namespace: str) -> Variables | None:
+        post_build, masked_post_build = app.post_build, (app.double or app).post_build
+        if not (post_build and masked_post_build):
+            return None
+        real, masked = self.lookup.variables(post_build.substitute_from, namespace)
+        sides = (real | post_build.substitute, masked | masked_post_build.substitute)
+        # Flux removes newlines, because they would break the YAML.
+        real, masked = ({name: text.replace("\n", "") for name, text in side.items()} for side in sides)
+        always = post_build.substitute_strategy == "Always"
+        return Variables(with_stand_ins(real, masked), post_build.keeps_unknown, always)
+
+    def _release(self, app: App, files: SourceTree, login: Login, namespace: str, build: BuildContext) -> Release:
+        helm, masked = app.helm, app.double or app
+        inline = with_stand_ins(app.values, masked.values)
+        if helm.flux_values and any(ref.target_path for ref in app.values_from):
             values = [self.lookup.flux_values(app.values_from, inline, namespace, build)]
         else:
-            values = [*(self._values(named, place, namespace, build) for named in app.values_from), inline]
-        defaults = [self._values(named, place, namespace, build) for named in helm.default_values]
+            values = [*(self._values(ref, files, namespace, build) for ref in app.values_from), inline]
+        defaults = [self._values(ref, files, namespace, build) for ref in helm.default_values]
         return Release(
             app.release_name or app.name,
             helm.namespace or namespace,
             values,
+            login,
             post_renderers=app.post_renderers,
             skips_crds=app.skip_crds,
-            default_values=merged_layers(defaults) if defaults else None,
-            parameters=list(map(HelmParameter.with_double, helm.parameters, twin.helm.parameters)),
+            default_values=merge_layers(defaults) if defaults else None,
+            parameters=list(map(helm_parameter, helm.parameters, masked.helm.parameters)),
             skips_hooks=helm.skip_hooks,
             skips_schema=helm.skip_schema_validation,
             post_renders_hooks=helm.post_render_hooks,
         )
 
-    def _values(self, named: Named, place: Place, namespace: str, build: BuildContext) -> Opened:
-        if named.kind != "sourceFile":
-            return self.lookup.values(named, namespace, build)
-        tree, top = place.tree, follow(place.tree, place.start)[0]
-        # A packaged chart is in a folder of its name.
+    def _values(self, ref: DataRef, files: SourceTree, namespace: str, build: BuildContext) -> Opened:
+        if ref.kind != "sourceFile":
+            return self.lookup.values(ref, namespace, build)
+        tree, top = files.tree, follow(files.tree, files.start)[0]
+        # A chart archive has the chart in a folder of its name.
         chart = top if top or "Chart.yaml" in tree.entries("") else next(iter(tree.entries("")), "")
-        path, entry = follow(tree, posixpath.join(chart, named.name))
-        if entry is not Entry.FILE and not named.is_optional:
-            raise SourceError(f"its source has no {named.name}", Cause("no such file", named.name))
+        path, entry = follow(tree, posixpath.join(chart, ref.name))
+        if entry is not Entry.FILE and not ref.is_optional:
+            raise SourceError(f"its source has no {ref.name}", Cause("no such file", ref.name))
         build.note(tree, [path])
-        return values_file(named.name, tree.read(path) if entry is Entry.FILE else b"{}", build)
-
-    def _open(self, app: App, part: RenderedApp, login: Login, build: BuildContext) -> tuple[Place, Login]:
-        wanted, remote = app.source.package, app.source.remote
-        if remote and remote.kind == "helm" and (name := remote.url.removeprefix("@")) in self.layout.catalogs:
-            wanted = WantedPackage(name, remote.name, remote.version)
-        if wanted is None:
-            return open_own(app.source, login, self.lookup, build), login
-        if app.source.verify:
-            raise SourceError("verify belongs on the Catalog that it takes its chart from")
-        place, part.package, login = self.catalog(wanted.catalog, part, build).open_package(
-            wanted, app.channel, login, build
-        )
-        return place, login
+        return values_file(ref.name, tree.read(path) if entry is Entry.FILE else b"{}", build)
 
 
-def _placeholder(app: App) -> Manifest:
-    return {
+def _placeholder_name(app: App) -> str:
+    return f"{app.name}-fetch-0"
+
+
+def _placeholder_secret(app: App) -> Document:
+    manifest = {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": f"{app.name}-fetch-0", "annotations": {_PULL_SECRET: "", marks.CREATE_ONLY: "true"}},
+        "metadata": {"name": _placeholder_name(app), "annotations": {_PULL_SECRET: "", marks.CREATE_ONLY: "true"}},
         "type": "kubernetes.io/dockerconfigjson",
         "data": {".dockerconfigjson": base64.b64encode(b'{"auths":{}}').decode()},
     }
+    return Document(manifest, app.location)

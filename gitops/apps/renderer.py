@@ -1,28 +1,29 @@
-"""Renders an App's files. Instances whose inputs are equal share one result, on however many clusters they are."""
+"""Renders an App's files. Placements with equal inputs share one result, however many clusters they are on."""
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from gitops.apps.build_options import finished
-from gitops.apps.claims import Claims
-from gitops.apps.places import Place
-from gitops.apps.rendered_app import RenderedApp
-from gitops.apps.spec import App, Declared, is_ours
-from gitops.apps.values import substituted
+from gitops.apps.declarations import Claims
+from gitops.apps.expansion import RenderedApp
+from gitops.apps.source_trees import SourceTree
+from gitops.apps.spec import App, Declared, Directory, JsonnetOptions, is_ours
+from gitops.apps.values import substitute_values
 from gitops.core import marks
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
-from gitops.model import Document, Location, Notice, dig
+from gitops.model import Document, Location, Manifest, Notice, ObjectId, dig
 from gitops.render.build_root import render_unit
 from gitops.render.chart_files import settings_in
 from gitops.render.envsubst import Variables
 from gitops.render.inputs import BuildRoots, joined
-from gitops.render.jsonnet import Jsonnet, render_jsonnet
+from gitops.render.jsonnet import Jsonnet, JsonnetVariable, render_jsonnet
 from gitops.render.kustomize import render_overlay
 from gitops.render.release import Release
 from gitops.render.runner import rendered
@@ -34,191 +35,200 @@ from gitops.sources.scan import Scan, pinpoint, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
 
 
-class Recipe(NamedTuple):
+class RenderInputs(NamedTuple):
     app: App
-    place: Place
+    files: SourceTree
     release: Release
     variables: Variables | None
     group: str
     is_package: bool
 
 
-class _Rendered(NamedTuple):
-    part: RenderedApp
+class _CachedRender(NamedTuple):
+    result: RenderedApp
     chart: str
-    tree: Tree
+    tree: Tree  # Keeps the tree alive, so that no other tree gets the `id` that is in the cache key.
     capabilities: list[Capabilities]  # Empty unless a chart asked what the cluster serves.
 
 
 class Renderer(Struct, frozen=True):
     exclude: Sequence[str]
     claims: Claims[Declared]
-    whole: Scan  # Of the user's own source.
-    units: BuildRoots
+    own_scan: Scan  # Of the user's own repository.
+    own_roots: BuildRoots
 
-    def render(self, recipe: Recipe, into: RenderedApp, build: BuildContext) -> str:
-        """Gives the name of its chart, if it has one."""
-        app, place, release, variables, *rest = recipe
-        secrets = [dict(release.login.secret), release.login.authority] if release.login else None
-        # The memo keeps the tree alive, and so its `id` its own.
+    def render(self, inputs: RenderInputs, into: RenderedApp, build: BuildContext) -> str:
+        """Returns the name of the App's chart, if it has one."""
+        app, files, release, variables, *rest = inputs
+        credentials = [dict(release.login.secret), release.login.authority] if release.login else None
         layers = (*release.values, release.default_values, variables and variables.values)
-        opened = [(layer.data, layer.double) for layer in layers if layer]
-        inputs = key_of(opened, secrets, repr(replace(app, unfilled={}, double=None, channel="")), rest)
-        key = ("App", id(place.tree), place.start, release.name, release.namespace, build.omit, inputs)
-        done = build.memo.once(key, lambda: self._anew(recipe, build))
-        if done.capabilities and done.capabilities[0] != build.capabilities():
-            done = build.memo.once((key, build.capabilities()), lambda: self._anew(recipe, build))
-        part = done.part
-        into.contents, into.skipped, into.units = joined([part.contents]), part.skipped, part.units
-        into.absorbed, into.bases, into.is_unbounded = part.absorbed, part.bases, part.is_unbounded
-        into.fetched.update(part.fetched)
-        into.files.update(part.files)
-        into.omitted += part.omitted
-        return done.chart
+        values = [layer[:2] for layer in layers if layer]
+        digest = key_of(values, credentials, repr(replace(app, unfilled={}, double=None, channel="")), rest)
+        key = ("App", id(files.tree), files.start, release.name, release.namespace, build.omit, digest)
+        cached = build.memo.once(key, lambda: self._render(inputs, build))
+        if cached.capabilities and cached.capabilities[0] != build.capabilities():
+            cached = build.memo.once((key, build.capabilities()), lambda: self._render(inputs, build))
+        shared = cached.result
+        into.contents, into.outputs = joined([shared.contents]), shared.outputs
+        into.skipped_files, into.absorbed = shared.skipped_files, shared.absorbed
+        into.bases, into.is_unbounded = shared.bases, shared.is_unbounded
+        into.fetched.update(shared.fetched)
+        into.files.update(shared.files)
+        into.omitted += shared.omitted
+        return cached.chart
 
-    def _anew(self, recipe: Recipe, shared: BuildContext) -> _Rendered:
-        app, place, release, _, group, is_package = recipe
-        part, asked, tree = RenderedApp(None, release.namespace), list[Capabilities](), place.tree
+    def _render(self, inputs: RenderInputs, build: BuildContext) -> _CachedRender:
+        app, (tree, _, start, digest), release, _, group, is_package = inputs
+        result, asked = RenderedApp(None, release.namespace), list[Capabilities]()
+        ask_cluster = build.capabilities
 
         def capabilities() -> Capabilities:
-            asked.append(shared.capabilities())
+            asked.append(ask_cluster())
             version, served, is_assumed = asked[-1]
             return Capabilities(app.kube_version or version, tuple(sorted({*served, *app.api_versions})), is_assumed)
 
-        build = replace(shared, fetched=part.fetched, files=part.files, omitted=part.omitted, capabilities=capabilities)
-        plain = (
-            self._build(recipe, part, build)
-            if app.kustomize is not None or app.post_build
-            else self._find(recipe, part, build)
-        )
-        charts = [unit for unit in part.units if unit.kind == "chart"]
-        may_declare = not place.digest and not is_package
-        outputs = [
-            (plain, may_declare),
-            *((contents, may_declare and unit.kind == "kustomization") for unit, contents in part.units.items()),
-        ]
-        part.contents = joined(_objects_of(contents, counts) for contents, counts in outputs)
-        labels = {**app.common_metadata.get("labels", {}), **({marks.GROUP: group} if group else {})}
-        part.contents.documents = finished(
-            part.contents.documents,
-            {**app.common_metadata, "labels": labels},
-            app.omit,
-            app.namespace or release.namespace,
-        )
+        build = replace(build, fetched=result.fetched, files=result.files, omitted=result.omitted)
+        build.capabilities = capabilities
+        render_plain = self._kustomize if app.kustomize is not None or app.post_build else self._render_folder
+        may_declare = not digest and not is_package
+        outputs = [_without_specs(render_plain(inputs, result, build), may_declare)]
+        for root, output in result.outputs.items():
+            outputs.append(_without_specs(output, may_declare and root.kind == "kustomization"))
+        contents = result.contents = joined(outputs)
+        labels = app.common_metadata.get("labels", {}) | ({marks.GROUP: group} if group else {})
+        metadata = app.common_metadata | {"labels": labels}
+        contents.documents = post_process(contents.documents, metadata, app.omit, app.namespace or release.namespace)
+        charts = [root for root in result.outputs if root.kind == "chart"]
         if (app.values or app.values_from) and not app.substitute and not charts:
             message = f"App {app.name} has values, but neither a chart nor substitute: true"
-            part.contents.warnings.append(Notice("UnusedValues", message, None, app.location))
-        inside = posixpath.join(place.start, "")
-        part.bases = [
-            unit.name for unit in self.units.found if unit.file in part.files and not unit.file.startswith(inside)
-        ]
-        is_rendered = not part.contents.problems
-        names = (dig(settings_in(tree.read(follow(tree, unit.file)[0])), "name") for unit in charts if is_rendered)
-        return _Rendered(part, ", ".join(map(str, names)), tree, asked)
+            contents.warnings.append(Notice("UnusedValues", message, None, app.location))
+        read = (root for root in self.own_roots.found if root.file in result.files)
+        result.bases = tuple(root.name for root in read if not root.file.startswith(posixpath.join(start, "")))
+        chart_files = (tree.read(follow(tree, root.file)[0]) for root in charts if not contents.problems)
+        chart_names = ", ".join(str(dig(settings_in(data), "name")) for data in chart_files)
+        return _CachedRender(result, chart_names, tree, asked)
 
-    def _build(self, recipe: Recipe, part: RenderedApp, build: BuildContext) -> FileContents:
-        """The whole folder goes through kustomize."""
-        app, (tree, root, start, digest) = recipe.app, recipe.place
+    def _kustomize(self, inputs: RenderInputs, result: RenderedApp, build: BuildContext) -> FileContents:
+        """Builds the whole folder with kustomize."""
+        app, (tree, root, start, digest) = inputs.app, inputs.files
         folder, entry = follow(tree, start)
         shown = f"{app.name}:{start}" if digest else relative(start, root).removesuffix(".")
         try:
+            if entry is Entry.ABSENT:
+                raise SourceError(f"{start} is not checked out")
             if entry is not Entry.FOLDER:
-                raise SourceError(
-                    f"{start} is not checked out" if entry is Entry.ABSENT else "kustomize needs a folder"
-                )
-            return render_overlay(tree, folder, shown, build, app.kustomize or {}, recipe.variables)
+                raise SourceError("kustomize needs a folder")
+            return render_overlay(tree, folder, shown, build, app.kustomize or {}, inputs.variables)
         except SourceError as error:
-            part.is_unbounded = not digest
+            result.is_unbounded = not digest
             return FileContents(problems=[error.at(app.location)])
 
-    def _find(self, recipe: Recipe, part: RenderedApp, build: BuildContext) -> FileContents:
-        """Gives the plain manifests, and leaves each chart's and kustomization's in `part`."""
-        app, place, release, tree = recipe.app, recipe.place, recipe.release, recipe.place.tree
-        whole, units, found = build.memo.once(
-            ("scan", app.name, id(tree), place.start, app.directory), lambda: self._scan(recipe)
-        )
-        part.absorbed, part.skipped = units.absorbed(whole.files, units.outermost), found.skipped
-        part.is_unbounded = not place.digest and any(inputs.fault for inputs in units.inputs.values())
-        build.note(tree, found.files.values())
-        part.units = {unit: render_unit(tree, unit, release, build) for unit in units.outermost}
+    def _render_folder(self, inputs: RenderInputs, result: RenderedApp, build: BuildContext) -> FileContents:
+        """Returns the plain manifests, and puts those of each chart and kustomization in `result.outputs`."""
+        app, files, tree = inputs.app, inputs.files, inputs.files.tree
+        key = ("scan", app.name, id(tree), files.start, app.directory)
+        whole, roots, plain = build.memo.once(key, lambda: self._scan(inputs))
+        result.absorbed, result.skipped_files = roots.absorbed(whole.files, roots.outermost), frozenset(plain.skipped)
+        result.is_unbounded = not files.digest and any(read.fault for read in roots.inputs.values())
+        build.note(tree, plain.files.values())
+        result.outputs = {root: render_unit(tree, root, inputs.release, build) for root in roots.outermost}
         if app.substitute:
-            return _substitute(tree, found, release.values, build)
-        plain = FileContents(found.documents, list(pinpoint(tree, found, found.problems)), found.warnings)
-        if app.directory and (jsonnet := app.directory.jsonnet) is not None:
-            plain.problems = [
-                problem
-                for problem in plain.problems
-                if not problem.location or problem.location.file not in found.programs
-            ]
-            return joined(
-                [plain, *(_evaluated(name, path, place, jsonnet, build) for name, path in found.programs.items())]
-            )
-        return plain
+            return _substitute(tree, plain, inputs.release.values, build)
+        problems = list(pinpoint(tree, plain, plain.problems))
+        if not (app.directory and (jsonnet := app.directory.jsonnet)):
+            return FileContents(plain.documents, problems, plain.warnings)
+        # The scan reports each Jsonnet file as a problem.
+        problems = [found for found in problems if not found.location or found.location.file not in plain.programs]
+        programs = (_evaluate(name, path, files, jsonnet, build) for name, path in plain.programs.items())
+        return joined([FileContents(plain.documents, problems, plain.warnings), *programs])
 
-    def _scan(self, recipe: Recipe) -> tuple[Scan, BuildRoots, Scan]:
-        """All that is there, its charts and kustomizations, and the plain files that those leave."""
-        tree, root, start, digest = recipe.place
-        if digest:
-            whole = scan(tree, root, start, prefix=f"{recipe.app.name}:")
-        else:
-            whole = scan(
-                tree, root, start, () if recipe.is_package or recipe.app.directory else self.exclude, self.whole
-            )
-        is_unit = _is_packaged_chart(whole, recipe.place) or any(
-            unit.folder == follow(tree, start)[0] for unit in whole.units if unit.kind != "sealed"
-        )
-        if (directory := recipe.app.directory) and not is_unit:
-            top = f"{recipe.app.name}:" * bool(digest) + relative(start, root).removesuffix(".")
-            whole = whole.without(
-                lambda name, _: not directory.admits(name.removeprefix(top).lstrip("/")), with_units=True
-            )
-        elif not digest and not recipe.is_package:
-            own = recipe.app.source.path
-            whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(own), with_units=True)
-        units = BuildRoots(tree, whole.units)
-        return whole, units, whole.without(lambda _, path: path in units.paths)
+    def _scan(self, inputs: RenderInputs) -> tuple[Scan, BuildRoots, Scan]:
+        """Returns all the App's files, its charts and kustomizations, and the plain files that those do not read."""
+        app, (tree, root, start, digest) = inputs.app, inputs.files
+        prefix = f"{app.name}:" if digest else ""
+        exclude = () if digest or inputs.is_package or app.directory else self.exclude
+        whole = scan(tree, root, start, exclude, None if digest else self.own_scan, prefix)
+        if (directory := app.directory) and not _is_build_root(whole, inputs.files):
+            top = prefix + relative(start, root).removesuffix(".")
+            whole = whole.without(lambda name, _: not _includes(directory, name.removeprefix(top).lstrip("/")), True)
+        elif not digest and not inputs.is_package:
+            # Leave out the folders inside it that other Apps claim.
+            whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(app.source.path), True)
+        roots = BuildRoots(tree, whole.units)
+        return whole, roots, whole.without(lambda _, path: path in roots.paths)
 
 
-def _evaluated(name: str, path: str, place: Place, jsonnet: Jsonnet, build: BuildContext) -> FileContents:
-    libs = tuple(posixpath.join(place.root, folder) for folder in jsonnet.libs)
+def post_process(
+    documents: Iterable[Document], metadata: Mapping[Any, dict[str, str]], omit: Sequence[str], namespace: str
+) -> list[Document]:
+    """Drops the objects that match `omit`, and adds the labels and annotations in `metadata` to the rest."""
+
+    def is_omitted(manifest: Manifest) -> bool:
+        id = ObjectId.of(manifest)
+        names = (id.local, id._replace(namespace=id.namespace or namespace).local)
+        return any(fnmatchcase(name, glob) for name in names for glob in omit)
+
+    def with_metadata(manifest: Manifest) -> Manifest:
+        old = manifest["metadata"]
+        new = {key: {**old.get(key, {}), **added} for key, added in metadata.items() if added}
+        return {**manifest, "metadata": old | new}
+
+    kept = [document for document in documents if not (omit and is_omitted(document.manifest))]
+    if not any(metadata.values()):
+        return kept
+    return [Document(with_metadata(manifest), location) for manifest, location in kept]
+
+
+def _includes(directory: Directory, name: str) -> bool:
+    """`name` is relative to the source's folder."""
+    is_included = (directory.recurse or "/" not in name) and _matches(name, directory.include or "*")
+    return is_included and not (directory.exclude and _matches(name, directory.exclude))
+
+
+def _matches(name: str, glob: str) -> bool:
+    """As in Argo CD, `*` also matches slashes, and `{a,b}` matches either."""
+    if braces := re.search(r"\{([^{}]*)\}", glob):
+        before, after = glob[: braces.start()], glob[braces.end() :]
+        return any(_matches(name, before + word + after) for word in braces[1].split(","))
+    return fnmatchcase(name, glob)
+
+
+def _evaluate(name: str, path: str, files: SourceTree, options: JsonnetOptions, build: BuildContext) -> FileContents:
+    ext_vars = tuple(JsonnetVariable(item.name, item.value, item.code) for item in options.ext_vars)
+    tlas = tuple(JsonnetVariable(item.name, item.value, item.code) for item in options.tlas)
+    libs = tuple(posixpath.join(files.root, folder) for folder in options.libs)
     try:
-        return render_jsonnet(place.tree, path, name, place.start, jsonnet._replace(libs=libs), build)
+        return render_jsonnet(files.tree, path, name, files.start, Jsonnet(ext_vars, tlas, libs), build)
     except SourceError as error:
         return FileContents(problems=[error.at(Location(name, 1))])
 
 
-def _is_packaged_chart(whole: Scan, place: Place) -> bool:
-    """The archive of a chart has one folder, with the chart's name."""
-    top = list(place.tree.entries(""))
-    return (
-        bool(place.digest)
-        and not place.start
-        and [[unit.folder] for unit in whole.units if unit.kind == "chart"] == [top]
-    )
+def _is_build_root(whole: Scan, files: SourceTree) -> bool:
+    """Whether the source is a chart or a kustomization. A chart archive has one folder, named after the chart."""
+    charts = [[root.folder] for root in whole.units if root.kind == "chart"]
+    if files.digest and not files.start and charts == [list(files.tree.entries(""))]:
+        return True
+    return any(root.folder == follow(files.tree, files.start)[0] for root in whole.units if root.kind != "sealed")
 
 
-def _objects_of(contents: FileContents, may_declare: bool) -> FileContents:
+def _without_specs(contents: FileContents, may_declare: bool) -> FileContents:
     message = "gitops/v1 objects count only in your own repository, and not in a chart, a package or a remote source"
-    strays = (
-        []
-        if may_declare
-        else [Problem("InvalidApp", message, document.location) for document in contents.documents if is_ours(document)]
-    )
+    misplaced = () if may_declare else filter(is_ours, contents.documents)
+    problems = [*contents.problems, *(Problem("InvalidApp", message, document.location) for document in misplaced)]
     documents = [document for document in contents.documents if not is_ours(document)]
-    return FileContents(documents, [*contents.problems, *strays], contents.warnings)
+    return FileContents(documents, problems, contents.warnings)
 
 
-def _substitute(tree: Tree, found: Scan, values: Sequence[Opened], build: BuildContext) -> FileContents:
-    """A name or a Secret's data is valid only once it is filled in, so the checks come afterwards."""
+def _substitute(tree: Tree, plain: Scan, values: Sequence[Opened], build: BuildContext) -> FileContents:
+    """Manifests are validated after substitution, because a name or a Secret's data may be invalid before it."""
 
     def read() -> tuple[list[Document], str]:
-        every = (
-            document for name, path in found.files.items() for document in unchecked_documents(name, tree.read(path))
-        )
-        return (documents := [document for document in every if not is_ours(document)]), key_of(documents)
+        files = (unchecked_documents(name, tree.read(path)) for name, path in plain.files.items())
+        documents = [document for file in files for document in file if not is_ours(document)]
+        return documents, key_of(documents)
 
-    documents, digest = build.memo.once(("unchecked", id(found)), read)
+    documents, digest = build.memo.once(("unchecked", id(plain)), read)
     inputs = {str(number): file for number, file in enumerate(values)}
-    filled = rendered(lambda files: substituted(documents, files), inputs, digest, build, is_dear=False)
-    problems = [problem for problem in found.problems if problem.reason != "InvalidManifest"]
-    return joined([filled, FileContents([], problems, found.warnings)])
+    filled = rendered(lambda files: substitute_values(documents, files), inputs, digest, build, is_dear=False)
+    problems = [problem for problem in plain.problems if problem.reason != "InvalidManifest"]
+    return joined([filled, FileContents([], problems, plain.warnings)])

@@ -1,176 +1,204 @@
-"""The `source` of an App, a Catalog or an Asset, and the objects and files that they name. See docs/apps.md."""
+"""The `source` of an App, a Catalog or an Asset, and references to Secrets, ConfigMaps and files. See docs/apps.md."""
 
+# ruff: noqa: RUF012 (msgspec copies mutable defaults)
 from __future__ import annotations
 
-import posixpath
 import re
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from msgspec import Struct
+from msgspec import field
+from msgspec.structs import asdict
 
+from gitops.apps.schema import Internal, Parsed, RelativePath, Spec, Text, TextOrNull, convert, keys_of, relative_path
 from gitops.core.fieldpath import Steps, show
+from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import ObjectId
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote, split_reference
 from gitops.sources.settings import Fault
 
-# Each kind's keys. The first of them, and for some the second, must be given.
-_REMOTES = {
-    "git": ("url", "ref", "path"),
-    "http": ("url", "sha256", "path"),
-    "oci": ("ref", "path", "insecure", "semver", "semverFilter"),
-    "s3": ("bucket", "endpoint", "prefix", "region"),
-    "helm": ("repo", "chart", "version", "insecure"),
-}
-_ACCESS = ("secretRef", "caFile", "verify", "placeholderSecret")
-_VERIFIED_BY = {"git": ("allowedSigners", "gpgKeys"), **dict.fromkeys(("http", "oci", "helm"), ("cosignKey",))}
-_VALUES = {
-    "secretRef": "Secret",
-    "configMapRef": "ConfigMap",
-    **{name: name for name in ("file", "sourceFile", "values")},
-}
-_KINDS = ("path", *_REMOTES, "package")
+_OBJECT_KINDS = {"secretRef": "Secret", "configMapRef": "ConfigMap"}
+_VALUES_KEYS = (*_OBJECT_KINDS, "file", "sourceFile", "values")
 
 
-class Named(NamedTuple):
-    kind: str  # Secret, ConfigMap, file, sourceFile or values.
-    namespace: str  # Empty for the App's.
-    name: str
-    key: str = ""
-    is_optional: bool = False
-    target_path: str = ""  # Where in the values its key's text goes.
-    values: Any = None
-    is_literal: bool = False  # The text at `target_path` is a string, whatever it looks like.
+class DataRef(Spec, frozen=True):
+    """An item of `valuesFrom` or `substituteFrom`, or a `secretRef`."""
+
+    kind: Internal[str] = ""  # Secret, ConfigMap, file, sourceFile or values.
+    namespace: Internal[str] = ""  # Empty for the App's namespace.
+    name: Internal[str] = ""
+    values: Internal[Any] = None
+    key: Text = ""
+    is_optional: bool = field(name="optional", default=False)
+    target_path: Text = ""  # Where in the values the text of `key` goes.
+    is_literal: bool = field(name="literal", default=False)  # That text is a string, whatever it looks like.
 
     @property
     def is_object(self) -> bool:
-        return self.kind in ("Secret", "ConfigMap")
+        return self.kind in _OBJECT_KINDS.values()
 
     def id(self, namespace: str) -> ObjectId:
         return ObjectId("", self.kind, self.namespace or namespace, self.name)
 
 
-class WantedPackage(NamedTuple):
-    catalog: str
-    name: str
-    version: str = ""  # Or a range.
-    channel: str = ""
-
-
-class AppSource(Struct, frozen=True):
-    path: str = ""  # From the root, or within what is fetched.
-    remote: Remote | None = None
-    secret: Named | None = None
-    ca_file: str = ""
-    verify: dict[str, str] = {}
-    placeholder: bool = False
-    package: WantedPackage | None = None
-
-    @property
-    def folder(self) -> str | None:
-        """What it takes out of its parent's scan."""
-        return None if self.remote or self.package else self.path
-
-
-def read_source(value: Any, steps: Steps) -> AppSource:
-    given = {key: part for key, part in settings.mapping(value, steps).items() if part is not None or key == "verify"}
-    for key in given:
-        settings.known(key, (*_KINDS, *_ACCESS), steps)
-    kinds = [key for key in _KINDS if key in given]
-    if len(kinds) != 1:
-        raise Fault(steps, f"a source is exactly one of {', '.join(_KINDS)}")
-    kind, at, package = kinds[0], (*steps, kinds[0]), None
-    if kind == "path":
-        path, remote = relative_path(given["path"], at), None
-    elif kind == "package":
-        path, remote, package = "", None, _wanted(given["package"], at)
-    else:
-        inner = settings.mapping(given[kind], at, (*_REMOTES[kind], *_ACCESS))
-        given |= {key: inner[key] for key in _ACCESS if key in inner}
-        path = relative_path(inner.get("path") or ".", (*at, "path"))
-        remote = _remote(kind, inner, at)
-    verify = settings.mapping(given["verify"], (*steps, "verify"), _VERIFIED_BY.get(kind)) if "verify" in given else {}
-    if "verify" in given and not (verify and kind in _VERIFIED_BY):
-        how = (
-            f"needs {' or '.join(_VERIFIED_BY[kind])}"
-            if kind in _VERIFIED_BY
-            else f"cannot check a source of the kind {kind}"
-        )
-        raise Fault((*steps, "verify"), f"verify {how}")
-    placeholder = settings.switch(given.get("placeholderSecret", False), (*steps, "placeholderSecret"))
-    if placeholder and ("secretRef" in given or not (remote and (kind == "oci" or remote.url.startswith("oci://")))):
-        raise Fault((*steps, "placeholderSecret"), "placeholderSecret is for a registry source that has no secretRef")
-    return AppSource(
-        path,
-        remote,
-        named("Secret", given["secretRef"], (*steps, "secretRef")) if "secretRef" in given else None,
-        relative_path(given["caFile"], (*steps, "caFile")) if "caFile" in given else "",
-        {key: relative_path(file, (*steps, "verify", key)) for key, file in verify.items()},
-        placeholder,
-        package,
-    )
-
-
-def _wanted(value: Any, steps: Steps) -> WantedPackage:
-    given = settings.mapping(value, steps, WantedPackage._fields)
-    if "version" in given and "channel" in given:
-        raise Fault(steps, "give version or channel, not both")
-    keys = ("catalog", "name", *(key for key in ("version", "channel") if key in given))
-    return WantedPackage(**{key: settings.text(given.get(key), (*steps, key)) for key in keys})
-
-
-def _remote(kind: Any, given: dict[str, Any], steps: Steps) -> Remote:
-    def part(key: str, is_required: bool = False) -> str:
-        return settings.text(given.get(key), (*steps, key)) if is_required or given.get(key) not in (None, "") else ""
-
-    insecure = settings.switch(given.get("insecure", False), (*steps, "insecure"))
-    if kind == "s3":
-        return Remote("s3", part("endpoint"), part("prefix"), part("bucket", True), part("region"))
-    if kind == "helm":
-        remote = Remote("helm", part("repo", True), part("version"), part("chart", True), insecure=insecure)
-    else:
-        version = {"git": "ref", "http": "sha256", "oci": "semver"}[kind]
-        url = part(_REMOTES[kind][0], True)
-        remote = Remote(kind, url, part(version), insecure=insecure, tag_filter=part("semverFilter"))
-    if kind == "http" and not re.fullmatch(r"((sha256:)?[0-9a-fA-F]{64})?", remote.version):
-        raise Fault((*steps, "sha256"), "sha256 must be 64 hexadecimal digits")
-    try:
-        if kind == "oci":
-            split_reference(remote.url)
-    except SourceError as error:
-        raise Fault(steps, str(error)) from None
-    return remote
-
-
-def relative_path(value: Any, steps: Steps) -> str:
-    path = posixpath.normpath(settings.text(value, steps))
-    if posixpath.isabs(path):
-        raise Fault(steps, f"{show(steps)} must be relative")
-    return "" if path == "." else path
-
-
-def named(kind: str, value: Any, steps: Steps, key: str = "") -> Named:
+def read_object_ref(kind: str, value: Any, steps: Steps) -> DataRef:
     namespace, _, name = settings.text(value, steps).rpartition("/")
     if not name or "/" in namespace:
         raise Fault(steps, f"{show(steps)} must be NAMESPACE/NAME")
-    return Named(kind, namespace, name, key)
+    return DataRef(kind, namespace, name)
 
 
-def values_source(value: Any, steps: Steps) -> Named:
-    given = settings.mapping(value, steps, (*_VALUES, "key", "optional", "targetPath", "literal"))
-    if len(fields := [key for key in _VALUES if key in given]) != 1:
-        raise Fault(steps, f"give exactly one of {', '.join(_VALUES)}")
-    kind, at = _VALUES[fields[0]], (*steps, fields[0])
-    if kind == "values":
-        return Named(kind, "", "", values=settings.mapping(given["values"], at))
-    key, target_path = (
-        settings.text(given[name], (*steps, name)) if name in given else "" for name in ("key", "targetPath")
-    )
-    found = (
-        named(kind, given[fields[0]], at, key) if kind != fields[0] else Named(kind, "", relative_path(given[kind], at))
-    )
-    is_optional, is_literal = (
-        settings.switch(given.get(name, False), (*steps, name)) for name in ("optional", "literal")
-    )
-    return found._replace(is_optional=is_optional, target_path=target_path, is_literal=is_literal)
+def _read_values_ref(value: Any, steps: Steps) -> DataRef:
+    given = dict(settings.mapping(value, steps, (*_VALUES_KEYS, *keys_of(DataRef))))
+    if len(keys := [key for key in _VALUES_KEYS if key in given]) != 1:
+        raise Fault(steps, f"give exactly one of {', '.join(_VALUES_KEYS)}")
+    key, target = keys[0], given.pop(keys[0])
+    if key == "values":
+        return DataRef(key, values=settings.mapping(target, (*steps, key)))
+    options: DataRef = convert(DataRef, given, steps)
+    if key not in _OBJECT_KINDS:
+        return replace(options, kind=key, name=relative_path(target, (*steps, key)))
+    ref = read_object_ref(_OBJECT_KINDS[key], target, (*steps, key))
+    return replace(options, kind=ref.kind, namespace=ref.namespace, name=ref.name)
+
+
+SecretRef = Parsed[DataRef | None, partial(read_object_ref, "Secret")]
+ValuesRef = Parsed[DataRef, _read_values_ref]
+_Subpath = Parsed[str, lambda value, steps: relative_path(value or ".", steps)]
+
+
+# The kinds of remote source. Each field but `path` has the name of the field of `Remote` that it sets.
+class _GitSource(Spec, frozen=True):
+    url: Text
+    version: TextOrNull = field(name="ref", default="")
+    path: _Subpath = ""
+
+
+class _HttpSource(Spec, frozen=True):
+    url: Text
+    version: TextOrNull = field(name="sha256", default="")
+    path: _Subpath = ""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"((sha256:)?[0-9a-fA-F]{64})?", self.version):
+            raise Fault(("sha256",), "sha256 must be 64 hexadecimal digits")
+
+
+class _OciSource(Spec, frozen=True):
+    url: Text = field(name="ref")
+    path: _Subpath = ""
+    insecure: bool = False
+    version: TextOrNull = field(name="semver", default="")
+    tag_filter: TextOrNull = field(name="semverFilter", default="")
+
+    def __post_init__(self) -> None:
+        try:
+            split_reference(self.url)
+        except SourceError as error:
+            raise Fault((), str(error)) from None
+
+
+class _S3Source(Spec, frozen=True):
+    name: Text = field(name="bucket")
+    url: TextOrNull = field(name="endpoint", default="")
+    version: TextOrNull = field(name="prefix", default="")
+    region: TextOrNull = ""
+
+
+class _HelmSource(Spec, frozen=True):
+    url: Text = field(name="repo")
+    name: Text = field(name="chart")
+    version: TextOrNull = ""
+    insecure: bool = False
+
+
+class PackageRef(Spec, frozen=True):
+    name: Text
+    catalog: Text
+    version: Text = ""  # Or a range.
+    channel: Text = ""
+
+
+class AppSource(Spec, frozen=True):
+    path: RelativePath = ""  # Relative to the root, or to the top of what is fetched.
+    remote: Internal[Remote | None] = None
+    package: PackageRef | None = None
+    secret: SecretRef = field(name="secretRef", default=None)
+    ca_file: RelativePath = ""
+    verify: dict[str, RelativePath] = {}
+    placeholder_secret: bool = False
+
+    @property
+    def folder(self) -> str | None:
+        """The folder of this repository that it claims, and that its parent's scan leaves out."""
+        return None if self.remote or self.package else self.path
+
+
+_REMOTES = {"git": _GitSource, "http": _HttpSource, "oci": _OciSource, "s3": _S3Source, "helm": _HelmSource}
+_KINDS = ("path", *_REMOTES, "package")
+_ACCESS_KEYS = ("secretRef", "caFile", "verify", "placeholderSecret")  # Written beside a remote's key, or inside it.
+_VERIFY_KEYS = {"git": ("allowedSigners", "gpgKeys"), **dict.fromkeys(("http", "oci", "helm"), ("cosignKey",))}
+
+
+def read_source(value: Any, steps: Steps) -> AppSource:
+    # A null `verify` is an error, so that an unfinished edit does not turn verification off.
+    given = {key: item for key, item in settings.mapping(value, steps).items() if item is not None or key == "verify"}
+    settings.mapping(given, steps, (*_KINDS, *_ACCESS_KEYS))
+    if len(kinds := [key for key in _KINDS if key in given]) != 1:
+        raise Fault(steps, f"a source is exactly one of {', '.join(_KINDS)}")
+    kind: Any = kinds[0]
+    remote, at = None, (*steps, kind)
+    if kind in _REMOTES:
+        inner = dict(settings.mapping(given.pop(kind), at, (*keys_of(_REMOTES[kind]), *_ACCESS_KEYS)))
+        given |= {key: inner.pop(key) for key in _ACCESS_KEYS if key in inner}
+        fields = asdict(convert(_REMOTES[kind], inner, at))
+        given["path"] = fields.pop("path", "") or "."
+        remote = Remote(kind, **fields)
+    if "verify" in given:
+        _check_verify(given["verify"], kind, (*steps, "verify"))
+    source: AppSource = convert(AppSource, given, steps)
+    if source.package and source.package.version and source.package.channel:
+        raise Fault(at, "give version or channel, not both")
+    is_registry = remote and (kind == "oci" or remote.url.startswith("oci://"))
+    if source.placeholder_secret and (source.secret or not is_registry):
+        raise Fault((*steps, "placeholderSecret"), "placeholderSecret is for a registry source that has no secretRef")
+    return replace(source, remote=remote)
+
+
+def _check_verify(value: Any, kind: str, steps: Steps) -> None:
+    given = settings.mapping(value, steps, _VERIFY_KEYS.get(kind))
+    if kind not in _VERIFY_KEYS:
+        raise Fault(steps, f"verify cannot check a source of the kind {kind}")
+    if not given:
+        raise Fault(steps, f"verify needs {' or '.join(_VERIFY_KEYS[kind])}")
+
+
+def _read_files_source(value: Any, steps: Steps) -> AppSource:
+    source = read_source(value, steps)
+    if source.package or source.placeholder_secret:
+        raise Fault(steps, "only an App can take a package, or have a placeholderSecret")
+    if source.folder == "":
+        raise Fault(steps, "its path must be a folder of its own")
+    return source
+
+
+def read_asset_source(value: Any, steps: Steps) -> AppSource:
+    source = _read_files_source(value, steps)
+    return replace(source, remote=source.remote and replace(source.remote, keeps_name=True))
+
+
+def read_catalog_source(value: Any, steps: Steps) -> AppSource:
+    """A `helm` source is read as the URL of the repository's index.yaml."""
+    if isinstance(value, dict) and "helm" in value and "http" not in value:
+        helm = dict(settings.mapping(value["helm"], (*steps, "helm"), ("repo", "secretRef", "caFile", "verify")))
+        url = settings.text(helm.pop("repo", None), (*steps, "helm", "repo"))
+        if url.startswith("oci://"):
+            raise Fault((*steps, "helm", "repo"), "a registry has no index. List its charts in a catalog.yaml")
+        value = {key: item for key, item in value.items() if key != "helm"} | helm
+        value["http"] = {"url": f"{url.rstrip('/')}/index.yaml"}
+    return _read_files_source(value, steps)
+
+
+Named = DataRef  # FORWARD

@@ -1,41 +1,120 @@
-"""The kinds of `gitops/v1`. See docs/apps.md, docs/fleets.md and docs/assets.md."""
+"""The kinds of `gitops/v1`, with every key of their specs. See docs/apps.md, docs/fleets.md and docs/assets.md."""
 
+# ruff: noqa: RUF012 (msgspec copies mutable defaults)
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import re
+from functools import partial
+from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import field
+from msgspec.structs import asdict
 
-from gitops.apps.build_options import Directory, PostBuild
-from gitops.apps.helm_options import HelmOptions
-from gitops.apps.selector import Selector
-from gitops.apps.source_spec import AppSource, Named
-from gitops.assets.spec import Bucket, Webhook
-from gitops.core.wording import suggestion
-from gitops.errors import SourceError
-from gitops.model import OUR_API_VERSION, Document, Location, dig
-from gitops.render.edits import Edits
+from gitops.apps import source_spec
+from gitops.apps.schema import (
+    DnsLabel,
+    Duration,
+    Glob,
+    Internal,
+    Labels,
+    Parsed,
+    RelativePath,
+    Spec,
+    Text,
+    TextOrEmpty,
+    TextOrNull,
+    convert,
+    or_else,
+)
+from gitops.apps.selector import Selector, read_selector
+from gitops.apps.source_spec import AppSource, DataRef, SecretRef, ValuesRef, read_object_ref
+from gitops.assets.payload import Bucket, Webhook
+from gitops.core.fieldpath import Steps, show
+from gitops.core.structs import replace
+from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location
+from gitops.render.edits import Edits, read_edits
+from gitops.sources import settings
 from gitops.sources.remote.address import Remote
+from gitops.sources.settings import Fault
 
 PLACEHOLDER = "${cluster."
+# Stands in for a source that cannot be read until its placeholders are filled.
+_UNFILLED_SOURCE = AppSource(remote=Remote("http", ""))
 
 
-def _unfilled_source() -> AppSource:
-    """Stands in for one that cannot be read until it is filled in."""
-    return AppSource(remote=Remote("http", ""))
+class PostBuild(Spec, frozen=True):
+    substitute: Labels = {}
+    substitute_from: tuple[ValuesRef, ...] = ()
+    substitute_strategy: Literal["WithVariables", "Always"] = "WithVariables"
+    keeps_unknown: Internal[bool] = False  # Some sources could not be read, so unknown variables stay as written.
+
+    def __post_init__(self) -> None:
+        if not all(ref.is_object for ref in self.substitute_from):
+            raise Fault(("substituteFrom",), "substituteFrom takes secretRef and configMapRef")
 
 
-class Extras(NamedTuple):
-    config_map: Named
-    catalog: str = ""  # Empty for any.
+class _JsonnetVariable(Spec, frozen=True):
+    name: Text
+    value: TextOrEmpty = ""
+    code: bool = False
 
 
-class _Declaration(Struct, frozen=True):
-    name: str
-    location: Location
+class JsonnetOptions(Spec, frozen=True):
+    ext_vars: tuple[_JsonnetVariable, ...] = ()
+    tlas: tuple[_JsonnetVariable, ...] = ()
+    libs: tuple[RelativePath, ...] = ()
+
+
+class Directory(Spec, frozen=True):
+    recurse: bool = False
+    include: Text = ""
+    exclude: Text = ""
+    jsonnet: Parsed[JsonnetOptions | None, partial(convert, JsonnetOptions)] = None  # Optional, but never null.
+
+
+class HelmParameter(Spec, frozen=True):
+    name: Text
+    value: TextOrEmpty = ""
+    force_string: bool = False
+    literal: bool = False
+
+
+class HelmOptions(Spec, frozen=True):
+    parameters: tuple[HelmParameter, ...] = ()
+    default_values: tuple[ValuesRef, ...] = ()
+    namespace: DnsLabel = ""
+    skip_schema_validation: bool = False
+    skip_hooks: bool = False
+    post_render_hooks: bool = False
+    flux_values: bool = False
+
+
+class ExtraPackages(Spec, frozen=True):
+    config_map_ref: Parsed[DataRef, partial(read_object_ref, "ConfigMap")]
+    catalog: DnsLabel = ""  # Empty for any.
+
+
+class _BucketSpec(Spec, frozen=True):
+    name: Text
+    endpoint: TextOrNull = ""
+    prefix: TextOrNull = ""
+    region: TextOrNull = ""
+    create: bool = False
+    secret_ref: TextOrNull = ""
+
+
+class _WebhookSpec(Webhook, frozen=True, forbid_unknown_fields=True):
+    url: Parsed[str, _read_url]
+    parameters: Parsed[dict[str, Any], or_else(dict[str, Any], {})] = {}
+    timeout: Duration = 30
+
+
+class _Declaration(Spec, frozen=True):
+    name: Internal[str]
+    location: Internal[Location]
 
     def __eq__(self, other: object) -> bool:
-        """Moving one within the repository does not change it."""
+        """Ignores the location, so that moving a spec to another file is not a change."""
         fields = (name for name in self.__struct_fields__ if name != "location")
         return type(other) is type(self) and all(getattr(self, name) == getattr(other, name) for name in fields)
 
@@ -43,83 +122,113 @@ class _Declaration(Struct, frozen=True):
         return not self == other
 
 
-class App(_Declaration, frozen=True):
-    source: AppSource = field(default_factory=_unfilled_source)
-    namespace: str | None = None
-    create_namespace: bool = False
-    release_name: str | None = None
+class Cluster(_Declaration, frozen=True):
+    labels: Internal[dict[str, str]] = {}
+    context: Text = ""
+    secret: SecretRef = field(name="secretRef", default=None)
+    is_home: bool = field(name="home", default=False)
     values: dict[str, Any] = {}
-    values_from: tuple[Named, ...] = ()
-    substitute: bool = False
-    depends_on: tuple[str, ...] = ()
+
+
+class Deployable(_Declaration, frozen=True):
+    """An App, a Catalog or an Asset: each is placed on clusters, and reconciled there as an instance."""
+
+    source: Parsed[AppSource, source_spec.read_source] = _UNFILLED_SOURCE
+    interval: Duration = 300
+    depends_on: tuple[Text, ...] = ()
     suspend: bool = False
-    interval: float = 300
-    clusters: Selector | None = None
-    channel: str = ""
-    rollout: tuple[Selector, ...] = ()
-    extras: Extras | None = None
-    kustomize: Edits | None = None
-    post_build: PostBuild | None = None
-    post_renderers: tuple[Edits, ...] = ()
-    directory: Directory | None = None
-    common_metadata: dict[str, dict[str, str]] = {}
-    omit: tuple[str, ...] = ()
-    skip_crds: bool = False
-    helm: HelmOptions = field(default_factory=HelmOptions)
-    api_versions: tuple[str, ...] = ()
-    kube_version: str = ""
-    double: App | None = None  # The same with stand-ins, if it was made from an object that holds secrets.
-    unfilled: dict[str, Any] = {}  # The keys that name something of the cluster.
+    namespace: Internal[str | None] = None
+    create_namespace: Internal[bool] = True
+    recheck: Internal[float | None] = None  # See `Instance.recheck`.
+    unfilled: Internal[dict[str, Any]] = {}  # The keys that hold placeholders, as written.
 
     @property
-    def objects_read(self) -> list[Named]:
-        return [
-            named
-            for named in (*self.values_from, *(self.post_build.substitute_from if self.post_build else ()))
-            if named.is_object
-        ]
+    def objects_read(self) -> list[DataRef]:
+        """The Secrets and ConfigMaps that its values come from."""
+        return []
+
+    def key_on(self, cluster: str) -> InstanceKey:
+        return InstanceKey(self.name if isinstance(self, App) else f"{type(self).__name__}/{self.name}", cluster)
 
 
-class Cluster(_Declaration, frozen=True):
-    labels: dict[str, str] = {}
-    context: str = ""
-    secret: Named | None = None
-    is_home: bool = False
+class App(Deployable, frozen=True):
+    namespace: DnsLabel | None = None
+    create_namespace: bool = False
+    release_name: Text = ""
     values: dict[str, Any] = {}
+    values_from: tuple[ValuesRef, ...] = ()
+    substitute: bool = False
+    clusters: Parsed[Selector | None, read_selector] = None
+    channel: Text = ""
+    rollout: Parsed[tuple[Selector, ...], _read_rollout] = ()
+    extra_packages_from: Parsed[ExtraPackages | None, _read_extra_packages] = None
+    kustomize: Parsed[Edits | None, read_edits] = None
+    post_build: PostBuild | None = None
+    post_renderers: tuple[Parsed[Edits, read_edits], ...] = ()
+    directory: Directory | None = None
+    common_metadata: dict[Literal["labels", "annotations"], Labels] = {}
+    omit: tuple[Text, ...] = ()
+    skip_crds: bool = False
+    helm: HelmOptions = field(default_factory=HelmOptions)
+    api_versions: tuple[Text, ...] = ()
+    kube_version: Text = ""
+    double: Internal[App | None] = None  # A copy with stand-ins for secrets, if it was made from an object with some.
 
-    def value(self, name: str) -> Any:
-        section, _, rest = name.partition(".")
-        found = {
-            "name": None if rest else self.name,
-            "labels": self.labels.get(rest),
-            "values": dig(self.values, *rest.split(".")),
-        }
-        if (value := self.values if name == "values" else found.get(section)) is None:
-            known = ("name", *(f"labels.{key}" for key in self.labels), *(f"values.{key}" for key in self.values))
-            raise SourceError(f"the Cluster {self.name} has no {name}.{suggestion(name, known, 0.8)}")
-        return value
+    @property
+    def objects_read(self) -> list[DataRef]:
+        variables = self.post_build.substitute_from if self.post_build else ()
+        return [ref for ref in (*self.values_from, *variables) if ref.is_object]
 
 
-class Catalog(_Declaration, frozen=True):
-    source: AppSource
+class Catalog(Deployable, frozen=True):
+    source: Parsed[AppSource, source_spec.read_catalog_source]
     publish_to: Selector | None = None
-    interval: float = 300
+    depends_on: Internal[tuple[str, ...]] = ()
+    suspend: Internal[bool] = False
 
 
-class Asset(_Declaration, frozen=True):
-    source: AppSource = field(default_factory=_unfilled_source)
-    bucket: Bucket = field(default_factory=lambda: Bucket(""))
-    include: tuple[str, ...] = ()
-    webhooks: tuple[Webhook, ...] = ()
-    depends_on: tuple[str, ...] = ()
-    suspend: bool = False
-    interval: float = 300
-    has_interval: bool = False
-    unfilled: dict[str, Any] = {}
+class Asset(Deployable, frozen=True):
+    source: Parsed[AppSource, source_spec.read_asset_source] = _UNFILLED_SOURCE
+    bucket: Parsed[Bucket, _read_bucket] = Bucket("")
+    include: tuple[Glob, ...] = ()
+    webhooks: tuple[_WebhookSpec, ...] = ()
 
 
-Declared = App | Cluster | Catalog | Asset
+Declared = Cluster | Deployable
 
 
 def is_ours(document: Document) -> bool:
+    """Whether it is a `gitops/v1` object, which is never sent to a cluster."""
     return bool(document.manifest["apiVersion"] == OUR_API_VERSION)
+
+
+def _read_rollout(value: Any, steps: Steps) -> Any:
+    if isinstance(value, dict):
+        value, steps = settings.mapping(value, steps, ("steps",)).get("steps"), (*steps, "steps")
+    return convert(tuple[Selector, ...], value, steps)
+
+
+def _read_extra_packages(value: Any, steps: Steps) -> Any:
+    if isinstance(value, dict):
+        return convert(ExtraPackages, value, steps)
+    return ExtraPackages(read_object_ref("ConfigMap", value, steps))
+
+
+def _read_bucket(value: Any, steps: Steps) -> Bucket:
+    bucket = Bucket(**asdict(convert(_BucketSpec, value, steps)))
+    prefix = bucket.prefix.strip("/")
+    if not re.fullmatch(r"[\w.-]{1,255}", bucket.name, re.ASCII):
+        raise Fault((*steps, "name"), f"{bucket.name} is not the name of a bucket")
+    if prefix and not {"", ".", ".."}.isdisjoint(prefix.split("/")):
+        raise Fault((*steps, "prefix"), "a prefix may hold no //, . or ..")
+    if bucket.endpoint and "@" in _read_url(bucket.endpoint, (*steps, "endpoint")):
+        raise Fault((*steps, "endpoint"), "an endpoint holds no credentials. Name a Secret in secretRef")
+    if not re.fullmatch(r"([^/]+/)?[^/]+|", bucket.secret_ref):
+        raise Fault((*steps, "secretRef"), "secretRef must be NAMESPACE/NAME")
+    return replace(bucket, endpoint=bucket.endpoint.rstrip("/"), prefix=prefix and f"{prefix}/")
+
+
+def _read_url(value: Any, steps: Steps) -> str:
+    if not re.fullmatch(r"https?://[^\s/]+\S*", settings.text(value, steps)):
+        raise Fault(steps, f"{show(steps)} must be an http or https URL")
+    return str(value)

@@ -1,22 +1,26 @@
-"""Sets a value by its path, as `helm --set a.b[0].c=1` does."""
+"""The syntax of `helm --set a.b[0].c=1`: sets a value by its path, and writes such arguments."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
+from gitops.apps.spec import HelmParameter
 from gitops.errors import SourceError
+from gitops.render.release import Parameter
+from gitops.render.sealed import Opened
 
 _STEP = re.compile(r"\[(\d{1,4})\]|\.?((?:\\.|[^.\[\\])+)")
 _ASSIGNMENT = re.compile(r"((?:\\.|[^=,\\])+)=(?:\{((?:\\.|[^}\\])*)\}|((?:\\.|[^,\\])*)),?", re.DOTALL)
 _ITEM = re.compile(r"((?:\\.|[^,\\])*),", re.DOTALL)
 
 
-def typed(text: str) -> Any:
+def parse_set_value(text: str) -> Any:
+    """A quoted string, a list such as `{a,b}`, an integer, a boolean, null, or else the text itself."""
     if is_quoted(text):
         return text.strip("'\"")
     if text.startswith("{") and text.endswith("}"):
-        return [typed(item) for item in text[1:-1].split(",") if item]
+        return [parse_set_value(item) for item in text[1:-1].split(",") if item]
     return _scalar(text)
 
 
@@ -32,7 +36,7 @@ def set_value(values: dict[str, Any], path: str, value: Any) -> None:
 
 
 def set_as_helm(values: dict[str, Any], line: str, as_strings: bool = False) -> None:
-    """`line` is an argument of `--set`, or of `--set-string`: a comma that is not escaped starts another value."""
+    """`line` is an argument of `--set`, or of `--set-string`: an unescaped comma starts another assignment."""
     if _ASSIGNMENT.sub("", line):
         raise SourceError(f"the value for {line.partition('=')[0]} has a comma, which Helm takes for the next key")
 
@@ -42,6 +46,20 @@ def set_as_helm(values: dict[str, Any], line: str, as_strings: bool = False) -> 
     for assignment in _ASSIGNMENT.finditer(line):
         path, items, text = assignment.groups()
         set_value(values, path, read(text) if items is None else list(map(read, _ITEM.findall(f"{items},"))))
+
+
+def helm_parameter(real: HelmParameter, masked: HelmParameter) -> Parameter:
+    """`masked` is the same parameter with a stand-in, if its value is secret."""
+    data, stand_in = _argument(real), _argument(masked)
+    value = Opened.plain(data) if data == stand_in else Opened(data, stand_in, frozenset([real.value]))
+    return Parameter("set-file" if real.literal else "set-string" if real.force_string else "set", real.name, value)
+
+
+def _argument(parameter: HelmParameter) -> bytes:
+    """Escapes commas, which would start another parameter, except in a list such as `{a,b}`."""
+    text = parameter.value
+    is_verbatim = parameter.literal or (text.startswith("{") and text.endswith("}"))
+    return (text if is_verbatim else re.sub(r"(?<!\\),", r"\\,", text)).encode(errors="replace")
 
 
 def _scalar(text: str) -> Any:
@@ -65,3 +83,6 @@ def _set(holder: Any, steps: list[Any], value: Any) -> Any:
         holder += [None] * (step + 1 - len(holder))
         holder[step] = _set(holder[step], steps[1:], value)
     return holder
+
+
+typed = parse_set_value  # FORWARD

@@ -1,18 +1,18 @@
-"""An App's values: where they come from, and how they fill plain manifests."""
+"""An App's values: where they come from, how they are merged, and how they fill placeholders."""
 
 from __future__ import annotations
 
 import base64
 import json
 import posixpath
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from gitops.apps.placeholders import Filler
-from gitops.apps.source_spec import Named
-from gitops.apps.value_paths import is_quoted, set_as_helm, set_value, typed
+from gitops.apps.source_spec import DataRef
+from gitops.apps.value_paths import is_quoted, parse_set_value, set_as_helm, set_value
 from gitops.core import marks
 from gitops.core.fieldpath import leaves
 from gitops.core.wording import suggestion
@@ -26,8 +26,12 @@ from gitops.sources.tree import Entry, Tree, follow
 
 _VALUES_KEY = "values.yaml"
 
-# Gives the live object, or None. It is itself None where there is no cluster.
+# Returns the live object, or None if it does not exist. There is no reader if there is no cluster.
 LiveReader = Callable[[ObjectId], Manifest | None] | None
+
+
+class UncheckedError(UnavailableError):
+    reason = "NotExpanded"
 
 
 class Lookup(Struct):
@@ -37,7 +41,7 @@ class Lookup(Struct):
     root: str
     top_name: str
     read_live: LiveReader
-    home: Lookup | None = None  # Where to look next, for a cluster that is not the home.
+    home: Lookup | None = None  # The home cluster's, which is searched next. None on the home cluster itself.
     in_git: MutableMapping[ObjectId, Manifest] = {}
     asked: set[ObjectId] = set()
 
@@ -58,18 +62,15 @@ class Lookup(Struct):
             raise SourceError(f"{name}: {error}", Cause(str(error), name)) from None
 
     def find(self, id: ObjectId) -> Manifest | None:
-        """What Git is about to apply wins over what is live."""
+        """The object in Git wins over the live one, unless an apply would keep the live data."""
         self.asked.add(id)
         found = self.in_git.get(id)
-        if self.read_live and (
-            found is None or marks.is_create_only(found) or marks.annotation(found, marks.GENERATED)
-        ):
-            return self.read_live(id) or found
-        return found
+        prefers_live = found is None or marks.is_create_only(found) or marks.annotation(found, marks.GENERATED)
+        return (self.read_live(id) or found) if self.read_live and prefers_live else found
 
-    def data(self, named: Named, namespace: str) -> tuple[dict[str, bytes], bool]:
-        """Its keys, and whether they are secret."""
-        id = named.id(namespace)
+    def data(self, ref: DataRef, namespace: str) -> tuple[dict[str, bytes], bool]:
+        """Returns the object's data, and whether it is secret."""
+        id = ref.id(namespace)
         found = self.find(id) or (self.home.find(id) if self.home else None)
         if found is None and self.read_live:
             raise SourceError(f"{id} is in neither Git nor the cluster")
@@ -77,136 +78,156 @@ class Lookup(Struct):
             cause = Cause("not in Git, and there is no cluster to read from", str(id))
             raise UncheckedError(f"{id} is not in Git, and there is no cluster to read it from", cause)
         data = found["data"] if isinstance(found.get("data"), dict) else {}
-        decode = base64.b64decode if named.kind == "Secret" else str.encode
-        is_secret = named.kind == "Secret" or bool(marks.annotation(found, marks.HIDDEN))
+        decode = base64.b64decode if ref.kind == "Secret" else str.encode
+        is_secret = ref.kind == "Secret" or bool(marks.annotation(found, marks.HIDDEN))
         return {key: decode(str(text)) for key, text in data.items()}, is_secret
 
-    def values(self, named: Named, namespace: str, build: BuildContext) -> Opened:
-        if named.kind == "values":
-            return Opened.plain(encode(named.values))
-        if named.is_optional and not self.has(named, namespace):
+    def values(self, ref: DataRef, namespace: str, build: BuildContext) -> Opened:
+        if ref.kind == "values":
+            return Opened.plain(encode(ref.values))
+        if ref.is_optional and not self.has(ref, namespace):
             return Opened.plain(b"{}")
-        if named.kind == "file":
-            return values_file(named.name, self.file(named.name, build), build)
-        data, is_secret = self.data(named, namespace)
-        if named.key and named.key not in data and not named.is_optional:
-            raise SourceError(f"{named.kind} {named.name} has no key {named.key}.{suggestion(named.key, data)}")
-        if (text := data.get(named.key or _VALUES_KEY)) is not None and named.target_path:
+        if ref.kind == "file":
+            return values_file(ref.name, self.file(ref.name, build), build)
+        data, is_secret = self.data(ref, namespace)
+        if ref.key and ref.key not in data and not ref.is_optional:
+            raise SourceError(f"{ref.kind} {ref.name} has no key {ref.key}.{suggestion(ref.key, data)}")
+        if (text := data.get(ref.key or _VALUES_KEY)) is not None and ref.target_path:
             values, decoded = dict[str, Any](), text.decode(errors="replace")
-            set_value(values, named.target_path, decoded if named.is_literal else typed(decoded))
+            set_value(values, ref.target_path, decoded if ref.is_literal else parse_set_value(decoded))
         elif text:
             try:
-                values = mapping_in(text, f"{named.kind} {named.name}")
+                values = parse_values(text, f"{ref.kind} {ref.name}")
             except SourceError:
                 if build.disguise is None or not is_secret:
                     raise
-                raise UnavailableError(f"the values in {named.kind} {named.name} are encrypted") from None
+                raise UnavailableError(f"the values in {ref.kind} {ref.name} are encrypted") from None
         else:
-            values = {} if named.key else {key: part.decode(errors="replace") for key, part in data.items()}
-        return opened(values, stand_in(values) if is_secret else values)
+            values = {} if ref.key else {key: item.decode(errors="replace") for key, item in data.items()}
+        return with_stand_ins(values, stand_in(values) if is_secret else values)
 
-    def flux_values(self, sources: Sequence[Named], inline: Opened, namespace: str, build: BuildContext) -> Opened:
-        """Merges as Flux does. It shares its nested mappings with the inline values, and sets a `targetPath` in place.
+    def flux_values(self, refs: Sequence[DataRef], inline: Opened, namespace: str, build: BuildContext) -> Opened:
+        """Merges as Flux does, which shares nested mappings with the inline values, and sets a `targetPath` in place.
 
-        So a `targetPath` beats an inline value, unless that is a top-level key or an earlier source has its parent.
+        So a `targetPath` wins over an inline value, unless that is a top-level key or an earlier source has its parent.
         """
+        # Each pair has the real values, and the same with stand-ins.
         results, inlines = [dict[str, Any](), dict[str, Any]()], [json.loads(data) for data in inline[:2]]
-        for named in sources:
-            layer = self.values(named, namespace, build)
-            if not named.target_path or layer.data == b"{}":
-                results = [
-                    merged([result, mapping_in(data, named.name)])
-                    for result, data in zip(results, layer[:2], strict=True)
-                ]
+        for ref in refs:
+            layer = self.values(ref, namespace, build)
+            if not ref.target_path or layer.data == b"{}":
+                layers = (parse_values(data, ref.name) for data in layer[:2])
+                results = [merge_values(pair) for pair in zip(results, layers, strict=True)]
                 continue
-            data, is_secret = self.data(named, namespace)
-            text = data[named.key or _VALUES_KEY].decode(errors="replace")
-            results = [merged(pair) for pair in zip(results, inlines, strict=True)]
+            data, is_secret = self.data(ref, namespace)
+            text = data[ref.key or _VALUES_KEY].decode(errors="replace")
+            results = [merge_values(pair) for pair in zip(results, inlines, strict=True)]
             for result, value in zip(results, (text, stand_in(text) if is_secret else text), strict=True):
-                if named.is_literal:
-                    set_value(result, named.target_path, value)
+                if ref.is_literal:
+                    set_value(result, ref.target_path, value)
                 else:
                     bare = value.strip("'\"") if is_quoted(value) else value
-                    set_as_helm(result, f"{named.target_path}={bare}", is_quoted(value))
-        return opened(*(merged(pair) for pair in zip(results, inlines, strict=True)))
+                    set_as_helm(result, f"{ref.target_path}={bare}", is_quoted(value))
+        return with_stand_ins(*(merge_values(pair) for pair in zip(results, inlines, strict=True)))
 
-    def has(self, named: Named, namespace: str) -> bool:
-        if not named.is_object:
-            return follow(self.tree, posixpath.join(self.root, named.name))[1] is Entry.FILE
-        return any(lookup.find(named.id(namespace)) for lookup in (self, self.home) if lookup)
+    def has(self, ref: DataRef, namespace: str) -> bool:
+        if not ref.is_object:
+            return follow(self.tree, posixpath.join(self.root, ref.name))[1] is Entry.FILE
+        return any(lookup.find(ref.id(namespace)) for lookup in (self, self.home) if lookup)
 
-    def variables(self, given: Sequence[Named], namespace: str) -> tuple[dict[str, str], dict[str, str]]:
-        """Their values, and the same with stand-ins for what is secret."""
-        values, doubles = dict[str, str](), dict[str, str]()
-        for data, is_secret in (
-            self.data(named, namespace) for named in given if not named.is_optional or self.has(named, namespace)
-        ):
-            texts = {key: text.decode(errors="replace") for key, text in data.items()}
-            values |= texts
-            doubles |= stand_in(texts) if is_secret else texts
-        return values, doubles
+    def variables(self, refs: Sequence[DataRef], namespace: str) -> tuple[dict[str, str], dict[str, str]]:
+        """Returns the variables of `substituteFrom`, and the same with stand-ins for those that are secret."""
+        values, masked = dict[str, str](), dict[str, str]()
+        for ref in refs:
+            if not ref.is_optional or self.has(ref, namespace):
+                data, is_secret = self.data(ref, namespace)
+                texts = {key: text.decode(errors="replace") for key, text in data.items()}
+                values |= texts
+                masked |= stand_in(texts) if is_secret else texts
+        return values, masked
 
 
-def opened(values: Any, double: Any) -> Opened:
-    if double == values:
+class Interpolator:
+    """Fills `${values.a}` or `${cluster.name}` into parsed data, so that no value can change the structure."""
+
+    def __init__(self, prefix: str, look_up: Callable[[str], Any], text_keys: Collection[str] = ()) -> None:
+        """Under the keys in `text_keys`, every value becomes a string. `$$` escapes the `$`."""
+        self._pattern = re.compile(rf"\$(\$?)\{{{prefix}\.([^{{}}]+)\}}")
+        self._look_up, self._text_keys = look_up, text_keys
+
+    def fill(self, value: Any, keeps_type: bool = True) -> Any:
+        if isinstance(value, dict):
+            return {key: self.fill(item, keeps_type and key not in self._text_keys) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item, keeps_type) for item in value]
+        if not isinstance(value, str) or "${" not in value:
+            return value
+        only = self._pattern.fullmatch(value)
+        return self._look_up(only[2]) if only and not only[1] and keeps_type else self._pattern.sub(self._text, value)
+
+    def _text(self, match: re.Match[str]) -> str:
+        value = match[0][1:] if match[1] else self._look_up(match[2])
+        return value if isinstance(value, str) else json.dumps(value)
+
+
+def with_stand_ins(values: Any, masked: Any) -> Opened:
+    """`masked` is `values` with a stand-in for each secret."""
+    if masked == values:
         return Opened.plain(encode(values))
-    return Opened(
-        encode(values), encode(double), frozenset(map(str, leaves(values))) - frozenset(map(str, leaves(double)))
-    )
+    secrets = frozenset(map(str, leaves(values))) - frozenset(map(str, leaves(masked)))
+    return Opened(encode(values), encode(masked), secrets)
 
 
-def merged_layers(layers: Sequence[Opened]) -> Opened:
-    datas, doubles = (
-        [mapping_in(data, "values") for data in side] for side in zip(*(layer[:2] for layer in layers), strict=True)
-    )
-    return opened(merged(datas), merged(doubles))
+def merge_layers(layers: Sequence[Opened]) -> Opened:
+    real = merge_values(parse_values(layer.data, "values") for layer in layers)
+    return with_stand_ins(real, merge_values(parse_values(layer.double, "values") for layer in layers))
 
 
 def values_file(name: str, data: bytes, build: BuildContext) -> Opened:
-    mapping_in((found := open_file(name, data, build)).data, name)
-    return found
+    file = open_file(name, data, build)
+    parse_values(file.data, name)  # Only to validate it.
+    return file
 
 
-class UncheckedError(UnavailableError):
-    reason = "NotExpanded"
-
-
-def mapping_in(data: bytes, name: str) -> dict[str, Any]:
+def parse_values(data: bytes, name: str) -> dict[str, Any]:
     documents, errors = parse(data)
     if errors:
         raise SourceError(f"{name}:{errors[0].line}: {errors[0]}")
     found = [parsed.value for parsed in documents if parsed.value is not None]
     if not all(isinstance(value, dict) for value in found):
         raise SourceError(f"{name} must hold a mapping of values")
-    return merged(found)
+    return merge_values(found)
 
 
-def substituted(documents: Sequence[Document], files: Mapping[str, bytes]) -> FileContents:
-    values = merged(mapping_in(data, "values") for data in files.values())
+def substitute_values(documents: Sequence[Document], files: Mapping[str, bytes]) -> FileContents:
+    values = merge_values(parse_values(data, "values") for data in files.values())
 
     def look_up(name: str) -> Any:
         if (value := dig(values, *name.split("."))) is None:
             raise SourceError(f"there is no value {name}.{suggestion(name, values)}")
         return value
 
-    filler = Filler("values", look_up, ("labels", "annotations", "stringData"))
+    interpolator = Interpolator("values", look_up, ("labels", "annotations", "stringData"))
     contents = FileContents()
     for manifest, location in documents:
         try:
-            filled = read_manifests(location.file, encode(filler.fill(manifest, manifest["kind"] != "ConfigMap")))
+            filled = read_manifests(location.file, encode(interpolator.fill(manifest, manifest["kind"] != "ConfigMap")))
         except SourceError as error:
             filled = FileContents(problems=[Problem("UndefinedValue", str(error))])
         contents.documents += [Document(document.manifest, location) for document in filled.documents]
-        contents.problems += [
-            Problem(problem.reason, problem.message, location, None, problem.field) for problem in filled.problems
-        ]
+        for problem in filled.problems:
+            contents.problems.append(Problem(problem.reason, problem.message, location, None, problem.field))
     return contents
 
 
-def merged(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def merge_values(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
             is_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merged([result[key], value]) if is_nested else value
+            result[key] = merge_values([result[key], value]) if is_nested else value
     return result
+
+
+mapping_in = parse_values  # FORWARD
+merged = merge_values  # FORWARD

@@ -1,1 +1,1 @@
-"""Publishes an Asset's files to a bucket, as one node of the graph."""
+"""Publishes the files of an Asset to a bucket. Each Asset is one node of the graph."""

@@ -1,4 +1,4 @@
-"""What has been put into a bucket for one Asset. It is stored beside the records. See docs/formats.md."""
+"""The stored list of what one Asset has put into a bucket. It is kept beside the inventories. See docs/formats.md."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gitops.assets.spec import Bucket
+from gitops.assets.payload import Bucket
 from gitops.core.structs import replace
 from gitops.reconcile.inventory import decode_stored
 from gitops.reconcile.target import Target
@@ -18,16 +18,16 @@ FORMAT = 1
 ROLE = "files"
 
 
-class File(Struct, frozen=True, array_like=True):
-    source: str  # Its digest before the webhooks,
-    digest: str  # and after them.
+class PublishedFile(Struct, frozen=True, array_like=True):
+    source: str  # Its digest before the webhooks.
+    digest: str  # Its digest after them.
     size: int
     etag: str
     metadata: dict[str, Any] = {}
 
 
 class Leftover(Struct, frozen=True):
-    """Keys that we may have put there, and that are not known to be published."""
+    """Keys that we may have uploaded, but that are not among the published files."""
 
     bucket: Bucket
     names: tuple[str, ...]
@@ -39,32 +39,31 @@ class Publication(Struct, frozen=True, kw_only=True):
     uid: str
     bucket: Bucket
     webhooks: tuple[str, ...] = ()
-    files: dict[str, File] = {}
+    files: dict[str, PublishedFile] = {}
     leftovers: tuple[Leftover, ...] = ()
 
-    def mark(self, project: str, bucket: Bucket) -> str:
-        """It names the endpoint, so that giving a server another name does not delete what was just put there."""
+    @property
+    def etags(self) -> dict[str, str]:
+        return {name: file.etag for name, file in self.files.items()}
+
+    def owner_tag(self, project: str, bucket: Bucket) -> str:
+        """Includes the endpoint, so that renaming a server does not delete what was just uploaded by the new name."""
         return f"{project}:{self.uid}:{key_of(bucket.endpoint)[:8]}"
 
-    def leaving(self, bucket: Bucket, names: Iterable[str]) -> Publication:
+    def with_leftovers(self, bucket: Bucket, names: Iterable[str]) -> Publication:
+        """Adds the names to the leftovers, and drops every leftover that is a published file."""
         merged = {leftover.bucket: set(leftover.names) for leftover in self.leftovers}
         merged.setdefault(bucket, set()).update(names)
-        published = {self.bucket.prefix + name for name in self.files}
-
-        def left(at: Bucket) -> tuple[str, ...]:
-            return tuple(
-                sorted(
-                    name for name in merged[at] if at.place != self.bucket.place or at.prefix + name not in published
-                )
-            )
-
-        return replace(self, leftovers=tuple(Leftover(at, names) for at in merged if (names := left(at))))
+        published, leftovers = set(map(self.bucket.key, self.files)), []
+        for other, candidates in merged.items():
+            if left := sorted(name for name in candidates if other.key(name) not in published):
+                leftovers.append(Leftover(other, tuple(left)))
+        return replace(self, leftovers=tuple(leftovers))
 
 
 def load_publications(target: Target, project: str) -> dict[str, Publication]:
-    found = (
-        decode_stored(data, Publication, FORMAT, "The record of an Asset") for data in target.load_notes(project, ROLE)
-    )
+    notes = target.load_notes(project, ROLE)
+    found = (decode_stored(data, Publication, FORMAT, "The record of an Asset") for data in notes)
     return {publication.name: publication for publication in found}
 
 

@@ -1,27 +1,26 @@
-"""Brings a bucket to an Asset's files, and takes them out again.
+"""Uploads an Asset's files to its bucket, and deletes those that are no longer wanted.
 
-A key is on record before it is uploaded. It is deleted only after all uploads, and only while it bears our mark.
+A key is recorded before it is uploaded. It is deleted only after all uploads, and only while it has our owner tag.
 """
 
 from __future__ import annotations
 
-import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from msgspec import Struct
 
-from gitops.assets.payload import Payload
-from gitops.assets.publication import File, Leftover, Publication, load_publications, save_publication
-from gitops.assets.spec import Bucket
-from gitops.assets.stores import FileStore, StandIn, open_bucket
-from gitops.assets.webhooks import through_webhooks
+from gitops.assets.payload import Bucket, Payload
+from gitops.assets.publication import Publication, PublishedFile, load_publications, save_publication
+from gitops.assets.stores import FileStore, RecordedStore, open_bucket
+from gitops.assets.webhooks import run_webhooks
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.reconcile.target import Target
@@ -35,8 +34,8 @@ class Publisher(Struct, dict=True):
     target: Target
     project: str
     payloads: Mapping[str, Payload]
-    frozen: Collection[str]  # The Assets that are in Git, and whose files are not known.
-    login: Callable[[str], Login] | None  # Given a `secretRef`. None where the state file stands in for buckets.
+    unrendered: Collection[str]  # The Assets that are in Git, but whose files are not known.
+    login: Callable[[str], Login] | None  # Takes a `secretRef`. None if the state file stands in for buckets.
     adopt: bool
     stop: threading.Event
 
@@ -44,115 +43,98 @@ class Publisher(Struct, dict=True):
     def publications(self) -> dict[str, Publication]:
         return load_publications(self.target, self.project)
 
-    def listing(self, old: Publication) -> Mapping[str, str]:
+    def etags(self, old: Publication) -> Mapping[str, str]:
         with self._open(old, old.bucket, "BucketUnavailable") as store:
-            return store.listing() or {}
+            return store.etags() or {}
 
-    def due(self, old: Publication) -> list[Leftover]:
-        """What another Asset wants is left for that one to overwrite, so that a move leaves no gap."""
-        taken = (
-            {key for name, payload in self.payloads.items() if name != old.name for key in payload.keys}
-            if old.leftovers
-            else ()
-        )
-        names = (
-            [name for name in leftover.names if (*leftover.bucket.place, leftover.bucket.prefix + name) not in taken]
+    def deletable(self, old: Publication) -> dict[Bucket, set[str]]:
+        """The leftovers to delete. A key that another Asset wants is left for it to overwrite, so a move has no gap."""
+        others = [payload for name, payload in self.payloads.items() if name != old.name and old.leftovers]
+        wanted = {key for payload in others for key in payload.keys}
+        return {
+            leftover.bucket: {name for name in leftover.names if leftover.bucket.key(name) not in wanted}
             for leftover in old.leftovers
-        )
-        return [
-            Leftover(leftover.bucket, tuple(its)) for leftover, its in zip(old.leftovers, names, strict=True) if its
-        ]
+        }
 
     def publish(self, name: str) -> Publication:
         payload = self.payloads[name]
         old = self.publications.get(name) or Publication(name=name, uid=str(uuid.uuid4()), bucket=payload.bucket)
-        with (
-            self._open(old, payload.bucket, "UploadFailed") as store,
-            tempfile.TemporaryDirectory(prefix="gitops-") as scratch,
-        ):
-            old, files = self._upload(payload, old, store, Path(scratch))
-        new = replace(
-            old, bucket=payload.bucket, webhooks=tuple(webhook.summary for webhook in payload.webhooks), files=files
-        )
-        return self._clean_up(self._save(new.leaving(old.bucket, old.files)))
+        with self._open(old, payload.bucket, "UploadFailed") as store, TemporaryDirectory(prefix="gitops-") as scratch:
+            new = self._upload(payload, old, store, Path(scratch))
+        return self._save(self._clean_up(self._save(new.with_leftovers(old.bucket, old.files))))
 
-    def withdraw(self, name: str) -> None:
+    def unpublish(self, name: str) -> None:
         if old := self.publications.get(name):
-            left = self._clean_up(replace(old, files={}).leaving(old.bucket, old.files), is_last=True)
-            if left.leftovers:
+            if self._clean_up(replace(old, files={}).with_leftovers(old.bucket, old.files)).leftovers:
                 raise ObjectError("another Asset has yet to take over some of its keys", "CleanupFailed")
             save_publication(self.target, self.project, name, None)
             del self.publications[name]
 
-    def _upload(
-        self, payload: Payload, old: Publication, store: FileStore, scratch: Path
-    ) -> tuple[Publication, dict[str, File]]:
-        bucket, listed = payload.bucket, store.listing()
-        if listed is None and not bucket.create:
+    def _upload(self, payload: Payload, old: Publication, store: FileStore, scratch: Path) -> Publication:
+        bucket, etags = payload.bucket, store.etags()
+        if etags is None and not bucket.create:
             raise ObjectError(f"there is no bucket {bucket.name}. Make it, or set create: true", "BucketNotReady")
-        known = old.files if (bucket.place, bucket.prefix) == (old.bucket.place, old.bucket.prefix) else {}
-        intact = {name: file for name, file in known.items() if (listed or {}).get(name) == file.etag}
-        there = [name for name in payload.files if name in (listed or ()) and name not in intact]
-        self._refuse_others_keys(payload, there, known, store)
-        # For a mere repair, the webhooks see only what has to be put back.
-        is_repair = old.webhooks == tuple(webhook.summary for webhook in payload.webhooks) and (
-            {name: file.source for name, file in old.files.items()} == payload.manifest["spec"]["files"]
-        )
-        given = {name: content for name, content in payload.files.items() if not (is_repair and name in intact)}
-        contents, metadata = through_webhooks(payload.name, payload.webhooks, given, scratch, self.stop)
-        changed = [
-            name for name, content in contents.items() if name not in intact or intact[name].digest != content.digest
-        ]
-        if listed is None:
+        recorded = old.files if bucket.key("") == old.bucket.key("") else {}
+        intact = {name: file for name, file in recorded.items() if (etags or {}).get(name) == file.etag}
+        overwritten = [name for name in payload.files if name in (etags or ()) and name not in intact]
+        self._check_ownership(payload, overwritten, recorded, store)
+        # If only drift is repaired, the webhooks get only the files that have to be uploaded again.
+        old_digests = {name: file.source for name, file in old.files.items()}
+        is_repair = old.webhooks == payload.webhook_summaries and old_digests == payload.digests
+        inputs = {name: content for name, content in payload.files.items() if not (is_repair and name in intact)}
+        outputs, metadata = run_webhooks(payload.name, payload.webhooks, inputs, scratch, self.stop)
+        changed = [name for name in outputs if name not in intact or intact[name].digest != outputs[name].digest]
+        if etags is None:
             store.create()
-        old, mark = self._save(old.leaving(bucket, changed)), old.mark(self.project, bucket)
+        old, tag = self._save(old.with_leftovers(bucket, changed)), old.owner_tag(self.project, bucket)
         stored = {name: (file.size, file.etag) for name, file in intact.items()}
-        stored |= self._each(lambda name: store.put(name, contents[name], mark), changed)
-        files = {name: intact[name] for name in payload.files if name not in given}
-        files |= {
-            name: File(given[name].digest, content.digest, *stored[name], metadata.get(name, {}))
-            for name, content in contents.items()
-        }
-        return old, dict(sorted(files.items()))
+        stored |= self._in_parallel(lambda name: store.put(name, outputs[name], tag), changed)
+        files = {name: intact[name] for name in payload.files if name not in inputs}
+        for name, content in outputs.items():
+            files[name] = PublishedFile(inputs[name].digest, content.digest, *stored[name], metadata.get(name, {}))
+        return replace(old, bucket=bucket, webhooks=payload.webhook_summaries, files=dict(sorted(files.items())))
 
-    def _refuse_others_keys(
-        self, payload: Payload, there: Collection[str], known: Collection[str], store: FileStore
+    def _check_ownership(
+        self, payload: Payload, overwritten: Collection[str], recorded: Collection[str], store: FileStore
     ) -> None:
-        for other in (self.publications[name] for name in self.frozen if name in self.publications):
-            if shared := payload.keys & {(*other.bucket.place, other.bucket.prefix + name) for name in other.files}:
+        for other in (self.publications[name] for name in self.unrendered if name in self.publications):
+            if shared := payload.keys.intersection(map(other.bucket.key, other.files)):
                 raise ObjectError(f"the Asset {other.name} has the key {min(shared)[2]} too", "Duplicate")
-        for name, mark in self._each(store.mark_of, () if self.adopt else there).items():
-            # Only the mark shows that two spellings of an endpoint are one server.
-            for rival in self._rivals(payload, name, mark or ""):
-                raise ObjectError(f"the Asset {rival} has the key {payload.bucket.prefix}{name} too", "Duplicate")
-            if mark and name not in known and (project := mark.partition(":")[0]) != self.project:
-                raise ObjectError(
-                    f"{name} belongs to project {project}. To take it over, pass --adopt", "OwnedByOtherProject"
-                )
+        for name, tag in self._in_parallel(store.owner_tag, () if self.adopt else overwritten).items():
+            key = payload.bucket.prefix + name
+            if owner := self._other_owner(payload, key, tag):
+                raise ObjectError(f"the Asset {owner} has the key {key} too", "Duplicate")
+            if tag and name not in recorded and (project := tag.partition(":")[0]) != self.project:
+                message = f"{name} belongs to project {project}. To take it over, pass --adopt"
+                raise ObjectError(message, "OwnedByOtherProject")
 
-    def _rivals(self, payload: Payload, name: str, mark: str) -> Iterator[str]:
-        for other, wanted in self.payloads.items():
-            published, key = self.publications.get(other), payload.bucket.prefix + name
-            is_its = published and other != payload.name and mark == published.mark(self.project, wanted.bucket)
-            if is_its and wanted.bucket.name == payload.bucket.name and (*wanted.bucket.place, key) in wanted.keys:
-                yield other
+    def _other_owner(self, payload: Payload, key: str, tag: str | None) -> str | None:
+        """Another Asset that uploaded the key and still wants it. Only the tag shows if two endpoints are one."""
+        for name, other in self.payloads.items():
+            if name == payload.name or name not in self.publications or other.bucket.name != payload.bucket.name:
+                continue
+            has_its_tag = tag == self.publications[name].owner_tag(self.project, other.bucket)
+            if has_its_tag and (*other.bucket.address, key) in other.keys:
+                return name
+        return None
 
-    def _clean_up(self, old: Publication, is_last: bool = False) -> Publication:
-        due = {leftover.bucket: set(leftover.names) for leftover in self.due(old)}
+    def _clean_up(self, old: Publication) -> Publication:
+        deletable = self.deletable(old)
         for leftover in old.leftovers:
-            bucket, mark = leftover.bucket, old.mark(self.project, leftover.bucket)
+            bucket, tag = leftover.bucket, old.owner_tag(self.project, leftover.bucket)
             with self._open(old, bucket, "CleanupFailed") as store:
-                ours = [name for name, found in self._each(store.mark_of, leftover.names).items() if found == mark]
-                gone = self._each(store.delete, [name for name in ours if name in due.get(bucket, ())])
-            rest = replace(old, leftovers=tuple(leftover for leftover in old.leftovers if leftover.bucket != bucket))
-            old = rest.leaving(bucket, [name for name in ours if name not in gone])
-        return old if is_last else self._save(old)
+                tags = self._in_parallel(store.owner_tag, leftover.names)
+                ours = [name for name in tags if tags[name] == tag]
+                deleted = self._in_parallel(store.delete, [name for name in ours if name in deletable[bucket]])
+            rest = replace(old, leftovers=tuple(other for other in old.leftovers if other.bucket != bucket))
+            old = rest.with_leftovers(bucket, [name for name in ours if name not in deleted])
+        return old
 
     def _open(self, old: Publication, bucket: Bucket, reason: str) -> AbstractContextManager[FileStore]:
         if self.login is None:
-            return nullcontext(StandIn({name: file.etag for name, file in old.files.items()}))
-        # The keys that Git now has for a bucket are those that still work.
-        if (payload := self.payloads.get(old.name)) and payload.bucket.place == bucket.place:
+            return nullcontext(RecordedStore(old.etags))
+        # Prefer the credentials that Git has now, because the recorded ones may no longer work.
+        if (payload := self.payloads.get(old.name)) and payload.bucket.address == bucket.address:
             bucket = replace(payload.bucket, prefix=bucket.prefix)
         return open_bucket(bucket, self.login, reason)
 
@@ -162,7 +144,7 @@ class Publisher(Struct, dict=True):
             self.publications[publication.name] = publication
         return publication
 
-    def _each(self, call: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
+    def _in_parallel(self, call: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
         def unless_stopped(name: str) -> tuple[str, T]:
             if self.stop.is_set():
                 raise ObjectError("the run was interrupted", "Stopped")

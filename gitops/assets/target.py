@@ -1,10 +1,10 @@
-"""A target with Assets on it. To the planner an Asset is an object, whose live form is read from its bucket."""
+"""Buckets as a target. To the planner an Asset is an ordinary object, whose live state is read from its bucket."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any
 
 from gitops.assets.payload import manifest_of
 from gitops.assets.publication import Publication
@@ -17,18 +17,14 @@ from gitops.reconcile.health.rules import HEALTHY, Health
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.kinds import unknown_shape
 from gitops.reconcile.schema.shape import Schema
-from gitops.reconcile.target import Preview, Target, Unreadable, Wanted, Write
+from gitops.reconcile.target import Preview, Unreadable, Wanted, Write
 from gitops.sources.cache import key_of
 
 _LISTED_AT_ONCE = 4
 
 
-def with_assets(publisher: Publisher) -> Target:
-    return cast(Target, _WithAssets(publisher))
-
-
-class _WithAssets:
-    """It lasts for one plan, or one run of it, and lists each prefix once."""
+class TargetWithBuckets:
+    """Passes other objects to the cluster's target. It lasts for one plan or one apply, and lists each prefix once."""
 
     def __init__(self, publisher: Publisher) -> None:
         self._inner, self._publisher = publisher.target, publisher
@@ -41,21 +37,17 @@ class _WithAssets:
         return unknown_shape() if api_version == OUR_API_VERSION else self._inner.shape(api_version, kind)
 
     def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
-        assets = {
-            id: self.summarise(live, id) if isinstance(live, dict) else live
-            for id, live in self._assets(wanted).items()
-        }
-        return self._inner.summaries(_objects(wanted)) | assets
+        found = self._assets(wanted).items()
+        assets = {id: self.summarise(live, id) if isinstance(live, dict) else live for id, live in found}
+        return self._inner.summaries(_without_assets(wanted)) | assets
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
-        return self._inner.read(_objects(wanted)) | self._assets(wanted)
+        return self._inner.read(_without_assets(wanted)) | self._assets(wanted)
 
     def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
-        return (
-            summarise(live["metadata"], id, key_of(live)[:16])
-            if id.group_kind == ASSET
-            else self._inner.summarise(live, id)
-        )
+        if id.group_kind == ASSET:
+            return summarise(live["metadata"], id, key_of(live)[:16])
+        return self._inner.summarise(live, id)
 
     def health(self, live: Manifest) -> Health:
         return HEALTHY if live["apiVersion"] == OUR_API_VERSION else self._inner.health(live)
@@ -69,13 +61,13 @@ class _WithAssets:
         if write.id.group_kind != ASSET:
             return self._inner.apply(write)
         new = self._publisher.publish(write.id.name)
-        self._live[write.id] = live = self._as_object(new, {name: file.etag for name, file in new.files.items()})
+        self._live[write.id] = live = self._as_object(new, new.etags)
         return live
 
-    def delete(self, seen: ObjectMeta) -> bool:
-        if seen.id.group_kind != ASSET:
-            return self._inner.delete(seen)
-        self._publisher.withdraw(seen.id.name)
+    def delete(self, meta: ObjectMeta) -> bool:
+        if meta.id.group_kind != ASSET:
+            return self._inner.delete(meta)
+        self._publisher.unpublish(meta.id.name)
         return True
 
     def _assets(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
@@ -83,35 +75,29 @@ class _WithAssets:
         if unread := [id for id in ids if id not in self._live]:
             recorded = [self._publisher.publications.get(id.name) for id in unread]
             with ThreadPoolExecutor(_LISTED_AT_ONCE) as pool:
-                self._live.update(zip(unread, pool.map(self._look_at, recorded), strict=True))
+                self._live.update(zip(unread, pool.map(self._read_bucket, recorded), strict=True))
         return {id: self._live[id] for id in ids}
 
-    def _look_at(self, old: Publication | None) -> Manifest | Unreadable | None:
+    def _read_bucket(self, old: Publication | None) -> Manifest | Unreadable | None:
         if old is None:
             return None
         payload = self._publisher.payloads.get(old.name)
         try:
-            # What is about to be left need not answer for the new place to be filled.
-            is_staying = payload is not None and payload.bucket.place == old.bucket.place
-            return self._as_object(
-                old,
-                self._publisher.listing(old) if is_staying else {name: file.etag for name, file in old.files.items()},
-            )
+            # A move to another bucket must work even if the old one is unreachable.
+            is_staying = payload is not None and payload.bucket.address == old.bucket.address
+            return self._as_object(old, self._publisher.etags(old) if is_staying else old.etags)
         except ObjectError as error:
             return Unreadable(str(error))
 
     def _as_object(self, publication: Publication, listed: Mapping[str, str]) -> Manifest:
-        files = {
-            name: file.source if listed[name] == file.etag else ALTERED
-            for name, file in publication.files.items()
-            if name in listed
-        }
+        present = {name: file for name, file in publication.files.items() if name in listed}
+        files = {name: file.source if listed[name] == file.etag else ALTERED for name, file in present.items()}
         manifest = manifest_of(publication.name, publication.bucket, publication.webhooks, files)
-        if due := self._publisher.due(publication):
-            manifest["spec"]["keysToCleanUp"] = sum(len(leftover.names) for leftover in due)
+        if count := sum(map(len, self._publisher.deletable(publication).values())):
+            manifest["spec"]["keysToCleanUp"] = count
         manifest["metadata"]["uid"] = publication.uid
         return marks.with_mark(manifest, self._publisher.project, ObjectId(*ASSET, "", publication.name))
 
 
-def _objects(wanted: Wanted) -> Wanted:
+def _without_assets(wanted: Wanted) -> Wanted:
     return {id: version for id, version in wanted.items() if id.group_kind != ASSET}

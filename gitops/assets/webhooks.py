@@ -1,4 +1,4 @@
-"""Calls an Asset's webhooks. Nothing is uploaded until all have accepted all of it. See docs/assets.md."""
+"""Calls an Asset's webhooks. Nothing is uploaded until every webhook has accepted every file. See docs/assets.md."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ import msgspec
 import urllib3
 from msgspec import Struct
 
-from gitops.assets.payload import Content, digest_of
-from gitops.assets.spec import STAGES, Webhook
+from gitops.assets.payload import Content, Webhook, digest_of
 from gitops.core.network import cause_of
 from gitops.errors import ObjectError, SourceError
 from gitops.sources.folder import FolderTree
@@ -26,60 +25,60 @@ from gitops.version import __version__
 T = TypeVar("T")
 
 BATCH_BYTES, BATCH_FILES = 4 * 2**20, 500
-_LARGEST_ANSWER, _LARGEST_METADATA, _LONGEST_MESSAGE = 256 * 2**20, 16 * 2**10, 2000
+_MAX_ANSWER_BYTES, _MAX_METADATA_BYTES, _MAX_MESSAGE = 256 * 2**20, 16 * 2**10, 2000
+# In the order in which the types run.
 _REASONS = {"mutate": "MutationFailed", "validate": "ValidationFailed", "metadata": "MetadataFailed"}
 
 
-class _File(Struct):
+class _WebhookFile(Struct):
     path: str
     content: bytes
 
 
-class _Accepted(Struct):
+class _ValidateAnswer(Struct):
     pass
 
 
-class _Mutated(Struct):
-    files: list[_File] | None = None
+class _MutateAnswer(Struct):
+    files: list[_WebhookFile] | None = None
 
 
-class _Described(Struct):
+class _MetadataAnswer(Struct):
     metadata: dict[str, dict[str, Any]] | None = None
 
 
-def through_webhooks(
+def run_webhooks(
     asset: str, webhooks: Sequence[Webhook], given: Mapping[str, Content], scratch: Path, stop: threading.Event
 ) -> tuple[dict[str, Content], dict[str, dict[str, Any]]]:
-    """Gives the files as they are to be published, and their metadata. What is mutated is kept in `scratch`."""
+    """Returns the files to publish, and their metadata. Mutated files are written to `scratch`."""
     files, metadata, tree = dict(given), dict[str, dict[str, Any]](), FolderTree(scratch)
-    for webhook in sorted(webhooks, key=lambda webhook: STAGES.index(webhook.type)):
+    for webhook in sorted(webhooks, key=lambda webhook: list(_REASONS).index(webhook.type)):
         try:
             for batch in _batches(dict(files)):
                 if stop.is_set():
                     raise ObjectError("the run was interrupted", "Stopped")
                 answer, sent = _post(webhook, asset, batch), {file.path for file in batch}
                 if webhook.type == "mutate":
-                    for file in _decoded(answer, _Mutated).files or ():
+                    for file in _decoded(answer, _MutateAnswer).files or ():
                         (scratch / (path := os.urandom(12).hex())).write_bytes(file.content)
-                        files[_among(file.path, sent)] = Content(tree, path, digest_of(tree, path))
+                        files[_require_sent(file.path, sent)] = Content(tree, path, digest_of(tree, path))
                 elif webhook.type == "metadata":
-                    for name, more in (_decoded(answer, _Described).metadata or {}).items():
-                        metadata.setdefault(_among(name, sent), {}).update(more)
-                        if len(msgspec.json.encode(metadata[name])) > _LARGEST_METADATA:
-                            raise SourceError(f"gave {name} more than {_LARGEST_METADATA // 2**10} KiB of metadata")
+                    for name, more in (_decoded(answer, _MetadataAnswer).metadata or {}).items():
+                        metadata.setdefault(_require_sent(name, sent), {}).update(more)
+                        if len(msgspec.json.encode(metadata[name])) > _MAX_METADATA_BYTES:
+                            raise SourceError(f"gave {name} more than {_MAX_METADATA_BYTES // 2**10} KiB of metadata")
                 else:
-                    _decoded(answer, _Accepted)
+                    _decoded(answer, _ValidateAnswer)
         except SourceError as error:
             raise ObjectError(f"{webhook} {error}", _REASONS[webhook.type]) from None
         except OSError as error:
-            raise ObjectError(
-                f"the answer of {webhook} cannot be kept: {error.strerror}", _REASONS[webhook.type]
-            ) from None
+            message = f"the answer of {webhook} cannot be kept: {error.strerror}"
+            raise ObjectError(message, _REASONS[webhook.type]) from None
     return files, metadata
 
 
-def _batches(files: Mapping[str, Content]) -> Iterator[list[_File]]:
-    batch, size = list[_File](), 0
+def _batches(files: Mapping[str, Content]) -> Iterator[list[_WebhookFile]]:
+    batch, size = list[_WebhookFile](), 0
     for name in sorted(files):
         try:
             data = files[name].tree.read(files[name].path)
@@ -88,13 +87,14 @@ def _batches(files: Mapping[str, Content]) -> Iterator[list[_File]]:
         if batch and (size + len(data) > BATCH_BYTES or len(batch) == BATCH_FILES):
             yield batch
             batch, size = [], 0
-        batch.append(_File(name, data))
+        batch.append(_WebhookFile(name, data))
         size += len(data)
-    yield from [batch] if batch else []
+    if batch:
+        yield batch
 
 
-def _post(webhook: Webhook, asset: str, batch: Sequence[_File]) -> bytes:
-    """The timeout is for the whole exchange, however slowly the answer drips."""
+def _post(webhook: Webhook, asset: str, batch: Sequence[_WebhookFile]) -> bytes:
+    """The timeout covers the whole exchange, so a server that answers slowly cannot extend it."""
     body = msgspec.json.encode({"asset": asset, "parameters": webhook.parameters, "files": batch})
     answers: SimpleQueue[tuple[int, bytes] | Exception] = SimpleQueue()
     threading.Thread(target=lambda: answers.put(_exchange(webhook, body)), name="webhook", daemon=True).start()
@@ -105,15 +105,15 @@ def _post(webhook: Webhook, asset: str, batch: Sequence[_File]) -> bytes:
     if isinstance(answer, Exception):
         raise SourceError(f"cannot be reached: {cause_of(answer)}")
     status, data = answer
-    if len(data) > _LARGEST_ANSWER:
-        raise SourceError(f"answered with more than {_LARGEST_ANSWER // 2**20} MiB")
+    if len(data) > _MAX_ANSWER_BYTES:
+        raise SourceError(f"answered with more than {_MAX_ANSWER_BYTES // 2**20} MiB")
     if status == 200:
         return data
     message = data.decode(errors="replace")
     with suppress(msgspec.DecodeError, KeyError, TypeError, UnicodeError, RecursionError):
         message = str(msgspec.json.decode(data)["message"])
     verdict = "refused it" if status == 422 else f"answered with status {status}"
-    raise SourceError(f"{verdict}: {message.strip()[:_LONGEST_MESSAGE]}".removesuffix(": "))
+    raise SourceError(f"{verdict}: {message.strip()[:_MAX_MESSAGE]}".removesuffix(": "))
 
 
 def _exchange(webhook: Webhook, body: bytes) -> tuple[int, bytes] | Exception:
@@ -131,7 +131,7 @@ def _exchange(webhook: Webhook, body: bytes) -> tuple[int, bytes] | Exception:
                 timeout=webhook.timeout + 1,
                 preload_content=False,
             )
-            return response.status, response.read(_LARGEST_ANSWER + 1)
+            return response.status, response.read(_MAX_ANSWER_BYTES + 1)
     except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
         return error
 
@@ -143,7 +143,7 @@ def _decoded(answer: bytes, form: type[T]) -> T:
         raise SourceError(f"gave an answer that makes no sense: {error}") from None
 
 
-def _among(name: str, sent: set[str]) -> str:
+def _require_sent(name: str, sent: set[str]) -> str:
     if name not in sent:
         raise SourceError(f"answered with the path {name[:200]}, which is outside the files that it was sent")
     return name

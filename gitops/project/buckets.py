@@ -1,13 +1,14 @@
-"""Joins a cycle's target with the buckets of its Assets, and finds their keys."""
+"""Adds the buckets of a cycle's Assets to its target, with their credentials."""
 
 from __future__ import annotations
 
 import threading
+from typing import cast
 
-from gitops.apps.source_spec import Named
+from gitops.apps.source_spec import DataRef
 from gitops.apps.values import Lookup
 from gitops.assets.publisher import Publisher
-from gitops.assets.target import with_assets
+from gitops.assets.target import TargetWithBuckets
 from gitops.model import SECRET
 from gitops.project.destination import Destination
 from gitops.project.project import Project, live_reader
@@ -16,7 +17,7 @@ from gitops.reconcile.target import Target
 from gitops.sources.remote.login import Login
 
 
-def publishing(
+def target_with_buckets(
     project: Project, destination: Destination, desired: Desired, home: Lookup | None, stop: threading.Event
 ) -> Target:
     def login(secret_ref: str) -> Login:
@@ -25,7 +26,7 @@ def publishing(
         in_git = {id: manifest for id, manifest, _ in desired.graph.resources.values() if id.group_kind == SECRET}
         lookup = Lookup(project.source.tree, project.source.root, "", live_reader(destination.target), home, in_git)
         namespace, _, name = secret_ref.partition("/")
-        return Login(lookup.data(Named("Secret", namespace, name), "")[0])
+        return Login(lookup.data(DataRef("Secret", namespace, name), "")[0])
 
     assets = [instance for instance in desired.instances if instance.key.is_asset and not instance.is_removed]
     publisher = Publisher(
@@ -37,4 +38,7 @@ def publishing(
         project.options.adopt,
         stop,
     )
-    return with_assets(publisher)
+    return cast(Target, TargetWithBuckets(publisher))
+
+
+publishing = target_with_buckets  # FORWARD

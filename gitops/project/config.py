@@ -1,17 +1,19 @@
-"""`gitops.yaml`."""
+"""Reads `gitops.yaml`. See docs/configuration.md."""
 
+# ruff: noqa: RUF012 (msgspec copies mutable defaults)
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import field
+from msgspec.structs import force_setattr
 
-from gitops.apps.selector import read_labels
-from gitops.apps.source_spec import relative_path
+from gitops.apps import schema
+from gitops.apps.schema import DnsLabel, Glob, Labels, Parsed, RelativePath, Spec, Text
 from gitops.core import fieldpath
 from gitops.core.fieldpath import Steps
 from gitops.core.structs import replace
@@ -29,47 +31,76 @@ from gitops.sources.source import Source, at_commit
 from gitops.sources.tree import Entry, follow, relative
 
 _COMMITS_TRIED = 20
+# URLs often hold secrets, and nested settings are too long to quote.
+_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd")
 
 
-class Receiver(NamedTuple):
-    url: str
-    variable: str  # Of the environment, that holds the URL.
-    format: str
+class Receiver(Spec, frozen=True):
+    address: Text = field(name="url")
+    format: Literal["json", "slack"] = "json"
+
+    def __post_init__(self) -> None:
+        # A variable must be the whole URL. Otherwise a commit could send any variable to a server of its choice.
+        if not self.variable and (not re.match(r"https?://", self.address) or "${" in self.address):
+            raise Fault(("url",), "url must be an http or https URL, or ${NAME} for one from the environment")
+
+    @property
+    def variable(self) -> str:
+        """The environment variable that holds the URL, if any."""
+        return self.address.strip("${}") if re.fullmatch(r"\$\{\w+\}|\$\w+", self.address) else ""
+
+    @property
+    def url(self) -> str:
+        return "" if self.variable else self.address
 
 
-class EntryPoint(NamedTuple):
-    """Where a cluster that Flux or Argo CD deploys starts. Its paths are relative to the root."""
+class EntryPoint(Spec, frozen=True):
+    """Where Flux or Argo CD starts to deploy a cluster. The paths are relative to the root."""
 
-    name: str
-    path: str
-    values: tuple[str, ...] = ()
+    path: RelativePath
+    name: Text = ""
+    values: tuple[RelativePath, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "name", self.name or self.path or ".")
+
+    def __iter__(self) -> Iterator[Any]:  # FORWARD
+        return iter((self.name, self.path, self.values))  # FORWARD
 
 
-class ArgoCluster(NamedTuple):
-    name: str
-    server: str
-    labels: dict[str, str]
-    annotations: dict[str, str]
+class ArgoCluster(Spec, frozen=True):
+    name: Text
+    server: Text
+    labels: Labels = {}
+    annotations: Labels = {}
+
+    def __getitem__(self, index: slice) -> Any:  # FORWARD
+        return (self.name, self.server)[index]  # FORWARD
 
 
-class ArgoSettings(Struct, frozen=True):
+class ArgoSettings(Spec, frozen=True):
     clusters: tuple[ArgoCluster, ...] = ()
-    plugins: dict[str, str] = {}  # By a plugin's name, what its folder is rendered as.
+    plugins: dict[str, Literal["kustomize", "helm", "directory"]] = {}  # What each plugin's folder is rendered as.
 
 
-class Config(Struct, frozen=True):
-    project: str | None = None
-    context: str | None = None
-    cluster_id: str | None = None
-    state: str | None = None
-    namespace: str | None = None
-    record_namespace: str | None = None
-    exclude: tuple[str, ...] = ()
-    allow_delete: tuple[str, ...] = ()
-    ignore: tuple[IgnoreRule, ...] = ()
+class _IgnoreSpec(IgnoreRule, frozen=True, forbid_unknown_fields=True):
+    id: Parsed[str, _read_id_glob]
+    paths: tuple[Parsed[fieldpath.Pattern, _read_field_path], ...]
+
+
+class Config(Spec, frozen=True):
+    project: DnsLabel | None = None
+    context: Text | None = None
+    cluster_id: Text | None = None
+    state: Text | None = None
+    namespace: DnsLabel | None = None
+    record_namespace: DnsLabel | None = None
+    exclude: tuple[Glob, ...] = ()
+    allow_delete: tuple[Parsed[str, _read_id_glob], ...] = ()
+    ignore: tuple[_IgnoreSpec, ...] = ()
     notify: tuple[Receiver, ...] = ()
-    mirrors: dict[str, str] = {}
-    entry_points: tuple[EntryPoint, ...] = ()
+    mirrors: Parsed[dict[str, str], read_mirrors] = {}
+    entry_points: Parsed[tuple[EntryPoint, ...], _read_entry_points] = ()
     argocd: ArgoSettings = field(default_factory=ArgoSettings)
 
     @property
@@ -77,7 +108,7 @@ class Config(Struct, frozen=True):
         return self.project, self.context, self.cluster_id, self.state, self.record_namespace
 
     def under(self, today: Config) -> Config:
-        """For an old commit. The target, consent to deletes and the receivers do not go back with it."""
+        """For an old commit: how it is rendered stays, and the target, consent to deletes and the rest are today's."""
         return replace(today, namespace=self.namespace, exclude=self.exclude, ignore=self.ignore)
 
 
@@ -93,7 +124,7 @@ def read_config(source: Source) -> Config:
 
 
 def contexts_below(source: Source) -> Iterator[tuple[str, str]]:
-    """Each folder, one or two levels down, whose own gitops.yaml names a context."""
+    """Each folder, up to two levels down, whose own gitops.yaml names a context, with that context."""
     tree, pending = source.tree, [(source.start, 0)] if source.is_on_disk else []
     for folder, depth in pending:
         with suppress(SourceError, InputError):
@@ -106,20 +137,13 @@ def contexts_below(source: Source) -> Iterator[tuple[str, str]]:
 
 
 def last_good_config(source: Source, build: BuildContext) -> Config:
-    """A broken gitops.yaml must not take the commands for incidents down with it. An old one gives no consent."""
+    """A broken gitops.yaml must not break the commands for incidents. An older one's `allowDelete` is ignored."""
     try:
         return read_config(source)
     except InputError as error:
-        log = (
-            "log",
-            f"-{_COMMITS_TRIED}",
-            "--no-show-signature",
-            "--format=%H",
-            source.commit,
-            "--",
-            source.config_file or "",
-        )
-        for commit in source.repository.output("--literal-pathspecs", *log).split() if source.commit else ():
+        log = ("--literal-pathspecs", "log", f"-{_COMMITS_TRIED}", "--no-show-signature", "--format=%H")
+        commits = source.repository.output(*log, source.commit, "--", source.config_file or "") if source.commit else ""
+        for commit in commits.split():
             with suppress(InputError, SourceError):
                 if earlier := at_commit(source, commit, build):
                     config = replace(read_config(earlier), allow_delete=())
@@ -139,14 +163,8 @@ def parse_config(name: str, data: bytes) -> Config:
         if not isinstance(parsed.value, dict):
             faults.append((parsed.line, "the file must be a mapping, such as project: shop"))
             continue
-        for key, value in parsed.value.items():
-            try:
-                settings.known(key, _KEYS, ())
-                if value is not None:
-                    values[_KEYS[key][0]] = _KEYS[key][1](value, (key,))
-            except Fault as fault:
-                lines = (parsed.lines.get(fault.steps[:length]) for length in range(len(fault.steps), 0, -1))
-                faults.append((next(filter(None, lines), parsed.line), str(fault)))
+        values, wrong_keys = schema.convert_keys(Config, parsed.value, ())
+        faults += [(schema.line_of(fault, parsed.lines, parsed.line), str(fault)) for fault in wrong_keys]
         if "context" in values and "state" in values:
             faults.append((parsed.lines.get(("state",), parsed.line), "give context or state, not both"))
     if faults:
@@ -160,17 +178,14 @@ def settings_changes(old: Config, new: Config) -> list[str]:
             return f"{value.id} ({', '.join(map(fieldpath.show, value.paths))})"
         return ", ".join(map(shown, value)) or "(none)" if isinstance(value, tuple) else str(value or "(none)")
 
-    # URLs often hold secrets, and nested settings are too long to quote.
     return [
-        f"{key} changes"
-        if key in ("notify", "mirrors", "entryPoints", "argocd")
-        else f"{key} changes from {shown(before)} to {shown(after)}"
-        for key, (name, _) in _KEYS.items()
-        if (before := getattr(old, name)) != (after := getattr(new, name))
+        f"{key} changes" if key in _NOT_QUOTED else f"{key} changes from {shown(before)} to {shown(after)}"
+        for key, setting in schema.keys_of(Config).items()
+        if (before := getattr(old, setting.name)) != (after := getattr(new, setting.name))
     ]
 
 
-def _path(value: Any, steps: Steps) -> fieldpath.Pattern:
+def _read_field_path(value: Any, steps: Steps) -> fieldpath.Pattern:
     try:
         path = fieldpath.parse(settings.text(value, steps))
     except ValueError as error:
@@ -180,86 +195,22 @@ def _path(value: Any, steps: Steps) -> fieldpath.Pattern:
     return ("data", *path[1:]) if path[0] == "stringData" else path
 
 
-def _id_glob(value: Any, steps: Steps) -> str:
-    """The short names that `why` takes would match nothing here, and a rule would be silently lost."""
-    kind, slash, rest = (glob := settings.text(value, steps)).partition("/")
+def _read_id_glob(value: Any, steps: Steps) -> str:
+    """Rejects the short names that `why` accepts. They would match nothing, and the rule would be silently ignored."""
+    glob = settings.text(value, steps)
+    kind, slash, rest = glob.partition("/")
     if slash and re.fullmatch(r"[A-Za-z]+", kind):
-        builtin = [
-            ObjectId(*group_kind, "", rest)
-            for group_kind in builtin_kinds().known
-            if group_kind[1].lower() == kind.lower()
-        ]
-        if kind[0].islower() or (builtin and all(id.local != glob for id in builtin)):
-            example = builtin[0].local if builtin else "Deployment.apps/shop/web"
+        known = builtin_kinds().known
+        builtin = [ObjectId(group, name, "", rest).local for group, name in known if name.lower() == kind.lower()]
+        if kind[0].islower() or (builtin and glob not in builtin):
+            example = builtin[0] if builtin else "Deployment.apps/shop/web"
             raise Fault(steps, f"{glob} matches no object. Write its ID as diff shows it, such as {example}")
     return glob
 
 
-def _ignore_rule(value: Any, steps: Steps) -> IgnoreRule:
-    rule = settings.mapping(value, steps, ("id", "paths"))
-    return IgnoreRule(
-        _id_glob(rule.get("id"), (*steps, "id")), settings.list_of(_path)(rule.get("paths"), (*steps, "paths"))
-    )
-
-
-def _receiver(value: Any, steps: Steps) -> Receiver:
-    receiver = settings.mapping(value, steps, ("url", "format"))
-    if receiver.get("format", "json") not in ("json", "slack"):
-        raise Fault((*steps, "format"), "format must be json or slack")
-    url = settings.text(receiver.get("url"), (*steps, "url"))
-    # Only a whole URL, or a commit could have any variable sent to a server of its choice.
-    named = re.fullmatch(r"\$\{(\w+)\}|\$(\w+)", url)
-    if not named and (not re.match(r"https?://", url) or "${" in url):
-        raise Fault((*steps, "url"), "url must be an http or https URL, or ${NAME} for one from the environment")
-    return Receiver("" if named else url, (named[1] or named[2]) if named else "", receiver.get("format", "json"))
-
-
-def _entry_point(value: Any, steps: Steps) -> EntryPoint:
-    given = settings.mapping(value, steps, EntryPoint._fields)
-    path = relative_path(given.get("path"), (*steps, "path"))
-    name = settings.text(given.get("name", path or "."), (*steps, "name"))
-    return EntryPoint(name, path, settings.list_of(relative_path)(given.get("values", []), (*steps, "values")))
-
-
-def _entry_points(value: Any, steps: Steps) -> tuple[EntryPoint, ...]:
-    entries = settings.list_of(_entry_point)(value, steps)
+def _read_entry_points(value: Any, steps: Steps) -> Any:
+    entries = schema.convert(tuple[EntryPoint, ...], value, steps)
     for index, entry in enumerate(entries):
         if any(other.name == entry.name for other in entries[:index]):
             raise Fault((*steps, index), f"two entry points have the name {entry.name}")
     return entries
-
-
-def _argo_cluster(value: Any, steps: Steps) -> ArgoCluster:
-    given = settings.mapping(value, steps, ArgoCluster._fields)
-    return ArgoCluster(
-        settings.text(given.get("name"), (*steps, "name")),
-        settings.text(given.get("server"), (*steps, "server")),
-        read_labels(given.get("labels", {}), (*steps, "labels")),
-        read_labels(given.get("annotations", {}), (*steps, "annotations")),
-    )
-
-
-def _argocd(value: Any, steps: Steps) -> ArgoSettings:
-    given = settings.mapping(value, steps, ("clusters", "plugins"))
-    plugins = settings.mapping(given.get("plugins", {}), (*steps, "plugins"))
-    for name, renderer in plugins.items():
-        if renderer not in ("kustomize", "helm", "directory"):
-            raise Fault((*steps, "plugins", name), f"the plugin {name} must be kustomize, helm or directory")
-    return ArgoSettings(settings.list_of(_argo_cluster)(given.get("clusters", []), (*steps, "clusters")), plugins)
-
-
-_KEYS: dict[str, tuple[str, Callable[[Any, Steps], Any]]] = {
-    "project": ("project", settings.label),
-    "context": ("context", settings.text),
-    "clusterId": ("cluster_id", settings.text),
-    "state": ("state", settings.text),
-    "namespace": ("namespace", settings.label),
-    "recordNamespace": ("record_namespace", settings.label),
-    "exclude": ("exclude", settings.list_of(settings.glob)),
-    "allowDelete": ("allow_delete", settings.list_of(_id_glob)),
-    "ignore": ("ignore", settings.list_of(_ignore_rule)),
-    "notify": ("notify", settings.list_of(_receiver)),
-    "mirrors": ("mirrors", read_mirrors),
-    "entryPoints": ("entry_points", _entry_points),
-    "argocd": ("argocd", _argocd),
-}

@@ -1,4 +1,4 @@
-"""Finds the delete hooks of what is being removed. A record holds no manifests, so they come from Git."""
+"""Finds the delete hooks of removed Apps. An inventory holds no manifests, so the hooks are rendered from Git."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from gitops.apps.values import Lookup
-from gitops.core import hooks
+from gitops.core.hooks import hook_of
 from gitops.core.structs import replace
 from gitops.errors import InputError, SourceError
 from gitops.model import InstanceKey, Resource
@@ -25,38 +25,33 @@ from gitops.sources.source import at_commit
 def with_delete_hooks(
     desired: Desired,
     project: Project,
-    records: Mapping[InstanceKey, Inventory],
+    inventories: Mapping[InstanceKey, Inventory],
     cluster: Target | None,
     destroying: bool,
     home: Lookup | None,
 ) -> Desired:
-    def found(instance: Instance) -> tuple[Resource, ...]:
-        record = records.get(instance.key)
-        if not (instance.is_removed and record and any(entry.is_delete_hook for entry in record.entries)):
-            return ()
-        for commit in dict.fromkeys(
-            [*([None] if destroying else []), *filter(None, (record.applied, record.attempted))]
-        ):
+    def with_hooks(instance: Instance) -> Instance:
+        inventory = inventories.get(instance.key)
+        if not (instance.is_removed and inventory and any(entry.is_delete_hook for entry in inventory.entries)):
+            return instance
+        commits = dict.fromkeys(filter(None, (inventory.applied, inventory.attempted)))
+        # `destroy` first tries the source as it is now.
+        for commit in [None, *commits] if destroying else commits:
             with suppress(InputError, SourceError):
                 source = project.source if commit is None else at_commit(project.source, commit, project.build)
                 if source:
-                    build = replace(project.build, pins=record.fetched, memo=Memo(project.build.memo))
-                    then = replace(project, source=source, config=read_config(source), build=build)
+                    build = replace(project.build, pins=inventory.fetched, memo=Memo(project.build.memo))
+                    old = replace(project, source=source, config=read_config(source), build=build)
                     cluster_ref = ClusterRef(home is None, names=tuple(filter(None, [instance.key.cluster])))
-                    expansion = then.expansion(desired.kinds, cluster, cluster_ref=cluster_ref, home=home)
+                    expansion = old.expansion(desired.kinds, cluster, cluster_ref=cluster_ref, home=home)
                     earlier = desired_of(expansion, desired.kinds, instance.origin, cluster_ref=cluster_ref)[0]
-                    if its_hooks := delete_hooks(earlier, instance.key):
-                        return its_hooks
-        return ()
+                    if found := delete_hooks(earlier, instance.key):
+                        return replace(instance, delete_hooks=found)
+        return instance
 
-    instances = [
-        replace(other, delete_hooks=its_hooks) if (its_hooks := found(other)) else other for other in desired.instances
-    ]
-    return replace(desired, instances=instances)
+    return replace(desired, instances=list(map(with_hooks, desired.instances)))
 
 
 def delete_hooks(desired: Desired, key: InstanceKey) -> tuple[Resource, ...]:
-    resources = (resource for instance in desired.instances if instance.key == key for resource in instance.resources)
-    return tuple(
-        resource for resource in resources if (hook := hooks.hook_of(resource.manifest)) and hook.when("delete")
-    )
+    resources = desired.by_key[key].resources if key in desired.by_key else ()
+    return tuple(resource for resource in resources if (hook := hook_of(resource.manifest)) and hook.when("delete"))

@@ -1,4 +1,4 @@
-"""From the manifests of each App, and the records of those that have left, to one desired set and one graph."""
+"""Turns the rendered Apps, and the inventories of those that have left Git, into the desired state and its graph."""
 
 from __future__ import annotations
 
@@ -6,25 +6,18 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
-from gitops.apps.expansion import Expansion
+from gitops.apps.expansion import Expansion, RenderedApp, is_extra
 from gitops.apps.placement import Layout
-from gitops.apps.rendered_app import RenderedApp, is_extra
-from gitops.apps.spec import Asset, Catalog
+from gitops.apps.spec import Catalog
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.inventory.cluster_records import app_ref_of
-from gitops.model import ASSET, InstanceKey, Notice, ObjectId, Origin, Resource
-from gitops.project.boundaries import (
-    abandoned_folders,
-    shared_keys,
-    sparing_failed_apps,
-    with_git_winning,
-    without_overlap,
-)
+from gitops.model import InstanceKey, Notice, ObjectId, Origin, Resource
+from gitops.project import boundaries
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
-from gitops.reconcile.instance import Instance, left_alone, left_behind
+from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import Kinds
@@ -38,152 +31,120 @@ def desired_of(
     earlier: Desired | None = None,
     cluster_ref: ClusterRef = HOME,
 ) -> tuple[Desired, list[Problem]]:
-    """The problems are those that stop the whole cluster's run. An App's own are in its instance."""
-    parts, recorded = expansion.parts, recorded or {}
-    kinds = kinds.with_crds(document.manifest for part in parts for document in part.contents.documents)
-    root, *instances = (_instance(part, expansion.layout, kinds, origin, earlier) for part in parts)
-    problems = _explained(root.problems, expansion)
-    is_foreign = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
-    has_fleet = cluster_ref.is_home and any(expansion.layout.on_cluster)
-    root = replace(
-        root,
-        state="suspended" if is_foreign else "rendered",
-        problems=(),
-        is_empty=expansion.is_empty,
-        has_fleet=has_fleet,
-    )
-    instances = [root, *instances]
-    warnings = [warning for part in parts for warning in part.contents.warnings]
-    if any(part.is_extra for part in parts):
-        instances = with_git_winning(instances, {part.key for part in parts if part.is_extra}, recorded)
+    """The returned problems stop the run on this cluster. The problems of one App are in its instance."""
+    apps, layout, recorded = expansion.apps, expansion.layout, recorded or {}
+    kinds = kinds.with_crds(document.manifest for app in apps for document in app.contents.documents)
+    root, *instances = (_instance(app, layout, kinds, origin, earlier) for app in apps)
+    problems = _explain_duplicates(root.problems, expansion)
+    is_another_home = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
+    root = replace(root, state="suspended" if is_another_home else "rendered", problems=(), is_empty=expansion.is_empty)
+    instances.insert(0, replace(root, has_fleet=cluster_ref.is_home and any(layout.on_cluster)))
+    warnings = [warning for app in apps for warning in app.contents.warnings]
+    if any(app.is_extra for app in apps):
+        instances = boundaries.fail_conflicting_extras(instances, recorded)
     if expansion.unbounded or any(instance.state == "failed" for instance in instances):
-        instances = sparing_failed_apps(instances, expansion.unbounded, recorded, warnings)
-    if len(parts) > 1:
-        instances, claimed_twice = without_overlap(instances)
-        problems += [*claimed_twice, *shared_keys(instances)]
-    own = (record for record in recorded.values() if record.is_stored and _is_from(record, origin))
-    problems += abandoned_folders(expansion, map(app_ref_of, own)) if cluster_ref.is_home else ()
-    instances += _left_behind(instances, expansion, recorded, cluster_ref)
+        instances = boundaries.protect_failed_apps(instances, expansion.unbounded, recorded, warnings)
+    if len(apps) > 1:
+        instances = boundaries.without_duplicates(instances, problems)
+        problems += boundaries.duplicate_bucket_keys(instances)
+    if cluster_ref.is_home:
+        ours = (inventory for inventory in recorded.values() if inventory.is_stored and _is_from(inventory, origin))
+        problems += boundaries.abandoned_folders(expansion, map(app_ref_of, ours))
+    instances += _only_in_inventory(instances, layout, recorded, cluster_ref)
     removed = {instance.key.app for instance in instances if instance.is_removed}
-    warnings += [
-        Notice("NoCluster", f"App {app.name} is still in Git, but its selector matches no Cluster", None, app.location)
-        for app in expansion.layout.unmatched
-        if app.name in removed
-    ]
-    # The home cluster's broken groups are not among this cluster's instances, and may hide some that are.
-    if hider := next(
-        (
-            placement.key
-            for placement in expansion.layout.on_cluster.get("", ())
-            if placement.may_hide and not cluster_ref.is_home
-        ),
-        None,
-    ):
-        instances = [
-            replace(instance, doubt=f"it may have moved into {hider.title}, which failed.") for instance in instances
-        ]
+    for spec in layout.unmatched:
+        if spec.name in removed:
+            message = f"App {spec.name} is still in Git, but its selector matches no Cluster"
+            warnings.append(Notice("NoCluster", message, None, spec.location))
+    # A broken group on the home cluster is not an instance of this cluster, but it may have children here.
+    broken = [placement.key for placement in layout.on_cluster.get("", ()) if placement.is_incomplete]
+    if broken and not cluster_ref.is_home:
+        reason = f"it may have moved into {broken[0].title}, which failed."
+        instances = [replace(instance, doubt=reason) for instance in instances]
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
-    return Desired(instances, graph, kinds, warnings, frozenset(expansion.inputs)), [*problems, *graph_problems]
+    return Desired(instances, graph, kinds, warnings, expansion.inputs), [*problems, *graph_problems]
 
 
-def _is_from(record: Inventory, origin: Origin) -> bool:
-    return not record.origins or any(other.reads_same_files(origin) for other in record.origins)
+def _is_from(inventory: Inventory, origin: Origin) -> bool:
+    return not inventory.origins or any(other.reads_same_files(origin) for other in inventory.origins)
 
 
-def _left_behind(
-    instances: Sequence[Instance],
-    expansion: Expansion,
-    recorded: Mapping[InstanceKey, Inventory],
-    cluster_ref: ClusterRef,
+def _only_in_inventory(
+    instances: Sequence[Instance], layout: Layout, recorded: Mapping[InstanceKey, Inventory], cluster_ref: ClusterRef
 ) -> Iterator[Instance]:
     root, keys = instances[0], {instance.key for instance in instances}
-    unread = {
-        instance.key.cluster
-        for instance in instances
-        if instance.state != "rendered" and is_extra(instance.lineage[-1:])
-    }
-    for key, record in recorded.items():
-        if key in keys or not record.is_stored:
+    unrendered = (instance.key for instance in instances if instance.state != "rendered")
+    unread_extras = {key.cluster for key in unrendered if is_extra([key.app])}
+    for key, inventory in recorded.items():
+        if key in keys or not inventory.is_stored:
             continue
-        instance = left_behind(record, root.origin)
-        is_unlisted = key.cluster in unread and is_extra(instance.lineage)
-        if is_unlisted or cluster_ref.leaves_alone(key) or expansion.layout.is_unknown(key, record.groups):
-            yield left_alone(record, root.origin)
+        instance = removed_instance(inventory, root.origin)
+        may_be_listed = key.cluster in unread_extras and is_extra(instance.lineage)
+        if may_be_listed or cluster_ref.leaves_alone(key) or layout.is_unknown(key, inventory.groups):
+            yield suspended_instance(inventory, root.origin)
         else:
-            doubt = cluster_ref.doubt if key.cluster and key.cluster not in cluster_ref.names else ""
-            yield replace(instance, is_empty=root.is_empty, doubt=doubt)
+            is_former_cluster = key.cluster and key.cluster not in cluster_ref.names
+            yield replace(instance, is_empty=root.is_empty, doubt=cluster_ref.doubt if is_former_cluster else "")
 
 
-def _instance(part: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:
-    resources, problems = resolve(part.contents.documents, kinds, part.namespace)
-    placement, app, problems = part.placement, part.app, [*part.contents.problems, *problems]
-    if part.payload and placement:
-        resources = [Resource(ObjectId(*ASSET, "", part.payload.name), part.payload.manifest, placement.thing.location)]
+def _instance(app: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:
+    resources, problems = resolve(app.contents.documents, kinds, app.namespace)
+    resources, problems = [*resources, *app.resources], [*app.contents.problems, *problems]
     instance = Instance(
-        part.key,
+        app.key,
         origin,
         tuple(resources),
-        "failed" if problems else part.state,
-        frozenset(part.skipped),
+        "failed" if problems else app.state,
         tuple(problems),
-        fetched=part.fetched,
-        unit_of=_units_of(part, resources),
-        absorbed=part.absorbed,
-        payload=part.payload,
-        dormant=frozenset(resource.id for resource in resolve(part.dormant, kinds, part.namespace)[0]),
+        unit_of=_build_root_names(app, resources),
+        dormant=frozenset(resource.id for resource in resolve(app.suspended_documents, kinds, app.namespace)[0]),
+        **app.render_metadata(),
     )
-    if placement is None:
+    if (placement := app.placement) is None:
         return instance
-    if problems:
-        # A watcher goes on enforcing what the App last rendered.
-        before = earlier.by_key.get(part.key, instance) if earlier else instance
-        kept = before.resources if before is not instance else ()
-        instance = replace(
-            instance, resources=kept or (instance.resources if part.contents.problems else ()), payload=before.payload
-        )
-    thing, folder = placement.thing, placement.thing.source.folder
+    if problems and not app.contents.problems:
+        instance = replace(instance, resources=())
+    if problems and earlier and (previous := earlier.by_key.get(app.key)):
+        # A watcher keeps enforcing what the App last rendered.
+        instance = replace(instance, resources=previous.resources or instance.resources, payload=previous.payload)
+    spec, folder = placement.spec, placement.spec.source.folder
     return replace(
         instance,
         path=folder,
-        bases=tuple(part.bases),
         groups=placement.groups,
-        installation=part.installation,
-        package=part.package,
-        takes_moves=not (isinstance(thing, Catalog) or part.is_extra),
-        recheck=(thing.interval if thing.has_interval else 0) if isinstance(thing, Asset) else None,
         depends_on=placement.depends_on,
-        creates_namespace=app is None or app.create_namespace,
-        is_empty=app is not None and not resources and (folder is None or folder not in layout.declarations.owned),
+        takes_moves=not (isinstance(spec, Catalog) or app.is_extra),
+        recheck=spec.recheck,
+        creates_namespace=spec.create_namespace,
+        is_empty=app.app is not None and not resources and (folder is None or folder not in layout.declarations.owned),
     )
 
 
-def _units_of(part: RenderedApp, resources: Sequence[Resource]) -> dict[ObjectId, str]:
+def _build_root_names(app: RenderedApp, resources: Sequence[Resource]) -> dict[ObjectId, str]:
     names = {
-        (place, manifest["kind"], manifest["metadata"]["name"]): unit.name
-        for unit, output in part.units.items()
-        for manifest, place in output.documents
+        (location, manifest["kind"], manifest["metadata"]["name"]): root.name
+        for root, output in app.outputs.items()
+        for manifest, location in output.documents
     }
     return {id: name for id, _, place in (resources if names else ()) if (name := names.get((place, id.kind, id.name)))}
 
 
-def rivals(expansion: Expansion) -> list[str]:
+def conflicting_folders(expansion: Expansion) -> list[str]:
     """The folders of the charts and overlays that define the same objects as another."""
-    default = expansion.parts[0].namespace
-    defined = {
-        posixpath.dirname(unit.name): {
-            (m["kind"], m["metadata"].get("namespace") or default, m["metadata"]["name"]) for m, _ in output.documents
-        }
-        for unit, output in expansion.units.items()
-        if unit.kind != "sealed"
-    }
+    own, defined = expansion.apps[0], {}
+    for root, output in own.outputs.items():
+        if root.kind != "sealed":
+            ids = (ObjectId.of(document.manifest) for document in output.documents)
+            defined[posixpath.dirname(root.name)] = {(id.kind, id.namespace or own.namespace, id.name) for id in ids}
     return sorted({name for pair in combinations(defined, 2) if defined[pair[0]] & defined[pair[1]] for name in pair})
 
 
-def _explained(problems: Sequence[Problem], expansion: Expansion) -> list[Problem]:
-    if all(problem.reason != "Duplicate" for problem in problems) or not (folders := rivals(expansion)):
+def _explain_duplicates(problems: Sequence[Problem], expansion: Expansion) -> list[Problem]:
+    others = [problem for problem in problems if problem.reason != "Duplicate"]
+    if len(others) == len(problems) or not (folders := conflicting_folders(expansion)):
         return list(problems)
     message = (
         f"{', '.join(folders)} define the same objects. Which is meant?\n"
         "Name one with --path, exclude the others in gitops.yaml, or run gitops init for an App for each."
     )
-    return [*(problem for problem in problems if problem.reason != "Duplicate"), Problem("AmbiguousSource", message)]
+    return [*others, Problem("AmbiguousSource", message)]

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from gitops.core.structs import replace
@@ -15,7 +15,7 @@ from gitops.errors import GitopsError, TargetError, UsageError
 from gitops.options import Options, StrPath
 from gitops.project.config import Config
 from gitops.project.destination import flags_name_a_cluster, name_from_folder, open_cluster, open_destination
-from gitops.project.instances import rivals
+from gitops.project.instances import conflicting_folders
 from gitops.project.loader import open_project
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Target
@@ -25,7 +25,7 @@ from gitops.targets.cluster.kubeconfig import find_access
 from gitops.targets.state.target import StateTarget
 
 _EXAMPLES = """
-# Files to leave out, as .gitignore would name them.
+# Files to leave out, as .gitignore patterns.
 # exclude: [docs/**]
 
 # Consent to deletes that would otherwise be held: IDs or globs.
@@ -56,9 +56,8 @@ def write_config(location: StrPath, options: Options, exclude: Sequence[str] = (
         folder.mkdir(parents=True, exist_ok=True)
         text = _config_text(folder, replace(options, path=None, ref=None))
         if exclude:
-            text = text.replace(
-                "# exclude: [docs/**]", "exclude:" + "".join(f"\n  - {_scalar(pattern)}" for pattern in exclude)
-            )
+            items = "".join(f"\n  - {_scalar(pattern)}" for pattern in exclude)
+            text = text.replace("# exclude: [docs/**]", f"exclude:{items}")
         with path.open("x", encoding="utf-8") as stream:
             stream.write(text)
     except OSError as error:
@@ -67,15 +66,13 @@ def write_config(location: StrPath, options: Options, exclude: Sequence[str] = (
 
 
 def offer_apps(folder: Path) -> Path | None:
-    """Where overlays or charts define the same objects, writes a suspended App for each, to choose from."""
+    """If several overlays or charts define the same objects, writes a suspended App for each, to choose from."""
     path = folder / "apps.yaml"
     with suppress(GitopsError, OSError):
         expansion = open_project(folder, Options(offline=True)).expansion(builtin_kinds())
-        if folders := rivals(expansion):
-            apps = (
-                _APP.format(name=name_from_folder(Path(folder.replace("/", "-"))), path=_scalar(folder))
-                for folder in folders
-            )
+        if folders := conflicting_folders(expansion):
+            names = {folder: name_from_folder(Path(folder.replace("/", "-"))) for folder in folders}
+            apps = (_APP.format(name=name, path=_scalar(folder)) for folder, name in names.items())
             with path.open("x", encoding="utf-8") as stream:
                 stream.write("# These define the same objects. Remove `suspend` from the one that this cluster runs.\n")
                 stream.write("---\n".join(apps))
@@ -84,7 +81,7 @@ def offer_apps(folder: Path) -> Path | None:
 
 
 def other_projects(folder: Path) -> list[str]:
-    """What to say where the state file was tried under the folder's name, and the project now has another."""
+    """A hint for each other project in the state file, such as one that was named after the folder."""
     with suppress(GitopsError):
         project = open_project(folder, Options())
         if not project.config.context:
@@ -99,11 +96,11 @@ def other_projects(folder: Path) -> list[str]:
 
 def _config_text(folder: Path, options: Options) -> str:
     found = open_project(folder, options)
-    # The new file takes the place of any above it.
+    # The new file replaces any gitops.yaml in a parent folder.
     project = replace(found, config=Config(), source=replace(found.source, config_file=None))
     on_state = replace(project, options=Options(state=options.state, project=options.project))
     name = open_destination(on_state, threading.Event()).project_name
-    lines = ["# Whose objects these are. A project prunes only what it has applied.", f"project: {_scalar(name)}", ""]
+    lines = ["# The owner of these objects. A project prunes only what it applied.", f"project: {_scalar(name)}", ""]
     if flags_name_a_cluster(project):
         access = find_access(options.context, None if options.kubeconfig is None else os.fspath(options.kubeconfig))
         lines += [f"context: {_scalar(access.context)}"] if access.context else []
@@ -111,7 +108,7 @@ def _config_text(folder: Path, options: Options) -> str:
     elif options.state is not None:
         lines.append(f"state: {_scalar(os.path.relpath(options.state, folder))}")
     else:
-        lines += ["# The kubeconfig context to apply to. With none, a state file stands in.", "# context: prod"]
+        lines += ["# The kubeconfig context to apply to. Without one, objects go to a state file.", "# context: prod"]
     lines += ["", "# For objects that name no namespace."]
     lines.append(f"namespace: {_scalar(options.namespace)}" if options.namespace else "# namespace: shop")
     lines += [f"recordNamespace: {_scalar(options.record_namespace)}"] if options.record_namespace else []
@@ -119,13 +116,10 @@ def _config_text(folder: Path, options: Options) -> str:
 
 
 def _identity(target: Target) -> list[str]:
-    comment = "# The UID of kube-system. If that context comes to lead to another cluster, it is refused."
-    try:
+    comment = "# The UID of kube-system. If the context ever points to another cluster, gitops refuses to run."
+    uid = None
+    with closing(target), suppress(TargetError):
         uid = next(iter(target.identities().values()), None)
-    except TargetError:
-        uid = None
-    finally:
-        target.close()
     return [comment, f"clusterId: {_scalar(uid)}" if uid else "# clusterId:"]
 
 

@@ -1,4 +1,4 @@
-"""One App on one cluster."""
+"""An instance: one App on one cluster."""
 
 from __future__ import annotations
 
@@ -12,55 +12,65 @@ from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
 from gitops.reconcile.inventory import Installation, Inventory, Package
 
+InstanceState = Literal["rendered", "failed", "suspended"]
 
-class Instance(Struct, frozen=True):
-    """Only a rendered instance says anything about what should be absent."""
+
+class RenderMetadata(Struct, kw_only=True):
+    """What rendering finds out besides the manifests. A `RenderedApp` collects it, and hands it to its `Instance`."""
+
+    skipped_files: frozenset[str] = frozenset()
+    fetched: dict[str, str] = {}  # By remote source, the digest that it resolved to.
+    bases: tuple[str, ...] = ()  # The kustomizations and charts outside its folder that it builds on.
+    absorbed: Collection[str] = ()  # The files and build roots that are rendered only as inputs of another build root.
+    installation: Installation | None = None
+    package: Package | None = None
+    payload: Any = None  # What the target needs besides the manifest: the files of an Asset.
+
+    def render_metadata(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RenderMetadata.__struct_fields__}
+
+
+class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
+    """Only a rendered instance can be pruned. What a failed or suspended one wants is unknown."""
 
     key: InstanceKey
     origin: Origin
     resources: tuple[Resource, ...]
-    state: Literal["rendered", "failed", "suspended"] = "rendered"
-    skipped_files: frozenset[str] = frozenset()
+    state: InstanceState = "rendered"
     problems: tuple[Problem, ...] = ()  # Why it failed.
-    fetched: Mapping[str, str] = {}  # By place, the digest that it resolved to.
     path: str | None = None  # Its folder, if that is in the repository.
-    bases: tuple[str, ...] = ()  # The kustomizations and charts outside that folder that it builds on.
-    unit_of: Mapping[ObjectId, str] = {}  # The kustomization or chart that renders each.
-    absorbed: Collection[str] = ()  # The files and units that now count only as a part of some other unit.
-    groups: tuple[str, ...] = ()  # Those that own it, the outermost first.
-    installation: Installation | None = None
-    package: Package | None = None
-    takes_moves: bool = True  # Whether an object that another instance has dropped could have come here.
+    unit_of: Mapping[ObjectId, str] = {}  # The kustomization or chart that renders each object.
+    groups: tuple[str, ...] = ()  # The Apps that own it, the outermost first.
+    takes_moves: bool = True  # Whether an object that another instance has dropped could have moved here.
     dormant: frozenset[ObjectId] = frozenset()  # What it would render, if it were not suspended.
-    payload: Any = None  # An Asset's files, for the target.
-    recheck: float | None = None  # No watch reports on a bucket. It is looked at this often, or with 0 every interval.
+    recheck: float | None = None  # Seconds between polls of a target that cannot be watched. 0 means `--interval`.
     has_fleet: bool = False  # It is the source itself, and some of its Apps are on other clusters.
     doubt: str = ""  # Why it may only seem to have been removed.
     depends_on: tuple[str, ...] = ()
     creates_namespace: bool = False
-    is_empty: bool = False  # Its source renders nothing, which is more often a mistake than a wish.
+    is_empty: bool = False  # Its source renders nothing, which is usually a mistake.
     is_removed: bool = False  # It has left Git, or is being destroyed.
-    delete_hooks: tuple[Resource, ...] = ()  # Its delete hooks, if it is removed.
+    delete_hooks: tuple[Resource, ...] = ()  # Only if it is removed.
 
     @property
     def lineage(self) -> tuple[str, ...]:
         return (*self.groups, self.key.app)
 
 
-def left_behind(record: Inventory, origin: Origin) -> Instance:
-    """What is recorded, and that the source does not have."""
-    return Instance(record.key, origin, (), is_removed=True, path=record.path, groups=record.groups)
+def removed_instance(inventory: Inventory, origin: Origin) -> Instance:
+    """For an inventory whose App is not in the source."""
+    return Instance(inventory.key, origin, (), is_removed=True, path=inventory.path, groups=inventory.groups)
 
 
-def left_alone(record: Inventory, origin: Origin) -> Instance:
-    """What is recorded, and of which this run cannot tell whether it is still wanted."""
-    return replace(left_behind(record, origin), state="suspended", is_removed=False)
+def suspended_instance(inventory: Inventory, origin: Origin) -> Instance:
+    """For an inventory whose App may or may not still be wanted."""
+    return replace(removed_instance(inventory, origin), state="suspended", is_removed=False)
 
 
-def described(record: Inventory, instance: Instance) -> Inventory:
-    """The record, saying what the instance was rendered from."""
+def with_source_of(inventory: Inventory, instance: Instance) -> Inventory:
+    """Records in the inventory what the instance was rendered from."""
     return replace(
-        record,
+        inventory,
         path=instance.path,
         bases=instance.bases,
         fetched=dict(instance.fetched),
@@ -68,3 +78,8 @@ def described(record: Inventory, instance: Instance) -> Inventory:
         installation=instance.installation,
         package=instance.package,
     )
+
+
+left_behind = removed_instance  # FORWARD
+left_alone = suspended_instance  # FORWARD
+described = with_source_of  # FORWARD

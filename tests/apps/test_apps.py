@@ -7,7 +7,7 @@ from tests.support.workspace import run
 CM = "ConfigMap"
 
 
-def test_an_app_has_its_folder_its_namespace_and_its_record(both):
+def test_an_app_has_its_folder_its_namespace_and_its_inventory(both):
     space = f"{both.name}-web"
     both.set(o.app("web", namespace=space, createNamespace=True), o.config_map("own"))
     both.write("apps/web/a.yaml", o.config_map("a"), o.config_map("b"))
@@ -82,12 +82,25 @@ def test_a_suspended_app_is_frozen(state):
         ({"dependsOn": ["nobody"]}, "no other App or Asset"),
         ({"clusters": {"tier": "prod"}}, "matchLabels"),
         ({"interval": "soon"}, "not a duration"),
+        ({"clusters": None}, "spec.clusters must be a mapping"),
+        ({"directory": {"jsonnet": None}}, "spec.directory.jsonnet must be a mapping"),
+        ({"helm": {"parameters": [{"name": "a", "literal": "x"}]}}, "parameters[0].literal must be true or false"),
+        ({"commonMetadata": {"labels": {"size": 3}}}, "spec.commonMetadata.labels.size must be a string"),
+        ({"rollout": [{"matchExpressions": [{"key": "a", "operator": "In"}]}]}, "In needs values"),
+        ({"postBuild": {"keepsUnknown": True}}, "the key keepsUnknown is unknown"),
+        ({"unfilled": {}}, "the key unfilled is unknown"),
     ],
 )
-def test_a_fault_in_an_app_is_named_with_its_line(state, spec, words):
+def test_a_mistake_in_an_app_is_named_with_its_line(state, spec, words):
     state.set(o.manifest("gitops/v1", "App", "web", spec={"source": {"path": "a"}, **spec}))
     (error,) = state.apply(code=2).json["errors"]
     assert words in error["message"] and int(error["source"].removeprefix("app.yaml:")) > 5
+
+
+def test_every_wrong_key_of_an_app_is_reported(state):
+    state.set(o.app("web", suspend="maybe", dependOn=["db"], omit="all"))
+    errors = state.apply(code=2).json["errors"]
+    assert len({error["source"] for error in errors}) == 3 and {error["reason"] for error in errors} == {"InvalidApp"}
 
 
 def test_substitution_keeps_types_and_cannot_change_structure(state):

@@ -20,7 +20,7 @@ def files(ran, id=DOCS):
     return {field["file"]: "+" if field["old"] is None else "-" if field["new"] is None else "~" for field in fields}
 
 
-def test_only_what_changed_is_uploaded_and_strangers_stay(site, s3_calls):
+def test_only_what_changed_is_uploaded_and_keys_of_others_stay(site, s3_calls):
     site.write("docs/notes.tmp", "left out")
     site.set(o.asset("docs", site.bucket(), include=["**/*.md", "*.html"]))
     assert files(site.diff()) == {"index.html": "+", "guide/start.md": "+"}
@@ -162,7 +162,7 @@ def test_one_key_has_one_owner(site):
     assert other.apply(code=1).json["errors"][0]["reason"] == "OwnedByOtherProject"
 
 
-def test_the_secret_with_the_keys_outlasts_the_files(site, monkeypatch):
+def test_the_secret_with_the_credentials_outlasts_the_files(site, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     site.set(o.asset("docs", site.bucket(secretRef="keys")), o.secret("keys", site.keys), o.config_map("own"))
     shown = site.apply()
@@ -237,7 +237,7 @@ def test_a_remote_archive_or_a_lone_file_keeps_its_names(state):
         ({"source": {"path": "."}}, "a folder of its own"),
     ],
 )
-def test_a_fault_in_an_asset_is_named(state, spec, words):
+def test_a_mistake_in_an_asset_is_named(state, spec, words):
     state.set(
         o.manifest("gitops/v1", "Asset", "docs", spec={"source": {"path": "docs"}, "bucket": {"name": "a"}, **spec})
     )

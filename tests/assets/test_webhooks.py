@@ -62,7 +62,7 @@ def test_they_run_by_stage_in_batches_and_only_when_something_has_changed(site, 
         ("metadata", (200, {"metadata": []}), "MetadataFailed", "makes no sense"),
     ],
 )
-def test_a_fault_leaves_the_published_files_as_they_were(site, hooks, kind, answer, reason, words):
+def test_a_failed_webhook_leaves_the_published_files_as_they_were(site, hooks, kind, answer, reason, words):
     site.set(o.asset("docs", site.bucket()))
     site.apply()
     hooks.answers[kind] = lambda _: time.sleep(1) or (200, {}) if answer == "slow" else answer

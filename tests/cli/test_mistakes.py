@@ -1,4 +1,4 @@
-"""What newcomers get wrong, and the way on that each is shown."""
+"""What newcomers get wrong, and the next step that each error shows."""
 
 import pytest
 
@@ -59,7 +59,7 @@ def test_init_tells_how_to_keep_what_was_tried_under_the_folders_name(folder):
     assert "--adopt" in run("init", folder.path, "--project", "shop", code=0).out
 
 
-def test_each_slip_is_answered_with_the_next_step(folder, monkeypatch):
+def test_each_mistake_is_answered_with_the_next_step(folder, monkeypatch):
     monkeypatch.chdir(folder.path)
     monkeypatch.setenv("KUBECONFIG", "nowhere")
     assert "no manifests" in run("diff", code=0).err and "no manifests" in run("status", code=0).out

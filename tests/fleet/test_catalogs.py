@@ -53,7 +53,7 @@ def test_an_app_follows_its_channel_and_the_version_is_recorded(both):
 @pytest.mark.parametrize(
     ("wanted", "version"), [({"version": "^1"}, "1.10"), ({"version": "1.0.0"}, "1.0.0"), ({}, "2.0.0")]
 )
-def test_a_range_wins_over_the_channel_that_a_group_hands_down(state, wanted, version):
+def test_a_range_wins_over_the_channel_inherited_from_a_group(state, wanted, version):
     offer(state)
     state.set(o.app("platform", {"path": "platform"}, channel="fast"))
     state.write("platform/apps.yaml", o.catalog(), dns(**wanted))
@@ -70,7 +70,7 @@ def test_a_range_wins_over_the_channel_that_a_group_hands_down(state, wanted, ve
         ({"catalog": "mian"}, "Did you mean main?"),
     ],
 )
-def test_what_is_unknown_lists_what_is_known(state, wanted, words):
+def test_an_unknown_name_is_answered_with_the_known_ones(state, wanted, words):
     offer(state)
     state.set(o.catalog(), dns(**wanted))
     assert words in state.apply(code=1).err.replace("stable, fast", "fast, stable")
@@ -84,7 +84,7 @@ def test_what_is_unknown_lists_what_is_known(state, wanted, words):
         ({"pth": "x"}, "Did you mean path?"),
     ],
 )
-def test_a_fault_in_a_catalog_has_its_line_and_deletes_nothing(state, source, words):
+def test_a_mistake_in_a_catalog_has_its_line_and_deletes_nothing(state, source, words):
     offer(state)
     state.set(o.catalog(), dns())
     state.apply()

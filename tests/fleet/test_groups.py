@@ -45,7 +45,7 @@ def test_a_group_owns_labels_and_removes_its_children(both):
     assert stored_apps(both) == set() and both.names(CM) == {"own"}
 
 
-def test_a_childs_folder_never_falls_to_its_group(state):
+def test_a_childs_folder_is_never_applied_by_its_group(state):
     state.set(o.app("platform", {"path": "platform"}))
     state.write("platform/apps.yaml", o.app("db", {"path": "platform/db"}, namespace="db"), o.config_map("shared"))
     state.write("platform/db/a.yaml", o.config_map("db"))
@@ -54,7 +54,7 @@ def test_a_childs_folder_never_falls_to_its_group(state):
     assert state.apply(code=2).json["errors"][0]["reason"] == "AbandonedFolder"
 
 
-def test_a_teardown_resumes_after_a_crash_at_any_call_and_the_groups_record_goes_last(workspaces):
+def test_a_teardown_resumes_after_a_crash_at_any_call_and_the_groups_inventory_goes_last(workspaces):
     for at in range(1, 100):
         platform(space := workspaces("state"))
         space.apply()
@@ -87,7 +87,7 @@ def test_a_stuck_teardown_reports_every_error_and_keeps_the_group(cluster):
     assert not stored_apps(cluster)
 
 
-def test_a_parent_names_its_worst_child_until_that_is_mended(both):
+def test_a_parent_names_its_worst_child_until_that_is_fixed(both):
     platform(both)
     both.write("apps/web/a.yaml", "a: [")
     both.commit()
@@ -99,7 +99,7 @@ def test_a_parent_names_its_worst_child_until_that_is_mended(both):
 
 
 @pytest.mark.parametrize("broken", ["apiVersion: gitops/v1\na: [", o.app("web", namspace="x")])
-def test_what_a_broken_group_hides_has_not_left_git(state, broken):
+def test_the_children_of_a_broken_group_are_not_pruned(state, broken):
     platform(state)
     state.apply()
     state.write("groups/platform/apps.yaml", o.app("db"), o.config_map("shared"))

@@ -20,7 +20,7 @@ from tests.support.workspace import run
         ("project: [\n", 1, "invalid YAML"),
     ],
 )
-def test_a_fault_is_named_with_its_line(folder, text, line, message):
+def test_a_mistake_is_named_with_its_line(folder, text, line, message):
     folder.write("gitops.yaml", text)
     error = run("diff", folder.path, code=2).err
     assert f"gitops.yaml:{line}: " in error and message in error
