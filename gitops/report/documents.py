@@ -1,4 +1,4 @@
-"""A plan, a result or an error as JSON. Scripts rely on these names, so they are only ever added to."""
+"""A plan, a result or an error as JSON. Scripts rely on these keys, so add keys but never rename or remove one."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def as_json(document: Any) -> str:
 
 
 def safe_for_logs(text: str) -> str:
-    """JSON in ASCII alone, and with no `##[`, is as safe in a terminal or a CI log as it is in a file."""
+    """Escapes CI workflow commands. `json.dumps` has already escaped everything that a terminal would act on."""
     return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b")
 
 
@@ -28,8 +28,7 @@ def plan_document(plan: Plan) -> Json:
     document = _document(plan, [change_document(change, None) for change in plan.changes], plan.refusals)
     if plan.method == "base":
         document["files"] = [
-            {"path": file.path, "status": file.status} | ({"message": file.message} if file.message else {})
-            for file in plan.files
+            {"path": file.path, "status": file.status, **_if_set(message=file.message)} for file in plan.files
         ]
         document["images"] = [
             {"old": image.old, "new": image.new, "ids": list(map(str, image.ids))} for image in image_changes(plan)
@@ -43,16 +42,16 @@ def result_document(result: Result) -> Json:
 
 
 def error_document(problems: Iterable[Problem]) -> Json:
-    """It has no `changes`, so that no script can take a failed run for one that found none."""
-    return {"errors": [_remark(problem) for problem in problems]}
+    """Has no `changes` key, so a script cannot mistake a failed run for one that found no changes."""
+    return {"errors": [_finding(problem) for problem in problems]}
 
 
 def _document(plan: Plan, changes: list[Json], errors: Iterable[Problem]) -> Json:
     return {
         "summary": plan.summary,
         "changes": changes,
-        "warnings": [_remark(warning) for warning in plan.warnings],
-        "errors": [_remark(problem) for problem in errors],
+        "warnings": [_finding(warning) for warning in plan.warnings],
+        "errors": [_finding(problem) for problem in errors],
         "method": plan.method,
         "base": plan.base or None,
         "skippedFiles": list(plan.skipped_files),
@@ -60,7 +59,8 @@ def _document(plan: Plan, changes: list[Json], errors: Iterable[Problem]) -> Jso
 
 
 def change_document(change: Change, outcome: Outcome | None) -> Json:
-    document: Json = {
+    hold = change.hold
+    return {
         "action": change.action,
         "id": str(change.id),
         "source": str(change.location) if change.location else None,
@@ -68,35 +68,34 @@ def change_document(change: Change, outcome: Outcome | None) -> Json:
         "cluster": change.instance.cluster or None,
         "fields": [_field(field) for field in change.fields],
         "checked": change.checked,
-    }
-    hold = change.hold
-    optional = {
-        "held": hold and {"action": change.verb, "reason": hold.reason, "message": hold.message, "remedy": hold.remedy},
-        "adopted": change.adopted,
-        "hook": change.hook and f"{change.hook.when}-{change.hook.occasion}",
-        "counterpart": change.counterpart and str(change.counterpart),
-        "reinstall": change.reinstalls,
-        "vanished": change.vanished,
-        "immutable": list(change.immutable),
-        "cascade": [str(id) for id in change.cascade],
-        "result": outcome and outcome.result,
-        "message": outcome and outcome.message,
-    }
-    return document | {key: value for key, value in optional.items() if value}
+    } | _if_set(
+        held=hold and {"action": change.verb, "reason": hold.reason, "message": hold.message, "remedy": hold.remedy},
+        adopted=change.adopted,
+        hook=change.hook and f"{change.hook.when}-{change.hook.occasion}",
+        counterpart=change.counterpart and str(change.counterpart),
+        reinstall=change.reinstalls,
+        vanished=change.vanished,
+        immutable=list(change.immutable),
+        cascade=[str(id) for id in change.cascade],
+        result=outcome and outcome.result,
+        message=outcome and outcome.message,
+    )
 
 
 def _field(field: FieldChange) -> Json:
     drift = field.drift and {"manager": field.drift.manager or None, "time": field.drift.time or None}
-    optional = {"file": field.file, "sensitive": field.sensitive, "reordered": field.reordered, "drift": drift}
-    return {"path": field.path, "old": field.old, "new": field.new} | {
-        key: value for key, value in optional.items() if value
-    }
+    optional = _if_set(file=field.file, sensitive=field.sensitive, reordered=field.reordered, drift=drift)
+    return {"path": field.path, "old": field.old, "new": field.new, **optional}
 
 
-def _remark(remark: Notice | Problem) -> Json:
+def _finding(finding: Notice | Problem) -> Json:
     return {
-        "reason": remark.reason,
-        "id": str(remark.id) if remark.id else None,
-        "message": remark.message,
-        "source": str(remark.location) if remark.location else None,
-    } | {key: value for key in ("app", "cluster") if (value := getattr(remark, key, ""))}
+        "reason": finding.reason,
+        "id": str(finding.id) if finding.id else None,
+        "message": finding.message,
+        "source": str(finding.location) if finding.location else None,
+    } | (_if_set(app=finding.app, cluster=finding.cluster) if isinstance(finding, Notice) else {})
+
+
+def _if_set(**values: Any) -> Json:
+    return {key: value for key, value in values.items() if value}

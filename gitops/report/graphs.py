@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gitops.model import InstanceKey, ObjectId
+from gitops.model import ObjectId
 from gitops.report.documents import Json
+from gitops.report.lists import grouped
 from gitops.report.status import coloured
 from gitops.report.terminal import Line, printable
 from gitops.status.cluster_view import Link
@@ -20,7 +21,7 @@ _FILLS = {
     "Suspended": "#bbdefb",
     "Unknown": "#e0e0e0",
 }
-_DEEPEST_INDENT = 40
+_MAX_DEPTH = 40  # Deeper levels of the tree are not indented further.
 
 
 def graph_document(network: Network) -> Json:
@@ -38,73 +39,53 @@ def graph_document(network: Network) -> Json:
         for id, node in network.nodes.items()
     ]
     edges = [
-        {
-            "from": str(link.source),
-            "to": str(link.target),
-            "type": "owns" if link.kind == "owns" else "needs",
-            "why": link.kind,
-            "field": link.field or None,
-        }
+        {"from": str(link.source), "to": str(link.target), "type": _edge_type(link), **link_document(link)}
         for link in network.links
     ]
     return {"nodes": nodes, "edges": edges}
 
 
+def link_document(link: Link) -> Json:
+    return {"why": link.kind, "field": link.field or None}
+
+
 def tree_lines(network: Network, project: str) -> Iterator[Line]:
-    """Beneath each object is what it owns, and a line for each thing that it needs but for its Namespace."""
-    links: dict[ObjectId, list[Link]] = {}
-    for link in {
-        (link.source, link.target, link.kind == "owns"): link for link in network.links if link.kind != "namespace"
-    }.values():
-        links.setdefault(link.source, []).append(link)
+    """Under each object come its dependencies, except for its Namespace, and then the objects that it owns."""
+    edges = grouped(_edges(link for link in network.links if link.kind != "namespace"), lambda edge: edge[0])
     owned = {link.target for link in network.links if link.kind == "owns"}
-    roots: dict[InstanceKey, list[ObjectId]] = {}
-    for id in (id for id in network.nodes if id not in owned):
-        roots.setdefault(network.nodes[id].instance, []).append(id)
+    roots = grouped((id for id in network.nodes if id not in owned), lambda id: network.nodes[id].instance)
     for key in sorted(roots):
         yield [(key.title if key.app else f"Project {project}", "bold")]
-        pending: list[tuple[str, bool, ObjectId | str]] = [("", not n, id) for n, id in enumerate(reversed(roots[key]))]
-        seen = set()
-        while pending:
-            indent, is_last, item = pending.pop()
+        stack: list[tuple[str, bool, ObjectId | str]] = [("", not n, id) for n, id in enumerate(reversed(roots[key]))]
+        visited = set()
+        while stack:
+            indent, is_last, item = stack.pop()
             branch = (indent + ("└── " if is_last else "├── "), "dim")
             if isinstance(item, str):
                 yield [branch, (item, "dim")]
                 continue
-            object_health, is_behind = network.nodes[item].object_health, network.nodes[item].sync == "OutOfSync"
-            yield [
-                branch,
-                (f"{item}  ", ""),
-                coloured(object_health.status),
-                (", OutOfSync" if is_behind else "", "yellow"),
-                (object_health.message and f"  {object_health.message}", "dim"),
-            ]
-            below: list[ObjectId | str] = [f"follows {name}" for name in network.follows.get(item, ())]
-            below += [f"needs {link.target}" for link in links.get(item, ()) if link.kind != "owns"]
-            below += [link.target for link in links.get(item, ()) if link.kind == "owns" and item not in seen]
-            seen.add(item)
-            indent = (indent + ("    " if is_last else "│   "))[: 4 * _DEEPEST_INDENT]
-            pending += [(indent, not n, child) for n, child in enumerate(reversed(below))]
+            health, sync = network.nodes[item].object_health, network.nodes[item].sync
+            state = [coloured(health.status), (", OutOfSync" if sync == "OutOfSync" else "", "yellow")]
+            yield [branch, (f"{item}  ", ""), *state, (health.message and f"  {health.message}", "dim")]
+            children: list[ObjectId | str] = [f"follows {name}" for name in network.follows.get(item, ())]
+            children += [f"needs {target}" for _, target, kind in edges.get(item, ()) if kind == "needs"]
+            children += [target for _, target, kind in edges.get(item, ()) if kind == "owns" and item not in visited]
+            visited.add(item)
+            indent = (indent + ("    " if is_last else "│   "))[: 4 * _MAX_DEPTH]
+            stack += [(indent, not n, child) for n, child in enumerate(reversed(children))]
 
 
 def dot_text(network: Network) -> str:
-    def quoted(*texts: str) -> str:
-        return (
-            '"'
-            + "\\n".join(
-                printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for text in texts
-            )
-            + '"'
-        )
+    def escape(id: ObjectId) -> str:
+        return printable(str(id)).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
     lines = ["digraph gitops {", "  rankdir=LR;", "  node [shape=box, style=filled];"]
     for id, node in network.nodes.items():
-        label, fill = quoted(str(id), node.object_health.status), _FILLS[node.object_health.status]
-        lines.append(f'  {quoted(str(id))} [label={label}, fillcolor="{fill}"];')
-    for source, target, kind in _plain_links(network):
-        lines.append(
-            f'  {quoted(str(source))} -> {quoted(str(target))} [label="{kind}"{", style=dashed" * (kind == "needs")}];'
-        )
+        status = node.object_health.status
+        lines.append(f'  "{escape(id)}" [label="{escape(id)}\\n{status}", fillcolor="{_FILLS[status]}"];')
+    for source, target, kind in _edges(network.links):
+        style = ", style=dashed" if kind == "needs" else ""
+        lines.append(f'  "{escape(source)}" -> "{escape(target)}" [label="{kind}"{style}];')
     return "\n".join([*lines, "}\n"])
 
 
@@ -113,12 +94,15 @@ def mermaid_text(network: Network) -> str:
     for id, node in network.nodes.items():
         label = re.sub(r"[^A-Za-z0-9./@-]", lambda match: f"#{ord(match[0])};", str(id))
         lines.append(f'  n{numbers[id]}["{label}<br>{node.object_health.status}"]:::{node.object_health.status}')
-    for source, target, kind in _plain_links(network):
+    for source, target, kind in _edges(network.links):
         lines.append(f"  n{numbers[source]} {'-->' if kind == 'owns' else '-.->'}|{kind}| n{numbers[target]}")
     return "\n".join([*lines, *(f"  classDef {name} fill:{fill},color:#000" for name, fill in _FILLS.items()), ""])
 
 
-def _plain_links(network: Network) -> dict[tuple[ObjectId, ObjectId, str], None]:
-    return dict.fromkeys(
-        (link.source, link.target, "owns" if link.kind == "owns" else "needs") for link in network.links
-    )
+def _edges(links: Iterable[Link]) -> Iterable[tuple[ObjectId, ObjectId, str]]:
+    """Several references between the same two objects make one edge."""
+    return dict.fromkeys((link.source, link.target, _edge_type(link)) for link in links)
+
+
+def _edge_type(link: Link) -> str:
+    return "owns" if link.kind == "owns" else "needs"

@@ -11,9 +11,9 @@ from gitops.core.masking import MASK, masked
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Plan
 
-_WHOLE = re.compile(r"(^|\.)(image|imageName|image\.reference)$")
-# Charts and operators often spell an image as a mapping.
-_PART = re.compile(r"[iI]mage\.(registry|repository|tag|digest)$")
+_REFERENCE = re.compile(r"(^|\.)(image|imageName|image\.reference)$")
+# Charts and operators often split an image into several fields.
+_COMPONENT = re.compile(r"[iI]mage\.(registry|repository|tag|digest)$")
 _DEPLOYERS = ("HelmRelease", "Application")
 
 
@@ -24,7 +24,7 @@ class ImageChange(NamedTuple):
 
 
 def image_changes(plan: Plan) -> list[ImageChange]:
-    """The values of a release count only if its own objects could not be compared."""
+    """The values of a HelmRelease or Application count only if none of its rendered objects changes."""
     rendered = {(change.entry, change.instance.app.partition("#")[0]) for change in plan.changes}
     found: dict[tuple[str, str], dict[ObjectId, None]] = {}
     for change in plan.changes:
@@ -36,16 +36,17 @@ def image_changes(plan: Plan) -> list[ImageChange]:
 
 
 def _images(change: Change) -> Iterator[tuple[str, str]]:
-    parts: dict[Steps, dict[str, Any]] = {}
-    for field in (field for field in change.fields if not field.sensitive and change.id.kind != "ConfigMap"):
-        if field.old is None or field.new is None:
+    old_components: dict[Steps, dict[str, Any]] = {}  # By the path of the mapping that holds them.
+    for field in change.fields:
+        if field.sensitive or field.old is None or field.new is None or change.id.kind == "ConfigMap":
             continue
-        if _WHOLE.search(field.path) and isinstance(field.old, str) and isinstance(field.new, str):
+        if _REFERENCE.search(field.path) and isinstance(field.old, str) and isinstance(field.new, str):
             yield field.old, field.new
-        elif part := _PART.search(field.path):
-            parts.setdefault(field.steps[:-1], {})[part[1]] = field.old
-    for steps, old in parts.items():
-        new = value_at(masked(change.write.manifest), steps) if change.write else None
+        elif component := _COMPONENT.search(field.path):
+            old_components.setdefault(field.steps[:-1], {})[component[1]] = field.old
+    manifest = masked(change.write.manifest) if change.write and old_components else {}
+    for steps, old in old_components.items():
+        new = value_at(manifest, steps)
         if isinstance(new, dict) and new.get("repository"):
             yield _reference(new | old), _reference(new)
 

@@ -1,79 +1,73 @@
-"""`gitops status` and `gitops history`, as text and as JSON."""
+"""`gitops status`, `history` and `packages`, each as a table and as JSON."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from gitops.assets.publication import Publication
 from gitops.core.wording import listed
+from gitops.fleet.packages import Listed, Use
 from gitops.inventory.overrides import Pause, Pin
 from gitops.reconcile.inventory import HistoryEntry
 from gitops.report.documents import Json, error_document
-from gitops.report.table import table
-from gitops.report.terminal import Line, Span
-from gitops.report.text import PAST
+from gitops.report.lists import grouped
+from gitops.report.terminal import Line, Span, table
+from gitops.report.text import PAST_TENSE
 from gitops.status.causes import Step
 from gitops.status.fleet_view import FleetView
 from gitops.status.overview import Row
 
-COLOURS = {
+_COLOURS = {
     **dict.fromkeys(("Ready", "Synced", "Healthy", "converged"), "green"),
     **dict.fromkeys(("Error", "Degraded", "Missing", "failed"), "red"),
     **dict.fromkeys(("Processing", "Deleting", "OutOfSync", "Progressing", "Unknown", "held", "interrupted"), "yellow"),
     "Suspended": "cyan",
 }
-_CHANGES_SHOWN = 5
+_MAX_CHANGES = 5
 
-History = Sequence[tuple[HistoryEntry, list[str]]]
+History = Sequence[tuple[HistoryEntry, list[str]]]  # Each run, with the clusters that it reached.
 
 
 def coloured(word: str) -> Span:
-    return word, COLOURS.get(word, "")
+    return word, _COLOURS.get(word, "")
 
 
 def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str) -> list[Line]:
-    cells: list[list[str | Span]] = [
-        [
-            row.key.app or project,
-            row.key.cluster or "(home)",
-            coloured("Suspended" if row.is_suspended else row.phase),
-            row.revision[:7] or "-",
-            coloured(row.sync),
-            coloured(row.health),
-            str(row.objects),
-        ]
-        for row in rows
-    ]
-    heading = ["APP", "CLUSTER", "PHASE", "REVISION", "SYNC", "HEALTH", "OBJECTS"]
+    cells: list[list[str | Span]] = [["APP", "CLUSTER", "PHASE", "REVISION", "SYNC", "HEALTH", "OBJECTS"]]
+    for row in rows:
+        phase = "Suspended" if row.is_suspended else row.phase
+        state = coloured(phase), row.revision[:7] or "-", coloured(row.sync), coloured(row.health)
+        cells.append([row.key.app or project, row.key.cluster or "(home)", *state, str(row.objects)])
     if not any(row.key.cluster for row in rows):
-        heading, cells = [heading[0], *heading[2:]], [[cell[0], *cell[2:]] for cell in cells]
-    first, *rest = table(heading, cells)
-    lines = [first, *(line for row, own in zip(rows, rest, strict=True) for line in (own, *_details(row)))]
-    pinned = [[(f"{pin}.", "cyan")] for pin in _pins(fleet_view)]
-    ailing = sum(not row.is_well for row in rows)
-    verdict = f"{ailing} of {len(rows)} not in sync or not healthy" if ailing else "In sync and healthy"
-    if not ailing and not any(row.objects or row.key.app for row in rows):
+        cells = [[app, *rest] for app, _, *rest in cells]
+    heading, *body = table(cells)
+    lines = [line for row, summary in zip(rows, body, strict=True) for line in (summary, *_row_details(row))]
+    if fleet_view.problems:
+        verdict = "Not everything could be read"
+    elif unhealthy := sum(not row.is_well for row in rows):
+        verdict = f"{unhealthy} of {len(rows)} not in sync or not healthy"
+    elif any(row.objects or row.key.app for row in rows):
+        verdict = "In sync and healthy"
+    else:
         verdict = "The source has no manifests, and nothing is applied"
-    return [*lines, [], *pinned, [("Not everything could be looked at" if fleet_view.problems else verdict, "bold")]]
+    return [heading, *lines, [], *([(f"{pin}.", "cyan")] for pin in _pins(fleet_view)), [(verdict, "bold")]]
 
 
 def status_document(fleet_view: FleetView, rows: Sequence[Row], project: str, with_files: bool = True) -> Json:
-    clusters: dict[str, list[Row]] = {}
-    for row in rows:
-        clusters.setdefault(row.key.cluster, []).append(row)
     pin = next(_pins(fleet_view), None)
     return {
         "project": project,
         "ok": all(row.is_well for row in rows) and not fleet_view.problems,
-        "apps": [_row(row, with_files) for row in rows],
+        "apps": [_row_document(row, with_files) for row in rows],
         "clusters": [
             {
                 "cluster": name or None,
-                "apps": len(its),
-                "ailing": sum(not row.is_well for row in its),
-                "reachable": its[0].reason != "ClusterUnreachable",
+                "apps": len(apps),
+                "ailing": sum(not row.is_well for row in apps),
+                "reachable": apps[0].reason != "ClusterUnreachable",
             }
-            for name, its in clusters.items()
+            for name, apps in grouped(rows, lambda row: row.key.cluster).items()
         ],
         "pin": pin and {"commit": pin.commit, "by": pin.by, "since": pin.since.isoformat(timespec="seconds")},
         **error_document(fleet_view.problems),
@@ -82,11 +76,9 @@ def status_document(fleet_view: FleetView, rows: Sequence[Row], project: str, wi
 
 def cause_lines(steps: Sequence[Step], indent: str) -> Iterator[Line]:
     for depth, step in enumerate(steps):
-        lead = f"Event {step.status} on {step.id}" if step.is_event else f"{step.id} is {step.status}"
-        yield [
-            (f"{indent}{'  ' * depth}{lead}", COLOURS.get(step.status, "yellow")),
-            (f": {step.message}" if step.message else "", ""),
-        ]
+        subject = f"Event {step.status} on {step.id}" if step.is_event else f"{step.id} is {step.status}"
+        colour = _COLOURS.get(step.status, "yellow")
+        yield [(f"{indent}{'  ' * depth}{subject}", colour), (f": {step.message}" if step.message else "", "")]
 
 
 def cause_document(steps: Sequence[Step]) -> list[Json]:
@@ -102,79 +94,27 @@ def pause_document(pause: Pause) -> Json:
     return about | {key: time and time.isoformat(timespec="seconds") for key, time in times.items()}
 
 
-def history_lines(history: History) -> list[Line]:
-    rows: list[list[str | Span]] = [
-        [
-            f"{run.time:%Y-%m-%d %H:%M:%S}",
-            run.commit[:7] or "-",
-            run.trigger,
-            coloured(run.result),
-            _counts(run),
-            listed(clusters, 3),
-        ]
-        for run, clusters in history
-    ]
-    heading = (
-        "TIME (UTC)",
-        "COMMIT",
-        "BY",
-        "RESULT",
-        "CHANGES",
-        "CLUSTERS" if any(names for _, names in history) else "",
-    )
-    return table(heading, rows) if rows else [[("No run has changed anything yet.", "")]]
-
-
-def history_document(history: History) -> Json:
-    return {
-        "runs": [
-            {
-                "commit": run.commit or None,
-                "time": run.time.isoformat(timespec="seconds"),
-                "trigger": run.trigger,
-                "result": run.result,
-                "counts": {**dict.fromkeys(("create", "update", "replace", "delete"), 0), **run.counts},
-                "clusters": clusters,
-            }
-            for run, clusters in history
-        ]
-    }
-
-
-def _counts(run: HistoryEntry) -> str:
-    return ", ".join(
-        f"{run.counts[name]} {PAST.get(name, name)}"
-        for name in (*PAST, "failed", "skipped", "held")
-        if name in run.counts
-    )
-
-
 def _pins(fleet_view: FleetView) -> Iterator[Pin]:
     return (view.overrides.pin for view in fleet_view.views if view.overrides.pin)
 
 
-def _details(row: Row) -> Iterator[Line]:
+def _row_details(row: Row) -> Iterator[Line]:
     if row.message:
-        yield [
-            (
-                f"    {row.reason}: {' '.join(row.message.splitlines())}",
-                COLOURS[row.phase] if row.phase != "Ready" else "",
-            )
-        ]
+        colour = _COLOURS[row.phase] if row.phase != "Ready" else ""
+        yield [(f"    {row.reason}: {' '.join(row.message.splitlines())}", colour)]
     for steps in row.causes:
         yield from cause_lines(steps, "    ")
     if row.ailing > len(row.causes):
         yield [(f"    and {row.ailing - len(row.causes)} more that are not healthy", "dim")]
     if changes := [f"{change.verb} {change.id}" for change in row.changes if change.verb != "create"]:
-        yield [(f"    to do: {listed(changes, _CHANGES_SHOWN)}", "")]
+        yield [(f"    to do: {listed(changes, _MAX_CHANGES)}", "")]
     for pause in row.pauses:
         yield [(f"    {pause.title} is {pause}", "cyan")]
     if row.publication:
         yield [(f"    {len(row.publication.files)} files at {row.publication.bucket.base_url}", "dim")]
 
 
-def _row(row: Row, with_files: bool) -> Json:
-    package = row.package
+def _row_document(row: Row, with_files: bool) -> Json:
     return {
         "app": row.key.app or None,
         "cluster": row.key.cluster or None,
@@ -192,15 +132,86 @@ def _row(row: Row, with_files: bool) -> Json:
         "changes": len(row.changes),
         "causes": list(map(cause_document, row.causes)),
         "pauses": list(map(pause_document, row.pauses)),
-        "package": package
-        and {"catalog": package.catalog, "name": package.name, "version": package.version, "digest": package.digest},
-        "asset": row.publication and _asset(row.publication, with_files),
+        "package": row.package and {key: getattr(row.package, key) for key in ("catalog", "name", "version", "digest")},
+        "asset": row.publication and _asset_document(row.publication, with_files),
     }
 
 
-def _asset(publication: Publication, with_files: bool) -> Json:
+def _asset_document(publication: Publication, with_files: bool) -> Json:
     files = publication.files.items() if with_files else ()
     return {
         "baseUrl": publication.bucket.base_url,
         "files": [{"path": name, "size": file.size, "metadata": file.metadata} for name, file in files],
+    }
+
+
+def history_lines(history: History) -> list[Line]:
+    last_column = "CLUSTERS" if any(clusters for _, clusters in history) else ""
+    cells: list[list[str | Span]] = [["TIME (UTC)", "COMMIT", "BY", "RESULT", "CHANGES", last_column]]
+    for run, clusters in history:
+        names = (name for name in (*PAST_TENSE, "failed", "skipped", "held") if name in run.counts)
+        counts = ", ".join(f"{run.counts[name]} {PAST_TENSE.get(name, name)}" for name in names)
+        time = f"{run.time:%Y-%m-%d %H:%M:%S}"
+        cells.append([time, run.commit[:7] or "-", run.trigger, coloured(run.result), counts, listed(clusters, 3)])
+    return table(cells) if history else [[("No run has changed anything yet.", "")]]
+
+
+def history_document(history: History) -> Json:
+    runs = [
+        {
+            "commit": run.commit or None,
+            "time": run.time.isoformat(timespec="seconds"),
+            "trigger": run.trigger,
+            "result": run.result,
+            "counts": {**dict.fromkeys(("create", "update", "replace", "delete"), 0), **run.counts},
+            "clusters": clusters,
+        }
+        for run, clusters in history
+    ]
+    return {"runs": runs}
+
+
+def packages_lines(packages: Sequence[Listed]) -> list[Line]:
+    cells: list[list[str | Span]] = [["PACKAGE", "NEWEST", "CHANNELS", "INSTALLED", "UPGRADE", "APPS"]]
+    for package in packages:
+        channels = ", ".join(f"{name} {version}" for name, version in package.offer.channels.items())
+        first_columns = [f"{package.catalog}/{package.name}", package.offer.newest or "", channels]
+        by_version = grouped(package.uses, partial(_version_columns, package))
+        for (installed, upgrade), uses in by_version.items() or [(("", ""), [])]:
+            cells.append([*first_columns, installed, (upgrade, "yellow"), listed([use.key for use in uses], 5)])
+            first_columns = ["", "", ""]
+    return table(cells) if packages else [[("No Catalog offers a package.", "")]]
+
+
+def packages_document(packages: Sequence[Listed]) -> Json:
+    documents = [
+        {
+            "catalog": package.catalog,
+            "name": package.name,
+            "versions": list(package.offer.versions),
+            "channels": dict(package.offer.channels),
+            "newest": package.offer.newest,
+            "installed": [_use_document(package, use) for use in package.uses],
+        }
+        for package in packages
+    ]
+    return {"packages": documents}
+
+
+def _version_columns(package: Listed, use: Use) -> tuple[str, str]:
+    upgrade = package.upgrade(use) or ""
+    if upgrade and use.wanted and upgrade == use.wanted.version:
+        upgrade += " at the next apply"
+    return use.installed.version if use.installed else "not yet", upgrade
+
+
+def _use_document(package: Listed, use: Use) -> Json:
+    return {
+        "app": use.key.app,
+        "cluster": use.key.cluster or None,
+        "version": use.installed and use.installed.version,
+        "digest": use.installed and use.installed.digest,
+        "channel": (use.installed and use.installed.channel) or None,
+        "wanted": use.wanted and use.wanted.version,
+        "upgrade": package.upgrade(use),
     }

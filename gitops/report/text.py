@@ -1,9 +1,9 @@
-"""A plan, a result or an error as lines for a person."""
+"""A plan, a result or an error as lines for a terminal, and the sentences that the Markdown report shares."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from gitops.assets.spec import base_url_of
 from gitops.core.wording import listed
@@ -12,12 +12,11 @@ from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.reasons import HoldReason
-from gitops.report.alike import also_on, folded, only_relabels, relabel_sentence, with_entry_points_joined
-from gitops.report.files import file_lists
+from gitops.report import folding
 from gitops.report.terminal import Line
-from gitops.report.values import drift_note, inline, line_diff, needs_lines
+from gitops.report.values import drift_note, inline, is_multiline, line_diff
 
-SIGNS = {
+_SIGNS = {
     "create": ("+", "green"),
     "update": ("~", "yellow"),
     "replace": ("-/+", "magenta"),
@@ -26,54 +25,46 @@ SIGNS = {
     "run": (">", "cyan"),
     "hold": ("!", "magenta"),
 }
-PAST = {
-    "create": "created",
-    "update": "updated",
-    "replace": "replaced",
-    "delete": "deleted",
-    "release": "released",
-    "run": "run",
-}
+PAST_TENSE = {verb: f"{verb}d" for verb in ("create", "update", "replace", "delete", "release")} | {"run": "run"}
+ALWAYS_COUNTED = ("create", "update", "delete")
 _LINE_COLOURS = {"+": "green", "-": "red"}
 _NOTE_COLUMN = 62
-# The lines of the change itself say these already.
-_SAID_IN_PLACE = frozenset({"CascadingDelete", "DeleteHeld", "Drift", "NeedsReplace"})
-_CASCADE_SHOWN, _FILES_SHOWN = 10, 50
-_WHY_UNCHECKED = "A dry run cannot check what needs a Namespace, CRD or owner that is still to come."
+# A change's own lines already say what these warnings say.
+_REDUNDANT_WARNINGS = frozenset({"CascadingDelete", "DeleteHeld", "Drift", "NeedsReplace"})
+_MAX_CASCADE, _MAX_FILES = 10, 50
+_WHY_UNCHECKED = "A dry run cannot check an object whose Namespace, CRD or owner does not exist yet."
 
 
 def plan_lines(plan: Plan) -> list[Line]:
-    relabelled = list(filter(only_relabels, plan.changes)) if plan.method == "base" else []
-    lines = list(_changes(with_entry_points_joined(plan), None))
-    lines += [[(f"~ {relabel_sentence(relabelled)}", "yellow")]] if relabelled else []
-    lines += ([(f"{title}: {listed(paths, _FILES_SHOWN)}", "yellow")] for title, paths in file_lists(plan))
-    is_partial = plan.method == "server" and any(map(_is_unchecked, plan.changes))
-    notes = [[(note, "dim")] for note in (method_sentence(plan), *([_WHY_UNCHECKED] if is_partial else []))]
-    return [*lines, *([[]] if lines else []), *notes, [(summary_sentence(plan), "bold")]]
+    lines = list(_changes(folding.fold_entry_points(plan), None))
+    if plan.method == "base" and (relabelled := folding.relabel_sentence(plan.changes)):
+        lines.append([(f"~ {relabelled}", "yellow")])
+    lines += ([(f"{title}: {listed(paths, _MAX_FILES)}", "yellow")] for title, paths in file_lists(plan))
+    lines += [[]] if lines else []
+    lines.append([(method_sentence(plan), "dim")])
+    if plan.method == "server" and any(map(_is_unchecked, plan.changes)):
+        lines.append([(_WHY_UNCHECKED, "dim")])
+    return [*lines, [(summary_sentence(plan), "bold")]]
 
 
 def result_lines(result: Result) -> list[Line]:
     plan = result.plan
     done: Counter[str] = Counter(change.verb for change in plan.changes if result.outcomes[change.id].result == "done")
     others = Counter(outcome.result for outcome in result.outcomes.values() if outcome.result != "done")
-    counts = [
-        f"{done[verb]} {past}" for verb, past in PAST.items() if done[verb] or verb in ("create", "update", "delete")
-    ]
+    counts = [f"{done[verb]} {past}" for verb, past in PAST_TENSE.items() if done[verb] or verb in ALWAYS_COUNTED]
     counts += [*(f"{count} {name}" for name, count in sorted(others.items())), f"{len(plan.unchanged)} unchanged"]
-    lines = list(_changes(plan, result))
+    lines = list(_changes(plan, result.outcomes))
     return [*lines, *([[]] if lines else []), [(", ".join(counts), "bold")]]
 
 
 def summary_sentence(plan: Plan) -> str:
     summary = plan.summary
-    if not plan.changes:
-        verdict = "No changes" if plan.is_complete else "Not everything was compared"
-        return f"{verdict}, {summary['unchanged']} unchanged"
-    counts = [
-        f"{summary[verb]} to {verb}" for verb in PAST if summary.get(verb) or verb in ("create", "update", "delete")
-    ]
-    held = [f"{summary['hold']} held"] if summary["hold"] else []
-    return ", ".join([*counts, *held, f"{summary['unchanged']} unchanged"])
+    if plan.changes:
+        counts = [f"{summary[verb]} to {verb}" for verb in PAST_TENSE if summary.get(verb) or verb in ALWAYS_COUNTED]
+        counts += [f"{summary['hold']} held"] if summary["hold"] else []
+    else:
+        counts = ["No changes" if plan.is_complete else "Not everything was compared"]
+    return ", ".join([*counts, f"{summary['unchanged']} unchanged"])
 
 
 def method_sentence(plan: Plan) -> str:
@@ -87,33 +78,59 @@ def method_sentence(plan: Plan) -> str:
     }[plan.method]
 
 
+def file_lists(plan: Plan) -> list[tuple[str, list[str]]]:
+    """The changed files of a review that were not read. If no object changes, the other changed files too."""
+    lists = [("Not read", [file.path for file in plan.files if file.status == "not-read"])]
+    if not plan.changes:
+        lists.append(("Read, and no object differs", [file.path for file in plan.files if file.status == "rendered"]))
+        lists.append(("No effect", [file.path for file in plan.files if file.status == "no-effect" and file.message]))
+    return [(title, paths) for title, paths in lists if paths]
+
+
 def problem_lines(problems: Iterable[Problem]) -> list[Line]:
     return [line for problem in problems for line in _paragraph(str(problem), "", "red")]
 
 
 def warning_lines(warnings: Iterable[Notice]) -> list[Line]:
-    return [line for warning in warnings for line in _paragraph(_warning(warning), "warning: ", "yellow")]
+    lines: list[Line] = []
+    for warning in warnings:
+        subject = "".join(f"{name}: " for name in (warning.app, warning.location, warning.id) if name)
+        lines += _paragraph(f"{subject}{warning.message} ({warning.reason})", "warning: ", "yellow")
+    return lines
 
 
-def field_lines(field: FieldChange) -> Iterator[Line]:
+def change_lines(change: Change, outcome: Outcome | None = None, flag_unchecked: bool = False) -> Iterator[Line]:
+    sign, colour = _SIGNS["update" if change.action == "create" and change.counterpart else change.action]
+    notes = [change.instance.app and f"[{change.instance.app}]", str(change.location or "")]
+    notes += ["(unchecked by the server)"] if flag_unchecked and _is_unchecked(change) else []
+    yield _with_note([(f"{sign} {change.id}", colour)], " ".join(filter(None, notes)))
+    for field in change.fields:
+        yield from field_lines(field)
+    for remark in remarks(change):
+        yield [(f"    {remark}", "dim")]
+    if change.hold:
+        yield from _paragraph(str(change.hold), f"    {change.verb} held: ", "magenta", indent=4)
+    elif outcome and outcome.result != "done":
+        yield from _paragraph(outcome.message, f"    {outcome.result}: ", "red", indent=4)
+
+
+def field_lines(field: FieldChange) -> list[Line]:
     old, new = field.old, field.new
-    note = drift_note(field.drift) if field.drift else ""
+    diff: list[Line] = []
     if field.file:
-        sign, colour = SIGNS["create" if old is None else "delete" if new is None else "update"]
-        yield _noted([(f"    {sign} {field.file}", colour)], note)
+        sign, colour = _SIGNS["create" if old is None else "delete" if new is None else "update"]
+        line = [(f"    {sign} {field.file}", colour)]
     elif field.sensitive:
-        yield _noted(
-            [(f"    {field.path}: {'added' if old is None else 'removed' if new is None else 'changed'}", "")], note
-        )
+        line = [(f"    {field.path}: {'added' if old is None else 'removed' if new is None else 'changed'}", "")]
     elif field.reordered:
-        yield _noted([(f"    {field.path}: reordered, {', '.join(old)} -> {', '.join(new)}", "")], note)
-    elif needs_lines(old) or needs_lines(new):
-        yield _noted([(f"    {field.path}:", "")], note)
-        for sign, text in line_diff(old, new):
-            yield [("      ..." if sign == "@" else f"      {sign} {text}", _LINE_COLOURS.get(sign, "dim"))]
+        line = [(f"    {field.path}: reordered, {', '.join(old)} -> {', '.join(new)}", "")]
+    elif is_multiline(old) or is_multiline(new):
+        line = [(f"    {field.path}:", "")]
+        diff = [[(f"      {text or '...'}", _LINE_COLOURS.get(text[:1], "dim"))] for text in line_diff(old, new)]
     else:
-        was, now = ("(none)" if side is None else inline(side) for side in (old, new))
-        yield _noted([(f"    {field.path}: ", ""), (was, "red"), (" -> ", ""), (now, "green")], note)
+        before, after = ("(none)" if side is None else inline(side) for side in (old, new))
+        line = [(f"    {field.path}: ", ""), (before, "red"), (" -> ", ""), (after, "green")]
+    return [_with_note(line, drift_note(field.drift) if field.drift else ""), *diff]
 
 
 def remarks(change: Change) -> Iterator[str]:
@@ -123,101 +140,75 @@ def remarks(change: Change) -> Iterator[str]:
         moment = "Sync" if change.hook.when == "with" else f"{change.hook.when}-{change.hook.occasion}"
         yield f"it runs as a {moment} hook" + (", and has started already" if change.hook.resumes else "")
     if change.counterpart and change.verb == "create":
-        yield f"it is an edit of {change.counterpart.name}, which goes once no pod uses it"
+        yield f"it is an edit of {change.counterpart.name}, which is deleted once no pod uses it"
     if change.reinstalls and change.verb != "update":
-        yield "it goes first, in a reinstall" if change.verb == "delete" else "it is part of a reinstall"
-    if (
-        change.instance.is_asset
-        and change.write
-        and (change.verb == "create" or any(field.path.startswith("spec.bucket") for field in change.fields))
-    ):
+        yield "it is deleted first, in a reinstall" if change.verb == "delete" else "it is part of a reinstall"
+    is_new_place = change.verb == "create" or any(field.path.startswith("spec.bucket") for field in change.fields)
+    if change.instance.is_asset and change.write and is_new_place:
         yield f"it is published at {base_url_of(change.write.manifest)}"
     if change.vanished:
         yield "drift: it was deleted outside Git"
     if change.verb == "release":
         yield "it has left Git, and is released: it stays alive, and is no longer managed"
     if change.immutable and not (change.hold and change.hold.reason == HoldReason.REPLACE_NOT_ALLOWED):
-        yield f"{', '.join(change.immutable)} cannot change, so it is deleted and created anew"
+        yield f"{', '.join(change.immutable)} cannot change, so it is deleted and recreated"
     if change.cascade:
-        yield f"it takes with it: {listed(change.cascade, _CASCADE_SHOWN)}"
+        yield f"it takes with it: {listed(change.cascade, _MAX_CASCADE)}"
 
 
-def _changes(plan: Plan, result: Result | None) -> Iterator[Line]:
-    plan, others = folded(plan, result.outcomes if result else {})
-    about: dict[tuple[str, ObjectId] | None, list[Notice]] = {}
-    paired = {(change.instance, change.counterpart) for change in plan.changes if change.verb == "create"}
-    shown = [
-        change
-        for change in plan.changes
-        if (change.instance, change.id) not in paired
-        or change.hold
-        or (result and result.outcomes[change.id].result != "done")
-    ]
-    shown = [change for change in shown if not (plan.method == "base" and only_relabels(change))]
+def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterator[Line]:
+    """Each change with its warnings, and then the other warnings. `outcomes` is None for a plan that has not run."""
+    plan, other_clusters = folding.fold_clusters(plan, outcomes or {})
+    renamed = {(change.instance, change.counterpart) for change in plan.changes if change.verb == "create"}
+
+    def is_shown(change: Change) -> bool:
+        """A hashed name's delete is shown as part of its successor's create, unless the delete needs attention."""
+        needs_attention = change.hold or (outcomes and outcomes[change.id].result != "done")
+        is_folded = (change.instance, change.id) in renamed and not needs_attention
+        return not is_folded and not (plan.method == "base" and folding.only_relabels(change))
+
+    shown = list(filter(is_shown, plan.changes))
+    paused = {change.id for change in shown if change.hold and change.hold.reason == HoldReason.PAUSED}
+    warnings = (
+        warning
+        for warning in plan.warnings
+        if warning.reason not in _REDUNDANT_WARNINGS
+        and not (warning.reason == HoldReason.PAUSED and warning.id in paused)
+    )
     changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}
-    holds = {
-        (HoldReason.PAUSED, change.id) for change in shown if change.hold and change.hold.reason == HoldReason.PAUSED
-    }
-    for warning in plan.warnings:
-        if warning.reason not in _SAID_IN_PLACE and (warning.reason, warning.id) not in holds:
-            keys = ((warning.app, id) for id in (warning.cause, warning.id) if id)
-            about.setdefault(next((key for key in keys if key in changed), None), []).append(warning)
+    by_change = folding.warnings_by_change(warnings, changed)
     entry = ""
     for change in shown:
         if change.entry != entry:
-            yield from [
-                *([[]] if change is not shown[0] else []),
-                [(f"{(entry := change.entry) or 'The source'}:", "bold")],
-            ]
-        outcome = result.outcomes[change.id] if result else None
-        first, *rest = change_lines(change, outcome, shows_checks=result is None and plan.method == "server")
-        yield from [first, *([[(f"    {also_on(others[change.id])}", "cyan")]] if others.get(change.id) else []), *rest]
-        for warning in [
-            *about.pop(("", change.id), ()),
-            *about.pop((change.entry or change.instance.app, change.id), ()),
-        ]:
-            place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
-            subject = "" if warning.id == change.id else f"{warning.id}: "
-            yield from _paragraph(f"{subject}{warning.message}{place}", "    ! ", "yellow")
-    for hook in plan.on_failure if result is None and plan.changes else ():
+            entry = change.entry
+            yield from [] if change is shown[0] else [[]]
+            yield [(f"{entry or 'The source'}:", "bold")]
+        outcome = outcomes[change.id] if outcomes else None
+        heading, *details = change_lines(change, outcome, flag_unchecked=outcomes is None and plan.method == "server")
+        yield heading
+        if clusters := other_clusters.get(change.id):
+            yield [(f"    {folding.also_on(clusters)}", "cyan")]
+        yield from details
+        for app in ("", change.entry or change.instance.app):
+            for warning in by_change.pop((app, change.id), ()):
+                place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
+                subject = "" if warning.id == change.id else f"{warning.id}: "
+                yield from _paragraph(f"{subject}{warning.message}{place}", "    ! ", "yellow")
+    for hook in plan.on_failure if outcomes is None and plan.changes else ():
         yield [(f"{hook.id} runs only if its App fails", "dim")]
-    yield from warning_lines(about.get(None, ()))
-
-
-def change_lines(change: Change, outcome: Outcome | None = None, shows_checks: bool = False) -> Iterator[Line]:
-    sign, colour = SIGNS["update" if change.action == "create" and change.counterpart else change.action]
-    notes = [
-        change.instance.app and f"[{change.instance.app}]",
-        str(change.location or ""),
-        "(unchecked by the server)" if shows_checks and _is_unchecked(change) else "",
-    ]
-    yield _noted([(f"{sign} {change.id}", colour)], " ".join(filter(None, notes)))
-    for field in change.fields:
-        yield from field_lines(field)
-    for remark in remarks(change):
-        yield [(f"    {remark}", "dim")]
-    if change.hold:
-        yield from _paragraph(str(change.hold), f"    {change.verb} held: ", "magenta", "    ")
-    elif outcome and outcome.result != "done":
-        yield from _paragraph(outcome.message, f"    {outcome.result}: ", "red", "    ")
+    yield from warning_lines(by_change.get(None, ()))
 
 
 def _is_unchecked(change: Change) -> bool:
     return change.write is not None and not (change.checked or change.hook or change.instance.is_asset)
 
 
-def _warning(warning: Notice) -> str:
-    return (
-        "".join(f"{part}: " for part in (warning.app, warning.location, warning.id) if part)
-        + f"{warning.message} ({warning.reason})"
-    )
+def _paragraph(text: str, prefix: str, colour: str, indent: int = 0) -> list[Line]:
+    """Later lines are aligned with the end of `prefix`, unless `indent` is given."""
+    first, *rest = text.split("\n")
+    return [[(prefix + first, colour)], *([(" " * (indent or len(prefix)) + line, colour)] for line in rest)]
 
 
-def _paragraph(text: str, lead: str, colour: str, indent: str | None = None) -> Iterator[Line]:
-    for index, line in enumerate(text.split("\n")):
-        yield [((lead if index == 0 else " " * len(lead) if indent is None else indent) + line, colour)]
-
-
-def _noted(line: Line, note: str) -> Line:
+def _with_note(line: Line, note: str) -> Line:
     width = sum(len(text) for text, _ in line)
     return [*line, (" " * max(_NOTE_COLUMN - width, 2), ""), (note, "dim")] if note else line

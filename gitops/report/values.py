@@ -1,4 +1,4 @@
-"""Values and manifests as text that reads back as the same value."""
+"""Formats field values, manifests, their diffs and their drift. A printed value parses back to the same value."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from gitops.reconcile.diff.managed_fields import Writer
 from gitops.sources.scalars import read_plain
 
 _BARE = re.compile(r"[^\s\"'\[{](?:[^\n]*\S)?")
-_LONGEST_INLINE = 80
+_MAX_INLINE = 80
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+class _ManifestDumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -30,29 +30,29 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style or None)
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
+_ManifestDumper.add_representer(str, _ManifestDumper.represent_text)
 
 
 def as_yaml(value: Any) -> str:
-    text: str = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    text: str = yaml.dump(value, Dumper=_ManifestDumper, sort_keys=False, allow_unicode=True, width=2**30)
     return text.removesuffix("...\n") if text.endswith("\n...\n") else text
 
 
 def inline(value: Any) -> str:
-    """A string that could be taken for another type is quoted, so that `"1"` and `1` differ."""
+    """A string that could be mistaken for another type is quoted, so that `"1"` and `1` differ."""
     if isinstance(value, str) and _BARE.fullmatch(value) and read_plain(value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
 
 
-def needs_lines(value: Any) -> bool:
+def is_multiline(value: Any) -> bool:
     if isinstance(value, dict | list):
-        return len(inline(value)) > _LONGEST_INLINE
+        return len(inline(value)) > _MAX_INLINE
     return isinstance(value, str) and "\n" in value.rstrip("\n")
 
 
-def line_diff(*values: Any) -> Iterator[tuple[str, str]]:
-    """From the old value to the new: each line with `+`, `-`, a space, or `@` for a gap."""
+def line_diff(*values: Any) -> Iterator[str]:
+    """Diffs the old and the new value. Lines start with `+`, `-` or a space, and an empty line stands for a gap."""
     from difflib import unified_diff
 
     old, new = ("" if value is None else value if isinstance(value, str) else as_yaml(value) for value in values)
@@ -61,16 +61,15 @@ def line_diff(*values: Any) -> Iterator[tuple[str, str]]:
     before, after = (text.removesuffix("\n").split("\n") if text else [] for text in (old, new))
     for index, line in enumerate(unified_diff(before, after, n=2, lineterm="")):
         if index > 2:
-            yield (line[0], "") if line[0] == "@" else (line[0], line[1:])
+            yield "" if line[0] == "@" else f"{line[0]} {line[1:]}"
 
 
 def drift_note(writer: Writer) -> str:
-    return ", ".join(filter(None, (f"drift: {writer.manager}" if writer.manager else "drift", _age(writer.time))))
+    note = f"drift: {writer.manager}" if writer.manager else "drift"
+    return f"{note}, {_age(writer.time)}" if writer.time else note
 
 
 def _age(time: str) -> str:
-    if not time:
-        return ""
     seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
     for unit, length in _UNITS:
         if (count := int(seconds // length)) > 0:

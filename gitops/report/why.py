@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from gitops.model import ObjectId
 from gitops.reconcile.graph.edges import is_gate
 from gitops.report.documents import Json, change_document
+from gitops.report.graphs import link_document
+from gitops.report.lists import truncated
 from gitops.report.status import cause_document, cause_lines, coloured, pause_document
 from gitops.report.terminal import Line
 from gitops.report.text import field_lines
-from gitops.status.cluster_view import Link
 from gitops.status.why import Why
 
-_SHOWN = 20
+_MAX_LINES = 20
 
 
 def why_lines(why: Why) -> list[Line]:
@@ -24,53 +25,43 @@ def why_lines(why: Why) -> list[Line]:
 
 
 def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
-    node, change, about = why.node, why.node.change, why_document(why)
-
-    def plain(*texts: object) -> list[Line]:
-        said = [str(text) for text in texts if text]
-        return [
-            [(text, "")] for text in (*said[:_SHOWN], *([f"and {len(said) - _SHOWN} more"] if said[_SHOWN:] else ()))
-        ]
+    node, change, document = why.node, why.node.change, why_document(why)
 
     def related(key: str) -> list[Line]:
-        details = ((link["id"], link["field"] or link["why"]) for link in about[key])
-        return plain(*(id if detail == "owns" else f"{id}  ({detail})" for id, detail in details))
+        details = ((link["id"], link["field"] or link["why"]) for link in document[key])
+        return _plain(*(id if detail == "owns" else f"{id}  ({detail})" for id, detail in details))
 
-    at = f" at {about['commit'][:7]}" if about["commit"] else ""
+    at = f" at {document['commit'][:7]}" if document["commit"] else ""
     origin = f"{node.location}{at}" if why.is_in_git else node.location and f"{node.location}, when it was applied"
-    yield "From", plain(origin, why.changed_in[0] and f"last changed in {why.changed_in[0][:7]}: {why.changed_in[1]}")
-    owner = about["owner"]
+    yield "From", _plain(origin, why.changed_in[0] and f"last changed in {why.changed_in[0][:7]}: {why.changed_in[1]}")
+    owner = document["owner"]
     names = (node.instance.app and node.instance.title, *(f"in the group {name}" for name in reversed(owner["groups"])))
-    whose = ", ".join(filter(None, (owner["project"] and f"project {owner['project']}", *names, owner["tool"])))
-    yield "Owner", plain(whose) + related("ownedBy")
+    owners = ", ".join(filter(None, (owner["project"] and f"project {owner['project']}", *names, owner["tool"])))
+    yield "Owner", _plain(owners) + related("ownedBy")
     yield "State", [[coloured(node.object_health.status), *([(", ", ""), coloured(node.sync)] if node.sync else [])]]
     yield "Cause", list(cause_lines(why.causes, ""))
-    yield "Paused", plain(*(f"{pause.title} is {pause}" for pause in why.pauses))
-    yield (
-        "To do",
-        [*plain(change.verb), *(line for field in change.fields for line in field_lines(field))] if change else [],
-    )
-    yield "Held", plain(*f"{change.hold.reason}: {change.hold}".splitlines()) if change and change.hold else []
-    yield "Waiting for", plain(*(f"{wait['id']} {wait['until']}" for wait in about["waitingFor"]))
-    yield "Note", plain(*(line for notice in why.notices for line in notice.message.splitlines()))
+    yield "Paused", _plain(*(f"{pause.title} is {pause}" for pause in why.pauses))
+    if change:
+        yield "To do", [*_plain(change.verb), *(line for field in change.fields for line in field_lines(field))]
+        yield "Held", _plain(*f"{change.hold.reason}: {change.hold}".splitlines()) if change.hold else []
+    yield "Waiting for", _plain(*(f"{wait['id']} {wait['until']}" for wait in document["waitingFor"]))
+    yield "Note", _plain(*(line for notice in why.notices for line in notice.message.splitlines()))
     yield from (("Needs", related("needs")), ("Needed by", related("neededBy")), ("Owns", related("owns")))
 
 
 def why_document(why: Why) -> Json:
     view, node, live = why.view, why.node, why.node.live
     instance = view.context.desired.by_key[node.instance]
-    record = view.context.records.by_instance[node.instance]
+    inventory = view.context.records.by_instance[node.instance]
 
     def name(id: ObjectId) -> str:
         return id.name if is_gate(id) else str(view.shown(id))
 
-    def ends(is_owner: bool, is_source: bool) -> list[Json]:
-        links: Iterator[Link] = (
-            link for link in why.links if (link.kind == "owns") == is_owner and (link.source == node.id) == is_source
-        )
+    def links(owns: bool, outgoing: bool) -> list[Json]:
         return [
-            {"id": name(link.target if is_source else link.source), "why": link.kind, "field": link.field or None}
-            for link in links
+            {"id": name(link.target if outgoing else link.source), **link_document(link)}
+            for link in why.links
+            if (link.kind == "owns") == owns and (link.source == node.id) == outgoing
         ]
 
     return {
@@ -79,7 +70,7 @@ def why_document(why: Why) -> Json:
         "inGit": why.is_in_git,
         "commit": (why.is_in_git and view.cycle.project.source.commit) or None,
         "changedIn": why.changed_in[0] or None,
-        "applied": (node.location and record.applied) or None,
+        "applied": (node.location and inventory.applied) or None,
         "owner": {
             "project": (live and live.project) or (node.location and view.cycle.destination.project_name) or None,
             "app": node.instance.app or None,
@@ -94,8 +85,12 @@ def why_document(why: Why) -> Json:
         "waitingFor": [{"id": name(id), "until": until} for id, until in why.waiting_for],
         "pauses": list(map(pause_document, why.pauses)),
         "notes": [{"reason": notice.reason, "message": notice.message} for notice in why.notices],
-        "needs": ends(False, True),
-        "neededBy": ends(False, False),
-        "owns": ends(True, True),
-        "ownedBy": ends(True, False),
+        "needs": links(owns=False, outgoing=True),
+        "neededBy": links(owns=False, outgoing=False),
+        "owns": links(owns=True, outgoing=True),
+        "ownedBy": links(owns=True, outgoing=False),
     }
+
+
+def _plain(*texts: object) -> list[Line]:
+    return [[(text, "")] for text in truncated([text for text in texts if text], _MAX_LINES)]

@@ -1,4 +1,4 @@
-"""Who may see the page."""
+"""Access control for the page: the Host header, and a token unless the server listens only on loopback."""
 
 from __future__ import annotations
 
@@ -19,34 +19,33 @@ class PageAccess:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._token = environment.get(TOKEN_VARIABLE, "").strip().encode()
         self._hosts = {"localhost", *environment.get(HOSTS_VARIABLE, "").lower().replace(",", " ").split()}
-        # What the browser keeps is not the token itself.
-        self._pass = hmac.new(self._token, b"page", "sha256").hexdigest()
+        # The cookie holds an HMAC, so the browser never stores the token.
+        self._session = hmac.new(self._token, b"page", "sha256").hexdigest()
 
-    def refusal(self, request: Request) -> Response | None:
-        if not self._knows(request.headers.get("Host", "")):
+    def check(self, request: Request) -> Response | None:
+        """Returns None if the request may proceed, and otherwise an error or the redirect that logs in."""
+        if not self._is_allowed_host(request.headers.get("Host", "")):
             return Response(403, f"This host is not known. Add it to {HOSTS_VARIABLE}.\n".encode())
-        if not self._token:
-            return (
-                None
-                if request.is_on_loopback
-                else Response(403, f"Off loopback, the page needs {TOKEN_VARIABLE}.\n".encode())
-            )
-        if hmac.compare_digest(request.query.get("token", "").encode(), self._token):
-            cookie = f"{_COOKIE}={self._pass}; HttpOnly; SameSite=Lax"
+        if not self._token and not request.is_on_loopback:
+            return Response(403, f"The page needs {TOKEN_VARIABLE} unless it listens only on loopback.\n".encode())
+        if self._token and hmac.compare_digest(request.query.get("token", "").encode(), self._token):
+            cookie = f"{_COOKIE}={self._session}; HttpOnly; SameSite=Lax"
             return Response(303, b"", headers={"Location": "./", "Set-Cookie": cookie})
+        if self._token and not self._is_authenticated(request):
+            challenge = {"WWW-Authenticate": "Bearer"}
+            return Response(401, b"Open /?token=TOKEN, or send it as a bearer token.\n", headers=challenge)
+        return None
+
+    def _is_authenticated(self, request: Request) -> bool:
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         with suppress(CookieError):
-            kept = SimpleCookie(request.headers.get("Cookie", "")).get(_COOKIE)
-            if hmac.compare_digest(bearer.encode("latin-1"), self._token) or (
-                kept and hmac.compare_digest(kept.value.encode(), self._pass.encode())
-            ):
-                return None
-        return Response(
-            401, b"Open /?token=TOKEN, or send it as a bearer token.\n", headers={"WWW-Authenticate": "Bearer"}
-        )
+            cookie = SimpleCookie(request.headers.get("Cookie", "")).get(_COOKIE)
+            has_session = cookie is not None and hmac.compare_digest(cookie.value.encode(), self._session.encode())
+            return has_session or hmac.compare_digest(bearer.encode("latin-1"), self._token)
+        return False
 
-    def _knows(self, header: str) -> bool:
-        """Another site can point a name of its own at this address, and so read it. It cannot do that with a number."""
+    def _is_allowed_host(self, header: str) -> bool:
+        """Prevents DNS rebinding, where another site points its own name at us. An IP address cannot be rebound."""
         with suppress(ValueError):
             host = urlsplit(f"//{header}").hostname or ""
             return "@" not in header and (host in self._hosts or bool(ipaddress.ip_address(host)))

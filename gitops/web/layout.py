@@ -1,4 +1,4 @@
-"""Places a part of the graph for drawing. Ten thousand boxes show nothing, so it comes a page at a time."""
+"""Lays out the graph for the page, 200 nodes at a time, because thousands of boxes are unreadable."""
 
 from __future__ import annotations
 
@@ -10,87 +10,72 @@ from gitops.reconcile.graph.ordering import order_nodes
 from gitops.report.documents import Json
 from gitops.status.network import Network
 
-PAGE = 200
-_ALONE_IN_A_ROW = 4
+_PAGE_SIZE = 200
+_ISOLATED_PER_ROW = 4  # Nodes without edges are put side by side.
 
-Edge = tuple[int, int]
+_Point = tuple[float, float]  # Column and row.
 
 
-def laid_out(network: Network, page: int) -> Json:
-    """What hangs together stays together, and what is unhealthy comes first. Places are in columns and rows."""
-    ids = list(network.nodes)
+def lay_out(network: Network, page: int) -> Json:
+    """Keeps connected nodes together, with the unhealthy first."""
+    ids, nodes = list(network.nodes), list(network.nodes.values())
     numbers = {id: number for number, id in enumerate(ids)}
-    # Everything needs its Namespace, which would tie it all into one knot.
-    pairs = {
-        (numbers[link.source], numbers[link.target]): link.kind == "owns"
-        for link in network.links
-        if link.kind != "namespace"
-    }
+    # Edges to Namespaces are left out, because they would connect everything.
+    links = (link for link in network.links if link.kind != "namespace")
+    edges = {(numbers[link.source], numbers[link.target]): link.kind == "owns" for link in links}
 
     def rank(members: Sequence[int]) -> tuple[int, bool, bool, ObjectId]:
-        nodes = [network.nodes[ids[number]] for number in members]
-        return (
-            min(node.object_health.rank for node in nodes),
-            not any(node.change for node in nodes),
-            len(nodes) == 1,
-            ids[members[0]],
-        )
+        worst_health = min(nodes[number].object_health.rank for number in members)
+        return worst_health, not any(nodes[number].change for number in members), len(members) == 1, ids[members[0]]
 
     pages: list[list[list[int]]] = [[]]
-    for members in sorted(_connected(len(ids), pairs), key=rank):
-        for part in (members[start : start + PAGE] for start in range(0, len(members), PAGE)):
-            if sum(map(len, pages[-1])) + len(part) > PAGE:
+    for members in sorted(_components(len(ids), edges), key=rank):
+        for chunk in (members[start : start + _PAGE_SIZE] for start in range(0, len(members), _PAGE_SIZE)):
+            if sum(map(len, pages[-1])) + len(chunk) > _PAGE_SIZE:
                 pages.append([])
-            pages[-1].append(part)
-    places = _places(list(pairs), pages[page := min(max(page, 0), len(pages) - 1)])
-    nodes = [
-        {
-            "id": str(id),
-            "kind": id.kind,
-            "name": id.name,
-            "health": node.object_health.status,
-            "sync": node.sync,
-            "x": x,
-            "y": y,
-        }
-        for number, (x, y) in places.items()
-        for id, node in [(ids[number], network.nodes[ids[number]])]
-    ]
-    order = {number: index for index, number in enumerate(places)}
-    edges = [[order[a], order[b], owns] for (a, b), owns in pairs.items() if a in order and b in order]
-    return {"nodes": nodes, "edges": edges, "page": page, "pages": len(pages), "total": len(ids)}
+            pages[-1].append(chunk)
+    page = min(max(page, 0), len(pages) - 1)
+    points = _stack(pages[page], list(edges))
+    boxes = []
+    for number, (x, y) in points.items():
+        id, state = ids[number], {"health": nodes[number].object_health.status, "sync": nodes[number].sync}
+        boxes.append({"id": str(id), "kind": id.kind, "name": id.name, **state, "x": x, "y": y})
+    order = {number: index for index, number in enumerate(points)}
+    arrows = [[order[a], order[b], owns] for (a, b), owns in edges.items() if a in order and b in order]
+    return {"nodes": boxes, "edges": arrows, "page": page, "pages": len(pages), "total": len(ids)}
 
 
-def _connected(count: int, edges: Iterable[Edge]) -> Iterator[list[int]]:
+def _components(count: int, edges: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
     neighbours: list[list[int]] = [[] for _ in range(count)]
     for source, target in edges:
         neighbours[source].append(target)
         neighbours[target].append(source)
-    seen = set[int]()
-    for start in (number for number in range(count) if number not in seen):
+    visited = set[int]()
+    for start in (number for number in range(count) if number not in visited):
         members = [start]
-        seen.add(start)
+        visited.add(start)
         for member in members:
-            members += (new := set(neighbours[member]) - seen)
-            seen |= new
+            members += (new := set(neighbours[member]) - visited)
+            visited |= new
         yield sorted(members)
 
 
-def _places(edges: Sequence[Edge], parts: Sequence[Sequence[int]]) -> dict[int, tuple[float, float]]:
-    places, top, alone = dict[int, tuple[float, float]](), 0.0, 0
-    for members in parts:
+def _stack(components: Sequence[Sequence[int]], edges: Sequence[tuple[int, int]]) -> dict[int, _Point]:
+    """Places each component below the previous one."""
+    placed, top, isolated = dict[int, _Point](), 0.0, 0
+    for members in components:
         if len(members) == 1:
-            top += 0 if alone % _ALONE_IN_A_ROW else 1
-            places[members[0]], alone = (float(alone % _ALONE_IN_A_ROW), top - 1), alone + 1
+            top += 0 if isolated % _ISOLATED_PER_ROW else 1
+            placed[members[0]], isolated = (float(isolated % _ISOLATED_PER_ROW), top - 1), isolated + 1
             continue
         points = layered(members, edges)
-        places |= {member: (points[member][0], top + points[member][1]) for member in members}
-        top, alone = top + max(row for _, row in points.values()) + 1.3, 0
-    return places
+        placed |= {member: (points[member][0], top + points[member][1]) for member in members}
+        top, isolated = top + max(row for _, row in points.values()) + 1.3, 0
+    return placed
 
 
-def layered(members: Sequence[int], edges: Iterable[Edge]) -> dict[int, tuple[float, float]]:
-    """Edges lead to a later column, and each node is as near as it can be to the rows that its edges come from."""
+def layered(members: Sequence[int], edges: Iterable[tuple[int, int]]) -> dict[int, _Point]:
+    """Every edge points to a later column. Each node is placed near the mean row of its predecessors."""
     sources: dict[int, dict[int, bool]] = {member: {} for member in members}
     for source, target in edges:
         if source != target and source in sources and target in sources:
@@ -98,7 +83,7 @@ def layered(members: Sequence[int], edges: Iterable[Edge]) -> dict[int, tuple[fl
     columns: dict[int, int] = {}
     for member in order_nodes(sources).order:
         columns[member] = max((columns[source] + 1 for source in sources[member] if source in columns), default=0)
-    points: dict[int, tuple[float, float]] = {}
+    points: dict[int, _Point] = {}
     for column in sorted(set(columns.values())):
         wanted = {
             member: fmean([points[source][1] for source in sources[member] if source in points] or [0])

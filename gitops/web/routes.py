@@ -22,6 +22,7 @@ from gitops.status.why import why
 from gitops.watch.endpoints import Request, Response
 from gitops.watch.state import WatchState
 from gitops.web.access import PageAccess
+from gitops.web.layout import lay_out
 from gitops.web.live_views import LiveViews, PageView
 
 _FILES = {
@@ -35,7 +36,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_FOUND_AT_MOST, _LONGEST_MANIFEST = 50, 100_000
+_MAX_RESULTS, _MAX_MANIFEST = 50, 100_000
 
 
 class Page:
@@ -52,15 +53,15 @@ class Page:
     def __call__(self, request: Request) -> Response | None:
         if request.path not in _FILES and request.path not in self._routes:
             return None
-        answer = self._access.refusal(request) or self._answer(request)
-        return replace(answer, headers={**_HEADERS, **answer.headers})
+        response = self._access.check(request) or self._respond(request)
+        return replace(response, headers={**_HEADERS, **response.headers})
 
-    def _answer(self, request: Request) -> Response:
+    def _respond(self, request: Request) -> Response:
         if request.path in _FILES:
             name, kind = _FILES[request.path]
             return Response(200, files(__package__).joinpath("static", name).read_bytes(), f"{kind}; charset=utf-8")
         latest, key = self.live_views.latest(), (request.path, *sorted(request.query.items()))
-        # Every open page asks the same each second.
+        # Every open tab repeats the same requests each second, so responses are cached until the view changes.
         if key not in latest.answers or request.path == "/api/status":
             try:
                 status, document = 200, self._routes[request.path](latest, request.query)
@@ -71,32 +72,28 @@ class Page:
         return latest.answers[key]
 
     def _status(self, latest: PageView, query: Mapping[str, str]) -> Json:
-        document = status_document(
-            latest.fleet_view, latest.rows, self._state.destination.project_name, with_files=False
-        )
-        commit = next((view.cycle.project.source.commit for view in latest.fleet_view.views), "")
+        fleet_view = latest.fleet_view
+        document = status_document(fleet_view, latest.rows, self._state.destination.project_name, with_files=False)
+        commit = next((view.cycle.project.source.commit for view in fleet_view.views), "")
         state = "loading" if not latest.is_complete else "live" if self._state.enforcing else "idle"
         return {**document, "commit": commit or None, "state": state}
 
 
 def _graph(latest: PageView, query: Mapping[str, str]) -> Json:
-    from gitops.web.layout import laid_out
-
     if "around" in query:
         view, node = _find(latest, query["around"])
-        parts = [(view, around(view, node.id))]
+        selected = [(view, around(view, node.id))]
     else:
         key = InstanceKey(query.get("app", ""), query.get("cluster", ""))
-        parts = []
+        selected = []
         for view in latest.fleet_view.views:
-            instances = view.context.desired.instances
             keys = {
                 instance.key
-                for instance in instances
+                for instance in view.context.desired.instances
                 if instance.key == key or (key.app in instance.groups and key.cluster in ("", instance.key.cluster))
             }
-            parts.append((view, [id for id, node in view.nodes.items() if node.instance in keys]))
-    return laid_out(network_of(parts), int(query["page"]) if query.get("page", "").isdecimal() else 0)
+            selected.append((view, [id for id, node in view.nodes.items() if node.instance in keys]))
+    return lay_out(network_of(selected), int(query["page"]) if query.get("page", "").isdecimal() else 0)
 
 
 def _object(latest: PageView, query: Mapping[str, str]) -> Json:
@@ -110,31 +107,29 @@ def _object(latest: PageView, query: Mapping[str, str]) -> Json:
         "why": [[title, lines] for title, lines in why_sections(why(view, node)) if lines and title != "To do"],
         "diff": [[(text if text.strip() else "  ", colour) for text, colour in line] for line in lines],
         "isPending": node.change is not None,
-        "manifest": as_yaml(masked(manifest))[:_LONGEST_MANIFEST] if manifest else None,
+        "manifest": as_yaml(masked(manifest))[:_MAX_MANIFEST] if manifest else None,
     }
 
 
 def _search(latest: PageView, query: Mapping[str, str]) -> Json:
     words = query.get("q", "").lower().split()
-    nodes = ((str(view.shown(id)), node) for view in latest.fleet_view.views for id, node in view.nodes.items())
-    found = [
-        (id, node)
-        for id, node in nodes
-        if all(word in f"{id} {node.instance.app} {node.object_health.status}".lower() for word in words)
-    ]
-    found.sort(key=lambda pair: (pair[1].id.name not in words, pair[1].object_health.rank, pair[0]))
-    return {
-        "total": len(found),
-        "found": [{"id": id, "health": node.object_health.status} for id, node in found[:_FOUND_AT_MOST]],
-    }
+    matches = []
+    for view in latest.fleet_view.views:
+        for id, node in view.nodes.items():
+            name, health = str(view.shown(id)), node.object_health
+            if all(word in f"{name} {node.instance.app} {health.status}".lower() for word in words):
+                matches.append((node.id.name not in words, health.rank, name, health.status))
+    found = [{"id": name, "health": status} for *_, name, status in sorted(matches)[:_MAX_RESULTS]]
+    return {"total": len(matches), "found": found}
 
 
 def _history(latest: PageView, query: Mapping[str, str]) -> Json:
-    roots = (
-        (view.cycle.cluster_ref.name, view.context.records.by_instance[InstanceKey()])
+    runs = (
+        (view.cycle.cluster_ref.name, run)
         for view in latest.fleet_view.views
+        for run in view.context.records.by_instance[InstanceKey()].history
     )
-    return history_document(joined_histories((name, run) for name, root in roots for run in root.history))
+    return history_document(joined_histories(runs))
 
 
 def _find(latest: PageView, text: str) -> tuple[ClusterView, ObjectView]:

@@ -95,7 +95,7 @@ def test_rights_in_one_namespace_are_enough(cluster):
     assert cluster.names("ConfigMap") == set()
 
 
-def test_the_record_may_live_in_a_namespace_that_the_project_makes(cluster):
+def test_the_inventory_may_live_in_a_namespace_that_the_project_makes(cluster):
     space = f"{cluster.name}-own"
     here = ("--record-namespace", space)
     cluster.set(o.namespace(space), o.config_map("a"))
@@ -107,7 +107,7 @@ def test_the_record_may_live_in_a_namespace_that_the_project_makes(cluster):
     assert cluster.get(f"Namespace/{space}") is None and cluster.names("ConfigMap") == set()
 
 
-def test_a_large_record_is_split_and_holds_no_manifest(cluster, monkeypatch):
+def test_a_large_inventory_is_split_and_holds_no_manifest(cluster, monkeypatch):
     def stored():
         everything = cluster.kube.list("ConfigMap", "gitops-system")
         return {

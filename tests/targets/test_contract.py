@@ -129,11 +129,11 @@ def test_an_owner_reference_gets_its_uid_and_follows_a_new_owner(both):
     both.apply()
     assert both.live(CONFIG_MAP, "child")["metadata"]["ownerReferences"][0]["uid"] == both.uid(CONFIG_MAP, "owner")
     both.assert_in_sync()
-    heir = o.config_map("heir")
-    both.set(o.config_map("child", owner=heir), heir)
+    successor = o.config_map("successor")
+    both.set(o.config_map("child", owner=successor), successor)
     both.apply()
-    assert both.live(CONFIG_MAP, "child")["metadata"]["ownerReferences"][0]["uid"] == both.uid(CONFIG_MAP, "heir")
-    assert both.names(CONFIG_MAP) == {"child", "heir"}
+    assert both.live(CONFIG_MAP, "child")["metadata"]["ownerReferences"][0]["uid"] == both.uid(CONFIG_MAP, "successor")
+    assert both.names(CONFIG_MAP) == {"child", "successor"}
 
 
 def test_deletes_run_in_reverse_by_the_recorded_edges(both):

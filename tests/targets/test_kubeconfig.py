@@ -90,9 +90,9 @@ def test_an_exec_plugin_gets_its_input_and_runs_once(cluster, plane, tmp_path):
 
 
 def test_an_exec_plugin_runs_again_when_its_token_is_refused(cluster, plane, tmp_path):
-    mark = str(tmp_path / "ran")
-    source = f"print(json.dumps({{'status': {{'token': {plane.token!r} if os.path.exists({mark!r}) else 'stale'}}}}))"
-    assert "1 to create" in as_user(cluster, plugin(tmp_path, f"{source}\nopen({mark!r}, 'w')")).out
+    marker = str(tmp_path / "ran")
+    source = f"print(json.dumps({{'status': {{'token': {plane.token!r} if os.path.exists({marker!r}) else 'stale'}}}}))"
+    assert "1 to create" in as_user(cluster, plugin(tmp_path, f"{source}\nopen({marker!r}, 'w')")).out
 
 
 def test_an_exec_plugin_may_give_a_certificate(cluster, plane, tmp_path):
@@ -167,7 +167,7 @@ def test_a_socks_proxy(cluster, plane):
     assert asked[0] == plane.port
 
 
-@pytest.mark.parametrize(
+@pytest.marker.parametrize(
     ("server", "exceptions", "is_proxied"),
     [
         ("https://api.example.com", "", True),
@@ -198,7 +198,7 @@ def test_a_pod_uses_its_service_account(cluster, in_pod):
     assert "the pod's service account" in diff(cluster, "--cluster").err
 
 
-@pytest.mark.parametrize("context", ["tset", ""])
+@pytest.marker.parametrize("context", ["tset", ""])
 def test_an_unknown_context_falls_back_to_nothing(cluster, plane, in_pod, context):
     with cluster.kube.audit() as requests:
         ran = diff(cluster, "--kubeconfig", plane.kubeconfig, "--context", context, code=2)

@@ -10,15 +10,15 @@ from tests.support.servers import Web
 
 
 @pytest.fixture
-def line():
+def web_and_pool():
     with Web(authority := trustme.CA()) as web:
         authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         yield web, (pool := WritePool(f"{web.url}/behind", {"ssl_context": context}))
         pool.close()
 
 
-def test_a_compressed_answer_is_read_and_a_closed_connection_is_not_used_again(line):
-    web, pool = line
+def test_a_compressed_answer_is_read_and_a_closed_connection_is_not_used_again(web_and_pool):
+    web, pool = web_and_pool
     web.files["/behind/a"] = lambda request: (201, {"Content-Encoding": "gzip"}, gzip.compress(request.body))
     for body in (b"small", bytes(range(256)) * 4000):
         answer = pool.send("POST", "/a?b=c", [("Authorization", "Bearer x")], body, 5)
@@ -26,8 +26,8 @@ def test_a_compressed_answer_is_read_and_a_closed_connection_is_not_used_again(l
     assert web.requests == [("/behind/a?b=c", "Bearer x")] * 2
 
 
-def test_half_an_answer_a_broken_header_and_a_strange_certificate_are_errors(line):
-    web, pool = line
+def test_half_an_answer_a_broken_header_and_a_strange_certificate_are_errors(web_and_pool):
+    web, pool = web_and_pool
     web.files["/behind/a"] = lambda _: (200, {"Content-Length": 100}, b"{}")
     with pytest.raises(ProtocolError, match="before the answer was complete"):
         pool.send("POST", "/a", [], b"{}", 5)

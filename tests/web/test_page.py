@@ -58,7 +58,7 @@ def test_the_page_shows_it_all_live_and_by_keyboard(cluster, browser):
         light = browser.execute_script(background)
         browser.find_element("id", "theme").click()
         assert browser.execute_script(background) != light and "broken" not in browser.title
-        loaded = browser.execute_script("return performance.getEntriesByType('resource').map((one) => one.name)")
+        loaded = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
         assert all(url.startswith(watch.url) for url in loaded) and not browser.get_log("browser")
 
 
@@ -90,5 +90,5 @@ def test_the_host_is_checked_and_a_token_is_asked_for_where_one_is_set(state, mo
 def test_off_loopback_there_is_no_page_without_a_token():
     request = Request("/", {}, {"Host": "gitops.example.com", "Authorization": "Bearer t0ken"}, is_on_loopback=False)
     hosts = {"GITOPS_PAGE_HOSTS": "gitops.example.com"}
-    assert b"needs GITOPS_PAGE_TOKEN" in PageAccess(hosts).refusal(request).body
-    assert PageAccess(hosts | {"GITOPS_PAGE_TOKEN": "t0ken"}).refusal(request) is None
+    assert b"needs GITOPS_PAGE_TOKEN" in PageAccess(hosts).check(request).body
+    assert PageAccess(hosts | {"GITOPS_PAGE_TOKEN": "t0ken"}).check(request) is None

@@ -14,7 +14,7 @@ function filled(element, attributes, children) {
   return element;
 }
 
-// All that is shown follows from the address, so that a view can be linked to, and Back works.
+// The URL fragment holds all view state, so views can be linked to and Back works.
 export function place() {
   return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 }

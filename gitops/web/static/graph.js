@@ -1,4 +1,4 @@
-// Draws the graph at the places that the server has worked out.
+// Draws the graph at the positions that the server has computed.
 
 import { draw, linkTo, place } from "./dom.js";
 

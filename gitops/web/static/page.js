@@ -1,9 +1,9 @@
-// Asks the watcher every second, and redraws only what has changed.
+// Polls the watcher every second, and redraws only what has changed.
 
 import { badge, linkTo, make, place } from "./dom.js";
 import { drawGraph } from "./graph.js";
 
-const EVERY = 1000, CARDS = 60;
+const POLL_MS = 1000, CARDS = 60;
 const [main, panel, search] = ["main", "panel", "search"].map((id) => document.getElementById(id));
 const drawn = new Map();
 let round = 0, timer;
@@ -14,50 +14,50 @@ async function ask(name, settings = {}) {
   return answer.json();
 }
 
-// A redraw must not take the keyboard's place away.
+// A redraw keeps the keyboard focus.
 function show(element, data, build) {
   const text = JSON.stringify(data);
   if (drawn.get(element) === text) return;
   drawn.set(element, text);
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
   element.replaceChildren(...[build()].flat(Infinity).filter(Boolean));
-  if (key) [...element.querySelectorAll("[data-key]")].find((one) => one.dataset.key === key)?.focus({ preventScroll: true });
+  if (key) [...element.querySelectorAll("[data-key]")].find((link) => link.dataset.key === key)?.focus({ preventScroll: true });
 }
 
 async function refresh() {
   clearTimeout(timer);
-  const mine = ++round, at = place(), view = at.view ?? "overview";
+  const thisRound = ++round, at = place(), view = at.view ?? "overview";
   try {
     const asked = { graph: () => ask("graph", at), history: () => ask("history"), search: () => ask("search", at) }[view];
     const [status, data, object] = await Promise.all([ask("status"), asked?.(), at.id && ask("object", { id: at.id })]);
-    if (mine !== round) return;
+    if (thisRound !== round) return;
     showHeader(status, view);
     const build = { graph: graphView, history: historyView, search: searchView }[view] ?? overview;
-    const row = status.apps.find((one) => !at.around && (one.app ?? "") === (at.app ?? "") && (one.cluster ?? "") === (at.cluster ?? ""));
+    const row = status.apps.find((app) => !at.around && (app.app ?? "") === (at.app ?? "") && (app.cluster ?? "") === (at.cluster ?? ""));
     show(main, [at, data ?? status.apps, row], () => (data?.error ? make("p", {}, data.error) : build(data ?? status, at, row, status)));
     const wasHidden = panel.hidden;
     panel.hidden = !object;
     if (object) show(panel, [at, object], () => objectView(object, at));
-    if (object && wasHidden && mine > 1) panel.focus({ preventScroll: true });
+    if (object && wasHidden && thisRound > 1) panel.focus({ preventScroll: true });
   } catch (error) {
-    if (mine !== round) return;
+    if (thisRound !== round) return;
     showNotices([`The watcher does not answer, so this may be out of date. ${error.message}`]);
   }
-  if (!document.hidden) timer = setTimeout(refresh, EVERY);
+  if (!document.hidden) timer = setTimeout(refresh, POLL_MS);
 }
 
 function showHeader(status, view) {
-  const ailing = status.apps.filter((one) => !one.ok).length, summary = document.getElementById("summary");
-  document.title = `${ailing ? `(${ailing}) ` : ""}${status.project} · gitops`;
+  const unhealthy = status.apps.filter((app) => !app.ok).length, summary = document.getElementById("summary");
+  document.title = `${unhealthy ? `(${unhealthy}) ` : ""}${status.project} · gitops`;
   document.getElementById("project").textContent = status.project;
-  const verdict = status.state !== "live" ? "" : ailing ? `${ailing} of ${status.apps.length} need attention` : "In sync and healthy";
+  const verdict = status.state !== "live" ? "" : unhealthy ? `${unhealthy} of ${status.apps.length} need attention` : "In sync and healthy";
   show(summary, [verdict, status.commit], () => [status.commit && make("code", {}, status.commit.slice(0, 7)), verdict]);
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.view === view ? "page" : null;
   showNotices([
-    status.state === "loading" && "Looking at the clusters…",
-    status.state === "idle" && "This replica is standing by, or has nothing to enforce yet.",
+    status.state === "loading" && "Reading the clusters…",
+    status.state === "idle" && "This replica is standing by, or has nothing to reconcile yet.",
     status.pin && `${status.pin.by} rolled back to ${status.pin.commit.slice(0, 7)}. It stays there until the next commit.`,
-    ...status.errors.slice(0, 5).map((one) => [one.source, one.message].filter(Boolean).join(": ")),
+    ...status.errors.slice(0, 5).map((error) => [error.source, error.message].filter(Boolean).join(": ")),
   ]);
 }
 
@@ -67,7 +67,7 @@ function showNotices(texts) {
 
 function overview(status, at) {
   return status.clusters.map(({ cluster }) => {
-    const name = cluster ?? "home", rows = status.apps.filter((one) => one.cluster === cluster);
+    const name = cluster ?? "home", rows = status.apps.filter((app) => app.cluster === cluster);
     const most = at.all === name ? rows.length : Math.max(8, Math.floor(CARDS / status.clusters.length));
     const more = rows.length > most && make("a", { href: linkTo({ all: name }), "data-key": name }, `Show all ${rows.length}`);
     return make("section", {}, make("h2", {}, cluster ?? "Home cluster"), make("div", { class: "cards" }, rows.slice(0, most).map((row) => card(row, status))), more);
@@ -88,7 +88,7 @@ function facts(row) {
     make("p", { class: "dim" }, details.filter(Boolean).join(" · ")),
     row.message && make("p", {}, row.message),
     step && make("p", {}, `${step.id}: ${step.message}`),
-    row.pauses.map((one) => make("p", { class: "cyan" }, `${one.id ?? one.app ?? "The whole project"} is paused by ${one.by}${one.reason ? `: ${one.reason}` : ""}`)),
+    row.pauses.map((pause) => make("p", { class: "cyan" }, `${pause.id ?? pause.app ?? "The whole project"} is paused by ${pause.by}${pause.reason ? `: ${pause.reason}` : ""}`)),
     row.asset && make("p", { class: "dim" }, row.asset.baseUrl),
   ];
 }
@@ -149,7 +149,7 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     search.select();
   } else if (event.key === "Escape" && id) {
-    [...main.querySelectorAll("[data-key]")].find((one) => one.dataset.key === id)?.focus();
+    [...main.querySelectorAll("[data-key]")].find((link) => link.dataset.key === id)?.focus();
     location.assign(linkTo({ ...place(), id: null }));
   }
 });
