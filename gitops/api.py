@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 
+from gitops.engine.fleet import open_fleet
+from gitops.engine.offline import render
 from gitops.errors import GitopsError, InputError, Problem, TargetError
 from gitops.events import Listener, silent
-from gitops.fleet.offline import render
-from gitops.fleet.run import open_fleet
 from gitops.model import Location, Notice, ObjectId, Resource
 from gitops.options import Options, StrPath
 from gitops.project.loader import open_project
@@ -77,7 +77,6 @@ def destroy(
     stop: threading.Event | None = None,
 ) -> Result:
     """Deletes what the project has applied. The source's manifests are not read."""
-    with open_fleet(
-        open_project(source, options, listener), listener, stop or threading.Event(), destroying=True
-    ) as fleet:
+    project = open_project(source, options, listener)
+    with open_fleet(project, listener, stop or threading.Event(), destroying=True) as fleet:
         return fleet.apply()

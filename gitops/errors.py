@@ -39,7 +39,7 @@ class GitopsError(Exception):
 
 
 class InputError(GitopsError):
-    """Everything that is wrong with the source, at once."""
+    """Holds all the errors that were found in the source."""
 
     reason = "InvalidInput"
 
@@ -68,7 +68,7 @@ class SourceError(GitopsError):
 
 
 class UnavailableError(SourceError):
-    """Nothing is known to be wrong with the source. It just cannot be had here and now."""
+    """The source may be valid, but cannot be fetched or decrypted here."""
 
     reason = "SourceUnavailable"
 
@@ -108,7 +108,7 @@ class WrongClusterError(TargetError):
 
 
 class StorageError(TargetError):
-    """A state file or record cannot be read or saved."""
+    """A state file or an inventory cannot be read or saved."""
 
     reason = "Storage"
 

@@ -1,4 +1,4 @@
-"""What the engine says while it works. A listener is called for one event at a time, and in a fleet on any thread."""
+"""The events that the engine emits. A listener is called for one event at a time, and in a fleet on any thread."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Began(Struct, frozen=True):
 
 class Remark(Struct, frozen=True):
     message: str
-    closing: bool = False  # It belongs after the result.
+    closing: bool = False  # It is shown after the result.
 
 
 class Executing(Struct, frozen=True):
@@ -49,4 +49,4 @@ Listener = Callable[[Event], None]
 
 
 def silent(event: Event) -> None:
-    """The listener of a caller that wants none."""
+    """A listener that ignores every event."""

@@ -20,7 +20,7 @@ SECRET: GroupKind = ("", "Secret")
 SERVICE: GroupKind = ("", "Service")
 PV: GroupKind = ("", "PersistentVolume")
 PVC: GroupKind = ("", "PersistentVolumeClaim")
-ASSET: GroupKind = ("gitops", "Asset")  # A node of the graph, that is never sent to a cluster.
+ASSET: GroupKind = ("gitops", "Asset")  # A node of the graph. It is never sent to a cluster.
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 
 
@@ -89,13 +89,13 @@ class Notice(Struct, frozen=True):
     id: ObjectId | None = None
     location: Location | None = None
     field: Steps = ()  # Lets the source narrow `location` from the document to the line.
-    cause: ObjectId | None = None  # The changed object that brings it about, where that is another.
+    cause: ObjectId | None = None  # The changed object that causes it, if that is not `id`.
     app: str = ""  # The overlay or chart that it is about, where several define the same object.
     cluster: str = ""
 
 
 class Origin(Struct, frozen=True):
-    """What a run read. A run that reads something else has no say over this one's objects."""
+    """The source that a run read. A run from a different source may not prune this one's objects."""
 
     place: str
     namespace: str
@@ -115,7 +115,7 @@ class Origin(Struct, frozen=True):
 
 
 class InstanceKey(NamedTuple):
-    app: str = ""  # An App's name, or `Kind/name` for what is reconciled as if it were one.
+    app: str = ""  # An App's name, or `Kind/name` for an Asset or another kind that is reconciled like an App.
     cluster: str = ""
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The work of each command: call the engine, print the result, choose the exit code."""
+"""`diff`, `apply`, `destroy`, `render` and `comment`: each calls the engine, prints and chooses the exit code."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ import sys
 from typing import IO, Any
 
 import click
+from click.core import ParameterSource
 
 from gitops.cli.run import NOT_CONVERGED, REFUSED, Run, running
 from gitops.core import marks
 from gitops.core.masking import masked
 from gitops.core.network import GIT_URL
+from gitops.engine.fleet import open_fleet
 from gitops.errors import UsageError
-from gitops.fleet.run import open_fleet
 from gitops.options import Options
 from gitops.project.loader import open_project
-from gitops.reconcile.changes import Result
+from gitops.reconcile.changes import Plan, Result
 from gitops.report import documents, text
 from gitops.report.terminal import printable, write_lines
 from gitops.report.values import as_yaml
@@ -40,31 +41,24 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
             from gitops.review.base import compare
 
             plan = compare(project, run)
-        if output == "json":
-            sys.stdout.write(documents.as_json(documents.plan_document(plan)))
-        elif output == "markdown":
-            from gitops.report.markdown import plan_markdown
-
-            sys.stdout.write(plan_markdown(plan))
-        else:
-            write_lines(sys.stdout, text.plan_lines(plan))
+        _print(output, plan)
         write_lines(sys.stderr, text.problem_lines(plan.refusals))
-        if met := fail_on & {
-            *(change.verb for change in plan.changes if not change.counterpart),
-            *(notice.reason for notice in plan.warnings),
-        }:
+        verbs = {change.verb for change in plan.changes if not change.counterpart}
+        if met := fail_on & {*verbs, *(notice.reason for notice in plan.warnings)}:
             write_lines(sys.stderr, [[(f"Failing on: {', '.join(sorted(met))}", "red")]])
     differs = (plan.changes or not plan.is_complete) and not exit_zero and not fail_on
     sys.exit(REFUSED if plan.refusals else CHANGES if met or differs else 0)
 
 
-def apply(source: str | None, output: str, plan: str | None, **given: Any) -> None:
+def apply(source: str, output: str, plan: str | None, **given: Any) -> None:
     from gitops.review.saved import apply_plan, load_plan
 
     with running(output) as run:
         saved, options = None if plan is None else load_plan(plan), Options(**given)
         if saved:
-            source = source or (saved.source if os.path.exists(saved.source) or GIT_URL.match(saved.source) else ".")
+            is_default = click.get_current_context().get_parameter_source("source") is ParameterSource.DEFAULT
+            if is_default and (os.path.exists(saved.source) or GIT_URL.match(saved.source)):
+                source = saved.source
             options = saved.completed(options)
         with open_fleet(open_project(source or ".", options, run), run, run.stop) as fleet:
             result = apply_plan(saved, fleet) if saved else fleet.apply()
@@ -88,7 +82,7 @@ def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
             is_attended = not yes and sys.stdin.isatty() and sys.stderr.isatty()
             if is_attended and fleet.home.destination.state_file is None and (plan := fleet.diff()[0]).changes:
                 write_lines(sys.stderr, text.plan_lines(plan))
-                if not click.confirm(printable(f"Destroy project {fleet.home.destination.project_name}?"), err=True):
+                if not click.confirm(printable(f"Destroy project {fleet.home.project_name}?"), err=True):
                     raise UsageError("Nothing was deleted.")
             result = fleet.apply()
         finish(run, result, output)
@@ -109,13 +103,19 @@ def render(source: str, output: str, **given: Any) -> None:
 
 def finish(run: Run, result: Result, output: str) -> None:
     run.progress.stop()
+    _print(output, result.plan, result)
+    write_lines(sys.stderr, text.problem_lines(result.errors))
+    sys.exit(0 if result.converged else NOT_CONVERGED)
+
+
+def _print(output: str, plan: Plan, result: Result | None = None) -> None:
     if output == "json":
-        sys.stdout.write(documents.as_json(documents.result_document(result)))
+        sys.stdout.write(
+            documents.as_json(documents.result_document(result) if result else documents.plan_document(plan))
+        )
     elif output == "markdown":
         from gitops.report.markdown import plan_markdown
 
-        sys.stdout.write(plan_markdown(result.plan, result))
+        sys.stdout.write(plan_markdown(plan, result))
     else:
-        write_lines(sys.stdout, text.result_lines(result))
-    write_lines(sys.stderr, text.problem_lines(result.errors))
-    sys.exit(0 if result.converged else NOT_CONVERGED)
+        write_lines(sys.stdout, text.result_lines(result) if result else text.plan_lines(plan))

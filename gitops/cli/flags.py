@@ -23,7 +23,7 @@ class Duration(click.ParamType[float]):
             self.fail(f"{fault}.", param, ctx)
 
 
-def _gates(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
+def _fail_on(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
     from gitops.core.wording import suggestion
     from gitops.reconcile.reasons import WARNINGS
 
@@ -62,22 +62,24 @@ def _no_dry_run(context: click.Context, parameter: click.Parameter, given: str |
         raise click.UsageError("There is no --dry-run. To see what would change, run: gitops diff")
 
 
-# Click would suggest the nearest flag, with which the command would really write.
+# Without this, Click would suggest a similar flag, and the corrected command would really write.
 dry_run = click.option(
     "--dry-run", is_flag=False, flag_value="", hidden=True, expose_value=False, is_eager=True, callback=_no_dry_run
 )
 
-only = click.option("--only", multiple=True, metavar="APP[@CLUSTER]", help="Leave all else as it is.")
+only = click.option(
+    "--only", multiple=True, metavar="APP[@CLUSTER]", help="Limit the run to this App, group or cluster."
+)
 
 source = _together(
     click.argument("source", default=".", type=click.Path(readable=False)),
-    click.option("--ref", metavar="REV", help="Read this commit, and not the files on disk."),
+    click.option("--ref", metavar="REV", help="Read this commit instead of the files on disk."),
     click.option("--path", metavar="DIR", help="Read this subfolder of SOURCE."),
     click.option("-n", "--namespace", metavar="NAME", help="The namespace for objects that name none. [default]"),
-    click.option("--offline", is_flag=True, help="Fetch nothing."),
+    click.option("--offline", is_flag=True, help="Use only cached charts and remote sources."),
     click.option("--mirror", multiple=True, metavar="FROM=TO", help="Fetch URLs that start with FROM from TO."),
     click.option("--values", multiple=True, type=click.Path(), metavar="FILE", help="Values for a bare chart."),
-    click.option("--release-name", metavar="NAME", help="For a bare chart. [its folder's name]"),
+    click.option("--release-name", metavar="NAME", help="The release name of a bare chart. [its folder's name]"),
 )
 
 target = _together(
@@ -85,50 +87,58 @@ target = _together(
     click.option("--context", metavar="NAME", help="Use the cluster of this kubeconfig context."),
     click.option("--cluster", is_flag=True, help="Use the current context, or the pod's service account."),
     click.option("--kubeconfig", type=click.Path(readable=False), metavar="FILE", help="Use this kubeconfig alone."),
-    click.option("--project", metavar="NAME", help="Whose objects these are. A cluster needs it."),
-    click.option("--record-namespace", metavar="NAME", help="Where the record is kept. [gitops-system]"),
-    click.option("--request-timeout", type=Duration(), default="60s", help="The limit for one request. [60s]"),
+    click.option("--project", metavar="NAME", help="The owner of these objects. Required for a cluster."),
+    click.option("--record-namespace", metavar="NAME", help="Where the inventory is stored. [gitops-system]"),
+    click.option("--request-timeout", type=Duration(), default="60s", help="The timeout of one request. [60s]"),
 )
 
+project = _together(source, only, target)
+
 consent = _together(
-    click.option("--allow-delete", is_flag=True, help="Consent to the deletes that would be held."),
-    click.option("--allow-older", is_flag=True, help="Consent to a commit older than the one applied last."),
-    click.option("--adopt", is_flag=True, help="Take over what another project or tool manages."),
+    click.option("--allow-delete", is_flag=True, help="Allow the deletes that a guard would hold."),
+    click.option("--allow-older", is_flag=True, help="Allow a commit older than the one applied last."),
+    click.option("--adopt", is_flag=True, help="Take over objects of another project or tool."),
 )
 
 planning = _together(
     consent,
-    click.option("--no-prune", "prune", flag_value=False, default=True, help="Delete nothing that has left Git."),
+    click.option(
+        "--no-prune", "prune", flag_value=False, default=True, help="Keep objects that were removed from Git."
+    ),
     click.option("--create-namespace", is_flag=True, help="Create the namespaces that are missing."),
-    click.option("--refresh", is_flag=True, help="Compare every object in full."),
+    click.option("--refresh", is_flag=True, help="Dry-run every object, even those that look unchanged."),
 )
 
 apply_options = _together(
     dry_run,
-    click.option("--wait", is_flag=True, help="Wait until all that is applied is healthy."),
-    click.option("--timeout", type=Duration(), default="5m", help="The limit for each wait. [5m]"),
-    click.option("--jobs", type=click.IntRange(1, 256), default=32, metavar="N", help="Requests at a time. [32]"),
+    click.option("--wait", is_flag=True, help="Wait until every object is healthy."),
+    click.option("--timeout", type=Duration(), default="5m", help="The timeout of each wait. [5m]"),
+    click.option("--jobs", type=click.IntRange(1, 256), default=32, metavar="N", help="Concurrent requests. [32]"),
 )
 
 review = _together(
-    click.option("--base", metavar="REV", help="Compare with the merge base of REV, and with no target."),
-    click.option("--predict", is_flag=True, help="Ask the cluster for no dry run."),
+    click.option("--base", metavar="REV", help="Compare with the merge base of REV, not with a target."),
+    click.option("--predict", is_flag=True, help="Predict changes locally, without dry runs."),
     click.option("--out", type=click.Path(readable=False), metavar="FILE", help="Save the plan, for apply --plan."),
     click.option("--exit-zero", is_flag=True, help="Exit with 0 when there are changes."),
     click.option(
         "--fail-on",
         multiple=True,
-        callback=_gates,
+        callback=_fail_on,
         metavar="REASON,...",
-        help="Exit with 1 only for these: reasons of warnings, delete or replace.",
+        help="Exit with 1 only for these warning reasons or actions, such as delete.",
     ),
 )
 
 watching = _together(
-    click.option("--worktree", is_flag=True, help="Follow the files on disk, and not commits."),
-    click.option("--interval", type=Duration(), default="30s", help="Between polls. Every 20th is a resync. [30s]"),
+    click.option("--worktree", is_flag=True, help="Follow the files on disk instead of commits."),
+    click.option(
+        "--interval", type=Duration(), default="30s", help="The time between polls. Every 20th poll is a resync. [30s]"
+    ),
     click.option("--poll", is_flag=True, help="Poll files, where the file system gives no events."),
-    click.option("--no-self-heal", "self_heal", flag_value=False, default=True, help="Report drift, and leave it."),
-    click.option("--shard", default="0/1", callback=_shard, metavar="I/N", help="Take this share of the clusters."),
+    click.option(
+        "--no-self-heal", "self_heal", flag_value=False, default=True, help="Report drift, but do not repair it."
+    ),
+    click.option("--shard", default="0/1", callback=_shard, metavar="I/N", help="Manage shard I of N of the clusters."),
     click.option("--listen", metavar="[HOST:]PORT", help="Serve the page, probes and webhooks. [on 127.0.0.1]"),
 )

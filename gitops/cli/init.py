@@ -1,4 +1,4 @@
-"""The work of `gitops init`."""
+"""`gitops init`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from gitops.sources.scan import CONFIG_NAMES
 def init(source: str, origin: str | None, **given: Any) -> None:
     with running("text") as run:
         if origin:
-            _carry_over(source, origin, Options(**given), run)
+            _convert(source, origin, Options(**given), run)
             return
         options, folder = Options(**given), Path(source, given["path"] or "")
         is_configured = any(os.path.lexists(folder / name) for name in CONFIG_NAMES)
@@ -38,16 +38,15 @@ def init(source: str, origin: str | None, **given: Any) -> None:
         write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {folder}")])
 
 
-def _carry_over(source: str, origin: str, options: Options, run: Run) -> None:
+def _convert(source: str, origin: str, options: Options, run: Run) -> None:
     project = open_project(source, replace(options, ref=None), run)
     file = Path(source, options.path or "", "gitops-apps.yaml")
     if os.path.lexists(file):
         raise UsageError(f"{file} exists already, and was left as it is.")
     trees, group = follow_everything(project), "fluxcd" if origin == "flux" else "argoproj"
     if not any(node.id and group in node.id.group for tree in trees for node in tree.nodes.values()):
-        raise UsageError(
-            f"{source} has no objects of {'Flux' if origin == 'flux' else 'Argo CD'} that deploy anything."
-        )
+        tool = "Flux" if origin == "flux" else "Argo CD"
+        raise UsageError(f"{source} has no objects of {tool} that deploy anything.")
     conversion = convert(trees, project.scan)
     path = write_config(source, options, conversion.exclude)
     try:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
-from gitops.cli.signals import Interruption
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
@@ -19,10 +21,30 @@ from gitops.report.terminal import write_lines
 from gitops.report.text import problem_lines
 
 NOT_CONVERGED, REFUSED = 1, 2
+# A supervisor often signals both a process and its group, which is still one request.
+_SAME_REQUEST = 1.0
+
+
+class Interruption:
+    """Handles Ctrl-C and SIGTERM. The first asks the run to stop safely, and a later one exits at once."""
+
+    def __init__(self, stop: Callable[[], None], is_safe_to_raise: Callable[[], bool] = lambda: False) -> None:
+        self._stop, self._is_safe_to_raise = stop, is_safe_to_raise
+        self._first: float | None = None
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self._first is None:
+            self._first = time.monotonic()
+            # A signal handler may interrupt the holder of any lock, so it must not take one itself.
+            _thread.start_new_thread(self._stop, ())
+            if self._is_safe_to_raise():
+                raise KeyboardInterrupt
+        elif time.monotonic() - self._first > _SAME_REQUEST:
+            os._exit(128 + number)
 
 
 class Run:
-    """A listener that also knows when a signal may simply end the process, and when the run has to wind down."""
+    """A listener that shows progress. It notes when writing begins, after which a signal must not abort the run."""
 
     def __init__(self) -> None:
         self.progress = Progress(sys.stderr)
@@ -53,9 +75,8 @@ def running(output: str) -> Iterator[Run]:
             sys.stdout.write(as_json(error_document(problems)))
         elif output == "line":
             for problem in problems:
-                write_event(
-                    sys.stdout, Happened("error", str(problem), "error", {"reason": problem.reason}), as_json=True
-                )
+                event = Happened("error", str(problem), "error", {"reason": problem.reason})
+                write_event(sys.stdout, event, as_json=True)
         elif output == "markdown":
             from gitops.report.markdown import error_markdown
 
@@ -65,5 +86,5 @@ def running(output: str) -> Iterator[Run]:
     finally:
         run.progress.close()
         for number, earlier in previous.items():
-            # Once asked to stop, a repeat must not turn a clean exit into a killed one.
+            # After a request to stop, a repeated signal must not kill the process during its clean exit.
             signal.signal(number, signal.SIG_IGN if run.stop.is_set() else earlier)

@@ -1,23 +1,21 @@
-"""The work of the commands that look at a running project, and of those that step in."""
+"""The commands that inspect a running project, and `pause`, `resume`, `rollback` and `forget`."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from gitops.cli.commands import finish
 from gitops.cli.run import NOT_CONVERGED, REFUSED, running
+from gitops.engine.fleet import Fleet
 from gitops.errors import Problem, UsageError
-from gitops.fleet.forget import forget as forget_instances
 from gitops.fleet.packages import packages_of
-from gitops.fleet.run import Fleet
 from gitops.inventory.history import joined_histories
 from gitops.options import Options
-from gitops.project.inventory_store import InventoryStore
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, error_document
 from gitops.report.packages import packages_document, packages_lines
@@ -27,6 +25,7 @@ from gitops.report.text import problem_lines
 from gitops.report.why import why_document, why_lines
 from gitops.status import pauses
 from gitops.status.fleet_view import open_as_enforced, view_fleet
+from gitops.status.forget import forget as forget_instances
 from gitops.status.network import around, network_of
 from gitops.status.overview import overview, rows_in
 from gitops.status.rollback import rollback as roll_back
@@ -37,15 +36,11 @@ from gitops.status.why import why as explain
 def status(source: str, output: str, **given: Any) -> None:
     with _fleet(source, output, given) as fleet:
         fleet_view = view_fleet(fleet, with_all_children=False)
-        project = fleet.home.destination.project_name
+        project = fleet.home.project_name
         rows = overview((row for view in fleet_view.views for row in rows_in(view)), fleet_view.unreached)
-        _print(
-            output,
-            status_document(fleet_view, rows, project),
-            status_lines(fleet_view, rows, project),
-            fleet_view.problems,
-        )
-    # A cluster that does not answer is a finding, and a source that does not load is an error.
+        document, lines = status_document(fleet_view, rows, project), status_lines(fleet_view, rows, project)
+        _print(output, document, lines, fleet_view.problems)
+    # An unreachable cluster exits with 1, and a source that does not load with 2.
     is_broken = any(view.cycle.destroying for view in fleet_view.views)
     sys.exit(REFUSED if is_broken else int(bool(fleet_view.problems) or not all(row.is_well for row in rows)))
 
@@ -60,7 +55,7 @@ def graph(source: str, output: str, id: str | None, **given: Any) -> None:
             network = network_of([(view, around(view, node.id))])
         if output in ("dot", "mermaid"):
             sys.stdout.write(graphs.dot_text(network) if output == "dot" else graphs.mermaid_text(network))
-        tree = graphs.tree_lines(network, fleet.home.destination.project_name) if output == "tree" else ()
+        tree = graphs.tree_lines(network, fleet.home.project_name) if output == "tree" else ()
         _print(output, graphs.graph_document(network), tree, fleet_view.problems)
     sys.exit(NOT_CONVERGED if fleet_view.problems else 0)
 
@@ -73,9 +68,9 @@ def why(id: str, source: str, output: str, **given: Any) -> None:
 
 
 def history(source: str, output: str, **given: Any) -> None:
-    # It is all in the records, so the manifests are not read, as they are not for a destroy.
+    # The history is in the inventories. As for a destroy, the manifests are not read.
     with _fleet(source, output, given, destroying=True) as fleet:
-        roots, problems = fleet.survey(lambda cycle: InventoryStore(cycle.destination, False, to_save=False).root)
+        roots, problems = fleet.visit(lambda cycle: cycle.load_store().root)
         runs = joined_histories((cycle.cluster_ref.name, run) for cycle, root in roots for run in root.history)
         problems = [problem for problem in problems if problem.reason != "StillDeleting"]
         _print(output, history_document(runs), history_lines(runs), problems)
@@ -88,19 +83,22 @@ def rollback(revision: str, source: str, output: str, **given: Any) -> None:
 
 
 def pause(id: str, source: str, output: str, reason: str, seconds: float | None, **given: Any) -> None:
-    _edit_overrides(id, source, output, given, "paused", lambda fleet: pauses.pause(fleet, id, reason, seconds))
+    with _fleet(source, output, given, id=id) as fleet:
+        code = _print_pauses(output, "paused", *pauses.pause(fleet, id, reason, seconds))
+    sys.exit(code)
 
 
 def resume(id: str, source: str, output: str, **given: Any) -> None:
-    _edit_overrides(id, source, output, given, "resumed", lambda fleet: pauses.resume(fleet, id))
+    with _fleet(source, output, given, id=id) as fleet:
+        code = _print_pauses(output, "resumed", *pauses.resume(fleet, id))
+    sys.exit(code)
 
 
 def forget(name: str, source: str, output: str, **given: Any) -> None:
     with _fleet(source, output, given) as fleet:
         keys = forget_instances(fleet, name)
-        lines = [
-            [(f"Forgot {key.title}. What it left stays, unless the project applies there again.", "")] for key in keys
-        ]
+        message = "Forgot {}. Its objects stay, unless the project applies there again."
+        lines = [[(message.format(key.title), "")] for key in keys]
         _print(output, {"forgotten": [{"app": key.app, "cluster": key.cluster or None} for key in keys]}, lines, ())
 
 
@@ -111,23 +109,15 @@ def packages(source: str, output: str, **given: Any) -> None:
     sys.exit(NOT_CONVERGED if problems else 0)
 
 
-def _edit_overrides(
-    id: str,
-    source: str,
-    output: str,
-    given: dict[str, Any],
-    done: str,
-    act: Callable[[Fleet], tuple[pauses.OverrideResult, list[Problem]]],
-) -> None:
-    with _fleet(source, output, given, id=id) as fleet:
-        overridden, problems = act(fleet)
-        documents = [{**pause_document(other), "cluster": cluster or None} for cluster, other in overridden]
-        lines = [
-            [(f"{other.title}{cluster and f'@{cluster}'} is {other if done == 'paused' else done}", "")]
-            for cluster, other in overridden
-        ]
-        _print(output, {done: documents}, lines, problems)
-    sys.exit(NOT_CONVERGED if any(problem.location is None for problem in problems) else 0)
+def _print_pauses(output: str, done: str, found: pauses.ClusterPauses, problems: Sequence[Problem]) -> int:
+    """Returns the exit code. An error in the source does not fail the command, but an unreachable cluster does."""
+    documents = [{**pause_document(pause), "cluster": cluster or None} for cluster, pause in found]
+    lines = [
+        [(f"{pause.title}{cluster and f'@{cluster}'} is {pause if done == 'paused' else done}", "")]
+        for cluster, pause in found
+    ]
+    _print(output, {done: documents}, lines, problems)
+    return NOT_CONVERGED if any(problem.location is None for problem in problems) else 0
 
 
 @contextmanager

@@ -6,11 +6,10 @@ from msgspec import Struct
 
 from gitops.apps.offers import Offer
 from gitops.apps.rendered_app import RenderedApp
-from gitops.engine import Cycle
+from gitops.engine.cycle import Cycle
+from gitops.engine.fleet import Fleet
 from gitops.errors import Problem, SourceError
-from gitops.fleet.run import Fleet
 from gitops.model import InstanceKey
-from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.inventory import Package
 from gitops.sources.remote.versions import newest
 
@@ -38,11 +37,9 @@ class Listed(Struct, frozen=True):
 
 
 def packages_of(fleet: Fleet) -> tuple[list[Listed], list[Problem]]:
-    home, project = fleet.home, fleet.home.project
-    seen, problems = fleet.survey(_uses)
-    reader = project.reader(
-        home.target.kinds(), home.cluster, project.expansion(home.target.kinds(), home.cluster).lookup
-    )
+    project, kinds, cluster = fleet.home.project, fleet.home.target.kinds, fleet.home.cluster
+    visited, problems = fleet.visit(_uses)
+    reader = project.reader(kinds(), cluster, project.expansion(kinds(), cluster).lookup)
     listed: dict[tuple[str, str], Listed] = {}
     for name, catalog in sorted(project.layout.catalogs.items()):
         try:
@@ -50,26 +47,18 @@ def packages_of(fleet: Fleet) -> tuple[list[Listed], list[Problem]]:
             listed |= {(name, package): Listed(name, package, offers[package]) for package in sorted(offers)}
         except SourceError as error:
             problems.append(Problem(error.reason, str(error), catalog.location))
-    for use in (use for _, uses in seen for use in uses):
-        package = use.wanted or use.installed
-        assert package is not None
-        listed.setdefault(
-            (package.catalog, package.name), Listed(package.catalog, package.name, Offer({}, {}))
-        ).uses.append(use)
+    for use in (use for _, uses in visited for use in uses):
+        if package := use.wanted or use.installed:
+            key = package.catalog, package.name
+            listed.setdefault(key, Listed(*key, Offer({}, {}))).uses.append(use)
     return [package for package in listed.values() if package.uses or not project.only], problems
 
 
 def _uses(cycle: Cycle) -> list[Use]:
-    store = InventoryStore(cycle.destination, cycle.project.options.adopt, to_save=False)
-    policy = cycle.policy
-    instances = (
-        instance
-        for instance in cycle.expand(store, is_applying=False).instances
+    store, policy = cycle.load_store(), cycle.policy
+    installed = {key: inventory.package for key, inventory in store.inventories.by_instance.items()}
+    return [
+        Use(instance.key, installed.get(instance.key), instance.package)
+        for instance in cycle.render(store, is_applying=False).instances
         if policy.chooses(instance.key.cluster, instance.lineage)
-    )
-    records = store.records.by_instance
-    uses = (
-        Use(instance.key, records[instance.key].package if instance.key in records else None, instance.package)
-        for instance in instances
-    )
-    return [use for use in uses if use.installed or use.wanted]
+    ]

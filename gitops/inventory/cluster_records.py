@@ -1,15 +1,15 @@
-"""What the home cluster notes of each other cluster, so that it is found after it has left Git. See docs/formats.md."""
+"""The home cluster keeps a record of every other, to find it again after it has left Git. See docs/formats.md."""
 
 from __future__ import annotations
 
 from msgspec import Struct, field
 
+from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId, Origin
-from gitops.reconcile.health.app_status import phase_of
-from gitops.reconcile.inventory import Inventory, decode_stored
+from gitops.reconcile.health.app_status import Phase, phase_of
+from gitops.reconcile.inventory import Inventory
 
 FORMAT = 1
-ROLE = "cluster"
 
 
 class Address(Struct, frozen=True):
@@ -22,7 +22,7 @@ class Address(Struct, frozen=True):
 
 
 class AppRef(Struct, frozen=True, array_like=True):
-    """An instance whose record is on that cluster, or is about to be."""
+    """An instance whose inventory is on that cluster, or is about to be saved there."""
 
     app: str
     cluster: str
@@ -36,6 +36,10 @@ class AppRef(Struct, frozen=True, array_like=True):
     def key(self) -> InstanceKey:
         return InstanceKey(self.app, self.cluster)
 
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        return (*self.groups, self.app)
+
 
 class ClusterRecord(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
@@ -43,15 +47,13 @@ class ClusterRecord(Struct, frozen=True, kw_only=True):
     addresses: dict[str, Address]  # By the name of the Cluster.
     origin: Origin
     app_refs: tuple[AppRef, ...] = field(name="tenants")
-    beside: tuple[str, ...] = ()  # Clusters that could not be reached while this one was in Git, and so are others.
+    # The Clusters that were unreachable while this one was still in Git. None of them is this one under a new name.
+    distinct_from: tuple[str, ...] = field(name="beside", default=())
 
 
-def app_ref_of(record: Inventory, had_arrived: bool = False) -> AppRef:
-    has_arrived = had_arrived or phase_of(record) == "Ready"
-    return AppRef(
-        record.app, record.cluster, record.groups, record.path, record.bases, len(record.entries), has_arrived
-    )
+CLUSTER_RECORDS = Notes("cluster", ClusterRecord, FORMAT, "The record of a Cluster")
 
 
-def decode_cluster_record(data: bytes) -> ClusterRecord:
-    return decode_stored(data, ClusterRecord, FORMAT, "The record of a Cluster")
+def app_ref_of(inventory: Inventory, had_arrived: bool = False) -> AppRef:
+    has_arrived, objects = had_arrived or phase_of(inventory) == Phase.READY, len(inventory.entries)
+    return AppRef(*inventory.key, inventory.groups, inventory.path, inventory.bases, objects, has_arrived)

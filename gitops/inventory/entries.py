@@ -1,4 +1,4 @@
-"""What the record says of one object, given what came of its change."""
+"""Builds the inventory entry of one object from the outcome of its change."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gitops.reconcile.plan.observed import Observed
 from gitops.reconcile.reasons import HoldReason
 
 
-class EntryMaker(Struct, frozen=True, dict=True):
+class EntryBuilder(Struct, frozen=True, dict=True):
     desired: Desired
     observed: Observed
     plan: Plan
@@ -28,23 +28,23 @@ class EntryMaker(Struct, frozen=True, dict=True):
         return {change.id: change for change in self.plan.changes}
 
     def wanted(
-        self, resource: Resource, record: Inventory, old: InventoryEntry | None, outcome: Outcome | None
+        self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, outcome: Outcome | None
     ) -> InventoryEntry | None:
         id, change = resource.id, self.changes.get(resource.id)
         if id in self.plan.deferred:
             return old
         if id in self.desired.hooks:
-            return self._hook_entry(resource, record, old, outcome)
+            return self._hook_entry(resource, inventory, old, outcome)
         if change is None:
-            seen = self.observed.present(id)
-            if seen is None or seen.project != self.project:
+            live = self.observed.present(id)
+            if live is None or live.project != self.project:
                 return old
             is_skipped = id not in self.observed.previews and not marks.is_create_only(resource.manifest)
-            if old and is_skipped and old.file == resource.location.file and old.uid == seen.uid:
+            if old and is_skipped and old.file == resource.location.file and old.uid == live.uid:
                 return replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
-            return self._confirmed(resource, record, old, seen)
+            return self._confirmed(resource, inventory, old, live)
         if outcome and outcome.live:
-            return self._confirmed(resource, record, old, outcome.live)
+            return self._confirmed(resource, inventory, old, outcome.live)
         if (
             outcome is None
             or outcome.result in ("held", "skipped")
@@ -53,7 +53,7 @@ class EntryMaker(Struct, frozen=True, dict=True):
             return old
         return self._pending(resource, old)
 
-    def leaving(self, entry: InventoryEntry, outcome: Outcome | None) -> InventoryEntry:
+    def unwanted(self, entry: InventoryEntry, outcome: Outcome | None) -> InventoryEntry:
         change = self.changes.get(entry.id)
         if change and change.hook and not change.hold:
             return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
@@ -61,7 +61,7 @@ class EntryMaker(Struct, frozen=True, dict=True):
         return replace(entry, mass_held=True) if is_mass else entry
 
     def _hook_entry(
-        self, resource: Resource, record: Inventory, old: InventoryEntry | None, outcome: Outcome | None
+        self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, outcome: Outcome | None
     ) -> InventoryEntry | None:
         change = self.changes.get(resource.id)
         is_delete_hook = bool(self.desired.hooks[resource.id].when("delete"))
@@ -72,7 +72,7 @@ class EntryMaker(Struct, frozen=True, dict=True):
             ran = change.hook.round
         elif change and change.hook:
             owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
-        digest = record.digest(resource.manifest)
+        digest = inventory.digest(resource.manifest)
         return replace(
             self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, is_delete_hook=is_delete_hook
         )
@@ -84,16 +84,16 @@ class EntryMaker(Struct, frozen=True, dict=True):
         )
 
     def _confirmed(
-        self, resource: Resource, record: Inventory, old: InventoryEntry | None, seen: ObjectMeta
+        self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, live: ObjectMeta
     ) -> InventoryEntry:
         id, manifest, _ = resource
         preview = self.observed.previews.get(id)
-        # An object that differs from its manifest on purpose is compared every time, as that purpose may end.
+        # With no fingerprint, an object that differs from its manifest on purpose is compared on every run.
         is_inexact = marks.is_create_only(manifest) or bool(preview and not preview.exact)
         return replace(
             self._pending(resource, old),
-            uid=seen.uid,
-            digest=record.digest(manifest),
-            fingerprint="" if is_inexact else seen.fingerprint,
+            uid=live.uid,
+            digest=inventory.digest(manifest),
+            fingerprint="" if is_inexact else live.fingerprint,
             kept=marks.is_create_only(manifest) and marks.is_kept(manifest["metadata"]),
         )

@@ -1,6 +1,6 @@
-"""What people have asked for during an incident: pauses, and a rollback's pin. See docs/formats.md.
+"""Pauses and a rollback's pin, which users set during an incident. See docs/formats.md.
 
-It is written while a watcher holds the lock, and so is no part of the records.
+They are stored apart from the inventories, because they are written while a watcher holds the lock.
 """
 
 from __future__ import annotations
@@ -8,13 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-import msgspec
 from msgspec import Struct
 
 from gitops.core.structs import replace
-from gitops.model import CONFIG_MAP, InstanceKey, ObjectId
+from gitops.inventory.notes import Notes
+from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
-from gitops.reconcile.inventory import decode_stored
 from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import OVERRIDES, Target
 
@@ -38,10 +37,6 @@ class Pause(Struct, frozen=True, kw_only=True):
     def title(self) -> str:
         return str(self.id) if self.id else InstanceKey(self.app).title if self.app else "The whole project"
 
-    @property
-    def covered(self) -> tuple[ObjectId | str, ...]:
-        return self.subject, *self.objects
-
     def __str__(self) -> str:
         end = f"until {self.until:%Y-%m-%d %H:%M} UTC" if self.until else "until it is resumed"
         return f"paused by {self.by} {end}" + (f": {self.reason}" if self.reason else "")
@@ -52,8 +47,8 @@ class Pin(Struct, frozen=True, kw_only=True):
     by: str
     since: datetime
     allow_delete: bool = False
-    over: str = ""  # The watcher's newest commit when it took this up. Any other ends it.
-    refusal: str = ""  # Why the watcher cannot.
+    over: str = ""  # The newest commit when the watcher accepted the pin. Any other commit ends the pin.
+    refusal: str = ""  # Why the watcher cannot roll back.
 
     def __str__(self) -> str:
         return f"{self.by} rolled the project back to {self.commit[:7]}, where a watcher keeps it until the next commit"
@@ -69,52 +64,34 @@ class Overrides(Struct, frozen=True):
         return [pause for pause in self.pauses if pause.until is None or pause.until > now()]
 
     def holds(self, project: str, cluster: str) -> dict[ObjectId | str, Hold]:
-        place = cluster and f"@{cluster}"
-        return {
-            subject: hold
-            for pause in self.active
-            for hold in [
-                Hold(
-                    HoldReason.PAUSED,
-                    f"it is {pause}",
-                    f"To go on, run: gitops resume {pause.subject or project}{place}",
-                )
-            ]
-            for subject in pause.covered
-        }
+        holds: dict[ObjectId | str, Hold] = {}
+        for pause in self.active:
+            remedy = f"To go on, run: gitops resume {pause.subject or project}{cluster and f'@{cluster}'}"
+            holds |= dict.fromkeys((pause.subject, *pause.objects), Hold(HoldReason.PAUSED, f"it is {pause}", remedy))
+        return holds
+
+
+_NOTES = Notes(OVERRIDES, Overrides, FORMAT, "The record of pauses")
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
-def overrides_id(project: str, record_namespace: str) -> ObjectId:
-    return ObjectId(*CONFIG_MAP, record_namespace, f"gitops.{project}.{OVERRIDES}")
-
-
 def load_overrides(target: Target, project: str) -> Overrides:
-    return _decoded(next(iter(target.load_notes(project, OVERRIDES)), None))
+    return next(iter(_NOTES.load(target, project)), Overrides())
 
 
 def edit_overrides(target: Target, project: str, edit: Callable[[Overrides], Overrides]) -> None:
-    def edited(data: bytes | None) -> bytes | None:
-        new = edit(_decoded(data))
-        new = replace(new, pauses=tuple(new.active))
-        return msgspec.json.encode(new) if new.pauses or new.pin else None
+    def edit_note(old: Overrides | None) -> Overrides | None:
+        new = edit(old or Overrides())
+        return replace(new, pauses=tuple(new.active)) if new.active or new.pin else None
 
-    target.revise_note(project, OVERRIDES, "", edited)
+    _NOTES.update(target, project, "", edit_note)
 
 
 def replace_pin(target: Target, project: str, old: Pin, new: Pin | None) -> None:
-    """Leaves a later rollback's pin alone."""
+    """Does nothing if a later rollback has replaced `old`."""
     edit_overrides(
-        target,
-        project,
-        lambda overrides: (
-            replace(overrides, pin=new) if overrides.pin and overrides.pin.since == old.since else overrides
-        ),
+        target, project, lambda was: replace(was, pin=new) if was.pin and was.pin.since == old.since else was
     )
-
-
-def _decoded(data: bytes | None) -> Overrides:
-    return decode_stored(data, Overrides, FORMAT, "The record of pauses") if data else Overrides()

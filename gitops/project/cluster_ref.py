@@ -1,4 +1,4 @@
-"""One cluster of a fleet, as a cycle sees it, and what the other clusters have to say to it."""
+"""Identifies one cluster of a fleet, and the constraints that the other clusters place on it."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from gitops.reconcile.health.app_status import AppStatus
 
 
 class ClusterRef(Struct, frozen=True):
-    """A cluster is known by its identity. Any number of Clusters in Git may lead to it, or none any more."""
+    """Any number of Cluster objects in Git may point to one cluster, or none if they have all been removed."""
 
     is_home: bool = True
     identity: str = ""  # Empty until it has been reached.
-    names: tuple[str, ...] = ()  # Of the Clusters in Git that lead here.
-    former: tuple[str, ...] = ()  # Of those that did, and still have instances here.
+    names: tuple[str, ...] = ()  # The Clusters in Git that point here.
+    former: tuple[str, ...] = ()  # The Clusters that used to point here, and still have Apps here.
     address: Address | None = None
-    unsure: frozenset[str] = frozenset()  # The Clusters that have not been reached, and so may lead here too.
-    doubt: str = ""  # Why a former Cluster may only have been renamed.
+    unsure: frozenset[str] = frozenset()  # The Clusters that have not been reached, and so may point here too.
+    doubt: str = ""  # Set if a former Cluster may only have been renamed. It is the message of the hold.
 
     @property
     def key(self) -> str:
@@ -28,21 +28,21 @@ class ClusterRef(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """What its objects are shown with, where their instance does not say."""
+        """The `@CLUSTER` for objects whose instance names no cluster."""
         return "" if self.is_home else next(iter((*self.names, *self.former)), self.identity)
 
     def leaves_alone(self, key: InstanceKey) -> bool:
-        """What was applied to a cluster as someone's home is not a fleet's to prune."""
+        """True for an unreached Cluster's instances, and for what was applied to this cluster as a home cluster."""
         return key.cluster in self.unsure and key.cluster not in self.names if key.cluster else not self.is_home
 
 
 class FleetConstraints(Struct, frozen=True):
-    """The first three are those of `Policy`."""
+    """`Policy` explains the first three fields."""
 
     waiting: Mapping[InstanceKey, str] = {}
     pinned: Mapping[ObjectId | str, str] = {}
     elsewhere: tuple[int, int] = (0, 0)
-    statuses: Sequence[AppStatus] = ()  # Of the children that this cluster's groups have on others.
+    statuses: Sequence[AppStatus] = ()  # The children that this cluster's groups have on other clusters.
 
 
 HOME = ClusterRef()

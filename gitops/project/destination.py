@@ -20,16 +20,19 @@ from gitops.targets.state.file import DEFAULT_FOLDER
 from gitops.targets.state.store import StateStore
 from gitops.targets.state.target import StateTarget
 
+HOW_TO_USE_A_CLUSTER = "To use one, pass --context NAME or --cluster, with --project NAME."
+
 
 class Destination(Struct, frozen=True):
     target: Target
     project_name: str
     state_file: Path | None = None
     is_default: bool = False
-    cluster_id: str | None = None  # What `gitops.yaml` says that the cluster must be.
+    cluster_id: str | None = None  # The identity that `gitops.yaml` requires of the cluster.
     in_place_of: str | None = None  # The context of `gitops.yaml`, where a flag names another.
-    # Tells the home cluster which records are here: before they are saved, and with True once they are.
-    enrol: Callable[[Collection[Inventory], bool], None] = lambda *_: None
+    is_snapshot: bool = False  # The target is a base commit in memory, which needs no buckets and no config hashes.
+    # Updates this cluster's record on the home cluster: before the inventories are saved, and with True afterwards.
+    register: Callable[[Collection[Inventory], bool], None] = lambda *_: None
 
     @property
     def description(self) -> str:
@@ -76,7 +79,7 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
 
 
 def _refuse_parent_folder(source: Source) -> None:
-    """A pause that lands in a new state file would look like success, and leave the cluster unprotected."""
+    """Otherwise `pause` would write to a new state file, report success, and leave the cluster unprotected."""
     for folder, context in contexts_below(source):
         raise UsageError(
             f"{folder}/gitops.yaml is for the context {context}, and would not be read from here.\n"
@@ -85,12 +88,21 @@ def _refuse_parent_folder(source: Source) -> None:
 
 
 def open_cluster(project: Project, stop: threading.Event) -> Target:
-    from gitops.targets.cluster.kubeconfig import find_access
+    options = project.options
+    context = options.context if options.context is not None or options.cluster else project.config.context
+    return connect_to(project, context, stop)
+
+
+def connect_to(
+    project: Project, context: str | None, stop: threading.Event, secret: tuple[str, bytes] | None = None
+) -> Target:
+    """`secret` is the name and content of a Secret that holds the kubeconfig to use."""
+    from gitops.targets.cluster.kubeconfig import access_in, find_access
     from gitops.targets.cluster.target import ClusterTarget
 
     options = project.options
-    context = options.context if options.context is not None or options.cluster else project.config.context
-    access = find_access(context, None if options.kubeconfig is None else os.fspath(options.kubeconfig))
+    file = None if options.kubeconfig is None else os.fspath(options.kubeconfig)
+    access = access_in(secret[1], context or "", secret[0]) if secret else find_access(context, file)
     return ClusterTarget(access, project.record_namespace, options.jobs, options.request_timeout, stop)
 
 

@@ -1,4 +1,4 @@
-"""A project's records: read once, amended in memory, and saved only where they have changed."""
+"""A project's inventories on one target. They are read once, changed in memory, and saved only if they changed."""
 
 from __future__ import annotations
 
@@ -6,128 +6,128 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 
 from gitops.core.structs import replace
-from gitops.inventory.history import with_run
+from gitops.inventory.history import with_entry
 from gitops.inventory.overrides import load_overrides
 from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.destination import Destination
 from gitops.reconcile.desired import Inventories
-from gitops.reconcile.health.app_status import AppStatus, Conditions, rolled_up
+from gitops.reconcile.health.app_status import AppStatus, Conditions, group_conditions
 from gitops.reconcile.inventory import HistoryEntry, Inventory
 from gitops.sources.source import Source
 
-_NOTED = ("identities", "revision", "conditions", "attempted", "applied", "history")
+_STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied", "history")
 
 
 class InventoryStore:
     def __init__(self, destination: Destination, adopt: bool, to_save: bool = True) -> None:
-        self._target = destination.target
-        self._project = destination.project_name
-        self._enrol = destination.enrol
-        self._saved = {record.key: record for record in self._target.load_records(self._project, to_save)}
+        """Raises WrongClusterError if the inventories or `gitops.yaml` belong to another cluster."""
+        self._target, self._project, self._register = destination.target, destination.project_name, destination.register
+        self._saved = self._load(to_save)
         self._identities: Mapping[str, str] | None = None
-        self._revised: Source | None = None
-        self._has_worked = False
-        self.records = Inventories(dict(self._saved))
-        self.open([InstanceKey()])
+        self._new_revision: Source | None = None
+        self._has_applied = False
+        self.inventories = Inventories(dict(self._saved))
+        self.ensure([InstanceKey()])
         self.overrides = load_overrides(self._target, self._project)
-        known = next((record for record in self._saved.values() if record.identities), self.root)
+        known = next((inventory for inventory in self._saved.values() if inventory.identities), self.root)
         if known.identities or destination.cluster_id:
             where = self._target.description
             provenance.check_cluster(known, self._target.identities(), destination.cluster_id, where, adopt)
 
     @property
     def root(self) -> Inventory:
-        return self.records.by_instance[InstanceKey()]
+        """The inventory of the objects that belong to no App. It also holds the revision and the history."""
+        return self.inventories.by_instance[InstanceKey()]
 
     @property
     def is_saved(self) -> bool:
-        return not self._revised and not self._has_worked and not self._unsaved()
+        return not self._new_revision and not self._has_applied and not self._unsaved()
 
-    def open(self, keys: Iterable[InstanceKey]) -> None:
-        """Gives each instance that has no record an empty one."""
-        # They share a salt, so that an object's digest moves between Apps with it.
-        salt = next((record.salt for record in self.records.by_instance.values()), None) or os.urandom(16).hex()
-        new = [key for key in keys if key not in self.records.by_instance]
-        self.put(Inventory(project=self._project, app=app, cluster=cluster, salt=salt) for app, cluster in new)
+    def is_outdated(self) -> bool:
+        return self.reload_overrides() or self._load(to_save=True) != self._saved
 
-    def reread_overrides(self) -> bool:
-        """True if it has changed."""
+    def reload_overrides(self) -> bool:
+        """True if they have changed."""
         old, self.overrides = self.overrides, load_overrides(self._target, self._project)
         return self.overrides != old
 
-    def log(self, run: HistoryEntry | None) -> None:
-        self.put([replace(self.root, history=with_run(self.root.history, run))] if run else [])
+    def ensure(self, keys: Iterable[InstanceKey]) -> None:
+        """Gives an empty inventory to each instance that has none."""
+        known = self.inventories.by_instance
+        # All inventories share one salt, so that an object's digest stays valid when it moves to another App.
+        salt = next((inventory.salt for inventory in known.values()), None) or os.urandom(16).hex()
+        new = [key for key in keys if key not in known]
+        self.put(Inventory(project=self._project, app=app, cluster=cluster, salt=salt) for app, cluster in new)
 
-    def is_outdated(self) -> bool:
-        return (
-            self.reread_overrides()
-            or {record.key: record for record in self._target.load_records(self._project)} != self._saved
+    def put(self, inventories: Iterable[Inventory]) -> None:
+        if given := {inventory.key: inventory for inventory in inventories}:
+            self.inventories = Inventories({**self.inventories.by_instance, **given})
+
+    def put_entries(self, inventories: Iterable[Inventory]) -> None:
+        """Like `put`, but keeps the status fields, which may have changed since these were planned."""
+        known, self._has_applied = self.inventories.by_instance, True
+        merged = (
+            replace(new, **{name: getattr(known[new.key], name) for name in _STATUS_FIELDS}) for new in inventories
         )
+        self.put(inventory for inventory in merged if inventory != known[inventory.key])
 
-    def put(self, records: Iterable[Inventory]) -> None:
-        if given := {record.key: record for record in records}:
-            self.records = Inventories({**self.records.by_instance, **given})
+    def add_history(self, entry: HistoryEntry | None) -> None:
+        if entry:
+            self.put([replace(self.root, history=with_entry(self.root.history, entry))])
 
-    def put_entries(self, records: Iterable[Inventory]) -> None:
-        """Takes the entries of each, and keeps what has been noted since it was worked out."""
-        known, self._has_worked = self.records.by_instance, True
-        self.put(
-            amended
-            for record in records
-            if (amended := replace(record, **{name: getattr(known[record.key], name) for name in _NOTED}))
-            != known[record.key]
-        )
-
-    def note(
+    def set_conditions(
         self,
         conditions: Mapping[InstanceKey, Conditions],
         commit: str,
-        worked: Collection[InstanceKey],
-        elsewhere: Iterable[AppStatus] = (),
+        changed: Collection[InstanceKey],
+        remote: Iterable[AppStatus] = (),
     ) -> None:
-        """Only an instance that `worked`, or whose conditions change, moves on to the commit and costs a write."""
-        old = self.records.by_instance
-        on_saved = {**old, **{key: replace(old[key], conditions=new) for key, new in conditions.items()}}
-        changed = []
-        for key, new in {**conditions, **rolled_up(on_saved.values(), elsewhere)}.items():
-            record = old[key]
-            applied = (
-                commit if any(condition.type == "Ready" and condition.status for condition in new) else record.applied
-            )
-            if new != record.conditions or (key in worked and (commit, applied) != (record.attempted, record.applied)):
-                changed.append(replace(record, conditions=new, attempted=commit, applied=applied))
-        self.put(changed)
+        """To save writes, an instance moves to `commit` only if its conditions change or it is in `changed`."""
+        old = self.inventories.by_instance
+        proposed = {**old, **{key: replace(old[key], conditions=new) for key, new in conditions.items()}}
+        updated = []
+        for key, new in {**conditions, **group_conditions(proposed.values(), remote)}.items():
+            is_ready = any(condition.type == "Ready" and condition.status for condition in new)
+            applied = commit if is_ready else old[key].applied
+            is_new_commit = (commit, applied) != (old[key].attempted, old[key].applied)
+            if new != old[key].conditions or (key in changed and is_new_commit):
+                updated.append(replace(old[key], conditions=new, attempted=commit, applied=applied))
+        self.put(updated)
 
-    def revise(self, source: Source) -> None:
-        """Makes this the newest commit, that no older one may undo. Git is asked for its history when saving."""
-        self._revised = source if self.root.revision.commit != source.commit else None
+    def set_revision(self, source: Source) -> None:
+        """Marks this commit as the newest, so that older ones are refused. Its ancestors are read when saving."""
+        self._new_revision = source if self.root.revision.commit != source.commit else None
 
     def save(self) -> None:
-        """Children come before their groups, whose records are the last to go."""
-        if (source := self._revised) is not None:
+        """Saves children before their groups, so that a group's inventory is the last to be deleted."""
+        if (source := self._new_revision) is not None:
             self.put([replace(self.root, revision=provenance.revision_of(source, self.root.revision))])
-            self._revised = None
-        unsaved = [self._identified(record) for record in self._unsaved()]
+            self._new_revision = None
+        unsaved = [self._with_identities(inventory) for inventory in self._unsaved()]
         self.put(unsaved)
         with self._target.batch():
-            self._enrol(self.records.by_instance.values(), False)
-            for record in sorted(unsaved, key=lambda record: (not record.app, -len(record.groups))):
-                self._target.save_record(record)
-                self._saved[record.key] = record
-            self.enrol()
-        self._has_worked = False
+            self._register(self.inventories.by_instance.values(), False)
+            for inventory in sorted(unsaved, key=lambda inventory: (not inventory.app, -len(inventory.groups))):
+                self._target.save_record(inventory)
+                self._saved[inventory.key] = inventory
+            self.register()
+        self._has_applied = False
 
-    def enrol(self) -> None:
-        self._enrol(self._saved.values(), True)
+    def register(self) -> None:
+        """Updates this cluster's record on the home cluster."""
+        self._register(self._saved.values(), True)
 
-    def _identified(self, record: Inventory) -> Inventory:
-        if not record.is_stored:
-            return record
+    def _load(self, to_save: bool) -> dict[InstanceKey, Inventory]:
+        return {inventory.key: inventory for inventory in self._target.load_records(self._project, to_save)}
+
+    def _with_identities(self, inventory: Inventory) -> Inventory:
+        if not inventory.is_stored:
+            return inventory
         identities = self._identities = self._identities or self._target.identities()
-        if not provenance.is_other_cluster(record, identities):
-            identities = {**record.identities, **identities}
-        return replace(record, identities=dict(identities))
+        if not provenance.is_other_cluster(inventory, identities):
+            identities = {**inventory.identities, **identities}
+        return replace(inventory, identities=dict(identities))
 
     def _unsaved(self) -> list[Inventory]:
-        return [record for key, record in self.records.by_instance.items() if self._saved.get(key) is not record]
+        return [each for key, each in self.inventories.by_instance.items() if self._saved.get(key) is not each]

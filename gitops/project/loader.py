@@ -1,4 +1,4 @@
-"""From a location and flags to a Project."""
+"""Opens a Project from a location and flags."""
 
 from __future__ import annotations
 
@@ -22,17 +22,17 @@ from gitops.sources.tree import OUTSIDE
 
 
 def open_project(
-    location: StrPath, options: Options, listener: Listener = silent, in_incident: bool = False
+    location: StrPath, options: Options, listener: Listener = silent, tolerate_bad_config: bool = False
 ) -> Project:
     check_names(options)
     build = build_context_for(options, listener)
     source = open_source(os.fspath(location), options.path, options.ref, build)
-    config = last_good_config(source, build) if in_incident else read_config(source)
-    return reaching_its_bases(Project(source, config, options, build))
+    config = last_good_config(source, build) if tolerate_bad_config else read_config(source)
+    return with_outer_bases(Project(source, config, options, build))
 
 
-def reaching_its_bases(project: Project) -> Project:
-    """With neither Git nor gitops.yaml to say where the source ends, it takes in the bases and charts above it."""
+def with_outer_bases(project: Project) -> Project:
+    """If neither Git nor gitops.yaml bounds the source, widens it to include the bases and charts that it uses."""
     wider, source = project, project.source
     while not source.in_git and source.config_file is None and source.top.parent != source.top:
         if not any(OUTSIDE in inputs.fault for inputs in wider.units.inputs.values()):
@@ -51,7 +51,7 @@ def build_context_for(options: Options, listener: Listener) -> BuildContext:
     build = BuildContext(options.offline, lambda message: listener(Remark(message)))
     build.mirrors = build.trusted_mirrors = mirrors_from_flags(options.mirror)
     if options.base is not None:
-        # Until the base has shown which places are not the pull request's doing, none is.
+        # No remote is trusted until the base commit has shown that the pull request did not add it.
         build.disguise, build.trusted = os.urandom(16), set()
     return build
 

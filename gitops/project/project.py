@@ -1,8 +1,7 @@
-"""A source with its settings: where flags and `gitops.yaml` meet."""
+"""A source with its settings, which come from flags and `gitops.yaml`."""
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -17,6 +16,7 @@ from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_p
 from gitops.apps.placement import Layout, lay_out
 from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.values import LiveReader, Lookup, values_file
+from gitops.core import gc_tuning
 from gitops.core.structs import replace
 from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
@@ -49,8 +49,8 @@ class Project(Struct, frozen=True, dict=True):
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
     alone: Collection[str] = ()  # See `BuildRoots`.
     taken: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
-    left_out: Collection[str] = ()  # The names of plain files and folders that a review does without.
-    token: str = field(default_factory=lambda: os.urandom(6).hex())  # Names this reading of it in the history.
+    left_out: Collection[str] = ()  # The names of plain files and folders that a review skips.
+    token: str = field(default_factory=lambda: os.urandom(6).hex())  # Identifies this run in the history.
 
     @property
     def namespace(self) -> str:
@@ -66,19 +66,13 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def scan(self) -> Scan:
-        # Manifests hold no cycles, and the collector would walk them all again and again as they pile up.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            source = self.source
+        source = self.source
+        with gc_tuning.paused():
             parse_cache = None if self.earlier else ParseCache(f"{source.top}/{source.start}")
             found = scan(source.tree, source.root, source.start, self.config.exclude, self.earlier, "", parse_cache)
             if parse_cache:
                 parse_cache.save()
-            return found
-        finally:
-            if was_collecting:
-                gc.enable()
+        return found
 
     @cached_property
     def units(self) -> BuildRoots:
@@ -111,10 +105,10 @@ class Project(Struct, frozen=True, dict=True):
         cluster_ref: ClusterRef = HOME,
         home: Lookup | None = None,
     ) -> Expansion:
-        """`home` is that of the home cluster's expansion, for any other."""
+        """For any cluster but the home cluster, `home` reads the home cluster's Secrets and ConfigMaps."""
         build, lookup = self._build_for(kinds, cluster), self._lookup(cluster, home)
         if not cluster_ref.is_home:
-            # Asked now, lest a slow cluster keep the others waiting for a render that they share.
+            # Read now, so that a slow cluster does not delay a render that it shares with others.
             build.capabilities()
             parts = [RenderedApp(None, self.namespace), *self._parts_on(cluster_ref.names, build, lookup)]
             return Expansion(parts, self.layout, lookup, not (self.scan.documents or self.scan.units))
@@ -182,13 +176,10 @@ class Project(Struct, frozen=True, dict=True):
         options, config = self.options, self.config
 
         def here(glob: str) -> str:
-            """`ID@CLUSTER` is for that cluster alone. A name may hold an `@` too."""
+            """Strips `@CLUSTER` if it names this cluster. An object's name may contain an `@` too."""
             id, _, cluster = glob.rpartition("@")
-            return (
-                id
-                if id and any(fnmatchcase(name, cluster) for name in (*cluster_ref.names, *cluster_ref.former))
-                else glob
-            )
+            names = (*cluster_ref.names, *cluster_ref.former)
+            return id if id and any(fnmatchcase(name, cluster) for name in names) else glob
 
         return Policy(
             project=name,

@@ -1,4 +1,4 @@
-"""Compares this run with the recorded one: the same files, the same cluster, and no older a commit."""
+"""Checks a run against the inventory: that it reads the same files, on the same cluster, and not an older commit."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _ANCESTORS_KEPT = 300
 _ABBREVIATED = 12
 
 
-def origin_of(project: Project, state_file: Path | None, record: Inventory | None) -> Origin:
-    """With no `record`, the origin is not going to be compared or stored, and Git is not asked about its history."""
+def origin_of(project: Project, state_file: Path | None, inventory: Inventory | None) -> Origin:
+    """With no `inventory`, the origin is not compared or stored, so the slow search for the root commit is skipped."""
     source = project.source
     place = str(source.top / source.start)
     if source.url:
@@ -30,8 +30,8 @@ def origin_of(project: Project, state_file: Path | None, record: Inventory | Non
     if not source.in_git:
         return Origin(place, project.namespace)
     root_commit = ""
-    if record is not None and source.commit:
-        known = (origin.root_commit for origin in record.origins if origin.place == place)
+    if inventory is not None and source.commit:
+        known = (origin.root_commit for origin in inventory.origins if origin.place == place)
         root_commit = next(known, "") or source.repository.root_commit(source.commit)
     return Origin(place, project.namespace, source.start.encode(errors="replace").decode(), root_commit)
 
@@ -58,33 +58,33 @@ def revision_of(source: Source, recorded: Revision) -> Revision:
     return Revision(source.commit, tuple(dict.fromkeys(filter(None, ancestors)))[:_ANCESTORS_KEPT])
 
 
-def is_other_cluster(record: Inventory, identities: Mapping[str, str]) -> bool:
-    shared = sorted(record.identities.keys() & identities.keys(), key=lambda name: name != "kube-system")
-    return bool(shared) and record.identities[shared[0]] != identities[shared[0]]
+def is_other_cluster(inventory: Inventory, identities: Mapping[str, str]) -> bool:
+    shared = sorted(inventory.identities.keys() & identities.keys(), key=lambda name: name != "kube-system")
+    return bool(shared) and inventory.identities[shared[0]] != identities[shared[0]]
 
 
 def check_cluster(
-    record: Inventory, identities: Mapping[str, str], pinned: str | None, where: str, adopt: bool
+    inventory: Inventory, identities: Mapping[str, str], pinned: str | None, where: str, adopt: bool
 ) -> None:
     if pinned and pinned not in identities.values():
         found = f"it is {next(iter(identities.values()))}" if identities else "its identity cannot be read"
         raise WrongClusterError(
-            f"gitops.yaml is for the cluster {pinned}, and {where} leads to another: {found}.\n"
-            "Mend the kubeconfig. If the cluster was rebuilt, change clusterId in gitops.yaml."
+            f"gitops.yaml is for the cluster {pinned}, and {where} points to another: {found}.\n"
+            "Fix the kubeconfig. If the cluster was rebuilt, change clusterId in gitops.yaml."
         )
-    if is_other_cluster(record, identities) and not adopt:
+    if is_other_cluster(inventory, identities) and not adopt:
         raise WrongClusterError(
-            f"The record of project {record.project} was written on another cluster than {where}.\n"
-            "Mend the kubeconfig. If this cluster was restored from that one, pass --adopt."
+            f"The inventory of project {inventory.project} was written on another cluster than {where}.\n"
+            "Fix the kubeconfig. If this cluster was restored from that one, pass --adopt."
         )
 
 
 def older_commit(project: Project, context: PlanContext) -> OlderCommitError | None:
-    source, records = project.source, context.records.by_instance
+    source, inventories = project.source, context.records.by_instance
     if project.options.allow_older or not context.plan.changes:
         return None
-    newest = [records[InstanceKey()]] if records[InstanceKey()].is_stored else records.values()
-    for recorded in {record.revision for record in newest}:
+    newest = [inventories[InstanceKey()]] if inventories[InstanceKey()].is_stored else inventories.values()
+    for recorded in {inventory.revision for inventory in newest}:
         if is_older(source, recorded):
             return OlderCommitError(
                 f"Commit {source.commit[:7]} is older than {recorded.commit[:7] or 'the one'}, "

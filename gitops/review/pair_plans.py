@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from gitops.compat.pruning import Pruning
 from gitops.core.structs import replace
-from gitops.fleet.merged_results import tag_for, tagged_plan
+from gitops.engine.cycle import Cycle
+from gitops.engine.merged_results import tagged_plan
+from gitops.engine.pipeline import Mode, reconcile
+from gitops.events import silent
+from gitops.inventory.updates import PlanContext
 from gitops.model import Document, InstanceKey, Notice
 from gitops.project.config import Config
 from gitops.project.delete_hooks import delete_hooks
+from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Hold, Plan, Policy
 from gitops.reconcile.guards.rules import GUARDED_KINDS
-from gitops.reconcile.impact.assess import assess
 from gitops.reconcile.plan.config_hash import with_stamps
-from gitops.reconcile.plan.observation import observe
-from gitops.reconcile.plan.planner import plan
 from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.review.pairs import Pair
@@ -28,30 +32,28 @@ PROJECT = "base"
 
 
 def plans_of(pairs: Sequence[Pair], head: Project, settings: Config) -> list[Plan]:
-    """`settings` are the base's. A pull request must not hide its own edits by a rule that it brings."""
+    """`settings` are the base's, so that a pull request cannot hide its own edits with a new ignore rule."""
     rules = tuple(rule for rule in head.config.ignore if rule in settings.ignore)
     ruled = replace(head, config=replace(head.config, ignore=rules))
     sizes = [_size(pair) for pair in pairs]
-    going, whole = (sum(size[index] for size in sizes) for index in (0, 1))
-    return [
-        plan_of(
-            pair,
-            head,
-            replace(ruled.policy(PROJECT, cluster_ref=pair.cluster_ref), elsewhere=(going - size[0], whole - size[1])),
-        )
-        for pair, size in zip(pairs, sizes, strict=True)
-    ]
+    all_removed, all_objects = (sum(size[index] for size in sizes) for index in (0, 1))
+    plans = []
+    for pair, (removed, objects) in zip(pairs, sizes, strict=True):
+        policy = ruled.policy(PROJECT, cluster_ref=pair.cluster_ref)
+        plans.append(plan_of(pair, head, replace(policy, elsewhere=(all_removed - removed, all_objects - objects))))
+    return plans
 
 
 def _size(pair: Pair) -> tuple[int, int]:
-    """How many objects its instances that leave a Cluster had, and all its instances on one."""
+    """The number of objects in the Apps that are removed from a Cluster, and in all Apps on Clusters."""
     staying = {part.key for part in pair.expansions[1].parts}
     before = [instance for instance in pair.base.instances if instance.key.cluster]
-    leaving = sum(len(instance.resources) for instance in before if instance.key not in staying)
-    return leaving, sum(len(instance.resources) for instance in before)
+    removed = sum(len(instance.resources) for instance in before if instance.key not in staying)
+    return removed, sum(len(instance.resources) for instance in before)
 
 
 def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
+    # Both sides get their config hashes here, since the snapshot holds no Secret values to compute them from.
     nothing, salt = MemoryTarget("", {}, ""), os.urandom(16).hex()
     earlier = with_stamps(pair.base, nothing, salt)
     snapshot = Snapshot(earlier, PROJECT)
@@ -61,37 +63,37 @@ def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
         for instance in desired.instances
     ]
     desired = with_stamps(replace(desired, instances=instances), nothing, salt)
-    records = snapshot.records(desired)
-    problems = [problem for problem in problems if problem.reason != "NotExpanded"]
-    problems += misspelt_since(desired.graph.resources, records.entries, desired.kinds)
+    cycle = Cycle(head, Destination(snapshot, PROJECT, is_snapshot=True), silent, threading.Event())
+    store = cycle.load_store()
+    store.put(snapshot.records(desired).by_instance.values())
     if pair.pruning is None:
-        head.refuse(problems)
+        problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
+        head.refuse(problem for problem in problems if problem.reason != "NotExpanded")
     else:
         policy = replace(policy, allow_delete=True)
 
-    observed = observe(snapshot, desired, records, policy, check_creates=False)
-    planned = plan(desired, records, observed, policy)
-    changes = [_as_reviewed(change, pair) for change in planned.changes]
-    planned = replace(planned, changes=changes)
-    touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
-    warnings = [
-        *(notice for notice in planned.warnings if _is_relevant(notice, touched, bool(changes))),
-        *(
-            notice if pair.pruning is None else _as_advised(notice, changes)
-            for notice in assess(snapshot, desired, observed, planned)
-        ),
-        *(() if pair.pruning is None else _unguarded(changes)),
-    ]
+    context = reconcile(cycle, store, desired, Mode.DIFF, policy=policy, plan_filter=partial(_reviewed, pair)).context
+    changes, warnings = context.plan.changes, context.plan.warnings
+    if pair.pruning is not None:
+        warnings = [*(_as_advised(notice, changes) for notice in warnings), *_unguarded(changes)]
     if pair.name:
         changes = [replace(change, instance=_within(change.instance, pair)) for change in changes]
         warnings = [replace(warning, app=pair.name) for warning in warnings]
-    planned = replace(planned, changes=changes, warnings=warnings)
+    planned = replace(context.plan, changes=changes, warnings=warnings)
     is_fleet = pair.cluster_ref.names or pair.cluster_ref.former
-    return tagged_plan(planned, pair.cluster_ref, tag_for(pair.cluster_ref, desired, planned)) if is_fleet else planned
+    return tagged_plan(planned, pair.cluster_ref, desired) if is_fleet else planned
+
+
+def _reviewed(pair: Pair, context: PlanContext) -> PlanContext:
+    """Drops the warnings about objects and files that the change does not touch."""
+    changes = [_as_reviewed(change, pair) for change in context.plan.changes]
+    touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
+    warnings = [notice for notice in context.plan.warnings if _is_relevant(notice, touched, bool(changes))]
+    return replace(context, plan=replace(context.plan, changes=changes, warnings=warnings))
 
 
 def _as_reviewed(change: Change, pair: Pair) -> Change:
-    """Nothing drifts in a commit. And where Flux or Argo CD deploys, none of our guards will be asked."""
+    """A commit has no drift. Where Flux or Argo CD deploys, that tool's rules apply and our guards do not."""
     change = replace(change, fields=tuple(replace(field, drift=None) for field in change.fields))
     if pair.pruning is None:
         return change

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from gitops.core import marks
 from gitops.core.structs import replace
-from gitops.engine import Cycle
+from gitops.engine.cycle import Cycle
+from gitops.engine.fleet import ClusterPlans, Fleet
 from gitops.errors import InputError, Problem, StorageError, UsageError
-from gitops.fleet.run import Fleet, Planned
 from gitops.inventory.updates import PlanContext
 from gitops.model import SECRET, ObjectId, encode
 from gitops.options import Options, StrPath
@@ -24,22 +24,21 @@ from gitops.reconcile.inventory import check_format
 from gitops.reconcile.plan.config_hash import with_stamp
 
 FORMAT = 1
-_SHAPING = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")
-_NAMING = ("ref", "path", "namespace", "project", "record_namespace", "release_name")
-_TARGET = ("state", "context", "cluster")
+_PLANNING_FLAGS = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")
+_SOURCE_FLAGS = ("ref", "path", "namespace", "project", "record_namespace", "release_name")
+_TARGET_FLAGS = ("state", "context", "cluster")
 _DEFAULTS = Options()
+_PLAN_AGAIN = "Run diff --out, and review again."
 
 
 class _SavedChange(Struct, frozen=True):
     id: ObjectId
     action: str
-    live: str  # A digest of the object, less its status. Empty if there was none.
+    live: str  # A digest of the live object without its status. Empty if there was none.
     cascade: tuple[ObjectId, ...] = ()
 
 
-class _Part(Struct, frozen=True):
-    """What is to be done to one cluster."""
-
+class _ClusterPlan(Struct, frozen=True):
     identities: dict[str, str]
     rendered: str
     steps: tuple[_SavedChange, ...]
@@ -55,50 +54,48 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     rendered: str
     steps: tuple[_SavedChange, ...]
     only: tuple[str, ...] = ()
-    clusters: dict[str, _Part] = {}  # By identity. The home cluster's part is in the fields above.
+    clusters: dict[str, _ClusterPlan] = {}  # By identity. The home cluster's plan is in the fields above.
     review: Any = None  # What `diff -o json` printed. It is for people, and is never read back.
 
     def completed(self, given: Options) -> Options:
-        """A flag may say where the same source and target now are. None may change what is done."""
-        for name in _SHAPING:
+        """Merges the saved and given flags. A flag may relocate the source or target, but not change the plan."""
+        for name in _PLANNING_FLAGS:
             if getattr(given, name) not in (getattr(_DEFAULTS, name), self.options.get(name)):
                 flag = "no-prune" if name == "prune" else name.replace("_", "-")
                 raise UsageError(f"The plan was made without --{flag}. Give that flag to diff --out, and review again.")
-        names_target = any(getattr(given, name) for name in _TARGET)
+        names_target = any(getattr(given, name) for name in _TARGET_FLAGS)
         saved: dict[str, Any] = {
             name: self.options[name]
-            for name in (*_SHAPING, *_NAMING, *(() if names_target else _TARGET))
+            for name in (*_PLANNING_FLAGS, *_SOURCE_FLAGS, *(() if names_target else _TARGET_FLAGS))
             if name in self.options and getattr(given, name) == getattr(_DEFAULTS, name)
         }
         if given.only not in ((), self.only):
             raise UsageError("The plan was made with another --only. Give that flag to diff --out, and review again.")
         return replace(given, **saved, only=self.only)
 
-    def part(self, cycle: Cycle) -> _Part | None:
-        return (
-            _Part(self.identities, self.rendered, self.steps)
-            if cycle.cluster_ref.is_home
-            else self.clusters.get(cycle.cluster_ref.identity)
-        )
+    def for_cluster(self, cycle: Cycle) -> _ClusterPlan | None:
+        if cycle.cluster_ref.is_home:
+            return _ClusterPlan(self.identities, self.rendered, self.steps)
+        return self.clusters.get(cycle.cluster_ref.identity)
 
 
-def save_plan(path: StrPath, cycle: Cycle, planned: Planned, source: StrPath, review: Any) -> None:
+def save_plan(path: StrPath, cycle: Cycle, planned: ClusterPlans, source: StrPath, review: Any) -> None:
     options, salt = cycle.project.options, os.urandom(16).hex()
-    chosen = {name: getattr(options, name) for name in (*_SHAPING, *_NAMING, *_TARGET)}
+    chosen = {name: getattr(options, name) for name in (*_PLANNING_FLAGS, *_SOURCE_FLAGS, *_TARGET_FLAGS)}
     chosen["state"] = options.state and os.path.abspath(options.state)
     chosen["cluster"] = options.cluster or bool(options.kubeconfig and not (options.context or options.state))
-    parts = {other.cluster_ref.key: _part(other, context, salt) for other, context in planned}
-    home = parts.pop("", None) or _Part(_identities(cycle), "", ())
+    plans = {other.cluster_ref.key: _cluster_plan(other, context, salt) for other, context in planned}
+    home = plans.pop("", None) or _ClusterPlan(_identities(cycle), "", ())
     saved = SavedPlan(
         source=cycle.project.source.url or os.path.abspath(source),
         options={name: value for name, value in chosen.items() if value != getattr(_DEFAULTS, name)},
-        project=cycle.destination.project_name,
+        project=cycle.project_name,
         identities=home.identities,
         salt=salt,
         rendered=home.rendered,
         steps=home.steps,
         only=options.only,
-        clusters=parts,
+        clusters=plans,
         review=review,
     )
     try:
@@ -108,27 +105,25 @@ def save_plan(path: StrPath, cycle: Cycle, planned: Planned, source: StrPath, re
         raise StorageError(f"The plan {path} cannot be saved: {error.strerror}.") from None
 
 
-def _part(cycle: Cycle, context: PlanContext, salt: str) -> _Part:
+def _cluster_plan(cycle: Cycle, context: PlanContext, salt: str) -> _ClusterPlan:
     live = _live_digests(cycle, context, [change.id for change in context.plan.changes], salt)
     steps = tuple(
         _SavedChange(change.id, _action(change), live[change.id], change.cascade) for change in context.plan.changes
     )
-    return _Part(_identities(cycle), _rendered_digest(context, salt), steps)
+    return _ClusterPlan(_identities(cycle), _rendered_digest(context, salt), steps)
 
 
 def apply_plan(saved: SavedPlan, fleet: Fleet) -> Result:
-    """A fleet is checked as a whole before any of it is written to, and then each pass is kept to what was reviewed."""
+    """Checks every cluster before writing to any, and then limits each pass to the reviewed changes."""
     if fleet.is_alone and not saved.clusters:
-        return fleet.apply(lambda cycle: Vetting(saved, cycle))
+        return fleet.apply(lambda cycle: _PlanCheck(saved, cycle))
     plan, planned = fleet.diff()
     fleet.home.project.refuse(plan.failures)
     if saved.clusters.keys() - {cycle.cluster_ref.key for cycle, _ in planned}:
-        raise InputError(
-            [Problem("StalePlan", "The plan was made for other clusters. Run diff --out, and review again.")]
-        )
+        raise InputError([Problem("StalePlan", f"The plan was made for other clusters. {_PLAN_AGAIN}")])
     for cycle, context in planned:
-        Vetting(saved, cycle)(context)
-    return fleet.apply(lambda cycle: Vetting(saved, cycle).narrowed)
+        _PlanCheck(saved, cycle)(context)
+    return fleet.apply(lambda cycle: _PlanCheck(saved, cycle).narrowed)
 
 
 def load_plan(path: StrPath) -> SavedPlan:
@@ -146,36 +141,36 @@ def load_plan(path: StrPath) -> SavedPlan:
     return saved
 
 
-class Vetting(Struct, frozen=True):
+class _PlanCheck(Struct, frozen=True):
     saved: SavedPlan
     cycle: Cycle
 
     def __call__(self, context: PlanContext) -> PlanContext:
-        """Drift that has come about since, in objects that the plan does not touch, is left for another run."""
+        """New drift in objects that the plan does not touch is left for another run."""
         if problems := self._problems(context):
-            raise InputError(
-                [*problems, Problem("StalePlan", "Nothing was written. Run diff --out, and review again.")]
-            )
+            raise InputError([*problems, Problem("StalePlan", f"Nothing was written. {_PLAN_AGAIN}")])
         return self.narrowed(context)
 
     def narrowed(self, context: PlanContext) -> PlanContext:
-        part = self.saved.part(self.cycle)
-        reviewed = {(step.id, step.action.removeprefix("held ")) for step in (part.steps if part else ())}
+        cluster_plan = self.saved.for_cluster(self.cycle)
+        reviewed = {
+            (step.id, step.action.removeprefix("held ")) for step in (cluster_plan.steps if cluster_plan else ())
+        }
         unreviewed = {change.id for change in context.plan.changes if (change.id, change.verb) not in reviewed}
         return replace(context, plan=context.plan.without(unreviewed))
 
     def _problems(self, context: PlanContext) -> list[Problem]:
-        saved, part, identities = self.saved, self.saved.part(self.cycle), _identities(self.cycle)
+        saved, cluster_plan, identities = self.saved, self.saved.for_cluster(self.cycle), _identities(self.cycle)
         if (
-            part is None
-            or any(identities.get(name) != uid for name, uid in part.identities.items())
-            or saved.project != self.cycle.destination.project_name
+            cluster_plan is None
+            or any(identities.get(name) != uid for name, uid in cluster_plan.identities.items())
+            or saved.project != self.cycle.project_name
         ):
             return [Problem("StalePlan", "The plan was made for another target or project.")]
-        if part.rendered != _rendered_digest(context, saved.salt):
+        if cluster_plan.rendered != _rendered_digest(context, saved.salt):
             return [Problem("StalePlan", "The source has changed since the plan was made.")]
         changes = {change.id: change for change in context.plan.changes}
-        steps = {step.id: step for step in part.steps}
+        steps = {step.id: step for step in cluster_plan.steps}
         live = _live_digests(self.cycle, context, list(steps), saved.salt)
         # Pods and the like come and go, and were always going to follow their controller.
         controlled = {meta.id for meta in context.observed.survey.objects if meta.controller}
@@ -206,7 +201,7 @@ def _identities(cycle: Cycle) -> dict[str, str]:
 
 
 def _rendered_digest(context: PlanContext, salt: str) -> str:
-    """Slow on purpose: the file travels, and must not let anyone guess at a weak Secret quickly."""
+    """Uses scrypt, so that someone who gets the plan file cannot quickly guess a weak Secret from it."""
     manifests = sorted(
         (id, with_stamp(marks.without_generated(manifest), None))
         for id, manifest, _ in context.desired.graph.resources.values()
@@ -220,16 +215,16 @@ def _rendered_digest(context: PlanContext, salt: str) -> str:
 
 
 def _live_digests(cycle: Cycle, context: PlanContext, ids: list[ObjectId], salt: str) -> dict[ObjectId, str]:
-    """From the very objects that were planned with, where the plan read them whole."""
+    """Uses the objects that the planner read, and reads only the others."""
     observed = context.observed
     found: dict[ObjectId, Any] = {id: observed.objects.get(id) for id in ids}
     found |= cycle.target_for(context.desired).read({id: "" for id in ids if not found[id] and observed.present(id)})
     digests = {}
     for id, live in found.items():
-        seen = observed.present(id)
-        if seen is None or not isinstance(live, dict):
+        meta = observed.present(id)
+        if meta is None or not isinstance(live, dict):
             digests[id] = ""
         else:
-            content = encode([seen.uid, seen.project, seen.version if id.group_kind == SECRET else comparable(live)])
+            content = encode([meta.uid, meta.project, meta.version if id.group_kind == SECRET else comparable(live)])
             digests[id] = hashlib.blake2b(content, digest_size=16, key=salt.encode()[:64]).hexdigest()
     return digests

@@ -1,1 +1,1 @@
-"""`status`, `why`, `graph`, `pause` and `rollback`."""
+"""The commands that inspect a project or step in: `status`, `why`, `graph`, `pause`, `rollback` and others."""

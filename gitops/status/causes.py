@@ -25,34 +25,29 @@ class Causes(Struct):
 
     def of(self, id: ObjectId) -> list[Step]:
         view, nodes = self.view, self.view.nodes
-        if nodes[id].object_health.is_well:
+        if nodes[id].is_healthy:
             return []
-        ailing = (path for path in view.descendants(id) if not nodes[path[-1]].object_health.is_well)
-        path = (id, *max(ailing, key=lambda path: (len(path), -nodes[path[-1]].object_health.rank), default=()))
-        steps = [
-            Step(view.shown(other), *nodes[other].object_health)
-            for other in path
-            if not nodes[other].object_health.is_well
-        ]
-        # A ReplicaSet that cannot make its pods may itself look well, so all that is below the last is asked too.
+        unhealthy = (path for path in view.descendants(id) if not nodes[path[-1]].is_healthy)
+        path = (id, *max(unhealthy, key=lambda path: (len(path), -nodes[path[-1]].object_health.rank), default=()))
+        steps = [Step(view.shown(other), *nodes[other].object_health) for other in path if not nodes[other].is_healthy]
+        # A ReplicaSet that cannot create pods may look healthy, so the Events of healthy descendants count too.
         below = (descendant[-1] for descendant in view.descendants(path[-1]))
-        if about := next((other for other in (path[-1], *below, *reversed(path)) if self._warning(other)), None):
-            event = self._warning(about) or {}
-            steps.append(Step(view.shown(about), str(event.get("reason") or ""), str(event.get("message") or ""), True))
+        for other in (path[-1], *below, *reversed(path)):
+            if event := self._warning(other):
+                reason, message = (str(event.get(key) or "") for key in ("reason", "message"))
+                steps.append(Step(view.shown(other), reason, message, is_event=True))
+                break
         resource = view.context.desired.graph.resources.get(id)
         return [step._replace(message=redact(step.message, resource.manifest if resource else None)) for step in steps]
 
     def _warning(self, id: ObjectId) -> Manifest | None:
-        # The Events of a cluster-wide object are kept there.
+        # The Events of a cluster-scoped object are in the default namespace.
         live, namespace = self.view.nodes[id].live, id.namespace or "default"
         if live and namespace not in self._warnings:
             found = self.view.cycle.target.find(("", "Event"), namespace)
-            warnings = (
-                event for event in (() if isinstance(found, Unreadable) else found) if event.get("type") == "Warning"
-            )
-            self._warnings[namespace] = {
-                dig(warning, "involvedObject", "uid"): warning for warning in sorted(warnings, key=_time)
-            }
+            events = [] if isinstance(found, Unreadable) else sorted(found, key=_time)
+            warnings = (event for event in events if event.get("type") == "Warning")
+            self._warnings[namespace] = {dig(warning, "involvedObject", "uid"): warning for warning in warnings}
         return self._warnings[namespace].get(live.uid) if live else None
 
 

@@ -1,4 +1,4 @@
-"""One cluster as it is: each object with its health and its pending change, and what controllers have made of them."""
+"""The live state of one cluster: each object with its health, its pending change and its children."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gitops.core.fieldpath import show
-from gitops.engine import Cycle
+from gitops.core.structs import replace
+from gitops.engine.cycle import Cycle
+from gitops.engine.pipeline import Mode, reconcile
 from gitops.inventory.overrides import Overrides, Pause
 from gitops.inventory.updates import PlanContext
-from gitops.model import ASSET, CONFIG_MAP, SECRET, InstanceKey, Location, Manifest, ObjectId
+from gitops.model import ASSET, CONFIG_MAP, SECRET, InstanceKey, Location, ObjectId
+from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import WHOLE_PROJECT, Change
+from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.edges import is_gate
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
 from gitops.reconcile.object_meta import ObjectMeta
@@ -33,12 +37,8 @@ class ObjectHealth(NamedTuple):
     def rank(self) -> int:
         return WORST_FIRST.index(self.status)
 
-    @property
-    def is_well(self) -> bool:
-        return self.status in ("Healthy", "Suspended")
 
-
-WELL = ObjectHealth("Healthy")
+HEALTHY = ObjectHealth("Healthy")
 
 
 class Link(NamedTuple):
@@ -51,11 +51,15 @@ class Link(NamedTuple):
 class ObjectView(Struct):
     id: ObjectId
     instance: InstanceKey
-    location: Location | None  # None for what a controller has made.
-    object_health: ObjectHealth = WELL
+    location: Location | None  # None for an object that a controller created.
+    object_health: ObjectHealth = HEALTHY
     live: ObjectMeta | None = None
     change: Change | None = None
     is_compared: bool = True
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.object_health.status in ("Healthy", "Suspended")
 
     @property
     def sync(self) -> str | None:
@@ -73,12 +77,12 @@ class ClusterView(Struct, dict=True):
     children: dict[ObjectId, list[ObjectId]] = {}
 
     def shown(self, id: ObjectId) -> ObjectId:
-        return id._replace(
-            cluster=(id in self.nodes and self.nodes[id].instance.cluster) or self.cycle.cluster_ref.name
-        )
+        """The ID with its `@CLUSTER`."""
+        cluster = self.nodes[id].instance.cluster if id in self.nodes else ""
+        return id._replace(cluster=cluster or self.cycle.cluster_ref.name)
 
     def pauses_of(self, instance: InstanceKey, id: ObjectId | None = None) -> list[Pause]:
-        """With no `id`, those of the instance, and those that any of its objects have brought along."""
+        """With no `id`, the pauses of the instance, and those that came with objects from another App."""
         owner = self.context.desired.by_key[instance]
         ids = {id} if id else {resource.id for resource in owner.resources}
         return [
@@ -88,7 +92,7 @@ class ClusterView(Struct, dict=True):
         ]
 
     def descendants(self, id: ObjectId) -> Iterator[tuple[ObjectId, ...]]:
-        """The path to each, from this one's child on."""
+        """The path to each descendant, without `id` itself."""
         pending, seen = deque[tuple[ObjectId, ...]]([()]), {id}
         while pending:
             path = pending.popleft()
@@ -99,7 +103,7 @@ class ClusterView(Struct, dict=True):
 
     @cached_property
     def links(self) -> dict[ObjectId, list[Link]]:
-        """Those from and to each object."""
+        """The links from and to each object."""
         needs, found = self.context.desired.graph.needs, dict[ObjectId, list[Link]]()
         every = [Link(owner, child, "owns") for owner, children in self.children.items() for child in children]
         for id in (id for id in self.nodes if id in needs):
@@ -114,68 +118,61 @@ class ClusterView(Struct, dict=True):
         return found
 
 
-def build_view(cycle: Cycle, context: PlanContext, overrides: Overrides, with_all_children: bool) -> ClusterView:
-    """Children are always found for what is not healthy."""
-    view, desired = ClusterView(cycle, context, overrides), context.desired
-    nodes, changes = view.nodes, {change.id: change for change in context.plan.changes}
-    homes = {
-        id: (record.key, Location(entry.file))
-        for id, (record, entry) in context.records.entries.items()
-        if id not in context.plan.forgotten
-    }
-    homes |= {id: (desired.instance_of[id].key, location) for id, _, location in desired.graph.resources.values()}
-    homes = {id: home for id, home in homes.items() if context.is_chosen(desired.by_key[home[0]])}
-    unseen = {id: "" for id in homes if id not in context.observed.live}
-    live = context.observed.live | (cycle.target_for(desired).summaries(unseen) if unseen else {})
-    for id, (key, location) in sorted(homes.items()):
-        node = nodes[id] = ObjectView(
-            id, key, location, change=changes.get(id), is_compared=desired.by_key[key].state == "rendered"
-        )
-        if isinstance(seen := live[id], ObjectMeta):
-            node.live = seen
-            node.object_health = ObjectHealth("Progressing", "it is being deleted") if seen.deleting else WELL
-        elif isinstance(seen, Unreadable):
-            node.object_health = ObjectHealth("Unknown", seen.message)
+def view_cluster(cycle: Cycle, store: InventoryStore, desired: Desired, with_all_children: bool) -> ClusterView:
+    """The children of unhealthy objects are always included."""
+    policy = cycle.policy if cycle.is_watching else replace(cycle.policy, waiting={})
+    context = reconcile(cycle, store, desired, Mode.PLAN, policy=policy).context
+    view, changes = ClusterView(cycle, context, store.overrides), {change.id: change for change in context.plan.changes}
+    entries = ((id, pair) for id, pair in context.records.entries.items() if id not in context.plan.forgotten)
+    places = {id: (inventory.key, Location(entry.file)) for id, (inventory, entry) in entries}
+    places |= {id: (desired.instance_of[id].key, location) for id, _, location in desired.graph.resources.values()}
+    places = {id: place for id, place in places.items() if context.is_chosen(desired.by_key[place[0]])}
+    unobserved = {id: "" for id in places if id not in context.observed.live}
+    observed = context.observed.live | (cycle.target_for(desired).summaries(unobserved) if unobserved else {})
+    for id, (key, location) in sorted(places.items()):
+        is_compared = desired.by_key[key].state == "rendered"
+        node = view.nodes[id] = ObjectView(id, key, location, change=changes.get(id), is_compared=is_compared)
+        if isinstance(live := observed[id], ObjectMeta):
+            node.live = live
+            node.object_health = ObjectHealth("Progressing", "it is being deleted") if live.deleting else HEALTHY
+        elif isinstance(live, Unreadable):
+            node.object_health = ObjectHealth("Unknown", live.message)
         elif node.change and node.change.verb == "create":
-            node.object_health = ObjectHealth(
-                "Missing", "it was deleted outside Git" if node.change.vanished else "it has not been applied"
-            )
-    _judge(view, list(nodes))
-    parents = [id for id, node in nodes.items() if node.live and (with_all_children or not node.object_health.is_well)]
-    _judge(view, _add_children(view, parents))
+            why = "it was deleted outside Git" if node.change.vanished else "it has not been applied"
+            node.object_health = ObjectHealth("Missing", why)
+    _read_health(view, list(view.nodes))
+    parents = (node for node in view.nodes.values() if node.live and (with_all_children or not node.is_healthy))
+    _read_health(view, _add_children(view, [node.id for node in parents]))
     return view
 
 
-def _judge(view: ClusterView, ids: Collection[ObjectId]) -> None:
-    target, nodes = view.cycle.target, view.nodes
-    for id, live in target.read(
-        {id: "" for id in ids if nodes[id].live and id.group_kind not in _WITHOUT_STATUS}
-    ).items():
-        nodes[id].object_health = _object_health(live, view)
-
-
-def _object_health(live: Manifest | Unreadable | None, view: ClusterView) -> ObjectHealth:
-    if isinstance(live, dict):
-        health = view.cycle.target.health(live)
-        return ObjectHealth(health.status, health.message)
-    return ObjectHealth("Unknown", live.message) if live else ObjectHealth("Missing", "it has just been deleted")
+def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:
+    wanted = {id: "" for id in ids if view.nodes[id].live and id.group_kind not in _WITHOUT_STATUS}
+    for id, live in view.cycle.target.read(wanted).items():
+        if isinstance(live, dict):
+            health = view.cycle.target.health(live)
+            view.nodes[id].object_health = ObjectHealth(health.status, health.message)
+        elif live:
+            view.nodes[id].object_health = ObjectHealth("Unknown", live.message)
+        else:
+            view.nodes[id].object_health = ObjectHealth("Missing", "it has just been deleted")
 
 
 def _add_children(view: ClusterView, parents: Collection[ObjectId]) -> list[ObjectId]:
     nodes, graph, added = view.nodes, view.context.desired.graph, []
     namespaces = {id.namespace for id in parents if id.group_kind not in _WITHOUT_STATUS} - {""}
     owned: dict[str, list[ObjectMeta]] = {}
-    for seen in view.cycle.target.survey(namespaces).objects if namespaces else ():
-        for uid in seen.owners if seen.id.kind not in _NOT_SHOWN else ():
-            owned.setdefault(uid, []).append(seen)
+    for meta in view.cycle.target.survey(namespaces).objects if namespaces else ():
+        for uid in meta.owners if meta.id.kind not in _NOT_SHOWN else ():
+            owned.setdefault(uid, []).append(meta)
     pending = [nodes[id] for id in parents]
     while pending:
         parent = pending.pop()
-        for seen in sorted(owned.pop(parent.live.uid, ())) if parent.live else ():
-            view.children.setdefault(parent.id, []).append(seen.id)
-            if seen.id not in nodes:
-                pending.append(nodes.setdefault(seen.id, ObjectView(seen.id, parent.instance, None, live=seen)))
-                added.append(seen.id)
+        for meta in sorted(owned.pop(parent.live.uid, ())) if parent.live else ():
+            view.children.setdefault(parent.id, []).append(meta.id)
+            if meta.id not in nodes:
+                pending.append(nodes.setdefault(meta.id, ObjectView(meta.id, parent.instance, None, live=meta)))
+                added.append(meta.id)
     for id in (id for id in nodes if id in graph.resources):
         for owner in (owner for owner in graph.owners(id) if owner in nodes and id not in view.children.get(owner, ())):
             view.children.setdefault(owner, []).append(id)

@@ -1,19 +1,20 @@
-"""Looks at every cluster. A source that does not load must not leave anyone blind, so then the records will do."""
+"""Reads the state of every cluster. If the source does not load, the inventories are shown in its place."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from msgspec import Struct
 
 from gitops.core.structs import replace
-from gitops.engine import Cycle
+from gitops.engine.cycle import Cycle
+from gitops.engine.fleet import Fleet, open_fleet
 from gitops.errors import InputError, Problem
 from gitops.events import Listener, Remark, silent
-from gitops.fleet.run import Fleet, open_fleet
 from gitops.inventory.overrides import load_overrides
 from gitops.options import Options, StrPath
 from gitops.project import provenance
@@ -23,14 +24,14 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.health.app_status import AppStatus
 from gitops.reconcile.instance import left_alone
-from gitops.status.cluster_view import ClusterView, build_view
+from gitops.status.cluster_view import ClusterView, view_cluster
 
 T = TypeVar("T")
 
 
 class FleetView(Struct, frozen=True):
     views: Sequence[ClusterView]
-    problems: Sequence[Problem] = ()  # Why the source, or some cluster, is not in it.
+    problems: Sequence[Problem] = ()  # Why the source, or a cluster, is missing from the view.
     unreached: Sequence[AppStatus] = ()
 
 
@@ -38,18 +39,12 @@ class FleetView(Struct, frozen=True):
 def open_as_enforced(
     source: StrPath, options: Options, listener: Listener, stop: threading.Event, destroying: bool = False
 ) -> Iterator[Fleet]:
-    """While a watcher keeps the project at an earlier commit, that commit is what things are measured against."""
-    project = open_project(source, options, listener, in_incident=True)
+    """While a rollback pins a watcher to an earlier commit, this opens that commit."""
+    project = open_project(source, options, listener, tolerate_bad_config=True)
     with open_fleet(project, listener, stop, destroying) as fleet:
-        pin = load_overrides(fleet.home.target, fleet.home.destination.project_name).pin
-        tip = project.source
-        if not (
-            pin
-            and pin.over
-            and pin.over == tip.commit
-            and options.ref is None
-            and tip.repository.find_commit(pin.commit)
-        ):
+        pin, tip = load_overrides(fleet.home.target, fleet.home.project_name).pin, project.source
+        is_active = pin and pin.over and pin.over == tip.commit and options.ref is None
+        if not (pin and is_active and tip.repository.find_commit(pin.commit)):
             yield fleet
             return
         listener(Remark(f"Reading {pin.commit[:7]}, which the project is rolled back to."))
@@ -58,34 +53,26 @@ def open_as_enforced(
             yield fleet
 
 
-def survey(
-    fleet: Fleet, look: Callable[[Cycle, InventoryStore, Desired], T]
+def read_clusters(
+    fleet: Fleet, read: Callable[[Cycle, InventoryStore, Desired], T]
 ) -> tuple[list[T], list[Problem], list[AppStatus]]:
     def with_source(cycle: Cycle) -> T:
-        store = InventoryStore(cycle.destination, cycle.project.options.adopt, to_save=False)
-        return look(cycle, store, cycle.expand(store, is_applying=False))
+        store = cycle.load_store()
+        return read(cycle, store, cycle.render(store, is_applying=False))
 
-    def without(cycle: Cycle) -> T:
-        store = InventoryStore(cycle.destination, cycle.project.options.adopt, to_save=False)
-        origin = provenance.origin_of(cycle.project, cycle.destination.state_file, None)
-        instances = [left_alone(record, origin) for record in store.records.by_instance.values()]
-        return look(cycle, store, Desired(instances, Graph({}, {}), cycle.target.kinds()))
+    def without_source(cycle: Cycle) -> T:
+        store, origin = cycle.load_store(), provenance.origin_of(cycle.project, cycle.destination.state_file, None)
+        instances = [left_alone(inventory, origin) for inventory in store.inventories.by_instance.values()]
+        return read(cycle, store, Desired(instances, Graph({}, {}), cycle.target.kinds()))
 
     try:
-        seen, problems = fleet.survey(with_source)
+        visited, problems = fleet.visit(with_source)
     except InputError as error:
         fleet = Fleet(replace(fleet.home, destroying=True), fleet.registry)
-        seen, problems = fleet.survey(without)
+        visited, problems = fleet.visit(without_source)
         problems = [*error.problems, *problems]
-    return [view for _, view in seen], problems, [] if fleet.is_alone else fleet.many.coordinator.unreached
+    return [result for _, result in visited], problems, [] if fleet.is_alone else fleet.many.coordinator.reported
 
 
 def view_fleet(fleet: Fleet, with_all_children: bool) -> FleetView:
-    return FleetView(
-        *survey(fleet, lambda cycle, store, desired: view_cluster(cycle, store, desired, with_all_children))
-    )
-
-
-def view_cluster(cycle: Cycle, store: InventoryStore, desired: Desired, with_all_children: bool) -> ClusterView:
-    policy = cycle.policy if cycle.is_watching else replace(cycle.policy, waiting={})
-    return build_view(cycle, cycle.plan(desired, store, policy), store.overrides, with_all_children)
+    return FleetView(*read_clusters(fleet, partial(view_cluster, with_all_children=with_all_children)))

@@ -19,9 +19,9 @@ class Network(Struct):
     follows: dict[ObjectId, list[str]] = {}  # The Apps and waves that each waits for.
 
 
-def network_of(parts: Iterable[tuple[ClusterView, Collection[ObjectId]]]) -> Network:
+def network_of(selections: Iterable[tuple[ClusterView, Collection[ObjectId]]]) -> Network:
     network = Network()
-    for view, ids in parts:
+    for view, ids in selections:
         needs, shown = view.context.desired.graph.needs, {id: view.shown(id) for id in ids}
         for id in ids:
             network.nodes[shown[id]] = view.nodes[id]
@@ -33,7 +33,7 @@ def network_of(parts: Iterable[tuple[ClusterView, Collection[ObjectId]]]) -> Net
 
 
 def around(view: ClusterView, id: ObjectId) -> list[ObjectId]:
-    """All that it needs or owns, and all that needs or owns it, however far. Their other relations are left out."""
+    """The objects that it needs or owns, and those that need or own it, directly or indirectly."""
     found = {id: None}
     for is_outward in (True, False):
         pending, seen = [id], {id}

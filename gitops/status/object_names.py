@@ -9,7 +9,7 @@ from gitops.errors import UsageError
 from gitops.model import ObjectId
 from gitops.reconcile.schema.kinds import builtin_kinds
 
-# As kubectl has them.
+# kubectl's short names.
 _SHORT = {
     "ConfigMap": "cm",
     "CronJob": "cj",
@@ -45,7 +45,7 @@ def matching(text: str, ids: Iterable[ObjectId]) -> list[ObjectId]:
 def the_object(
     text: str, ids: Collection[ObjectId], apps: Iterable[str] = (), on_any_clusters: bool = False
 ) -> list[ObjectId]:
-    """Gives one, or with `on_any_clusters` the same one on each cluster that has it. `apps` are only suggested."""
+    """Returns one ID, or with `on_any_clusters` that ID on each cluster. `apps` are only used for suggestions."""
     found = sorted(matching(text, ids))
     if not found:
         forms: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""All that is known of one object: where it comes from, what it needs, and what is keeping it."""
+"""`gitops why`: where an object comes from, what it needs, and what it is waiting for."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gitops.inventory.overrides import Pause
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.graph.edges import Edge, gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
-from gitops.reconcile.health.app_status import phase_of
+from gitops.reconcile.health.app_status import Phase, app_status_of
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.status.causes import Causes, Step
 from gitops.status.cluster_view import ClusterView, Link, ObjectHealth, ObjectView
@@ -38,20 +38,20 @@ class Why(Struct, frozen=True):
 
 
 def locate(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectView]:
-    """What Git has comes before what a controller has named after it."""
+    """An object in Git is preferred to one that a controller created with the same name."""
     everything = {view.shown(id): (view, node) for view in fleet_view.views for id, node in view.nodes.items()}
     own = [id for id, (_, node) in everything.items() if node.location]
     try:
         return everything[the_object(text, own if matching(text, own) else everything)[0]]
     except UsageError:
-        if stranger := _stranger(fleet_view, text):
-            return stranger
+        if unmanaged := _unmanaged(fleet_view, text):
+            return unmanaged
         raise
 
 
 def why(view: ClusterView, node: ObjectView) -> Why:
     id, graph = node.id, view.context.desired.graph
-    constraints = (
+    external = (
         Link(id, reference.target, "outside Git", show(reference.field))
         for reference in graph.references.get(id, ())
         if reference.target not in graph.resources
@@ -77,7 +77,7 @@ def why(view: ClusterView, node: ObjectView) -> Why:
         node,
         id in graph.resources,
         _last_change(view, node),
-        list(dict.fromkeys([*view.links.get(id, ()), *constraints, *users, *stages])),
+        list(dict.fromkeys([*view.links.get(id, ()), *external, *users, *stages])),
         list(islice(_awaited(view, node), _MOST_AWAITED)),
         Causes(view).of(id) if id in view.nodes else [],
         view.pauses_of(node.instance, id) if node.location else [],
@@ -91,24 +91,28 @@ def _field_of_stage(view: ClusterView, node: ObjectView, edge: Edge) -> str:
 
 
 def _last_failure(view: ClusterView, node: ObjectView) -> list[Notice]:
-    record = view.context.records.by_instance.get(node.instance) if node.change else None
-    found = (condition for condition in (record.conditions[:1] if record and phase_of(record) == "Error" else ()))
-    return [
-        Notice(condition.reason, f"the last attempt failed: {condition.message}")
-        for condition in found
-        if str(node.id) in condition.message
-    ]
+    inventory = view.context.records.by_instance.get(node.instance) if node.change else None
+    status = inventory and app_status_of(inventory)
+    # A stored condition has no field for the object, which it names only in its message.
+    if status and status.phase == Phase.ERROR and str(node.id) in status.message:
+        return [Notice(status.reason, f"the last attempt failed: {status.message}")]
+    return []
 
 
-def _stranger(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectView] | None:
+def _unmanaged(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectView] | None:
     local, _, cluster = text.partition("@")
     with suppress(ValueError):
         id = ObjectId.parse(local)
-        for view in (
-            view for view in fleet_view.views if cluster in (view.cycle.cluster_ref.name, *view.cycle.cluster_ref.names)
-        ):
-            if id not in view.nodes and isinstance(seen := view.cycle.target.summaries({id: ""})[id], ObjectMeta):
-                return view, ObjectView(id, InstanceKey(), None, ObjectHealth("Unknown", "it is not looked at"), seen)
+        for view in fleet_view.views:
+            is_named = cluster in (view.cycle.cluster_ref.name, *view.cycle.cluster_ref.names)
+            if (
+                is_named
+                and id not in view.nodes
+                and isinstance(live := view.cycle.target.summaries({id: ""})[id], ObjectMeta)
+            ):
+                return view, ObjectView(
+                    id, InstanceKey(), None, ObjectHealth("Unknown", "its health is not checked"), live
+                )
     return None
 
 
@@ -126,9 +130,8 @@ def _awaited(view: ClusterView, node: ObjectView) -> Iterator[tuple[ObjectId, st
     if node.live and node.live.deleting and node.live.finalizers:
         yield node.id, f"its finalizer {', '.join(node.live.finalizers)}"
     if node.change and node.change.verb == "delete":
-        yield from (
-            (id, "to be deleted first") for id in context.plan.deletes_after.get(node.id, ()) if not is_gate(id)
-        )
+        earlier = context.plan.deletes_after.get(node.id, ())
+        yield from ((id, "to be deleted first") for id in earlier if not is_gate(id))
     pending, seen = list(context.desired.graph.needs.get(node.id, ()) if node.change else ()), set()
     while pending:
         if (edge := pending.pop()).target in seen:
@@ -138,7 +141,7 @@ def _awaited(view: ClusterView, node: ObjectView) -> Iterator[tuple[ObjectId, st
             pending += context.desired.graph.needs[edge.target]
         elif (other := nodes.get(edge.target)) and other.change:
             yield other.id, f"to be applied{', and is held' if other.change.hold else ''}"
-        elif other and edge.awaits_health and not other.object_health.is_well:
+        elif other and edge.awaits_health and not other.is_healthy:
             yield other.id, f"to be healthy. It is {other.object_health.status}: {other.object_health.message}"
 
 

@@ -1,4 +1,4 @@
-"""Runs while this watcher is the leader: reads its inbox, and decides which cycle runs next."""
+"""Runs while this watcher is the leader: reads the inbox, and decides which cycle runs next."""
 
 from __future__ import annotations
 
@@ -8,173 +8,161 @@ from contextlib import suppress
 
 from gitops.errors import LockedError, StorageError, TargetError
 from gitops.events import Event, Listener, Waiting
-from gitops.inventory.overrides import overrides_id
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
-from gitops.reconcile.health.app_status import conditions_of
+from gitops.reconcile.health.app_status import not_ready
 from gitops.reconcile.target import Informer, Lock
-from gitops.watch.inbox import News
+from gitops.watch.inbox import Updates
 from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import RevisionSource
-from gitops.watch.state import Enforced, WatchState
-from gitops.watch.work_queue import pause_after
+from gitops.watch.state import LOCK_CHECK_INTERVAL, Enforced, WatchState
+from gitops.watch.work_queue import backoff
 
 _INTERVALS_PER_RESYNC = 20
 _COMPARED_PER_INTERVAL = 50
-_LOOK_AT_LOCK, _LONGEST_RETRY = 1.0, 5.0
-# What a cycle leaves to be saved promises nothing new. It waits for a lull, but not for ever.
-_LULL, _SAVED_WITHIN = 0.25, 5.0
+_LONGEST_RETRY = 5.0
+# New objects are in the inventory before they are created, so the save after a cycle can wait for an idle moment.
+_IDLE, _SAVED_WITHIN = 0.25, 5.0
 
 
 class ControlLoop:
     def __init__(
-        self, state: WatchState, lock: Lock, live: Informer, revisions: Callable[[Listener], RevisionSource]
+        self, state: WatchState, lock: Lock, informer: Informer, revisions: Callable[[Listener], RevisionSource]
     ) -> None:
-        self._state, self._lock, self._live, self._recorder = state, lock, live, state.recorder
-        self._target, self._options = state.destination.target, state.first.options
+        self._state, self._lock, self._informer, self._recorder = state, lock, informer, state.recorder
+        self._target, self._interval = state.destination.target, state.options.interval
         self._store: InventoryStore | None = None
         self._reconciler: Reconciler | None = None
         self._revisions = revisions(self._on_event)
-        self._must_load, self._must_resync, self._must_retry = True, True, False
-        self._overrides_id = overrides_id(state.destination.project_name, state.first.record_namespace)
-        self._must_reread_overrides = False
+        self._must_load = self._must_resync = True
+        self._must_render_again = self._must_reload_overrides = self._must_compare = False
         self._to_compare: list[ObjectId] = []
-        self._is_time_to_compare = False
-        self._ticks, self._next_tick = 0, time.monotonic() + self._options.interval
+        self._ticks, self._next_tick = 0, time.monotonic() + self._interval
         self._unsaved_since: float | None = None
 
     def run(self) -> None:
+        inbox, failures, timeout = self._state.inbox, 0, 0.0
         try:
-            self._run()
+            while not inbox.stop.is_set():
+                self._receive(inbox.take(timeout))
+                self._lock.check()
+                try:
+                    timeout, failures = self._step(), 0
+                    self._state.is_ready = True
+                    self._recorder.reachability(())
+                except LockedError:
+                    raise
+                except TargetError as error:
+                    timeout, failures = 0, failures + 1
+                    self._on_failure(error, failures)
+            with suppress(TargetError):
+                self._save()
         finally:
             self._state.enforcing.pop(self, None)
 
-    def _run(self) -> None:
-        inbox, failures, timeout = self._state.inbox, 0, 0.0
-        while not inbox.stop.is_set():
-            self._note(inbox.take(timeout))
-            self._lock.check()
-            try:
-                timeout, failures = self._turn(), 0
-                self._state.is_ready = True
-                self._recorder.reachability(())
-            except LockedError:
-                raise
-            except TargetError as error:
-                if isinstance(error, StorageError):
-                    self._store = None
-                # A retry that gave way to news has not failed.
-                if (failures := failures + 1) > 1 or not inbox.urgent.is_set():
-                    self._state.is_ready = False
-                    self._recorder.reachability(self._revisions.explain(error))
-                    inbox.stop.wait(pause_after(failures, _LONGEST_RETRY) / 2)
-                timeout = 0
-        with suppress(TargetError):
-            self._save()
+    def _on_failure(self, error: TargetError, failures: int) -> None:
+        if isinstance(error, StorageError):
+            self._store = None
+        # A request that was only interrupted by an urgent update has not failed.
+        if failures > 1 or not self._state.inbox.urgent.is_set():
+            self._state.is_ready = False
+            self._recorder.reachability(self._revisions.report_failure(error))
+            self._state.inbox.stop.wait(backoff(failures, _LONGEST_RETRY) / 2)
 
-    def _note(self, news: News) -> None:
-        self._must_load |= news.source
-        if news.target:
+    def _receive(self, updates: Updates) -> None:
+        self._must_load |= updates.source
+        if updates.target:
             self._store, self._must_load = None, True
-        if self._overrides_id in news.sightings:
-            self._must_reread_overrides = self._must_load = True
-        for complaint in news.complaints:
-            if self._recorder.is_news(complaint, True):
-                self._recorder.say("warning", complaint, "warning")
+        if self._state.overrides_id in updates.objects:
+            self._must_reload_overrides = self._must_load = True
+        for warning in updates.warnings:
+            if self._recorder.has_changed(warning, True):
+                self._recorder.emit("warning", warning, "warning")
         if self._reconciler:
-            for id, fingerprint in news.sightings.items():
-                self._reconciler.sighted(id, fingerprint)
-        if self._revisions.take_expiry() or any(id in self._revisions.inputs for id in news.sightings):
-            self._must_load, self._must_retry = True, True
+            for id, fingerprint in updates.objects.items():
+                self._reconciler.object_changed(id, fingerprint)
+        if self._revisions.take_expiry() or any(id in self._revisions.inputs for id in updates.objects):
+            self._must_load = self._must_render_again = True
         if time.monotonic() >= self._next_tick:
-            self._ticks = self._ticks + 1
-            self._next_tick = time.monotonic() + self._options.interval
-            # File events can be lost without a sign, and a revision can have failed for what the cluster lacked.
-            self._must_load = True
-            self._must_retry = self._must_retry or bool(self._revisions.problems)
+            self._ticks, self._next_tick = self._ticks + 1, time.monotonic() + self._interval
+            # File events can get lost, and a revision that failed may load now that the cluster has changed.
+            self._must_load = self._must_compare = True
+            self._must_render_again |= bool(self._revisions.problems)
             self._must_resync |= self._ticks % _INTERVALS_PER_RESYNC == 0
-            self._is_time_to_compare = True
 
-    def _turn(self) -> float:
-        """Gives how long there is until the next."""
+    def _step(self) -> float:
+        """Does the work that is due, and returns the seconds until the next step."""
         if self._store is None:
             self._target.reload()
-            self._store = InventoryStore(self._state.destination, self._options.adopt)
-            self._must_resync = True
+            self._store, self._must_resync = self._state.load_store(to_save=True), True
             if self._reconciler:
                 self._reconciler.store = self._store
-        if self._must_reread_overrides:
-            self._store.reread_overrides()
-            self._must_reread_overrides = False
-        if self._reconciler and time.monotonic() >= self._reconciler.reread_at:
-            self._reconciler.rereading()
-            self._must_load = True
-        is_busy = self._must_load
-        if self._must_load:
+        if self._must_reload_overrides:
+            self._store.reload_overrides()
+            self._must_reload_overrides = False
+        self._must_load |= bool(self._reconciler and self._reconciler.take_reread())
+        if is_busy := self._must_load:
             self._load(self._store)
         if reconciler := self._reconciler:
-            is_busy |= self._enforce(reconciler)
-        self._tell_status(self._store)
+            is_busy |= self._run_cycle(reconciler)
+        self._report_status(self._store)
 
         now = time.monotonic()
-        if self._store.is_saved and not self._recorder.has_announcements:
+        if self._store.is_saved and not self._recorder.has_cluster_events:
             self._unsaved_since = None
         elif self._state.destination.state_file or not is_busy or now - (self._unsaved_since or now) > _SAVED_WITHIN:
             self._save()
         else:
             self._unsaved_since = self._unsaved_since or now
-        soonest = (
-            min(self._next_tick, reconciler.queue.next_due, reconciler.reread_at, self._revisions.expires_at)
-            if reconciler
-            else self._next_tick
-        )
-        return max(0, min(soonest - time.monotonic(), _LULL if self._unsaved_since else _LOOK_AT_LOCK))
+        next_at = self._next_tick
+        if reconciler:
+            next_at = min(next_at, reconciler.queue.next_due, reconciler.reread_at, self._revisions.expires_at)
+        return max(0, min(next_at - time.monotonic(), _IDLE if self._unsaved_since else LOCK_CHECK_INTERVAL))
 
-    def _enforce(self, reconciler: Reconciler) -> bool:
+    def _run_cycle(self, reconciler: Reconciler) -> bool:
+        """False if nothing was due."""
         began, due = time.monotonic(), reconciler.queue.take(time.monotonic())
-        if self._must_resync or reconciler.has_news_from_outside:
+        if self._must_resync or reconciler.has_new_constraints:
             self._target.kinds(afresh=self._must_resync and self._ticks > 0)
             reconciler.run(None)
             self._must_resync = False
             self._to_compare = self._to_compare or (list(reconciler.desired.graph.resources) if self._ticks else [])
-        elif due or not (self._is_time_to_compare and self._to_compare):
+        elif due or not (self._must_compare and self._to_compare):
             reconciler.run(due)
             if not due:
                 return False
         else:
-            # A changed mutating webhook shows only in a full comparison, which is too dear to do all at once.
-            self._is_time_to_compare = False
+            # Only a dry run shows that a mutating webhook has changed. That is costly, so it is done in batches.
+            self._must_compare = False
             reconciler.run(self._to_compare[:_COMPARED_PER_INTERVAL], refresh=True)
             del self._to_compare[:_COMPARED_PER_INTERVAL]
         seconds, objects = time.monotonic() - began, len(reconciler.desired.graph.resources)
-        self._recorder.say("cycle", f"A cycle took {seconds:.3f}s.", "debug", seconds=seconds, objects=objects)
+        self._recorder.emit("cycle", f"A cycle took {seconds:.3f}s.", "debug", seconds=seconds, objects=objects)
         return True
 
     def _load(self, store: InventoryStore) -> None:
-        state, loaded = self._state, self._revisions.load(store, even_if_same=self._must_retry)
-        self._must_load = self._must_retry = False
+        loaded = self._revisions.load(store, even_if_same=self._must_render_again)
+        self._must_load = self._must_render_again = False
         if loaded and self._reconciler:
             self._must_resync |= self._reconciler.accept(*loaded)
         elif loaded:
-            self._reconciler = Reconciler(*loaded, store, state.source_watcher, state.inbox, self._recorder, self._live)
+            self._reconciler = Reconciler(self._state, *loaded, store, self._informer)
 
-    def _tell_status(self, store: InventoryStore) -> None:
-        problems, attempted = self._revisions.problems, self._revisions.attempted
-        self._state.problems = problems
-        if self._reconciler:
-            self._state.enforcing[self] = Enforced(
-                self._reconciler.cycle, self._reconciler.desired, self._recorder.recent
-            )
-            self._reconciler.tell_status(problems, attempted)
-            self._revisions.attend(self._reconciler)
-        elif not self._recorder.cluster:
-            store.note({InstanceKey(): conditions_of({}, problems)}, attempted, [InstanceKey()])
+    def _report_status(self, store: InventoryStore) -> None:
+        problems = self._state.problems = self._revisions.problems
+        if reconciler := self._reconciler:
+            self._state.enforcing[self] = Enforced(reconciler.cycle, reconciler.desired, self._recorder.recent)
+            reconciler.report_status(problems, self._revisions.attempted)
+            self._revisions.after_step(reconciler)
+        elif problems and not self._recorder.cluster:
+            conditions = not_ready(problems[0].reason, str(problems[0]))
+            store.set_conditions({InstanceKey(): conditions}, self._revisions.attempted, [InstanceKey()])
             self._recorder.status(store.root)
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, Waiting) and self._recorder.is_news(("waiting", event.id), event.message):
+        if isinstance(event, Waiting) and self._recorder.has_changed(("waiting", event.id), event.message):
             id = self._recorder.shown(event.id)
-            self._recorder.say("waiting", f"Waiting for {id}: {event.message}", id=str(id))
+            self._recorder.emit("waiting", f"Waiting for {id}: {event.message}", id=str(id))
             with suppress(TargetError):
                 self._save()
 
@@ -182,4 +170,4 @@ class ControlLoop:
         if self._store:
             self._store.save()
         self._unsaved_since = None
-        self._recorder.announce(self._target, self._state.destination.project_name)
+        self._recorder.send_cluster_events(self._target, self._state.destination.project_name)

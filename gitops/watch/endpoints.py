@@ -29,7 +29,7 @@ class Request(Struct, frozen=True):
     path: str
     query: Mapping[str, str]
     headers: Message
-    is_on_loopback: bool  # Whether that is all that the server listens on.
+    is_on_loopback: bool  # The server listens on loopback only.
 
 
 class Response(Struct, frozen=True):
@@ -63,7 +63,7 @@ class Endpoints(ThreadingTCPServer):
         self.server_close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up is no news."""
+        """A client that disconnects is not worth logging."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -99,26 +99,22 @@ class _Handler(BaseHTTPRequestHandler):
         if not secret:
             return self._answer(403, f"{SECRET_VARIABLE} is not set\n".encode())
         proofs = {"X-Hub-Signature-256": f"sha256={signature.hexdigest()}".encode(), "X-Gitlab-Token": secret}
-        if not any(
-            hmac.compare_digest(self.headers.get(name, "").encode("latin-1"), proof) for name, proof in proofs.items()
-        ):
+        sent = {name: self.headers.get(name, "").encode("latin-1") for name in proofs}
+        if not any(hmac.compare_digest(sent[name], proof) for name, proof in proofs.items()):
             return self._answer(401, b"the signature or token is wrong\n")
-        self.server.state.source_watcher.prod()
+        self.server.state.source_watcher.on_push()
         return self._answer(202, b"accepted\n")
 
     def log_message(self, format: str, *arguments: Any) -> None:
-        """Probes would fill the log."""
+        """Requests are not logged, because probes would fill the log."""
 
     def _answer(self, status: int, body: bytes) -> None:
         self._send(Response(status, body))
 
     def _send(self, answer: Response) -> None:
         self.send_response(answer.status)
-        for name, text in {
-            "Content-Type": answer.content_type,
-            "Content-Length": str(len(answer.body)),
-            **answer.headers,
-        }.items():
+        headers = {"Content-Type": answer.content_type, "Content-Length": str(len(answer.body)), **answer.headers}
+        for name, text in headers.items():
             self.send_header(name, text)
         self.end_headers()
         if self.command != "HEAD":

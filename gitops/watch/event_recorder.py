@@ -1,4 +1,4 @@
-"""What a watcher tells: each thing once, as it happens."""
+"""Writes a watcher's log and its Kubernetes Events. A state that lasts is reported only once."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gitops.errors import Problem
 from gitops.events import Happened, Listener
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome
-from gitops.reconcile.health.app_status import LATER, UNFINISHED, AppStatus, phase_of
+from gitops.reconcile.health.app_status import INTERRUPTED, WAITING, AppStatus, Phase, app_status_of
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import Target
@@ -23,69 +23,60 @@ _MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000
 class EventRecorder:
     def __init__(self, listener: Listener, cluster: str = "") -> None:
         self.listener, self.cluster = listener, cluster
-        self.recent: dict[ObjectId, Change] = {}  # The last change to each, for the page.
-        self._said: dict[Hashable, Hashable] = {}
-        self._announcements: list[tuple[InstanceKey, str, str, bool]] = []
+        self.recent: dict[ObjectId, Change] = {}  # The last change to each object, for the page.
+        self._states: dict[Hashable, Hashable] = {}
+        # The unsent Kubernetes Events. Only the latest is kept for each App and reason.
+        self._cluster_events: dict[tuple[InstanceKey, str], tuple[str, bool]] = {}
 
-    def say(self, event: str, message: str, level: str = "info", **details: Any) -> None:
-        self.listener(
-            Happened(event, message, level, {"cluster": self.cluster, **details} if self.cluster else details)
-        )
+    def emit(self, event: str, message: str, level: str = "info", **details: Any) -> None:
+        details = {"cluster": self.cluster, **details} if self.cluster else details
+        self.listener(Happened(event, message, level, details))
 
     def shown(self, id: ObjectId, instance: InstanceKey | None = None) -> ObjectId:
         return id._replace(cluster=(instance and instance.cluster) or self.cluster)
 
-    def is_news(self, topic: Hashable, state: Hashable) -> bool:
-        """None is the state of a topic on which there is nothing to say."""
-        if len(self._said) > _MOST_REMEMBERED:
-            self._said.clear()
-        old = self._said.pop(topic, None)
+    def has_changed(self, topic: Hashable, state: Hashable) -> bool:
+        """Stores the topic's state, and says whether it differs from the last. None clears it."""
+        if len(self._states) > _MOST_REMEMBERED:
+            self._states.clear()
+        old = self._states.pop(topic, None)
         if state is not None:
-            self._said[topic] = state
+            self._states[topic] = state
         return state != old
 
     def problems(self, topic: str, problems: Iterable[Problem], commit: str = "") -> None:
         problems = tuple(problems)
-        if self.is_news(topic, (commit, problems) if problems else None):
+        if self.has_changed(topic, (commit, problems) if problems else None):
             for problem in (replace(other, id=self.shown(other.id)) if other.id else other for other in problems):
                 place = {"id": problem.id and str(problem.id), "source": problem.location and str(problem.location)}
-                self.say("error", str(problem), "error", reason=problem.reason, commit=commit or None, **place)
+                self.emit("error", str(problem), "error", reason=problem.reason, commit=commit or None, **place)
 
     def reachability(self, problems: Sequence[Problem]) -> None:
         self.problems("target", problems)
-        if self.is_news("reach", bool(problems) or None) and not self.cluster:
-            self.say(
-                "reach", str(problems[0]) if problems else "The target answers again.", "debug", is_reached=not problems
-            )
+        if self.has_changed("reach", bool(problems) or None) and not self.cluster:
+            message = str(problems[0]) if problems else "The target is reachable again."
+            self.emit("reach", message, "debug", is_reached=not problems)
 
     def warning(self, notice: Notice) -> None:
         notice = replace(notice, id=notice.id and self.shown(notice.id))
-        if self.is_news((notice.reason, notice.id, notice.location if notice.id is None else None), notice.message):
+        if self.has_changed((notice.reason, notice.id, notice.location if notice.id is None else None), notice.message):
             text = "".join(f"{part}: " for part in (notice.location, notice.id) if part) + notice.message
-            self.say("warning", text, "warning", reason=notice.reason, id=notice.id and str(notice.id))
+            self.emit("warning", text, "warning", reason=notice.reason, id=notice.id and str(notice.id))
 
     def outcome(self, change: Change, outcome: Outcome) -> None:
         id, is_done = self.shown(change.id, change.instance), outcome.result == "done"
-        if outcome.reason in UNFINISHED:
+        if outcome.reason in INTERRUPTED:
             return
-        if self.is_news(change.id, None if is_done else (outcome.result, outcome.reason, outcome.message)) or is_done:
+        if (
+            self.has_changed(change.id, None if is_done else (outcome.result, outcome.reason, outcome.message))
+            or is_done
+        ):
             text = f"{change.verb} {id}" + ("" if is_done else f" {outcome.result}: {outcome.message}")
-            level = (
-                "info"
-                if is_done or outcome.reason in (*LATER, HoldReason.PAUSED)
-                else "error"
-                if outcome.result == "failed"
-                else "warning"
-            )
+            is_routine = is_done or outcome.reason in (*WAITING, HoldReason.PAUSED)
+            level = "info" if is_routine else "error" if outcome.result == "failed" else "warning"
             details = {"action": change.verb, "id": str(id), "result": outcome.result, "reason": outcome.reason or None}
-            self.say(
-                "change",
-                text,
-                level,
-                **details,
-                **_whose(change.instance),
-                fields=[field.path for field in change.fields],
-            )
+            paths = [field.path for field in change.fields]
+            self.emit("change", text, level, **details, **_app_details(change.instance), fields=paths)
 
     def remember(self, change: Change) -> None:
         self.recent.pop(change.id, None)
@@ -93,63 +84,54 @@ class EventRecorder:
         if len(self.recent) > _MOST_RECENT:
             del self.recent[next(iter(self.recent))]
 
-    def drift(self, change: Change, is_repaired: bool, pause: float = 0) -> None:
+    def drift(self, change: Change, is_repaired: bool, backoff: float = 0) -> None:
         id, paths = self.shown(change.id, change.instance), [field.path for field in change.fields]
         managers = ", ".join(sorted({field.drift.manager for field in change.fields if field.drift} - {""}))
-        what = "was deleted" if change.verb == "create" else f"had {listed(paths, _PATHS_SHOWN) or 'its mark'} changed"
+        what = (
+            "was deleted"
+            if change.verb == "create"
+            else f"had {listed(paths, _PATHS_SHOWN) or 'its owner annotation'} changed"
+        )
         text = f"{id} {what}{f' by {managers}' if managers else ''}"
         details = {"id": str(id), "manager": managers or None, "fields": paths, "repaired": is_repaired}
-        if self.is_news(("drift", change.id), None if is_repaired else repr(change.fields)) or is_repaired:
-            text += ", and is repaired" if is_repaired else ", and is left so"
-            self.say("drift", text, "warning", **details, **_whose(change.instance))
-            self._announcements.append((change.instance, "Drift", text, True))
-        if pause:
-            text = f"{managers or 'something'} keeps changing {id} back. Backing off: it is left alone for {pause:.0f}s"
-            self.say("conflict", text, "warning", id=str(id), manager=managers or None, seconds=round(pause, 1))
+        if self.has_changed(("drift", change.id), None if is_repaired else repr(change.fields)) or is_repaired:
+            text += ", and is repaired" if is_repaired else ", and is not repaired"
+            self.emit("drift", text, "warning", **details, **_app_details(change.instance))
+            self._cluster_events[change.instance, "Drift"] = text, True
+        if backoff:
+            text = (
+                f"{managers or 'something'} keeps changing {id} back. Backing off: it is left alone for {backoff:.0f}s"
+            )
+            self.emit("conflict", text, "warning", id=str(id), manager=managers or None, seconds=round(backoff, 1))
 
-    def status(self, record: Inventory) -> None:
-        phase = phase_of(record)
-        reason, message = next(
-            ((condition.reason, condition.message) for condition in record.conditions), ("Starting", "")
-        )
-        if self.is_news(("status", record.key), (phase, reason, message, record.attempted)):
-            at = f" at {record.attempted[:7]}" if record.attempted else ""
-            text = f"{str(record.key) or record.project} is {phase}{at}" + (f": {message}" if message else "")
-            revisions = {"attempted": record.attempted or None, "applied": record.applied or None}
-            level = "error" if phase == "Error" else "info"
-            self.say("status", text, level, **_whose(record.key), phase=phase, reason=reason, **revisions)
-            if phase != "Processing":
-                self._announcements.append((record.key, reason if phase == "Error" else phase, text, phase == "Error"))
+    def status(self, inventory: Inventory) -> None:
+        key, _, phase, message, reason = app_status_of(inventory)
+        if self.has_changed(("status", key), (phase, reason, message, inventory.attempted)):
+            at, is_error = f" at {inventory.attempted[:7]}" if inventory.attempted else "", phase == Phase.ERROR
+            text = f"{str(key) or inventory.project} is {phase}{at}" + (f": {message}" if message else "")
+            commits = {"attempted": inventory.attempted or None, "applied": inventory.applied or None}
+            level = "error" if is_error else "info"
+            self.emit("status", text, level, **_app_details(key), phase=phase, reason=reason, **commits)
+            if phase != Phase.PROCESSING:
+                self._cluster_events[key, reason if is_error else phase] = text, is_error
 
-    def app_status(self, app_status: AppStatus, reason: str) -> None:
-        """For an instance whose record cannot be reached."""
-        if self.is_news(("status", app_status.key), (app_status.phase, reason)):
-            details = {
-                "app": app_status.key.app,
-                "cluster": app_status.key.cluster,
-                "phase": app_status.phase,
-                "reason": reason,
-            }
-            self.say(
-                "status",
-                f"{app_status.key} is {app_status.phase}: {app_status.message}",
-                "error",
-                **details,
-                attempted=None,
-                applied=None,
+    def unreachable(self, status: AppStatus, reason: str) -> None:
+        """The status of an App whose cluster cannot be reached."""
+        if self.has_changed(("status", status.key), (status.phase, reason)):
+            text, details = f"{status.key} is {status.phase}: {status.message}", _app_details(status.key)
+            self.emit(
+                "status", text, "error", **details, phase=status.phase, reason=reason, attempted=None, applied=None
             )
 
-    def announce(self, target: Target, project: str) -> None:
-        """Of a burst, only the last of each reason becomes a Kubernetes Event."""
-        latest = {(key, reason): (text, is_warning) for key, reason, text, is_warning in self._announcements}
-        self._announcements = []
-        for (key, reason), (text, is_warning) in latest.items():
+    def send_cluster_events(self, target: Target, project: str) -> None:
+        events, self._cluster_events = self._cluster_events, {}
+        for (key, reason), (text, is_warning) in events.items():
             target.announce(project, key, reason, text, is_warning)
 
     @property
-    def has_announcements(self) -> bool:
-        return bool(self._announcements)
+    def has_cluster_events(self) -> bool:
+        return bool(self._cluster_events)
 
 
-def _whose(key: InstanceKey) -> dict[str, Any]:
+def _app_details(key: InstanceKey) -> dict[str, Any]:
     return {"app": key.app or None, **({"cluster": key.cluster} if key.cluster else {})}

@@ -21,26 +21,22 @@ _POLL = 0.5
 
 
 class FileEvents(events.FileSystemEventHandler):
-    def __init__(self, changed: Callable[[str, bool], None], complain: Callable[[str], None], poll: bool) -> None:
+    def __init__(self, changed: Callable[[str, bool], None], warn: Callable[[str], None], poll: bool) -> None:
         """`changed` is given a path, and whether it is a folder."""
-        self._changed, self._complain, self._poll = changed, complain, poll
+        self._changed, self._warn, self._poll = changed, warn, poll
         self._observer: BaseObserver | None = None
         self._folders: Mapping[Path, bool] = {}
 
     def follow(self, folders: Mapping[Path, bool]) -> None:
-        """Each with whether to look below it too."""
+        """Each folder maps to whether its subfolders are watched too."""
         folders = {folder: is_deep for folder, is_deep in folders.items() if folder.is_dir()}
-        if (
-            folders == self._folders
-            and self._observer
-            and all(event_emitter.is_alive() for event_emitter in self._observer.emitters)
-        ):
+        if folders == self._folders and self._observer and all(each.is_alive() for each in self._observer.emitters):
             return
         previous, self._folders = self._observer, folders
         try:
             self._start(PollingObserver(timeout=_POLL) if self._poll else Observer())
         except OSError as error:
-            self._complain(f"File events do not work here ({error.strerror}), so files are polled.")
+            self._warn(f"File events do not work here ({error.strerror}), so files are polled.")
             self._poll = True
             self._start(PollingObserver(timeout=_POLL))
         if previous:

@@ -1,4 +1,4 @@
-"""Where other threads leave news for the one that runs the cycles."""
+"""Other threads leave updates here for the control loop."""
 
 from __future__ import annotations
 
@@ -10,58 +10,55 @@ from msgspec import Struct
 from gitops.model import ObjectId
 
 
-class News(Struct):
-    source: bool = False  # It may have changed.
-    target: bool = False  # Anything on it may have changed.
-    sightings: dict[ObjectId, str] = {}  # Fingerprints. Empty for what is gone.
-    complaints: set[str] = set()
+class Updates(Struct):
+    source: bool = False  # The source may have changed.
+    target: bool = False  # Anything on the target may have changed.
+    objects: dict[ObjectId, str] = {}  # New fingerprints. A deleted object has an empty one.
+    warnings: set[str] = set()
 
 
 class Inbox:
     def __init__(self) -> None:
-        # Set while there is news worth acting on. Waits and retries give way to it.
+        # Set while an update needs action. It interrupts health waits and retries.
         self.urgent = threading.Event()
         self.stop = threading.Event()
-        self.known: Mapping[ObjectId, str] = {}  # The fingerprint of each object as the last cycle left it.
-        self.busy: Collection[ObjectId] = ()  # What the running cycle may itself write.
-        self._guard = threading.Lock()
-        self._news = News()
+        self.fingerprints: Mapping[ObjectId, str] = {}  # As the last cycle left each object.
+        self.being_written: Collection[ObjectId] = ()  # By the running cycle.
+        self._mutex = threading.Lock()
+        self._updates = Updates()
 
     def source_changed(self) -> None:
-        with self._guard:
-            self._news.source = True
+        with self._mutex:
+            self._updates.source = True
             self.urgent.set()
 
     def complain(self, message: str) -> None:
-        with self._guard:
-            self._news.complaints.add(message)
+        with self._mutex:
+            self._updates.warnings.add(message)
 
     def sighted(self, id: ObjectId, fingerprint: str) -> None:
-        with self._guard:
-            self._news.sightings[id] = fingerprint
-            if self.known.get(id) != fingerprint and id not in self.busy:
+        with self._mutex:
+            self._updates.objects[id] = fingerprint
+            if self.fingerprints.get(id) != fingerprint and id not in self.being_written:
                 self.urgent.set()
 
     def target_changed(self) -> None:
-        with self._guard:
-            self._news.target = True
+        with self._mutex:
+            self._updates.target = True
             self.urgent.set()
 
-    def wake(self) -> None:
-        self.urgent.set()
-
     def halt(self) -> None:
-        with self._guard:
+        with self._mutex:
             self.stop.set()
             self.urgent.set()
 
-    def take(self, timeout: float) -> News:
-        """Leaves out the sightings that tell nothing new, such as the echoes of our own writes."""
-        if not self._news.sightings:
+    def take(self, timeout: float) -> Updates:
+        """Leaves out the object events that change nothing, such as the echoes of our own writes."""
+        if not self._updates.objects:
             self.urgent.wait(timeout)
-        with self._guard:
-            news, self._news = self._news, News()
+        with self._mutex:
+            updates, self._updates = self._updates, Updates()
             if not self.stop.is_set():
                 self.urgent.clear()
-        news.sightings = {id: seen for id, seen in news.sightings.items() if self.known.get(id) != seen}
-        return news
+        updates.objects = {id: new for id, new in updates.objects.items() if self.fingerprints.get(id) != new}
+        return updates

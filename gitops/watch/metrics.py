@@ -5,7 +5,7 @@ from __future__ import annotations
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from gitops.events import Event, Happened
-from gitops.reconcile.health.app_status import PHASES
+from gitops.reconcile.health.app_status import Phase
 
 
 class Metrics:
@@ -33,10 +33,9 @@ class Metrics:
                 self._counts[details.get("cluster", "")] = details["objects"]
                 self._objects.set(sum(self._counts.values()))
             case Happened("status", _, _, details):
-                for phase in PHASES:
-                    self._phase.labels(details["app"] or "", details.get("cluster", ""), phase).set(
-                        phase == details["phase"]
-                    )
+                app, cluster = details["app"] or "", details.get("cluster", "")
+                for phase in Phase:
+                    self._phase.labels(app, cluster, phase).set(phase == details["phase"])
             case Happened("change", _, _, details):
                 self._changes.labels(details["action"], details["result"]).inc()
             case Happened("drift", _, _, details):

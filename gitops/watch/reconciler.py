@@ -1,305 +1,268 @@
-"""Keeps the target at one good revision, by cycles over just the objects that are due."""
+"""Keeps one cluster at one revision, by running the pipeline on the objects that are due."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
+from operator import attrgetter
 
 from gitops.core.structs import replace
-from gitops.engine import Cycle
+from gitops.engine.cycle import Cycle
+from gitops.engine.pipeline import Mode, Preemption, reconcile, update_status
 from gitops.errors import Problem, TargetError
-from gitops.inventory.overrides import overrides_id
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
-from gitops.reconcile.apply.scheduler import ApplyOptions
 from gitops.reconcile.changes import Change, Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.health.app_status import APPLYING, DELETING, LATER, UNFINISHED, conditions_of
+from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.plan.reinstall import reinstalls_of
 from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import Informer
-from gitops.watch.event_recorder import EventRecorder
-from gitops.watch.inbox import Inbox
 from gitops.watch.scope import Relations, scope_of
-from gitops.watch.source_watchers import SourceWatcher
+from gitops.watch.state import WatchState
 from gitops.watch.work_queue import WorkQueue
 
-_STILLNESS, _LINGER = 2.0, 10.0
-_SETTLING = Outcome("skipped", "deletes wait until the files have been still", "Settling")
+_QUIET_PERIOD = 2.0  # An editor's save can remove a file for a moment, so deletes wait this long after a file event.
+_IN_USE_RECHECK = 10.0
+_SETTLING = Outcome("skipped", "deletes wait until the files have stopped changing", "Settling")
+# A change to any of these needs a cycle over every object.
+_structure_of = attrgetter(
+    "key", "state", "is_removed", "doubt", "path", "creates_namespace", "groups", "installation", "package"
+)
+
+# The changes that were taken out of a plan, each with its outcome. None means that nothing is wrong.
+_Postponed = dict[ObjectId, Outcome | None]
 
 
 class Reconciler:
     def __init__(
-        self,
-        cycle: Cycle,
-        desired: Desired,
-        store: InventoryStore,
-        source_watcher: SourceWatcher,
-        inbox: Inbox,
-        recorder: EventRecorder,
-        live: Informer,
+        self, state: WatchState, cycle: Cycle, desired: Desired, store: InventoryStore, informer: Informer
     ) -> None:
         self.cycle, self.desired, self.store = cycle, desired, store
-        self._source_watcher, self._inbox, self._recorder, self._live = source_watcher, inbox, recorder, live
+        self._state, self._recorder, self._informer = state, state.recorder, informer
         self.queue = WorkQueue()
+        self.unfinished: dict[ObjectId, Outcome] = {}
+        self._instance_of: dict[ObjectId, InstanceKey] = {}  # For each unfinished object.
         self._relations = Relations(desired)
-        self.undone: dict[ObjectId, Outcome] = {}
-        self._instance_of: dict[ObjectId, InstanceKey] = {}  # For what is undone.
-        self._waiting_since: dict[ObjectId, float] = {}
-        self._known: dict[ObjectId, str] = {}
-        self._followed: frozenset[ObjectId] = frozenset()
-        self._basis: object = None  # What `_followed` was worked out from.
-        self._retry_after_next, self._is_new = False, True
-        self._planned_with: object = None  # What the other clusters had to say to the last cycle.
-        self._changed_at = self._read_at = self._asked_at = time.monotonic()
-        self.overrides_id = overrides_id(cycle.destination.project_name, cycle.project.record_namespace)
-        inbox.known = self._known
+        self._preemption = Preemption(state.inbox.urgent, {})
+        self._fingerprints = state.inbox.fingerprints = dict[ObjectId, str]()
+        self._watched: frozenset[ObjectId] = frozenset()
+        self._watched_from: object = None  # The inputs of `_watched`, which is rebuilt only when they change.
+        self._planned_with: object = None  # The constraints of the last cycle.
+        self._retry_after_next, self._is_new_revision = False, True
+        self._changed_at = self._read_at = self._reread_requested_at = time.monotonic()
 
     def accept(self, cycle: Cycle, desired: Desired) -> bool:
-        """Moves on to a revision that was expanded from the present one. True if it needs a cycle over everything."""
-        is_rearranged = cycle.project.config != self.cycle.project.config or _apps(desired) != _apps(self.desired)
-        if len(desired.instances) > 1:
-            homes = self.desired.instance_of
-            moved = (id for id, home in desired.instance_of.items() if id in homes and homes[id].key != home.key)
-            self.queue.add(moved, time.monotonic())
-        old, graph, now = self.desired.graph, desired.graph, time.monotonic()
+        """Moves to the next revision, and queues what changed. True if every object needs a cycle."""
+        old, graph, now = self.desired, desired.graph, time.monotonic()
+        is_restructured = list(map(_structure_of, desired.instances)) != list(map(_structure_of, old.instances))
+        needs_resync = is_restructured or cycle.project.config != self.cycle.project.config
         is_new_commit = cycle.project.source.commit != self.cycle.project.source.commit
-        self.cycle, self.desired = cycle, desired
-        removed = old.resources.keys() - graph.resources.keys() if graph.needs is not old.needs else set()
-        if (
-            graph.needs is not old.needs
-            or not desired.inputs <= self._relations.followed
-            or any(graph.references[id] != old.references[id] for id in graph.changed)
-        ):
+        self.cycle, self.desired, self._read_at = cycle, desired, now
+        if len(desired.instances) > 1:
+            moved = (id for id, new in desired.instance_of.items() if old.instance_of.get(id, new).key != new.key)
+            self.queue.add(moved, now)
+        has_new_edges = graph.needs is not old.graph.needs
+        has_new_references = any(graph.references[id] != old.graph.references.get(id) for id in graph.changed)
+        if has_new_edges or has_new_references or not desired.inputs <= self._relations.watched:
             self._relations = Relations(desired)
-        self._read_at = now
-        self.queue.add((id for id, outcome in self.undone.items() if outcome is _SETTLING), now)
-        if graph.changed or removed or is_new_commit:
-            self.queue.start_afresh([*graph.changed, *removed])
-            self._waiting_since.clear()
-            self.queue.add([*graph.changed, *removed], now)
-            # Retries come in a cycle of their own, so that no old trouble slows the commit.
-            self._retry_after_next, self._is_new, self._changed_at = True, True, now
-        return is_rearranged
+        self.queue.add((id for id, outcome in self.unfinished.items() if outcome is _SETTLING), now)
+        changed = [*graph.changed, *(old.graph.resources.keys() - graph.resources.keys() if has_new_edges else ())]
+        if changed or is_new_commit:
+            self.queue.reset_backoff(changed)
+            self._preemption.waiting_since.clear()
+            self.queue.add(changed, now)
+            # Earlier failures are retried in a later cycle, so that they do not slow this commit down.
+            self._retry_after_next, self._is_new_revision, self._changed_at = True, True, now
+        return needs_resync
+
+    def object_changed(self, id: ObjectId, fingerprint: str) -> None:
+        if id in self._watched:
+            self._fingerprints[id] = fingerprint
+            if id != self._state.overrides_id:
+                self.queue.changed(id, time.monotonic())
+
+    def waiting(self, reasons: Collection[str] = (*WAITING, HoldReason.PAUSED)) -> set[InstanceKey]:
+        """The instances with a change that is held for one of these reasons."""
+        return {self._instance_of[id] for id, outcome in self.unfinished.items() if outcome.reason in reasons}
 
     @property
-    def held(self) -> dict[InstanceKey, str]:
-        """The instances that wait for another cluster or are paused, and why."""
-        return {
-            self._instance_of[id]: outcome.reason
-            for id, outcome in self.undone.items()
-            if outcome.reason in (*LATER, HoldReason.PAUSED)
-        }
-
-    @property
-    def has_news_from_outside(self) -> bool:
-        is_waiting = self.held or any(
-            instance.is_removed and self.store.records.by_instance[instance.key].stays
-            for instance in self.desired.instances
+    def has_new_constraints(self) -> bool:
+        """Whether something waits for another cluster or a pause, and that has changed since the last cycle."""
+        inventories = self.store.inventories.by_instance
+        is_deleting = any(
+            instance.is_removed and inventories[instance.key].stays for instance in self.desired.instances
         )
-        return bool(is_waiting) and self._planned_with != self._restraints(self.cycle.policy)
+        return bool(is_deleting or self.waiting()) and self._planned_with != self._constraints(self.cycle.policy)
 
     @property
     def reread_at(self) -> float:
-        """Files on disk have to be read once more, and still load, after they have been still."""
-        is_needed = self._asked_at < self._still_at and any(outcome is _SETTLING for outcome in self.undone.values())
-        return self._still_at if is_needed else float("inf")
+        """Before a delete runs, files on disk are read once more after the quiet period."""
+        is_settling = any(outcome is _SETTLING for outcome in self.unfinished.values())
+        return self._quiet_at if is_settling and self._reread_requested_at < self._quiet_at else float("inf")
 
-    def rereading(self) -> None:
-        self._asked_at = time.monotonic()
+    def take_reread(self) -> bool:
+        if is_due := time.monotonic() >= self.reread_at:
+            self._reread_requested_at = time.monotonic()
+        return is_due
+
+    def run(self, due: Collection[ObjectId] | None, refresh: bool = False) -> None:
+        """None means every object. After a TargetError, the objects that were due stay in the queue."""
+        if due is None or due:
+            try:
+                self._reconcile(self.scoped(due), replace(self.cycle.policy, refresh=refresh))
+            except TargetError:
+                self.queue.add(due or (), time.monotonic())
+                raise
+            finally:
+                self._state.inbox.being_written = ()
+        if self._retry_after_next:
+            self._retry_after_next = False
+            self.queue.add(self.unfinished, time.monotonic())
+
+    def scoped(self, due: Collection[ObjectId] | None) -> Desired:
+        """A reinstall, or a change in what other clusters allow, is always planned over every object."""
+        desired, inventories = self.desired, self.store.inventories
+        if due is None or reinstalls_of(desired, inventories) or self.has_new_constraints:
+            return replace(desired, scope=None)
+        has_removed = not all(map(desired.graph.resources.__contains__, due))
+        unwanted = {entry.id for *_, entry in inventories.unwanted(desired)} if has_removed else set()
+        return replace(desired, scope=scope_of(due, desired.graph, self._relations, self.unfinished, unwanted))
+
+    def report_status(self, problems: Sequence[Problem], commit: str, applying: Collection[InstanceKey] = ()) -> None:
+        """`problems` are those of fetching or loading a newer revision."""
+        by_app: dict[InstanceKey, dict[ObjectId, Outcome]] = {}
+        for id, outcome in self.unfinished.items():
+            by_app.setdefault(self._instance_of[id], {})[id] = outcome
+        store, changed = self.store, {*applying, *([InstanceKey()] if self.cycle.cluster_ref.is_home else [])}
+        for key in update_status(
+            self.cycle, store, self.desired, by_app, lambda _: problems, commit, changed, applying
+        ):
+            self._recorder.status(store.inventories.by_instance[key])
 
     @property
-    def _still_at(self) -> float:
+    def _quiet_at(self) -> float:
         is_on_disk = self.cycle.project.source.is_on_disk
-        return max(self._source_watcher.last_event, self._changed_at) + _STILLNESS if is_on_disk else 0
+        return max(self._state.source_watcher.last_event, self._changed_at) + _QUIET_PERIOD if is_on_disk else 0
 
-    def run(self, due: Iterable[ObjectId] | None, refresh: bool = False) -> None:
-        """None means every object. After a TargetError, the objects that were due stay in the queue."""
-        if due is not None and not (due := set(due)):
-            return self._schedule_retries()
-        try:
-            context = self.plan(due, refresh)
-            # Whoever has just paused something may edit it at once, before any watch has told of the pause.
-            if any(not change.hold for change in context.plan.changes) and self.store.reread_overrides():
-                context = self.plan(due, refresh)
-            context, aside = self._set_aside(context)
-            working = {
-                change.instance for change in context.plan.changes if not (change.hold or context.is_drift(change))
-            }
-            if working and (self._is_new or not working.isdisjoint(self.held)):
-                self.tell_status((), self.cycle.project.source.commit, working)
-            self._is_new = False
-            options, inbox = self.cycle.project.options, self._inbox
-            apply_options = ApplyOptions(
-                options.jobs, options.timeout, options.wait, inbox.stop, inbox.urgent, self._waiting_since
-            )
-            inbox.busy = {change.id for change in context.plan.changes}
-            result = self.cycle.execute(context, self.store, apply_options)
-            self._take_stock(context, result, aside)
-            if stopped := [error for error in result.errors if error.id is None and error.reason != "Interrupted"]:
-                raise TargetError(stopped[0].message)
-        except TargetError:
-            self.queue.add(due or (), time.monotonic())
-            raise
-        finally:
-            self._inbox.busy = ()
-        self._follow()
-        return self._schedule_retries()
-
-    def plan(self, due: Iterable[ObjectId] | None, refresh: bool = False) -> PlanContext:
-        scope, policy = None, replace(self.cycle.policy, refresh=refresh)
-        # A reinstall is planned whole, and what another cluster has let go is looked at again.
-        is_whole = reinstalls_of(self.desired, self.store.records) or self.has_news_from_outside
-        self._planned_with = self._restraints(policy)
-        if due is not None and not is_whole:
-            due, graph = set(due), self.desired.graph
-            has_strays = not all(map(graph.resources.__contains__, due))
-            unwanted = {entry.id for _, _, entry in self.store.records.unwanted(self.desired)} if has_strays else set()
-            scope = scope_of(due, graph, self._relations, self.undone, unwanted)
-        self._follow()
-        return self.cycle.plan(replace(self.desired, scope=scope), self.store, policy)
-
-    def tell_status(self, problems: Sequence[Problem], commit: str, working: Collection[InstanceKey] = ()) -> None:
-        """`problems` are those of a newer revision, or of fetching one."""
-        undone: dict[InstanceKey, dict[ObjectId, Outcome]] = {}
-        for id, outcome in self.undone.items():
-            undone.setdefault(self._instance_of[id], {})[id] = outcome
-        conditions, policy = {}, self.cycle.policy
-        roots = [InstanceKey()] if self.cycle.cluster_ref.is_home else []
-        for instance in self.desired.instances:
-            key, record = instance.key, self.store.records.by_instance[instance.key]
-            is_idle = instance.state == "suspended" or not policy.chooses(key.cluster, instance.lineage)
-            if (key.app and is_idle) or (instance.is_removed and not record.is_stored) or not (key.app or roots):
-                continue
-            is_working = key in working or (bool(working) and not key.app)
-            found = APPLYING if is_working else conditions_of(undone.get(key, {}), [*instance.problems, *problems])
-            is_leaving = instance.is_removed or (instance.is_empty and record.entries and found == APPLYING)
-            conditions[key] = (*found, DELETING) if is_leaving else found
-        self.store.note(conditions, commit, {*roots, *working}, self.cycle.constraints().statuses)
-        for key in conditions:
-            self._recorder.status(self.store.records.by_instance[key])
-
-    def _restraints(self, policy: Policy) -> object:
+    def _constraints(self, policy: Policy) -> object:
         return policy.waiting, policy.pinned, self.store.overrides.active
 
-    def _set_aside(self, context: PlanContext) -> tuple[PlanContext, dict[ObjectId, Outcome | None]]:
-        """Takes out of the plan what is not to be done now. With None, that is no trouble."""
-        now, aside = time.monotonic(), dict[ObjectId, Outcome | None]()
-        lacking = {problem.id: problem for problem in missing_dependencies(context.desired, context.observed)}
-        for change in context.plan.changes:
-            id = change.id
-            if id in lacking:
-                aside[id] = Outcome("failed", lacking[id].message, lacking[id].reason)
-            elif (_is_removal(change) or change.verb in ("release", "replace")) and self._read_at < self._still_at:
-                aside[id] = _SETTLING
-            elif context.is_drift(change) and not self.cycle.project.options.self_heal:
-                aside[id] = None
-                self._recorder.drift(change, is_repaired=False)
-            elif context.is_drift(change) and self.queue.is_backing_off(id, now):
-                aside[id] = None
-                self.queue.sighted(id, now)
-        if any(aside.values()):
-            deletes = (change.id for change in context.plan.changes if _is_removal(change) and not change.hold)
-            aside = dict.fromkeys(deletes, next(filter(None, aside.values()))) | aside
-        return replace(context, plan=context.plan.without(aside)) if aside else context, aside
-
-    def _take_stock(self, context: PlanContext, result: Result, aside: dict[ObjectId, Outcome | None]) -> None:
-        now, scope, recorder = time.monotonic(), context.desired.scope, self._recorder
-        was_undone = set(self.undone)
-        self.undone = {id: outcome for id, outcome in self.undone.items() if scope is not None and id not in scope}
-        outcomes = {**result.outcomes, **{id: outcome for id, outcome in aside.items() if outcome}}
+    def _reconcile(self, desired: Desired, policy: Policy) -> None:
+        self._planned_with, postponed = self._constraints(policy), _Postponed()
+        self._update_watches()
+        prepare = partial(self._before_apply, postponed)
+        context, result = reconcile(
+            self.cycle, self.store, desired, Mode.APPLY, policy=policy, plan_filter=prepare, preemption=self._preemption
+        )
+        outcomes = {**result.outcomes, **{id: outcome for id, outcome in postponed.items() if outcome}}
         outcomes |= {id: Outcome("skipped", "it is not healthy yet", "Preempted") for id in result.unwatched}
         for error in result.errors:
             if error.id and (error.id not in outcomes or outcomes[error.id].result == "done"):
                 outcomes[error.id] = Outcome("failed", error.message, error.reason)
-                recorder.problems(str(error.id), [error])
-        self._note_fingerprints(context, result)
-        self._report(context, result, now)
-        for id, outcome in outcomes.items():
-            if outcome.result == "done":
-                continue
-            self.undone[id] = outcome
+                self._recorder.problems(str(error.id), [error])
+        self._save_fingerprints(context, result)
+        self._report_changes(context, result)
+        self._requeue(context, {id: outcome for id, outcome in outcomes.items() if outcome.result != "done"})
+        if fatal := [error for error in result.errors if error.id is None and error.reason != "Interrupted"]:
+            raise TargetError(fatal[0].message)
+        self._update_watches()
+
+    def _before_apply(self, postponed: _Postponed, context: PlanContext) -> PlanContext:
+        postponed |= self._to_postpone(context)
+        if postponed:
+            context = replace(context, plan=context.plan.without(postponed))
+        changes = context.plan.changes
+        applying = {change.instance for change in changes if not (change.hold or context.is_drift(change))}
+        if applying and (self._is_new_revision or not applying.isdisjoint(self.waiting())):
+            self.report_status((), self.cycle.project.source.commit, applying)
+        self._is_new_revision = False
+        self._state.inbox.being_written = {change.id for change in changes}
+        return context
+
+    def _to_postpone(self, context: PlanContext) -> _Postponed:
+        now, postponed = time.monotonic(), _Postponed()
+        missing = {problem.id: problem for problem in missing_dependencies(context.desired, context.observed)}
+        for change in context.plan.changes:
+            id = change.id
+            if id in missing:
+                postponed[id] = Outcome("failed", missing[id].message, missing[id].reason)
+            elif (_is_removal(change) or change.verb in ("release", "replace")) and self._read_at < self._quiet_at:
+                postponed[id] = _SETTLING
+            elif context.is_drift(change) and not self.cycle.project.options.self_heal:
+                postponed[id] = None
+                self._recorder.drift(change, is_repaired=False)
+            elif context.is_drift(change) and self.queue.is_backing_off(id, now):
+                postponed[id] = None
+                self.queue.changed(id, now)
+        # Deletes run after every write, so they are postponed with it.
+        if cause := next(filter(None, postponed.values()), None):
+            deletes = (change.id for change in context.plan.changes if _is_removal(change) and not change.hold)
+            return dict.fromkeys(deletes, cause) | postponed
+        return postponed
+
+    def _requeue(self, context: PlanContext, unfinished: dict[ObjectId, Outcome]) -> None:
+        now, scope, interval = time.monotonic(), context.desired.scope, self.cycle.project.options.interval
+        untouched = {id: outcome for id, outcome in self.unfinished.items() if scope is not None and id not in scope}
+        earlier, self.unfinished = self.unfinished, untouched | unfinished
+        planned_holds = {change.id for change in context.plan.changes if change.hold}
+        for id, outcome in unfinished.items():
             holder = context.desired.instance_of.get(id) or context.records.entries.get(id, (self.store.root,))[0]
             self._instance_of[id] = holder.key
-            if outcome.reason in UNFINISHED:
+            # A pause that began during the cycle may already have ended.
+            is_late_pause = outcome.result == "held" and id not in planned_holds
+            if outcome.reason in INTERRUPTED or is_late_pause:
                 self.queue.add([] if outcome is _SETTLING else [id], now)
-            elif outcome.result == "failed" or outcome.reason in ("Unreadable", "CascadeUnknown"):
+            elif outcome.result == "failed" or outcome.reason in (HoldReason.UNREADABLE, HoldReason.CASCADE_UNKNOWN):
                 self.queue.failed(id, now)
-        self.queue.add(context.plan.lingering, now + min(self.cycle.project.options.interval, _LINGER))
-        for asset in (instance for instance in context.desired.instances if instance.recheck is not None):
-            looked_at = (id for id, _, _ in asset.resources if id not in self.undone and (scope is None or id in scope))
-            self.queue.add(looked_at, now + (asset.recheck or self.cycle.project.options.interval))
-        settled = was_undone - self.undone.keys()
-        for id in settled:
+        self.queue.add(context.plan.lingering, now + min(interval, _IN_USE_RECHECK))
+        for polled in (instance for instance in context.desired.instances if instance.recheck is not None):
+            ids = (id for id, _, _ in polled.resources if id not in self.unfinished and (scope is None or id in scope))
+            self.queue.add(ids, now + (polled.recheck or interval))
+        finished = earlier.keys() - self.unfinished.keys()
+        for id in finished:
             self.queue.succeeded(id)
-            recorder.is_news(id, None)
+            self._recorder.has_changed(id, None)
             del self._instance_of[id]
-        if settled:
-            waiting = (id for id, outcome in self.undone.items() if outcome.reason in ("Skipped", "Blocked"))
-            self.queue.add((id for id in waiting if scope is not None and id not in scope), now)
+        if finished:
+            self.queue.add((id for id in untouched if self.unfinished[id].reason in KNOCK_ON), now)
 
-    def _report(self, context: PlanContext, result: Result, now: float) -> None:
+    def _report_changes(self, context: PlanContext, result: Result) -> None:
         for notice in result.plan.warnings:
             self._recorder.warning(notice)
         for change in context.plan.changes:
             if (outcome := result.outcomes[change.id]).result == "done":
                 self._recorder.remember(change)
             if outcome.result == "done" and context.is_drift(change):
-                pause = self.queue.repaired(change.id, [(field.path, field.old) for field in change.fields], now)
-                self._recorder.drift(change, is_repaired=True, pause=pause)
+                drift = [(field.path, field.old) for field in change.fields]
+                self._recorder.drift(change, True, backoff=self.queue.repaired(change.id, drift, time.monotonic()))
             else:
                 self._recorder.outcome(change, outcome)
 
-    def _note_fingerprints(self, context: PlanContext, result: Result) -> None:
-        followed = self._followed
-        for id, seen in context.observed.live.items():
-            if id in context.desired.graph.resources and (context.desired.scope is None or id in context.desired.scope):
-                self._known[id] = seen.fingerprint if isinstance(seen, ObjectMeta) else ""
+    def _save_fingerprints(self, context: PlanContext, result: Result) -> None:
+        fingerprints, scope = self._fingerprints, context.desired.scope
+        for id, live in context.observed.live.items():
+            if id in context.desired.graph.resources and (scope is None or id in scope):
+                fingerprints[id] = live.fingerprint if isinstance(live, ObjectMeta) else ""
                 if id not in context.plan.deferred and id not in result.outcomes:
-                    self._recorder.is_news(("drift", id), None)
-        self._known |= {id: outcome.live.fingerprint for id, outcome in result.outcomes.items() if outcome.live}
-        if len(self._known) > len(followed):
-            for id in self._known.keys() - followed:
-                del self._known[id]
+                    self._recorder.has_changed(("drift", id), None)
+        fingerprints |= {id: outcome.live.fingerprint for id, outcome in result.outcomes.items() if outcome.live}
+        if len(fingerprints) > len(self._watched):
+            for id in fingerprints.keys() - self._watched:
+                del fingerprints[id]
 
-    def sighted(self, id: ObjectId, fingerprint: str) -> None:
-        if id in self._followed:
-            self._known[id] = fingerprint
-            if id != self.overrides_id:
-                self.queue.sighted(id, time.monotonic())
-
-    def _follow(self) -> None:
-        """What is held may be deleted by hand, and is then held no more."""
-        wanted = self._relations.followed
-        if (basis := (wanted, {id for id in self.undone if id not in wanted})) != self._basis:
-            self._basis, self._followed = basis, wanted.union(basis[1], [self.overrides_id])
-        self._live.follow(self._followed)
-
-    def _schedule_retries(self) -> None:
-        if self._retry_after_next:
-            self._retry_after_next = False
-            self.queue.add(self.undone, time.monotonic())
+    def _update_watches(self) -> None:
+        """Held deletes are watched too, since someone may delete the object by hand."""
+        desired = self._relations.watched
+        held = {id for id in self.unfinished if id not in desired}
+        if (desired, held) != self._watched_from:
+            self._watched_from, self._watched = (desired, held), desired.union(held, [self._state.overrides_id])
+        self._informer.follow(self._watched)
 
 
 def _is_removal(change: Change) -> bool:
     return change.verb == "delete" or (change.hook is not None and change.hook.occasion == "delete")
-
-
-def _apps(desired: Desired) -> object:
-    return [
-        (
-            instance.key,
-            instance.state,
-            instance.is_removed,
-            instance.doubt,
-            instance.path,
-            instance.creates_namespace,
-            instance.groups,
-            instance.installation,
-            instance.package,
-        )
-        for instance in desired.instances
-    ]

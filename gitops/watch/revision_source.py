@@ -1,42 +1,70 @@
-"""Where a control loop gets its revisions. The home cluster's loop watches the source, and passes them on."""
+"""Where a control loop gets its revisions. The home cluster's loop watches the source, and passes them to the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
-from gitops.engine import Cycle
-from gitops.errors import GitopsError, Problem
+from gitops.apps.expansion import Expansion
+from gitops.engine.cycle import Cycle
+from gitops.errors import GitopsError, InputError, Problem
 from gitops.model import ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.watch.reconciler import Reconciler
+from gitops.watch.work_queue import backoff
+
+NEVER = float("inf")
 
 
 class RevisionSource(Protocol):
-    @property
-    def problems(self) -> Sequence[Problem]:
-        """Why the latest revision is not the one that is enforced."""
-
-    @property
-    def attempted(self) -> str: ...
-
-    @property
-    def inputs(self) -> Collection[ObjectId]:
-        """The Secrets and ConfigMaps whose change calls for expanding the same revision again."""
+    problems: Sequence[Problem]  # Why the latest revision is not the one that is enforced.
+    attempted: str  # The commit of the latest revision.
+    inputs: Collection[ObjectId]  # The Secrets and ConfigMaps that the render read. A change to one repeats it.
 
     @property
     def expires_at(self) -> float:
-        """When that is due anyway, for what it fetches."""
+        """When the render is repeated anyway, to fetch its remote sources again."""
 
     def take_expiry(self) -> bool:
-        """True once for each time that it has come."""
+        """True once each time that `expires_at` passes."""
 
     def load(self, store: InventoryStore, even_if_same: bool) -> tuple[Cycle, Desired] | None:
-        """None if there is nothing new that loads."""
+        """None if there is no new revision, or it does not load."""
 
-    def attend(self, reconciler: Reconciler) -> None:
-        """Called after every turn."""
+    def after_step(self, reconciler: Reconciler) -> None: ...
 
-    def explain(self, error: GitopsError) -> Sequence[Problem]:
-        """Called when the target fails."""
+    def report_failure(self, error: GitopsError) -> Sequence[Problem]:
+        """Called when the target fails. Returns the error as the user should see it."""
+
+
+class Expiry:
+    """The time of the next render: a remote source may move, and an App that failed may start to work."""
+
+    def __init__(self) -> None:
+        self.at, self._failures = NEVER, 0
+
+    def reset(self, expansion: Expansion) -> None:
+        has_failed = any(app.placement and app.state == "failed" for app in expansion.parts)
+        self._failures = self._failures + 1 if has_failed else 0
+        retry = backoff(self._failures + 1) if has_failed else NEVER
+        self.at = time.monotonic() + min([retry, *(app.interval for app in expansion.parts if app.fetched)])
+
+    def take(self) -> bool:
+        if is_due := time.monotonic() >= self.at:
+            self.at = NEVER
+        return is_due
+
+
+def render_revision(
+    cycle: Cycle, store: InventoryStore, earlier: Desired | None, on_expanded: Callable[[Expansion], None]
+) -> Desired:
+    """An unknown kind is looked up again, since the cluster may have begun to serve it."""
+    try:
+        return cycle.render(store, earlier=earlier, on_expanded=on_expanded)
+    except InputError as error:
+        if all(problem.reason != "UnknownKind" for problem in error.problems):
+            raise
+    cycle.target.kinds(afresh=True)
+    return cycle.render(store, earlier=earlier, on_expanded=on_expanded)

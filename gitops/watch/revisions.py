@@ -1,4 +1,4 @@
-"""Loads each new revision, and keeps the errors of one that does not load."""
+"""Loads the revision that a watcher enforces: the newest, one that a rollback has pinned, or the last good one."""
 
 from __future__ import annotations
 
@@ -8,44 +8,39 @@ from contextlib import suppress
 
 from gitops.apps.expansion import Expansion
 from gitops.core.structs import replace
-from gitops.engine import Cycle
+from gitops.engine.cycle import Cycle
 from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageError
 from gitops.events import Listener
+from gitops.inventory.overrides import Pin, replace_pin
 from gitops.model import ObjectId
 from gitops.project.config import Config, read_config
 from gitops.project.inventory_store import InventoryStore
-from gitops.project.loader import reaching_its_bases
+from gitops.project.loader import with_outer_bases
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.sources.build_context import Memo
+from gitops.sources.remote.git_mirror import GitMirror
 from gitops.sources.source import Source, at_commit
-from gitops.watch.expiry import Expiry, expanded
-from gitops.watch.pins import Pinning
 from gitops.watch.reconciler import Reconciler
+from gitops.watch.revision_source import Expiry, render_revision
 from gitops.watch.state import WatchState
-from gitops.watch.supervisor import Supervisor, named_at_home
+from gitops.watch.supervisor import Supervisor, inputs_at_home
 
 
 class Revisions:
+    """The `RevisionSource` of the home cluster."""
+
     def __init__(self, state: WatchState, supervisor: Supervisor, listener: Listener) -> None:
-        self._supervisor = supervisor
-        self._state, self._listener, self._options = state, listener, state.first.options
+        self._state, self._supervisor, self._listener = state, supervisor, listener
         self._tip: Source | None = None  # The newest revision, even if it does not load.
-        self._latest: Source | None = None  # That, or what a rollback has pinned. It may be broken.
-        self._pinning = Pinning(state)
+        self._pinned: tuple[Pin, Source] | None = None
+        self._latest: Source | None = None  # The pinned revision if there is one, or else the tip.
         self._good: tuple[Cycle, Desired] | None = None
-        self._faults: Sequence[Problem] = ()
-        self._unfetched: Sequence[Problem] = ()
+        self._load_errors: Sequence[Problem] = ()
         self._expiry = Expiry()
+        self.problems: Sequence[Problem] = ()
         self.inputs: Collection[ObjectId] = ()
-
-    @property
-    def problems(self) -> list[Problem]:
-        return [*self._faults, *self._unfetched]
-
-    @property
-    def attempted(self) -> str:
-        return self._latest.commit if self._latest else ""
+        self.attempted = ""
 
     @property
     def expires_at(self) -> float:
@@ -54,88 +49,125 @@ class Revisions:
     def take_expiry(self) -> bool:
         return any([self._expiry.take(), self._supervisor.take_expiry()])
 
-    def attend(self, reconciler: Reconciler | None) -> None:
-        self._supervisor.attend(reconciler)
+    def after_step(self, reconciler: Reconciler | None) -> None:
+        self._supervisor.after_step(reconciler)
 
-    def explain(self, error: GitopsError) -> Sequence[Problem]:
+    def report_failure(self, error: GitopsError) -> Sequence[Problem]:
         return error.problems
 
     def load(self, store: InventoryStore, even_if_same: bool) -> tuple[Cycle, Desired] | None:
-        recorder, before = self._state.recorder, self._good
+        before = self._good
+        fetch_errors: Sequence[Problem] = ()
         try:
-            source, self._unfetched = self._state.source_watcher.read(self._tip), ()
+            self._tip = self._state.source_watcher.read(self._tip) or self._tip
         except SourceError as error:
-            source, self._unfetched = None, error.problems
-        recorder.problems("feed", self._unfetched)
-        self._tip = source or self._tip
-        source = self._tip and self._pinning.source(self._tip, store)
-        if source is None or (source is self._latest and not even_if_same):
-            return None
-        try:
-            self._good, self._faults = self._expand(source, store), ()
-        except (InputError, SourceError, UsageError) as error:
-            self._faults = error.problems
-        recorder.problems("source", self._faults, "" if source.is_on_disk else source.commit)
-        if self._good is None and not source.is_on_disk:
-            # After a restart, the record still knows the last good commit.
-            last = store.root.revision.commit or max(
-                record.revision.commit for record in store.records.by_instance.values()
-            )
-            with suppress(InputError, SourceError, UsageError):
-                if last and (good := at_commit(source, last, self._state.first.build)):
-                    self._good = self._expand(good, store)
-        self._latest = source
+            fetch_errors = error.problems
+        self._state.recorder.problems("fetch", fetch_errors)
+        source = self._tip and self._pinned_or(self._tip, store)
+        if source and (source is not self._latest or even_if_same):
+            self._load(source, store)
+        self.problems = [*self._load_errors, *fetch_errors]
         return None if self._good is before else self._good
 
-    def _expand(self, source: Source, store: InventoryStore) -> tuple[Cycle, Desired]:
+    def _load(self, source: Source, store: InventoryStore) -> None:
+        try:
+            self._good, self._load_errors = self._render(source, store), ()
+        except (InputError, SourceError, UsageError) as error:
+            self._load_errors = error.problems
+        self._state.recorder.problems("source", self._load_errors, "" if source.is_on_disk else source.commit)
+        if self._good is None and not source.is_on_disk:
+            # After a restart, the inventory still names the last good commit.
+            inventories = store.inventories.by_instance.values()
+            last = store.root.revision.commit or max(inventory.revision.commit for inventory in inventories)
+            with suppress(InputError, SourceError, UsageError):
+                if last and (good := at_commit(source, last, self._state.first.build)):
+                    self._good = self._render(good, store)
+        self._latest, self.attempted = source, source.commit
+
+    def _render(self, source: Source, store: InventoryStore) -> tuple[Cycle, Desired]:
         state, config = self._state, read_config(source)
         if self._tip is not None and source is not self._tip:
-            config = config.under(self._todays_config(self._tip))
+            config = config.under(self._newest_config(self._tip))
         if config.destination != state.first.config.destination:
             raise UsageError("gitops.yaml now names another project or target. Restart the watcher to use it.")
         earlier, old = (self._good[0].project, self._good[1]) if self._good else (state.first, None)
-        pin, state.receivers = self._pinning.pin, config.notify
-        options = replace(self._options, allow_delete=True) if pin and pin.allow_delete else self._options
+        pin, state.receivers = self._pinned[0] if self._pinned else None, config.notify
+        options = replace(state.options, allow_delete=True) if pin and pin.allow_delete else state.options
         build = replace(state.first.build, memo=Memo(earlier.build.memo), fetched={})
-        project = reaching_its_bases(Project(source, config, options, build, earlier.scan if old else None))
-        cycle = Cycle(
-            project,
-            state.destination,
-            self._listener,
-            state.inbox.stop,
-            trigger="rollback" if pin else "watch",
-            is_watching=True,
-        )
+        project = with_outer_bases(Project(source, config, options, build, earlier.scan if old else None))
+        trigger, home = "rollback" if pin else "watch", self._supervisor.home
+        alone = Cycle(project, state.destination, self._listener, state.inbox.stop, False, trigger, True, home)
         expansions: list[Expansion] = []
 
-        def read(expansion: Expansion) -> None:
+        def on_expanded(expansion: Expansion) -> None:
             expansions.append(expansion)
-            self._note_inputs(project, expansion)
+            self._watch_inputs(project, expansion)
 
-        desired = expanded(cycle := self._supervisor.as_home(cycle), store, old, read)
-        if (seated := self._supervisor.accept(cycle, expansions[-1])).cluster_ref != cycle.cluster_ref:
-            desired = expanded(seated, store, old, read)
-        cycle, desired = seated, replace(desired, inputs=frozenset(self.inputs))
-        store.open(instance.key for instance in desired.instances)
-        store.revise(source)
+        desired = render_revision(alone, store, old, on_expanded)
+        # The revision may have added or removed a Cluster that points to the home cluster.
+        if (cycle := self._supervisor.accept(alone, expansions[-1])).cluster_ref != home:
+            desired = render_revision(cycle, store, old, on_expanded)
+        store.ensure(instance.key for instance in desired.instances)
+        store.set_revision(source)
         if not source.is_on_disk and (old is None or source is not earlier.source):
-            state.recorder.say("revision", f"Applying {source.description}", commit=source.commit)
+            state.recorder.emit("revision", f"Applying {source.description}", commit=source.commit)
         for instance in desired.instances:
             state.recorder.problems(instance.key.title, instance.problems)
-        return cycle, desired
+        return cycle, replace(desired, inputs=frozenset(self.inputs))
 
-    def _todays_config(self, tip: Source) -> Config:
+    def _newest_config(self, tip: Source) -> Config:
         first = self._state.first.config
         with suppress(InputError):
             if (config := read_config(tip)).destination == first.destination:
                 return config
         return replace(first, allow_delete=(), notify=tuple(self._state.receivers))
 
-    def _note_inputs(self, project: Project, expansion: Expansion) -> None:
-        source, parts = project.source, expansion.parts
-        values = (os.path.relpath(os.path.realpath(path), source.top) for path in self._options.values)
-        # What only other clusters render has to be followed too.
-        theirs = (*project.scan.files.values(), *project.units.paths) if any(project.layout.on_cluster) else ()
-        self._state.source_watcher.follow(source, {*(path for part in parts for path in part.files), *values, *theirs})
-        self.inputs = {*expansion.inputs, *named_at_home(project)}
-        self._expiry.set_by(parts)
+    def _watch_inputs(self, project: Project, expansion: Expansion) -> None:
+        files = {path for app in expansion.parts for path in app.files}
+        files |= {os.path.relpath(os.path.realpath(path), project.source.top) for path in project.options.values}
+        if any(project.layout.on_cluster):
+            # Other clusters may render files that the home cluster does not.
+            files |= {*project.scan.files.values(), *project.units.paths}
+        self._state.source_watcher.follow(project.source, files)
+        self.inputs = {*expansion.inputs, *inputs_at_home(project)}
+        self._expiry.reset(expansion)
+
+    def _pinned_or(self, tip: Source, store: InventoryStore) -> Source:
+        """Accepts the pin that `gitops rollback` has stored, and ends it at the next commit."""
+        pin, recorder = store.overrides.pin, self._state.recorder
+        # Files on disk may differ from the commit that they are checked out from.
+        is_at_tip = pin is not None and pin.commit == tip.commit and not (tip.is_on_disk and _has_edits(tip))
+        if pin and not pin.refusal and (pin.over not in ("", tip.commit) or is_at_tip):
+            self._replace_pin(pin, None, store)
+        elif pin and not pin.refusal:
+            try:
+                if self._pinned is None or self._pinned[0].since != pin.since:
+                    self._pinned = pin, self._open_commit(tip, pin.commit)
+                    recorder.emit("pin", f"{pin}.", commit=pin.commit)
+                if not pin.over:
+                    self._replace_pin(pin, replace(pin, over=tip.commit), store)
+                return self._pinned[1]
+            except SourceError as error:
+                self._replace_pin(pin, replace(pin, refusal=str(error)), store)
+        if self._pinned:
+            recorder.emit("pin", "The rollback has ended.", commit=None)
+        self._pinned = None
+        return tip
+
+    def _open_commit(self, tip: Source, commit: str) -> Source:
+        build = self._state.first.build
+        if tip.url and not tip.repository.find_commit(commit):
+            GitMirror(self._state.location).resolve(commit, build.offline)
+        if not (tip.in_git and tip.repository.find_commit(commit) and (source := at_commit(tip, commit, build))):
+            raise SourceError(f"its source has no commit {commit[:7]}. Push that first")
+        return source
+
+    def _replace_pin(self, old: Pin, new: Pin | None, store: InventoryStore) -> None:
+        """Only shard 0 writes the pin."""
+        if not self._state.options.shard[0]:
+            replace_pin(self._state.destination.target, self._state.destination.project_name, old, new)
+            store.reload_overrides()
+
+
+def _has_edits(source: Source) -> bool:
+    return bool(source.repository.output("--no-optional-locks", "status", "--porcelain", "--", source.start or "."))

@@ -1,4 +1,4 @@
-"""Widens the objects that are due into a set that can be planned by itself, with the result that a whole plan has."""
+"""Extends the objects that are due to a set that can be planned alone, with the same result as a full plan."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gitops.reconcile.plan.config_hash import configuration_of
 class Relations:
     def __init__(self, desired: Desired) -> None:
         graph = desired.graph
-        # Who reads each ConfigMap and Secret, whether or not Git has it, and whom each object owns or keeps waiting.
+        # For each object, those that mount it, that it owns, or that wait for it while it is outside Git.
         self.affected_by: dict[ObjectId, list[ObjectId]] = {}
         for id, references in graph.references.items():
             for reference in configuration_of(references) if references else ():
@@ -24,8 +24,8 @@ class Relations:
             for edge in edges:
                 if edge.why == "owner" or edge.target not in graph.needs:
                     self.affected_by.setdefault(edge.target, []).append(id)
-        self.followed = frozenset(graph.resources).union(self.affected_by, desired.inputs)
-        # Whether a hook runs depends on all of its App.
+        self.watched = frozenset(graph.resources).union(self.affected_by, desired.inputs)
+        # Whether a hook runs depends on every object of its App.
         hooked = {desired.instance_of[id].key for id in desired.hooks}
         self.inseparable = [
             {resource.id for resource in instance.resources} for instance in desired.instances if instance.key in hooked
@@ -36,7 +36,7 @@ def scope_of(
     due: Iterable[ObjectId],
     graph: Graph,
     relations: Relations,
-    undone: Mapping[ObjectId, Outcome],
+    unfinished: Mapping[ObjectId, Outcome],
     unwanted: Collection[ObjectId],
 ) -> frozenset[ObjectId]:
     scope = set(due)
@@ -45,18 +45,18 @@ def scope_of(
         users = [id for id in relations.affected_by.get(pending.pop(), ()) if id not in scope]
         scope.update(users)
         pending += users
-    # Deletes are judged together, and wait for every write.
+    # The guards judge all deletes together, and deletes wait for every write.
     if not scope.isdisjoint(unwanted):
-        scope.update(unwanted, undone)
+        scope.update(unwanted, unfinished)
     for ids in relations.inseparable:
         if not (scope.isdisjoint(ids) and scope.isdisjoint(unwanted)):
             scope |= ids
-    for id in graph.needs if undone else ():
-        if (id in undone or is_gate(id)) and any(edge.target in scope for edge in graph.needs[id]):
+    for id in graph.needs if unfinished else ():
+        if (id in unfinished or is_gate(id)) and any(edge.target in scope for edge in graph.needs[id]):
             scope.add(id)
     pending = list(scope)
     while pending:
         needed = {edge.target for edge in graph.needs.get(pending.pop(), ()) if edge.target in graph.needs} - scope
         scope |= needed
         pending += needed
-    return frozenset(id for id in scope if id in graph.resources or id in unwanted or id in undone)
+    return frozenset(id for id in scope if id in graph.resources or id in unwanted or id in unfinished)

@@ -26,21 +26,21 @@ _DEBOUNCE, _LONGEST_DEBOUNCE = 0.1, 1.0
 
 class SourceWatcher(Protocol):
     @property
-    def remark(self) -> str:
-        """What a user should know of it, said once."""
+    def description(self) -> str:
+        """Shown once, at start-up."""
 
     @property
     def last_event(self) -> float:
         """When a file on disk was last touched."""
 
     def read(self, known: Source | None) -> Source | None:
-        """None if it is surely the same as `known`."""
+        """None if the source is known not to have changed since `known`."""
 
     def follow(self, source: Source, files: Collection[str]) -> None:
-        """Told the paths that a render read."""
+        """Called with the paths that a render read."""
 
-    def prod(self) -> None:
-        """Someone says that there is a push."""
+    def on_push(self) -> None:
+        """Called when a webhook reports a push."""
 
     def close(self) -> None: ...
 
@@ -71,7 +71,7 @@ class BranchWatcher:
             if status:
                 raise UsageError(f"{named} is on no branch. Name one with --ref, or follow the files with --worktree.")
         self._name = self._ref.removeprefix("refs/heads/")
-        self.remark = (
+        self.description = (
             f"Following commits on {self._name}. Uncommitted edits are not applied (see --worktree), "
             "and a local repository is not fetched."
         )
@@ -85,18 +85,13 @@ class BranchWatcher:
         commit = self._repository.commit(self._ref)
         if known and known.commit == commit:
             return None
-        return source_in(
-            self._repository,
-            commit,
-            self._place,
-            f"{self._named} at {self._name} ({commit[:7]})",
-            BuildContext(self._offline),
-        )
+        description = f"{self._named} at {self._name} ({commit[:7]})"
+        return source_in(self._repository, commit, self._place, description, BuildContext(self._offline))
 
     def follow(self, source: Source, files: Collection[str]) -> None:
         self._events.follow(self._folders)
 
-    def prod(self) -> None:
+    def on_push(self) -> None:
         self._inbox.source_changed()
 
     def close(self) -> None:
@@ -110,13 +105,13 @@ class BranchWatcher:
 
 
 class DiskWatcher:
-    remark = "Following the files on disk."
+    description = "Following the files on disk."
 
     def __init__(self, location: str, options: Options, inbox: Inbox) -> None:
         self._location, self._path, self._inbox = location, options.path, inbox
-        self.state_file = ""  # Our own writes to it are no news.
+        self.state_file = ""  # Our own writes to it are ignored.
         self._read: Collection[str] = ()
-        self._root, self._has_units = "", False
+        self._root, self._reads_any_file = "", False
         self.last_event = time.monotonic()
         self._events = FileEvents(self._changed, inbox.complain, options.poll)
         self.follow(open_source(location, options.path), ())
@@ -131,15 +126,14 @@ class DiskWatcher:
         """Links and shared bases lead to files outside the folder that is scanned."""
         self._root = str(source.top / source.folder)
         self._read = {f"{source.top}/{file}" for file in files}
-        # Any new file can be a chart's input, or one that a kustomization was missing.
-        # So can it be an Asset's, which is where anything but a manifest is read otherwise.
-        self._has_units = any(
+        # With a chart, a kustomization or an Asset, any new file may be an input.
+        self._reads_any_file = any(
             file.endswith(("Chart.yaml", *KUSTOMIZATIONS)) or not file.lower().endswith(SUFFIXES) for file in files
         )
         others = {Path(os.path.dirname(file)) for file in self._read if not file.startswith(f"{self._root}/")}
         self._events.follow({**dict.fromkeys({*others, source.top / source.root}, False), Path(self._root): True})
 
-    def prod(self) -> None:
+    def on_push(self) -> None:
         self._inbox.source_changed()
 
     def close(self) -> None:
@@ -147,13 +141,10 @@ class DiskWatcher:
 
     def _changed(self, path: str, is_folder: bool) -> None:
         within = path.removeprefix(self._root)
-        could_be_read = is_folder or path.lower().endswith(SUFFIXES) or self._has_units
+        could_be_read = is_folder or path.lower().endswith(SUFFIXES) or self._reads_any_file
         is_new_input = (could_be_read and "/." not in within) or within.endswith("/.gitignore")
-        if (
-            not (self.state_file and path.startswith(self.state_file))
-            and "/.gitops" not in within
-            and (path in self._read or is_new_input)
-        ):
+        is_ours = "/.gitops" in within or (self.state_file and path.startswith(self.state_file))
+        if not is_ours and (path in self._read or is_new_input):
             self.last_event = time.monotonic()
             self._inbox.source_changed()
 
@@ -166,8 +157,8 @@ class RemoteWatcher:
     def __init__(self, url: str, options: Options, inbox: Inbox) -> None:
         self._options, self._inbox = options, inbox
         self._fetcher, self._reader = GitMirror(url), GitMirror(url)
-        self.remark = f"Polling {self._reader.url} every {options.interval:g}s."
-        self._prodded, self._is_closed = threading.Event(), False
+        self.description = f"Polling {self._reader.url} every {options.interval:g}s."
+        self._pushed, self._is_closed = threading.Event(), False
         self._commit, self._failure = "", ""
         self._fetch()
         local_place(url, options.path)
@@ -188,20 +179,20 @@ class RemoteWatcher:
         )
 
     def follow(self, source: Source, files: Collection[str]) -> None:
-        """A commit has them all."""
+        """A commit contains every file, so there is nothing more to watch."""
 
-    def prod(self) -> None:
-        self._prodded.set()
+    def on_push(self) -> None:
+        self._pushed.set()
 
     def close(self) -> None:
         self._is_closed = True
-        self._prodded.set()
+        self._pushed.set()
         self._reader.repository.close()
 
     def _poll(self) -> None:
         while not self._is_closed:
-            self._prodded.wait(self._options.interval)
-            self._prodded.clear()
+            self._pushed.wait(self._options.interval)
+            self._pushed.clear()
             before = (self._commit, self._failure)
             if not self._is_closed:
                 self._fetch()

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from gitops.engine import Cycle
+from gitops.engine.cycle import Cycle
 from gitops.errors import Problem
-from gitops.model import ObjectId
+from gitops.model import CONFIG_MAP, ObjectId
+from gitops.options import Options
 from gitops.project.config import Receiver
 from gitops.project.destination import Destination
+from gitops.project.inventory_store import InventoryStore
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.target import Informer, Lock
+from gitops.reconcile.target import OVERRIDES, Informer, Lock
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
 from gitops.watch.source_watchers import SourceWatcher
+
+LOCK_CHECK_INTERVAL = 1.0
 
 
 class Enforced(NamedTuple):
@@ -32,25 +36,38 @@ class Enforced(NamedTuple):
 
 class WatchState(Struct):
     location: str  # As it was given, with any credentials.
-    first: Project
+    first: Project  # The revision that the watcher started with.
     destination: Destination
     source_watcher: SourceWatcher
     inbox: Inbox
     recorder: EventRecorder
+    receivers: Sequence[Receiver] = ()  # From the latest gitops.yaml that could be read.
     is_ready: bool = False
     problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
-    receivers: Sequence[Receiver] = ()  # Those of the latest gitops.yaml that could be read.
     enforcing: dict[object, Enforced] = {}  # By control loop. All clusters share it.
 
+    @property
+    def options(self) -> Options:
+        return self.first.options
 
-def one_loop(state: WatchState, lock_name: str, serve: Callable[[Lock, Informer], None]) -> None:
-    """Raises LockedError if another replica leads, or comes to."""
-    target = state.destination.target
-    lock = target.lock(lock_name)
+    @property
+    def overrides_id(self) -> ObjectId:
+        """The ConfigMap that holds the pauses and the pin."""
+        name = f"gitops.{self.destination.project_name}.{OVERRIDES}"
+        return ObjectId(*CONFIG_MAP, self.first.record_namespace, name)
+
+    def load_store(self, to_save: bool) -> InventoryStore:
+        return InventoryStore(self.destination, self.options.adopt, to_save)
+
+
+@contextmanager
+def leading(state: WatchState, lock_name: str) -> Iterator[tuple[Lock, Informer]]:
+    """Holds the lock and runs an informer. Raises LockedError if another replica has the lock."""
+    lock = state.destination.target.lock(lock_name)
     try:
         state.inbox.take(0)
         lock.acquire(state.inbox.stop)
-        with closing(target.follow(state.inbox)) as live:
-            serve(lock, live)
+        with closing(state.destination.target.follow(state.inbox)) as informer:
+            yield lock, informer
     finally:
         lock.release()

@@ -1,123 +1,119 @@
-"""The long run: stands by until it has the lock, and then leads until it is stopped or loses it."""
+"""The watcher process: it stands by until it has the lock, and then leads until it is stopped or loses the lock."""
 
 from __future__ import annotations
 
 import os
 import threading
+import time
 from contextlib import closing
-from functools import partial
 
-from gitops.engine import NO_CLUSTER
+from gitops.engine.only import check_only
+from gitops.engine.registry import ClusterRegistry
 from gitops.errors import LockedError, TargetError, WrongClusterError
 from gitops.events import Began, Event, Listener, Remark, silent
-from gitops.fleet.only import check_only
-from gitops.fleet.registry import ClusterRegistry
+from gitops.model import ObjectId
 from gitops.options import Options
 from gitops.project.config import read_config
-from gitops.project.destination import open_destination
-from gitops.project.inventory_store import InventoryStore
+from gitops.project.destination import HOW_TO_USE_A_CLUSTER, open_destination
 from gitops.project.loader import build_context_for, check_names
 from gitops.project.project import Project
 from gitops.reconcile.target import Informer, Lock
 from gitops.watch.control_loop import ControlLoop
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
-from gitops.watch.relay import relay
 from gitops.watch.revisions import Revisions
 from gitops.watch.source_watchers import DiskWatcher, open_source_watcher
-from gitops.watch.state import WatchState, one_loop
+from gitops.watch.state import LOCK_CHECK_INTERVAL, WatchState, leading
 from gitops.watch.supervisor import Supervisor
-
-_BETWEEN_TRIES = 1.0
 
 
 class Watcher:
     def __init__(self, location: str, options: Options, given: Listener) -> None:
         check_names(options)
-        guard, inbox = threading.RLock(), Inbox()
+        mutex, inbox = threading.RLock(), Inbox()
 
         def listener(event: Event) -> None:
-            with guard:
+            with mutex:
                 given(event)
 
-        self._listener = listener
         source_watcher = open_source_watcher(location, options, inbox)
         try:
             source = source_watcher.read(None)
             assert source is not None
             first = Project(source, read_config(source), options, build_context_for(options, listener))
-            self.state = WatchState(
-                location,
-                first,
-                open_destination(first, inbox.urgent),
-                source_watcher,
-                inbox,
-                EventRecorder(listener),
-                receivers=first.config.notify,
-            )
-            if isinstance(source_watcher, DiskWatcher) and self.state.destination.state_file:
-                source_watcher.state_file = os.path.realpath(self.state.destination.state_file)
+            destination = open_destination(first, inbox.urgent)
         except BaseException:
             source_watcher.close()
             raise
+        if isinstance(source_watcher, DiskWatcher) and destination.state_file:
+            source_watcher.state_file = os.path.realpath(destination.state_file)
+        recorder = EventRecorder(listener)
+        self.state = WatchState(location, first, destination, source_watcher, inbox, recorder, first.config.notify)
 
     def stop(self) -> None:
         self.state.inbox.halt()
 
     def run(self) -> None:
-        state, destination = self.state, self.state.destination
-        self._listener(Began(state.first.source.description, destination.description))
-        for remark in (
-            state.source_watcher.remark,
-            *([NO_CLUSTER.replace("was", "is")] if destination.is_default else []),
-        ):
-            self._listener(Remark(remark))
-        with (
-            closing(state.source_watcher),
-            closing(destination.target),
-            closing(ClusterRegistry(destination, state.first, None)) as registry,
-        ):
-            # What is wrong from the start is more likely a mistake than an outage, and ends the run.
+        state, destination, listener = self.state, self.state.destination, self.state.recorder.listener
+        listener(Began(state.first.source.description, destination.description))
+        listener(Remark(state.source_watcher.description))
+        if destination.is_default:
+            listener(Remark(f"No cluster is changed. {HOW_TO_USE_A_CLUSTER}"))
+        registry = ClusterRegistry(destination, state.first, None)
+        with closing(state.source_watcher), closing(destination.target), closing(registry):
+            # An error at start-up is more likely a mistake than an outage, so it ends the run.
             state.inbox.take(0)
-            InventoryStore(destination, state.first.options.adopt)
+            state.load_store(to_save=True)
             registry.load()
             check_only(state.first, registry, destroying=False)
-            with closing(supervisor := Supervisor(state, registry)):
-                self._lead(supervisor)
+            with closing(Supervisor(state, registry)) as supervisor:
+                while not state.inbox.stop.is_set():
+                    self._try_to_lead(supervisor)
+                    state.inbox.stop.wait(LOCK_CHECK_INTERVAL)
 
-    def _lead(self, supervisor: Supervisor) -> None:
-        state = self.state
-        project = self.state.destination.project_name
-        shard = self.state.first.options.shard[0]
-        while not state.inbox.stop.is_set():
-            try:
-                one_loop(state, f"{project}.shard-{shard}" if shard else project, partial(self._serve, supervisor))
-            except WrongClusterError:
-                raise
-            except TargetError as error:
-                if not state.inbox.stop.is_set():
-                    self._stand_by(supervisor, error)
-            state.inbox.stop.wait(_BETWEEN_TRIES)
+    def _try_to_lead(self, supervisor: Supervisor) -> None:
+        state, project, shard = self.state, self.state.destination.project_name, self.state.options.shard[0]
+        try:
+            with leading(state, f"{project}.shard-{shard}" if shard else project) as (lock, informer):
+                self._report_role(True, "This replica leads.")
+                supervisor.registry.load()
+                if shard:
+                    self._relay(Revisions(state, supervisor, silent), lock, informer)
+                else:
+                    ControlLoop(state, lock, informer, lambda listener: Revisions(state, supervisor, listener)).run()
+        except WrongClusterError:
+            raise
+        except TargetError as error:
+            if not state.inbox.stop.is_set():
+                self._stand_by(supervisor, error)
 
-    def _serve(self, supervisor: Supervisor, lock: Lock, live: Informer) -> None:
-        """The home cluster is the first shard's."""
-        self._take_role(True, "This replica leads.")
-        supervisor.registry.load()
-        if self.state.first.options.shard[0]:
-            relay(self.state, Revisions(self.state, supervisor, silent), lock, live)
-        else:
-            ControlLoop(self.state, lock, live, partial(Revisions, self.state, supervisor)).run()
+    def _relay(self, revisions: Revisions, lock: Lock, informer: Informer) -> None:
+        """The loop of every shard but shard 0. It loads revisions for its clusters, and skips the home cluster."""
+        state, inbox, next_tick = self.state, self.state.inbox, 0.0
+        inbox.fingerprints = fingerprints = dict[ObjectId, str]()
+        while not inbox.stop.is_set():
+            updates = inbox.take(LOCK_CHECK_INTERVAL if next_tick else 0)
+            lock.check()
+            fingerprints |= updates.objects
+            is_tick = time.monotonic() >= next_tick
+            is_stale = revisions.take_expiry() or bool(updates.objects)
+            if is_tick or is_stale or updates.source or updates.target:
+                next_tick = time.monotonic() + state.options.interval
+                state.destination.target.reload()
+                revisions.load(state.load_store(to_save=False), is_stale or (is_tick and bool(revisions.problems)))
+                informer.follow({*revisions.inputs, state.overrides_id})
+            revisions.after_step(None)
+            state.is_ready = True
 
     def _stand_by(self, supervisor: Supervisor, error: TargetError) -> None:
-        """While the home cluster is only out of reach, the others go on at the last revision."""
-        state = self.state
-        # A standby is ready: a rolling update waits for that before it stops the leader.
-        state.is_ready = isinstance(error, LockedError)
-        if state.is_ready:
+        """If the home cluster is only unreachable, the other clusters keep running at the last revision."""
+        # A standby must report ready, because a rolling update waits for that before it stops the leader.
+        is_standby = self.state.is_ready = isinstance(error, LockedError)
+        if is_standby:
             supervisor.close()
-        self._take_role(False, f"Standing by. {str(error).partition(' Try again')[0]}")
-        state.recorder.reachability(() if state.is_ready else error.problems)
+        self._report_role(False, f"Standing by. {str(error).partition(' Try again')[0]}")
+        self.state.recorder.reachability(() if is_standby else error.problems)
 
-    def _take_role(self, is_leader: bool, message: str) -> None:
-        if self.state.recorder.is_news("role", is_leader):
-            self.state.recorder.say("leader", message, leader=is_leader)
+    def _report_role(self, is_leader: bool, message: str) -> None:
+        if self.state.recorder.has_changed("role", is_leader):
+            self.state.recorder.emit("leader", message, leader=is_leader)

@@ -75,7 +75,7 @@ def test_a_cluster_is_known_by_its_uid_and_a_rename_that_cannot_be_checked_is_he
     real.point(dead=real.kubes["a"].plane)
     assert real.apply().actions == {} and real.record("a", "app-web.on-dead")["phase"] == "Ready"
     real.point(dead=real.kubes["b"].plane, b=real.kubes["a"].plane)
-    assert "has come to lead to the Cluster" in real.apply(code=1).err
+    assert "now points to the Cluster" in real.apply(code=1).err
 
 
 def test_a_cluster_may_be_the_home(fleet):

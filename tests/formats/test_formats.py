@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gitops.assets.publication import load_publications
-from gitops.inventory.cluster_records import decode_cluster_record
+from gitops.inventory.cluster_records import CLUSTER_RECORDS
 from gitops.inventory.overrides import load_overrides
 from gitops.targets.cluster.kubeconfig import find_access
 from gitops.targets.cluster.target import ClusterTarget
@@ -63,7 +63,7 @@ def test_seats_publications_and_pauses_in_a_cluster(sample, kube):
         kube.create(note)
     access = find_access(None, str(kube.plane.kubeconfig))
     with closing(ClusterTarget(access, "notes", 1, 10, threading.Event())) as target:
-        [seat] = map(decode_cluster_record, target.load_notes("sample", "cluster"))
+        [seat] = map(CLUSTER_RECORDS.decode, target.load_notes("sample", "cluster"))
         assert [str(app_ref.key) for app_ref in seat.app_refs] == ["web@eu"] and list(seat.addresses) == ["eu"]
         assert list(load_publications(target, "sample")["docs"].files) == ["index.txt"]
         assert [(pause.app, pause.reason) for pause in load_overrides(target, "sample").pauses] == [("web", "a hotfix")]

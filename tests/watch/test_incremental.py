@@ -5,14 +5,16 @@ import threading
 from contextlib import closing
 
 import gitops
-from gitops.engine import open_cycle
+from gitops.engine.cycle import Cycle
+from gitops.engine.fleet import open_fleet
+from gitops.engine.pipeline import Mode, reconcile
 from gitops.events import silent
 from gitops.model import ObjectId
-from gitops.project.inventory_store import InventoryStore
 from gitops.project.loader import open_project
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
 from gitops.watch.reconciler import Reconciler
+from gitops.watch.state import WatchState
 from tests.support import objects as o
 
 NAMES = "abcdef"
@@ -46,10 +48,11 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
     both.write("bulk.yaml", *(o.secret(f"s{n}", {}) for n in range(30)))
     both.commit()
     both.apply()
-    with open_cycle(open_project(both.path, options), silent, threading.Event()) as cycle:
-        destination, store = cycle.destination, InventoryStore(cycle.destination, False)
+    with open_fleet(open_project(both.path, options), silent, threading.Event()) as fleet:
+        cycle, destination, store = fleet.home, fleet.home.destination, fleet.home.load_store(to_save=True)
+        state = WatchState(str(both.path), cycle.project, destination, None, inbox, EventRecorder(silent))
         with closing(destination.target.follow(Inbox())) as live:
-            reconciler = Reconciler(cycle, cycle.expand(store), store, None, inbox, EventRecorder(silent), live)
+            reconciler = Reconciler(state, cycle, cycle.render(store), store, live)
             reconciler.run(None)
             store.save()
             compared = 0
@@ -65,14 +68,14 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
                 for file in ("one.yaml", "two.yaml"):
                     both.write(file, *(manifest for at, manifest in present.items() if files[at] == file))
                 both.commit()
-                cycle = type(cycle)(open_project(both.path, options), destination, silent, inbox.stop)
-                desired = cycle.expand(store, earlier=reconciler.desired)
-                assert desired.graph.needs == cycle.expand(store).graph.needs
+                cycle = Cycle(open_project(both.path, options), destination, silent, inbox.stop)
+                desired = cycle.render(store, earlier=reconciler.desired)
+                assert desired.graph.needs == cycle.render(store).graph.needs
                 cold = gitops.plan(both.path, options)
 
                 reconciler.accept(cycle, desired)
                 due = reconciler.queue.take(float("inf"))
-                warm = reconciler.plan(due | reconciler.undone.keys())
+                warm = reconcile(cycle, store, reconciler.scoped(due | reconciler.unfinished.keys()), Mode.PLAN).context
                 assert essence(warm.plan) == essence(cold)
                 assert ObjectId("", "Secret", both.name, "s0") not in warm.observed.live
                 reconciler.run(due)

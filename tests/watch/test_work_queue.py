@@ -1,7 +1,7 @@
 import pytest
 
 from gitops.model import ObjectId
-from gitops.watch.work_queue import LONGEST_PAUSE, WorkQueue
+from gitops.watch.work_queue import LONGEST_BACKOFF, WorkQueue
 
 A, B = (ObjectId("", "ConfigMap", "default", name) for name in "ab")
 
@@ -23,12 +23,12 @@ def test_an_object_is_taken_once_at_the_earliest_time_that_was_asked_for():
 
 def test_the_pause_doubles_with_each_failure_up_to_a_limit():
     queue = WorkQueue()
-    for longest in (1, 2, 4, 8, 16, 32, 64, 128, 256, *[LONGEST_PAUSE] * 1100):
+    for longest in (1, 2, 4, 8, 16, 32, 64, 128, 256, *[LONGEST_BACKOFF] * 1100):
         queue.failed(A, 0)
         assert 0.7 * longest <= queue.next_due <= longest
 
 
-@pytest.mark.parametrize("cure", [lambda queue: queue.succeeded(A), lambda queue: queue.start_afresh([])])
+@pytest.mark.parametrize("cure", [lambda queue: queue.succeeded(A), lambda queue: queue.reset_backoff([])])
 def test_a_success_or_a_new_commit_resets_the_pause(cure):
     queue = WorkQueue()
     for _ in range(5):
@@ -51,8 +51,8 @@ def test_drift_that_is_far_apart_is_always_repaired_at_once():
 def test_an_event_waits_for_the_back_off_of_its_own_object_only():
     queue = WorkQueue()
     pause = fight(queue, ["same"] * 6)[-1]
-    queue.sighted(A, 5)
-    queue.sighted(B, 5)
+    queue.changed(A, 5)
+    queue.changed(B, 5)
     assert queue.take(5) == {B}
     assert queue.next_due == 5 + pause
 
@@ -61,5 +61,5 @@ def test_an_event_waits_for_the_back_off_of_its_own_object_only():
 def test_a_commit_ends_the_back_off_of_what_it_changes(changed, is_backing_off):
     queue = WorkQueue()
     fight(queue, ["same"] * 6)
-    queue.start_afresh([changed])
+    queue.reset_backoff([changed])
     assert queue.is_backing_off(A, 5) == is_backing_off

@@ -1,91 +1,135 @@
-"""How an instance is doing: conditions with reasons, and the phase that follows from them."""
+"""Derives the status of an App: its conditions, and the phase that follows from them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId
-from gitops.reconcile.changes import Outcome
+from gitops.reconcile.changes import Change, Outcome
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Condition, Inventory
 from gitops.reconcile.reasons import HoldReason
 
-Phase = Literal["Processing", "Ready", "Error", "Deleting"]
+
+class Phase(StrEnum):
+    """The worst comes first."""
+
+    ERROR = "Error"
+    DELETING = "Deleting"
+    PROCESSING = "Processing"
+    READY = "Ready"
+
+    @property
+    def rank(self) -> int:
+        return list(Phase).index(self)
+
+
 Conditions = tuple[Condition, ...]
-PHASES: tuple[Phase, ...] = ("Processing", "Ready", "Error", "Deleting")
-# What has one of these reasons has not failed. It is still to be done.
-UNFINISHED = ("Preempted", "Stopped", "Settling")
-LATER = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED)
-WORST_PHASE_FIRST: tuple[Phase, ...] = ("Error", "Deleting", "Processing", "Ready")
+INTERRUPTED = ("Preempted", "Stopped", "Settling")  # The change has not failed, and will be tried again.
+WAITING = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED)  # The change waits for another cluster.
+KNOCK_ON = ("Skipped", HoldReason.BLOCKED)  # The change is stuck only because another one is.
 CHILD = "ChildNotReady"
 _LONGEST_MESSAGE = 500
 
 APPLYING = (Condition("Ready", False, "Applying"), Condition("Reconciling", True, "Applying"))
-DELETING = Condition("Deleting", True, "LeftGit")
+_DELETING = Condition("Deleting", True, "LeftGit")
 _READY = (Condition("Ready", True, "Applied"),)
 
 
 class AppStatus(NamedTuple):
-    """How an instance is doing, as far as its groups need to know."""
-
     key: InstanceKey
     groups: tuple[str, ...]
     phase: Phase
     message: str = ""
+    reason: str = ""
 
 
-def conditions_of(undone: Mapping[ObjectId, Outcome], problems: Sequence[Problem] = ()) -> Conditions:
-    """They name the first cause: a skipped or blocked object only follows from another."""
-    causes = [(problem.reason, str(problem)) for problem in problems]
-    ranked = sorted(undone.items(), key=lambda pair: (pair[1].reason in ("Skipped", "Blocked"), pair[0]))
+def conditions_of(
+    instance: Instance,
+    inventory: Inventory,
+    unfinished: Mapping[ObjectId, Outcome],
+    problems: Sequence[Problem],
+    is_applying: bool,
+) -> Conditions:
+    """The conditions to store during or after a run."""
+    causes = [(problem.reason, str(problem)) for problem in (*instance.problems, *problems)]
+    outcomes = {id: outcome for id, outcome in sorted(unfinished.items()) if outcome.reason != HoldReason.PAUSED}
     causes += [
-        (outcome.reason, f"{id}: {outcome.message}")
-        for id, outcome in ranked
-        if outcome.reason not in (*UNFINISHED, HoldReason.PAUSED)
+        (each.reason, f"{id}: {each.message}") for id, each in outcomes.items() if each.reason not in INTERRUPTED
     ]
-    if causes:
-        reason, message = min(causes, key=lambda cause: cause[0] in LATER)
-        return _unready(reason, message, is_passing=reason in LATER)
-    return APPLYING if any(outcome.reason != HoldReason.PAUSED for outcome in undone.values()) else _READY
+    conditions: Conditions = APPLYING if is_applying or outcomes else _READY
+    if causes and not is_applying:
+        conditions = not_ready(*_root_cause(causes))
+    is_deleting = instance.is_removed or (instance.is_empty and inventory.entries and conditions == APPLYING)
+    return (*conditions, _DELETING) if is_deleting else conditions
 
 
-def phase_of(record: Inventory) -> Phase:
-    true = {condition.type for condition in record.conditions if condition.status}
+def not_ready(reason: str, message: str, is_temporary: bool = False) -> Conditions:
+    ready = Condition("Ready", False, reason, message[:_LONGEST_MESSAGE])
+    return (ready, Condition("Reconciling", True, reason)) if is_temporary or reason in WAITING else (ready,)
+
+
+def phase_of(inventory: Inventory) -> Phase:
+    true = {condition.type for condition in inventory.conditions if condition.status}
     if "Deleting" in true:
-        return "Deleting"
-    return "Ready" if "Ready" in true else "Processing" if "Reconciling" in true or not record.conditions else "Error"
+        return Phase.DELETING
+    if "Ready" in true:
+        return Phase.READY
+    return Phase.PROCESSING if "Reconciling" in true or not inventory.conditions else Phase.ERROR
 
 
-def app_status_of(record: Inventory) -> AppStatus:
-    return AppStatus(
-        record.key, record.groups, phase_of(record), next((condition.message for condition in record.conditions), "")
-    )
+def app_status_of(inventory: Inventory) -> AppStatus:
+    """The stored status, which is that of the last run that wrote something."""
+    first = inventory.conditions[0] if inventory.conditions else Condition("Ready", False, "Starting")
+    return AppStatus(inventory.key, inventory.groups, phase_of(inventory), first.message, first.reason)
 
 
-def rolled_up(records: Collection[Inventory], elsewhere: Iterable[AppStatus]) -> dict[InstanceKey, Conditions]:
-    """The conditions of each group that has no trouble of its own: Ready if its children are, and else the worst."""
-    own = {record.key: record for record in records if record.is_stored and record.conditions}
-    calm = {key for key, record in own.items() if record.conditions[0].status or record.conditions[0].reason == CHILD}
-    troubled = [app_status_of(record) for record in own.values() if record.key not in calm]
+def current_status(instance: Instance, inventory: Inventory, changes: Sequence[Change]) -> AppStatus:
+    """Corrects the stored status with a new plan. A group's children are not taken into account."""
+
+    def status(phase: Phase, reason: str = "", message: str = "") -> AppStatus:
+        return AppStatus(instance.key, instance.groups, phase, message, reason)
+
+    if instance.problems:
+        return status(Phase.ERROR, instance.problems[0].reason, str(instance.problems[0]))
+    holds = ((change.id, change.hold) for change in changes if change.hold)
+    causes = [(str(hold.reason), f"{id}: {hold.message}") for id, hold in holds if hold.reason != HoldReason.PAUSED]
+    stored = app_status_of(inventory)
+    stored_cause = [(stored.reason, stored.message)] if stored.message and stored.reason != CHILD else []
+    if instance.is_removed:
+        return status(Phase.DELETING, *[*causes, *stored_cause, ("LeftGit", "it has left Git")][0])
+    if causes:
+        reason, message = _root_cause(causes)
+        return status(Phase.PROCESSING if reason in WAITING else Phase.ERROR, reason, message)
+    if stored.reason == CHILD or (instance.state == "rendered" and all(change.hold for change in changes)):
+        return status(Phase.READY)
+    return status(stored.phase, *(stored_cause[0] if stored_cause else ()))
+
+
+def group_conditions(inventories: Collection[Inventory], remote: Iterable[AppStatus]) -> dict[InstanceKey, Conditions]:
+    """A group with no error of its own is Ready if all its children are. Otherwise it reports its worst child."""
+    stored = {each.key: each for each in inventories if each.is_stored and each.conditions}
+    sound = {key for key, each in stored.items() if each.conditions[0].status or each.conditions[0].reason == CHILD}
+    children = [*(app_status_of(each) for key, each in stored.items() if key not in sound), *remote]
     worst: dict[InstanceKey, AppStatus] = {}
-    for child in sorted(
-        (*troubled, *elsewhere), key=lambda app_status: (WORST_PHASE_FIRST.index(app_status.phase), app_status.key)
-    ):
-        for group in child.groups if child.phase != "Ready" else ():
+    for child in sorted(children, key=lambda status: (status.phase.rank, status.key)):
+        for group in child.groups if child.phase != Phase.READY else ():
             worst.setdefault(InstanceKey(group), child)
             worst.setdefault(InstanceKey(group, child.key.cluster), child)
 
     def conditions(key: InstanceKey) -> Conditions:
-        leaving = (DELETING,) if DELETING in own[key].conditions else ()
+        deleting = (_DELETING,) if _DELETING in stored[key].conditions else ()
         if (child := worst.get(key)) is None:
-            return (*_READY, *leaving)
+            return (*_READY, *deleting)
         message = f"{child.key.title} is {child.phase}" + (f": {child.message}" if child.message else "")
-        return (*_unready(CHILD, message, is_passing=child.phase != "Error"), *leaving)
+        return (*not_ready(CHILD, message, is_temporary=child.phase != Phase.ERROR), *deleting)
 
-    return {key: conditions(key) for key in calm if key in worst or own[key].conditions[0].reason == CHILD}
+    return {key: conditions(key) for key in sound if key in worst or stored[key].conditions[0].reason == CHILD}
 
 
-def _unready(reason: str, message: str, is_passing: bool) -> Conditions:
-    ready = Condition("Ready", False, reason, message[:_LONGEST_MESSAGE])
-    return (ready, Condition("Reconciling", True, reason)) if is_passing else (ready,)
+def _root_cause(causes: Iterable[tuple[str, str]]) -> tuple[str, str]:
+    """The first real failure. Each cause is a reason and a message."""
+    return min(causes, key=lambda cause: (cause[0] in WAITING, cause[0] in KNOCK_ON))

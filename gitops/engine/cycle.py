@@ -1,0 +1,126 @@
+"""One cluster's side of a run: its target, the policy that applies there, and its desired objects."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+
+from gitops.apps.expansion import Expansion
+from gitops.apps.values import Lookup
+from gitops.core.structs import replace
+from gitops.errors import Problem
+from gitops.events import Listener, Remark
+from gitops.project import provenance
+from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
+from gitops.project.delete_hooks import with_delete_hooks
+from gitops.project.destination import Destination
+from gitops.project.instances import desired_of
+from gitops.project.inventory_store import InventoryStore
+from gitops.project.project import Project
+from gitops.reconcile.changes import Policy
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph.builder import Graph
+from gitops.reconcile.instance import left_alone, left_behind
+from gitops.reconcile.plan.observed import Observed
+from gitops.reconcile.plan.planner import missing_dependencies
+from gitops.reconcile.schema.identity import misspelt_since
+from gitops.reconcile.target import Target
+
+
+class Cycle(Struct, frozen=True):
+    project: Project
+    destination: Destination
+    listener: Listener
+    stop: threading.Event
+    destroying: bool = False
+    trigger: str = "apply"  # What the history gives as the cause of this run.
+    is_watching: bool = False
+    cluster_ref: ClusterRef = HOME
+    home: Lookup | None = None  # Reads the home cluster's Secrets and ConfigMaps. None on the home cluster itself.
+    constraints: Callable[[], FleetConstraints] = FleetConstraints
+
+    @property
+    def target(self) -> Target:
+        return self.destination.target
+
+    @property
+    def project_name(self) -> str:
+        return self.destination.project_name
+
+    @property
+    def cluster(self) -> Target | None:
+        return None if self.destination.state_file else self.target
+
+    @property
+    def policy(self) -> Policy:
+        namespace = "" if self.destination.state_file else self.project.record_namespace
+        policy = self.project.policy(self.project_name, namespace, self.destroying, self.cluster_ref)
+        constraints = self.constraints()
+        return replace(policy, waiting=constraints.waiting, pinned=constraints.pinned, elsewhere=constraints.elsewhere)
+
+    def target_for(self, desired: Desired) -> Target:
+        """The target, extended with buckets if the project has or had Assets."""
+        if self.destination.is_snapshot or not any(instance.key.is_asset for instance in desired.instances):
+            return self.target
+        from gitops.project.buckets import publishing
+
+        return publishing(self.project, self.destination, desired, self.home, self.stop)
+
+    def load_store(self, to_save: bool = False) -> InventoryStore:
+        return InventoryStore(self.destination, self.project.options.adopt, to_save)
+
+    def input_problems(self) -> list[Problem]:
+        """The errors in the source that can be found without the target."""
+        return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
+
+    def render(
+        self,
+        store: InventoryStore,
+        is_applying: bool = True,
+        earlier: Desired | None = None,
+        on_expanded: Callable[[Expansion], None] = lambda _: None,
+    ) -> Desired:
+        """Raises InputError with every error in the source. `on_expanded` is called before that."""
+        project, kinds, inventories = self.project, self.target.kinds(), store.inventories.by_instance
+        in_use = (inventory for inventory in inventories.values() if inventory.entries)
+        known = next(in_use, store.root if is_applying else None)
+        origin = provenance.origin_of(project, self.destination.state_file, known)
+        if not is_applying and _is_pull_request(os.environ):
+            fetched_before = {place for inventory in inventories.values() for place in inventory.fetched}
+            project.build.trusted = fetched_before.union(project.build.trusted or ())
+        if self.destroying:
+            instances = [
+                (left_alone if old.entries and self.cluster_ref.leaves_alone(key) else left_behind)(old, origin)
+                for key, old in inventories.items()
+            ]
+            desired = Desired(instances, Graph({}, {}), kinds)
+        else:
+            expansion = project.expansion(kinds, self.cluster, cluster_ref=self.cluster_ref, home=self.home)
+            on_expanded(expansion)
+            desired, problems = desired_of(expansion, kinds, origin, inventories, earlier, self.cluster_ref)
+            desired = self._checked(desired, problems, store)
+        return with_delete_hooks(desired, project, inventories, self.cluster, self.destroying, self.home)
+
+    def _checked(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> Desired:
+        problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
+        # After any other error, a dependency may only seem to be missing because its file did not load.
+        if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
+            live = self.target.summaries({edge.target: "" for _, edge in desired.graph.strays})
+            problems += missing_dependencies(desired, Observed(live))
+        self.project.refuse(problems)
+        located = self.project.located
+        instances = [replace(instance, problems=tuple(located(instance.problems))) for instance in desired.instances]
+        return replace(desired, instances=instances)
+
+
+def _is_pull_request(environment: Mapping[str, str]) -> bool:
+    return environment.get("GITHUB_EVENT_NAME", "").startswith("pull_request") or "CI_MERGE_REQUEST_IID" in environment
+
+
+def count_skipped(skipped: Sequence[str], listener: Listener) -> None:
+    if skipped:
+        files = "1 file that is not a manifest" if len(skipped) == 1 else f"{len(skipped)} files that are not manifests"
+        listener(Remark(f"Skipped {files}: {', '.join(skipped[:3])}{', ...' if len(skipped) > 3 else ''}"))

@@ -1,0 +1,60 @@
+"""`render`: the desired objects of every cluster, without connecting to the clusters."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, nullcontext
+
+from gitops.engine.cycle import count_skipped
+from gitops.engine.only import check_names, placed
+from gitops.errors import Problem
+from gitops.events import Began, Listener
+from gitops.model import Notice, Origin, Resource
+from gitops.project.cluster_ref import ClusterRef
+from gitops.project.destination import flags_name_a_cluster, open_cluster
+from gitops.project.instances import desired_of
+from gitops.project.project import Project
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.reconcile.target import Target
+
+
+def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:
+    """Asks the home cluster for its kinds only if a flag names it, so that rendering needs no credentials."""
+    target = open_cluster(project, threading.Event()) if flags_name_a_cluster(project) else None
+    with closing(target) if target else nullcontext():
+        listener(Began(project.source.description, f"the kinds of {target.description}" if target else "none"))
+        clusters = list(_render_clusters(project, target))
+    project.refuse(problem for _, problems in clusters for problem in problems)
+    check_names(project.only, placed(project))
+    policy = project.policy("")
+    resources: list[Resource] = []
+    warnings: list[Notice] = []
+    failures: list[Problem] = []
+    skipped: set[str] = set()
+    for desired, _ in clusters:
+        chosen = {key for key, instance in desired.by_key.items() if policy.chooses(key.cluster, instance.lineage)}
+        for id, resource in desired.graph.resources.items():
+            if (key := desired.instance_of[id].key) in chosen and not key.is_asset:
+                resources.append(resource._replace(id=id._replace(cluster=key.cluster)))
+        for instance in desired.instances:
+            failures += instance.problems if instance.key in chosen else ()
+            skipped |= instance.skipped_files
+        warnings += desired.warnings
+    project.refuse(problem for problem in failures if problem.reason != "NotExpanded")
+    count_skipped(sorted(skipped), listener)
+    for problem in failures:
+        warnings.append(Notice(problem.reason, f"{problem.message}, so it is left out", None, problem.location))
+    return resources, list(dict.fromkeys(warnings))
+
+
+def _render_clusters(project: Project, target: Target | None) -> Iterator[tuple[Desired, list[Problem]]]:
+    kinds, origin = target.kinds() if target else builtin_kinds(), Origin("", project.namespace)
+    home = project.expansion(kinds, target)
+    yield desired_of(home, kinds, origin)
+    for name in filter(None, project.layout.on_cluster):
+        if not project.only or any(key.cluster in ("", name) for key in project.only):
+            cluster = ClusterRef(is_home=False, names=(name,))
+            expansion = project.expansion(builtin_kinds(), cluster_ref=cluster, home=home.lookup)
+            yield desired_of(expansion, builtin_kinds(), origin, cluster_ref=cluster)

@@ -1,0 +1,176 @@
+"""Runs the pipeline once on one cluster: loads the inventory, renders the source, takes the lock and saves."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from gitops.core.structs import replace
+from gitops.engine.cycle import Cycle, count_skipped
+from gitops.engine.pipeline import Mode, PlanFilter, Prefetched, Reconciled, must_write, reconcile, update_status
+from gitops.errors import GitopsError, Problem, TargetError
+from gitops.events import Remark
+from gitops.inventory.overrides import replace_pin
+from gitops.inventory.updates import PlanContext
+from gitops.model import ASSET, NAMESPACE, InstanceKey, Notice, ObjectId
+from gitops.project import provenance
+from gitops.project.inventory_store import InventoryStore
+from gitops.reconcile.changes import Outcome, Result
+from gitops.reconcile.plan.planner import missing_dependencies
+from gitops.reconcile.reasons import HoldReason
+
+NO_MANIFESTS = "The source has no manifests."
+_PREFETCH_FROM = 200  # Objects.
+
+
+class _OutdatedPlan(Exception):
+    """The target may have changed between planning and taking the lock."""
+
+
+class Prefetch(threading.Thread):
+    """Lists the inventory's objects while the source is still being parsed.
+
+    Only a diff does this. An apply should read the cluster as late as it can.
+    """
+
+    def __init__(self, cycle: Cycle) -> None:
+        super().__init__(daemon=True)
+        self._cycle, self._has_store = cycle, threading.Event()
+        self._store: InventoryStore | None = None
+        self._live: Prefetched = {}
+        self._error: GitopsError | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._cycle.target.kinds()
+            self._store = self._cycle.load_store()
+            entries = self._store.inventories.entries
+            self._has_store.set()
+            wanted = {id: entry.api_version for id, (_, entry) in entries.items() if id.group_kind != ASSET}
+            self._live = self._cycle.target.summaries(wanted) if len(wanted) >= _PREFETCH_FROM else {}
+        except GitopsError as error:
+            self._error = error
+        finally:
+            self._has_store.set()
+
+    def store(self) -> InventoryStore:
+        self._has_store.wait()
+        if self._error and not self._store:
+            raise self._error
+        return self._store or self._cycle.load_store()
+
+    def live(self) -> Prefetched:
+        self.join()
+        if self._error:
+            raise self._error
+        return self._live
+
+
+def diff(cycle: Cycle, prefetch: Prefetch | None = None) -> PlanContext:
+    store = _load_store(cycle, prefetch)
+    desired = cycle.render(store, is_applying=False)
+    check, live = partial(_checked, cycle, store, Mode.DIFF), prefetch.live() if prefetch else None
+    context = reconcile(cycle, store, desired, Mode.DIFF, plan_filter=check, prefetched=live).context
+    if refusal := provenance.older_commit(cycle.project, context):
+        context = context.with_warnings([Notice(refusal.reason, str(refusal))])
+    return replace(context, plan=replace(context.plan, warnings=cycle.project.located(context.plan.warnings)))
+
+
+def apply(
+    cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[InventoryStore], None] = lambda _: None
+) -> Reconciled:
+    """Taking the lock is itself a write, so a run that has nothing to do does not take it."""
+    lock, is_locked = cycle.target.lock(cycle.project_name), False
+
+    def lock_if_needed(store: InventoryStore, is_retry: bool, context: PlanContext) -> PlanContext:
+        context = plan_filter(_checked(cycle, store, Mode.APPLY, context, is_quiet=is_retry))
+        # Taking the lock creates its namespace, which the plan may have assumed to be absent.
+        creates_namespace = context.observed.is_absent(ObjectId(*NAMESPACE, "", context.policy.record_namespace))
+        needs_lock = not (is_locked or is_retry) and must_write(cycle, context)
+        if needs_lock and (lock.acquire() or creates_namespace or store.is_outdated()):
+            raise _OutdatedPlan
+        return context
+
+    def attempt(is_retry: bool) -> tuple[InventoryStore, Reconciled]:
+        store = _load_store(cycle, refresh_kinds=is_retry)
+        check = partial(lock_if_needed, store, is_retry)
+        return store, reconcile(cycle, store, cycle.render(store), Mode.APPLY, plan_filter=check)
+
+    try:
+        if is_locked := not cycle.input_problems() and lock.is_held():
+            cycle.listener(Remark("Another run has the lock. Waiting to see whether it is alive."))
+            lock.acquire()
+        try:
+            store, (context, result) = attempt(is_retry=False)
+        except _OutdatedPlan:
+            store, (context, result) = attempt(is_retry=True)
+        _update_status(cycle, store, context, result)
+        if must_write(cycle, context):
+            result = _save(cycle, store, result)
+            if pin := store.overrides.pin:
+                replace_pin(cycle.target, cycle.project_name, pin, None)
+        elif not result.plan.changes:
+            store.register()
+        on_saved(store)
+        return Reconciled(context, replace(result, errors=[*context.plan.failures, *result.errors]))
+    finally:
+        lock.release()
+
+
+def _load_store(cycle: Cycle, prefetch: Prefetch | None = None, refresh_kinds: bool = False) -> InventoryStore:
+    """If the target is unreachable and the source has errors too, the source's errors are reported."""
+    try:
+        cycle.target.kinds(afresh=refresh_kinds)
+        return prefetch.store() if prefetch else cycle.load_store(to_save=True)
+    except TargetError:
+        cycle.project.refuse(cycle.input_problems())
+        raise
+
+
+def _checked(
+    cycle: Cycle, store: InventoryStore, mode: Mode, context: PlanContext, is_quiet: bool = False
+) -> PlanContext:
+    """Refuses a plan with a missing dependency or from an older commit, and adds warnings for pauses and a pin."""
+    if not cycle.destroying:
+        cycle.project.refuse(missing_dependencies(context.desired, context.observed))
+        if not is_quiet and cycle.cluster_ref.is_home:
+            count_skipped(context.plan.skipped_files, cycle.listener)
+            if context.desired.by_key[InstanceKey()].is_empty:
+                cycle.listener(Remark(NO_MANIFESTS))
+    if mode is Mode.APPLY and (refusal := provenance.older_commit(cycle.project, context)):
+        raise refusal
+    notices = [
+        Notice(HoldReason.PAUSED, f"{'it' if pause.id else pause.title} is {pause}", pause.id)
+        for pause in store.overrides.active
+    ]
+    if store.overrides.pin and mode is Mode.DIFF:
+        notices.append(Notice("Pinned", str(store.overrides.pin)))
+    return replace(context, plan=replace(context.plan, warnings=[*notices, *context.plan.warnings]))
+
+
+def _update_status(cycle: Cycle, store: InventoryStore, context: PlanContext, result: Result) -> None:
+    unfinished = {
+        key: {change.id: outcome for change in changes if (outcome := result.outcomes[change.id]).result != "done"}
+        for key, changes in context.changes_of.items()
+    }
+    errors: dict[InstanceKey, list[Problem]] = {}
+    for error in result.errors:
+        if error.id and (instance := context.desired.instance_of.get(error.id)):
+            errors.setdefault(instance.key, []).append(error)
+    commit, changed = cycle.project.source.commit, {InstanceKey(), *context.changes_of}
+    update_status(cycle, store, context.desired, unfinished, lambda key: errors.get(key, ()), commit, changed)
+
+
+def _save(cycle: Cycle, store: InventoryStore, result: Result) -> Result:
+    try:
+        store.save()
+    except TargetError as error:
+        known = {problem.message for problem in result.errors}
+        errors = [*result.errors, *(problem for problem in error.problems if problem.message not in known)]
+        # A state file's objects are written together with its inventory, so they are lost too.
+        done = [id for id, outcome in result.outcomes.items() if outcome.result == "done"]
+        lost = dict.fromkeys(done if cycle.destination.state_file else (), Outcome("failed", str(error), error.reason))
+        return Result(result.plan, {**result.outcomes, **lost}, errors)
+    return result

@@ -1,0 +1,185 @@
+"""The pipeline that every command runs on each cluster: observe, plan, apply and record.
+
+Commands differ only in what they pass to `reconcile`:
+
+- The scope. `watch` narrows `Desired.scope` to the objects that are due. The others plan every object.
+- The target. `diff --base` passes an in-memory target that holds the base commit.
+- The mode, which says at which stage to stop.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gitops.core.structs import replace
+from gitops.engine.cycle import Cycle
+from gitops.errors import Problem
+from gitops.inventory.history import history_entry
+from gitops.inventory.overrides import load_overrides, now
+from gitops.inventory.updates import PlanContext
+from gitops.model import InstanceKey, ObjectId
+from gitops.project import provenance
+from gitops.project.inventory_store import InventoryStore
+from gitops.reconcile.changes import Hold, Outcome, Policy, Result
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.health.app_status import APPLYING, Conditions, conditions_of
+from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.plan.config_hash import with_stamps
+from gitops.reconcile.plan.observation import observe
+from gitops.reconcile.plan.planner import plan
+from gitops.reconcile.target import Unreadable
+
+_PAUSE_CHECK_INTERVAL = 1.0
+
+# Gets the plan before anything is written. It may remove or adjust changes, or raise to end the run.
+PlanFilter = Callable[[PlanContext], PlanContext]
+Prefetched = Mapping[ObjectId, ObjectMeta | Unreadable | None]
+
+
+class Mode(Enum):
+    PLAN = auto()  # Stop after the plan.
+    DIFF = auto()  # Also dry-run the creates, and warn of what the plan will break.
+    APPLY = auto()
+
+
+class Preemption(NamedTuple):
+    """Lets a watcher interrupt health waits for more urgent work, and resume them later with the same deadline."""
+
+    urgent: threading.Event
+    waiting_since: dict[ObjectId, float]
+
+
+class Reconciled(NamedTuple):
+    context: PlanContext
+    result: Result  # Has no outcomes unless the mode is APPLY.
+
+
+def unfiltered(context: PlanContext) -> PlanContext:
+    return context
+
+
+def reconcile(
+    cycle: Cycle,
+    store: InventoryStore,
+    desired: Desired,
+    mode: Mode,
+    *,
+    policy: Policy | None = None,
+    plan_filter: PlanFilter = unfiltered,
+    preemption: Preemption | None = None,
+    prefetched: Prefetched | None = None,
+) -> Reconciled:
+    """To apply, the caller must hold the lock by the time `plan_filter` returns, and must save `store` afterwards."""
+    policy = policy or cycle.policy
+    context = _plan(cycle, store, desired, policy, mode, prefetched or {})
+    # Someone who has just paused an object may edit it at once, so the pauses are read again before any write.
+    if mode is Mode.APPLY and context.has_writes and store.reload_overrides():
+        context = _plan(cycle, store, desired, policy, mode, {})
+    context = plan_filter(context)
+    if mode is Mode.APPLY:
+        return Reconciled(context, _apply(cycle, store, context, preemption))
+    if mode is Mode.DIFF and context.plan.changes:
+        from gitops.reconcile.impact.assess import assess
+
+        context = context.with_warnings(assess(cycle.target, context.desired, context.observed, context.plan))
+    return Reconciled(context, Result(context.plan, {}, []))
+
+
+def must_write(cycle: Cycle, context: PlanContext) -> bool:
+    """Whether an object or an inventory has to be written."""
+    if context.has_writes or not context.is_inventory_current:
+        return True
+    identities = cycle.target.identities() if context.policy.adopt else {}
+    inventories = context.records.by_instance.values()
+    return any(provenance.is_other_cluster(inventory, identities) for inventory in inventories)
+
+
+def update_status(
+    cycle: Cycle,
+    store: InventoryStore,
+    desired: Desired,
+    unfinished: Mapping[InstanceKey, Mapping[ObjectId, Outcome]],
+    problems: Callable[[InstanceKey], Sequence[Problem]],
+    commit: str,
+    changed: Collection[InstanceKey],
+    applying: Collection[InstanceKey] = (),
+) -> Collection[InstanceKey]:
+    """Sets the conditions of the instances that this run is responsible for, and returns their keys."""
+    policy, conditions = cycle.policy, dict[InstanceKey, Conditions]()
+    for instance in desired.instances:
+        key, inventory = instance.key, store.inventories.by_instance[instance.key]
+        is_ours = instance.state != "suspended" and policy.chooses(key.cluster, instance.lineage)
+        if cycle.is_watching and not key.app:
+            # A watcher reports errors in the source on the home cluster's root inventory, even under --only.
+            is_ours = cycle.cluster_ref.is_home
+        if is_ours and (inventory.is_stored or not instance.is_removed):
+            is_applying = key in applying or (bool(applying) and not key.app)
+            conditions[key] = conditions_of(instance, inventory, unfinished.get(key, {}), problems(key), is_applying)
+    store.set_conditions(conditions, commit, changed, cycle.constraints().statuses)
+    return conditions.keys()
+
+
+def _plan(
+    cycle: Cycle, store: InventoryStore, desired: Desired, policy: Policy, mode: Mode, prefetched: Prefetched
+) -> PlanContext:
+    store.ensure(instance.key for instance in desired.instances)
+    policy = replace(policy, paused=store.overrides.holds(policy.project, cycle.cluster_ref.name))
+    if not cycle.destination.is_snapshot:
+        desired = with_stamps(desired, cycle.target, store.root.salt, policy)
+    check_creates = mode is Mode.DIFF and not cycle.destination.is_snapshot
+    observed = observe(cycle.target_for(desired), desired, store.inventories, policy, check_creates, prefetched)
+    return PlanContext(desired, store.inventories, observed, plan(desired, store.inventories, observed, policy), policy)
+
+
+def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption: Preemption | None) -> Result:
+    """Adds new objects to the inventory before it creates them, so that a crash cannot lose track of one."""
+    from gitops.reconcile.apply.executor import execute
+    from gitops.reconcile.apply.scheduler import ApplyOptions
+    from gitops.reconcile.impact.assess import broken_by_deletes
+
+    project, desired, is_writing = cycle.project, context.desired, must_write(cycle, context)
+    # An old checkout that only repairs the inventory must not be recorded as the newest commit.
+    if is_writing and context.plan.changes:
+        store.set_revision(project.source)
+    if is_writing and (extended := context.inventories_before()):
+        store.put_entries(extended)
+        keys = [inventory.key for inventory in extended]
+        store.set_conditions(dict.fromkeys(keys, APPLYING), project.source.commit, keys, cycle.constraints().statuses)
+        store.save()
+
+    warned = context.with_warnings(project.located(broken_by_deletes(desired, context.observed, context.plan)))
+    options, (urgent, waiting_since) = project.options, preemption or (None, {})
+    held = _pause_checker(cycle, context)
+    settings = ApplyOptions(options.jobs, options.timeout, options.wait, cycle.stop, urgent, waiting_since, held)
+    target = cycle.target_for(desired)
+    result = execute(target, desired, context.observed, warned.plan, context.policy, settings, cycle.listener)
+
+    if is_writing:
+        store.put_entries(context.inventories_after(result))
+        writes = (change for change in context.plan.changes if not change.hold)
+        is_repair = cycle.is_watching and all(map(context.is_drift, writes))
+        trigger = "destroy" if cycle.destroying else "repair" if is_repair else cycle.trigger
+        store.add_history(history_entry(result, f"{project.token}.{trigger}", trigger, project.source.commit, now()))
+    return result
+
+
+def _pause_checker(cycle: Cycle, context: PlanContext) -> Callable[[ObjectId], Hold | None]:
+    """A run may last minutes, so the pauses are read about once a second. No write begins during that read."""
+    mutex, policy, due = threading.Lock(), context.policy, time.monotonic() + _PAUSE_CHECK_INTERVAL
+    instances = {change.id: context.desired.by_key[change.instance] for change in context.plan.changes}
+
+    def hold_of(id: ObjectId) -> Hold | None:
+        nonlocal policy, due
+        if time.monotonic() >= due:
+            with mutex:
+                if (began := time.monotonic()) >= due:
+                    overrides = load_overrides(cycle.target, policy.project)
+                    policy = replace(policy, paused=overrides.holds(policy.project, cycle.cluster_ref.name))
+                    due = max(began + _PAUSE_CHECK_INTERVAL, time.monotonic() + _PAUSE_CHECK_INTERVAL / 2)
+        return policy.pause_of(id, instances[id].lineage) if policy.paused and id in instances else None
+
+    return hold_of

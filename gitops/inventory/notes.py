@@ -1,0 +1,39 @@
+"""Notes: the JSON documents that a project stores on a target beside its inventories. Writing one needs no lock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from gitops.reconcile.inventory import decode_stored
+from gitops.reconcile.target import Target
+
+T = TypeVar("T")
+
+
+class Notes(Generic[T]):
+    """Reads and writes the notes of one type."""
+
+    def __init__(self, role: str, type: type[T], format: int, title: str) -> None:
+        """`role` is part of the stored name. `format` is the newest that can be read. `title` is for errors."""
+        self._role, self._type, self._format, self._title = role, type, format, title
+
+    def decode(self, data: bytes) -> T:
+        return decode_stored(data, self._type, self._format, self._title)
+
+    def load(self, target: Target, project: str) -> list[T]:
+        return list(map(self.decode, target.load_notes(project, self._role)))
+
+    def save(self, target: Target, project: str, name: str, note: T | None) -> None:
+        """None deletes the note."""
+        target.revise_note(project, self._role, name, lambda _: _encode(note))
+
+    def update(self, target: Target, project: str, name: str, edit: Callable[[T | None], T | None]) -> None:
+        """Uses compare-and-swap, so `edit` may be called more than once."""
+        target.revise_note(project, self._role, name, lambda data: _encode(edit(self.decode(data) if data else None)))
+
+
+def _encode(note: object) -> bytes | None:
+    return None if note is None else msgspec.json.encode(note)
