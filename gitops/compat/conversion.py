@@ -1,19 +1,19 @@
-"""`gitops init --from`: the Apps and Clusters that deploy what a repository's Flux or Argo CD objects do."""
+"""`gitops init --from`: converts a repository's Flux or Argo CD objects into Apps and Clusters."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-from msgspec import Struct
+from typing import Any, NamedTuple
 
 from gitops.compat.deploy_tree import TOP, DeployTree
-from gitops.compat.everything import cluster_names
 from gitops.compat.nodes import Node
-from gitops.compat.objects import DEPLOYERS, RESOURCE_SET, is_source, kind_of, label_of
+from gitops.compat.objects import DEPLOYERS, RESOURCE_SET, compact, dns_label, is_source, kind_of
+from gitops.compat.paths import with_parents
+from gitops.compat.rendering import cluster_names
 from gitops.compat.roots import RootKind
 from gitops.core import marks
+from gitops.core.fieldpath import with_leaves
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, ObjectId, encode
 from gitops.sources.composed import ComposedTree
 from gitops.sources.scan import Scan
@@ -22,63 +22,59 @@ from gitops.sources.tree import is_within, relative
 _LABEL = "cluster"
 
 
-class Conversion(Struct):
-    declared: list[Manifest] = []
-    exclude: list[str] = []
-    lost: list[str] = []
+class Conversion(NamedTuple):
+    declared: list[Manifest]
+    exclude: list[str]
+    lost: list[str]
 
 
 def convert(trees: list[DeployTree], scan: Scan) -> Conversion:
-    names, result = cluster_names(trees), Conversion()
+    names, lost = cluster_names(trees), list[str]()
     apps: dict[tuple[str, bytes], tuple[dict[str, Any], list[str]]] = {}
     for tree in trees:
-        result.lost += (tree.redact(line) for node in tree.nodes.values() for line in _losses(node))
+        for node in tree.nodes.values():
+            subject = "".join(f"{text}: " for text in (node.document.location, node.id) if text)
+            lost += (tree.redact(subject + line) for line in _losses(node))
         for name, spec, destination in _apps(tree):
+            spec = with_leaves(spec, (), _escape_variables)
             apps.setdefault((name, encode(spec)), (spec, []))[1].append(names[tree.root.name, destination])
-    clusters = sorted({name for _, where in apps.values() for name in where if name})
-    result.declared += [_declared("Cluster", name, {"context": name}, {"labels": {_LABEL: name}}) for name in clusters]
-    for (name, _), (spec, where) in apps.items():
-        result.declared += [_declared("App", name, spec)] if "" in where else []
-        if named := sorted(filter(None, where)):
+    clusters = sorted({name for _, targets in apps.values() for name in targets if name})
+    declared = [_manifest("Cluster", {"name": name, "labels": {_LABEL: name}}, {"context": name}) for name in clusters]
+    for (name, _), (spec, targets) in apps.items():
+        if "" in targets:
+            declared.append(_manifest("App", {"name": name}, spec))
+        if named := sorted(filter(None, targets)):
             selector = {"matchExpressions": [{"key": _LABEL, "operator": "In", "values": named}]}
-            result.declared.append(_declared("App", name, {**spec, "clusters": selector}))
-    result.exclude = _unclaimed(scan, [spec for spec, _ in apps.values()])
-    result.lost = list(dict.fromkeys(result.lost))
-    return result
+            declared.append(_manifest("App", {"name": name}, {**spec, "clusters": selector}))
+    return Conversion(declared, _unclaimed(scan, [spec for spec, _ in apps.values()]), list(dict.fromkeys(lost)))
 
 
 def _apps(tree: DeployTree) -> Iterator[tuple[str, dict[str, Any], str]]:
-    """Each with its destination. One that deployed nothing but deployers is of no further use."""
-    carried = {
+    """Each App's name, spec and destination. A node that deploys only deployers and sources needs no App."""
+    converted = {
         key: (node.id, spec)
         for key, node in tree.nodes.items()
-        if key != TOP
-        and node.id
-        and (spec := _spec(node))
-        and (not node.part or not all(map(_is_machinery, node.documents)))
+        if key != TOP and node.id and (spec := _spec(node)) and (not node.rendered or _payload(node))
     }
     names: dict[InstanceKey, str] = {}
-    for key, (id, _) in carried.items():
-        choices = (id.name, f"{id.namespace}-{id.name}", *(f"{id.name[:50]}-{n}" for n in range(2, len(carried) + 3)))
-        names[key] = next(name for name in map(label_of, choices) if name not in names.values())
-    if not all(map(_is_machinery, tree.top.documents)):
+    for key, (id, _) in converted.items():
+        numbered = (f"{id.name[:50]}-{number}" for number in range(2, len(converted) + 3))
+        choices = map(dns_label, (id.name, f"{id.namespace}-{id.name}", *numbered))
+        names[key] = next(name for name in choices if name not in names.values())
+    if _payload(tree.nodes[TOP]):
         name = next(name for name in ("base", "cluster-base", f"base-{len(names)}") if name not in names.values())
-        yield name, _escaped(_top(tree) | _omitting(tree.top.documents)), ""
-    above = {key: {node.id for node in tree.lineage(key)} for key in carried}
-    for key, (id, spec) in carried.items():
-        # What waited for a Kustomization waited for the HelmReleases in it too, as far as that was asked to wait.
-        after = {other for node in tree.lineage(key) for other in node.translation.after}
-        needs = [
-            names[other]
-            for other in carried
-            if other.cluster == key.cluster and id not in above[other] and above[other] & after
-        ]
-        order = {"dependsOn": needs} if needs else {}
-        yield names[key], _escaped({**spec, **order, **_omitting(tree.nodes[key].documents)}), key.cluster
+        yield name, _top_spec(tree) | _omit(tree.nodes[TOP]), ""
+    above = {key: {node.id for node in tree.lineage(key)} for key in converted}
+    for key, (id, spec) in converted.items():
+        # A dependency on a Kustomization becomes a dependency on every App below it, such as its HelmReleases.
+        dependencies = {other for node in tree.lineage(key) for other in node.translation.depends_on}
+        others = (other for other in converted if other.cluster == key.cluster and id not in above[other])
+        order = compact({"dependsOn": [names[other] for other in others if above[other] & dependencies]})
+        yield names[key], spec | order | _omit(tree.nodes[key]), key.cluster
 
 
 def _spec(node: Node) -> dict[str, Any]:
-    """Empty if no App can stand for it. A generated artifact is replaced by the folder that it is copied from."""
+    """Empty if no App can replace the node. A generated artifact is replaced by the folder that it is copied from."""
     spec, artifact = node.translation.spec, node.translation.artifact
     if marks.annotation(node.document.manifest, marks.HIDDEN):
         return {}
@@ -94,75 +90,68 @@ def _spec(node: Node) -> dict[str, Any]:
         for path in node.context.build.own_paths(tree, [name])
     }
     is_one_folder = len(origins) == 1 and None not in origins
-    return {**spec, "source": {"path": node.context.repository.from_root(origins.pop())}} if is_one_folder else {}
+    return {**spec, "source": {"path": node.context.repository.name_of(origins.pop())}} if is_one_folder else {}
 
 
-def _top(tree: DeployTree) -> dict[str, Any]:
+def _top_spec(tree: DeployTree) -> dict[str, Any]:
     if tree.root.kind is not RootKind.FILES:
-        return tree.top.translation.spec
-    files = sorted({document.location.file for document in tree.top.documents if not _is_machinery(document)})
-    if not files[1:]:
+        return tree.nodes[TOP].translation.spec
+    files = sorted({document.location.file for document in _payload(tree.nodes[TOP])})
+    if len(files) == 1:
         return {"source": {"path": files[0]}}
     folder = posixpath.commonpath(list(map(posixpath.dirname, files)))
     names = ",".join(relative(file, folder) for file in files)
     return {"source": {"path": folder or "."}, "directory": {"recurse": True, "include": f"{{{names}}}"}}
 
 
-def _is_machinery(document: Document) -> bool:
-    return kind_of(document.manifest) in DEPLOYERS or is_source(kind_of(document.manifest))
+def _is_tool_object(manifest: Manifest) -> bool:
+    return kind_of(manifest) in DEPLOYERS or is_source(kind_of(manifest))
 
 
-def _omitting(documents: Sequence[Document]) -> dict[str, Any]:
-    ids = (ObjectId.of(document.manifest) for document in documents if _is_machinery(document))
-    return {"omit": kinds} if (kinds := sorted({f"{id.kind}.{id.group}/*" for id in ids})) else {}
+def _payload(node: Node) -> list[Document]:
+    """The node's objects, except those of Flux and Argo CD."""
+    return [document for document in node.documents if not _is_tool_object(document.manifest)]
+
+
+def _omit(node: Node) -> dict[str, Any]:
+    ids = (ObjectId.of(manifest) for manifest, _ in node.documents if _is_tool_object(manifest))
+    return compact({"omit": sorted({f"{id.kind}.{id.group}/*" for id in ids})})
 
 
 def _losses(node: Node) -> Iterator[str]:
-    lead = "".join(f"{part}: " for part in (node.document.location, node.id) if part)
     translation = node.translation
     if node.problem and not _spec(node):
-        yield f"{lead}not carried, as {node.problem}"
-    elif node.id and node.id.group_kind == RESOURCE_SET and not all(map(_is_machinery, node.documents)):
-        yield f"{lead}only the Kustomizations and HelmReleases that it makes are carried"
+        yield f"not converted, because {node.problem}"
+    elif node.kind == RESOURCE_SET and _payload(node):
+        yield "only the Kustomizations and HelmReleases that it generates are converted"
     elif translation.spec and not _spec(node):
-        yield f"{lead}not carried, as it holds secret values or its artifact is no single folder"
+        yield "not converted, because it contains secret values or its artifact is not a copy of one folder"
     elif translation.spec:
-        lost = [
-            *translation.lost,
-            *translation.unsupported,
-            *(["the rules that make its artifact"] if translation.artifact else []),
-        ]
-        yield from [f"{lead}carried, but could not be rendered here: {node.problem}"] if node.problem else []
-        yield from [f"{lead}carried without {', '.join(lost)}"] if lost else []
-        yield from (
-            [f"{lead}what it deploys was rendered without {', '.join(map(str, node.missing))}"] if node.missing else []
-        )
+        if node.problem:
+            yield f"converted, but could not be rendered here: {node.problem}"
+        artifact_rules = ["the rules that build its artifact"] if translation.artifact else []
+        if lost := translation.lost + translation.unsupported + artifact_rules:
+            yield f"converted without {', '.join(lost)}"
+        if node.missing:
+            yield f"what it deploys was rendered without {', '.join(map(str, node.missing))}"
 
 
-def _escaped(value: Any) -> Any:
-    if isinstance(value, dict | list):
-        return (
-            {key: _escaped(part) for key, part in value.items()}
-            if isinstance(value, dict)
-            else list(map(_escaped, value))
-        )
+def _escape_variables(value: object) -> object:
     return value.replace("${cluster.", "$${cluster.") if isinstance(value, str) else value
 
 
-def _declared(kind: str, name: str, spec: dict[str, Any], meta: dict[str, Any] | None = None) -> Manifest:
-    return {"apiVersion": OUR_API_VERSION, "kind": kind, "metadata": {"name": name, **(meta or {})}, "spec": spec}
+def _manifest(kind: str, metadata: dict[str, Any], spec: dict[str, Any]) -> Manifest:
+    return {"apiVersion": OUR_API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def _unclaimed(scan: Scan, specs: Sequence[dict[str, Any]]) -> list[str]:
-    """All that a scan would find and no App has, by the highest folder that holds no App's source."""
+    """`exclude` patterns for the files that no App claims. Each names the highest folder without an App's source."""
     folders = {spec["source"]["path"] for spec in specs if "path" in spec["source"]}
-    names = {
-        *(document.location.file for document in scan.documents),
-        *(problem.location.file for problem in scan.problems if problem.location),
-        *(unit.name for unit in scan.units),
-    }
+    locations = [document.location for document in scan.documents] + [problem.location for problem in scan.problems]
+    names = {location.file for location in locations if location} | {build.name for build in scan.units}
     patterns = set()
-    for name in (name for name in names if not any(is_within(name, folder) for folder in folders - {"."})):
-        above = ("/".join(name.split("/")[:depth]) for depth in range(1, name.count("/") + 2))
-        patterns.add("/" + next(path for path in above if not any(is_within(folder, path) for folder in folders)))
+    for name in names:
+        if not any(is_within(name, folder) for folder in folders - {"."}):
+            free = (path for path in with_parents(name) if not any(is_within(folder, path) for folder in folders))
+            patterns.add(f"/{next(free)}")
     return sorted(patterns)

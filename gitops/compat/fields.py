@@ -1,18 +1,18 @@
-"""Every field of the objects of Flux and Argo CD, by what a review does with it. docs/flux-and-argo.md lists the same.
+"""How a review treats each field of Flux and Argo CD. A change to an unlisted field raises `NotExpanded`.
 
-A field that is not listed raises `NotExpanded` when it changes.
+docs/flux-and-argo-fields.md has the same table.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gitops.model import Manifest, mappings
 
 
 class Fields(NamedTuple):
-    """Paths below `spec`, separated by spaces. A path stands for all below it that is not listed itself."""
+    """Paths below `spec`, separated by spaces. A path covers every field below it that is not listed itself."""
 
     honoured: str
     irrelevant: str
@@ -60,6 +60,7 @@ FIELDS = {
         "goTemplateOptions strategy preservedFields applyNestedSelectors ignoreApplicationDifferences",
     ),
 }
+_LISTED = {kind: " ".join(fields).split() for kind, fields in FIELDS.items()}
 
 
 def unsupported_fields(manifest: Manifest) -> list[str]:
@@ -67,24 +68,25 @@ def unsupported_fields(manifest: Manifest) -> list[str]:
     return [f"spec.{path}" for path, value in _listed_values(manifest) if path in unsupported and value]
 
 
-def unknown_fields(manifest: Manifest) -> list[tuple[str, Any]]:
-    known = " ".join(FIELDS[manifest["kind"]]).split()
+def unknown_fields(manifests: Iterable[Manifest]) -> list[tuple[str, Any]]:
+    """The paths and values of the fields that the table does not list. Objects of other kinds are skipped."""
     return [
         (f"spec.{path}", value)
+        for manifest in manifests
+        if manifest.get("kind") in FIELDS
         for path, value in _listed_values(manifest)
-        if value and not any(f"{path}.".startswith(f"{listed}.") for listed in known)
+        if value and not any(f"{path}.".startswith(f"{listed}.") for listed in _LISTED[manifest["kind"]])
     ]
 
 
 def _listed_values(manifest: Manifest) -> Iterator[tuple[str, Any]]:
     """Each field of `spec`, down to the depth at which the table lists it."""
-    known = " ".join(FIELDS[manifest["kind"]]).split()
     pending = [("", manifest.get("spec"))]
-    for prefix, holder in pending:
-        for key, value in holder.items() if isinstance(holder, dict) else ():
+    for prefix, mapping in pending:
+        for key, value in mapping.items() if isinstance(mapping, dict) else ():
             if (path := f"{prefix}{key}") == "sources" and manifest["kind"] == "Application":
                 pending += [("source.", source) for source in mappings(value)]
-            elif any(listed.startswith(f"{path}.") for listed in known):
+            elif any(listed.startswith(f"{path}.") for listed in _LISTED[manifest["kind"]]):
                 pending.append((f"{path}.", value))
             else:
                 yield path, value

@@ -1,4 +1,4 @@
-"""The Go templates of ApplicationSets and ResourceSets. Helm runs them, as it has the same Sprig functions."""
+"""Runs the Go templates of ApplicationSets and ResourceSets. It uses Helm, which has the same Sprig functions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gitops.compat.objects import Unfollowable
+from gitops.compat.objects import NotExpandedError
 from gitops.model import encode
 from gitops.render.helm_template import run_template
 from gitops.sources.build_context import Memo
@@ -49,18 +49,18 @@ filled: {{ toJson $all | b64enc }}
 
 
 def run_templates(texts: Sequence[str], sets: Sequence[Mapping[str, Any]], memo: Memo) -> list[list[str]]:
-    """For each set of data, the result of each template."""
+    """Returns the output of each template, for each set of data."""
     values = encode({"texts": texts, "sets": sets})
     return memo.once(("Go templates", values), lambda: _run(values)) if texts and sets else [[] for _ in sets]
 
 
 def with_functions(action: str, functions: Mapping[str, str]) -> str:
-    """Rewrites the calls in the inside of one action: `f a b` becomes `list a b | include "NAME"`."""
-    parts: list[str] = []
+    """Rewrites the function calls in one template action: `f a b` becomes `list a b | include "NAME"`."""
+    tokens: list[str] = []
     calls = [""]  # For each open parenthesis, the template that its current command has to be piped into.
     for token in _TOKEN.findall(action):
         if token in ("|", ")") and calls[-1]:
-            parts.append(f' | include "{calls[-1]}" ')
+            tokens.append(f' | include "{calls[-1]}" ')
             calls[-1] = ""
         if token == "(":
             calls.append("")
@@ -68,8 +68,8 @@ def with_functions(action: str, functions: Mapping[str, str]) -> str:
             calls.pop()
         elif token in functions:
             token, calls[-1] = "list", functions[token]
-        parts.append(token)
-    return "".join(parts) + (f' | include "{calls[-1]}"' if calls[-1] else "")
+        tokens.append(token)
+    return "".join(tokens) + (f' | include "{calls[-1]}"' if calls[-1] else "")
 
 
 def _run(values: bytes) -> list[list[str]]:
@@ -83,7 +83,7 @@ def _run(values: bytes) -> list[list[str]]:
         found = re.search(rb"^filled: (\S+)", run_template(files, "template", (), is_secret=True), re.MULTILINE)
     except ProgramError as error:
         cause = re.split(r">: |run\.yaml:\d+:\d+\): ", str(error))[-1]
-        raise Unfollowable(f"its template cannot be filled: {cause[-300:]}") from None
+        raise NotExpandedError(f"its template cannot be rendered: {cause[-300:]}") from None
     if found is None:
-        raise Unfollowable("its template cannot be filled")
+        raise NotExpandedError("its template cannot be rendered")
     return list(json.loads(base64.b64decode(found[1])))

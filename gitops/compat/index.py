@@ -1,4 +1,4 @@
-"""One commit's files, with the deployers that are written in them and what each chart or kustomization reads."""
+"""An index of one commit: its files, the deployers in them, and the inputs of each chart and kustomization."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gitops.compat.objects import DEPLOYERS, FLUX_INSTANCE, SOURCES, kind_of
+from gitops.compat.objects import DEPLOYERS, FLUX_INSTANCE, SOURCE_GROUP, kind_of
 from gitops.compat.own_repository import OwnRepository
 from gitops.compat.paths import files_of
 from gitops.errors import SourceError
@@ -27,16 +27,19 @@ from gitops.sources.tree import Tree, is_within, relative
 _KINDS = frozenset(kind for _, kind in DEPLOYERS)
 
 
-def has_deployers(project: Project) -> bool:
+def uses_flux_or_argo(project: Project) -> bool:
+    if project.config.entry_points:
+        return True
     own = project.own
     is_plain = any(manifest["kind"] in _KINDS and kind_of(manifest) in DEPLOYERS for manifest, _ in own.plain.documents)
-    return is_plain or any(project.units.inputs[unit].has_deployers for unit in own.units)
+    return is_plain or any(project.units.inputs[build_root].has_deployers for build_root in own.units)
 
 
 class Index(Struct, frozen=True, dict=True):
     project: Project
     urls_in_use: set[str] = set()  # See `OwnRepository`.
     defers_leaves: bool = False  # See `Node.leaf_inputs`.
+    on_remotes: Callable[[Iterable[str]], None] = lambda _: None  # Gets the remote sources that deployers use.
 
     @property
     def tree(self) -> Tree:
@@ -46,9 +49,12 @@ class Index(Struct, frozen=True, dict=True):
     def files(self) -> dict[str, str]:
         return files_of(self.tree)
 
-    def named(self, name: str) -> list[str]:
-        """The files with this name, in any folder."""
-        return self._by_name.get(name, [])
+    @cached_property
+    def by_basename(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self.files:
+            found.setdefault(posixpath.basename(path), []).append(path)
+        return found
 
     def read(self, path: str) -> bytes:
         with suppress(SourceError):
@@ -56,14 +62,10 @@ class Index(Struct, frozen=True, dict=True):
         return b""
 
     def is_in_scope(self, path: str) -> bool:
-        """Whether it is in the source, and neither hidden, excluded nor an App's."""
-        project, name = self.project, self.repository.from_root(path)
-        is_free = not self._is_excluded(name) and project.layout.declarations.claims.innermost(name) is None
-        return (
-            is_within(path, project.source.start)
-            and "/." not in f"/{path}"[len(project.source.start) + 1 :]
-            and is_free
-        )
+        """Whether the path is in the source, and is not hidden, excluded or claimed by an App."""
+        start, name = self.project.source.start, self.repository.name_of(path)
+        is_free = not self._is_excluded(name) and self.project.layout.declarations.claims.innermost(name) is None
+        return is_free and is_within(path, start) and "/." not in f"/{path}"[len(start) + 1 :]
 
     @cached_property
     def repository(self) -> OwnRepository:
@@ -72,59 +74,65 @@ class Index(Struct, frozen=True, dict=True):
 
     @cached_property
     def written(self) -> dict[str, list[Manifest]]:
-        """The deployers and Flux sources of each file that has any, before patches and variables."""
-        charts, found = tuple(posixpath.join(unit.folder, "templates/") for unit in self._charts), {}
+        """The deployers and Flux sources by file, as they are written: before patches and variables."""
+        templates, found = tuple(posixpath.join(chart.folder, "templates/") for chart in self._charts), {}
         for path in self.files.values():
-            if path.lower().endswith(SUFFIXES) and "/." not in f"/{path}" and not path.startswith(charts):
+            if path.lower().endswith(SUFFIXES) and "/." not in f"/{path}" and not path.startswith(templates):
                 data = self.read(path)
-                if mentions_deployers(data) or SOURCES.encode() in data or b"FluxInstance" in data:
-                    found[path] = self.project.build.memo.once(("deployers", data), partial(_of_interest, data))
+                if mentions_deployers(data) or SOURCE_GROUP.encode() in data or b"FluxInstance" in data:
+                    found[path] = self.project.build.memo.once(("deployers", data), partial(_objects_to_index, data))
         return found
 
     @cached_property
     def sources(self) -> dict[tuple[str, str], list[tuple[str, Manifest]]]:
-        """By kind and name, each with its file."""
+        """The Flux sources by kind and name, each with its file."""
         found: dict[tuple[str, str], list[tuple[str, Manifest]]] = {}
         for path, manifests in self.written.items():
-            for manifest in (manifest for manifest in manifests if kind_of(manifest)[0] == SOURCES):
+            for manifest in (manifest for manifest in manifests if kind_of(manifest)[0] == SOURCE_GROUP):
                 found.setdefault((manifest["kind"], str(manifest["metadata"].get("name"))), []).append((path, manifest))
         return found
 
     def deployers_in(self, paths: Iterable[str]) -> list[Manifest]:
         return [manifest for path in paths for manifest in self.written.get(path, ()) if kind_of(manifest) in DEPLOYERS]
 
+    def build_files(self, folder: str) -> list[str]:
+        """The folder's Chart.yaml and kustomization, if it has them."""
+        paths = (posixpath.join(folder, name) for name in ("Chart.yaml", *KUSTOMIZATIONS))
+        return [path for path in paths if path in self.files]
+
     @cached_property
-    def units(self) -> dict[BuildRoot, Inputs]:
-        """Every chart and kustomization in the source, including those below another, where a scan stops."""
+    def builds(self) -> dict[BuildRoot, Inputs]:
+        """Every chart and kustomization in the source. Unlike a scan, this includes those below another."""
         known = self.project.units.inputs
-        overlays = (self._unit("kustomization", file) for name in KUSTOMIZATIONS for file in self.named(name))
-        units = (unit for unit in (*self._charts, *overlays) if self.is_in_scope(unit.file))
-        return {unit: known.get(unit) or inputs_of(self.tree, unit) for unit in units}
+        builds = (*self._charts, *self._build_roots("kustomization", KUSTOMIZATIONS))
+        in_scope = (build for build in builds if self.is_in_scope(build.file))
+        return {build: known.get(build) or inputs_of(self.tree, build) for build in in_scope}
 
     @cached_property
-    def outermost(self) -> list[BuildRoot]:
-        """Those that no other includes, and that render something by themselves."""
-        included = {path for unit, inputs in self.units.items() for path in inputs.paths if path != unit.file}
-        return [unit for unit, inputs in self.units.items() if unit.file not in included and not inputs.is_partial]
+    def build_inputs(self) -> set[str]:
+        return {path for inputs in self.builds.values() for path in inputs.paths}
 
     @cached_property
-    def loose_files(self) -> list[str]:
+    def outermost(self) -> dict[BuildRoot, Inputs]:
+        """The charts and kustomizations that no other includes, and that render something by themselves."""
+        builds = self.builds.items()
+        included = {path for build, inputs in builds for path in inputs.paths if path != build.file}
+        return {build: inputs for build, inputs in builds if build.file not in included and not inputs.is_partial}
+
+    @cached_property
+    def standalone_files(self) -> list[str]:
         """The plain and encrypted files that a scan finds, and that no chart or kustomization reads."""
         own = self.project.own
-        return [*own.plain.files.values(), *(unit.file for unit in own.units if unit.kind == "sealed")]
+        return [*own.plain.files.values(), *(build.file for build in own.units if build.kind == "sealed")]
 
-    def is_loose(self, path: str) -> bool:
-        """Whether it is in the source, and no part of a chart or kustomization."""
-        is_in_unit = any(path in inputs.paths for inputs in self.units.values())
-        return (
-            self.is_in_scope(path)
-            and not is_in_unit
-            and not any(is_within(path, chart.folder) for chart in self._charts)
-        )
+    def is_standalone(self, path: str) -> bool:
+        """Whether the file is in scope, and belongs to no chart or kustomization."""
+        is_in_build = path in self.build_inputs or any(is_within(path, chart.folder) for chart in self._charts)
+        return self.is_in_scope(path) and not is_in_build
 
     def contents(self, path: str) -> FileContents:
-        """A file of plain or encrypted manifests, by itself."""
-        name = self.repository.from_root(path)
+        """Reads one file of plain or encrypted manifests."""
+        name = self.repository.name_of(path)
         if (contents := self._scanned.get(name)) is None:
             try:
                 contents = read_manifests(name, self.tree.read(path))
@@ -139,26 +147,20 @@ class Index(Struct, frozen=True, dict=True):
         return {name: contents for (name, _), contents in self.project.scan.contents.items()}
 
     @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in self.files:
-            found.setdefault(posixpath.basename(name), []).append(name)
-        return found
-
-    @cached_property
     def _charts(self) -> list[BuildRoot]:
-        return [self._unit("chart", file) for file in self.named("Chart.yaml")]
+        return self._build_roots("chart", ["Chart.yaml"])
 
     @cached_property
     def _is_excluded(self) -> Callable[[str], bool]:
         return matcher(self.project.config.exclude)
 
-    def _unit(self, kind: Literal["chart", "kustomization"], file: str) -> BuildRoot:
-        return BuildRoot(kind, relative(file, self.project.source.root), file)
+    def _build_roots(self, kind: Literal["chart", "kustomization"], basenames: Iterable[str]) -> list[BuildRoot]:
+        files = (file for basename in basenames for file in self.by_basename.get(basename, ()))
+        return [BuildRoot(kind, relative(file, self.project.source.root), file) for file in files]
 
 
-def _of_interest(data: bytes) -> list[Manifest]:
-    """A Helm template has none, although parts of it may read as YAML."""
+def _objects_to_index(data: bytes) -> list[Manifest]:
+    """A Helm template is skipped, even if some of its documents parse as YAML."""
     if b"{{" in data and any(problem.reason == "Syntax" for problem in read_manifests("", data).problems):
         return []
     return [
@@ -166,5 +168,5 @@ def _of_interest(data: bytes) -> list[Manifest]:
         for manifest, _ in unchecked_documents("", data)
         if isinstance(manifest["apiVersion"], str) and isinstance(manifest["kind"], str)
         if isinstance(manifest.get("metadata"), dict)
-        if kind_of(manifest) in (*DEPLOYERS, FLUX_INSTANCE) or kind_of(manifest)[0] == SOURCES
+        if kind_of(manifest) in (*DEPLOYERS, FLUX_INSTANCE) or kind_of(manifest)[0] == SOURCE_GROUP
     ]

@@ -1,13 +1,17 @@
-"""The kinds of Flux and Argo CD, and tolerant readers for them: no schema has checked these objects."""
+"""The kinds of Flux and Argo CD, and readers for their fields. No schema has checked them, so any type may occur."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from gitops.errors import SourceError
-from gitops.model import GroupKind, Manifest, group_of
+from gitops.apps.selector import Selector, read_selector
+from gitops.errors import Problem, SourceError
+from gitops.model import Document, GroupKind, Manifest, dig, group_of
+from gitops.reconcile.schema.identity import resolve
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.sources.settings import Fault
 
 KUSTOMIZATION: GroupKind = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 HELM_RELEASE: GroupKind = ("helm.toolkit.fluxcd.io", "HelmRelease")
@@ -18,11 +22,11 @@ ARTIFACT_GENERATOR: GroupKind = ("source.extensions.fluxcd.io", "ArtifactGenerat
 APPLICATION: GroupKind = ("argoproj.io", "Application")
 APPLICATION_SET: GroupKind = ("argoproj.io", "ApplicationSet")
 DEPLOYERS = frozenset({KUSTOMIZATION, HELM_RELEASE, RESOURCE_SET, APPLICATION, APPLICATION_SET})
-SOURCES = "source.toolkit.fluxcd.io"
+SOURCE_GROUP = "source.toolkit.fluxcd.io"
 FINALIZER = "resources-finalizer.argocd.argoproj.io"
 
 
-class Unfollowable(SourceError):
+class NotExpandedError(SourceError):
     reason = "NotExpanded"
 
 
@@ -31,32 +35,43 @@ def kind_of(manifest: Manifest) -> GroupKind:
 
 
 def is_source(kind: GroupKind) -> bool:
-    """Whether it only supplies deployers with files or inputs."""
-    return kind[0] == SOURCES or kind in (ARTIFACT_GENERATOR, INPUT_PROVIDER)
+    """Whether the kind only supplies deployers with files or inputs."""
+    return kind[0] == SOURCE_GROUP or kind in (ARTIFACT_GENERATOR, INPUT_PROVIDER)
 
 
-def label_of(text: str) -> str:
+def identity_problems(documents: Sequence[Document], namespace: str) -> list[Problem]:
+    """Duplicate objects and unknown kinds."""
+    return resolve(documents, builtin_kinds().with_crds(manifest for manifest, _ in documents), namespace)[1]
+
+
+def dns_label(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:63].rstrip("-") or "unnamed"
 
 
-def given(settings: dict[str, Any]) -> dict[str, Any]:
+def compact(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in (None, "", [], {}, False)}
 
 
-def picked(source: Any, keys: Collection[str]) -> dict[str, Any]:
-    return given({key: source.get(key) for key in keys}) if isinstance(source, dict) else {}
+def pick(settings: Manifest, keys: Collection[str]) -> dict[str, Any]:
+    return compact({key: settings.get(key) for key in keys})
 
 
-def section(holder: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if isinstance(holder, dict) else {}
+def section(value: Any, *keys: str) -> dict[str, Any]:
+    found = dig(value, *keys)
+    return found if isinstance(found, dict) else {}
 
 
-def texts(value: Any) -> list[str]:
+def strings(value: Any) -> list[str]:
     return [str(item) for item in value] if isinstance(value, list) else []
 
 
 def as_text(value: Any) -> str:
-    """A scalar as it was written, where YAML has made a number or a boolean of it."""
+    """A scalar as it was written, even if YAML parsed it as a number or a boolean."""
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def label_selector(settings: Manifest) -> Selector:
+    try:
+        return read_selector(settings, ("selector",))
+    except Fault as fault:
+        raise NotExpandedError(str(fault)) from None

@@ -1,69 +1,68 @@
-"""Tells whether a URL and a revision mean the commit that is being read."""
+"""Decides whether a URL and a revision refer to the commit that is being read."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 
-from gitops.compat.objects import APPLICATION, APPLICATION_SET, KUSTOMIZATION, SOURCES, kind_of, section
-from gitops.compat.paths import fixed_prefix, plain_path
-from gitops.errors import SourceError
+from gitops.compat.objects import KUSTOMIZATION, SOURCE_GROUP, kind_of, section
+from gitops.compat.paths import clean_path, entry_at, fixed_prefix
 from gitops.model import Manifest, mappings
 from gitops.sources.source import Source
-from gitops.sources.tree import follow, relative
+from gitops.sources.tree import relative
+
+_Reference = tuple[object, object]  # A repository's URL, and a path in it.
 
 
-def plain_url(url: object) -> str:
-    """The same for a repository's SSH and HTTPS addresses."""
+def normalize_url(url: object) -> str:
+    """Gives the same result for a repository's SSH and HTTPS addresses."""
     text = re.sub(r"(?<=://)[^/]*@", "", str(url).strip().lower())
     port = r"\d+" if text.startswith("ssh://") else "443"
     text = re.sub(rf"^([^/:]+):({port}/)?", r"\1/", re.sub(r"^[a-z+]+://|^[^/]*@", "", text))
-    # GitHub and Azure DevOps have hosts of their own for SSH, and Bitbucket Server and Azure more folders for HTTPS.
+    # GitHub and Azure DevOps have separate hosts for SSH. Bitbucket Server and Azure add folders to HTTPS paths.
     return re.sub(r"^ssh\.|/(scm|v3|_git)(?=/)|(\.git)?/*$", "", text)
 
 
 class OwnRepository:
     def __init__(self, source: Source, written: Sequence[Manifest], base: str, urls_in_use: set[str]) -> None:
-        """`written` are the deployers and sources as their files have them. Both commits share `urls_in_use`."""
+        """`written` has the deployers and Flux sources before rendering. Both commits share `urls_in_use`."""
         self.source, self._base, self._in_use = source, base, urls_in_use
-        self._sources = [manifest for manifest in written if kind_of(manifest)[0] == SOURCES]
-        self._bootstrap = [
-            section(found, "spec") for found in self._sources if found["metadata"].get("name") == "flux-system"
+        self._specs = [
+            (manifest["kind"], str(manifest["metadata"].get("name")), section(manifest, "spec"))
+            for manifest in written
+            if kind_of(manifest)[0] == SOURCE_GROUP
         ]
-        self.learn(written)
+        self._bootstrap = [spec for _, name, spec in self._specs if name == "flux-system"]
+        self.infer_url(written)
 
     def is_own(self, url: object) -> bool:
-        return (plain := plain_url(url)) in self._known_urls or plain in self._in_use
+        return (normalized := normalize_url(url)) in self._known_urls or normalized in self._in_use
 
-    def learn(self, deployers: Sequence[Manifest]) -> None:
-        """A fork or a local copy has other remotes. Then its URL is the one whose paths are here."""
+    def infer_url(self, deployers: Sequence[Manifest]) -> None:
+        """A fork or a local copy has other remotes. Its URL is then the one with the most paths that exist here."""
         if not self._in_use:
-            uses = list(self._uses(deployers))
+            uses = [(normalize_url(url), fixed_prefix(path)) for url, path in self._references(deployers)]
             present = Counter(url for url, path in uses if path and self.has(path))
             self._in_use |= {url for url, _ in uses} & self._known_urls or {url for url, _ in present.most_common(1)}
 
     def has(self, path: str) -> bool:
-        with suppress(SourceError):
-            return follow(self.source.tree, plain_path(path))[1] is not None
-        return False
+        return entry_at(self.source.tree, clean_path(path)) is not None
 
-    def from_root(self, path: object) -> str:
-        """Their paths start at the top of the repository, and an App's at the root."""
-        return relative(plain_path(path), self.source.root)
+    def name_of(self, path: object) -> str:
+        return relative(clean_path(path), self.source.root)
 
-    def from_top(self, name: str) -> str:
-        return plain_path(f"{self.source.root}/{name}")
+    def path_of(self, name: str) -> str:
+        return clean_path(f"{self.source.root}/{name}")
 
     def is_pinned(self, revision: str) -> bool:
-        """A tag, a commit or another branch of this same repository does not move with the one that is compared."""
+        """Whether the revision is a tag, a commit or another branch, which the reviewed change does not move."""
         return revision.removeprefix("refs/heads/") not in self._branches
 
     @cached_property
     def _branches(self) -> set[str]:
-        """The names of the branch that the change is merged into."""
+        """Every name of the branch that the change is merged into."""
         names = {"", "HEAD", *(str(section(spec, "ref").get("branch") or "") for spec in self._bootstrap)}
         merged_into = {"main", "master"}
         if self.source.in_git:
@@ -72,50 +71,41 @@ class OwnRepository:
         return names | merged_into
 
     def _branch_of(self, ref: str) -> str:
-        name = self.source.repository.run(
-            "rev-parse", "--symbolic-full-name", "--verify", "--quiet", "--end-of-options", ref
-        )[1]
-        return re.sub(r"^refs/(heads|remotes/[^/]+)/|.*", "", name, count=1)
+        command = ("rev-parse", "--symbolic-full-name", "--verify", "--quiet", "--end-of-options", ref)
+        return re.sub(r"^refs/(heads|remotes/[^/]+)/|.*", "", self.source.repository.run(*command)[1], count=1)
 
     @cached_property
     def _known_urls(self) -> set[str]:
         source = self.source
         config = source.repository.run("config", "--get-regexp", r"^remote\..*\.url$")[1] if source.in_git else ""
         urls = (*config.split()[1::2], source.url, source.top, *(spec.get("url") or "" for spec in self._bootstrap))
-        return set(map(plain_url, urls)) - {""}
+        return set(map(normalize_url, urls)) - {""}
 
-    def _uses(self, deployers: Sequence[Manifest]) -> Iterator[tuple[str, str]]:
-        """Each URL that is deployed from, with a path in it."""
-        urls = {
-            (found["kind"], str(found["metadata"].get("name"))): section(found, "spec").get("url")
-            for found in self._sources
-        }
+    def _references(self, deployers: Sequence[Manifest]) -> Iterator[_Reference]:
+        urls = {(kind, name): spec.get("url") for kind, name, spec in self._specs if kind != "HelmRepository"}
         for manifest in deployers:
             spec, kind = section(manifest, "spec"), kind_of(manifest)
-            if kind in (APPLICATION, APPLICATION_SET):
-                for url, path in (*_argo_paths(section(spec, "template", "spec") or spec), *_generator_paths(spec)):
-                    yield from [(plain_url(url), fixed_prefix(path))] if url and "{{" not in str(url) else []
+            if kind[0] == "argoproj.io":
+                references = (*_in_sources(section(spec, "template", "spec") or spec), *_in_generators(spec))
+                yield from ((url, path) for url, path in references if url and "{{" not in str(url))
             else:
-                holder = spec if kind == KUSTOMIZATION else section(spec, "chart", "spec")
-                ref = section(holder, "sourceRef")
-                if ref.get("kind") != "HelmRepository" and (
-                    url := urls.get((str(ref.get("kind")), str(ref.get("name"))))
-                ):
-                    yield plain_url(url), fixed_prefix(holder.get("path") or holder.get("chart"))
+                settings = spec if kind == KUSTOMIZATION else section(spec, "chart", "spec")
+                ref = section(settings, "sourceRef")
+                if url := urls.get((str(ref.get("kind")), str(ref.get("name")))):
+                    yield url, settings.get("path") or settings.get("chart")
 
 
-def _argo_paths(spec: Manifest) -> Iterator[tuple[object, object]]:
+def _in_sources(spec: Manifest) -> Iterator[_Reference]:
     sources = [section(spec, "source"), section(spec, "sourceHydrator", "drySource"), *mappings(spec.get("sources"))]
     values = [path for source in sources for path in re.findall(r"'\$[\w-]+/([^']+)'", str(source.get("helm")))]
     for source in sources:
-        yield from (
-            (source.get("repoURL"), path) for path in (source.get("path"), *(values if source.get("ref") else ()))
-        )
+        for path in (source.get("path"), *(values if source.get("ref") else ())):
+            yield source.get("repoURL"), path
 
 
-def _generator_paths(holder: Manifest) -> Iterator[tuple[object, object]]:
-    for generator in mappings(holder.get("generators")):
+def _in_generators(spec: Manifest) -> Iterator[_Reference]:
+    for generator in mappings(spec.get("generators")):
         git = section(generator, "git")
         for rule in (*mappings(git.get("directories")), *mappings(git.get("files"))):
             yield git.get("repoURL"), rule.get("path")
-        yield from _generator_paths(section(generator, "matrix") or section(generator, "merge"))
+        yield from _in_generators(section(generator, "matrix") or section(generator, "merge"))

@@ -18,35 +18,26 @@ class Tool(Enum):
     UNKNOWN = "the tool that deploys it"
 
 
-_FLUX, _OPERATOR, _SYNC_OPTIONS = (
-    "kustomize.toolkit.fluxcd.io",
-    "fluxcd.controlplane.io",
-    "argocd.argoproj.io/sync-options",
-)
+_FLUX, _OPERATOR = "kustomize.toolkit.fluxcd.io/", "fluxcd.controlplane.io/"
+_SYNC_OPTIONS, _RESOURCE_POLICY = "argocd.argoproj.io/sync-options", "helm.sh/resource-policy"
 _KEEP = {
-    Tool.KUSTOMIZE_CONTROLLER: [
-        (f"{_FLUX}/prune", "disabled"),
-        (f"{_FLUX}/reconcile", "disabled"),
-        (f"{_FLUX}/ssa", "ignore"),
-    ],
-    Tool.HELM_CONTROLLER: [("helm.sh/resource-policy", "keep")],
-    Tool.FLUX_OPERATOR: [(f"{_OPERATOR}/prune", "disabled")],
-    Tool.ARGO_CD: [(_SYNC_OPTIONS, "prune=false")],
+    Tool.KUSTOMIZE_CONTROLLER: {f"{_FLUX}prune": "disabled", f"{_FLUX}reconcile": "disabled", f"{_FLUX}ssa": "ignore"},
+    Tool.HELM_CONTROLLER: {_RESOURCE_POLICY: "keep"},
+    Tool.FLUX_OPERATOR: {f"{_OPERATOR}prune": "disabled"},
+    Tool.ARGO_CD: {_SYNC_OPTIONS: "prune=false"},
 }
-_KEEP_WITHOUT_APPLICATION = [(_SYNC_OPTIONS, "delete=false"), ("helm.sh/resource-policy", "keep")]
+_KEEP[Tool.UNKNOWN] = {key: value for annotations in _KEEP.values() for key, value in annotations.items()}
+_KEEP_WITHOUT_APPLICATION = {_SYNC_OPTIONS: "delete=false", _RESOURCE_POLICY: "keep"}
 _FORCE = {
-    Tool.KUSTOMIZE_CONTROLLER: [(f"{_FLUX}/force", "enabled")],
-    Tool.FLUX_OPERATOR: [(f"{_OPERATOR}/force", "enabled")],
-    Tool.ARGO_CD: [(_SYNC_OPTIONS, "force=true")],
-}
-_HOW_TO_REPLACE = {
-    Tool.KUSTOMIZE_CONTROLLER: f"To have it deleted and recreated, add the annotation {_FLUX}/force: enabled.",
-    Tool.FLUX_OPERATOR: f"To have it deleted and recreated, add the annotation {_OPERATOR}/force: enabled.",
-    Tool.ARGO_CD: f"To have it deleted and recreated, add the annotation {_SYNC_OPTIONS}: Force=true,Replace=true.",
+    Tool.KUSTOMIZE_CONTROLLER: {f"{_FLUX}force": "enabled"},
+    Tool.FLUX_OPERATOR: {f"{_OPERATOR}force": "enabled"},
+    Tool.ARGO_CD: {_SYNC_OPTIONS: "force=true"},
 }
 
 
 class Pruning(Struct, frozen=True):
+    """One deployer's settings for deletes and replacements."""
+
     tool: Tool = Tool.UNKNOWN
     prunes: bool = True  # It deletes an object that it no longer renders.
     cascades: bool = True  # Its objects are deleted with it.
@@ -60,21 +51,26 @@ class Pruning(Struct, frozen=True):
         if self.tool is Tool.HELM_CONTROLLER and manifest["kind"] == CRD[1] and _is_in_crds_folder(location.file):
             return False
         if self.tool is Tool.ARGO_CD and self.is_removed:
-            return manifest["kind"] != CRD[1] and not _says(manifest, _KEEP_WITHOUT_APPLICATION)
-        return not _says(manifest, _KEEP.get(self.tool) or [mark for marks in _KEEP.values() for mark in marks])
+            return manifest["kind"] != CRD[1] and not _has_any(manifest, _KEEP_WITHOUT_APPLICATION)
+        return not _has_any(manifest, _KEEP[self.tool])
 
     def replaces(self, manifest: Manifest) -> bool:
-        return self.forces or _says(manifest, _FORCE.get(self.tool, []))
+        return self.forces or _has_any(manifest, _FORCE.get(self.tool, {}))
 
     @property
     def how_to_replace(self) -> str:
-        return _HOW_TO_REPLACE.get(self.tool, "Delete it by hand first, or give it a new name.")
+        if self.tool not in _FORCE:
+            return "Delete it by hand first, or give it a new name."
+        (key,) = _FORCE[self.tool]
+        value = "Force=true,Replace=true" if self.tool is Tool.ARGO_CD else "enabled"
+        return f"To have it deleted and recreated, add the annotation {key}: {value}."
 
 
 def _is_in_crds_folder(file: str) -> bool:
     return bool(re.search(r"(^|[/:])crds/", file)) and "templates/" not in file
 
 
-def _says(manifest: Manifest, marks: list[tuple[str, str]]) -> bool:
+def _has_any(manifest: Manifest, annotations: dict[str, str]) -> bool:
+    """Labels count too, and a value may be one item of a comma-separated list."""
     tags = {**manifest["metadata"].get("labels", {}), **manifest["metadata"].get("annotations", {})}
-    return any(word in str(tags.get(key, "")).lower().replace(" ", "").split(",") for key, word in marks)
+    return any(word in str(tags.get(key, "")).lower().replace(" ", "").split(",") for key, word in annotations.items())

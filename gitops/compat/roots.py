@@ -1,4 +1,4 @@
-"""The places from which a cluster's objects may start, found without rendering anything."""
+"""Candidate entry points, and the paths that deployers name. Both are found without rendering anything."""
 
 from __future__ import annotations
 
@@ -6,21 +6,22 @@ import posixpath
 import re
 from collections.abc import Iterator
 from enum import IntEnum, auto
-from itertools import combinations
+from itertools import combinations, permutations
+from typing import Any
 
 from msgspec import Struct
 
-from gitops.compat.flux.bootstrap import synced_folders
+from gitops.compat.flux.deployers import bootstrapped_folders
 from gitops.compat.index import Index
-from gitops.compat.named_paths import named_folders
-from gitops.compat.objects import HELM_RELEASE, kind_of
-from gitops.model import Manifest
-from gitops.sources.scan import KUSTOMIZATIONS, BuildRoot
+from gitops.compat.objects import APPLICATION, APPLICATION_SET, HELM_RELEASE, kind_of, section, strings
+from gitops.compat.paths import fixed_prefix
+from gitops.model import Manifest, dig, mappings
+from gitops.sources.scan import BuildRoot
 from gitops.sources.tree import is_within, relative
 
 CLUSTER_FOLDERS = ("clusters", "cluster")
 _ENVIRONMENT_FOLDERS = (*CLUSTER_FOLDERS, "envs", "environments")
-# From a chart's folder. The group that matches is the site's name.
+# A site's values file, relative to the chart. The group that matches is the site's name.
 _SITE_VALUES = re.compile(
     r"(?:values/)?values[-_.]([^/]+)\.ya?ml|([^/]+)[-_.]values\.ya?ml"
     r"|(?:values|envs?|environments|clusters|sites)/(?:([^/]+)/values|([^/]+))\.ya?ml"
@@ -28,127 +29,139 @@ _SITE_VALUES = re.compile(
 
 
 class RootKind(IntEnum):
-    """Why something is taken for an entry point, the surest first."""
+    """Why something counts as an entry point. The most reliable reason comes first."""
 
     CONFIGURED = auto()
     BOOTSTRAPPED = auto()
     CLUSTER_FOLDER = auto()
     FILES = auto()
-    UNIT = auto()  # A chart or a kustomization that nothing else uses.
-
-    @property
-    def is_cluster(self) -> bool:
-        return self < RootKind.FILES
+    BUILD = auto()  # A chart or a kustomization that nothing else uses.
 
 
 class Root(Struct, frozen=True):
-    """An entry point. Its paths are from the top of the repository."""
+    """An entry point: the root of a deploy tree."""
 
     kind: RootKind
     name: str
     path: str
     values: tuple[str, ...] = ()  # The values files of a chart.
-    files: tuple[str, ...] = ()  # Its plain files, if it is no whole folder.
-    is_chart: bool = False  # For a folder that has a kustomization too.
+    files: tuple[str, ...] = ()  # Its plain files, if it is not a whole folder.
+    is_chart: bool = False  # Decides the renderer if the folder has a kustomization too.
     is_unreferenced: bool = False  # It is compared only because the change touches it.
 
     def exists_in(self, index: Index) -> bool:
         if self.kind is RootKind.FILES:
             return any(path in index.files for path in self.files)
-        if self.kind is RootKind.UNIT:
-            # A kustomization's folder still has its deployers if the kustomization itself comes or goes.
-            has_content = markers(self.path, index) or (not self.is_chart and self.defining_files(index))
+        if self.kind is RootKind.BUILD:
+            # A folder keeps its deployers when its kustomization is added or removed.
+            has_content = index.build_files(self.path) or (not self.is_chart and self.defining_files(index))
             return bool(has_content) and all(path in index.files for path in self.values)
         return index.repository.has(self.path) and all(map(index.repository.has, self.values))
 
     def defining_files(self, index: Index) -> list[str]:
-        """If another entry point reads all of these, this one is only a part of it."""
+        """If another entry point reads all of these files, this is not an entry point."""
         within = (path for path in index.written if is_within(path, self.path) and index.deployers_in([path]))
-        return [*self.files, *self.values] or markers(self.path, index) or list(within)
+        return [*self.files, *self.values] or index.build_files(self.path) or list(within)
+
+    def deployers(self, index: Index) -> list[Manifest]:
+        inputs = (inputs.paths for build, inputs in index.builds.items() if build.folder == self.path)
+        return index.deployers_in(self.files or set[str]().union(*inputs))
 
 
-def markers(folder: str, index: Index) -> list[str]:
-    return [path for name in ("Chart.yaml", *KUSTOMIZATIONS) if (path := posixpath.join(folder, name)) in index.files]
-
-
-def flux_instances(index: Index) -> dict[str, Manifest | None]:
-    """Each folder that Flux is bootstrapped from, with the spec of its FluxInstance if it has one."""
-    found = (synced for path, manifests in index.written.items() for synced in synced_folders(path, manifests))
-    folders: dict[str, Manifest | None] = {}
-    for folder, instance in found:
-        if index.repository.has(folder) and index.is_in_scope(folder):
-            folders[folder] = instance or folders.get(folder)
-    return folders
-
-
-def configured_roots(index: Index) -> list[Root]:
-    top = index.repository.from_top
-    entries = index.project.config.entry_points
-    return [Root(RootKind.CONFIGURED, name, top(path), tuple(map(top, values))) for name, path, values in entries]
+def configured_roots(index: Index) -> Iterator[Root]:
+    path_of = index.repository.path_of
+    for name, path, values in index.project.config.entry_points:
+        yield Root(RootKind.CONFIGURED, name, path_of(path), tuple(map(path_of, values)))
 
 
 def cluster_roots(index: Index) -> list[Root]:
-    bootstrapped = flux_instances(index)
+    bootstrapped = bootstrapped_folders(index)
     folders = dict.fromkeys(bootstrapped, RootKind.BOOTSTRAPPED)
-    holders = _deployers_by_holder(index)
-    for folder in sorted(filter(None, {_cluster_folder(path, index.project.source.start) for path in holders})):
-        for cluster in _clusters_in(folder, holders, index):
+    defined = _deployers_by_file(index)
+    for folder in sorted(filter(None, {_cluster_folder(path, index.project.source.start) for path in defined})):
+        for cluster in _clusters_in(folder, defined, index):
             if not any(is_within(cluster, other) or is_within(other, cluster) for other in bootstrapped):
                 folders[cluster] = RootKind.CLUSTER_FOLDER
-    return [Root(kind, index.repository.from_root(folder), folder) for folder, kind in folders.items()]
+    return [Root(kind, index.repository.name_of(folder), folder) for folder, kind in folders.items()]
 
 
-def other_roots(index: Index) -> list[Root]:
-    """Each plain file, kustomization and chart that has deployers. Most turn out to be reached from another."""
-    files = (path for path in index.project.own.plain.files.values() if index.deployers_in([path]))
-    roots = [Root(RootKind.FILES, "", path, files=(path,)) for path in files]
-    for unit in index.outermost:
-        roots += [unit_root(unit, index), *_sites(unit, index)] if index.units[unit].has_deployers else ()
-    return roots
+def other_roots(index: Index) -> Iterator[Root]:
+    """Each plain file, kustomization and chart that has deployers. Most turn out to be deployed by another."""
+    for path in index.project.own.plain.files.values():
+        if index.deployers_in([path]):
+            yield Root(RootKind.FILES, "", path, files=(path,))
+    for build, inputs in index.outermost.items():
+        if inputs.has_deployers:
+            yield root_at(build, index)
+            yield from _sites(build, index)
 
 
-def unit_root(unit: BuildRoot, index: Index) -> Root:
-    return Root(RootKind.UNIT, index.repository.from_root(unit.folder), unit.folder, is_chart=unit.kind == "chart")
-
-
-def written_deployers(root: Root, index: Index) -> list[Manifest]:
-    units = (inputs.paths for unit, inputs in index.units.items() if unit.folder == root.path)
-    return index.deployers_in(root.files or set[str]().union(*units))
+def root_at(build: BuildRoot, index: Index) -> Root:
+    return Root(RootKind.BUILD, index.repository.name_of(build.folder), build.folder, is_chart=build.kind == "chart")
 
 
 def ranks_of(roots: list[Root], index: Index) -> dict[Root, int]:
-    """What is likely to be reached from another entry point is tried later."""
-    targets = {
-        (file, folder)
-        for file, found in index.written.items()
-        for manifest in found
-        for folder in named_folders(manifest)
-    }
+    """A candidate gets a higher rank, and is tried later, if another entry point probably deploys it."""
+    written = index.written.items()
+    targets = {(file, folder) for file, found in written for manifest in found for folder in named_folders(manifest)}
 
     def rank(root: Root) -> int:
-        deployers = written_deployers(root, index)
-        if deployers and all(kind_of(manifest) == HELM_RELEASE for manifest in deployers):
+        if set(map(kind_of, root.deployers(index))) == {HELM_RELEASE}:
             return 2
         return any(is_within(root.path, folder) and not is_within(file, root.path) for file, folder in targets)
 
-    return {root: rank(root) for root in roots}
+    return {root: rank(root) for root in roots if root.exists_in(index)}
 
 
-def _sites(unit: BuildRoot, index: Index) -> Iterator[Root]:
-    for path in index.files if unit.kind == "chart" and not index.project.options.values else ():
-        if is_within(path, unit.folder) and (match := _SITE_VALUES.fullmatch(relative(path, unit.folder))):
-            name = index.repository.from_root(f"{unit.folder}/{match[match.lastindex or 0]}")
-            yield Root(RootKind.UNIT, name, unit.folder, (path,), is_chart=True)
+def named_folders(manifest: Manifest) -> Iterator[str]:
+    """The folders that a deployer or its template names. Sources with a templated revision are skipped."""
+    spec = section(manifest, "spec", "template", "spec") or section(manifest, "spec")
+    for source in (spec, section(spec, "source"), *mappings(spec.get("sources"))):
+        if "{{" not in str(source.get("targetRevision")) and (folder := fixed_prefix(source.get("path"))):
+            yield folder
 
 
-def _deployers_by_holder(index: Index) -> dict[str, set[str]]:
-    """For each outermost kustomization, and each file that none includes, the deployers that it defines."""
-    overlays = {unit.file: index.units[unit].paths for unit in index.outermost if unit.kind == "kustomization"}
-    included = set[str]().union(*(inputs.paths for inputs in index.units.values()))
-    files = {path: frozenset([path]) for path in index.written if path not in included and index.is_in_scope(path)}
+def possible_inputs(manifest: Manifest, index: Index) -> set[str]:
+    """The files and folders that a deployer names, and the inputs of the charts and kustomizations in them."""
+    is_argo = kind_of(manifest) in (APPLICATION, APPLICATION_SET)
+    paths = set(_argo_paths(manifest.get("spec"), index) if is_argo else named_folders(manifest))
+    builds = (inputs for build, inputs in index.builds.items() if any(is_within(build.file, path) for path in paths))
+    return paths.union(*(inputs.paths for inputs in builds))
+
+
+def _argo_paths(value: Any, index: Index) -> Iterator[str]:
+    """The paths of every source and Git generator, at any depth."""
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _argo_paths(child, index)
+    if not isinstance(value, dict) or "repoURL" not in value:
+        return
+    url, folder = str(value["repoURL"]), str(value.get("path") or "")
+    files = strings(dig(value, "helm", "valueFiles"))
+    paths = [name.partition("/")[2] for name in files if name.startswith("$")]
+    may_be_own = "{{" in url or (index.repository.is_own(url) and "{{" not in str(value.get("targetRevision")))
+    if may_be_own and not value.get("chart"):
+        rules = (*mappings(value.get("directories")), *mappings(value.get("files")))
+        paths += [folder, *(str(rule.get("path")) for rule in rules)]
+        paths += [posixpath.join(folder, name) for name in files if not name.startswith("$")]
+        if folder in (".", "./"):
+            yield ""
+    yield from filter(None, map(fixed_prefix, paths))
+
+
+def _sites(build: BuildRoot, index: Index) -> Iterator[Root]:
+    for path in index.files if build.kind == "chart" and not index.project.options.values else ():
+        if is_within(path, build.folder) and (match := _SITE_VALUES.fullmatch(relative(path, build.folder))):
+            name = index.repository.name_of(f"{build.folder}/{match[match.lastindex or 0]}")
+            yield Root(RootKind.BUILD, name, build.folder, (path,), is_chart=True)
+
+
+def _deployers_by_file(index: Index) -> dict[str, set[str]]:
+    """The IDs of the deployers in each outermost kustomization, and in each file that no kustomization includes."""
+    overlays = {build.file: inputs.paths for build, inputs in index.outermost.items() if build.kind == "kustomization"}
+    plain = (path for path in index.written if path not in index.build_inputs and index.is_in_scope(path))
     return {
-        holder: set(map(_identity, deployers))
-        for holder, paths in (overlays | files).items()
+        file: set(map(_identity, deployers))
+        for file, paths in (overlays | {path: frozenset([path]) for path in plain}).items()
         if (deployers := index.deployers_in(paths))
     }
 
@@ -163,31 +176,22 @@ def _cluster_folder(path: str, start: str) -> str:
     return folder if is_within(folder := "/".join(folders[:depth]), start) else ""
 
 
-def _clusters_in(folder: str, holders: dict[str, set[str]], index: Index) -> Iterator[str]:
-    """A folder is a group of clusters, such as a region, if its subfolders define the same deployer or have a base."""
+def _clusters_in(folder: str, defined: dict[str, set[str]], index: Index) -> list[str]:
+    """A folder is a group of clusters, such as a region, if its subfolders define the same deployer or share a base."""
+    build_files = index.build_files(folder)
+    if any(path in defined for path in build_files):
+        return [folder]
     below: dict[str, set[str]] = {}
-    for path, deployers in holders.items():
+    for path, deployers in defined.items():
         if is_within(path, folder):
             below.setdefault(posixpath.join(folder, relative(path, folder).partition("/")[0]), set()).update(deployers)
-    own = markers(folder, index)
-    if own and any(path in holders for path in own):
-        yield folder
-        return
+    siblings = {build: inputs for build, inputs in index.builds.items() if posixpath.dirname(build.folder) == folder}
     is_group = (
-        bool(own)
+        build_files
         or any(first & second for first, second in combinations(below.values(), 2))
-        or any(is_within(unit.file, folder) and _is_base(unit, folder, index) for unit in index.units)
-        or any(is_within(synced, folder) and synced != folder for synced in flux_instances(index))
+        or any(base.file in siblings[overlay].paths for base, overlay in permutations(siblings, 2))
+        or any(is_within(synced, folder) and synced != folder for synced in bootstrapped_folders(index))
     )
     if not is_group:
-        yield folder
-    for subfolder in below if is_group else ():
-        yield from _clusters_in(subfolder, holders, index) if subfolder not in holders else ()
-
-
-def _is_base(unit: BuildRoot, folder: str, index: Index) -> bool:
-    """Whether it is directly in `folder`, and a sibling builds on it."""
-    users = (other for other, inputs in index.units.items() if unit.file in inputs.paths and other != unit)
-    return posixpath.dirname(unit.folder) == folder and any(
-        posixpath.dirname(other.folder) == folder for other in users
-    )
+        return [folder]
+    return [cluster for child in below if child not in defined for cluster in _clusters_in(child, defined, index)]

@@ -1,11 +1,13 @@
-"""`diff --base`: the head against its merge base, with no cluster and no credentials."""
+"""`diff --base`: compares the head with its merge base, with no cluster and no credentials."""
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from gitops.compat.index import has_deployers
+from gitops.apps.spec import is_ours
+from gitops.compat.objects import identity_problems
+from gitops.compat.paths import clean_path
 from gitops.core.structs import replace
 from gitops.engine import count_skipped
 from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageError
@@ -19,15 +21,14 @@ from gitops.project.config import read_config, settings_changes
 from gitops.project.project import Project
 from gitops.reconcile.changes import Plan
 from gitops.review.changed_files import ChangedFiles
-from gitops.review.file_accounts import Accounts
-from gitops.review.followed import FollowedReview, follow_both
-from gitops.review.gaps import Gap, gap_notices
-from gitops.review.own_files import tolerated_problems, without_files_of, without_followed
-from gitops.review.pair_plans import PROJECT, plan_of, plans_of
-from gitops.review.pairs import Pair, pairs_of, trust
+from gitops.review.comparisons import Comparison, Unrendered, comparisons_of, trust
+from gitops.review.compat_review import review_flux_and_argo
+from gitops.review.coverage import Coverage
+from gitops.review.pair_plans import plans_of
 from gitops.sources.merge_base import merge_base
 from gitops.sources.repository import CommitTree
 from gitops.sources.source import at_commit
+from gitops.sources.tree import is_within
 
 _PROBLEMS_SHOWN = 10
 
@@ -43,86 +44,46 @@ def compare(head: Project, listener: Listener) -> Plan:
     commit = merge_base(source.repository, source.commit, options.base, options.offline, lambda m: listener(Remark(m)))
     base, base_problems = _open_base(head, commit)
     if base:
-        base, head = _sharing_scans(base, head)
+        base, head = _share_scans(base, head)
     old = base.source.tree if base else None
     changed = ChangedFiles(old if isinstance(old, CommitTree) else CommitTree(source.repository, commit), source)
-    followed = _followed(base, head, changed)
-    if followed:
-        base, head = base and without_followed(base, followed, changed), without_followed(head, followed, changed)
-    tolerated = list(tolerated_problems(base, head, changed)) if base else []
-    base, head = base and without_files_of(base, tolerated), without_files_of(head, tolerated)
-    pairs = [*pairs_of(base, head), *(followed.pairs if followed else ())]
+    compat = review_flux_and_argo(base, head, changed)
+    if compat.applies:
+        base, head = base and compat.remainder(base, changed), compat.remainder(head, changed)
+    # If nothing has changed at all, every invalid file is an error.
+    tolerated = list(_tolerated_problems(base, head, changed)) if base and changed.paths else []
+    base, head = base and _without_files(base, tolerated), _without_files(head, tolerated)
+    own = comparisons_of(base, head)
+    comparisons = own + compat.comparisons
     check_names(head.only, [*placed(head), *(placed(base) if base else ())])
-    settings = base.config if base else head.config
-    plans = plans_of(pairs, head, settings)
-    left = (
+    settings = (base or head).config
+    plan = joined_plans(plans_of(comparisons, head, settings))
+    former_apps = (
         AppRef(instance.key.app, instance.key.cluster, instance.groups, instance.path, instance.bases, 0)
-        for pair in pairs
-        for instance in pair.base.instances
+        for comparison in own
+        for instance in comparison.base.instances
         if instance.key.cluster
     )
-    head.refuse(abandoned_folders(pairs[0].expansions[1], left))
+    head.refuse(abandoned_folders(own[0].expansions[1], former_apps))
 
-    base_problems += dict.fromkeys(problem for pair in pairs for problem in pair.base_problems)
-    lead = f"the base, {commit[:7]}, does not load in full, so what it held there shows as new or not at all"
+    base_problems += dict.fromkeys(problem for comparison in own for problem in comparison.base_problems)
+    lead = f"the base, {commit[:7]}, does not fully load, so the objects that failed there show as new or not at all"
     shown = (base.located(base_problems) if base else base_problems)[:_PROBLEMS_SHOWN]
     warnings = [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in shown]
     if edits := settings_changes(settings, head.config):
         warnings.append(Notice("SettingsChanged", "; ".join(edits), None, Location("gitops.yaml")))
-    whole, accounts = joined_plans(plans), Accounts(base, head, changed, pairs, followed)
-    gaps = [
-        *(followed.gaps if followed else ()),
-        *(gap for pair in pairs for gap in pair.gaps),
-        *_unavailable_apps(pairs, changed),
-        *tolerated,
-    ]
-    files, unread = accounts.files(gaps)
-    warnings += [
-        *gap_notices([*gaps, *unread], accounts.name_of),
-        *accounts.sealed_values(),
-        *(followed.warnings if followed else ()),
-        *whole.warnings,
-    ]
-    failures = head.located(problem for problem in whole.failures if problem.reason not in UNAVAILABLE)
-    count_skipped(whole.skipped_files, listener)
-    return replace(whole, failures=failures, warnings=head.located(warnings), method="base", base=commit, files=files)
-
-
-def _unavailable_apps(pairs: Sequence[Pair], changed: ChangedFiles) -> Iterator[Gap]:
-    for pair in (pair for pair in pairs if pair.pruning is None):
-        for part in (part for part in pair.expansions[1].parts if part.placement and part.key not in pair.unchecked):
-            for problem in (problem for problem in part.contents.problems if problem.reason in UNAVAILABLE):
-                assert part.placement is not None
-                declared = posixpath.join(pair.expansions[1].lookup.root, part.placement.thing.location.file)
-                files = frozenset(path for path in (*part.files, declared) if path in changed)
-                yield Gap(problem, True, None, problem.location, files=files)
-
-
-def _sharing_scans(base: Project, head: Project) -> tuple[Project, Project]:
-    """Files are read faster than blobs. But a commit comes after the base, which shows what submodules to trust."""
-    base = replace(base, earlier=head.scan) if head.source.is_on_disk else base
-    head = replace(head, earlier=base.earlier or base.scan, alone=[unit.name for unit in base.units.outermost])
-    trust(head, base.build.fetched)
-    head.build.trusted_mirrors = base.mirrors
-    return base, head
-
-
-def _followed(base: Project | None, head: Project, changed: ChangedFiles) -> FollowedReview | None:
-    sides = [side for side in (base, head) if side]
-    names_apps = head.only and any(side.layout.declarations.owned for side in sides)
-    if names_apps or not any(side.config.entry_points or has_deployers(side) for side in sides):
-        return None
-
-    def in_doubt(pair: Pair) -> set[str]:
-        warnings = plan_of(pair, head, replace(head.policy(PROJECT), only=())).warnings
-        dangling = (notice for notice in warnings if notice.reason == "DanglingReference" and not notice.cause)
-        return {notice.id.namespace for notice in dangling if notice.id}
-
-    return follow_both(base, head, changed, in_doubt)
+    unrendered = compat.unrendered + [item for comparison in own for item in comparison.unrendered]
+    unrendered += [item for comparison in own for item in _unavailable_apps(comparison, changed)] + tolerated
+    projects = [base, head] if base else [head]
+    files, coverage_warnings = Coverage(projects, changed, comparisons, compat).report(unrendered)
+    warnings += [*coverage_warnings, *compat.warnings, *plan.warnings]
+    failures = head.located(problem for problem in plan.failures if problem.reason not in UNAVAILABLE)
+    count_skipped(plan.skipped_files, listener)
+    return replace(plan, failures=failures, warnings=head.located(warnings), method="base", base=commit, files=files)
 
 
 def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem]]:
-    """As much of it as loads: a broken base must not block the commit that mends it."""
+    """Loads as much of the base as it can, because a broken base must not block the commit that fixes it."""
     build = replace(head.build, trusted=None, fetched={})
     try:
         source = at_commit(head.source, commit, build)
@@ -135,3 +96,47 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
     except InputError as error:
         config, problems = head.config, list(error.problems)
     return Project(source, config, head.options, build), problems
+
+
+def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:
+    """A head on disk is scanned first, which is faster. Otherwise the base is, as it says which submodules to trust."""
+    base = replace(base, earlier=head.scan) if head.source.is_on_disk else base
+    head = replace(head, earlier=base.earlier or base.scan, alone=[build.name for build in base.units.outermost])
+    trust(head, base.build.fetched)
+    head.build.trusted_mirrors = base.mirrors
+    return base, head
+
+
+def _unavailable_apps(comparison: Comparison, changed: ChangedFiles) -> Iterator[Unrendered]:
+    head = comparison.expansions[1]
+    for app in head.parts:
+        for problem in app.contents.problems:
+            if app.placement and app.key not in comparison.unchecked and problem.reason in UNAVAILABLE:
+                declared_in = posixpath.join(head.lookup.root, app.placement.thing.location.file)
+                files = frozenset(path for path in (*app.files, declared_in) if path in changed)
+                yield Unrendered(problem, True, problem.location, files)
+
+
+def _tolerated_problems(base: Project, head: Project, changed: ChangedFiles) -> Iterator[Unrendered]:
+    """The invalid plain files that do not fail a review: those that were invalid before, and other tools' templates."""
+    problems = {problem.location.file: problem for problem in reversed(_problems(head)) if problem.location}
+    earlier = set(_problems(base)) if problems else set()
+    for name, problem in problems.items():
+        path = head.scan.files.get(name) or clean_path(f"{head.source.root}/{name}")
+        if path not in changed and not any(is_within(other, path) for other in changed.paths):
+            if problem in earlier:
+                yield Unrendered(problem, False, problem.location)
+        elif head.source.config_file is None and problem.reason == "Syntax":
+            versions = changed.contents(path)
+            if versions and all(b"{{" in data or b"{%" in data for data in versions):
+                yield Unrendered(problem, True, problem.location, frozenset([path]))
+
+
+def _problems(project: Project) -> list[Problem]:
+    documents = [document for document in project.own.plain.documents if not is_ours(document)]
+    return [*project.own.plain.problems, *identity_problems(documents, project.namespace)]
+
+
+def _without_files(project: Project, invalid: list[Unrendered]) -> Project:
+    names = {item.location.file for item in invalid if item.location}
+    return replace(project, left_out={*project.left_out, *names}, earlier=project.scan) if names else project

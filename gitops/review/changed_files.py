@@ -1,4 +1,4 @@
-"""Which files differ between the base and the head."""
+"""Finds the files that differ between the base and the head."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import os
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 
+from gitops.compat.paths import entry_at, with_parents
 from gitops.errors import SourceError
 from gitops.sources.repository import CommitTree
 from gitops.sources.source import Source
@@ -17,19 +18,14 @@ from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within
 class ChangedFiles:
     def __init__(self, base: CommitTree, source: Source) -> None:
         self.base, self.head, self._source = base, source.tree, source
+        self._trees: list[Tree] = [self.base, self.head]
         self._known: dict[str, bool] = {}
-        self.start = follow(self.head, source.start)[0]
-        paths = {path for path in self._candidates(posixpath.dirname(self.start)) if path in self}
-        # The submodules that point to another commit, and whose files cannot be compared.
-        self.submodules = {
-            path
-            for path in self._moved_submodules()
-            if not all(map(partial(_entries, folder=path), (self.base, self.head)))
-        }
-        # The changed paths within the source, symbolic links included.
-        self.paths = sorted(
-            {path for path in paths if not any(is_within(path, top) for top in self.submodules)} | self.submodules
-        )
+        self._start = follow(self.head, source.start)[0]
+        paths = {path for path in self._candidates(posixpath.dirname(self._start)) if path in self}
+        # The submodules that point to another commit, and whose files are not available to compare.
+        self.submodules = set(self._unreadable_submodules())
+        outside = {path for path in paths if not any(is_within(path, top) for top in self.submodules)}
+        self.paths = sorted(outside | self.submodules)  # Within the source, and including symbolic links.
 
     def __contains__(self, path: str) -> bool:
         """Whether a path has changed. It may be outside the source."""
@@ -39,52 +35,48 @@ class ChangedFiles:
 
     def contents(self, path: str) -> list[bytes]:
         """The content of the file at the base and at the head, where it exists."""
-        return [data for tree in (self.base, self.head) if (data := _content(tree, path)) is not None]
+        return [data for tree in self._trees if (data := _content(tree, path)) is not None]
 
     def is_in_chart(self, path: str) -> bool:
-        folders = ("/".join(path.split("/")[:depth]) for depth in range(path.count("/") + 1))
-        return any("Chart.yaml" in _entries(tree, folder) for folder in folders for tree in (self.base, self.head))
+        folders = ["", *with_parents(path)[:-1]]
+        return any("Chart.yaml" in _entries(tree, folder) for folder in folders for tree in self._trees)
 
     @cached_property
     def _committed(self) -> CommitTree:
-        return (
-            self.head if isinstance(self.head, CommitTree) else CommitTree(self._source.repository, self._source.commit)
-        )
+        source = self._source
+        return self.head if isinstance(self.head, CommitTree) else CommitTree(source.repository, source.commit)
 
-    def _moved_submodules(self) -> list[str]:
-        if not any(".gitmodules" in _entries(tree, "") for tree in (self.base, self.head)):
+    def _unreadable_submodules(self) -> list[str]:
+        if not any(".gitmodules" in _entries(tree, "") for tree in self._trees):
             return []
         old, new = self.base.submodules, self._committed.submodules
-        return [path for path in {*old, *new} if old.get(path) != new.get(path) and is_within(path, self.start)]
+        moved = (path for path in {*old, *new} if old.get(path) != new.get(path) and is_within(path, self._start))
+        return [path for path in moved if not all(_entries(tree, path) for tree in self._trees)]
 
     def _candidates(self, folder: str) -> Iterator[str]:
         old, new = _entries(self.base, folder), _entries(self.head, folder)
         for name in {*old, *new} - {".git"}:
             path, kinds = posixpath.join(folder, name), {old.get(name), new.get(name)}
             is_ignored = name not in old and self.head.is_ignored(path, new[name])
-            if is_ignored or Entry.ABSENT in kinds or not (is_within(path, self.start) or is_within(self.start, path)):
+            is_in_scope = is_within(path, self._start) or is_within(self._start, path)
+            if is_ignored or Entry.ABSENT in kinds or not is_in_scope:
                 continue
-            if Entry.FOLDER in kinds and not self._is_same_folder(path, kinds):
+            if Entry.FOLDER in kinds and not (len(kinds) == 1 and self._is_same_folder(path)):
                 yield from self._candidates(path)
             if kinds & {Entry.FILE, Entry.LINK}:
                 yield path
 
-    def _is_same_folder(self, path: str, kinds: set[Entry | None]) -> bool:
+    def _is_same_folder(self, path: str) -> bool:
         with suppress(SourceError, KeyError):
-            return (
-                len(kinds) == 1
-                and isinstance(self.head, CommitTree)
-                and self.base.digest(path) == self.head.digest(path)
-            )
+            return isinstance(self.head, CommitTree) and self.base.digest(path) == self.head.digest(path)
         return False
 
     def _differs(self, path: str) -> bool:
-        kinds = [
-            _entries(tree, posixpath.dirname(path)).get(posixpath.basename(path)) for tree in (self.base, self.head)
-        ]
-        if kinds[1] is None and not isinstance(self.head, CommitTree) and _is_absent(self.head, path):
+        old, new = _entry(self.base, path), _entry(self.head, path)
+        # A file on disk may be absent because of a sparse checkout, or a submodule that is not checked out.
+        if new is None and not isinstance(self.head, CommitTree) and entry_at(self.head, path) is Entry.ABSENT:
             return False
-        if kinds != [Entry.FILE, Entry.FILE]:
+        if old is not Entry.FILE or new is not Entry.FILE:
             return _content(self.base, path) != _content(self.head, path)
         if digest := self.head.digest(path):
             return digest != self.base.digest(path)
@@ -92,15 +84,8 @@ class ChangedFiles:
             return False
         if data.replace(b"\r\n", b"\n") != _content(self.base, path):
             return True
-        # Git may have converted the line ends on checkout, or the change itself may have.
+        # Only the line endings differ. That is a change if it was committed, and not if Git did it on checkout.
         return _content(self._committed, path) == data
-
-
-def _is_absent(tree: Tree, path: str) -> bool:
-    """Whether it is in a submodule that is not checked out, or outside a sparse checkout."""
-    with suppress(SourceError):
-        return follow(tree, path)[1] is Entry.ABSENT
-    return False
 
 
 def _entries(tree: Tree, folder: str) -> Mapping[str, Entry]:
@@ -109,15 +94,13 @@ def _entries(tree: Tree, folder: str) -> Mapping[str, Entry]:
     return {}
 
 
+def _entry(tree: Tree, path: str) -> Entry | None:
+    return _entries(tree, posixpath.dirname(path)).get(posixpath.basename(path))
+
+
 def _content(tree: Tree, path: str) -> bytes | None:
-    kind = _entries(tree, posixpath.dirname(path)).get(posixpath.basename(path))
-    try:
-        return (
-            tree.read(path)
-            if kind is Entry.FILE
-            else os.fsencode(tree.link_target(path))
-            if kind is Entry.LINK
-            else None
-        )
-    except SourceError:
-        return b""
+    if (entry := _entry(tree, path)) not in (Entry.FILE, Entry.LINK):
+        return None
+    with suppress(SourceError):
+        return tree.read(path) if entry is Entry.FILE else os.fsencode(tree.link_target(path))
+    return b""

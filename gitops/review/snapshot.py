@@ -1,4 +1,4 @@
-"""A commit's objects as a target, as if they had just been applied. The usual planner then does the comparing."""
+"""An in-memory target that holds a commit's objects as if they had just been applied, for the planner to compare."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FINGERPRINT = "as committed"
 
 
 class Snapshot(MemoryTarget):
-    """Nearly every object is unchanged, so each is brought into its stored form only when it is read."""
+    """Nearly every object is unchanged, so each is converted to its stored form only when it is read."""
 
     def __init__(self, desired: Desired, project: str) -> None:
         self._desired, self._project = desired, project
@@ -33,14 +33,14 @@ class Snapshot(MemoryTarget):
         super().__init__("A base commit", objects, os.urandom(16).hex())
 
     def records(self, head: Desired) -> Inventories:
-        records = {instance.key: self._empty(instance.key) for instance in head.instances}
-        return Inventories(records | self.recorded)
+        empty = {instance.key: self._empty(instance.key) for instance in head.instances}
+        return Inventories(empty | self.recorded)
 
     @cached_property
     def recorded(self) -> dict[InstanceKey, Inventory]:
-        records = {}
+        inventories = {}
         for instance in self._desired.instances:
-            record = described(self._empty(instance.key), instance)
+            inventory = described(self._empty(instance.key), instance)
             entries = tuple(
                 InventoryEntry(
                     id,
@@ -49,17 +49,16 @@ class Snapshot(MemoryTarget):
                     (0,),
                     self._desired.graph.recorded_needs(id),
                     str(id),
-                    record.digest(manifest),
+                    inventory.digest(manifest),
                     _FINGERPRINT,
                     unit=instance.unit_of.get(id, ""),
                     is_delete_hook=id in self._desired.hooks and bool(self._desired.hooks[id].when("delete")),
                 )
                 for id, manifest, location in instance.resources
             )
-            records[instance.key] = replace(
-                record, origins=(instance.origin,), entries=entries, stays=bool(instance.key.app)
-            )
-        return records
+            stays = bool(instance.key.app)
+            inventories[instance.key] = replace(inventory, origins=(instance.origin,), entries=entries, stays=stays)
+        return inventories
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._as_stored(id) if id in self._objects else None for id in wanted}
@@ -76,12 +75,10 @@ class Snapshot(MemoryTarget):
         owners = self._desired.graph.owners(id)
         if "ownerReferences" not in manifest["metadata"] or len(owners) != len(manifest["metadata"]["ownerReferences"]):
             return manifest
-        return with_owner_uids(
-            manifest, [str(owner) if owner in self._desired.graph.resources else None for owner in owners]
-        )
+        uids = [str(owner) if owner in self._desired.graph.resources else None for owner in owners]
+        return with_owner_uids(manifest, uids)
 
     def _as_stored(self, id: ObjectId) -> Manifest:
         manifest = self._objects[id]
-        return self._stored_form(
-            manifest, self._desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
-        )
+        schema = self._desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
+        return self._stored_form(manifest, schema)

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from gitops.compat.argocd.templates import filled
+from gitops.compat.argocd.application_sets import render_template
 from gitops.sources.build_context import Memo
 from tests.support import compat as f
 from tests.support import objects as o
@@ -302,7 +302,7 @@ def test_with_no_known_cluster_the_clusters_generator_says_what_to_add(folder):
     ],
 )
 def test_argo_cds_own_template_functions(template, expected):
-    assert filled(template, [{"name": "Feature/Big_new.thing"}], True, Memo()) == [expected]
+    assert render_template(template, [{"name": "Feature/Big_new.thing"}], True, Memo()) == [expected]
 
 
 @pytest.mark.parametrize("is_configured", [True, False])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gitops.compat.own_repository import plain_url
+from gitops.compat.own_repository import normalize_url
 from tests.support import compat as f
 from tests.support import objects as o
 
@@ -187,4 +187,4 @@ def test_a_move_between_applications_that_share_a_namespace_deletes_nothing(fold
     ],
 )
 def test_a_repository_is_known_by_any_of_its_addresses(url):
-    assert plain_url(url) == plain_url(f.HERE) != plain_url("https://git.example.com:8443/shop/fleet")
+    assert normalize_url(url) == normalize_url(f.HERE) != normalize_url("https://git.example.com:8443/shop/fleet")

@@ -56,7 +56,7 @@ def test_init_carries_order_and_lists_what_it_cannot(folder, web):
     folder.write("apps/all.yaml", o.config_map("a"))
     before = f.rendered(folder)
     said = run("init", folder.path, "--from", "flux", code=0).out
-    assert "carried without serviceAccountName" in said and "shop/odd: not carried" in said
+    assert "converted without serviceAccountName" in said and "shop/odd: not converted" in said
     assert f.rendered(folder) == before and len(before) == 3
     assert "dependsOn:\n  - db" in (folder.path / "gitops-apps.yaml").read_text()
 

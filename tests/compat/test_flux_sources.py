@@ -1,6 +1,6 @@
 import pytest
 
-from gitops.compat.flux.artifacts import copied, kept_files
+from gitops.compat.flux.sources import copied_files, kept_files
 from gitops.compat.paths import files_of
 from gitops.sources.composed import ComposedFile, ComposedTree
 from tests.support import compat as f
@@ -26,7 +26,7 @@ def tree_of(files):
     ],
 )
 def test_an_artifact_is_copied_by_the_rules_of_cp(operation, expected):
-    assert copied([operation], lambda _: tree_of(dict.fromkeys(NAMES, ""))).keys() == expected
+    assert copied_files([operation], lambda _: tree_of(dict.fromkeys(NAMES, ""))).keys() == expected
 
 
 @pytest.mark.parametrize(

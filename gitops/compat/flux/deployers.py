@@ -1,97 +1,108 @@
-"""A Kustomization or a HelmRelease as an App."""
+"""Translates a Kustomization or a HelmRelease into an App, and finds the Kustomization that bootstraps a cluster."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any
 
 from gitops.compat.fields import unsupported_fields
-from gitops.compat.flux.sources import Sources
-from gitops.compat.objects import KUSTOMIZATION, as_text, given, picked, section, texts
-from gitops.compat.paths import plain_path
+from gitops.compat.flux.sources import SourceResolver
+from gitops.compat.index import Index
+from gitops.compat.nodes import NodeContext, Translation
+from gitops.compat.objects import (
+    FLUX_INSTANCE,
+    HELM_RELEASE,
+    KUSTOMIZATION,
+    as_text,
+    compact,
+    kind_of,
+    pick,
+    section,
+    strings,
+)
+from gitops.compat.paths import clean_path
 from gitops.compat.pruning import Pruning, Tool
-from gitops.compat.translation import Context, Translation
-from gitops.model import Manifest, ObjectId, mappings
-from gitops.sources.tree import follow, relative
+from gitops.errors import SourceError
+from gitops.model import Document, Location, Manifest, ObjectId, dig, mappings
+from gitops.render.envsubst import expanded
+from gitops.render.kustomize import post_rendered
+from gitops.sources.manifests import FileContents
+from gitops.sources.tree import follow, is_within, relative
 
 _EDITS = ("namePrefix", "nameSuffix", "patches", "components", "buildMetadata")
-_NOT_CARRIED = ("serviceAccountName", "healthChecks", "healthCheckExprs", "driftDetection", "force", "test")
-_LONGEST_RELEASE, _HASHED = 53, 12
+_NOT_CONVERTED = ("serviceAccountName", "healthChecks", "healthCheckExprs", "driftDetection", "force", "test")
+_MAX_RELEASE_NAME, _HASH_LENGTH = 53, 12
 
 
-def translate_flux(id: ObjectId, manifest: Manifest, context: Context) -> list[Translation]:
-    spec, is_kustomization = section(manifest, "spec"), id.group_kind == KUSTOMIZATION
+def translate_flux(id: ObjectId, manifest: Manifest, context: NodeContext) -> list[Translation]:
+    spec = section(manifest, "spec")
     config = section(spec, "kubeConfig", "secretRef") or section(spec, "kubeConfig", "configMapRef")
     translation = Translation(
-        pruning=_kustomization_pruning(spec)
-        if is_kustomization
-        else Pruning(Tool.HELM_CONTROLLER, cascades=not spec.get("suspend")),
+        pruning=_pruning(id, spec),
         destination=str(config.get("name") or ""),
-        after=[
+        depends_on=[
             id._replace(namespace=str(item.get("namespace") or id.namespace), name=str(item.get("name")))
             for item in mappings(spec.get("dependsOn"))
         ],
-        lost=[*picked(spec, _NOT_CARRIED), *(["prune: false"] if spec.get("prune") is False else [])],
+        lost=[*pick(spec, _NOT_CONVERTED), *(["prune: false"] if spec.get("prune") is False else [])],
         unsupported=unsupported_fields(manifest),
     )
-    settings = (_kustomization if is_kustomization else _release)(id, spec, Sources(context, translation))
-    translation.spec = settings | picked(spec, ("commonMetadata", "suspend"))
+    app_spec = _kustomization if id.group_kind == KUSTOMIZATION else _helm_release
+    translation.spec = app_spec(id, spec, SourceResolver(context, translation)) | pick(
+        spec, ("commonMetadata", "suspend")
+    )
     if spec.get("suspend"):
-        context.notes.append(("Suspended", "it is suspended, so Flux applies none of this until it is resumed"))
+        context.warnings.append(("Suspended", "it is suspended, so Flux applies none of this until it is resumed"))
     return [translation]
 
 
-def _kustomization_pruning(spec: Manifest) -> Pruning:
+def _pruning(id: ObjectId, spec: Manifest) -> Pruning:
+    if id.group_kind != KUSTOMIZATION:
+        return Pruning(Tool.HELM_CONTROLLER, cascades=not spec.get("suspend"))
     prunes, policy = spec.get("prune") is not False, spec.get("deletionPolicy") or "MirrorPrune"
     cascades = (prunes if policy == "MirrorPrune" else policy != "Orphan") and not spec.get("suspend")
     return Pruning(Tool.KUSTOMIZE_CONTROLLER, prunes, cascades, spec.get("force") is True)
 
 
-def _kustomization(id: ObjectId, spec: Manifest, sources: Sources) -> dict[str, Any]:
-    path, post_build = plain_path(spec.get("path")), section(spec, "postBuild")
+def _kustomization(id: ObjectId, spec: Manifest, sources: SourceResolver) -> dict[str, Any]:
+    path, post_build = clean_path(spec.get("path")), section(spec, "postBuild")
     source = sources.app_source(id, section(spec, "sourceRef"), path)
-    edits = kustomize_edits(spec) | given({"namespace": spec.get("targetNamespace")})
-    if spec.get("ignoreMissingComponents") and "components" in edits:
-        artifact = sources.translation.artifact
-        if "path" in source:
-            tree = artifact.open() if artifact else sources.context.tree
-            edits["components"] = [
-                name for name in texts(edits["components"]) if follow(tree, posixpath.join(path, name))[1]
-            ]
+    edits = _kustomize_edits(spec) | compact({"namespace": spec.get("targetNamespace")})
+    if spec.get("ignoreMissingComponents") and "components" in edits and "path" in source:
+        artifact, components = sources.translation.artifact, strings(edits["components"])
+        tree = artifact.open() if artifact else sources.context.tree
+        edits["components"] = [name for name in components if follow(tree, posixpath.join(path, name))[1]]
     variables = {
-        "substitute": {name: as_text(value) for name, value in section(post_build, "substitute").items()},
+        "substitute": _variables(spec),
         "substituteFrom": [_reference(id, item) for item in mappings(post_build.get("substituteFrom"))],
-        **picked(post_build, ["substituteStrategy"]),
+        "substituteStrategy": post_build.get("substituteStrategy"),
     }
-    return {"source": source, "kustomize": edits, **given({"postBuild": given(variables)})}
+    return {"source": source, "kustomize": edits, **compact({"postBuild": compact(variables)})}
 
 
-def _release(id: ObjectId, spec: Manifest, sources: Sources) -> dict[str, Any]:
+def _helm_release(id: ObjectId, spec: Manifest, sources: SourceResolver) -> dict[str, Any]:
     owner, chart, ref = id, section(spec, "chart", "spec"), section(spec, "chartRef")
     if ref.get("kind") == "HelmChart":
         owner, chart = sources.resolve(id, ref)
-    name = str(chart.get("chart") or "")
-    source = sources.app_source(
-        owner, section(chart, "sourceRef") if chart else ref, name, as_text(chart.get("version"))
-    )
-    optional = given({"optional": chart.get("ignoreMissingValuesFiles")})
-    # In a repository they are named from its top, and in a packaged chart from the chart's.
-    files = [
-        file if "helm" in source else relative(plain_path(file), plain_path(name))
-        for file in texts(chart.get("valuesFiles"))
-    ]
+    name, version = str(chart.get("chart") or ""), as_text(chart.get("version"))
+    source = sources.app_source(owner, section(chart, "sourceRef") if chart else ref, name, version)
+    optional = compact({"optional": chart.get("ignoreMissingValuesFiles")})
+    files = strings(chart.get("valuesFiles"))
+    if "helm" not in source:
+        # Flux names these from the top of a repository, and an App names them from the chart.
+        files = [relative(clean_path(file), clean_path(name)) for file in files]
     values = [
-        {
-            **_reference(id, item),
-            "key": item.get("valuesKey") or "values.yaml",
-            **picked(item, ("targetPath", "literal")),
-        }
+        _reference(id, item) | {"key": item.get("valuesKey") or "values.yaml"} | pick(item, ("targetPath", "literal"))
         for item in mappings(spec.get("valuesFrom"))
     ]
     target, install, upgrade = spec.get("targetNamespace"), section(spec, "install"), section(spec, "upgrade")
-    post_renderers = [kustomize_edits(section(item, "kustomize")) for item in mappings(spec.get("postRenderers"))]
+    post_renderers = [_kustomize_edits(section(item, "kustomize")) for item in mappings(spec.get("postRenderers"))]
     helm = {
         "defaultValues": [{"sourceFile": file, **optional} for file in files],
         "fluxValues": any("targetPath" in item for item in values),
@@ -102,41 +113,91 @@ def _release(id: ObjectId, spec: Manifest, sources: Sources) -> dict[str, Any]:
     settings = {
         "namespace": target or id.namespace,
         "createNamespace": install.get("createNamespace"),
-        "releaseName": _shortened(str(spec.get("releaseName") or (f"{target}-{id.name}" if target else id.name))),
+        "releaseName": _shorten(str(spec.get("releaseName") or (f"{target}-{id.name}" if target else id.name))),
         "valuesFrom": values,
         "values": spec.get("values"),
         "postRenderers": post_renderers,
         "skipCrds": install.get("crds") == "Skip" or install.get("skipCRDs"),
-        "helm": given(helm),
+        "helm": compact(helm),
     }
-    return {"source": source, **given(settings)}
+    return {"source": source, **compact(settings)}
 
 
-def kustomize_edits(spec: Manifest) -> dict[str, Any]:
-    """Flux has the older kinds of patch as objects, and kustomize as text."""
-    return picked(spec, _EDITS) | given(
-        {
-            "images": list(map(_image, mappings(spec.get("images")))),
-            "patchesStrategicMerge": list(map(json.dumps, mappings(spec.get("patchesStrategicMerge")))),
-            "patchesJson6902": [
-                {**item, "patch": json.dumps(item.get("patch"))} for item in mappings(spec.get("patchesJson6902"))
-            ],
-        }
-    )
+def _kustomize_edits(spec: Manifest) -> dict[str, Any]:
+    """Flux has the two older kinds of patch as objects, and kustomize needs them as text."""
+    json_patches = mappings(spec.get("patchesJson6902"))
+    edits = {
+        "images": list(map(_image, mappings(spec.get("images")))),
+        "patchesStrategicMerge": list(map(json.dumps, mappings(spec.get("patchesStrategicMerge")))),
+        "patchesJson6902": [{**item, "patch": json.dumps(item.get("patch"))} for item in json_patches],
+    }
+    return pick(spec, _EDITS) | compact(edits)
 
 
 def _image(image: Manifest) -> Manifest:
-    """Flux keeps the kustomization's name, and its tag and digest together, unless it is given others."""
-    version = picked(image, ("newTag", "digest")) or {"newTag": "*", "digest": "*"}
+    """`*` keeps the kustomization's own value, as Flux does. The tag and the digest are only kept together."""
+    version = pick(image, ("newTag", "digest")) or {"newTag": "*", "digest": "*"}
     return {"name": image.get("name"), "newName": image.get("newName") or "*", **version}
+
+
+def _variables(spec: Manifest) -> dict[str, str]:
+    return {name: as_text(value) for name, value in section(spec, "postBuild", "substitute").items()}
 
 
 def _reference(owner: ObjectId, item: Manifest) -> dict[str, Any]:
     key = "secretRef" if item.get("kind") == "Secret" else "configMapRef"
-    return {key: f"{owner.namespace}/{item.get('name')}", **picked(item, ["optional"])}
+    return {key: f"{owner.namespace}/{item.get('name')}", **pick(item, ["optional"])}
 
 
-def _shortened(release: str) -> str:
-    if len(release) <= _LONGEST_RELEASE:
+def _shorten(release: str) -> str:
+    if len(release) <= _MAX_RELEASE_NAME:
         return release
-    return f"{release[: _LONGEST_RELEASE - _HASHED - 1]}-{hashlib.sha256(release.encode()).hexdigest()[:_HASHED]}"
+    digest = hashlib.sha256(release.encode()).hexdigest()[:_HASH_LENGTH]
+    return f"{release[: _MAX_RELEASE_NAME - _HASH_LENGTH - 1]}-{digest}"
+
+
+def bootstrapped_folders(index: Index) -> dict[str, Manifest]:
+    """Each folder that Flux is bootstrapped from, with the spec of its FluxInstance, which is empty if it has none."""
+    folders: dict[str, Manifest] = {}
+    for file, manifests in index.written.items():
+        for manifest in manifests:
+            spec, kind = section(manifest, "spec"), kind_of(manifest)
+            instance = section(spec, "values", "instance") if kind == HELM_RELEASE else spec
+            if kind in (FLUX_INSTANCE, HELM_RELEASE) and dig(instance, "sync", "url"):
+                folders[clean_path(instance["sync"].get("path"))] = instance
+            elif _is_bootstrap(manifest) and is_within(file, path := clean_path(spec.get("path"))):
+                folders.setdefault(path, {})
+    return {path: spec for path, spec in folders.items() if index.repository.has(path) and index.is_in_scope(path)}
+
+
+def root_kustomizations(documents: Sequence[Document], folder: str, instance: Manifest | None) -> Iterator[Document]:
+    """The Kustomizations that may sync the folder that `documents` come from. Each gets that folder as its path."""
+    for manifest, location in (*documents, *(_operator_kustomization(instance, folder) if instance else ())):
+        if kind_of(manifest) == KUSTOMIZATION and _syncs(manifest, folder):
+            yield Document({**manifest, "spec": {**section(manifest, "spec"), "path": f"./{folder}"}}, location)
+
+
+def _is_bootstrap(manifest: Manifest) -> bool:
+    return kind_of(manifest) == KUSTOMIZATION and manifest["metadata"].get("name") == "flux-system"
+
+
+def _syncs(manifest: Manifest, folder: str) -> bool:
+    spec = section(manifest, "spec")
+    with suppress(SourceError):
+        path = clean_path(expanded(as_text(spec.get("path")), _variables(spec), keeps_unknown=True))
+        return path == folder or (_is_bootstrap(manifest) and fnmatchcase(folder, re.sub(r"\$\{[^}]*\}", "*", path)))
+    return False
+
+
+def _operator_kustomization(instance: Manifest, folder: str) -> list[Document]:
+    """The Kustomization that the Flux Operator creates for a FluxInstance, with the instance's patches applied."""
+    manifest = {
+        "apiVersion": f"{KUSTOMIZATION[0]}/v1",
+        "kind": KUSTOMIZATION[1],
+        "metadata": {"name": str(instance["sync"].get("name") or "flux-system"), "namespace": "flux-system"},
+        "spec": {"path": folder, "prune": True, "sourceRef": {"kind": "GitRepository", "name": "flux-system"}},
+    }
+    contents = FileContents([Document(manifest, Location(folder or "."))])
+    patches = mappings(dig(instance, "kustomize", "patches"))
+    patches = [patch for patch in patches if dig(patch, "target", "kind") == KUSTOMIZATION[1]]
+    return (post_rendered(contents, {"patches": patches}, False) if patches else contents).documents

@@ -1,65 +1,84 @@
-"""From a Flux `sourceRef` to the source of an App."""
+"""Resolves a Flux `sourceRef` to the source of an App, and builds the artifact if it filters or copies files."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from gitops.apps.source_spec import read_source
-from gitops.compat.flux.artifacts import IGNORE_FILE, Files, copied, for_each_folder, kept_files, moved
-from gitops.compat.objects import ARTIFACT_GENERATOR, SOURCES, Unfollowable, as_text, given, picked, section, texts
-from gitops.compat.paths import files_of, plain_path
-from gitops.compat.translation import Artifact, Context, Translation
+from gitops.apps.values import mapping_in, merged
+from gitops.compat.nodes import Artifact, NodeContext, Translation
+from gitops.compat.objects import (
+    ARTIFACT_GENERATOR,
+    SOURCE_GROUP,
+    NotExpandedError,
+    as_text,
+    compact,
+    pick,
+    section,
+    strings,
+)
+from gitops.compat.paths import clean_path, files_of, fixed_prefix, is_glob, matches_glob, with_parents
+from gitops.core.fieldpath import with_leaves
 from gitops.errors import Cause
-from gitops.model import Manifest, ObjectId, mappings
+from gitops.model import Manifest, ObjectId, dig, encode, mappings
 from gitops.sources.cache import key_of
-from gitops.sources.composed import ComposedTree
+from gitops.sources.composed import ComposedFile, ComposedTree, FileOrigin
 from gitops.sources.remote.fetch import fetch
+from gitops.sources.scan import matcher
 from gitops.sources.settings import Fault
-from gitops.sources.tree import Tree
+from gitops.sources.tree import Tree, is_within, relative
 
-_WHOLE_LAYERS = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/vnd.cncf.flux.content.v1.tar+gzip")
-_DEEPEST = 10
+_IGNORE_FILE = ".sourceignore"
+_LAYER_TYPES = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/vnd.cncf.flux.content.v1.tar+gzip")
+_CAPTURE = re.compile(r"\{(\w+)\}")
+_MAX_DEPTH = 10
+
+_Files = dict[str, ComposedFile]
 
 
-class Sources(Struct, frozen=True):
-    context: Context
-    translation: Translation  # Gets the artifact, and what is lost.
+class SourceResolver(Struct, frozen=True):
+    context: NodeContext
+    translation: Translation  # Receives the artifact, and the settings that are lost or unsupported.
 
     def resolve(self, owner: ObjectId, ref: Manifest) -> tuple[ObjectId, Manifest]:
-        """The source's ID and spec."""
+        """Returns the source's ID and spec."""
         id = _id_of(owner, ref)
         if (found := self.context.find(id) or self._written_elsewhere(id)) is None:
             name = f"{id.kind}/{id.namespace}/{id.name}"
-            raise Unfollowable(f"its source {name} is not in Git", Cause("sources that are not in Git", name))
+            raise NotExpandedError(f"its source {name} is not in Git", Cause("sources that are not in Git", name))
         return id, section(found, "spec")
 
     def app_source(self, owner: ObjectId, ref: Manifest, path: str, version: str = "") -> dict[str, Any]:
         """For a HelmRepository, `path` is the chart's name."""
-        if ref.get("kind") == "ExternalArtifact" and (artifact := self._generated(_id_of(owner, ref), 0)):
+        if artifact := self._generated(owner, ref, 0):
             self.translation.artifact = artifact._replace(is_generated=True)
-            return {"path": plain_path(path) or "."}
+            return {"path": clean_path(path) or "."}
         id, spec = self._resolve_or_assume(owner, ref, path)
-        self.translation.lost += [
-            f"{key} of its {id.kind}" for key in picked(spec, ("verify", "certSecretRef", "proxySecretRef"))
-        ]
-        if id.kind != "HelmRepository" and self._is_filtered(id, spec):
+        for key in pick(spec, ("verify", "certSecretRef", "proxySecretRef")):
+            self.translation.lost.append(f"{key} of its {id.kind}")
+        is_own = self._is_own(id, spec)
+        has_ignore_file = is_own and _IGNORE_FILE in self.context.index.by_basename
+        is_filtered = has_ignore_file or pick(spec, ("ignore", "include", "sparseCheckout", "prefix"))
+        if is_filtered and id.kind != "HelmRepository":
             self.translation.artifact = self._artifact(id, spec, 0)
-        if self._is_own(id, spec):
-            return {"path": self.context.repository.from_root(path)}
-        if section(spec, "layerSelector").get("mediaType") not in (None, *_WHOLE_LAYERS):
+        if is_own:
+            return {"path": self.context.repository.name_of(path)}
+        if dig(spec, "layerSelector", "mediaType") not in (None, *_LAYER_TYPES):
             self.translation.unsupported.append("the layerSelector of its OCIRepository")
-        secret = section(spec, "secretRef").get("name")
-        return _remote(id.kind, spec, path, version) | given({"secretRef": secret and f"{id.namespace}/{secret}"})
+        secret = dig(spec, "secretRef", "name")
+        return _remote(id.kind, spec, path, version) | compact({"secretRef": secret and f"{id.namespace}/{secret}"})
 
     def _resolve_or_assume(self, owner: ObjectId, ref: Manifest, path: str) -> tuple[ObjectId, Manifest]:
-        """A cluster's own source is often made by Terraform or an operator. It gets an empty spec."""
+        """Terraform or an operator often creates the source for this repository. Such a source gets an empty spec."""
         try:
             return self.resolve(owner, ref)
-        except Unfollowable:
+        except NotExpandedError:
             kind = ref.get("kind")
             is_here = kind == "GitRepository" and self.context.repository.has(path)
             if kind != "HelmRepository" and (ref.get("name") == "flux-system" or is_here):
@@ -67,7 +86,7 @@ class Sources(Struct, frozen=True):
             raise
 
     def _written_elsewhere(self, id: ObjectId) -> Manifest | None:
-        """A source that this cluster does not deploy will do, if the repository has only one of that name."""
+        """Falls back to a source that this cluster does not deploy, if all sources of that name have the same spec."""
         written = [
             (path, manifest)
             for path, manifest in self.context.index.sources.get((id.kind, id.name), ())
@@ -80,89 +99,79 @@ class Sources(Struct, frozen=True):
 
     def _is_own(self, id: ObjectId, spec: Manifest) -> bool:
         ref, repository = section(spec, "ref"), self.context.repository
-        # The tag of an artifact that is built from this repository follows its branch.
-        follows = id.kind == "OCIRepository" and not (ref.get("digest") or ref.get("semver"))
-        is_here = repository.is_own(spec.get("url") or "") and (follows or not repository.is_pinned(_revision(spec)))
+        # The tag of an OCI artifact that is built from this repository moves with the branch.
+        moves = id.kind == "OCIRepository" and not (ref.get("digest") or ref.get("semver"))
+        is_here = repository.is_own(spec.get("url") or "") and (moves or not repository.is_pinned(_revision(spec)))
         return id.kind != "HelmRepository" and (is_here or not spec)
 
-    def _is_filtered(self, id: ObjectId, spec: Manifest) -> bool:
-        has_ignore_file = self._is_own(id, spec) and bool(self.context.index.named(IGNORE_FILE))
-        return has_ignore_file or bool(picked(spec, ("ignore", "include", "sparseCheckout", "prefix")))
-
-    def _referred(self, owner: ObjectId, ref: Manifest, depth: int) -> Artifact:
-        if depth > _DEEPEST:
-            raise Unfollowable("its sources include each other in a loop")
-        generated = ref.get("kind") == "ExternalArtifact" and self._generated(_id_of(owner, ref), depth)
-        return generated or self._artifact(*self._resolve_or_assume(owner, ref, ""), depth)
+    def _included(self, owner: ObjectId, ref: Manifest, depth: int) -> Artifact:
+        if depth > _MAX_DEPTH:
+            raise NotExpandedError("its sources include each other in a loop")
+        return self._generated(owner, ref, depth) or self._artifact(*self._resolve_or_assume(owner, ref, ""), depth)
 
     def _artifact(self, id: ObjectId, spec: Manifest, depth: int) -> Artifact:
         context, is_own = self.context, self._is_own(id, spec)
-        place = {} if is_own else self._whole(id, spec)
+        remote = {} if is_own else self._whole_remote(id, spec)
         includes = [
-            (self._referred(id, {"kind": "GitRepository", **section(item, "repository")}, depth + 1), item)
+            (self._included(id, {"kind": "GitRepository", **section(item, "repository")}, depth + 1), item)
             for item in mappings(spec.get("include"))
         ]
-        prefixes = [f"{plain_path(folder)}/" for folder in texts(spec.get("sparseCheckout"))]
+        prefixes = [f"{clean_path(folder)}/" for folder in strings(spec.get("sparseCheckout"))]
         prefixes += [str(spec["prefix"])] if spec.get("prefix") else []
-        context.note(context.tree, context.index.named(IGNORE_FILE) if is_own else ())
+        context.build.note(context.tree, context.index.by_basename.get(_IGNORE_FILE, ()) if is_own else ())
 
-        def files() -> Files:
-            tree = context.tree if is_own else _fetched(place, context)
+        def files() -> _Files:
+            tree = context.tree if is_own else _fetch(remote, context)
             kept = kept_files(tree, context.files_of(tree), str(spec.get("ignore") or ""), prefixes)
             for included, item in includes:
-                target = item.get("toPath") or section(item, "repository").get("name")
-                kept |= moved(included.open(), plain_path(item.get("fromPath")), plain_path(target))
+                target = item.get("toPath") or dig(item, "repository", "name")
+                kept |= _moved_files(included.open(), clean_path(item.get("fromPath")), clean_path(target))
             return kept
 
-        key = key_of(place, spec.get("ignore"), prefixes, [(included.key, item) for included, item in includes])
-        return self._composed(key, not is_own or any(included.is_remote for included, _ in includes), files)
+        key = key_of(remote, spec.get("ignore"), prefixes, [(included.key, item) for included, item in includes])
+        return self._lazy(key, not is_own or any(included.is_remote for included, _ in includes), files)
 
-    def _whole(self, id: ObjectId, spec: Manifest) -> dict[str, Any]:
+    def _whole_remote(self, id: ObjectId, spec: Manifest) -> dict[str, Any]:
         if id.kind != "HelmChart":
             return _remote(id.kind, spec, "", "")
-        source, its_spec = self.resolve(id, section(spec, "sourceRef"))
-        return _remote(source.kind, its_spec, str(spec.get("chart") or ""), as_text(spec.get("version")))
+        source, source_spec = self.resolve(id, section(spec, "sourceRef"))
+        return _remote(source.kind, source_spec, str(spec.get("chart") or ""), as_text(spec.get("version")))
 
-    def _generated(self, id: ObjectId, depth: int) -> Artifact | None:
+    def _generated(self, owner: ObjectId, ref: Manifest, depth: int) -> Artifact | None:
+        """The ExternalArtifact that `ref` names, if an ArtifactGenerator makes it."""
+        if ref.get("kind") != "ExternalArtifact":
+            return None
+        id = _id_of(owner, ref)
         for generator, manifest in self.context.find_all(ARTIFACT_GENERATOR).items():
-            if generator.namespace == id.namespace:
-                spec = section(manifest, "spec")
-                source = partial(self._aliased, generator, spec, depth)
-                for artifact in _artifacts_of(spec, source):
-                    if artifact.get("name") == id.name:
-                        return self._copies(mappings(artifact.get("copy")), source)
+            spec = section(manifest, "spec")
+            source = partial(self._aliased, generator, spec, depth)
+            for artifact in _artifacts_of(spec, source) if generator.namespace == id.namespace else ():
+                if artifact.get("name") == id.name:
+                    return self._copies(mappings(artifact.get("copy")), source)
         return None
 
     def _aliased(self, generator: ObjectId, spec: Manifest, depth: int, alias: str) -> Artifact:
         for ref in mappings(spec.get("sources")):
             if ref.get("alias") == alias:
-                return self._referred(generator, ref, depth + 1)
-        raise Unfollowable(f"the ArtifactGenerator {generator.name} has no source with the alias {alias}")
+                return self._included(generator, ref, depth + 1)
+        raise NotExpandedError(f"the ArtifactGenerator {generator.name} has no source with the alias {alias}")
 
     def _copies(self, operations: list[Manifest], source: Callable[[str], Artifact]) -> Artifact:
-        aliases = sorted({str(operation.get("from")).removeprefix("@").partition("/")[0] for operation in operations})
+        aliases = sorted({_split_alias(operation.get("from"))[0] for operation in operations})
         sources = {alias: source(alias) for alias in aliases}
         key = key_of(operations, [artifact.key for artifact in sources.values()])
         is_remote = any(artifact.is_remote for artifact in sources.values())
-        return self._composed(key, is_remote, lambda: copied(operations, lambda alias: sources[alias].open()))
+        return self._lazy(key, is_remote, lambda: copied_files(operations, lambda alias: sources[alias].open()))
 
-    def _composed(self, key: str, is_remote: bool, files: Callable[[], Files]) -> Artifact:
+    def _lazy(self, key: str, is_remote: bool, files: Callable[[], _Files]) -> Artifact:
         memo, memo_key = self.context.build.memo, ("artifact", id(self.context.index), key)
         return Artifact(key, is_remote, lambda: memo.once(memo_key, lambda: ComposedTree(files())))
 
 
-def _artifacts_of(spec: Manifest, source: Callable[[str], Artifact]) -> Iterator[Manifest]:
-    artifacts = mappings(spec.get("artifacts"))
-    if not spec.get("pathPattern"):
-        return iter(artifacts)
-    alias, _, pattern = str(spec["pathPattern"]).removeprefix("@").partition("/")
-    return for_each_folder(artifacts, pattern, files_of(source(alias).open()))
-
-
 def _id_of(owner: ObjectId, ref: Manifest) -> ObjectId:
     if not ref.get("kind") or not ref.get("name"):
-        raise Unfollowable("it names no source")
-    return ObjectId(SOURCES, str(ref["kind"]), str(ref.get("namespace") or owner.namespace), str(ref["name"]))
+        raise NotExpandedError("it names no source")
+    return ObjectId(SOURCE_GROUP, str(ref["kind"]), str(ref.get("namespace") or owner.namespace), str(ref["name"]))
 
 
 def _revision(spec: Manifest) -> str:
@@ -170,34 +179,143 @@ def _revision(spec: Manifest) -> str:
     return next((str(ref[key]) for key in ("commit", "digest", "name", "semver", "tag", "branch") if ref.get(key)), "")
 
 
-def _fetched(place: dict[str, Any], context: Context) -> Tree:
+def _fetch(source: dict[str, Any], context: NodeContext) -> Tree:
     try:
-        remote = read_source(place, ("source",)).remote
+        remote = read_source(source, ("source",)).remote
     except Fault as fault:
-        raise Unfollowable(str(fault)) from None
+        raise NotExpandedError(str(fault)) from None
     assert remote is not None
     return fetch(remote, context.build).tree
 
 
 def _remote(kind: str, spec: Manifest, path: str, version: str) -> dict[str, Any]:
-    url, ref, insecure = str(spec.get("url") or ""), section(spec, "ref"), picked(spec, ["insecure"])
+    url, ref, insecure = str(spec.get("url") or ""), section(spec, "ref"), pick(spec, ["insecure"])
     if kind == "HelmRepository":
-        return {"helm": {"repo": url, "chart": path, **given({"version": version.strip("*") and version}), **insecure}}
-    path, revision = plain_path(path), _revision(spec)
-    if kind == "GitRepository":
-        return {"git": given({"url": url, "ref": revision or "master", "path": path})}
-    if kind == "OCIRepository" and ref.get("semver") and not ref.get("digest"):
         return {
-            "oci": given({"ref": url, "semver": revision, "path": path, **picked(ref, ["semverFilter"]), **insecure})
+            "helm": {"repo": url, "chart": path, **compact({"version": version.strip("*") and version}), **insecure}
         }
+    path, revision = clean_path(path), _revision(spec)
+    if kind == "GitRepository":
+        return {"git": compact({"url": url, "ref": revision or "master", "path": path})}
     if kind == "OCIRepository":
-        reference = f"{url}{'@' if ref.get('digest') else ':'}{revision or 'latest'}"
-        return {"oci": given({"ref": reference, "path": path, **insecure})}
+        if ref.get("semver") and not ref.get("digest"):
+            oci = {"ref": url, "semver": revision, "path": path, "semverFilter": ref.get("semverFilter")}
+        else:
+            oci = {"ref": f"{url}{'@' if ref.get('digest') else ':'}{revision or 'latest'}", "path": path}
+        return {"oci": compact(oci | insecure)}
     if kind == "Bucket" and spec.get("provider") in (None, "generic", "aws"):
         endpoint = f"{'http' if insecure else 'https'}://{spec.get('endpoint')}"
-        return {
-            "s3": given(
-                {"bucket": spec.get("bucketName"), "endpoint": endpoint, "prefix": path, **picked(spec, ["region"])}
-            )
-        }
-    raise Unfollowable(f"a source of the kind {kind}{' from that provider' * (kind == 'Bucket')} is not followed")
+        bucket = {"bucket": spec.get("bucketName"), "endpoint": endpoint, "prefix": path, "region": spec.get("region")}
+        return {"s3": compact(bucket)}
+    raise NotExpandedError(f"a source of the kind {kind}{' from that provider' * (kind == 'Bucket')} is not supported")
+
+
+def kept_files(tree: Tree, names: Mapping[str, str], ignore: str, prefixes: list[str]) -> _Files:
+    """Applies each `.sourceignore`, and then `spec.ignore`. With `prefixes`, only those paths are checked out."""
+    ignore_files = sorted((name for name in names if posixpath.basename(name) == _IGNORE_FILE), key=len)
+    texts = [(posixpath.dirname(name), tree.read(names[name]).decode(errors="replace")) for name in ignore_files]
+    try:
+        rules = [rule for folder, text in (*texts, ("", ignore)) for rule in _ignore_rules(text, folder)]
+    except ValueError as error:
+        raise NotExpandedError(f"its source's ignore rules are invalid: {error}") from None
+    # The last match wins. Unlike Git, Flux lets a later `!` restore a file whose folder is ignored.
+    return {
+        name: ComposedFile([FileOrigin(tree, path)])
+        for name, path in names.items()
+        if not prefixes or name.startswith(tuple(prefixes))
+        if next((keeps for keeps, matches in reversed(rules) if matches(name)), True)
+    }
+
+
+def _ignore_rules(text: str, folder: str) -> Iterator[tuple[bool, Callable[[str], bool]]]:
+    """For each line of an ignore file in `folder`: whether it keeps files, and which files it matches."""
+    for line in text.splitlines():
+        if line.strip() and not line.startswith("#"):
+            pattern = line.removeprefix("!")
+            if folder:
+                pattern = f"/{folder}/{'' if '/' in pattern.rstrip('/') else '**/'}{pattern.lstrip('/')}"
+            yield line.startswith("!"), matcher([pattern])
+
+
+def _moved_files(tree: Tree, start: str, destination: str) -> _Files:
+    return {
+        clean_path(f"{destination}/{relative(name, start)}"): ComposedFile([FileOrigin(tree, path)])
+        for name, path in files_of(tree).items()
+        if is_within(name, start)
+    }
+
+
+def _split_alias(path: object) -> tuple[str, str]:
+    """Splits `@alias/path`."""
+    return str(path).removeprefix("@").partition("/")[::2]
+
+
+def _artifacts_of(spec: Manifest, source: Callable[[str], Artifact]) -> Iterator[Manifest]:
+    """A `pathPattern` such as `@repo/apps/{app}` repeats the artifacts for each folder that it matches."""
+    artifacts = mappings(spec.get("artifacts"))
+    if not spec.get("pathPattern"):
+        yield from artifacts
+        return
+    alias, pattern = _split_alias(spec["pathPattern"])
+    regex = "([^/]+)".join(map(re.escape, _CAPTURE.split(pattern)[::2]))
+    matches = (re.match(f"{regex}/", name) for name in files_of(source(alias).open()))
+    for values in dict.fromkeys(match.groups() for match in matches if match):
+        fill = partial(_fill_captures, dict(zip(_CAPTURE.findall(pattern), values, strict=True)))
+        for artifact in artifacts:
+            yield {"name": fill(artifact.get("name")).lower(), "copy": with_leaves(artifact.get("copy"), (), fill)}
+
+
+def _fill_captures(captures: Mapping[str, str], value: object) -> str:
+    return _CAPTURE.sub(lambda match: captures.get(match[1], match[0]), str(value))
+
+
+def copied_files(operations: Iterable[Manifest], open_source: Callable[[str], Tree]) -> _Files:
+    """Later copies overwrite earlier ones. With the Merge strategy, they are merged like Helm values."""
+    files: _Files = {}
+    for operation in operations:
+        alias, pattern = _split_alias(operation.get("from"))
+        if operation.get("strategy") == "Extract":
+            raise NotExpandedError("its artifact uses the Extract strategy, which is not supported")
+        tree = open_source(alias)
+        targets = list(_copy_targets(files_of(tree), pattern, operation, files))
+        if not targets:
+            raise NotExpandedError(f"its artifact copies {operation.get('from')}, which matches no file")
+        for path, target in targets:
+            file = ComposedFile([FileOrigin(tree, path)])
+            is_merged = operation.get("strategy") == "Merge" and target in files
+            files[target] = _merge_values(files[target], file, target) if is_merged else file
+    return files
+
+
+def _copy_targets(
+    names: Mapping[str, str], pattern: str, operation: Manifest, done: _Files
+) -> Iterator[tuple[str, str]]:
+    """The real path of each file that the operation copies, and its path in the artifact."""
+    destination = str(operation.get("to")).removeprefix("@artifact/")
+    path, base = clean_path(pattern), fixed_prefix(pattern)
+    for name, real in names.items():
+        if is_glob(pattern):
+            is_matched = any(matches_glob(above, path) for above in with_parents(name))
+            below = name.removeprefix(f"{path[:-3]}/") if path.endswith("/**") else name
+        elif name == path:
+            is_folder = destination[-1:] in ("", "/") or any(other.startswith(f"{destination}/") for other in done)
+            is_matched, below = True, posixpath.basename(name) if is_folder else ""
+        else:
+            is_matched, below = is_within(name, path), relative(name, posixpath.dirname(path))
+        if is_matched and not _is_excluded(name, base, strings(operation.get("exclude"))):
+            yield real, clean_path(f"{destination}/{below}")
+
+
+def _is_excluded(name: str, base: str, globs: list[str]) -> bool:
+    return any(
+        matches_glob(spelling, glob)
+        for glob in globs
+        for path in with_parents(name)
+        if path == name or len(path) > len(base)
+        for spelling in (path, relative(path, base), *([] if "/" in glob else [posixpath.basename(path)]))
+    )
+
+
+def _merge_values(old: ComposedFile, new: ComposedFile, name: str) -> ComposedFile:
+    contents = (file.data or file.origins[0].tree.read(file.origins[0].path) for file in (old, new))
+    return ComposedFile([*old.origins, *new.origins], encode(merged(mapping_in(data, name) for data in contents)))

@@ -1,0 +1,209 @@
+"""Splits a review into comparisons: one for each cluster, and one for each overlay or chart that the change affects."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from itertools import product
+
+from msgspec import Struct
+
+from gitops.apps.expansion import Chooser, Expansion
+from gitops.apps.rendered_app import RenderedApp
+from gitops.apps.values import Lookup
+from gitops.compat.paths import read_file
+from gitops.compat.pruning import Pruning
+from gitops.compat.rendering import expansion_of
+from gitops.core.structs import replace
+from gitops.errors import UNAVAILABLE, Problem
+from gitops.fleet.cluster_identities import HOME_IDENTITY, address_of, stand_ins
+from gitops.model import InstanceKey, Location, ObjectId, Origin
+from gitops.project.cluster_ref import HOME, ClusterRef
+from gitops.project.instances import desired_of
+from gitops.project.project import Project
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.sources.scan import BuildRoot
+
+# The names of the charts and kustomizations in one comparison. "" stands for the plain files and the Apps.
+_Group = frozenset[str]
+
+
+class Unrendered(Struct, frozen=True):
+    """Something that a review could not render, and so could not compare."""
+
+    problem: Problem
+    is_affected: bool  # The change affects it.
+    location: Location | None
+    files: frozenset[str] = frozenset()  # Its inputs that have changed.
+    entry_point: str = ""
+    id: ObjectId | None = None  # Set for a deployer.
+
+    @property
+    def cause(self) -> str:
+        return self.problem.cause.summary if self.problem.cause else self.problem.message
+
+    @property
+    def subject(self) -> str:
+        return (self.problem.cause and self.problem.cause.subject) or str(self.id or self.location or "")
+
+    @property
+    def message(self) -> str:
+        location = self.problem.location
+        return f"{location}: {self.problem.message}" if location and location != self.location else self.problem.message
+
+
+class Comparison(Struct):
+    """One set of objects at the base and at the head, which gets one plan."""
+
+    name: str  # Empty unless there are several.
+    expansions: tuple[Expansion, Expansion]
+    namespace: str  # The head's default.
+    base: Desired
+    base_problems: list[Problem] = []
+    unrendered: list[Unrendered] = []
+    cluster_ref: ClusterRef = HOME
+    pruning: Mapping[InstanceKey, Pruning] | None = None  # Set if Flux or Argo CD deploys the objects.
+    unchecked: set[InstanceKey] = set()  # Apps that cannot be rendered here, and have not changed.
+
+    def head_given(self, inventories: Mapping[InstanceKey, Inventory] | None = None) -> tuple[Desired, list[Problem]]:
+        # Reusing the base's graph saves work, but only a base without problems is safe to reuse.
+        earlier = replace(self.base, instances=()) if self.pruning is None and not self.base_problems else None
+        head, origin = self.expansions[1], Origin("", self.namespace)
+        desired, problems = desired_of(head, builtin_kinds(), origin, inventories, earlier, self.cluster_ref)
+        instances = [
+            replace(instance, state="suspended", problems=()) if instance.key in self.unchecked else instance
+            for instance in desired.instances
+        ]
+        return replace(desired, instances=instances), problems
+
+
+def comparisons_of(base: Project | None, head: Project) -> list[Comparison]:
+    """The home cluster's comparisons, of which the first has its Apps, and then one for each other cluster."""
+    splitter = _Splitter(base, head)
+    home = splitter.home_cluster()
+    others = {identity for side in splitter.identities for identity in side.values()} - {HOME_IDENTITY}
+    return home + [splitter.other_cluster(identity, home[0]) for identity in sorted(others)]
+
+
+def trust(head: Project, remotes: Iterable[str]) -> None:
+    """Lets the head send credentials to these remote sources, because the base uses them too."""
+    assert isinstance(head.build.trusted, set)
+    head.build.trusted.update(remotes)
+
+
+class _Splitter:
+    def __init__(self, base: Project | None, head: Project) -> None:
+        self.base, self.head = base, head
+        old = {name: address_of(spec, base.namespace) for name, spec in base.layout.clusters.items()} if base else {}
+        new = {name: address_of(spec, head.namespace) for name, spec in head.layout.clusters.items()}
+        before = stand_ins(old, {}, head.config.context)
+        # Each Cluster's identity by name, at the base and at the head. A renamed Cluster keeps its identity.
+        self.identities = before, stand_ins(new, {before[name]: {name: old[name]} for name in old}, head.config.context)
+        self.old_digests, self.new_digests = _digests(base) if base else {}, _digests(head)
+        self.affected = {name for name, _ in self.old_digests.items() ^ self.new_digests.items()}
+        if head.options.values or (base and base.config != head.config):
+            self.affected = {*self.old_digests, *self.new_digests}
+
+    def home_cluster(self) -> list[Comparison]:
+        if len(self.old_digests) <= 1 and len(self.new_digests) <= 1:
+            return [self._for_group(frozenset({"", *self.old_digests, *self.new_digests}), "")]
+        groups = [frozenset({name}) for name in ("", *sorted(self.affected))]
+        by_group = {group: self._for_group(group, _name(group)) for group in groups}
+        while move := _find_move(by_group):
+            source, target = move
+            del by_group[source], by_group[target]
+            by_group[source | target] = self._for_group(source | target, _name(target))
+        return [by_group[group] for group in sorted(by_group, key=sorted)]
+
+    def other_cluster(self, identity: str, home: Comparison) -> Comparison:
+        lookups = home.expansions[0].lookup, home.expansions[1].lookup
+        return self._compare("", identity, *self._expand(identity, lambda _: True, *lookups))
+
+    def _for_group(self, group: _Group, name: str) -> Comparison:
+        failed: dict[str, Problem] = {}
+
+        def chooses(build: BuildRoot | None) -> bool:
+            if build is None:
+                return "" in group
+            return build.name not in failed and ("" if build.kind == "sealed" else build.name) in group
+
+        old, new = self._expand(HOME_IDENTITY, chooses)
+        for build, output in (*old.units.items(), *new.units.items()):
+            is_untouched = build.name not in self.affected and build.kind != "sealed"
+            for problem in output.problems:
+                if is_untouched or problem.reason in UNAVAILABLE:
+                    failed[build.name] = problem
+        # What fails at one commit is left out at both. Otherwise its objects would show as created or deleted.
+        if failed:
+            old, new = self._expand(HOME_IDENTITY, chooses)
+        comparison = self._compare(name, HOME_IDENTITY, old, new)
+        builds = [item for side in (self.base, self.head) if side for item in side.units.inputs.items()]
+        for failure, problem in failed.items():
+            paths = {path for build, inputs in builds if build.name == failure for path in inputs.paths}
+            files = frozenset(filter(self._differs, paths))
+            is_affected = failure in self.affected or bool(files)
+            comparison.unrendered.append(Unrendered(problem, is_affected, problem.location, files, name))
+        return comparison
+
+    def _cluster_refs(self, identity: str) -> tuple[ClusterRef, ClusterRef]:
+        old, new = (tuple(sorted(name for name in side if side[name] == identity)) for side in self.identities)
+        is_home, former = identity == HOME_IDENTITY, tuple(name for name in old if name not in new)
+        return ClusterRef(is_home, identity, old), ClusterRef(is_home, identity, new, former)
+
+    def _expand(
+        self, identity: str, chooses: Chooser, old_home: Lookup | None = None, new_home: Lookup | None = None
+    ) -> tuple[Expansion, Expansion]:
+        old_ref, new_ref = self._cluster_refs(identity)
+        if self.base:
+            old = self.base.expansion(builtin_kinds(), None, chooses, old_ref, old_home)
+        else:
+            old = replace(expansion_of([], self.head), is_empty=True)
+        trust(self.head, [remote for app in old.parts for remote in app.fetched])
+        return old, self.head.expansion(builtin_kinds(), None, chooses, new_ref, new_home)
+
+    def _compare(self, name: str, identity: str, old: Expansion, new: Expansion) -> Comparison:
+        old_ref, new_ref = self._cluster_refs(identity)
+        origin = Origin("", (self.base or self.head).namespace)
+        desired, problems = desired_of(old, builtin_kinds(), origin, cluster_ref=old_ref)
+        problems = [problem for problem in problems if problem.reason != "NotExpanded"]
+        comparison = Comparison(name, (old, new), self.head.namespace, desired, problems, cluster_ref=new_ref)
+        new_apps = {app.key: app for app in new.parts[1:]}
+        for before in old.parts[1:]:
+            after = new_apps.get(before.key)
+            problems = after.contents.problems if after else []
+            if not (after and problems and all(problem.reason in UNAVAILABLE for problem in problems)):
+                comparison.base_problems += before.contents.problems
+            elif _is_same_app(before, after, old, new) and not any(map(self._differs, before.files | after.files)):
+                comparison.unchecked.add(before.key)
+                comparison.unrendered += [Unrendered(problem, False, problem.location) for problem in problems]
+        return comparison
+
+    def _differs(self, path: str) -> bool:
+        return (read_file(self.base.source.tree, path) if self.base else None) != read_file(self.head.source.tree, path)
+
+
+def _find_move(by_group: Mapping[_Group, Comparison]) -> tuple[_Group, _Group] | None:
+    """Two groups between which objects move, as when a folder is renamed. A move is not a delete and a create."""
+    old = {group: set(comparison.base.graph.resources) for group, comparison in by_group.items()}
+    new = {group: set(comparison.head_given()[0].graph.resources) for group, comparison in by_group.items()}
+    for source, target in product(by_group, repeat=2):
+        moved = (old[source] - new[source]) & (new[target] - old[target])
+        if moved and old[source].isdisjoint(old[target]) and new[source].isdisjoint(new[target]):
+            return source, target
+    return None
+
+
+def _is_same_app(before: RenderedApp, after: RenderedApp, old: Expansion, new: Expansion) -> bool:
+    assert before.placement is not None and after.placement is not None
+    has_same_catalog = not after.placement.thing.source.package or old.layout.catalogs == new.layout.catalogs
+    return before.placement.thing == after.placement.thing and has_same_catalog
+
+
+def _digests(project: Project) -> dict[str, str]:
+    return {build.name: project.units.inputs[build].digest for build in project.own.units if build.kind != "sealed"}
+
+
+def _name(group: _Group) -> str:
+    return "" if "" in group else posixpath.dirname(min(group)) or "."

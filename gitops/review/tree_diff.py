@@ -1,0 +1,195 @@
+"""Compares one entry point's deploy trees at the base and the head, and renders the nodes that the change affects."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator
+
+from gitops.compat.deploy_tree import TOP, DeployTree
+from gitops.compat.nodes import Node, files_read
+from gitops.compat.objects import KUSTOMIZATION
+from gitops.compat.pruning import Pruning
+from gitops.compat.rendering import cluster_groups, expansion_of
+from gitops.compat.root_finder import RootTrees
+from gitops.compat.roots import possible_inputs
+from gitops.core.fieldpath import leaves
+from gitops.core.structs import replace
+from gitops.errors import UNAVAILABLE, Problem
+from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Manifest, ObjectId, Origin, same
+from gitops.project.instances import desired_of
+from gitops.project.project import Project
+from gitops.reconcile.graph.references import ACCOUNT
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.review.changed_files import ChangedFiles
+from gitops.review.comparisons import Comparison
+from gitops.sources.build_context import Omit
+from gitops.sources.tree import is_within
+
+_NEVER_AN_INPUT = re.compile(r"\.md$|^\.")
+_REFERENCED_KINDS = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
+
+
+class TreeDiff:
+    def __init__(self, entry: RootTrees, changed: ChangedFiles, only: set[str]) -> None:
+        self.entry, self.name, self.changed = entry, entry.root.name, changed
+        self.old, self.new = entry.by_commit
+        self.aliases = {self.name, posixpath.basename(self.name)} - {""}  # What `--only` may call the entry point.
+        # The nodes that were rendered without any remote resource at both commits, and why.
+        self.without_remotes: dict[InstanceKey, Problem] = {}
+        self._destinations = {"" if name == "in-cluster" else name for name in only if only.isdisjoint(self.aliases)}
+
+    @property
+    def keys(self) -> list[InstanceKey]:
+        return [key for key in dict.fromkeys(node.key for node in self.entry.nodes) if self.is_selected(key)]
+
+    def is_selected(self, key: InstanceKey) -> bool:
+        return not self._destinations or key.cluster in self._destinations
+
+    def at(self, key: InstanceKey) -> tuple[Node | None, Node | None]:
+        return self.old.nodes.get(key) if self.old else None, self.new.nodes.get(key) if self.new else None
+
+    def is_redefined(self, key: InstanceKey) -> bool:
+        """Whether the deployer, or an object that it reads, has changed."""
+        old, new = self.at(key)
+        if old is None or new is None:
+            return True
+        # A file that is unreadable at one commit can change the fingerprint of an unchanged deployer.
+        is_same = (old.problem or new.problem) and old.manifests_read == new.manifests_read
+        return not is_same and old.fingerprint != new.fingerprint
+
+    def is_affected(self, key: InstanceKey) -> bool:
+        old, new = self.at(key)
+        if old is None or new is None or self.is_redefined(key):
+            return True
+        # A symbolic link with a new target changes which files are read.
+        is_relinked = old.files != new.files and not (old.problem or new.problem)
+        return is_relinked or any(path in self.changed for path in old.files | new.files) or bool(self.maybe_read(key))
+
+    def is_repaired(self, key: InstanceKey) -> bool:
+        """Whether the change fixes a node that was broken at the base. All its objects then show as new."""
+        old, new = self.at(key)
+        was_broken = old and old.problem and old.problem.reason not in UNAVAILABLE
+        return bool(was_broken and new and new.rendered and self.is_affected(key))
+
+    def maybe_read(self, key: InstanceKey) -> list[str]:
+        """The changed files that a plugin or an untranslatable deployer may read, besides its known inputs."""
+        nodes, inputs = [node for node in self.at(key) if node], set[str]()
+        for node in nodes:
+            inputs |= node.context.plugin_inputs
+            if node.problem and node.app is None and node.id:
+                inputs |= possible_inputs(node.document.manifest, node.context.index)
+        if not inputs:
+            return []
+        known = files_read(node for node in nodes if not node.problem)
+        paths = (path for path in self.changed.paths if path not in known and not _NEVER_AN_INPUT.search(path))
+        return [path for path in paths if any(is_within(path, folder) for folder in inputs)]
+
+    def render_affected(self) -> bool:
+        """Repeats, because a render may change or reveal more nodes. Returns whether the change affects anything."""
+        if not any(map(self.is_affected, self.keys)):
+            return False
+        for tree in self.entry.trees:
+            tree.render_leaves()
+        while (
+            self._request(list(filter(self.is_affected, self.keys)))
+            or self._request(self._possible_providers())
+            or self._request(self._possible_users())
+            or self._align_omissions()
+        ):
+            pass
+        return True
+
+    def render_namespaces(self, namespaces: Collection[str]) -> bool:
+        keys = (node.key for node in self.entry.nodes if node.app and node.app.namespace in namespaces)
+        has_rendered = self._request(list(filter(self.is_selected, keys)))
+        return self._align_omissions() or has_rendered
+
+    def left_out(self) -> set[InstanceKey]:
+        """A node that fails at one commit is left out at both, or its objects would show as created or deleted."""
+        failed = {node.key for node in self.entry.nodes if node.problem and not self.is_repaired(node.key)}
+        hidden = {key for failure in failed for key in self.hidden_by(failure)}
+        return hidden | {node.key for node in self.entry.nodes if not self.is_selected(node.key)}
+
+    def hidden_by(self, failure: InstanceKey) -> set[InstanceKey]:
+        """The failed node and its descendants, and its Application's other sources if they may have been reordered."""
+        keys = {failure}
+        if self.is_redefined(failure):
+            deployer = failure.app.partition("#")[0]
+            siblings = (node.key for node in self.entry.nodes if node.key.app.partition("#")[0] == deployer)
+            keys.update(filter(self.is_redefined, siblings))
+        for tree in self.entry.trees:
+            # A parent comes before its children.
+            for key, parent in tree.parents.items():
+                if parent in keys:
+                    keys.add(key)
+        return keys
+
+    def redact(self, text: str) -> str:
+        for tree in self.entry.trees:
+            text = tree.redact(text)
+        return text
+
+    def comparisons(self, base: Project, head: Project) -> Iterator[Comparison]:
+        for group in cluster_groups([self.old, self.new], self.left_out()):
+            if affected := {InstanceKey(key.app) for key in group.keys if self.is_affected(key)}:
+                old, new = expansion_of(group.apps[0], base), expansion_of(group.apps[1], head)
+                for app in new.parts:
+                    warnings = app.contents.warnings if app.key in affected else ()
+                    app.contents.warnings = [notice for notice in warnings if notice.reason != "UndefinedVariable"]
+                desired = desired_of(old, builtin_kinds(), Origin("", base.namespace))[0]
+                pruning = {InstanceKey(key.app): self._pruning(key) for key in group.keys}
+                words = (self.name, group.destination, group.conflicting and f"({group.conflicting})")
+                yield Comparison(" ".join(filter(None, words)), (old, new), head.namespace, desired, pruning=pruning)
+
+    def _pruning(self, key: InstanceKey) -> Pruning:
+        old, new = self.at(key)
+        if new:
+            return new.translation.pruning
+        assert old is not None and self.old is not None
+        pruning = old.translation.pruning
+        if key == TOP:
+            return pruning
+        if staying := [node for node in (self.new.nodes.values() if self.new else ()) if node.id == old.id]:
+            # The deployer has lost a source, or has a new destination. No tool cleans up the old cluster.
+            same_cluster = (node.translation.pruning for node in staying if node.key.cluster == key.cluster)
+            return next(same_cluster, replace(pruning, prunes=False))
+        is_deleted = self._pruning(self.old.parents[key]).deletes(old.document)
+        return replace(pruning, is_removed=True, cascades=pruning.cascades and is_deleted)
+
+    def _request(self, keys: Collection[InstanceKey], omit: Omit = Omit.UNAVAILABLE) -> bool:
+        has_rendered = [tree.request(keys, omit) for tree in self.entry.trees]
+        return any(has_rendered)
+
+    def _possible_providers(self) -> list[InstanceKey]:
+        """If an affected deployer lacks an object, a Kustomization of another repository may provide it."""
+        nodes = self.entry.nodes
+        affected = (node for node in nodes if (node.problem or node.missing) and self.is_affected(node.key))
+        if not any(query.name and not found for node in affected for query, found in node.context.lookups.items()):
+            return []
+        return [node.key for node in nodes if node.kind == KUSTOMIZATION]
+
+    def _possible_users(self) -> list[InstanceKey]:
+        """The unrendered charts whose values name an object that is changed or removed. They may refer to it."""
+        old, new = _referenced_objects(self.old), _referenced_objects(self.new)
+        names = {id.name for id, manifest in old.items() if not same(manifest, new.get(id))}
+        nodes = self.entry.nodes if names else ()
+        waiting = (node for node in nodes if not (node.rendered or node.problem) and self.is_selected(node.key))
+        return [node.key for node in waiting if node.app and not names.isdisjoint(map(str, leaves(node.app.values)))]
+
+    def _align_omissions(self) -> bool:
+        """If a remote resource is unavailable at only one commit, renders the node without remotes at both."""
+        keys = []
+        for key in self.keys:
+            old, new = self.at(key)
+            if old and new and old.rendered and new.rendered and key not in self.without_remotes:
+                before, after = ([item.problem for item in node.omissions if item.problem] for node in (old, new))
+                if [problem.cause for problem in before] != [problem.cause for problem in after]:
+                    self.without_remotes[key] = (after or before)[0]
+                    keys.append(key)
+        return self._request(keys, Omit.REMOTES)
+
+
+def _referenced_objects(tree: DeployTree | None) -> dict[ObjectId, Manifest]:
+    manifests = (manifest for node in (tree.nodes.values() if tree else ()) for manifest, _ in node.documents)
+    return {ObjectId.of(manifest): manifest for manifest in manifests if ("", manifest["kind"]) in _REFERENCED_KINDS}
