@@ -66,7 +66,7 @@ def test_a_values_file_reaches_a_chart_through_an_app_of_apps(folder, web):
     assert not any("db" in path for path, _ in web.requests)
 
 
-def test_a_chart_of_applications_is_followed(folder):
+def test_a_chart_of_applications_is_rendered(folder):
     folder.chart("apps", {"a.yaml": f.application("{{ .Values.name }}", {"path": "files"})}, {"name": "a"})
     folder.write("files/a.yaml", o.numbered(1))
     f.propose(folder)

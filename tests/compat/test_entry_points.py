@@ -98,7 +98,7 @@ def sites(folder, values_files):
 
 
 @pytest.mark.parametrize("layout", ["values-%s.yaml", "values.%s.yaml", "values/%s.yaml", "envs/%s/values.yaml"])
-def test_a_root_chart_is_followed_once_for_each_site(folder, layout):
+def test_a_root_chart_is_rendered_once_for_each_site(folder, layout):
     sites(folder, {site: f"root/{layout % site}" for site in ("north", "south")})
     f.propose(folder)
     folder.write("web/values-north.yaml", {"size": 2})
@@ -126,7 +126,7 @@ def test_a_change_cannot_hide_itself_by_replacing_the_entry_points(folder):
     assert f.review(folder).actions == {"PersistentVolumeClaim/shop/data": "delete"}
 
 
-def test_two_files_that_define_one_application_are_both_followed(folder):
+def test_two_files_that_define_one_application_are_both_rendered(folder):
     for name in ("prod", "staging"):
         folder.write(f"argo/{name}.yaml", f.application("a", {"path": name}))
         folder.write(f"{name}/a.yaml", o.numbered(1))

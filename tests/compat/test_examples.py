@@ -43,7 +43,7 @@ def test_the_apps_that_init_writes_render_the_same_objects(example):
     assert "exists already" in run("init", example.path, "--from", example.path.name, code=2).err
 
 
-def test_init_carries_order_and_lists_what_it_cannot(folder, web):
+def test_init_converts_order_and_lists_what_it_cannot(folder, web):
     f.bootstrap(folder)
     folder.write(
         "clusters/prod/all.yaml",
@@ -55,13 +55,13 @@ def test_init_carries_order_and_lists_what_it_cannot(folder, web):
     folder.write("infra/all.yaml", f.serve(web, ("web", "1.0.0")), f.release("db", values={"a": "${cluster.name}"}))
     folder.write("apps/all.yaml", o.config_map("a"))
     before = f.rendered(folder)
-    said = run("init", folder.path, "--from", "flux", code=0).out
-    assert "converted without serviceAccountName" in said and "shop/odd: not converted" in said
+    output = run("init", folder.path, "--from", "flux", code=0).out
+    assert "converted without serviceAccountName" in output and "shop/odd: not converted" in output
     assert f.rendered(folder) == before and len(before) == 3
     assert "dependsOn:\n  - db" in (folder.path / "gitops-apps.yaml").read_text()
 
 
-def test_init_says_when_there_is_nothing_to_carry(folder):
+def test_init_says_when_there_is_nothing_to_convert(folder):
     folder.set(o.config_map("a"))
     assert "no objects of Flux" in run("init", folder.path, "--from", "flux", code=2).err
     assert not (folder.path / "gitops.yaml").exists()

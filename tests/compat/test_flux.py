@@ -217,7 +217,7 @@ def test_only_what_the_change_can_affect_is_fetched_and_each_cluster_is_its_own(
     assert "clusters/staging" in f.review(repo, output="markdown").out
 
 
-def test_what_cannot_be_followed_is_named_and_the_rest_shows(repo, web):
+def test_what_cannot_be_rendered_is_named_and_the_rest_shows(repo, web):
     def write(n):
         live = [{"kind": "Secret", "name": "live"}]
         repo.write(
@@ -281,7 +281,7 @@ def test_apply_takes_them_as_plain_objects(state, web):
     state.assert_in_sync()
 
 
-def test_a_path_that_a_patch_file_sets_is_followed(repo):
+def test_a_path_that_a_patch_file_sets_is_rendered(repo):
     repo.write("clusters/prod/a.yaml", f.kustomization("a", "./unused", targetNamespace="shop"))
     repo.write("clusters/prod/p.yaml", [{"op": "replace", "path": "/spec/path", "value": "real"}])
     patches = [{"path": "p.yaml", "target": {"name": "a"}}]

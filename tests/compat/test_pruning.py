@@ -22,7 +22,7 @@ ARGO = "argocd.argoproj.io/sync-options"
         (Pruning(Tool.ARGO_CD, is_removed=True), {ARGO: "Replace=true, Delete=false"}, False),
     ],
 )
-def test_each_tool_heeds_only_its_own_annotations(pruning, notes, is_deleted):
+def test_each_tool_obeys_only_its_own_annotations(pruning, notes, is_deleted):
     assert pruning.deletes(Document(o.claim("data", notes=notes), Location("a.yaml"))) == is_deleted
 
 

@@ -76,18 +76,18 @@ def test_a_removed_input_shows_the_deletes_of_the_kustomization_that_it_made(fol
 
 
 @pytest.mark.parametrize(
-    ("spec", "said"),
+    ("spec", "message"),
     [
         ({"inputs": [{"team": "a"}], "resources": [o.config_map("<< inputs.taem >>")]}, "no inputs.taem"),
         ({"inputsFrom": [{"name": "pulls"}], "resources": [o.config_map("a")]}, "GitHubPullRequest"),
         ({"inputsFrom": [{"name": "absent"}], "resources": [o.config_map("a")]}, "absent is not in Git"),
     ],
 )
-def test_what_cannot_be_expanded_says_why(folder, spec, said):
+def test_what_cannot_be_expanded_says_why(folder, spec, message):
     f.bootstrap(folder)
     f.propose(folder)
     folder.write("clusters/prod/all.yaml", resource_set(**spec), provider("pulls", "GitHubPullRequest"))
-    assert said in f.unfollowed(f.review(folder))["set"]
+    assert message in f.unfollowed(f.review(folder))["set"]
 
 
 def test_a_secret_that_is_substituted_into_an_input_stays_hidden(folder):

@@ -54,7 +54,7 @@ def test_a_change_to_the_default_namespace_shows_the_deletes_that_will_be_held(b
 
 
 @pytest.mark.parametrize("file", ["b.yaml", "gitops.yaml"])
-def test_a_broken_base_is_reported_and_does_not_block_its_mending(folder, file):
+def test_a_broken_base_is_reported_and_does_not_block_its_fix(folder, file):
     folder.set(o.config_map("a"))
     folder.write(file, "a: [")
     folder.commit()
@@ -95,7 +95,7 @@ def test_a_shallow_checkout_fetches_what_it_lacks(branch, shallow, base):
     }
 
 
-def test_a_base_that_cannot_be_had_is_an_error_and_never_empty(shallow):
+def test_a_base_that_is_unavailable_is_an_error_and_never_empty(shallow):
     assert "The base main is not in" in diff(shallow, "--offline", code=2).err
     assert "The base nothing is not in" in diff(shallow, base="nothing", code=2).err
     shallow.git("fetch", "-q", "--depth=1", "origin", "main:main")

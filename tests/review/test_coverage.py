@@ -1,4 +1,4 @@
-"""Every changed file is accounted for, and only the change can fail a review."""
+"""Every changed file gets a status, and only the change can fail a review."""
 
 import random
 import re
@@ -46,15 +46,15 @@ def test_each_changed_file_has_a_status(repo):
     f.propose(repo)
     repo.remove("apps/a/old.yaml")
     harmless = ["README.md", ".github/workflows/ci.yaml", "terraform/main.tf", "mkdocs.yml"]
-    doubtful = ["helmfile.yaml", "values/prod.yaml", "apps/settings.yaml", "other/main.jsonnet"]
-    for name in (*harmless, *doubtful):
+    input_like = ["helmfile.yaml", "values/prod.yaml", "apps/settings.yaml", "other/main.jsonnet"]
+    for name in (*harmless, *input_like):
         repo.write(name, "a: 1\n")
     ran = f.review(repo)
-    expected = dict.fromkeys(harmless, "no-effect") | dict.fromkeys(doubtful, "not-read")
+    expected = dict.fromkeys(harmless, "no-effect") | dict.fromkeys(input_like, "not-read")
     assert f.statuses(ran) == expected | {"apps/a/old.yaml": "rendered"}
     for output in ("text", "markdown"):
         shown = f.review(repo, output=output).out.partition("Not read")[2]
-        assert all(name in shown for name in doubtful) and "README" not in shown
+        assert all(name in shown for name in input_like) and "README" not in shown
 
 
 def test_a_layout_that_is_not_understood_is_never_no_changes(folder):
@@ -77,7 +77,7 @@ def test_an_exclusion_silences_a_file_only_once_it_is_in_the_base(repo):
     }
 
 
-def test_only_the_files_that_feed_an_unavailable_chart_are_not_read(repo):
+def test_only_the_files_of_an_unavailable_chart_are_not_read(repo):
     def write(number):
         repo.write("apps/a/a.yaml", o.numbered(number))
         repo.write("apps/a/patch.yaml", f.release("web", values={"n": number}))
@@ -199,7 +199,7 @@ def test_an_unavailable_source_does_not_hide_the_others_of_its_application(folde
 
 
 @pytest.mark.parametrize("file", ["tenants/a/config.json", "base/a.yaml", "settings/web.txt"])
-def test_whatever_an_unfollowable_set_may_read_is_not_read(folder, file):
+def test_whatever_an_unexpandable_set_may_read_is_not_read(folder, file):
     files = {"git": {"repoURL": f.HERE, "files": [{"path": "tenants/*/config.json"}]}}
     template = f.application("{{name}}", {"path": "prod", "helm": {"valueFiles": ["$own/settings/web.txt"]}})
     folder.write("set.yaml", f.application_set([{"matrix": {"generators": [{"scmProvider": {}}, files]}}], template))
@@ -237,7 +237,7 @@ def test_a_submodule_that_is_not_checked_out_matters_only_if_it_moves(repo):
     assert f.statuses(f.review(repo, "--offline", "--ref", "HEAD")) == {"vendor": "not-read"}
 
 
-def test_new_line_ends_are_a_change_only_once_they_are_committed(repo):
+def test_new_line_endings_are_a_change_only_once_they_are_committed(repo):
     repo.kustomization("apps/a", configMapGenerator=[{"name": "a", "files": ["a.conf"]}])
     repo.write("apps/a/a.conf", b"a\nb\n")
     f.propose(repo)
