@@ -33,7 +33,15 @@ _OUTSIDE = (
     "NETRC",
     "XDG_CONFIG",
 )
-_QUICK = ("engine/test_pipeline", "reconcile/", "project/", "formats/", "safety/test_guards", "watch/test_work_queue", "report/test_fixtures")
+_QUICK = (
+    "engine/test_pipeline",
+    "reconcile/",
+    "project/",
+    "formats/",
+    "safety/test_guards",
+    "watch/test_work_queue",
+    "report/test_fixtures",
+)
 _SERVERS = {"kube", "fresh_kube", "cluster", "registry"}
 
 
