@@ -49,7 +49,7 @@ def parse(text: str) -> Pattern:
 
 
 def value_at(value: Any, steps: Steps) -> Any:
-    """None where there is no such field."""
+    """Returns None if there is no such field."""
     for step in steps:
         if isinstance(value, dict):
             value = value.get(step)
@@ -62,24 +62,28 @@ def value_at(value: Any, steps: Steps) -> Any:
 
 def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from leaves(part)
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from leaves(child)
     elif value is not None:
         yield value
 
 
 def with_leaves(value: Any, path: Pattern, change: Callable[[Any], Any]) -> Any:
-    """A copy in which every leaf at or below the path is changed. A list item is picked by name or position."""
+    """Returns a copy in which `change` is applied to every leaf at or below the path."""
     step, rest = (path[0], path[1:]) if path else (None, path)
     if isinstance(value, dict):
-        return {key: with_leaves(part, rest, change) if step in (None, key) else part for key, part in value.items()}
+        return {key: with_leaves(child, rest, change) if step in (None, key) else child for key, child in value.items()}
     if isinstance(value, list):
-        picked = [
-            step is None or step in ((str(at),), (isinstance(item, dict) and item.get("name"),))
-            for at, item in enumerate(value)
-        ]
-        return [
-            with_leaves(item, rest, change) if is_picked else item
-            for item, is_picked in zip(value, picked, strict=True)
-        ]
+        return [with_leaves(item, rest, change) if _selects(step, at, item) else item for at, item in enumerate(value)]
     return value if path or value is None else change(value)
+
+
+def leaves_at(value: Any, path: Pattern) -> list[Any]:
+    found: list[Any] = []
+    with_leaves(value, path, found.append)
+    return found
+
+
+def _selects(step: str | Item | None, index: int, item: Any) -> bool:
+    """A step selects a list item by position or by name. None selects every item."""
+    return step is None or step == Item(str(index)) or (isinstance(item, dict) and step == (item.get("name"),))

@@ -1,15 +1,18 @@
-"""Hooks, as Argo CD and Helm annotate them."""
+"""Reads the hook annotations of Argo CD and Helm."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gitops.model import Manifest
 
 ARGO, HELM = "argocd.argoproj.io/hook", "helm.sh/hook"
 WAVE, WEIGHT = "argocd.argoproj.io/sync-wave", "helm.sh/hook-weight"
 
-# Each word, with when the hook runs and for what.
+When = Literal["pre", "with", "post", ""]  # Relative to the App's other objects. Empty means never.
+Occasion = Literal["install", "upgrade", "delete", "failure"]
+
+# For each annotation, its valid values and the (when, occasion) pairs at which they run the hook.
 WORDS: dict[str, dict[str, tuple[tuple[str, str], ...]]] = {
     ARGO: {
         "PreSync": (("pre", "install"), ("pre", "upgrade")),
@@ -25,16 +28,16 @@ WORDS: dict[str, dict[str, tuple[tuple[str, str], ...]]] = {
         **dict.fromkeys(("pre-rollback", "post-rollback", "test", "test-success", "test-failure"), ()),
     },
 }
-_ORDER = ("pre", "with", "post")
+_ORDER: tuple[When, ...] = ("pre", "with", "post")
 
 
 class Hook(NamedTuple):
-    moments: frozenset[tuple[str, str]]  # Empty for one that is never applied.
+    moments: frozenset[tuple[str, str]]  # Empty for a hook that is never applied, such as a Helm test.
     is_removed_on_success: bool
     is_removed_on_failure: bool
 
-    def when(self, *occasions: str) -> str:
-        """An object can be applied only once in a run, so of several moments it takes the first."""
+    def when(self, *occasions: Occasion) -> When:
+        """The earliest moment that matches, because a run can apply an object only once."""
         return next((when for when in _ORDER if any((when, what) in self.moments for what in occasions)), "")
 
 
@@ -46,7 +49,7 @@ def hook_of(manifest: Manifest) -> Hook | None:
     annotations = manifest["metadata"].get("annotations")
     if not annotations or not isinstance(annotations, dict) or (ARGO not in annotations and HELM not in annotations):
         return None
-    # Argo CD's own annotation wins where there are both. Helm 2 marked plain CRDs as `crd-install`.
+    # Argo CD's annotation wins if both are set. Helm 2 annotated plain CRDs with `crd-install`.
     key = ARGO if words_of(annotations, ARGO) else HELM
     words = [word for word in words_of(annotations, key) if word != "crd-install"]
     if not words:

@@ -1,4 +1,4 @@
-"""Keeps a Secret's values, and those rendered into other objects, out of all that is shown or stored."""
+"""Hides secret values in everything that is shown or stored, including values rendered into other objects."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from gitops.core import marks
-from gitops.core.fieldpath import with_leaves
+from gitops.core import metadata
+from gitops.core.fieldpath import leaves_at, with_leaves
 from gitops.model import Manifest
 
 MASK = "(hidden)"
@@ -26,15 +26,13 @@ def is_secret(manifest: Manifest | None) -> bool:
 
 
 def redact(text: str, *manifests: Manifest | None) -> str:
-    """`text` without the values of any Secret among `manifests`."""
-    return strike(text, {value for manifest in manifests if manifest for value in _values(manifest)})
+    """Hides the secret values of `manifests` in `text`."""
+    return hide_values(text, {value for manifest in manifests if manifest for value in _values(manifest)})
 
 
-def strike(text: str, values: Iterable[str]) -> str:
+def hide_values(text: str, values: Iterable[str]) -> str:
     spellings = {spelling for value in values for spelling in _spellings(value)} - {""}
-    if not spellings:
-        return text
-    # A value such as "1" is hidden only where it stands alone, or no message would be left to read.
+    # A short value such as "1" is hidden only as a whole word, or the message would become unreadable.
     patterns = (
         re.escape(spelling) if len(spelling) >= _SHORT else rf"(?<![\w.-]){re.escape(spelling)}(?![\w-])"
         for spelling in sorted(spellings, key=len, reverse=True)
@@ -45,8 +43,8 @@ def strike(text: str, values: Iterable[str]) -> str:
 
 
 def masked(manifest: Manifest, hide: Callable[[Any], str] = lambda _: MASK, other: Manifest | None = None) -> Manifest:
-    """The manifest, with `hide` applied wherever its values, or those of its `other` version, appear."""
-    for path in marks.paths_in(manifest, marks.HIDDEN):
+    """Applies `hide` to the manifest's secret values, and to any copy of them or of those in the `other` version."""
+    for path in metadata.paths_in(manifest, metadata.HIDDEN):
         manifest = with_leaves(manifest, path, hide)
     if not is_secret(manifest):
         return manifest
@@ -75,11 +73,14 @@ def _values(manifest: Manifest) -> list[str]:
     for encoded in list(found):
         with suppress(ValueError):
             found.append(base64.b64decode(encoded).decode())
-    for path in marks.paths_in(manifest, marks.HIDDEN):
-        with_leaves(manifest, path, found.append)
+    for path in metadata.paths_in(manifest, metadata.HIDDEN):
+        found += leaves_at(manifest, path)
     return [str(value) for value in found]
 
 
 def _spellings(value: str) -> tuple[str, ...]:
     encoded = base64.b64encode(value.encode(errors="replace")).decode()
     return value, value.strip(), encoded, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]
+
+
+strike = hide_values  # FORWARD

@@ -1,4 +1,4 @@
-"""What the cluster's client and the fetching of sources both need to know of a connection."""
+"""URL and connection helpers that the cluster client and the source fetchers share."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ def is_loopback(url: str) -> bool:
     return host == "localhost"
 
 
-def cause_of(fault: Exception) -> str:
-    """urllib3's message, less the objects that it names."""
-    return re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(fault))
+def cause_of(error: Exception) -> str:
+    """urllib3's error message, without the reprs of its connection objects."""
+    return re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(error))
 
 
-def shown(url: str) -> str:
-    """Credentials travel before the host, and in the query."""
+def without_credentials(url: str) -> str:
+    """Drops the user info and the query, since either can hold credentials."""
     return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+
+
+shown = without_credentials  # FORWARD

@@ -1,4 +1,4 @@
-"""Our own values are msgspec Structs: declared as dataclasses are, but with no methods to compile at every start."""
+"""Our values are msgspec Structs. They are declared like dataclasses, but cost almost nothing at start-up."""
 
 from typing import TYPE_CHECKING
 

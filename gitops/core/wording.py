@@ -18,5 +18,5 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 
 def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that names the nearest choice, with a leading space, or nothing."""
+    """A sentence that suggests the closest choice, with a leading space. Empty if no choice is close."""
     return f" Did you mean {found}?" if (found := nearest(word, choices, cutoff)) else ""

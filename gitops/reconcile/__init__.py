@@ -1,1 +1,1 @@
-"""The graph, the diff, the plan and health, all pure; and `observe` and `execute`, which work through a `Target`."""
+"""The graph, diff, plan and health checks, which are pure, and `observe` and `execute`, which call a `Target`."""

@@ -1,4 +1,4 @@
-"""A plan, and what came of it."""
+"""The input and output types of planning and applying: the policy, the plan and the result."""
 
 from __future__ import annotations
 
@@ -8,21 +8,36 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gitops.core.hooks import Hook
+from gitops.core.enums import PlainStrEnum
+from gitops.core.hooks import Hook, Occasion, When
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.reasons import INCOMPLETE, HoldReason
+from gitops.reconcile.reasons import INCOMPLETE, HoldReason, WarningReason
 from gitops.reconcile.target import Write
 
-Verb = Literal["create", "update", "replace", "delete", "release", "run"]
 Method = Literal["state", "server", "predicted", "base"]
-ResultName = Literal["done", "failed", "skipped", "held"]
 
-WHOLE_PROJECT = ""  # As the subject of a pause.
+WHOLE_PROJECT = ""  # The key in `Policy.paused` that pauses everything.
+
+
+class Verb(PlainStrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    REPLACE = "replace"
+    DELETE = "delete"
+    ORPHAN = "release"  # Remove the owner annotation, and leave the object running.
+    RUN = "run"  # Run a hook.
+
+
+class ResultName(PlainStrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    HELD = "held"
 
 
 class Policy(Struct, frozen=True):
@@ -39,12 +54,12 @@ class Policy(Struct, frozen=True):
     predict: bool = False
     create_namespace: bool = False
     ignore: tuple[IgnoreRule, ...] = ()
-    only: tuple[InstanceKey, ...] = ()  # An empty name stands for every App, or every cluster.
+    only: tuple[InstanceKey, ...] = ()  # An empty name matches every App, or every cluster.
     paused: Mapping[ObjectId | str, Hold] = {}  # By object, App or group.
-    # The rest is what other clusters have to say.
-    waiting: Mapping[InstanceKey, str] = {}  # By App or group, why its rollout is not here yet.
-    pinned: Mapping[ObjectId | str, str] = {}  # By Secret, group or App, why it cannot go yet.
-    elsewhere: tuple[int, int] = (0, 0)  # The objects of the instances that are leaving there, and all objects.
+    # The rest are constraints from the other clusters of a fleet.
+    waiting: Mapping[InstanceKey, str] = {}  # By App or group: why its rollout has not reached this cluster.
+    pinned: Mapping[ObjectId | str, str] = {}  # By Secret, group or App: why it cannot be deleted yet.
+    elsewhere: tuple[int, int] = (0, 0)  # On other clusters: the objects of removed Apps, and all objects.
 
     def pause_of(self, id: ObjectId, lineage: Sequence[str]) -> Hold | None:
         subjects: list[ObjectId | str] = [id, *lineage, WHOLE_PROJECT]
@@ -67,16 +82,16 @@ class Hold(Struct, frozen=True):
 
 
 class HookRun(Struct, frozen=True):
-    round: str
-    when: str  # pre, with or post.
-    occasion: str  # install, upgrade, delete or failure.
-    resumes: bool  # An earlier run started it, and it is only waited for.
-    stays: bool  # It is never deleted.
+    round: str  # A digest of the App's manifests. A hook runs once for each.
+    when: When
+    occasion: Occasion
+    resumes: bool  # An earlier run started it, so this run only waits for it.
+    stays: bool  # It is updated in place, and never deleted.
     settings: Hook
 
 
 class Change(Struct, frozen=True):
-    verb: Verb
+    verb: str  # A `Verb`.
     id: ObjectId
     instance: InstanceKey
     location: Location | None = None
@@ -84,25 +99,25 @@ class Change(Struct, frozen=True):
     hold: Hold | None = None
     adopted: bool = False
     vanished: bool = False  # It was applied, and someone else has deleted it.
-    checked: bool = False  # By the server.
-    refusal: str = ""  # What the server said to the dry run.
-    immutable: tuple[str, ...] = ()
-    cascade: tuple[ObjectId, ...] = ()  # What its deletion takes with it.
-    write: Write | None = None  # Holds the manifest, Secrets unmasked.
+    checked: bool = False  # The server checked it in a dry run.
+    refusal: str = ""  # The server's error from the dry run.
+    immutable: tuple[str, ...] = ()  # The immutable fields that differ.
+    cascade: tuple[ObjectId, ...] = ()  # The objects that would be deleted with it.
+    write: Write | None = None  # Holds the manifest, with Secrets unmasked.
     live: ObjectMeta | None = None
-    recorded: bool = True  # False for the Namespaces of --create-namespace, which are never ours to delete.
+    recorded: bool = True  # False for a Namespace from --create-namespace, which never enters the inventory.
     hook: HookRun | None = None
     reinstalls: bool = False
-    counterpart: ObjectId | None = None  # The same ConfigMap or Secret under another hash: the two are one edit.
+    counterpart: ObjectId | None = None  # The same ConfigMap or Secret with another name hash. The pair is one edit.
 
     @property
     def action(self) -> str:
-        """A replace that lacks only its annotation is still shown as the replace that it would be."""
+        """The verb, or "hold". A replace that only lacks its annotation is still shown as a replace."""
         return "hold" if self.hold and self.hold.reason != HoldReason.REPLACE_NOT_ALLOWED else self.verb
 
     @property
     def entry(self) -> str:
-        """The entry point of Flux or Argo CD that it is found from, which is no Cluster of ours."""
+        """The Flux or Argo CD entry point that leads to the object. Empty if it is on one of our Clusters."""
         return "" if self.id.cluster else self.instance.cluster
 
     def __repr__(self) -> str:
@@ -116,21 +131,21 @@ class ChangedFile(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    changes: Sequence[Change]  # In the order in which they would run one by one.
+    changes: Sequence[Change]  # In the order in which a single worker would run them.
     unchanged: Sequence[ObjectId]
     warnings: Sequence[Notice]
-    forgotten: frozenset[ObjectId]  # Recorded, but gone or no longer ours.
-    deletes_after: Mapping[ObjectId, Sequence[ObjectId]]
+    forgotten: frozenset[ObjectId]  # In the inventory, but gone or no longer ours.
+    deletes_after: Mapping[ObjectId, Sequence[ObjectId]]  # For each delete, the deletes that must finish first.
     method: Method
     skipped_files: Sequence[str] = ()
-    base: str = ""  # The commit that it was compared with, where that stood in for a target.
-    deferred: frozenset[ObjectId] = frozenset()  # They differ, and are not this plan's to mend.
-    lingering: frozenset[ObjectId] = frozenset()  # They have left Git, and go once no pod uses them.
-    early_deletes: Mapping[ObjectId, Sequence[ObjectId]] = {}  # By the write that follows.
-    late_deletes: Mapping[ObjectId, Sequence[ObjectId]] = {}  # The writes that each follows.
+    base: str = ""  # The commit that --base compared with, in place of a target.
+    deferred: frozenset[ObjectId] = frozenset()  # Out of sync, but left to a later plan.
+    lingering: frozenset[ObjectId] = frozenset()  # Removed from Git, and deleted once no pod uses them.
+    early_deletes: Mapping[ObjectId, Sequence[ObjectId]] = {}  # For each write, the deletes that must finish first.
+    late_deletes: Mapping[ObjectId, Sequence[ObjectId]] = {}  # For each delete, other Apps' writes that come first.
     on_failure: Sequence[Change] = ()  # Hooks that run only if their App fails.
-    failures: Sequence[Problem] = ()  # Of the Apps that could not be fetched or rendered.
-    files: Sequence[ChangedFile] = ()  # Those that differ from `base`.
+    failures: Sequence[Problem] = ()  # From the Apps that could not be fetched or rendered.
+    files: Sequence[ChangedFile] = ()  # The files that differ from `base`.
 
     def without(self, ids: Collection[ObjectId]) -> Plan:
         after = {id: [id for id in rest if id not in ids] for id, rest in self.deletes_after.items() if id not in ids}
@@ -144,28 +159,28 @@ class Plan(Struct, frozen=True):
     @property
     def summary(self) -> dict[str, int]:
         counts = dict.fromkeys(("create", "update", "replace", "delete", "run", "hold"), 0)
-        return counts | Counter(change.action for change in self.changes) | {"unchanged": len(self.unchanged)}
+        return counts | Counter(str(change.action) for change in self.changes) | {"unchanged": len(self.unchanged)}
 
     @property
     def refusals(self) -> list[Problem]:
         refused = (change for change in self.changes if change.refusal)
-        failures = [problem for problem in self.failures if problem.reason != "NotExpanded"]
+        failures = [problem for problem in self.failures if problem.reason != WarningReason.NOT_EXPANDED]
         return [*failures, *(Problem("Refused", change.refusal, change.location, change.id) for change in refused)]
 
 
 class Outcome(Struct, frozen=True):
-    result: ResultName
+    result: str  # A `ResultName`.
     message: str = ""
     reason: str = ""
-    live: ObjectMeta | None = None  # The object as a write left it.
+    live: ObjectMeta | None = None  # The object after the write.
 
 
 class Result(Struct, frozen=True):
     plan: Plan
     outcomes: Mapping[ObjectId, Outcome]  # One for each change.
     errors: Sequence[Problem]
-    unwatched: Sequence[ObjectId] = ()  # The wait for their health gave way to other work.
+    unwatched: Sequence[ObjectId] = ()  # Their health waits were cut short for more urgent work.
 
     @property
     def converged(self) -> bool:
-        return not self.errors and all(outcome.result == "done" for outcome in self.outcomes.values())
+        return not self.errors and all(outcome.result == ResultName.DONE for outcome in self.outcomes.values())

@@ -1,4 +1,4 @@
-"""What an instance has applied. It is stored on the target, and holds no manifests. See docs/formats.md."""
+"""The inventory: the objects that an instance has applied. It holds no manifests. See docs/formats.md."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
 
@@ -24,22 +24,22 @@ class InventoryEntry(Struct, frozen=True, array_like=True, gc=False):
     id: ObjectId
     api_version: str
     file: str
-    origins: tuple[int, ...]  # Into the record's: the one that made it, and the one that it has since moved to.
-    needs: tuple[str, ...] = ()  # A deleted file cannot say in which order its objects go.
-    uid: str = ""  # Empty while a create may or may not have happened.
+    origins: tuple[int, ...]  # Indexes into `Inventory.origins`: where it was created, and where it has moved since.
+    needs: tuple[str, ...] = ()  # Gives the delete order once the manifest is gone.
+    uid: str = ""  # Empty until the create is confirmed.
     digest: str = ""
     fingerprint: str = ""
-    kept: bool = False  # For a create-only object, which an annotation added later never reaches.
-    mass_held: bool = False  # The objects that the same commit added must not make the next run judge it smaller.
+    kept: bool = False  # Set for a create-only object, whose live copy never gets a keep annotation added later.
+    mass_held: bool = False  # Keeps a MassDelete hold in place when new objects make the project larger.
     ran: str = ""  # For a hook, the round in which it last succeeded.
-    owed: str = ""  # The round in which it is yet to. `uid` is then that of the attempt that is under way.
+    owed: str = ""  # For a hook, the round in which it has yet to succeed. `uid` is then that of the current attempt.
     is_delete_hook: bool = False
     unit: str = ""  # The kustomization or chart that rendered it.
 
 
 class Revision(Struct, frozen=True):
     commit: str = ""
-    # Abbreviated, newest first. A clone that has never fetched `commit` can still find itself here.
+    # Abbreviated, newest first. They let a stale clone that has never fetched `commit` see that it is behind.
     ancestors: tuple[str, ...] = ()
 
 
@@ -51,7 +51,7 @@ class Condition(Struct, frozen=True):
 
 
 class Installation(Struct, frozen=True):
-    """What makes a Helm release that release. A change to any of it is a reinstall."""
+    """The identity of a Helm release. Changing any field needs a reinstall."""
 
     chart: str
     repository: str
@@ -68,13 +68,13 @@ class Package(Struct, frozen=True):
 
 
 class HistoryEntry(Struct, frozen=True):
-    """One that changed something."""
+    """A run that changed something."""
 
-    token: str  # The same on every cluster that it reached, and for each of its passes.
+    token: str  # Identifies the run across its clusters and passes.
     trigger: str  # apply, watch, repair, rollback or destroy.
     commit: str
     time: datetime
-    counts: dict[str, int]  # Of what was done, by verb, and of what was not, by result.
+    counts: dict[str, int]  # Finished changes by verb, and the others by result.
     result: str  # converged, held, interrupted or failed.
 
 
@@ -87,16 +87,16 @@ class Inventory(Struct, frozen=True, kw_only=True):
     salt: str
     revision: Revision = Revision()
     conditions: tuple[Condition, ...] = ()
-    attempted: str = ""  # The commit that was tried last, which may be broken.
+    attempted: str = ""  # The last commit that was tried, which may be broken.
     applied: str = ""  # The last commit that converged.
     path: str | None = None  # The App's folder.
     bases: tuple[str, ...] = ()
-    fetched: dict[str, str] = {}  # By place, the digest that it resolved to.
-    groups: tuple[str, ...] = ()  # Those that own it, the outermost first.
+    fetched: dict[str, str] = {}  # For each remote source, the digest that it resolved to.
+    groups: tuple[str, ...] = ()  # The groups that own the App, outermost first.
     installation: Installation | None = None
     package: Package | None = None
-    stays: bool = False  # Even with no entries: it is in Git, or something that it owns is left.
-    history: tuple[HistoryEntry, ...] = ()  # Only in the source's own record. The newest is first.
+    stays: bool = False  # Store it even with no entries, because the App is in Git or still has children.
+    history: tuple[HistoryEntry, ...] = ()  # Newest first. Only the root inventory has it.
     origins: tuple[Origin, ...] = ()
     entries: tuple[InventoryEntry, ...] = ()
 
@@ -109,9 +109,8 @@ class Inventory(Struct, frozen=True, kw_only=True):
         return bool(self.entries) or self.stays
 
     def digest(self, manifest: Manifest) -> str:
-        return blake2b(
-            encode(marks.without_generated(manifest)), digest_size=10, key=self.salt.encode()[:64]
-        ).hexdigest()
+        content = encode(metadata.without_generated(manifest))
+        return blake2b(content, digest_size=10, key=self.salt.encode()[:64]).hexdigest()
 
 
 class _Header(Struct):
@@ -119,7 +118,7 @@ class _Header(Struct):
 
 
 def check_format(data: bytes | msgspec.Raw, newest: int, name: str) -> None:
-    """Raises msgspec.DecodeError where the data has no format at all."""
+    """Raises StorageError for a newer format, and msgspec.DecodeError if the data has no format field."""
     found = msgspec.json.decode(data, type=_Header).format
     if found > newest:
         raise StorageError(f"{name} has format {found}, and this gitops reads up to format {newest}. Upgrade gitops.")
@@ -133,14 +132,12 @@ def decode_stored(data: bytes | msgspec.Raw, form: type[T], newest: int, name: s
         raise damaged(name, str(error)) from None
 
 
-def decode_record(data: bytes | msgspec.Raw, name: str) -> Inventory:
-    record = decode_stored(data, Inventory, FORMAT, name)
-    if not all(
-        entry.origins and 0 <= min(entry.origins) <= max(entry.origins) < len(record.origins)
-        for entry in record.entries
-    ):
-        raise damaged(name, "an entry names an unknown origin")
-    return record
+def decode_inventory(data: bytes | msgspec.Raw, name: str) -> Inventory:
+    inventory = decode_stored(data, Inventory, FORMAT, name)
+    for entry in inventory.entries:
+        if not entry.origins or min(entry.origins) < 0 or max(entry.origins) >= len(inventory.origins):
+            raise damaged(name, "an entry names an unknown origin")
+    return inventory
 
 
 def damaged(name: str, cause: str) -> StorageError:
@@ -148,3 +145,6 @@ def damaged(name: str, cause: str) -> StorageError:
         f"{name} is damaged: {cause}. Nothing was changed.\n"
         "Restore it, or remove it and apply again. Objects that have left Git since the last apply then stay."
     )
+
+
+decode_record = decode_inventory  # FORWARD

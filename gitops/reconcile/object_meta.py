@@ -1,13 +1,33 @@
-"""What a live object's metadata tells: enough to plan with, and small enough to hold for every object."""
+"""A summary of a live object's metadata: enough to plan with, and small enough to keep for every object."""
 
 from __future__ import annotations
 
 from hashlib import blake2b
 from typing import NamedTuple
 
-from gitops.core import marks
-from gitops.model import Manifest, ObjectId, encode
-from gitops.reconcile.guards.other_tools import OtherTool, managing_tool
+from gitops.core import metadata
+from gitops.model import GroupKind, Manifest, ObjectId, dig, encode, mappings
+from gitops.reconcile.diff.managed_fields import fields_of, is_ours
+
+_FLUX: dict[str, GroupKind] = {
+    "kustomize.toolkit.fluxcd.io": ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+    "helm.toolkit.fluxcd.io": ("helm.toolkit.fluxcd.io", "HelmRelease"),
+}
+APPLICATION: GroupKind = ("argoproj.io", "Application")
+_TRACKING_ID = "argocd.argoproj.io/tracking-id"
+_RELEASE = "meta.helm.sh/release-name"
+KAPP_APP = "kapp.k14s.io/app"
+KAPP_APP = "kapp.k14s.io/app"
+
+TOOL_LABELS = (*(f"{group}/{key}" for group in _FLUX for key in ("name", "namespace")), KAPP_APP)
+TOOL_ANNOTATIONS = (_TRACKING_ID, _RELEASE, "meta.helm.sh/release-namespace")
+_TOOL_KEYS = frozenset({*TOOL_LABELS, *TOOL_ANNOTATIONS, "app.kubernetes.io/instance"})
+
+
+class OtherTool(NamedTuple):
+    description: str
+    # The Flux or Argo CD object that would revert our changes. Argo CD does not always give its namespace.
+    controller: ObjectId | None = None
 
 
 class ObjectMeta(NamedTuple):
@@ -15,15 +35,15 @@ class ObjectMeta(NamedTuple):
     uid: str
     version: str
     fingerprint: str  # Changes whenever anything but the status does.
-    project: str  # Whose mark it bears.
-    tool: OtherTool | None
-    kept: bool
+    project: str  # From the owner annotation.
+    tool: OtherTool | None  # Another tool that manages it.
+    kept: bool  # An annotation or a label forbids pruning it.
     owners: tuple[str, ...]  # UIDs.
     controller: str  # `Kind/name` of the owner that controls it.
     finalizers: tuple[str, ...]
     deleting: bool
-    is_generated: bool  # It is a Secret that a chart filled at random, so Git cannot bring it back.
-    follows: ObjectId | None = None  # With which one of Kubernetes' controllers deletes it, though it is no owner.
+    is_generated: bool  # It is a Secret with a chart's random values, so Git cannot restore it.
+    follows: ObjectId | None = None  # A built-in controller deletes it with this object, which is not its owner.
 
 
 def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta:
@@ -33,19 +53,19 @@ def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta
         meta["uid"],
         meta.get("resourceVersion", ""),
         fingerprint or _fingerprint(meta),
-        marks.marked_project(meta, id) or marks.project_recorded_in(meta),
-        managing_tool(meta, id),
-        marks.is_kept(meta),
+        metadata.owner_project(meta, id) or metadata.inventory_project(meta),
+        _managing_tool(meta, id),
+        metadata.is_kept(meta),
         tuple(owner.get("uid", "") for owner in owners),
         next((f"{owner['kind']}/{owner['name']}" for owner in owners if owner.get("controller")), ""),
         tuple(meta.get("finalizers") or ()),
         "deletionTimestamp" in meta,
-        id.kind == "Secret" and marks.GENERATED in (meta.get("annotations") or ()),
-        _followed(meta, id) if id.kind in ("Endpoints", "Secret") and not id.group else None,
+        id.kind == "Secret" and metadata.GENERATED in (meta.get("annotations") or ()),
+        _deleted_with(meta, id) if id.kind in ("Endpoints", "Secret") and not id.group else None,
     )
 
 
-def _followed(meta: Manifest, id: ObjectId) -> ObjectId | None:
+def _deleted_with(meta: Manifest, id: ObjectId) -> ObjectId | None:
     if id.kind == "Endpoints":
         return id._replace(kind="Service")
     account = (meta.get("annotations") or {}).get("kubernetes.io/service-account.name")
@@ -53,12 +73,12 @@ def _followed(meta: Manifest, id: ObjectId) -> ObjectId | None:
 
 
 def _fingerprint(meta: Manifest) -> str:
-    # Labels and annotations do not move `generation`, and `managedFields` keeps time only to the second.
-    # The UID comes first and so salts the hash, as an annotation may hold a copy of a Secret.
+    # Labels and annotations do not change `generation`, and the times in `managedFields` are only to the second.
+    # The UID salts the hash, because an annotation may hold a copy of a Secret.
     annotations = meta.get("annotations") or {}
-    if marks.DEPLOYMENT_REVISION in annotations:
-        annotations = {key: text for key, text in annotations.items() if key != marks.DEPLOYMENT_REVISION}
-    parts = (
+    if metadata.DEPLOYMENT_REVISION in annotations:
+        annotations = {key: text for key, text in annotations.items() if key != metadata.DEPLOYMENT_REVISION}
+    content = (
         meta["uid"],
         meta.get("generation") or meta.get("resourceVersion"),
         meta.get("labels"),
@@ -66,4 +86,47 @@ def _fingerprint(meta: Manifest) -> str:
         meta.get("ownerReferences"),
         [entry for entry in meta.get("managedFields") or () if entry.get("subresource") != "status"],
     )
-    return blake2b(encode(parts), digest_size=8).hexdigest()
+    return blake2b(encode(content), digest_size=8).hexdigest()
+
+
+def _managing_tool(meta: Manifest, id: ObjectId) -> OtherTool | None:
+    labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
+    if _TOOL_KEYS.isdisjoint(labels) and _TOOL_KEYS.isdisjoint(annotations):
+        return None
+    # Ignore the labels and annotations that we applied ourselves, as happens with an exported manifest.
+    entries = mappings(meta.get("managedFields"))
+    ours = fields_of(filter(is_ours, entries)).get("f:metadata", {})
+    labels = {key: text for key, text in labels.items() if f"f:{key}" not in ours.get("f:labels", ())}
+    annotations = {key: text for key, text in annotations.items() if f"f:{key}" not in ours.get("f:annotations", ())}
+
+    for group, kind in _FLUX.items():
+        if name := labels.get(f"{group}/name"):
+            controller = ObjectId(*kind, labels.get(f"{group}/namespace", ""), name)
+            return OtherTool(f"Flux, through {controller}", controller)
+    application = ""
+    if _TRACKING_ID in annotations:
+        name, _, tracked = annotations[_TRACKING_ID].partition(":")
+        # The tracking ID names its object, which tells it apart from a copy on a child.
+        if not tracked or (tracked.startswith(f"{id.group}/{id.kind}:") and tracked.endswith(f"/{id.name}")):
+            application = name
+    elif any(str(entry.get("manager")).startswith("argocd") for entry in entries):
+        application = labels.get("app.kubernetes.io/instance", "")
+    if application:
+        namespace, _, name = application.rpartition("_")
+        return OtherTool(f"Argo CD, through the Application {name}", ObjectId(*APPLICATION, namespace, name))
+    if _RELEASE in annotations:
+        return OtherTool(f"Helm, as the release {annotations[_RELEASE]}")
+    return OtherTool(f"kapp, as the app {labels[KAPP_APP]}") if KAPP_APP in labels else None
+
+
+def how_to_suspend(controller: Manifest) -> str:
+    """Advice on suspending a Flux or Argo CD object, or "" if it is already suspended."""
+    id = ObjectId.of(controller)
+    if id.group_kind != APPLICATION:
+        command = f"flux suspend {id.kind.lower()} {id.name} -n {id.namespace}"
+        return "" if dig(controller, "spec", "suspend") else f"Suspend {id} first: {command}"
+    automated = dig(controller, "spec", "syncPolicy", "automated")
+    is_skipped = dig(controller, "metadata", "annotations", "argocd.argoproj.io/skip-reconcile") == "true"
+    if automated is None or dig(automated, "enabled") is False or is_skipped:
+        return ""
+    return f"Suspend the automated sync of {id} first: argocd app set {id.name} --sync-policy none"

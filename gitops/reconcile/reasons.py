@@ -1,58 +1,69 @@
-"""The stable reasons of warnings and of holds."""
+"""The reasons of warnings, holds and outcomes. Scripts rely on their values."""
 
-from enum import StrEnum
+from gitops.core.enums import PlainStrEnum
 
-# Gravest first. docs/pull-requests.md explains each.
-WARNINGS = (
-    "BaseNotLoaded",
-    "NotExpanded",
-    "SettingsChanged",
-    "InvalidField",
-    "UndefinedVariable",
-    "ApiVersionRemoved",
-    "DanglingReference",
-    "NoCluster",
-    "DeleteHeld",
-    "Unguarded",
-    "CascadingDelete",
-    "Reinstall",
-    "NeedsReplace",
-    "RightsGained",
-    "OlderCommit",
-    "Paused",
-    "Pinned",
-    "ApiGroupUnavailable",
-    "Suspended",
-    "Unreferenced",
-    "Unchecked",
-    "PluginNotRun",
-    "AssumedClusters",
-    "HookNotRun",
-    "WillNotRestart",
-    "Drift",
-    "WillRestart",
-    "PackageChanged",
-    "Rollout",
-    "ExtraIgnored",
-    "StillInUse",
-    "RandomValue",
-    "AssumedCapabilities",
-    "UnusedValues",
-    "Autoscaled",
-    "NotOurs",
-    "NotPruned",
-    "DuplicateKey",
-    "ServerWarning",
-)
-# These describe an ordinary change, so a comment gives them after the risks and the images.
+
+class WarningReason(PlainStrEnum):
+    """The most serious comes first. docs/pull-requests.md explains each."""
+
+    BASE_NOT_LOADED = "BaseNotLoaded"
+    NOT_EXPANDED = "NotExpanded"
+    SETTINGS_CHANGED = "SettingsChanged"
+    INVALID_FIELD = "InvalidField"
+    UNDEFINED_VARIABLE = "UndefinedVariable"
+    API_VERSION_REMOVED = "ApiVersionRemoved"
+    DANGLING_REFERENCE = "DanglingReference"
+    NO_CLUSTER = "NoCluster"
+    DELETE_HELD = "DeleteHeld"
+    UNGUARDED = "Unguarded"
+    CASCADING_DELETE = "CascadingDelete"
+    REINSTALL = "Reinstall"
+    NEEDS_REPLACE = "NeedsReplace"
+    RIGHTS_GAINED = "RightsGained"
+    OLDER_COMMIT = "OlderCommit"
+    PAUSED = "Paused"
+    PINNED = "Pinned"
+    API_GROUP_UNAVAILABLE = "ApiGroupUnavailable"
+    SUSPENDED = "Suspended"
+    UNREFERENCED = "Unreferenced"
+    UNCHECKED = "Unchecked"
+    PLUGIN_NOT_RUN = "PluginNotRun"
+    ASSUMED_CLUSTERS = "AssumedClusters"
+    HOOK_NOT_RUN = "HookNotRun"
+    WILL_NOT_RESTART = "WillNotRestart"
+    DRIFT = "Drift"
+    WILL_RESTART = "WillRestart"
+    PACKAGE_CHANGED = "PackageChanged"
+    ROLLOUT = "Rollout"
+    EXTRA_IGNORED = "ExtraIgnored"
+    STILL_IN_USE = "StillInUse"
+    RANDOM_VALUE = "RandomValue"
+    ASSUMED_CAPABILITIES = "AssumedCapabilities"
+    UNUSED_VALUES = "UnusedValues"
+    AUTOSCALED = "Autoscaled"
+    NOT_OURS = "NotOurs"
+    NOT_PRUNED = "NotPruned"
+    DUPLICATE_KEY = "DuplicateKey"
+    SERVER_WARNING = "ServerWarning"
+
+
+WARNINGS: tuple[str, ...] = tuple(WarningReason)
+# These describe an ordinary change, so a pull-request comment lists them after the risks and the images.
 ROUTINE = frozenset(
-    {"Unchecked", "PluginNotRun", "AssumedClusters", "WillRestart", "RandomValue", "AssumedCapabilities"}
+    {
+        WarningReason.UNCHECKED,
+        WarningReason.PLUGIN_NOT_RUN,
+        WarningReason.ASSUMED_CLUSTERS,
+        WarningReason.WILL_RESTART,
+        WarningReason.RANDOM_VALUE,
+        WarningReason.ASSUMED_CAPABILITIES,
+    }
 )
-# With one of these, a plan without changes does not show that nothing changes.
-INCOMPLETE = frozenset({"BaseNotLoaded", "NotExpanded"})
+# With either of these, an empty plan does not prove that nothing changes.
+INCOMPLETE = frozenset({WarningReason.BASE_NOT_LOADED, WarningReason.NOT_EXPANDED})
 
 
-class HoldReason(StrEnum):
+class HoldReason(PlainStrEnum):
     """Why a change does not run. docs/safety.md explains each."""
 
     API_VERSION_REMOVED = "ApiVersionRemoved"
@@ -79,8 +90,18 @@ class HoldReason(StrEnum):
     CASCADE_TO_GUARDED = "CascadeToGuarded"
     RELEASE_RENAMED = "ReleaseRenamed"
     BLOCKED = "Blocked"
-    # These are no fault: the change is for another run, or for later.
+    # These are not errors. The change is deferred to a later run.
     NOT_CHOSEN = "NotChosen"
     PAUSED = "Paused"
     ROLLOUT = "Rollout"
     STILL_NEEDED = "StillNeeded"
+
+
+class OutcomeReason(PlainStrEnum):
+    """Why a change that was not held did not finish. An error from the target brings its own reason."""
+
+    SKIPPED = "Skipped"  # A change that it depends on did not finish.
+    STOPPED = "Stopped"  # The run was interrupted, or lost its target.
+    PREEMPTED = "Preempted"  # A watcher cut its wait short for more urgent work.
+    TIMEOUT = "Timeout"
+    UNHEALTHY = "Unhealthy"

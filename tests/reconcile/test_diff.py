@@ -1,13 +1,12 @@
 import pytest
 
 from gitops.reconcile.diff.fields import field_changes
-from gitops.reconcile.schema.kinds import unknown_shape
-from gitops.reconcile.schema.shape import builtin_shape
+from gitops.reconcile.schema.kinds import builtin_schema, unknown_schema
 from tests.support import objects as o
 
 
 def changes(before, after):
-    shape = builtin_shape(after["apiVersion"], after["kind"]) or unknown_shape()
+    shape = builtin_schema(after["apiVersion"], after["kind"]) or unknown_schema()
     return {field.path: (field.old, field.new) for field in field_changes(before, after, shape)}
 
 

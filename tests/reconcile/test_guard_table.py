@@ -11,13 +11,11 @@ from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.guards import rules
-from gitops.reconcile.guards.other_tools import OtherTool
-from gitops.reconcile.guards.rules import Proposal
 from gitops.reconcile.guards.table import GUARDS, Consent, Stage, hold_for
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
-from gitops.reconcile.object_meta import summarise
-from gitops.reconcile.plan.observed import Observed
+from gitops.reconcile.object_meta import OtherTool, summarise
+from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import CascadeScan, Unreadable
@@ -37,81 +35,96 @@ def meta(id, **fields):
     return summarise({"uid": "1"}, id)._replace(**{"project": "mine", **fields})
 
 
-def proposal(verb="delete", id=CONFIG, *, live=(), app=(), policy=(), wanted=(), api="v1", immutable=(), **rest):
-    """A change to a recorded object. Without arguments, no guard objects to it."""
-    ids = [*wanted, *([] if verb == "delete" else [id])]
+def case(verb="delete", id=CONFIG, *, live=(), app=(), other_app=(), policy=(), api="v1", immutable=(), **given):
+    """A change to an object in the inventory, and its draft plan. Without arguments, no guard objects to it."""
+    ids = [*given.get("wanted", ()), *([] if verb == "delete" else [id])]
     resources = {id: Resource(id, {"apiVersion": api, "kind": id.kind, "metadata": {}}, Location("")) for id in ids}
     instances = [
         replace(Instance(APP, HERE, tuple(resources.values())), **dict(app)),
-        Instance(OTHER_APP, HERE, (), installation=replace(RELEASE, name="store")),
+        replace(Instance(OTHER_APP, HERE, (), installation=replace(RELEASE, name="store")), **dict(other_app)),
     ]
-    entry = InventoryEntry(id, api, "shop/all.yaml", (0,), uid="1")
-    record = Inventory(project="mine", app="shop", salt="00", origins=(HERE,), entries=(entry,), installation=RELEASE)
-    return Proposal(
-        Change(verb, id, APP, live=meta(id, **dict(live)), immutable=immutable),
-        Desired(instances, Graph(resources, {}), Kinds({}, complete=True)),
-        Inventories({APP: record}),
-        rest.pop("observed", Observed()),
-        Policy("mine", **dict(policy)),
-        **rest,
+    change = Change(verb, id, APP, live=meta(id, **dict(live)), immutable=immutable)
+    changes = {other.id: other for other in (change, *given.get("others", ()))}
+    entries = tuple(
+        InventoryEntry(id, api, "shop/all.yaml", (0,), uid="1") for id in (*changes, *given.get("kept", ()))
+    )
+    inventory = Inventory(project="mine", app="shop", salt="00", origins=(HERE,), entries=entries, installation=RELEASE)
+    desired = Desired(instances, Graph(resources, {}), Kinds({}, complete=True))
+    observed, cascades = given.get("observed", Observed()), {id: given.get("cascade", [])}
+    return change, DraftPlan(
+        desired, Inventories({APP: inventory}), observed, Policy("mine", **dict(policy)), changes, cascades
     )
 
 
-# By rule: a change to which it objects, and a part of its message.
+def held_delete(id):
+    return Change("delete", id, APP, hold=Hold(HoldReason.RECREATED, ""))
+
+
+def mass(deletes, total):
+    ids = [CONFIG._replace(name=str(number)) for number in range(total - 1)]
+    others = [Change("delete", id, APP, live=meta(id)) for id in ids[: deletes - 1]]
+    return case(others=others, kept=ids[deletes - 1 :])
+
+
+# For each rule: a change that it objects to, and part of its message.
 OBJECTIONS = {
-    rules.api_version_removed: (proposal("update", CRON_JOB, api="batch/v1beta1"), "1.25"),
-    rules.unreadable: (proposal("update", observed=Observed({CONFIG: Unreadable("forbidden")})), "forbidden"),
+    rules.api_version_removed: (case("update", CRON_JOB, api="batch/v1beta1"), "1.25"),
+    rules.unreadable: (case("update", observed=Observed({CONFIG: Unreadable("forbidden")})), "forbidden"),
     rules.managed_by_active_controller: (
-        proposal("update", live={"tool": OtherTool("Flux", FLUX)}, observed=Observed(resisted={FLUX: "Suspend it."})),
-        "Flux, which would fight back",
+        case(
+            "update",
+            live={"tool": OtherTool("Flux", FLUX)},
+            observed=Observed(active_controllers={FLUX: "Suspend it."}),
+        ),
+        "Flux, which would revert the change",
     ),
-    rules.owned_by_other_project: (proposal("update", live={"project": "theirs"}), "project theirs"),
-    rules.managed_by_other_tool: (proposal("update", live={"project": "", "controller": "Job/a"}), "by Job/a"),
-    rules.hook_exists: (proposal("run", live={"project": ""}), "exists already"),
-    rules.replace_not_allowed: (proposal("replace", immutable=("data",)), "data cannot change"),
-    rules.guarded_kind: (proposal("replace", CLAIM), "deleting a PersistentVolumeClaim"),
-    rules.other_namespace: (proposal(app={"origin": Origin("/repo", "team")}), "this run has team"),
-    rules.other_source: (proposal(app={"origin": Origin("/other", "default")}), "applied from /repo"),
-    rules.empty_source: (proposal(app={"is_empty": True}), "renders nothing"),
-    rules.file_skipped: (proposal(app={"skipped_files": {"shop/all.yaml"}}), "no longer reads as manifests"),
-    rules.absorbed: (proposal(app={"absorbed": {"shop/all.yaml"}}), "part of another kustomization"),
-    rules.recreated: (proposal(live={"uid": "2"}), "since it was applied"),
-    rules.may_have_moved: (proposal(unrendered=[Instance(OTHER_APP, HERE, (), "failed")]), "store, which is failed"),
-    rules.mass_delete: (proposal(deletes=(11, 21)), "11 of the project's 21"),
-    rules.generated_password: (proposal(live={"is_generated": True}, held_volume=CLAIM), f"{CLAIM} stays"),
-    rules.not_chosen: (proposal(policy={"only": (OTHER_APP,)}), "--only"),
-    rules.paused: (proposal(policy={"paused": {"shop": Hold(HoldReason.PAUSED, "it is paused")}}), "it is paused"),
-    rules.waits_for_rollout: (proposal(policy={"waiting": {APP: "canary comes first"}}), "canary comes first"),
-    rules.still_needed: (proposal(policy={"pinned": {CONFIG: "edge reads it"}}), "edge reads it"),
-    rules.used_by_other_project: (proposal(reached=[meta(CHILD, project="theirs")]), f"theirs still has {CHILD}"),
+    rules.owned_by_other_project: (case("update", live={"project": "theirs"}), "project theirs"),
+    rules.managed_by_other_tool: (case("update", live={"project": "", "controller": "Job/a"}), "by Job/a"),
+    rules.hook_exists: (case("run", live={"project": ""}), "exists already"),
+    rules.replace_not_allowed: (case("replace", immutable=("data",)), "data cannot change"),
+    rules.guarded_kind: (case("replace", CLAIM), "deleting a PersistentVolumeClaim"),
+    rules.other_namespace: (case(app={"origin": Origin("/repo", "team")}), "this run has team"),
+    rules.other_source: (case(app={"origin": Origin("/other", "default")}), "applied from /repo"),
+    rules.empty_source: (case(app={"is_empty": True}), "renders nothing"),
+    rules.file_skipped: (case(app={"skipped_files": {"shop/all.yaml"}}), "no longer reads as manifests"),
+    rules.absorbed: (case(app={"absorbed": {"shop/all.yaml"}}), "part of another kustomization"),
+    rules.recreated: (case(live={"uid": "2"}), "since it was applied"),
+    rules.may_have_moved: (case(other_app={"state": "failed"}), "store, which is failed"),
+    rules.mass_delete: (mass(11, 21), "11 of the project's 21"),
+    rules.generated_password: (case(live={"is_generated": True}, others=[held_delete(CLAIM)]), f"{CLAIM} stays"),
+    rules.not_chosen: (case(policy={"only": (OTHER_APP,)}), "--only"),
+    rules.paused: (case(policy={"paused": {"shop": Hold(HoldReason.PAUSED, "it is paused")}}), "it is paused"),
+    rules.waits_for_rollout: (case(policy={"waiting": {APP: "canary comes first"}}), "canary comes first"),
+    rules.still_needed: (case(policy={"pinned": {CONFIG: "edge reads it"}}), "edge reads it"),
+    rules.used_by_other_project: (case(cascade=[meta(CHILD, project="theirs")]), f"theirs still has {CHILD}"),
     rules.cascade_unknown: (
-        proposal(id=NAMESPACE, observed=Observed(survey=CascadeScan([], {("example.com", "Widget"): "timed out"}))),
+        case(id=NAMESPACE, observed=Observed(survey=CascadeScan([], {("example.com", "Widget"): "timed out"}))),
         "timed out",
     ),
-    rules.holds_record: (proposal(id=NAMESPACE, policy={"record_namespace": "team"}), "record is kept in it"),
-    rules.cascade_to_wanted: (proposal(reached=[meta(CHILD)], wanted=[CHILD]), "Git still wants"),
-    rules.cascade_to_kept: (proposal(reached=[meta(CHILD, kept=True)]), "marked to be kept"),
+    rules.holds_inventory: (case(id=NAMESPACE, policy={"record_namespace": "team"}), "inventory is stored in it"),
+    rules.cascade_to_wanted: (case(cascade=[meta(CHILD)], wanted=[CHILD]), "Git still wants"),
+    rules.cascade_to_kept: (case(cascade=[meta(CHILD, kept=True)]), "marked to be kept"),
     rules.cascade_to_held: (
-        proposal(reached=[meta(CHILD)], held={CHILD: Hold(HoldReason.RECREATED, "")}),
+        case(cascade=[meta(CHILD)], others=[held_delete(CHILD)]),
         f"{CHILD} with it, which is held",
     ),
-    rules.cascade_to_guarded: (proposal(reached=[meta(CLAIM)]), f"take {CLAIM}"),
-    rules.release_renamed: (proposal(renamed=(APP, OTHER_APP)), "renaming shop to store"),
+    rules.cascade_to_guarded: (case(cascade=[meta(CLAIM)]), f"take {CLAIM}"),
+    rules.release_renamed: (case(app={"is_removed": True}), "renaming shop to store"),
 }
 each_guard = pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: f"{guard.stage.name}-{guard.rule.__name__}")
 
 
 @each_guard
 def test_a_guard_holds_what_it_is_for(guard):
-    case, words = OBJECTIONS[guard.rule]
-    hold = hold_for(case, guard.stage)
+    (change, draft), words = OBJECTIONS[guard.rule]
+    hold = hold_for(change, draft, guard.stage)
     assert hold.reason == guard.reason
     assert words in hold.message
 
 
 @each_guard
 def test_a_guard_lets_an_ordinary_change_pass(guard):
-    assert guard.rule(proposal("update" if guard.stage in (Stage.WRITE, Stage.HOOK) else "delete")) is None
+    assert guard.rule(*case("update" if guard.stage in (Stage.WRITE, Stage.HOOK) else "delete")) is None
 
 
 @each_guard
@@ -121,21 +134,21 @@ def test_a_guard_lets_an_ordinary_change_pass(guard):
     ids=["allow-delete", "adopt"],
 )
 def test_a_flag_lifts_only_the_holds_whose_consent_it_is(guard, flag, lifts):
-    case, _ = OBJECTIONS[guard.rule]
-    hold = hold_for(replace(case, policy=replace(case.policy, **{flag: True})), guard.stage)
+    (change, draft), _ = OBJECTIONS[guard.rule]
+    hold = hold_for(change, replace(draft, policy=replace(draft.policy, **{flag: True})), guard.stage)
     assert (hold and hold.reason) == (None if guard.consent in lifts else guard.reason)
 
 
 @pytest.mark.parametrize("rule", [rules.cascade_to_wanted, rules.cascade_to_kept])
 @pytest.mark.parametrize(("named", "is_held"), [(CONFIG, True), (CHILD, False)])
 def test_a_cascade_needs_consent_that_names_the_dependent(rule, named, is_held):
-    case, _ = OBJECTIONS[rule]
-    assert bool(rule(replace(case, policy=Policy("mine", allowed_deletes=(str(named),))))) == is_held
+    (change, draft), _ = OBJECTIONS[rule]
+    assert bool(rule(change, replace(draft, policy=Policy("mine", allowed_deletes=(str(named),))))) == is_held
 
 
 @pytest.mark.parametrize(("deletes", "is_held"), [((10, 10), False), ((11, 22), False), ((11, 21), True)])
 def test_a_mass_delete_is_more_than_ten_and_more_than_half(deletes, is_held):
-    assert bool(rules.mass_delete(proposal(deletes=deletes))) == is_held
+    assert bool(rules.mass_delete(*mass(*deletes))) == is_held
 
 
 @pytest.mark.parametrize(("heading", "of_writes"), [("Held deletes", False), ("Held writes", True)])

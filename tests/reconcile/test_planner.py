@@ -9,9 +9,9 @@ from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.object_meta import summarise
-from gitops.reconcile.plan.observed import Observed
+from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.planner import plan
-from gitops.reconcile.schema.kinds import builtin_kinds, unknown_shape
+from gitops.reconcile.schema.kinds import builtin_kinds, unknown_schema
 from gitops.reconcile.target import Preview, Unreadable, Write
 
 HERE = Origin("/repo", "default")
@@ -34,17 +34,17 @@ def entry(id, *needs):
 
 def edit(id, **preview):
     after = manifest(id, "2")
-    return {id: Preview(Write(id, after, unknown_shape()), manifest(id), after, checked=True, **preview)}
+    return {id: Preview(Write(id, after, unknown_schema()), manifest(id), after, checked=True, **preview)}
 
 
-def planned(wanted=(), recorded=(), seen=(), previews=(), state="rendered", **policy):
-    """An object that `seen` leaves out is live and ours if it is recorded, and absent otherwise."""
+def planned(wanted=(), recorded=(), found=(), previews=(), state="rendered", **policy):
+    """An object that `found` leaves out is live and ours if it is recorded, and absent otherwise."""
     resources = tuple(Resource(id, body, Location("app.yaml")) for id, body in dict(wanted).items())
     instances = [Instance(InstanceKey(), HERE, resources, state)]
     graph, problems = build_graph(instances, builtin_kinds())
     assert not problems
     record = Inventory(project="mine", salt="00", origins=(HERE,), entries=tuple(recorded))
-    metas = {**dict.fromkeys(dict(wanted)), **{entry.id: live(entry.id) for entry in recorded}, **dict(seen)}
+    metas = {**dict.fromkeys(dict(wanted)), **{entry.id: live(entry.id) for entry in recorded}, **dict(found)}
     observed = Observed(metas, dict(previews), {id: preview.before for id, preview in dict(previews).items()})
     desired = Desired(instances, graph, builtin_kinds())
     return plan(desired, Inventories({InstanceKey(): record}), observed, Policy("mine", **policy))
@@ -76,7 +76,7 @@ def test_a_recorded_object_that_is_gone_is_created_again():
 
 
 @pytest.mark.parametrize(
-    ("seen", "expected", "forgotten"),
+    ("found", "expected", "forgotten"),
     [
         (live(A), [(A, "delete")], set()),
         (live(A, kept=True), [(A, "release")], set()),
@@ -88,8 +88,8 @@ def test_a_recorded_object_that_is_gone_is_created_again():
     ],
     ids=["ours", "kept", "recreated", "unreadable", "adopted", "unmarked", "gone"],
 )
-def test_what_becomes_of_an_object_that_has_left_git(seen, expected, forgotten):
-    result = planned(recorded=[entry(A)], seen={A: seen})
+def test_what_becomes_of_an_object_that_has_left_git(found, expected, forgotten):
+    result = planned(recorded=[entry(A)], found={A: found})
     assert (actions(result), result.forgotten) == (expected, forgotten)
 
 

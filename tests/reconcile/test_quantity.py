@@ -1,6 +1,6 @@
 import random
 
-from gitops.reconcile.schema.quantity import canonical_quantity, parse_quantity
+from gitops.reconcile.schema.canonical import canonical_quantity, parse_quantity
 from tests.support import objects as o
 
 

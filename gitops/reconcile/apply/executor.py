@@ -1,8 +1,8 @@
-"""Carries out a plan, and nothing but the plan."""
+"""Runs a plan: turns its changes into tasks with dependencies, and collects their outcomes."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 
 from msgspec import Struct
@@ -10,15 +10,21 @@ from msgspec import Struct
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.events import Executing, Finished, Listener, Remark
-from gitops.model import InstanceKey, ObjectId
+from gitops.model import NAMESPACE, InstanceKey, ObjectId
 from gitops.reconcile.apply.applier import Applier
-from gitops.reconcile.apply.scheduler import ApplyOptions, Scheduler, Task
-from gitops.reconcile.apply.tasks import Tasks, in_turn, tasks_of
-from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
+from gitops.reconcile.apply.scheduler import DONE, ApplyOptions, Scheduler, Task
+from gitops.reconcile.changes import Change, HookRun, Outcome, Plan, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph.ordering import gate, is_gate
 from gitops.reconcile.guards.rules import GUARDED_KINDS
-from gitops.reconcile.plan.observed import Observed
+from gitops.reconcile.plan.delete_order import successors_of
+from gitops.reconcile.plan.draft import Observed
+from gitops.reconcile.reasons import OutcomeReason
 from gitops.reconcile.target import Target
+
+# The key of a change's task is its object's ID. The other keys are ("healthy", ID), for a wait, and ("written", App),
+# for the point at which the App's deletes may start.
+_Tasks = dict[Hashable, Task]
 
 
 def execute(
@@ -27,98 +33,218 @@ def execute(
     observed: Observed,
     plan: Plan,
     policy: Policy,
-    apply_options: ApplyOptions,
+    options: ApplyOptions,
     listener: Listener,
 ) -> Result:
-    run = _Run(
-        Applier(target, desired, observed, plan, policy), listener, {change.id: change for change in plan.changes}
-    )
-    run.outcomes |= {id: Outcome("held", str(c.hold), c.hold.reason) for id, c in run.changes.items() if c.hold}
-    listener(Executing(len(run.changes) - len(run.outcomes)))
-    run.perform(tasks_of(run.work, apply_options.wait), apply_options)
-    if plan.on_failure or any(change.hook for change in plan.changes):
-        run.see_hooks_out(replace(apply_options, urgent=None))
+    changes = {change.id: change for change in plan.changes}
+    held = {
+        id: Outcome(ResultName.HELD, str(change.hold), change.hold.reason)
+        for id, change in changes.items()
+        if change.hold
+    }
+    run = _Run(Applier(target, desired, observed, plan, policy), listener, changes, held)
+    listener(Executing(len(changes) - len(held)))
+    run.perform(_tasks(run.applier, options.wait), options)
+    if hooks := [change for change in (*plan.changes, *plan.on_failure) if change.hook]:
+        run.finish_hooks(hooks, replace(options, urgent=None))
     if run.is_stopped and all(error.id for error in run.errors):
-        run.errors.append(Problem("Interrupted", "The run was interrupted. The next one carries on from here."))
+        run.errors.append(Problem("Interrupted", "The run was interrupted. The next run continues from here."))
     return Result(plan, run.outcomes, run.errors, run.unwatched)
 
 
 class _Run(Struct):
-    work: Applier
+    applier: Applier
     listener: Listener
     changes: Mapping[ObjectId, Change]
-    outcomes: dict[ObjectId, Outcome] = {}
+    outcomes: dict[ObjectId, Outcome]
     errors: list[Problem] = []
     unwatched: list[ObjectId] = []
     is_stopped: bool = False
 
-    def perform(self, tasks: Tasks, apply_options: ApplyOptions) -> dict[ObjectId, Outcome]:
+    def perform(self, tasks: _Tasks, options: ApplyOptions) -> dict[ObjectId, Outcome]:
         results = {}
 
         def finished(key: Hashable, outcome: Outcome) -> None:
             id = tasks[key].id
             results[id] = outcome
-            if id in self.work.started and outcome.reason in ("Preempted", "Stopped", "Timeout"):
-                outcome = replace(outcome, live=self.work.started[id])
+            is_cut_short = outcome.reason in (OutcomeReason.PREEMPTED, OutcomeReason.STOPPED, OutcomeReason.TIMEOUT)
+            if id in self.applier.started_hooks and is_cut_short:
+                outcome = replace(outcome, live=self.applier.started_hooks[id])
             if tasks[key].writes and id in self.changes:
                 self.outcomes[id] = outcome
                 self.listener(Finished(id, self.changes[id].verb, outcome.result))
             elif tasks[key].writes:
                 self.listener(Remark(f"The failure hook {id} is {outcome.result}"))
-            if outcome.result == "failed" and outcome.reason != "Stopped":
-                subject = self.changes.get(id) or self.work.desired.graph.resources.get(id)
+            if outcome.result == ResultName.FAILED and outcome.reason != OutcomeReason.STOPPED:
+                subject = self.changes.get(id) or self.applier.desired.graph.resources.get(id)
                 self.errors.append(Problem(outcome.reason, outcome.message, subject.location if subject else None, id))
-            if outcome.reason == "Preempted" and key == ("healthy", id) and apply_options.wait:
+            if outcome.reason == OutcomeReason.PREEMPTED and key == ("healthy", id) and options.wait:
                 self.unwatched.append(id)
-            self.is_stopped |= outcome.reason == "Stopped"
+            self.is_stopped |= outcome.reason == OutcomeReason.STOPPED
 
-        scheduler = Scheduler(self.work.target, apply_options, self.listener)
+        scheduler = Scheduler(self.applier.target, options, self.listener)
         scheduler.run(tasks, finished)
         self.errors += scheduler.failure.problems if scheduler.failure else ()
         return results
 
-    def see_hooks_out(self, apply_options: ApplyOptions) -> None:
-        """Runs the failure hooks of the Apps that failed, and removes the hooks whose policy says so."""
-        instance_of = self.work.desired.instance_of
-        failed = {instance_of[error.id].key for error in self.errors if error.id in instance_of and error.id}
-        results, spent = dict(self.outcomes), list[ObjectId]()
-        for key in failed:
-            alarms = [hook for hook in self.work.plan.on_failure if hook.instance == key and not hook.hold]
-            results |= self.perform(
-                in_turn(self.work, sorted(alarms, key=lambda change: change.id.kind in ("Job", "Pod")), []),
-                apply_options,
-            )
-        for key in {change.instance for change in (*self.changes.values(), *self.work.plan.on_failure) if change.hook}:
-            spent += self._spent(key, results)
-        removed = self.perform({id: Task(id, [], partial(self.work.remove_hook, id)) for id in spent}, apply_options)
-        # A delete hook's entry goes when it counts as done, which is once it and its fellows have run and are gone.
+    def finish_hooks(self, hooks: Sequence[Change], options: ApplyOptions) -> None:
+        """Runs the failure hooks of the Apps that failed, and removes hooks as their delete policies say."""
+        applier, instance_of, results = self.applier, self.applier.desired.instance_of, dict(self.outcomes)
+        for key in {instance_of[error.id].key for error in self.errors if error.id in instance_of and error.id}:
+            due = [hook for hook in applier.plan.on_failure if hook.instance == key and not hook.hold]
+            due.sort(key=lambda hook: hook.id.kind in ("Job", "Pod"))
+            results |= self.perform(_in_sequence(applier, due, []), options)
+        removals: _Tasks = {}
+        for key in {hook.instance for hook in hooks}:
+            runs = {hook.id: hook.hook for hook in hooks if hook.hook and hook.instance == key and hook.id in results}
+            removals |= {id: Task(id, [], partial(applier.remove_hook, id)) for id in self._spent(key, runs, results)}
+        removed = self.perform(removals, options)
+        # A delete hook counts as done, which drops its inventory entry, only once it has run and been removed.
         for id, change in self.changes.items():
-            is_left = change.hook and change.hook.occasion == "delete" and not change.hook.stays
-            if is_left and (outcome := self.outcomes[id]).result == "done" and removed.get(id) != Outcome("done"):
-                self.outcomes[id] = Outcome("skipped", "it waits for the other delete hooks", "Skipped", outcome.live)
+            must_go = change.hook and change.hook.occasion == "delete" and not change.hook.stays
+            if must_go and (outcome := self.outcomes[id]).result == ResultName.DONE and removed.get(id) != DONE:
+                message = "it waits for the other delete hooks"
+                self.outcomes[id] = Outcome(ResultName.SKIPPED, message, OutcomeReason.SKIPPED, outcome.live)
 
-    def _spent(self, key: InstanceKey, results: Mapping[ObjectId, Outcome]) -> Iterator[ObjectId]:
-        """One that has succeeded stays until all have, since a Job may need an account that is itself a hook."""
-        runs = [
-            (c.id, c.hook)
-            for c in (*self.changes.values(), *self.work.plan.on_failure)
-            if c.hook and c.instance == key and c.id in results
-        ]
-        for id, hook in runs:
-            fellows = (
-                results[other].result for other, its in runs if (its.when, its.occasion) == (hook.when, hook.occasion)
-            )
-            if hook.stays:
-                continue
-            if results[id].reason == "Unhealthy" and hook.settings.is_removed_on_failure:
-                yield id
-            elif hook.occasion in ("delete", "failure") and set(fellows) == {"done"}:
-                yield from [id] if hook.occasion == "delete" or hook.settings.is_removed_on_success else []
-        if all(results[id].result == "done" for id, hook in runs if hook.occasion != "failure"):
-            desired, staying = self.work.desired, {id for id, hook in runs if hook.stays}
+    def _spent(
+        self, key: InstanceKey, runs: dict[ObjectId, HookRun], results: dict[ObjectId, Outcome]
+    ) -> list[ObjectId]:
+        """The App's hooks to remove. A successful one waits for the others: a Job may need a hook's ServiceAccount."""
+        spent, desired = [], self.applier.desired
+        unfinished = {(hook.when, hook.occasion) for id, hook in runs.items() if results[id].result != ResultName.DONE}
+        for id, hook in runs.items():
+            if (hook.when, hook.occasion) in unfinished:
+                if results[id].reason == OutcomeReason.UNHEALTHY and hook.settings.is_removed_on_failure:
+                    spent.append(id)
+            elif hook.occasion == "delete" or (hook.occasion == "failure" and hook.settings.is_removed_on_success):
+                spent.append(id)
+        if all(occasion == "failure" for _, occasion in unfinished):
             for id, settings in desired.hooks.items():
-                is_ordinary = (
-                    settings.when("install", "upgrade") and id.group_kind not in GUARDED_KINDS and id not in staying
-                )
+                is_ordinary = settings.when("install", "upgrade") and id.group_kind not in GUARDED_KINDS
                 if settings.is_removed_on_success and is_ordinary and desired.instance_of[id].key == key:
-                    yield id
+                    spent.append(id)
+        return [id for id in spent if not (id in runs and runs[id].stays)]
+
+
+def _tasks(applier: Applier, wait: bool) -> _Tasks:
+    changes = {change.id: change for change in applier.plan.changes if not change.hold}
+    held = {change.id for change in applier.plan.changes if change.hold}
+    tasks = _writes(applier, changes)
+    for id, manifest, _ in applier.desired.in_scope if wait else ():
+        # An absent object with no change is a Job that its TTL has removed.
+        if id not in held and id not in applier.desired.hooks and (id in changes or applier.observed.present(id)):
+            after = [id] if id in changes else []
+            tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
+    for id, change in changes.items():
+        if change.verb == Verb.ORPHAN and change.live:
+            tasks[id] = Task(id, [], partial(applier.orphan, change.live), writes=True)
+    tasks |= _deletes(applier, changes)
+    _order_file_moves(tasks, [change for change in changes.values() if change.write and change.fields])
+    _add_delete_hooks(tasks, applier, changes)
+    return tasks
+
+
+def _in_sequence(applier: Applier, hooks: Sequence[Change], after: Sequence[Hashable]) -> _Tasks:
+    tasks: _Tasks = {}
+    for hook in hooks:
+        tasks[hook.id] = Task(hook.id, after, partial(applier.run_hook, hook), writes=True)
+        after = [hook.id]
+    return tasks
+
+
+def _writes(applier: Applier, changes: Mapping[ObjectId, Change]) -> _Tasks:
+    """The writes, and the gates and unchanged objects through which one write depends on another."""
+    graph = applier.desired.graph
+    tasks: _Tasks = {}
+    pending = [id for id, change in reversed(list(changes.items())) if change.write and not _is_delete_hook(change)]
+    while pending:
+        id = pending.pop()
+        if id in tasks:
+            continue
+        change = changes.get(id)
+        after: list[Hashable] = [other for other in applier.plan.early_deletes.get(id, ()) if other in changes]
+        for edge in graph.needs.get(id, ()):
+            needed = edge.target
+            earlier = [needed] if needed in graph.needs else []
+            pending += earlier
+            # A hook's own task waits for its health, and a hook that does not run is ignored.
+            exists = needed in changes or applier.observed.live.get(needed) is not None
+            if (change or is_gate(id)) and edge.awaits_health and exists and needed not in applier.desired.hooks:
+                manifest = graph.resources[needed].manifest if needed in graph.resources else None
+                tasks["healthy", needed] = Task(needed, earlier, partial(applier.healthy, needed, manifest))
+                after.append(("healthy", needed))
+            else:
+                after += earlier
+        namespace = changes.get(ObjectId(*NAMESPACE, "", id.namespace))
+        if namespace and namespace.write and not namespace.recorded:
+            after.append(namespace.id)
+        run = None
+        if change and change.write:
+            run = partial(applier.run_hook, change) if change.hook else partial(applier.write, change, change.write)
+        tasks[id] = Task(id, list(dict.fromkeys(after)), run, writes=run is not None)
+    return tasks
+
+
+def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> _Tasks:
+    """Deletes wait for the writes of their App and its successors, so a moved or renamed object always exists."""
+    plan, tasks = applier.plan, _Tasks()
+    early = {id for write, ids in plan.early_deletes.items() if write in changes for id in ids}
+    for id in reversed(list(plan.deletes_after)):
+        early.update(plan.deletes_after[id] if id in early else ())
+    successors = successors_of(plan.changes, applier.policy)
+    deleting = {change.instance for change in changes.values() if change.verb == Verb.DELETE or _is_delete_hook(change)}
+    for key in (key for key in applier.desired.by_key if key in deleting):
+        # The successor of a removed App can be in any other App.
+        awaited, is_removed = {key, *successors.get(key, ())}, applier.desired.by_key[key].is_removed
+        writes = (change for change in changes.values() if change.write and (is_removed or change.instance in awaited))
+        tasks["written", key] = Task(gate("writes"), [change.id for change in writes if not _is_delete_hook(change)])
+    for id, earlier in plan.deletes_after.items():
+        if is_gate(id):
+            tasks[id] = Task(id, earlier)
+        else:
+            late = (write for write in plan.late_deletes.get(id, ()) if write in changes)
+            after = earlier if id in early else [*earlier, ("written", changes[id].instance), *late]
+            tasks[id] = Task(id, after, partial(applier.delete, changes[id]), writes=True)
+    return tasks
+
+
+def _order_file_moves(tasks: _Tasks, writes: Sequence[Change]) -> None:
+    """A write that drops a file waits for the write that adds the same content, unless that would be a cycle."""
+    files = {change.id: found for change in writes if (found := [field for field in change.fields if field.file])}
+    added = {id: {field.new for field in fields if field.old is None} for id, fields in files.items()}
+    for id, fields in files.items():
+        dropped = {field.old for field in fields if field.new is None}
+        for other in added:
+            if dropped & added[other] and other not in tasks[id].after and not _depends_on(tasks, other, id):
+                tasks[id] = replace(tasks[id], after=[*tasks[id].after, other])
+
+
+def _depends_on(tasks: _Tasks, later: Hashable, sooner: Hashable) -> bool:
+    visited, pending = {later}, [later]
+    while pending:
+        earlier = set(tasks[pending.pop()].after) - visited
+        visited |= earlier
+        pending += earlier
+    return sooner in visited
+
+
+def _add_delete_hooks(tasks: _Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
+    for key in {change.instance for change in changes.values() if _is_delete_hook(change)}:
+        own = [change for change in changes.values() if change.instance == key]
+        pre, post = ([change for change in own if change.hook and change.hook.when == when] for when in ("pre", "post"))
+        deletes = [change.id for change in own if change.verb == Verb.DELETE]
+        # Post-delete hooks need their Namespace, so its delete and all that follow it wait for them.
+        late = {id for id in applier.plan.deletes_after if id.group_kind == NAMESPACE}
+        for id, earlier in applier.plan.deletes_after.items():
+            late.update([id] if late.intersection(earlier) else [])
+        written = ("written", key)
+        tasks |= _in_sequence(applier, pre, [written])
+        before_post = [written, *(hook.id for hook in pre), *(id for id in deletes if id not in late)]
+        tasks |= _in_sequence(applier, post, before_post)
+        for id in (id for id in deletes if written in tasks[id].after):
+            hooks = [*pre, *post] if id in late else pre
+            tasks[id] = replace(tasks[id], after=[*tasks[id].after, *(hook.id for hook in hooks)])
+
+
+def _is_delete_hook(change: Change) -> bool:
+    return change.hook is not None and change.hook.occasion == "delete"

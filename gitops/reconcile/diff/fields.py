@@ -1,6 +1,6 @@
 """The differences between two versions of an object, field by field, with Secrets masked.
 
-List items are first paired, by key where they have one, and all that is equal is cut away. DeepDiff explains the rest.
+List items are paired first, by key where they have one, and equal parts are removed. DeepDiff compares the rest.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.fieldpath import Item, Pattern, Steps, show, value_at, with_leaves
 from gitops.core.masking import MASK, is_secret, masked
 from gitops.core.structs import replace
 from gitops.model import Manifest, encode, same
 from gitops.reconcile.diff.managed_fields import Writer
-from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.schema.kinds import Schema
 
 _SERVER_METADATA = frozenset({"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"})
 _ABSENT = object()
@@ -31,11 +31,11 @@ class FieldChange(Struct, frozen=True):
     path: str
     old: Any
     new: Any
-    steps: Steps = ()  # Into the old version, as far as that goes.
+    steps: Steps = ()  # The path in the old version, as far as it exists there.
     sensitive: bool = False
     reordered: bool = False  # `old` and `new` are the keys of a list's items.
-    drift: Writer | None = None  # Who made the live value differ. The manager is empty where that is not known.
-    file: str = ""  # Of an Asset. `old` and `new` are then digests.
+    drift: Writer | None = None  # Who changed the live value. Its manager is empty if that is unknown.
+    file: str = ""  # The file of an Asset that differs. `old` and `new` are then digests.
 
 
 class _Step(NamedTuple):
@@ -45,91 +45,82 @@ class _Step(NamedTuple):
 
 
 def comparable(manifest: Manifest) -> Manifest:
-    """The manifest less what changes without anyone's intent."""
+    """The manifest without its status, and without the metadata that servers and tools maintain."""
     meta = {key: value for key, value in manifest["metadata"].items() if key not in _SERVER_METADATA}
-    annotations = {
-        key: text for key, text in (meta.pop("annotations", None) or {}).items() if key not in marks.BOOKKEEPING
-    }
+    annotations = meta.pop("annotations", None) or {}
+    annotations = {key: text for key, text in annotations.items() if key not in metadata.BOOKKEEPING}
     result = {**manifest, "metadata": {**meta, "annotations": annotations} if annotations else meta}
     result.pop("status", None)
     return result
 
 
-def field_changes(before: Manifest, after: Manifest, shape: Schema) -> tuple[FieldChange, ...]:
-    if hidden := {path for side in (before, after) for path in marks.paths_in(side, marks.HIDDEN)}:
-        return _with_hidden_fields(comparable(before), comparable(after), shape, hidden)
+def field_changes(before: Manifest, after: Manifest, schema: Schema) -> tuple[FieldChange, ...]:
+    if hidden := {path for side in (before, after) for path in metadata.paths_in(side, metadata.HIDDEN)}:
+        return tuple(_with_hidden_fields(comparable(before), comparable(after), schema, hidden))
     before, after = comparable(before), comparable(after)
     if same(before, after):
         return ()
     from deepdiff import DeepDiff
 
     steps: list[_Step] = []
-    old, new = _aligned(before, after, shape, steps)
+    old, new = _aligned(before, after, schema, steps)
     tree = DeepDiff(old, new, view="tree", threshold_to_diff_deeper=0, zip_ordered_iterables=True)
-    levels = sorted(
-        ((level.path(output_format="list"), level) for found in tree.values() for level in found),
-        key=lambda pair: pair[0],
-    )
-    changes = []
-    for numbers, level in levels:
-        path = [steps[number] for number in numbers]
-        old_value, new_value = (_unwrapped(side) for side in (level.t1, level.t2))
-        changes.append(_change(path, old_value, new_value))
+    levels = [(level.path(output_format="list"), level) for found in tree.values() for level in found]
+    changes = [
+        _change([steps[number] for number in numbers], _unwrapped(level.t1), _unwrapped(level.t2))
+        for numbers, level in sorted(levels, key=lambda pair: pair[0])
+    ]
     return tuple(_hide(changes, before, after) if is_secret(after) else changes)
 
 
 def _with_hidden_fields(
-    before: Manifest, after: Manifest, shape: Schema, paths: set[Pattern]
-) -> tuple[FieldChange, ...]:
-    """The values are swapped for tokens before anything is compared, so that not even a list's key can show one."""
+    before: Manifest, after: Manifest, schema: Schema, paths: set[Pattern]
+) -> Iterator[FieldChange]:
+    """Swaps the secret values for tokens before comparing, so that not even a list item's key can reveal one."""
     tokens: dict[bytes, str] = {}
-    lead = os.urandom(8).hex()
+    prefix = os.urandom(8).hex()
+
+    def token(value: Any) -> str:
+        return tokens.setdefault(encode(value), f"{prefix}{len(tokens)}.")
+
+    def mask(value: Any) -> Any:
+        return msgspec.json.decode(re.sub(rf"{prefix}\d+\.", MASK, msgspec.json.encode(value).decode()))
+
     for path in paths:
-        before, after = (
-            with_leaves(side, path, lambda value: tokens.setdefault(encode(value), f"{lead}{len(tokens)}."))
-            for side in (before, after)
-        )
-
-    def unveiled(value: Any) -> Any:
-        return msgspec.json.decode(re.sub(rf"{lead}\d+\.", MASK, msgspec.json.encode(value).decode()))
-
-    changes = (
-        replace(field, path=unveiled(field.path), old=unveiled(field.old), new=unveiled(field.new))
-        for field in field_changes(before, after, shape)
-    )
-    return tuple(replace(field, sensitive=True) if MASK in (field.old, field.new) else field for field in changes)
+        before, after = with_leaves(before, path, token), with_leaves(after, path, token)
+    for field in field_changes(before, after, schema):
+        old, new = mask(field.old), mask(field.new)
+        yield replace(field, path=mask(field.path), old=old, new=new, sensitive=field.sensitive or MASK in (old, new))
 
 
-def item_labels(old: list[Any], new: list[Any], shape: Schema) -> tuple[list[str], list[str]] | None:
-    """A name for each item on both sides, or None where they have no keys that tell them apart."""
+def item_labels(old: list[Any], new: list[Any], schema: Schema) -> tuple[list[str], list[str]] | None:
+    """A label for each item on both sides, or None if the items have no unique keys."""
     if not all(isinstance(item, dict) for item in (*old, *new)):
         return None
-    for names in (("name",), shape.keys):
-        defaults = {name: shape.item.field(name).raw.get("default") for name in names}
-        sides = [
-            [[item.get(name) or default for name, default in defaults.items()] for item in side] for side in (old, new)
-        ]
-        if names and all(all(key) for side in sides for key in side):
-            old_labels, new_labels = (["/".join(map(str, key)) for key in side] for side in sides)
+    for names in (("name",), schema.keys):
+        defaults = {name: schema.item.field(name).raw.get("default") for name in names}
+        keys = [[item.get(name) or default for name, default in defaults.items()] for item in (*old, *new)]
+        if names and all(map(all, keys)):
+            labels = ["/".join(map(str, key)) for key in keys]
+            old_labels, new_labels = labels[: len(old)], labels[len(old) :]
             if len(set(old_labels)) == len(old) and len(set(new_labels)) == len(new):
                 return old_labels, new_labels
     return None
 
 
-def _aligned(old: Any, new: Any, shape: Schema, steps: list[_Step]) -> tuple[Any, Any]:
-    """Two trees of mappings that hold only what differs. A key is an index into `steps`, and a leaf is JSON text."""
+def _aligned(old: Any, new: Any, schema: Schema, steps: list[_Step]) -> tuple[Any, Any]:
+    """Two trees of dicts that hold only what differs. Each key is an index into `steps`, and each leaf is JSON text."""
     if old is _ABSENT or new is _ABSENT:
         present = new if old is _ABSENT else old
-        # A whole mapping that comes or goes is shown by its fields, so that a Secret's keys are named.
-        if isinstance(present, dict) and present:
-            old, new = ({}, new) if old is _ABSENT else (old, {})
+        # An added or removed mapping is shown field by field, so that a Secret's keys are named. So is a keyed list.
+        if (isinstance(present, dict) and present) or (isinstance(present, list) and schema.keys):
+            empty: Any = {} if isinstance(present, dict) else []
+            old, new = (empty, new) if old is _ABSENT else (old, empty)
     if isinstance(old, dict) and isinstance(new, dict):
         names = [*old, *(name for name in new if name not in old)]
         pairs = [(_Step(name, name), old.get(name, _ABSENT), new.get(name, _ABSENT)) for name in names]
     elif isinstance(old, list) and isinstance(new, list):
-        pairs = list(_paired_items(old, new, shape))
-    elif isinstance(new if old is _ABSENT else old, list) and _ABSENT in (old, new) and shape.keys:
-        pairs = list(_paired_items(*(([], new) if old is _ABSENT else (old, [])), shape))
+        pairs = list(_paired_items(old, new, schema))
     else:
         return _wrapped(old), _wrapped(new)
     old_tree, new_tree = {}, {}
@@ -141,13 +132,13 @@ def _aligned(old: Any, new: Any, shape: Schema, steps: list[_Step]) -> tuple[Any
         if step.is_order or (isinstance(step.shown, Item) and (left is _ABSENT or right is _ABSENT)):
             old_tree[number], new_tree[number] = _wrapped(left), _wrapped(right)
         else:
-            below = shape.item if isinstance(step.shown, Item) else shape.field(step.shown)
+            below = schema.item if isinstance(step.shown, Item) else schema.field(step.shown)
             old_tree[number], new_tree[number] = _aligned(left, right, below, steps)
     return old_tree, new_tree
 
 
-def _paired_items(old: list[Any], new: list[Any], shape: Schema) -> Iterator[tuple[_Step, Any, Any]]:
-    if labels := item_labels(old, new, shape):
+def _paired_items(old: list[Any], new: list[Any], schema: Schema) -> Iterator[tuple[_Step, Any, Any]]:
+    if labels := item_labels(old, new, schema):
         was, now = ({label: index for index, label in enumerate(side)} for side in labels)
         if [label for label in was if label in now] != [label for label in now if label in was]:
             yield _Step("", "", is_order=True), labels[0], labels[1]

@@ -1,6 +1,6 @@
-"""Fields that are not ours to set: those under an `ignore` rule, and those that a controller looks after.
+"""Fields that Git must not overwrite: those under an `ignore` rule, and those that a controller manages.
 
-Leaving such a field out would delete it wherever we are its only owner, so its live value is sent in its place.
+Omitting such a field would delete it if we are its only owner, so the apply sends its live value instead.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops.core import marks
-from gitops.core.fieldpath import Item, Pattern, Steps, parse, value_at, with_leaves
+from gitops.core import metadata
+from gitops.core.fieldpath import Item, Pattern, Steps, leaves_at, parse, value_at
 from gitops.model import CRD, PVC, Manifest, ObjectId, dig
 from gitops.reconcile.diff.fields import item_labels
-from gitops.reconcile.diff.managed_fields import entries_of, is_ours, owns, writers_of
+from gitops.reconcile.diff.managed_fields import entries_of, is_ours, owned_by, owns, writers_of
 from gitops.reconcile.graph.references import API_SERVICE, WEBHOOKS
-from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.object_meta import KAPP_APP
+from gitops.reconcile.schema.kinds import Schema
 
 REPLICAS: Pattern = ("spec", "replicas")
 _CA_BUNDLES = {
@@ -27,7 +28,6 @@ _CA_BUNDLES = {
     CRD: parse("spec.conversion.webhook.clientConfig.caBundle"),
 }
 _CA_INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
-_KAPP = "kapp.k14s.io/app"
 _ABSENT = object()
 
 
@@ -40,30 +40,29 @@ def ignored_paths(id: ObjectId, rules: Sequence[IgnoreRule]) -> tuple[Pattern, .
     return tuple(path for rule in rules if fnmatchcase(str(id), rule.id) for path in rule.paths)
 
 
-def size_is_in_question(manifest: Manifest, live: Manifest) -> bool:
-    """Whether the apply would resize a workload that is the autoscaler's to size, if it has one."""
+def may_override_autoscaler(manifest: Manifest, live: Manifest) -> bool:
+    """Whether the apply would change a replica count that an autoscaler controls, if the workload has one."""
     wanted, size = dig(manifest, "spec", "replicas"), dig(live, "spec", "replicas")
     if size is None or wanted == size:
         return False
     if wanted is None:
         return True
-    # Zero is how an autoscaled workload is stopped, so a move to it or from it is always Git's to make.
+    # Scaling to zero is how an autoscaled workload is stopped, so Git always decides a change to or from zero.
     managers = [writer.manager for writer in writers_of(live, ("spec", "replicas"))]
     return bool(wanted and size) and any(not manager.startswith(("kubectl", "gitops")) for manager in managers)
 
 
-def controllers_paths(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterator[Pattern]:
+def controller_paths(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterator[Pattern]:
     if id.kind == "ClusterRole" and manifest.get("aggregationRule") and not manifest.get("rules"):
         yield ("rules",)
     if id.group_kind == PVC:
         for name in ("volumeName", "storageClassName"):
             if dig(manifest, "spec", name) is None and _we_own(live, ("spec", name)):
                 yield ("spec", name)
-    # kapp puts its own label into a selector, which can never change.
-    if dig(live, "spec", "selector", "matchLabels", _KAPP) and not dig(
-        manifest, "spec", "selector", "matchLabels", _KAPP
-    ):
-        yield ("spec", "selector", "matchLabels", _KAPP)
+    # kapp adds its own label to the selector, which is immutable.
+    kapp_label = ("spec", "selector", "matchLabels", KAPP_APP)
+    if dig(live, *kapp_label) and not dig(manifest, *kapp_label):
+        yield kapp_label
         yield ("spec", "template", "metadata", "labels", "kapp.k14s.io/*")
     annotations = manifest["metadata"].get("annotations", ())
     if id.group_kind in _CA_BUNDLES and any(key.startswith(_CA_INJECTORS) for key in annotations):
@@ -71,47 +70,39 @@ def controllers_paths(id: ObjectId, manifest: Manifest, live: Manifest) -> Itera
 
 
 def generated_paths(manifest: Manifest, live: Manifest) -> Iterator[Pattern]:
-    """A chart's random value is used only where the live object has none yet."""
-    for path in marks.paths_in(manifest, marks.GENERATED):
-        found: list[Any] = []
-        with_leaves(live, path, found.append)
-        if found and _is_same_item(manifest, live, path):
-            yield path
+    """The paths of a chart's random values that the live object already has, and so must keep."""
+    paths = metadata.paths_in(manifest, metadata.GENERATED)
+    return (path for path in paths if leaves_at(live, path) and _is_same_item(manifest, live, path))
 
 
 def _is_same_item(manifest: Manifest, live: Manifest, path: Pattern) -> bool:
-    """An item that is known only by its position, such as a flag, may have moved."""
+    """A list item that is identified only by its position, such as a command-line flag, may have moved."""
     if not (isinstance(path[-1], Item) and path[-1].label.isdecimal()):
         return True
-    sides: list[list[Any]] = [[], []]
-    for side, found in zip((manifest, live), sides, strict=True):
-        with_leaves(side, path[:-1], found.append)
-    (wanted, present), at = sides, int(path[-1].label)
+    wanted, present, at = leaves_at(manifest, path[:-1]), leaves_at(live, path[:-1]), int(path[-1].label)
     if not len(wanted) == len(present) > at:
         return False
-    flags = [re.match(r"-[\w.-]+=|", str(side[at])) for side in sides]
+    flags = [re.match(r"-[\w.-]+=|", str(side[at])) for side in (wanted, present)]
     return len({flag[0] for flag in flags if flag}) == 1
 
 
-def carrying(manifest: Manifest, live: Manifest, paths: Sequence[Pattern], shape: Schema) -> Manifest:
-    """The manifest with the live values at these paths, and with nothing where the live object has nothing."""
+def with_live_values(manifest: Manifest, live: Manifest, paths: Sequence[Pattern], schema: Schema) -> Manifest:
+    """The manifest with the live values at these paths. A field that the live object lacks is removed."""
     for path in paths:
-        manifest = _carry(manifest, live, path, shape)
+        manifest = _carry(manifest, live, path, schema)
     return manifest
 
 
 def _we_own(live: Manifest, steps: Steps) -> bool:
     entries = (entry for entry in entries_of(live) if is_ours(entry) or str(entry.get("manager")).startswith("kubectl"))
-    return value_at(live, steps) is not None and any(
-        owns(entry.get("fieldsV1") or {}, live, steps) for entry in entries
-    )
+    return value_at(live, steps) is not None and any(owns(owned_by(entry), live, steps) for entry in entries)
 
 
-def _carry(wanted: Any, live: Any, path: Pattern, shape: Schema) -> Any:
+def _carry(wanted: Any, live: Any, path: Pattern, schema: Schema) -> Any:
     if not path:
         return live
     if isinstance(path[0], Item):
-        return _carry_items(wanted, live, path[0].label, path[1:], shape)
+        return _carry_items(wanted, live, path[0].label, path[1:], schema)
     if wanted is not _ABSENT and not isinstance(wanted, dict | None):
         return wanted
     given = wanted if isinstance(wanted, dict) else {}
@@ -119,13 +110,13 @@ def _carry(wanted: Any, live: Any, path: Pattern, shape: Schema) -> Any:
     result = dict(given)
     for name in [*given, *(name for name in present if name not in given)]:
         if (rest := _after(name, path)) is not None:
-            result[name] = _carry(given.get(name, _ABSENT), present.get(name, _ABSENT), rest, shape.field(name))
+            result[name] = _carry(given.get(name, _ABSENT), present.get(name, _ABSENT), rest, schema.field(name))
     result = {name: value for name, value in result.items() if value is not _ABSENT}
     return result if result or isinstance(wanted, dict) else wanted
 
 
 def _after(name: str, path: Pattern) -> Pattern | None:
-    """The rest of the path once it has matched this key. A key with dots in it need not be quoted."""
+    """The rest of the path after it matches this key, or None. A key that contains dots need not be quoted."""
     glob = ""
     for count, step in enumerate(path, 1):
         if isinstance(step, Item):
@@ -136,18 +127,21 @@ def _after(name: str, path: Pattern) -> Pattern | None:
     return None
 
 
-def _carry_items(wanted: Any, live: Any, glob: str, rest: Pattern, shape: Schema) -> Any:
+def _carry_items(wanted: Any, live: Any, glob: str, rest: Pattern, schema: Schema) -> Any:
     given, present = (value if isinstance(value, list) else [] for value in (wanted, live))
-    labels = item_labels(present, given, shape) or ([*map(str, range(len(side)))] for side in (present, given))
+    labels = item_labels(present, given, schema) or ([*map(str, range(len(side)))] for side in (present, given))
     live_labels, wanted_labels = labels
     old = dict(zip(live_labels, present, strict=True))
     result = []
     for index, (label, item) in enumerate(zip(wanted_labels, given, strict=True)):
         # An item that Git adds has no live value to keep.
         if (fnmatchcase(label, glob) or glob == str(index)) and (label in old or not rest):
-            item = _carry(item, old.get(label, _ABSENT), rest, shape.item)
+            item = _carry(item, old.get(label, _ABSENT), rest, schema.item)
         result.append(item)
     if not rest:
         result += [item for label, item in old.items() if label not in wanted_labels and fnmatchcase(label, glob)]
     result = [item for item in result if item is not _ABSENT]
     return result if result or isinstance(wanted, list) else wanted
+
+
+carrying = with_live_values  # FORWARD

@@ -1,4 +1,4 @@
-"""Who owns which field, as `metadata.managedFields` tells it.
+"""Reads `metadata.managedFields`, which says who owns each field.
 
 A field set is a tree. Its keys are `f:NAME` for a field, `k:{JSON}` for a keyed list item, `v:JSON` for a member of a
 set, and `.` for the parent itself. An empty tree is a leaf.
@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.fieldpath import Steps
 from gitops.model import Manifest, mappings
-from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.schema.kinds import Schema
 
 FieldSet = dict[str, Any]
 
@@ -29,14 +29,15 @@ def entries_of(live: Manifest) -> list[Manifest]:
 
 
 def is_ours(entry: Manifest) -> bool:
-    return entry.get("manager") == marks.FIELD_MANAGER and entry.get("operation") == "Apply"
+    return entry.get("manager") == metadata.FIELD_MANAGER and entry.get("operation") == "Apply"
+
+
+def owned_by(entry: Manifest) -> FieldSet:
+    return entry.get("fieldsV1") or {}
 
 
 def fields_of(entries: Iterable[Manifest]) -> FieldSet:
-    result: FieldSet = {}
-    for entry in entries:
-        result = union(result, entry.get("fieldsV1") or {})
-    return result
+    return reduce(union, map(owned_by, entries), {})
 
 
 def union(a: FieldSet, b: FieldSet) -> FieldSet:
@@ -50,7 +51,7 @@ def union(a: FieldSet, b: FieldSet) -> FieldSet:
 
 
 def difference(a: FieldSet, b: FieldSet) -> FieldSet:
-    """A leaf of `b` takes with it all that `a` has below it."""
+    """A leaf of `b` removes everything that `a` has below it."""
     result = {}
     for key, below in a.items():
         if key not in b:
@@ -76,7 +77,7 @@ def key_names(owned: FieldSet) -> tuple[str, ...]:
 
 
 def owns(owned: FieldSet, live: Any, steps: Steps) -> bool:
-    """Whether the set holds the field, a part of it, or an atomic value above it."""
+    """Whether the set holds the field, something below it, or an atomic value above it."""
     for step in steps:
         try:
             live = live[step]
@@ -93,17 +94,17 @@ def owns(owned: FieldSet, live: Any, steps: Steps) -> bool:
 
 def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
     """The managers of a field, latest first."""
-    entries = (entry for entry in entries_of(live) if owns(entry.get("fieldsV1") or {}, live, steps))
+    entries = (entry for entry in entries_of(live) if owns(owned_by(entry), live, steps))
     writers = (Writer(str(entry.get("manager")), str(entry.get("time", ""))) for entry in entries)
     return sorted(writers, key=lambda writer: writer.time, reverse=True)
 
 
-def field_set(paths: Sequence[Steps], live: Manifest, shape: Schema) -> FieldSet:
-    """The set that holds just these fields of a live object. One inside an atomic list is left out."""
+def field_set(paths: Sequence[Steps], live: Manifest, schema: Schema) -> FieldSet:
+    """The set of exactly these fields of a live object. A field inside an atomic list is left out."""
     result: FieldSet = {}
     for steps in paths:
         value: Any = live
-        keys, at = [], shape
+        keys, at = [], schema
         for step in steps:
             if isinstance(step, str):
                 value, at = value[step], at.field(step)

@@ -1,4 +1,4 @@
-"""What each desired object needs before it can be applied, and what owns it."""
+"""Builds the graph of desired objects: what each needs before it can be applied, and what owns it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.errors import Problem
 from gitops.model import CRD, NAMESPACE, SERVICE, Manifest, ObjectId, Resource, dig, group_of, same
-from gitops.reconcile.graph.edges import Edge, is_gate
-from gitops.reconcile.graph.ordering import order_nodes
+from gitops.reconcile.graph.ordering import Edge, is_gate, order_nodes
 from gitops.reconcile.graph.references import API_SERVICE, POD_TEMPLATES, WEBHOOKS, Reference, pod_labels, references_of
 from gitops.reconcile.graph.waves import Stages, is_staged, stages_of
 from gitops.reconcile.instance import Instance
@@ -23,10 +22,10 @@ _SERVED_KINDS = frozenset(kind for _, kind in (*WEBHOOKS, API_SERVICE))
 
 class Graph(Struct, frozen=True):
     resources: Mapping[ObjectId, Resource]  # In apply order.
-    # In order, with the gates, and free of cycles. An owner or a `depends-on` outside `resources` must be live.
+    # In order, with the gates, and without cycles. An owner or `depends-on` outside `resources` must be live.
     needs: Mapping[ObjectId, Sequence[Edge]]
     references: Mapping[ObjectId, list[Reference]] = {}
-    changed: frozenset[ObjectId] = frozenset()  # In manifest, file or edges, since the graph that it was built from.
+    changed: frozenset[ObjectId] = frozenset()  # Their manifest, file or edges differ from the earlier graph.
     strays: Sequence[tuple[ObjectId, Edge]] = ()  # The edges that lead outside `resources`.
     stages: Stages = field(default_factory=Stages)
 
@@ -41,28 +40,26 @@ class Graph(Struct, frozen=True):
 def build_graph(
     instances: Sequence[Instance], kinds: Kinds, earlier: Graph | None = None
 ) -> tuple[Graph, list[Problem]]:
-    """`earlier` is of another revision, and had no problems. It saves work, and never changes the edges."""
+    """`earlier` is the valid graph of another revision. It saves work, and never changes the result."""
     by_id = {resource.id: resource for instance in instances for resource in instance.resources}
     old = earlier.resources if earlier else {}
     changed = {id for id, resource in by_id.items() if id not in old or not _is_same(old[id], resource)}
-    references = {
-        **(earlier.references if earlier else {}),
-        **{id: references_of(id, by_id[id].manifest) for id in changed},
-    }
+    references = dict(earlier.references if earlier else {})
+    references |= {id: references_of(id, by_id[id].manifest) for id in changed}
     problems: list[Problem] = []
 
     def edges_of(resource: Resource) -> list[Edge]:
         inferred = _inferred(resource.id, references[resource.id], by_id, kinds)
         return [*inferred, *_owners(resource, kinds), *_declared(resource, kinds, problems)]
 
-    is_alike = len(by_id) == len(old) and not any(instance.depends_on for instance in instances)
-    is_alike = is_alike and all(
+    is_simple_edit = len(by_id) == len(old) and not any(instance.depends_on for instance in instances)
+    is_simple_edit = is_simple_edit and all(
         id in old and id.group_kind != CRD and not is_staged(by_id[id].manifest) for id in changed
     )
-    if earlier and is_alike and earlier.stages == Stages():
-        # A webhook's edges follow from the labels of other objects.
-        suspects = [*changed, *(id for id in by_id if id.kind in _SERVED_KINDS)] if changed else []
-        if all(edges_of(by_id[id]) == earlier.needs[id] for id in suspects) and not problems:
+    if earlier and is_simple_edit and earlier.stages == Stages():
+        # Reuse the earlier order if no edge has changed. A webhook's edges depend on the labels of other objects.
+        affected = [*changed, *(id for id in by_id if id.kind in _SERVED_KINDS)] if changed else []
+        if all(edges_of(by_id[id]) == earlier.needs[id] for id in affected) and not problems:
             return Graph({**old, **by_id}, earlier.needs, references, frozenset(changed), earlier.strays), []
         problems.clear()
     needs = {id: edges_of(resource) for id, resource in by_id.items()}
@@ -78,16 +75,16 @@ def build_graph(
         needs[id] = [edge for edge in needs[id] if edge.target != target]
     problems += [_cycle_problem(cycle, by_id) for cycle in ordering.cycles]
     changed |= {id for id in by_id if needs[id] != earlier.needs.get(id)} if earlier else set()
-    strays = [(id, edge) for id, edges in needs.items() for edge in edges if edge.target not in needs]
+    external = [(id, edge) for id, edges in needs.items() for edge in edges if edge.target not in needs]
     ordered = {id: by_id[id] for id in ordering.order if id in by_id}
     needs = {id: needs[id] for id in ordering.order}
-    return Graph(ordered, needs, {id: references[id] for id in by_id}, frozenset(changed), strays, stages), problems
+    return Graph(ordered, needs, {id: references[id] for id in by_id}, frozenset(changed), external, stages), problems
 
 
 def _is_same(old: Resource, new: Resource) -> bool:
-    """Two revisions share the parts of a manifest whose file is unchanged."""
+    """Tries identity first, because two revisions share the parsed values of an unchanged file."""
     a, b = old.manifest, new.manifest
-    is_shared = a is b or (a == b and all(part is b[key] for key, part in a.items() if key != "metadata"))
+    is_shared = a is b or (a == b and all(value is b[key] for key, value in a.items() if key != "metadata"))
     return old.location.file == new.location.file and (is_shared or same(a, b))
 
 
@@ -95,15 +92,13 @@ def selects(selector: object, labels: Manifest) -> bool:
     return isinstance(selector, dict) and bool(selector) and all(labels.get(k) == v for k, v in selector.items())
 
 
-def _inferred(
-    id: ObjectId, references: list[Reference], by_id: Mapping[ObjectId, Resource], kinds: Kinds
-) -> Iterator[Edge]:
-    for reference in references:
+def _inferred(id: ObjectId, named: list[Reference], by_id: Mapping[ObjectId, Resource], kinds: Kinds) -> Iterator[Edge]:
+    for reference in named:
         if reference.target in by_id and reference.target != id:
             yield Edge(reference.target, "reference", reference.field)
             if reference.target.group_kind == SERVICE and id.kind in _SERVED_KINDS:
-                # Registered before its server exists, a webhook would refuse the very objects that bring it up.
-                for workload in _behind(by_id[reference.target], by_id):
+                # A webhook that is registered before its server exists would reject the objects that start it.
+                for workload in _selected_by(by_id[reference.target], by_id):
                     yield Edge(workload, "reference", reference.field)
     if id.namespace and (namespace := ObjectId(*NAMESPACE, "", id.namespace)) in by_id:
         yield Edge(namespace, "namespace", ("metadata", "namespace"))
@@ -111,7 +106,7 @@ def _inferred(
         yield Edge(crd, "crd", ("kind",))
 
 
-def _behind(service: Resource, by_id: Mapping[ObjectId, Resource]) -> Iterator[ObjectId]:
+def _selected_by(service: Resource, by_id: Mapping[ObjectId, Resource]) -> Iterator[ObjectId]:
     selector = dig(service.manifest, "spec", "selector")
     for id, resource in by_id.items():
         is_neighbour = id.namespace == service.id.namespace
@@ -128,12 +123,12 @@ def _owners(resource: Resource, kinds: Kinds) -> Iterator[Edge]:
 
 
 def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iterator[Edge]:
-    id, at = resource.id, ("metadata", "annotations", marks.DEPENDS_ON)
-    for text in marks.annotation(resource.manifest, marks.DEPENDS_ON).replace(",", " ").split():
+    id, at = resource.id, ("metadata", "annotations", metadata.DEPENDS_ON)
+    for text in metadata.annotation(resource.manifest, metadata.DEPENDS_ON).replace(",", " ").split():
         try:
             target = ObjectId.parse(text)
         except ValueError as error:
-            problems.append(Problem("InvalidDependency", f"{marks.DEPENDS_ON}: {error}", resource.location, id, at))
+            problems.append(Problem("InvalidDependency", f"{metadata.DEPENDS_ON}: {error}", resource.location, id, at))
             continue
         if not target.group and target.group_kind not in kinds.known:
             groups = [group for group, name in kinds.known if name == target.kind]
@@ -142,7 +137,7 @@ def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iter
             target = target._replace(namespace=id.namespace)
         yield Edge(target, "depends-on", at)
     at = ("metadata", "annotations", _KPT_DEPENDS_ON)
-    for text in marks.annotation(resource.manifest, _KPT_DEPENDS_ON).replace(",", " ").split():
+    for text in metadata.annotation(resource.manifest, _KPT_DEPENDS_ON).replace(",", " ").split():
         match text.split("/"):
             case [group, "namespaces", namespace, kind, name]:
                 yield Edge(ObjectId(group, kind, namespace, name), "depends-on", at)
@@ -157,4 +152,4 @@ def _cycle_problem(cycle: list[ObjectId], by_id: Mapping[ObjectId, Resource]) ->
     names = [f"[{id.name}]" if is_gate(id) else f"{id} ({by_id[id].location})" for id in cycle]
     place = next((by_id[id].location for id in cycle if id in by_id), None)
     last = names[0] if is_gate(cycle[0]) else cycle[0]
-    return Problem("Cycle", f"these need each other in a cycle: {' -> '.join(names)} -> {last}", place)
+    return Problem("Cycle", f"these depend on each other in a cycle: {' -> '.join(names)} -> {last}", place)

@@ -1,24 +1,48 @@
-"""Orders the nodes of a graph in which some edges may give way. It uses no recursion, as chains can be long."""
+"""Edges, gates, and a topological sort that breaks cycles. It uses no recursion, since chains can be long."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Mapping
-from typing import Generic, TypeVar
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from gitops.core.fieldpath import Steps
+from gitops.model import ObjectId
+
+Why = Literal["namespace", "crd", "reference", "owner", "depends-on", "stage", "member"]
 Node = TypeVar("Node", bound=Hashable)
 
 
+class Edge(NamedTuple):
+    target: ObjectId
+    why: Why
+    field: Steps
+
+    @property
+    def awaits_health(self) -> bool:
+        """Other edges wait only until their target is applied: a late-binding PVC is not healthy before its pod."""
+        return self.why in ("depends-on", "crd", "member")
+
+
 class Ordering(Struct, Generic[Node], frozen=True):
-    order: list[Node]  # Each node follows all that it needs.
-    dropped: set[tuple[Node, Node]]  # The edges that had to go for that to be possible.
-    cycles: list[list[Node]]  # Those in which no edge could give way.
+    order: list[Node]  # Each node comes after its dependencies.
+    dropped: set[tuple[Node, Node]]  # The edges that were removed to break cycles.
+    cycles: list[list[Node]]  # The cycles that had only firm edges.
+
+
+def gate(name: str) -> ObjectId:
+    """A node that is reached when all its members are healthy. It orders whole groups with one edge per object."""
+    return ObjectId("gitops", "Gate", "", name)
+
+
+def is_gate(id: ObjectId) -> bool:
+    return id.kind == "Gate" and id.group == "gitops"
 
 
 def order_nodes(needs: Mapping[Node, Mapping[Node, bool]]) -> Ordering[Node]:
-    """`needs[a][b]` says that a follows b, and is True where that edge is firm. Every b is also a key."""
+    """`needs[a][b]` means that a comes after b. It is False if the edge may be dropped. Every b must be a key too."""
     waiting = {node: len(needed) for node, needed in needs.items()}
     followers: dict[Node, list[Node]] = {}
     for node, needed in needs.items():
@@ -34,7 +58,7 @@ def order_nodes(needs: Mapping[Node, Mapping[Node, bool]]) -> Ordering[Node]:
 
     while waiting:
         if not ready:
-            cycle = _find_cycle(next(iter(waiting)), needs, waiting, result.dropped)
+            cycle = _find_cycle(needs, waiting, result.dropped)
             edges = list(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
             weakest = min(edges, key=lambda edge: needs[edge[0]][edge[1]])
             if needs[weakest[0]][weakest[1]]:
@@ -52,9 +76,10 @@ def order_nodes(needs: Mapping[Node, Mapping[Node, bool]]) -> Ordering[Node]:
 
 
 def _find_cycle(
-    node: Node, needs: Mapping[Node, Mapping[Node, bool]], waiting: Mapping[Node, int], dropped: set[tuple[Node, Node]]
+    needs: Mapping[Node, Iterable[Node]], waiting: dict[Node, int], dropped: set[tuple[Node, Node]]
 ) -> list[Node]:
-    """Every waiting node needs another that waits, so a walk among them must come round."""
+    """Every waiting node needs another waiting node, so a walk among them must end in a cycle."""
+    node = next(iter(waiting))
     path: dict[Node, int] = {}
     while node not in path:
         path[node] = len(path)

@@ -1,4 +1,4 @@
-"""What a manifest names: the ConfigMaps, Secrets, Services and the like that it cannot work without."""
+"""Finds the objects that a manifest refers to: its ConfigMaps, Secrets, Services and so on."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gitops.model import (
     ASSET,
     CONFIG_MAP,
     CRD,
+    PV,
     PVC,
     SECRET,
     SERVICE,
@@ -22,13 +23,12 @@ from gitops.model import (
 )
 from gitops.reconcile.schema.defaults import RBAC
 
+_ADMISSION = "admissionregistration.k8s.io"
 ACCOUNT: GroupKind = ("", "ServiceAccount")
 HPA: GroupKind = ("autoscaling", "HorizontalPodAutoscaler")
 SCALED_OBJECT: GroupKind = ("keda.sh", "ScaledObject")
 API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService")
-WEBHOOKS = frozenset(
-    ("admissionregistration.k8s.io", f"{verb}WebhookConfiguration") for verb in ("Mutating", "Validating")
-)
+WEBHOOKS = frozenset((_ADMISSION, f"{verb}WebhookConfiguration") for verb in ("Mutating", "Validating"))
 BINDINGS = frozenset({(RBAC, "RoleBinding"), (RBAC, "ClusterRoleBinding")})
 ROLES = frozenset({(RBAC, "Role"), (RBAC, "ClusterRole")})
 # The workloads that replace their pods when the template changes.
@@ -57,9 +57,9 @@ class Reference(NamedTuple):
     optional: bool = False
 
 
-# The kind, the name, the field that holds it, and then optionally the key, whether it may be absent, and a namespace.
+# A reference as the manifest gives it: kind, name, field, key, whether it is optional, and namespace.
 _Named = tuple[GroupKind, Any, Steps, Any, Any, Any]
-_CLUSTER_WIDE = ""
+_CLUSTER_SCOPED = ""
 
 
 def references_of(id: ObjectId, manifest: Manifest) -> list[Reference]:
@@ -70,16 +70,12 @@ def references_of(id: ObjectId, manifest: Manifest) -> list[Reference]:
         found = reader(manifest)
     else:
         return []
-    return [
-        Reference(
-            ObjectId(*target, namespace if isinstance(namespace, str) else id.namespace, name),
-            field,
-            str(key) if key else "",
-            bool(optional),
-        )
-        for target, name, field, key, optional, namespace in found
-        if name and isinstance(name, str)
-    ]
+    references = []
+    for target, name, field, key, optional, namespace in found:
+        if name and isinstance(name, str):
+            named = ObjectId(*target, namespace if isinstance(namespace, str) else id.namespace, name)
+            references.append(Reference(named, field, str(key) if key else "", bool(optional)))
+    return references
 
 
 def pod_labels(id: ObjectId, manifest: Manifest) -> Manifest:
@@ -100,7 +96,7 @@ def _plain(kind: GroupKind, parent: Any, steps: Steps, key: str, namespace: Any 
 
 
 def _selection(kind: GroupKind, parent: Any, steps: Steps, key: str, name_key: str = "name") -> Iterator[_Named]:
-    """A ConfigMap or Secret as a pod names it: whole, by one key, or by a list of items."""
+    """A pod's reference to a ConfigMap or Secret: to all of it, to one key, or to a list of items."""
     if isinstance(source := dig(parent, key), dict):
         for chosen in [item.get("key") for item in mappings(source.get("items"))] or [source.get("key")]:
             yield kind, source.get(name_key), (*steps, key), chosen, source.get("optional"), None
@@ -110,8 +106,8 @@ def _workload(manifest: Manifest, template: Steps) -> Iterator[_Named]:
     steps = (*template, "spec")
     pod = value_at(manifest, steps)
     yield _plain(ACCOUNT, pod, steps, "serviceAccountName" if dig(pod, "serviceAccountName") else "serviceAccount")
-    yield _plain(("scheduling.k8s.io", "PriorityClass"), pod, steps, "priorityClassName", _CLUSTER_WIDE)
-    yield _plain(("node.k8s.io", "RuntimeClass"), pod, steps, "runtimeClassName", _CLUSTER_WIDE)
+    yield _plain(("scheduling.k8s.io", "PriorityClass"), pod, steps, "priorityClassName", _CLUSTER_SCOPED)
+    yield _plain(("node.k8s.io", "RuntimeClass"), pod, steps, "runtimeClassName", _CLUSTER_SCOPED)
     for secret, at in _each(pod, steps, "imagePullSecrets"):
         yield _plain(SECRET, secret, at, "name")
     for container, within in (*_each(pod, steps, "initContainers"), *_each(pod, steps, "containers")):
@@ -131,15 +127,15 @@ def _workload(manifest: Manifest, template: Steps) -> Iterator[_Named]:
             yield from _selection(CONFIG_MAP, source, at, "configMap")
             yield from _selection(SECRET, source, at, "secret")
     if manifest["kind"] == "StatefulSet":
-        # Its pods run without the Service, and only their DNS names are missing.
+        # The Service is optional: without it the pods run, and only their DNS names are missing.
         yield SERVICE, dig(manifest, "spec", "serviceName"), ("spec", "serviceName"), None, True, None
         for claim, at in _each(manifest.get("spec"), ("spec",), "volumeClaimTemplates"):
-            yield _plain(_STORAGE_CLASS, claim.get("spec"), (*at, "spec"), "storageClassName", _CLUSTER_WIDE)
+            yield _plain(_STORAGE_CLASS, claim.get("spec"), (*at, "spec"), "storageClassName", _CLUSTER_SCOPED)
 
 
 def _ingress(manifest: Manifest) -> Iterator[_Named]:
     spec = manifest.get("spec")
-    yield _plain(("networking.k8s.io", "IngressClass"), spec, ("spec",), "ingressClassName", _CLUSTER_WIDE)
+    yield _plain(("networking.k8s.io", "IngressClass"), spec, ("spec",), "ingressClassName", _CLUSTER_SCOPED)
     for tls, at in _each(spec, ("spec",), "tls"):
         yield _plain(SECRET, tls, at, "secretName")
     backends: list[tuple[Any, Steps]] = [(dig(spec, "defaultBackend"), ("spec", "defaultBackend"))]
@@ -161,7 +157,7 @@ def _route(manifest: Manifest) -> Iterator[_Named]:
 def _binding(manifest: Manifest) -> Iterator[_Named]:
     is_role = dig(manifest, "roleRef", "kind") == "Role"
     role = (RBAC, "Role" if is_role else "ClusterRole")
-    yield _plain(role, manifest.get("roleRef"), ("roleRef",), "name", None if is_role else _CLUSTER_WIDE)
+    yield _plain(role, manifest.get("roleRef"), ("roleRef",), "name", None if is_role else _CLUSTER_SCOPED)
     for subject, at in _each(manifest, (), "subjects"):
         if subject.get("kind") == "ServiceAccount":
             yield ACCOUNT, subject.get("name"), at, None, True, subject.get("namespace") or None
@@ -174,8 +170,8 @@ def _autoscaler(manifest: Manifest) -> Iterator[_Named]:
 
 
 def _claim(manifest: Manifest) -> Iterator[_Named]:
-    yield _plain(_STORAGE_CLASS, manifest.get("spec"), ("spec",), "storageClassName", _CLUSTER_WIDE)
-    yield _plain(("", "PersistentVolume"), manifest.get("spec"), ("spec",), "volumeName", _CLUSTER_WIDE)
+    yield _plain(_STORAGE_CLASS, manifest.get("spec"), ("spec",), "storageClassName", _CLUSTER_SCOPED)
+    yield _plain(PV, manifest.get("spec"), ("spec",), "volumeName", _CLUSTER_SCOPED)
 
 
 def _served_by(manifest: Manifest, steps: Steps) -> Iterator[_Named]:
@@ -189,15 +185,15 @@ def _webhooks(manifest: Manifest) -> Iterator[_Named]:
 
 
 def _token(manifest: Manifest) -> Iterator[_Named]:
-    """The token controller deletes a token Secret whose account does not exist yet."""
-    annotations = dig(manifest, "metadata", "annotations")
-    if annotations:
+    """The token controller deletes a token Secret whose ServiceAccount does not exist yet."""
+    if annotations := dig(manifest, "metadata", "annotations"):
         yield _plain(ACCOUNT, annotations, ("metadata", "annotations"), "kubernetes.io/service-account.name")
 
 
 def _policy_binding(manifest: Manifest) -> Iterator[_Named]:
-    policy = ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy")
-    yield _plain(policy, manifest.get("spec"), ("spec",), "policyName", _CLUSTER_WIDE)
+    yield _plain(
+        (_ADMISSION, "ValidatingAdmissionPolicy"), manifest.get("spec"), ("spec",), "policyName", _CLUSTER_SCOPED
+    )
 
 
 def _asset(manifest: Manifest) -> Iterator[_Named]:
@@ -210,7 +206,7 @@ _READERS: dict[GroupKind, Callable[[Manifest], Iterator[_Named]]] = {
     ("networking.k8s.io", "Ingress"): _ingress,
     ("gateway.networking.k8s.io", "HTTPRoute"): _route,
     ("gateway.networking.k8s.io", "GRPCRoute"): _route,
-    ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding"): _policy_binding,
+    (_ADMISSION, "ValidatingAdmissionPolicyBinding"): _policy_binding,
     API_SERVICE: lambda manifest: _served_by(manifest, ("spec", "service")),
     CRD: lambda manifest: _served_by(manifest, ("spec", "conversion", "webhook", "clientConfig", "service")),
     HPA: _autoscaler,

@@ -1,19 +1,20 @@
-"""Waves, hooks, kapp's change rules and an App's `dependsOn`, as edges to and from gates."""
+"""Turns waves, hooks, kapp's change rules and an App's `dependsOn` into edges to and from gates."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 
-from gitops.core import hooks, marks
+from gitops.core import hooks, metadata
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Manifest, ObjectId, Resource
-from gitops.reconcile.graph.edges import Edge, gate
+from gitops.reconcile.graph.ordering import Edge, gate
 from gitops.reconcile.instance import Instance
 
-# What a record keeps of an object's groups, since a deleted file cannot say. Each is followed by a gate's name.
+# Prefixes of the notes in an inventory entry that order its delete once the manifest is gone. A gate's name follows.
 MEMBER_OF, DELETED_AFTER, DELETED_BEFORE, DELETED_BEFORE_WRITING = "+", "-", ">", "<"
 
 _GROUP, _RULE = "kapp.k14s.io/change-group", "kapp.k14s.io/change-rule"
@@ -22,11 +23,13 @@ _ORDERING = (hooks.ARGO, hooks.HELM, hooks.WAVE, "kapp.k14s.io/change-")
 _PHASES = {"pre": 0, "with": 1, "post": 2}
 _ANNOTATIONS = ("metadata", "annotations")
 
+_Needs = Mapping[ObjectId, Sequence[Edge]]
+
 
 class Stages(Struct):
     edges: dict[ObjectId, list[Edge]] = {}
     notes: dict[ObjectId, list[str]] = {}
-    after_deleting: dict[ObjectId, list[str]] = {}  # By object, the names of gates.
+    after_deleting: dict[ObjectId, list[str]] = {}  # For each object, the groups that are deleted before its write.
 
     def join(self, id: ObjectId, name: str) -> None:
         self.edges.setdefault(gate(name), []).append(Edge(id, "member", ()))
@@ -46,27 +49,21 @@ def is_staged(manifest: Manifest) -> bool:
     return annotations is not None and any(key.startswith(_ORDERING) for key in annotations)
 
 
-def stages_of(
-    instances: Sequence[Instance], needs: Mapping[ObjectId, Sequence[Edge]], problems: list[Problem]
-) -> Stages:
+def stages_of(instances: Sequence[Instance], needs: _Needs, problems: list[Problem]) -> Stages:
     stages, awaited = Stages(), {name for instance in instances for name in instance.depends_on}
+    staged = []
     for instance in instances:
         annotated = [resource for resource in instance.resources if is_staged(resource.manifest)]
+        staged += annotated
         if annotated or instance.depends_on or instance.key.app in awaited:
             _order_waves(instance, needs, instance.key.app in awaited, stages)
-    _order_groups(
-        [resource for instance in instances for resource in instance.resources if is_staged(resource.manifest)],
-        stages,
-        problems,
-    )
+    _order_groups(staged, stages, problems)
     return stages
 
 
-def _order_waves(
-    instance: Instance, needs: Mapping[ObjectId, Sequence[Edge]], is_awaited: bool, stages: Stages
-) -> None:
+def _order_waves(instance: Instance, needs: _Needs, is_awaited: bool, stages: Stages) -> None:
     ranks = {id: rank for id, manifest, _ in instance.resources if (rank := _rank(manifest))}
-    # Nothing can come before its own Namespace or CRD.
+    # A Namespace or CRD moves up to the earliest wave of the objects that need it.
     for id, rank in list(ranks.items()):
         for edge in needs[id]:
             if edge.why in ("namespace", "crd") and edge.target in ranks:
@@ -74,13 +71,9 @@ def _order_waves(
     app, order = instance.key.app, sorted(set(ranks.values()))
     names = {rank: f"{app or 'the source'}, {list(_PHASES)[rank[0]]} wave {rank[1]}" for rank in order[:-1]}
     names |= {rank: gate_name(app) for rank in order[-1:] if is_awaited}
-    earlier = dict(
-        zip(
-            order,
-            [list(map(gate_name, instance.depends_on)), *([names[rank]] for rank in order[:-1])],
-            strict=False,
-        )
-    )
+    # Each wave follows the gate of the previous one. The first follows the Apps in `dependsOn`.
+    earlier = {rank: [names[previous]] for previous, rank in pairwise(order)}
+    earlier |= {rank: [gate_name(name) for name in instance.depends_on] for rank in order[:1]}
     for id, rank in ranks.items():
         for name in earlier[rank]:
             stages.follow(id, name)
@@ -88,14 +81,14 @@ def _order_waves(
             stages.join(id, names[rank])
     for before in instance.depends_on if is_awaited and not ranks else ():
         stages.follow(gate(gate_name(app)), gate_name(before))
-    # A wave whose objects are all unchanged still has to pass on the wait for those before it.
+    # A wave whose objects are all unchanged must still wait for the waves before it.
     for rank, name in names.items():
         for before in earlier[rank]:
             stages.follow(gate(name), before)
 
 
 def _rank(manifest: Manifest) -> tuple[int, int] | None:
-    """None for a hook that has no place in an ordinary run."""
+    """The object's phase and wave. None for a hook that does not run on an install or upgrade."""
     hook = hooks.hook_of(manifest)
     if not (when := hook.when("install", "upgrade") if hook else "with"):
         return None
@@ -103,8 +96,8 @@ def _rank(manifest: Manifest) -> tuple[int, int] | None:
 
 
 def weight_of(manifest: Manifest) -> int:
-    weight = marks.annotation(manifest, hooks.WEIGHT).strip() if hooks.hook_of(manifest) else ""
-    return int(marks.annotation(manifest, hooks.WAVE).strip() or weight or 0)
+    weight = metadata.annotation(manifest, hooks.WEIGHT).strip() if hooks.hook_of(manifest) else ""
+    return int(metadata.annotation(manifest, hooks.WAVE).strip() or weight or 0)
 
 
 def _order_groups(resources: Sequence[Resource], stages: Stages, problems: list[Problem]) -> None:
@@ -118,11 +111,11 @@ def _order_groups(resources: Sequence[Resource], stages: Stages, problems: list[
     leaders: dict[str, list[ObjectId]] = {}
     for id, manifest, location in resources:
         for key, text in _values(manifest, _RULE):
-            if not (match := _RULE_TEXT.fullmatch(text)):
+            if match := _RULE_TEXT.fullmatch(text):
+                _apply_rule(id, match, stages, leaders)
+            else:
                 message = f"{key} must read like: upsert after upserting GROUP"
                 problems.append(Problem("InvalidDependency", message, location, id, (*_ANNOTATIONS, key)))
-                continue
-            _apply_rule(id, match, stages, leaders)
     for name, ids in leaders.items():
         for id in ids:
             stages.join(id, f"before {name}")
@@ -132,7 +125,7 @@ def _order_groups(resources: Sequence[Resource], stages: Stages, problems: list[
 
 def _apply_rule(id: ObjectId, match: re.Match[str], stages: Stages, leaders: dict[str, list[ObjectId]]) -> None:
     name = f"group {match[4]}"
-    # The two rules that are not here hold anyway, as deletes follow writes.
+    # The two rules that are missing here always hold, because deletes follow writes.
     match match.groups()[:3]:
         case ("upsert", "after", "upserting"):
             stages.follow(id, name)

@@ -1,92 +1,117 @@
-"""Passes a hold on to all that would go wrong without the held change."""
+"""Spreads a hold to the changes that would go wrong without the held change. These are held as `Blocked`."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from gitops.core.structs import replace
 from gitops.model import NAMESPACE, ObjectId
-from gitops.reconcile.changes import Change, Hold, Policy
+from gitops.reconcile.changes import Change, Hold, Verb
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.graph.edges import gate, is_gate
+from gitops.reconcile.graph.ordering import gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
+from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.plan.delete_order import successors_of
+from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.reasons import HoldReason
 
+_CAUSES = {
+    HoldReason.NOT_CHOSEN: "--only leaves out",
+    HoldReason.ROLLOUT: "waits for its rollout",
+    HoldReason.PAUSED: "is paused",
+}
+# A delete with one of these holds protects data. The object stays, and a reinstall continues without it.
+_PROTECTS_DATA = frozenset(
+    {
+        HoldReason.GUARDED_KIND,
+        HoldReason.CASCADE_TO_GUARDED,
+        HoldReason.CASCADE_TO_KEPT,
+        HoldReason.CASCADE_TO_WANTED,
+        HoldReason.USED_BY_OTHER_PROJECT,
+    }
+)
 
-def with_blocks(changes: list[Change], desired: Desired, policy: Policy) -> list[Change]:
-    """A held write holds what needs it, and its instance's deletes: one of them may be what it was to succeed."""
-    by_id, graph = {change.id: change for change in changes}, desired.graph
+
+def blocked(message: str) -> Hold:
+    return Hold(HoldReason.BLOCKED, message)
+
+
+def block_dependents(draft: DraftPlan) -> None:
+    """A held write blocks its dependents. It also blocks its App's deletes, since it may succeed a deleted object."""
+    desired, changes, needs = draft.desired, draft.changes, draft.desired.graph.needs
+    reasons = {id: change.hold.reason for id, change in changes.items() if change.hold}
     awaited = {name for instance in desired.instances for name in instance.depends_on}
-    holds = {
-        change.id: change.hold
-        for change in changes
-        if change.hold and _is_in_the_way(change, change.hold, desired, awaited)
-    }
-    blockers = {id: id for id in holds}
-    instances = {desired.instance_of[id].key: id for id in reversed(blockers)}
-    # What a paused object was to stop using, it still uses.
-    behind = {
-        change.id: change
-        for change in changes
-        if change.hold and change.hold.reason == HoldReason.PAUSED and _is_gits_doing(change)
-    }
-    holds |= {id: change.hold for id, change in behind.items() if change.hold}
-    instances = {change.instance: id for id, change in behind.items()} | instances
+    roots = [id for id in reasons if _blocks_dependents(changes[id], reasons[id], desired, awaited)]
+    # A paused write blocks only deletes: the live object still uses what the write would have stopped using.
+    paused = {id: changes[id] for id in reasons if reasons[id] == HoldReason.PAUSED and _comes_from_git(changes[id])}
+    # For each object, and for each App's deletes: the held write or failed App at the root of the block.
+    causes = {id: id for id in roots}
+    app_causes = {change.instance: id for id, change in paused.items()}
+    app_causes |= {desired.instance_of[id].key: id for id in reversed(roots)}
     failed = (gate(gate_name(instance.key.app)) for instance in desired.instances if instance.state == "failed")
-    blockers |= {id: id for id in failed if id in graph.needs}
-    if not blockers and not instances:
-        return changes
+    causes |= {id: id for id in failed if id in needs}
+    if not causes and not app_causes:
+        return
 
-    def blocked(cause: ObjectId, lead: str) -> Hold:
-        if is_gate(cause):
-            return Hold(HoldReason.BLOCKED, f"{lead} {cause.name}, which failed.")
-        state = {
-            HoldReason.NOT_CHOSEN: "--only leaves out",
-            HoldReason.ROLLOUT: "waits for its rollout",
-            HoldReason.PAUSED: "is paused",
-        }.get(holds[cause].reason, "is held")
-        return Hold(
-            HoldReason.ROLLOUT if holds[cause].reason == HoldReason.ROLLOUT else HoldReason.BLOCKED,
-            f"{lead} {cause}, which {state}.",
-        )
-
-    for id in graph.needs:
-        cause = next((blockers[edge.target] for edge in graph.needs[id] if edge.target in blockers), None)
-        if cause and id not in blockers:
-            blockers[id] = cause
-            if id in by_id:
-                by_id[id] = replace(by_id[id], hold=blocked(cause, "it needs"))
-    # What succeeds a removed App can be in any other.
-    if successor := next(
-        (id for id, hold in holds.items() if hold.reason == HoldReason.ROLLOUT and by_id[id].verb == "create"), None
-    ):
-        instances |= {instance.key: successor for instance in desired.instances if instance.is_removed}
-    unmade = {
-        change.instance: blockers.get(id, id)
-        for id, change in by_id.items()
-        if change.hold and (id in blockers or id in behind)
-    }
-    for key, successors in successors_of(changes, policy).items():
-        for other in sorted(successors & unmade.keys())[:1]:
-            instances.setdefault(key, unmade[other])
-    for id, change in by_id.items():
-        if change.verb == "delete" and not change.hold and change.instance in instances:
-            by_id[id] = replace(change, hold=blocked(instances[change.instance], "deletes wait for"))
-    return list(by_id.values())
+    for id, edges in needs.items():
+        cause = next((causes[edge.target] for edge in edges if edge.target in causes), None)
+        if cause and id not in causes:
+            causes[id] = cause
+            if id in changes:
+                draft.put(replace(changes[id], hold=_blocked_by("it needs", cause, reasons)))
+    # The successor of a removed App can be in any other App.
+    if creates := [id for id in roots if reasons[id] == HoldReason.ROLLOUT and changes[id].verb == Verb.CREATE]:
+        app_causes |= {instance.key: creates[0] for instance in desired.instances if instance.is_removed}
+    incomplete = {change.instance: causes.get(id, id) for id, change in changes.items() if id in causes or id in paused}
+    for key, successors in successors_of(changes.values(), draft.policy).items():
+        if waiting_for := successors & incomplete.keys():
+            app_causes.setdefault(key, incomplete[min(waiting_for)])
+    for change in draft.with_verb(Verb.DELETE):
+        if not change.hold and change.instance in app_causes:
+            draft.put(replace(change, hold=_blocked_by("deletes wait for", app_causes[change.instance], reasons)))
 
 
-def _is_gits_doing(change: Change) -> bool:
-    is_new = change.verb == "create" and not change.vanished
+def _blocked_by(lead: str, cause: ObjectId, reasons: Mapping[ObjectId, HoldReason]) -> Hold:
+    if is_gate(cause):
+        return blocked(f"{lead} {cause.name}, which failed.")
+    message = f"{lead} {cause}, which {_CAUSES.get(reasons[cause], 'is held')}."
+    return Hold(HoldReason.ROLLOUT, message) if reasons[cause] == HoldReason.ROLLOUT else blocked(message)
+
+
+def _comes_from_git(change: Change) -> bool:
+    """Whether it is a write that does more than repair drift."""
+    is_new = change.verb == Verb.CREATE and not change.vanished
     return change.write is not None and (is_new or not all(field.drift for field in change.fields))
 
 
-def _is_in_the_way(change: Change, hold: Hold, desired: Desired, awaited: Collection[str]) -> bool:
-    """A Namespace that someone else owns is there all the same. So is what --only leaves, if at an old revision."""
-    if change.id not in desired.graph.resources or hold.reason == HoldReason.PAUSED:
+def _blocks_dependents(change: Change, reason: HoldReason, desired: Desired, awaited: Collection[str]) -> bool:
+    if change.id not in desired.graph.resources or reason == HoldReason.PAUSED:
         return False
-    if hold.reason in (HoldReason.NOT_CHOSEN, HoldReason.ROLLOUT) and change.verb == "create":
+    if reason in (HoldReason.NOT_CHOSEN, HoldReason.ROLLOUT) and change.verb == Verb.CREATE:
         return True
-    return change.id.group_kind != NAMESPACE and (
-        hold.reason != HoldReason.NOT_CHOSEN or change.instance.app in awaited
-    )
+    # A Namespace is usable even if someone else owns it. So is an outdated object that --only leaves out.
+    return change.id.group_kind != NAMESPACE and (reason != HoldReason.NOT_CHOSEN or change.instance.app in awaited)
+
+
+def block_reinstalls(draft: DraftPlan) -> None:
+    """Half a reinstall would leave two releases or none, so a hold on any of its changes holds them all."""
+    for new, old in draft.reinstalls.items():
+        writes = [change for change in draft.changes.values() if change.instance == new and change.write]
+        deletes = [change for change in draft.with_verb(Verb.DELETE) if change.instance == old]
+        losses = [*deletes, *(change for change in writes if change.immutable)]
+        holds = (hold_for(loss, draft, Stage.REINSTALL) for loss in losses)
+        hold = _reinstall_blocker(writes, deletes) or next(filter(None, holds), None)
+        for change in (*writes, *deletes):
+            draft.put(replace(change, reinstalls=True, hold=change.hold or hold))
+
+
+def _reinstall_blocker(writes: Sequence[Change], deletes: Sequence[Change]) -> Hold | None:
+    for change in (*writes, *deletes):
+        if change.hold and change.hold.reason in (HoldReason.ROLLOUT, HoldReason.NOT_CHOSEN):
+            return change.hold
+        if change.hold and (change.write or change.hold.reason not in _PROTECTS_DATA):
+            return blocked(f"the reinstall waits for {change.id}, which is held.")
+        # An address or a port becomes free once the old Service is deleted.
+        if change.refusal and "already allocated" not in change.refusal and deletes:
+            return blocked(f"the reinstall waits for {change.id}, which is refused: {change.refusal}")
+    return None

@@ -1,7 +1,7 @@
 """Every guard, in the order in which it is checked. docs/safety.md has the same rows.
 
-Within a stage, the first guard that objects holds the change. `Blocked` has no row: `propagation` gives it to the
-changes that depend on a held one.
+Within a stage, the first guard that objects holds the change. `Blocked` has no row, because it is not a rule about one
+change: `propagation` gives it to the changes that depend on a held one.
 """
 
 from __future__ import annotations
@@ -10,10 +10,12 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gitops.core import marks
-from gitops.reconcile.changes import Hold
+from gitops.core import metadata
+from gitops.core.structs import replace
+from gitops.model import ObjectId
+from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.guards import rules
-from gitops.reconcile.guards.rules import Objection, Proposal
+from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.reasons import HoldReason
 
 
@@ -27,14 +29,14 @@ class Stage(Enum):
     PASSWORD = auto()  # A generated Secret would be deleted, and the held volumes are known.
     # A hold from one of the next three stages replaces an earlier hold.
     DEFERRAL = auto()  # Any change, which may have to wait for a later run.
-    CONTENTS = auto()  # What a delete takes with it. Checked again just before a Namespace or CRD is deleted.
+    CONTENTS = auto()  # The cascade of a delete. Checked again just before a Namespace or CRD is deleted.
     CASCADE = auto()  # Cascades that --allow-delete does not permit.
     CASCADE_CONSENT = auto()  # Cascades that it does permit.
     REINSTALL = auto()  # Renaming an App or a Cluster would reinstall a chart.
 
 
 class Consent(Enum):
-    """What lifts a hold, as the docs say it."""
+    """What lifts a hold, in the words of docs/safety.md."""
 
     NONE = "none"
     DELETE = "`--allow-delete`, or `allowDelete`"
@@ -47,17 +49,17 @@ class Consent(Enum):
     DESTROY = "`gitops destroy`"
     IN_TURN = "none: it runs in its turn"
 
-    def is_given(self, proposal: Proposal) -> bool:
+    def is_given(self, id: ObjectId, policy: Policy) -> bool:
         """Only --allow-delete, allowDelete and --adopt are checked here. The rules check the other kinds."""
         if self in (Consent.DELETE, Consent.REINSTALL):
-            return rules.may_delete(proposal.id, proposal.policy)
-        return self is Consent.ADOPT and proposal.policy.adopt
+            return rules.may_delete(id, policy)
+        return self is Consent.ADOPT and policy.adopt
 
 
 class Guard(NamedTuple):
     stage: Stage
     reason: HoldReason
-    rule: Callable[[Proposal], Objection | None]
+    rule: Callable[[Change, DraftPlan], rules.Objection | None]
     consent: Consent
 
 
@@ -89,7 +91,7 @@ GUARDS = (
     Guard(Stage.DEFERRAL, HoldReason.STILL_NEEDED, rules.still_needed, Consent.IN_TURN),
     Guard(Stage.CONTENTS, HoldReason.USED_BY_OTHER_PROJECT, rules.used_by_other_project, Consent.NONE),
     Guard(Stage.CONTENTS, HoldReason.CASCADE_UNKNOWN, rules.cascade_unknown, Consent.NONE),
-    Guard(Stage.CASCADE, HoldReason.HOLDS_RECORD, rules.holds_record, Consent.DESTROY),
+    Guard(Stage.CASCADE, HoldReason.HOLDS_RECORD, rules.holds_inventory, Consent.DESTROY),
     Guard(Stage.CASCADE, HoldReason.CASCADE_TO_WANTED, rules.cascade_to_wanted, Consent.DEPENDENT),
     Guard(Stage.CASCADE, HoldReason.CASCADE_TO_KEPT, rules.cascade_to_kept, Consent.DEPENDENT),
     Guard(Stage.CASCADE_CONSENT, HoldReason.CASCADE_TO_HELD, rules.cascade_to_held, Consent.OF_DEPENDENT),
@@ -101,14 +103,19 @@ _ADVICE = {
     Consent.DELETE: "To delete it, pass --allow-delete, or add {id} to allowDelete in gitops.yaml.",
     Consent.REINSTALL: "To reinstall, pass --allow-delete.",
     Consent.ADOPT: "To take it over, pass --adopt.",
-    Consent.REPLACE: f"To delete and recreate it, add the annotation {marks.REPLACE}: allow.",
-    Consent.DESTROY: "It can go with the rest, by gitops destroy.",
+    Consent.REPLACE: f"To delete and recreate it, add the annotation {metadata.REPLACE}: allow.",
+    Consent.DESTROY: "To delete it with everything else, run gitops destroy.",
 }
 
 
-def hold_for(proposal: Proposal, *stages: Stage) -> Hold | None:
+def hold_for(change: Change, draft: DraftPlan, *stages: Stage) -> Hold | None:
     for guard in (guard for stage in stages for guard in _BY_STAGE[stage]):
-        if (objection := guard.rule(proposal)) and not guard.consent.is_given(proposal):
-            advice = _ADVICE.get(guard.consent, "").format(id=proposal.id)
+        if (objection := guard.rule(change, draft)) and not guard.consent.is_given(change.id, draft.policy):
+            advice = _ADVICE.get(guard.consent, "").format(id=change.id)
             return Hold(guard.reason, objection.message, f"{objection.remedy} {advice}".strip())
     return None
+
+
+def guarded(change: Change, draft: DraftPlan, stage: Stage) -> Change:
+    """The change with this stage's hold, if a guard objects to it."""
+    return replace(change, hold=hold) if (hold := hold_for(change, draft, stage)) else change

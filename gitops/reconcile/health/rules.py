@@ -1,4 +1,4 @@
-"""Whether a live object works. Built-in kinds are judged as Argo CD judges them, and others by their conditions."""
+"""The health of a live object. Built-in kinds are judged as in Argo CD, and other kinds by their conditions."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from gitops.reconcile.graph.references import API_SERVICE, HPA
 class Health(Struct, frozen=True):
     status: Literal["Healthy", "Progressing", "Degraded", "Suspended"]
     message: str = ""
-    final: bool = False  # Degraded, and no wait will mend it.
+    final: bool = False  # The failure is permanent, so a wait for health stops early.
 
 
 HEALTHY = Health("Healthy")
-_UNSEEN = Health("Progressing", "its controller has not seen the latest change")
-_HPA_FAULTS = frozenset({"FailedGetScale", "FailedUpdateScale", "FailedGetResourceMetric", "InvalidSelector"})
+_UNOBSERVED = Health("Progressing", "its controller has not seen the latest change")
+_HPA_FAILURES = frozenset({"FailedGetScale", "FailedUpdateScale", "FailedGetResourceMetric", "InvalidSelector"})
 
 
 def health(manifest: Manifest) -> Health:
@@ -48,12 +48,12 @@ def _count(manifest: Manifest, *keys: str, default: int = 0) -> int:
     return value if isinstance(value, int) else default
 
 
-def _is_unseen(manifest: Manifest) -> bool:
+def _is_unobserved(manifest: Manifest) -> bool:
     return _count(manifest, "status", "observedGeneration") < _count(manifest, "metadata", "generation")
 
 
 def _enough(manifest: Manifest, wanted: int, **states: str) -> Health:
-    """Progressing at the first count in `status` that falls short."""
+    """Progressing if any of these counts in `status` is below `wanted`. The first such count gives the message."""
     for field, state in states.items():
         if (count := _count(manifest, "status", field)) < wanted:
             return Health("Progressing", f"{count} of {wanted} pods are {state}")
@@ -63,8 +63,8 @@ def _enough(manifest: Manifest, wanted: int, **states: str) -> Health:
 def _deployment(manifest: Manifest) -> Health:
     if dig(manifest, "spec", "paused"):
         return Health("Suspended", "the rollout is paused")
-    if _is_unseen(manifest):
-        return _UNSEEN
+    if _is_unobserved(manifest):
+        return _UNOBSERVED
     progress = _condition(manifest, "Progressing")
     if progress and progress.get("reason") == "ProgressDeadlineExceeded":
         return Health("Degraded", _why(progress), final=True)
@@ -77,8 +77,8 @@ def _deployment(manifest: Manifest) -> Health:
 
 
 def _stateful_set(manifest: Manifest) -> Health:
-    if _is_unseen(manifest) or not _count(manifest, "status", "observedGeneration"):
-        return _UNSEEN
+    if _is_unobserved(manifest) or not _count(manifest, "status", "observedGeneration"):
+        return _UNOBSERVED
     wanted = _count(manifest, "spec", "replicas", default=1)
     ready = _enough(manifest, wanted, readyReplicas="ready")
     if ready is not HEALTHY or dig(manifest, "spec", "updateStrategy", "type") == "OnDelete":
@@ -92,8 +92,8 @@ def _stateful_set(manifest: Manifest) -> Health:
 
 
 def _daemon_set(manifest: Manifest) -> Health:
-    if _is_unseen(manifest):
-        return _UNSEEN
+    if _is_unobserved(manifest):
+        return _UNOBSERVED
     if dig(manifest, "spec", "updateStrategy", "type") == "OnDelete":
         return HEALTHY
     wanted = _count(manifest, "status", "desiredNumberScheduled")
@@ -101,8 +101,8 @@ def _daemon_set(manifest: Manifest) -> Health:
 
 
 def _replica_set(manifest: Manifest) -> Health:
-    if _is_unseen(manifest):
-        return _UNSEEN
+    if _is_unobserved(manifest):
+        return _UNOBSERVED
     if failure := _condition(manifest, "ReplicaFailure", "True"):
         return Health("Degraded", _why(failure))
     return _enough(manifest, _count(manifest, "spec", "replicas", default=1), availableReplicas="available")
@@ -119,7 +119,7 @@ def _job(manifest: Manifest) -> Health:
 
 
 def _pod(manifest: Manifest) -> Health:
-    phase, said = dig(manifest, "status", "phase"), dig(manifest, "status", "message")
+    phase, message = dig(manifest, "status", "phase"), dig(manifest, "status", "message")
     containers = mappings(dig(manifest, "status", "containerStatuses"))
     runs_forever = dig(manifest, "spec", "restartPolicy") in (None, "Always")
     for container in containers if runs_forever else ():
@@ -127,7 +127,7 @@ def _pod(manifest: Manifest) -> Health:
         if reason.startswith("Err") or reason.endswith(("Error", "BackOff")):
             return Health("Degraded", f"container {container.get('name')}: {_why(container['state']['waiting'])}")
     if phase == "Failed":
-        return Health("Degraded", str(said or "it failed"), final=True)
+        return Health("Degraded", str(message or "it failed"), final=True)
     if phase == "Succeeded":
         return HEALTHY
     if phase == "Running" and runs_forever:
@@ -137,7 +137,7 @@ def _pod(manifest: Manifest) -> Health:
             if dig(container, "lastState", "terminated") is not None:
                 return Health("Degraded", f"container {container.get('name')} has crashed")
         return Health("Progressing", "it is not ready")
-    return Health("Progressing", str(said or f"it is {phase or 'Pending'}"))
+    return Health("Progressing", str(message or f"it is {phase or 'Pending'}"))
 
 
 def _claim(manifest: Manifest) -> Health:
@@ -163,7 +163,7 @@ def _autoscaler(manifest: Manifest) -> Health:
         with suppress(ValueError):
             conditions = json.loads(text)
     for condition in mappings(conditions):
-        if condition.get("reason") in _HPA_FAULTS:
+        if condition.get("reason") in _HPA_FAILURES:
             return Health("Degraded", _why(condition))
         if condition.get("type") in ("AbleToScale", "ScalingLimited") and condition.get("status") == "True":
             return HEALTHY
@@ -184,8 +184,8 @@ def _definition(manifest: Manifest) -> Health:
 
 
 def _by_conditions(manifest: Manifest) -> Health:
-    if isinstance(dig(manifest, "status", "observedGeneration"), int) and _is_unseen(manifest):
-        return _UNSEEN
+    if isinstance(dig(manifest, "status", "observedGeneration"), int) and _is_unobserved(manifest):
+        return _UNOBSERVED
     if condition := _condition(manifest, "Reconciling", "True"):
         return Health("Progressing", _why(condition))
     if condition := _condition(manifest, "Stalled", "True"):

@@ -1,1 +1,1 @@
-"""What a plan will do beyond its own fields, as warnings. `scene` reads from the target, and the rest is pure."""
+"""Warnings about the indirect effects of a plan. Only `view` reads from the target."""

@@ -1,4 +1,4 @@
-"""The RBAC rights that someone has after this plan, and did not have before."""
+"""The RBAC rights that a plan grants to subjects that did not have them before."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from gitops.model import Manifest, Notice, ObjectId, mappings
 from gitops.reconcile.graph.references import BINDINGS, ROLES, references_of
-from gitops.reconcile.impact.scene import Scene
+from gitops.reconcile.impact.view import ImpactView
+from gitops.reconcile.reasons import WarningReason
 
-_MOST_RIGHTS = 5000  # For each rule, whose lists multiply.
+_MOST_RIGHTS = 5000  # Per rule, since a rule grants the product of its lists.
 _GROUPS_SHOWN = 6
 
 
@@ -27,18 +28,18 @@ class _Right(NamedTuple):
 class _Grant(NamedTuple):
     binding: ObjectId
     role: ObjectId
-    rights: list[_Right] | None  # None where the role cannot be seen, or gathers its rules from others.
+    rights: list[_Right] | None  # None if the role cannot be read, or aggregates other roles.
 
 
-def rights_gained(scene: Scene) -> Iterator[Notice]:
-    if not any(id.group_kind in BINDINGS | ROLES for id in scene.written):
+def rights_gained(view: ImpactView) -> Iterator[Notice]:
+    if not any(id.group_kind in BINDINGS | ROLES for id in view.written):
         return
-    bindings = [id for id in {**scene.desired.graph.resources, **scene.changes} if id.group_kind in BINDINGS]
-    before, after = _grants(bindings, scene.before), _grants(bindings, scene.after)
+    bindings = [id for id in {**view.desired.graph.resources, **view.changes} if id.group_kind in BINDINGS]
+    before, after = _grants(bindings, view.before), _grants(bindings, view.after)
     gains: dict[tuple[ObjectId, str], list[str]] = {}
     for subject, grants in after.items():
         for binding, role, rights in grants:
-            if binding not in scene.written and role not in scene.written:
+            if binding not in view.written and role not in view.written:
                 continue
             had = [old for old in before.get(subject, ()) if old.binding.namespace in ("", binding.namespace)]
             if rights is None:
@@ -47,36 +48,38 @@ def rights_gained(scene: Scene) -> Iterator[Notice]:
                 what = _described(_beyond(rights, [right for old in had for right in old.rights or ()]))
             if what:
                 where = f"in namespace {binding.namespace}" if binding.namespace else "in the whole cluster"
-                gains.setdefault((binding if binding in scene.written else role, f"{where}: {what}"), []).append(
-                    subject
-                )
+                source = binding if binding in view.written else role
+                gains.setdefault((source, f"{where}: {what}"), []).append(subject)
     for (id, what), subjects in gains.items():
-        yield scene.notice("RightsGained", f"{', '.join(subjects)} gain{'s' if len(subjects) == 1 else ''}, {what}", id)
+        yield view.notice(
+            WarningReason.RIGHTS_GAINED, f"{', '.join(subjects)} gain{'s' if len(subjects) == 1 else ''}, {what}", id
+        )
 
     bound = {grant.role for grants in after.values() for grant in grants}
-    for id in scene.written:
+    for id in view.written:
         if id.group_kind in ROLES:
-            yield from _for_others(scene, id, id in bound)
+            yield from _for_others(view, id, id in bound)
 
 
-def _for_others(scene: Scene, id: ObjectId, is_bound: bool) -> Iterator[Notice]:
-    """A role also reaches whoever is bound to it outside Git, and every role that aggregates it."""
-    old, new = scene.before(id), scene.after(id)
+def _for_others(view: ImpactView, id: ObjectId, is_bound: bool) -> Iterator[Notice]:
+    """A role's rights also reach subjects that are bound to it outside Git, and every role that aggregates it."""
+    old, new = view.before(id), view.after(id)
     into, was_into = _aggregated_into(new), _aggregated_into(old)
     what = _described(_beyond(_rights(new) or [], [] if into - was_into else _rights(old) or []))
     if what and into:
-        yield scene.notice("RightsGained", f"whoever has the role {' or '.join(sorted(into))} gains: {what}", id)
+        yield view.notice(
+            WarningReason.RIGHTS_GAINED, f"whoever has the role {' or '.join(sorted(into))} gains: {what}", id
+        )
     elif what and old and not is_bound:
-        yield scene.notice("RightsGained", f"whoever is bound to it gains: {what}", id)
+        yield view.notice(WarningReason.RIGHTS_GAINED, f"whoever is bound to it gains: {what}", id)
 
 
 def _grants(bindings: Sequence[ObjectId], side: Callable[[ObjectId], Manifest | None]) -> dict[str, list[_Grant]]:
     grants: dict[str, list[_Grant]] = {}
     for id in bindings:
         binding = side(id) or {}
-        for role in (
-            reference.target for reference in references_of(id, binding) if reference.target.group_kind in ROLES
-        ):
+        roles = [reference.target for reference in references_of(id, binding) if reference.target.group_kind in ROLES]
+        for role in roles:
             grant = _Grant(id, role, _rights(side(role)))
             for subject in mappings(binding.get("subjects")):
                 kind, name = subject.get("kind"), subject.get("name")
@@ -105,29 +108,28 @@ def _beyond(rights: list[_Right], had: list[_Right]) -> list[_Right]:
 
 
 def _described(rights: list[_Right]) -> str:
-    """What a reviewer would most want to see comes first, as the rest may be cut."""
+    """The most dangerous rights come first, since the list may be cut."""
     verbs: dict[str, dict[str, None]] = {}
-    for right in sorted(rights, key=lambda right: not _is_potent(right)):
-        plural, slash, part = right.resource.partition("/")
-        what = f"{plural}.{right.group}{slash}{part}" if right.group not in ("", "/") else right.resource
+    for right in sorted(rights, key=lambda right: not _is_dangerous(right)):
+        plural, slash, subresource = right.resource.partition("/")
+        what = f"{plural}.{right.group}{slash}{subresource}" if right.group not in ("", "/") else right.resource
         verbs.setdefault(what if right.name == "*" else f"{what} named {right.name}", {})[right.verb] = None
     groups: dict[str, list[str]] = {}
     for what, its_verbs in verbs.items():
         groups.setdefault(", ".join(its_verbs), []).append(what)
-    parts = [f"{its_verbs} on {', '.join(things)}" for its_verbs, things in groups.items()]
-    more = f"; and {len(parts) - _GROUPS_SHOWN} more" if len(parts) > _GROUPS_SHOWN else ""
-    return "; ".join(parts[:_GROUPS_SHOWN]) + more
+    clauses = [f"{its_verbs} on {', '.join(things)}" for its_verbs, things in groups.items()]
+    more = f"; and {len(clauses) - _GROUPS_SHOWN} more" if len(clauses) > _GROUPS_SHOWN else ""
+    return "; ".join(clauses[:_GROUPS_SHOWN]) + more
 
 
-def _is_potent(right: _Right) -> bool:
+def _is_dangerous(right: _Right) -> bool:
     return right.verb in ("*", "escalate", "bind", "impersonate") or right.resource in ("*", "secrets", "pods/exec")
 
 
 def _aggregated_into(role: Manifest | None) -> set[str]:
     labels = (role["metadata"].get("labels") or {}) if role else {}
-    return {
-        key.partition("aggregate-to-")[2] for key, value in labels.items() if "aggregate-to-" in key and value == "true"
-    }
+    enabled = (key for key, value in labels.items() if value == "true")
+    return {key.partition("aggregate-to-")[2] for key in enabled if "aggregate-to-" in key}
 
 
 def _words(value: Any) -> list[str]:

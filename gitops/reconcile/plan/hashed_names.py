@@ -1,4 +1,4 @@
-"""A ConfigMap or Secret with a hash in its name is edited by making another. The old one stays while pods use it."""
+"""Editing a ConfigMap or Secret with a hash in its name creates a new one. The old one stays while pods use it."""
 
 from __future__ import annotations
 
@@ -6,21 +6,21 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.model import CONFIG_MAP, SECRET, Manifest, ObjectId, Resource, dig
 from gitops.reconcile.diff.fields import FieldChange, field_changes
 from gitops.reconcile.graph.references import references_of
-from gitops.reconcile.schema.kinds import unknown_shape
+from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import Target, Unreadable, Write
 
-# Hexadecimal, or kustomize's spelling of it.
+# Hexadecimal, or kustomize's variant of it.
 _HASH = re.compile(r"-[0-9a-fghkmt]{8,64}$")
 
 
 class Succession(NamedTuple):
     successor: ObjectId
     fields: tuple[FieldChange, ...]
-    in_use: str  # By what, if anything.
+    in_use: str  # What still uses the old object, if anything.
 
 
 def successions(
@@ -32,10 +32,9 @@ def successions(
     pods = {namespace: target.find(("", "Pod"), namespace) for namespace in {id.namespace for id in pairs}}
     result = {}
     for id, old in target.read(dict.fromkeys(pairs, "v1")).items():
-        new = target.preview(
-            Write(pairs[id], wanted[pairs[id]].manifest, unknown_shape()), None, ask_server=False
-        ).after
-        fields = field_changes(_content(old), _content(new), unknown_shape()) if isinstance(old, dict) else ()
+        write = Write(pairs[id], wanted[pairs[id]].manifest, unknown_schema())
+        new = target.preview(write, None, ask_server=False).after
+        fields = field_changes(_content(old), _content(new), unknown_schema()) if isinstance(old, dict) else ()
         result[id] = Succession(pairs[id], fields, _user(id, pods[id.namespace]))
     return result
 
@@ -49,8 +48,8 @@ def _stem(id: ObjectId) -> ObjectId:
 
 
 def _content(manifest: Manifest) -> Manifest:
-    parts: Manifest = {key: manifest[key] for key in ("apiVersion", "kind", "data", "binaryData") if key in manifest}
-    return {**parts, "metadata": {"annotations": {marks.HIDDEN: marks.annotation(manifest, marks.HIDDEN)}}}
+    content: Manifest = {key: manifest[key] for key in ("apiVersion", "kind", "data", "binaryData") if key in manifest}
+    return {**content, "metadata": {"annotations": {metadata.HIDDEN: metadata.annotation(manifest, metadata.HIDDEN)}}}
 
 
 def _user(id: ObjectId, pods: list[Manifest] | Unreadable) -> str:
@@ -58,7 +57,7 @@ def _user(id: ObjectId, pods: list[Manifest] | Unreadable) -> str:
         return "pods that cannot be listed"
     for pod in pods:
         pod_id = ObjectId.of(pod)
-        is_over = dig(pod, "status", "phase") in ("Succeeded", "Failed")
-        if not is_over and any(reference.target == id for reference in references_of(pod_id, pod)):
+        has_ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
+        if not has_ended and any(reference.target == id for reference in references_of(pod_id, pod)):
             return str(pod_id)
     return ""

@@ -1,129 +1,109 @@
-"""Which hooks run. A round is one content of an App: each hook runs once in it, however many runs that takes."""
+"""Decides which hooks run. A round is one version of an App's manifests. Each hook must succeed once per round."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
-from msgspec import Struct
-
-from gitops.core import hooks, marks
+from gitops.core import metadata
+from gitops.core.hooks import Occasion, hook_of
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, Notice, Resource
-from gitops.reconcile.changes import Change, Hold, HookRun, Policy
-from gitops.reconcile.desired import Desired, Inventories
+from gitops.reconcile.changes import Change, HookRun, Verb
 from gitops.reconcile.graph.waves import weight_of
-from gitops.reconcile.guards.rules import GUARDED_KINDS, Proposal
-from gitops.reconcile.guards.table import Stage, hold_for
+from gitops.reconcile.guards.propagation import blocked
+from gitops.reconcile.guards.rules import GUARDED_KINDS
+from gitops.reconcile.guards.table import Stage, guarded
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.plan.config_hash import with_stamp
-from gitops.reconcile.plan.observed import Observed
-from gitops.reconcile.plan.prune import PrunePlan
-from gitops.reconcile.plan.reinstall import Reinstalls
-from gitops.reconcile.reasons import HoldReason
-from gitops.reconcile.schema.kinds import unknown_shape
+from gitops.reconcile.plan.config_hash import with_config_hash
+from gitops.reconcile.plan.draft import DraftPlan
+from gitops.reconcile.reasons import WarningReason
+from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import Write
 
-DELETE_ROUND = "farewell"  # Records hold this word.
+_DELETE_ROUND = "farewell"  # Stored inventories contain this value.
 
 
-class HookPlanner(Struct):
-    desired: Desired
-    records: Inventories
-    observed: Observed
-    policy: Policy
-    reinstalls: Reinstalls
-    on_failure: list[Change] = []
+def add_hook_runs(draft: DraftPlan) -> None:
+    by_instance: dict[InstanceKey, list[Resource]] = {}
+    for id in draft.desired.hooks:
+        by_instance.setdefault(draft.desired.instance_of[id].key, []).append(draft.desired.graph.resources[id])
+    for key, instance in draft.desired.by_key.items():
+        if key in by_instance and instance.state == "rendered":
+            _add_runs(instance, by_instance[key], draft)
 
-    def runs(self, changes: Sequence[Change]) -> list[Change]:
-        by_instance: dict[InstanceKey, list[Resource]] = {}
-        for id in self.desired.hooks:
-            by_instance.setdefault(self.desired.instance_of[id].key, []).append(self.desired.graph.resources[id])
-        runs: list[Change] = []
-        for instance in (
-            instance
-            for instance in self.desired.instances
-            if instance.key in by_instance and instance.state == "rendered"
-        ):
-            its_changes = [change for change in changes if change.instance == instance.key]
-            runs += self._runs_of(instance, by_instance[instance.key], its_changes)
-        return runs
 
-    def with_delete_hooks(self, pruning: PrunePlan) -> PrunePlan:
-        """A delete hook runs for as long as it is recorded, and its entry goes once it has."""
-        runs = []
-        for instance in (instance for instance in self.desired.instances if instance.is_removed and self.policy.prune):
-            owed = {
-                e.id
-                for e in self.records.by_instance[instance.key].entries
-                if e.is_delete_hook and e.id in self.observed.live
-            }
-            owed -= self.desired.graph.resources.keys()
-            found = [resource for resource in instance.delete_hooks if resource.id in owed]
-            for id in owed - {resource.id for resource in found}:
-                pruning.warnings.append(Notice("HookNotRun", "this delete hook is in no commit that can be read", id))
-            pruning.forgotten -= {resource.id for resource in found}
-            others = [c for c in pruning.changes if c.instance == instance.key and c.id not in owed]
-            if not instance.doubt and (not others or any(not change.hold for change in others)):
-                found.sort(
-                    key=lambda resource: (weight_of(resource.manifest), resource.id.kind in ("Job", "Pod"), resource.id)
-                )
-                runs += [self._run(resource, instance, DELETE_ROUND, "delete") for resource in found]
-        replaced = {run.id for run in runs}
-        return replace(pruning, changes=[*(change for change in pruning.changes if change.id not in replaced), *runs])
+def add_delete_hooks(draft: DraftPlan) -> None:
+    """Adds the delete hooks of removed Apps. Each is due until it has run, which removes its inventory entry."""
+    runs = []
+    for instance in draft.desired.instances:
+        if not (instance.is_removed and draft.policy.prune):
+            continue
+        entries = draft.records.by_instance[instance.key].entries
+        due = {entry.id for entry in entries if entry.is_delete_hook and entry.id in draft.observed.live}
+        due -= draft.desired.graph.resources.keys()
+        found = {resource.id: resource for resource in instance.delete_hooks if resource.id in due}
+        for id in due - found.keys():
+            draft.warnings.append(
+                Notice(WarningReason.HOOK_NOT_RUN, "no readable commit contains this delete hook", id)
+            )
+        draft.forgotten -= found.keys()
+        others = [change for id, change in draft.changes.items() if change.instance == instance.key and id not in due]
+        if not instance.doubt and (not others or any(not change.hold for change in others)):
+            ordered = sorted(found.values(), key=lambda r: (weight_of(r.manifest), r.id.kind in ("Job", "Pod"), r.id))
+            runs += [_run(resource, instance, _DELETE_ROUND, "delete", draft) for resource in ordered]
+    for run in runs:
+        draft.changes.pop(run.id, None)  # The run takes the place of the hook's own delete, and is listed last.
+        draft.put(run)
 
-    def _runs_of(self, instance: Instance, its_hooks: list[Resource], changes: list[Change]) -> Iterator[Change]:
-        records, resources, known = self.records, self.desired.graph.resources, self.desired.hooks
-        record = records.by_instance[instance.key]
-        round = record.digest(
-            {"metadata": {}, **{str(id): record.digest(with_stamp(m, None)) for id, m, _ in instance.resources}}
-        )
-        entries = {id: records.entries[id][1] for id, _, _ in its_hooks if id in records.entries}
-        owed = {id for id, entry in entries.items() if entry.owed}
-        # What Git has not changed is a repair of drift.
-        is_edited = any(not records.is_as_recorded(hook) for hook in its_hooks) or any(
-            not change.hold and (change.id not in resources or not records.is_as_recorded(resources[change.id]))
-            for change in changes
-            if change.recorded
-        )
-        objects = (
-            id for id, manifest, _ in instance.resources if id not in known and not marks.is_create_only(manifest)
-        )
-        is_new = all(self.observed.is_absent(id) for id in objects) and not any(
-            self.observed.present(entry.id) and entry.id not in resources for entry in record.entries
-        )
-        is_new |= instance.key in self.reinstalls
-        occasion = "install" if is_new or any(not known[id].when("upgrade") for id in owed) else "upgrade"
-        held = next((change.id for change in changes if change.hold and change.id in resources), None)
-        for hook in its_hooks:
-            is_due = hook.id in owed or (is_edited and (hook.id not in entries or entries[hook.id].ran != round))
-            if is_due and known[hook.id].when(occasion):
-                run = self._run(hook, instance, round, occasion)
-                yield replace(run, hold=Hold(HoldReason.BLOCKED, f"hooks wait while {held} is held.")) if held else run
-            elif (is_edited or owed) and known[hook.id].when("failure"):
-                self.on_failure.append(self._run(hook, instance, "", "failure"))
 
-    def _run(self, resource: Resource, instance: Instance, round: str, occasion: str) -> Change:
-        id, manifest, location = resource
-        hook = hooks.hook_of(manifest)
-        seen = self.observed.present(id)
-        entry = self.records.entries.get(id, (None, None))[1]
-        assert hook is not None
-        owns_wanted = (
-            any(id in self.desired.graph.owners(other) for other in self.desired.graph.resources) if seen else False
-        )
-        # What holds data, or would take wanted objects with it, is updated in place and never deleted.
-        stays = (
-            id.group_kind in GUARDED_KINDS
-            or marks.is_kept(manifest["metadata"])
-            or bool(seen and seen.kept)
-            or owns_wanted
-        )
-        resumes = bool(round and seen and entry and (entry.owed, entry.uid) == (round, seen.uid) and not seen.deleting)
-        shape = self.desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
-        write = Write(id, marks.with_mark(manifest, self.policy.project, id), shape, creating=not (stays and seen))
-        run = HookRun(round, hook.when(occasion), occasion, resumes, stays, hook)
-        change = Change("run", id, instance.key, location, write=write, live=seen, hook=run)
-        proposal = Proposal(change, self.desired, self.records, self.observed, self.policy)
-        change = replace(change, hold=hold_for(proposal, Stage.HOOK))
-        preview = self.observed.previews.get(id)
-        return replace(change, checked=preview.checked, refusal=preview.refusal) if preview else change
+def _add_runs(instance: Instance, app_hooks: list[Resource], draft: DraftPlan) -> None:
+    records, resources, settings = draft.records, draft.desired.graph.resources, draft.desired.hooks
+    changes = [change for change in draft.changes.values() if change.instance == instance.key]
+    inventory = records.by_instance[instance.key]
+    digests = {str(id): inventory.digest(with_config_hash(manifest, None)) for id, manifest, _ in instance.resources}
+    round = inventory.digest({"metadata": {}, **digests})
+    entries = {id: records.entry(id) for id, _, _ in app_hooks if id in records.entries}
+    unfinished = {id for id, entry in entries.items() if entry.owed}
+    # Only a change in Git triggers hooks. Repairing drift does not.
+    is_edited = any(not records.is_as_recorded(hook) for hook in app_hooks) or any(
+        not change.hold and (change.id not in resources or not records.is_as_recorded(resources[change.id]))
+        for change in changes
+        if change.recorded
+    )
+    is_install = _is_new(instance, draft) or any(not settings[id].when("upgrade") for id in unfinished)
+    occasion: Occasion = "install" if is_install else "upgrade"
+    held = next((change.id for change in changes if change.hold and change.id in resources), None)
+    for hook in app_hooks:
+        is_due = hook.id in unfinished or (is_edited and (hook.id not in entries or entries[hook.id].ran != round))
+        if is_due and settings[hook.id].when(occasion):
+            run = _run(hook, instance, round, occasion, draft)
+            draft.put(replace(run, hold=blocked(f"hooks wait while {held} is held.")) if held else run)
+        elif (is_edited or unfinished) and settings[hook.id].when("failure"):
+            draft.on_failure.append(_run(hook, instance, "", "failure", draft))
+
+
+def _is_new(instance: Instance, draft: DraftPlan) -> bool:
+    """Whether the App is being reinstalled, or has no live objects yet."""
+    desired, observed = draft.desired, draft.observed
+    current = (
+        id for id, body, _ in instance.resources if id not in desired.hooks and not metadata.is_create_only(body)
+    )
+    former = (e.id for e in draft.records.by_instance[instance.key].entries if e.id not in desired.graph.resources)
+    is_absent = all(map(observed.is_absent, current)) and not any(map(observed.present, former))
+    return is_absent or instance.key in draft.reinstalls
+
+
+def _run(resource: Resource, instance: Instance, round: str, occasion: Occasion, draft: DraftPlan) -> Change:
+    id, manifest, location = resource
+    hook, graph = hook_of(manifest), draft.desired.graph
+    assert hook is not None
+    live, preview = draft.observed.present(id), draft.observed.previews.get(id)
+    _, entry = draft.records.entries.get(id, (None, None))
+    # A hook that holds data, is marked to be kept, or owns desired objects is updated in place and never deleted.
+    stays = id.group_kind in GUARDED_KINDS or metadata.is_kept(manifest["metadata"])
+    if live and not stays:
+        stays = live.kept or any(id in graph.owners(other) for other in graph.resources)
+    resumes = bool(round and live and entry and (entry.owed, entry.uid) == (round, live.uid) and not live.deleting)
+    schema = draft.desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_schema()
+    write = Write(id, metadata.with_owner(manifest, draft.policy.project, id), schema, creating=not (stays and live))
+    run = HookRun(round, hook.when(occasion), occasion, resumes, stays, hook)
+    change = guarded(Change(Verb.RUN, id, instance.key, location, write=write, live=live, hook=run), draft, Stage.HOOK)
+    return replace(change, checked=preview.checked, refusal=preview.refusal) if preview else change

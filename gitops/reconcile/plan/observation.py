@@ -1,33 +1,32 @@
-"""Reads from the target all that the plan will need, and as little else as it can."""
+"""Reads everything that the plan needs from the target, in as few requests as possible."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.structs import replace
-from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
+from gitops.model import CRD, NAMESPACE, PV, PVC, GroupKind, Manifest, ObjectId, Resource, dig, same
+from gitops.reconcile.assets import is_asset
 from gitops.reconcile.changes import Policy
-from gitops.reconcile.desired import Desired, Inventories
+from gitops.reconcile.desired import Desired, Inventories, reinstalls_of
 from gitops.reconcile.diff.fields import comparable
 from gitops.reconcile.diff.ignore_fields import (
     REPLICAS,
-    controllers_paths,
+    controller_paths,
     generated_paths,
     ignored_paths,
-    size_is_in_question,
+    may_override_autoscaler,
 )
 from gitops.reconcile.graph.references import HPA, SCALED_OBJECT, references_of
-from gitops.reconcile.guards.other_tools import how_to_stop
-from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
+from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.hashed_names import successions
-from gitops.reconcile.plan.observed import Observed
-from gitops.reconcile.plan.reinstall import reinstalls_of
 from gitops.reconcile.target import Preview, Target, Unreadable, Write
 
-UID_TO_COME = "(known after apply)"
+_UNKNOWN_UID = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
 
 
@@ -39,15 +38,25 @@ def observe(
     check_creates: bool,
     listed: Mapping[ObjectId, ObjectMeta | Unreadable | None] = {},
 ) -> Observed:
-    """An apply leaves `check_creates` off: to it, a dry run of a create tells nothing that the create will not."""
-    _Observer(target, desired, records, policy, observed := Observed()).run(check_creates, listed)
-    return observed
+    """`check_creates` also dry-runs the creates. An apply leaves it off, since the real create tells it the same."""
+    observer = _Observer(target, desired, records, policy, records.unwanted_ids(desired))
+    observer.read_metadata(listed)
+    applicable = [
+        resource
+        for resource in desired.in_scope
+        if resource.id not in desired.hooks and not desired.kinds.has_removed(resource.manifest)
+    ]
+    observer.read_objects(applicable)
+    observer.preview_writes(applicable, check_creates)
+    observer.find_active_controllers(applicable)
+    observer.inspect_deletes()
+    return observer.observed
 
 
 def with_owner_uids(manifest: Manifest, uids: list[str | None]) -> Manifest:
-    """The live UID wins over one in Git, which would have the object collected at once on any other cluster."""
+    """The live UID wins over a UID in Git, which would get the object garbage-collected on any other cluster."""
     references = [
-        {**reference, "uid": uid or reference.get("uid") or UID_TO_COME}
+        {**reference, "uid": uid or reference.get("uid") or _UNKNOWN_UID}
         for reference, uid in zip(manifest["metadata"]["ownerReferences"], uids, strict=True)
     ]
     return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": references}}
@@ -58,136 +67,147 @@ class _Observer(Struct):
     desired: Desired
     records: Inventories
     policy: Policy
-    observed: Observed
-    autoscaled: dict[str, set[ObjectId] | None] = {}  # By namespace. None is unknown.
+    unwanted: list[ObjectId]
+    observed: Observed = field(default_factory=Observed)
+    autoscaled: dict[str, set[ObjectId] | None] = {}  # By namespace. None means that its HPAs cannot be listed.
 
-    def run(self, check_creates: bool, listed: Mapping[ObjectId, ObjectMeta | Unreadable | None]) -> None:
-        graph, observed = self.desired.graph, self.observed
-        resources = list(self.desired.in_scope)
-        unwanted = [entry for _, _, entry in self.records.unwanted(self.desired)]
-        namespaces = dict.fromkeys(id.namespace for id, _, _ in resources)
-        wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in namespaces if name}
-        scope = self.desired.scope
-        strays = (edge for id, edge in graph.strays if scope is None or id in scope)
-        wanted |= {edge.target: "" for edge in strays}
-        wanted |= {entry.id: entry.api_version for entry in unwanted}
-        wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
-        observed.live |= {id: listed[id] for id in wanted if id in listed}
-        observed.live |= self.target.summaries({id: version for id, version in wanted.items() if id not in listed})
-
-        resources = [
-            r for r in resources if r.id not in self.desired.hooks and not self.desired.kinds.has_removed(r.manifest)
-        ]
-        suspects = [resource for resource in resources if self._may_differ(resource)]
-        for id, live in self.target.read({id: manifest["apiVersion"] for id, manifest, _ in suspects}).items():
-            observed.live[id] = self.target.summarise(live, id) if isinstance(live, dict) else live
-            if isinstance(live, dict):
-                observed.objects[id] = live
-        # A reinstall deletes first, so it has to know that its creates will be accepted.
-        reinstalls = reinstalls_of(self.desired, self.records)
-        checked = {
-            resource.id
-            for instance in self.desired.instances
-            if instance.key in reinstalls
-            for resource in instance.resources
+    def read_metadata(self, listed: Mapping[ObjectId, ObjectMeta | Unreadable | None]) -> None:
+        """`listed` has the metadata that was prefetched."""
+        resources, scope = self.desired.in_scope, self.desired.scope
+        wanted = {
+            ObjectId(*NAMESPACE, "", name): "v1" for name in dict.fromkeys(r.id.namespace for r in resources) if name
         }
-        suspects = [
+        wanted |= {edge.target: "" for id, edge in self.desired.graph.strays if scope is None or id in scope}
+        wanted |= {id: self.records.entry(id).api_version for id in self.unwanted}
+        wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
+        self.observed.live |= {id: listed[id] for id in wanted if id in listed}
+        self.observed.live |= self.target.summaries({id: version for id, version in wanted.items() if id not in listed})
+
+    def read_objects(self, resources: list[Resource]) -> None:
+        """Reads in full only the objects that may differ from their manifests."""
+        wanted = {id: manifest["apiVersion"] for id, manifest, _ in filter(self._may_differ, resources)}
+        for id, live in self.target.read(wanted).items():
+            self.observed.live[id] = self.target.summarise(live, id) if isinstance(live, dict) else live
+            if isinstance(live, dict):
+                self.observed.objects[id] = live
+
+    def preview_writes(self, resources: list[Resource], check_creates: bool) -> None:
+        desired, observed = self.desired, self.observed
+        # A reinstall deletes first, so it must know that the server will accept its creates.
+        reinstalled = {id for key in reinstalls_of(desired, self.records) for id, _, _ in desired.by_key[key].resources}
+        writes = [
             resource
             for resource in resources
             if resource.id in observed.objects
-            or ((check_creates or resource.id in checked) and observed.is_absent(resource.id))
+            or ((check_creates or resource.id in reinstalled) and observed.is_absent(resource.id))
         ]
-        suspects += [graph.resources[id] for id in self.desired.hooks if id in checked and observed.is_absent(id)]
-        # CRDs go first: a custom object cannot be checked against a definition that is about to change.
-        self._preview([resource for resource in suspects if resource.id.group_kind == CRD])
-        self._preview([resource for resource in suspects if resource.id.group_kind != CRD])
+        writes += [desired.graph.resources[id] for id in desired.hooks if id in reinstalled and observed.is_absent(id)]
+        # CRDs go first: a custom resource cannot be checked against a definition that is about to change.
+        self._preview([resource for resource in writes if resource.id.group_kind == CRD])
+        self._preview([resource for resource in writes if resource.id.group_kind != CRD])
 
-        self._find_resistance(resources)
-        doomed = [entry.id for entry in unwanted if self.policy.prune and observed.present(entry.id)]
-        assets = self.target.read({id: "" for id in doomed if id.group_kind == ASSET})
+    def find_active_controllers(self, resources: list[Resource]) -> None:
+        tools = (live.tool for id, _, _ in resources if (live := self.observed.present(id)) and live.tool)
+        for controller in {tool.controller for tool in tools if tool.controller}:
+            found = self.target.find(controller.group_kind, controller.namespace)
+            if isinstance(found, Unreadable):
+                remedy = f"Whether {controller.kind} {controller.name} is suspended cannot be read: {found.why}"
+            else:
+                named = (live for live in found if live["metadata"]["name"] == controller.name)
+                remedy = next(filter(None, map(how_to_suspend, named)), "")
+            if remedy:
+                self.observed.active_controllers[controller] = remedy
+
+    def inspect_deletes(self) -> None:
+        """Reads an Asset's files, a hashed name's successor, and what each delete or replace could cascade to."""
+        observed = self.observed
+        deletes = [id for id in self.unwanted if self.policy.prune and observed.present(id)]
+        assets = self.target.read(dict.fromkeys(filter(is_asset, deletes), ""))
         observed.objects |= {id: live for id, live in assets.items() if isinstance(live, dict)}
-        doomed = [id for id in doomed if id not in assets]
-        observed.successions |= successions(self.target, doomed, graph.resources)
-        doomed = [id for id in doomed if id not in observed.successions or not observed.successions[id].in_use]
-        self._survey(
-            doomed + [id for id, _, _ in suspects if id in observed.previews and observed.previews[id].immutable]
-        )
+        observed.successions |= successions(self.target, deletes, self.desired.graph.resources)
+        in_use = {id for id, succession in observed.successions.items() if succession.in_use}
+        namespaces = {id.namespace for id in deletes if id not in assets and id not in in_use}
+        namespaces |= {id.namespace for id, preview in observed.previews.items() if preview.immutable}
+        if namespaces:
+            # Only a cluster-scoped object can own objects in other namespaces.
+            observed.survey = self.target.survey(None if "" in namespaces else namespaces)
+            if any(live.id.group_kind == PVC for live in observed.survey.objects):
+                observed.survey.objects.extend(self._reclaimed_volumes())
+
+    def _reclaimed_volumes(self) -> Iterator[ObjectMeta]:
+        """The PersistentVolumes that are deleted with their claims."""
+        for volume in listable(self.target, PV, ""):
+            namespace, name = (str(dig(volume, "spec", "claimRef", key)) for key in ("namespace", "name"))
+            if dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete":
+                live = self.target.summarise(volume, ObjectId.of(volume))
+                yield live._replace(follows=ObjectId(*PVC, namespace, name))
 
     def _may_differ(self, resource: Resource) -> bool:
-        seen = self.observed.present(resource.id)
-        if seen is None or seen.deleting or marks.is_create_only(resource.manifest):
+        live = self.observed.present(resource.id)
+        if live is None or live.deleting or metadata.is_create_only(resource.manifest):
             return False
-        if self.policy.refresh or seen.project != self.policy.project or not self.records.is_as_recorded(resource):
+        if self.policy.refresh or live.project != self.policy.project or not self.records.is_as_recorded(resource):
             return True
-        if self.records.entries[resource.id][1].fingerprint != seen.fingerprint:
+        if self.records.entry(resource.id).fingerprint != live.fingerprint:
             return True
-        return "ownerReferences" in resource.manifest["metadata"] and not all(
-            uid in seen.owners for uid in self._owner_uids(resource.id)
-        )
+        has_owners = "ownerReferences" in resource.manifest["metadata"]
+        return has_owners and any(uid not in live.owners for uid in self._owner_uids(resource.id))
 
     def _owner_uids(self, id: ObjectId) -> list[str | None]:
         uids: list[str | None] = []
         for owner in self.desired.graph.owners(id):
-            seen, preview = self.observed.present(owner), self.observed.previews.get(owner)
-            is_renewed = owner in self.desired.graph.resources and (
-                not seen or seen.deleting or (preview and preview.immutable)
-            )
-            uids.append(UID_TO_COME if is_renewed else seen.uid if seen else None)
+            live, preview = self.observed.present(owner), self.observed.previews.get(owner)
+            needs_create = not live or live.deleting or (preview and preview.immutable)
+            if needs_create and owner in self.desired.graph.resources:
+                uids.append(_UNKNOWN_UID)
+            else:
+                uids.append(live.uid if live else None)
         return uids
 
     def _preview(self, resources: list[Resource]) -> None:
-        work = [(resource, self._write(resource)) for resource in resources]
-        if work:
+        if writes := [self._write(resource) for resource in resources]:
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(_PREVIEWS_AT_ONCE) as pool:
                 try:
-                    previews = list(pool.map(lambda pair: self._compare(*pair), work))
+                    previews = list(pool.map(self._compare, resources, writes))
                 finally:
                     pool.shutdown(cancel_futures=True)
             self.observed.previews |= {preview.write.id: preview for preview in previews}
 
     def _write(self, resource: Resource) -> Write:
         id = resource.id
-        manifest = marks.with_mark(resource.manifest, self.policy.project, resource.id)
+        manifest = metadata.with_owner(resource.manifest, self.policy.project, id)
         if "ownerReferences" in manifest["metadata"]:
             manifest = with_owner_uids(manifest, self._owner_uids(id))
         api_version = manifest["apiVersion"]
-        shape = self.desired.kinds.shape(api_version, id.kind) or self.target.shape(api_version, id.kind)
-        live, seen = self.observed.objects.get(id), self.observed.present(id)
-        if live is None or seen is None:
-            return Write(id, manifest, shape)
-        carried = (
-            *ignored_paths(id, self.policy.ignore),
-            *controllers_paths(id, manifest, live),
-            *generated_paths(manifest, live),
-        )
-        if size_is_in_question(manifest, live) and self._is_autoscaled(id):
+        schema = self.desired.kinds.shape(api_version, id.kind) or self.target.shape(api_version, id.kind)
+        live, meta = self.observed.objects.get(id), self.observed.present(id)
+        if live is None or meta is None:
+            return Write(id, manifest, schema)
+        carried = (*ignored_paths(id, self.policy.ignore), *controller_paths(id, manifest, live))
+        carried += tuple(generated_paths(manifest, live))
+        if may_override_autoscaler(manifest, live) and self._is_autoscaled(id):
             carried += (REPLICAS,)
-        return Write(id, manifest, shape, carried, adopting=seen.project != self.policy.project or bool(seen.tool))
+        return Write(id, manifest, schema, carried, adopting=meta.project != self.policy.project or bool(meta.tool))
 
     def _compare(self, resource: Resource, write: Write) -> Preview:
         live = self.observed.objects.get(resource.id)
-        if (
-            live is not None
-            and not self.policy.refresh
-            and not write.adopting
-            and self.records.is_as_recorded(resource)
-        ):
-            # The server has accepted this manifest before. If every value of it is still there, only status moved.
+        is_ours = live is not None and not write.adopting
+        if is_ours and not self.policy.refresh and self.records.is_as_recorded(resource):
+            # The server accepted this manifest before. If all its values are still live, no dry run is needed.
             guess = self.target.preview(write, live, ask_server=False)
             if guess.before and same(comparable(guess.before), comparable(guess.after)):
                 return guess
-        if self.policy.predict or self._rests_on_the_plan(resource):
+        if self.policy.predict or self._needs_earlier_change(resource.id):
             return self.target.preview(write, live, ask_server=False)
         preview = self.target.preview(write, live, ask_server=True)
         needs = self.desired.graph.needs[resource.id]
-        is_excused = "not found" in preview.refusal and any(self.observed.is_absent(edge.target) for edge in needs)
-        return replace(preview, refusal="", checked=False) if is_excused else preview
+        lacks_dependency = "not found" in preview.refusal and any(self.observed.is_absent(e.target) for e in needs)
+        return replace(preview, refusal="", checked=False) if lacks_dependency else preview
 
-    def _rests_on_the_plan(self, resource: Resource) -> bool:
-        """Each dry run stands alone, so it fails for want of a namespace, kind or owner that is still to come."""
-        id = resource.id
+    def _needs_earlier_change(self, id: ObjectId) -> bool:
+        """Whether a dry run would fail because the plan has yet to apply the object's namespace, CRD or owner."""
         if id.namespace and self.observed.is_absent(ObjectId(*NAMESPACE, "", id.namespace)):
             return True
         for edge in self.desired.graph.needs[id]:
@@ -200,47 +220,24 @@ class _Observer(Struct):
 
     def _is_autoscaled(self, id: ObjectId) -> bool:
         if id.namespace not in self.autoscaled:
-            scalers = [
-                resource.manifest
-                for other, resource in self.desired.graph.resources.items()
-                if other.group_kind in (HPA, SCALED_OBJECT) and other.namespace == id.namespace
-            ]
-            leaving = {entry.id for _, _, entry in self.records.unwanted(self.desired) if self.policy.prune}
-            found = self.target.find(HPA, id.namespace)
-            self.autoscaled[id.namespace] = None
-            if not isinstance(found, Unreadable):
-                scalers += [scaler for scaler in found if ObjectId.of(scaler) not in leaving]
-                self.autoscaled[id.namespace] = {
-                    reference.target for scaler in scalers for reference in references_of(ObjectId.of(scaler), scaler)
-                }
+            self.autoscaled[id.namespace] = self._scale_targets(id.namespace)
         scaled = self.autoscaled[id.namespace]
         return scaled is None or id in scaled
 
-    def _find_resistance(self, resources: list[Resource]) -> None:
-        tools = (seen.tool for id, _, _ in resources if (seen := self.observed.present(id)) and seen.tool)
-        for controller in {tool.controller for tool in tools if tool.controller}:
-            found = self.target.find(controller.group_kind, controller.namespace)
-            if isinstance(found, Unreadable):
-                remedy = f"Whether {controller.kind} {controller.name} is suspended cannot be read: {found.why}"
-            else:
-                named = (live for live in found if live["metadata"]["name"] == controller.name)
-                remedy = next(filter(None, map(how_to_stop, named)), "")
-            if remedy:
-                self.observed.resisted[controller] = remedy
+    def _scale_targets(self, namespace: str) -> set[ObjectId] | None:
+        """The workloads that will have an autoscaler after this plan."""
+        found = self.target.find(HPA, namespace)
+        if isinstance(found, Unreadable):
+            return None
+        pruned = set(self.unwanted if self.policy.prune else ())
+        scalers = [scaler for scaler in found if ObjectId.of(scaler) not in pruned]
+        for id, manifest, _ in self.desired.graph.resources.values():
+            if id.group_kind in (HPA, SCALED_OBJECT) and id.namespace == namespace:
+                scalers.append(manifest)
+        return {reference.target for scaler in scalers for reference in references_of(ObjectId.of(scaler), scaler)}
 
-    def _survey(self, doomed: list[ObjectId]) -> None:
-        if doomed:
-            # Only a cluster-wide object can own things in other namespaces.
-            namespaces = {id.namespace for id in doomed}
-            survey = self.target.survey(None if "" in namespaces else namespaces)
-            if any(seen.id.group_kind == PVC for seen in survey.objects):
-                survey.objects.extend(self._reclaimed_volumes())
-            self.observed.survey = survey
 
-    def _reclaimed_volumes(self) -> Iterator[ObjectMeta]:
-        found = self.target.find(PV, "")
-        for volume in () if isinstance(found, Unreadable) else found:
-            namespace, name = (str(dig(volume, "spec", "claimRef", key)) for key in ("namespace", "name"))
-            if dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete":
-                seen = self.target.summarise(volume, ObjectId.of(volume))
-                yield seen._replace(follows=ObjectId(*PVC, namespace, name))
+def listable(target: Target, kind: GroupKind, namespace: str) -> list[Manifest]:
+    """The objects of a kind, or none if they cannot be listed."""
+    found = target.find(kind, namespace)
+    return [] if isinstance(found, Unreadable) else found

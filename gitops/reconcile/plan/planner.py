@@ -1,102 +1,58 @@
-"""Turns what is desired, recorded and observed into changes. It does no I/O and reads no clock."""
+"""Turns the desired objects, the inventories and the live objects into a plan. It does no I/O and reads no clock."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.fieldpath import value_at
 from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.errors import Problem
-from gitops.model import ASSET, CRD, NAMESPACE, Notice, ObjectId, Resource, dig
-from gitops.reconcile.changes import Change, Plan, Policy
+from gitops.model import CRD, NAMESPACE, InstanceKey, Manifest, Notice, ObjectId, Resource, dig
+from gitops.reconcile.assets import bucket_secrets, diff_object
+from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
-from gitops.reconcile.diff.asset_files import asset_changes
-from gitops.reconcile.diff.fields import FieldChange, field_changes
+from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import REPLICAS, ignored_paths
 from gitops.reconcile.diff.managed_fields import Writer, writers_of
-from gitops.reconcile.guards.deferrals import narrowed, with_deferrals
-from gitops.reconcile.guards.propagation import with_blocks
-from gitops.reconcile.guards.rules import Proposal
-from gitops.reconcile.guards.table import Stage, hold_for
+from gitops.reconcile.guards.propagation import block_dependents, block_reinstalls
+from gitops.reconcile.guards.table import Stage, guarded
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late_deletes
-from gitops.reconcile.plan.hook_runs import HookPlanner
-from gitops.reconcile.plan.observed import Observed
-from gitops.reconcile.plan.prune import unwanted_changes, with_cascades
-from gitops.reconcile.plan.reinstall import Reinstalls, deletes_first, reinstalls_of, source_notices, with_reinstalls
-from gitops.reconcile.schema.kinds import unknown_shape
+from gitops.reconcile.plan.draft import DraftPlan, Observed
+from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
+from gitops.reconcile.plan.prune import add_cascades, add_removals
+from gitops.reconcile.reasons import WarningReason
+from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable, Write
 
+_RELEASE_FIELDS = {"chart": "chart", "repository": "repository", "name": "release name", "namespace": "namespace"}
+
 
 def plan(desired: Desired, records: Inventories, observed: Observed, policy: Policy) -> Plan:
-    writes, unchanged, reinstalls = [], [], reinstalls_of(desired, records)
-    for resource in (resource for resource in desired.in_scope if resource.id not in desired.hooks):
-        if change := _change(resource, desired, records, observed, policy, reinstalls):
-            writes.append(change)
-        else:
-            unchanged.append(resource.id)
-    hooks = HookPlanner(desired, records, observed, policy, reinstalls)
-    pruning = hooks.with_delete_hooks(unwanted_changes(desired, records, observed, policy))
-    if runs := hooks.runs([*writes, *pruning.changes]):
-        places = {id: place for place, id in enumerate(desired.graph.resources)}
-        writes = sorted([*writes, *runs], key=lambda change: places[change.id])
-    writes = [*_missing_namespaces(desired, observed, policy), *_paired(writes, observed)]
-    changes = with_deferrals(writes + pruning.changes, desired, records, observed, policy)
-    changes = with_blocks(with_cascades(changes, desired, records, observed, policy), desired, policy)
-    if reinstalls:
-        changes = with_reinstalls(changes, reinstalls, desired, records, observed, policy)
-        changes = with_blocks(changes, desired, policy)
-
-    deletes = {change.id: change for change in changes if change.verb == "delete" and not change.hold}
-    after = delete_order(list(deletes.values()), desired, records, observed, policy)
-    last = [c for c in changes if c.hook and (c.hook.when, c.hook.occasion) == ("post", "delete")]
-    ordered = [change for change in changes if change.id not in deletes and all(change is not other for other in last)]
-    failures = [problem for instance in desired.instances for problem in instance.problems]
-    unchecked = (
-        Notice(p.reason, f"{p.message}, so it is unchecked", None, p.location)
-        for p in failures
-        if p.reason == "NotExpanded"
-    )
-    is_predicted = policy.predict or any(preview.read_only for preview in observed.previews.values())
-    notices = [
-        *unchecked,
-        *source_notices(changes, reinstalls, desired, records),
-        *_warnings(desired, observed, policy),
-    ]
-    whole = Plan(
-        [*ordered, *(deletes[id] for id in after if id in deletes), *last],
-        unchanged,
-        [*desired.warnings, *notices, *pruning.warnings],
-        frozenset(pruning.forgotten),
-        after,
-        "state" if not desired.kinds.complete else "predicted" if is_predicted else "server",
-        sorted(name for instance in desired.instances for name in instance.skipped_files),
-        lingering=frozenset(pruning.lingering),
-        early_deletes=early_deletes(changes, desired, records) | deletes_first(changes, reinstalls),
-        late_deletes=late_deletes(changes, records),
-        on_failure=hooks.on_failure,
-        failures=failures,
-    )
-    return narrowed(whole, desired, records, policy)
-
-
-def _paired(writes: list[Change], observed: Observed) -> list[Change]:
-    pairs = {succession.successor: (id, succession.fields) for id, succession in observed.successions.items()}
-    return [
-        replace(change, counterpart=pairs[change.id][0], fields=pairs[change.id][1])
-        if change.id in pairs and change.verb == "create"
-        else change
-        for change in writes
-    ]
+    draft = DraftPlan(desired, records, observed, policy)
+    add_removals(draft)
+    add_delete_hooks(draft)
+    unchanged = _add_writes(draft)
+    add_hook_runs(draft)
+    # New namespaces come first, then writes and hooks in apply order, then the rest.
+    writes = {id: draft.changes[id] for id, _, _ in desired.in_scope if id in draft.changes}
+    draft.changes = _new_namespaces(draft) | writes | draft.changes
+    _defer(draft)
+    add_cascades(draft)
+    block_dependents(draft)
+    if draft.reinstalls:
+        block_reinstalls(draft)
+        block_dependents(draft)
+    return _only_chosen(_finished(draft, unchanged), draft)
 
 
 def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Problem]:
     for id, edge in desired.graph.strays:
         resource = desired.graph.resources[id]
-        # A state file takes the Namespaces, kinds and UIDs that it has not seen to exist.
+        # With a state file, Namespaces, CRDs and owners that have a UID are assumed to exist.
         has_uid = edge.why == "owner" and dig(value_at(resource.manifest, edge.field), "uid")
         is_assumed = not desired.kinds.complete and (has_uid or edge.target.group_kind in (NAMESPACE, CRD))
         if observed.is_absent(edge.target) and not is_assumed:
@@ -106,37 +62,43 @@ def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Probl
             yield Problem("MissingDependency", message, resource.location, id, edge.field)
 
 
-def _change(
-    resource: Resource,
-    desired: Desired,
-    records: Inventories,
-    observed: Observed,
-    policy: Policy,
-    reinstalls: Reinstalls,
-) -> Change | None:
-    id, seen, preview = resource.id, observed.live[resource.id], observed.previews.get(resource.id)
-    is_removed = desired.kinds.has_removed(resource.manifest)
-    if isinstance(seen, ObjectMeta) and not seen.deleting and preview is None and not is_removed:
+def _add_writes(draft: DraftPlan) -> list[ObjectId]:
+    """Returns the objects that need no write."""
+    unchanged = []
+    for resource in draft.desired.in_scope:
+        if resource.id in draft.desired.hooks:
+            continue
+        if change := _write(resource, draft):
+            draft.put(change)
+        else:
+            unchanged.append(resource.id)
+    for old, succession in draft.observed.successions.items():
+        change = draft.changes.get(succession.successor)
+        if change and change.verb == Verb.CREATE:
+            draft.put(replace(change, counterpart=old, fields=succession.fields))
+    return unchanged
+
+
+def _write(resource: Resource, draft: DraftPlan) -> Change | None:
+    id, observed = resource.id, draft.observed
+    live, preview = observed.live[id], observed.previews.get(id)
+    is_unserved = draft.desired.kinds.has_removed(resource.manifest)
+    if isinstance(live, ObjectMeta) and not live.deleting and preview is None and not is_unserved:
         return None
-    instance = desired.instance_of[id].key
-
-    def guarded(change: Change) -> Change:
-        proposal = Proposal(change, desired, records, observed, policy, is_reinstall=instance in reinstalls)
-        return replace(change, hold=hold_for(proposal, Stage.WRITE))
-
-    if is_removed or isinstance(seen, Unreadable):
-        return guarded(Change("update" if seen else "create", id, instance, resource.location))
-    if seen is None or preview is None or preview.before is None:
-        return _creation(resource, desired, records, observed, policy)
-    sides = preview.before, preview.after
-    fields = asset_changes(*sides) if id.group_kind == ASSET else field_changes(*sides, preview.write.shape)
+    instance = draft.desired.instance_of[id].key
+    if is_unserved or isinstance(live, Unreadable):
+        change = Change(Verb.UPDATE if live else Verb.CREATE, id, instance, resource.location)
+        return guarded(change, draft, Stage.WRITE)
+    if live is None or preview is None or preview.before is None:
+        return _create(resource, instance, draft)
+    fields = diff_object(id, preview.before, preview.after, preview.write.shape)
     if not (fields or preview.write.adopting or preview.refusal):
         return None
     if not preview.write.adopting:
-        is_as_recorded = records.is_as_recorded(resource)
-        fields = tuple(_with_drift(field, observed, id, is_as_recorded) for field in fields)
+        is_as_recorded = draft.records.is_as_recorded(resource)
+        fields = tuple(_with_drift(field, observed.objects[id], is_as_recorded) for field in fields)
     change = Change(
-        "replace" if preview.immutable else "update",
+        Verb.REPLACE if preview.immutable else Verb.UPDATE,
         id,
         instance,
         resource.location,
@@ -146,85 +108,164 @@ def _change(
         refusal=preview.refusal,
         immutable=preview.immutable,
         write=preview.write,
-        live=seen,
+        live=live,
     )
-    return guarded(change)
+    return guarded(change, draft, Stage.WRITE)
 
 
-def _creation(
-    resource: Resource, desired: Desired, records: Inventories, observed: Observed, policy: Policy
-) -> Change | None:
-    id, instance = resource.id, desired.instance_of[resource.id].key
+def _create(resource: Resource, instance: InstanceKey, draft: DraftPlan) -> Change | None:
+    id, records = resource.id, draft.records
     # A Job that its TTL removed is done, not missing.
     expires = id.kind == "Job" and dig(resource.manifest, "spec", "ttlSecondsAfterFinished") is not None
     if expires and records.is_as_recorded(resource):
         return None
-    manifest = marks.with_mark(resource.manifest, policy.project, id)
-    shape = desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
-    preview = observed.previews.get(id)
+    manifest = metadata.with_owner(resource.manifest, draft.policy.project, id)
+    schema = draft.desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_schema()
+    preview = draft.observed.previews.get(id)
     refusal = preview.refusal if preview else ""
-    if _lacks_namespace(id, desired, observed) and not _makes_namespace(id, desired, policy):
+    if _lacks_namespace(id, draft) and not _may_create_namespace(id, draft):
         remedy = "give its App createNamespace: true" if instance.is_app else "pass --create-namespace"
         refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or {remedy}."
     return Change(
-        "create",
+        Verb.CREATE,
         id,
         instance,
         resource.location,
-        asset_changes(None, manifest) if id.group_kind == ASSET else (),
-        vanished=id in records.entries and bool(records.entries[id][1].uid),
+        diff_object(id, None, manifest, schema),
+        vanished=id in records.entries and bool(records.entry(id).uid),
         checked=bool(preview and preview.checked),
         refusal=refusal,
-        write=Write(id, manifest, shape, creating=True, create_only=marks.is_create_only(manifest)),
-        live=observed.present(id),
+        write=Write(id, manifest, schema, creating=True, create_only=metadata.is_create_only(manifest)),
+        live=draft.observed.present(id),
     )
 
 
-def _with_drift(field: FieldChange, observed: Observed, id: ObjectId, git_is_unchanged: bool) -> FieldChange:
-    writers = writers_of(observed.objects[id], field.steps) if field.old is not None else []
+def _with_drift(field: FieldChange, live: Manifest, git_is_unchanged: bool) -> FieldChange:
+    writers = writers_of(live, field.steps) if field.old is not None else []
     is_leaf = not isinstance(field.old, list) or not field.reordered
-    if is_leaf and writers and all(writer.manager != marks.FIELD_MANAGER for writer in writers):
+    if is_leaf and writers and all(writer.manager != metadata.FIELD_MANAGER for writer in writers):
         return replace(field, drift=writers[0])
-    # Whoever removes a field leaves no entry behind.
+    # `managedFields` does not say who removed a field.
     is_new_owner = field.steps[:2] == ("metadata", "ownerReferences")
     return replace(field, drift=Writer("", "")) if git_is_unchanged and not is_new_owner else field
 
 
-def _lacks_namespace(id: ObjectId, desired: Desired, observed: Observed) -> bool:
-    namespace = ObjectId(*NAMESPACE, "", id.namespace)
-    return desired.kinds.complete and namespace not in desired.graph.resources and observed.is_absent(namespace)
+def _lacks_namespace(id: ObjectId, draft: DraftPlan) -> bool:
+    namespace, desired = ObjectId(*NAMESPACE, "", id.namespace), draft.desired
+    return desired.kinds.complete and namespace not in desired.graph.resources and draft.observed.is_absent(namespace)
 
 
-def _makes_namespace(id: ObjectId, desired: Desired, policy: Policy) -> bool:
-    return policy.create_namespace or desired.instance_of[id].creates_namespace
+def _may_create_namespace(id: ObjectId, draft: DraftPlan) -> bool:
+    return draft.policy.create_namespace or draft.desired.instance_of[id].creates_namespace
 
 
-def _missing_namespaces(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Change]:
-    may_make = policy.create_namespace or any(instance.creates_namespace for instance in desired.instances)
-    homeless = {
-        id.namespace: id
-        for id, _, _ in (desired.in_scope if may_make else ())
-        if _lacks_namespace(id, desired, observed) and _makes_namespace(id, desired, policy)
+def _new_namespaces(draft: DraftPlan) -> dict[ObjectId, Change]:
+    desired, changes = draft.desired, {}
+    is_enabled = draft.policy.create_namespace or any(instance.creates_namespace for instance in desired.instances)
+    for member, _, _ in desired.in_scope if is_enabled else ():
+        if _lacks_namespace(member, draft) and _may_create_namespace(member, draft):
+            id = ObjectId(*NAMESPACE, "", member.namespace)
+            manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": id.name}}
+            write = Write(id, manifest, unknown_schema(), creating=True, create_only=True)
+            changes[id] = Change(Verb.CREATE, id, desired.instance_of[member].key, write=write, recorded=False)
+    return changes
+
+
+def _defer(draft: DraftPlan) -> None:
+    """Delays valid changes: for --only, a pause, a rollout step, or because the object is still needed."""
+    held = (change for change in draft.changes.values() if change.hold)
+    needed: dict[ObjectId | str, str] = {}
+    for asset, secret in bucket_secrets(held, draft.records):
+        needed[secret] = f"{asset} may still need it."
+    policy = draft.policy = replace(draft.policy, pinned={**needed, **draft.policy.pinned})
+    if policy.only or policy.waiting or policy.pinned or policy.paused:
+        draft.changes = {id: guarded(change, draft, Stage.DEFERRAL) for id, change in draft.changes.items()}
+
+
+def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
+    desired, changes = draft.desired, draft.changes
+    deletes = {change.id: change for change in draft.with_verb(Verb.DELETE) if not change.hold}
+    after = delete_order(list(deletes.values()), draft)
+    last = {id: c for id, c in changes.items() if c.hook and (c.hook.when, c.hook.occasion) == ("post", "delete")}
+    first = [change for id, change in changes.items() if id not in deletes and id not in last]
+    is_predicted = draft.policy.predict or any(preview.read_only for preview in draft.observed.previews.values())
+    return Plan(
+        [*first, *(deletes[id] for id in after if id in deletes), *last.values()],
+        unchanged,
+        [*desired.warnings, *_app_warnings(draft), *_object_warnings(draft), *draft.warnings],
+        frozenset(draft.forgotten),
+        after,
+        "state" if not desired.kinds.complete else "predicted" if is_predicted else "server",
+        sorted(name for instance in desired.instances for name in instance.skipped_files),
+        lingering=frozenset(draft.lingering),
+        early_deletes=early_deletes(deletes.values(), draft),
+        late_deletes=late_deletes(draft),
+        on_failure=draft.on_failure,
+        failures=[problem for instance in desired.instances for problem in instance.problems],
+    )
+
+
+def _only_chosen(plan: Plan, draft: DraftPlan) -> Plan:
+    """Drops what --only leaves out. Every App was planned first, so that a move is not mistaken for a delete."""
+    desired, policy = draft.desired, draft.policy
+    if not policy.only:
+        return plan
+    others = {key: app for key, app in desired.by_key.items() if not policy.chooses(key.cluster, app.lineage)}
+    ids = {resource.id for app in others.values() for resource in app.resources}
+    ids |= {
+        id
+        for id, (holder, _) in draft.records.entries.items()
+        if holder.key in others and id not in desired.instance_of
     }
-    for name, first_object in homeless.items():
-        id = ObjectId(*NAMESPACE, "", name)
-        manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
-        write = Write(id, manifest, unknown_shape(), creating=True, create_only=True)
-        yield Change("create", id, desired.instance_of[first_object].key, write=write, recorded=False)
+    problems = {problem for app in others.values() for problem in app.problems}
+    return replace(
+        plan.without(ids | {change.id for change in plan.changes if change.instance in others}),
+        unchanged=[id for id in plan.unchanged if id not in ids],
+        warnings=[notice for notice in plan.warnings if notice.id not in ids],
+        forgotten=plan.forgotten - ids,
+        on_failure=[hook for hook in plan.on_failure if hook.instance not in others],
+        failures=[problem for problem in plan.failures if problem not in problems],
+    )
 
 
-def _warnings(desired: Desired, observed: Observed, policy: Policy) -> Iterator[Notice]:
+def _app_warnings(draft: DraftPlan) -> Iterator[Notice]:
+    """Says which Apps are unchecked, and explains changes whose cause is not in the App's own files."""
+    desired, inventories = draft.desired, draft.records.by_instance
+    for problem in (problem for instance in desired.instances for problem in instance.problems):
+        if problem.reason == WarningReason.NOT_EXPANDED:
+            yield Notice(problem.reason, f"{problem.message}, so it is unchecked", None, problem.location)
+    for key, earlier in draft.reinstalls.items():
+        old, new = inventories[earlier].installation, desired.by_key[key].installation
+        edits = (
+            f"{word} {getattr(old, name) or '(none)'} -> {getattr(new, name) or '(none)'}"
+            for name, word in _RELEASE_FIELDS.items()
+            if getattr(old, name) != getattr(new, name)
+        )
+        if any(change.instance in (key, earlier) for change in draft.changes.values()):
+            message = f"App {key.app} needs a reinstall, and its old objects go first: {', '.join(edits)}"
+            yield Notice(WarningReason.REINSTALL, message)
+    for key, instance in desired.by_key.items():
+        was, now = inventories[key].package, instance.package
+        if was and now and was.version != now.version:
+            yield Notice(
+                WarningReason.PACKAGE_CHANGED, f"App {key.app} goes from {was.name} {was.version} to {now.version}"
+            )
+
+
+def _object_warnings(draft: DraftPlan) -> Iterator[Notice]:
+    desired = draft.desired
     for group in sorted(desired.kinds.failed_groups):
-        yield Notice("ApiGroupUnavailable", f"the API group {group} does not answer, so its objects are left alone")
+        message = f"the API group {group} does not answer, so its objects are left alone"
+        yield Notice(WarningReason.API_GROUP_UNAVAILABLE, message)
     for id, manifest, location in desired.in_scope:
         removal = REMOVED.get((manifest["apiVersion"], id.kind))
         if removal and (not desired.kinds.complete or desired.kinds.has_removed(manifest)):
-            yield Notice("ApiVersionRemoved", removal, id, location, ("apiVersion",))
-    for id, preview in observed.previews.items():
+            yield Notice(WarningReason.API_VERSION_REMOVED, removal, id, location, ("apiVersion",))
+    for id, preview in draft.observed.previews.items():
         resource = desired.graph.resources[id]
         for message in preview.warnings:
-            yield Notice("ServerWarning", message, id, resource.location)
-        is_autoscaled = REPLICAS in preview.write.carried and REPLICAS not in ignored_paths(id, policy.ignore)
+            yield Notice(WarningReason.SERVER_WARNING, message, id, resource.location)
+        is_autoscaled = REPLICAS in preview.write.carried and REPLICAS not in ignored_paths(id, draft.policy.ignore)
         if is_autoscaled and dig(resource.manifest, "spec", "replicas") is not None:
             message = "an autoscaler sets its size, so spec.replicas is not applied. Remove it from Git."
-            yield Notice("Autoscaled", message, id, resource.location)
+            yield Notice(WarningReason.AUTOSCALED, message, id, resource.location)

@@ -1,138 +1,129 @@
-"""Decides what becomes of each recorded object that Git no longer wants, and in which order."""
+"""Decides what happens to each object that was removed from Git, and finds what its delete would cascade to."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
-from msgspec import Struct
+from collections import deque
+from collections.abc import Mapping
 
 from gitops.core.structs import replace
-from gitops.model import ASSET, PVC, Location, Notice, ObjectId
-from gitops.reconcile.changes import Change, Policy, Verb
-from gitops.reconcile.desired import Desired, Inventories
-from gitops.reconcile.diff.asset_files import asset_changes
-from gitops.reconcile.guards.rules import Proposal
-from gitops.reconcile.guards.table import Stage, hold_for
+from gitops.model import CRD, NAMESPACE, Location, Notice, ObjectId
+from gitops.reconcile.assets import diff_object
+from gitops.reconcile.changes import Change, Verb
+from gitops.reconcile.guards.table import Stage, guarded, hold_for
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.cascade import Cascades
-from gitops.reconcile.plan.observed import Observed
-from gitops.reconcile.plan.reinstall import reinstalls_of
-from gitops.reconcile.target import Unreadable
+from gitops.reconcile.plan.draft import DraftPlan
+from gitops.reconcile.reasons import WarningReason
+from gitops.reconcile.schema.kinds import ANY, Kinds
 
 
-class PrunePlan(Struct):
-    changes: list[Change] = []
-    forgotten: set[ObjectId] = set()
-    warnings: list[Notice] = []
-    lingering: set[ObjectId] = set()
+def add_removals(draft: DraftPlan) -> None:
+    """Adds the deletes and orphans. `add_cascades` checks their cascades later, once the writes are known."""
+    skipped = 0
+    for id in draft.records.unwanted_ids(draft.desired):
+        if draft.observed.live[id] is None:
+            draft.forgotten.add(id)
+        elif not draft.policy.prune:
+            skipped += 1
+        elif change := _removal(id, draft):
+            draft.put(guarded(change, draft, Stage.REMOVAL))
+    if skipped:
+        draft.warnings.append(Notice(WarningReason.NOT_PRUNED, f"--no-prune leaves {skipped} that Git no longer has"))
+    for stage in (Stage.DELETE, Stage.PASSWORD):
+        for change in draft.with_verb(Verb.DELETE):
+            if not change.hold:
+                draft.put(guarded(change, draft, stage))
 
 
-def unwanted_changes(desired: Desired, records: Inventories, observed: Observed, policy: Policy) -> PrunePlan:
-    """Cascades are checked later, by `with_cascades`."""
-    pruning = PrunePlan()
-    spared = 0
-    unrendered = [instance for instance in desired.instances if instance.state != "rendered" and instance.takes_moves]
-
-    def guarded(change: Change) -> Change:
-        proposal = Proposal(change, desired, records, observed, policy, unrendered=unrendered)
-        return replace(change, hold=hold_for(proposal, Stage.REMOVAL))
-
-    for instance, _, entry in records.unwanted(desired):
-        id, seen = entry.id, observed.live[entry.id]
-        change = Change("delete", id, instance.key, Location(entry.file))
-        if seen is None:
-            pruning.forgotten.add(id)
-        elif not policy.prune:
-            spared += 1
-        elif isinstance(seen, Unreadable):
-            pruning.changes.append(guarded(change))
-        elif seen.project != policy.project:
-            pruning.forgotten.add(id)
-            why = f"project {seen.project} has adopted it" if seen.project else "it does not bear this project's mark"
-            pruning.warnings.append(Notice("NotOurs", f"it has left Git, and stays because {why}", id))
-        elif (succession := observed.successions.get(id)) and succession.in_use:
-            pruning.lingering.add(id)
-            message = f"it stays for now, as {succession.in_use} still uses it"
-            pruning.warnings.append(Notice("StillInUse", message, id, cause=succession.successor))
-        else:
-            change = replace(change, counterpart=succession.successor if succession else None)
-            if id.group_kind == ASSET:
-                change = replace(change, fields=asset_changes(observed.objects.get(id), None))
-            if seen.tool:
-                pruning.warnings.append(Notice("NotOurs", f"it stays, as it is managed by {seen.tool.description}", id))
-            verb: Verb = "release" if seen.kept or entry.kept or seen.tool else "delete"
-            pruning.changes.append(guarded(replace(change, verb=verb, live=seen)))
-    if spared:
-        pruning.warnings.append(Notice("NotPruned", f"--no-prune leaves {spared} that Git no longer has"))
-
-    pruning.changes = _with_delete_holds(pruning.changes, desired, records, observed, policy)
-    return pruning
-
-
-def _with_delete_holds(
-    changes: Sequence[Change], desired: Desired, records: Inventories, observed: Observed, policy: Policy
-) -> list[Change]:
-    total = sum(not observed.is_absent(id) for id in (records.entries if changes else ()))
-    renewed = set(reinstalls_of(desired, records).values())
-    counted = {
-        other.id
-        for other in changes
-        if other.verb == "delete" and other.live and not other.counterpart and other.instance not in renewed
-    }
-    leaving = {instance.key for instance in desired.instances if instance.is_removed and instance.key.cluster}
-
-    def guarded(change: Change, stage: Stage, held_volume: ObjectId | None = None) -> Change:
-        if change.verb != "delete" or change.hold:
-            return change
-        # One cluster that leaves a fleet loses all that it has, so that is judged against the whole fleet.
-        more_going, more = policy.elsewhere if change.instance in leaving else (0, 0)
-        is_meant = policy.destroying or change.instance in renewed
-        deletes = (0, 0) if is_meant else (len(counted) + more_going, total + more)
-        proposal = Proposal(change, desired, records, observed, policy, deletes=deletes, held_volume=held_volume)
-        return replace(change, hold=hold_for(proposal, stage))
-
-    changes = [guarded(change, Stage.DELETE) for change in changes]
-    volumes = {change.instance: change.id for change in changes if change.id.group_kind == PVC and change.hold}
-    return [guarded(change, Stage.PASSWORD, volumes.get(change.instance)) for change in changes]
-
-
-def with_cascades(
-    changes: Sequence[Change], desired: Desired, records: Inventories, observed: Observed, policy: Policy
-) -> list[Change]:
-    """Adds to each delete and replace what it takes with it, and holds those that would reach too far."""
-    result, survey = {change.id: change for change in changes}, observed.survey
-    doomed = [(change, change.live) for change in changes if change.verb in ("delete", "replace") and change.live]
-    if not doomed:
-        return list(result.values())
-    known = (seen for seen in observed.live.values() if isinstance(seen, ObjectMeta))
-    released = {change.id for change in changes if change.verb == "release"}
-    everything = [seen._replace(kept=True) if seen.id in released else seen for seen in (*known, *survey.objects)]
-    # A replace may run before its children's updates, and a delete never does.
-    cascades = {
-        "replace": Cascades(everything, desired.kinds, {}),
-        "delete": Cascades(everything, desired.kinds, _owners_after(changes, observed)),
-    }
-    going = frozenset(live.uid for change, live in doomed if not change.hold)
-    reach = {change.id: cascades[change.verb].reach(live, going) for change, live in doomed}
-    held = {change.id: change.hold for change in changes if change.hold and change.verb in ("delete", "release")}
-    # What a delete reaches has a smaller reach of its own, and so is decided first.
-    for change, _ in sorted(doomed, key=lambda pair: len(reach[pair[0].id])):
-        id, reached = change.id, reach[change.id]
-        proposal = Proposal(change, desired, records, observed, policy, reached=reached, held=held)
-        hold = (
-            hold_for(proposal, Stage.CONTENTS, Stage.CASCADE)
-            or change.hold
-            or hold_for(proposal, Stage.CASCADE_CONSENT)
+def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
+    inventory, entry = draft.records.entries[id]
+    live, succession = draft.observed.present(id), draft.observed.successions.get(id)
+    change = Change(Verb.DELETE, id, inventory.key, Location(entry.file))
+    if live is None:
+        return change  # The object is unreadable, so a guard holds this.
+    if live.project != draft.policy.project:
+        draft.forgotten.add(id)
+        why = f"project {live.project} has adopted it" if live.project else "it lacks this project's owner annotation"
+        draft.warnings.append(Notice(WarningReason.NOT_OURS, f"it has left Git, and stays because {why}", id))
+        return None
+    if succession and succession.in_use:
+        draft.lingering.add(id)
+        message = f"it stays for now, as {succession.in_use} still uses it"
+        draft.warnings.append(Notice(WarningReason.STILL_IN_USE, message, id, cause=succession.successor))
+        return None
+    if live.tool:
+        draft.warnings.append(
+            Notice(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
         )
-        if hold and change.verb == "delete":
-            held[id] = hold
-        result[id] = replace(change, hold=hold, cascade=tuple(sorted(seen.id for seen in reached)))
-    return list(result.values())
+    return replace(
+        change,
+        verb=Verb.ORPHAN if live.kept or entry.kept or live.tool else Verb.DELETE,
+        fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
+        live=live,
+        counterpart=succession.successor if succession else None,
+    )
 
 
-def _owners_after(changes: Sequence[Change], observed: Observed) -> Mapping[ObjectId, tuple[str, ...]]:
-    return {
-        change.id: tuple(owner["uid"] for owner in preview.after["metadata"].get("ownerReferences", ()))
-        for change in changes
-        if not change.hold and (preview := observed.previews.get(change.id))
+def add_cascades(draft: DraftPlan) -> None:
+    """Lists what each delete and replace would delete with it, and holds those that would delete too much."""
+    deletes = [(change, change.live) for change in draft.with_verb(Verb.DELETE, Verb.REPLACE) if change.live]
+    if not deletes:
+        return
+    observed, orphaned = draft.observed, {change.id for change in draft.with_verb(Verb.ORPHAN)}
+    objects = [live for live in (*observed.live.values(), *observed.survey.objects) if isinstance(live, ObjectMeta)]
+    objects = [live._replace(kept=True) if live.id in orphaned else live for live in objects]
+    new_owners = {
+        id: tuple(owner["uid"] for owner in preview.after["metadata"].get("ownerReferences", ()))
+        for id, preview in observed.previews.items()
+        if id in draft.changes and not draft.changes[id].hold
     }
+    # A delete runs after its dependents have been updated with their new owners. A replace may run before that.
+    before_updates, after_updates = (_Dependents(objects, draft.desired.kinds, owners) for owners in ({}, new_owners))
+    deleted_uids = frozenset(live.uid for change, live in deletes if not change.hold)
+    for change, live in deletes:
+        dependents = after_updates if change.verb == Verb.DELETE else before_updates
+        draft.cascades[change.id] = dependents.cascade(live, deleted_uids)
+    # A dependent has a smaller cascade than its owner, so this order decides its hold first.
+    for change, _ in sorted(deletes, key=lambda pair: len(draft.cascades[pair[0].id])):
+        hold = hold_for(change, draft, Stage.CONTENTS, Stage.CASCADE) or change.hold
+        hold = hold or hold_for(change, draft, Stage.CASCADE_CONSENT)
+        draft.put(replace(change, hold=hold, cascade=tuple(sorted(live.id for live in draft.cascades[change.id]))))
+
+
+class _Dependents:
+    """Indexes what is deleted with an object: a Namespace's contents, a CRD's objects, and the objects it owns."""
+
+    def __init__(self, objects: list[ObjectMeta], kinds: Kinds, new_owners: Mapping[ObjectId, tuple[str, ...]]) -> None:
+        self._owners: dict[str, tuple[str, ...]] = {}
+        self._children: dict[str, list[ObjectMeta]] = {}
+        self._contents: dict[tuple[str, str], list[ObjectMeta]] = {}
+        self._followers: dict[ObjectId, list[ObjectMeta]] = {}
+        for live in objects:
+            if live.follows:
+                self._followers.setdefault(live.follows, []).append(live)
+            if live.uid in self._owners:
+                continue
+            self._owners[live.uid] = new_owners.get(live.id, live.owners)
+            for owner in self._owners[live.uid]:
+                self._children.setdefault(owner, []).append(live)
+            self._contents.setdefault((NAMESPACE[1], live.id.namespace), []).append(live)
+            if kind := kinds.known.get(live.id.group_kind):
+                self._contents.setdefault((CRD[1], kind.crd_id().name), []).append(live)
+
+    def cascade(self, root: ObjectMeta, also_deleted: frozenset[str]) -> list[ObjectMeta]:
+        """An object with several owners is deleted with the last, so `also_deleted` has the other deletes' UIDs."""
+        deleted, reached, pending = {root.uid}, [], deque([root])
+        while pending:
+            parent = pending.popleft()
+            is_container = parent.id.group_kind in (NAMESPACE, CRD)
+            contents = self._contents.get((parent.id.kind, parent.id.name), []) if is_container else []
+            ownerless = [
+                child
+                for child in self._children.get(parent.uid, ())
+                if all(uid in deleted or uid in also_deleted for uid in self._owners[child.uid])
+            ]
+            for live in (*contents, *ownerless, *self._followers.get(parent.id, ())):
+                if live.uid not in deleted:
+                    deleted.add(live.uid)
+                    reached.append(live)
+                    pending.append(live)
+        return reached

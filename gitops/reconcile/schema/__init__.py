@@ -1,1 +1,1 @@
-"""What is known of each kind with no server at hand. `scripts/update_schemas.py` writes `builtin.json`."""
+"""What is known about each kind without a server. `scripts/update_schemas.py` writes `builtin.json`."""

@@ -1,4 +1,4 @@
-"""The defaults that the API server gives built-in kinds and leaves out of its OpenAPI. Tests compare them with it."""
+"""The defaults that the API server gives built-in kinds but omits from OpenAPI. Tests check them against a server."""
 
 from __future__ import annotations
 
@@ -9,20 +9,12 @@ from gitops.model import Manifest, dig
 
 RBAC = "rbac.authorization.k8s.io"
 _FILE_MODE = {"defaultMode": 0o644}
-_WEBHOOK = {
-    "failurePolicy": "Fail",
-    "matchPolicy": "Equivalent",
-    "namespaceSelector": {},
-    "objectSelector": {},
-    "timeoutSeconds": 10,
-}
+_MATCH = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+_WEBHOOK = {"failurePolicy": "Fail", **_MATCH, "timeoutSeconds": 10}
+_CPU_METRIC = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}}
 
 _CONSTANT: dict[str, Manifest] = {
-    "admissionregistration.v1.MatchResources": {
-        "matchPolicy": "Equivalent",
-        "namespaceSelector": {},
-        "objectSelector": {},
-    },
+    "admissionregistration.v1.MatchResources": _MATCH,
     "admissionregistration.v1.MutatingWebhook": {**_WEBHOOK, "reinvocationPolicy": "Never"},
     "admissionregistration.v1.NamedRuleWithOperations": {"scope": "*"},
     "admissionregistration.v1.RuleWithOperations": {"scope": "*"},
@@ -48,12 +40,7 @@ _CONSTANT: dict[str, Manifest] = {
     "autoscaling.v1.HorizontalPodAutoscalerSpec": {"minReplicas": 1, "targetCPUUtilizationPercentage": 80},
     "autoscaling.v2.HorizontalPodAutoscalerSpec": {
         "minReplicas": 1,
-        "metrics": [
-            {
-                "type": "Resource",
-                "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
-            }
-        ],
+        "metrics": [{"type": "Resource", "resource": _CPU_METRIC}],
     },
     "batch.v1.CronJobSpec": {
         "concurrencyPolicy": "Allow",
@@ -110,15 +97,14 @@ def _pod(spec: Manifest) -> Manifest:
 
 def _service(spec: Manifest) -> Manifest:
     kind = spec.get("type") or "ClusterIP"
-    if spec.get("sessionAffinity") != "ClientIP":
+    has_affinity = spec.get("sessionAffinity") == "ClientIP"
+    if not has_affinity:
         spec.pop("sessionAffinityConfig", None)
     is_external = kind in ("NodePort", "LoadBalancer") or (kind == "ClusterIP" and spec.get("externalIPs"))
     return {
         "type": kind,
         "sessionAffinity": "None",
-        "sessionAffinityConfig": (
-            {"clientIP": {"timeoutSeconds": 10800}} if spec.get("sessionAffinity") == "ClientIP" else None
-        ),
+        "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 10800}} if has_affinity else None,
         "internalTrafficPolicy": None if kind == "ExternalName" else "Cluster",
         "externalTrafficPolicy": "Cluster" if is_external else None,
         "allocateLoadBalancerNodePorts": True if kind == "LoadBalancer" else None,
@@ -137,7 +123,7 @@ def _rolling(strategy: Manifest) -> Manifest:
 
 
 def _job(job: Manifest) -> Manifest:
-    """Only a Job gets these, and not the template of a CronJob."""
+    """Only a Job gets these defaults. A CronJob's template does not."""
     if isinstance(spec := job.get("spec"), dict):
         job["spec"] = {
             "parallelism": 1,
@@ -166,7 +152,7 @@ def _stateful_set(spec: Manifest) -> Manifest:
     return {}
 
 
-# Each takes a private copy of the value, which it may amend, and gives the defaults for it. None is no default.
+# Each function takes a copy of the value, which it may modify, and returns its defaults. None means no default.
 _COMPUTED: dict[str, Callable[[Manifest], dict[str, Any]]] = {
     "apiextensions.v1.CustomResourceDefinitionNames": lambda names: {
         "singular": str(names.get("kind")).lower(),
@@ -194,7 +180,7 @@ _COMPUTED: dict[str, Callable[[Manifest], dict[str, Any]]] = {
 
 
 def with_defaults(type_name: str, value: Manifest) -> Manifest:
-    """Fills one level. The caller goes on to the levels below, those just filled among them."""
+    """Fills in one level. The caller recurses, also into the fields that were just filled in."""
     if type_name not in _CONSTANT and type_name not in _COMPUTED:
         return value
     value = dict(value)

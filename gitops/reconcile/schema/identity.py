@@ -1,7 +1,6 @@
-"""Gives each document its identity, and finds the types that cannot be right.
+"""Gives each document its ID, and rejects an apiVersion or kind that cannot be right.
 
-A misspelt type makes a new identity, and the old one would be pruned. So it has to be caught here, even when
-there is no cluster to say what exists.
+A misspelt kind is a new ID, so the old object would be pruned. It must be caught here, even without a cluster.
 """
 
 from __future__ import annotations
@@ -13,29 +12,62 @@ from functools import cache
 from gitops.core.wording import suggestion
 from gitops.errors import Problem
 from gitops.model import Document, GroupKind, ObjectId, Resource, group_of
-from gitops.reconcile.schema.cluster_wide import is_known_cluster_wide
 from gitops.reconcile.schema.kinds import Kinds, builtin_kinds
 from gitops.reconcile.schema.removed import REMOVED
 
 _PRERELEASE = re.compile(r"v\d+(alpha|beta)\d+")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 
+# Widely used cluster-scoped kinds, whose CRDs may not be in Git. Kinds such as ClusterIssuer need no entry.
+_CLUSTER_SCOPED = {
+    "admissionregistration.k8s.io": "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding",
+    "apiextensions.crossplane.io": "CompositeResourceDefinition Composition EnvironmentConfig",
+    "pkg.crossplane.io": "Configuration ControllerConfig DeploymentRuntimeConfig Function ImageConfig Provider",
+    "capsule.clastix.io": "CapsuleConfiguration GlobalTenantResource Tenant",
+    "cilium.io": "CiliumBGPAdvertisement CiliumBGPClusterConfig CiliumBGPNodeConfigOverride CiliumBGPPeerConfig "
+    "CiliumBGPPeeringPolicy CiliumCIDRGroup CiliumClusterwideEnvoyConfig CiliumClusterwideNetworkPolicy "
+    "CiliumEgressGatewayPolicy CiliumL2AnnouncementPolicy CiliumLoadBalancerIPPool CiliumPodIPPool TracingPolicy",
+    "crd.projectcalico.org": "BGPConfiguration BGPPeer FelixConfiguration GlobalNetworkPolicy GlobalNetworkSet IPPool",
+    "projectcalico.org": "BGPConfiguration BGPPeer FelixConfiguration GlobalNetworkPolicy GlobalNetworkSet IPPool",
+    "elbv2.k8s.aws": "IngressClassParams",
+    "gateway.networking.k8s.io": "GatewayClass",
+    "groupsnapshot.storage.k8s.io": "VolumeGroupSnapshotClass VolumeGroupSnapshotContent",
+    "snapshot.storage.k8s.io": "VolumeSnapshotClass VolumeSnapshotContent",
+    "karpenter.azure.com": "AKSNodeClass",
+    "karpenter.k8s.aws": "AWSNodeTemplate EC2NodeClass",
+    "karpenter.sh": "NodeClaim NodePool Provisioner",
+    "kueue.x-k8s.io": "AdmissionCheck ResourceFlavor WorkloadPriorityClass",
+    "kyverno.io": "GlobalContextEntry",
+    "policies.kyverno.io": "DeletingPolicy GeneratingPolicy ImageValidatingPolicy MutatingPolicy ValidatingPolicy",
+    "mutations.gatekeeper.sh": "Assign AssignImage AssignMetadata ModifySet",
+    "templates.gatekeeper.sh": "ConstraintTemplate",
+    "nfd.k8s-sigs.io": "NodeFeatureRule",
+    "operator.tigera.io": "APIServer Installation",
+    "policy.cert-manager.io": "CertificateRequestPolicy",
+    "trust.cert-manager.io": "Bundle",
+    "policy.networking.k8s.io": "AdminNetworkPolicy BaselineAdminNetworkPolicy",
+    "project.openshift.io": "Project",
+    "security.openshift.io": "SecurityContextConstraints",
+    "user.openshift.io": "Group User",
+    "tailscale.com": "Connector DNSConfig ProxyClass ProxyGroup Recorder",
+}
+
 
 def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tuple[list[Resource], list[Problem]]:
-    """`kinds` includes those that the documents define."""
+    """`kinds` must include the kinds that the documents define."""
     resources: dict[ObjectId, Resource] = {}
     problems = []
 
     @cache
     def type_of(api_version: str, name: str, names_a_namespace: bool) -> tuple[str, bool, str, str]:
         group = group_of(api_version)
-        return group, is_namespaced((group, name), kinds, names_a_namespace), *_type_fault(api_version, name, kinds)
+        return group, is_namespaced((group, name), kinds, names_a_namespace), *_type_error(api_version, name, kinds)
 
     for manifest, location in documents:
         name, meta = manifest["kind"], manifest["metadata"]
-        group, has_namespace, field, fault = type_of(manifest["apiVersion"], name, "namespace" in meta)
-        if fault:
-            problems.append(Problem("UnknownKind", fault, location, None, (field,)))
+        group, has_namespace, field, message = type_of(manifest["apiVersion"], name, "namespace" in meta)
+        if message:
+            problems.append(Problem("UnknownKind", message, location, None, (field,)))
             continue
         if has_namespace and not meta.get("namespace"):
             manifest = {**manifest, "metadata": {**meta, "namespace": namespace}}
@@ -51,25 +83,31 @@ def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tupl
 
 def is_namespaced(group_kind: GroupKind, kinds: Kinds, names_a_namespace: bool) -> bool:
     """Without a CRD, well-known kinds and then convention decide: ClusterIssuer is cluster-wide, Issuer is not."""
-    kind = kinds.known.get(group_kind)
-    if kind:
+    if kind := kinds.known.get(group_kind):
         return kind.namespaced
-    return not is_known_cluster_wide(group_kind) and (names_a_namespace or not re.match("Cluster[A-Z]", group_kind[1]))
+    return not _is_known_cluster_scoped(group_kind) and (
+        names_a_namespace or not re.match("Cluster[A-Z]", group_kind[1])
+    )
+
+
+def _is_known_cluster_scoped(group_kind: GroupKind) -> bool:
+    group, kind = group_kind
+    return kind in _CLUSTER_SCOPED.get(group, "").split() or group == "constraints.gatekeeper.sh"
 
 
 def misspelt_since(wanted: Mapping[ObjectId, Resource], recorded: Iterable[ObjectId], kinds: Kinds) -> list[Problem]:
-    """Objects of a type that nothing defines, which take the place of a recorded one of nearly that type."""
-    strangers = [resource for id, resource in wanted.items() if id[:2] not in kinds.known]
-    if not strangers:
+    """Finds the objects of an unknown type that would replace an inventory entry of a very similar type."""
+    unknown = [resource for id, resource in wanted.items() if id[:2] not in kinds.known]
+    if not unknown:
         return []
     recorded = set(recorded)
-    seen_types = {id.group_kind for id in recorded}
+    recorded_types = {id.group_kind for id in recorded}
     gone: dict[tuple[str, str], list[ObjectId]] = {}
     for id in recorded - wanted.keys():
         gone.setdefault((id.namespace, id.name), []).append(id)
     problems = []
-    for id, _, location in strangers:
-        for old in gone.get((id.namespace, id.name), ()) if id.group_kind not in seen_types else ():
+    for id, _, location in unknown:
+        for old in gone.get((id.namespace, id.name), ()) if id.group_kind not in recorded_types else ():
             is_builtin_lookalike = old.group_kind in builtin_kinds().known and (
                 id.group == "extensions" or id.group.endswith(".k8s.io") or id.group.startswith(f"{old.group}.")
             )
@@ -79,36 +117,36 @@ def misspelt_since(wanted: Mapping[ObjectId, Resource], recorded: Iterable[Objec
                 field = "kind"
             else:
                 continue
-            message = f"it would take the place of {old}. Mend its {field}, or add the CRD that defines the new type."
+            message = f"it would take the place of {old}. Fix its {field}, or add the CRD that defines the new type."
             problems.append(Problem("UnknownKind", message, location, id, (field,)))
     return problems
 
 
-def _type_fault(api_version: str, name: str, kinds: Kinds) -> tuple[str, str]:
+def _type_error(api_version: str, name: str, kinds: Kinds) -> tuple[str, str]:
+    """The field that is wrong and a message, or two empty strings."""
     group, _, version = api_version.rpartition("/")
     if group == "gitops":
         return "kind", f"this version of gitops does not expand {api_version} {name}"
     kind = kinds.known.get((group, name))
     if (kind and version in kind.versions) or group in kinds.failed_groups or (api_version, name) in REMOVED:
         return "", ""
-    # With no cluster, a prerelease of a built-in kind may be one that some other release of Kubernetes serves.
+    # Without a cluster, allow alpha and beta versions of built-in groups: another Kubernetes release may serve them.
     is_builtin_group = group == "extensions" or any(group == known for known, _ in builtin_kinds().known)
     if not kinds.complete and is_builtin_group and group and _PRERELEASE.fullmatch(version):
         return "", ""
     if kind:
         served = ", ".join(map(kind.api_version, kind.versions)) or "none"
         return "apiVersion", f"{name} is not served at {api_version}. Its versions are: {served}"
-    near_kind = suggestion(name, (other for known, other in kinds.known if known == group), 0.9)
-    homes = [
-        other.api_version(other.versions[0]) for other in kinds.known.values() if other.name == name and other.versions
-    ]
-    is_near_home = any(suggestion(group, [group_of(home)], 0.85) for home in homes)
-    is_open_group = not is_builtin_group or is_known_cluster_wide((group, name))
+    siblings = [other for known, other in kinds.known if known == group]
+    near_kind = suggestion(name, siblings, 0.9)
+    served_at = [k.api_version(k.versions[0]) for k in kinds.known.values() if k.name == name and k.versions]
+    is_near_group = any(suggestion(group, [group_of(other)], 0.85) for other in served_at)
+    is_open_group = not is_builtin_group or _is_known_cluster_scoped((group, name))
     could_be_custom = "." in group and is_open_group and _VERSION.match(version)
-    if not kinds.complete and could_be_custom and not near_kind and not is_near_home:
+    if not kinds.complete and could_be_custom and not near_kind and not is_near_group:
         return "", ""
     subject = "the cluster does not serve" if kinds.complete else "Kubernetes has no"
-    fault = f"{subject} {name} in {api_version}, and no CRD here defines it."
-    if homes and not near_kind:
-        return "apiVersion", fault + (suggestion(api_version, homes, 0) or "")
-    return "kind", fault + (near_kind or suggestion(name, (other for known, other in kinds.known if known == group)))
+    message = f"{subject} {name} in {api_version}, and no CRD here defines it."
+    if served_at and not near_kind:
+        return "apiVersion", message + suggestion(api_version, served_at, 0)
+    return "kind", message + (near_kind or suggestion(name, siblings))

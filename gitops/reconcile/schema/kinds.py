@@ -1,16 +1,66 @@
-"""The kinds that a target serves, or that the repository defines."""
+"""The kinds that a target serves or that the repository defines, and their OpenAPI schemas."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cache
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from gitops.core.structs import replace
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig, group_of, mappings
 from gitops.reconcile.schema.removed import REMOVED
-from gitops.reconcile.schema.shape import Schema, builtin_shape, builtin_table, custom_shape
+
+
+class Schema:
+    """The schema of one value: built in, from a CRD or from a server. Its children are resolved on first use."""
+
+    __slots__ = ("_fields", "_item", "_types", "builtin", "keys", "list_type", "name", "raw")
+
+    def __init__(self, raw: Any, types: Mapping[str, Any], builtin: bool = False) -> None:
+        raw = raw if isinstance(raw, dict) else {}
+        reference = raw.get("$ref") or next((item.get("$ref") for item in mappings(raw.get("allOf"))), "")
+        self.name: str = reference.rpartition("/")[2] if isinstance(reference, str) else ""
+        self.raw: Manifest = {**types.get(self.name, {}), **raw} if self.name else raw
+        self.builtin = builtin
+        self.list_type: str = self.raw.get("x-kubernetes-list-type", "atomic")
+        keys = self.raw.get("x-kubernetes-list-map-keys")
+        self.keys: tuple[str, ...] = tuple(map(str, keys)) if isinstance(keys, list) else ()
+        self._types = types
+        self._fields: dict[str | None, Schema] = {}
+        self._item: Schema | None = None
+
+    @property
+    def properties(self) -> Manifest:
+        properties = self.raw.get("properties")
+        return properties if isinstance(properties, dict) else {}
+
+    @property
+    def is_atomic_map(self) -> bool:
+        return self.raw.get("x-kubernetes-map-type") == "atomic"
+
+    @property
+    def item(self) -> Schema:
+        if self._item is None:
+            self._item = self._child(self.raw.get("items"))
+        return self._item
+
+    def field(self, name: str) -> Schema:
+        if (schema := self._fields.get(name)) is not None:
+            return schema
+        key = name if name in self.properties else None
+        if key not in self._fields:
+            self._fields[key] = self._child(self.properties[key] if key else self.raw.get("additionalProperties"))
+        return self._fields[key]
+
+    def _child(self, raw: Any) -> Schema:
+        return Schema(raw, self._types, self.builtin) if raw else ANY
+
+
+ANY = Schema({}, {})
 
 
 class Kind(Struct, frozen=True):
@@ -31,7 +81,7 @@ class Kind(Struct, frozen=True):
 
 class Kinds(Struct, frozen=True):
     known: Mapping[GroupKind, Kind]
-    complete: bool = False  # A cluster knows all that it serves. Nothing else does.
+    complete: bool = False  # Only a cluster knows every kind that it serves.
     failed_groups: frozenset[str] = frozenset()
 
     def with_crds(self, manifests: Iterable[Manifest]) -> Kinds:
@@ -48,7 +98,13 @@ class Kinds(Struct, frozen=True):
 
     def shape(self, api_version: str, name: str) -> Schema | None:
         kind = self.known.get((group_of(api_version), name))
-        return builtin_shape(api_version, name) or (kind.schemas.get(api_version.rpartition("/")[2]) if kind else None)
+        return builtin_schema(api_version, name) or (kind.schemas.get(api_version.rpartition("/")[2]) if kind else None)
+
+
+@cache
+def builtin_table() -> Manifest:
+    with open(os.path.join(os.path.dirname(__file__), "builtin.json"), "rb") as stream:
+        return msgspec.json.decode(stream.read(), type=Manifest)
 
 
 @cache
@@ -62,8 +118,22 @@ def builtin_kinds() -> Kinds:
 
 
 @cache
-def unknown_shape() -> Schema:
-    return custom_shape({"x-kubernetes-preserve-unknown-fields": True})
+def builtin_schema(api_version: str, kind: str) -> Schema | None:
+    table = builtin_table()
+    name = dig(table, "kinds", f"{group_of(api_version)}/{kind}", "versions", api_version.rpartition("/")[2])
+    return Schema({"$ref": name}, table["types"], builtin=True) if name else None
+
+
+def custom_schema(raw: Any, types: Mapping[str, Any] | None = None) -> Schema:
+    """A custom kind's schema, with the standard schema for `metadata` whatever the CRD says."""
+    schema = Schema(raw, types or {})
+    schema._fields["metadata"] = Schema({"$ref": "meta.v1.ObjectMeta", "default": {}}, builtin_table()["types"], True)
+    return schema
+
+
+@cache
+def unknown_schema() -> Schema:
+    return custom_schema({"x-kubernetes-preserve-unknown-fields": True})
 
 
 def kind_defined_by(manifest: Manifest) -> Kind | None:
@@ -75,10 +145,12 @@ def kind_defined_by(manifest: Manifest) -> Kind | None:
     plural = dig(spec, "names", "plural")
     if not (isinstance(group, str) and isinstance(name, str) and isinstance(plural, str)):
         return None
-    schemas = {
-        str(version.get("name")): custom_shape(schema) if schema else unknown_shape()
-        for version in mappings(dig(spec, "versions"))
-        if version.get("served")
-        for schema in (dig(version, "schema", "openAPIV3Schema"),)
-    }
+    schemas = {}
+    for version in mappings(dig(spec, "versions")):
+        if version.get("served"):
+            raw = dig(version, "schema", "openAPIV3Schema")
+            schemas[str(version.get("name"))] = custom_schema(raw) if raw else unknown_schema()
     return Kind(group, name, plural, dig(spec, "scope") != "Cluster", tuple(schemas), schemas=schemas)
+
+
+unknown_shape = unknown_schema  # FORWARD

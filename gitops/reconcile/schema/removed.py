@@ -1,4 +1,4 @@
-"""The API versions that Kubernetes has stopped serving, by its deprecation guide."""
+"""The API versions that Kubernetes no longer serves, from its deprecation guide."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ _RBAC = "ClusterRole ClusterRoleBinding Role RoleBinding"
 _FLOW = "FlowSchema PriorityLevelConfiguration"
 _WEBHOOKS = "MutatingWebhookConfiguration ValidatingWebhookConfiguration"
 
-# The release that removed it, the API version, its kinds, and what to use instead where that is not just `v1`.
+# The release that removed it, the API version, its kinds, and the replacement unless that is `v1` of the same group.
 _ROWS = (
     ("1.16", "extensions/v1beta1", "DaemonSet Deployment ReplicaSet", "apps/v1"),
     ("1.16", "extensions/v1beta1", "NetworkPolicy", "networking.k8s.io/v1"),

@@ -1,0 +1,90 @@
+"""A plan under construction, with its inputs. Every planning step and every guard works on this."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from msgspec import Struct, field
+
+from gitops.model import Manifest, Notice, ObjectId, Origin
+from gitops.reconcile.changes import Change, Hold, Policy, Verb
+from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
+from gitops.reconcile.instance import Instance
+from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.plan.hashed_names import Succession
+from gitops.reconcile.target import CascadeScan, Preview, Unreadable
+
+
+class Observed(Struct):
+    """What was read from the target. Planning knows nothing else about it."""
+
+    live: dict[ObjectId, ObjectMeta | Unreadable | None] = {}
+    # A live object with no preview is unchanged since the last apply, or is create-only.
+    previews: dict[ObjectId, Preview] = {}
+    objects: dict[ObjectId, Manifest] = {}  # The live side of each preview.
+    active_controllers: dict[ObjectId, str] = {}  # For each active Flux or Argo CD object, how to suspend it.
+    survey: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
+    successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
+
+    def present(self, id: ObjectId) -> ObjectMeta | None:
+        return live if isinstance(live := self.live.get(id), ObjectMeta) else None
+
+    def is_absent(self, id: ObjectId) -> bool:
+        return id in self.live and self.live[id] is None
+
+
+class DraftPlan(Struct, dict=True):
+    desired: Desired
+    records: Inventories
+    observed: Observed
+    policy: Policy
+    # The planning steps fill in the rest. `Plan` describes the fields of the same name.
+    changes: dict[ObjectId, Change] = {}
+    cascades: dict[ObjectId, list[ObjectMeta]] = {}  # For each delete or replace, what would be deleted with it.
+    warnings: list[Notice] = []
+    forgotten: set[ObjectId] = set()
+    lingering: set[ObjectId] = set()
+    on_failure: list[Change] = []
+
+    def put(self, change: Change) -> None:
+        """Adds a change, or replaces the one for the same object."""
+        self.changes[change.id] = change
+
+    def with_verb(self, *verbs: Verb) -> list[Change]:
+        return [change for change in self.changes.values() if change.verb in verbs]
+
+    def instance(self, change: Change) -> Instance:
+        return self.desired.by_key[change.instance]
+
+    def removal_hold(self, id: ObjectId) -> Hold | None:
+        """The hold on deleting or orphaning the object, if there is one so far."""
+        change = self.changes.get(id)
+        return change.hold if change and change.verb in (Verb.DELETE, Verb.ORPHAN) else None
+
+    @cached_property
+    def reinstalls(self) -> Reinstalls:
+        return reinstalls_of(self.desired, self.records)
+
+    @cached_property
+    def unrendered(self) -> list[Instance]:
+        """The failed and suspended Apps that an object could have moved to."""
+        return [other for other in self.desired.instances if other.state != "rendered" and other.takes_moves]
+
+    @cached_property
+    def other_origins(self) -> dict[ObjectId, Origin]:
+        """For each unwanted object that was never applied from this run's origin: where it was last applied from."""
+        found = {}
+        for id in self.records.unwanted_ids(self.desired):
+            inventory, entry = self.records.entries[id]
+            origins = [inventory.origins[index] for index in entry.origins]
+            if not any(origin.matches(self.desired.by_key[inventory.key].origin) for origin in origins):
+                found[id] = origins[-1]
+        return found
+
+    @cached_property
+    def delete_counts(self) -> tuple[int, int]:
+        """How many objects are deleted for good, and how many the project has. Valid once all deletes are added."""
+        reinstalled = set(self.reinstalls.values())
+        deletes = (change for change in self.with_verb(Verb.DELETE) if change.instance not in reinstalled)
+        total = sum(not self.observed.is_absent(id) for id in self.records.entries)
+        return sum(1 for change in deletes if change.live and not change.counterpart), total
