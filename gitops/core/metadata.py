@@ -85,7 +85,7 @@ def without_generated(manifest: Manifest) -> Manifest:
 
 
 def is_kept(meta: Manifest) -> bool:
-    """Whether this tool or another was told never to prune the object."""
+    """Whether an annotation or a label, ours or another tool's, forbids pruning the object."""
     return _has_any(meta, _KEEP)
 
 

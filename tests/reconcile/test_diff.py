@@ -6,8 +6,8 @@ from tests.support import objects as o
 
 
 def changes(before, after):
-    shape = builtin_schema(after["apiVersion"], after["kind"]) or unknown_schema()
-    return {field.path: (field.old, field.new) for field in field_changes(before, after, shape)}
+    schema = builtin_schema(after["apiVersion"], after["kind"]) or unknown_schema()
+    return {field.path: (field.old, field.new) for field in field_changes(before, after, schema)}
 
 
 def env(*names):

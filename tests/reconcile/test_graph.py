@@ -86,7 +86,7 @@ def test_a_webhook_follows_the_workload_that_serves_it(folder):
     ]
 
 
-def test_an_inferred_edge_gives_way_in_a_cycle(folder):
+def test_an_inferred_edge_is_dropped_in_a_cycle(folder):
     settings = o.config_map("web", notes=after("Deployment.apps/default/web"))
     assert order(folder, settings, o.deployment("web", container=o.reads("web"))) == ["Deployment/web", "ConfigMap/web"]
 

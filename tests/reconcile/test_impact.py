@@ -94,11 +94,11 @@ def test_what_is_left_dangling(both, case):
 
 
 @pytest.mark.parametrize("case", SOUND)
-def test_what_is_no_alarm(both, case):
+def test_what_gives_no_warning(both, case):
     assert warnings(both, *SOUND[case], "DanglingReference") == []
 
 
-def test_a_secret_that_a_controller_will_make_is_no_alarm(state):
+def test_a_secret_that_a_controller_will_create_gives_no_warning(state):
     user = o.deployment("web", container={"envFrom": [{"secretRef": {"name": name}} for name in ("tls", "sealed")]})
     certificate = o.manifest("cert-manager.io/v1", "Certificate", "web", spec={"secretName": "tls"})
     sealed = o.manifest("bitnami.com/v1alpha1", "SealedSecret", "sealed")
@@ -235,7 +235,7 @@ def test_a_new_namespace_and_crd_show_as_unchecked_creates_and_nothing_is_writte
 
 
 @pytest.mark.parametrize("is_read_only", [False, True])
-def test_drift_is_told_from_what_git_changed(cluster, is_read_only):
+def test_drift_is_distinguished_from_what_git_changed(cluster, is_read_only):
     id, admin = cluster.id("Deployment.apps", "web"), cluster.kubeconfig
     cluster.set(WEB)
     cluster.apply()

@@ -92,7 +92,7 @@ def test_a_pause_that_arrives_after_the_plan_holds_the_write():
     assert (results(outcomes)["a"], ran) == (("held", "Paused"), ["b"])
 
 
-def test_a_wait_gives_way_to_urgent_work_and_keeps_its_start():
+def test_urgent_work_preempts_a_wait_which_keeps_its_start_time():
     urgent, since = threading.Event(), {}
     outcomes = schedule(task("a", do=urgent.set, awaits=lambda: False), urgent=urgent, waiting_since=since)
     assert (results(outcomes), list(since)) == ({"a": ("skipped", "Preempted")}, [id_of("a")])

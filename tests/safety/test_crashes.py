@@ -31,7 +31,7 @@ NEXT = [SECOND, FIRST, [STEADY, o.config_map("third")]]
 @pytest.mark.parametrize("takes_effect", [False, True])
 @pytest.mark.parametrize("is_fatal", [False, True])
 def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
-    seen = set()
+    failed_calls = set()
     for at in itertools.count(1):
         for following in NEXT:
             space = workspaces(target)
@@ -42,9 +42,9 @@ def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
             with failing(at, takes_effect, is_fatal) as calls:
                 ran = space.apply("--jobs", "1", code=None)
             if len(calls) < at:
-                assert ran.code == 0 and seen >= {"apply", "delete", "release", "save_record", "survey"}
+                assert ran.code == 0 and failed_calls >= {"apply", "delete", "release", "save_record", "survey"}
                 return
-            seen.add(calls[at - 1])
+            failed_calls.add(calls[at - 1])
             assert ran.code != 0 and "an injected failure" in ran.err
 
             space.set(*following)
@@ -55,5 +55,5 @@ def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
             assert {name: space.uid("ConfigMap", name) for name in uids} == uids
             space.diff(code=0)
             # Before the first write, the next repository makes no difference.
-            if "save_record" not in seen:
+            if "save_record" not in failed_calls:
                 break

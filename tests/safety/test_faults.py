@@ -224,7 +224,7 @@ def test_a_damaged_or_newer_state_file_stops_the_run_and_is_left_as_it_is(state,
         ({"data": {"format": "99"}}, "Upgrade gitops"),
     ],
 )
-def test_a_damaged_or_newer_record_stops_the_run_and_its_loss_deletes_nothing(cluster, patch, message):
+def test_a_damaged_or_newer_inventory_stops_the_run_and_its_loss_deletes_nothing(cluster, patch, message):
     record = f"ConfigMap/gitops-system/gitops.{cluster.name}"
     cluster.set(*many(3))
     cluster.apply()

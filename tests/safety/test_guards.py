@@ -50,7 +50,7 @@ def test_more_than_ten_and_more_than_half_is_a_mass_delete(both, total, left, is
     assert len(both.names(CM)) == (total if is_held else left)
 
 
-def test_new_objects_do_not_water_down_a_mass_delete(both):
+def test_new_objects_do_not_lift_a_mass_delete_hold(both):
     both.set(*many(12))
     both.apply()
     both.set(*(o.config_map(f"new{n}") for n in range(30)))
@@ -59,8 +59,8 @@ def test_new_objects_do_not_water_down_a_mass_delete(both):
 
 
 @pytest.mark.parametrize("in_git", [False, True])
-@pytest.mark.parametrize("part", ["web", "web/a.yaml"])
-def test_a_run_on_a_part_of_the_source_deletes_nothing_of_the_rest(both, part, in_git):
+@pytest.mark.parametrize("subpath", ["web", "web/a.yaml"])
+def test_a_run_on_a_subfolder_of_the_source_deletes_nothing_of_the_rest(both, subpath, in_git):
     both.write("web/a.yaml", o.config_map("a"))
     both.write("db/b.yaml", o.config_map("b"))
     if in_git:
@@ -68,7 +68,7 @@ def test_a_run_on_a_part_of_the_source_deletes_nothing_of_the_rest(both, part, i
     both.apply()
     both.write("web/a.yaml", o.config_map("a", {"new": "1"}))
     for _ in range(2):
-        assert both.apply(source=both.path / part, code=1).holds == {both.id(CM, "b"): "OtherSource"}
+        assert both.apply(source=both.path / subpath, code=1).holds == {both.id(CM, "b"): "OtherSource"}
     both.assert_in_sync()
     both.remove("db/b.yaml")
     assert both.apply().actions == {both.id(CM, "b"): "delete"}
@@ -144,7 +144,7 @@ def test_an_owner_stays_while_its_cascade_reaches_what_must_stay(both, child, re
         assert both.apply(code=1).holds[both.id(CM, "owner")] == reason
 
 
-def test_an_owner_of_a_strangers_volume_needs_consent(cluster):
+def test_an_owner_of_an_unmanaged_volume_needs_consent(cluster):
     cluster.set(*many(2))
     cluster.apply()
     claim = o.claim("data", namespace=cluster.name, owner=o.config_map("c1"))
@@ -169,7 +169,7 @@ def test_a_namespace_that_holds_another_projects_objects_stays_even_with_consent
     assert both.apply().actions == {f"Namespace/{space}": "delete"}
 
 
-def test_a_kept_object_is_released_and_can_come_back(both):
+def test_a_kept_object_is_orphaned_and_can_come_back(both):
     both.set(o.config_map("a"), o.claim("data", notes=KEEP))
     both.apply()
     uid = both.uid(PVC, "data")
@@ -206,7 +206,7 @@ def test_a_create_only_object_that_was_there_first_is_never_ours_to_delete(clust
     assert cluster.live(CM, "a")["data"] == {"theirs": "1"}
 
 
-def test_a_child_with_a_copy_of_our_marks_is_never_pruned(cluster):
+def test_a_child_with_a_copy_of_our_annotations_is_never_pruned(cluster):
     cluster.set(*many(2))
     cluster.apply()
     notes = cluster.live(CM, "c1")["metadata"]["annotations"]
@@ -217,7 +217,7 @@ def test_a_child_with_a_copy_of_our_marks_is_never_pruned(cluster):
 
 
 @pytest.mark.parametrize("copies_mark", [False, True])
-def test_an_object_that_someone_made_anew_under_our_name_stays(cluster, copies_mark):
+def test_an_object_that_someone_recreated_under_our_name_stays(cluster, copies_mark):
     cluster.set(*many(2))
     cluster.apply()
     notes = cluster.live(CM, "c1")["metadata"]["annotations"] if copies_mark else None
@@ -296,7 +296,7 @@ def test_what_a_controller_would_delete_with_it_is_a_cascade_too(cluster):
     assert list(cluster.diff("--allow-delete").holds.values()) == ["CascadeToWanted"] * 3
 
 
-def test_a_namespace_that_holds_another_projects_record_stays(cluster):
+def test_a_namespace_that_holds_another_projects_inventory_stays(cluster):
     space, other = f"{cluster.name}-records", cluster.beside("other")
     cluster.set(o.namespace(space), o.config_map("a"))
     cluster.apply()
@@ -315,7 +315,7 @@ def test_a_namespace_that_holds_another_projects_record_stays(cluster):
         lambda text: text.replace("stringData:\n  key: s3cret", "  stringData:\n    key: s3cret"),
     ],
 )
-def test_a_slip_of_the_editor_is_an_error(both, slip):
+def test_an_editing_mistake_is_an_error(both, slip):
     path = both.set(o.deployment("web"), o.secret("db", {"key": "s3cret"}))
     both.apply()
     path.write_text(slip(path.read_text()))

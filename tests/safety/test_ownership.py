@@ -106,7 +106,7 @@ def test_a_live_flux_or_argo_object_refuses_even_adopt_until_it_is_suspended(fre
         cluster.run("destroy", code=0)
 
 
-def test_what_another_tool_has_taken_from_us_is_released_and_not_pruned(cluster):
+def test_what_another_tool_has_taken_from_us_is_orphaned_and_not_pruned(cluster):
     cluster.set(o.config_map("a"), o.config_map("b"))
     cluster.apply()
     cluster.kube.patch(cluster.id(CM, "b"), {"metadata": {"labels": FLUX}}, "kustomize-controller")
@@ -175,7 +175,7 @@ def test_an_ignored_field_may_be_edited_by_hand(cluster):
     assert cluster.live(CM, "a")["data"] == {"key": "value", "handmade": "1"}
 
 
-def test_a_finalizer_or_keep_mark_that_someone_added_is_not_drift(cluster):
+def test_a_finalizer_or_keep_annotation_that_someone_added_is_not_drift(cluster):
     protections = {"finalizers": ["example.com/protect"], "annotations": {"gitops/prune": "keep", "other": "1"}}
     cluster.set(o.config_map("a"))
     cluster.apply()

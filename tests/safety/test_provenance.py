@@ -14,7 +14,7 @@ def test_a_context_that_leads_elsewhere_is_refused(cluster, fresh_kube):
     assert cluster.apply("--create-namespace", code=2).json["errors"][0]["reason"] == "WrongCluster"
     assert fresh_kube.get(f"Namespace/{cluster.name}") is None
 
-    # A record that was copied over, as by a restore, gives it away too.
+    # An inventory that was copied from another cluster, as by a restore, is refused too.
     cluster.remove("gitops.yaml")
     record = cluster.get(f"ConfigMap/gitops-system/gitops.{cluster.name}")
     fresh_kube.create(o.namespace("gitops-system"))

@@ -68,7 +68,7 @@ def test_racing_writers_never_interleave(both, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_lets_the_call_in_flight_finish_saves_the_record_and_frees_the_lock(cluster, proxy, number):
+def test_a_signal_lets_the_call_in_flight_finish_saves_the_inventory_and_frees_the_lock(cluster, proxy, number):
     arrived, resume = threading.Event(), threading.Event()
 
     def hold(request):

@@ -166,11 +166,10 @@ class Applier(Struct):
         for _ in range(_EVENT_ATTEMPTS):
             for event in listable(self.target, ("", "Event"), job.namespace):
                 if dig(event, "involvedObject", "uid") == uid and event.get("reason") in _JOB_ENDINGS:
-                    if event["reason"] != "Completed":
-                        raise ObjectError(
-                            f"it failed, and its TTL removed it: {event.get('message')}", OutcomeReason.UNHEALTHY
-                        )
-                    return
+                    if event["reason"] == "Completed":
+                        return
+                    message = f"it failed, and its TTL removed it: {event.get('message')}"
+                    raise ObjectError(message, OutcomeReason.UNHEALTHY)
             yield Wait(job, "", _after(0.5, "it is gone, and no Event says yet how it ended"))
 
     def _check_contents(self, change: Change) -> None:

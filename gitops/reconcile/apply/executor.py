@@ -25,6 +25,7 @@ from gitops.reconcile.target import Target
 # The key of a change's task is its object's ID. The other keys are ("healthy", ID), for a wait, and ("written", App),
 # for the point at which the App's deletes may start.
 _Tasks = dict[Hashable, Task]
+_Outcomes = dict[ObjectId, Outcome]
 
 
 def execute(
@@ -37,13 +38,11 @@ def execute(
     listener: Listener,
 ) -> Result:
     changes = {change.id: change for change in plan.changes}
-    held = {
-        id: Outcome(ResultName.HELD, str(change.hold), change.hold.reason)
-        for id, change in changes.items()
-        if change.hold
-    }
-    run = _Run(Applier(target, desired, observed, plan, policy), listener, changes, held)
-    listener(Executing(len(changes) - len(held)))
+    run = _Run(Applier(target, desired, observed, plan, policy), listener, changes)
+    for id, change in changes.items():
+        if change.hold:
+            run.outcomes[id] = Outcome(ResultName.HELD, str(change.hold), change.hold.reason)
+    listener(Executing(len(changes) - len(run.outcomes)))
     run.perform(_tasks(run.applier, options.wait), options)
     if hooks := [change for change in (*plan.changes, *plan.on_failure) if change.hook]:
         run.finish_hooks(hooks, replace(options, urgent=None))
@@ -56,12 +55,12 @@ class _Run(Struct):
     applier: Applier
     listener: Listener
     changes: Mapping[ObjectId, Change]
-    outcomes: dict[ObjectId, Outcome]
+    outcomes: _Outcomes = {}
     errors: list[Problem] = []
     unwatched: list[ObjectId] = []
     is_stopped: bool = False
 
-    def perform(self, tasks: _Tasks, options: ApplyOptions) -> dict[ObjectId, Outcome]:
+    def perform(self, tasks: _Tasks, options: ApplyOptions) -> _Outcomes:
         results = {}
 
         def finished(key: Hashable, outcome: Outcome) -> None:
@@ -106,9 +105,7 @@ class _Run(Struct):
                 message = "it waits for the other delete hooks"
                 self.outcomes[id] = Outcome(ResultName.SKIPPED, message, OutcomeReason.SKIPPED, outcome.live)
 
-    def _spent(
-        self, key: InstanceKey, runs: dict[ObjectId, HookRun], results: dict[ObjectId, Outcome]
-    ) -> list[ObjectId]:
+    def _spent(self, key: InstanceKey, runs: dict[ObjectId, HookRun], results: _Outcomes) -> list[ObjectId]:
         """The App's hooks to remove. A successful one waits for the others: a Job may need a hook's ServiceAccount."""
         spent, desired = [], self.applier.desired
         unfinished = {(hook.when, hook.occasion) for id, hook in runs.items() if results[id].result != ResultName.DONE}
@@ -139,7 +136,7 @@ def _tasks(applier: Applier, wait: bool) -> _Tasks:
         if change.verb == Verb.ORPHAN and change.live:
             tasks[id] = Task(id, [], partial(applier.orphan, change.live), writes=True)
     tasks |= _deletes(applier, changes)
-    _order_file_moves(tasks, [change for change in changes.values() if change.write and change.fields])
+    _order_file_moves(tasks, [change for change in changes.values() if change.write])
     _add_delete_hooks(tasks, applier, changes)
     return tasks
 

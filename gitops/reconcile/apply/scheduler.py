@@ -30,6 +30,7 @@ _STOP_CHECK = 0.05
 _BACKLOG, _BATCH_DELAY = 8, 0.02
 
 DONE = Outcome(ResultName.DONE)
+_PREEMPTED = Outcome(ResultName.SKIPPED, "urgent work cut its wait short", OutcomeReason.PREEMPTED)
 
 
 class ApplyOptions(Struct, frozen=True):
@@ -192,9 +193,7 @@ class Scheduler:
             for key, waiter in list(self._waiters.items()):
                 if now - waiter.since >= waiter.wait.grace_period:
                     self._options.waiting_since.setdefault(waiter.wait.id, waiter.since)
-                    self._end_wait(
-                        key, Outcome(ResultName.SKIPPED, "urgent work cut its wait short", OutcomeReason.PREEMPTED)
-                    )
+                    self._end_wait(key, _PREEMPTED)
 
     def _end_wait(self, key: Hashable, outcome: Outcome) -> None:
         del self._waiters[key]

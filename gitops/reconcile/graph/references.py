@@ -10,7 +10,6 @@ from gitops.model import (
     ASSET,
     CONFIG_MAP,
     CRD,
-    PV,
     PVC,
     SECRET,
     SERVICE,
@@ -171,7 +170,7 @@ def _autoscaler(manifest: Manifest) -> Iterator[_Named]:
 
 def _claim(manifest: Manifest) -> Iterator[_Named]:
     yield _plain(_STORAGE_CLASS, manifest.get("spec"), ("spec",), "storageClassName", _CLUSTER_SCOPED)
-    yield _plain(PV, manifest.get("spec"), ("spec",), "volumeName", _CLUSTER_SCOPED)
+    yield _plain(("", "PersistentVolume"), manifest.get("spec"), ("spec",), "volumeName", _CLUSTER_SCOPED)
 
 
 def _served_by(manifest: Manifest, steps: Steps) -> Iterator[_Named]:
@@ -191,9 +190,8 @@ def _token(manifest: Manifest) -> Iterator[_Named]:
 
 
 def _policy_binding(manifest: Manifest) -> Iterator[_Named]:
-    yield _plain(
-        (_ADMISSION, "ValidatingAdmissionPolicy"), manifest.get("spec"), ("spec",), "policyName", _CLUSTER_SCOPED
-    )
+    policy = (_ADMISSION, "ValidatingAdmissionPolicy")
+    yield _plain(policy, manifest.get("spec"), ("spec",), "policyName", _CLUSTER_SCOPED)
 
 
 def _asset(manifest: Manifest) -> Iterator[_Named]:

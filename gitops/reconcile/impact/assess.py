@@ -102,14 +102,11 @@ def _restarts(view: ImpactView) -> Iterator[Notice]:
             yield view.notice(WarningReason.WILL_RESTART, f"{pods} will all stop before new ones start", id)
         elif dig(after, "spec", "paused") or dig(after, "spec", "updateStrategy", "type") == "OnDelete":
             why = "it is paused" if dig(after, "spec", "paused") else "its update strategy is OnDelete"
-            yield view.notice(
-                WarningReason.WILL_NOT_RESTART, f"its pod template changes, but {why}, so {pods} will not restart", id
-            )
+            message = f"its pod template changes, but {why}, so {pods} will not restart"
+            yield view.notice(WarningReason.WILL_NOT_RESTART, message, id)
         else:
-            is_abrupt = dig(after, "spec", "strategy", "type") == "Recreate"
-            yield view.notice(
-                WarningReason.WILL_RESTART, f"{pods} will restart{', all at once' if is_abrupt else ''}", id
-            )
+            how = ", all at once" if dig(after, "spec", "strategy", "type") == "Recreate" else ""
+            yield view.notice(WarningReason.WILL_RESTART, f"{pods} will restart{how}", id)
     yield from _stale_readers(view, rolled)
 
 

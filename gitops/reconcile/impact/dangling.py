@@ -35,12 +35,8 @@ def dangling_references(view: ImpactView) -> Iterator[Notice]:
             if reference.optional or not (is_new or target in view.deleted or target in view.written):
                 continue
             message = _problem(view, id, reference, is_new)
-            if not message or message in reported:
-                continue
-            if (
-                target in view.desired.graph.resources
-                or (target.namespace, target.kind, target.name) not in generated()
-            ):
+            is_in_git, name = target in view.desired.graph.resources, (target.namespace, target.kind, target.name)
+            if message and message not in reported and (is_in_git or name not in generated()):
                 reported.add(message)
                 cause = view.deleted.get(target) or (None if is_new else target)
                 yield view.notice(_REASON, message, id, reference.field, cause)

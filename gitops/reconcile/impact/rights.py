@@ -11,6 +11,7 @@ from gitops.reconcile.graph.references import BINDINGS, ROLES, references_of
 from gitops.reconcile.impact.view import ImpactView
 from gitops.reconcile.reasons import WarningReason
 
+_REASON = WarningReason.RIGHTS_GAINED
 _MOST_RIGHTS = 5000  # Per rule, since a rule grants the product of its lists.
 _GROUPS_SHOWN = 6
 
@@ -51,9 +52,7 @@ def rights_gained(view: ImpactView) -> Iterator[Notice]:
                 source = binding if binding in view.written else role
                 gains.setdefault((source, f"{where}: {what}"), []).append(subject)
     for (id, what), subjects in gains.items():
-        yield view.notice(
-            WarningReason.RIGHTS_GAINED, f"{', '.join(subjects)} gain{'s' if len(subjects) == 1 else ''}, {what}", id
-        )
+        yield view.notice(_REASON, f"{', '.join(subjects)} gain{'s' if len(subjects) == 1 else ''}, {what}", id)
 
     bound = {grant.role for grants in after.values() for grant in grants}
     for id in view.written:
@@ -67,11 +66,9 @@ def _for_others(view: ImpactView, id: ObjectId, is_bound: bool) -> Iterator[Noti
     into, was_into = _aggregated_into(new), _aggregated_into(old)
     what = _described(_beyond(_rights(new) or [], [] if into - was_into else _rights(old) or []))
     if what and into:
-        yield view.notice(
-            WarningReason.RIGHTS_GAINED, f"whoever has the role {' or '.join(sorted(into))} gains: {what}", id
-        )
+        yield view.notice(_REASON, f"whoever has the role {' or '.join(sorted(into))} gains: {what}", id)
     elif what and old and not is_bound:
-        yield view.notice(WarningReason.RIGHTS_GAINED, f"whoever is bound to it gains: {what}", id)
+        yield view.notice(_REASON, f"whoever is bound to it gains: {what}", id)
 
 
 def _grants(bindings: Sequence[ObjectId], side: Callable[[ObjectId], Manifest | None]) -> dict[str, list[_Grant]]:

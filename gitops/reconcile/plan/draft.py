@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from gitops.model import Manifest, Notice, ObjectId, Origin
 from gitops.reconcile.changes import Change, Hold, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
+from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.hashed_names import Succession
+from gitops.reconcile.reasons import WarningReason
 from gitops.reconcile.target import CascadeScan, Preview, Unreadable
+
+
+class Succession(NamedTuple):
+    """Editing a ConfigMap or Secret with a hash in its name creates a new one. The old one stays while pods use it."""
+
+    successor: ObjectId
+    fields: tuple[FieldChange, ...]
+    in_use: str  # What still uses the old object, if anything.
 
 
 class Observed(Struct):
@@ -49,6 +59,9 @@ class DraftPlan(Struct, dict=True):
     def put(self, change: Change) -> None:
         """Adds a change, or replaces the one for the same object."""
         self.changes[change.id] = change
+
+    def warn(self, reason: WarningReason, message: str, id: ObjectId | None, cause: ObjectId | None = None) -> None:
+        self.warnings.append(Notice(reason, message, id, cause=cause))
 
     def with_verb(self, *verbs: Verb) -> list[Change]:
         return [change for change in self.changes.values() if change.verb in verbs]

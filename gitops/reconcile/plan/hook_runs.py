@@ -5,7 +5,7 @@ from __future__ import annotations
 from gitops.core import metadata
 from gitops.core.hooks import Occasion, hook_of
 from gitops.core.structs import replace
-from gitops.model import InstanceKey, Notice, Resource
+from gitops.model import InstanceKey, Resource
 from gitops.reconcile.changes import Change, HookRun, Verb
 from gitops.reconcile.graph.waves import weight_of
 from gitops.reconcile.guards.propagation import blocked
@@ -41,9 +41,7 @@ def add_delete_hooks(draft: DraftPlan) -> None:
         due -= draft.desired.graph.resources.keys()
         found = {resource.id: resource for resource in instance.delete_hooks if resource.id in due}
         for id in due - found.keys():
-            draft.warnings.append(
-                Notice(WarningReason.HOOK_NOT_RUN, "no readable commit contains this delete hook", id)
-            )
+            draft.warn(WarningReason.HOOK_NOT_RUN, "no readable commit contains this delete hook", id)
         draft.forgotten -= found.keys()
         others = [change for id, change in draft.changes.items() if change.instance == instance.key and id not in due]
         if not instance.doubt and (not others or any(not change.hold for change in others)):
@@ -63,11 +61,9 @@ def _add_runs(instance: Instance, app_hooks: list[Resource], draft: DraftPlan) -
     entries = {id: records.entry(id) for id, _, _ in app_hooks if id in records.entries}
     unfinished = {id for id, entry in entries.items() if entry.owed}
     # Only a change in Git triggers hooks. Repairing drift does not.
-    is_edited = any(not records.is_as_recorded(hook) for hook in app_hooks) or any(
-        not change.hold and (change.id not in resources or not records.is_as_recorded(resources[change.id]))
-        for change in changes
-        if change.recorded
-    )
+    applied = [change.id for change in changes if not change.hold]
+    touched = [*(hook.id for hook in app_hooks), *applied]
+    is_edited = any(id not in resources or not records.is_as_recorded(resources[id]) for id in touched)
     is_install = _is_new(instance, draft) or any(not settings[id].when("upgrade") for id in unfinished)
     occasion: Occasion = "install" if is_install else "upgrade"
     held = next((change.id for change in changes if change.hold and change.id in resources), None)
@@ -83,10 +79,10 @@ def _add_runs(instance: Instance, app_hooks: list[Resource], draft: DraftPlan) -
 def _is_new(instance: Instance, draft: DraftPlan) -> bool:
     """Whether the App is being reinstalled, or has no live objects yet."""
     desired, observed = draft.desired, draft.observed
-    current = (
-        id for id, body, _ in instance.resources if id not in desired.hooks and not metadata.is_create_only(body)
-    )
-    former = (e.id for e in draft.records.by_instance[instance.key].entries if e.id not in desired.graph.resources)
+    ordinary = (resource for resource in instance.resources if resource.id not in desired.hooks)
+    current = (id for id, manifest, _ in ordinary if not metadata.is_create_only(manifest))
+    entries = draft.records.by_instance[instance.key].entries
+    former = (entry.id for entry in entries if entry.id not in desired.graph.resources)
     is_absent = all(map(observed.is_absent, current)) and not any(map(observed.present, former))
     return is_absent or instance.key in draft.reinstalls
 

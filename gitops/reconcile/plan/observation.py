@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct, field
 
 from gitops.core import metadata
 from gitops.core.structs import replace
-from gitops.model import CRD, NAMESPACE, PV, PVC, GroupKind, Manifest, ObjectId, Resource, dig, same
+from gitops.model import CONFIG_MAP, CRD, NAMESPACE, PV, PVC, SECRET, GroupKind, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.assets import is_asset
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Inventories, reinstalls_of
-from gitops.reconcile.diff.fields import comparable
+from gitops.reconcile.diff.fields import comparable, field_changes
 from gitops.reconcile.diff.ignore_fields import (
     REPLICAS,
     controller_paths,
@@ -22,12 +23,13 @@ from gitops.reconcile.diff.ignore_fields import (
 )
 from gitops.reconcile.graph.references import HPA, SCALED_OBJECT, references_of
 from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
-from gitops.reconcile.plan.draft import Observed
-from gitops.reconcile.plan.hashed_names import successions
+from gitops.reconcile.plan.draft import Observed, Succession
+from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import Preview, Target, Unreadable, Write
 
 _UNKNOWN_UID = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
+_NAME_HASH = re.compile(r"-[0-9a-fghkmt]{8,64}$")  # Hexadecimal, or kustomize's variant of it.
 
 
 def observe(
@@ -74,9 +76,8 @@ class _Observer(Struct):
     def read_metadata(self, listed: Mapping[ObjectId, ObjectMeta | Unreadable | None]) -> None:
         """`listed` has the metadata that was prefetched."""
         resources, scope = self.desired.in_scope, self.desired.scope
-        wanted = {
-            ObjectId(*NAMESPACE, "", name): "v1" for name in dict.fromkeys(r.id.namespace for r in resources) if name
-        }
+        namespaces = dict.fromkeys(id.namespace for id, _, _ in resources)
+        wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in namespaces if name}
         wanted |= {edge.target: "" for id, edge in self.desired.graph.strays if scope is None or id in scope}
         wanted |= {id: self.records.entry(id).api_version for id in self.unwanted}
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
@@ -124,7 +125,7 @@ class _Observer(Struct):
         deletes = [id for id in self.unwanted if self.policy.prune and observed.present(id)]
         assets = self.target.read(dict.fromkeys(filter(is_asset, deletes), ""))
         observed.objects |= {id: live for id, live in assets.items() if isinstance(live, dict)}
-        observed.successions |= successions(self.target, deletes, self.desired.graph.resources)
+        self._find_successions([id for id in deletes if _is_hashed(id)])
         in_use = {id for id, succession in observed.successions.items() if succession.in_use}
         namespaces = {id.namespace for id in deletes if id not in assets and id not in in_use}
         namespaces |= {id.namespace for id, preview in observed.previews.items() if preview.immutable}
@@ -133,6 +134,17 @@ class _Observer(Struct):
             observed.survey = self.target.survey(None if "" in namespaces else namespaces)
             if any(live.id.group_kind == PVC for live in observed.survey.objects):
                 observed.survey.objects.extend(self._reclaimed_volumes())
+
+    def _find_successions(self, deletes: list[ObjectId]) -> None:
+        resources = self.desired.graph.resources
+        by_stem = {_stem(id): id for id in (resources if deletes else ()) if _is_hashed(id)}
+        successors = {id: by_stem[_stem(id)] for id in deletes if _stem(id) in by_stem}
+        pods = {name: self.target.find(("", "Pod"), name) for name in {id.namespace for id in successors}}
+        for id, old in self.target.read(dict.fromkeys(successors, "v1")).items():
+            write = Write(successors[id], resources[successors[id]].manifest, unknown_schema())
+            new = self.target.preview(write, None, ask_server=False).after
+            fields = field_changes(_content(old), _content(new), unknown_schema()) if isinstance(old, dict) else ()
+            self.observed.successions[id] = Succession(write.id, fields, _user(id, pods[id.namespace]))
 
     def _reclaimed_volumes(self) -> Iterator[ObjectMeta]:
         """The PersistentVolumes that are deleted with their claims."""
@@ -241,3 +253,27 @@ def listable(target: Target, kind: GroupKind, namespace: str) -> list[Manifest]:
     """The objects of a kind, or none if they cannot be listed."""
     found = target.find(kind, namespace)
     return [] if isinstance(found, Unreadable) else found
+
+
+def _is_hashed(id: ObjectId) -> bool:
+    return id.group_kind in (CONFIG_MAP, SECRET) and bool(_NAME_HASH.search(id.name))
+
+
+def _stem(id: ObjectId) -> ObjectId:
+    return id._replace(name=_NAME_HASH.sub("", id.name))
+
+
+def _content(manifest: Manifest) -> Manifest:
+    content: Manifest = {key: manifest[key] for key in ("apiVersion", "kind", "data", "binaryData") if key in manifest}
+    return {**content, "metadata": {"annotations": {metadata.HIDDEN: metadata.annotation(manifest, metadata.HIDDEN)}}}
+
+
+def _user(id: ObjectId, pods: list[Manifest] | Unreadable) -> str:
+    if isinstance(pods, Unreadable):
+        return "pods that cannot be listed"
+    for pod in pods:
+        pod_id = ObjectId.of(pod)
+        has_ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
+        if not has_ended and any(reference.target == id for reference in references_of(pod_id, pod)):
+            return str(pod_id)
+    return ""

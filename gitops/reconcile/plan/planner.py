@@ -212,11 +212,8 @@ def _only_chosen(plan: Plan, draft: DraftPlan) -> Plan:
         return plan
     others = {key: app for key, app in desired.by_key.items() if not policy.chooses(key.cluster, app.lineage)}
     ids = {resource.id for app in others.values() for resource in app.resources}
-    ids |= {
-        id
-        for id, (holder, _) in draft.records.entries.items()
-        if holder.key in others and id not in desired.instance_of
-    }
+    removed = draft.records.entries.keys() - desired.instance_of.keys()
+    ids |= {id for id in removed if draft.records.entries[id][0].key in others}
     problems = {problem for app in others.values() for problem in app.problems}
     return replace(
         plan.without(ids | {change.id for change in plan.changes if change.instance in others}),
@@ -247,9 +244,8 @@ def _app_warnings(draft: DraftPlan) -> Iterator[Notice]:
     for key, instance in desired.by_key.items():
         was, now = inventories[key].package, instance.package
         if was and now and was.version != now.version:
-            yield Notice(
-                WarningReason.PACKAGE_CHANGED, f"App {key.app} goes from {was.name} {was.version} to {now.version}"
-            )
+            message = f"App {key.app} goes from {was.name} {was.version} to {now.version}"
+            yield Notice(WarningReason.PACKAGE_CHANGED, message)
 
 
 def _object_warnings(draft: DraftPlan) -> Iterator[Notice]:

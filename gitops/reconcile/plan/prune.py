@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from gitops.core.structs import replace
-from gitops.model import CRD, NAMESPACE, Location, Notice, ObjectId
+from gitops.model import CRD, NAMESPACE, Location, ObjectId
 from gitops.reconcile.assets import diff_object
 from gitops.reconcile.changes import Change, Verb
 from gitops.reconcile.guards.table import Stage, guarded, hold_for
@@ -27,7 +27,7 @@ def add_removals(draft: DraftPlan) -> None:
         elif change := _removal(id, draft):
             draft.put(guarded(change, draft, Stage.REMOVAL))
     if skipped:
-        draft.warnings.append(Notice(WarningReason.NOT_PRUNED, f"--no-prune leaves {skipped} that Git no longer has"))
+        draft.warn(WarningReason.NOT_PRUNED, f"--no-prune leaves {skipped} that Git no longer has", None)
     for stage in (Stage.DELETE, Stage.PASSWORD):
         for change in draft.with_verb(Verb.DELETE):
             if not change.hold:
@@ -43,17 +43,15 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
     if live.project != draft.policy.project:
         draft.forgotten.add(id)
         why = f"project {live.project} has adopted it" if live.project else "it lacks this project's owner annotation"
-        draft.warnings.append(Notice(WarningReason.NOT_OURS, f"it has left Git, and stays because {why}", id))
+        draft.warn(WarningReason.NOT_OURS, f"it has left Git, and stays because {why}", id)
         return None
     if succession and succession.in_use:
         draft.lingering.add(id)
         message = f"it stays for now, as {succession.in_use} still uses it"
-        draft.warnings.append(Notice(WarningReason.STILL_IN_USE, message, id, cause=succession.successor))
+        draft.warn(WarningReason.STILL_IN_USE, message, id, cause=succession.successor)
         return None
     if live.tool:
-        draft.warnings.append(
-            Notice(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
-        )
+        draft.warn(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
     return replace(
         change,
         verb=Verb.ORPHAN if live.kept or entry.kept or live.tool else Verb.DELETE,

@@ -85,9 +85,8 @@ def is_namespaced(group_kind: GroupKind, kinds: Kinds, names_a_namespace: bool) 
     """Without a CRD, well-known kinds and then convention decide: ClusterIssuer is cluster-wide, Issuer is not."""
     if kind := kinds.known.get(group_kind):
         return kind.namespaced
-    return not _is_known_cluster_scoped(group_kind) and (
-        names_a_namespace or not re.match("Cluster[A-Z]", group_kind[1])
-    )
+    seems_namespaced = names_a_namespace or not re.match("Cluster[A-Z]", group_kind[1])
+    return seems_namespaced and not _is_known_cluster_scoped(group_kind)
 
 
 def _is_known_cluster_scoped(group_kind: GroupKind) -> bool:

@@ -95,11 +95,8 @@ def _validator(schema: Schema) -> Any:
     definitions: dict[str, Any] = {}
     root = _schema(schema, definitions)
     if "properties" in root:
-        root["properties"] |= {
-            "apiVersion": {},
-            "kind": {},
-            "metadata": _subschema(schema.field("metadata"), definitions),
-        }
+        meta = _subschema(schema.field("metadata"), definitions)
+        root["properties"] |= {"apiVersion": {}, "kind": {}, "metadata": meta}
     return Draft7Validator({**root, "definitions": definitions})
 
 
