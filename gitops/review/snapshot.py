@@ -60,6 +60,16 @@ class Snapshot(MemoryTarget):
             inventories[instance.key] = replace(inventory, origins=(instance.origin,), entries=entries, stays=stays)
         return inventories
 
+    def identities(self) -> dict[str, str]:
+        return {}
+
+    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
+        """A commit has no stored inventories and no notes, but the engine asks every target for them."""
+        return []
+
+    def load_notes(self, project: str, role: str) -> list[bytes]:
+        return []
+
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._as_stored(id) if id in self._objects else None for id in wanted}
 
