@@ -14,7 +14,7 @@ from urllib.parse import unquote, urljoin
 import yaml
 from msgspec import Struct
 
-from gitops.apps.schema import Parsed, Spec, Text, convert, line_of, or_else, relative_path
+from gitops.apps.schema import Checked, Spec, Text, convert, line_of, or_else, relative_path
 from gitops.apps.source_spec import AppSource, PackageRef, read_source
 from gitops.apps.source_trees import SourceTree, login_for, open_own_source, open_source_at
 from gitops.apps.spec import Catalog
@@ -33,7 +33,7 @@ from gitops.sources.remote.address import Remote
 from gitops.sources.remote.git_trees import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.versions import newest
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 from gitops.sources.tree import Entry, blob_digest, files_below, follow
 
 DEFAULT_CHANNEL = "stable"
@@ -44,15 +44,15 @@ _MAX_LISTED = 30
 class Offer(Spec, frozen=True):
     """The versions and channels of one package."""
 
-    versions: dict[str, Parsed[AppSource, _read_version]]
-    channels: Parsed[dict[str, str], or_else(dict[str, Text], {})] = {}
+    versions: dict[str, Checked[AppSource, _read_version]]
+    channels: Checked[dict[str, str], or_else(dict[str, Text], {})] = {}
     description: Any = None
 
     def __post_init__(self) -> None:
         for channel, version in self.channels.items():
             if version not in self.versions:
                 message = f"the channel {channel} is at {version}, which is not under versions"
-                raise Fault(("channels", channel), message)
+                raise FieldError(("channels", channel), message)
 
     @property
     def newest(self) -> str | None:
@@ -161,9 +161,9 @@ def _read_index(name: str, data: bytes, url: str) -> Any:
     try:
         packages = settings.mapping(index, ("the file",), ("packages",)).get("packages")
         return convert(dict[str, Offer], packages, ("packages",))
-    except Fault as fault:
+    except FieldError as error:
         lines = next((parsed.lines for parsed in parse(data, every_line=True)[0]), {})
-        raise SourceError(f"{name}:{line_of(fault, lines, 1)}: {fault}") from None
+        raise SourceError(f"{name}:{line_of(error, lines, 1)}: {error}") from None
 
 
 def _read_version(value: Any, steps: Steps) -> AppSource:
@@ -175,9 +175,9 @@ def _read_version(value: Any, steps: Steps) -> AppSource:
     # The author of a catalog must not be able to have the user's Secrets sent anywhere.
     if source.package or source.secret or source.ca_file:
         hint = "Give those to the Catalog or the App"
-        raise Fault(steps, f"a package's source takes no package, secretRef or caFile. {hint}")
+        raise FieldError(steps, f"a package's source takes no package, secretRef or caFile. {hint}")
     if source.folder is not None and source.path.split("/")[0] == "..":
-        raise Fault(steps, "a package's path must be inside the catalog's folder")
+        raise FieldError(steps, "a package's path must be inside the catalog's folder")
     return source
 
 
@@ -185,7 +185,7 @@ def _chart_offer(rows: Any, url: str) -> Offer:
     versions = {}
     for row in mappings(rows):
         if isinstance(urls := row.get("urls"), list) and urls:
-            with suppress(Fault, ValueError):  # One bad row must not hide the other charts of a public repository.
+            with suppress(FieldError, ValueError):  # One bad row must not hide the other charts of a public repository.
                 versions[str(row.get("version"))] = _archive(urljoin(url, str(urls[0])), str(row.get("digest") or ""))
     latest = newest("", versions)
     return Offer(versions, {DEFAULT_CHANNEL: latest} if latest else {})

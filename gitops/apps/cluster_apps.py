@@ -18,7 +18,7 @@ from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import InstanceKey, Notice, dig
 from gitops.sources import settings
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 
 _EXTRAS_KEY = "packages.yaml"
 _MAX_EXTRAS = 200
@@ -55,7 +55,7 @@ def _render_extras(
     id = extras.config_map_ref.id(group.namespace)
     try:
         packages = _read_extras(dig(reader.lookup.find(id), "data") or {})
-    except (SourceError, Fault) as error:
+    except (SourceError, FieldError) as error:
         listing.contents.problems.append(Problem("InvalidExtras", f"{key.title}: {id}: {error}", spec.location))
         return results
     neighbours = [other for other in others if other.key.cluster == key.cluster]

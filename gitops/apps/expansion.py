@@ -50,10 +50,6 @@ class RenderedApp(RenderMetadata):
         return self.placement.spec if self.placement and isinstance(self.placement.spec, App) else None
 
     @property
-    def is_extra(self) -> bool:
-        return self.placement is not None and is_extra(self.placement.lineage)
-
-    @property
     def state(self) -> InstanceState:
         if self.placement and self.placement.is_suspended:
             return "suspended"

@@ -8,8 +8,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
-from gitops.apps.selector import Selector
-from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared, Deployable
+from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared, Deployable, Selector
 from gitops.apps.spec_parser import fill_placeholders
 from gitops.core.structs import replace
 from gitops.core.wording import suggestion

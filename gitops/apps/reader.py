@@ -15,8 +15,7 @@ from gitops.apps.renderer import Renderer, RenderInputs
 from gitops.apps.source_spec import DataRef, PackageRef
 from gitops.apps.source_trees import SourceTree, login_for, open_own_source
 from gitops.apps.spec import App, Asset, Catalog
-from gitops.apps.value_paths import helm_parameter
-from gitops.apps.values import Lookup, merge_layers, values_file, with_stand_ins
+from gitops.apps.values import Lookup, helm_parameter, merge_layers, values_file, with_stand_ins
 from gitops.assets.payload import Payload, collect_files
 from gitops.core import marks
 from gitops.core.structs import replace

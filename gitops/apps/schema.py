@@ -12,19 +12,19 @@ from msgspec import Struct
 
 from gitops.core.fieldpath import Steps, show
 from gitops.sources import settings
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 
 T = TypeVar("T")
 
 if TYPE_CHECKING:
-    from typing import Annotated as Parsed
+    from typing import Annotated as Checked
 else:
 
-    class Parsed(type):
-        """`Parsed[T, parse]` is a T that `parse(value, steps)` checks and returns. msgspec calls it from `dec_hook`."""
+    class Checked(type):
+        """`Checked[T, parse]` is the T that `parse(value, steps)` returns. msgspec calls it through `dec_hook`."""
 
         def __class_getitem__(cls, arguments):
-            return cls("Parsed", (), {"parse": staticmethod(arguments[1])})
+            return cls("Checked", (), {"parse": staticmethod(arguments[1])})
 
         def __getitem__(cls, _):
             return cls  # The argument of `Internal[T]` is only for mypy.
@@ -33,7 +33,7 @@ else:
             return True  # msgspec checks the type of what the hook returns.
 
 
-__all__ = ["Parsed"]
+__all__ = ["Checked"]
 
 
 class Spec(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -44,27 +44,27 @@ class Spec(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 
 def convert(schema: Any, value: Any, steps: Steps) -> Any:
-    """Raises a Fault with the path of the first mistake. `steps` is the path of `value`."""
+    """Raises a FieldError with the path of the first mistake. `steps` is the path of `value`."""
     try:
-        return msgspec.convert(value, schema, dec_hook=lambda parsed, item: parsed.parse(item, ()))
-    except (msgspec.ValidationError, Fault) as error:
+        return msgspec.convert(value, schema, dec_hook=lambda checked, item: checked.parse(item, ()))
+    except (msgspec.ValidationError, FieldError) as error:
         _explain(schema, value, steps)
-        raise Fault((*steps, *getattr(error, "steps", ())), str(error)) from None
+        raise FieldError((*steps, *getattr(error, "steps", ())), str(error)) from None
 
 
 def convert_keys(
     spec: type[Spec], given: Mapping[str, Any], steps: Steps, not_null: Collection[str] = ()
-) -> tuple[dict[str, Any], list[Fault]]:
-    """Returns the values by field name, and a Fault for every key that is wrong. A null key counts as absent."""
-    fields, values, faults = keys_of(spec), {}, []
+) -> tuple[dict[str, Any], list[FieldError]]:
+    """Returns the values by field name, and a FieldError for every key that is wrong. A null key counts as absent."""
+    fields, values, errors = keys_of(spec), {}, []
     for key, value in given.items():
         try:
             settings.known(key, fields, steps)
             if value is not None or key in not_null:
                 values[fields[key].name] = convert(fields[key].type, value, (*steps, key))
-        except Fault as fault:
-            faults.append(fault)
-    return values, faults
+        except FieldError as error:
+            errors.append(error)
+    return values, errors
 
 
 @cache
@@ -72,9 +72,9 @@ def keys_of(spec: type[Spec]) -> dict[str, msgspec.structs.FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(spec) if field.type is not Internal}
 
 
-def line_of(fault: Fault, lines: Mapping[Steps, int], default: int) -> int:
+def line_of(error: FieldError, lines: Mapping[Steps, int], default: int) -> int:
     """The line of the key that is wrong. For a missing key, the line of its nearest parent."""
-    found = (lines.get(fault.steps[:length]) for length in range(len(fault.steps), 0, -1))
+    found = (lines.get(error.steps[:length]) for length in range(len(error.steps), 0, -1))
     return next(filter(None, found), default)
 
 
@@ -87,7 +87,7 @@ def _explain(schema: Any, value: Any, steps: Steps) -> None:
         settings.switch(value, steps)
     elif origin is Literal:
         choices = " or ".join(arguments) if len(arguments) == 2 else f"one of {', '.join(arguments)}"
-        raise Fault(steps, f"{show(steps)} must be {choices}")
+        raise FieldError(steps, f"{show(steps)} must be {choices}")
     elif origin is tuple:
         settings.list_of(partial(convert, arguments[0]))(value, steps)
     elif origin is dict:
@@ -110,20 +110,20 @@ def or_else(schema: Any, default: Any) -> Callable[[Any, Steps], Any]:
 def relative_path(value: Any, steps: Steps) -> str:
     path = posixpath.normpath(settings.text(value, steps))
     if posixpath.isabs(path):
-        raise Fault(steps, f"{show(steps)} must be relative")
+        raise FieldError(steps, f"{show(steps)} must be relative")
     return "" if path == "." else path
 
 
 def _reject(value: Any, steps: Steps) -> None:
-    raise Fault(steps, "the key is unknown")
+    raise FieldError(steps, "the key is unknown")
 
 
-Internal = Parsed[T, _reject]  # A field that our code sets, and that is not a key.
-Text = Parsed[str, settings.text]
-TextOrEmpty = Parsed[str, lambda value, steps: "" if value == "" else settings.text(value, steps)]
-TextOrNull = Parsed[str, lambda value, steps: "" if value in (None, "") else settings.text(value, steps)]
-DnsLabel = Parsed[str, settings.label]
-Duration = Parsed[float, settings.duration]
-Glob = Parsed[str, settings.glob]
-RelativePath = Parsed[str, relative_path]
+Internal = Checked[T, _reject]  # A field that our code sets, and that is not a key.
+Text = Checked[str, settings.text]
+TextOrEmpty = Checked[str, lambda value, steps: "" if value == "" else settings.text(value, steps)]
+TextOrNull = Checked[str, lambda value, steps: "" if value in (None, "") else settings.text(value, steps)]
+DnsLabel = Checked[str, settings.label]
+Duration = Checked[float, settings.duration]
+Glob = Checked[str, settings.glob]
+RelativePath = Checked[str, relative_path]
 Labels = dict[str, TextOrEmpty]

@@ -10,14 +10,14 @@ from typing import Any
 from msgspec import field
 from msgspec.structs import asdict
 
-from gitops.apps.schema import Internal, Parsed, RelativePath, Spec, Text, TextOrNull, convert, keys_of, relative_path
+from gitops.apps.schema import Checked, Internal, RelativePath, Spec, Text, TextOrNull, convert, keys_of, relative_path
 from gitops.core.fieldpath import Steps, show
 from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import ObjectId
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote, split_reference
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 
 _OBJECT_KINDS = {"secretRef": "Secret", "configMapRef": "ConfigMap"}
 _VALUES_KEYS = (*_OBJECT_KINDS, "file", "sourceFile", "values")
@@ -46,14 +46,14 @@ class DataRef(Spec, frozen=True):
 def read_object_ref(kind: str, value: Any, steps: Steps) -> DataRef:
     namespace, _, name = settings.text(value, steps).rpartition("/")
     if not name or "/" in namespace:
-        raise Fault(steps, f"{show(steps)} must be NAMESPACE/NAME")
+        raise FieldError(steps, f"{show(steps)} must be NAMESPACE/NAME")
     return DataRef(kind, namespace, name)
 
 
 def _read_values_ref(value: Any, steps: Steps) -> DataRef:
     given = dict(settings.mapping(value, steps, (*_VALUES_KEYS, *keys_of(DataRef))))
     if len(keys := [key for key in _VALUES_KEYS if key in given]) != 1:
-        raise Fault(steps, f"give exactly one of {', '.join(_VALUES_KEYS)}")
+        raise FieldError(steps, f"give exactly one of {', '.join(_VALUES_KEYS)}")
     key, target = keys[0], given.pop(keys[0])
     if key == "values":
         return DataRef(key, values=settings.mapping(target, (*steps, key)))
@@ -64,9 +64,9 @@ def _read_values_ref(value: Any, steps: Steps) -> DataRef:
     return replace(options, kind=ref.kind, namespace=ref.namespace, name=ref.name)
 
 
-SecretRef = Parsed[DataRef | None, partial(read_object_ref, "Secret")]
-ValuesRef = Parsed[DataRef, _read_values_ref]
-_Subpath = Parsed[str, lambda value, steps: relative_path(value or ".", steps)]
+SecretRef = Checked[DataRef | None, partial(read_object_ref, "Secret")]
+ValuesRef = Checked[DataRef, _read_values_ref]
+_Subpath = Checked[str, lambda value, steps: relative_path(value or ".", steps)]
 
 
 # The kinds of remote source. Each field but `path` has the name of the field of `Remote` that it sets.
@@ -83,7 +83,7 @@ class _HttpSource(Spec, frozen=True):
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"((sha256:)?[0-9a-fA-F]{64})?", self.version):
-            raise Fault(("sha256",), "sha256 must be 64 hexadecimal digits")
+            raise FieldError(("sha256",), "sha256 must be 64 hexadecimal digits")
 
 
 class _OciSource(Spec, frozen=True):
@@ -97,7 +97,7 @@ class _OciSource(Spec, frozen=True):
         try:
             split_reference(self.url)
         except SourceError as error:
-            raise Fault((), str(error)) from None
+            raise FieldError((), str(error)) from None
 
 
 class _S3Source(Spec, frozen=True):
@@ -147,7 +147,7 @@ def read_source(value: Any, steps: Steps) -> AppSource:
     given = {key: item for key, item in settings.mapping(value, steps).items() if item is not None or key == "verify"}
     settings.mapping(given, steps, (*_KINDS, *_ACCESS_KEYS))
     if len(kinds := [key for key in _KINDS if key in given]) != 1:
-        raise Fault(steps, f"a source is exactly one of {', '.join(_KINDS)}")
+        raise FieldError(steps, f"a source is exactly one of {', '.join(_KINDS)}")
     kind: Any = kinds[0]
     remote, at = None, (*steps, kind)
     if kind in _REMOTES:
@@ -160,27 +160,28 @@ def read_source(value: Any, steps: Steps) -> AppSource:
         _check_verify(given["verify"], kind, (*steps, "verify"))
     source: AppSource = convert(AppSource, given, steps)
     if source.package and source.package.version and source.package.channel:
-        raise Fault(at, "give version or channel, not both")
+        raise FieldError(at, "give version or channel, not both")
     is_registry = remote and (kind == "oci" or remote.url.startswith("oci://"))
     if source.placeholder_secret and (source.secret or not is_registry):
-        raise Fault((*steps, "placeholderSecret"), "placeholderSecret is for a registry source that has no secretRef")
+        message = "placeholderSecret is for a registry source that has no secretRef"
+        raise FieldError((*steps, "placeholderSecret"), message)
     return replace(source, remote=remote)
 
 
 def _check_verify(value: Any, kind: str, steps: Steps) -> None:
     given = settings.mapping(value, steps, _VERIFY_KEYS.get(kind))
     if kind not in _VERIFY_KEYS:
-        raise Fault(steps, f"verify cannot check a source of the kind {kind}")
+        raise FieldError(steps, f"verify cannot check a source of the kind {kind}")
     if not given:
-        raise Fault(steps, f"verify needs {' or '.join(_VERIFY_KEYS[kind])}")
+        raise FieldError(steps, f"verify needs {' or '.join(_VERIFY_KEYS[kind])}")
 
 
 def _read_files_source(value: Any, steps: Steps) -> AppSource:
     source = read_source(value, steps)
     if source.package or source.placeholder_secret:
-        raise Fault(steps, "only an App can take a package, or have a placeholderSecret")
+        raise FieldError(steps, "only an App can take a package, or have a placeholderSecret")
     if source.folder == "":
-        raise Fault(steps, "its path must be a folder of its own")
+        raise FieldError(steps, "its path must be a folder of its own")
     return source
 
 
@@ -195,7 +196,7 @@ def read_catalog_source(value: Any, steps: Steps) -> AppSource:
         helm = dict(settings.mapping(value["helm"], (*steps, "helm"), ("repo", "secretRef", "caFile", "verify")))
         url = settings.text(helm.pop("repo", None), (*steps, "helm", "repo"))
         if url.startswith("oci://"):
-            raise Fault((*steps, "helm", "repo"), "a registry has no index. List its charts in a catalog.yaml")
+            raise FieldError((*steps, "helm", "repo"), "a registry has no index. List its charts in a catalog.yaml")
         value = {key: item for key, item in value.items() if key != "helm"} | helm
         value["http"] = {"url": f"{url.rstrip('/')}/index.yaml"}
     return _read_files_source(value, steps)

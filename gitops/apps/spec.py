@@ -4,29 +4,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
 from msgspec import field
 from msgspec.structs import asdict
 
-from gitops.apps import source_spec
-from gitops.apps.schema import (
-    DnsLabel,
-    Duration,
-    Glob,
-    Internal,
-    Labels,
-    Parsed,
-    RelativePath,
-    Spec,
-    Text,
-    TextOrEmpty,
-    TextOrNull,
-    convert,
-    or_else,
-)
-from gitops.apps.selector import Selector, read_selector
+from gitops.apps import schema, source_spec
+from gitops.apps.schema import Checked, DnsLabel, Duration, Internal, Labels, Spec, Text, TextOrNull, convert, or_else
 from gitops.apps.source_spec import AppSource, DataRef, SecretRef, ValuesRef, read_object_ref
 from gitops.assets.payload import Bucket, Webhook
 from gitops.core.fieldpath import Steps, show
@@ -35,11 +21,40 @@ from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location
 from gitops.render.edits import Edits, read_edits
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 
 PLACEHOLDER = "${cluster."
 # Stands in for a source that cannot be read until its placeholders are filled.
 _UNFILLED_SOURCE = AppSource(remote=Remote("http", ""))
+
+
+class _Requirement(Spec, frozen=True):
+    key: Text
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: Checked[tuple[str, ...], or_else(tuple[Text, ...], [])] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise FieldError((), f"{self.operator} {'takes no' if self.values else 'needs'} values")
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Spec, frozen=True):
+    # A null `matchLabels:` is rejected. It is more likely an unfinished edit than a wish for every cluster.
+    match_labels: Labels = {}
+    match_expressions: tuple[_Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        has_labels = self.match_labels.items() <= labels.items()
+        return has_labels and all(requirement.matches(labels) for requirement in self.match_expressions)
+
+
+def read_selector(value: Any, steps: Steps) -> Selector:
+    selector: Selector = convert(Selector, value, steps)
+    return selector
 
 
 class PostBuild(Spec, frozen=True):
@@ -50,31 +65,31 @@ class PostBuild(Spec, frozen=True):
 
     def __post_init__(self) -> None:
         if not all(ref.is_object for ref in self.substitute_from):
-            raise Fault(("substituteFrom",), "substituteFrom takes secretRef and configMapRef")
+            raise FieldError(("substituteFrom",), "substituteFrom takes secretRef and configMapRef")
 
 
 class _JsonnetVariable(Spec, frozen=True):
     name: Text
-    value: TextOrEmpty = ""
+    value: schema.TextOrEmpty = ""
     code: bool = False
 
 
 class JsonnetOptions(Spec, frozen=True):
     ext_vars: tuple[_JsonnetVariable, ...] = ()
     tlas: tuple[_JsonnetVariable, ...] = ()
-    libs: tuple[RelativePath, ...] = ()
+    libs: tuple[schema.RelativePath, ...] = ()
 
 
 class Directory(Spec, frozen=True):
     recurse: bool = False
     include: Text = ""
     exclude: Text = ""
-    jsonnet: Parsed[JsonnetOptions | None, partial(convert, JsonnetOptions)] = None  # Optional, but never null.
+    jsonnet: Checked[JsonnetOptions | None, partial(convert, JsonnetOptions)] = None  # Optional, but never null.
 
 
 class HelmParameter(Spec, frozen=True):
     name: Text
-    value: TextOrEmpty = ""
+    value: schema.TextOrEmpty = ""
     force_string: bool = False
     literal: bool = False
 
@@ -90,7 +105,7 @@ class HelmOptions(Spec, frozen=True):
 
 
 class ExtraPackages(Spec, frozen=True):
-    config_map_ref: Parsed[DataRef, partial(read_object_ref, "ConfigMap")]
+    config_map_ref: Checked[DataRef, partial(read_object_ref, "ConfigMap")]
     catalog: DnsLabel = ""  # Empty for any.
 
 
@@ -104,8 +119,8 @@ class _BucketSpec(Spec, frozen=True):
 
 
 class _WebhookSpec(Webhook, frozen=True, forbid_unknown_fields=True):
-    url: Parsed[str, _read_url]
-    parameters: Parsed[dict[str, Any], or_else(dict[str, Any], {})] = {}
+    url: Checked[str, _read_url]
+    parameters: Checked[dict[str, Any], or_else(dict[str, Any], {})] = {}
     timeout: Duration = 30
 
 
@@ -133,7 +148,7 @@ class Cluster(_Declaration, frozen=True):
 class Deployable(_Declaration, frozen=True):
     """An App, a Catalog or an Asset: each is placed on clusters, and reconciled there as an instance."""
 
-    source: Parsed[AppSource, source_spec.read_source] = _UNFILLED_SOURCE
+    source: Checked[AppSource, source_spec.read_source] = _UNFILLED_SOURCE
     interval: Duration = 300
     depends_on: tuple[Text, ...] = ()
     suspend: bool = False
@@ -158,13 +173,13 @@ class App(Deployable, frozen=True):
     values: dict[str, Any] = {}
     values_from: tuple[ValuesRef, ...] = ()
     substitute: bool = False
-    clusters: Parsed[Selector | None, read_selector] = None
+    clusters: Checked[Selector | None, read_selector] = None
     channel: Text = ""
-    rollout: Parsed[tuple[Selector, ...], _read_rollout] = ()
-    extra_packages_from: Parsed[ExtraPackages | None, _read_extra_packages] = None
-    kustomize: Parsed[Edits | None, read_edits] = None
+    rollout: Checked[tuple[Selector, ...], _read_rollout] = ()
+    extra_packages_from: Checked[ExtraPackages | None, _read_extra_packages] = None
+    kustomize: Checked[Edits | None, read_edits] = None
     post_build: PostBuild | None = None
-    post_renderers: tuple[Parsed[Edits, read_edits], ...] = ()
+    post_renderers: tuple[Checked[Edits, read_edits], ...] = ()
     directory: Directory | None = None
     common_metadata: dict[Literal["labels", "annotations"], Labels] = {}
     omit: tuple[Text, ...] = ()
@@ -181,16 +196,16 @@ class App(Deployable, frozen=True):
 
 
 class Catalog(Deployable, frozen=True):
-    source: Parsed[AppSource, source_spec.read_catalog_source]
+    source: Checked[AppSource, source_spec.read_catalog_source]
     publish_to: Selector | None = None
     depends_on: Internal[tuple[str, ...]] = ()
     suspend: Internal[bool] = False
 
 
 class Asset(Deployable, frozen=True):
-    source: Parsed[AppSource, source_spec.read_asset_source] = _UNFILLED_SOURCE
-    bucket: Parsed[Bucket, _read_bucket] = Bucket("")
-    include: tuple[Glob, ...] = ()
+    source: Checked[AppSource, source_spec.read_asset_source] = _UNFILLED_SOURCE
+    bucket: Checked[Bucket, _read_bucket] = Bucket("")
+    include: tuple[schema.Glob, ...] = ()
     webhooks: tuple[_WebhookSpec, ...] = ()
 
 
@@ -218,17 +233,17 @@ def _read_bucket(value: Any, steps: Steps) -> Bucket:
     bucket = Bucket(**asdict(convert(_BucketSpec, value, steps)))
     prefix = bucket.prefix.strip("/")
     if not re.fullmatch(r"[\w.-]{1,255}", bucket.name, re.ASCII):
-        raise Fault((*steps, "name"), f"{bucket.name} is not the name of a bucket")
+        raise FieldError((*steps, "name"), f"{bucket.name} is not the name of a bucket")
     if prefix and not {"", ".", ".."}.isdisjoint(prefix.split("/")):
-        raise Fault((*steps, "prefix"), "a prefix may hold no //, . or ..")
+        raise FieldError((*steps, "prefix"), "a prefix may hold no //, . or ..")
     if bucket.endpoint and "@" in _read_url(bucket.endpoint, (*steps, "endpoint")):
-        raise Fault((*steps, "endpoint"), "an endpoint holds no credentials. Name a Secret in secretRef")
+        raise FieldError((*steps, "endpoint"), "an endpoint holds no credentials. Name a Secret in secretRef")
     if not re.fullmatch(r"([^/]+/)?[^/]+|", bucket.secret_ref):
-        raise Fault((*steps, "secretRef"), "secretRef must be NAMESPACE/NAME")
+        raise FieldError((*steps, "secretRef"), "secretRef must be NAMESPACE/NAME")
     return replace(bucket, endpoint=bucket.endpoint.rstrip("/"), prefix=prefix and f"{prefix}/")
 
 
 def _read_url(value: Any, steps: Steps) -> str:
     if not re.fullmatch(r"https?://[^\s/]+\S*", settings.text(value, steps)):
-        raise Fault(steps, f"{show(steps)} must be an http or https URL")
+        raise FieldError(steps, f"{show(steps)} must be an http or https URL")
     return str(value)

@@ -14,7 +14,7 @@ from gitops.core.wording import suggestion
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document, Location, dig
 from gitops.sources import settings
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 
 D = TypeVar("D", bound=Deployable)
 
@@ -30,28 +30,28 @@ def read_declared(document: Document, may_be_unfilled: bool = True) -> Declared 
     kind = manifest["kind"]
     try:
         if kind not in _KINDS:
-            raise Fault(("kind",), f"{OUR_API_VERSION} has no kind {kind}.{suggestion(kind, _KINDS)}")
+            raise FieldError(("kind",), f"{OUR_API_VERSION} has no kind {kind}.{suggestion(kind, _KINDS)}")
         settings.mapping(manifest, (), ("apiVersion", "kind", "metadata", "spec"))
         name = settings.label(manifest["metadata"]["name"], ("metadata", "name"))
         keys = keys_of(_KINDS[kind]).keys()
         spec = {key: None for key in _REQUIRED if key in keys} | settings.mapping(manifest.get("spec", {}), ("spec",))
         if "placeholderSecret" in spec and isinstance(source := spec.get("source"), dict):
             spec["source"] = {**source, "placeholderSecret": spec.pop("placeholderSecret")}
-        values, faults = convert_keys(_KINDS[kind], spec, ("spec",), _NOT_NULL)
+        values, errors = convert_keys(_KINDS[kind], spec, ("spec",), _NOT_NULL)
         if kind == "Cluster":
             values["labels"] = convert(Labels, manifest["metadata"].get("labels", {}), ("metadata", "labels"))
             if values.get("is_home") and values.keys() & {"context", "secret"}:
-                raise Fault(("spec", "home"), "the home cluster takes no context and no secretRef")
+                raise FieldError(("spec", "home"), "the home cluster takes no context and no secretRef")
         elif kind != "Catalog" and may_be_unfilled:
             # These keys are checked once they are filled.
             fillable = keys - _NEVER_FILLED
             values["unfilled"] = {key: item for key, item in spec.items() if key in fillable and _has_placeholder(item)}
-            faults = [fault for fault in faults if fault.steps[1] not in values["unfilled"]]
+            errors = [error for error in errors if error.steps[1] not in values["unfilled"]]
         if kind == "Asset":
             values["recheck"] = values.get("interval", 0)
-    except Fault as fault:
-        return _problems([fault], kind if kind in _KINDS else "App", location)
-    return _problems(faults, kind, location) or _KINDS[kind](name, location, **values)
+    except FieldError as error:
+        return _problems([error], kind if kind in _KINDS else "App", location)
+    return _problems(errors, kind, location) or _KINDS[kind](name, location, **values)
 
 
 def fill_placeholders(spec: D, cluster: Cluster | None) -> tuple[D, list[Problem]]:
@@ -64,8 +64,8 @@ def fill_placeholders(spec: D, cluster: Cluster | None) -> tuple[D, list[Problem
             filled[key] = interpolator.fill(value, keeps_type=key not in _FILLED_AS_TEXT)
         except SourceError as error:
             return spec, [Problem("UndefinedValue", str(error), spec.location, None, ("spec", key))]
-    values, faults = convert_keys(type(spec), filled, ("spec",), _NOT_NULL)
-    return spec if faults else replace(spec, **values), _problems(faults, type(spec).__name__, spec.location)
+    values, errors = convert_keys(type(spec), filled, ("spec",), _NOT_NULL)
+    return spec if errors else replace(spec, **values), _problems(errors, type(spec).__name__, spec.location)
 
 
 def _cluster_value(cluster: Cluster | None, name: str) -> Any:
@@ -81,8 +81,8 @@ def _cluster_value(cluster: Cluster | None, name: str) -> Any:
     return value
 
 
-def _problems(faults: list[Fault], kind: str, location: Location) -> list[Problem]:
-    return [Problem(f"Invalid{kind}", str(fault), location, None, fault.steps) for fault in faults]
+def _problems(errors: list[FieldError], kind: str, location: Location) -> list[Problem]:
+    return [Problem(f"Invalid{kind}", str(error), location, None, error.steps) for error in errors]
 
 
 def _has_placeholder(value: Any) -> bool:

@@ -12,12 +12,13 @@ from typing import Any
 from msgspec import Struct
 
 from gitops.apps.source_spec import DataRef
-from gitops.apps.value_paths import is_quoted, parse_set_value, set_as_helm, set_value
+from gitops.apps.spec import HelmParameter
 from gitops.core import marks
 from gitops.core.fieldpath import leaves
 from gitops.core.wording import suggestion
 from gitops.errors import Cause, Problem, SourceError, UnavailableError
 from gitops.model import Document, Manifest, ObjectId, dig, encode
+from gitops.render.release import Parameter
 from gitops.render.sealed import Opened, open_file, stand_in
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_manifests
@@ -25,6 +26,10 @@ from gitops.sources.parse import parse
 from gitops.sources.tree import Entry, Tree, follow
 
 _VALUES_KEY = "values.yaml"
+# The syntax of `helm --set a.b[0].c=1`.
+_STEP = re.compile(r"\[(\d{1,4})\]|\.?((?:\\.|[^.\[\\])+)")
+_ASSIGNMENT = re.compile(r"((?:\\.|[^=,\\])+)=(?:\{((?:\\.|[^}\\])*)\}|((?:\\.|[^,\\])*)),?", re.DOTALL)
+_ITEM = re.compile(r"((?:\\.|[^,\\])*),", re.DOTALL)
 
 # Returns the live object, or None if it does not exist. There is no reader if there is no cluster.
 LiveReader = Callable[[ObjectId], Manifest | None] | None
@@ -94,7 +99,7 @@ class Lookup(Struct):
             raise SourceError(f"{ref.kind} {ref.name} has no key {ref.key}.{suggestion(ref.key, data)}")
         if (text := data.get(ref.key or _VALUES_KEY)) is not None and ref.target_path:
             values, decoded = dict[str, Any](), text.decode(errors="replace")
-            set_value(values, ref.target_path, decoded if ref.is_literal else parse_set_value(decoded))
+            _set_value(values, ref.target_path, decoded if ref.is_literal else parse_set_value(decoded))
         elif text:
             try:
                 values = parse_values(text, f"{ref.kind} {ref.name}")
@@ -124,10 +129,10 @@ class Lookup(Struct):
             results = [merge_values(pair) for pair in zip(results, inlines, strict=True)]
             for result, value in zip(results, (text, stand_in(text) if is_secret else text), strict=True):
                 if ref.is_literal:
-                    set_value(result, ref.target_path, value)
+                    _set_value(result, ref.target_path, value)
                 else:
-                    bare = value.strip("'\"") if is_quoted(value) else value
-                    set_as_helm(result, f"{ref.target_path}={bare}", is_quoted(value))
+                    bare = value.strip("'\"") if _is_quoted(value) else value
+                    _set_as_helm(result, f"{ref.target_path}={bare}", _is_quoted(value))
         return with_stand_ins(*(merge_values(pair) for pair in zip(results, inlines, strict=True)))
 
     def has(self, ref: DataRef, namespace: str) -> bool:
@@ -227,6 +232,76 @@ def merge_values(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
             is_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
             result[key] = merge_values([result[key], value]) if is_nested else value
     return result
+
+
+def parse_set_value(text: str) -> Any:
+    """A quoted string, a list such as `{a,b}`, an integer, a boolean, null, or else the text itself."""
+    if _is_quoted(text):
+        return text.strip("'\"")
+    if text.startswith("{") and text.endswith("}"):
+        return [parse_set_value(item) for item in text[1:-1].split(",") if item]
+    return _scalar(text)
+
+
+def _is_quoted(text: str) -> bool:
+    return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+
+
+def _set_value(values: dict[str, Any], path: str, value: Any) -> None:
+    steps: list[Any] = [int(index) if index else _unescaped(key) for index, key in _STEP.findall(path)]
+    if not steps or _STEP.sub("", path) or isinstance(steps[0], int):
+        raise SourceError(f"{path} is not a path such as a.b[0].c")
+    _set(values, steps, value)
+
+
+def _set_as_helm(values: dict[str, Any], line: str, as_strings: bool = False) -> None:
+    """`line` is an argument of `--set`, or of `--set-string`: an unescaped comma starts another assignment."""
+    if _ASSIGNMENT.sub("", line):
+        raise SourceError(f"the value for {line.partition('=')[0]} has a comma, which Helm takes for the next key")
+
+    def read(text: str) -> Any:
+        return _unescaped(text) if as_strings else _scalar(_unescaped(text))
+
+    for assignment in _ASSIGNMENT.finditer(line):
+        path, items, text = assignment.groups()
+        _set_value(values, path, read(text) if items is None else list(map(read, _ITEM.findall(f"{items},"))))
+
+
+def helm_parameter(real: HelmParameter, masked: HelmParameter) -> Parameter:
+    """`masked` is the same parameter with a stand-in, if its value is secret."""
+    data, stand_in = _argument(real), _argument(masked)
+    value = Opened.plain(data) if data == stand_in else Opened(data, stand_in, frozenset([real.value]))
+    return Parameter("set-file" if real.literal else "set-string" if real.force_string else "set", real.name, value)
+
+
+def _argument(parameter: HelmParameter) -> bytes:
+    """Escapes commas, which would start another parameter, except in a list such as `{a,b}`."""
+    text = parameter.value
+    is_verbatim = parameter.literal or (text.startswith("{") and text.endswith("}"))
+    return (text if is_verbatim else re.sub(r"(?<!\\),", r"\\,", text)).encode(errors="replace")
+
+
+def _scalar(text: str) -> Any:
+    words = {"true": True, "false": False, "null": None}
+    return int(text) if re.fullmatch(r"0|-?[1-9]\d{0,17}", text) else words.get(text.lower(), text)
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\(.)", r"\1", text, flags=re.DOTALL)
+
+
+def _set(holder: Any, steps: list[Any], value: Any) -> Any:
+    """Changes `holder` in place, unless it has the wrong type."""
+    if not steps:
+        return value
+    if isinstance(step := steps[0], str):
+        holder = holder if isinstance(holder, dict) else {}
+        holder[step] = _set(holder.get(step), steps[1:], value)
+    else:
+        holder = holder if isinstance(holder, list) else []
+        holder += [None] * (step + 1 - len(holder))
+        holder[step] = _set(holder[step], steps[1:], value)
+    return holder
 
 
 mapping_in = parse_values  # FORWARD

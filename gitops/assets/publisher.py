@@ -109,7 +109,7 @@ class Publisher(Struct, dict=True):
                 raise ObjectError(message, "OwnedByOtherProject")
 
     def _other_owner(self, payload: Payload, key: str, tag: str | None) -> str | None:
-        """Another Asset that uploaded the key and still wants it. Only the tag shows if two endpoints are one."""
+        """Another Asset that uploaded the key and still wants it, perhaps under another name for the same server."""
         for name, other in self.payloads.items():
             if name == payload.name or name not in self.publications or other.bucket.name != payload.bucket.name:
                 continue

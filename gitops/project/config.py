@@ -13,7 +13,7 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from gitops.apps import schema
-from gitops.apps.schema import DnsLabel, Glob, Labels, Parsed, RelativePath, Spec, Text
+from gitops.apps.schema import Checked, DnsLabel, Glob, Labels, RelativePath, Spec, Text
 from gitops.core import fieldpath
 from gitops.core.fieldpath import Steps
 from gitops.core.structs import replace
@@ -26,7 +26,7 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.mirrors import read_mirrors
 from gitops.sources.parse import parse
 from gitops.sources.scan import CONFIG_NAMES
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 from gitops.sources.source import Source, at_commit
 from gitops.sources.tree import Entry, follow, relative
 
@@ -42,7 +42,7 @@ class Receiver(Spec, frozen=True):
     def __post_init__(self) -> None:
         # A variable must be the whole URL. Otherwise a commit could send any variable to a server of its choice.
         if not self.variable and (not re.match(r"https?://", self.address) or "${" in self.address):
-            raise Fault(("url",), "url must be an http or https URL, or ${NAME} for one from the environment")
+            raise FieldError(("url",), "url must be an http or https URL, or ${NAME} for one from the environment")
 
     @property
     def variable(self) -> str:
@@ -84,8 +84,8 @@ class ArgoSettings(Spec, frozen=True):
 
 
 class _IgnoreSpec(IgnoreRule, frozen=True, forbid_unknown_fields=True):
-    id: Parsed[str, _read_id_glob]
-    paths: tuple[Parsed[fieldpath.Pattern, _read_field_path], ...]
+    id: Checked[str, _read_id_glob]
+    paths: tuple[Checked[fieldpath.Pattern, _read_field_path], ...]
 
 
 class Config(Spec, frozen=True):
@@ -96,11 +96,11 @@ class Config(Spec, frozen=True):
     namespace: DnsLabel | None = None
     record_namespace: DnsLabel | None = None
     exclude: tuple[Glob, ...] = ()
-    allow_delete: tuple[Parsed[str, _read_id_glob], ...] = ()
+    allow_delete: tuple[Checked[str, _read_id_glob], ...] = ()
     ignore: tuple[_IgnoreSpec, ...] = ()
     notify: tuple[Receiver, ...] = ()
-    mirrors: Parsed[dict[str, str], read_mirrors] = {}
-    entry_points: Parsed[tuple[EntryPoint, ...], _read_entry_points] = ()
+    mirrors: Checked[dict[str, str], read_mirrors] = {}
+    entry_points: Checked[tuple[EntryPoint, ...], _read_entry_points] = ()
     argocd: ArgoSettings = field(default_factory=ArgoSettings)
 
     @property
@@ -154,21 +154,21 @@ def last_good_config(source: Source, build: BuildContext) -> Config:
 
 def parse_config(name: str, data: bytes) -> Config:
     documents, errors = parse(data, every_line=True)
-    faults = [(error.line, str(error)) for error in errors]
+    mistakes = [(error.line, str(error)) for error in errors]
     documents = [parsed for parsed in documents if parsed.value is not None]
-    faults += [(parsed.line, "the file may hold only one document") for parsed in documents[1:]]
+    mistakes += [(parsed.line, "the file may hold only one document") for parsed in documents[1:]]
     values: dict[str, Any] = {}
     for parsed in documents[:1]:
-        faults += [*parsed.faults, *((line, f"the key {key} is given twice") for line, key in parsed.duplicates)]
+        mistakes += [*parsed.faults, *((line, f"the key {key} is given twice") for line, key in parsed.duplicates)]
         if not isinstance(parsed.value, dict):
-            faults.append((parsed.line, "the file must be a mapping, such as project: shop"))
+            mistakes.append((parsed.line, "the file must be a mapping, such as project: shop"))
             continue
         values, wrong_keys = schema.convert_keys(Config, parsed.value, ())
-        faults += [(schema.line_of(fault, parsed.lines, parsed.line), str(fault)) for fault in wrong_keys]
+        mistakes += [(schema.line_of(error, parsed.lines, parsed.line), str(error)) for error in wrong_keys]
         if "context" in values and "state" in values:
-            faults.append((parsed.lines.get(("state",), parsed.line), "give context or state, not both"))
-    if faults:
-        raise InputError(Problem("InvalidConfig", message, Location(name, line)) for line, message in faults)
+            mistakes.append((parsed.lines.get(("state",), parsed.line), "give context or state, not both"))
+    if mistakes:
+        raise InputError(Problem("InvalidConfig", message, Location(name, line)) for line, message in mistakes)
     return Config(**values)
 
 
@@ -189,9 +189,9 @@ def _read_field_path(value: Any, steps: Steps) -> fieldpath.Pattern:
     try:
         path = fieldpath.parse(settings.text(value, steps))
     except ValueError as error:
-        raise Fault(steps, str(error)) from None
+        raise FieldError(steps, str(error)) from None
     if str(path[0]).startswith("/"):
-        raise Fault(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
+        raise FieldError(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
     return ("data", *path[1:]) if path[0] == "stringData" else path
 
 
@@ -204,7 +204,7 @@ def _read_id_glob(value: Any, steps: Steps) -> str:
         builtin = [ObjectId(group, name, "", rest).local for group, name in known if name.lower() == kind.lower()]
         if kind[0].islower() or (builtin and glob not in builtin):
             example = builtin[0] if builtin else "Deployment.apps/shop/web"
-            raise Fault(steps, f"{glob} matches no object. Write its ID as diff shows it, such as {example}")
+            raise FieldError(steps, f"{glob} matches no object. Write its ID as diff shows it, such as {example}")
     return glob
 
 
@@ -212,5 +212,5 @@ def _read_entry_points(value: Any, steps: Steps) -> Any:
     entries = schema.convert(tuple[EntryPoint, ...], value, steps)
     for index, entry in enumerate(entries):
         if any(other.name == entry.name for other in entries[:index]):
-            raise Fault((*steps, index), f"two entry points have the name {entry.name}")
+            raise FieldError((*steps, index), f"two entry points have the name {entry.name}")
     return entries
