@@ -74,9 +74,6 @@ class ArgoCluster(Spec, frozen=True):
     labels: Labels = {}
     annotations: Labels = {}
 
-    def __getitem__(self, index: slice) -> Any:  # FORWARD
-        return (self.name, self.server)[index]  # FORWARD
-
 
 class ArgoSettings(Spec, frozen=True):
     clusters: tuple[ArgoCluster, ...] = ()
