@@ -97,7 +97,7 @@ class NodeBuilder(Struct, frozen=True):
             node.missing = [named.id("") for named in absent if not named.is_optional]
             # Even an optional object may exist in the cluster, so unknown variables are kept.
             present = tuple(named for named in app.post_build.substitute_from if named not in absent)
-            app = replace(app, post_build=app.post_build._replace(substitute_from=present, keeps_unknown=True))
+            app = replace(app, post_build=replace(app.post_build, substitute_from=present, keeps_unknown=True))
         artifact, node.app = node.translation.artifact, app
         values = {context.repository.path_of(named.name): named for named in app.values_from if named.kind == "file"}
         for path, named in values.items():

@@ -70,8 +70,8 @@ class Root(Struct, frozen=True):
 
 def configured_roots(index: Index) -> Iterator[Root]:
     path_of = index.repository.path_of
-    for name, path, values in index.project.config.entry_points:
-        yield Root(RootKind.CONFIGURED, name, path_of(path), tuple(map(path_of, values)))
+    for entry in index.project.config.entry_points:
+        yield Root(RootKind.CONFIGURED, entry.name, path_of(entry.path), tuple(map(path_of, entry.values)))
 
 
 def cluster_roots(index: Index) -> list[Root]:

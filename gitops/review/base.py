@@ -109,10 +109,10 @@ def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:
 
 def _unavailable_apps(comparison: Comparison, changed: ChangedFiles) -> Iterator[Unrendered]:
     head = comparison.expansions[1]
-    for app in head.parts:
+    for app in head.apps:
         for problem in app.contents.problems:
             if app.placement and app.key not in comparison.unchecked and problem.reason in UNAVAILABLE:
-                declared_in = posixpath.join(head.lookup.root, app.placement.thing.location.file)
+                declared_in = posixpath.join(head.lookup.root, app.placement.spec.location.file)
                 files = frozenset(path for path in (*app.files, declared_in) if path in changed)
                 yield Unrendered(problem, True, problem.location, files)
 

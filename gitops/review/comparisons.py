@@ -130,7 +130,7 @@ class _Splitter:
             return build.name not in failed and ("" if build.kind == "sealed" else build.name) in group
 
         old, new = self._expand(HOME_IDENTITY, chooses)
-        for build, output in (*old.units.items(), *new.units.items()):
+        for build, output in (*old.apps[0].outputs.items(), *new.apps[0].outputs.items()):
             is_untouched = build.name not in self.affected and build.kind != "sealed"
             for problem in output.problems:
                 if is_untouched or problem.reason in UNAVAILABLE:
@@ -160,7 +160,7 @@ class _Splitter:
             old = self.base.expansion(builtin_kinds(), None, chooses, old_ref, old_home)
         else:
             old = replace(expansion_of([], self.head), is_empty=True)
-        trust(self.head, [remote for app in old.parts for remote in app.fetched])
+        trust(self.head, [remote for app in old.apps for remote in app.fetched])
         return old, self.head.expansion(builtin_kinds(), None, chooses, new_ref, new_home)
 
     def _compare(self, name: str, identity: str, old: Expansion, new: Expansion) -> Comparison:
@@ -169,8 +169,8 @@ class _Splitter:
         desired, problems = desired_of(old, builtin_kinds(), origin, cluster_ref=old_ref)
         problems = [problem for problem in problems if problem.reason != "NotExpanded"]
         comparison = Comparison(name, (old, new), self.head.namespace, desired, problems, cluster_ref=new_ref)
-        new_apps = {app.key: app for app in new.parts[1:]}
-        for before in old.parts[1:]:
+        new_apps = {app.key: app for app in new.apps[1:]}
+        for before in old.apps[1:]:
             after = new_apps.get(before.key)
             problems = after.contents.problems if after else []
             if not (after and problems and all(problem.reason in UNAVAILABLE for problem in problems)):
@@ -197,8 +197,8 @@ def _find_move(by_group: Mapping[_Group, Comparison]) -> tuple[_Group, _Group] |
 
 def _is_same_app(before: RenderedApp, after: RenderedApp, old: Expansion, new: Expansion) -> bool:
     assert before.placement is not None and after.placement is not None
-    has_same_catalog = not after.placement.thing.source.package or old.layout.catalogs == new.layout.catalogs
-    return before.placement.thing == after.placement.thing and has_same_catalog
+    has_same_catalog = not after.placement.spec.source.package or old.layout.catalogs == new.layout.catalogs
+    return before.placement.spec == after.placement.spec and has_same_catalog
 
 
 def _digests(project: Project) -> dict[str, str]:

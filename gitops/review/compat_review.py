@@ -148,7 +148,7 @@ def _add_findings(review: CompatReview, diff: TreeDiff) -> None:
     for node in diff.entry.nodes:
         read = review.read if diff.is_selected(node.key) else review.read_elsewhere
         read.update(node.files, node.context.assumed)
-        skipped = node.rendered.skipped if node.rendered else ()
+        skipped = node.rendered.skipped_files if node.rendered else ()
         review.inputs |= node.files.difference(map(node.context.repository.path_of, skipped))
 
 

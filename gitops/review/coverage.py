@@ -102,7 +102,7 @@ class Coverage(Struct, frozen=True, dict=True):
 
     @cached_property
     def _apps(self) -> list[RenderedApp]:
-        return [app for comparison in self.comparisons for side in comparison.expansions for app in side.parts]
+        return [app for comparison in self.comparisons for side in comparison.expansions for app in side.apps]
 
     @cached_property
     def _values_files(self) -> set[str]:
@@ -128,7 +128,7 @@ class Coverage(Struct, frozen=True, dict=True):
         scans = [project.scan for project in self.projects]
         skipped = {scan.files[name] for scan in scans for name in scan.skipped if name in scan.files}
         with_manifests = {scan.files.get(document.location.file) for scan in scans for document in scan.documents}
-        of_apps = {path for app in self._apps if app.placement and not app.skipped for path in app.files}
+        of_apps = {path for app in self._apps if app.placement and not app.skipped_files for path in app.files}
         return skipped.difference(with_manifests, of_apps, self._values_files, self._build_inputs, self.compat.inputs)
 
     @cached_property

@@ -134,7 +134,7 @@ class TreeDiff:
         for group in cluster_groups([self.old, self.new], self.left_out()):
             if affected := {InstanceKey(key.app) for key in group.keys if self.is_affected(key)}:
                 old, new = expansion_of(group.apps[0], base), expansion_of(group.apps[1], head)
-                for app in new.parts:
+                for app in new.apps:
                     warnings = app.contents.warnings if app.key in affected else ()
                     app.contents.warnings = [notice for notice in warnings if notice.reason != "UndefinedVariable"]
                 desired = desired_of(old, builtin_kinds(), Origin("", base.namespace))[0]

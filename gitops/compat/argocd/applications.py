@@ -18,6 +18,7 @@ from gitops.compat.objects import FINALIZER, NotExpandedError, as_text, compact,
 from gitops.compat.paths import clean_path, file_at, is_glob, matches_glob
 from gitops.compat.pruning import Pruning, Tool
 from gitops.core.fieldpath import leaves
+from gitops.core.structs import replace
 from gitops.errors import Cause
 from gitops.model import SECRET, Manifest, ObjectId, dig, mappings
 from gitops.project.config import ArgoCluster
@@ -65,7 +66,7 @@ def known_clusters(context: NodeContext) -> list[ArgoCluster]:
     secrets = context.find_all(SECRET, with_label=_SECRET_TYPE).values()
     clusters = [_cluster_in(secret) for secret in secrets if is_cluster_secret(secret)]
     for cluster in context.index.project.config.argocd.clusters:
-        clusters.append(cluster._replace(labels={_SECRET_TYPE: "cluster", **cluster.labels}))
+        clusters.append(replace(cluster, labels={_SECRET_TYPE: "cluster", **cluster.labels}))
     return list({cluster.name: cluster for cluster in clusters}.values())
 
 
