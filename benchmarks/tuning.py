@@ -11,7 +11,7 @@ _SAMPLES = 7
 _WITHOUT = {
     "the garbage collector's settings": "import gc; gc.set_threshold = gc.disable = lambda *_: None",
     "the exit without cleanup": "cli._exit_quickly = lambda _: None",
-    "the write pool": "from gitops.targets.cluster import client; client.write_pool_beside = lambda *_: None",
+    "the write pool": "from gitops.targets.cluster import client; client.open_write_pool = lambda *_: None",
 }
 
 

@@ -116,5 +116,9 @@ class StorageError(TargetError):
 class LockedError(TargetError):
     reason = "Locked"
 
+    def __init__(self, summary: str, advice: str = "") -> None:
+        super().__init__(f"{summary} {advice}".strip())
+        self.summary = summary
+
 
 UNAVAILABLE = frozenset({UnavailableError.reason, FetchError.reason, NoKeyError.reason, "NotExpanded"})

@@ -30,7 +30,7 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.parse import parse
 from gitops.sources.remote.address import Remote
-from gitops.sources.remote.git_trees import is_local
+from gitops.sources.remote.git import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.versions import newest
 from gitops.sources.settings import FieldError
@@ -135,7 +135,7 @@ def open_catalog(catalog: Catalog, namespace: str, lookup: Lookup, build: BuildC
     if not (names := list(entries) if url else [name for name in _INDEX_FILES if name in entries]):
         raise SourceError("its source must be a folder that holds catalog.yaml or index.yaml")
     path, shown = follow(tree, posixpath.join(folder, names[0]))[0], posixpath.join(catalog.source.path, names[0])
-    build.note(tree, [path])
+    build.record_reads(tree, [path])
     digest = tree.digest(path) or blob_digest(tree.read(path))
     offers = build.memo.get(("listing", shown, url, digest), lambda: _read_index(shown, tree.read(path), url))
     return OpenCatalog(catalog, files, login, offers)
@@ -212,10 +212,10 @@ def _unpacked(files: SourceTree) -> SourceTree:
     path, entry = follow(files.tree, files.start)
     if entry is not Entry.FILE or not path.endswith((".tgz", ".tar.gz")):
         return files
-    from gitops.sources.remote.packs import packed
+    from gitops.sources.remote.packs import build_pack
 
     digest = blob_digest(data := files.tree.read(path))
-    return SourceTree(packed(digest, lambda packer: packer.unpack(io.BytesIO(data))), "", "", digest)
+    return SourceTree(build_pack(digest, lambda packer: packer.unpack(io.BytesIO(data))), "", "", digest)
 
 
 def _digest_of(files: SourceTree) -> str:

@@ -14,6 +14,7 @@ from gitops.apps.schema import DnsLabel, Internal, convert
 from gitops.apps.source_spec import AppSource, PackageRef
 from gitops.apps.spec import App, Catalog, ExtraPackages
 from gitops.core.fieldpath import Steps
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import InstanceKey, Notice, dig
@@ -64,7 +65,7 @@ def _render_extras(
     for package in packages:
         if package.name in taken:
             message = f"it asks for {package.name}, which is there already"
-            listing.contents.warnings.append(Notice("ExtraIgnored", message, id))
+            listing.contents.warnings.append(Notice(WarningReason.EXTRA_IGNORED, message, id))
             continue
         taken.add(package.name)
         catalog = extras.catalog or _catalog_offering(package.name, spec, listing, reader)
@@ -107,6 +108,3 @@ def _catalog_offering(package: str, group: App, listing: RenderedApp, reader: Ap
         except SourceError:
             return name  # It may have the package, which must not come from another Catalog in the meantime.
     return names[-1] if names else "at all"
-
-
-parts_on = render_apps_on  # FORWARD

@@ -13,10 +13,9 @@ from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours
 from gitops.apps.spec_parser import read_declared
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
-from gitops.render.inputs import BuildRoots
-from gitops.render.release import Release
+from gitops.render.inputs import BuildRoots, Release
 from gitops.sources.build_context import BuildContext
-from gitops.sources.scan import BuildRoot, Scan, pinpoint, scan
+from gitops.sources.scan import BuildRoot, Scan, locate_fields, scan
 from gitops.sources.tree import Tree, follow, is_within
 
 T = TypeVar("T")
@@ -139,23 +138,23 @@ class _SpecFinder(Struct):
         try:
             if follow(self.tree, start)[1] is not None:
                 found = scan(self.tree, self.root, start, self.exclude)
-                self.read(found, BuildRoots(self.tree, found.units))
+                self.read(found, BuildRoots(self.tree, found.roots))
         except SourceError:
             return  # The App that names the folder fails with the same error.
 
     def _render(self, folder: str) -> None:
         if folder in self.unrendered:
-            from gitops.render.build_root import render_unit
+            from gitops.render.build_root import render_root
 
             root, found = self.unrendered.pop(folder)
-            output = render_unit(self.tree, root, Release(), self.build)
+            output = render_root(self.tree, root, Release(), self.build)
             self.broken += [(root.name, None)] if output.problems else []
             for document in filter(is_ours, output.documents):
                 self._declare(document, root.name, found)
 
     def _declare(self, document: Document, file: str, found: Scan) -> None:
         if isinstance(result := read_declared(document), list):
-            self.broken += [(file, problem) for problem in pinpoint(self.tree, found, result)]
+            self.broken += [(file, problem) for problem in locate_fields(self.tree, found, result)]
         else:
             self.found.append(_DeclaredIn(result, file))
 

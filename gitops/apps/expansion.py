@@ -16,10 +16,9 @@ from gitops.apps.values import Lookup
 from gitops.core.structs import replace
 from gitops.model import Document, InstanceKey, ObjectId, Resource
 from gitops.reconcile.instance import InstanceState, RenderMetadata
-from gitops.render.inputs import BuildRoots, joined
-from gitops.render.release import Release
+from gitops.render.inputs import BuildRoots, Release
 from gitops.sources.build_context import BuildContext, Omission
-from gitops.sources.manifests import FileContents
+from gitops.sources.manifests import FileContents, merge_contents
 from gitops.sources.scan import BuildRoot, Scan
 
 # Decides whether to render a build root. With None, it decides for the plain files and the Apps.
@@ -55,14 +54,6 @@ class RenderedApp(RenderMetadata):
             return "suspended"
         return "failed" if self.contents.problems else "rendered"
 
-    @property  # FORWARD
-    def skipped(self) -> frozenset[str]:  # FORWARD
-        return self.skipped_files  # FORWARD
-
-    @property  # FORWARD
-    def units(self) -> dict[BuildRoot, FileContents]:  # FORWARD
-        return self.outputs  # FORWARD
-
 
 def is_extra(lineage: Sequence[str]) -> bool:
     """Whether an instance comes from `extraPackagesFrom`, and so not from Git."""
@@ -83,20 +74,12 @@ class Expansion(Struct, frozen=True):
         """The Secrets and ConfigMaps that were read, or looked for."""
         return frozenset(self.lookup.asked.copy())
 
-    @property  # FORWARD
-    def parts(self) -> list[RenderedApp]:  # FORWARD
-        return self.apps  # FORWARD
-
-    @property  # FORWARD
-    def units(self) -> dict[BuildRoot, FileContents]:  # FORWARD
-        return self.apps[0].outputs  # FORWARD
-
 
 class OwnFiles(Struct, frozen=True):
     """The files that no App, Catalog or Asset claims."""
 
     plain: Scan
-    units: list[BuildRoot]
+    roots: list[BuildRoot]
     may_declare: bool = True  # They may hold `gitops/v1` objects.
 
 
@@ -104,7 +87,7 @@ def own_files(
     roots: BuildRoots, found: Scan, layout: Layout, taken: Collection[str], left_out: Collection[str]
 ) -> OwnFiles:
     declarations = layout.declarations
-    if not declarations.owned and not found.units and not taken and not left_out:
+    if not declarations.owned and not found.roots and not taken and not left_out:
         return OwnFiles(found, [], may_declare=bool(declarations.incomplete))
     refs = (ref for app in declarations.of_kind(App) for ref in app.values_from)
     values_files = Claims((ref.name, None) for ref in refs if ref.kind == "file")
@@ -124,17 +107,19 @@ def render_own_files(
     plain = own.plain if chooses(None) else Scan()
     result = RenderedApp(None, release.namespace, skipped_files=frozenset(plain.skipped))
     build, outputs = replace(shared, fetched=result.fetched, files=result.files), result.outputs
-    for root in filter(chooses, own.units):
-        from gitops.render.build_root import render_unit
+    for root in filter(chooses, own.roots):
+        from gitops.render.build_root import render_root
 
         name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(root.folder) or top).lower())[:53].strip("-")
-        outputs[root] = render_unit(roots.tree, root, replace(release, name=release.name or name or "release"), build)
+        outputs[root] = render_root(roots.tree, root, replace(release, name=release.name or name or "release"), build)
     overlays = (output for root, output in outputs.items() if root.kind == "kustomization")
-    contents = joined([FileContents(plain.documents, plain.problems, plain.warnings), *overlays])
+    contents = merge_contents([FileContents(plain.documents, plain.problems, plain.warnings), *overlays])
     if own.may_declare:
         contents.documents = [document for document in contents.documents if not is_ours(document)]
-    result.contents = joined([contents, *(output for root, output in outputs.items() if root.kind != "kustomization")])
-    result.absorbed = roots.absorbed(found.files, outputs) if found.units else ()
+    result.contents = merge_contents(
+        [contents, *(output for root, output in outputs.items() if root.kind != "kustomization")]
+    )
+    result.absorbed = roots.absorbed(found.files, outputs) if found.roots else ()
     result.files.update(plain.files.values(), *(roots.inputs[root].paths for root in outputs))
     return result
 
@@ -142,9 +127,6 @@ def render_own_files(
 def unbounded_app(roots: BuildRoots, layout: Layout, apps: Iterable[RenderedApp]) -> str:
     """Also checks the broken files, because the App may be on none of the clusters of this run."""
     declarations = layout.declarations
-    broken = [*filter(None, declarations.incomplete), *(root.name for root, read in roots.inputs.items() if read.fault)]
+    broken = [*filter(None, declarations.incomplete), *(root.name for root, read in roots.inputs.items() if read.error)]
     claimants = (app.name for name in broken for _, app in declarations.claims.enclosing(name) if isinstance(app, App))
     return next(claimants, "") or next((app.key.app for app in apps if app.is_unbounded), "")
-
-
-own_part = render_own_files  # FORWARD

@@ -31,10 +31,6 @@ class Placement(Struct, frozen=True):
     def lineage(self) -> tuple[str, ...]:
         return (*self.groups, self.key.app)
 
-    @property  # FORWARD
-    def thing(self) -> Deployable:  # FORWARD
-        return self.spec  # FORWARD
-
 
 class Layout(Struct, dict=True):
     """Where everything in a repository runs. `lay_out` fills it, and nothing changes it afterwards."""

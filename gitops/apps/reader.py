@@ -17,14 +17,14 @@ from gitops.apps.source_trees import SourceTree, login_for, open_own_source
 from gitops.apps.spec import App, Asset, Catalog
 from gitops.apps.values import Lookup, helm_parameter, merge_layers, values_file, with_stand_ins
 from gitops.assets.payload import Payload, collect_files
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.errors import Cause, SourceError
 from gitops.model import ASSET, Document, ObjectId, Resource
 from gitops.reconcile.inventory import Installation
 from gitops.render.envsubst import Variables
-from gitops.render.release import Release
-from gitops.render.sealed import Opened
+from gitops.render.inputs import Release
+from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
 from gitops.sources.remote.login import Login
@@ -100,7 +100,7 @@ class AppReader(Struct, frozen=True):
             lambda: collect_files(tree, start, asset.include, bucket.prefix),
             lambda old: next(iter(old.values())).tree is tree,
         )
-        build.note(tree, [file.path for file in files.values()])
+        build.record_reads(tree, [file.path for file in files.values()])
         if bucket.secret_ref and "/" not in bucket.secret_ref:
             bucket = replace(bucket, secret_ref=f"{self.namespace}/{bucket.secret_ref}")
         result.payload = Payload(asset.name, bucket, asset.webhooks, files)
@@ -169,7 +169,7 @@ class AppReader(Struct, frozen=True):
             post_renders_hooks=helm.post_render_hooks,
         )
 
-    def _values(self, ref: DataRef, files: SourceTree, namespace: str, build: BuildContext) -> Opened:
+    def _values(self, ref: DataRef, files: SourceTree, namespace: str, build: BuildContext) -> RenderInput:
         if ref.kind != "sourceFile":
             return self.lookup.values(ref, namespace, build)
         tree, top = files.tree, follow(files.tree, files.start)[0]
@@ -178,7 +178,7 @@ class AppReader(Struct, frozen=True):
         path, entry = follow(tree, posixpath.join(chart, ref.name))
         if entry is not Entry.FILE and not ref.is_optional:
             raise SourceError(f"its source has no {ref.name}", Cause("no such file", ref.name))
-        build.note(tree, [path])
+        build.record_reads(tree, [path])
         return values_file(ref.name, tree.read(path) if entry is Entry.FILE else b"{}", build)
 
 
@@ -190,7 +190,7 @@ def _placeholder_secret(app: App) -> Document:
     manifest = {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": _placeholder_name(app), "annotations": {_PULL_SECRET: "", marks.CREATE_ONLY: "true"}},
+        "metadata": {"name": _placeholder_name(app), "annotations": {_PULL_SECRET: "", metadata.CREATE_ONLY: "true"}},
         "type": "kubernetes.io/dockerconfigjson",
         "data": {".dockerconfigjson": base64.b64encode(b'{"auths":{}}').decode()},
     }

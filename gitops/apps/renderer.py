@@ -15,23 +15,23 @@ from gitops.apps.expansion import RenderedApp
 from gitops.apps.source_trees import SourceTree
 from gitops.apps.spec import App, Declared, Directory, JsonnetOptions, is_ours
 from gitops.apps.values import substitute_values
-from gitops.core import marks
+from gitops.core import metadata
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Manifest, Notice, ObjectId, dig
-from gitops.render.build_root import render_unit
-from gitops.render.chart_files import settings_in
+from gitops.render.build_root import render_root
 from gitops.render.envsubst import Variables
-from gitops.render.inputs import BuildRoots, joined
+from gitops.render.inputs import BuildRoots, Release
 from gitops.render.jsonnet import Jsonnet, JsonnetVariable, render_jsonnet
 from gitops.render.kustomize import render_overlay
-from gitops.render.release import Release
-from gitops.render.runner import rendered
-from gitops.render.sealed import Opened
+from gitops.render.runner import run_renderer
+from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.cache import key_of
-from gitops.sources.manifests import FileContents, unchecked_documents
-from gitops.sources.scan import Scan, pinpoint, scan
+from gitops.sources.manifests import FileContents, merge_contents, unchecked_documents
+from gitops.sources.parse import load_first
+from gitops.sources.scan import Scan, locate_fields, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
 
 
@@ -69,7 +69,7 @@ class Renderer(Struct, frozen=True):
         if cached.capabilities and cached.capabilities[0] != build.capabilities():
             cached = build.memo.once((key, build.capabilities()), lambda: self._render(inputs, build))
         shared = cached.result
-        into.contents, into.outputs = joined([shared.contents]), shared.outputs
+        into.contents, into.outputs = merge_contents([shared.contents]), shared.outputs
         into.skipped_files, into.absorbed = shared.skipped_files, shared.absorbed
         into.bases, into.is_unbounded = shared.bases, shared.is_unbounded
         into.fetched.update(shared.fetched)
@@ -94,18 +94,18 @@ class Renderer(Struct, frozen=True):
         outputs = [_without_specs(render_plain(inputs, result, build), may_declare)]
         for root, output in result.outputs.items():
             outputs.append(_without_specs(output, may_declare and root.kind == "kustomization"))
-        contents = result.contents = joined(outputs)
-        labels = app.common_metadata.get("labels", {}) | ({marks.GROUP: group} if group else {})
-        metadata = app.common_metadata | {"labels": labels}
-        contents.documents = post_process(contents.documents, metadata, app.omit, app.namespace or release.namespace)
+        contents = result.contents = merge_contents(outputs)
+        labels = app.common_metadata.get("labels", {}) | ({metadata.GROUP: group} if group else {})
+        common = app.common_metadata | {"labels": labels}
+        contents.documents = post_process(contents.documents, common, app.omit, app.namespace or release.namespace)
         charts = [root for root in result.outputs if root.kind == "chart"]
         if (app.values or app.values_from) and not app.substitute and not charts:
             message = f"App {app.name} has values, but neither a chart nor substitute: true"
-            contents.warnings.append(Notice("UnusedValues", message, None, app.location))
+            contents.warnings.append(Notice(WarningReason.UNUSED_VALUES, message, None, app.location))
         read = (root for root in self.own_roots.found if root.file in result.files)
         result.bases = tuple(root.name for root in read if not root.file.startswith(posixpath.join(start, "")))
         chart_files = (tree.read(follow(tree, root.file)[0]) for root in charts if not contents.problems)
-        chart_names = ", ".join(str(dig(settings_in(data), "name")) for data in chart_files)
+        chart_names = ", ".join(str(dig(load_first(data), "name")) for data in chart_files)
         return _CachedRender(result, chart_names, tree, asked)
 
     def _kustomize(self, inputs: RenderInputs, result: RenderedApp, build: BuildContext) -> FileContents:
@@ -129,18 +129,18 @@ class Renderer(Struct, frozen=True):
         key = ("scan", app.name, id(tree), files.start, app.directory)
         whole, roots, plain = build.memo.once(key, lambda: self._scan(inputs))
         result.absorbed, result.skipped_files = roots.absorbed(whole.files, roots.outermost), frozenset(plain.skipped)
-        result.is_unbounded = not files.digest and any(read.fault for read in roots.inputs.values())
-        build.note(tree, plain.files.values())
-        result.outputs = {root: render_unit(tree, root, inputs.release, build) for root in roots.outermost}
+        result.is_unbounded = not files.digest and any(read.error for read in roots.inputs.values())
+        build.record_reads(tree, plain.files.values())
+        result.outputs = {root: render_root(tree, root, inputs.release, build) for root in roots.outermost}
         if app.substitute:
             return _substitute(tree, plain, inputs.release.values, build)
-        problems = list(pinpoint(tree, plain, plain.problems))
+        problems = list(locate_fields(tree, plain, plain.problems))
         if not (app.directory and (jsonnet := app.directory.jsonnet)):
             return FileContents(plain.documents, problems, plain.warnings)
         # The scan reports each Jsonnet file as a problem.
-        problems = [found for found in problems if not found.location or found.location.file not in plain.programs]
-        programs = (_evaluate(name, path, files, jsonnet, build) for name, path in plain.programs.items())
-        return joined([FileContents(plain.documents, problems, plain.warnings), *programs])
+        problems = [found for found in problems if not found.location or found.location.file not in plain.jsonnet_files]
+        programs = (_evaluate(name, path, files, jsonnet, build) for name, path in plain.jsonnet_files.items())
+        return merge_contents([FileContents(plain.documents, problems, plain.warnings), *programs])
 
     def _scan(self, inputs: RenderInputs) -> tuple[Scan, BuildRoots, Scan]:
         """Returns all the App's files, its charts and kustomizations, and the plain files that those do not read."""
@@ -154,14 +154,14 @@ class Renderer(Struct, frozen=True):
         elif not digest and not inputs.is_package:
             # Leave out the folders inside it that other Apps claim.
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(app.source.path), True)
-        roots = BuildRoots(tree, whole.units)
+        roots = BuildRoots(tree, whole.roots)
         return whole, roots, whole.without(lambda _, path: path in roots.paths)
 
 
 def post_process(
-    documents: Iterable[Document], metadata: Mapping[Any, dict[str, str]], omit: Sequence[str], namespace: str
+    documents: Iterable[Document], common: Mapping[Any, dict[str, str]], omit: Sequence[str], namespace: str
 ) -> list[Document]:
-    """Drops the objects that match `omit`, and adds the labels and annotations in `metadata` to the rest."""
+    """Drops the objects that match `omit`, and adds the labels and annotations in `common` to the rest."""
 
     def is_omitted(manifest: Manifest) -> bool:
         id = ObjectId.of(manifest)
@@ -170,11 +170,11 @@ def post_process(
 
     def with_metadata(manifest: Manifest) -> Manifest:
         old = manifest["metadata"]
-        new = {key: {**old.get(key, {}), **added} for key, added in metadata.items() if added}
+        new = {key: {**old.get(key, {}), **added} for key, added in common.items() if added}
         return {**manifest, "metadata": old | new}
 
     kept = [document for document in documents if not (omit and is_omitted(document.manifest))]
-    if not any(metadata.values()):
+    if not any(common.values()):
         return kept
     return [Document(with_metadata(manifest), location) for manifest, location in kept]
 
@@ -205,10 +205,10 @@ def _evaluate(name: str, path: str, files: SourceTree, options: JsonnetOptions, 
 
 def _is_build_root(whole: Scan, files: SourceTree) -> bool:
     """Whether the source is a chart or a kustomization. A chart archive has one folder, named after the chart."""
-    charts = [[root.folder] for root in whole.units if root.kind == "chart"]
+    charts = [[root.folder] for root in whole.roots if root.kind == "chart"]
     if files.digest and not files.start and charts == [list(files.tree.entries(""))]:
         return True
-    return any(root.folder == follow(files.tree, files.start)[0] for root in whole.units if root.kind != "sealed")
+    return any(root.folder == follow(files.tree, files.start)[0] for root in whole.roots if root.kind != "sealed")
 
 
 def _without_specs(contents: FileContents, may_declare: bool) -> FileContents:
@@ -219,7 +219,7 @@ def _without_specs(contents: FileContents, may_declare: bool) -> FileContents:
     return FileContents(documents, problems, contents.warnings)
 
 
-def _substitute(tree: Tree, plain: Scan, values: Sequence[Opened], build: BuildContext) -> FileContents:
+def _substitute(tree: Tree, plain: Scan, values: Sequence[RenderInput], build: BuildContext) -> FileContents:
     """Manifests are validated after substitution, because a name or a Secret's data may be invalid before it."""
 
     def read() -> tuple[list[Document], str]:
@@ -229,6 +229,8 @@ def _substitute(tree: Tree, plain: Scan, values: Sequence[Opened], build: BuildC
 
     documents, digest = build.memo.once(("unchecked", id(plain)), read)
     inputs = {str(number): file for number, file in enumerate(values)}
-    filled = rendered(lambda files: substitute_values(documents, files), inputs, digest, build, is_dear=False)
+    filled = run_renderer(
+        lambda files: substitute_values(documents, files), inputs, digest, build, uses_disk_cache=False
+    )
     problems = [problem for problem in plain.problems if problem.reason != "InvalidManifest"]
-    return joined([filled, FileContents([], problems, plain.warnings)])
+    return merge_contents([filled, FileContents([], problems, plain.warnings)])

@@ -39,9 +39,6 @@ __all__ = ["Checked"]
 class Spec(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     """A mapping that users write. A check across keys goes in `__post_init__`, and raises with relative steps."""
 
-    def _replace(self: T, **changes: Any) -> T:  # FORWARD
-        return msgspec.structs.replace(self, **changes)  # type: ignore[type-var]  # FORWARD
-
 
 def convert(schema: Any, value: Any, steps: Steps) -> Any:
     """Raises a FieldError with the path of the first mistake. `steps` is the path of `value`."""

@@ -200,6 +200,3 @@ def read_catalog_source(value: Any, steps: Steps) -> AppSource:
         value = {key: item for key, item in value.items() if key != "helm"} | helm
         value["http"] = {"url": f"{url.rstrip('/')}/index.yaml"}
     return _read_files_source(value, steps)
-
-
-Named = DataRef  # FORWARD

@@ -10,7 +10,7 @@ from gitops.apps.source_spec import AppSource
 from gitops.apps.values import Lookup
 from gitops.errors import Cause, SourceError
 from gitops.sources.build_context import BuildContext
-from gitops.sources.remote.address import Keys
+from gitops.sources.remote.address import TrustedKeys
 from gitops.sources.remote.fetch import fetch
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Tree, follow
@@ -40,7 +40,7 @@ def open_source_at(
         files = {key: read_file(name) for key, name in source.verify.items()}
         if not all(files.values()):
             raise SourceError("a key file under verify is empty")
-        keys = Keys(*(files.get(key, b"") for key in ("allowedSigners", "gpgKeys", "cosignKey")))
+        keys = TrustedKeys(*(files.get(key, b"") for key in ("allowedSigners", "gpgKeys", "cosignKey")))
         tree, digest, _ = fetch(source.remote, build, login, keys)
         base = SourceTree(tree, "", "", digest)
     start = posixpath.normpath(posixpath.join(base.start, source.path))

@@ -18,7 +18,7 @@ from gitops.assets.payload import Bucket, Webhook
 from gitops.core.fieldpath import Steps, show
 from gitops.core.structs import replace
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location
-from gitops.render.edits import Edits, read_edits
+from gitops.render.kustomization import Edits, read_edits
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote
 from gitops.sources.settings import FieldError
@@ -154,7 +154,7 @@ class Deployable(_Declaration, frozen=True):
     suspend: bool = False
     namespace: Internal[str | None] = None
     create_namespace: Internal[bool] = True
-    recheck: Internal[float | None] = None  # See `Instance.recheck`.
+    poll_interval: Internal[float | None] = None  # See `Instance.poll_interval`.
     unfilled: Internal[dict[str, Any]] = {}  # The keys that hold placeholders, as written.
 
     @property

@@ -48,7 +48,7 @@ def read_declared(document: Document, may_be_unfilled: bool = True) -> Declared 
             values["unfilled"] = {key: item for key, item in spec.items() if key in fillable and _has_placeholder(item)}
             errors = [error for error in errors if error.steps[1] not in values["unfilled"]]
         if kind == "Asset":
-            values["recheck"] = values.get("interval", 0)
+            values["poll_interval"] = values.get("interval", 0)
     except FieldError as error:
         return _problems([error], kind if kind in _KINDS else "App", location)
     return _problems(errors, kind, location) or _KINDS[kind](name, location, **values)
@@ -65,6 +65,8 @@ def fill_placeholders(spec: D, cluster: Cluster | None) -> tuple[D, list[Problem
         except SourceError as error:
             return spec, [Problem("UndefinedValue", str(error), spec.location, None, ("spec", key))]
     values, errors = convert_keys(type(spec), filled, ("spec",), _NOT_NULL)
+    if isinstance(spec, Asset) and "interval" in values:
+        values["poll_interval"] = values["interval"]
     return spec if errors else replace(spec, **values), _problems(errors, type(spec).__name__, spec.location)
 
 

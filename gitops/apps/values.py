@@ -13,13 +13,13 @@ from msgspec import Struct
 
 from gitops.apps.source_spec import DataRef
 from gitops.apps.spec import HelmParameter
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.fieldpath import leaves
 from gitops.core.wording import suggestion
 from gitops.errors import Cause, Problem, SourceError, UnavailableError
 from gitops.model import Document, Manifest, ObjectId, dig, encode
-from gitops.render.release import Parameter
-from gitops.render.sealed import Opened, open_file, stand_in
+from gitops.render.inputs import Parameter
+from gitops.render.sops import RenderInput, load_input, stand_in
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.sources.parse import parse
@@ -59,7 +59,7 @@ class Lookup(Struct):
     def file(self, name: str, build: BuildContext) -> bytes:
         try:
             path, entry = follow(self.tree, posixpath.join(self.root, name))
-            build.note(self.tree, [path])
+            build.record_reads(self.tree, [path])
             if entry is not Entry.FILE:
                 raise SourceError("no such file")
             return self.tree.read(path)
@@ -70,7 +70,7 @@ class Lookup(Struct):
         """The object in Git wins over the live one, unless an apply would keep the live data."""
         self.asked.add(id)
         found = self.in_git.get(id)
-        prefers_live = found is None or marks.is_create_only(found) or marks.annotation(found, marks.GENERATED)
+        prefers_live = found is None or metadata.is_create_only(found) or metadata.annotation(found, metadata.GENERATED)
         return (self.read_live(id) or found) if self.read_live and prefers_live else found
 
     def data(self, ref: DataRef, namespace: str) -> tuple[dict[str, bytes], bool]:
@@ -84,14 +84,14 @@ class Lookup(Struct):
             raise UncheckedError(f"{id} is not in Git, and there is no cluster to read it from", cause)
         data = found["data"] if isinstance(found.get("data"), dict) else {}
         decode = base64.b64decode if ref.kind == "Secret" else str.encode
-        is_secret = ref.kind == "Secret" or bool(marks.annotation(found, marks.HIDDEN))
+        is_secret = ref.kind == "Secret" or bool(metadata.annotation(found, metadata.HIDDEN))
         return {key: decode(str(text)) for key, text in data.items()}, is_secret
 
-    def values(self, ref: DataRef, namespace: str, build: BuildContext) -> Opened:
+    def values(self, ref: DataRef, namespace: str, build: BuildContext) -> RenderInput:
         if ref.kind == "values":
-            return Opened.plain(encode(ref.values))
+            return RenderInput.plain(encode(ref.values))
         if ref.is_optional and not self.has(ref, namespace):
-            return Opened.plain(b"{}")
+            return RenderInput.plain(b"{}")
         if ref.kind == "file":
             return values_file(ref.name, self.file(ref.name, build), build)
         data, is_secret = self.data(ref, namespace)
@@ -104,14 +104,16 @@ class Lookup(Struct):
             try:
                 values = parse_values(text, f"{ref.kind} {ref.name}")
             except SourceError:
-                if build.disguise is None or not is_secret:
+                if build.stand_in_salt is None or not is_secret:
                     raise
                 raise UnavailableError(f"the values in {ref.kind} {ref.name} are encrypted") from None
         else:
             values = {} if ref.key else {key: item.decode(errors="replace") for key, item in data.items()}
         return with_stand_ins(values, stand_in(values) if is_secret else values)
 
-    def flux_values(self, refs: Sequence[DataRef], inline: Opened, namespace: str, build: BuildContext) -> Opened:
+    def flux_values(
+        self, refs: Sequence[DataRef], inline: RenderInput, namespace: str, build: BuildContext
+    ) -> RenderInput:
         """Merges as Flux does, which shares nested mappings with the inline values, and sets a `targetPath` in place.
 
         So a `targetPath` wins over an inline value, unless that is a top-level key or an earlier source has its parent.
@@ -175,21 +177,21 @@ class Interpolator:
         return value if isinstance(value, str) else json.dumps(value)
 
 
-def with_stand_ins(values: Any, masked: Any) -> Opened:
+def with_stand_ins(values: Any, masked: Any) -> RenderInput:
     """`masked` is `values` with a stand-in for each secret."""
     if masked == values:
-        return Opened.plain(encode(values))
+        return RenderInput.plain(encode(values))
     secrets = frozenset(map(str, leaves(values))) - frozenset(map(str, leaves(masked)))
-    return Opened(encode(values), encode(masked), secrets)
+    return RenderInput(encode(values), encode(masked), secrets)
 
 
-def merge_layers(layers: Sequence[Opened]) -> Opened:
+def merge_layers(layers: Sequence[RenderInput]) -> RenderInput:
     real = merge_values(parse_values(layer.data, "values") for layer in layers)
     return with_stand_ins(real, merge_values(parse_values(layer.double, "values") for layer in layers))
 
 
-def values_file(name: str, data: bytes, build: BuildContext) -> Opened:
-    file = open_file(name, data, build)
+def values_file(name: str, data: bytes, build: BuildContext) -> RenderInput:
+    file = load_input(name, data, build)
     parse_values(file.data, name)  # Only to validate it.
     return file
 
@@ -270,7 +272,7 @@ def _set_as_helm(values: dict[str, Any], line: str, as_strings: bool = False) ->
 def helm_parameter(real: HelmParameter, masked: HelmParameter) -> Parameter:
     """`masked` is the same parameter with a stand-in, if its value is secret."""
     data, stand_in = _argument(real), _argument(masked)
-    value = Opened.plain(data) if data == stand_in else Opened(data, stand_in, frozenset([real.value]))
+    value = RenderInput.plain(data) if data == stand_in else RenderInput(data, stand_in, frozenset([real.value]))
     return Parameter("set-file" if real.literal else "set-string" if real.force_string else "set", real.name, value)
 
 
@@ -302,7 +304,3 @@ def _set(holder: Any, steps: list[Any], value: Any) -> Any:
         holder += [None] * (step + 1 - len(holder))
         holder[step] = _set(holder[step], steps[1:], value)
     return holder
-
-
-mapping_in = parse_values  # FORWARD
-merged = merge_values  # FORWARD

@@ -10,12 +10,12 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from gitops.core.network import shown
+from gitops.core.network import without_credentials
 from gitops.errors import SourceError
 from gitops.model import ASSET, OUR_API_VERSION, Manifest
 from gitops.sources.cache import key_of
 from gitops.sources.repository import CommitTree
-from gitops.sources.scan import matcher
+from gitops.sources.scan import glob_matcher
 from gitops.sources.tree import Entry, Tree, blob_hasher, files_below, follow
 
 _CHUNK = 2**20
@@ -40,10 +40,6 @@ class Bucket(Struct, frozen=True, omit_defaults=True, rename="camel"):
     def address(self) -> tuple[str, str]:
         return self.endpoint, self.name
 
-    @property  # FORWARD
-    def place(self) -> tuple[str, str]:  # FORWARD
-        return self.address  # FORWARD
-
     @property
     def base_url(self) -> str:
         region = self.region and f".{self.region}"
@@ -62,12 +58,12 @@ class Webhook(Struct, frozen=True):
     timeout: float
 
     def __str__(self) -> str:
-        return f"the {self.type} webhook {shown(self.url)}"
+        return f"the {self.type} webhook {without_credentials(self.url)}"
 
     @property
     def summary(self) -> str:
         """Changes whenever a setting changes that could change the webhook's answer."""
-        return f"{self.type} {shown(self.url)} ({key_of(self.url, self.parameters)[:8]})"
+        return f"{self.type} {without_credentials(self.url)} ({key_of(self.url, self.parameters)[:8]})"
 
 
 class Content(NamedTuple):
@@ -113,7 +109,7 @@ def collect_files(tree: Tree, start: str, include: Sequence[str], prefix: str) -
     top, entry = follow(tree, start)
     is_folder = entry is Entry.FOLDER
     found = files_below(tree, top, _is_git_file, with_hidden=True) if is_folder else [(posixpath.basename(start), top)]
-    is_included, files = matcher(include) if include else lambda _: True, {}
+    is_included, files = glob_matcher(include) if include else lambda _: True, {}
     for name, path in (pair for pair in found if is_included(pair[0])):
         try:
             if len((prefix + name).encode()) > _MAX_KEY_BYTES:

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from gitops.assets.payload import Bucket
 from gitops.core.structs import replace
-from gitops.reconcile.inventory import decode_stored
-from gitops.reconcile.target import Target
+from gitops.inventory.notes import Notes
+from gitops.reconcile.target import ProjectStore
 from gitops.sources.cache import key_of
 
 FORMAT = 1
-ROLE = "files"
 
 
 class PublishedFile(Struct, frozen=True, array_like=True):
@@ -61,11 +59,8 @@ class Publication(Struct, frozen=True, kw_only=True):
         return replace(self, leftovers=tuple(leftovers))
 
 
-def load_publications(target: Target, project: str) -> dict[str, Publication]:
-    notes = target.load_notes(project, ROLE)
-    found = (decode_stored(data, Publication, FORMAT, "The record of an Asset") for data in notes)
-    return {publication.name: publication for publication in found}
+PUBLICATIONS = Notes("files", Publication, FORMAT, "The record of an Asset")
 
 
-def save_publication(target: Target, project: str, name: str, publication: Publication | None) -> None:
-    target.revise_note(project, ROLE, name, lambda _: msgspec.json.encode(publication) if publication else None)
+def load_publications(target: ProjectStore, project: str) -> dict[str, Publication]:
+    return {publication.name: publication for publication in PUBLICATIONS.load(target, project)}

@@ -18,7 +18,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from gitops.assets.payload import Bucket, Payload
-from gitops.assets.publication import Publication, PublishedFile, load_publications, save_publication
+from gitops.assets.publication import PUBLICATIONS, Publication, PublishedFile, load_publications
 from gitops.assets.stores import FileStore, RecordedStore, open_bucket
 from gitops.assets.webhooks import run_webhooks
 from gitops.core.structs import replace
@@ -67,7 +67,7 @@ class Publisher(Struct, dict=True):
         if old := self.publications.get(name):
             if self._clean_up(replace(old, files={}).with_leftovers(old.bucket, old.files)).leftovers:
                 raise ObjectError("another Asset has yet to take over some of its keys", "CleanupFailed")
-            save_publication(self.target, self.project, name, None)
+            PUBLICATIONS.save(self.target, self.project, name, None)
             del self.publications[name]
 
     def _upload(self, payload: Payload, old: Publication, store: FileStore, scratch: Path) -> Publication:
@@ -140,7 +140,7 @@ class Publisher(Struct, dict=True):
 
     def _save(self, publication: Publication) -> Publication:
         if publication != self.publications.get(publication.name):
-            save_publication(self.target, self.project, publication.name, publication)
+            PUBLICATIONS.save(self.target, self.project, publication.name, publication)
             self.publications[publication.name] = publication
         return publication
 

@@ -9,14 +9,13 @@ from typing import Any
 from gitops.assets.payload import manifest_of
 from gitops.assets.publication import Publication
 from gitops.assets.publisher import Publisher
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.errors import ObjectError
 from gitops.model import ASSET, OUR_API_VERSION, Manifest, ObjectId
-from gitops.reconcile.diff.asset_files import ALTERED
+from gitops.reconcile.assets import ALTERED
 from gitops.reconcile.health.rules import HEALTHY, Health
 from gitops.reconcile.object_meta import ObjectMeta, summarise
-from gitops.reconcile.schema.kinds import unknown_shape
-from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.schema.kinds import Schema, unknown_schema
 from gitops.reconcile.target import Preview, Unreadable, Wanted, Write
 from gitops.sources.cache import key_of
 
@@ -33,21 +32,21 @@ class TargetWithBuckets:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
-    def shape(self, api_version: str, kind: str) -> Schema:
-        return unknown_shape() if api_version == OUR_API_VERSION else self._inner.shape(api_version, kind)
+    def schema(self, api_version: str, kind: str) -> Schema:
+        return unknown_schema() if api_version == OUR_API_VERSION else self._inner.schema(api_version, kind)
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
+    def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
         found = self._assets(wanted).items()
-        assets = {id: self.summarise(live, id) if isinstance(live, dict) else live for id, live in found}
-        return self._inner.summaries(_without_assets(wanted)) | assets
+        assets = {id: self.metadata_of(live, id) if isinstance(live, dict) else live for id, live in found}
+        return self._inner.read_metadata(_without_assets(wanted)) | assets
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return self._inner.read(_without_assets(wanted)) | self._assets(wanted)
 
-    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
+    def metadata_of(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         if id.group_kind == ASSET:
             return summarise(live["metadata"], id, key_of(live)[:16])
-        return self._inner.summarise(live, id)
+        return self._inner.metadata_of(live, id)
 
     def health(self, live: Manifest) -> Health:
         return HEALTHY if live["apiVersion"] == OUR_API_VERSION else self._inner.health(live)
@@ -96,7 +95,7 @@ class TargetWithBuckets:
         if count := sum(map(len, self._publisher.deletable(publication).values())):
             manifest["spec"]["keysToCleanUp"] = count
         manifest["metadata"]["uid"] = publication.uid
-        return marks.with_mark(manifest, self._publisher.project, ObjectId(*ASSET, "", publication.name))
+        return metadata.with_owner(manifest, self._publisher.project, ObjectId(*ASSET, "", publication.name))
 
 
 def _without_assets(wanted: Wanted) -> Wanted:

@@ -17,7 +17,7 @@ from msgspec import Struct
 from gitops.assets.payload import Content, Webhook, digest_of
 from gitops.core.network import cause_of
 from gitops.errors import ObjectError, SourceError
-from gitops.sources.folder import FolderTree
+from gitops.sources.checkout import FolderTree
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.web import pool_for
 from gitops.version import __version__

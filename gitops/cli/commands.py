@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from gitops.cli.run import NOT_CONVERGED, REFUSED, Run, running
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.masking import masked
 from gitops.core.network import GIT_URL
 from gitops.engine.fleet import open_fleet
@@ -72,7 +72,7 @@ def comment(file: IO[bytes], key: str) -> None:
         if not (body := file.read().decode(errors="replace")).strip():
             raise UsageError("The comment is empty.")
         thread = find_thread(os.environ)
-        outcome = thread.keep_comment(body, key) if thread else "This job is not for a pull request."
+        outcome = thread.upsert_comment(body, key) if thread else "This job is not for a pull request."
         write_lines(sys.stderr, [[(outcome, "")]])
 
 
@@ -89,12 +89,12 @@ def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
 
 
 def render(source: str, output: str, **given: Any) -> None:
-    from gitops.compat import everything
+    from gitops.compat import rendering
 
     with running(output) as run:
-        resources, warnings = everything.render(open_project(source, Options(**given), run), run)
+        resources, warnings = rendering.render(open_project(source, Options(**given), run), run)
         manifests = [
-            marks.with_annotation(masked(manifest), marks.CLUSTER, id.cluster) if id.cluster else masked(manifest)
+            metadata.with_annotation(masked(manifest), metadata.CLUSTER, id.cluster) if id.cluster else masked(manifest)
             for id, manifest, _ in resources
         ]
         write_lines(sys.stderr, text.warning_lines(warnings))

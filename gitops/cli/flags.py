@@ -15,17 +15,17 @@ class Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from gitops.sources.settings import Fault, duration
+        from gitops.sources.settings import FieldError, duration
 
         try:
             return duration(value, ())
-        except Fault as fault:
+        except FieldError as fault:
             self.fail(f"{fault}.", param, ctx)
 
 
 def _fail_on(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
+    from gitops.core.reasons import WARNINGS
     from gitops.core.wording import suggestion
-    from gitops.reconcile.reasons import WARNINGS
 
     known = {name.lower(): name for name in (*WARNINGS, "create", "update", "replace", "delete", "run")}
     words = ",".join(given).replace(",", " ").split()

@@ -10,7 +10,7 @@ from typing import Any
 
 from gitops.cli.run import Run, running
 from gitops.compat.conversion import convert
-from gitops.compat.everything import follow_everything
+from gitops.compat.rendering import render_deploy_trees
 from gitops.core.structs import replace
 from gitops.errors import UsageError
 from gitops.options import Options
@@ -43,7 +43,7 @@ def _convert(source: str, origin: str, options: Options, run: Run) -> None:
     file = Path(source, options.path or "", "gitops-apps.yaml")
     if os.path.lexists(file):
         raise UsageError(f"{file} exists already, and was left as it is.")
-    trees, group = follow_everything(project), "fluxcd" if origin == "flux" else "argoproj"
+    trees, group = render_deploy_trees(project), "fluxcd" if origin == "flux" else "argoproj"
     if not any(node.id and group in node.id.group for tree in trees for node in tree.nodes.values()):
         tool = "Flux" if origin == "flux" else "Argo CD"
         raise UsageError(f"{source} has no objects of {tool} that deploy anything.")

@@ -15,8 +15,7 @@ from types import FrameType
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
-from gitops.report.log import write_event
-from gitops.report.progress import Progress
+from gitops.report.progress import Progress, write_event
 from gitops.report.terminal import write_lines
 from gitops.report.text import problem_lines
 

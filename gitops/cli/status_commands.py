@@ -13,13 +13,19 @@ from gitops.cli.commands import finish
 from gitops.cli.run import NOT_CONVERGED, REFUSED, running
 from gitops.engine.fleet import Fleet
 from gitops.errors import Problem, UsageError
-from gitops.fleet.packages import packages_of
 from gitops.inventory.history import joined_histories
 from gitops.options import Options
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, error_document
-from gitops.report.packages import packages_document, packages_lines
-from gitops.report.status import history_document, history_lines, pause_document, status_document, status_lines
+from gitops.report.status import (
+    history_document,
+    history_lines,
+    packages_document,
+    packages_lines,
+    pause_document,
+    status_document,
+    status_lines,
+)
 from gitops.report.terminal import Line, write_lines
 from gitops.report.text import problem_lines
 from gitops.report.why import why_document, why_lines
@@ -28,6 +34,7 @@ from gitops.status.fleet_view import open_as_enforced, view_fleet
 from gitops.status.forget import forget as forget_instances
 from gitops.status.network import around, network_of
 from gitops.status.overview import overview, rows_in
+from gitops.status.packages import packages_of
 from gitops.status.rollback import rollback as roll_back
 from gitops.status.why import locate
 from gitops.status.why import why as explain
@@ -42,7 +49,7 @@ def status(source: str, output: str, **given: Any) -> None:
         _print(output, document, lines, fleet_view.problems)
     # An unreachable cluster exits with 1, and a source that does not load with 2.
     is_broken = any(view.cycle.destroying for view in fleet_view.views)
-    sys.exit(REFUSED if is_broken else int(bool(fleet_view.problems) or not all(row.is_well for row in rows)))
+    sys.exit(REFUSED if is_broken else int(bool(fleet_view.problems) or not all(row.is_healthy for row in rows)))
 
 
 def graph(source: str, output: str, id: str | None, **given: Any) -> None:

@@ -13,8 +13,8 @@ from gitops.cli.run import Interruption, running
 from gitops.core import gc_tuning
 from gitops.events import Event, Happened, Remark
 from gitops.options import Options
-from gitops.report.log import write_event
 from gitops.report.notifications import Notifier
+from gitops.report.progress import write_event
 from gitops.watch.watcher import Watcher
 
 

@@ -12,12 +12,11 @@ from gitops.compat.objects import DEPLOYERS, RESOURCE_SET, compact, dns_label, i
 from gitops.compat.paths import with_parents
 from gitops.compat.rendering import cluster_names
 from gitops.compat.roots import RootKind
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.fieldpath import with_leaves
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, ObjectId, encode
-from gitops.sources.composed import ComposedTree
 from gitops.sources.scan import Scan
-from gitops.sources.tree import is_within, relative
+from gitops.sources.tree import ComposedTree, is_within, relative
 
 _LABEL = "cluster"
 
@@ -76,7 +75,7 @@ def _apps(tree: DeployTree) -> Iterator[tuple[str, dict[str, Any], str]]:
 def _spec(node: Node) -> dict[str, Any]:
     """Empty if no App can replace the node. A generated artifact is replaced by the folder that it is copied from."""
     spec, artifact = node.translation.spec, node.translation.artifact
-    if marks.annotation(node.document.manifest, marks.HIDDEN):
+    if metadata.annotation(node.document.manifest, metadata.HIDDEN):
         return {}
     if not (artifact and artifact.is_generated):
         return spec
@@ -148,7 +147,7 @@ def _unclaimed(scan: Scan, specs: Sequence[dict[str, Any]]) -> list[str]:
     """`exclude` patterns for the files that no App claims. Each names the highest folder without an App's source."""
     folders = {spec["source"]["path"] for spec in specs if "path" in spec["source"]}
     locations = [document.location for document in scan.documents] + [problem.location for problem in scan.problems]
-    names = {location.file for location in locations if location} | {build.name for build in scan.units}
+    names = {location.file for location in locations if location} | {build.name for build in scan.roots}
     patterns = set()
     for name in names:
         if not any(is_within(name, folder) for folder in folders - {"."}):

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from gitops.apps.rendered_app import RenderedApp
+from gitops.apps.expansion import RenderedApp
 from gitops.apps.spec import is_ours
-from gitops.apps.values import mapping_in
+from gitops.apps.values import parse_values
 from gitops.compat.argocd.applications import is_cluster_secret
 from gitops.compat.flux.deployers import bootstrapped_folders, root_kustomizations
 from gitops.compat.index import Index
@@ -25,8 +25,8 @@ from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import CONFIG_MAP, SECRET, Document, GroupKind, InstanceKey, Location, ObjectId
 from gitops.reconcile.schema.kinds import builtin_kinds
-from gitops.render.inputs import joined
 from gitops.sources.build_context import Omit
+from gitops.sources.manifests import merge_contents
 from gitops.sources.tree import is_within
 
 TOP = InstanceKey()  # The key of the entry point's own node.
@@ -185,7 +185,7 @@ class DeployTree:
         if root.kind is RootKind.FILES:
             paths = [path for path in root.files if path in index.files]
             node.files.update(paths)
-            contents = joined(map(index.contents, paths))
+            contents = merge_contents(map(index.contents, paths))
             contents.documents = [document for document in contents.documents if not is_ours(document)]
             set_output(node, RenderedApp(None, index.project.namespace, contents))
             return node
@@ -205,7 +205,7 @@ class DeployTree:
         if builds == ["Chart.yaml"] or ("Chart.yaml" in builds and (root.is_chart or root.values)):
             name = posixpath.join(name, "Chart.yaml") if builds[1:] else name
             values: list[dict[str, Any]] = [{"file": index.repository.name_of(path)} for path in root.values]
-            values += [{"values": mapping_in(layer.data, "--values")} for layer in project.release.values]
+            values += [{"values": parse_values(layer.data, "--values")} for layer in project.release.values]
             release = project.release.name or dns_label(posixpath.basename(root.path) or "release")[:53].strip("-")
             return {"source": {"path": name}, **compact({"valuesFrom": values, "releaseName": release})}
         deployers = index.deployers_in(path for path in index.written if is_within(path, root.path))

@@ -10,7 +10,7 @@ from typing import Any
 
 from gitops.compat.objects import NotExpandedError
 from gitops.model import encode
-from gitops.render.helm_template import run_template
+from gitops.render.helm import run_template
 from gitops.sources.build_context import Memo
 from gitops.sources.programs import ProgramError
 

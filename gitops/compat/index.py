@@ -16,12 +16,10 @@ from gitops.compat.paths import files_of
 from gitops.errors import SourceError
 from gitops.model import Location, Manifest
 from gitops.project.project import Project
-from gitops.render.build_root import inputs_of, render_unit
-from gitops.render.inputs import Inputs
-from gitops.render.release import Release
-from gitops.sources.manifests import FileContents, read_manifests, unchecked_documents
-from gitops.sources.recognise import mentions_deployers
-from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, BuildRoot, matcher
+from gitops.render.build_root import find_inputs, render_root
+from gitops.render.inputs import Release, RootInputs
+from gitops.sources.manifests import FileContents, mentions_deployers, read_manifests, unchecked_documents
+from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, BuildRoot, glob_matcher
 from gitops.sources.tree import Tree, is_within, relative
 
 _KINDS = frozenset(kind for _, kind in DEPLOYERS)
@@ -32,7 +30,7 @@ def uses_flux_or_argo(project: Project) -> bool:
         return True
     own = project.own
     is_plain = any(manifest["kind"] in _KINDS and kind_of(manifest) in DEPLOYERS for manifest, _ in own.plain.documents)
-    return is_plain or any(project.units.inputs[build_root].has_deployers for build_root in own.units)
+    return is_plain or any(project.roots.inputs[build_root].has_deployers for build_root in own.roots)
 
 
 class Index(Struct, frozen=True, dict=True):
@@ -101,19 +99,19 @@ class Index(Struct, frozen=True, dict=True):
         return [path for path in paths if path in self.files]
 
     @cached_property
-    def builds(self) -> dict[BuildRoot, Inputs]:
+    def builds(self) -> dict[BuildRoot, RootInputs]:
         """Every chart and kustomization in the source. Unlike a scan, this includes those below another."""
-        known = self.project.units.inputs
+        known = self.project.roots.inputs
         builds = (*self._charts, *self._build_roots("kustomization", KUSTOMIZATIONS))
         in_scope = (build for build in builds if self.is_in_scope(build.file))
-        return {build: known.get(build) or inputs_of(self.tree, build) for build in in_scope}
+        return {build: known.get(build) or find_inputs(self.tree, build) for build in in_scope}
 
     @cached_property
     def build_inputs(self) -> set[str]:
         return {path for inputs in self.builds.values() for path in inputs.paths}
 
     @cached_property
-    def outermost(self) -> dict[BuildRoot, Inputs]:
+    def outermost(self) -> dict[BuildRoot, RootInputs]:
         """The charts and kustomizations that no other includes, and that render something by themselves."""
         builds = self.builds.items()
         included = {path for build, inputs in builds for path in inputs.paths if path != build.file}
@@ -123,7 +121,7 @@ class Index(Struct, frozen=True, dict=True):
     def standalone_files(self) -> list[str]:
         """The plain and encrypted files that a scan finds, and that no chart or kustomization reads."""
         own = self.project.own
-        return [*own.plain.files.values(), *(build.file for build in own.units if build.kind == "sealed")]
+        return [*own.plain.files.values(), *(build.file for build in own.roots if build.kind == "sealed")]
 
     def is_standalone(self, path: str) -> bool:
         """Whether the file is in scope, and belongs to no chart or kustomization."""
@@ -138,8 +136,8 @@ class Index(Struct, frozen=True, dict=True):
                 contents = read_manifests(name, self.tree.read(path))
             except SourceError as error:
                 return FileContents(problems=[error.at(Location(name))])
-        if contents.is_sealed:
-            return render_unit(self.tree, BuildRoot("sealed", name, path), Release(), self.project.build)
+        if contents.is_encrypted:
+            return render_root(self.tree, BuildRoot("sealed", name, path), Release(), self.project.build)
         return contents
 
     @cached_property
@@ -152,7 +150,7 @@ class Index(Struct, frozen=True, dict=True):
 
     @cached_property
     def _is_excluded(self) -> Callable[[str], bool]:
-        return matcher(self.project.config.exclude)
+        return glob_matcher(self.project.config.exclude)
 
     def _build_roots(self, kind: Literal["chart", "kustomization"], basenames: Iterable[str]) -> list[BuildRoot]:
         files = (file for basename in basenames for file in self.by_basename.get(basename, ()))

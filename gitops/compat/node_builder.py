@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from gitops.apps.expansion import RenderedApp
 from gitops.apps.placement import Placement
-from gitops.apps.places import Place
 from gitops.apps.reader import AppReader
-from gitops.apps.rendered_app import RenderedApp
-from gitops.apps.source_spec import Named
+from gitops.apps.source_spec import DataRef
+from gitops.apps.source_trees import SourceTree
 from gitops.apps.spec import App
 from gitops.apps.spec_parser import read_declared
 from gitops.compat.argocd.application_sets import application_set_pruning, expand_application_set
@@ -33,22 +33,21 @@ from gitops.compat.objects import (
 )
 from gitops.compat.paths import clean_path, file_at
 from gitops.compat.pruning import Pruning, Tool
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.masking import masked, redact
 from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, Manifest, ObjectId, dig, encode, mappings
-from gitops.render.build_root import inputs_of
-from gitops.render.inputs import Inputs
-from gitops.render.overlay_files import OverlayFiles
-from gitops.render.runner import mark_secret
-from gitops.render.sealed import stand_in
+from gitops.render.build_root import find_inputs
+from gitops.render.inputs import RootInputs
+from gitops.render.kustomize_files import KustomizeFiles
+from gitops.render.runner import annotate_secret_fields
+from gitops.render.sops import stand_in
 from gitops.sources.build_context import Omit
 from gitops.sources.cache import key_of
-from gitops.sources.composed import ComposedTree
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.scan import BuildRoot
-from gitops.sources.tree import follow
+from gitops.sources.tree import ComposedTree, follow
 
 # Matches a deployer that names a folder, or a HelmRelease that may name files outside its chart.
 _NOT_A_LEAF = re.compile(rb"kustomize\.toolkit\.fluxcd\.io/v|argoproj\.io/v|fluxcd\.controlplane\.io/v|valuesFiles")
@@ -72,7 +71,7 @@ class NodeBuilder(Struct, frozen=True):
                 return [_expand_set(node, id)]
             translate = translate_application if node.kind == APPLICATION else translate_flux
             translations = translate(id, document.manifest, node.context)
-            has_secrets = marks.annotation(document.manifest, marks.HIDDEN)
+            has_secrets = metadata.annotation(document.manifest, metadata.HIDDEN)
             doubles = translate(id, masked(document.manifest, stand_in), node.context) if has_secrets else translations
             if len(doubles) != len(translations):
                 raise NotExpandedError("its sources depend on a secret value")
@@ -101,7 +100,7 @@ class NodeBuilder(Struct, frozen=True):
         artifact, node.app = node.translation.artifact, app
         values = {context.repository.path_of(named.name): named for named in app.values_from if named.kind == "file"}
         for path, named in values.items():
-            context.build.note(context.tree, [(real := file_at(context.tree, path)) or path])
+            context.build.record_reads(context.tree, [(real := file_at(context.tree, path)) or path])
             if real is None and not named.is_optional:
                 cause = Cause("no such file", named.name)
                 node.problem = Problem("NotExpanded", f"{named.name}: no such file", cause=cause)
@@ -144,17 +143,17 @@ class NodeBuilder(Struct, frozen=True):
             rendered.contents = self._at_origins(rendered.contents, place)
         return rendered
 
-    def _place(self, node: Node, app: App) -> Place:
+    def _place(self, node: Node, app: App) -> SourceTree:
         artifact, remote, path = node.translation.artifact, app.source.remote, app.source.path
         if artifact is None:
-            return Place(self.index.tree, self.index.project.source.root, self.index.repository.path_of(path))
+            return SourceTree(self.index.tree, self.index.project.source.root, self.index.repository.path_of(path))
         if remote and remote.kind == "s3":
             path = remote.version
         elif not remote and not artifact.is_generated:
             path = self.index.repository.path_of(path)
-        return Place(artifact.open(), "", clean_path(path), artifact.key if remote else "")
+        return SourceTree(artifact.open(), "", clean_path(path), artifact.key if remote else "")
 
-    def _at_origins(self, contents: FileContents, place: Place) -> FileContents:
+    def _at_origins(self, contents: FileContents, place: SourceTree) -> FileContents:
         """Changes locations in an artifact to the repository's files that they were copied from."""
 
         def origin(location: Location) -> Location:
@@ -167,22 +166,22 @@ class NodeBuilder(Struct, frozen=True):
             [replace(notice, location=notice.location and origin(notice.location)) for notice in contents.warnings],
         )
 
-    def _chart_inputs(self, node: Node, app: App) -> Inputs | None:
+    def _chart_inputs(self, node: Node, app: App) -> RootInputs | None:
         tree, _, start, _ = self._place(node, app)
         folder = posixpath.dirname(start) if posixpath.basename(start) == "Chart.yaml" else start
         if (file := file_at(tree, posixpath.join(folder, "Chart.yaml"))) is None:
             return None
         chart = BuildRoot("chart", file, file)
-        inputs = self.reader.build.memo.once(("inputs", id(tree), file), lambda: inputs_of(tree, chart))
+        inputs = self.reader.build.memo.once(("inputs", id(tree), file), lambda: find_inputs(tree, chart))
         defaults = (clean_path(posixpath.join(folder, named.name)) for named in app.helm.default_values)
-        node.context.build.note(tree, [*inputs.paths, *(file_at(tree, path) or path for path in defaults)])
+        node.context.build.record_reads(tree, [*inputs.paths, *(file_at(tree, path) or path for path in defaults)])
         return inputs
 
     def _leaf_inputs(self, node: Node, app: App) -> Collection[bytes] | None:
         tree, _, folder, _ = self._place(node, app)
 
         def gather() -> tuple[set[str], Collection[bytes] | None]:
-            overlay = OverlayFiles(None)
+            overlay = KustomizeFiles(None)
             overlay.gather(tree, follow(tree, folder)[0], app.kustomize)
             texts = overlay.files.values()
             is_leaf = not overlay.external and not any(map(_NOT_A_LEAF.search, (*texts, encode(app.kustomize))))
@@ -190,7 +189,7 @@ class NodeBuilder(Struct, frozen=True):
 
         with suppress(SourceError):
             paths, inputs = self.reader.build.memo.once(("leaf", id(tree), folder, key_of(app.kustomize)), gather)
-            node.context.build.note(tree, paths)
+            node.context.build.record_reads(tree, paths)
             return inputs if paths else None
         return None
 
@@ -232,11 +231,11 @@ def _expand_set(node: Node, id: ObjectId) -> Node:
         contents = run(manifest)
     except SourceError as error:
         raise type(error)(redact(str(error), manifest), error.cause) from None
-    if marks.annotation(manifest, marks.HIDDEN):
+    if metadata.annotation(manifest, metadata.HIDDEN):
         doubles = []
         with suppress(SourceError):
             doubles = run(masked(manifest, stand_in)).documents
-        mark_secret(contents, doubles)
+        annotate_secret_fields(contents, doubles)
     node.rendered = RenderedApp(Placement(node.key, App(dns_label(id.name), location)), id.namespace, contents)
     if problems := identity_problems(contents.documents, id.namespace):
         raise NotExpandedError(str(replace(problems[0], location=None)))
@@ -245,7 +244,7 @@ def _expand_set(node: Node, id: ObjectId) -> Node:
     return node
 
 
-def _data_read(named: Named, manifest: Manifest | None) -> object:
+def _data_read(named: DataRef, manifest: Manifest | None) -> object:
     """Only the named key counts, because one ConfigMap often holds the values of many releases."""
     return manifest and (dig(manifest, "data", named.key) if named.key else manifest.get("data"),)
 

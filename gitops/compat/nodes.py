@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from gitops.apps.rendered_app import RenderedApp
+from gitops.apps.expansion import RenderedApp
 from gitops.apps.spec import App
 from gitops.compat.index import Index
 from gitops.compat.own_repository import OwnRepository
 from gitops.compat.paths import files_of
 from gitops.compat.pruning import Pruning
+from gitops.core.reasons import WarningReason
 from gitops.errors import Problem
 from gitops.model import Document, GroupKind, InstanceKey, Manifest, Notice, ObjectId
 from gitops.sources.build_context import BuildContext, Omission, Omit
@@ -95,7 +96,7 @@ class NodeContext(Struct):
         return self.index.files if tree is self.tree else files_of(tree)
 
     def read(self, tree: Tree, path: str) -> bytes:
-        self.build.note(tree, [path])
+        self.build.record_reads(tree, [path])
         return tree.read(path)
 
 
@@ -146,7 +147,7 @@ class Node(Struct):
     @property
     def undefined_variables(self) -> list[Notice]:
         warnings = self.rendered.contents.warnings if self.rendered else ()
-        return [notice for notice in warnings if notice.reason == "UndefinedVariable"]
+        return [notice for notice in warnings if notice.reason == WarningReason.UNDEFINED_VARIABLE]
 
 
 def files_read(nodes: Iterable[Node]) -> set[str]:

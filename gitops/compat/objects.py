@@ -6,12 +6,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from gitops.apps.selector import Selector, read_selector
+from gitops.apps.spec import Selector, read_selector
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, GroupKind, Manifest, dig, group_of
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import builtin_kinds
-from gitops.sources.settings import Fault
+from gitops.sources.settings import FieldError
 
 KUSTOMIZATION: GroupKind = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 HELM_RELEASE: GroupKind = ("helm.toolkit.fluxcd.io", "HelmRelease")
@@ -73,5 +73,5 @@ def as_text(value: Any) -> str:
 def label_selector(settings: Manifest) -> Selector:
     try:
         return read_selector(settings, ("selector",))
-    except Fault as fault:
+    except FieldError as fault:
         raise NotExpandedError(str(fault)) from None

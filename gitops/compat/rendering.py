@@ -9,9 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec import Struct
 
 from gitops.apps.declarations import Declarations
-from gitops.apps.expansion import Expansion
+from gitops.apps.expansion import Expansion, RenderedApp
 from gitops.apps.placement import lay_out
-from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.values import Lookup
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.index import Index, uses_flux_or_argo
@@ -19,9 +18,10 @@ from gitops.compat.nodes import Node, files_read
 from gitops.compat.objects import dns_label
 from gitops.compat.root_finder import RootFinder
 from gitops.compat.roots import RootKind
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
+from gitops.engine import offline
 from gitops.events import Began, Listener, silent
-from gitops.fleet import offline
 from gitops.model import Document, InstanceKey, Notice, ObjectId, Origin, Resource, same
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
@@ -62,7 +62,7 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
 
 def render_deploy_trees(project: Project) -> list[DeployTree]:
     """Renders every deployer. Encrypted values get placeholders, because their keys are in a cluster."""
-    build = replace(project.build, disguise=os.urandom(16), memo=Memo())
+    build = replace(project.build, stand_in_salt=os.urandom(16), memo=Memo())
     finder = RootFinder([Index(replace(project, build=build, earlier=project.scan))])
     trees = [tree for entry in finder.found for tree in entry.trees]
     for tree in trees:
@@ -85,12 +85,14 @@ def cluster_names(trees: list[DeployTree]) -> dict[tuple[str, str], str]:
 
 def _render_other_files(project: Project, taken: set[str]) -> tuple[list[Resource], list[Notice]]:
     """An invalid file is only a warning here: the settings of other tools often look like manifests."""
-    rest = replace(project, taken=taken, earlier=project.scan)
+    rest = replace(project, compat_files=taken, earlier=project.scan)
     problems = () if project.layout.declarations.owned else rest.own.plain.problems
     invalid = {problem.location.file: problem for problem in problems if problem.location}
     resources, warnings = offline.render(replace(rest, left_out=invalid), silent)
     for problem in invalid.values():
-        warnings.append(Notice("NotExpanded", f"it is left out: {problem.message}", None, problem.location))
+        warnings.append(
+            Notice(WarningReason.NOT_EXPANDED, f"it is left out: {problem.message}", None, problem.location)
+        )
     return resources, warnings
 
 

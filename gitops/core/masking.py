@@ -81,6 +81,3 @@ def _values(manifest: Manifest) -> list[str]:
 def _spellings(value: str) -> tuple[str, ...]:
     encoded = base64.b64encode(value.encode(errors="replace")).decode()
     return value, value.strip(), encoded, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]
-
-
-strike = hide_values  # FORWARD

@@ -25,6 +25,3 @@ def cause_of(error: Exception) -> str:
 def without_credentials(url: str) -> str:
     """Drops the user info and the query, since either can hold credentials."""
     return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
-
-
-shown = without_credentials  # FORWARD

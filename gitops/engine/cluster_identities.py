@@ -24,7 +24,7 @@ def recorded_identity(address: Address, records: Collection[ClusterRecord]) -> s
     return found[0] if len(found) == 1 else ""
 
 
-def stand_ins(
+def offline_identities(
     addresses: Mapping[str, Address], known: Mapping[str, Mapping[str, Address]], home: str | None
 ) -> dict[str, str]:
     """Identities for a state file or a review. A Cluster is matched by name, or else to a removed one by address."""

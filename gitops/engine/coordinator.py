@@ -17,9 +17,9 @@ from gitops.events import Listener, silent
 from gitops.inventory.cluster_records import AppRef
 from gitops.model import InstanceKey, ObjectId
 from gitops.project import provenance
-from gitops.project.boundaries import abandoned_folders
 from gitops.project.cluster_ref import ClusterRef, FleetConstraints
 from gitops.project.destination import Destination
+from gitops.project.instances import abandoned_folders
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.health.app_status import AppStatus, Phase, app_status_of

@@ -23,8 +23,8 @@ from gitops.project.project import Project
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import Graph
-from gitops.reconcile.instance import left_alone, left_behind
-from gitops.reconcile.plan.observed import Observed
+from gitops.reconcile.instance import removed_instance, suspended_instance
+from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
@@ -59,18 +59,20 @@ class Cycle(Struct, frozen=True):
         namespace = "" if self.destination.state_file else self.project.record_namespace
         policy = self.project.policy(self.project_name, namespace, self.destroying, self.cluster_ref)
         constraints = self.constraints()
-        return replace(policy, waiting=constraints.waiting, pinned=constraints.pinned, elsewhere=constraints.elsewhere)
+        return replace(
+            policy, waiting=constraints.waiting, still_needed=constraints.still_needed, elsewhere=constraints.elsewhere
+        )
 
     def target_for(self, desired: Desired) -> Target:
         """The target, extended with buckets if the project has or had Assets."""
         if self.destination.is_snapshot or not any(instance.key.is_asset for instance in desired.instances):
             return self.target
-        from gitops.project.buckets import publishing
+        from gitops.project.buckets import target_with_buckets
 
-        return publishing(self.project, self.destination, desired, self.home, self.stop)
+        return target_with_buckets(self.project, self.destination, desired, self.home, self.stop)
 
-    def load_store(self, to_save: bool = False) -> InventoryStore:
-        return InventoryStore(self.destination, self.project.options.adopt, to_save)
+    def load_store(self, for_update: bool = False) -> InventoryStore:
+        return InventoryStore(self.destination, self.project.options.adopt, for_update)
 
     def input_problems(self) -> list[Problem]:
         """The errors in the source that can be found without the target."""
@@ -93,7 +95,9 @@ class Cycle(Struct, frozen=True):
             project.build.trusted = fetched_before.union(project.build.trusted or ())
         if self.destroying:
             instances = [
-                (left_alone if old.entries and self.cluster_ref.leaves_alone(key) else left_behind)(old, origin)
+                (suspended_instance if old.entries and self.cluster_ref.leaves_alone(key) else removed_instance)(
+                    old, origin
+                )
                 for key, old in inventories.items()
             ]
             desired = Desired(instances, Graph({}, {}), kinds)
@@ -108,7 +112,7 @@ class Cycle(Struct, frozen=True):
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
         # After any other error, a dependency may only seem to be missing because its file did not load.
         if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
-            live = self.target.summaries({edge.target: "" for _, edge in desired.graph.strays})
+            live = self.target.read_metadata({edge.target: "" for _, edge in desired.graph.external_edges})
             problems += missing_dependencies(desired, Observed(live))
         self.project.refuse(problems)
         located = self.project.located

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.values import Lookup
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.engine import one_shot
@@ -29,7 +30,6 @@ from gitops.project import provenance
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.project import live_reader
 from gitops.reconcile.changes import Plan, Result
-from gitops.reconcile.reasons import HoldReason
 
 T = TypeVar("T")
 

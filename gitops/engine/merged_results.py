@@ -8,7 +8,7 @@ from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.project.cluster_ref import ClusterRef
-from gitops.reconcile.changes import Change, Plan, Result
+from gitops.reconcile.changes import Change, Plan, Result, ResultName
 from gitops.reconcile.desired import Desired
 
 _Tag = Callable[[ObjectId], ObjectId]
@@ -19,12 +19,9 @@ def tagged_plan(plan: Plan, cluster: ClusterRef, desired: Desired) -> Plan:
 
     def tagged_change(change: Change) -> Change:
         id = tag(change.id)
-        hold = change.hold and replace(
-            change.hold, remedy=change.hold.remedy.replace(f"add {change.id} to", f"add {id} to")
-        )
         cascade = tuple(other._replace(cluster=id.cluster) for other in change.cascade)
         counterpart = change.counterpart and tag(change.counterpart)
-        return replace(change, id=id, hold=hold, cascade=cascade, counterpart=counterpart)
+        return replace(change, id=id, cascade=cascade, counterpart=counterpart)
 
     def tagged_notice(notice: Notice) -> Notice:
         id, cause = notice.id and tag(notice.id), notice.cause and tag(notice.cause)
@@ -85,7 +82,7 @@ def followed_by(first: Result | None, second: Result) -> Result:
     """Merges two passes over one cluster. The second has retried everything that the first did not finish."""
     if first is None:
         return second
-    done_outcomes = {id: outcome for id, outcome in first.outcomes.items() if outcome.result == "done"}
+    done_outcomes = {id: outcome for id, outcome in first.outcomes.items() if outcome.result == ResultName.DONE}
     done = [change for change in first.plan.changes if change.id in done_outcomes and change.id not in second.outcomes]
     outcomes = {**done_outcomes, **second.outcomes}
     plan = replace(

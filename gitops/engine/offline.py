@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 
+from gitops.core.reasons import WarningReason
 from gitops.engine.cycle import count_skipped
 from gitops.engine.only import check_names, placed
 from gitops.errors import Problem
@@ -42,7 +43,7 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
             failures += instance.problems if instance.key in chosen else ()
             skipped |= instance.skipped_files
         warnings += desired.warnings
-    project.refuse(problem for problem in failures if problem.reason != "NotExpanded")
+    project.refuse(problem for problem in failures if problem.reason != WarningReason.NOT_EXPANDED)
     count_skipped(sorted(skipped), listener)
     for problem in failures:
         warnings.append(Notice(problem.reason, f"{problem.message}, so it is left out", None, problem.location))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
+from gitops.core.reasons import HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle, count_skipped
 from gitops.engine.pipeline import Mode, PlanFilter, Prefetched, Reconciled, must_write, reconcile, update_status
@@ -16,9 +17,8 @@ from gitops.inventory.updates import PlanContext
 from gitops.model import ASSET, NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
 from gitops.project.inventory_store import InventoryStore
-from gitops.reconcile.changes import Outcome, Result
+from gitops.reconcile.changes import Outcome, Result, ResultName
 from gitops.reconcile.plan.planner import missing_dependencies
-from gitops.reconcile.reasons import HoldReason
 
 NO_MANIFESTS = "The source has no manifests."
 _PREFETCH_FROM = 200  # Objects.
@@ -49,7 +49,7 @@ class Prefetch(threading.Thread):
             entries = self._store.inventories.entries
             self._has_store.set()
             wanted = {id: entry.api_version for id, (_, entry) in entries.items() if id.group_kind != ASSET}
-            self._live = self._cycle.target.summaries(wanted) if len(wanted) >= _PREFETCH_FROM else {}
+            self._live = self._cycle.target.read_metadata(wanted) if len(wanted) >= _PREFETCH_FROM else {}
         except GitopsError as error:
             self._error = error
         finally:
@@ -122,8 +122,8 @@ def apply(
 def _load_store(cycle: Cycle, prefetch: Prefetch | None = None, refresh_kinds: bool = False) -> InventoryStore:
     """If the target is unreachable and the source has errors too, the source's errors are reported."""
     try:
-        cycle.target.kinds(afresh=refresh_kinds)
-        return prefetch.store() if prefetch else cycle.load_store(to_save=True)
+        cycle.target.kinds(refresh=refresh_kinds)
+        return prefetch.store() if prefetch else cycle.load_store(for_update=True)
     except TargetError:
         cycle.project.refuse(cycle.input_problems())
         raise
@@ -146,13 +146,17 @@ def _checked(
         for pause in store.overrides.active
     ]
     if store.overrides.pin and mode is Mode.DIFF:
-        notices.append(Notice("Pinned", str(store.overrides.pin)))
+        notices.append(Notice(WarningReason.PINNED, str(store.overrides.pin)))
     return replace(context, plan=replace(context.plan, warnings=[*notices, *context.plan.warnings]))
 
 
 def _update_status(cycle: Cycle, store: InventoryStore, context: PlanContext, result: Result) -> None:
     unfinished = {
-        key: {change.id: outcome for change in changes if (outcome := result.outcomes[change.id]).result != "done"}
+        key: {
+            change.id: outcome
+            for change in changes
+            if (outcome := result.outcomes[change.id]).result != ResultName.DONE
+        }
         for key, changes in context.changes_of.items()
     }
     errors: dict[InstanceKey, list[Problem]] = {}
@@ -170,7 +174,9 @@ def _save(cycle: Cycle, store: InventoryStore, result: Result) -> Result:
         known = {problem.message for problem in result.errors}
         errors = [*result.errors, *(problem for problem in error.problems if problem.message not in known)]
         # A state file's objects are written together with its inventory, so they are lost too.
-        done = [id for id, outcome in result.outcomes.items() if outcome.result == "done"]
-        lost = dict.fromkeys(done if cycle.destination.state_file else (), Outcome("failed", str(error), error.reason))
+        done = [id for id, outcome in result.outcomes.items() if outcome.result == ResultName.DONE]
+        lost = dict.fromkeys(
+            done if cycle.destination.state_file else (), Outcome(ResultName.FAILED, str(error), error.reason)
+        )
         return Result(result.plan, {**result.outcomes, **lost}, errors)
     return result

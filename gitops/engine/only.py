@@ -22,7 +22,7 @@ def placed(project: Project) -> Known:
 
 def check_only(project: Project, registry: ClusterRegistry, destroying: bool) -> None:
     if project.only:
-        inventories = registry.home.target.load_records(registry.home.project_name, to_save=False)
+        inventories = registry.home.target.load_inventories(registry.home.project_name, for_update=False)
         known = [(app.cluster, app.lineage) for app in (*map(app_ref_of, inventories), *registry.all_apps())]
         if not destroying:
             project.refuse(project.layout.problems)

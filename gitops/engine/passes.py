@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.engine import one_shot
 from gitops.engine.coordinator import Coordinator
@@ -18,7 +19,6 @@ from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey
 from gitops.project.cluster_ref import ClusterRef
 from gitops.reconcile.changes import Result
-from gitops.reconcile.reasons import HoldReason
 
 _POLL_INTERVAL = 0.05
 
@@ -53,7 +53,7 @@ class Passes:
             with ExitStack() as stack:
                 stack.callback(lock.release)
                 lock.acquire()
-                store = cycle.load_store(to_save=True)
+                store = cycle.load_store(for_update=True)
                 store.set_conditions({}, cycle.project.source.commit, (), statuses)
                 store.save()
 

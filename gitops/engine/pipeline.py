@@ -28,7 +28,7 @@ from gitops.reconcile.changes import Hold, Outcome, Policy, Result
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import APPLYING, Conditions, conditions_of
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.config_hash import with_stamps
+from gitops.reconcile.plan.config_hash import with_config_hashes
 from gitops.reconcile.plan.observation import observe
 from gitops.reconcile.plan.planner import plan
 from gitops.reconcile.target import Unreadable
@@ -94,7 +94,7 @@ def must_write(cycle: Cycle, context: PlanContext) -> bool:
     if context.has_writes or not context.is_inventory_current:
         return True
     identities = cycle.target.identities() if context.policy.adopt else {}
-    inventories = context.records.by_instance.values()
+    inventories = context.inventories.by_instance.values()
     return any(provenance.is_other_cluster(inventory, identities) for inventory in inventories)
 
 
@@ -129,7 +129,7 @@ def _plan(
     store.ensure(instance.key for instance in desired.instances)
     policy = replace(policy, paused=store.overrides.holds(policy.project, cycle.cluster_ref.name))
     if not cycle.destination.is_snapshot:
-        desired = with_stamps(desired, cycle.target, store.root.salt, policy)
+        desired = with_config_hashes(desired, cycle.target, store.root.salt, policy)
     check_creates = mode is Mode.DIFF and not cycle.destination.is_snapshot
     observed = observe(cycle.target_for(desired), desired, store.inventories, policy, check_creates, prefetched)
     return PlanContext(desired, store.inventories, observed, plan(desired, store.inventories, observed, policy), policy)

@@ -9,10 +9,16 @@ from functools import cached_property, partial
 from msgspec import Struct
 
 from gitops.apps.placement import Layout
-from gitops.apps.source_spec import Named
+from gitops.apps.source_spec import DataRef
 from gitops.apps.values import Lookup
 from gitops.core.structs import Confidential, replace
-from gitops.engine.cluster_identities import HOME_IDENTITY, address_of, cluster_refs_of, recorded_identity, stand_ins
+from gitops.engine.cluster_identities import (
+    HOME_IDENTITY,
+    address_of,
+    cluster_refs_of,
+    offline_identities,
+    recorded_identity,
+)
 from gitops.errors import SourceError, TargetError, WrongClusterError
 from gitops.inventory.cluster_records import CLUSTER_RECORDS, Address, AppRef, ClusterRecord, app_ref_of
 from gitops.model import Origin
@@ -57,7 +63,7 @@ class Route(Confidential, frozen=True):
 def route_to(address: Address, home: Lookup) -> Route:
     if (id := address.secret_id) is None:
         return Route(address.context)
-    data = home.data(Named(id.kind, id.namespace, id.name), "")[0]
+    data = home.data(DataRef(id.kind, id.namespace, id.name), "")[0]
     keys = list(data) if len(data) == 1 else [key for key in _KUBECONFIG_KEYS if key in data]
     if not keys:
         raise SourceError(f"{id} has no key {', '.join(_KUBECONFIG_KEYS[:-1])} or {_KUBECONFIG_KEYS[-1]}")
@@ -96,7 +102,7 @@ class ClusterRegistry:
         addresses, records = revision.addresses, self.records
         if self.home.state_file:
             known = {identity: record.addresses for identity, record in records.items()}
-            identities = stand_ins(addresses, known, revision.project.config.context)
+            identities = offline_identities(addresses, known, revision.project.config.context)
         else:
             identified = {**self._identified, Address(): HOME_IDENTITY}
             identities = {
@@ -146,7 +152,7 @@ class ClusterRegistry:
         if not addresses and cluster.address:
             addresses = {cluster.name: cluster.address}
         has_left_git = any(name not in cluster.names for name in addresses)
-        distinct = {*old.distinct_from, *(() if has_left_git else cluster.unsure)} & revision.addresses.keys()
+        distinct = {*old.distinct_from, *(() if has_left_git else cluster.unreached)} & revision.addresses.keys()
         record = ClusterRecord(
             identity=cluster.identity,
             addresses=addresses,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from gitops.apps.rendered_app import is_extra
+from gitops.apps.expansion import is_extra
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.engine.cycle import Cycle

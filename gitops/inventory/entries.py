@@ -6,15 +6,15 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gitops.core import marks
+from gitops.core import metadata
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import ObjectId, Resource
-from gitops.reconcile.changes import Change, Outcome, Plan
+from gitops.reconcile.changes import Change, Outcome, Plan, ResultName, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.plan.observed import Observed
-from gitops.reconcile.reasons import HoldReason
+from gitops.reconcile.plan.draft import Observed
 
 
 class EntryBuilder(Struct, frozen=True, dict=True):
@@ -39,7 +39,7 @@ class EntryBuilder(Struct, frozen=True, dict=True):
             live = self.observed.present(id)
             if live is None or live.project != self.project:
                 return old
-            is_skipped = id not in self.observed.previews and not marks.is_create_only(resource.manifest)
+            is_skipped = id not in self.observed.previews and not metadata.is_create_only(resource.manifest)
             if old and is_skipped and old.file == resource.location.file and old.uid == live.uid:
                 return replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
             return self._confirmed(resource, inventory, old, live)
@@ -47,8 +47,8 @@ class EntryBuilder(Struct, frozen=True, dict=True):
             return self._confirmed(resource, inventory, old, outcome.live)
         if (
             outcome is None
-            or outcome.result in ("held", "skipped")
-            or (old and change.verb == "update" and not change.adopted)
+            or outcome.result in (ResultName.HELD, ResultName.SKIPPED)
+            or (old and change.verb == Verb.UPDATE and not change.adopted)
         ):
             return old
         return self._pending(resource, old)
@@ -68,7 +68,7 @@ class EntryBuilder(Struct, frozen=True, dict=True):
         if change and change.hold:
             return old
         ran, owed, uid = old.ran if old else "", "", ""
-        if change and change.hook and outcome and outcome.result == "done":
+        if change and change.hook and outcome and outcome.result == ResultName.DONE:
             ran = change.hook.round
         elif change and change.hook:
             owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
@@ -89,11 +89,11 @@ class EntryBuilder(Struct, frozen=True, dict=True):
         id, manifest, _ = resource
         preview = self.observed.previews.get(id)
         # With no fingerprint, an object that differs from its manifest on purpose is compared on every run.
-        is_inexact = marks.is_create_only(manifest) or bool(preview and not preview.exact)
+        is_inexact = metadata.is_create_only(manifest) or bool(preview and not preview.exact)
         return replace(
             self._pending(resource, old),
             uid=live.uid,
             digest=inventory.digest(manifest),
             fingerprint="" if is_inexact else live.fingerprint,
-            kept=marks.is_create_only(manifest) and marks.is_kept(manifest["metadata"]),
+            kept=metadata.is_create_only(manifest) and metadata.is_kept(manifest["metadata"]),
         )

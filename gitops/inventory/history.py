@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from gitops.core.structs import replace
-from gitops.reconcile.changes import Result
+from gitops.reconcile.changes import Result, ResultName
 from gitops.reconcile.health.app_status import INTERRUPTED, WAITING
 from gitops.reconcile.inventory import HistoryEntry
 
@@ -19,7 +19,7 @@ _WORST_FIRST = ("failed", "interrupted", "held", "converged")
 def history_entry(result: Result, token: str, trigger: str, commit: str, time: datetime) -> HistoryEntry | None:
     outcomes = ((change.verb, result.outcomes[change.id]) for change in result.plan.changes)
     counts = Counter[str](
-        verb if outcome.result == "done" else outcome.result
+        verb if outcome.result == ResultName.DONE else outcome.result
         for verb, outcome in outcomes
         if outcome.reason not in (*INTERRUPTED, *WAITING)
     )

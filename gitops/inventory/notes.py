@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from gitops.reconcile.inventory import decode_stored
-from gitops.reconcile.target import Target
+from gitops.reconcile.target import ProjectStore
 
 T = TypeVar("T")
 
@@ -23,16 +23,16 @@ class Notes(Generic[T]):
     def decode(self, data: bytes) -> T:
         return decode_stored(data, self._type, self._format, self._title)
 
-    def load(self, target: Target, project: str) -> list[T]:
+    def load(self, target: ProjectStore, project: str) -> list[T]:
         return list(map(self.decode, target.load_notes(project, self._role)))
 
-    def save(self, target: Target, project: str, name: str, note: T | None) -> None:
+    def save(self, target: ProjectStore, project: str, name: str, note: T | None) -> None:
         """None deletes the note."""
-        target.revise_note(project, self._role, name, lambda _: _encode(note))
+        target.update_note(project, self._role, name, lambda _: _encode(note))
 
-    def update(self, target: Target, project: str, name: str, edit: Callable[[T | None], T | None]) -> None:
+    def update(self, target: ProjectStore, project: str, name: str, edit: Callable[[T | None], T | None]) -> None:
         """Uses compare-and-swap, so `edit` may be called more than once."""
-        target.revise_note(project, self._role, name, lambda data: _encode(edit(self.decode(data) if data else None)))
+        target.update_note(project, self._role, name, lambda data: _encode(edit(self.decode(data) if data else None)))
 
 
 def _encode(note: object) -> bytes | None:

@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
-from gitops.reconcile.reasons import HoldReason
-from gitops.reconcile.target import OVERRIDES, Target
+from gitops.reconcile.target import OVERRIDES, ProjectStore
 
 FORMAT = 1
 
@@ -78,11 +78,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def load_overrides(target: Target, project: str) -> Overrides:
+def load_overrides(target: ProjectStore, project: str) -> Overrides:
     return next(iter(_NOTES.load(target, project)), Overrides())
 
 
-def edit_overrides(target: Target, project: str, edit: Callable[[Overrides], Overrides]) -> None:
+def edit_overrides(target: ProjectStore, project: str, edit: Callable[[Overrides], Overrides]) -> None:
     def edit_note(old: Overrides | None) -> Overrides | None:
         new = edit(old or Overrides())
         return replace(new, pauses=tuple(new.active)) if new.active or new.pin else None
@@ -90,7 +90,7 @@ def edit_overrides(target: Target, project: str, edit: Callable[[Overrides], Ove
     _NOTES.update(target, project, "", edit_note)
 
 
-def replace_pin(target: Target, project: str, old: Pin, new: Pin | None) -> None:
+def replace_pin(target: ProjectStore, project: str, old: Pin, new: Pin | None) -> None:
     """Does nothing if a later rollback has replaced `old`."""
     edit_overrides(
         target, project, lambda was: replace(was, pin=new) if was.pin and was.pin.since == old.since else was

@@ -11,23 +11,23 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gitops.core import marks
+from gitops.core import metadata
+from gitops.core.reasons import OutcomeReason
 from gitops.core.structs import replace
 from gitops.inventory.entries import EntryBuilder
 from gitops.model import InstanceKey, Notice, ObjectId, Origin, Resource
-from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result
-from gitops.reconcile.desired import Desired, Inventories
-from gitops.reconcile.instance import Instance, described
+from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result, ResultName, Verb
+from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
+from gitops.reconcile.instance import Instance, with_source_of
 from gitops.reconcile.inventory import Inventory, InventoryEntry
-from gitops.reconcile.plan.observed import Observed
-from gitops.reconcile.plan.reinstall import Reinstalls, reinstalls_of
+from gitops.reconcile.plan.draft import Observed
 
 
 class PlanContext(Struct, frozen=True, dict=True):
     """A plan with everything that it was made from."""
 
     desired: Desired
-    records: Inventories
+    inventories: Inventories
     observed: Observed
     plan: Plan
     policy: Policy
@@ -47,19 +47,21 @@ class PlanContext(Struct, frozen=True, dict=True):
     def inventories_before(self) -> list[Inventory]:
         """The inventories that gain entries, assuming that every write is sent and none is answered."""
         writes = [change for change in self.plan.changes if not change.hold]
-        adds = (change.verb in ("create", "run") or change.adopted or change.immutable for change in writes)
+        adds = (change.verb in (Verb.CREATE, Verb.RUN) or change.adopted or change.immutable for change in writes)
         if self.is_inventory_current and not any(adds):
             return []
         outcomes = {
-            change.id: Outcome("failed", live=change.live if change.hook and change.hook.resumes else None)
+            change.id: Outcome(ResultName.FAILED, live=change.live if change.hook and change.hook.resumes else None)
             for change in writes
         }
         inventories = [self._inventory(instance, outcomes, is_before=True) for instance in self.desired.instances]
-        return [new for new in inventories if _claims(new) - _claims(self.records.by_instance[new.key])]
+        return [new for new in inventories if _claims(new) - _claims(self.inventories.by_instance[new.key])]
 
     def inventories_after(self, result: Result) -> list[Inventory]:
         """A Job that failed loses its digest, so that it does not count as done once its TTL has removed it."""
-        failed = {error.id for error in result.errors if error.reason == "Unhealthy"} - self.desired.hooks.keys()
+        failed = {
+            error.id for error in result.errors if error.reason == OutcomeReason.UNHEALTHY
+        } - self.desired.hooks.keys()
         inventories = [self._inventory(instance, result.outcomes) for instance in self.desired.instances]
         kept = self._kept_when_empty(inventories)
         for index, inventory in enumerate(inventories):
@@ -74,9 +76,9 @@ class PlanContext(Struct, frozen=True, dict=True):
         """False if an inventory needs repair, as it may after a crash, a manual delete or a move of the source."""
         if self.plan.forgotten:
             return False
-        kept, scope = self._kept_when_empty(self.records.by_instance.values()), self.desired.scope
+        kept, scope = self._kept_when_empty(self.inventories.by_instance.values()), self.desired.scope
         for instance in self.chosen:
-            inventory = self.records.by_instance[instance.key]
+            inventory = self.inventories.by_instance[instance.key]
             if instance.state == "rendered" and inventory.is_stored != (
                 bool(inventory.entries) or instance.key in kept
             ):
@@ -91,12 +93,12 @@ class PlanContext(Struct, frozen=True, dict=True):
 
     @cached_property
     def reinstalls(self) -> Reinstalls:
-        return reinstalls_of(self.desired, self.records)
+        return reinstalls_of(self.desired, self.inventories)
 
     def is_drift(self, change: Change) -> bool:
         """True if the manifest has not changed since it was applied, so the change was made on the cluster."""
         resource = self.desired.graph.resources.get(change.id)
-        return resource is not None and not (change.hold or change.hook) and self.records.is_as_recorded(resource)
+        return resource is not None and not (change.hold or change.hook) and self.inventories.is_as_recorded(resource)
 
     def is_chosen(self, instance: Instance) -> bool:
         return self.policy.chooses(instance.key.cluster, instance.lineage)
@@ -111,17 +113,17 @@ class PlanContext(Struct, frozen=True, dict=True):
     def _is_entry_current(self, resource: Resource, instance: Instance, inventory: Inventory, moved: set[int]) -> bool:
         id, manifest, _ = resource
         if id in self.desired.hooks:
-            return id in self._builder.changes or self.records.is_as_recorded(resource) or self._is_held(instance)
+            return id in self._builder.changes or self.inventories.is_as_recorded(resource) or self._is_held(instance)
         if not (live := self.observed.present(id)) or live.project != self.policy.project:
             return True
-        holder, entry = self.records.entries.get(id, (None, None))
+        holder, entry = self.inventories.entries.get(id, (None, None))
         if entry is None or holder is not inventory or entry.uid != live.uid or entry.origins[-1] in moved:
             return False
         return not (
             entry.mass_held
-            or (entry.unit != instance.unit_of.get(id, "") and instance.state == "rendered")
+            or (entry.unit != instance.build_root_of.get(id, "") and instance.state == "rendered")
             or (self.desired.scope is not None and entry.needs != self.desired.graph.recorded_needs(id))
-            or (marks.is_create_only(manifest) and entry.kept != marks.is_kept(manifest["metadata"]))
+            or (metadata.is_create_only(manifest) and entry.kept != metadata.is_kept(manifest["metadata"]))
         )
 
     def _kept_when_empty(self, inventories: Collection[Inventory]) -> set[InstanceKey]:
@@ -138,7 +140,7 @@ class PlanContext(Struct, frozen=True, dict=True):
         groups = {
             InstanceKey(group, cluster) for each in alive for group in each.groups for cluster in ("", each.cluster)
         }
-        groups |= {InstanceKey(name) for name in self.policy.pinned if isinstance(name, str)}
+        groups |= {InstanceKey(name) for name in self.policy.still_needed if isinstance(name, str)}
         kept |= {each.key for each in inventories if each.stays and each.key in groups}
         needs_root = kept or any(each.app for each in alive) or any(each.has_fleet for each in instances.values())
         return kept | ({InstanceKey()} if needs_root else set())
@@ -148,9 +150,9 @@ class PlanContext(Struct, frozen=True, dict=True):
         if instance.state != "rendered" or instance.is_removed or not self.is_chosen(instance):
             return False
         scope, deferred = self.desired.scope, self.plan.deferred
-        is_upgrade = instance.package != self.records.by_instance[instance.key].package
+        is_upgrade = instance.package != self.inventories.by_instance[instance.key].package
         unplanned = (resource for resource in instance.resources if scope is not None and resource.id not in scope)
-        if is_upgrade and not all(map(self.records.is_as_recorded, unplanned)):
+        if is_upgrade and not all(map(self.inventories.is_as_recorded, unplanned)):
             return False
         changes = self.changes_of.get(instance.key, ())
         if any(change.write if change.hold else not _is_done(change.id, outcomes) for change in changes):
@@ -167,7 +169,7 @@ class PlanContext(Struct, frozen=True, dict=True):
     def _inventory(
         self, instance: Instance, outcomes: Mapping[ObjectId, Outcome], is_before: bool = False
     ) -> Inventory:
-        old = self.records.by_instance[instance.key]
+        old = self.inventories.by_instance[instance.key]
         moved = self._moved_origins(instance, old, outcomes)
         current = next((origin for origin in old.origins if origin.matches(instance.origin)), instance.origin)
         has_one_origin = old.origins == (current,)  # The usual case, in which no entry has to be renumbered.
@@ -187,12 +189,12 @@ class PlanContext(Struct, frozen=True, dict=True):
             entries.append(entry if indexes == entry.origins else replace(entry, origins=indexes))
         new = replace(old, origins=tuple(origins), entries=tuple(entries))
         if self._is_fully_applied(instance, outcomes):
-            return described(new, instance)
+            return with_source_of(new, instance)
         if instance.state == "rendered" and not instance.is_removed and self.is_chosen(instance):
             # A first install records its release at once, so that a later rename of the release is noticed.
             is_first = not old.entries and not self._is_held(instance) and instance.key not in self.reinstalls
             installation = instance.installation if is_first else old.installation
-            return replace(described(new, instance), installation=installation, package=old.package)
+            return replace(with_source_of(new, instance), installation=installation, package=old.package)
         return new if instance.is_removed else replace(new, groups=instance.groups)
 
     def _moved_origins(self, instance: Instance, old: Inventory, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
@@ -212,13 +214,13 @@ class PlanContext(Struct, frozen=True, dict=True):
         self, instance: Instance, inventory: Inventory, outcomes: Mapping[ObjectId, Outcome], is_before: bool
     ) -> Iterator[tuple[InventoryEntry, Inventory | None]]:
         """Each entry comes with the inventory that held it, because its origins are indexes into that one's."""
-        recorded, scope = self.records.entries, self.desired.scope
+        recorded, scope = self.inventories.entries, self.desired.scope
         for resource in instance.resources:
             holder, entry = recorded.get(resource.id, (None, None))
             if scope is None or resource.id in scope:
                 entry = self._builder.wanted(resource, inventory, entry, outcomes.get(resource.id))
             if entry:
-                unit = instance.unit_of.get(resource.id, "") if instance.state == "rendered" else entry.unit
+                unit = instance.build_root_of.get(resource.id, "") if instance.state == "rendered" else entry.unit
                 yield entry if entry.unit == unit else replace(entry, unit=unit), holder
         keeps_moved = is_before and len(self.desired.instances) > 1
         for entry in inventory.entries:
@@ -231,7 +233,7 @@ class PlanContext(Struct, frozen=True, dict=True):
 
 
 def _is_done(id: ObjectId, outcomes: Mapping[ObjectId, Outcome]) -> bool:
-    return id in outcomes and outcomes[id].result == "done"
+    return id in outcomes and outcomes[id].result == ResultName.DONE
 
 
 def _claims(inventory: Inventory) -> set[tuple[ObjectId, str, str]]:

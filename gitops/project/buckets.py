@@ -39,6 +39,3 @@ def target_with_buckets(
         stop,
     )
     return cast(Target, TargetWithBuckets(publisher))
-
-
-publishing = target_with_buckets  # FORWARD

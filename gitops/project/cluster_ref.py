@@ -19,8 +19,8 @@ class ClusterRef(Struct, frozen=True):
     names: tuple[str, ...] = ()  # The Clusters in Git that point here.
     former: tuple[str, ...] = ()  # The Clusters that used to point here, and still have Apps here.
     address: Address | None = None
-    unsure: frozenset[str] = frozenset()  # The Clusters that have not been reached, and so may point here too.
-    doubt: str = ""  # Set if a former Cluster may only have been renamed. It is the message of the hold.
+    unreached: frozenset[str] = frozenset()  # The Clusters that have not been reached, and so may point here too.
+    removal_hold: str = ""  # Set if a former Cluster may only have been renamed. It is the message of the hold.
 
     @property
     def key(self) -> str:
@@ -33,14 +33,14 @@ class ClusterRef(Struct, frozen=True):
 
     def leaves_alone(self, key: InstanceKey) -> bool:
         """True for an unreached Cluster's instances, and for what was applied to this cluster as a home cluster."""
-        return key.cluster in self.unsure and key.cluster not in self.names if key.cluster else not self.is_home
+        return key.cluster in self.unreached and key.cluster not in self.names if key.cluster else not self.is_home
 
 
 class FleetConstraints(Struct, frozen=True):
     """`Policy` explains the first three fields."""
 
     waiting: Mapping[InstanceKey, str] = {}
-    pinned: Mapping[ObjectId | str, str] = {}
+    still_needed: Mapping[ObjectId | str, str] = {}
     elsewhere: tuple[int, int] = (0, 0)
     statuses: Sequence[AppStatus] = ()  # The children that this cluster's groups have on other clusters.
 

@@ -23,8 +23,8 @@ from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext
-from gitops.sources.mirrors import read_mirrors
 from gitops.sources.parse import parse
+from gitops.sources.remote.address import read_mirrors
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.settings import FieldError
 from gitops.sources.source import Source, at_commit
@@ -63,9 +63,6 @@ class EntryPoint(Spec, frozen=True):
 
     def __post_init__(self) -> None:
         force_setattr(self, "name", self.name or self.path or ".")
-
-    def __iter__(self) -> Iterator[Any]:  # FORWARD
-        return iter((self.name, self.path, self.values))  # FORWARD
 
 
 class ArgoCluster(Spec, frozen=True):
@@ -144,7 +141,7 @@ def last_good_config(source: Source, build: BuildContext) -> Config:
             with suppress(InputError, SourceError):
                 if earlier := at_commit(source, commit, build):
                     config = replace(read_config(earlier), allow_delete=())
-                    build.say(f"{error.problems[0]}\nGoing by the gitops.yaml of {commit[:7]}.")
+                    build.log(f"{error.problems[0]}\nGoing by the gitops.yaml of {commit[:7]}.")
                     return config
         raise
 
@@ -156,7 +153,7 @@ def parse_config(name: str, data: bytes) -> Config:
     mistakes += [(parsed.line, "the file may hold only one document") for parsed in documents[1:]]
     values: dict[str, Any] = {}
     for parsed in documents[:1]:
-        mistakes += [*parsed.faults, *((line, f"the key {key} is given twice") for line, key in parsed.duplicates)]
+        mistakes += [*parsed.json_errors, *((line, f"the key {key} is given twice") for line, key in parsed.duplicates)]
         if not isinstance(parsed.value, dict):
             mistakes.append((parsed.line, "the file must be a mapping, such as project: shop"))
             continue

@@ -12,6 +12,7 @@ from itertools import combinations
 from gitops.apps.expansion import Expansion, RenderedApp, is_extra
 from gitops.apps.placement import Layout
 from gitops.apps.spec import Catalog
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.inventory.cluster_records import AppRef, app_ref_of
@@ -57,12 +58,12 @@ def desired_of(
     for spec in layout.unmatched:
         if spec.name in removed:
             message = f"App {spec.name} is still in Git, but its selector matches no Cluster"
-            warnings.append(Notice("NoCluster", message, None, spec.location))
+            warnings.append(Notice(WarningReason.NO_CLUSTER, message, None, spec.location))
     # A broken group on the home cluster is not an instance of this cluster, but it may have children here.
     broken = [placement.key for placement in layout.on_cluster.get("", ()) if placement.is_incomplete]
     if broken and not cluster_ref.is_home:
         reason = f"it may have moved into {broken[0].title}, which failed."
-        instances = [replace(instance, doubt=reason) for instance in instances]
+        instances = [replace(instance, removal_hold=reason) for instance in instances]
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
     return Desired(instances, graph, kinds, warnings, expansion.inputs), [*problems, *graph_problems]
 
@@ -86,7 +87,9 @@ def _only_in_inventory(
             yield suspended_instance(inventory, root.origin)
         else:
             is_former_cluster = key.cluster and key.cluster not in cluster_ref.names
-            yield replace(instance, is_empty=root.is_empty, doubt=cluster_ref.doubt if is_former_cluster else "")
+            yield replace(
+                instance, is_empty=root.is_empty, removal_hold=cluster_ref.removal_hold if is_former_cluster else ""
+            )
 
 
 def _instance(app: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:
@@ -98,8 +101,8 @@ def _instance(app: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, ea
         tuple(resources),
         "failed" if problems else app.state,
         tuple(problems),
-        unit_of=_build_root_names(app, resources),
-        dormant=frozenset(resource.id for resource in resolve(app.suspended_documents, kinds, app.namespace)[0]),
+        build_root_of=_build_root_names(app, resources),
+        suspended_ids=frozenset(resource.id for resource in resolve(app.suspended_documents, kinds, app.namespace)[0]),
         **app.render_metadata(),
     )
     if (placement := app.placement) is None:
@@ -116,7 +119,7 @@ def _instance(app: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, ea
         groups=placement.groups,
         depends_on=placement.depends_on,
         takes_moves=not (isinstance(spec, Catalog) or is_extra(placement.lineage)),
-        recheck=spec.recheck,
+        poll_interval=spec.poll_interval,
         creates_namespace=spec.create_namespace,
         is_empty=app.app is not None and not resources and (folder is None or folder not in layout.declarations.owned),
     )
@@ -170,7 +173,7 @@ def _protect_failed_apps(
             app = owner.app
         if app:
             message = f"it is left alone, as it may belong to App {app}, which failed"
-            warnings.append(Notice("Unchecked", message, resource.id, resource.location))
+            warnings.append(Notice(WarningReason.UNCHECKED, message, resource.id, resource.location))
         return not app
 
     return [replace(old, resources=tuple(r for r in old.resources if is_safe(r, old.key))) for old in instances]

@@ -20,10 +20,10 @@ _STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied"
 
 
 class InventoryStore:
-    def __init__(self, destination: Destination, adopt: bool, to_save: bool = True) -> None:
+    def __init__(self, destination: Destination, adopt: bool, for_update: bool = True) -> None:
         """Raises WrongClusterError if the inventories or `gitops.yaml` belong to another cluster."""
         self._target, self._project, self._register = destination.target, destination.project_name, destination.register
-        self._saved = self._load(to_save)
+        self._saved = self._load(for_update)
         self._identities: Mapping[str, str] | None = None
         self._new_revision: Source | None = None
         self._has_applied = False
@@ -45,7 +45,7 @@ class InventoryStore:
         return not self._new_revision and not self._has_applied and not self._unsaved()
 
     def is_outdated(self) -> bool:
-        return self.reload_overrides() or self._load(to_save=True) != self._saved
+        return self.reload_overrides() or self._load(for_update=True) != self._saved
 
     def reload_overrides(self) -> bool:
         """True if they have changed."""
@@ -109,7 +109,7 @@ class InventoryStore:
         with self._target.batch():
             self._register(self.inventories.by_instance.values(), False)
             for inventory in sorted(unsaved, key=lambda inventory: (not inventory.app, -len(inventory.groups))):
-                self._target.save_record(inventory)
+                self._target.save_inventory(inventory)
                 self._saved[inventory.key] = inventory
             self.register()
         self._has_applied = False
@@ -118,8 +118,8 @@ class InventoryStore:
         """Updates this cluster's record on the home cluster."""
         self._register(self._saved.values(), True)
 
-    def _load(self, to_save: bool) -> dict[InstanceKey, Inventory]:
-        return {inventory.key: inventory for inventory in self._target.load_records(self._project, to_save)}
+    def _load(self, for_update: bool) -> dict[InstanceKey, Inventory]:
+        return {inventory.key: inventory for inventory in self._target.load_inventories(self._project, for_update)}
 
     def _with_identities(self, inventory: Inventory) -> Inventory:
         if not inventory.is_stored:

@@ -13,12 +13,11 @@ from gitops.options import Options, StrPath
 from gitops.project.config import last_good_config, read_config
 from gitops.project.project import Project
 from gitops.sources.build_context import BuildContext
-from gitops.sources.checks import DNS_LABEL
-from gitops.sources.folder import FolderTree
-from gitops.sources.mirrors import mirrors_from_flags
+from gitops.sources.checkout import FolderTree
+from gitops.sources.remote.address import mirrors_from_flags
 from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import open_source
-from gitops.sources.tree import OUTSIDE
+from gitops.sources.validation import DNS_LABEL
 
 
 def open_project(
@@ -35,7 +34,7 @@ def with_outer_bases(project: Project) -> Project:
     """If neither Git nor gitops.yaml bounds the source, widens it to include the bases and charts that it uses."""
     wider, source = project, project.source
     while not source.in_git and source.config_file is None and source.top.parent != source.top:
-        if not any(OUTSIDE in inputs.fault for inputs in wider.units.inputs.values()):
+        if not any(inputs.reads_outside for inputs in wider.roots.inputs.values()):
             return wider
         source = replace(
             source,
@@ -52,7 +51,7 @@ def build_context_for(options: Options, listener: Listener) -> BuildContext:
     build.mirrors = build.trusted_mirrors = mirrors_from_flags(options.mirror)
     if options.base is not None:
         # No remote is trusted until the base commit has shown that the pull request did not add it.
-        build.disguise, build.trusted = os.urandom(16), set()
+        build.stand_in_salt, build.trusted = os.urandom(16), set()
     return build
 
 

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, field
 
 from gitops.apps.declarations import declarations_in
-from gitops.apps.expansion import Chooser, Expansion, OwnFiles, own_files, own_part, unbounded_app
+from gitops.apps.expansion import Chooser, Expansion, OwnFiles, RenderedApp, own_files, render_own_files, unbounded_app
 from gitops.apps.placement import Layout, lay_out
-from gitops.apps.rendered_app import RenderedApp
 from gitops.apps.values import LiveReader, Lookup, values_file
 from gitops.core import gc_tuning
 from gitops.core.structs import replace
@@ -24,16 +23,14 @@ from gitops.options import Options, StrPath
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.config import Config
 from gitops.reconcile.changes import Policy
-from gitops.reconcile.schema.kinds import Kinds
-from gitops.reconcile.schema.shape import builtin_table
+from gitops.reconcile.schema.kinds import Kinds, builtin_table
 from gitops.reconcile.target import Target, Unreadable
-from gitops.render.inputs import BuildRoots
-from gitops.render.release import Release
-from gitops.render.sealed import Opened
+from gitops.render.inputs import BuildRoots, Release
+from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext, Capabilities
-from gitops.sources.mirrors import Mirrors
 from gitops.sources.parse_cache import ParseCache
-from gitops.sources.scan import BuildRoot, Located, Scan, pinpoint, scan
+from gitops.sources.remote.address import Mirrors
+from gitops.sources.scan import BuildRoot, Located, Scan, locate_fields, scan
 from gitops.sources.source import Source
 from gitops.sources.tree import Entry, follow
 
@@ -48,7 +45,7 @@ class Project(Struct, frozen=True, dict=True):
     build: BuildContext = field(default_factory=BuildContext)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
     alone: Collection[str] = ()  # See `BuildRoots`.
-    taken: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
+    compat_files: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
     left_out: Collection[str] = ()  # The names of plain files and folders that a review skips.
     token: str = field(default_factory=lambda: os.urandom(6).hex())  # Identifies this run in the history.
 
@@ -75,17 +72,17 @@ class Project(Struct, frozen=True, dict=True):
         return found
 
     @cached_property
-    def units(self) -> BuildRoots:
-        return BuildRoots(self.source.tree, self.scan.units, self.alone)
+    def roots(self) -> BuildRoots:
+        return BuildRoots(self.source.tree, self.scan.roots, self.alone)
 
     @cached_property
     def layout(self) -> Layout:
         source, build = self.source, replace(self.build, mirrors=self.mirrors, fetched={}, files=set())
-        return lay_out(declarations_in(self.units, self.scan, source.root, source.start, self.config.exclude, build))
+        return lay_out(declarations_in(self.roots, self.scan, source.root, source.start, self.config.exclude, build))
 
     @cached_property
     def own(self) -> OwnFiles:
-        return own_files(self.units, self.scan, self.layout, self.taken, self.left_out)
+        return own_files(self.roots, self.scan, self.layout, self.compat_files, self.left_out)
 
     @cached_property
     def only(self) -> tuple[InstanceKey, ...]:
@@ -110,37 +107,37 @@ class Project(Struct, frozen=True, dict=True):
         if not cluster_ref.is_home:
             # Read now, so that a slow cluster does not delay a render that it shares with others.
             build.capabilities()
-            parts = [RenderedApp(None, self.namespace), *self._parts_on(cluster_ref.names, build, lookup)]
-            return Expansion(parts, self.layout, lookup, not (self.scan.documents or self.scan.units))
-        own = own_part(self.own, self.units, self.scan, self.release, lookup.top_name, build, chooses)
+            parts = [RenderedApp(None, self.namespace), *self._apps_on(cluster_ref.names, build, lookup)]
+            return Expansion(parts, self.layout, lookup, not (self.scan.documents or self.scan.roots))
+        own = render_own_files(self.own, self.roots, self.scan, self.release, lookup.top_name, build, chooses)
         lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
         own.contents.problems += self.layout.problems if chooses(None) else ()
-        parts = [own, *self._parts_on(("", *cluster_ref.names) if chooses(None) else (), build, lookup)]
+        parts = [own, *self._apps_on(("", *cluster_ref.names) if chooses(None) else (), build, lookup)]
         return Expansion(
             parts,
             self.layout,
             lookup,
             not (own.contents.documents or self.layout.declarations.owned),
-            _holding_manifests(self.own.plain, own.units),
-            _holding_manifests(self.scan, self.scan.units),
-            unbounded_app(self.units, self.layout, parts),
+            _holding_manifests(self.own.plain, own.outputs),
+            _holding_manifests(self.scan, self.scan.roots),
+            unbounded_app(self.roots, self.layout, parts),
         )
 
     def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> AppReader:
         return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home))
 
-    def _parts_on(self, clusters: Sequence[str], build: BuildContext, lookup: Lookup) -> list[RenderedApp]:
+    def _apps_on(self, clusters: Sequence[str], build: BuildContext, lookup: Lookup) -> list[RenderedApp]:
         if self.layout.on_cluster.keys().isdisjoint(clusters):
             return []
-        from gitops.apps.cluster_apps import parts_on
+        from gitops.apps.cluster_apps import render_apps_on
 
-        return parts_on(clusters, self._reader(build, lookup))
+        return render_apps_on(clusters, self._reader(build, lookup))
 
     def _reader(self, build: BuildContext, lookup: Lookup) -> AppReader:
         from gitops.apps.reader import AppReader
         from gitops.apps.renderer import Renderer
 
-        renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.units)
+        renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.roots)
         return AppReader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)
 
     def _lookup(self, cluster: Target | None, home: Lookup | None) -> Lookup:
@@ -168,7 +165,7 @@ class Project(Struct, frozen=True, dict=True):
         return [document.manifest for document in self.scan.documents if document.manifest["kind"] == CRD[1]]
 
     def located(self, problems: Iterable[Located]) -> list[Located]:
-        return list(pinpoint(self.source.tree, self.scan, problems))
+        return list(locate_fields(self.source.tree, self.scan, problems))
 
     def policy(
         self, name: str, record_namespace: str = "", destroying: bool = False, cluster_ref: ClusterRef = HOME
@@ -200,7 +197,7 @@ class Project(Struct, frozen=True, dict=True):
         if located := self.located(problems):
             raise InputError(located)
 
-    def _values(self, path: StrPath) -> Opened:
+    def _values(self, path: StrPath) -> RenderInput:
         """A file in the repository is read at the same commit as the chart."""
         place, source = Path(os.path.realpath(path)), self.source
         within = place.relative_to(source.top).as_posix() if place.is_relative_to(source.top) else None

@@ -80,7 +80,7 @@ def check_cluster(
 
 
 def older_commit(project: Project, context: PlanContext) -> OlderCommitError | None:
-    source, inventories = project.source, context.records.by_instance
+    source, inventories = project.source, context.inventories.by_instance
     if project.options.allow_older or not context.plan.changes:
         return None
     newest = [inventories[InstanceKey()]] if inventories[InstanceKey()].is_stored else inventories.values()

@@ -19,8 +19,8 @@ from gitops.project.instances import conflicting_folders
 from gitops.project.loader import open_project
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Target
-from gitops.sources.scalars import read_plain
 from gitops.sources.scan import CONFIG_NAMES
+from gitops.sources.yaml_reader import read_plain
 from gitops.targets.cluster.kubeconfig import find_access
 from gitops.targets.state.target import StateTarget
 

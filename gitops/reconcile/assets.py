@@ -32,9 +32,9 @@ def diff_object(
     return *settings, *(FieldChange(show(("files", name)), had.get(name), has.get(name), file=name) for name in names)
 
 
-def bucket_secrets(changes: Iterable[Change], records: Inventories) -> Iterator[tuple[ObjectId, ObjectId]]:
+def bucket_secrets(changes: Iterable[Change], inventories: Inventories) -> Iterator[tuple[ObjectId, ObjectId]]:
     """Pairs each Asset in `changes` with the Secret that it was last published with, and needs in order to clean up."""
     for change in changes:
-        if is_asset(change.id) and change.id in records.entries:
-            needs = records.entry(change.id).needs
+        if is_asset(change.id) and change.id in inventories.entries:
+            needs = inventories.entry(change.id).needs
             yield from ((change.id, ObjectId.parse(name)) for name in needs if name.startswith("Secret/"))

@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from gitops.core.enums import PlainStrEnum
 from gitops.core.hooks import Hook, Occasion, When
+from gitops.core.reasons import INCOMPLETE, HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.reasons import INCOMPLETE, HoldReason, WarningReason
 from gitops.reconcile.target import Write
 
 Method = Literal["state", "server", "predicted", "base"]
@@ -58,7 +58,7 @@ class Policy(Struct, frozen=True):
     paused: Mapping[ObjectId | str, Hold] = {}  # By object, App or group.
     # The rest are constraints from the other clusters of a fleet.
     waiting: Mapping[InstanceKey, str] = {}  # By App or group: why its rollout has not reached this cluster.
-    pinned: Mapping[ObjectId | str, str] = {}  # By Secret, group or App: why it cannot be deleted yet.
+    still_needed: Mapping[ObjectId | str, str] = {}  # By Secret, group or App: why it cannot be deleted yet.
     elsewhere: tuple[int, int] = (0, 0)  # On other clusters: the objects of removed Apps, and all objects.
 
     def pause_of(self, id: ObjectId, lineage: Sequence[str]) -> Hold | None:
@@ -91,7 +91,7 @@ class HookRun(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    verb: str  # A `Verb`.
+    verb: Verb
     id: ObjectId
     instance: InstanceKey
     location: Location | None = None
@@ -169,7 +169,7 @@ class Plan(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    result: str  # A `ResultName`.
+    result: ResultName
     message: str = ""
     reason: str = ""
     live: ObjectMeta | None = None  # The object after the write.

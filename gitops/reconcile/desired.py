@@ -82,13 +82,12 @@ class Inventories(Struct, frozen=True, dict=True):
         ids = self.entries if desired.scope is None else sorted(desired.scope & self.entries.keys())
         return [id for id in ids if id not in desired.graph.resources and self.entries[id][0].key in rendered]
 
-    def unwanted(self, desired: Desired) -> list[tuple[None, None, InventoryEntry]]:  # FORWARD
-        return [(None, None, self.entry(id)) for id in self.unwanted_ids(desired)]  # FORWARD
 
-
-def reinstalls_of(desired: Desired, records: Inventories) -> Reinstalls:
+def reinstalls_of(desired: Desired, inventories: Inventories) -> Reinstalls:
     """A different chart, repository, release name or namespace is a different Helm release, and needs a reinstall."""
-    recorded = {key: inventory.installation for key, inventory in records.by_instance.items() if inventory.installation}
+    recorded = {
+        key: inventory.installation for key, inventory in inventories.by_instance.items() if inventory.installation
+    }
     installed = {instance.installation for instance in desired.instances}
     removed = (instance.key for instance in desired.instances if instance.is_removed)
     gone = {key: recorded[key] for key in removed if key in recorded and recorded[key] not in installed}

@@ -39,13 +39,13 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     state: InstanceState = "rendered"
     problems: tuple[Problem, ...] = ()  # Why it failed.
     path: str | None = None  # Its folder, if that is in the repository.
-    unit_of: Mapping[ObjectId, str] = {}  # The kustomization or chart that renders each object.
+    build_root_of: Mapping[ObjectId, str] = {}  # The kustomization or chart that renders each object.
     groups: tuple[str, ...] = ()  # The Apps that own it, the outermost first.
     takes_moves: bool = True  # Whether an object that another instance has dropped could have moved here.
-    dormant: frozenset[ObjectId] = frozenset()  # What it would render, if it were not suspended.
-    recheck: float | None = None  # Seconds between polls of a target that cannot be watched. 0 means `--interval`.
+    suspended_ids: frozenset[ObjectId] = frozenset()  # What it would render, if it were not suspended.
+    poll_interval: float | None = None  # For a target that cannot be watched. 0 means `--interval`.
     has_fleet: bool = False  # It is the source itself, and some of its Apps are on other clusters.
-    doubt: str = ""  # Why it may only seem to have been removed.
+    removal_hold: str = ""  # Why it may only seem to have been removed.
     depends_on: tuple[str, ...] = ()
     creates_namespace: bool = False
     is_empty: bool = False  # Its source renders nothing, which is usually a mistake.
@@ -78,8 +78,3 @@ def with_source_of(inventory: Inventory, instance: Instance) -> Inventory:
         installation=instance.installation,
         package=instance.package,
     )
-
-
-left_behind = removed_instance  # FORWARD
-left_alone = suspended_instance  # FORWARD
-described = with_source_of  # FORWARD

@@ -145,6 +145,3 @@ def damaged(name: str, cause: str) -> StorageError:
         f"{name} is damaged: {cause}. Nothing was changed.\n"
         "Restore it, or remove it and apply again. Objects that have left Git since the last apply then stay."
     )
-
-
-decode_record = decode_inventory  # FORWARD

@@ -17,7 +17,6 @@ APPLICATION: GroupKind = ("argoproj.io", "Application")
 _TRACKING_ID = "argocd.argoproj.io/tracking-id"
 _RELEASE = "meta.helm.sh/release-name"
 KAPP_APP = "kapp.k14s.io/app"
-KAPP_APP = "kapp.k14s.io/app"
 
 TOOL_LABELS = (*(f"{group}/{key}" for group in _FLUX for key in ("name", "namespace")), KAPP_APP)
 TOOL_ANNOTATIONS = (_TRACKING_ID, _RELEASE, "meta.helm.sh/release-namespace")

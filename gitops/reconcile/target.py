@@ -14,8 +14,7 @@ from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId
 from gitops.reconcile.health.rules import Health
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.schema.kinds import Kinds
-from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.schema.kinds import Kinds, Schema
 
 # The objects to read, each with its API version. If that version is not served, the preferred one is used.
 Wanted = Mapping[ObjectId, str]
@@ -40,9 +39,9 @@ class Write(Struct, frozen=True):
 
     id: ObjectId
     manifest: Manifest
-    shape: Schema
-    carried: tuple[Pattern, ...] = ()  # Ignored fields: their live values are sent instead of the manifest's.
-    claimed: tuple[Steps, ...] = ()  # Server defaults that must be removed.
+    schema: Schema
+    ignored: tuple[Pattern, ...] = ()  # Ignored fields: their live values are sent instead of the manifest's.
+    stale_defaults: tuple[Steps, ...] = ()  # Server defaults that must be removed.
     takes_over: bool = False
     adopting: bool = False
     creating: bool = False  # Fail if someone else has created the object since the plan.
@@ -71,13 +70,13 @@ class CascadeScan(Struct, frozen=True):
 class EventHandler(Protocol):
     """Receives a target's changes. It is called from other threads."""
 
-    def sighted(self, id: ObjectId, fingerprint: str) -> None:
+    def on_object(self, id: ObjectId, fingerprint: str) -> None:
         """The fingerprint is empty if the object is gone."""
 
-    def target_changed(self) -> None:
+    def on_resync(self) -> None:
         """Any object may have changed."""
 
-    def complain(self, message: str) -> None: ...
+    def on_warning(self, message: str) -> None: ...
 
 
 class Informer(Protocol):
@@ -106,21 +105,21 @@ class TargetReader(Protocol):
     In all of these protocols, ObjectError means that one object failed, and TargetError that the target is unusable.
     """
 
-    def kinds(self, afresh: bool = False) -> Kinds: ...
+    def kinds(self, refresh: bool = False) -> Kinds: ...
 
-    def shape(self, api_version: str, kind: str) -> Schema: ...
+    def schema(self, api_version: str, kind: str) -> Schema: ...
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]: ...
+    def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]: ...
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]: ...
 
     def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
         """Lists a kind in one namespace, or in all namespaces if `namespace` is empty."""
 
-    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
+    def scan(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         """Lists every object in these namespaces, or on the whole target if `namespaces` is None."""
 
-    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta: ...
+    def metadata_of(self, live: Manifest, id: ObjectId) -> ObjectMeta: ...
 
     def health(self, live: Manifest) -> Health: ...
 
@@ -135,7 +134,7 @@ class TargetWriter(TargetReader, Protocol):
     def delete(self, planned: ObjectMeta) -> bool:
         """Deletes the object with this UID, unless its owner has changed. True if it is gone, False if terminating."""
 
-    def release(self, planned: ObjectMeta) -> None:
+    def orphan(self, planned: ObjectMeta) -> None:
         """Orphans the object by removing our owner annotation."""
 
 
@@ -144,10 +143,10 @@ class ProjectStore(Protocol):
 
     def lock(self, project: str) -> Lock: ...
 
-    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
-        """With `to_save` false, later saves are unaffected, so another thread may call this during a run."""
+    def load_inventories(self, project: str, for_update: bool = True) -> list[Inventory]:
+        """With `for_update` false, later saves are unaffected, so another thread may call this during a run."""
 
-    def save_record(self, inventory: Inventory) -> None:
+    def save_inventory(self, inventory: Inventory) -> None:
         """Fails if the stored copy has changed since this target loaded or saved it. Removes it unless `is_stored`."""
 
     def batch(self) -> AbstractContextManager[None]:
@@ -157,10 +156,10 @@ class ProjectStore(Protocol):
     def load_notes(self, project: str, role: str) -> list[bytes]:
         """Notes are a project's stored documents other than inventories. They need no lock."""
 
-    def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+    def update_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         """Saves by compare-and-swap, so `edit` may be called more than once."""
 
-    def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
+    def record_event(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
         """Records a Kubernetes Event on the instance's inventory, best effort. Only a cluster has Events."""
         return
 

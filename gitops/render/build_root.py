@@ -42,7 +42,7 @@ def find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
     except SourceError as error:
         # The digest includes the error, so a root that is broken alike before and after a change counts as unchanged.
         paths, digest = {root.file, *overlay.paths}, key_of(_digest(tree, overlay), str(error))
-        inputs = RootInputs(frozenset(paths), digest, fault=str(error), reads_outside=isinstance(error, OutsideError))
+        inputs = RootInputs(frozenset(paths), digest, error=str(error), reads_outside=isinstance(error, OutsideError))
     may_declare = any(OUR_API_VERSION.encode() in data for data in overlay.files.values())
     return replace(inputs, may_declare=may_declare, has_deployers=any(map(mentions_deployers, overlay.files.values())))
 
@@ -78,7 +78,3 @@ def _render_chart(tree: Tree, folder: str, shown: str, release: Release, build: 
     settings = [helm.settings, shown, release.post_renderers, release.post_renders_hooks]
     contents = run_renderer(run, helm.inputs, settings, build, helm.rerender_delay)
     return replace(contents, warnings=[*contents.warnings, *helm.notices])
-
-
-inputs_of = find_inputs  # FORWARD
-render_unit = render_root  # FORWARD

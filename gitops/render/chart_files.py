@@ -134,6 +134,3 @@ def _vendored(files: dict[str, bytes], name: str) -> dict[str, str]:
 
 def _satisfies(version: str, wanted: str) -> bool:
     return version == wanted or newest(wanted, [version]) is not None
-
-
-settings_in = load_first  # FORWARD

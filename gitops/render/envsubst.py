@@ -97,6 +97,3 @@ def _trim(value: str, operator: str, pattern: str) -> str:
         if fnmatchcase(cut, pattern):
             return kept
     return value
-
-
-expanded = envsubst  # FORWARD

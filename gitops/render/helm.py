@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from gitops.core.fieldpath import Steps, show
+from gitops.core.reasons import WarningReason
 from gitops.core.wording import nearest
 from gitops.errors import NoKeyError
 from gitops.model import Location, Notice
@@ -68,7 +69,7 @@ class HelmRun(Struct, frozen=True):
 
 def prepare_helm(tree: Tree, folder: str, shown: str, release: Release, build: BuildContext) -> HelmRun:
     files, paths = chart_files(tree, folder, build, release.login)
-    build.note(tree, paths)
+    build.record_reads(tree, paths)
     uses_capabilities = any(b".Capabilities" in data for data in files.values())
     capabilities = build.capabilities() if uses_capabilities or b"kubeVersion" in files.get("Chart.yaml", b"") else None
     inputs = {f"values/{number}.yaml": layer for number, layer in enumerate(release.values)}
@@ -88,7 +89,7 @@ def prepare_helm(tree: Tree, folder: str, shown: str, release: Release, build: B
     flags += ["--no-hooks"] if release.skips_hooks else []
     parameters = [(parameter.flag, _escape(parameter.name)) for parameter in release.parameters]
     notices = list(_notices(files, shown, release, capabilities if uses_capabilities else None))
-    return HelmRun(release.name, inputs, flags, parameters, notices, build.disguise is not None)
+    return HelmRun(release.name, inputs, flags, parameters, notices, build.stand_in_salt is not None)
 
 
 def run_template(files: Files, name: str, flags: Sequence[str], is_secret: bool) -> bytes:
@@ -110,16 +111,18 @@ def _notices(files: Files, shown: str, release: Release, capabilities: Capabilit
 
     for path, data in files.items():
         if b"Release.IsUpgrade" in data and b"helm.sh/hook" in data:
-            yield notice("HookNotRun", "this hook reads .Release.IsUpgrade, which is always false here", path)
+            yield notice(
+                WarningReason.HOOK_NOT_RUN, "this hook reads .Release.IsUpgrade, which is always false here", path
+            )
     layers = [values for layer in release.values if (values := load_first(layer.double))]
     defaults = load_first(files.get("values.yaml", b"")) if layers else None
     for values in layers:
         for message in _misspelt_values(values, defaults, files):
-            yield notice("UnusedValues", message, "values.yaml")
+            yield notice(WarningReason.UNUSED_VALUES, message, "values.yaml")
     if capabilities and capabilities.is_assumed:
         version = capabilities.version
         message = f"with no cluster, Kubernetes {version} was assumed, with its own APIs and the CRDs in Git"
-        yield notice("AssumedCapabilities", message, "Chart.yaml")
+        yield notice(WarningReason.ASSUMED_CAPABILITIES, message, "Chart.yaml")
 
 
 def _chart_inputs(

@@ -41,7 +41,7 @@ class RootInputs(Struct, frozen=True):
     paths: frozenset[str] = frozenset()
     digest: str = ""
     is_partial: bool = False  # A component or a library chart, which renders nothing by itself.
-    fault: str = ""  # Why not all inputs could be read. If set, `paths` may be incomplete.
+    error: str = ""  # Why not all inputs could be read. If set, `paths` may be incomplete.
     may_declare: bool = False  # It is a kustomization that may render Apps, Clusters, Catalogs or Assets.
     has_deployers: bool = False  # It may render Flux or Argo CD objects.
     reads_outside: bool = False  # The fault is a path that leads above the top of the tree.
@@ -84,9 +84,3 @@ class BuildRoots(Struct, frozen=True, dict=True):
             for root, inputs in self.inputs.items()
             if is_alone or root.name in self.alone or not (root.file in self._included or inputs.is_partial)
         ]
-
-
-Inputs = RootInputs  # FORWARD
-from gitops.sources.manifests import merge_contents as joined  # noqa: E402  # FORWARD
-
-__all__ = ["joined"]  # FORWARD

@@ -42,7 +42,7 @@ def render_jsonnet(
 ) -> FileContents:
     """An import is searched for beside the importing file, then in `libs` from last to first, then in `folder`."""
     files, imports = _with_imports(tree, file, (*reversed(settings.libs), folder))
-    build.note(tree, files)
+    build.record_reads(tree, files)
     arguments = {}
     for prefix, variables in (("ext", settings.ext_vars), ("tla", settings.tlas)):
         arguments[f"{prefix}_vars"] = {name: value for name, value, is_code in variables if not is_code}

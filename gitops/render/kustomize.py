@@ -10,6 +10,7 @@ from functools import partial
 
 from gitops.core.hooks import hook_of
 from gitops.core.masking import is_secret
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.model import Document, Location, Notice, encode
 from gitops.render.envsubst import Variables, substitute_output
@@ -42,7 +43,7 @@ def render_overlay(
     try:
         overlay.gather(tree, folder, edits)
     finally:
-        build.note(tree, overlay.paths)
+        build.record_reads(tree, overlay.paths)
     build.omitted.extend(overlay.omissions(partial(build.own_paths, tree)))
     here = posixpath.join(OWN_AREA, folder)
 
@@ -54,7 +55,7 @@ def render_overlay(
         return name_of_copy(posixpath.join(here, origin))
 
     inputs = {path: load_input(name_of_copy(path) or path, data, build) for path, data in overlay.files.items()}
-    if build.disguise is not None and not overlay.copies_fields:
+    if build.stand_in_salt is not None and not overlay.copies_fields:
         inputs |= {path: _with_equal_double(inputs[path]) for path in overlay.resources if inputs[path].is_secret}
     for output, helm in overlay.charts.items():
         inputs |= {f"{output}/{path}": file for path, file in helm.inputs.items()}
@@ -77,7 +78,7 @@ def render_overlay(
             users = (name_of_copy(path) for path, data in files.items() if b"${%b" % name.encode() in data)
             message = f"the variable {name} has no value and no default, so it is replaced with nothing"
             location = Location(next(users, "") or kustomization, 1)
-            contents.warnings.append(Notice("UndefinedVariable", message, None, location))
+            contents.warnings.append(Notice(WarningReason.UNDEFINED_VARIABLE, message, None, location))
         return contents
 
     inputs |= {_VARIABLES: variables.values} if variables else {}
@@ -139,6 +140,3 @@ def _locate(output: bytes, default: str, name_of: Callable[[str], str | None], k
         manifest = {**manifest, "metadata": {**meta, "annotations": annotations} if annotations else meta}
         contents.documents[index] = Document(manifest, Location((origin and name_of(origin[1])) or default, 1))
     return contents
-
-
-post_rendered = post_render  # FORWARD

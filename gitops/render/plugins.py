@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import Manifest, dig, encode, mappings
@@ -117,7 +117,7 @@ def render_generator(helm: HelmRun, files: Files) -> bytes:
     contents = read_output([(helm.name, helm.output(files))])
     if contents.problems:
         raise SourceError(f"the chart of the release {helm.name}: {contents.problems[0].message}")
-    items = [marks.with_annotation(manifest, _HELM_GENERATED, "true") for manifest, _ in contents.documents]
+    items = [metadata.with_annotation(manifest, _HELM_GENERATED, "true") for manifest, _ in contents.documents]
     return _encode_list(items)
 
 

@@ -11,11 +11,12 @@ from typing import Any
 
 import msgspec
 
-from gitops.core import hooks, marks
+from gitops.core import hooks, metadata
 from gitops.core.fieldpath import Item, Pattern, show
-from gitops.core.masking import is_secret, strike
+from gitops.core.masking import hide_values, is_secret
+from gitops.core.reasons import WarningReason
 from gitops.errors import SourceError, UnavailableError
-from gitops.model import Document, Manifest, Notice, encode, mappings, same
+from gitops.model import Document, Manifest, Notice, mappings, same
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder, key_of, write_atomically
@@ -34,9 +35,9 @@ def run_renderer(
     settings: object,
     build: BuildContext,
     rerender_delay: float | None = None,
-    is_dear: bool = True,
+    uses_disk_cache: bool = True,
 ) -> FileContents:
-    """`settings` is everything besides `inputs` that the output depends on. `is_dear` turns the disk cache on.
+    """`settings` is everything besides `inputs` that the output depends on. `uses_disk_cache` turns the disk cache on.
 
     With `rerender_delay`, a second render starts that many seconds later, to find random fields.
     """
@@ -45,7 +46,7 @@ def run_renderer(
     key = key_of(__version__, settings, files, has_secrets)
 
     def render() -> FileContents:
-        if is_dear and not has_secrets and (cached := _from_cache(key)):
+        if uses_disk_cache and not has_secrets and (cached := _from_cache(key)):
             return cached
         doubles = {path: file.double for path, file in inputs.items()}
         with ThreadPoolExecutor(3) as pool:
@@ -54,18 +55,18 @@ def run_renderer(
             try:
                 contents = renderer(files)
             except SourceError as error:
-                if has_secrets and build.disguise is not None:
+                if has_secrets and build.stand_in_salt is not None:
                     raise UnavailableError(f"it does not render with stand-ins for its secrets: {error}") from None
                 secrets = {value for file in inputs.values() for value in file.secrets}
-                raise type(error)(strike(str(error), secrets)) from None
+                raise type(error)(hide_values(str(error), secrets)) from None
             if again and not contents.problems:
                 _annotate_random_fields(contents, again.result().documents, key)
             if double:
                 annotate_secret_fields(contents, [] if double.exception() else double.result().documents)
         holds_secrets = has_secrets or any(is_secret(document.manifest) for document in contents.documents)
-        if is_dear and not holds_secrets and not contents.problems:
+        if uses_disk_cache and not holds_secrets and not contents.problems:
             with suppress(OSError):
-                write_atomically(cache_folder("renders") / key, encode(contents))
+                write_atomically(cache_folder("renders") / key, msgspec.json.encode(contents))
         return contents
 
     return build.memo.get(("render", key), render)
@@ -87,12 +88,12 @@ def _annotate_random_fields(contents: FileContents, again: Sequence[Document], k
             stable = f"{name.rpartition('-')[0] or 'hook'}-{key_of(location.file, index)[:5]}"
             manifest = {**manifest, "metadata": {**manifest["metadata"], "name": stable}}
         if paths := [show(path) for path in _differences(manifest, other, (), by_position=True)]:
-            manifest = marks.with_annotation(manifest, marks.GENERATED, json.dumps(paths))
+            manifest = metadata.with_annotation(manifest, metadata.GENERATED, json.dumps(paths))
             message = (
                 f"{manifest['kind']} {name} gets a new {', '.join(paths)} on each render, so the live value is kept, "
                 "and edits to that field are not applied"
             )
-            contents.warnings.append(Notice("RandomValue", message, None, location))
+            contents.warnings.append(Notice(WarningReason.RANDOM_VALUE, message, None, location))
         contents.documents[index] = Document(manifest, location)
 
 
@@ -109,7 +110,7 @@ def annotate_secret_fields(contents: FileContents, doubles: Sequence[Document]) 
         paths = [path for path in differing if path[0] != "data" or not is_secret(manifest)]
         if paths:
             hidden = json.dumps([show(path) for path in paths])
-            contents.documents[index] = Document(marks.with_annotation(manifest, marks.HIDDEN, hidden), location)
+            contents.documents[index] = Document(metadata.with_annotation(manifest, metadata.HIDDEN, hidden), location)
 
 
 def _differences(
@@ -148,7 +149,3 @@ def _from_cache(key: str) -> FileContents | None:
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode((cache_folder("renders") / key).read_bytes(), type=FileContents)
     return None
-
-
-mark_secret = annotate_secret_fields  # FORWARD
-rendered = run_renderer  # FORWARD

@@ -69,7 +69,7 @@ def sops_format(name: str, data: bytes) -> _Format | None:
 def load_input(name: str, data: bytes, build: BuildContext) -> RenderInput:
     if not (file_format := sops_format(name, data)):
         return RenderInput.plain(data)
-    return build.memo.get(("sops", data), lambda: _decrypt_input(name, data, file_format, build.disguise))
+    return build.memo.get(("sops", data), lambda: _decrypt_input(name, data, file_format, build.stand_in_salt))
 
 
 def stand_in(value: Any, salt: bytes = _DOUBLE_SALT) -> Any:

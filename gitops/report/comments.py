@@ -37,7 +37,7 @@ class CommentThread(Struct, frozen=True):
     author_key: str
     headers: Mapping[str, str]
 
-    def keep_comment(self, text: str, key: str) -> str:
+    def upsert_comment(self, text: str, key: str) -> str:
         """Posts or updates our comment, and says which. Anyone can paste the marker, so the author is checked too."""
         marker = f"<!-- gitops diff {hashlib.sha256(key.encode()).hexdigest()[:12]} -->"
         body, user_id = f"{marker}\n{text}".strip(), self._own_id()

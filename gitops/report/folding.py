@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.model import Notice, ObjectId, encode
-from gitops.reconcile.changes import Change, Outcome, Plan
+from gitops.reconcile.changes import Change, Outcome, Plan, Verb
 from gitops.report.lists import grouped
 
 _MAX_CLUSTERS, _MAX_ENTRY_POINTS = 12, 6
@@ -75,7 +75,7 @@ def warnings_by_change(
 
 def only_relabels(change: Change) -> bool:
     """Whether only the labels that carry a chart's version change."""
-    is_plain_update = change.verb == "update" and not change.hold and not change.adopted and bool(change.fields)
+    is_plain_update = change.verb == Verb.UPDATE and not change.hold and not change.adopted and bool(change.fields)
     return is_plain_update and all(_CHART_LABEL.search(field.path) and not field.drift for field in change.fields)
 
 
@@ -101,7 +101,7 @@ def _warning_key(warning: Notice) -> Hashable:
 def _change_key(change: Change) -> Hashable:
     """Everything that a report shows of a change, except its cluster."""
     subject = change.verb, change.id.local, change.instance.app, change.location
-    content = encode(change.write.manifest) if change.write and change.verb in ("create", "run") else b""
+    content = encode(change.write.manifest) if change.write and change.verb in (Verb.CREATE, Verb.RUN) else b""
     hold = change.hold and (change.hold.reason, change.hold.message)
     flags = change.adopted, change.vanished, change.checked, change.reinstalls, change.refusal
     return subject, repr(change.fields), content, hold, flags, tuple(id.local for id in change.cascade)

@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from gitops.core.masking import masked
+from gitops.core.reasons import ROUTINE, WARNINGS
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
-from gitops.reconcile.changes import Change, Plan, Result
+from gitops.reconcile.changes import Change, Plan, Result, Verb
 from gitops.reconcile.diff.fields import comparable
-from gitops.reconcile.reasons import ROUTINE, WARNINGS
 from gitops.report.folding import fold_clusters, fold_entry_points, only_relabels, relabel_sentence
 from gitops.report.images import image_changes
 from gitops.report.lists import grouped, truncated
@@ -74,7 +74,7 @@ def _errors(problems: Iterable[Problem], room: int) -> str:
 
 def _deletes(plan: Plan, room: int) -> str:
     """Names every delete. They are counted instead only if even the bare names do not fit."""
-    deletes = [change for change in plan.changes if change.verb in ("delete", "replace", "release")]
+    deletes = [change for change in plan.changes if change.verb in (Verb.DELETE, Verb.REPLACE, Verb.ORPHAN)]
     if not deletes:
         return ""
 
@@ -149,11 +149,11 @@ def _bullets(title: str, lines: Sequence[str], room: int) -> str:
 def _group_changes(changes: Sequence[Change], other_clusters: Mapping[ObjectId, list[str]]) -> list[list[Change]]:
     """Creates come last: they are the longest, and changes to running objects matter more."""
     groups: dict[object, list[Change]] = {}
-    for change in sorted(changes, key=lambda change: change.verb == "create"):
+    for change in sorted(changes, key=lambda change: change.verb == Verb.CREATE):
         copies = [replace(change, id=change.id._replace(cluster=name)) for name in other_clusters.get(change.id, ())]
-        if change.verb in ("create", "run"):
+        if change.verb in (Verb.CREATE, Verb.RUN):
             groups[change.instance, change.id] = [change, *copies]
-        elif change.verb not in ("delete", "release") or change.fields:
+        elif change.verb not in (Verb.DELETE, Verb.ORPHAN) or change.fields:
             fields = repr([replace(field, steps=()) for field in change.fields])
             key = change.verb, change.id.kind, fields, change.hold, *remarks(change)
             groups.setdefault(key, []).extend([change, *copies])
@@ -196,7 +196,7 @@ def _details_block(group: list[Change], diff: list[str], limit: int) -> str:
 
 
 def _diff(change: Change) -> Iterator[str]:
-    if change.verb in ("create", "run") and change.write and not (change.counterpart or change.instance.is_asset):
+    if change.verb in (Verb.CREATE, Verb.RUN) and change.write and not (change.counterpart or change.instance.is_asset):
         yield from (f"+ {line}" for line in as_yaml(comparable(masked(change.write.manifest))).split("\n")[:-1])
     for field in change.fields:
         old, new = field.old, field.new

@@ -7,8 +7,8 @@ from functools import partial
 
 from gitops.assets.publication import Publication
 from gitops.core.wording import listed
-from gitops.fleet.packages import Listed, Use
 from gitops.inventory.overrides import Pause, Pin
+from gitops.reconcile.changes import Verb
 from gitops.reconcile.inventory import HistoryEntry
 from gitops.report.documents import Json, error_document
 from gitops.report.lists import grouped
@@ -17,6 +17,7 @@ from gitops.report.text import PAST_TENSE
 from gitops.status.causes import Step
 from gitops.status.fleet_view import FleetView
 from gitops.status.overview import Row
+from gitops.status.packages import Listed, Use
 
 _COLOURS = {
     **dict.fromkeys(("Ready", "Synced", "Healthy", "converged"), "green"),
@@ -45,7 +46,7 @@ def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str) -> li
     lines = [line for row, summary in zip(rows, body, strict=True) for line in (summary, *_row_details(row))]
     if fleet_view.problems:
         verdict = "Not everything could be read"
-    elif unhealthy := sum(not row.is_well for row in rows):
+    elif unhealthy := sum(not row.is_healthy for row in rows):
         verdict = f"{unhealthy} of {len(rows)} not in sync or not healthy"
     elif any(row.objects or row.key.app for row in rows):
         verdict = "In sync and healthy"
@@ -58,13 +59,13 @@ def status_document(fleet_view: FleetView, rows: Sequence[Row], project: str, wi
     pin = next(_pins(fleet_view), None)
     return {
         "project": project,
-        "ok": all(row.is_well for row in rows) and not fleet_view.problems,
+        "ok": all(row.is_healthy for row in rows) and not fleet_view.problems,
         "apps": [_row_document(row, with_files) for row in rows],
         "clusters": [
             {
                 "cluster": name or None,
                 "apps": len(apps),
-                "ailing": sum(not row.is_well for row in apps),
+                "ailing": sum(not row.is_healthy for row in apps),
                 "reachable": apps[0].reason != "ClusterUnreachable",
             }
             for name, apps in grouped(rows, lambda row: row.key.cluster).items()
@@ -104,9 +105,9 @@ def _row_details(row: Row) -> Iterator[Line]:
         yield [(f"    {row.reason}: {' '.join(row.message.splitlines())}", colour)]
     for steps in row.causes:
         yield from cause_lines(steps, "    ")
-    if row.ailing > len(row.causes):
-        yield [(f"    and {row.ailing - len(row.causes)} more that are not healthy", "dim")]
-    if changes := [f"{change.verb} {change.id}" for change in row.changes if change.verb != "create"]:
+    if row.unhealthy > len(row.causes):
+        yield [(f"    and {row.unhealthy - len(row.causes)} more that are not healthy", "dim")]
+    if changes := [f"{change.verb} {change.id}" for change in row.changes if change.verb != Verb.CREATE]:
         yield [(f"    to do: {listed(changes, _MAX_CHANGES)}", "")]
     for pause in row.pauses:
         yield [(f"    {pause.title} is {pause}", "cyan")]
@@ -119,7 +120,7 @@ def _row_document(row: Row, with_files: bool) -> Json:
         "app": row.key.app or None,
         "cluster": row.key.cluster or None,
         "groups": list(row.groups),
-        "ok": row.is_well,
+        "ok": row.is_healthy,
         "phase": row.phase,
         "reason": row.reason or None,
         "message": row.message or None,
@@ -128,7 +129,7 @@ def _row_document(row: Row, with_files: bool) -> Json:
         "health": row.health,
         "suspended": row.is_suspended,
         "objects": row.objects,
-        "unhealthy": row.ailing,
+        "unhealthy": row.unhealthy,
         "changes": len(row.changes),
         "causes": list(map(cause_document, row.causes)),
         "pauses": list(map(pause_document, row.pauses)),

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from gitops.assets.spec import base_url_of
+from gitops.assets.payload import base_url_of
+from gitops.core.reasons import HoldReason
 from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
-from gitops.reconcile.changes import Change, Outcome, Plan, Result
+from gitops.reconcile.changes import Change, Outcome, Plan, Result, ResultName, Verb
 from gitops.reconcile.diff.fields import FieldChange
-from gitops.reconcile.reasons import HoldReason
 from gitops.report import folding
 from gitops.report.terminal import Line
 from gitops.report.values import drift_note, inline, is_multiline, line_diff
@@ -49,8 +49,10 @@ def plan_lines(plan: Plan) -> list[Line]:
 
 def result_lines(result: Result) -> list[Line]:
     plan = result.plan
-    done: Counter[str] = Counter(change.verb for change in plan.changes if result.outcomes[change.id].result == "done")
-    others = Counter(outcome.result for outcome in result.outcomes.values() if outcome.result != "done")
+    done: Counter[str] = Counter(
+        change.verb for change in plan.changes if result.outcomes[change.id].result == ResultName.DONE
+    )
+    others = Counter(outcome.result for outcome in result.outcomes.values() if outcome.result != ResultName.DONE)
     counts = [f"{done[verb]} {past}" for verb, past in PAST_TENSE.items() if done[verb] or verb in ALWAYS_COUNTED]
     counts += [*(f"{count} {name}" for name, count in sorted(others.items())), f"{len(plan.unchanged)} unchanged"]
     lines = list(_changes(plan, result.outcomes))
@@ -110,7 +112,7 @@ def change_lines(change: Change, outcome: Outcome | None = None, flag_unchecked:
         yield [(f"    {remark}", "dim")]
     if change.hold:
         yield from _paragraph(str(change.hold), f"    {change.verb} held: ", "magenta", indent=4)
-    elif outcome and outcome.result != "done":
+    elif outcome and outcome.result != ResultName.DONE:
         yield from _paragraph(outcome.message, f"    {outcome.result}: ", "red", indent=4)
 
 
@@ -139,16 +141,16 @@ def remarks(change: Change) -> Iterator[str]:
     if change.hook:
         moment = "Sync" if change.hook.when == "with" else f"{change.hook.when}-{change.hook.occasion}"
         yield f"it runs as a {moment} hook" + (", and has started already" if change.hook.resumes else "")
-    if change.counterpart and change.verb == "create":
+    if change.counterpart and change.verb == Verb.CREATE:
         yield f"it is an edit of {change.counterpart.name}, which is deleted once no pod uses it"
-    if change.reinstalls and change.verb != "update":
-        yield "it is deleted first, in a reinstall" if change.verb == "delete" else "it is part of a reinstall"
-    is_new_place = change.verb == "create" or any(field.path.startswith("spec.bucket") for field in change.fields)
+    if change.reinstalls and change.verb != Verb.UPDATE:
+        yield "it is deleted first, in a reinstall" if change.verb == Verb.DELETE else "it is part of a reinstall"
+    is_new_place = change.verb == Verb.CREATE or any(field.path.startswith("spec.bucket") for field in change.fields)
     if change.instance.is_asset and change.write and is_new_place:
         yield f"it is published at {base_url_of(change.write.manifest)}"
     if change.vanished:
         yield "drift: it was deleted outside Git"
-    if change.verb == "release":
+    if change.verb == Verb.ORPHAN:
         yield "it has left Git, and is released: it stays alive, and is no longer managed"
     if change.immutable and not (change.hold and change.hold.reason == HoldReason.REPLACE_NOT_ALLOWED):
         yield f"{', '.join(change.immutable)} cannot change, so it is deleted and recreated"
@@ -159,11 +161,11 @@ def remarks(change: Change) -> Iterator[str]:
 def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterator[Line]:
     """Each change with its warnings, and then the other warnings. `outcomes` is None for a plan that has not run."""
     plan, other_clusters = folding.fold_clusters(plan, outcomes or {})
-    renamed = {(change.instance, change.counterpart) for change in plan.changes if change.verb == "create"}
+    renamed = {(change.instance, change.counterpart) for change in plan.changes if change.verb == Verb.CREATE}
 
     def is_shown(change: Change) -> bool:
         """A hashed name's delete is shown as part of its successor's create, unless the delete needs attention."""
-        needs_attention = change.hold or (outcomes and outcomes[change.id].result != "done")
+        needs_attention = change.hold or (outcomes and outcomes[change.id].result != ResultName.DONE)
         is_folded = (change.instance, change.id) in renamed and not needs_attention
         return not is_folded and not (plan.method == "base" and folding.only_relabels(change))
 

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from gitops.reconcile.diff.managed_fields import Writer
-from gitops.sources.scalars import read_plain
+from gitops.sources.yaml_reader import read_plain
 
 _BARE = re.compile(r"[^\s\"'\[{](?:[^\n]*\S)?")
 _MAX_INLINE = 80

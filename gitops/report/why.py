@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gitops.model import ObjectId
-from gitops.reconcile.graph.edges import is_gate
+from gitops.reconcile.graph.ordering import is_gate
 from gitops.report.documents import Json, change_document
 from gitops.report.graphs import link_document
 from gitops.report.lists import truncated
@@ -52,7 +52,7 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
 def why_document(why: Why) -> Json:
     view, node, live = why.view, why.node, why.node.live
     instance = view.context.desired.by_key[node.instance]
-    inventory = view.context.records.by_instance[node.instance]
+    inventory = view.context.inventories.by_instance[node.instance]
 
     def name(id: ObjectId) -> str:
         return id.name if is_gate(id) else str(view.shown(id))

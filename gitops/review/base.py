@@ -8,25 +8,25 @@ from collections.abc import Iterator
 from gitops.apps.spec import is_ours
 from gitops.compat.objects import identity_problems
 from gitops.compat.paths import clean_path
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.engine import count_skipped
+from gitops.engine.cycle import count_skipped
+from gitops.engine.merged_results import joined_plans
+from gitops.engine.only import check_names, placed
 from gitops.errors import UNAVAILABLE, InputError, Problem, SourceError, UsageError
 from gitops.events import Began, Listener, Remark
-from gitops.fleet.merged_results import joined_plans
-from gitops.fleet.only import check_names, placed
 from gitops.inventory.cluster_records import AppRef
 from gitops.model import Location, Notice
-from gitops.project.boundaries import abandoned_folders
 from gitops.project.config import read_config, settings_changes
+from gitops.project.instances import abandoned_folders
 from gitops.project.project import Project
 from gitops.reconcile.changes import Plan
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Unrendered, comparisons_of, trust
 from gitops.review.compat_review import review_flux_and_argo
 from gitops.review.coverage import Coverage
-from gitops.review.pair_plans import plans_of
-from gitops.sources.merge_base import merge_base
-from gitops.sources.repository import CommitTree
+from gitops.review.planning import plans_of
+from gitops.sources.repository import CommitTree, merge_base
 from gitops.sources.source import at_commit
 from gitops.sources.tree import is_within
 
@@ -69,9 +69,9 @@ def compare(head: Project, listener: Listener) -> Plan:
     base_problems += dict.fromkeys(problem for comparison in own for problem in comparison.base_problems)
     lead = f"the base, {commit[:7]}, does not fully load, so the objects that failed there show as new or not at all"
     shown = (base.located(base_problems) if base else base_problems)[:_PROBLEMS_SHOWN]
-    warnings = [Notice("BaseNotLoaded", f"{lead}: {problem}") for problem in shown]
+    warnings = [Notice(WarningReason.BASE_NOT_LOADED, f"{lead}: {problem}") for problem in shown]
     if edits := settings_changes(settings, head.config):
-        warnings.append(Notice("SettingsChanged", "; ".join(edits), None, Location("gitops.yaml")))
+        warnings.append(Notice(WarningReason.SETTINGS_CHANGED, "; ".join(edits), None, Location("gitops.yaml")))
     unrendered = compat.unrendered + [item for comparison in own for item in comparison.unrendered]
     unrendered += [item for comparison in own for item in _unavailable_apps(comparison, changed)] + tolerated
     projects = [base, head] if base else [head]
@@ -101,7 +101,7 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
 def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:
     """A head on disk is scanned first, which is faster. Otherwise the base is, as it says which submodules to trust."""
     base = replace(base, earlier=head.scan) if head.source.is_on_disk else base
-    head = replace(head, earlier=base.earlier or base.scan, alone=[build.name for build in base.units.outermost])
+    head = replace(head, earlier=base.earlier or base.scan, alone=[build.name for build in base.roots.outermost])
     trust(head, base.build.fetched)
     head.build.trusted_mirrors = base.mirrors
     return base, head

@@ -8,15 +8,15 @@ from itertools import product
 
 from msgspec import Struct
 
-from gitops.apps.expansion import Chooser, Expansion
-from gitops.apps.rendered_app import RenderedApp
+from gitops.apps.expansion import Chooser, Expansion, RenderedApp
 from gitops.apps.values import Lookup
 from gitops.compat.paths import read_file
 from gitops.compat.pruning import Pruning
 from gitops.compat.rendering import expansion_of
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
+from gitops.engine.cluster_identities import HOME_IDENTITY, address_of, offline_identities
 from gitops.errors import UNAVAILABLE, Problem
-from gitops.fleet.cluster_identities import HOME_IDENTITY, address_of, stand_ins
 from gitops.model import InstanceKey, Location, ObjectId, Origin
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.instances import desired_of
@@ -67,7 +67,7 @@ class Comparison(Struct):
     pruning: Mapping[InstanceKey, Pruning] | None = None  # Set if Flux or Argo CD deploys the objects.
     unchecked: set[InstanceKey] = set()  # Apps that cannot be rendered here, and have not changed.
 
-    def head_given(self, inventories: Mapping[InstanceKey, Inventory] | None = None) -> tuple[Desired, list[Problem]]:
+    def desired_head(self, inventories: Mapping[InstanceKey, Inventory] | None = None) -> tuple[Desired, list[Problem]]:
         # Reusing the base's graph saves work, but only a base without problems is safe to reuse.
         earlier = replace(self.base, instances=()) if self.pruning is None and not self.base_problems else None
         head, origin = self.expansions[1], Origin("", self.namespace)
@@ -98,9 +98,12 @@ class _Splitter:
         self.base, self.head = base, head
         old = {name: address_of(spec, base.namespace) for name, spec in base.layout.clusters.items()} if base else {}
         new = {name: address_of(spec, head.namespace) for name, spec in head.layout.clusters.items()}
-        before = stand_ins(old, {}, head.config.context)
+        before = offline_identities(old, {}, head.config.context)
         # Each Cluster's identity by name, at the base and at the head. A renamed Cluster keeps its identity.
-        self.identities = before, stand_ins(new, {before[name]: {name: old[name]} for name in old}, head.config.context)
+        self.identities = (
+            before,
+            offline_identities(new, {before[name]: {name: old[name]} for name in old}, head.config.context),
+        )
         self.old_digests, self.new_digests = _digests(base) if base else {}, _digests(head)
         self.affected = {name for name, _ in self.old_digests.items() ^ self.new_digests.items()}
         if head.options.values or (base and base.config != head.config):
@@ -139,7 +142,7 @@ class _Splitter:
         if failed:
             old, new = self._expand(HOME_IDENTITY, chooses)
         comparison = self._compare(name, HOME_IDENTITY, old, new)
-        builds = [item for side in (self.base, self.head) if side for item in side.units.inputs.items()]
+        builds = [item for side in (self.base, self.head) if side for item in side.roots.inputs.items()]
         for failure, problem in failed.items():
             paths = {path for build, inputs in builds if build.name == failure for path in inputs.paths}
             files = frozenset(filter(self._differs, paths))
@@ -167,7 +170,7 @@ class _Splitter:
         old_ref, new_ref = self._cluster_refs(identity)
         origin = Origin("", (self.base or self.head).namespace)
         desired, problems = desired_of(old, builtin_kinds(), origin, cluster_ref=old_ref)
-        problems = [problem for problem in problems if problem.reason != "NotExpanded"]
+        problems = [problem for problem in problems if problem.reason != WarningReason.NOT_EXPANDED]
         comparison = Comparison(name, (old, new), self.head.namespace, desired, problems, cluster_ref=new_ref)
         new_apps = {app.key: app for app in new.apps[1:]}
         for before in old.apps[1:]:
@@ -187,7 +190,7 @@ class _Splitter:
 def _find_move(by_group: Mapping[_Group, Comparison]) -> tuple[_Group, _Group] | None:
     """Two groups between which objects move, as when a folder is renamed. A move is not a delete and a create."""
     old = {group: set(comparison.base.graph.resources) for group, comparison in by_group.items()}
-    new = {group: set(comparison.head_given()[0].graph.resources) for group, comparison in by_group.items()}
+    new = {group: set(comparison.desired_head()[0].graph.resources) for group, comparison in by_group.items()}
     for source, target in product(by_group, repeat=2):
         moved = (old[source] - new[source]) & (new[target] - old[target])
         if moved and old[source].isdisjoint(old[target]) and new[source].isdisjoint(new[target]):
@@ -202,7 +205,7 @@ def _is_same_app(before: RenderedApp, after: RenderedApp, old: Expansion, new: E
 
 
 def _digests(project: Project) -> dict[str, str]:
-    return {build.name: project.units.inputs[build].digest for build in project.own.units if build.kind != "sealed"}
+    return {build.name: project.roots.inputs[build].digest for build in project.own.roots if build.kind != "sealed"}
 
 
 def _name(group: _Group) -> str:

@@ -18,6 +18,7 @@ from gitops.compat.nodes import Node, files_read
 from gitops.compat.objects import HELM_RELEASE
 from gitops.compat.root_finder import RootFinder, RootTrees
 from gitops.core.fieldpath import leaves
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Cause, Problem, UsageError
@@ -25,7 +26,7 @@ from gitops.model import InstanceKey, Location, Notice
 from gitops.project.project import Project
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Unrendered, trust
-from gitops.review.pair_plans import PROJECT, plan_of
+from gitops.review.planning import PROJECT, plan_of
 from gitops.review.tree_diff import TreeDiff
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
 
@@ -48,11 +49,13 @@ class CompatReview(Struct):
         scan, left_out = project.scan, set[str]()
         taken = self.read | self.read_elsewhere
         if not self.is_mixed:
-            taken |= {*scan.files.values(), *(build.file for build in scan.units)}
+            taken |= {*scan.files.values(), *(build.file for build in scan.roots)}
             left_out = {problem.location.file for problem in scan.problems if problem.location}
         elif not project.layout.declarations.owned:
             taken.update(path for path in scan.files.values() if path not in changed)
-        return replace(project, options=replace(project.options, only=()), taken=taken, left_out=left_out, earlier=scan)
+        return replace(
+            project, options=replace(project.options, only=()), compat_files=taken, left_out=left_out, earlier=scan
+        )
 
 
 def review_flux_and_argo(base: Project | None, head: Project, changed: ChangedFiles) -> CompatReview:
@@ -102,7 +105,7 @@ def top_level_keys(data: bytes) -> set[str]:
 def _dangling_namespaces(comparisons: Iterable[Comparison], head: Project) -> set[str]:
     policy = replace(head.policy(PROJECT), only=())
     warnings = (notice for comparison in comparisons for notice in plan_of(comparison, head, policy).warnings)
-    dangling = (notice for notice in warnings if notice.reason == "DanglingReference" and not notice.cause)
+    dangling = (notice for notice in warnings if notice.reason == WarningReason.DANGLING_REFERENCE and not notice.cause)
     return {notice.id.namespace for notice in dangling if notice.id}
 
 
@@ -218,7 +221,7 @@ class _NodeFindings:
         else:
             location = Location(entry.root.name or self.node.context.repository.name_of(entry.root.files[0]))
             message = "no entry point leads here, so it is compared by itself and may not be deployed"
-            self.review.warnings.append(Notice("Unreferenced", message, None, location))
+            self.review.warnings.append(Notice(WarningReason.UNREFERENCED, message, None, location))
 
     def _not_expanded(self, message: str, files: Collection[str], cause: Cause | None = None) -> None:
         self._add(Problem("NotExpanded", message, cause=cause), True, files)

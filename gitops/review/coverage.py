@@ -11,9 +11,10 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gitops.apps.rendered_app import RenderedApp
-from gitops.apps.values import mapping_in
+from gitops.apps.expansion import RenderedApp
+from gitops.apps.values import parse_values
 from gitops.compat.paths import read_file
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Cause, Problem, SourceError
@@ -21,15 +22,14 @@ from gitops.model import Location, Notice
 from gitops.project.project import Project
 from gitops.reconcile.changes import ChangedFile
 from gitops.reconcile.diff.fields import field_changes
-from gitops.reconcile.schema.kinds import unknown_shape
+from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.render.chart_files import is_values_file
-from gitops.render.sealed import format_of, open_file
+from gitops.render.sops import load_input, sops_format
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Unrendered
 from gitops.review.compat_review import CompatReview, top_level_keys
-from gitops.sources.manifests import unchecked_documents
-from gitops.sources.recognise import is_tool_settings
-from gitops.sources.scan import CONFIG_NAMES, KUSTOMIZATIONS, matcher
+from gitops.sources.manifests import is_tool_config, unchecked_documents
+from gitops.sources.scan import CONFIG_NAMES, KUSTOMIZATIONS, glob_matcher
 from gitops.sources.tree import follow, is_within, relative
 
 _MAY_HOLD_MANIFESTS = re.compile(r"\.(ya?ml|json|tpl|tmpl|gotmpl|template|j2|jinja2?|envsubst)(\.\w+)?$", re.IGNORECASE)
@@ -81,7 +81,7 @@ class Coverage(Struct, frozen=True, dict=True):
             named = {item.location.file for item in group if item.location}
             if files := sorted({self._name_of(path) for item in group for path in item.files} - named):
                 message = f"{message.rstrip('.')}. Its changed inputs: {listed(files, _NAMES_SHOWN)}"
-            yield Notice("NotExpanded", message, first.id, first.location, app=first.entry_point)
+            yield Notice(WarningReason.NOT_EXPANDED, message, first.id, first.location, app=first.entry_point)
 
     def _encrypted_values_warnings(self) -> Iterator[Notice]:
         """A template may branch on an encrypted value, and a render with a placeholder does not show that."""
@@ -89,13 +89,13 @@ class Coverage(Struct, frozen=True, dict=True):
             sides = []
             for project in self.projects:
                 with suppress(SourceError):
-                    if (data := read_file(project.source.tree, path)) and format_of(path, data):
-                        values = mapping_in(open_file(path, data, project.build).data, path)
+                    if (data := read_file(project.source.tree, path)) and sops_format(path, data):
+                        values = parse_values(load_input(path, data, project.build).data, path)
                         sides.append({"metadata": {}, "values": values})
-            fields = field_changes(sides[0], sides[1], unknown_shape()) if sides[1:] else []
+            fields = field_changes(sides[0], sides[1], unknown_schema()) if sides[1:] else []
             if keys := [field.path.removeprefix("values.") for field in fields]:
                 message = f"the encrypted values of {listed(keys, 20)} have changed, and were rendered as placeholders"
-                yield Notice("NotExpanded", message, None, Location(self._name_of(path)))
+                yield Notice(WarningReason.NOT_EXPANDED, message, None, Location(self._name_of(path)))
 
     def _name_of(self, path: str) -> str:
         return relative(path, self.projects[-1].source.root).encode(errors="replace").decode()
@@ -120,7 +120,7 @@ class Coverage(Struct, frozen=True, dict=True):
 
     @cached_property
     def _build_inputs(self) -> set[str]:
-        return set[str]().union(*(project.units.paths for project in self.projects))
+        return set[str]().union(*(project.roots.paths for project in self.projects))
 
     @cached_property
     def _skipped(self) -> set[str]:
@@ -136,8 +136,8 @@ class Coverage(Struct, frozen=True, dict=True):
         """The files of an App or a Catalog that no instance uses yet, such as a new version of a package."""
         unused, used = set[str](), {None, *(app.app.source.folder for app in self._apps if app.app)}
         for project in self.projects:
-            claims, builds = project.layout.declarations.claims, project.units.inputs
-            files = {**project.scan.files, **{build.name: build.file for build in project.scan.units}}
+            claims, builds = project.layout.declarations.claims, project.roots.inputs
+            files = {**project.scan.files, **{build.name: build.file for build in project.scan.roots}}
             idle = {path for name, path in files.items() if claims.innermost(name) not in used}
             unused.update(idle, *(inputs.paths for build, inputs in builds.items() if build.file in idle))
         return unused
@@ -163,7 +163,7 @@ class Coverage(Struct, frozen=True, dict=True):
             return "only entry points or clusters that --only leaves out read it"
         if not self.compat.applies or len(self.projects) < 2:
             return ""
-        is_excluded = all(matcher(project.config.exclude)(self._name_of(path)) for project in self.projects)
+        is_excluded = all(glob_matcher(project.config.exclude)(self._name_of(path)) for project in self.projects)
         return "gitops.yaml excludes it" if is_excluded else ""
 
     def _why_unread(self, path: str) -> Problem | None:
@@ -209,7 +209,7 @@ class Coverage(Struct, frozen=True, dict=True):
 
 def _is_tool_settings(data: bytes) -> bool:
     documents = unchecked_documents("", data)
-    return bool(documents) and all(is_tool_settings(manifest) for manifest, _ in documents)
+    return bool(documents) and all(is_tool_config(manifest) for manifest, _ in documents)
 
 
 def _unchecked_warning(unaffected: Iterable[Unrendered]) -> Iterator[Notice]:
@@ -218,11 +218,11 @@ def _unchecked_warning(unaffected: Iterable[Unrendered]) -> Iterator[Notice]:
     if (count := sum(map(len, groups))) == 1:
         item = groups[0][0]
         message = f"it has not changed, and cannot be rendered: {_truncate(item.message, 200)}"
-        yield Notice("Unchecked", message, item.id, item.location)
+        yield Notice(WarningReason.UNCHECKED, message, item.id, item.location)
     elif groups:
         causes = "; ".join(f"{_truncate(group[0].cause, 100)} ({len(group)})" for group in groups[:_CAUSES_SHOWN])
         more = f"; and {len(groups) - _CAUSES_SHOWN} more causes" if len(groups) > _CAUSES_SHOWN else ""
-        yield Notice("Unchecked", f"{count} unchanged sources cannot be rendered: {causes}{more}")
+        yield Notice(WarningReason.UNCHECKED, f"{count} unchanged sources cannot be rendered: {causes}{more}")
 
 
 def _grouped(items: Iterable[Unrendered], by: Callable[[Unrendered], str]) -> list[list[Unrendered]]:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import ClusterPlans, Fleet
@@ -18,10 +18,10 @@ from gitops.errors import InputError, Problem, StorageError, UsageError
 from gitops.inventory.updates import PlanContext
 from gitops.model import SECRET, ObjectId, encode
 from gitops.options import Options, StrPath
-from gitops.reconcile.changes import Change, Result
+from gitops.reconcile.changes import Change, Result, Verb
 from gitops.reconcile.diff.fields import comparable
 from gitops.reconcile.inventory import check_format
-from gitops.reconcile.plan.config_hash import with_stamp
+from gitops.reconcile.plan.config_hash import with_config_hash
 
 FORMAT = 1
 _PLANNING_FLAGS = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh")
@@ -173,7 +173,7 @@ class _PlanCheck(Struct, frozen=True):
         steps = {step.id: step for step in cluster_plan.steps}
         live = _live_digests(self.cycle, context, list(steps), saved.salt)
         # Pods and the like come and go, and were always going to follow their controller.
-        controlled = {meta.id for meta in context.observed.survey.objects if meta.controller}
+        controlled = {meta.id for meta in context.observed.cascade_scan.objects if meta.controller}
         faults = {}
         for id, step in steps.items():
             if live[id] != step.live:
@@ -184,7 +184,7 @@ class _PlanCheck(Struct, frozen=True):
                 faults[id] = f"it would now take {min(more)} with it"
         needed = {edge.target for id in steps for edge in context.desired.graph.needs.get(id, ())}
         for id in changes.keys() - steps.keys():
-            if changes[id].verb in ("delete", "release") or (id in needed and changes[id].verb != "update"):
+            if changes[id].verb in (Verb.DELETE, Verb.ORPHAN) or (id in needed and changes[id].verb != Verb.UPDATE):
                 faults[id] = f"it now needs a {changes[id].verb} that the plan does not have"
         return [Problem("StalePlan", fault, None, id) for id, fault in faults.items()]
 
@@ -203,11 +203,13 @@ def _identities(cycle: Cycle) -> dict[str, str]:
 def _rendered_digest(context: PlanContext, salt: str) -> str:
     """Uses scrypt, so that someone who gets the plan file cannot quickly guess a weak Secret from it."""
     manifests = sorted(
-        (id, with_stamp(marks.without_generated(manifest), None))
+        (id, with_config_hash(metadata.without_generated(manifest), None))
         for id, manifest, _ in context.desired.graph.resources.values()
     )
     manifests += [
-        (id, marks.without_generated(m)) for instance in context.desired.instances for id, m, _ in instance.delete_hooks
+        (id, metadata.without_generated(m))
+        for instance in context.desired.instances
+        for id, m, _ in instance.delete_hooks
     ]
     rules = [[(rule.id, rule.paths) for rule in context.policy.ignore], context.policy.allowed_deletes]
     content = hashlib.sha256(encode([manifests, rules])).digest()

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from functools import cached_property
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, Manifest, ObjectId
-from gitops.reconcile.desired import Desired, Inventories
-from gitops.reconcile.instance import described
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.instance import with_source_of
 from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.plan.observation import with_owner_uids
-from gitops.reconcile.schema.kinds import unknown_shape
+from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import Unreadable, Wanted
 from gitops.targets.memory import MemoryTarget
 
@@ -30,17 +30,16 @@ class Snapshot(MemoryTarget):
             for id, resource in desired.graph.resources.items()
             if id not in desired.hooks
         }
-        super().__init__("A base commit", objects, os.urandom(16).hex())
-
-    def records(self, head: Desired) -> Inventories:
-        empty = {instance.key: self._empty(instance.key) for instance in head.instances}
-        return Inventories(empty | self.recorded)
+        super().__init__(objects, os.urandom(16).hex())
 
     @cached_property
-    def recorded(self) -> dict[InstanceKey, Inventory]:
+    def inventories(self) -> dict[InstanceKey, Inventory]:
         inventories = {}
         for instance in self._desired.instances:
-            inventory = described(self._empty(instance.key), instance)
+            empty = Inventory(
+                project=self._project, app=instance.key.app, cluster=instance.key.cluster, salt=self._salt
+            )
+            inventory = with_source_of(empty, instance)
             entries = tuple(
                 InventoryEntry(
                     id,
@@ -51,7 +50,7 @@ class Snapshot(MemoryTarget):
                     str(id),
                     inventory.digest(manifest),
                     _FINGERPRINT,
-                    unit=instance.unit_of.get(id, ""),
+                    unit=instance.build_root_of.get(id, ""),
                     is_delete_hook=id in self._desired.hooks and bool(self._desired.hooks[id].when("delete")),
                 )
                 for id, manifest, location in instance.resources
@@ -60,12 +59,8 @@ class Snapshot(MemoryTarget):
             inventories[instance.key] = replace(inventory, origins=(instance.origin,), entries=entries, stays=stays)
         return inventories
 
-    def identities(self) -> dict[str, str]:
-        return {}
-
-    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
-        """A commit has no stored inventories and no notes, but the engine asks every target for them."""
-        return []
+    def load_inventories(self, project: str, for_update: bool = True) -> list[Inventory]:
+        return list(self.inventories.values())
 
     def load_notes(self, project: str, role: str) -> list[bytes]:
         return []
@@ -73,14 +68,11 @@ class Snapshot(MemoryTarget):
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._as_stored(id) if id in self._objects else None for id in wanted}
 
-    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
+    def metadata_of(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         return summarise(live["metadata"], id, _FINGERPRINT)._replace(tool=None, finalizers=())
 
-    def _empty(self, key: InstanceKey) -> Inventory:
-        return Inventory(project=self._project, app=key.app, cluster=key.cluster, salt=self._salt)
-
     def _applied(self, id: ObjectId, manifest: Manifest) -> Manifest:
-        manifest = marks.with_mark(manifest, self._project, id)
+        manifest = metadata.with_owner(manifest, self._project, id)
         manifest["metadata"]["uid"] = str(id)
         owners = self._desired.graph.owners(id)
         if "ownerReferences" not in manifest["metadata"] or len(owners) != len(manifest["metadata"]["ownerReferences"]):
@@ -90,5 +82,5 @@ class Snapshot(MemoryTarget):
 
     def _as_stored(self, id: ObjectId) -> Manifest:
         manifest = self._objects[id]
-        schema = self._desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_shape()
+        schema = self._desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
         return self._stored_form(manifest, schema)

@@ -14,6 +14,7 @@ from gitops.compat.rendering import cluster_groups, expansion_of
 from gitops.compat.root_finder import RootTrees
 from gitops.compat.roots import possible_inputs
 from gitops.core.fieldpath import leaves
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import UNAVAILABLE, Problem
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Manifest, ObjectId, Origin, same
@@ -136,7 +137,9 @@ class TreeDiff:
                 old, new = expansion_of(group.apps[0], base), expansion_of(group.apps[1], head)
                 for app in new.apps:
                     warnings = app.contents.warnings if app.key in affected else ()
-                    app.contents.warnings = [notice for notice in warnings if notice.reason != "UndefinedVariable"]
+                    app.contents.warnings = [
+                        notice for notice in warnings if notice.reason != WarningReason.UNDEFINED_VARIABLE
+                    ]
                 desired = desired_of(old, builtin_kinds(), Origin("", base.namespace))[0]
                 pruning = {InstanceKey(key.app): self._pruning(key) for key in group.keys}
                 words = (self.name, group.destination, group.conflicting and f"({group.conflicting})")

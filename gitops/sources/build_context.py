@@ -69,11 +69,11 @@ class Memo:
 
 class BuildContext(Struct):
     offline: bool = False
-    say: Callable[[str], None] = lambda _: None
+    log: Callable[[str], None] = lambda _: None
     capabilities: Callable[[], Capabilities] = lambda: Capabilities("", (), True)
     memo: Memo = field(default_factory=Memo)
     # Set for untrusted code, such as a pull request. Renderers get a hash with this salt in place of each secret value.
-    disguise: bytes | None = None
+    stand_in_salt: bytes | None = None
     trusted: Collection[str] | None = None  # The URLs that may be sent credentials. None means all.
     mirrors: Mirrors = {}
     trusted_mirrors: Mirrors = {}  # Any other mirror, such as one that a pull request adds, gets no credentials.
@@ -88,7 +88,7 @@ class BuildContext(Struct):
     omitted: list[Omission] = []
     own_tree: object = None
 
-    def note(self, tree: object, paths: Collection[str]) -> None:
+    def record_reads(self, tree: object, paths: Collection[str]) -> None:
         self.files.update(self.own_paths(tree, paths))
 
     def own_paths(self, tree: object, paths: Collection[str]) -> Collection[str]:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from gitops.core import hooks
 from gitops.core.fieldpath import Steps
+from gitops.core.reasons import WarningReason
 from gitops.errors import Problem
 from gitops.model import Document, Location, Manifest, Notice, dig, group_of, mappings
 from gitops.sources.parse import parse
@@ -36,7 +37,7 @@ class FileContents(Struct):
     problems: list[Problem] = []
     warnings: list[Notice] = []
     skipped: bool = False  # The file is not empty, and clearly holds no manifest.
-    is_sealed: bool = False  # The file holds manifests that are encrypted with SOPS.
+    is_encrypted: bool = False  # The file holds manifests that are encrypted with SOPS.
 
 
 def merge_contents(files: Iterable[FileContents]) -> FileContents:
@@ -55,7 +56,7 @@ def read_output(files: Iterable[tuple[str, bytes]]) -> FileContents:
         contents, location = read_manifests(name, data), Location(name, 1)
         output.documents += [Document(manifest, location) for manifest, _ in contents.documents]
         errors = [(problem.reason, f"as rendered, {problem.message}") for problem in contents.problems]
-        if contents.is_sealed:
+        if contents.is_encrypted:
             errors.append(("InvalidManifest", "it renders to ciphertext, which is never applied"))
         output.problems += [Problem(reason, message, location) for reason, message in errors]
     return output
@@ -74,8 +75,8 @@ def unchecked_documents(file: str, data: bytes) -> list[Document]:
 def read_manifests(file: str, data: bytes) -> FileContents:
     parsed_documents, errors = parse(data)
     if not errors and any(dig(parsed.value, "sops", "mac") for parsed in parsed_documents):
-        is_sealed = any(is_manifest(parsed.value) for parsed in parsed_documents)
-        return FileContents(skipped=not is_sealed, is_sealed=is_sealed)
+        is_encrypted = any(is_manifest(parsed.value) for parsed in parsed_documents)
+        return FileContents(skipped=not is_encrypted, is_encrypted=is_encrypted)
     contents = FileContents(problems=[Problem("Syntax", str(error), Location(file, error.line)) for error in errors])
     non_manifests = []
     for parsed in parsed_documents:
@@ -85,10 +86,10 @@ def read_manifests(file: str, data: bytes) -> FileContents:
         if is_manifest(value) and is_tool_config(value):
             contents.skipped = True
         elif any(is_manifest(item) or _near_miss(item) for item in (value if isinstance(value, list) else (value,))):
-            contents.problems += [Problem("Syntax", text, Location(file, line)) for line, text in parsed.faults]
+            contents.problems += [Problem("Syntax", text, Location(file, line)) for line, text in parsed.json_errors]
             for line, key in parsed.duplicates:
                 message = f"the key {key} is given twice, and the last wins"
-                contents.warnings.append(Notice("DuplicateKey", message, None, Location(file, line)))
+                contents.warnings.append(Notice(WarningReason.DUPLICATE_KEY, message, None, Location(file, line)))
             repeated = {key: line for line, key in parsed.duplicates}
             if "kind" in repeated and "metadata" in repeated:
                 message = "two manifests run together here, and the first would be lost. Is a --- missing?"

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.masking import is_secret
 from gitops.errors import SourceError
 from gitops.model import Document, Location, Manifest
@@ -73,7 +73,7 @@ def _reader_version() -> str:
 
 
 def _is_cacheable(manifest: Manifest) -> bool:
-    return not is_secret(manifest) and not marks.annotation(manifest, marks.HIDDEN)
+    return not is_secret(manifest) and not metadata.annotation(manifest, metadata.HIDDEN)
 
 
 def _has_reliable_lines(data: bytes, contents: FileContents) -> bool:

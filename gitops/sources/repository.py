@@ -202,7 +202,7 @@ class CommitTree(Tree):
         return self, path
 
 
-def merge_base(repository: Repository, head: str, base: str, offline: bool, say: Callable[[str], None]) -> str:
+def merge_base(repository: Repository, head: str, base: str, offline: bool, log: Callable[[str], None]) -> str:
     """Finds the merge base of `head` and `base`, and fetches any history that a shallow checkout lacks for that."""
     remotes = repository.output("remote").split()
     default = "origin" if "origin" in remotes else next(iter(remotes), "")
@@ -214,7 +214,7 @@ def merge_base(repository: Repository, head: str, base: str, offline: bool, say:
 
     name = re.split(r"[~^]", base)[0].removeprefix(f"{remote}/")
     if can_fetch and not find() and name != "HEAD" and repository.run("check-ref-format", f"refs/heads/{name}")[0] == 0:
-        say(f"Fetching {name} from {remote}")
+        log(f"Fetching {name} from {remote}")
         depth = ["--depth=1"] if repository.is_shallow() else []
         refspec = name if COMMIT_ID.fullmatch(name) else f"+{name}:refs/remotes/{remote}/{name}"
         failure = repository.fetch(remote, depth, [refspec])
@@ -224,7 +224,7 @@ def merge_base(repository: Repository, head: str, base: str, offline: bool, say:
         cut = _shallow_boundary(repository, [head, *filter(None, [tip])], "" if status else found)
         if not cut or deeper is None or not can_fetch or failure:
             break
-        say(f"Fetching more history from {remote}")
+        log(f"Fetching more history from {remote}")
         failure = repository.fetch(remote, [deeper], cut)
     cause = f"\nThe fetch failed: {failure}" if failure else ""
     if tip is None:

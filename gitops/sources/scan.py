@@ -58,10 +58,10 @@ class Scan(Struct):
     skipped: list[str] = []
     files: dict[str, str] = {}  # Maps the name that is shown to the path in the tree.
     contents: dict[_Version, FileContents] = {}
-    units: list[BuildRoot] = []
-    programs: dict[str, str] = {}  # Like `files`, for Jsonnet. Each of these also has an entry in `problems`.
+    roots: list[BuildRoot] = []
+    jsonnet_files: dict[str, str] = {}  # Like `files`, for Jsonnet. Each of these also has an entry in `problems`.
 
-    def without(self, is_removed: Callable[[str, str], bool], with_units: bool = False) -> Scan:
+    def without(self, is_removed: Callable[[str, str], bool], with_roots: bool = False) -> Scan:
         """Returns the scan without the files for which `is_removed(name, path)` is true."""
         files = {name: path for name, path in self.files.items() if not is_removed(name, path)}
 
@@ -69,7 +69,7 @@ class Scan(Struct):
             if location is None or location.file in files:
                 return True
             name = location.file
-            return name not in self.files and not is_removed(name, self.programs.get(name, ""))
+            return name not in self.files and not is_removed(name, self.jsonnet_files.get(name, ""))
 
         return Scan(
             [document for document in self.documents if document.location.file in files],
@@ -78,8 +78,8 @@ class Scan(Struct):
             [name for name in self.skipped if name in files],
             files,
             self.contents,
-            [root for root in self.units if not (with_units and is_removed(root.name, root.file))],
-            {name: path for name, path in self.programs.items() if not is_removed(name, path)},
+            [root for root in self.roots if not (with_roots and is_removed(root.name, root.file))],
+            {name: path for name, path in self.jsonnet_files.items() if not is_removed(name, path)},
         )
 
 
@@ -132,8 +132,8 @@ def _read_files(
         into.documents += contents.documents
         into.problems += contents.problems
         into.warnings += contents.warnings
-        if contents.is_sealed:
-            into.units.append(BuildRoot("sealed", name, path))
+        if contents.is_encrypted:
+            into.roots.append(BuildRoot("sealed", name, path))
         elif contents.skipped:
             into.skipped.append(name)
 
@@ -172,7 +172,7 @@ class _Walk(Struct):
         """Yields the plain files. Build roots, Jsonnet files and errors go straight into `result`."""
         real, entry = follow(self.tree, start)
         if entry is Entry.FILE and posixpath.basename(real) in _ROOT_FILES:
-            self.result.units.append(_build_root(name, real))
+            self.result.roots.append(_build_root(name, real))
             return
         # Each item is the name to show, the path in the tree, what is there, and the folders above it.
         pending: list[tuple[str, str, Entry | None, tuple[str, ...]]] = [(name, real, entry, ())]
@@ -187,7 +187,7 @@ class _Walk(Struct):
                     continue
                 self.visited.add(path)
                 if entry is Entry.FILE and name.endswith(".jsonnet"):
-                    self.result.programs[name] = path
+                    self.result.jsonnet_files[name] = path
                     self.result.problems.append(Problem("NotExpanded", _NO_JSONNET, Location(name, 1)))
                 elif entry is Entry.FILE:
                     yield name, path
@@ -217,7 +217,7 @@ class _Walk(Struct):
         if "Chart.yaml" in roots and len(roots) > 1:
             raise SourceError(_TWO_ROOTS)
         if roots:
-            self.result.units.append(_build_root(posixpath.join(name, roots[0]), posixpath.join(folder, roots[0])))
+            self.result.roots.append(_build_root(posixpath.join(name, roots[0]), posixpath.join(folder, roots[0])))
             return
         for child, entry in sorted(entries.items()):
             if child.startswith(".") or child in CONFIG_NAMES:
@@ -230,7 +230,3 @@ class _Walk(Struct):
                 continue
             if entry is Entry.FILE or not self.is_excluded(shown):
                 yield shown.encode(errors="replace").decode(), path, entry
-
-
-matcher = glob_matcher  # FORWARD
-pinpoint = locate_fields  # FORWARD

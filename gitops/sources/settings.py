@@ -81,6 +81,3 @@ def glob(value: Any, steps: Steps) -> str:
     except ValueError:
         raise FieldError(steps, f"{show(steps)} is not a valid .gitignore pattern") from None
     return str(value)
-
-
-Fault = FieldError  # FORWARD

@@ -143,7 +143,3 @@ def _top_outside_git(real_path: Path, limit: Path | None) -> Path:
 
 def _within(top: Path, real_path: Path) -> str:
     return "" if real_path == top else real_path.relative_to(top).as_posix()
-
-
-local_place = resolve_location  # FORWARD
-mirrored = source_in_mirror  # FORWARD

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from gitops.errors import SourceError
 
-OUTSIDE = "leads outside the source, above its top"
 _LINK_OUTSIDE = "the link leads outside the source"
 _MAX_LINKS = 40
 
@@ -72,7 +71,9 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
             return real, entry if entry is Entry.ABSENT else None
         if name == "..":
             if not real:
-                raise SourceError(_LINK_OUTSIDE) if links else OutsideError(f"it {OUTSIDE}")
+                raise (
+                    SourceError(_LINK_OUTSIDE) if links else OutsideError("it leads outside the source, above its top")
+                )
             real = posixpath.dirname(real)
             continue
         entry = tree.entries(real).get(name)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gitops.core import hooks, marks
+from gitops.core import hooks, metadata
 from gitops.core.fieldpath import Steps, leaves, show
 from gitops.core.masking import is_secret
 from gitops.core.wording import suggestion
@@ -24,7 +24,11 @@ _SECRET_KEY = re.compile(r"[A-Za-z0-9._-]+")
 _NAME = re.compile(r"(?!\.\.?$)[^/%\x00-\x1f\x7f]+")
 _LIFECYCLE_METADATA = {"creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"}
 _SERVER_METADATA = {"uid", "resourceVersion", "generation", "managedFields", "selfLink", *_LIFECYCLE_METADATA}
-_DROPPED_ANNOTATIONS = {*marks.BOOKKEEPING, "pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller"}
+_DROPPED_ANNOTATIONS = {
+    *metadata.BOOKKEEPING,
+    "pv.kubernetes.io/bind-completed",
+    "pv.kubernetes.io/bound-by-controller",
+}
 _JOB_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
@@ -92,10 +96,12 @@ def _annotation_errors(annotations: Manifest) -> _Errors:
                 yield steps, f"{word} is not a hook.{suggestion(word, hooks.WORDS[key])}"
         elif key in (hooks.WAVE, hooks.WEIGHT) and not re.fullmatch(r"\s*([-+]?\d{1,18})?\s*", str(value or "")):
             yield steps, f"the annotation {key} must be a whole number"
-        elif key.startswith("gitops/") and key not in marks.BOOKKEEPING:
-            if key not in marks.ANNOTATION_VALUES:
-                yield steps, f"the annotation {key} is unknown.{suggestion(key, marks.ANNOTATION_VALUES)}"
-            elif (allowed := marks.ANNOTATION_VALUES[key]) and isinstance(value, str | None) and value not in allowed:
+        elif key.startswith("gitops/") and key not in metadata.BOOKKEEPING:
+            if key not in metadata.ANNOTATION_VALUES:
+                yield steps, f"the annotation {key} is unknown.{suggestion(key, metadata.ANNOTATION_VALUES)}"
+            elif (
+                (allowed := metadata.ANNOTATION_VALUES[key]) and isinstance(value, str | None) and value not in allowed
+            ):
                 yield steps, f"the annotation {key} must be {' or '.join(allowed)}"
 
 

@@ -53,7 +53,7 @@ class Parsed(Struct):
     lines: dict[Steps, int] = {}
     duplicates: list[tuple[int, str]] = []
     # Valid YAML that JSON cannot represent. These are errors only if the document is a manifest.
-    faults: list[tuple[int, str]] = []
+    json_errors: list[tuple[int, str]] = []
 
 
 class ParseError(Exception):
@@ -93,7 +93,7 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
                 try:
                     value = _read_tagged(event.tag, value)
                 except ValueError as error:
-                    parsed.faults.append((event.start_mark.line + first_line, str(error)))
+                    parsed.json_errors.append((event.start_mark.line + first_line, str(error)))
                     value = ""
             elif value[:1] in _TYPED_STARTS and not event.style:
                 value = read_plain(value)
@@ -132,7 +132,7 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
             try:
                 value = _as_key(value) if slot is _KEY else as_json(value)
             except ValueError as error:
-                parsed.faults.append((event.start_mark.line + first_line, str(error)))
+                parsed.json_errors.append((event.start_mark.line + first_line, str(error)))
                 value = ""
 
         if slot is _KEY:

@@ -17,9 +17,9 @@ from gitops.inventory.overrides import Overrides, Pause
 from gitops.inventory.updates import PlanContext
 from gitops.model import ASSET, CONFIG_MAP, SECRET, InstanceKey, Location, ObjectId
 from gitops.project.inventory_store import InventoryStore
-from gitops.reconcile.changes import WHOLE_PROJECT, Change
+from gitops.reconcile.changes import WHOLE_PROJECT, Change, Verb
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.graph.edges import is_gate
+from gitops.reconcile.graph.ordering import is_gate
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.target import Unreadable
@@ -123,12 +123,12 @@ def view_cluster(cycle: Cycle, store: InventoryStore, desired: Desired, with_all
     policy = cycle.policy if cycle.is_watching else replace(cycle.policy, waiting={})
     context = reconcile(cycle, store, desired, Mode.PLAN, policy=policy).context
     view, changes = ClusterView(cycle, context, store.overrides), {change.id: change for change in context.plan.changes}
-    entries = ((id, pair) for id, pair in context.records.entries.items() if id not in context.plan.forgotten)
+    entries = ((id, pair) for id, pair in context.inventories.entries.items() if id not in context.plan.forgotten)
     places = {id: (inventory.key, Location(entry.file)) for id, (inventory, entry) in entries}
     places |= {id: (desired.instance_of[id].key, location) for id, _, location in desired.graph.resources.values()}
     places = {id: place for id, place in places.items() if context.is_chosen(desired.by_key[place[0]])}
     unobserved = {id: "" for id in places if id not in context.observed.live}
-    observed = context.observed.live | (cycle.target_for(desired).summaries(unobserved) if unobserved else {})
+    observed = context.observed.live | (cycle.target_for(desired).read_metadata(unobserved) if unobserved else {})
     for id, (key, location) in sorted(places.items()):
         is_compared = desired.by_key[key].state == "rendered"
         node = view.nodes[id] = ObjectView(id, key, location, change=changes.get(id), is_compared=is_compared)
@@ -137,7 +137,7 @@ def view_cluster(cycle: Cycle, store: InventoryStore, desired: Desired, with_all
             node.object_health = ObjectHealth("Progressing", "it is being deleted") if live.deleting else HEALTHY
         elif isinstance(live, Unreadable):
             node.object_health = ObjectHealth("Unknown", live.message)
-        elif node.change and node.change.verb == "create":
+        elif node.change and node.change.verb == Verb.CREATE:
             why = "it was deleted outside Git" if node.change.vanished else "it has not been applied"
             node.object_health = ObjectHealth("Missing", why)
     _read_health(view, list(view.nodes))
@@ -162,7 +162,7 @@ def _add_children(view: ClusterView, parents: Collection[ObjectId]) -> list[Obje
     nodes, graph, added = view.nodes, view.context.desired.graph, []
     namespaces = {id.namespace for id in parents if id.group_kind not in _WITHOUT_STATUS} - {""}
     owned: dict[str, list[ObjectMeta]] = {}
-    for meta in view.cycle.target.survey(namespaces).objects if namespaces else ():
+    for meta in view.cycle.target.scan(namespaces).objects if namespaces else ():
         for uid in meta.owners if meta.id.kind not in _NOT_SHOWN else ():
             owned.setdefault(uid, []).append(meta)
     pending = [nodes[id] for id in parents]

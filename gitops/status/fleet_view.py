@@ -23,7 +23,7 @@ from gitops.project.loader import open_project
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.health.app_status import AppStatus
-from gitops.reconcile.instance import left_alone
+from gitops.reconcile.instance import suspended_instance
 from gitops.status.cluster_view import ClusterView, view_cluster
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def read_clusters(
 
     def without_source(cycle: Cycle) -> T:
         store, origin = cycle.load_store(), provenance.origin_of(cycle.project, cycle.destination.state_file, None)
-        instances = [left_alone(inventory, origin) for inventory in store.inventories.by_instance.values()]
+        instances = [suspended_instance(inventory, origin) for inventory in store.inventories.by_instance.values()]
         return read(cycle, store, Desired(instances, Graph({}, {}), cycle.target.kinds()))
 
     try:

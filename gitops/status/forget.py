@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from gitops.assets.publication import load_publications, save_publication
+from gitops.assets.publication import PUBLICATIONS, load_publications
 from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.engine.cluster_identities import HOME_IDENTITY
@@ -54,7 +54,7 @@ def _forget_asset(home: Cycle, name: str) -> list[InstanceKey]:
     if (old := load_publications(home.target, home.project_name).get(name)) is None:
         return []
     is_wanted = any(placement.app == key.app for placement in home.project.layout.placements)
-    here = tuple(leftover for leftover in old.leftovers if leftover.bucket.place == old.bucket.place)
+    here = tuple(leftover for leftover in old.leftovers if leftover.bucket.address == old.bucket.address)
     new = replace(old, leftovers=here) if is_wanted else None
-    save_publication(home.target, home.project_name, name, new)
+    PUBLICATIONS.save(home.target, home.project_name, name, new)
     return [key] if new != old else []

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 
 from gitops.model import ObjectId
-from gitops.reconcile.graph.edges import is_gate
+from gitops.reconcile.graph.ordering import is_gate
 from gitops.status.cluster_view import ClusterView, Link, ObjectView
 
 

@@ -30,7 +30,7 @@ class Row(Struct):
     health: str = "Unknown"
     is_suspended: bool = False
     objects: int = 0
-    ailing: int = 0
+    unhealthy: int = 0
     causes: Sequence[Sequence[Step]] = ()  # For the few least healthy objects.
     changes: Sequence[Change] = ()
     pauses: list[Pause] = []
@@ -38,13 +38,13 @@ class Row(Struct):
     publication: Publication | None = None
 
     @property
-    def is_well(self) -> bool:
+    def is_healthy(self) -> bool:
         is_settled = self.is_suspended or (self.phase, self.sync) == (Phase.READY, "Synced")
         return is_settled and self.health in ("Healthy", "Suspended")
 
     @property
     def rank(self) -> tuple[bool, bool, int, int, InstanceKey]:
-        return self.is_well, self.phase != Phase.ERROR, WORST_FIRST.index(self.health), self.phase.rank, self.key
+        return self.is_healthy, self.phase != Phase.ERROR, WORST_FIRST.index(self.health), self.phase.rank, self.key
 
 
 def overview(found: Iterable[Row], unreached: Iterable[AppStatus]) -> list[Row]:
@@ -52,7 +52,7 @@ def overview(found: Iterable[Row], unreached: Iterable[AppStatus]) -> list[Row]:
     rows = [replace(row) for row in found]
     rows += [Row(app.key, app.groups, app.phase, app.message, "ClusterUnreachable") for app in unreached]
     by_key = {row.key: row for row in rows}
-    for child in sorted((row for row in rows if not row.is_well), key=lambda row: row.rank):
+    for child in sorted((row for row in rows if not row.is_healthy), key=lambda row: row.rank):
         owners = (by_key.get(InstanceKey(name, at)) for name in child.groups for at in {"", child.key.cluster})
         for group in filter(None, owners):
             if not group.reason:
@@ -74,7 +74,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
     publications = load_publications(view.cycle.target, view.cycle.project_name) if has_assets else {}
     object_pauses = [(view.nodes[pause.id], pause) for pause in view.overrides.active if pause.id in view.nodes]
     for instance in context.chosen:
-        key, inventory = instance.key, context.records.by_instance[instance.key]
+        key, inventory = instance.key, context.inventories.by_instance[instance.key]
         nodes = sorted(members.get(key, []), key=lambda node: node.object_health.rank)
         unhealthy, changes = [node for node in nodes if not node.is_healthy], context.changes_of.get(key, [])
         is_in_sync = instance.state == "rendered" and not changes
@@ -85,7 +85,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
             health=nodes[0].object_health.status if nodes else "Healthy",
             is_suspended=instance.state == "suspended" and not view.cycle.destroying,
             objects=len(nodes),
-            ailing=len(unhealthy),
+            unhealthy=len(unhealthy),
             causes=[causes.of(node.id) for node in unhealthy[:_EXPLAINED]],
             changes=changes,
             pauses=[*view.pauses_of(key), *(pause for node, pause in object_pauses if node.instance == key)],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet, open_fleet
@@ -14,7 +15,7 @@ from gitops.inventory.overrides import Pin, edit_overrides, load_overrides, now,
 from gitops.options import Options, StrPath
 from gitops.project.loader import open_project
 from gitops.project.project import Project
-from gitops.reconcile.changes import Outcome, Plan, Result
+from gitops.reconcile.changes import Outcome, Plan, Result, ResultName
 from gitops.reconcile.health.app_status import WAITING, Phase, app_status_of, phase_of
 from gitops.targets.holder import user_name
 
@@ -83,7 +84,7 @@ def _remaining(project: Project, stop: threading.Event) -> tuple[Plan, list[Prob
     """The changes that are still pending, and the failures that the watcher recorded at this commit."""
     with open_fleet(project, silent, stop) as fleet:
         plan, planned = fleet.diff()
-    inventories = (inventory for _, context in planned for inventory in context.records.by_instance.values())
+    inventories = (inventory for _, context in planned for inventory in context.inventories.by_instance.values())
     statuses = (app_status_of(inventory) for inventory in inventories if inventory.attempted == project.source.commit)
     failed = [Problem(status.reason, status.message) for status in statuses if status.phase == Phase.ERROR]
     return plan, [*plan.failures, *failed]
@@ -91,11 +92,11 @@ def _remaining(project: Project, stop: threading.Event) -> tuple[Plan, list[Prob
 
 def _result(plan: Plan, rest: Plan, errors: list[Problem]) -> Result:
     changes = {other.id: other for other in (*plan.changes, *rest.changes)}
-    outcomes = dict.fromkeys(changes, Outcome("done"))
+    outcomes = dict.fromkeys(changes, Outcome(ResultName.DONE))
     for change in rest.changes:
         if change.hold:
-            outcomes[change.id] = Outcome("held", str(change.hold), change.hold.reason)
+            outcomes[change.id] = Outcome(ResultName.HELD, str(change.hold), change.hold.reason)
         else:
-            outcomes[change.id] = Outcome("skipped", "the watcher has not applied it")
-    warnings = [notice for notice in plan.warnings if notice.reason != "Pinned"]
+            outcomes[change.id] = Outcome(ResultName.SKIPPED, "the watcher has not applied it")
+    warnings = [notice for notice in plan.warnings if notice.reason != WarningReason.PINNED]
     return Result(replace(plan, changes=list(changes.values()), warnings=warnings), outcomes, errors)

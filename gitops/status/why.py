@@ -10,10 +10,12 @@ from itertools import islice
 from msgspec import Struct
 
 from gitops.core.fieldpath import show
+from gitops.core.reasons import WarningReason
 from gitops.errors import SourceError, UsageError
 from gitops.inventory.overrides import Pause
 from gitops.model import InstanceKey, Notice, ObjectId
-from gitops.reconcile.graph.edges import Edge, gate, is_gate
+from gitops.reconcile.changes import Verb
+from gitops.reconcile.graph.ordering import Edge, gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
 from gitops.reconcile.health.app_status import Phase, app_status_of
 from gitops.reconcile.object_meta import ObjectMeta
@@ -69,9 +71,9 @@ def why(view: ClusterView, node: ObjectView) -> Why:
     )
     notices = [notice for notice in view.context.plan.warnings if notice.id == id] + _last_failure(view, node)
     if node.location and id not in graph.resources and not node.change and not notices:
-        notices.append(Notice("NotPruned", _why_it_stays(view, node)))
+        notices.append(Notice(WarningReason.NOT_PRUNED, _why_it_stays(view, node)))
     elif node.location is None:
-        notices.append(Notice("NotOurs", "this project did not apply it, and so never prunes it"))
+        notices.append(Notice(WarningReason.NOT_OURS, "this project did not apply it, and so never prunes it"))
     return Why(
         view,
         node,
@@ -91,7 +93,7 @@ def _field_of_stage(view: ClusterView, node: ObjectView, edge: Edge) -> str:
 
 
 def _last_failure(view: ClusterView, node: ObjectView) -> list[Notice]:
-    inventory = view.context.records.by_instance.get(node.instance) if node.change else None
+    inventory = view.context.inventories.by_instance.get(node.instance) if node.change else None
     status = inventory and app_status_of(inventory)
     # A stored condition has no field for the object, which it names only in its message.
     if status and status.phase == Phase.ERROR and str(node.id) in status.message:
@@ -108,7 +110,7 @@ def _unmanaged(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectVie
             if (
                 is_named
                 and id not in view.nodes
-                and isinstance(live := view.cycle.target.summaries({id: ""})[id], ObjectMeta)
+                and isinstance(live := view.cycle.target.read_metadata({id: ""})[id], ObjectMeta)
             ):
                 return view, ObjectView(
                     id, InstanceKey(), None, ObjectHealth("Unknown", "its health is not checked"), live
@@ -129,7 +131,7 @@ def _awaited(view: ClusterView, node: ObjectView) -> Iterator[tuple[ObjectId, st
     context, nodes = view.context, view.nodes
     if node.live and node.live.deleting and node.live.finalizers:
         yield node.id, f"its finalizer {', '.join(node.live.finalizers)}"
-    if node.change and node.change.verb == "delete":
+    if node.change and node.change.verb == Verb.DELETE:
         earlier = context.plan.deletes_after.get(node.id, ())
         yield from ((id, "to be deleted first") for id in earlier if not is_gate(id))
     pending, seen = list(context.desired.graph.needs.get(node.id, ()) if node.change else ()), set()

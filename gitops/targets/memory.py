@@ -6,42 +6,36 @@ import threading
 import uuid
 from collections.abc import Collection
 from hashlib import blake2b
-from typing import Any
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.masking import masked
 from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId, encode, same
-from gitops.reconcile.diff.ignore_fields import carrying
+from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.health.rules import HEALTHY, Health
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.canonical import canonical
-from gitops.reconcile.schema.immutable import immutable_changes
-from gitops.reconcile.schema.kinds import Kinds, builtin_kinds, kind_defined_by, unknown_shape
-from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.schema.kinds import Kinds, Schema, builtin_kinds, kind_defined_by, unknown_schema
+from gitops.reconcile.schema.validation import immutable_changes
 from gitops.reconcile.target import CascadeScan, Preview, TargetWriter, Unreadable, Wanted, Write
 
 
 class MemoryTarget(TargetWriter):
-    def __init__(self, description: str, objects: dict[ObjectId, Manifest], salt: str) -> None:
-        self.description = description
+    def __init__(self, objects: dict[ObjectId, Manifest], salt: str) -> None:
         self._mutex = threading.RLock()
         self._reset(objects, salt)
-
-    def __getattr__(self, name: str) -> Any:  # HANDOFF: lets callers that still ask for a whole Target type-check.
-        raise AttributeError(name)
 
     def _reset(self, objects: dict[ObjectId, Manifest], salt: str) -> None:
         self._objects, self._salt, self._is_changed = objects, salt, False
         self._children: dict[str, list[ObjectId]] | None = None  # By owner UID. Built by the first delete.
 
-    def kinds(self, afresh: bool = False) -> Kinds:
+    def kinds(self, refresh: bool = False) -> Kinds:
         return builtin_kinds().with_crds(live for id, live in list(self._objects.items()) if id.kind == CRD[1])
 
-    def shape(self, api_version: str, kind: str) -> Schema:
-        return unknown_shape()
+    def schema(self, api_version: str, kind: str) -> Schema:
+        return unknown_schema()
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
-        return {id: self.summarise(live, id) if (live := self._objects.get(id)) else None for id in wanted}
+    def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
+        return {id: self.metadata_of(live, id) if (live := self._objects.get(id)) else None for id in wanted}
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._objects.get(id) for id in wanted}
@@ -50,13 +44,13 @@ class MemoryTarget(TargetWriter):
         objects = list(self._objects.items())
         return [live for id, live in objects if id.group_kind == kind and namespace in ("", id.namespace)]
 
-    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
+    def scan(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         with self._mutex:
             objects = list(self._objects.items())
         within = ((id, live) for id, live in objects if namespaces is None or id.namespace in namespaces)
-        return CascadeScan([self.summarise(live, id) for id, live in within if only in (None, id.group_kind)], {})
+        return CascadeScan([self.metadata_of(live, id) for id, live in within if only in (None, id.group_kind)], {})
 
-    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
+    def metadata_of(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         # The version is a hash of the content, so that a manual edit of the state file shows as drift.
         version = blake2b(encode(live), digest_size=8).hexdigest()
         return summarise({**live["metadata"], "resourceVersion": version}, id)._replace(tool=None, finalizers=())
@@ -65,24 +59,24 @@ class MemoryTarget(TargetWriter):
         return HEALTHY
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
-        wanted = self._stored_form(write.manifest, write.shape)
+        wanted = self._stored_form(write.manifest, write.schema)
         if live is None:
             return Preview(write, None, wanted, checked=False)
-        after = carrying(wanted, live, write.carried, write.shape)
-        immutable = immutable_changes(*(canonical(side, write.shape, defaults=True) for side in (live, after)))
+        after = with_live_values(wanted, live, write.ignored, write.schema)
+        immutable = immutable_changes(*(canonical(side, write.schema, defaults=True) for side in (live, after)))
         return Preview(write, live, after, checked=False, exact=same(after, wanted), immutable=immutable)
 
     def apply(self, write: Write) -> Manifest:
         live = self._objects.get(write.id)
-        manifest = self._stored_form(write.manifest, write.shape)
+        manifest = self._stored_form(write.manifest, write.schema)
         if live is not None:
-            manifest = carrying(manifest, live, write.carried, write.shape)
+            manifest = with_live_values(manifest, live, write.ignored, write.schema)
         uid = live["metadata"]["uid"] if live else str(uuid.uuid4())
         return self._put(write.id, {**manifest, "metadata": {**manifest["metadata"], "uid": uid}})
 
-    def release(self, planned: ObjectMeta) -> None:
+    def orphan(self, planned: ObjectMeta) -> None:
         live = self._objects[planned.id]
-        annotations = {key: text for key, text in live["metadata"]["annotations"].items() if key != marks.OWNER}
+        annotations = {key: text for key, text in live["metadata"]["annotations"].items() if key != metadata.OWNER}
         self._put(planned.id, {**live, "metadata": {**live["metadata"], "annotations": annotations}})
 
     def delete(self, planned: ObjectMeta) -> bool:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection, Sequence
 
 from gitops.apps.expansion import Expansion
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.engine.coordinator import Coordinator
 from gitops.engine.cycle import Cycle
@@ -18,7 +19,6 @@ from gitops.project.cluster_ref import ClusterRef
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.reasons import HoldReason
 from gitops.watch.control_loop import ControlLoop
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox

@@ -94,7 +94,7 @@ class ControlLoop:
         """Does the work that is due, and returns the seconds until the next step."""
         if self._store is None:
             self._target.reload()
-            self._store, self._must_resync = self._state.load_store(to_save=True), True
+            self._store, self._must_resync = self._state.load_store(for_update=True), True
             if self._reconciler:
                 self._reconciler.store = self._store
         if self._must_reload_overrides:
@@ -123,7 +123,7 @@ class ControlLoop:
         """False if nothing was due."""
         began, due = time.monotonic(), reconciler.queue.take(time.monotonic())
         if self._must_resync or reconciler.has_new_constraints:
-            self._target.kinds(afresh=self._must_resync and self._ticks > 0)
+            self._target.kinds(refresh=self._must_resync and self._ticks > 0)
             reconciler.run(None)
             self._must_resync = False
             self._to_compare = self._to_compare or (list(reconciler.desired.graph.resources) if self._ticks else [])

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.events import Happened, Listener
 from gitops.model import InstanceKey, Notice, ObjectId
-from gitops.reconcile.changes import Change, Outcome
+from gitops.reconcile.changes import Change, Outcome, ResultName, Verb
 from gitops.reconcile.health.app_status import INTERRUPTED, WAITING, AppStatus, Phase, app_status_of
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.reasons import HoldReason
-from gitops.reconcile.target import Target
+from gitops.reconcile.target import ProjectStore
 
 _PATHS_SHOWN = 5
 _MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000
@@ -64,7 +64,7 @@ class EventRecorder:
             self.emit("warning", text, "warning", reason=notice.reason, id=notice.id and str(notice.id))
 
     def outcome(self, change: Change, outcome: Outcome) -> None:
-        id, is_done = self.shown(change.id, change.instance), outcome.result == "done"
+        id, is_done = self.shown(change.id, change.instance), outcome.result == ResultName.DONE
         if outcome.reason in INTERRUPTED:
             return
         if (
@@ -73,7 +73,7 @@ class EventRecorder:
         ):
             text = f"{change.verb} {id}" + ("" if is_done else f" {outcome.result}: {outcome.message}")
             is_routine = is_done or outcome.reason in (*WAITING, HoldReason.PAUSED)
-            level = "info" if is_routine else "error" if outcome.result == "failed" else "warning"
+            level = "info" if is_routine else "error" if outcome.result == ResultName.FAILED else "warning"
             details = {"action": change.verb, "id": str(id), "result": outcome.result, "reason": outcome.reason or None}
             paths = [field.path for field in change.fields]
             self.emit("change", text, level, **details, **_app_details(change.instance), fields=paths)
@@ -89,7 +89,7 @@ class EventRecorder:
         managers = ", ".join(sorted({field.drift.manager for field in change.fields if field.drift} - {""}))
         what = (
             "was deleted"
-            if change.verb == "create"
+            if change.verb == Verb.CREATE
             else f"had {listed(paths, _PATHS_SHOWN) or 'its owner annotation'} changed"
         )
         text = f"{id} {what}{f' by {managers}' if managers else ''}"
@@ -123,10 +123,10 @@ class EventRecorder:
                 "status", text, "error", **details, phase=status.phase, reason=reason, attempted=None, applied=None
             )
 
-    def send_cluster_events(self, target: Target, project: str) -> None:
+    def send_cluster_events(self, target: ProjectStore, project: str) -> None:
         events, self._cluster_events = self._cluster_events, {}
         for (key, reason), (text, is_warning) in events.items():
-            target.announce(project, key, reason, text, is_warning)
+            target.record_event(project, key, reason, text, is_warning)
 
     @property
     def has_cluster_events(self) -> bool:

@@ -32,17 +32,17 @@ class Inbox:
             self._updates.source = True
             self.urgent.set()
 
-    def complain(self, message: str) -> None:
+    def on_warning(self, message: str) -> None:
         with self._mutex:
             self._updates.warnings.add(message)
 
-    def sighted(self, id: ObjectId, fingerprint: str) -> None:
+    def on_object(self, id: ObjectId, fingerprint: str) -> None:
         with self._mutex:
             self._updates.objects[id] = fingerprint
             if self.fingerprints.get(id) != fingerprint and id not in self.being_written:
                 self.urgent.set()
 
-    def target_changed(self) -> None:
+    def on_resync(self) -> None:
         with self._mutex:
             self._updates.target = True
             self.urgent.set()

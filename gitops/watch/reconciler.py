@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from operator import attrgetter
 
+from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import Mode, Preemption, reconcile, update_status
@@ -14,13 +15,11 @@ from gitops.errors import Problem, TargetError
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
-from gitops.reconcile.changes import Change, Outcome, Policy, Result
-from gitops.reconcile.desired import Desired
+from gitops.reconcile.changes import Change, Outcome, Policy, Result, ResultName, Verb
+from gitops.reconcile.desired import Desired, reinstalls_of
 from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
-from gitops.reconcile.plan.reinstall import reinstalls_of
-from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.target import Informer
 from gitops.watch.scope import Relations, scope_of
 from gitops.watch.state import WatchState
@@ -28,10 +27,10 @@ from gitops.watch.work_queue import WorkQueue
 
 _QUIET_PERIOD = 2.0  # An editor's save can remove a file for a moment, so deletes wait this long after a file event.
 _IN_USE_RECHECK = 10.0
-_SETTLING = Outcome("skipped", "deletes wait until the files have stopped changing", "Settling")
+_SETTLING = Outcome(ResultName.SKIPPED, "deletes wait until the files have stopped changing", OutcomeReason.SETTLING)
 # A change to any of these needs a cycle over every object.
 _structure_of = attrgetter(
-    "key", "state", "is_removed", "doubt", "path", "creates_namespace", "groups", "installation", "package"
+    "key", "state", "is_removed", "removal_hold", "path", "creates_namespace", "groups", "installation", "package"
 )
 
 # The changes that were taken out of a plan, each with its outcome. None means that nothing is wrong.
@@ -130,7 +129,7 @@ class Reconciler:
         if due is None or reinstalls_of(desired, inventories) or self.has_new_constraints:
             return replace(desired, scope=None)
         has_removed = not all(map(desired.graph.resources.__contains__, due))
-        unwanted = {entry.id for *_, entry in inventories.unwanted(desired)} if has_removed else set()
+        unwanted = set(inventories.unwanted_ids(desired)) if has_removed else set()
         return replace(desired, scope=scope_of(due, desired.graph, self._relations, self.unfinished, unwanted))
 
     def report_status(self, problems: Sequence[Problem], commit: str, applying: Collection[InstanceKey] = ()) -> None:
@@ -150,7 +149,7 @@ class Reconciler:
         return max(self._state.source_watcher.last_event, self._changed_at) + _QUIET_PERIOD if is_on_disk else 0
 
     def _constraints(self, policy: Policy) -> object:
-        return policy.waiting, policy.pinned, self.store.overrides.active
+        return policy.waiting, policy.still_needed, self.store.overrides.active
 
     def _reconcile(self, desired: Desired, policy: Policy) -> None:
         self._planned_with, postponed = self._constraints(policy), _Postponed()
@@ -160,14 +159,16 @@ class Reconciler:
             self.cycle, self.store, desired, Mode.APPLY, policy=policy, plan_filter=prepare, preemption=self._preemption
         )
         outcomes = {**result.outcomes, **{id: outcome for id, outcome in postponed.items() if outcome}}
-        outcomes |= {id: Outcome("skipped", "it is not healthy yet", "Preempted") for id in result.unwatched}
+        outcomes |= {
+            id: Outcome(ResultName.SKIPPED, "it is not healthy yet", OutcomeReason.PREEMPTED) for id in result.unwatched
+        }
         for error in result.errors:
-            if error.id and (error.id not in outcomes or outcomes[error.id].result == "done"):
-                outcomes[error.id] = Outcome("failed", error.message, error.reason)
+            if error.id and (error.id not in outcomes or outcomes[error.id].result == ResultName.DONE):
+                outcomes[error.id] = Outcome(ResultName.FAILED, error.message, error.reason)
                 self._recorder.problems(str(error.id), [error])
         self._save_fingerprints(context, result)
         self._report_changes(context, result)
-        self._requeue(context, {id: outcome for id, outcome in outcomes.items() if outcome.result != "done"})
+        self._requeue(context, {id: outcome for id, outcome in outcomes.items() if outcome.result != ResultName.DONE})
         if fatal := [error for error in result.errors if error.id is None and error.reason != "Interrupted"]:
             raise TargetError(fatal[0].message)
         self._update_watches()
@@ -190,8 +191,8 @@ class Reconciler:
         for change in context.plan.changes:
             id = change.id
             if id in missing:
-                postponed[id] = Outcome("failed", missing[id].message, missing[id].reason)
-            elif (_is_removal(change) or change.verb in ("release", "replace")) and self._read_at < self._quiet_at:
+                postponed[id] = Outcome(ResultName.FAILED, missing[id].message, missing[id].reason)
+            elif (_is_removal(change) or change.verb in (Verb.ORPHAN, Verb.REPLACE)) and self._read_at < self._quiet_at:
                 postponed[id] = _SETTLING
             elif context.is_drift(change) and not self.cycle.project.options.self_heal:
                 postponed[id] = None
@@ -211,18 +212,21 @@ class Reconciler:
         earlier, self.unfinished = self.unfinished, untouched | unfinished
         planned_holds = {change.id for change in context.plan.changes if change.hold}
         for id, outcome in unfinished.items():
-            holder = context.desired.instance_of.get(id) or context.records.entries.get(id, (self.store.root,))[0]
+            holder = context.desired.instance_of.get(id) or context.inventories.entries.get(id, (self.store.root,))[0]
             self._instance_of[id] = holder.key
             # A pause that began during the cycle may already have ended.
-            is_late_pause = outcome.result == "held" and id not in planned_holds
+            is_late_pause = outcome.result == ResultName.HELD and id not in planned_holds
             if outcome.reason in INTERRUPTED or is_late_pause:
                 self.queue.add([] if outcome is _SETTLING else [id], now)
-            elif outcome.result == "failed" or outcome.reason in (HoldReason.UNREADABLE, HoldReason.CASCADE_UNKNOWN):
+            elif outcome.result == ResultName.FAILED or outcome.reason in (
+                HoldReason.UNREADABLE,
+                HoldReason.CASCADE_UNKNOWN,
+            ):
                 self.queue.failed(id, now)
         self.queue.add(context.plan.lingering, now + min(interval, _IN_USE_RECHECK))
-        for polled in (instance for instance in context.desired.instances if instance.recheck is not None):
+        for polled in (instance for instance in context.desired.instances if instance.poll_interval is not None):
             ids = (id for id, _, _ in polled.resources if id not in self.unfinished and (scope is None or id in scope))
-            self.queue.add(ids, now + (polled.recheck or interval))
+            self.queue.add(ids, now + (polled.poll_interval or interval))
         finished = earlier.keys() - self.unfinished.keys()
         for id in finished:
             self.queue.succeeded(id)
@@ -235,9 +239,9 @@ class Reconciler:
         for notice in result.plan.warnings:
             self._recorder.warning(notice)
         for change in context.plan.changes:
-            if (outcome := result.outcomes[change.id]).result == "done":
+            if (outcome := result.outcomes[change.id]).result == ResultName.DONE:
                 self._recorder.remember(change)
-            if outcome.result == "done" and context.is_drift(change):
+            if outcome.result == ResultName.DONE and context.is_drift(change):
                 drift = [(field.path, field.old) for field in change.fields]
                 self._recorder.drift(change, True, backoff=self.queue.repaired(change.id, drift, time.monotonic()))
             else:
@@ -265,4 +269,4 @@ class Reconciler:
 
 
 def _is_removal(change: Change) -> bool:
-    return change.verb == "delete" or (change.hook is not None and change.hook.occasion == "delete")
+    return change.verb == Verb.DELETE or (change.hook is not None and change.hook.occasion == "delete")

@@ -46,10 +46,10 @@ class Expiry:
         self.at, self._failures = NEVER, 0
 
     def reset(self, expansion: Expansion) -> None:
-        has_failed = any(app.placement and app.state == "failed" for app in expansion.parts)
+        has_failed = any(app.placement and app.state == "failed" for app in expansion.apps)
         self._failures = self._failures + 1 if has_failed else 0
         retry = backoff(self._failures + 1) if has_failed else NEVER
-        self.at = time.monotonic() + min([retry, *(app.interval for app in expansion.parts if app.fetched)])
+        self.at = time.monotonic() + min([retry, *(app.interval for app in expansion.apps if app.fetched)])
 
     def take(self) -> bool:
         if is_due := time.monotonic() >= self.at:
@@ -66,5 +66,5 @@ def render_revision(
     except InputError as error:
         if all(problem.reason != "UnknownKind" for problem in error.problems):
             raise
-    cycle.target.kinds(afresh=True)
+    cycle.target.kinds(refresh=True)
     return cycle.render(store, earlier=earlier, on_expanded=on_expanded)

@@ -19,7 +19,7 @@ from gitops.project.loader import with_outer_bases
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.sources.build_context import Memo
-from gitops.sources.remote.git_mirror import GitMirror
+from gitops.sources.remote.git import GitMirror
 from gitops.sources.source import Source, at_commit
 from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import Expiry, render_revision
@@ -123,11 +123,11 @@ class Revisions:
         return replace(first, allow_delete=(), notify=tuple(self._state.receivers))
 
     def _watch_inputs(self, project: Project, expansion: Expansion) -> None:
-        files = {path for app in expansion.parts for path in app.files}
+        files = {path for app in expansion.apps for path in app.files}
         files |= {os.path.relpath(os.path.realpath(path), project.source.top) for path in project.options.values}
         if any(project.layout.on_cluster):
             # Other clusters may render files that the home cluster does not.
-            files |= {*project.scan.files.values(), *project.units.paths}
+            files |= {*project.scan.files.values(), *project.roots.paths}
         self._state.source_watcher.follow(project.source, files)
         self.inputs = {*expansion.inputs, *inputs_at_home(project)}
         self._expiry.reset(expansion)

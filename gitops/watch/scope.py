@@ -8,7 +8,7 @@ from gitops.model import ObjectId
 from gitops.reconcile.changes import Outcome
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import Graph
-from gitops.reconcile.graph.edges import is_gate
+from gitops.reconcile.graph.ordering import is_gate
 from gitops.reconcile.plan.config_hash import configuration_of
 
 

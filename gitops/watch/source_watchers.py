@@ -14,10 +14,10 @@ from gitops.errors import SourceError, UsageError
 from gitops.options import Options
 from gitops.sources import checkout
 from gitops.sources.build_context import BuildContext
-from gitops.sources.remote.git_mirror import GitMirror
+from gitops.sources.remote.git import GitMirror
 from gitops.sources.repository import Repository
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
-from gitops.sources.source import Source, local_place, mirrored, open_source, source_in
+from gitops.sources.source import Source, open_source, resolve_location, source_in, source_in_mirror
 from gitops.watch.files import FileEvents
 from gitops.watch.inbox import Inbox
 
@@ -50,7 +50,7 @@ def open_source_watcher(location: str, options: Options, inbox: Inbox) -> Source
         raise UsageError("--worktree follows the files on disk, so it takes no --ref and no URL.")
     if GIT_URL.match(location):
         return RemoteWatcher(location, options, inbox)
-    named, place = local_place(location, options.path)
+    named, place = resolve_location(location, options.path)
     top = checkout.find_repository(place)
     if top and not options.worktree and (options.ref or checkout.is_bare(top) or checkout.tracks(top, place)):
         return BranchWatcher(named, place, Repository(top), options, inbox)
@@ -78,7 +78,7 @@ class BranchWatcher:
         shared = Path(repository.top, repository.output("rev-parse", "--git-common-dir")).resolve()
         self._shared = str(shared)
         self._folders = {shared: False, shared / "refs": True, shared / "reftable": False}
-        self._events = FileEvents(self._changed, inbox.complain, options.poll)
+        self._events = FileEvents(self._changed, inbox.on_warning, options.poll)
         self._events.follow(self._folders)
 
     def read(self, known: Source | None) -> Source | None:
@@ -113,7 +113,7 @@ class DiskWatcher:
         self._read: Collection[str] = ()
         self._root, self._reads_any_file = "", False
         self.last_event = time.monotonic()
-        self._events = FileEvents(self._changed, inbox.complain, options.poll)
+        self._events = FileEvents(self._changed, inbox.on_warning, options.poll)
         self.follow(open_source(location, options.path), ())
 
     def read(self, known: Source | None) -> Source | None:
@@ -161,7 +161,7 @@ class RemoteWatcher:
         self._pushed, self._is_closed = threading.Event(), False
         self._commit, self._failure = "", ""
         self._fetch()
-        local_place(url, options.path)
+        resolve_location(url, options.path)
         if self._failure and not self._commit:
             try:
                 self._commit = self._fetcher.resolve(options.ref, offline=True)[0]
@@ -174,7 +174,7 @@ class RemoteWatcher:
             if self._failure:
                 raise SourceError(self._failure)
             return None
-        return mirrored(
+        return source_in_mirror(
             self._reader, self._commit, self._options.ref, self._options.path, BuildContext(self._options.offline)
         )
 

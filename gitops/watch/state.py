@@ -56,8 +56,8 @@ class WatchState(Struct):
         name = f"gitops.{self.destination.project_name}.{OVERRIDES}"
         return ObjectId(*CONFIG_MAP, self.first.record_namespace, name)
 
-    def load_store(self, to_save: bool) -> InventoryStore:
-        return InventoryStore(self.destination, self.options.adopt, to_save)
+    def load_store(self, for_update: bool) -> InventoryStore:
+        return InventoryStore(self.destination, self.options.adopt, for_update)
 
 
 @contextmanager

@@ -129,10 +129,10 @@ def inputs_at_home(project: Project) -> Iterator[ObjectId]:
     """The Secrets and ConfigMaps that other clusters may read from the home cluster."""
     layout = project.layout
     yield from filter(None, (address_of(cluster, project.namespace).secret_id for cluster in layout.clusters.values()))
-    for spec in (placement.thing for placement in layout.placements.values() if placement.key.cluster):
+    for spec in (placement.spec for placement in layout.placements.values() if placement.key.cluster):
         namespace, values = (spec.namespace, spec.objects_read) if isinstance(spec, App) else (None, ())
         yield from (ref.id(namespace or project.namespace) for ref in filter(None, (spec.source.secret, *values)))
 
 
 def _render_inputs(cluster: ClusterRef) -> object:
-    return cluster.names, cluster.former, (cluster.unsure, cluster.doubt) if cluster.former else None
+    return cluster.names, cluster.former, (cluster.unreached, cluster.removal_hold) if cluster.former else None

@@ -63,7 +63,7 @@ class Watcher:
         with closing(state.source_watcher), closing(destination.target), closing(registry):
             # An error at start-up is more likely a mistake than an outage, so it ends the run.
             state.inbox.take(0)
-            state.load_store(to_save=True)
+            state.load_store(for_update=True)
             registry.load()
             check_only(state.first, registry, destroying=False)
             with closing(Supervisor(state, registry)) as supervisor:
@@ -100,7 +100,7 @@ class Watcher:
             if is_tick or is_stale or updates.source or updates.target:
                 next_tick = time.monotonic() + state.options.interval
                 state.destination.target.reload()
-                revisions.load(state.load_store(to_save=False), is_stale or (is_tick and bool(revisions.problems)))
+                revisions.load(state.load_store(for_update=False), is_stale or (is_tick and bool(revisions.problems)))
                 informer.follow({*revisions.inputs, state.overrides_id})
             revisions.after_step(None)
             state.is_ready = True
@@ -111,7 +111,7 @@ class Watcher:
         is_standby = self.state.is_ready = isinstance(error, LockedError)
         if is_standby:
             supervisor.close()
-        self._report_role(False, f"Standing by. {str(error).partition(' Try again')[0]}")
+        self._report_role(False, f"Standing by. {error.summary if isinstance(error, LockedError) else error}")
         self.state.recorder.reachability(() if is_standby else error.problems)
 
     def _report_role(self, is_leader: bool, message: str) -> None:

@@ -127,7 +127,7 @@ def _history(latest: PageView, query: Mapping[str, str]) -> Json:
     runs = (
         (view.cycle.cluster_ref.name, run)
         for view in latest.fleet_view.views
-        for run in view.context.records.by_instance[InstanceKey()].history
+        for run in view.context.inventories.by_instance[InstanceKey()].history
     )
     return history_document(joined_histories(runs))
 

@@ -141,7 +141,7 @@ def test_a_plugin_and_another_generator_are_named(folder):
     write(2)
     ran = f.review(folder)
     assert len(ran.actions) == 3 and ran.actions["ConfigMap/shop/a"] == "update"
-    assert "plugin" in f.unfollowed(ran)["plugged"] and "scmProvider generator" in f.unfollowed(ran)["set"]
+    assert "plugin" in f.not_expanded(ran)["plugged"] and "scmProvider generator" in f.not_expanded(ran)["set"]
 
 
 def test_another_branch_of_this_repository_does_not_move_with_the_change(folder):
@@ -288,7 +288,7 @@ def test_with_no_known_cluster_the_clusters_generator_says_what_to_add(folder):
     folder.write("files/a.yaml", o.numbered(1))
     f.propose(folder)
     assert "argocd.clusters" in review({}).warnings("AssumedClusters")[0]["message"]
-    assert "argocd.clusters" in f.unfollowed(review({"selector": {"matchLabels": {"a": "b"}}}))["set"]
+    assert "argocd.clusters" in f.not_expanded(review({"selector": {"matchLabels": {"a": "b"}}}))["set"]
 
 
 @pytest.mark.parametrize(

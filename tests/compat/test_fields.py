@@ -27,7 +27,7 @@ def test_an_unknown_field_is_named_only_when_it_changes(folder):
     write(2, novelty="old")
     assert not f.review(folder).warnings("NotExpanded")
     write(1, novelty="new")
-    assert "spec.novelty" in f.unfollowed(f.review(folder))["a"]
+    assert "spec.novelty" in f.not_expanded(f.review(folder))["a"]
 
 
 def test_an_unsupported_field_is_named_with_each_change_that_it_could_alter(folder):
@@ -36,4 +36,4 @@ def test_an_unsupported_field_is_named_with_each_change_that_it_could_alter(fold
     f.propose(folder)
     folder.write("files/a.yaml", o.numbered(2))
     ran = f.review(folder)
-    assert ran.actions == {"ConfigMap/shop/a": "update"} and "disableExtensionFilter" in f.unfollowed(ran)["a"]
+    assert ran.actions == {"ConfigMap/shop/a": "update"} and "disableExtensionFilter" in f.not_expanded(ran)["a"]

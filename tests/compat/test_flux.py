@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gitops.errors import SourceError
-from gitops.render.envsubst import expanded
+from gitops.render.envsubst import envsubst
 from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import programs, servers
@@ -93,12 +93,12 @@ def test_a_kustomization_renders_what_flux_builds(repo, spec, has_kustomization)
 def test_a_variable_is_filled_as_flux_fills_it(form):
     variables, text = {"A": "hello.world", "B": "LOUD", "E": ""}, f"<${{{form}}}> $A $${{A}} }}\n"
     theirs = subprocess.run([flux(), "envsubst"], input=text, env=variables, capture_output=True, text=True, check=True)
-    assert expanded(text, variables) == theirs.stdout
+    assert envsubst(text, variables) == theirs.stdout
 
 
 def test_a_variable_that_is_not_closed_is_an_error():
     with pytest.raises(SourceError, match="not closed"):
-        expanded("${A", {})
+        envsubst("${A", {})
 
 
 def test_variables_come_from_git_and_secret_ones_stay_hidden(repo, seal):
@@ -114,7 +114,7 @@ def test_variables_come_from_git_and_secret_ones_stay_hidden(repo, seal):
     repo.write("web/key.yaml", o.config_map("key", {"key": "is ${KEY}"}, namespace="shop"))
     ran = f.review(repo)
     assert ran.fields(WEB) == {"spec.replicas": (2, 5)} and ran.actions["ConfigMap/shop/key"] == "create"
-    assert "ENC[" not in ran.out and not f.unfollowed(ran)
+    assert "ENC[" not in ran.out and not f.not_expanded(ran)
 
 
 def test_a_variable_that_lives_in_the_cluster_is_named_and_the_rest_shows(repo):
@@ -125,7 +125,7 @@ def test_a_variable_that_lives_in_the_cluster_is_named_and_the_rest_shows(repo):
     repo.write("web/web.yaml", o.config_map("web", {"host": "b.${DOMAIN}"}, namespace="shop"))
     ran = f.review(repo)
     assert ran.fields("ConfigMap/shop/web") == {"data.host": ("a.${DOMAIN}", "b.${DOMAIN}")}
-    assert "Secret/flux-system/live" in f.unfollowed(ran)["web"]
+    assert "Secret/flux-system/live" in f.not_expanded(ran)["web"]
 
 
 def test_values_are_merged_in_order_and_post_renderers_run(repo, web):
@@ -235,9 +235,9 @@ def test_what_cannot_be_rendered_is_named_and_the_rest_shows(repo, web):
     f.propose(repo)
     write(2)
     offline = f.review(repo, "--offline")
-    assert "offline" in f.unfollowed(offline)["good"] and len(offline.actions) == 6
+    assert "offline" in f.not_expanded(offline)["good"] and len(offline.actions) == 6
     ran = f.review(repo)
-    reasons = f.unfollowed(ran)
+    reasons = f.not_expanded(ran)
     assert reasons.keys() == {"missing", "broken", "live", "odd", "lost"}
     assert "nothing" in reasons["missing"] and "no luck" in reasons["broken"] and "live" in reasons["live"]
     assert len(ran.actions) == 7 and set(ran.actions.values()) == {"update"}

@@ -81,4 +81,4 @@ def test_releases_that_share_a_config_map_depend_only_on_their_own_key(folder, w
     write(1)
     f.propose(folder)
     write(2)
-    assert f.unfollowed(f.review(folder, "--offline")).keys() == {"a"}
+    assert f.not_expanded(f.review(folder, "--offline")).keys() == {"a"}

@@ -87,7 +87,7 @@ def test_what_cannot_be_expanded_says_why(folder, spec, message):
     f.bootstrap(folder)
     f.propose(folder)
     folder.write("clusters/prod/all.yaml", resource_set(**spec), provider("pulls", "GitHubPullRequest"))
-    assert message in f.unfollowed(f.review(folder))["set"]
+    assert message in f.not_expanded(f.review(folder))["set"]
 
 
 def test_a_secret_that_is_substituted_into_an_input_stays_hidden(folder):

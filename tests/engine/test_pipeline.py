@@ -25,7 +25,7 @@ def cycle(state):
 
 
 def run(cycle, mode, **how):
-    store = cycle.load_store(to_save=True)
+    store = cycle.load_store(for_update=True)
     return reconcile(cycle, store, cycle.render(store), mode, **how)
 
 

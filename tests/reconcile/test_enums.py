@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 import gitops
+from gitops.core.reasons import HoldReason, OutcomeReason, WarningReason
 from gitops.events import Finished
 from gitops.reconcile.changes import ResultName, Verb
-from gitops.reconcile.reasons import HoldReason, OutcomeReason, WarningReason
 from tests.support import objects as o
 from tests.support.workspace import Folder
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from gitops.core.reasons import HoldReason
 from gitops.model import InstanceKey, Location, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.desired import Desired, Inventories
@@ -16,7 +17,6 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
 from gitops.reconcile.object_meta import OtherTool, summarise
 from gitops.reconcile.plan.draft import DraftPlan, Observed
-from gitops.reconcile.reasons import HoldReason
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import CascadeScan, Unreadable
 
@@ -95,10 +95,10 @@ OBJECTIONS = {
     rules.not_chosen: (case(policy={"only": (OTHER_APP,)}), "--only"),
     rules.paused: (case(policy={"paused": {"shop": Hold(HoldReason.PAUSED, "it is paused")}}), "it is paused"),
     rules.waits_for_rollout: (case(policy={"waiting": {APP: "canary comes first"}}), "canary comes first"),
-    rules.still_needed: (case(policy={"pinned": {CONFIG: "edge reads it"}}), "edge reads it"),
+    rules.still_needed: (case(policy={"still_needed": {CONFIG: "edge reads it"}}), "edge reads it"),
     rules.used_by_other_project: (case(cascade=[meta(CHILD, project="theirs")]), f"theirs still has {CHILD}"),
     rules.cascade_unknown: (
-        case(id=NAMESPACE, observed=Observed(survey=CascadeScan([], {("example.com", "Widget"): "timed out"}))),
+        case(id=NAMESPACE, observed=Observed(cascade_scan=CascadeScan([], {("example.com", "Widget"): "timed out"}))),
         "timed out",
     ),
     rules.holds_inventory: (case(id=NAMESPACE, policy={"record_namespace": "team"}), "inventory is stored in it"),

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from gitops.core.reasons import HoldReason
 from gitops.errors import ObjectError, TargetError
 from gitops.model import ObjectId
 from gitops.reconcile.apply.scheduler import ApplyOptions, Scheduler, Task, Wait
 from gitops.reconcile.changes import Hold
-from gitops.reconcile.reasons import HoldReason
 
 
 def id_of(name):

@@ -160,7 +160,7 @@ def test_a_remote_that_is_unavailable_at_one_commit_deletes_nothing(repo, web):
     repo.kustomization("apps/a", resources=["a.yaml", f"{web.url}/v2.yaml"])
     repo.write("apps/a/a.yaml", o.numbered(2))
     ran = f.review(repo)
-    assert ran.actions == {A: "update"} and "v2.yaml" in f.unfollowed(ran)["a"]
+    assert ran.actions == {A: "update"} and "v2.yaml" in f.not_expanded(ran)["a"]
 
 
 def test_a_change_that_repairs_the_base_passes_the_gate(repo):
@@ -263,4 +263,4 @@ def test_a_secret_in_a_url_that_cannot_be_fetched_stays_hidden(repo):
     f.propose(repo)
     repo.write("apps/a/web.yaml", f.source("HelmRepository", "charts", "http://127.0.0.1:1/${KEY}"), f.release("web"))
     ran = f.review(repo, "--offline")
-    assert "hunter2" not in ran.out and "(hidden)" in f.unfollowed(ran)["web"]
+    assert "hunter2" not in ran.out and "(hidden)" in f.not_expanded(ran)["web"]

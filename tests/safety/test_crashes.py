@@ -42,7 +42,7 @@ def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
             with failing(at, takes_effect, is_fatal) as calls:
                 ran = space.apply("--jobs", "1", code=None)
             if len(calls) < at:
-                assert ran.code == 0 and failed_calls >= {"apply", "delete", "release", "save_record", "survey"}
+                assert ran.code == 0 and failed_calls >= {"apply", "delete", "orphan", "save_inventory", "scan"}
                 return
             failed_calls.add(calls[at - 1])
             assert ran.code != 0 and "an injected failure" in ran.err
@@ -55,5 +55,5 @@ def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
             assert {name: space.uid("ConfigMap", name) for name in uids} == uids
             space.diff(code=0)
             # Before the first write, the next repository makes no difference.
-            if "save_record" not in failed_calls:
+            if "save_inventory" not in failed_calls:
                 break

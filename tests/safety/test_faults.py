@@ -83,7 +83,7 @@ def test_a_create_whose_answer_never_comes_is_recorded_and_later_pruned(cluster,
 
 
 def test_an_expired_list_starts_again_and_retry_after_is_honoured(cluster, proxy, monkeypatch):
-    monkeypatch.setattr("gitops.targets.cluster.target.SUMMARY", replace(reader.SUMMARY, page=4))
+    monkeypatch.setattr("gitops.targets.cluster.target.METADATA", replace(reader.METADATA, page=4))
     cluster.set(*many(10))
     cluster.apply()
     expired = proxy.spoil(lambda request: "continue=" in request.path, Fault(410), 2)

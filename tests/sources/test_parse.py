@@ -18,7 +18,7 @@ HEAD = "apiVersion: example.com/v1\nkind: Probe\nmetadata: {name: probe}\n"
 def read(text):
     documents, errors = parse(text if isinstance(text, bytes) else text.encode())
     assert not errors, errors
-    assert not any(parsed.faults for parsed in documents)
+    assert not any(parsed.json_errors for parsed in documents)
     return [parsed.value for parsed in documents]
 
 
@@ -27,7 +27,7 @@ def assert_read_as_kubectl_does(body):
     theirs = subprocess.run(command, input=(HEAD + body).encode(), capture_output=True)
     documents, errors = parse((HEAD + body).encode())
     if theirs.returncode:
-        assert errors or documents[0].faults, theirs.stderr
+        assert errors or documents[0].json_errors, theirs.stderr
     else:
         # Both go through JSON text, in which a whole float beyond 64 bits is spelt as an integer.
         expected = json.loads(theirs.stdout, parse_int=lambda t: int(t) if -(2**63) <= int(t) < 2**63 else float(t))

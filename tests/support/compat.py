@@ -98,7 +98,7 @@ def review(folder, *arguments, code=1, output="json"):
     return run("diff", folder.path, "--base", "main", "-o", output, *arguments, code=code)
 
 
-def unfollowed(ran):
+def not_expanded(ran):
     return {
         warning["id"].rpartition("/")[2]: warning["message"]
         for warning in ran.warnings("NotExpanded")

@@ -9,8 +9,8 @@ from gitops.errors import ObjectError, TargetError
 from gitops.targets.cluster.target import ClusterTarget
 from gitops.targets.state.target import StateTarget
 
-OBJECT_CALLS = ("apply", "delete", "release")
-CALLS = ("kinds", "load_records", "summaries", "read", "survey", "preview", "save_record", *OBJECT_CALLS)
+OBJECT_CALLS = ("apply", "delete", "orphan")
+CALLS = ("kinds", "load_inventories", "read_metadata", "read", "scan", "preview", "save_inventory", *OBJECT_CALLS)
 
 
 @contextmanager

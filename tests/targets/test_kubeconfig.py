@@ -167,7 +167,7 @@ def test_a_socks_proxy(cluster, plane):
     assert asked[0] == plane.port
 
 
-@pytest.marker.parametrize(
+@pytest.mark.parametrize(
     ("server", "exceptions", "is_proxied"),
     [
         ("https://api.example.com", "", True),
@@ -198,7 +198,7 @@ def test_a_pod_uses_its_service_account(cluster, in_pod):
     assert "the pod's service account" in diff(cluster, "--cluster").err
 
 
-@pytest.marker.parametrize("context", ["tset", ""])
+@pytest.mark.parametrize("context", ["tset", ""])
 def test_an_unknown_context_falls_back_to_nothing(cluster, plane, in_pod, context):
     with cluster.kube.audit() as requests:
         ran = diff(cluster, "--kubeconfig", plane.kubeconfig, "--context", context, code=2)

@@ -49,7 +49,7 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
     both.commit()
     both.apply()
     with open_fleet(open_project(both.path, options), silent, threading.Event()) as fleet:
-        cycle, destination, store = fleet.home, fleet.home.destination, fleet.home.load_store(to_save=True)
+        cycle, destination, store = fleet.home, fleet.home.destination, fleet.home.load_store(for_update=True)
         state = WatchState(str(both.path), cycle.project, destination, None, inbox, EventRecorder(silent))
         with closing(destination.target.follow(Inbox())) as live:
             reconciler = Reconciler(state, cycle, cycle.render(store), store, live)

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gitops.apps.values import mapping_in, merged
+from gitops.apps.values import merge_values, parse_values
 from gitops.compat.argocd.applications import IN_CLUSTER, known_clusters
 from gitops.compat.go_templates import STRING, run_templates, with_functions
 from gitops.compat.nodes import NodeContext
@@ -40,9 +40,12 @@ def expand_application_set(id: ObjectId, manifest: Manifest, context: NodeContex
     finalizers = {} if dig(spec, "syncPolicy", "preserveResourcesOnDeletion") else {"finalizers": [FINALIZER]}
     for generator in mappings(spec.get("generators")):
         override = next(filter(None, (section(settings, "template") for settings in generator.values())), {})
-        template = [merged([section(spec, "template"), _without_blanks(override)]), spec.get("templatePatch") or ""]
+        template = [
+            merge_values([section(spec, "template"), _without_blanks(override)]),
+            spec.get("templatePatch") or "",
+        ]
         for application, patch in generators.render(template, generators.parameters(generator)):
-            application = merged([application, mapping_in(str(patch).encode(), "templatePatch")])
+            application = merge_values([application, parse_values(str(patch).encode(), "templatePatch")])
             if not isinstance(name := dig(application, "metadata", "name"), str) or not name:
                 raise NotExpandedError("its template has no name")
             meta = {**finalizers, **application["metadata"], "namespace": id.namespace}
@@ -107,14 +110,16 @@ class _Generators(Struct, frozen=True):
         values = section(children[1], kind, "values")
         second = {**children[1], kind: {**children[1][kind], "values": {}}} if values else children[1]
         for first, child in zip(firsts, self.render(second, firsts), strict=True):
-            yield from self._with_values([merged([other, first]) for other in self.parameters(child)], values)
+            yield from self._with_values([merge_values([other, first]) for other in self.parameters(child)], values)
 
     def _merge(self, generator: Manifest) -> Iterable[Parameters]:
         children, keys = mappings(generator.get("generators")), strings(generator.get("mergeKeys"))
         if len(children) < 2 or not keys:
             raise NotExpandedError("a merge needs mergeKeys and at least two generators")
         base, *overrides = (_by_keys(self.parameters(child), keys) for child in children)
-        return (merged([parameters, *(layer.get(key, {}) for layer in overrides)]) for key, parameters in base.items())
+        return (
+            merge_values([parameters, *(layer.get(key, {}) for layer in overrides)]) for key, parameters in base.items()
+        )
 
     def _git(self, generator: Manifest) -> list[Parameters]:
         tree = self.context.open(generator.get("repoURL"), generator.get("revision"))
@@ -139,7 +144,7 @@ class _Generators(Struct, frozen=True):
         if not values:
             return sets
         results = zip(sets, self.render(values, sets), strict=True)
-        return [merged([parameters, self._for_template({"values": result})]) for parameters, result in results]
+        return [merge_values([parameters, self._for_template({"values": result})]) for parameters, result in results]
 
     def _path_parameters(self, folder: str, file: str, prefix: str) -> Parameters:
         folder = folder or "."

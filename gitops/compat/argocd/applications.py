@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from gitops.apps.value_paths import typed
-from gitops.apps.values import mapping_in, merged
+from gitops.apps.values import merge_values, parse_set_value, parse_values
 from gitops.compat.fields import unsupported_fields
 from gitops.compat.nodes import NodeContext, Translation
 from gitops.compat.objects import FINALIZER, NotExpandedError, as_text, compact, pick, section, strings
@@ -22,7 +21,7 @@ from gitops.core.structs import replace
 from gitops.errors import Cause
 from gitops.model import SECRET, Manifest, ObjectId, dig, mappings
 from gitops.project.config import ArgoCluster
-from gitops.render.sealed import is_stand_in
+from gitops.render.sops import is_stand_in
 from gitops.sources.remote.versions import is_range
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
 from gitops.sources.tree import Tree, is_within, relative
@@ -125,7 +124,7 @@ class _ApplicationSource(Struct):
 
     def app(self) -> dict[str, Any]:
         if self.is_own:
-            self.source = merged([self.source, *self._overrides()])
+            self.source = merge_values([self.source, *self._overrides()])
         renderer, app = self._renderer(), {"source": self._app_source()}
         if renderer == "kustomize":
             kustomize = section(self.source, "kustomize")
@@ -199,7 +198,7 @@ class _ApplicationSource(Struct):
     def _overrides(self) -> Iterator[Manifest]:
         for name in (".argocd-source.yaml", f".argocd-source-{self.id.name}.yaml"):
             if path := file_at(self.context.tree, posixpath.join(self.path, name)):
-                settings = mapping_in(self.context.read(self.context.tree, path), name)
+                settings = parse_values(self.context.read(self.context.tree, path), name)
                 yield pick(settings, ("helm", "kustomize", "directory", "plugin"))
 
     def _substitute(self, text: str) -> str:
@@ -241,7 +240,9 @@ class _ApplicationSource(Struct):
             compact(image if image["name"] else {**image, "name": image["newName"], "newName": ""}) for image in images
         ]
         replicas = mappings(kustomize.get("replicas"))
-        edits["replicas"] = [{"name": item.get("name"), "count": typed(str(item.get("count")))} for item in replicas]
+        edits["replicas"] = [
+            {"name": item.get("name"), "count": parse_set_value(str(item.get("count")))} for item in replicas
+        ]
         return compact(edits)
 
     def _helm(self) -> dict[str, Any]:
@@ -253,7 +254,7 @@ class _ApplicationSource(Struct):
             text = self._read(self._locate(str(item.get("path"))))
             parameters.append({"name": item.get("name"), "value": text, "literal": True})
         # Argo CD ignores `values` if `valuesObject` is set.
-        values = section(helm, "valuesObject") or mapping_in(str(helm.get("values") or "").encode(), "helm.values")
+        values = section(helm, "valuesObject") or parse_values(str(helm.get("values") or "").encode(), "helm.values")
         settings = {
             "valuesFrom": [self._values_source(file, is_optional) for file in files],
             "values": values,
@@ -296,12 +297,12 @@ class _ApplicationSource(Struct):
         if file.tree is self.context.tree:
             return {"file": self.context.repository.name_of(file.path), **optional}
         is_absent = is_optional and file_at(file.tree, file.path) is None
-        return {"values": {} if is_absent else mapping_in(self._read(file).encode(), file.path)}
+        return {"values": {} if is_absent else parse_values(self._read(file).encode(), file.path)}
 
     def _read(self, file: _ValuesFile) -> str:
         if file.tree is None:
             raise NotExpandedError("fileParameters are not supported in a remote source")
         if (path := file_at(file.tree, file.path)) is None:
-            self.context.build.note(file.tree, [file.path])
+            self.context.build.record_reads(file.tree, [file.path])
             raise NotExpandedError(f"{file.path}: no such file", Cause("no such file", file.path))
         return self.context.read(file.tree, path).decode(errors="replace")

@@ -30,8 +30,8 @@ from gitops.compat.paths import clean_path
 from gitops.compat.pruning import Pruning, Tool
 from gitops.errors import SourceError
 from gitops.model import Document, Location, Manifest, ObjectId, dig, mappings
-from gitops.render.envsubst import expanded
-from gitops.render.kustomize import post_rendered
+from gitops.render.envsubst import envsubst
+from gitops.render.kustomize import post_render
 from gitops.sources.manifests import FileContents
 from gitops.sources.tree import follow, is_within, relative
 
@@ -184,7 +184,7 @@ def _is_bootstrap(manifest: Manifest) -> bool:
 def _syncs(manifest: Manifest, folder: str) -> bool:
     spec = section(manifest, "spec")
     with suppress(SourceError):
-        path = clean_path(expanded(as_text(spec.get("path")), _variables(spec), keeps_unknown=True))
+        path = clean_path(envsubst(as_text(spec.get("path")), _variables(spec), keeps_unknown=True))
         return path == folder or (_is_bootstrap(manifest) and fnmatchcase(folder, re.sub(r"\$\{[^}]*\}", "*", path)))
     return False
 
@@ -200,4 +200,4 @@ def _operator_kustomization(instance: Manifest, folder: str) -> list[Document]:
     contents = FileContents([Document(manifest, Location(folder or "."))])
     patches = mappings(dig(instance, "kustomize", "patches"))
     patches = [patch for patch in patches if dig(patch, "target", "kind") == KUSTOMIZATION[1]]
-    return (post_rendered(contents, {"patches": patches}, False) if patches else contents).documents
+    return (post_render(contents, {"patches": patches}, False) if patches else contents).documents

@@ -10,14 +10,14 @@ from typing import Any
 
 import yaml
 
-from gitops.apps.build_options import finished
+from gitops.apps.renderer import post_process
 from gitops.compat.go_templates import STRING, run_templates, with_functions
 from gitops.compat.nodes import NodeContext
 from gitops.compat.objects import INPUT_PROVIDER, NotExpandedError, as_text, label_selector, section
 from gitops.errors import Cause
 from gitops.model import Document, Location, Manifest, ObjectId, dig, group_of, mappings
+from gitops.sources.manifests import is_manifest
 from gitops.sources.parse import parse
-from gitops.sources.recognise import is_manifest
 
 _TOKEN = re.compile(rf"(<<(?:-\s)?)(/\*.*?\*/|(?:{STRING}|[^\"`])*?)((?:\s-)?>>)|\{{+", re.DOTALL)
 _INPUTS = re.compile(rf"{STRING}|(?<![\w.$])inputs\b((?:\.\w+)*)")
@@ -48,7 +48,7 @@ def expand_resource_set(id: ObjectId, manifest: Manifest, context: NodeContext) 
             key = (group_of(str(generated["apiVersion"])), generated["kind"], meta.get("namespace"), meta.get("name"))
             objects.setdefault(repr(key), Document(generated, Location("")))
     common = {key: section(spec, "commonMetadata", key) for key in ("labels", "annotations")}
-    return [document.manifest for document in finished(objects.values(), common, (), "")]
+    return [document.manifest for document in post_process(objects.values(), common, (), "")]
 
 
 def _templates(step: Manifest) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from gitops.apps.source_spec import read_source
-from gitops.apps.values import mapping_in, merged
+from gitops.apps.values import merge_values, parse_values
 from gitops.compat.nodes import Artifact, NodeContext, Translation
 from gitops.compat.objects import (
     ARTIFACT_GENERATOR,
@@ -28,11 +28,10 @@ from gitops.core.fieldpath import with_leaves
 from gitops.errors import Cause
 from gitops.model import Manifest, ObjectId, dig, encode, mappings
 from gitops.sources.cache import key_of
-from gitops.sources.composed import ComposedFile, ComposedTree, FileOrigin
 from gitops.sources.remote.fetch import fetch
-from gitops.sources.scan import matcher
-from gitops.sources.settings import Fault
-from gitops.sources.tree import Tree, is_within, relative
+from gitops.sources.scan import glob_matcher
+from gitops.sources.settings import FieldError
+from gitops.sources.tree import ComposedFile, ComposedTree, FileOrigin, Tree, is_within, relative
 
 _IGNORE_FILE = ".sourceignore"
 _LAYER_TYPES = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/vnd.cncf.flux.content.v1.tar+gzip")
@@ -118,7 +117,7 @@ class SourceResolver(Struct, frozen=True):
         ]
         prefixes = [f"{clean_path(folder)}/" for folder in strings(spec.get("sparseCheckout"))]
         prefixes += [str(spec["prefix"])] if spec.get("prefix") else []
-        context.build.note(context.tree, context.index.by_basename.get(_IGNORE_FILE, ()) if is_own else ())
+        context.build.record_reads(context.tree, context.index.by_basename.get(_IGNORE_FILE, ()) if is_own else ())
 
         def files() -> _Files:
             tree = context.tree if is_own else _fetch(remote, context)
@@ -182,7 +181,7 @@ def _revision(spec: Manifest) -> str:
 def _fetch(source: dict[str, Any], context: NodeContext) -> Tree:
     try:
         remote = read_source(source, ("source",)).remote
-    except Fault as fault:
+    except FieldError as fault:
         raise NotExpandedError(str(fault)) from None
     assert remote is not None
     return fetch(remote, context.build).tree
@@ -234,7 +233,7 @@ def _ignore_rules(text: str, folder: str) -> Iterator[tuple[bool, Callable[[str]
             pattern = line.removeprefix("!")
             if folder:
                 pattern = f"/{folder}/{'' if '/' in pattern.rstrip('/') else '**/'}{pattern.lstrip('/')}"
-            yield line.startswith("!"), matcher([pattern])
+            yield line.startswith("!"), glob_matcher([pattern])
 
 
 def _moved_files(tree: Tree, start: str, destination: str) -> _Files:
@@ -318,4 +317,6 @@ def _is_excluded(name: str, base: str, globs: list[str]) -> bool:
 
 def _merge_values(old: ComposedFile, new: ComposedFile, name: str) -> ComposedFile:
     contents = (file.data or file.origins[0].tree.read(file.origins[0].path) for file in (old, new))
-    return ComposedFile([*old.origins, *new.origins], encode(merged(mapping_in(data, name) for data in contents)))
+    return ComposedFile(
+        [*old.origins, *new.origins], encode(merge_values(parse_values(data, name) for data in contents))
+    )

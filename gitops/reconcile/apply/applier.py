@@ -9,6 +9,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from gitops.core import metadata
+from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.model import CRD, NAMESPACE, PVC, SERVICE, Manifest, ObjectId, dig
@@ -21,8 +22,7 @@ from gitops.reconcile.health.rules import Health
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.observation import listable, with_owner_uids
-from gitops.reconcile.reasons import HoldReason, OutcomeReason
-from gitops.reconcile.target import Target, Unreadable, Write
+from gitops.reconcile.target import TargetWriter, Unreadable, Write
 
 # For this many seconds after a CRD changes, the server may still validate its objects against the old definition.
 _CRD_LAG = 3.0
@@ -33,7 +33,7 @@ _Found = TypeVar("_Found")
 
 
 class Applier(Struct):
-    target: Target
+    target: TargetWriter
     desired: Desired
     observed: Observed
     plan: Plan
@@ -51,7 +51,7 @@ class Applier(Struct):
         if change.verb == Verb.REPLACE:
             manifest = self._checked_replacement(write)
             yield from self.delete(change)
-            write = Write(id, manifest, write.shape, creating=True)
+            write = Write(id, manifest, write.schema, creating=True)
         elif change.live and change.verb == Verb.CREATE:
             yield _until_gone(change.live)
         while True:
@@ -62,7 +62,7 @@ class Applier(Struct):
                 if not self._crd_may_lag(id):
                     raise ObjectError(self._explained(change, str(error)), error.reason) from None
             yield Wait(id, write.manifest["apiVersion"], _after(0.2, "the server has not loaded its new CRD yet"))
-        meta = self.target.summarise(live, id)
+        meta = self.target.metadata_of(live, id)
         self.uids[id], self.healths[id] = meta.uid, self.target.health(live)
         if id.group_kind == CRD:
             self.crds_changed[id] = time.monotonic()
@@ -82,7 +82,7 @@ class Applier(Struct):
         return self.started_hooks[change.id]
 
     def remove_hook(self, id: ObjectId) -> Iterator[Wait]:
-        live = _readable(self.target.summaries({id: ""})[id])
+        live = _readable(self.target.read_metadata({id: ""})[id])
         if live and live.project == self.policy.project and not live.kept and not self.target.delete(live):
             yield _until_gone(live)
 
@@ -94,7 +94,7 @@ class Applier(Struct):
             yield _until_gone(change.live)
 
     def orphan(self, live: ObjectMeta) -> Iterator[Wait]:
-        self.target.release(live)
+        self.target.orphan(live)
         yield from ()
 
     def healthy(self, id: ObjectId, manifest: Manifest | None, is_needed: bool = True) -> Iterator[Wait]:
@@ -133,7 +133,7 @@ class Applier(Struct):
             return write
         live = self._read(write) or {}
         paths = list(generated_paths(write.manifest, live))
-        return replace(write, manifest=with_live_values(write.manifest, live, paths, write.shape))
+        return replace(write, manifest=with_live_values(write.manifest, live, paths, write.schema))
 
     def _checked_replacement(self, write: Write) -> Manifest:
         """The manifest to create. Raises unless a new dry run accepts it, so that the old object is not lost."""
@@ -142,7 +142,7 @@ class Applier(Struct):
         preview = self.target.preview(write, live, ask_server=True)
         if preview.refusal or (self.desired.kinds.complete and not preview.checked):
             raise ObjectError(preview.refusal or "the server would not check its replacement, so it stays", "Invalid")
-        return with_live_values(write.manifest, live, write.carried, write.shape)
+        return with_live_values(write.manifest, live, write.ignored, write.schema)
 
     def _explained(self, change: Change, failure: str) -> str:
         if change.verb == Verb.REPLACE:
@@ -177,8 +177,8 @@ class Applier(Struct):
         id = change.id
         kind = next((key for key, kind in self.desired.kinds.known.items() if kind.crd_id() == id), None)
         if id.group_kind == NAMESPACE or kind:
-            scan = self.target.survey(None, kind) if kind else self.target.survey([id.name])
-            draft = DraftPlan(self.desired, Inventories({}), Observed(survey=scan), self.policy)
+            scan = self.target.scan(None, kind) if kind else self.target.scan([id.name])
+            draft = DraftPlan(self.desired, Inventories({}), Observed(cascade_scan=scan), self.policy)
             draft.cascades[id] = scan.objects
             if hold := hold_for(change, draft, Stage.CONTENTS):
                 raise ObjectError(str(hold), hold.reason)

@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from gitops.core.reasons import OutcomeReason
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.events import Executing, Finished, Listener, Remark
@@ -19,8 +20,7 @@ from gitops.reconcile.graph.ordering import gate, is_gate
 from gitops.reconcile.guards.rules import GUARDED_KINDS
 from gitops.reconcile.plan.delete_order import successors_of
 from gitops.reconcile.plan.draft import Observed
-from gitops.reconcile.reasons import OutcomeReason
-from gitops.reconcile.target import Target
+from gitops.reconcile.target import TargetWriter
 
 # The key of a change's task is its object's ID. The other keys are ("healthy", ID), for a wait, and ("written", App),
 # for the point at which the App's deletes may start.
@@ -29,7 +29,7 @@ _Outcomes = dict[ObjectId, Outcome]
 
 
 def execute(
-    target: Target,
+    target: TargetWriter,
     desired: Desired,
     observed: Observed,
     plan: Plan,

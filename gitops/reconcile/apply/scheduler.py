@@ -16,12 +16,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.errors import ObjectError, TargetError
 from gitops.events import Listener, Waiting
 from gitops.model import CRD, Manifest, ObjectId
 from gitops.reconcile.changes import Hold, Outcome, ResultName
-from gitops.reconcile.reasons import HoldReason, OutcomeReason
-from gitops.reconcile.target import Target, Unreadable
+from gitops.reconcile.target import TargetWriter, Unreadable
 
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 1.0
 _ANNOUNCED_AFTER = 2.0
@@ -73,7 +73,7 @@ class _Waiter(Struct):
 
 
 class Scheduler:
-    def __init__(self, target: Target, options: ApplyOptions, listener: Listener) -> None:
+    def __init__(self, target: TargetWriter, options: ApplyOptions, listener: Listener) -> None:
         self._target, self._options, self._listener = target, options, listener
         self._workers, self._poller = ThreadPoolExecutor(options.jobs), ThreadPoolExecutor(1)
         self._waiters: dict[Hashable, _Waiter] = {}

@@ -142,6 +142,3 @@ def _carry_items(wanted: Any, live: Any, glob: str, rest: Pattern, schema: Schem
         result += [item for label, item in old.items() if label not in wanted_labels and fnmatchcase(label, glob)]
     result = [item for item in result if item is not _ABSENT]
     return result if result or isinstance(wanted, list) else wanted
-
-
-carrying = with_live_values  # FORWARD

@@ -26,7 +26,7 @@ class Graph(Struct, frozen=True):
     needs: Mapping[ObjectId, Sequence[Edge]]
     references: Mapping[ObjectId, list[Reference]] = {}
     changed: frozenset[ObjectId] = frozenset()  # Their manifest, file or edges differ from the earlier graph.
-    strays: Sequence[tuple[ObjectId, Edge]] = ()  # The edges that lead outside `resources`.
+    external_edges: Sequence[tuple[ObjectId, Edge]] = ()  # The edges that lead outside `resources`.
     stages: Stages = field(default_factory=Stages)
 
     def recorded_needs(self, id: ObjectId) -> tuple[str, ...]:
@@ -60,7 +60,7 @@ def build_graph(
         # Reuse the earlier order if no edge has changed. A webhook's edges depend on the labels of other objects.
         affected = [*changed, *(id for id in by_id if id.kind in _SERVED_KINDS)] if changed else []
         if all(edges_of(by_id[id]) == earlier.needs[id] for id in affected) and not problems:
-            return Graph({**old, **by_id}, earlier.needs, references, frozenset(changed), earlier.strays), []
+            return Graph({**old, **by_id}, earlier.needs, references, frozenset(changed), earlier.external_edges), []
         problems.clear()
     needs = {id: edges_of(resource) for id, resource in by_id.items()}
     stages = stages_of(instances, needs, problems)

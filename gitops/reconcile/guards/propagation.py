@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold, Verb
@@ -13,7 +14,6 @@ from gitops.reconcile.graph.waves import gate_name
 from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.plan.delete_order import successors_of
 from gitops.reconcile.plan.draft import DraftPlan
-from gitops.reconcile.reasons import HoldReason
 
 _CAUSES = {
     HoldReason.NOT_CHOSEN: "--only leaves out",

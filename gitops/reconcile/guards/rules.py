@@ -108,32 +108,32 @@ def empty_source(change: Change, draft: DraftPlan) -> Objection | None:
 
 
 def file_skipped(change: Change, draft: DraftPlan) -> Objection | None:
-    if (file := draft.records.entry(change.id).file) not in draft.instance(change).skipped_files:
+    if (file := draft.inventories.entry(change.id).file) not in draft.instance(change).skipped_files:
         return None
     return Objection(f"{file} is still there, but no longer reads as manifests.")
 
 
 def absorbed(change: Change, draft: DraftPlan) -> Objection | None:
-    entry = draft.records.entry(change.id)
+    entry = draft.inventories.entry(change.id)
     if (file := entry.unit or entry.file) not in draft.instance(change).absorbed:
         return None
     return Objection(f"{file} is still there, but is now rendered only as part of another kustomization or chart.")
 
 
 def recreated(change: Change, draft: DraftPlan) -> Objection | None:
-    uid, live = draft.records.entry(change.id).uid, change.live
+    uid, live = draft.inventories.entry(change.id).uid, change.live
     return Objection("someone has recreated it since it was applied.") if uid and live and uid != live.uid else None
 
 
 def may_have_moved(change: Change, draft: DraftPlan) -> Objection | None:
     """The objects of a failed or suspended App are unknown, and may include this one."""
-    instance, entry = draft.instance(change), draft.records.entry(change.id)
-    if instance.doubt:
-        return Objection(instance.doubt)
+    instance, entry = draft.instance(change), draft.inventories.entry(change.id)
+    if instance.removal_hold:
+        return Objection(instance.removal_hold)
     for other in draft.unrendered:
         if other is not instance and other.key.is_asset == instance.key.is_asset:
             has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
-            if other.state == "failed" or has_its_file or entry.id in other.dormant:
+            if other.state == "failed" or has_its_file or entry.id in other.suspended_ids:
                 return Objection(f"it may have moved to {other.key.title}, which is {other.state}.")
     return None
 
@@ -145,7 +145,7 @@ def mass_delete(change: Change, draft: DraftPlan) -> Objection | None:
     # A cluster that leaves a fleet loses all its objects, so those deletes are measured against the whole fleet.
     if change.instance.cluster and draft.instance(change).is_removed:
         deletes, total = deletes + draft.policy.elsewhere[0], total + draft.policy.elsewhere[1]
-    if deletes <= MASS_DELETE or (deletes * 2 <= total and not draft.records.entry(change.id).mass_held):
+    if deletes <= MASS_DELETE or (deletes * 2 <= total and not draft.inventories.entry(change.id).mass_held):
         return None
     return Objection(f"{deletes} of the project's {total} objects would be deleted at once.")
 
@@ -171,13 +171,13 @@ def paused(change: Change, draft: DraftPlan) -> Objection | None:
 def waits_for_rollout(change: Change, draft: DraftPlan) -> Objection | None:
     """Repairs of drift do not wait."""
     resource, lineage = draft.desired.graph.resources.get(change.id), draft.instance(change).lineage
-    is_repair = resource is not None and change.hook is None and draft.records.is_as_recorded(resource)
+    is_repair = resource is not None and change.hook is None and draft.inventories.is_as_recorded(resource)
     waits = (draft.policy.waiting.get(InstanceKey(name, change.instance.cluster)) for name in lineage)
     return Objection(why) if not is_repair and (why := next(filter(None, waits), None)) else None
 
 
 def still_needed(change: Change, draft: DraftPlan) -> Objection | None:
-    pinned = draft.policy.pinned
+    pinned = draft.policy.still_needed
     if change.verb == Verb.DELETE and (why := pinned.get(change.id)):
         return Objection(why)
     is_leaving = draft.instance(change).is_removed and change.id not in draft.desired.graph.resources
@@ -194,7 +194,7 @@ def used_by_other_project(change: Change, draft: DraftPlan) -> Objection | None:
 
 def cascade_unknown(change: Change, draft: DraftPlan) -> Objection | None:
     id = change.id
-    for (group, _), why in draft.observed.survey.unread.items():
+    for (group, _), why in draft.observed.cascade_scan.unread.items():
         if id.group_kind == NAMESPACE or (id.group_kind == CRD and id.name.endswith(f".{group}")):
             return Objection(f"its contents cannot be read: {why}")
     return None
@@ -237,7 +237,7 @@ def release_renamed(change: Change, draft: DraftPlan) -> Objection | None:
     """Whoever renames an App or a Cluster does not expect that to delete anything."""
     for new, old in draft.reinstalls.items():
         if new != old and change.instance in (old, new):
-            before, after = draft.records.by_instance[old].installation, draft.desired.by_key[new].installation
+            before, after = draft.inventories.by_instance[old].installation, draft.desired.by_key[new].installation
             assert before is not None and after is not None
             settings = (("releaseName", before.name, after.name), ("namespace", before.namespace, after.namespace))
             pins = " and ".join(f"{key}: {was}" for key, was, now in settings if was != now)

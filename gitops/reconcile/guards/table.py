@@ -11,12 +11,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gitops.core import metadata
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.guards import rules
 from gitops.reconcile.plan.draft import DraftPlan
-from gitops.reconcile.reasons import HoldReason
 
 
 class Stage(Enum):
@@ -111,7 +111,7 @@ _ADVICE = {
 def hold_for(change: Change, draft: DraftPlan, *stages: Stage) -> Hold | None:
     for guard in (guard for stage in stages for guard in _BY_STAGE[stage]):
         if (objection := guard.rule(change, draft)) and not guard.consent.is_given(change.id, draft.policy):
-            advice = _ADVICE.get(guard.consent, "").format(id=change.id)
+            advice = _ADVICE.get(guard.consent, "").format(id=change.id._replace(cluster=change.instance.cluster))
             return Hold(guard.reason, objection.message, f"{objection.remedy} {advice}".strip())
     return None
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from enum import StrEnum
 from typing import NamedTuple
 
+from gitops.core.enums import PlainStrEnum
+from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Outcome
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Condition, Inventory
-from gitops.reconcile.reasons import HoldReason
 
 
-class Phase(StrEnum):
+class Phase(PlainStrEnum):
     """The worst comes first."""
 
     ERROR = "Error"
@@ -28,9 +28,13 @@ class Phase(StrEnum):
 
 
 Conditions = tuple[Condition, ...]
-INTERRUPTED = ("Preempted", "Stopped", "Settling")  # The change has not failed, and will be tried again.
+INTERRUPTED = (
+    OutcomeReason.PREEMPTED,
+    OutcomeReason.STOPPED,
+    OutcomeReason.SETTLING,
+)  # The change has not failed, and will be tried again.
 WAITING = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED)  # The change waits for another cluster.
-KNOCK_ON = ("Skipped", HoldReason.BLOCKED)  # The change is stuck only because another one is.
+KNOCK_ON = (OutcomeReason.SKIPPED, HoldReason.BLOCKED)  # The change is stuck only because another one is.
 CHILD = "ChildNotReady"
 _LONGEST_MESSAGE = 500
 

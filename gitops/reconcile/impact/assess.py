@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gitops.core import metadata
 from gitops.core.fieldpath import value_at
 from gitops.core.masking import MASK, masked, redact
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.model import CONFIG_MAP, SECRET, Manifest, Notice, ObjectId, dig, mappings, same
@@ -18,13 +19,12 @@ from gitops.reconcile.impact.rights import rights_gained
 from gitops.reconcile.impact.view import ImpactView, read_view
 from gitops.reconcile.plan.config_hash import configuration_of
 from gitops.reconcile.plan.draft import Observed
-from gitops.reconcile.reasons import WarningReason
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.validation import schema_errors
-from gitops.reconcile.target import Target
+from gitops.reconcile.target import TargetReader
 
 
-def assess(target: Target, desired: Desired, observed: Observed, plan: Plan) -> list[Notice]:
+def assess(target: TargetReader, desired: Desired, observed: Observed, plan: Plan) -> list[Notice]:
     if not plan.changes:
         return []
     view = read_view(target, desired, observed, plan)
@@ -53,7 +53,7 @@ def _invalid_fields(view: ImpactView) -> Iterator[Notice]:
     for id, manifest, _ in desired.graph.resources.values():
         crd = next((edge.target for edge in desired.graph.needs[id] if edge.why == "crd"), None)
         is_unchecked = not view.written[id].checked if id in view.written else crd in view.written
-        if is_unchecked and (schema := desired.kinds.shape(manifest["apiVersion"], id.kind)):
+        if is_unchecked and (schema := desired.kinds.schema(manifest["apiVersion"], id.kind)):
             for steps, message in schema_errors(manifest, schema):
                 # A placeholder for a secret value need not have the right type.
                 if view.plan.method != "state" or value_at(masked(manifest), steps) != MASK or id.kind == "Secret":
@@ -91,7 +91,7 @@ def _restarts(view: ImpactView) -> Iterator[Notice]:
         before, after = view.before(id), view.after(id)
         if id.group_kind not in ROLLING or before is None or after is None or change.write is None:
             continue
-        schema = change.write.shape
+        schema = change.write.schema
         old, new = (dig(canonical(side, schema, defaults=True), "spec", "template") for side in (before, after))
         if (change.verb != Verb.REPLACE and same(old, new)) or not (_has_pods(before) and _has_pods(after)):
             continue

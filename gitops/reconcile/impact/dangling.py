@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from gitops.core.fieldpath import value_at
+from gitops.core.reasons import WarningReason
 from gitops.core.wording import nearest, suggestion
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, Manifest, Notice, ObjectId, dig, mappings
 from gitops.reconcile.graph.builder import selects
 from gitops.reconcile.graph.references import ACCOUNT, POD_TEMPLATES, Reference, pod_labels, references_of
 from gitops.reconcile.impact.view import ImpactView, keys_of
-from gitops.reconcile.reasons import WarningReason
 from gitops.reconcile.schema.kinds import builtin_kinds
 
 _REASON = WarningReason.DANGLING_REFERENCE
@@ -40,7 +40,7 @@ def dangling_references(view: ImpactView) -> Iterator[Notice]:
                 reported.add(message)
                 cause = view.deleted.get(target) or (None if is_new else target)
                 yield view.notice(_REASON, message, id, reference.field, cause)
-    for id, edge in view.desired.graph.strays:
+    for id, edge in view.desired.graph.external_edges:
         if edge.target in view.deleted and edge.why == "depends-on":
             message = f"it depends on {edge.target}, which is removed"
             yield view.notice(_REASON, message, id, edge.field, view.deleted[edge.target])

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
 from typing import Any, NamedTuple
 
+from gitops.core.reasons import WarningReason
 from gitops.model import Manifest, Notice, ObjectId, mappings
 from gitops.reconcile.graph.references import BINDINGS, ROLES, references_of
 from gitops.reconcile.impact.view import ImpactView
-from gitops.reconcile.reasons import WarningReason
 
 _REASON = WarningReason.RIGHTS_GAINED
 _MOST_RIGHTS = 5000  # Per rule, since a rule grants the product of its lists.

@@ -13,7 +13,7 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, POD_TEMPLATES, ROLES, Reference, references_of
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.observation import listable
-from gitops.reconcile.target import Target, Unreadable
+from gitops.reconcile.target import TargetReader, Unreadable
 
 _REFERRING_KINDS = (
     ("apps", "Deployment"),
@@ -77,7 +77,7 @@ class ImpactView(Struct, frozen=True, dict=True):
         return Notice(reason, message, id, subject.location if subject else None, at, cause)
 
 
-def read_view(target: Target, desired: Desired, observed: Observed, plan: Plan) -> ImpactView:
+def read_view(target: TargetReader, desired: Desired, observed: Observed, plan: Plan) -> ImpactView:
     view, resources = ImpactView(desired, observed, plan), desired.graph.resources
     wanted = {id: "" for id in view.deleted if id.group_kind in _READ_IF_DELETED and id in view.changes}
     # Read what the changed objects refer to and Git lacks. Someone else may have created it, or added the key.

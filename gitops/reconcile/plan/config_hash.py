@@ -10,7 +10,7 @@ from gitops.model import CONFIG_MAP, SECRET, Manifest, ObjectId, dig, encode, ma
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.references import ROLLING, Reference
-from gitops.reconcile.target import Target, Unreadable
+from gitops.reconcile.target import TargetReader, Unreadable
 
 CONFIG_HASH = "gitops/config-digest"
 
@@ -20,7 +20,7 @@ def configuration_of(references: list[Reference]) -> list[Reference]:
     return [reference for reference in read if "imagePullSecrets" not in reference.field]
 
 
-def with_config_hashes(desired: Desired, target: Target, salt: str, policy: Policy | None = None) -> Desired:
+def with_config_hashes(desired: Desired, target: TargetReader, salt: str, policy: Policy | None = None) -> Desired:
     resources = desired.graph.resources
     readers = {
         id: configuration_of(desired.graph.references[id])
@@ -69,9 +69,3 @@ def _content(source: Manifest | None, key: str) -> Any:
     sections = mappings([dig(source, "data"), dig(source, "binaryData")])
     data = {name: value for section in sections for name, value in section.items()}
     return data.get(key) if key else data
-
-
-with_stamps = with_config_hashes  # FORWARD
-
-
-with_stamp = with_config_hash  # FORWARD

@@ -30,7 +30,7 @@ def delete_order(deletes: Sequence[Change], draft: DraftPlan) -> dict[ObjectId, 
     by_name = {str(change.id): change.id for change in deletes}
     after: _After = {change.id: {} for change in deletes}
     for change in deletes:
-        for name in draft.records.entry(change.id).needs:
+        for name in draft.inventories.entry(change.id).needs:
             if name in by_name:
                 after[by_name[name]][change.id] = True
         # Dependents go first, except for a volume, which cannot be deleted while its claim exists.
@@ -38,7 +38,7 @@ def delete_order(deletes: Sequence[Change], draft: DraftPlan) -> dict[ObjectId, 
         if is_inventory_namespace(change.id, draft.policy):
             after[change.id] |= {id: True for id in by_name.values() if id != change.id}
     _add_finalizers(after, deletes, draft.observed)
-    _add_waves(after, deletes, draft.records)
+    _add_waves(after, deletes, draft.inventories)
     _add_groups(after, deletes, draft.desired)
     ordering = order_nodes(after)
     return {id: [other for other in after[id] if (id, other) not in ordering.dropped] for id in ordering.order}
@@ -69,7 +69,7 @@ def early_deletes(deletes: Collection[Change], draft: DraftPlan) -> dict[ObjectI
     by_instance: dict[InstanceKey, list[ObjectId]] = {}
     for change in deletes:
         by_instance.setdefault(change.instance, []).append(change.id)
-        for note in draft.records.entry(change.id).needs:
+        for note in draft.inventories.entry(change.id).needs:
             by_note.setdefault(note, []).append(change.id)
     early, stages = {}, draft.desired.graph.stages
     for change in (change for change in draft.changes.values() if change.write and deletes):
@@ -87,14 +87,16 @@ def early_deletes(deletes: Collection[Change], draft: DraftPlan) -> dict[ObjectI
 def late_deletes(draft: DraftPlan) -> dict[ObjectId, list[ObjectId]]:
     """For each Secret, the writes that need it first: an Asset that moves to another bucket cleans up the old one."""
     late: dict[ObjectId, list[ObjectId]] = {}
-    for asset, secret in bucket_secrets((change for change in draft.changes.values() if change.write), draft.records):
+    for asset, secret in bucket_secrets(
+        (change for change in draft.changes.values() if change.write), draft.inventories
+    ):
         late.setdefault(secret, []).append(asset)
     return late
 
 
 def _add_finalizers(after: _After, deletes: Sequence[Change], observed: Observed) -> None:
     """Objects with finalizers go before all workloads and their RBAC, since any of those may be the operator."""
-    finalized = {live.id for live in observed.survey.objects if _awaits_operator(live)}
+    finalized = {live.id for live in observed.cascade_scan.objects if _awaits_operator(live)}
     first = {c.id for c in deletes if (c.live and _awaits_operator(c.live)) or not finalized.isdisjoint(c.cascade)}
     if first:
         for id in after.keys() - first:
@@ -105,7 +107,7 @@ def _add_finalizers(after: _After, deletes: Sequence[Change], observed: Observed
         after[_FINALIZED] = {id: True for id in sorted(first) if is_free[id]}
 
 
-def _add_waves(after: _After, deletes: Sequence[Change], records: Inventories) -> None:
+def _add_waves(after: _After, deletes: Sequence[Change], inventories: Inventories) -> None:
     """Waves, `dependsOn` and kapp's change groups, in reverse."""
 
     def edge(later: ObjectId, sooner: ObjectId, is_firm: bool) -> None:
@@ -113,7 +115,7 @@ def _add_waves(after: _After, deletes: Sequence[Change], records: Inventories) -
         after.setdefault(later, {})[sooner] = is_firm
 
     for id in (change.id for change in deletes):
-        for note in records.entry(id).needs:
+        for note in inventories.entry(id).needs:
             if note.startswith(_GATE_PREFIX):
                 edge(gate(f"start of {note.removeprefix(_GATE_PREFIX)}"), id, False)
             elif note[0] == waves.MEMBER_OF:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from gitops.core.reasons import WarningReason
 from gitops.model import Manifest, Notice, ObjectId, Origin
 from gitops.reconcile.changes import Change, Hold, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.reasons import WarningReason
 from gitops.reconcile.target import CascadeScan, Preview, Unreadable
 
 
@@ -33,7 +33,7 @@ class Observed(Struct):
     previews: dict[ObjectId, Preview] = {}
     objects: dict[ObjectId, Manifest] = {}  # The live side of each preview.
     active_controllers: dict[ObjectId, str] = {}  # For each active Flux or Argo CD object, how to suspend it.
-    survey: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
+    cascade_scan: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
     successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
 
     def present(self, id: ObjectId) -> ObjectMeta | None:
@@ -45,7 +45,7 @@ class Observed(Struct):
 
 class DraftPlan(Struct, dict=True):
     desired: Desired
-    records: Inventories
+    inventories: Inventories
     observed: Observed
     policy: Policy
     # The planning steps fill in the rest. `Plan` describes the fields of the same name.
@@ -76,7 +76,7 @@ class DraftPlan(Struct, dict=True):
 
     @cached_property
     def reinstalls(self) -> Reinstalls:
-        return reinstalls_of(self.desired, self.records)
+        return reinstalls_of(self.desired, self.inventories)
 
     @cached_property
     def unrendered(self) -> list[Instance]:
@@ -87,8 +87,8 @@ class DraftPlan(Struct, dict=True):
     def other_origins(self) -> dict[ObjectId, Origin]:
         """For each unwanted object that was never applied from this run's origin: where it was last applied from."""
         found = {}
-        for id in self.records.unwanted_ids(self.desired):
-            inventory, entry = self.records.entries[id]
+        for id in self.inventories.unwanted_ids(self.desired):
+            inventory, entry = self.inventories.entries[id]
             origins = [inventory.origins[index] for index in entry.origins]
             if not any(origin.matches(self.desired.by_key[inventory.key].origin) for origin in origins):
                 found[id] = origins[-1]
@@ -99,5 +99,5 @@ class DraftPlan(Struct, dict=True):
         """How many objects are deleted for good, and how many the project has. Valid once all deletes are added."""
         reinstalled = set(self.reinstalls.values())
         deletes = (change for change in self.with_verb(Verb.DELETE) if change.instance not in reinstalled)
-        total = sum(not self.observed.is_absent(id) for id in self.records.entries)
+        total = sum(not self.observed.is_absent(id) for id in self.inventories.entries)
         return sum(1 for change in deletes if change.live and not change.counterpart), total

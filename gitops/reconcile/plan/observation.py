@@ -25,7 +25,7 @@ from gitops.reconcile.graph.references import HPA, SCALED_OBJECT, references_of
 from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
 from gitops.reconcile.plan.draft import Observed, Succession
 from gitops.reconcile.schema.kinds import unknown_schema
-from gitops.reconcile.target import Preview, Target, Unreadable, Write
+from gitops.reconcile.target import Preview, TargetReader, Unreadable, Write
 
 _UNKNOWN_UID = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
@@ -33,15 +33,15 @@ _NAME_HASH = re.compile(r"-[0-9a-fghkmt]{8,64}$")  # Hexadecimal, or kustomize's
 
 
 def observe(
-    target: Target,
+    target: TargetReader,
     desired: Desired,
-    records: Inventories,
+    inventories: Inventories,
     policy: Policy,
     check_creates: bool,
     listed: Mapping[ObjectId, ObjectMeta | Unreadable | None] = {},
 ) -> Observed:
     """`check_creates` also dry-runs the creates. An apply leaves it off, since the real create tells it the same."""
-    observer = _Observer(target, desired, records, policy, records.unwanted_ids(desired))
+    observer = _Observer(target, desired, inventories, policy, inventories.unwanted_ids(desired))
     observer.read_metadata(listed)
     applicable = [
         resource
@@ -65,9 +65,9 @@ def with_owner_uids(manifest: Manifest, uids: list[str | None]) -> Manifest:
 
 
 class _Observer(Struct):
-    target: Target
+    target: TargetReader
     desired: Desired
-    records: Inventories
+    inventories: Inventories
     policy: Policy
     unwanted: list[ObjectId]
     observed: Observed = field(default_factory=Observed)
@@ -78,24 +78,28 @@ class _Observer(Struct):
         resources, scope = self.desired.in_scope, self.desired.scope
         namespaces = dict.fromkeys(id.namespace for id, _, _ in resources)
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in namespaces if name}
-        wanted |= {edge.target: "" for id, edge in self.desired.graph.strays if scope is None or id in scope}
-        wanted |= {id: self.records.entry(id).api_version for id in self.unwanted}
+        wanted |= {edge.target: "" for id, edge in self.desired.graph.external_edges if scope is None or id in scope}
+        wanted |= {id: self.inventories.entry(id).api_version for id in self.unwanted}
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
         self.observed.live |= {id: listed[id] for id in wanted if id in listed}
-        self.observed.live |= self.target.summaries({id: version for id, version in wanted.items() if id not in listed})
+        self.observed.live |= self.target.read_metadata(
+            {id: version for id, version in wanted.items() if id not in listed}
+        )
 
     def read_objects(self, resources: list[Resource]) -> None:
         """Reads in full only the objects that may differ from their manifests."""
         wanted = {id: manifest["apiVersion"] for id, manifest, _ in filter(self._may_differ, resources)}
         for id, live in self.target.read(wanted).items():
-            self.observed.live[id] = self.target.summarise(live, id) if isinstance(live, dict) else live
+            self.observed.live[id] = self.target.metadata_of(live, id) if isinstance(live, dict) else live
             if isinstance(live, dict):
                 self.observed.objects[id] = live
 
     def preview_writes(self, resources: list[Resource], check_creates: bool) -> None:
         desired, observed = self.desired, self.observed
         # A reinstall deletes first, so it must know that the server will accept its creates.
-        reinstalled = {id for key in reinstalls_of(desired, self.records) for id, _, _ in desired.by_key[key].resources}
+        reinstalled = {
+            id for key in reinstalls_of(desired, self.inventories) for id, _, _ in desired.by_key[key].resources
+        }
         writes = [
             resource
             for resource in resources
@@ -131,9 +135,9 @@ class _Observer(Struct):
         namespaces |= {id.namespace for id, preview in observed.previews.items() if preview.immutable}
         if namespaces:
             # Only a cluster-scoped object can own objects in other namespaces.
-            observed.survey = self.target.survey(None if "" in namespaces else namespaces)
-            if any(live.id.group_kind == PVC for live in observed.survey.objects):
-                observed.survey.objects.extend(self._reclaimed_volumes())
+            observed.cascade_scan = self.target.scan(None if "" in namespaces else namespaces)
+            if any(live.id.group_kind == PVC for live in observed.cascade_scan.objects):
+                observed.cascade_scan.objects.extend(self._reclaimed_volumes())
 
     def _find_successions(self, deletes: list[ObjectId]) -> None:
         resources = self.desired.graph.resources
@@ -151,16 +155,16 @@ class _Observer(Struct):
         for volume in listable(self.target, PV, ""):
             namespace, name = (str(dig(volume, "spec", "claimRef", key)) for key in ("namespace", "name"))
             if dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete":
-                live = self.target.summarise(volume, ObjectId.of(volume))
+                live = self.target.metadata_of(volume, ObjectId.of(volume))
                 yield live._replace(follows=ObjectId(*PVC, namespace, name))
 
     def _may_differ(self, resource: Resource) -> bool:
         live = self.observed.present(resource.id)
         if live is None or live.deleting or metadata.is_create_only(resource.manifest):
             return False
-        if self.policy.refresh or live.project != self.policy.project or not self.records.is_as_recorded(resource):
+        if self.policy.refresh or live.project != self.policy.project or not self.inventories.is_as_recorded(resource):
             return True
-        if self.records.entry(resource.id).fingerprint != live.fingerprint:
+        if self.inventories.entry(resource.id).fingerprint != live.fingerprint:
             return True
         has_owners = "ownerReferences" in resource.manifest["metadata"]
         return has_owners and any(uid not in live.owners for uid in self._owner_uids(resource.id))
@@ -193,7 +197,7 @@ class _Observer(Struct):
         if "ownerReferences" in manifest["metadata"]:
             manifest = with_owner_uids(manifest, self._owner_uids(id))
         api_version = manifest["apiVersion"]
-        schema = self.desired.kinds.shape(api_version, id.kind) or self.target.shape(api_version, id.kind)
+        schema = self.desired.kinds.schema(api_version, id.kind) or self.target.schema(api_version, id.kind)
         live, meta = self.observed.objects.get(id), self.observed.present(id)
         if live is None or meta is None:
             return Write(id, manifest, schema)
@@ -206,7 +210,7 @@ class _Observer(Struct):
     def _compare(self, resource: Resource, write: Write) -> Preview:
         live = self.observed.objects.get(resource.id)
         is_ours = live is not None and not write.adopting
-        if is_ours and not self.policy.refresh and self.records.is_as_recorded(resource):
+        if is_ours and not self.policy.refresh and self.inventories.is_as_recorded(resource):
             # The server accepted this manifest before. If all its values are still live, no dry run is needed.
             guess = self.target.preview(write, live, ask_server=False)
             if guess.before and same(comparable(guess.before), comparable(guess.after)):
@@ -249,7 +253,7 @@ class _Observer(Struct):
         return {reference.target for scaler in scalers for reference in references_of(ObjectId.of(scaler), scaler)}
 
 
-def listable(target: Target, kind: GroupKind, namespace: str) -> list[Manifest]:
+def listable(target: TargetReader, kind: GroupKind, namespace: str) -> list[Manifest]:
     """The objects of a kind, or none if they cannot be listed."""
     found = target.find(kind, namespace)
     return [] if isinstance(found, Unreadable) else found

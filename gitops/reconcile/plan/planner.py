@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gitops.core import metadata
 from gitops.core.fieldpath import value_at
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.errors import Problem
@@ -23,7 +24,6 @@ from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
 from gitops.reconcile.plan.prune import add_cascades, add_removals
-from gitops.reconcile.reasons import WarningReason
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable, Write
@@ -31,8 +31,8 @@ from gitops.reconcile.target import Unreadable, Write
 _RELEASE_FIELDS = {"chart": "chart", "repository": "repository", "name": "release name", "namespace": "namespace"}
 
 
-def plan(desired: Desired, records: Inventories, observed: Observed, policy: Policy) -> Plan:
-    draft = DraftPlan(desired, records, observed, policy)
+def plan(desired: Desired, inventories: Inventories, observed: Observed, policy: Policy) -> Plan:
+    draft = DraftPlan(desired, inventories, observed, policy)
     add_removals(draft)
     add_delete_hooks(draft)
     unchanged = _add_writes(draft)
@@ -50,7 +50,7 @@ def plan(desired: Desired, records: Inventories, observed: Observed, policy: Pol
 
 
 def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Problem]:
-    for id, edge in desired.graph.strays:
+    for id, edge in desired.graph.external_edges:
         resource = desired.graph.resources[id]
         # With a state file, Namespaces, CRDs and owners that have a UID are assumed to exist.
         has_uid = edge.why == "owner" and dig(value_at(resource.manifest, edge.field), "uid")
@@ -91,11 +91,11 @@ def _write(resource: Resource, draft: DraftPlan) -> Change | None:
         return guarded(change, draft, Stage.WRITE)
     if live is None or preview is None or preview.before is None:
         return _create(resource, instance, draft)
-    fields = diff_object(id, preview.before, preview.after, preview.write.shape)
+    fields = diff_object(id, preview.before, preview.after, preview.write.schema)
     if not (fields or preview.write.adopting or preview.refusal):
         return None
     if not preview.write.adopting:
-        is_as_recorded = draft.records.is_as_recorded(resource)
+        is_as_recorded = draft.inventories.is_as_recorded(resource)
         fields = tuple(_with_drift(field, observed.objects[id], is_as_recorded) for field in fields)
     change = Change(
         Verb.REPLACE if preview.immutable else Verb.UPDATE,
@@ -114,13 +114,13 @@ def _write(resource: Resource, draft: DraftPlan) -> Change | None:
 
 
 def _create(resource: Resource, instance: InstanceKey, draft: DraftPlan) -> Change | None:
-    id, records = resource.id, draft.records
+    id, inventories = resource.id, draft.inventories
     # A Job that its TTL removed is done, not missing.
     expires = id.kind == "Job" and dig(resource.manifest, "spec", "ttlSecondsAfterFinished") is not None
-    if expires and records.is_as_recorded(resource):
+    if expires and inventories.is_as_recorded(resource):
         return None
     manifest = metadata.with_owner(resource.manifest, draft.policy.project, id)
-    schema = draft.desired.kinds.shape(manifest["apiVersion"], id.kind) or unknown_schema()
+    schema = draft.desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
     preview = draft.observed.previews.get(id)
     refusal = preview.refusal if preview else ""
     if _lacks_namespace(id, draft) and not _may_create_namespace(id, draft):
@@ -132,7 +132,7 @@ def _create(resource: Resource, instance: InstanceKey, draft: DraftPlan) -> Chan
         instance,
         resource.location,
         diff_object(id, None, manifest, schema),
-        vanished=id in records.entries and bool(records.entry(id).uid),
+        vanished=id in inventories.entries and bool(inventories.entry(id).uid),
         checked=bool(preview and preview.checked),
         refusal=refusal,
         write=Write(id, manifest, schema, creating=True, create_only=metadata.is_create_only(manifest)),
@@ -175,10 +175,10 @@ def _defer(draft: DraftPlan) -> None:
     """Delays valid changes: for --only, a pause, a rollout step, or because the object is still needed."""
     held = (change for change in draft.changes.values() if change.hold)
     needed: dict[ObjectId | str, str] = {}
-    for asset, secret in bucket_secrets(held, draft.records):
+    for asset, secret in bucket_secrets(held, draft.inventories):
         needed[secret] = f"{asset} may still need it."
-    policy = draft.policy = replace(draft.policy, pinned={**needed, **draft.policy.pinned})
-    if policy.only or policy.waiting or policy.pinned or policy.paused:
+    policy = draft.policy = replace(draft.policy, still_needed={**needed, **draft.policy.still_needed})
+    if policy.only or policy.waiting or policy.still_needed or policy.paused:
         draft.changes = {id: guarded(change, draft, Stage.DEFERRAL) for id, change in draft.changes.items()}
 
 
@@ -212,8 +212,8 @@ def _only_chosen(plan: Plan, draft: DraftPlan) -> Plan:
         return plan
     others = {key: app for key, app in desired.by_key.items() if not policy.chooses(key.cluster, app.lineage)}
     ids = {resource.id for app in others.values() for resource in app.resources}
-    removed = draft.records.entries.keys() - desired.instance_of.keys()
-    ids |= {id for id in removed if draft.records.entries[id][0].key in others}
+    removed = draft.inventories.entries.keys() - desired.instance_of.keys()
+    ids |= {id for id in removed if draft.inventories.entries[id][0].key in others}
     problems = {problem for app in others.values() for problem in app.problems}
     return replace(
         plan.without(ids | {change.id for change in plan.changes if change.instance in others}),
@@ -227,7 +227,7 @@ def _only_chosen(plan: Plan, draft: DraftPlan) -> Plan:
 
 def _app_warnings(draft: DraftPlan) -> Iterator[Notice]:
     """Says which Apps are unchecked, and explains changes whose cause is not in the App's own files."""
-    desired, inventories = draft.desired, draft.records.by_instance
+    desired, inventories = draft.desired, draft.inventories.by_instance
     for problem in (problem for instance in desired.instances for problem in instance.problems):
         if problem.reason == WarningReason.NOT_EXPANDED:
             yield Notice(problem.reason, f"{problem.message}, so it is unchecked", None, problem.location)
@@ -261,7 +261,7 @@ def _object_warnings(draft: DraftPlan) -> Iterator[Notice]:
         resource = desired.graph.resources[id]
         for message in preview.warnings:
             yield Notice(WarningReason.SERVER_WARNING, message, id, resource.location)
-        is_autoscaled = REPLICAS in preview.write.carried and REPLICAS not in ignored_paths(id, draft.policy.ignore)
+        is_autoscaled = REPLICAS in preview.write.ignored and REPLICAS not in ignored_paths(id, draft.policy.ignore)
         if is_autoscaled and dig(resource.manifest, "spec", "replicas") is not None:
             message = "an autoscaler sets its size, so spec.replicas is not applied. Remove it from Git."
             yield Notice(WarningReason.AUTOSCALED, message, id, resource.location)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping
 
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.model import CRD, NAMESPACE, Location, ObjectId
 from gitops.reconcile.assets import diff_object
@@ -12,14 +13,13 @@ from gitops.reconcile.changes import Change, Verb
 from gitops.reconcile.guards.table import Stage, guarded, hold_for
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan
-from gitops.reconcile.reasons import WarningReason
 from gitops.reconcile.schema.kinds import ANY, Kinds
 
 
 def add_removals(draft: DraftPlan) -> None:
     """Adds the deletes and orphans. `add_cascades` checks their cascades later, once the writes are known."""
     skipped = 0
-    for id in draft.records.unwanted_ids(draft.desired):
+    for id in draft.inventories.unwanted_ids(draft.desired):
         if draft.observed.live[id] is None:
             draft.forgotten.add(id)
         elif not draft.policy.prune:
@@ -35,7 +35,7 @@ def add_removals(draft: DraftPlan) -> None:
 
 
 def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
-    inventory, entry = draft.records.entries[id]
+    inventory, entry = draft.inventories.entries[id]
     live, succession = draft.observed.present(id), draft.observed.successions.get(id)
     change = Change(Verb.DELETE, id, inventory.key, Location(entry.file))
     if live is None:
@@ -67,7 +67,9 @@ def add_cascades(draft: DraftPlan) -> None:
     if not deletes:
         return
     observed, orphaned = draft.observed, {change.id for change in draft.with_verb(Verb.ORPHAN)}
-    objects = [live for live in (*observed.live.values(), *observed.survey.objects) if isinstance(live, ObjectMeta)]
+    objects = [
+        live for live in (*observed.live.values(), *observed.cascade_scan.objects) if isinstance(live, ObjectMeta)
+    ]
     objects = [live._replace(kept=True) if live.id in orphaned else live for live in objects]
     new_owners = {
         id: tuple(owner["uid"] for owner in preview.after["metadata"].get("ownerReferences", ()))

@@ -96,7 +96,7 @@ class Kinds(Struct, frozen=True):
         kind = self.known.get((group, manifest["kind"]))
         return kind is None or version not in kind.versions
 
-    def shape(self, api_version: str, name: str) -> Schema | None:
+    def schema(self, api_version: str, name: str) -> Schema | None:
         kind = self.known.get((group_of(api_version), name))
         return builtin_schema(api_version, name) or (kind.schemas.get(api_version.rpartition("/")[2]) if kind else None)
 
@@ -151,6 +151,3 @@ def kind_defined_by(manifest: Manifest) -> Kind | None:
             raw = dig(version, "schema", "openAPIV3Schema")
             schemas[str(version.get("name"))] = custom_schema(raw) if raw else unknown_schema()
     return Kind(group, name, plural, dig(spec, "scope") != "Cluster", tuple(schemas), schemas=schemas)
-
-
-unknown_shape = unknown_schema  # FORWARD

@@ -148,6 +148,3 @@ def _located(value: Any, schema: Schema, path: list[str | int]) -> tuple[Steps, 
             steps.append(int(step))
             value, schema = value[int(step)], schema.item
     return tuple(steps), schema
-
-
-schema_faults = schema_errors  # FORWARD

@@ -86,6 +86,3 @@ def mirrors_from_flags(flags: tuple[str, ...]) -> dict[str, str]:
     if not all(_MIRROR_PREFIX.match(prefix) and replacement for prefix, replacement in mirrors.items()):
         raise UsageError(f"--mirror takes FROM=TO: {_MIRROR_RULE}.")
     return mirrors
-
-
-Keys = TrustedKeys  # FORWARD

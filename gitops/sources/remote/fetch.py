@@ -48,7 +48,7 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
         from gitops.sources.remote.resolver import resolve_commit, resolve_pack
 
         if not build.offline:
-            build.say(f"Fetching {remote.place}")
+            build.log(f"Fetching {remote.place}")
         try:
             tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, build)
         except FetchError as error:

@@ -189,6 +189,3 @@ def _safe_path(name: str) -> str:
     if posixpath.isabs(path) or path.split("/")[0] == "..":
         raise SourceError(f"the archive entry {name} leads outside it")
     return "" if path == "." else path
-
-
-packed = build_pack  # FORWARD

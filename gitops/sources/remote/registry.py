@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from gitops.core.network import is_loopback, shown
+from gitops.core.network import is_loopback, without_credentials
 from gitops.errors import FetchError, SourceError, VerificationError
 from gitops.model import dig, mappings
 from gitops.sources.cache import cache_folder
@@ -29,8 +29,8 @@ _MAX_PAGES = 1000
 
 
 class Registry:
-    def __init__(self, repository: str, login: Login, insecure: bool, say: Callable[[str], None]) -> None:
-        self.name, self.login, self._say = repository, login, say
+    def __init__(self, repository: str, login: Login, insecure: bool, log: Callable[[str], None]) -> None:
+        self.name, self.login, self._log = repository, login, log
         self.host, _, self._path = repository.partition("/")
         self.is_plain_http = insecure
         self._authorization = ""
@@ -67,7 +67,7 @@ class Registry:
         digest = self._require_sha256(str(layer.get("digest")))
         title = dig(layer, "annotations", "org.opencontainers.image.title")
         with tempfile.TemporaryFile(dir=cache_folder("packs")) as stream:
-            save = partial(web.download, login=self.login, into=stream, say=self._say)
+            save = partial(web.download, login=self.login, into=stream, log=self._log)
             download = self._request(f"blobs/{digest}", lambda url, sent: save(url, headers=sent))
             self._verify(digest, download)
             if is_archive(stream) or not isinstance(title, str):
@@ -130,4 +130,4 @@ class Registry:
         with suppress(ValueError):
             if token := dig(issued := json.loads(body), "token") or dig(issued, "access_token"):
                 return f"Bearer {token}"
-        raise FetchError(f"{shown(realm)} returned no token")
+        raise FetchError(f"{without_credentials(realm)} returned no token")

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import yaml
 from msgspec.structs import astuple
 
-from gitops.core.network import shown
+from gitops.core.network import without_credentials
 from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.errors import FetchError, SourceError, VerificationError
@@ -101,14 +101,14 @@ def _fetch_chart(remote: Remote, login: Login, keys: TrustedKeys, build: BuildCo
     except DigestMismatchError as error:
         if not build.allows_stale_index:
             raise
-        build.say(f"{error}. Helm does not check the digest in index.yaml, so the chart is used.")
+        build.log(f"{error}. Helm does not check the digest in index.yaml, so the chart is used.")
         return _fetch_file(archive, "", login, keys.cosign, build)
 
 
 def _fetch_artifact(
     repository: str, version: str, remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext
 ) -> _Resolved:
-    registry = Registry(repository, login, remote.insecure, build.say)
+    registry = Registry(repository, login, remote.insecure, build.log)
     if remote.kind == "helm" and not _EXACT.fullmatch(version):
         version = _choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
     elif remote.kind == "oci" and remote.version and not version.startswith("sha256:"):
@@ -137,10 +137,10 @@ def _fetch_file(
     if wanted and (tree := find_pack([wanted, name, key])):
         return tree, wanted
     with tempfile.NamedTemporaryFile(dir=cache_folder("packs")) as stream:
-        digest = web.download(url, login, stream, build.say).digest
+        digest = web.download(url, login, stream, build.log).digest
         stream.flush()
         if wanted and digest != wanted:
-            raise DigestMismatchError(f"{shown(url)} has the digest {digest}, expected {wanted}")
+            raise DigestMismatchError(f"{without_credentials(url)} has the digest {digest}, expected {wanted}")
         if key:
             signatures.verify_file(Path(stream.name), url, login, key)
 
@@ -162,7 +162,7 @@ def _find_archive(repository: str, chart: str, wanted: str, login: Login) -> tup
     url = f"{repository.rstrip('/')}/index.yaml"
     entries = _index_entries(web.read(url, login)[0], chart, url)
     if chart not in entries:
-        raise SourceError(f"{shown(repository)} has no chart {chart}.{suggestion(chart, entries)}")
+        raise SourceError(f"{without_credentials(repository)} has no chart {chart}.{suggestion(chart, entries)}")
     downloadable = [row for row in mappings(entries[chart]) if isinstance(row.get("urls"), list) and row["urls"]]
     rows = {str(row.get("version")): row for row in downloadable}
     row = rows[_choose_version(chart, wanted, list(rows))]
@@ -180,4 +180,4 @@ def _index_entries(data: bytes, chart: str, url: str) -> dict[str, Any]:
             continue
         if isinstance(entries, dict):
             return entries
-    raise FetchError(f"{shown(url)} is not the index of a Helm repository")
+    raise FetchError(f"{without_credentials(url)} is not the index of a Helm repository")

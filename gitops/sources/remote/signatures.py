@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from gitops.core.network import shown
+from gitops.core.network import without_credentials
 from gitops.errors import VerificationError
 from gitops.sources.programs import ProgramError, run_program, temp_folder
 from gitops.sources.remote import web
@@ -56,8 +56,10 @@ def verify_file(path: Path, url: str, login: Login, key: bytes) -> None:
         except web.StatusError:
             continue
         with temp_folder({"key.pub": key, "signature": signature}) as folder:
-            return _cosign(folder, shown(url), "verify-blob", f"{flag}=signature", str(path))
-    raise VerificationError(f"{shown(url)} has no signature beside it, as {' or '.join(_SIGNATURE_SUFFIXES)}")
+            return _cosign(folder, without_credentials(url), "verify-blob", f"{flag}=signature", str(path))
+    raise VerificationError(
+        f"{without_credentials(url)} has no signature beside it, as {' or '.join(_SIGNATURE_SUFFIXES)}"
+    )
 
 
 def _cosign(folder: Path, name: str, command: str, *arguments: str) -> None:

@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
-from gitops.core.network import cause_of, shown
+from gitops.core.network import cause_of, without_credentials
 from gitops.errors import FetchError, SourceError
 from gitops.sources import limits
 from gitops.sources.remote.login import Login
@@ -30,7 +30,7 @@ _MAX_DOCUMENT_BYTES = 256 * 2**20
 class StatusError(FetchError):
     def __init__(self, url: str, status: int, challenge: str) -> None:
         hint = " The credentials are missing or wrong." if status in (401, 403) else ""
-        super().__init__(f"{shown(url)} answered with status {status}.{hint}")
+        super().__init__(f"{without_credentials(url)} answered with status {status}.{hint}")
         self.status, self.challenge = status, challenge
 
 
@@ -51,7 +51,7 @@ def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:
             if certificates:
                 context.load_verify_locations(cadata=certificates.decode())
         except (ssl.SSLError, ValueError):
-            raise SourceError(f"the CA for {shown(url)} is not a certificate in PEM") from None
+            raise SourceError(f"the CA for {without_credentials(url)} is not a certificate in PEM") from None
     proxy = None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
     if not proxy:
         return urllib3.PoolManager(ssl_context=context)
@@ -70,7 +70,7 @@ def download(
     url: str,
     login: Login,
     into: IO[bytes],
-    say: Callable[[str], None],
+    log: Callable[[str], None],
     headers: Mapping[str, str] | None = None,
     max_bytes: int = limits.MAX_ARCHIVE_BYTES,
 ) -> Download:
@@ -83,7 +83,7 @@ def download(
         into.truncate()
         try:
             with _get(url, login, headers) as response:
-                return Download(_copy(response, into, shown(url), say, max_bytes), response.headers)
+                return Download(_copy(response, into, without_credentials(url), log, max_bytes), response.headers)
         except StatusError as error:
             if attempt == _ATTEMPTS or (error.status < 500 and error.status != 429):
                 raise
@@ -92,7 +92,7 @@ def download(
                 cause = "it is not a valid URL" if isinstance(error, ValueError) else cause_of(error)
                 hint = " To trust a private CA, name it in caFile." if "CERTIFICATE" in cause else ""
                 error_type = HandshakeError if "SSL" in cause and not hint else FetchError
-                raise error_type(f"{shown(url)} cannot be fetched: {cause}.{hint}") from None
+                raise error_type(f"{without_credentials(url)} cannot be fetched: {cause}.{hint}") from None
         time.sleep(0.1 * 2**attempt * random.uniform(0.5, 1))
 
 
@@ -107,7 +107,7 @@ def _get(first: str, login: Login, headers: Mapping[str, str]) -> Iterator[urlli
     url = first
     for _ in range(_REDIRECTS):
         if urlsplit(url).scheme not in ("http", "https"):
-            raise SourceError(f"{shown(url)} is not an HTTP URL")
+            raise SourceError(f"{without_credentials(url)} is not an HTTP URL")
         sent = {key: text for key, text in headers.items() if text} | {"User-Agent": f"gitops/{__version__}"}
         if "Authorization" in sent and _origin(url) != _origin(first):
             del sent["Authorization"]
@@ -122,10 +122,10 @@ def _get(first: str, login: Login, headers: Mapping[str, str]) -> Iterator[urlli
                 raise StatusError(first, response.status, response.headers.get("WWW-Authenticate", ""))
             yield response
             return
-    raise FetchError(f"{shown(first)} redirects in a loop")
+    raise FetchError(f"{without_credentials(first)} redirects in a loop")
 
 
-def _copy(response: urllib3.BaseHTTPResponse, into: IO[bytes], name: str, say: Callable[[str], None], most: int) -> str:
+def _copy(response: urllib3.BaseHTTPResponse, into: IO[bytes], name: str, log: Callable[[str], None], most: int) -> str:
     digest, size = hashlib.sha256(), 0
     started = reported = time.monotonic()
     for chunk in response.stream(2**16, decode_content=False):
@@ -137,5 +137,5 @@ def _copy(response: urllib3.BaseHTTPResponse, into: IO[bytes], name: str, say: C
             raise FetchError(f"{name} did not arrive within {_MAX_SECONDS} s")
         if now - reported > _PROGRESS_EVERY:
             reported = now
-            say(f"Fetching {name}: {size / 2**20:.0f} MiB so far")
+            log(f"Fetching {name}: {size / 2**20:.0f} MiB so far")
     return f"sha256:{digest.hexdigest()}"

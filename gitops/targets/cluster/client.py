@@ -16,13 +16,13 @@ import urllib3
 from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError, NewConnectionError, ReadTimeoutError, SSLError
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.network import cause_of, is_loopback
 from gitops.errors import ObjectError, TargetError, UsageError
 from gitops.model import Manifest, dig, mappings
 from gitops.targets.cluster.connection import CONNECT_TIMEOUT, open_pool
 from gitops.targets.cluster.kubeconfig import Access, Credential, Credentials
-from gitops.targets.cluster.write_pool import RawReply, WritePool, write_pool_beside
+from gitops.targets.cluster.write_pool import RawReply, WritePool, open_write_pool
 from gitops.version import __version__
 
 JSON = "application/json"
@@ -32,7 +32,7 @@ _FIRST_CONTACT, _SERVER_ERROR, _OUTAGE, _THROTTLED, _WARM_UP = 2.0, 8.0, 45.0, 1
 # Server-side apply answers 500 for a manifest that does not fit its schema. A retry cannot help.
 _PERMANENT = re.compile(r"failed to create typed patch object|failed to convert new object|request is too large")
 _RBAC_DENIAL = re.compile(r'cannot \w+ (resource|path) "')
-_QUERY = {"fieldManager": marks.FIELD_MANAGER}
+_QUERY = {"fieldManager": metadata.FIELD_MANAGER}
 
 _encode_query = lru_cache(16)(urlencode)
 
@@ -201,7 +201,7 @@ class Client:
         with self._pool_lock:
             if certificate not in self._pools:
                 pool = open_pool(self._access, certificate, self._connections)
-                self._pools = {certificate: (pool, write_pool_beside(pool, self.server))}
+                self._pools = {certificate: (pool, open_write_pool(pool, self.server))}
             return self._pools[certificate]
 
     def _classify_response(self, response: RawReply | BaseHTTPResponse) -> tuple[Exception, float, float]:

@@ -9,8 +9,15 @@ from urllib.parse import quote
 from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
 from gitops.model import GroupKind, Manifest, ObjectId, dig, group_of, mappings
-from gitops.reconcile.schema.kinds import Kind, Kinds, kind_defined_by, unknown_shape
-from gitops.reconcile.schema.shape import Schema, builtin_shape, custom_shape
+from gitops.reconcile.schema.kinds import (
+    Kind,
+    Kinds,
+    Schema,
+    builtin_schema,
+    custom_schema,
+    kind_defined_by,
+    unknown_schema,
+)
 from gitops.targets.cluster.client import ApiError, Client
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
@@ -54,7 +61,7 @@ class Discovery:
 
     def schema(self, api_version: str, name: str) -> Schema:
         """Comes from OpenAPI, which every user may read. Reading the CRD would need RBAC permissions."""
-        if schema := builtin_shape(api_version, name) or self._schemas.get((api_version, name)):
+        if schema := builtin_schema(api_version, name) or self._schemas.get((api_version, name)):
             return schema
         if api_version not in self._openapi:
             try:
@@ -65,7 +72,7 @@ class Discovery:
         definitions = self._openapi[api_version]
         wanted = {"group": group_of(api_version), "version": api_version.rpartition("/")[2], "kind": name}
         found = (raw for raw in definitions.values() if wanted in raw.get("x-kubernetes-group-version-kind", ()))
-        schema = next((custom_shape(raw, definitions) for raw in found), unknown_shape())
+        schema = next((custom_schema(raw, definitions) for raw in found), unknown_schema())
         return self._schemas.setdefault((api_version, name), schema)
 
     def _discover(self) -> Kinds:

@@ -19,7 +19,7 @@ from gitops.reconcile.schema.kinds import Kind
 from gitops.reconcile.target import EventHandler
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
-from gitops.targets.cluster.reader import SUMMARY, list_objects
+from gitops.targets.cluster.reader import METADATA, list_objects
 
 _MAX_NAMESPACED_WATCHES = 3  # For more namespaces, a kind gets one cluster-wide watch.
 _WATCH_SECONDS = (60, 90)  # The read timeout is slightly longer, which catches a connection that died silently.
@@ -92,7 +92,9 @@ class _Reflector:
                     self._informer.watch_per_namespace((self.kind.group, self.kind.name))
                     return
                 if (error.is_rbac_denial or error.status == 405) and backoff == _MAX_BACKOFF:
-                    self._informer.handler.complain(f"Changes to {self.kind.plural} are found only by resyncs: {error}")
+                    self._informer.handler.on_warning(
+                        f"Changes to {self.kind.plural} are found only by resyncs: {error}"
+                    )
                     backoff = _BACKOFF_IF_FORBIDDEN
             except (GitopsError, HTTPError, OSError, msgspec.DecodeError):
                 continue
@@ -102,10 +104,10 @@ class _Reflector:
     def _list(self) -> str:
         """Reports every object, which covers any changes made while no watch was open."""
         kind, ids = self.kind, self._informer.ids
-        found, version = list_objects(self._informer.client, kind, self._namespace, SUMMARY)
+        found, version = list_objects(self._informer.client, kind, self._namespace, METADATA)
         for id in ids:
             if id.kind == kind.name and id.group == kind.group and self._namespace in ("", id.namespace):
-                self._informer.handler.sighted(id, found[id].fingerprint if id in found else "")
+                self._informer.handler.on_object(id, found[id].fingerprint if id in found else "")
         return version
 
     def _watch(self, version: str) -> str:
@@ -113,7 +115,7 @@ class _Reflector:
         seconds = random.randint(*_WATCH_SECONDS)
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         path = list_path(self.kind, served_version(self.kind), self._namespace)
-        self._response = response = self._informer.client.open_stream(path, query, SUMMARY.accept_object, seconds + 15)
+        self._response = response = self._informer.client.open_stream(path, query, METADATA.accept_object, seconds + 15)
         try:
             for line in () if self._stopped.is_set() else response:
                 event = msgspec.json.decode(line, type=Manifest)
@@ -123,7 +125,7 @@ class _Reflector:
                 id = ObjectId(self.kind.group, self.kind.name, meta.get("namespace", ""), meta.get("name", ""))
                 if id in self._informer.ids:
                     fingerprint = "" if event["type"] == "DELETED" else summarise(meta, id).fingerprint
-                    self._informer.handler.sighted(id, fingerprint)
+                    self._informer.handler.on_object(id, fingerprint)
         finally:
             self._response = None
             response.close()

@@ -87,7 +87,7 @@ class Lease:
                 if first is None:
                     first, since = current, time.monotonic()
                 elif current["spec"] != first["spec"]:
-                    raise LockedError(f"Project {self._project} is locked by {holder}. {IF_LOCKED}")
+                    raise LockedError(f"Project {self._project} is locked by {holder}.", IF_LOCKED)
                 duration = min(current["spec"].get("leaseDurationSeconds") or DURATION, DURATION)
                 if time.monotonic() - since < duration and not _is_long_expired(current):
                     if stop.wait(DURATION * _POLL_AFTER):

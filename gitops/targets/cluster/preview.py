@@ -14,11 +14,11 @@ from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.model import SERVICE, GroupKind, Manifest, ObjectId, dig, mappings, same
 from gitops.reconcile.diff.field_ownership import stale_defaults
-from gitops.reconcile.diff.ignore_fields import carrying
+from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.diff.managed_fields import writers_of
 from gitops.reconcile.diff.prediction import merged, predicted
 from gitops.reconcile.schema.canonical import canonical
-from gitops.reconcile.schema.immutable import immutable_changes
+from gitops.reconcile.schema.validation import immutable_changes
 from gitops.reconcile.target import Preview, Unreadable, Write
 from gitops.targets.cluster.client import ApiError, Reply
 from gitops.targets.cluster.writer import APPLY, JSON_PATCH, ClusterWriter, explain_error, managed_fields_for
@@ -39,7 +39,7 @@ class Previewer:
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
         if live is not None:
-            write = replace(write, claimed=tuple(stale_defaults(write.id, write.manifest, live)))
+            write = replace(write, stale_defaults=tuple(stale_defaults(write.id, write.manifest, live)))
         scope = (write.id.group_kind, write.id.namespace, live is None)
         if not ask_server or scope in self._read_only:
             return replace(_predict(write, live), read_only=scope in self._read_only)
@@ -71,7 +71,7 @@ class Previewer:
             if error.status != 422 or not error.causes:
                 raise
             if blocking := tuple(_unowned_fields(error, write, live)):
-                return self._dry_run(replace(write, claimed=write.claimed + blocking), live)
+                return self._dry_run(replace(write, stale_defaults=write.stale_defaults + blocking), live)
             # A typo also gives a 422. Replace only if every cause is an immutable field and the new object is valid.
             if not all(_IMMUTABLE.search(str(cause.get("message"))[-400:]) for cause in error.causes):
                 raise
@@ -81,12 +81,15 @@ class Previewer:
             return replace(preview, checked=True, immutable=fields)
 
     def _dry_update(self, write: Write, live: Manifest) -> Preview:
-        manifest, entries = carrying(write.manifest, live, write.carried, write.shape), managed_fields_for(write, live)
+        manifest, entries = (
+            with_live_values(write.manifest, live, write.ignored, write.schema),
+            managed_fields_for(write, live),
+        )
         if entries is None:
             reply = self._dry_apply(write.id, manifest)
         else:
             # A dry-run apply would keep the fields that we take over in order to remove. So dry-run our own merge.
-            patch = list(_json_patch(live, merged(live, manifest, write.shape, entries)))
+            patch = list(_json_patch(live, merged(live, manifest, write.schema, entries)))
             reply = self._cluster.patch(write.id, live["apiVersion"], JSON_PATCH, patch, dry_run=True)
         write = replace(write, takes_over=entries is not None)
         return Preview(write, live, reply.body, True, same(manifest, write.manifest), warnings=reply.warnings)
@@ -99,7 +102,7 @@ class Previewer:
         prefix = re.sub(r"[a-z0-9]", lambda _: chr(ord("a") + os.urandom(1)[0] % 26), write.id.name[:8])
         name = prefix + write.id.name[8:]
         name = name if len(name) > 4 else f"{name}{os.urandom(3).hex()}"
-        manifest = carrying(write.manifest, live, write.carried, write.shape)
+        manifest = with_live_values(write.manifest, live, write.ignored, write.schema)
         probe = {**manifest, "metadata": {**manifest["metadata"], "name": name}}
         if write.id.group_kind == SERVICE and isinstance(probe.get("spec"), dict):
             probe["spec"] = _without_held_addresses(probe["spec"], live["spec"])
@@ -131,10 +134,13 @@ def _cannot_replace(cause: str) -> ObjectError:
 
 def _predict(write: Write, live: Manifest | None) -> Preview:
     if live is None:
-        return Preview(write, None, canonical(write.manifest, write.shape), checked=False)
-    manifest, entries = carrying(write.manifest, live, write.carried, write.shape), managed_fields_for(write, live)
-    before = canonical(live, write.shape, defaults=True)
-    after = predicted(live, manifest, write.shape, entries)
+        return Preview(write, None, canonical(write.manifest, write.schema), checked=False)
+    manifest, entries = (
+        with_live_values(write.manifest, live, write.ignored, write.schema),
+        managed_fields_for(write, live),
+    )
+    before = canonical(live, write.schema, defaults=True)
+    after = predicted(live, manifest, write.schema, entries)
     write = replace(write, takes_over=entries is not None)
     return Preview(write, before, after, False, same(manifest, write.manifest), immutable_changes(before, after))
 
@@ -147,7 +153,7 @@ def _unowned_fields(error: ApiError, write: Write, live: Manifest) -> Iterator[S
                 path = fieldpath.parse(str(cause.get("field")))
                 steps = tuple(int(step.label) if isinstance(step, Item) else step for step in path)
                 is_default = value_at(live, steps) is not None and not writers_of(live, steps)
-                if is_default and value_at(write.manifest, steps) is None and steps not in write.claimed:
+                if is_default and value_at(write.manifest, steps) is None and steps not in write.stale_defaults:
                     yield steps
 
 

@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig
 from gitops.reconcile.object_meta import ObjectMeta, summarise
-from gitops.reconcile.schema.kinds import Kind, Kinds
-from gitops.reconcile.schema.shape import Schema
+from gitops.reconcile.schema.kinds import Kind, Kinds, Schema
 from gitops.reconcile.target import CascadeScan, Unreadable, Wanted
 from gitops.targets.cluster.client import JSON, ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
@@ -38,7 +37,7 @@ class Projection(Struct, Generic[T], frozen=True):
     items_per_get: int  # One GET costs about as much as this many list items.
 
 
-SUMMARY: Projection[ObjectMeta] = Projection(
+METADATA: Projection[ObjectMeta] = Projection(
     _METADATA.format(""), _METADATA.format("List"), lambda item, id, _: summarise(item["metadata"], id), 1000, 2, 40
 )
 FULL: Projection[Manifest] = Projection(
@@ -54,10 +53,10 @@ class ClusterReader:
     def __init__(self, client: Client) -> None:
         self._client, self._discovery = client, Discovery(client)
 
-    def kinds(self, afresh: bool = False) -> Kinds:
-        return self._discovery.kinds(afresh)
+    def kinds(self, refresh: bool = False) -> Kinds:
+        return self._discovery.kinds(refresh)
 
-    def shape(self, api_version: str, kind: str) -> Schema:
+    def schema(self, api_version: str, kind: str) -> Schema:
         return self._discovery.schema(api_version, kind)
 
     def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
@@ -68,16 +67,16 @@ class ClusterReader:
         except ApiError as error:
             return Unreadable(str(error))
 
-    def survey(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
+    def scan(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         scan, scopes = CascadeScan([], {}), [""] if namespaces is None else sorted(namespaces)
 
         def scan_kind(kind: Kind) -> None:
             for attempt in ([""], scopes) if len(scopes) > _MAX_NAMESPACED_LISTS else (scopes,):
                 try:
-                    lists = [list_objects(self._client, kind, scope, SUMMARY)[0] for scope in attempt]
+                    lists = [list_objects(self._client, kind, scope, METADATA)[0] for scope in attempt]
                 except ApiError as error:
                     # This run may have deleted the kind's CRD since discovery.
-                    if error.status == 404 and self._get(kind.crd_id(), "", SUMMARY) is None:
+                    if error.status == 404 and self._get(kind.crd_id(), "", METADATA) is None:
                         return
                     if attempt is scopes:
                         scan.unread[kind.group, kind.name] = str(error)
@@ -145,7 +144,7 @@ class ClusterReader:
         if group in kinds.failed_groups:
             return Unreadable(f"the API group {group} does not answer")
         try:
-            crds = list_objects(self._client, kinds.known[CRD], "", SUMMARY)[0]
+            crds = list_objects(self._client, kinds.known[CRD], "", METADATA)[0]
         except ApiError as error:
             return None if error.is_rbac_denial else Unreadable(str(error))
         served = {kind.crd_id() for kind in kinds.known.values() if kind.versions}

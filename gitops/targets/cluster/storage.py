@@ -17,11 +17,11 @@ from hashlib import blake2b
 
 import msgspec
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.errors import GitopsError, StorageError
 from gitops.model import CONFIG_MAP, InstanceKey, Manifest, dig
 from gitops.reconcile.health.app_status import phase_of
-from gitops.reconcile.inventory import FORMAT, Inventory, damaged, decode_record
+from gitops.reconcile.inventory import FORMAT, Inventory, damaged, decode_inventory
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Edit, Lock
 from gitops.targets.cluster.client import ApiError, Client
@@ -46,14 +46,14 @@ class ClusterStore:
         self._client.check_lock = lease.check
         return lease
 
-    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
+    def load_inventories(self, project: str, for_update: bool = True) -> list[Inventory]:
         maps = _ConfigMaps(self._client, self._storage_namespace, project, _INVENTORY_ROLE)
-        inventories = [decode_record(data, maps.title(head)) for head, data in maps.load_all().items()]
-        if to_save:
+        inventories = [decode_inventory(data, maps.title(head)) for head, data in maps.load_all().items()]
+        if for_update:
             self._inventory_maps[project] = maps
         return inventories
 
-    def save_record(self, inventory: Inventory) -> None:
+    def save_inventory(self, inventory: Inventory) -> None:
         maps, head = self._inventory_maps[inventory.project], _inventory_name(inventory.project, inventory.key)
         # The status is repeated in plain text, so that kubectl shows it.
         status = {"phase": phase_of(inventory), "attempted": inventory.attempted, "applied": inventory.applied}
@@ -69,7 +69,7 @@ class ClusterStore:
     def load_notes(self, project: str, role: str) -> list[bytes]:
         return list(_ConfigMaps(self._client, self._storage_namespace, project, role).load_all().values())
 
-    def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+    def update_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         head = f"gitops.{project}.{role}" + (f"-{name}" if name else "")
         for retries_left in reversed(range(_CONFLICT_RETRIES)):
             maps = _ConfigMaps(self._client, self._storage_namespace, project, role)
@@ -85,7 +85,7 @@ class ClusterStore:
                     with suppress(ApiError):
                         self._client.create_namespace(self._storage_namespace)
 
-    def announce(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
+    def record_event(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
         namespace, name = self._storage_namespace, _inventory_name(project, key)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
@@ -94,7 +94,7 @@ class ClusterStore:
             "reason": reason,
             "message": message[:1024],
             "type": "Warning" if is_warning else "Normal",
-            "source": {"component": marks.FIELD_MANAGER},
+            "source": {"component": metadata.FIELD_MANAGER},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
@@ -117,7 +117,8 @@ class _ConfigMaps:
         return f"ConfigMap/{self._namespace}/{head}"
 
     def load_all(self) -> dict[str, bytes]:
-        selector = f"{marks.RECORD_PROJECT}={self._project},{marks.RECORD_ROLE} in ({self._role},{self._part_role})"
+        roles = f"{metadata.INVENTORY_ROLE} in ({self._role},{self._part_role})"
+        selector = f"{metadata.INVENTORY_PROJECT}={self._project},{roles}"
         kind = builtin_kinds().known[CONFIG_MAP]
         try:
             listed = list_objects(self._client, kind, self._namespace, FULL, selector=selector)[0]
@@ -125,7 +126,7 @@ class _ConfigMaps:
             cause = with_rbac_hint(error)
             raise StorageError(f"The inventory in namespace {self._namespace} cannot be read: {cause}") from None
         stored = {id.name: config_map for id, config_map in listed.items()}
-        heads = [name for name in stored if stored[name]["metadata"]["labels"][marks.RECORD_ROLE] == self._role]
+        heads = [name for name in stored if stored[name]["metadata"]["labels"][metadata.INVENTORY_ROLE] == self._role]
         return self._unpack(heads, stored)
 
     def load(self, head: str) -> bytes | None:
@@ -175,7 +176,10 @@ class _ConfigMaps:
             raise damaged(self.title(head), str(error)) from None
 
     def _put(self, name: str, role: str, chunk: bytes, data: dict[str, str]) -> None:
-        meta: Manifest = {"name": name, "labels": {marks.RECORD_PROJECT: self._project, marks.RECORD_ROLE: role}}
+        meta: Manifest = {
+            "name": name,
+            "labels": {metadata.INVENTORY_PROJECT: self._project, metadata.INVENTORY_ROLE: role},
+        }
         if name in self._versions:
             meta["resourceVersion"] = self._versions[name]
         binary = {_CONTENT_KEY: base64.b64encode(chunk).decode()}

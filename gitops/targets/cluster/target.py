@@ -14,7 +14,7 @@ from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.informer import ClusterInformer
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.preview import Previewer
-from gitops.targets.cluster.reader import FULL, SUMMARY
+from gitops.targets.cluster.reader import FULL, METADATA
 from gitops.targets.cluster.storage import ClusterStore
 from gitops.targets.cluster.writer import ClusterWriter
 
@@ -31,7 +31,7 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
 
     def identities(self) -> Mapping[str, str]:
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in ("kube-system", self._storage_namespace)}
-        return {id.name: meta.uid for id, meta in self.summaries(wanted).items() if isinstance(meta, ObjectMeta)}
+        return {id.name: meta.uid for id, meta in self.read_metadata(wanted).items() if isinstance(meta, ObjectMeta)}
 
     def version(self) -> str:
         try:
@@ -39,13 +39,13 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         except ApiError as error:
             raise TargetError(f"Cannot read the version of {self._client.server}: {error}") from None
 
-    def summaries(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
-        return self._fetch(wanted, SUMMARY)
+    def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
+        return self._fetch(wanted, METADATA)
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return self._fetch(wanted, FULL)
 
-    def summarise(self, live: Manifest, id: ObjectId) -> ObjectMeta:
+    def metadata_of(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         return summarise(live["metadata"], id)
 
     def health(self, live: Manifest) -> Health:

@@ -31,7 +31,7 @@ class RawReply(NamedTuple):
     data: bytes
 
 
-def write_pool_beside(pool: PoolManager, server: str) -> WritePool | None:
+def open_write_pool(pool: PoolManager, server: str) -> WritePool | None:
     """Returns a write pool with the TLS settings of `pool`, unless that uses a proxy or plain HTTP."""
     if type(pool) is not PoolManager or not server.startswith("https://"):
         return None

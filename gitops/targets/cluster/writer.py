@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gitops.core import marks
+from gitops.core import metadata
 from gitops.core.masking import redact
 from gitops.errors import ObjectError
 from gitops.model import CRD, Manifest, ObjectId
 from gitops.reconcile.diff.field_ownership import sole_ownership, taken_over
-from gitops.reconcile.diff.ignore_fields import carrying
+from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.diff.managed_fields import field_set
 from gitops.reconcile.object_meta import ObjectMeta, summarise
-from gitops.reconcile.schema.validation import schema_faults
+from gitops.reconcile.schema.validation import schema_errors
 from gitops.reconcile.target import Write
 from gitops.targets.cluster.client import ApiError, Reply
 from gitops.targets.cluster.reader import ClusterReader
@@ -28,7 +28,7 @@ _NO_SUCH_VERSION = "1"
 
 class ClusterWriter(ClusterReader):
     def patch(self, id: ObjectId, api_version: str, content_type: str, body: Any, dry_run: bool = False) -> Reply:
-        query = {"fieldManager": marks.FIELD_MANAGER, "fieldValidation": "Strict"}
+        query = {"fieldManager": metadata.FIELD_MANAGER, "fieldValidation": "Strict"}
         # An apply rejects unknown fields anyway. Strict would parse it again to find duplicate keys, which dicts lack.
         query |= {"force": "true", "fieldValidation": "Ignore"} if content_type == APPLY else {}
         query |= {"dryRun": "All"} if dry_run else {}
@@ -53,16 +53,16 @@ class ClusterWriter(ClusterReader):
 
         return self._retry_while_ours(planned, attempt)
 
-    def release(self, planned: ObjectMeta) -> None:
+    def orphan(self, planned: ObjectMeta) -> None:
         def attempt(version: str) -> bool:
-            meta = {"resourceVersion": version, "annotations": {marks.OWNER: None}}
+            meta = {"resourceVersion": version, "annotations": {metadata.OWNER: None}}
             return bool(self.patch(planned.id, "", _MERGE_PATCH, {"metadata": meta}))
 
         try:
             self._retry_while_ours(planned, attempt)
         except ObjectError as error:
             live = self._get_live(planned.id) if error.reason == "Changed" else None
-            if live is None or marks.marked_project(live["metadata"], planned.id) == planned.project:
+            if live is None or metadata.owner_project(live["metadata"], planned.id) == planned.project:
                 raise
 
     def _retry_while_ours(self, planned: ObjectMeta, attempt: Callable[[str], bool]) -> bool:
@@ -94,12 +94,12 @@ class ClusterWriter(ClusterReader):
                 raise
         if write.create_only:
             return live
-        if marks.annotation(live, marks.OWNER) != marks.annotation(write.manifest, marks.OWNER):
+        if metadata.annotation(live, metadata.OWNER) != metadata.annotation(write.manifest, metadata.OWNER):
             raise ObjectError("something else has created it since the plan. Apply again to adopt it.", "Changed")
         return self._send(write, write.manifest)
 
     def _update(self, write: Write, to_redact: list[Manifest]) -> Manifest:
-        needs_live = write.carried or write.takes_over or write.adopting
+        needs_live = write.ignored or write.takes_over or write.adopting
         for _ in range(_CONFLICT_RETRIES):
             if not needs_live or (live := self._get_live(write.id, write.manifest["apiVersion"])) is None:
                 return self._send(write, write.manifest)
@@ -114,8 +114,8 @@ class ClusterWriter(ClusterReader):
     def _update_from(self, write: Write, live: Manifest) -> Manifest:
         if write.takes_over and (entries := managed_fields_for(write, live)):
             live = self._set_managed_fields(write, live, entries)
-        manifest = carrying(write.manifest, live, write.carried, write.shape)
-        if write.carried:
+        manifest = with_live_values(write.manifest, live, write.ignored, write.schema)
+        if write.ignored:
             # Without this precondition, a copied live value could undo a change made since it was read.
             manifest = _at_version(manifest, live["metadata"]["resourceVersion"])
         live = self._send(write, manifest)
@@ -136,12 +136,12 @@ class ClusterWriter(ClusterReader):
 
 def managed_fields_for(write: Write, live: Manifest) -> list[Manifest] | None:
     """The `managedFields` to set before the apply, or None if no fields have to be taken over."""
-    return taken_over(live, write.adopting, field_set(write.claimed, live, write.shape))
+    return taken_over(live, write.adopting, field_set(write.stale_defaults, live, write.schema))
 
 
 def explain_error(error: ObjectError, write: Write) -> str:
     """The server describes a misspelt field or a wrong type in terms of its Go code, so use our own message."""
-    faults = schema_faults(write.manifest, write.shape) if "failed to create typed patch object" in str(error) else ()
+    faults = schema_errors(write.manifest, write.schema) if "failed to create typed patch object" in str(error) else ()
     return " ".join(message for _, message in faults) or str(error)
 
 

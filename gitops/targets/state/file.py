@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId
-from gitops.reconcile.inventory import Inventory, check_format, damaged, decode_record
+from gitops.reconcile.inventory import Inventory, check_format, damaged, decode_inventory
 from gitops.reconcile.target import Edit
 
 FORMAT = 1
@@ -90,10 +90,9 @@ def read_state(path: Path) -> State:
 
 def write_state(path: Path, state: State) -> None:
     try:
-        _write_atomically(path, _encode_state(state))
+        state.stamp = _write_atomically(path, _encode_state(state))
     except OSError as error:
         raise StorageError(f"The state file {path} cannot be saved: {error.strerror}. It is unchanged.") from None
-    state.stamp = stamp_of(path)
 
 
 def read_overrides(path: Path) -> dict[str, bytes]:
@@ -134,7 +133,7 @@ def _read_errors(name: str) -> Iterator[None]:
         raise damaged(name, str(error)) from None
 
 
-def _write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+def _write_atomically(path: Path, chunks: Iterable[bytes]) -> Stamp:
     """The caller holds the file's lock, so no other process uses the temporary name."""
     temporary = path.with_name(f"{path.name}.tmp")
     try:
@@ -143,6 +142,7 @@ def _write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
             stream.writelines(chunks)
             stream.flush()
             os.fsync(stream.fileno())
+        stamp = stamp_of(temporary)  # Taken before the rename, so that an edit straight after it is noticed.
         os.replace(temporary, path)
     except OSError:
         with suppress(OSError):
@@ -155,10 +155,11 @@ def _write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+    return stamp
 
 
 def _decode_section(stored: _StoredSection, name: str) -> Section:
-    inventories = (decode_record(data, name) for data in stored.records)
+    inventories = (decode_inventory(data, name) for data in stored.records)
     return Section(
         {(inventory.project, inventory.key): inventory for inventory in inventories},
         {ObjectId.of(manifest): manifest for manifest in stored.objects},

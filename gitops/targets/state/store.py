@@ -104,7 +104,7 @@ class StateStore:
             holder = "another process"
             with suppress(OSError):
                 holder = self._holder_file.read_text() or holder
-            raise LockedError(f"The state file {self.path} is locked by {holder}. {IF_LOCKED}") from None
+            raise LockedError(f"The state file {self.path} is locked by {holder}.", IF_LOCKED) from None
         except OSError as error:
             self._unlock_file()
             raise StorageError(f"The state file {self.path} cannot be locked: {error.strerror}.") from None

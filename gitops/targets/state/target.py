@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gitops.model import ObjectId
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.schema.shape import builtin_table
+from gitops.reconcile.schema.kinds import builtin_table
 from gitops.reconcile.target import OVERRIDES, Edit, EventHandler, Informer, Lock, Target
 from gitops.targets.memory import MemoryTarget
 from gitops.targets.state.file import Stamp, edit_overrides_file, read_overrides, stamp_of
@@ -24,7 +24,8 @@ _POLL_INTERVAL = 0.2
 class StateTarget(MemoryTarget, Target):
     def __init__(self, store: StateStore, cluster: str = "") -> None:
         self.store, self._cluster, self._section = store, cluster, store.section(cluster)
-        super().__init__(f"state file {store.name}", self._section.objects, store.state.salt)
+        self.description = f"state file {store.name}"
+        super().__init__(self._section.objects, store.state.salt)
         self._mutex = store.mutex
         self.overrides_file = Path(f"{store.path}.steering")
 
@@ -53,11 +54,11 @@ class StateTarget(MemoryTarget, Target):
     def lock(self, project: str) -> Lock:
         return _SharedLock(self)
 
-    def load_records(self, project: str, to_save: bool = True) -> list[Inventory]:
+    def load_inventories(self, project: str, for_update: bool = True) -> list[Inventory]:
         with self._mutex:
             return [inventory for inventory in self._section.inventories.values() if inventory.project == project]
 
-    def save_record(self, inventory: Inventory) -> None:
+    def save_inventory(self, inventory: Inventory) -> None:
         with self._mutex:
             self.store.check_unchanged(self._cluster, self._section)
             inventories, key = self._section.inventories, (inventory.project, inventory.key)
@@ -82,7 +83,7 @@ class StateTarget(MemoryTarget, Target):
         with self._mutex:
             return [note for key, note in self.store.state.notes.items() if key.startswith(self._prefix(project, role))]
 
-    def revise_note(self, project: str, role: str, name: str, edit: Edit) -> None:
+    def update_note(self, project: str, role: str, name: str, edit: Edit) -> None:
         if role == OVERRIDES:
             edit_overrides_file(self.overrides_file, f"{project}/{self._cluster}", edit)
             return
@@ -150,4 +151,4 @@ class _FilePoller:
         while not self._closed.wait(_POLL_INTERVAL):
             previous, stamp = stamp, stamp_of(target.overrides_file)
             if target.is_stale() or stamp != previous:
-                handler.target_changed()
+                handler.on_resync()

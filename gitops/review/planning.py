@@ -1,4 +1,4 @@
-"""Plans the head of each pair against its base, as if that had been applied."""
+"""Plans the head of each comparison against its base, as if that had been applied."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from typing import cast
 
 from gitops.compat.pruning import Pruning
+from gitops.core.reasons import HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.merged_results import tagged_plan
@@ -19,89 +21,93 @@ from gitops.project.config import Config
 from gitops.project.delete_hooks import delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.project import Project
-from gitops.reconcile.changes import Change, Hold, Plan, Policy
+from gitops.reconcile.changes import Change, Hold, Plan, Policy, Verb
 from gitops.reconcile.guards.rules import GUARDED_KINDS
-from gitops.reconcile.plan.config_hash import with_stamps
-from gitops.reconcile.reasons import HoldReason
+from gitops.reconcile.plan.config_hash import with_config_hashes
 from gitops.reconcile.schema.identity import misspelt_since
-from gitops.review.pairs import Pair
+from gitops.reconcile.target import Target
+from gitops.review.comparisons import Comparison
 from gitops.review.snapshot import Snapshot
 from gitops.targets.memory import MemoryTarget
 
 PROJECT = "base"
 
 
-def plans_of(pairs: Sequence[Pair], head: Project, settings: Config) -> list[Plan]:
+def plans_of(comparisons: Sequence[Comparison], head: Project, settings: Config) -> list[Plan]:
     """`settings` are the base's, so that a pull request cannot hide its own edits with a new ignore rule."""
     rules = tuple(rule for rule in head.config.ignore if rule in settings.ignore)
     ruled = replace(head, config=replace(head.config, ignore=rules))
-    sizes = [_size(pair) for pair in pairs]
+    sizes = [_size(comparison) for comparison in comparisons]
     all_removed, all_objects = (sum(size[index] for size in sizes) for index in (0, 1))
     plans = []
-    for pair, (removed, objects) in zip(pairs, sizes, strict=True):
-        policy = ruled.policy(PROJECT, cluster_ref=pair.cluster_ref)
-        plans.append(plan_of(pair, head, replace(policy, elsewhere=(all_removed - removed, all_objects - objects))))
+    for comparison, (removed, objects) in zip(comparisons, sizes, strict=True):
+        policy = ruled.policy(PROJECT, cluster_ref=comparison.cluster_ref)
+        plans.append(
+            plan_of(comparison, head, replace(policy, elsewhere=(all_removed - removed, all_objects - objects)))
+        )
     return plans
 
 
-def _size(pair: Pair) -> tuple[int, int]:
+def _size(comparison: Comparison) -> tuple[int, int]:
     """The number of objects in the Apps that are removed from a Cluster, and in all Apps on Clusters."""
-    staying = {part.key for part in pair.expansions[1].parts}
-    before = [instance for instance in pair.base.instances if instance.key.cluster]
+    staying = {app.key for app in comparison.expansions[1].apps}
+    before = [instance for instance in comparison.base.instances if instance.key.cluster]
     removed = sum(len(instance.resources) for instance in before if instance.key not in staying)
     return removed, sum(len(instance.resources) for instance in before)
 
 
-def plan_of(pair: Pair, head: Project, policy: Policy) -> Plan:
+def plan_of(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     # Both sides get their config hashes here, since the snapshot holds no Secret values to compute them from.
-    nothing, salt = MemoryTarget("", {}, ""), os.urandom(16).hex()
-    earlier = with_stamps(pair.base, nothing, salt)
+    nothing, salt = MemoryTarget({}, ""), os.urandom(16).hex()
+    earlier = with_config_hashes(comparison.base, nothing, salt)
     snapshot = Snapshot(earlier, PROJECT)
-    desired, problems = pair.head_given(snapshot.recorded)
+    desired, problems = comparison.desired_head(snapshot.inventories)
     instances = [
         replace(instance, delete_hooks=delete_hooks(earlier, instance.key)) if instance.is_removed else instance
         for instance in desired.instances
     ]
-    desired = with_stamps(replace(desired, instances=instances), nothing, salt)
-    cycle = Cycle(head, Destination(snapshot, PROJECT, is_snapshot=True), silent, threading.Event())
+    desired = with_config_hashes(replace(desired, instances=instances), nothing, salt)
+    # A diff only reads, so the snapshot needs none of the methods that write.
+    cycle = Cycle(head, Destination(cast(Target, snapshot), PROJECT, is_snapshot=True), silent, threading.Event())
     store = cycle.load_store()
-    store.put(snapshot.records(desired).by_instance.values())
-    if pair.pruning is None:
+    if comparison.pruning is None:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
-        head.refuse(problem for problem in problems if problem.reason != "NotExpanded")
+        head.refuse(problem for problem in problems if problem.reason != WarningReason.NOT_EXPANDED)
     else:
         policy = replace(policy, allow_delete=True)
 
-    context = reconcile(cycle, store, desired, Mode.DIFF, policy=policy, plan_filter=partial(_reviewed, pair)).context
+    context = reconcile(
+        cycle, store, desired, Mode.DIFF, policy=policy, plan_filter=partial(_reviewed, comparison)
+    ).context
     changes, warnings = context.plan.changes, context.plan.warnings
-    if pair.pruning is not None:
+    if comparison.pruning is not None:
         warnings = [*(_as_advised(notice, changes) for notice in warnings), *_unguarded(changes)]
-    if pair.name:
-        changes = [replace(change, instance=_within(change.instance, pair)) for change in changes]
-        warnings = [replace(warning, app=pair.name) for warning in warnings]
+    if comparison.name:
+        changes = [replace(change, instance=_within(change.instance, comparison)) for change in changes]
+        warnings = [replace(warning, app=comparison.name) for warning in warnings]
     planned = replace(context.plan, changes=changes, warnings=warnings)
-    is_fleet = pair.cluster_ref.names or pair.cluster_ref.former
-    return tagged_plan(planned, pair.cluster_ref, desired) if is_fleet else planned
+    is_fleet = comparison.cluster_ref.names or comparison.cluster_ref.former
+    return tagged_plan(planned, comparison.cluster_ref, desired) if is_fleet else planned
 
 
-def _reviewed(pair: Pair, context: PlanContext) -> PlanContext:
+def _reviewed(comparison: Comparison, context: PlanContext) -> PlanContext:
     """Drops the warnings about objects and files that the change does not touch."""
-    changes = [_as_reviewed(change, pair) for change in context.plan.changes]
+    changes = [_as_reviewed(change, comparison) for change in context.plan.changes]
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     warnings = [notice for notice in context.plan.warnings if _is_relevant(notice, touched, bool(changes))]
     return replace(context, plan=replace(context.plan, changes=changes, warnings=warnings))
 
 
-def _as_reviewed(change: Change, pair: Pair) -> Change:
+def _as_reviewed(change: Change, comparison: Comparison) -> Change:
     """A commit has no drift. Where Flux or Argo CD deploys, that tool's rules apply and our guards do not."""
     change = replace(change, fields=tuple(replace(field, drift=None) for field in change.fields))
-    if pair.pruning is None:
+    if comparison.pruning is None:
         return change
-    pruning = pair.pruning.get(change.instance, Pruning())
-    if change.verb in ("delete", "release") and (old := pair.base.graph.resources.get(change.id)):
+    pruning = comparison.pruning.get(change.instance, Pruning())
+    if change.verb in (Verb.DELETE, Verb.ORPHAN) and (old := comparison.base.graph.resources.get(change.id)):
         is_deleted = pruning.deletes(Document(old.manifest, old.location))
         return replace(
-            change, hold=None, verb="delete" if is_deleted else "release", cascade=change.cascade * is_deleted
+            change, hold=None, verb=Verb.DELETE if is_deleted else Verb.ORPHAN, cascade=change.cascade * is_deleted
         )
     if change.immutable and change.write and not pruning.replaces(change.write.manifest):
         fields, tool = ", ".join(change.immutable), pruning.tool.value
@@ -113,27 +119,31 @@ def _as_reviewed(change: Change, pair: Pair) -> Change:
 def _as_advised(notice: Notice, changes: Sequence[Change]) -> Notice:
     """Where the tool that deploys an object will not replace it, the warning says what happens instead."""
     holds = (change.hold for change in changes if change.id == notice.id)
-    hold = next(holds, None) if notice.reason == "NeedsReplace" else None
+    hold = next(holds, None) if notice.reason == WarningReason.NEEDS_REPLACE else None
     return replace(notice, message=f"{hold.message} {hold.remedy}") if hold else notice
 
 
-def _within(key: InstanceKey, pair: Pair) -> InstanceKey:
-    return InstanceKey(key.app or pair.name) if pair.pruning is None else InstanceKey(key.app, pair.name)
+def _within(key: InstanceKey, comparison: Comparison) -> InstanceKey:
+    return (
+        InstanceKey(key.app or comparison.name) if comparison.pruning is None else InstanceKey(key.app, comparison.name)
+    )
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
-    if warning.reason in ("RandomValue", "NoCluster"):
+    if warning.reason in (WarningReason.RANDOM_VALUE, WarningReason.NO_CLUSTER):
         return True
-    if warning.reason in ("AssumedCapabilities", "UnusedValues"):
+    if warning.reason in (WarningReason.ASSUMED_CAPABILITIES, WarningReason.UNUSED_VALUES):
         return has_changes
     return (
         warning.id in touched
         if warning.id
-        else not warning.location or warning.location.file in touched or warning.reason == "NotExpanded"
+        else not warning.location or warning.location.file in touched or warning.reason == WarningReason.NOT_EXPANDED
     )
 
 
 def _unguarded(changes: Sequence[Change]) -> Iterator[Notice]:
     for change in changes:
-        if change.verb in ("delete", "replace") and not change.hold and change.id.group_kind in GUARDED_KINDS:
-            yield Notice("Unguarded", "it is deleted, with the data that it holds", change.id, change.location)
+        if change.verb in (Verb.DELETE, Verb.REPLACE) and not change.hold and change.id.group_kind in GUARDED_KINDS:
+            yield Notice(
+                WarningReason.UNGUARDED, "it is deleted, with the data that it holds", change.id, change.location
+            )

@@ -103,5 +103,6 @@ class OutcomeReason(PlainStrEnum):
     SKIPPED = "Skipped"  # A change that it depends on did not finish.
     STOPPED = "Stopped"  # The run was interrupted, or lost its target.
     PREEMPTED = "Preempted"  # A watcher cut its wait short for more urgent work.
+    SETTLING = "Settling"  # A watcher waits for the files on disk to stop changing.
     TIMEOUT = "Timeout"
     UNHEALTHY = "Unhealthy"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from gitops.apps.offers import Offer
-from gitops.apps.rendered_app import RenderedApp
+from gitops.apps.catalogs import Offer
+from gitops.apps.expansion import RenderedApp
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet
 from gitops.errors import Problem, SourceError

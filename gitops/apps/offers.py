@@ -1,3 +1,0 @@
-from gitops.apps.catalogs import Offer as Offer  # FORWARD
-
-__all__ = ["Offer"]  # FORWARD

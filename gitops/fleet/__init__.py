@@ -1,1 +1,0 @@
-"""Runs a cycle on each cluster of a project, side by side."""

@@ -1,1 +1,0 @@
-from gitops.engine.merged_results import joined_plans as joined_plans  # FORWARD

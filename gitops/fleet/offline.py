@@ -1,1 +1,0 @@
-from gitops.engine.offline import render as render  # FORWARD

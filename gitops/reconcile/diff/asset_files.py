@@ -1,3 +1,0 @@
-from gitops.reconcile.assets import ALTERED  # FORWARD
-
-__all__ = ["ALTERED"]  # FORWARD

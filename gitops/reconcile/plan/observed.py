@@ -1,3 +1,0 @@
-from gitops.reconcile.plan.draft import Observed  # FORWARD
-
-__all__ = ["Observed"]  # FORWARD

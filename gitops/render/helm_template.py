@@ -1,1 +1,0 @@
-from gitops.render.helm import run_template as run_template  # FORWARD

@@ -1,2 +1,0 @@
-from gitops.render.inputs import Parameter as Parameter  # FORWARD
-from gitops.render.inputs import Release as Release  # FORWARD

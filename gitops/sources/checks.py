@@ -1,1 +1,0 @@
-from gitops.sources.validation import DNS_LABEL as DNS_LABEL  # FORWARD

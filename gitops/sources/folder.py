@@ -1,1 +1,0 @@
-from gitops.sources.checkout import FolderTree as FolderTree  # FORWARD

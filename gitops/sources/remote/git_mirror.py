@@ -1,1 +1,0 @@
-from gitops.sources.remote.git import GitMirror as GitMirror  # FORWARD

@@ -1,1 +1,0 @@
-from gitops.sources.yaml_reader import read_plain as read_plain  # FORWARD
