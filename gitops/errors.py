@@ -77,6 +77,12 @@ class FetchError(UnavailableError):
     reason = "FetchFailed"
 
 
+class PendingError(UnavailableError):
+    """A watcher has not waited for a slow fetch, render or upload, which goes on in the background."""
+
+    reason = "Pending"
+
+
 class NoKeyError(UnavailableError):
     reason = "NoKey"
 

@@ -134,6 +134,13 @@ def proxy(cluster):
 
 
 @pytest.fixture
+def impatient(monkeypatch):
+    """Requests in this process are retried only briefly."""
+    for name in ("_SERVER_ERROR", "_OUTAGE", "_FIRST_CONTACT"):
+        monkeypatch.setattr(f"gitops.targets.cluster.client.{name}", 0.2)
+
+
+@pytest.fixture
 def web():
     with servers.Web() as web:
         yield web

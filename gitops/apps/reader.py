@@ -52,7 +52,7 @@ class AppReader(Struct, frozen=True):
                 result.suspended_documents = reader.read(replace(placement, is_suspended=False)).contents.documents
             return result
         build = replace(self.build, fetched=result.fetched, files=result.files, omitted=result.omitted)
-        build.interval = spec.interval
+        build.interval, build.is_for_app = spec.interval, True
         try:
             if placement.problems:
                 result.contents.problems += placement.problems

@@ -21,6 +21,7 @@ from gitops.assets.payload import Bucket, Payload
 from gitops.assets.publication import PUBLICATIONS, Publication, PublishedFile, load_publications
 from gitops.assets.stores import FileStore, RecordedStore, open_bucket
 from gitops.assets.webhooks import run_webhooks
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.reconcile.target import Target
@@ -47,6 +48,18 @@ class Publisher(Struct, dict=True):
         with self._open(old, old.bucket, "BucketUnavailable") as store:
             return store.etags() or {}
 
+    def foreign_keys(self, payload: Payload, etags: Mapping[str, str] | None) -> list[str]:
+        """The keys that the Asset would overwrite, and that no Asset created. `etags` is the listing, if known."""
+        old = self.publications.get(payload.name)
+        recorded = old.files if old and old.bucket.key("") == payload.bucket.key("") else {}
+        new = [name for name in payload.files if name not in recorded and (etags is None or name in etags)]
+        if self.adopt or self.login is None or not new:
+            return []
+        with open_bucket(payload.bucket, self.login, "BucketUnavailable") as store:
+            present = (store.etags() or {}) if etags is None else etags
+            tags = self._in_parallel(store.owner_tag, [name for name in new if name in present])
+        return sorted(payload.bucket.prefix + name for name, tag in tags.items() if tag == "")
+
     def deletable(self, old: Publication) -> dict[Bucket, set[str]]:
         """The leftovers to delete. A key that another Asset wants is left for it to overwrite, so a move has no gap."""
         others = [payload for name, payload in self.payloads.items() if name != old.name and old.leftovers]
@@ -67,7 +80,7 @@ class Publisher(Struct, dict=True):
         if old := self.publications.get(name):
             if self._clean_up(replace(old, files={}).with_leftovers(old.bucket, old.files)).leftovers:
                 raise ObjectError("another Asset has yet to take over some of its keys", "CleanupFailed")
-            PUBLICATIONS.save(self.target, self.project, name, None)
+            PUBLICATIONS.save(self.target, self.project, name, old, None)
             del self.publications[name]
 
     def _upload(self, payload: Payload, old: Publication, store: FileStore, scratch: Path) -> Publication:
@@ -104,6 +117,9 @@ class Publisher(Struct, dict=True):
             key = payload.bucket.prefix + name
             if owner := self._other_owner(payload, key, tag):
                 raise ObjectError(f"the Asset {owner} has the key {key} too", "Duplicate")
+            if tag == "" and name not in recorded:
+                message = f"someone else has put {key} in the bucket. To take it over, pass --adopt"
+                raise ObjectError(message, HoldReason.MANAGED_BY_OTHER_TOOL)
             if tag and name not in recorded and (project := tag.partition(":")[0]) != self.project:
                 message = f"{name} belongs to project {project}. To take it over, pass --adopt"
                 raise ObjectError(message, "OwnedByOtherProject")
@@ -139,8 +155,8 @@ class Publisher(Struct, dict=True):
         return open_bucket(bucket, self.login, reason)
 
     def _save(self, publication: Publication) -> Publication:
-        if publication != self.publications.get(publication.name):
-            PUBLICATIONS.save(self.target, self.project, publication.name, publication)
+        if publication != (old := self.publications.get(publication.name)):
+            PUBLICATIONS.save(self.target, self.project, publication.name, old, publication)
             self.publications[publication.name] = publication
         return publication
 

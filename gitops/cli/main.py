@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import io
 import os
+import signal
 import sys
 import threading
 from contextlib import suppress
@@ -30,6 +31,8 @@ def main() -> None:
         exits.append(exit)
         # Thread pools now refuse work, so a thread that still reads a cluster would print a traceback.
         threading.excepthook = lambda _: None
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_IGN:  # The run was told to stop.
+            _exit_quickly(exits)  # Python would first wait for the thread pools of an abandoned render.
         raise
 
 

@@ -8,10 +8,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
+from gitops.core import processes
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
@@ -22,6 +23,8 @@ from gitops.report.text import problem_lines
 NOT_CONVERGED, REFUSED = 1, 2
 # A supervisor often signals both a process and its group, which is still one request.
 _SAME_REQUEST = 1.0
+_STOP_WITHIN = 1.5
+_INTERRUPTED = (Problem("Interrupted", "Interrupted. No object was changed."),)
 
 
 class Interruption:
@@ -35,11 +38,15 @@ class Interruption:
         if self._first is None:
             self._first = time.monotonic()
             # A signal handler may interrupt the holder of any lock, so it must not take one itself.
-            _thread.start_new_thread(self._stop, ())
+            _thread.start_new_thread(self._stop_everything, ())
             if self._is_safe_to_raise():
                 raise KeyboardInterrupt
         elif time.monotonic() - self._first > _SAME_REQUEST:
             os._exit(128 + number)
+
+    def _stop_everything(self) -> None:
+        processes.stopping.set()
+        self._stop()
 
 
 class Run:
@@ -49,6 +56,7 @@ class Run:
         self.progress = Progress(sys.stderr)
         self.stop = threading.Event()
         self.is_writing = False
+        self.has_ended = threading.Event()
 
     def __call__(self, event: Event) -> None:
         self.is_writing |= isinstance(event, Executing)
@@ -62,28 +70,41 @@ class Run:
 @contextmanager
 def running(output: str) -> Iterator[Run]:
     run = Run()
-    handler = Interruption(run.stop.set, lambda: not run.is_writing)
+    ended = threading.Lock()  # Taken by whichever thread reports how the run ended.
+
+    def stop() -> None:
+        run.stop.set()
+        # The main thread may be waiting for a download on another. Before the first write, it is safe to just exit.
+        if not run.is_writing and not run.has_ended.wait(_STOP_WITHIN) and ended.acquire(blocking=False):
+            _report(_INTERRUPTED, output, run)
+            sys.stdout.flush()
+            os._exit(REFUSED)
+
+    handler = Interruption(stop, lambda: not run.is_writing)
     previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield run
     except (GitopsError, KeyboardInterrupt) as error:
-        run.progress.stop()
-        interrupted = (Problem("Interrupted", "Interrupted. No object was changed."),)
-        problems = error.problems if isinstance(error, GitopsError) else interrupted
-        if output == "json":
-            sys.stdout.write(as_json(error_document(problems)))
-        elif output == "line":
-            for problem in problems:
-                event = Happened("error", str(problem), "error", {"reason": problem.reason})
-                write_event(sys.stdout, event, as_json=True)
-        elif output == "markdown":
-            from gitops.report.markdown import error_markdown
-
-            sys.stdout.write(error_markdown(problems))
-        write_lines(sys.stderr, problem_lines(problems))
+        ended.acquire()
+        _report(error.problems if isinstance(error, GitopsError) else _INTERRUPTED, output, run)
         sys.exit(NOT_CONVERGED if run.is_writing else REFUSED)
     finally:
+        run.has_ended.set()
         run.progress.close()
         for number, earlier in previous.items():
             # After a request to stop, a repeated signal must not kill the process during its clean exit.
             signal.signal(number, signal.SIG_IGN if run.stop.is_set() else earlier)
+
+
+def _report(problems: Sequence[Problem], output: str, run: Run) -> None:
+    run.progress.stop()
+    if output == "json":
+        sys.stdout.write(as_json(error_document(problems)))
+    elif output == "line":
+        for problem in problems:
+            write_event(sys.stdout, Happened("error", str(problem), "error", {"reason": problem.reason}), as_json=True)
+    elif output == "markdown":
+        from gitops.report.markdown import error_markdown
+
+        sys.stdout.write(error_markdown(problems))
+    write_lines(sys.stderr, problem_lines(problems))

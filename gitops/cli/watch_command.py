@@ -15,6 +15,7 @@ from gitops.events import Event, Happened, Remark
 from gitops.options import Options
 from gitops.report.notifications import Notifier
 from gitops.report.progress import write_event
+from gitops.watch.liveness import report_dead_threads
 from gitops.watch.watcher import Watcher
 
 
@@ -39,6 +40,7 @@ def watch(source: str, output: str, listen: str | None, **given: Any) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, handler)
         state = watcher.state
+        report_dead_threads(state)
         notifier = Notifier(state.destination.project_name, lambda: state.receivers, state.recorder.listener)
         observers.append(stack.enter_context(closing(notifier)))
         if listen is not None:

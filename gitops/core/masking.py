@@ -7,11 +7,12 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from gitops.core import metadata
 from gitops.core.fieldpath import leaves_at, with_leaves
-from gitops.model import Manifest
+from gitops.model import Manifest, group_of
 
 MASK = "(hidden)"
 
@@ -27,7 +28,7 @@ def is_secret(manifest: Manifest | None) -> bool:
 
 def redact(text: str, *manifests: Manifest | None) -> str:
     """Hides the secret values of `manifests` in `text`."""
-    return hide_values(text, {value for manifest in manifests if manifest for value in _values(manifest)})
+    return hide_values(text, {value for manifest in manifests if manifest for value in secret_values(manifest)})
 
 
 def hide_values(text: str, values: Iterable[str]) -> str:
@@ -47,7 +48,7 @@ def masked(manifest: Manifest, hide: Callable[[Any], str] = lambda _: MASK, othe
     for path in metadata.paths_in(manifest, metadata.HIDDEN):
         manifest = with_leaves(manifest, path, hide)
     if not is_secret(manifest):
-        return manifest
+        return with_embedded_secrets(manifest, hide)
     result = dict(manifest)
     if isinstance(manifest.get("data"), dict):
         result["data"] = {key: hide(value) for key, value in manifest["data"].items()}
@@ -61,23 +62,47 @@ def masked(manifest: Manifest, hide: Callable[[Any], str] = lambda _: MASK, othe
     return result
 
 
+def with_embedded_secrets(manifest: Manifest, hide: Callable[[Any], Any]) -> Manifest:
+    """A custom resource may hold whole manifests, as a ResourceSet or the values of a HelmRelease do."""
+    group = group_of(str(manifest.get("apiVersion")))
+    is_custom = "." in group and not group.endswith(".k8s.io")
+    return _with_embedded_secrets(manifest, hide) if is_custom else manifest
+
+
+def embedded_secret_values(manifest: Manifest) -> list[Any]:
+    found: list[Any] = []
+    with_embedded_secrets(manifest, found.append)
+    return found
+
+
+def _with_embedded_secrets(value: Any, hide: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list):
+        return [_with_embedded_secrets(item, hide) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if is_secret(value):
+        return value | {key: with_leaves(value[key], (), hide) for key in ("data", "stringData") if key in value}
+    return {key: _with_embedded_secrets(child, hide) for key, child in value.items()}
+
+
 def _holds_copy(key: str, text: str, *secrets: Manifest | None) -> bool:
     if key.startswith("gitops/"):
         return False
     return bool(_COPY_KEY.search(key) or _COPY_TEXT.search(text)) or redact(text, *secrets) != text
 
 
-def _values(manifest: Manifest) -> list[str]:
+def secret_values(manifest: Manifest) -> list[str]:
     data: Any = manifest.get("data") if is_secret(manifest) else None
-    found = list(data.values()) if isinstance(data, dict) else []
+    found = list(data.values()) if isinstance(data, dict) else embedded_secret_values(manifest)
     for encoded in list(found):
-        with suppress(ValueError):
+        with suppress(ValueError, TypeError):
             found.append(base64.b64decode(encoded).decode())
     for path in metadata.paths_in(manifest, metadata.HIDDEN):
         found += leaves_at(manifest, path)
     return [str(value) for value in found]
 
 
+@lru_cache(20_000)
 def _spellings(value: str) -> tuple[str, ...]:
     encoded = base64.b64encode(value.encode(errors="replace")).decode()
     return value, value.strip(), encoded, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]

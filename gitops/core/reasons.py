@@ -73,6 +73,8 @@ class HoldReason(PlainStrEnum):
     MANAGED_BY_OTHER_TOOL = "ManagedByOtherTool"
     REPLACE_NOT_ALLOWED = "ReplaceNotAllowed"
     GUARDED_KIND = "GuardedKind"
+    OLDER_COMMIT = "OlderCommit"
+    NO_CLUSTER = "NoCluster"
     OTHER_NAMESPACE = "OtherNamespace"
     OTHER_SOURCE = "OtherSource"
     EMPTY_SOURCE = "EmptySource"

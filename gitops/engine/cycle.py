@@ -41,6 +41,7 @@ class Cycle(Struct, frozen=True):
     cluster_ref: ClusterRef = HOME
     home: Lookup | None = None  # Reads the home cluster's Secrets and ConfigMaps. None on the home cluster itself.
     constraints: Callable[[], FleetConstraints] = FleetConstraints
+    newer_commit: str = ""  # See `Policy`.
 
     @property
     def target(self) -> Target:
@@ -58,7 +59,7 @@ class Cycle(Struct, frozen=True):
     def policy(self) -> Policy:
         namespace = "" if self.destination.state_file else self.project.record_namespace
         policy = self.project.policy(self.project_name, namespace, self.destroying, self.cluster_ref)
-        constraints = self.constraints()
+        policy, constraints = replace(policy, newer_commit=self.newer_commit), self.constraints()
         return replace(
             policy, waiting=constraints.waiting, still_needed=constraints.still_needed, elsewhere=constraints.elsewhere
         )

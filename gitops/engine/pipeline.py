@@ -34,6 +34,7 @@ from gitops.reconcile.plan.planner import plan
 from gitops.reconcile.target import Unreadable
 
 _PAUSE_CHECK_INTERVAL = 1.0
+PAUSE_TAKES_EFFECT_IN = 1.5 * _PAUSE_CHECK_INTERVAL
 
 # Gets the plan before anything is written. It may remove or adjust changes, or raise to end the run.
 PlanFilter = Callable[[PlanContext], PlanContext]
@@ -129,6 +130,7 @@ def _plan(
     store.ensure(instance.key for instance in desired.instances)
     policy = replace(policy, paused=store.overrides.holds(policy.project, cycle.cluster_ref.name))
     if not cycle.destination.is_snapshot:
+        cycle.target.hide_secrets_of(desired.graph.resources)
         desired = with_config_hashes(desired, cycle.target, store.root.salt, policy)
     check_creates = mode is Mode.DIFF and not cycle.destination.is_snapshot
     observed = observe(cycle.target_for(desired), desired, store.inventories, policy, check_creates, prefetched)
@@ -143,7 +145,7 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
 
     project, desired, is_writing = cycle.project, context.desired, must_write(cycle, context)
     # An old checkout that only repairs the inventory must not be recorded as the newest commit.
-    if is_writing and context.plan.changes:
+    if is_writing and context.plan.changes and not cycle.newer_commit:
         store.set_revision(project.source)
     if is_writing and (extended := context.inventories_before()):
         store.put_entries(extended)

@@ -19,7 +19,7 @@ from gitops.engine.cluster_identities import (
     offline_identities,
     recorded_identity,
 )
-from gitops.errors import SourceError, TargetError, WrongClusterError
+from gitops.errors import SourceError, StorageError, TargetError, WrongClusterError
 from gitops.inventory.cluster_records import CLUSTER_RECORDS, Address, AppRef, ClusterRecord, app_ref_of
 from gitops.model import Origin
 from gitops.project.cluster_ref import ClusterRef
@@ -130,8 +130,12 @@ class ClusterRegistry:
         """A record that lists no Apps is deleted."""
         identity, new = record.identity, record if record.app_refs else None
         with self._mutex:
-            if new != self.records.get(identity):
-                CLUSTER_RECORDS.save(self.home.target, self.home.project_name, identity, new)
+            if new != (old := self.records.get(identity)):
+                try:
+                    CLUSTER_RECORDS.save(self.home.target, self.home.project_name, identity, old, new)
+                except StorageError:
+                    self.load()  # A watcher tries again.
+                    raise
                 self.records = {key: other for key, other in {**self.records, identity: new}.items() if other}
 
     def register(

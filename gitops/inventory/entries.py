@@ -55,6 +55,8 @@ class EntryBuilder(Struct, frozen=True, dict=True):
 
     def unwanted(self, entry: InventoryEntry, outcome: Outcome | None) -> InventoryEntry:
         change = self.changes.get(entry.id)
+        if isinstance(claims := self.observed.claims.get(entry.id), list):
+            entry = replace(entry, claims=tuple(id.name for id in claims))
         if change and change.hook and not change.hold:
             return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
         is_mass = change and change.hold and change.hold.reason == HoldReason.MASS_DELETE

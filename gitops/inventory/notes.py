@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from gitops.errors import StorageError
 from gitops.reconcile.inventory import decode_stored
 from gitops.reconcile.target import ProjectStore
 
@@ -26,9 +27,15 @@ class Notes(Generic[T]):
     def load(self, target: ProjectStore, project: str) -> list[T]:
         return list(map(self.decode, target.load_notes(project, self._role)))
 
-    def save(self, target: ProjectStore, project: str, name: str, note: T | None) -> None:
-        """None deletes the note."""
-        target.update_note(project, self._role, name, lambda _: _encode(note))
+    def save(self, target: ProjectStore, project: str, name: str, old: T | None, new: T | None) -> None:
+        """Raises StorageError unless the stored note is still `old`. None is no note."""
+
+        def swap(stored: T | None) -> T | None:
+            if _encode(stored) not in (_encode(old), _encode(new)):
+                raise StorageError(f"{self._title} cannot be saved: another writer has changed it. Try again.")
+            return new
+
+        self.update(target, project, name, swap)
 
     def update(self, target: ProjectStore, project: str, name: str, edit: Callable[[T | None], T | None]) -> None:
         """Uses compare-and-swap, so `edit` may be called more than once."""
@@ -36,4 +43,4 @@ class Notes(Generic[T]):
 
 
 def _encode(note: object) -> bytes | None:
-    return None if note is None else msgspec.json.encode(note)
+    return None if note is None else msgspec.json.encode(note, order="deterministic")

@@ -48,14 +48,14 @@ class PlanContext(Struct, frozen=True, dict=True):
         """The inventories that gain entries, assuming that every write is sent and none is answered."""
         writes = [change for change in self.plan.changes if not change.hold]
         adds = (change.verb in (Verb.CREATE, Verb.RUN) or change.adopted or change.immutable for change in writes)
-        if self.is_inventory_current and not any(adds):
+        if self.is_inventory_current and not any(adds) and not self.observed.claims:
             return []
         outcomes = {
             change.id: Outcome(ResultName.FAILED, live=change.live if change.hook and change.hook.resumes else None)
             for change in writes
         }
         inventories = [self._inventory(instance, outcomes, is_before=True) for instance in self.desired.instances]
-        return [new for new in inventories if _claims(new) - _claims(self.inventories.by_instance[new.key])]
+        return [new for new in inventories if _essentials(new) - _essentials(self.inventories.by_instance[new.key])]
 
     def inventories_after(self, result: Result) -> list[Inventory]:
         """A Job that failed loses its digest, so that it does not count as done once its TTL has removed it."""
@@ -236,8 +236,9 @@ def _is_done(id: ObjectId, outcomes: Mapping[ObjectId, Outcome]) -> bool:
     return id in outcomes and outcomes[id].result == ResultName.DONE
 
 
-def _claims(inventory: Inventory) -> set[tuple[ObjectId, str, str]]:
-    return {(entry.id, entry.uid, entry.owed) for entry in inventory.entries}
+def _essentials(inventory: Inventory) -> set[object]:
+    """What must not be lost in a crash."""
+    return {(entry.id, entry.uid, entry.owed, entry.claims) for entry in inventory.entries}
 
 
 def _facts(instance: Inventory | Instance) -> object:

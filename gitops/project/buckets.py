@@ -38,4 +38,4 @@ def target_with_buckets(
         project.options.adopt,
         stop,
     )
-    return cast(Target, TargetWithBuckets(publisher))
+    return cast(Target, TargetWithBuckets(publisher, project.build.background))

@@ -87,9 +87,9 @@ def _only_in_inventory(
             yield suspended_instance(inventory, root.origin)
         else:
             is_former_cluster = key.cluster and key.cluster not in cluster_ref.names
-            yield replace(
-                instance, is_empty=root.is_empty, removal_hold=cluster_ref.removal_hold if is_former_cluster else ""
-            )
+            hold = cluster_ref.removal_hold if is_former_cluster else ""
+            unmatched = next((spec.name for spec in layout.unmatched if spec.name in instance.lineage), "")
+            yield replace(instance, is_empty=root.is_empty, removal_hold=hold, unmatched=unmatched)
 
 
 def _instance(app: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:

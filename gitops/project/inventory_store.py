@@ -13,7 +13,7 @@ from gitops.project import provenance
 from gitops.project.destination import Destination
 from gitops.reconcile.desired import Inventories
 from gitops.reconcile.health.app_status import AppStatus, Conditions, group_conditions
-from gitops.reconcile.inventory import HistoryEntry, Inventory
+from gitops.reconcile.inventory import HistoryEntry, Inventory, Revision
 from gitops.sources.source import Source
 
 _STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied", "history")
@@ -39,6 +39,12 @@ class InventoryStore:
     def root(self) -> Inventory:
         """The inventory of the objects that belong to no App. It also holds the revision and the history."""
         return self.inventories.by_instance[InstanceKey()]
+
+    @property
+    def revisions(self) -> set[Revision]:
+        """The commit that was applied last. Without a root inventory, each App's."""
+        inventories = [self.root] if self.root.revision.commit else self.inventories.by_instance.values()
+        return {inventory.revision for inventory in inventories}
 
     @property
     def is_saved(self) -> bool:

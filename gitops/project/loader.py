@@ -17,6 +17,7 @@ from gitops.sources.checkout import FolderTree
 from gitops.sources.remote.address import mirrors_from_flags
 from gitops.sources.settings import NAME_RULE
 from gitops.sources.source import open_source
+from gitops.sources.temp_files import remove_abandoned_secrets
 from gitops.sources.validation import DNS_LABEL
 
 
@@ -47,6 +48,7 @@ def with_outer_bases(project: Project) -> Project:
 
 
 def build_context_for(options: Options, listener: Listener) -> BuildContext:
+    remove_abandoned_secrets()
     build = BuildContext(options.offline, lambda message: listener(Remark(message)))
     build.mirrors = build.trusted_mirrors = mirrors_from_flags(options.mirror)
     if options.base is not None:

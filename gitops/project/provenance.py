@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from gitops.errors import OlderCommitError, WrongClusterError
+from gitops.errors import OlderCommitError, SourceError, WrongClusterError
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Origin
 from gitops.project.project import Project
@@ -44,14 +45,25 @@ def is_older(source: Source, recorded: Revision) -> bool:
     return bool(recorded.commit) and source.repository.is_ancestor(source.commit, recorded.commit)
 
 
+def is_behind(source: Source, recorded: Revision) -> bool:
+    """Also true if a full clone lacks the recorded commit, since its own commits may hide that it is older."""
+    if not (source.commit and recorded.commit) or source.commit == recorded.commit:
+        return False
+    repository = source.repository
+    return is_older(source, recorded) or not (repository.find_commit(recorded.commit) or repository.is_shallow())
+
+
 def revision_of(source: Source, recorded: Revision) -> Revision:
     if source.commit == recorded.commit:
         return recorded
     if not source.commit:
         return Revision("", recorded.ancestors)
-    repository, short = source.repository, source.commit[:_ABBREVIATED]
-    ancestors = [commit[:_ABBREVIATED] for commit in repository.ancestors(source.commit, _ANCESTORS_KEPT)]
-    if repository.is_shallow():
+    short, ancestors, is_shallow = source.commit[:_ABBREVIATED], [], True
+    # The inventory must be saved even if the mirror has just been deleted, and the remote is down.
+    with suppress(SourceError):
+        ancestors = [commit[:_ABBREVIATED] for commit in source.repository.ancestors(source.commit, _ANCESTORS_KEPT)]
+        is_shallow = source.repository.is_shallow()
+    if is_shallow:
         # A shallow clone knows little of its history, so the commits applied before stand in for it.
         earlier = [recorded.commit[:_ABBREVIATED], *recorded.ancestors]
         ancestors += earlier[earlier.index(short) + 1 :] if short in earlier else earlier

@@ -49,6 +49,7 @@ class Policy(Struct, frozen=True):
     destroying: bool = False
     allow_delete: bool = False
     allowed_deletes: tuple[str, ...] = ()  # Globs.
+    newer_commit: str = ""  # Set if a watcher started on a clone that is behind this applied commit.
     adopt: bool = False
     refresh: bool = False
     predict: bool = False

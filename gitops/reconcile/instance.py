@@ -46,6 +46,7 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     poll_interval: float | None = None  # For a target that cannot be watched. 0 means `--interval`.
     has_fleet: bool = False  # It is the source itself, and some of its Apps are on other clusters.
     removal_hold: str = ""  # Why it may only seem to have been removed.
+    unmatched: str = ""  # It is removed because this App, itself or its group, no longer matches any Cluster.
     depends_on: tuple[str, ...] = ()
     creates_namespace: bool = False
     is_empty: bool = False  # Its source renders nothing, which is usually a mistake.

@@ -35,6 +35,8 @@ class InventoryEntry(Struct, frozen=True, array_like=True, gc=False):
     owed: str = ""  # For a hook, the round in which it has yet to succeed. `uid` is then that of the current attempt.
     is_delete_hook: bool = False
     unit: str = ""  # The kustomization or chart that rendered it.
+    # For a generated Secret that left Git: the claims that need it. Their link to it may go with their workload.
+    claims: tuple[str, ...] = ()
 
 
 class Revision(Struct, frozen=True):

@@ -10,7 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from gitops.core.fieldpath import Pattern, Steps
-from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId
+from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId, Resource
 from gitops.reconcile.health.rules import Health
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.object_meta import ObjectMeta
@@ -28,6 +28,8 @@ class Unreadable(Struct, frozen=True):
     """A failed read. The object may or may not exist, so it must never be treated as absent."""
 
     why: str
+    is_forbidden: bool = False  # RBAC denies the read, so trying again will not help.
+    is_pending: bool = False  # A watcher is still reading or writing it in the background.
 
     @property
     def message(self) -> str:
@@ -64,7 +66,7 @@ class Preview(Struct, frozen=True):
 
 class CascadeScan(Struct, frozen=True):
     objects: list[ObjectMeta]
-    unread: dict[GroupKind, str]
+    unread: dict[GroupKind, Unreadable]  # The kind is empty for a whole API group that does not answer.
 
 
 class EventHandler(Protocol):
@@ -89,6 +91,8 @@ class Informer(Protocol):
 class Lock(Protocol):
     def is_held(self) -> bool:
         """Whether another writer holds the lock, or died holding it. Writes nothing."""
+
+    def is_held_by_watcher(self) -> bool: ...
 
     def acquire(self, stop: threading.Event | None = None) -> bool:
         """Waits for a dead holder to expire, and raises LockedError for a live one. True if earlier reads are stale."""
@@ -141,7 +145,7 @@ class TargetWriter(TargetReader, Protocol):
 class ProjectStore(Protocol):
     """What a project stores on a target besides its objects: the lock, inventories, notes and Events."""
 
-    def lock(self, project: str) -> Lock: ...
+    def lock(self, project: str, is_watcher: bool = False) -> Lock: ...
 
     def load_inventories(self, project: str, for_update: bool = True) -> list[Inventory]:
         """With `for_update` false, later saves are unaffected, so another thread may call this during a run."""
@@ -172,6 +176,14 @@ class Target(TargetWriter, ProjectStore, Protocol):
 
     def version(self) -> str:
         """The Kubernetes version, such as `v1.34.3`."""
+
+    def hide_secrets_of(self, resources: Mapping[ObjectId, Resource]) -> None:
+        """From now on, their secret values are hidden in all text that the target returns."""
+        return
+
+    def probe(self, project: str, timeout: float) -> None:
+        """Makes one cheap request. Raises TargetError if the target does not answer it."""
+        return
 
     def follow(self, handler: EventHandler) -> Informer: ...
 

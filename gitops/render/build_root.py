@@ -20,8 +20,8 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, mentions_deployers, read_output
 from gitops.sources.parse import load_first
-from gitops.sources.programs import Files
 from gitops.sources.scan import BuildRoot
+from gitops.sources.temp_files import Files
 from gitops.sources.tree import OutsideError, Tree
 
 _SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)

@@ -20,7 +20,8 @@ from gitops.render.inputs import Release
 from gitops.render.sops import RenderInput, load_input
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.parse import load_first
-from gitops.sources.programs import NO_NETWORK, Files, identity_of, run_program, temp_folder
+from gitops.sources.programs import NO_NETWORK, identity_of, run_program
+from gitops.sources.temp_files import Files, temp_folder, unlinked_files
 from gitops.sources.tree import Tree
 
 _HELM_HOMES = ("HELM_CONFIG_HOME", "HELM_CACHE_HOME", "HELM_DATA_HOME", "HELM_PLUGINS")
@@ -94,10 +95,16 @@ def prepare_helm(tree: Tree, folder: str, shown: str, release: Release, build: B
 
 def run_template(files: Files, name: str, flags: Sequence[str], is_secret: bool) -> bytes:
     """`files` must hold the chart under `chart/`."""
-    with temp_folder(files, is_secret) as scratch:
+    values = {path: data for path, data in files.items() if is_secret and path.startswith("values/")}
+    chart = {path: data for path, data in files.items() if path not in values}
+    with temp_folder(chart, is_secret) as scratch, unlinked_files(values) as descriptors:
+        unlinked = {f"--values={path}": f"--values=/dev/fd/{number}" for path, number in descriptors.items()}
+        arguments = ["template", *(unlinked.get(flag, flag) for flag in flags), "--", name, "./chart"]
         environment = NO_NETWORK | dict.fromkeys(_HELM_HOMES, str(scratch / "home"))
         environment |= {"PATH": os.environ.get("PATH", ""), "KUBECONFIG": os.devnull, "HELM_DEBUG": "false"}
-        return run_program("helm", "template", *flags, "--", name, "./chart", folder=scratch, environment=environment)
+        return run_program(
+            "helm", *arguments, folder=scratch, environment=environment, descriptors=descriptors.values()
+        )
 
 
 def _escape(name: str) -> str:

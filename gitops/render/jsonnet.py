@@ -15,7 +15,8 @@ from gitops.render.runner import run_renderer
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_output
-from gitops.sources.programs import Files, run_program
+from gitops.sources.programs import run_program
+from gitops.sources.temp_files import Files
 from gitops.sources.tree import Entry, Tree, follow
 
 # The language allows only a string literal after these keywords, so every import can be found without evaluating.

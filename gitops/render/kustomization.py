@@ -12,8 +12,8 @@ from urllib.parse import parse_qs
 from gitops.core.fieldpath import Steps
 from gitops.errors import SourceError
 from gitops.model import dig, encode, mappings
-from gitops.sources import settings
-from gitops.sources.parse import parse
+from gitops.sources import limits, settings
+from gitops.sources.parse import excess_aliased, parse
 from gitops.sources.remote.address import Remote
 from gitops.sources.scan import CONFIG_NAMES, KUSTOMIZATIONS, glob_matcher
 from gitops.sources.tree import Entry, Tree, follow, relative, with_slash
@@ -48,6 +48,8 @@ def to_json(kustomization: bytes) -> bytes:
     documents, errors = parse(kustomization)
     if errors:
         raise SourceError(f"{errors[0].line}: {errors[0]}")
+    if excess_aliased(documents, kustomization) > limits.MAX_ALIASED_FOR_PROGRAM:
+        raise SourceError(f"1: {limits.TOO_MANY_ALIASES}")
     return next((encode(parsed.value) for parsed in documents if isinstance(parsed.value, dict)), b"")
 
 

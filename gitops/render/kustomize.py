@@ -23,8 +23,9 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.parse import parse
-from gitops.sources.programs import NO_NETWORK, Files, identity_of, run_program, temp_folder
+from gitops.sources.programs import NO_NETWORK, identity_of, run_program
 from gitops.sources.scan import KUSTOMIZATIONS
+from gitops.sources.temp_files import Files, temp_folder
 from gitops.sources.tree import Tree, relative
 
 _VARIABLES = "variables.json"

@@ -25,8 +25,8 @@ from gitops.render.sops import RenderInput, load_input
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.manifests import read_output
 from gitops.sources.parse import load_all
-from gitops.sources.programs import Files
 from gitops.sources.remote.address import Remote
+from gitops.sources.temp_files import Files
 from gitops.sources.tree import Entry, Tree, follow
 
 # kustomize sets this on Helm's output. From 5.8 on, it passes `namespace` to Helm and leaves such objects alone.

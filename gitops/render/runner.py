@@ -12,16 +12,17 @@ from typing import Any
 import msgspec
 
 from gitops.core import hooks, metadata
-from gitops.core.fieldpath import Item, Pattern, show
+from gitops.core.fieldpath import Item, Pattern, leaves, show
 from gitops.core.masking import hide_values, is_secret
 from gitops.core.reasons import WarningReason
 from gitops.errors import SourceError, UnavailableError
 from gitops.model import Document, Manifest, Notice, mappings, same
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
-from gitops.sources.cache import cache_folder, key_of, write_atomically
+from gitops.sources.cache import cache_folder, key_of, read_entry, write_entry
 from gitops.sources.manifests import FileContents
-from gitops.sources.programs import Files
+from gitops.sources.parse import check_aliases, load_all
+from gitops.sources.temp_files import Files
 from gitops.version import __version__
 
 _Renderer = Callable[[Files], FileContents]
@@ -48,6 +49,7 @@ def run_renderer(
     def render() -> FileContents:
         if uses_disk_cache and not has_secrets and (cached := _from_cache(key)):
             return cached
+        check_aliases(files)
         doubles = {path: file.double for path, file in inputs.items()}
         with ThreadPoolExecutor(3) as pool:
             again = None if rerender_delay is None else pool.submit(_render_after, rerender_delay, renderer, files)
@@ -57,7 +59,7 @@ def run_renderer(
             except SourceError as error:
                 if has_secrets and build.stand_in_salt is not None:
                     raise UnavailableError(f"it does not render with stand-ins for its secrets: {error}") from None
-                secrets = {value for file in inputs.values() for value in file.secrets}
+                secrets = {value for file in inputs.values() for value in file.secrets} | _plain_secrets(files)
                 raise type(error)(hide_values(str(error), secrets)) from None
             if again and not contents.problems:
                 _annotate_random_fields(contents, again.result().documents, key)
@@ -66,10 +68,22 @@ def run_renderer(
         holds_secrets = has_secrets or any(is_secret(document.manifest) for document in contents.documents)
         if uses_disk_cache and not holds_secrets and not contents.problems:
             with suppress(OSError):
-                write_atomically(cache_folder("renders") / key, msgspec.json.encode(contents))
+                write_entry(cache_folder("renders") / key, msgspec.json.encode(contents))
         return contents
 
-    return build.memo.get(("render", key), render)
+    return build.get_slow(("render", key), render, "it is still being rendered")
+
+
+def _plain_secrets(files: Files) -> set[str]:
+    """kustomize quotes whole objects in its errors. Values under four characters would garble the message."""
+    documents = (document for data in files.values() if b"ecret" in data for document in load_all(data))
+    values = set()
+    for document in (document for document in documents if isinstance(document, dict)):
+        if is_secret(document):
+            values |= {str(leaf) for key in ("data", "stringData") for leaf in leaves(document.get(key))}
+        for generator in mappings(document.get("secretGenerator")):
+            values |= {str(literal).partition("=")[2] for literal in leaves(generator.get("literals"))}
+    return {value for value in values if len(value) >= 4}
 
 
 def _render_after(seconds: float, renderer: _Renderer, files: Files) -> FileContents:
@@ -147,5 +161,5 @@ def _items_by_name(value: Any) -> dict[str, Manifest]:
 
 def _from_cache(key: str) -> FileContents | None:
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode((cache_folder("renders") / key).read_bytes(), type=FileContents)
+        return msgspec.json.decode(read_entry(cache_folder("renders") / key), type=FileContents)
     return None

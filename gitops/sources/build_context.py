@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
-from gitops.errors import Problem, SourceError
+from gitops.core.background import Background
+from gitops.errors import PendingError, Problem, SourceError
 from gitops.sources.remote.address import Mirrors
 from gitops.sources.tree import ComposedTree
 
@@ -57,8 +59,10 @@ class Memo:
                 try:
                     self._new[key] = self._old[key] if key in self._old and is_fresh(self._old[key]) else make()
                 except SourceError as error:
-                    self._failures[key] = error
-                    raise
+                    if not (isinstance(error, PendingError) and key in self._old):
+                        self._failures[key] = error
+                        raise
+                    self._new[key] = self._old[key]  # The old value is used until its refresh has finished.
         result: T = self._new[key]
         return result
 
@@ -81,12 +85,22 @@ class BuildContext(Struct):
     allows_stale_index: bool = False  # Accept a chart whose digest differs from the one in its repository's index.
     pins: Mapping[str, str] = {}  # By URL, the digest that a remote must resolve to.
     interval: float = 300  # Seconds until a remote is resolved again.
+    background: Background | None = None  # Under `watch`, for an App's slow fetches, renders and uploads.
+    is_for_app: bool = False
 
     # What the build has read. Each App has its own set of these.
     fetched: dict[str, str] = {}  # By URL, the digest that a remote resolved to.
     files: set[str] = set()  # Paths in the user's own tree.
     omitted: list[Omission] = []
     own_tree: object = None
+
+    def get_slow(
+        self, key: Hashable, make: Callable[[], T], description: str, is_fresh: Callable[[T], bool] = lambda _: True
+    ) -> T:
+        """Like `memo.get`. Under `watch`, a slow App raises PendingError, so that it does not delay the others."""
+        if self.background and self.is_for_app:
+            return self.memo.get(key, partial(self.background.run, key, make, description), is_fresh)
+        return self.memo.get(key, make, is_fresh)
 
     def record_reads(self, tree: object, paths: Collection[str]) -> None:
         self.files.update(self.own_paths(tree, paths))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import tempfile
+import zlib
 from pathlib import Path
 
 from gitops.errors import SourceError
 from gitops.model import encode
+
+_CHECKSUM_BYTES = 4
 
 
 def cache_folder(name: str) -> Path:
@@ -21,10 +25,20 @@ def cache_folder(name: str) -> Path:
     return top / name
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(data)
-    os.replace(file.name, path)
+def write_entry(path: Path, data: bytes) -> None:
+    """Writes atomically, with a checksum. A full disk leaves no partial file behind."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        Path(scratch, "entry").write_bytes(data + zlib.crc32(data).to_bytes(_CHECKSUM_BYTES))
+        os.replace(Path(scratch, "entry"), path)
+
+
+def read_entry(path: Path) -> bytes:
+    """Raises OSError if the entry is missing or damaged."""
+    stored = path.read_bytes()
+    data, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
+    if checksum != zlib.crc32(data).to_bytes(_CHECKSUM_BYTES):
+        raise OSError(errno.EIO, "the cache entry is damaged")
+    return data
 
 
 def key_of(*values: object) -> str:

@@ -17,7 +17,8 @@ from gitops.core.fieldpath import Steps
 from gitops.core.reasons import WarningReason
 from gitops.errors import Problem
 from gitops.model import Document, Location, Manifest, Notice, dig, group_of, mappings
-from gitops.sources.parse import parse
+from gitops.sources import limits
+from gitops.sources.parse import excess_aliased, parse
 from gitops.sources.validation import normalise, validate
 from gitops.sources.yaml_reader import Parsed
 
@@ -38,6 +39,7 @@ class FileContents(Struct):
     warnings: list[Notice] = []
     skipped: bool = False  # The file is not empty, and clearly holds no manifest.
     is_encrypted: bool = False  # The file holds manifests that are encrypted with SOPS.
+    excess_aliased: int = 0  # Counts towards the limit for the whole source.
 
 
 def merge_contents(files: Iterable[FileContents]) -> FileContents:
@@ -78,6 +80,9 @@ def read_manifests(file: str, data: bytes) -> FileContents:
         is_encrypted = any(is_manifest(parsed.value) for parsed in parsed_documents)
         return FileContents(skipped=not is_encrypted, is_encrypted=is_encrypted)
     contents = FileContents(problems=[Problem("Syntax", str(error), Location(file, error.line)) for error in errors])
+    contents.excess_aliased = excess_aliased(parsed_documents, data)
+    if contents.excess_aliased > limits.MAX_ALIASED:
+        return FileContents(problems=[Problem("Syntax", limits.TOO_MANY_ALIASES, Location(file, 1))])
     non_manifests = []
     for parsed in parsed_documents:
         value = parsed.value

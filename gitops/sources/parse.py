@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import codecs
 import json
+import posixpath
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import yaml
 
+from gitops.core.fieldpath import leaves
+from gitops.errors import SourceError
 from gitops.sources import limits
-from gitops.sources.yaml_reader import Parsed, ParseError, as_json, check_limits, read_stream
+from gitops.sources.yaml_reader import LimitError, Parsed, ParseError, as_json, check_limits, read_stream
 
 _BOMS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 _SEPARATOR = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
@@ -20,6 +24,7 @@ _ONLY_DIRECTIVES = re.compile(r"(?:(?:%[^\n]*|[ \t]*(?:#[^\n]*)?)\n)*")
 _JSON_START = re.compile(r"\s*[{\[]")
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_ANCHOR, _ALIAS = re.compile(rb"&[\w-]"), re.compile(rb"\*[\w-]")
 _HINTS = (
     (re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE), "The file has merge conflict markers."),
     (re.compile(r"^ *\t", re.MULTILINE), "YAML is indented with spaces, not tabs."),
@@ -40,6 +45,30 @@ def parse(data: bytes, every_line: bool = False) -> tuple[list[Parsed], list[Par
         if errors and re.match(r'[\s\[]*\{\s*"', text) and not documents:
             return [], [ParseError(error.lineno, f"invalid JSON: {error.msg[0].lower()}{error.msg[1:]}")]
         return documents, errors
+
+
+def excess_aliased(documents: list[Parsed], data: bytes) -> int:
+    """How much a file's aliases add beyond what its size allows."""
+    return max(0, sum(parsed.aliased for parsed in documents) - limits.ALIASED_PER_BYTE * len(data))
+
+
+def check_aliases(files: Mapping[str, bytes]) -> None:
+    """Applies the limits to files that another program will parse. A kustomization's inline patches count too."""
+    excess = 0
+    for name, data in files.items():
+        pending = [data]
+        while pending:
+            if not (_ANCHOR.search(text := pending.pop()) and _ALIAS.search(text)):
+                continue
+            documents, errors = parse(text)
+            excess += excess_aliased(documents, text)
+            limit = next((str(error) for error in errors if isinstance(error, LimitError)), "")
+            if limit or excess > limits.MAX_ALIASED_FOR_PROGRAM:
+                raise SourceError(f"{name}: {limit or limits.TOO_MANY_ALIASES}")
+            if text is data and posixpath.basename(name).lower().startswith("kustomization"):
+                pending += [
+                    leaf.encode() for parsed in documents for leaf in leaves(parsed.value) if isinstance(leaf, str)
+                ]
 
 
 def load_all(data: bytes) -> list[Any]:

@@ -18,7 +18,7 @@ from gitops.core import metadata
 from gitops.core.masking import is_secret
 from gitops.errors import SourceError
 from gitops.model import Document, Location, Manifest
-from gitops.sources.cache import cache_folder, key_of, write_atomically
+from gitops.sources.cache import cache_folder, key_of, read_entry, write_entry
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.version import __version__
 
@@ -39,7 +39,7 @@ class ParseCache:
         self._used: dict[bytes, bytes | FileContents] = {}
         self._parsed = 0
         with suppress(SourceError, OSError, msgspec.DecodeError):
-            stored = msgspec.msgpack.decode((cache_folder("parsed") / self._name).read_bytes(), type=_CacheFile)
+            stored = msgspec.msgpack.decode(read_entry(cache_folder("parsed") / self._name), type=_CacheFile)
             self._old = stored if stored.reader == _reader_version() else self._old
 
     def find(self, name: str, digest: str, data: Callable[[], bytes]) -> FileContents | None:
@@ -59,7 +59,7 @@ class ParseCache:
             with suppress(SourceError, OSError, OverflowError):
                 files = {key: used if isinstance(used, bytes) else _pack(used) for key, used in self._used.items()}
                 data = msgspec.msgpack.encode(_CacheFile(_reader_version(), self._old.salt, files))
-                write_atomically(cache_folder("parsed") / self._name, data)
+                write_entry(cache_folder("parsed") / self._name, data)
 
     def _key(self, digest: str) -> bytes:
         return blake2b(digest.encode(), digest_size=16, key=self._old.salt).digest()

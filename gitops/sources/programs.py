@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from gitops.core.processes import run_process
 from gitops.errors import SourceError, UnavailableError
 
 _TIMEOUT = 300
@@ -19,12 +18,9 @@ _PATH_VARIABLES = (
     *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
     *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "SSL_CERT_FILE"),
 )
-_IN_MEMORY = "/dev/shm"
 # A renderer's remote inputs are fetched beforehand. This environment leaves it no Git and no network to fetch more.
 _DEAD_PROXY = "http://127.0.0.1:0"
 NO_NETWORK = {"PATH": "", "HTTP_PROXY": _DEAD_PROXY, "HTTPS_PROXY": _DEAD_PROXY, "NO_PROXY": "", "no_proxy": ""}
-
-Files = Mapping[str, bytes]  # The content of each file, by its relative path.
 
 
 class ProgramError(SourceError):
@@ -51,13 +47,14 @@ def run_program(
     stdin: bytes = b"",
     environment: Mapping[str, str] | None = None,
     executable: str = "",
+    descriptors: Collection[int] = (),
 ) -> bytes:
     """Returns the program's output. Without `executable`, `name` is looked up on PATH."""
     command = [executable or find_program(name), *arguments]
     paths = {key: os.path.abspath(os.environ[key]) for key in _PATH_VARIABLES if os.environ.get(key)}
     variables = {**os.environ, **paths, **(environment or {})}
     try:
-        done = subprocess.run(command, input=stdin, capture_output=True, cwd=folder, env=variables, timeout=_TIMEOUT)
+        done = run_process(command, _TIMEOUT, stdin, cwd=folder, env=variables, pass_fds=descriptors)
     except subprocess.TimeoutExpired:
         raise ProgramError(f"{name} did not finish in {_TIMEOUT} s") from None
     except OSError as error:
@@ -67,20 +64,3 @@ def run_program(
         text = " ".join(line.removeprefix("Error: ") for line in lines if not line.startswith(("# ", "Use --debug")))
         raise ProgramError(f"{name} failed: {' '.join(text.split())[:2000]}")
     return done.stdout
-
-
-@contextmanager
-def temp_folder(files: Files, is_secret: bool = False) -> Iterator[Path]:
-    """Writes `files` to a private temporary folder. With `is_secret`, it is in memory if the system allows."""
-    parent = _IN_MEMORY if is_secret and os.access(_IN_MEMORY, os.W_OK) else None
-    try:
-        with tempfile.TemporaryDirectory(prefix="gitops-", dir=parent) as name:
-            folder = Path(name).resolve()
-            for path, data in files.items():
-                if not (target := Path(os.path.normpath(folder / path))).is_relative_to(folder):
-                    raise SourceError(f"{path} leads outside the source")
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(data)
-            yield folder
-    except OSError as error:
-        raise SourceError(f"a temporary folder cannot be written: {error.strerror}") from None

@@ -5,19 +5,22 @@ from __future__ import annotations
 import io
 import os
 import re
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from gitops.core.processes import run_process
 from gitops.core.wording import listed
-from gitops.errors import SourceError
+from gitops.errors import SourceError, UnavailableError
 from gitops.sources import limits
 from gitops.sources.checkout import REDIRECTING_VARIABLES
 from gitops.sources.tree import Entry, Stream, Tree, is_within
 
+T = TypeVar("T")
 _Strings = Mapping[str, str]
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -43,11 +46,13 @@ class Repository:
         except ImportError:
             raise SourceError("Reading commits needs Git. Install it, and put it on PATH.") from None
         self.top = top
+        self.repair: Callable[[], None] | None = None  # For a mirror: called once before a failed read is retried.
+        self._cannot_start = git.GitCommandNotFound
         self._pipe = threading.Lock()  # All blobs are read from one `git cat-file` pipe.
-        self._git = git.Git(top.parent if is_bare else top)
+        self._git = git.Git("/" if is_bare else top)  # A mirror may be deleted at any time, with its parent.
         variables = dict(environment or {})
         if is_bare:
-            variables["GIT_DIR"] = str(top)
+            variables["GIT_DIR"] = os.path.abspath(top)
         elif any(name in os.environ for name in REDIRECTING_VARIABLES):
             variables["GIT_DIR"] = str(top / ".git" if os.path.exists(top / ".git") else top)
             variables["GIT_WORK_TREE"] = str(top)
@@ -62,10 +67,15 @@ class Repository:
             self._git.clear_cache()
 
     def find_commit(self, ref: str) -> str | None:
-        status, output, errors = self.run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-        if status > 1:
-            raise SourceError(f"Git cannot read the repository: {errors}")
-        return None if status else output
+        def find() -> str | None:
+            status, output, errors = self.run(
+                "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
+            )
+            if status > 1:
+                raise SourceError(f"Git cannot read the repository: {errors}")
+            return None if status else output
+
+        return self._repairing(find)
 
     def commit(self, ref: str) -> str:
         if (commit := self.find_commit(ref)) is None:
@@ -82,7 +92,7 @@ class Repository:
         """Newest first. In a shallow clone, falls back to the parents that the commit object names."""
         listed = self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]
         header = self.output("cat-file", "commit", commit).partition("\n\n")[0]
-        return listed or [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
+        return listed or [line.split()[1] for line in header.split("\n") if line.startswith("parent ")]
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.run("merge-base", "--is-ancestor", older, newer)[0] == 0
@@ -100,30 +110,47 @@ class Repository:
             *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false"),
             *("http.lowSpeedLimit=1", f"http.lowSpeedTime={_STALL_TIMEOUT}", "protocol.ext.allow=never"),
         )
-        command = [*(word for setting in settings for word in ("-c", setting)), *arguments]
-        environment = {"GIT_TERMINAL_PROMPT": "0"}
+        command = ["git", *(word for setting in settings for word in ("-c", setting)), *arguments]
+        environment = {**os.environ, **self._git.environment(), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         for pause in (0.3, 1.0, None):
-            status, output, errors = self.run(*command, env=environment, kill_after_timeout=_FETCH_TIMEOUT)
-            if not status or pause is None or not _TRANSIENT.search(errors):
+            try:
+                done = run_process(command, _FETCH_TIMEOUT, cwd=self._git.working_dir, env=environment)
+            except subprocess.TimeoutExpired:
+                return 1, "", f"git did not finish in {_FETCH_TIMEOUT} s"
+            except OSError as error:
+                raise UnavailableError(f"git cannot be run: {error.strerror}") from None
+            errors = done.stderr.decode(errors="replace").strip()
+            if not done.returncode or pause is None or not _TRANSIENT.search(errors):
                 break
             time.sleep(pause)
-        return status, output, without_credentials(errors.strip() or f"git exited with {status}")
+        cause = without_credentials(errors or f"git exited with {done.returncode}")
+        return done.returncode, os.fsdecode(done.stdout), cause
 
     def blob(self, digest: str) -> bytes:
-        with self._pipe:
-            _, _, size, stream = _read_object(self._git.stream_object_data, digest)
-            if size <= limits.MAX_FILE_BYTES:
-                return bytes(stream.read())
-            while stream.read(2**20):  # Drain the pipe for the next blob.
-                pass
-        raise SourceError(limits.TOO_LARGE)
+        def read() -> bytes | None:
+            with self._reading():
+                _, _, size, stream = self._git.stream_object_data(digest)
+                if size > limits.MAX_FILE_BYTES:
+                    while stream.read(2**20):  # Drain the pipe for the next blob.
+                        pass
+                    return None
+                if len(data := bytes(stream.read())) != size:
+                    raise ValueError("the object is cut short")
+                return data
+
+        if (data := self._repairing(read)) is None:
+            raise SourceError(limits.TOO_LARGE)
+        return data
 
     @contextmanager
     def stream(self, digest: str) -> Iterator[Stream]:
         """A large blob is read from a separate process, so that it does not block the shared pipe."""
-        with self._pipe:
-            _, _, size = _read_object(self._git.get_object_header, digest)
-        if size <= _STREAM_ABOVE_BYTES:
+
+        def read_size() -> int:
+            with self._reading():
+                return self._git.get_object_header(digest)[2]
+
+        if (size := self._repairing(read_size)) <= _STREAM_ABOVE_BYTES:
             yield Stream(size, io.BytesIO(self.blob(digest)).read)
             return
         process = self._git.execute(["git", "cat-file", "blob", digest], as_process=True)
@@ -132,23 +159,41 @@ class Repository:
             yield Stream(size, process.proc.stdout.read)
 
     def run(self, *arguments: str, **options: Any) -> tuple[int, str, str]:
-        status, output, errors = self._git.execute(
-            ["git", *arguments], with_extended_output=True, with_exceptions=False, **options
-        )
+        try:
+            status, output, errors = self._git.execute(
+                ["git", *arguments], with_extended_output=True, with_exceptions=False, **options
+            )
+        except (self._cannot_start, OSError):
+            raise UnavailableError(f"git cannot be run in {self.top}.") from None
         return status, os.fsdecode(output), errors
 
     def output(self, *arguments: str) -> str:
-        status, output, errors = self.run(*arguments)
-        if status:
-            raise SourceError(f"git {arguments[0]} failed in {self.top}: {errors}")
-        return output
+        def read() -> str:
+            status, output, errors = self.run(*arguments)
+            if status:
+                raise SourceError(f"git {arguments[0]} failed in {self.top}: {errors}")
+            return output
 
+        return self._repairing(read)
 
-def _read_object(read: Callable[[str], Any], digest: str) -> Any:
-    try:
-        return read(digest)
-    except (ValueError, OSError):
-        raise SourceError("the repository lacks this file's content") from None
+    def _repairing(self, read: Callable[[], T]) -> T:
+        try:
+            return read()
+        except SourceError:
+            if self.repair is None:
+                raise
+        self.repair()
+        return read()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._pipe:
+            try:
+                yield
+            except (ValueError, OSError, self._cannot_start):
+                with suppress(OSError):
+                    self._git.clear_cache()  # The process may have died. The next read starts another.
+                raise SourceError("the repository lacks this file's content") from None
 
 
 class CommitTree(Tree):
@@ -228,8 +273,10 @@ def merge_base(repository: Repository, head: str, base: str, offline: bool, log:
         failure = repository.fetch(remote, [deeper], cut)
     cause = f"\nThe fetch failed: {failure}" if failure else ""
     if tip is None:
-        branches = repository.output("for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes").split()
-        has = f" It has {listed(branches, 8)}." if branches else ""
+        branches = repository.output("for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes").split(
+            "\n"
+        )
+        has = f" It has {listed(branches, 8)}." if any(branches) else ""
         raise SourceError(f"The base {base} is not in this repository.{has}\n{_FETCH_HINT}{cause}")
     if status and cut:
         raise SourceError(f"The merge base with {base} is missing from this shallow checkout. {_FETCH_HINT}{cause}")

@@ -13,6 +13,7 @@ from msgspec import Struct
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, Location, Notice
+from gitops.sources import limits
 from gitops.sources.manifests import FileContents, line_of
 from gitops.sources.parallel import read_all
 from gitops.sources.parse import parse
@@ -125,10 +126,13 @@ def _read_files(
     parsed = read_all([(name, data) for (name, _), data in unparsed.items()])
     for (version, data), contents in zip(unparsed.items(), parsed, strict=True):
         into.contents[version] = contents
-        if cache:
+        if cache and not contents.excess_aliased:
             cache.add(version[1], data, contents)
+    aliased = 0
     for (name, digest), path in readable:
         contents = into.contents[name, digest]
+        if contents.excess_aliased and (aliased := aliased + contents.excess_aliased) > limits.MAX_ALIASED:
+            contents = FileContents(problems=[Problem("Syntax", limits.TOO_MANY_ALIASES, Location(name, 1))])
         into.documents += contents.documents
         into.problems += contents.problems
         into.warnings += contents.warnings

@@ -97,6 +97,7 @@ def source_in(
 
 
 def source_in_mirror(mirror: GitMirror, commit: str, ref: str | None, path: str | None, build: BuildContext) -> Source:
+    mirror.keep_readable(commit, build.offline)
     description = f"{mirror.url}{f', {path},' if path else ''} at {ref or 'HEAD'} ({commit[:7]})"
     real_path = mirror.repository.top / os.path.normpath(path or "")
     return source_in(mirror.repository, commit, real_path, description, build, mirror.url)
@@ -117,6 +118,7 @@ def _source(tree: Tree, top: Path, real_path: Path, in_git: bool, commit: str, d
         raise SourceError(f"{description}: no such file or folder.")
     is_file = entry is Entry.FILE
     config_file = _nearest_config(tree, posixpath.dirname(start) if is_file else start)
+    description = description.encode(errors="replace").decode()  # A ref or a path need not be valid UTF-8.
     return Source(tree, top, start, is_file, config_file, in_git, commit, description)
 
 

@@ -54,6 +54,7 @@ class Parsed(Struct):
     duplicates: list[tuple[int, str]] = []
     # Valid YAML that JSON cannot represent. These are errors only if the document is a manifest.
     json_errors: list[tuple[int, str]] = []
+    aliased: int = 0  # What its aliases add: a node counts as one, and so do 16 characters of text.
 
 
 class ParseError(Exception):
@@ -62,6 +63,10 @@ class ParseError(Exception):
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
+
+
+class LimitError(ParseError):
+    pass
 
 
 def read_stream(text: str, first_line: int = 1, every_line: bool = False) -> Iterator[Parsed]:
@@ -81,7 +86,6 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
     parent: Any = None
     slot: Any = _ROOT
     nodes = 0
-    has_aliases = False
     value: Any
     while True:
         event = next_event()
@@ -103,7 +107,7 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
             stack.append((parent, slot, event.anchor, nodes))
             nodes += 1
             if len(stack) > limits.MAX_DEPTH:
-                raise ParseError(event.start_mark.line + first_line, limits.TOO_DEEP)
+                raise LimitError(event.start_mark.line + first_line, limits.TOO_DEEP)
             if slot is _ROOT:
                 parsed.line = event.start_mark.line + first_line
             elif slot is _ITEM and (every_line or len(stack) <= 3):
@@ -119,14 +123,14 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
                 raise ParseError(event.start_mark.line + first_line, message)
             value = anchored[0]
             nodes += anchored[1]
-            has_aliases = True
+            parsed.aliased += anchored[1]
         else:
             value = parent
             parent, slot, anchor, nodes_before = stack.pop()
             if anchor is not None and anchors[anchor] is None:
                 anchors[anchor] = (value, nodes - nodes_before)
         if nodes > limits.MAX_NODES:
-            raise ParseError(event.start_mark.line + first_line, limits.TOO_MANY_NODES)
+            raise LimitError(event.start_mark.line + first_line, limits.TOO_MANY_NODES)
 
         if type(value) is not str:
             try:
@@ -151,8 +155,8 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
         elif slot is _ROOT:
             if kind is ScalarEvent:
                 parsed.line = event.start_mark.line + first_line
-            if has_aliases:
-                check_limits(value, parsed.line)
+            if parsed.aliased:
+                parsed.aliased += check_limits(value, parsed.line) // 16
             parsed.value = value
             return parsed
         else:
@@ -160,30 +164,31 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
             slot = _KEY
 
 
-def check_limits(value: Any, line: int) -> None:
-    """Checks the depth and size of a value with its aliases expanded. Each shared node is visited once."""
+def check_limits(value: Any, line: int) -> int:
+    """Checks the depth and size of a value with its aliases expanded, and returns the length of its text."""
     known: dict[int, tuple[int, int, int]] = {}
 
     def measure(node: Any, level: int) -> tuple[int, int, int]:
         if not isinstance(node, dict | list):
             return 0, 1, len(node) if isinstance(node, str) else 0
         if level >= limits.MAX_DEPTH:
-            raise ParseError(line, limits.TOO_DEEP)
+            raise LimitError(line, limits.TOO_DEEP)
         if id(node) not in known:
             depth, nodes, text = 0, 1, 0
             for child in (*node, *node.values()) if isinstance(node, dict) else node:
                 below = measure(child, level + 1)
                 depth, nodes, text = max(depth, below[0]), nodes + below[1], text + below[2]
                 if nodes > limits.MAX_NODES:
-                    raise ParseError(line, limits.TOO_MANY_NODES)
+                    raise LimitError(line, limits.TOO_MANY_NODES)
             known[id(node)] = (depth + 1, nodes, text)
         return known[id(node)]
 
     depth, _, text = measure(value, 0)
     if depth > limits.MAX_DEPTH:
-        raise ParseError(line, limits.TOO_DEEP)
+        raise LimitError(line, limits.TOO_DEEP)
     if text > limits.MAX_FILE_BYTES:
-        raise ParseError(line, limits.TOO_MUCH_TEXT)
+        raise LimitError(line, limits.TOO_MUCH_TEXT)
+    return text
 
 
 def _is_merge_key(event: Any) -> bool:

@@ -18,8 +18,20 @@ from gitops.model import InstanceKey
 
 def forget(fleet: Fleet, name: str) -> list[InstanceKey]:
     """`name` is a Cluster, an App, an Asset or `APP@CLUSTER`."""
+    fleet.home.project.refuse(fleet.home.input_problems())
+    lock = fleet.home.target.lock(fleet.home.project_name)
+    try:
+        # A watcher never releases the lock. It reloads these records, and saves them by compare-and-swap.
+        if not lock.is_held_by_watcher():
+            lock.acquire()
+        fleet.registry.load()
+        return _forget(fleet, name)
+    finally:
+        lock.release()
+
+
+def _forget(fleet: Fleet, name: str) -> list[InstanceKey]:
     project, registry = fleet.home.project, fleet.registry
-    project.refuse(fleet.home.input_problems())
     records = [record for record in registry.records.values() if record.identity != HOME_IDENTITY]
     # If two records share a Cluster's name, only connecting to that Cluster shows which of them is current.
     if any(first.addresses.keys() & second.addresses.keys() for first, second in combinations(records, 2)):
@@ -56,5 +68,5 @@ def _forget_asset(home: Cycle, name: str) -> list[InstanceKey]:
     is_wanted = any(placement.app == key.app for placement in home.project.layout.placements)
     here = tuple(leftover for leftover in old.leftovers if leftover.bucket.address == old.bucket.address)
     new = replace(old, leftovers=here) if is_wanted else None
-    PUBLICATIONS.save(home.target, home.project_name, name, new)
+    PUBLICATIONS.save(home.target, home.project_name, name, old, new)
     return [key] if new != old else []

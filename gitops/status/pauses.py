@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet
+from gitops.engine.pipeline import PAUSE_TAKES_EFFECT_IN
 from gitops.errors import Problem, UsageError
 from gitops.inventory.overrides import Overrides, Pause, edit_overrides, now
 from gitops.model import InstanceKey, ObjectId
@@ -42,13 +44,17 @@ def pause(fleet: Fleet, text: str, reason: str, seconds: float | None) -> tuple[
     clusters, problems, _ = read_clusters(fleet, _read_cluster)
     since, paused = now(), ClusterPauses()
     until = since + timedelta(seconds=seconds) if seconds else None
-    for cluster, name, subject in _resolve(text, clusters, problems):
+    subjects = _resolve(text, clusters, problems)
+    for cluster, name, subject in subjects:
         id, app = (subject, "") if isinstance(subject, ObjectId) else (None, subject)
         entries = cluster.store.inventories.entries.items()
         objects = tuple(id for id, (inventory, _) in entries if app and app in (*inventory.groups, inventory.app))
         new = Pause(id=id, app=app, reason=reason, by=user_name(), since=since, until=until, objects=objects)
         cluster.set_pauses(subject, new)
         paused.append((name, new))
+    # A run in progress polls for pauses. Once this command has returned, it must be safe to edit the object.
+    if any(cluster.cycle.target.lock(cluster.cycle.project_name).is_held() for cluster, _, _ in subjects):
+        time.sleep(PAUSE_TAKES_EFFECT_IN)
     return paused, problems
 
 

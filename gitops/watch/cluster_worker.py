@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from gitops.apps.expansion import Expansion
 from gitops.core.reasons import HoldReason
@@ -23,7 +24,7 @@ from gitops.watch.control_loop import ControlLoop
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
 from gitops.watch.reconciler import Reconciler
-from gitops.watch.revision_source import NEVER, Expiry, render_revision
+from gitops.watch.revision_source import NEVER, Expiry, Offload, render_revision
 from gitops.watch.state import WatchState, leading
 from gitops.watch.work_queue import backoff
 
@@ -46,6 +47,7 @@ class ClusterWorker:
         self._tried: tuple[Coordinator, ClusterRef] | None = None
         self._desired: Desired | None = None
         self._inbox, self._recorder = Inbox(), EventRecorder(home.recorder.listener, cluster.name)
+        self._inbox.triggers[home.push_id] = lambda: None  # Only the home cluster's copy means anything.
         self.thread = threading.Thread(target=self._run, name=f"cluster {cluster.name}", daemon=True)
         self.thread.start()
 
@@ -60,7 +62,7 @@ class ClusterWorker:
     def take_expiry(self) -> bool:
         return False
 
-    def load(self, store: InventoryStore, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+    def load(self, store: InventoryStore, even_if_same: bool, offload: Offload) -> tuple[Cycle, Desired] | None:
         coordinator, cluster = latest = self._latest
         if latest == self._tried and not even_if_same:
             return None
@@ -72,13 +74,13 @@ class ClusterWorker:
         cycle = replace(coordinator.cycle_for(cluster, self._destination, self._listener), stop=self._inbox.stop)
         self.attempted = cycle.project.source.commit
         try:
-            desired, self.problems = render_revision(cycle, store, self._desired, self._watch_inputs), ()
+            desired = offload(partial(render_revision, cycle, store, self._desired, self._watch_inputs))
         except (InputError, SourceError, UsageError) as error:
             self._tried, self.problems = latest, self.report_failure(error)
             self._recorder.problems("source", self.problems)
             return None
         self._tried = self._enforced = latest
-        self._desired = desired
+        self._desired, self.problems = desired, ()
         self._recorder.problems("source", ())
         store.ensure(instance.key for instance in desired.instances)
         store.register()
@@ -129,7 +131,9 @@ class ClusterWorker:
             coordinator.registry.connect(cluster, coordinator.revision), register=self._register
         )
         self._tried = self._desired = None
-        state = replace(self._home, destination=self._destination, inbox=self._inbox, recorder=self._recorder)
+        state = replace(
+            self._home, destination=self._destination, inbox=self._inbox, recorder=self._recorder, outage=()
+        )
         with leading(state, state.destination.project_name) as (lock, informer):
             ControlLoop(state, lock, informer, self._as_source).run()
 

@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from gitops.core.background import Job
 from gitops.errors import LockedError, StorageError, TargetError
 from gitops.events import Event, Listener, Waiting
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
+from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import not_ready
 from gitops.reconcile.target import Informer, Lock
 from gitops.watch.inbox import Updates
@@ -49,7 +51,7 @@ class ControlLoop:
                 try:
                     timeout, failures = self._step(), 0
                     self._state.is_ready = True
-                    self._recorder.reachability(())
+                    self._recorder.reachability(self._state.outage)
                 except LockedError:
                     raise
                 except TargetError as error:
@@ -64,7 +66,7 @@ class ControlLoop:
         if isinstance(error, StorageError):
             self._store = None
         # A request that was only interrupted by an urgent update has not failed.
-        if failures > 1 or not self._state.inbox.urgent.is_set():
+        if not self._state.inbox.stop.is_set() and (failures > 1 or not self._state.inbox.urgent.is_set()):
             self._state.is_ready = False
             self._recorder.reachability(self._revisions.report_failure(error))
             self._state.inbox.stop.wait(backoff(failures, _LONGEST_RETRY) / 2)
@@ -81,7 +83,11 @@ class ControlLoop:
         if self._reconciler:
             for id, fingerprint in updates.objects.items():
                 self._reconciler.object_changed(id, fingerprint)
-        if self._revisions.take_expiry() or any(id in self._revisions.inputs for id in updates.objects):
+        if (
+            self._revisions.take_expiry()
+            or updates.render
+            or any(id in self._revisions.inputs for id in updates.objects)
+        ):
             self._must_load = self._must_render_again = True
         if time.monotonic() >= self._next_tick:
             self._ticks, self._next_tick = self._ticks + 1, time.monotonic() + self._interval
@@ -92,23 +98,17 @@ class ControlLoop:
 
     def _step(self) -> float:
         """Does the work that is due, and returns the seconds until the next step."""
-        if self._store is None:
-            self._target.reload()
-            self._store, self._must_resync = self._state.load_store(for_update=True), True
-            if self._reconciler:
-                self._reconciler.store = self._store
-        if self._must_reload_overrides:
-            self._store.reload_overrides()
-            self._must_reload_overrides = False
+        store = self._current_store()
         self._must_load |= bool(self._reconciler and self._reconciler.take_reread())
         if is_busy := self._must_load:
-            self._load(self._store)
+            self._load(store)
+            store = self._current_store()
         if reconciler := self._reconciler:
             is_busy |= self._run_cycle(reconciler)
-        self._report_status(self._store)
+        self._report_status(store)
 
         now = time.monotonic()
-        if self._store.is_saved and not self._recorder.has_cluster_events:
+        if store.is_saved and not self._recorder.has_cluster_events:
             self._unsaved_since = None
         elif self._state.destination.state_file or not is_busy or now - (self._unsaved_since or now) > _SAVED_WITHIN:
             self._save()
@@ -118,6 +118,17 @@ class ControlLoop:
         if reconciler:
             next_at = min(next_at, reconciler.queue.next_due, reconciler.reread_at, self._revisions.expires_at)
         return max(0, min(next_at - time.monotonic(), _IDLE if self._unsaved_since else LOCK_CHECK_INTERVAL))
+
+    def _current_store(self) -> InventoryStore:
+        if self._store is None:
+            self._target.reload()
+            self._store, self._must_resync = self._state.load_store(for_update=True), True
+            if self._reconciler:
+                self._reconciler.store = self._store
+        if self._must_reload_overrides:
+            self._store.reload_overrides()
+            self._must_reload_overrides = False
+        return self._store
 
     def _run_cycle(self, reconciler: Reconciler) -> bool:
         """False if nothing was due."""
@@ -141,12 +152,33 @@ class ControlLoop:
         return True
 
     def _load(self, store: InventoryStore) -> None:
-        loaded = self._revisions.load(store, even_if_same=self._must_render_again)
-        self._must_load = self._must_render_again = False
+        # Cleared first, because updates that arrive during a slow render set them again.
+        even_if_same, self._must_load, self._must_render_again = self._must_render_again, False, False
+        try:
+            loaded = self._revisions.load(store, even_if_same, self._offload)
+        except TargetError:
+            self._must_load, self._must_render_again = True, even_if_same or self._must_render_again
+            raise
+        if loaded:
+            (store := self._current_store()).ensure(loaded[1].by_key)
         if loaded and self._reconciler:
             self._must_resync |= self._reconciler.accept(*loaded)
         elif loaded:
             self._reconciler = Reconciler(self._state, *loaded, store, self._informer)
+
+    def _offload(self, render: Callable[[], Desired]) -> Desired:
+        """Keeps enforcing the current revision for as long as the next one takes to render."""
+        inbox, job = self._state.inbox, Job(render, self._state.inbox.urgent.set)
+        while not job.wait(_IDLE):
+            if inbox.stop.is_set():
+                raise TargetError("The watcher is stopping.")
+            self._receive(inbox.take(0))
+            self._lock.check()
+            if self._reconciler and not job.is_done:
+                self._current_store()
+                if self._run_cycle(self._reconciler):
+                    self._save()
+        return job.result()
 
     def _report_status(self, store: InventoryStore) -> None:
         problems = self._state.problems = self._revisions.problems

@@ -72,11 +72,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
+        state = self.server.state
         match path:
             case "/healthz":
-                self._answer(200, b"ok\n")
+                self._answer(503 if state.dead_thread else 200, f"{state.dead_thread or 'ok'}\n".encode())
             case "/readyz":
-                self._answer(*((200, b"ok\n") if self.server.state.is_ready else (503, b"not ready\n")))
+                self._answer(*((200, b"ok\n") if state.is_ready and not state.outage else (503, b"not ready\n")))
             case "/metrics":
                 self._answer(200, self.server.metrics.text())
             case _:
@@ -102,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
         sent = {name: self.headers.get(name, "").encode("latin-1") for name in proofs}
         if not any(hmac.compare_digest(sent[name], proof) for name, proof in proofs.items()):
             return self._answer(401, b"the signature or token is wrong\n")
-        self.server.state.source_watcher.on_push()
+        self.server.state.on_push()
         return self._answer(202, b"accepted\n")
 
     def log_message(self, format: str, *arguments: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
-from gitops.errors import Problem
+from gitops.errors import PendingError, Problem
 from gitops.events import Happened, Listener
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change, Outcome, ResultName, Verb
@@ -45,7 +45,7 @@ class EventRecorder:
         return state != old
 
     def problems(self, topic: str, problems: Iterable[Problem], commit: str = "") -> None:
-        problems = tuple(problems)
+        problems = tuple(problem for problem in problems if problem.reason != PendingError.reason)
         if self.has_changed(topic, (commit, problems) if problems else None):
             for problem in (replace(other, id=self.shown(other.id)) if other.id else other for other in problems):
                 place = {"id": problem.id and str(problem.id), "source": problem.location and str(problem.location)}

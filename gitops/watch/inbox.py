@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from gitops.model import ObjectId
 
 class Updates(Struct):
     source: bool = False  # The source may have changed.
+    render: bool = False  # A slow fetch or render has finished.
     target: bool = False  # Anything on the target may have changed.
     objects: dict[ObjectId, str] = {}  # New fingerprints. A deleted object has an empty one.
     warnings: set[str] = set()
@@ -24,6 +25,7 @@ class Inbox:
         self.stop = threading.Event()
         self.fingerprints: Mapping[ObjectId, str] = {}  # As the last cycle left each object.
         self.being_written: Collection[ObjectId] = ()  # By the running cycle.
+        self.triggers: dict[ObjectId, Callable[[], None]] = {}  # Called whenever that object appears.
         self._mutex = threading.Lock()
         self._updates = Updates()
 
@@ -32,11 +34,20 @@ class Inbox:
             self._updates.source = True
             self.urgent.set()
 
+    def on_late_finish(self) -> None:
+        with self._mutex:
+            self._updates.render = True
+            self.urgent.set()
+
     def on_warning(self, message: str) -> None:
         with self._mutex:
             self._updates.warnings.add(message)
 
     def on_object(self, id: ObjectId, fingerprint: str) -> None:
+        if id in self.triggers:
+            if fingerprint:
+                self.triggers[id]()
+            return
         with self._mutex:
             self._updates.objects[id] = fingerprint
             if self.fingerprints.get(id) != fingerprint and id not in self.being_written:

@@ -20,7 +20,7 @@ from gitops.reconcile.desired import Desired, reinstalls_of
 from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
-from gitops.reconcile.target import Informer
+from gitops.reconcile.target import Informer, Unreadable
 from gitops.watch.scope import Relations, scope_of
 from gitops.watch.state import WatchState
 from gitops.watch.work_queue import WorkQueue
@@ -28,6 +28,8 @@ from gitops.watch.work_queue import WorkQueue
 _QUIET_PERIOD = 2.0  # An editor's save can remove a file for a moment, so deletes wait this long after a file event.
 _IN_USE_RECHECK = 10.0
 _SETTLING = Outcome(ResultName.SKIPPED, "deletes wait until the files have stopped changing", OutcomeReason.SETTLING)
+_IN_BACKGROUND = Outcome(ResultName.SKIPPED, "it is being published", OutcomeReason.PREEMPTED)
+_BACKGROUND_POLL = 0.5
 # A change to any of these needs a cycle over every object.
 _structure_of = attrgetter(
     "key", "state", "is_removed", "removal_hold", "path", "creates_namespace", "groups", "installation", "package"
@@ -174,7 +176,7 @@ class Reconciler:
         self._update_watches()
 
     def _before_apply(self, postponed: _Postponed, context: PlanContext) -> PlanContext:
-        postponed |= self._to_postpone(context)
+        postponed |= self._to_postpone(context) | _in_background(context)
         if postponed:
             context = replace(context, plan=context.plan.without(postponed))
         changes = context.plan.changes
@@ -217,7 +219,9 @@ class Reconciler:
             # A pause that began during the cycle may already have ended.
             is_late_pause = outcome.result == ResultName.HELD and id not in planned_holds
             if outcome.reason in INTERRUPTED or is_late_pause:
-                self.queue.add([] if outcome is _SETTLING else [id], now)
+                self.queue.add(
+                    [] if outcome is _SETTLING else [id], now + _BACKGROUND_POLL * (outcome is _IN_BACKGROUND)
+                )
             elif outcome.result == ResultName.FAILED or outcome.reason in (
                 HoldReason.UNREADABLE,
                 HoldReason.CASCADE_UNKNOWN,
@@ -264,8 +268,19 @@ class Reconciler:
         desired = self._relations.watched
         held = {id for id in self.unfinished if id not in desired}
         if (desired, held) != self._watched_from:
-            self._watched_from, self._watched = (desired, held), desired.union(held, [self._state.overrides_id])
+            self._watched_from, self._watched = (
+                (desired, held),
+                desired.union(held, [self._state.overrides_id, self._state.push_id]),
+            )
         self._informer.follow(self._watched)
+
+
+def _in_background(context: PlanContext) -> _Postponed:
+    """An Asset whose bucket is still being read or written has not failed, and neither has what it blocks."""
+    held = {change.id: change.hold.reason for change in context.plan.changes if change.hold}
+    pending = [id for id in held if isinstance(live := context.observed.live.get(id), Unreadable) and live.is_pending]
+    blocked = [id for id, reason in held.items() if pending and reason == HoldReason.BLOCKED]
+    return dict.fromkeys((*pending, *blocked), _IN_BACKGROUND)
 
 
 def _is_removal(change: Change) -> bool:

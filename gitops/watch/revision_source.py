@@ -17,6 +17,9 @@ from gitops.watch.work_queue import backoff
 
 NEVER = float("inf")
 
+# Runs a render on another thread and returns its result. The control loop repairs drift in the meantime.
+Offload = Callable[[Callable[[], Desired]], Desired]
+
 
 class RevisionSource(Protocol):
     problems: Sequence[Problem]  # Why the latest revision is not the one that is enforced.
@@ -30,7 +33,7 @@ class RevisionSource(Protocol):
     def take_expiry(self) -> bool:
         """True once each time that `expires_at` passes."""
 
-    def load(self, store: InventoryStore, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+    def load(self, store: InventoryStore, even_if_same: bool, offload: Offload) -> tuple[Cycle, Desired] | None:
         """None if there is no new revision, or it does not load."""
 
     def after_step(self, reconciler: Reconciler) -> None: ...

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 
 from gitops.apps.expansion import Expansion
 from gitops.core.structs import replace
@@ -13,6 +14,7 @@ from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageEr
 from gitops.events import Listener
 from gitops.inventory.overrides import Pin, replace_pin
 from gitops.model import ObjectId
+from gitops.project import provenance
 from gitops.project.config import Config, read_config
 from gitops.project.inventory_store import InventoryStore
 from gitops.project.loader import with_outer_bases
@@ -22,7 +24,7 @@ from gitops.sources.build_context import Memo
 from gitops.sources.remote.git import GitMirror
 from gitops.sources.source import Source, at_commit
 from gitops.watch.reconciler import Reconciler
-from gitops.watch.revision_source import Expiry, render_revision
+from gitops.watch.revision_source import Expiry, Offload, render_revision
 from gitops.watch.state import WatchState
 from gitops.watch.supervisor import Supervisor, inputs_at_home
 
@@ -55,7 +57,7 @@ class Revisions:
     def report_failure(self, error: GitopsError) -> Sequence[Problem]:
         return error.problems
 
-    def load(self, store: InventoryStore, even_if_same: bool) -> tuple[Cycle, Desired] | None:
+    def load(self, store: InventoryStore, even_if_same: bool, offload: Offload) -> tuple[Cycle, Desired] | None:
         before = self._good
         fetch_errors: Sequence[Problem] = ()
         try:
@@ -65,26 +67,24 @@ class Revisions:
         self._state.recorder.problems("fetch", fetch_errors)
         source = self._tip and self._pinned_or(self._tip, store)
         if source and (source is not self._latest or even_if_same):
-            self._load(source, store)
+            self._load(source, store, offload)
         self.problems = [*self._load_errors, *fetch_errors]
         return None if self._good is before else self._good
 
-    def _load(self, source: Source, store: InventoryStore) -> None:
+    def _load(self, source: Source, store: InventoryStore, offload: Offload) -> None:
         try:
-            self._good, self._load_errors = self._render(source, store), ()
+            self._good, self._load_errors = self._render(source, store, offload), ()
         except (InputError, SourceError, UsageError) as error:
             self._load_errors = error.problems
         self._state.recorder.problems("source", self._load_errors, "" if source.is_on_disk else source.commit)
         if self._good is None and not source.is_on_disk:
             # After a restart, the inventory still names the last good commit.
-            inventories = store.inventories.by_instance.values()
-            last = store.root.revision.commit or max(inventory.revision.commit for inventory in inventories)
             with suppress(InputError, SourceError, UsageError):
-                if last and (good := at_commit(source, last, self._state.first.build)):
-                    self._good = self._render(good, store)
+                if last := max(revision.commit for revision in store.revisions):
+                    self._good = self._render(self._open_commit(source, last), store, offload)
         self._latest, self.attempted = source, source.commit
 
-    def _render(self, source: Source, store: InventoryStore) -> tuple[Cycle, Desired]:
+    def _render(self, source: Source, store: InventoryStore, offload: Offload) -> tuple[Cycle, Desired]:
         state, config = self._state, read_config(source)
         if self._tip is not None and source is not self._tip:
             config = config.under(self._newest_config(self._tip))
@@ -97,23 +97,34 @@ class Revisions:
         project = with_outer_bases(Project(source, config, options, build, earlier.scan if old else None))
         trigger, home = "rollback" if pin else "watch", self._supervisor.home
         alone = Cycle(project, state.destination, self._listener, state.inbox.stop, False, trigger, True, home)
+        alone = replace(alone, newer_commit=self._newer_commit(store))
         expansions: list[Expansion] = []
 
         def on_expanded(expansion: Expansion) -> None:
             expansions.append(expansion)
             self._watch_inputs(project, expansion)
 
-        desired = render_revision(alone, store, old, on_expanded)
+        desired = offload(partial(render_revision, alone, store, old, on_expanded))
         # The revision may have added or removed a Cluster that points to the home cluster.
         if (cycle := self._supervisor.accept(alone, expansions[-1])).cluster_ref != home:
-            desired = render_revision(cycle, store, old, on_expanded)
+            desired = offload(partial(render_revision, cycle, store, old, on_expanded))
         store.ensure(instance.key for instance in desired.instances)
-        store.set_revision(source)
+        if not cycle.newer_commit:
+            store.set_revision(source)
         if not source.is_on_disk and (old is None or source is not earlier.source):
             state.recorder.emit("revision", f"Applying {source.description}", commit=source.commit)
         for instance in desired.instances:
             state.recorder.problems(instance.key.title, instance.problems)
         return cycle, replace(desired, inputs=frozenset(self.inputs))
+
+    def _newer_commit(self, store: InventoryStore) -> str:
+        """The applied commit, if a local clone has been behind it since the start. A later force push is followed."""
+        state, tip = self._state, self._tip
+        if tip is None or tip.url or state.options.allow_older or state.has_caught_up:
+            return ""
+        newer = next((revision.commit for revision in store.revisions if provenance.is_behind(tip, revision)), "")
+        state.has_caught_up = not newer
+        return newer
 
     def _newest_config(self, tip: Source) -> Config:
         first = self._state.first.config

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from gitops.engine.cycle import Cycle
-from gitops.errors import Problem
+from gitops.errors import GitopsError, Problem
 from gitops.model import CONFIG_MAP, ObjectId
 from gitops.options import Options
 from gitops.project.config import Receiver
@@ -24,6 +25,7 @@ from gitops.watch.inbox import Inbox
 from gitops.watch.source_watchers import SourceWatcher
 
 LOCK_CHECK_INTERVAL = 1.0
+_PUSH = "push"
 
 
 class Enforced(NamedTuple):
@@ -43,6 +45,10 @@ class WatchState(Struct):
     recorder: EventRecorder
     receivers: Sequence[Receiver] = ()  # From the latest gitops.yaml that could be read.
     is_ready: bool = False
+    is_leader: bool = False
+    outage: Sequence[Problem] = ()  # Why the target does not answer probes.
+    dead_thread: str = ""
+    has_caught_up: bool = False  # The source has been seen at or after the commit that was applied last.
     problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
     enforcing: dict[object, Enforced] = {}  # By control loop. All clusters share it.
 
@@ -56,6 +62,19 @@ class WatchState(Struct):
         name = f"gitops.{self.destination.project_name}.{OVERRIDES}"
         return ObjectId(*CONFIG_MAP, self.first.record_namespace, name)
 
+    @property
+    def push_id(self) -> ObjectId:
+        """A replica that gets a webhook creates and deletes this ConfigMap, which wakes the leaders."""
+        return self.overrides_id._replace(name=f"gitops.{self.destination.project_name}.{_PUSH}")
+
+    def on_push(self) -> None:
+        self.source_watcher.on_push()
+        if not self.destination.state_file and (not self.is_leader or self.options.shard[1] > 1):
+            # If this fails, the leader finds the commit at its next poll.
+            with suppress(GitopsError):
+                self.destination.target.update_note(self.destination.project_name, _PUSH, "", lambda _: os.urandom(8))
+                self.destination.target.update_note(self.destination.project_name, _PUSH, "", lambda _: None)
+
     def load_store(self, for_update: bool) -> InventoryStore:
         return InventoryStore(self.destination, self.options.adopt, for_update)
 
@@ -63,7 +82,7 @@ class WatchState(Struct):
 @contextmanager
 def leading(state: WatchState, lock_name: str) -> Iterator[tuple[Lock, Informer]]:
     """Holds the lock and runs an informer. Raises LockedError if another replica has the lock."""
-    lock = state.destination.target.lock(lock_name)
+    lock = state.destination.target.lock(lock_name, is_watcher=True)
     try:
         state.inbox.take(0)
         lock.acquire(state.inbox.stop)

@@ -7,24 +7,32 @@ import threading
 import time
 from contextlib import closing
 
+from gitops.core.background import Background
+from gitops.core.structs import replace
 from gitops.engine.only import check_only
 from gitops.engine.registry import ClusterRegistry
-from gitops.errors import LockedError, TargetError, WrongClusterError
+from gitops.errors import InputError, LockedError, TargetError, WrongClusterError
 from gitops.events import Began, Event, Listener, Remark, silent
 from gitops.model import ObjectId
 from gitops.options import Options
-from gitops.project.config import read_config
+from gitops.project.config import Config, last_good_config, read_config
 from gitops.project.destination import HOW_TO_USE_A_CLUSTER, open_destination
 from gitops.project.loader import build_context_for, check_names
 from gitops.project.project import Project
 from gitops.reconcile.target import Informer, Lock
+from gitops.sources.build_context import BuildContext
+from gitops.sources.remote.git import GitMirror
+from gitops.sources.source import Source
 from gitops.watch.control_loop import ControlLoop
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
+from gitops.watch.liveness import start_probing
 from gitops.watch.revisions import Revisions
 from gitops.watch.source_watchers import DiskWatcher, open_source_watcher
 from gitops.watch.state import LOCK_CHECK_INTERVAL, WatchState, leading
 from gitops.watch.supervisor import Supervisor
+
+_HISTORY_SEARCHED = 50  # Commits.
 
 
 class Watcher:
@@ -40,7 +48,8 @@ class Watcher:
         try:
             source = source_watcher.read(None)
             assert source is not None
-            first = Project(source, read_config(source), options, build_context_for(options, listener))
+            build = replace(build_context_for(options, listener), background=Background(inbox.on_late_finish))
+            first = Project(source, _first_config(location, source, build), options, build)
             destination = open_destination(first, inbox.urgent)
         except BaseException:
             source_watcher.close()
@@ -49,6 +58,7 @@ class Watcher:
             source_watcher.state_file = os.path.realpath(destination.state_file)
         recorder = EventRecorder(listener)
         self.state = WatchState(location, first, destination, source_watcher, inbox, recorder, first.config.notify)
+        inbox.triggers[self.state.push_id] = source_watcher.on_push
 
     def stop(self) -> None:
         self.state.inbox.halt()
@@ -66,6 +76,7 @@ class Watcher:
             state.load_store(for_update=True)
             registry.load()
             check_only(state.first, registry, destroying=False)
+            start_probing(state)
             with closing(Supervisor(state, registry)) as supervisor:
                 while not state.inbox.stop.is_set():
                     self._try_to_lead(supervisor)
@@ -96,12 +107,13 @@ class Watcher:
             lock.check()
             fingerprints |= updates.objects
             is_tick = time.monotonic() >= next_tick
-            is_stale = revisions.take_expiry() or bool(updates.objects)
+            is_stale = revisions.take_expiry() or updates.render or bool(updates.objects)
             if is_tick or is_stale or updates.source or updates.target:
                 next_tick = time.monotonic() + state.options.interval
                 state.destination.target.reload()
-                revisions.load(state.load_store(for_update=False), is_stale or (is_tick and bool(revisions.problems)))
-                informer.follow({*revisions.inputs, state.overrides_id})
+                even_if_same = is_stale or (is_tick and bool(revisions.problems))
+                revisions.load(state.load_store(for_update=False), even_if_same, lambda render: render())
+                informer.follow({*revisions.inputs, state.overrides_id, state.push_id})
             revisions.after_step(None)
             state.is_ready = True
 
@@ -112,8 +124,21 @@ class Watcher:
         if is_standby:
             supervisor.close()
         self._report_role(False, f"Standing by. {error.summary if isinstance(error, LockedError) else error}")
-        self.state.recorder.reachability(() if is_standby else error.problems)
+        self.state.recorder.reachability(self.state.outage if is_standby else error.problems)
 
     def _report_role(self, is_leader: bool, message: str) -> None:
+        self.state.is_leader = is_leader
         if self.state.recorder.has_changed("role", is_leader):
             self.state.recorder.emit("leader", message, leader=is_leader)
+
+
+def _first_config(location: str, source: Source, build: BuildContext) -> Config:
+    """If the newest commit has a broken gitops.yaml, an earlier one says where to find the last good commit."""
+    try:
+        return read_config(source)
+    except InputError:
+        if source.is_on_disk:
+            raise
+    if source.url and not build.offline:
+        GitMirror(location).deepen(source.commit, _HISTORY_SEARCHED)
+    return last_good_config(source, build)

@@ -1,6 +1,7 @@
 import io
 import os
 import tarfile
+import threading
 
 import pytest
 
@@ -269,3 +270,37 @@ def test_files_that_pass_to_another_asset_stay_until_it_has_them(site):
     pages = o.asset("pages", site.bucket(name="misspelt", create=False), {"path": "docs"}, include=["*.html"])
     site.set(o.asset("docs", site.bucket(), include=["*.md"]), pages)
     assert site.apply(code=1).results[DOCS] == "skipped" and site.stored() == BOTH
+
+
+@pytest.mark.parametrize("is_published", [False, True])
+def test_a_key_that_someone_else_put_there_is_held_until_it_is_adopted(site, is_published):
+    site.set(o.asset("docs", site.bucket()))
+    site.apply() if is_published else site.client.create_bucket(Bucket=site.bucket_name)
+    site.put("docs/theirs.txt", b"theirs")
+    site.write("docs/theirs.txt", "ours")
+    assert site.diff().holds == site.apply("--allow-delete", code=1).holds == {DOCS: "ManagedByOtherTool"}
+    assert site.fetch("docs/theirs.txt")[0] == b"theirs"
+    site.apply("--adopt")
+    assert site.fetch("docs/theirs.txt")[0] == b"ours"
+    site.assert_in_sync()
+
+
+def test_a_slow_upload_delays_no_other_work_under_a_watcher(site, hooks):
+    go_on = threading.Event()
+    hooks.answers["slow"] = lambda _: (200, {}) if go_on.wait(60) else (500, {})
+    asset = o.asset(
+        "docs", site.bucket(), webhooks=[{"type": "validate", "url": f"{hooks.url}/slow", "timeout": "60s"}]
+    )
+    site.committed(asset, o.numbered(1))
+    with Watching(site) as watch:
+        try:
+            watch.until(lambda: hooks.calls and site.names("ConfigMap"))
+            site.kube.delete(site.id("ConfigMap", "a"))
+            watch.hears("drift", repaired=True)
+            site.committed(asset, o.numbered(2))
+            watch.until(lambda: site.live("ConfigMap", "a")["data"]["v"] == "2")
+        finally:
+            go_on.set()
+        watch.hears("change", id=DOCS, result="done")
+        watch.hears("status", app="Asset/docs", phase="Ready")
+        assert site.stored() == BOTH and len(hooks.calls) == 1 and not watch.said("status", phase="Error")

@@ -10,19 +10,13 @@ import threading
 import pytest
 
 from gitops.core.structs import replace
-from gitops.targets.cluster import client, reader
+from gitops.targets.cluster import reader
 from tests.support import objects as o
 from tests.support.kube import eventually
 from tests.support.proxy import Fault, Proxy
 from tests.support.workspace import COMMAND, Workspace
 
 CM = "ConfigMap"
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    for name in ("_SERVER_ERROR", "_OUTAGE", "_FIRST_CONTACT"):
-        monkeypatch.setattr(client, name, 0.2)
 
 
 def many(count):

@@ -21,7 +21,7 @@ from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.health.rules import Health
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan, Observed
-from gitops.reconcile.plan.observation import listable, with_owner_uids
+from gitops.reconcile.plan.observation import with_owner_uids
 from gitops.reconcile.target import TargetWriter, Unreadable, Write
 
 # For this many seconds after a CRD changes, the server may still validate its objects against the old definition.
@@ -164,7 +164,8 @@ class Applier(Struct):
         """The Job's TTL removed it between two polls, so only its Events say whether it succeeded."""
         uid = self._uid(job) or ""
         for _ in range(_EVENT_ATTEMPTS):
-            for event in listable(self.target, ("", "Event"), job.namespace):
+            events = self.target.find(("", "Event"), job.namespace)
+            for event in () if isinstance(events, Unreadable) else events:
                 if dig(event, "involvedObject", "uid") == uid and event.get("reason") in _JOB_ENDINGS:
                     if event["reason"] == "Completed":
                         return

@@ -74,7 +74,10 @@ class _Run(Struct):
                 self.listener(Finished(id, self.changes[id].verb, outcome.result))
             elif tasks[key].writes:
                 self.listener(Remark(f"The failure hook {id} is {outcome.result}"))
-            if outcome.result == ResultName.FAILED and outcome.reason != OutcomeReason.STOPPED:
+            if outcome.result == ResultName.FAILED and outcome.reason not in (
+                OutcomeReason.STOPPED,
+                OutcomeReason.PREEMPTED,
+            ):
                 subject = self.changes.get(id) or self.applier.desired.graph.resources.get(id)
                 self.errors.append(Problem(outcome.reason, outcome.message, subject.location if subject else None, id))
             if outcome.reason == OutcomeReason.PREEMPTED and key == ("healthy", id) and options.wait:

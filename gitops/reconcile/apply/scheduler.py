@@ -234,7 +234,7 @@ class Scheduler:
 
 def _skipped_after(task: Task, outcome: Outcome) -> Outcome:
     """The outcome of a task whose dependency did not finish. It names the failure that started the chain."""
-    if outcome.result == ResultName.SKIPPED or outcome.reason == OutcomeReason.STOPPED:
+    if outcome.result == ResultName.SKIPPED or outcome.reason in (OutcomeReason.STOPPED, OutcomeReason.PREEMPTED):
         return Outcome(ResultName.SKIPPED, outcome.message, outcome.reason)
     causes: dict[str, str] = {OutcomeReason.TIMEOUT: "timed out", HoldReason.PAUSED: "is paused"}
     message = f"it has to follow {task.id}, which {causes.get(outcome.reason, 'failed')}"

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from gitops.core import metadata
 from gitops.core.fieldpath import Item, Pattern, Steps, show, value_at, with_leaves
-from gitops.core.masking import MASK, is_secret, masked
+from gitops.core.masking import MASK, embedded_secret_values, is_secret, masked, with_embedded_secrets
 from gitops.core.structs import replace
 from gitops.model import Manifest, encode, same
 from gitops.reconcile.diff.managed_fields import Writer
@@ -55,9 +55,14 @@ def comparable(manifest: Manifest) -> Manifest:
 
 
 def field_changes(before: Manifest, after: Manifest, schema: Schema) -> tuple[FieldChange, ...]:
-    if hidden := {path for side in (before, after) for path in metadata.paths_in(side, metadata.HIDDEN)}:
-        return tuple(_with_hidden_fields(comparable(before), comparable(after), schema, hidden))
+    hidden = {path for side in (before, after) for path in metadata.paths_in(side, metadata.HIDDEN)}
     before, after = comparable(before), comparable(after)
+    if hidden or embedded_secret_values(before) or embedded_secret_values(after):
+        return tuple(_with_hidden_fields(before, after, schema, hidden))
+    return _compare(before, after, schema)
+
+
+def _compare(before: Manifest, after: Manifest, schema: Schema) -> tuple[FieldChange, ...]:
     if same(before, after):
         return ()
     from deepdiff import DeepDiff
@@ -88,7 +93,8 @@ def _with_hidden_fields(
 
     for path in paths:
         before, after = with_leaves(before, path, token), with_leaves(after, path, token)
-    for field in field_changes(before, after, schema):
+    before, after = with_embedded_secrets(before, token), with_embedded_secrets(after, token)
+    for field in _compare(before, after, schema):
         old, new = mask(field.old), mask(field.new)
         yield replace(field, path=mask(field.path), old=old, new=new, sensitive=field.sensitive or MASK in (old, new))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gitops.core import metadata
 from gitops.core.wording import listed
-from gitops.model import CRD, NAMESPACE, PV, PVC, InstanceKey, ObjectId
+from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Policy, Verb
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan
@@ -87,6 +87,17 @@ def guarded_kind(change: Change, draft: DraftPlan) -> Objection | None:
     return Objection(f"deleting a {change.id.kind} destroys what it holds.") if is_guarded else None
 
 
+def stale_clone(change: Change, draft: DraftPlan) -> Objection | None:
+    if not (commit := draft.policy.newer_commit) or change.verb not in (Verb.DELETE, Verb.ORPHAN, Verb.REPLACE):
+        return None
+    return Objection(f"this clone is behind {commit[:7]}, which was applied last.", "Pull first.")
+
+
+def no_cluster(change: Change, draft: DraftPlan) -> Objection | None:
+    app = draft.instance(change).unmatched
+    return Objection(f"App {app} is still in Git, but its selector matches no Cluster.") if app else None
+
+
 def other_namespace(change: Change, draft: DraftPlan) -> Objection | None:
     old, new = draft.other_origins.get(change.id), draft.instance(change).origin
     if not old or not old.reads_same_files(new):
@@ -152,8 +163,11 @@ def mass_delete(change: Change, draft: DraftPlan) -> Objection | None:
 
 def generated_password(change: Change, draft: DraftPlan) -> Objection | None:
     """A volume that stays is of little use without the password that was generated for it."""
-    for id, other in reversed(draft.changes.items()) if change.live and change.live.is_generated else ():
-        if other.instance == change.instance and id.group_kind == PVC and draft.removal_hold(id):
+    claims = draft.observed.claims.get(change.id, [])
+    if isinstance(claims, Unreadable):
+        return Objection(f"its random values cannot be restored from Git, and its volumes cannot be read: {claims.why}")
+    for id in claims:
+        if (other := draft.changes.get(id)) is None or other.verb != Verb.DELETE or other.hold:
             return Objection(f"its random values cannot be restored from Git, and {id} stays.")
     return None
 
@@ -193,10 +207,17 @@ def used_by_other_project(change: Change, draft: DraftPlan) -> Objection | None:
 
 
 def cascade_unknown(change: Change, draft: DraftPlan) -> Objection | None:
-    id = change.id
-    for (group, _), why in draft.observed.cascade_scan.unread.items():
+    id, cascade = change.id, draft.cascades[change.id]
+    deletes_claim = PVC in (id.group_kind, *(live.id.group_kind for live in cascade))
+    for (group, kind), failure in () if id.group_kind == ASSET else draft.observed.cascade_scan.unread.items():
         if id.group_kind == NAMESPACE or (id.group_kind == CRD and id.name.endswith(f".{group}")):
-            return Objection(f"its contents cannot be read: {why}")
+            return Objection(f"its contents cannot be read: {failure.why}")
+        if kind and not failure.is_forbidden:
+            return Objection(f"what it owns cannot be read: {failure.why}")
+        # A user who is limited to one namespace can never list volumes, and so needs some way to consent.
+        if (group, kind) == PV and deletes_claim and not is_in_allow_delete(id, draft.policy):
+            remedy = "To delete it anyway, name it under allowDelete in gitops.yaml."
+            return Objection(f"the volume that would be deleted with it cannot be read: {failure.why}", remedy)
     return None
 
 

@@ -44,6 +44,7 @@ class Consent(Enum):
     DEPENDENT = "`allowDelete` names the other object"
     OF_DEPENDENT = "that of the other object"
     ADOPT = "`--adopt`"
+    OLDER = "`--allow-older`"
     REPLACE = "`gitops/replace: allow`"
     RESUME = "`gitops resume`"
     DESTROY = "`gitops destroy`"
@@ -71,10 +72,13 @@ GUARDS = (
     Guard(Stage.WRITE, HoldReason.MANAGED_BY_OTHER_TOOL, rules.managed_by_other_tool, Consent.ADOPT),
     Guard(Stage.WRITE, HoldReason.REPLACE_NOT_ALLOWED, rules.replace_not_allowed, Consent.REPLACE),
     Guard(Stage.WRITE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
+    Guard(Stage.WRITE, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
     Guard(Stage.HOOK, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.HOOK, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
     Guard(Stage.HOOK, HoldReason.MANAGED_BY_OTHER_TOOL, rules.hook_exists, Consent.ADOPT),
     Guard(Stage.REMOVAL, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
+    Guard(Stage.REMOVAL, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
+    Guard(Stage.REMOVAL, HoldReason.NO_CLUSTER, rules.no_cluster, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.OTHER_NAMESPACE, rules.other_namespace, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.OTHER_SOURCE, rules.other_source, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.EMPTY_SOURCE, rules.empty_source, Consent.DELETE),
@@ -102,6 +106,7 @@ _BY_STAGE = {stage: [guard for guard in GUARDS if guard.stage is stage] for stag
 _ADVICE = {
     Consent.DELETE: "To delete it, pass --allow-delete, or add {id} to allowDelete in gitops.yaml.",
     Consent.REINSTALL: "To reinstall, pass --allow-delete.",
+    Consent.OLDER: "To go back on purpose, pass --allow-older.",
     Consent.ADOPT: "To take it over, pass --adopt.",
     Consent.REPLACE: f"To delete and recreate it, add the annotation {metadata.REPLACE}: allow.",
     Consent.DESTROY: "To delete it with everything else, run gitops destroy.",

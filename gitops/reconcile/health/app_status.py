@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gitops.core.enums import PlainStrEnum
 from gitops.core.reasons import HoldReason, OutcomeReason
-from gitops.errors import Problem
+from gitops.errors import PendingError, Problem
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Outcome
 from gitops.reconcile.instance import Instance
@@ -33,7 +33,8 @@ INTERRUPTED = (
     OutcomeReason.STOPPED,
     OutcomeReason.SETTLING,
 )  # The change has not failed, and will be tried again.
-WAITING = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED)  # The change waits for another cluster.
+# The App waits for another cluster, or for its own fetch or render.
+WAITING = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED, PendingError.reason)
 KNOCK_ON = (OutcomeReason.SKIPPED, HoldReason.BLOCKED)  # The change is stuck only because another one is.
 CHILD = "ChildNotReady"
 _LONGEST_MESSAGE = 500
@@ -98,7 +99,8 @@ def current_status(instance: Instance, inventory: Inventory, changes: Sequence[C
         return AppStatus(instance.key, instance.groups, phase, message, reason)
 
     if instance.problems:
-        return status(Phase.ERROR, instance.problems[0].reason, str(instance.problems[0]))
+        first = instance.problems[0]
+        return status(Phase.PROCESSING if first.reason in WAITING else Phase.ERROR, first.reason, str(first))
     holds = ((change.id, change.hold) for change in changes if change.hold)
     causes = [(str(hold.reason), f"{id}: {hold.message}") for id, hold in holds if hold.reason != HoldReason.PAUSED]
     stored = app_status_of(inventory)

@@ -7,12 +7,23 @@ from functools import cached_property
 from msgspec import Struct
 
 from gitops.core.fieldpath import Steps
-from gitops.model import CONFIG_MAP, NAMESPACE, PVC, SECRET, SERVICE, Manifest, Notice, ObjectId, dig, mappings
+from gitops.model import (
+    CONFIG_MAP,
+    NAMESPACE,
+    PVC,
+    SECRET,
+    SERVICE,
+    GroupKind,
+    Manifest,
+    Notice,
+    ObjectId,
+    dig,
+    mappings,
+)
 from gitops.reconcile.changes import Change, Plan, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, POD_TEMPLATES, ROLES, Reference, references_of
 from gitops.reconcile.plan.draft import Observed
-from gitops.reconcile.plan.observation import listable
 from gitops.reconcile.target import TargetReader, Unreadable
 
 _REFERRING_KINDS = (
@@ -103,3 +114,9 @@ def keys_of(manifest: Manifest) -> set[str]:
     if manifest["kind"] == SERVICE[1]:
         return {str(port.get(name)) for port in mappings(dig(manifest, "spec", "ports")) for name in ("name", "port")}
     return {key for section in mappings([manifest.get("data"), manifest.get("binaryData")]) for key in section}
+
+
+def listable(target: TargetReader, kind: GroupKind, namespace: str) -> list[Manifest]:
+    """The objects of a kind, or none if they cannot be listed. That will do for a warning, but not for a guard."""
+    found = target.find(kind, namespace)
+    return [] if isinstance(found, Unreadable) else found

@@ -23,6 +23,7 @@ class Succession(NamedTuple):
     successor: ObjectId
     fields: tuple[FieldChange, ...]
     in_use: str  # What still uses the old object, if anything.
+    is_edit: bool  # A generator is known to have made both, so the delete and the create count as one edit.
 
 
 class Observed(Struct):
@@ -35,6 +36,7 @@ class Observed(Struct):
     active_controllers: dict[ObjectId, str] = {}  # For each active Flux or Argo CD object, how to suspend it.
     cascade_scan: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
     successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
+    claims: dict[ObjectId, list[ObjectId] | Unreadable] = {}  # For each generated Secret that left Git, its volumes.
 
     def present(self, id: ObjectId) -> ObjectMeta | None:
         return live if isinstance(live := self.live.get(id), ObjectMeta) else None

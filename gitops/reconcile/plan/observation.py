@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct, field
 
 from gitops.core import metadata
 from gitops.core.structs import replace
-from gitops.model import CONFIG_MAP, CRD, NAMESPACE, PV, PVC, SECRET, GroupKind, Manifest, ObjectId, Resource, dig, same
+from gitops.model import CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.assets import is_asset
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Inventories, reinstalls_of
-from gitops.reconcile.diff.fields import comparable, field_changes
+from gitops.reconcile.diff.fields import comparable
 from gitops.reconcile.diff.ignore_fields import (
     REPLICAS,
     controller_paths,
@@ -23,13 +22,13 @@ from gitops.reconcile.diff.ignore_fields import (
 )
 from gitops.reconcile.graph.references import HPA, SCALED_OBJECT, references_of
 from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
-from gitops.reconcile.plan.draft import Observed, Succession
-from gitops.reconcile.schema.kinds import unknown_schema
-from gitops.reconcile.target import Preview, TargetReader, Unreadable, Write
+from gitops.reconcile.plan.claims import claims_of
+from gitops.reconcile.plan.draft import Observed
+from gitops.reconcile.plan.successions import find_successions
+from gitops.reconcile.target import CascadeScan, Preview, TargetReader, Unreadable, Write
 
 _UNKNOWN_UID = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
-_NAME_HASH = re.compile(r"-[0-9a-fghkmt]{8,64}$")  # Hexadecimal, or kustomize's variant of it.
 
 
 def observe(
@@ -129,34 +128,28 @@ class _Observer(Struct):
         deletes = [id for id in self.unwanted if self.policy.prune and observed.present(id)]
         assets = self.target.read(dict.fromkeys(filter(is_asset, deletes), ""))
         observed.objects |= {id: live for id, live in assets.items() if isinstance(live, dict)}
-        self._find_successions([id for id in deletes if _is_hashed(id)])
+        observed.successions = find_successions(self.target, self.desired, self.inventories, deletes)
         in_use = {id for id, succession in observed.successions.items() if succession.in_use}
         namespaces = {id.namespace for id in deletes if id not in assets and id not in in_use}
         namespaces |= {id.namespace for id, preview in observed.previews.items() if preview.immutable}
         if namespaces:
             # Only a cluster-scoped object can own objects in other namespaces.
-            observed.cascade_scan = self.target.scan(None if "" in namespaces else namespaces)
-            if any(live.id.group_kind == PVC for live in observed.cascade_scan.objects):
-                observed.cascade_scan.objects.extend(self._reclaimed_volumes())
+            scan = observed.cascade_scan = self.target.scan(None if "" in namespaces else namespaces)
+            if PVC in scan.unread or any(live.id.group_kind == PVC for live in scan.objects):
+                self._add_reclaimed_volumes(scan)
+        for id in (id for id in deletes if (live := observed.present(id)) and live.is_generated):
+            observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
 
-    def _find_successions(self, deletes: list[ObjectId]) -> None:
-        resources = self.desired.graph.resources
-        by_stem = {_stem(id): id for id in (resources if deletes else ()) if _is_hashed(id)}
-        successors = {id: by_stem[_stem(id)] for id in deletes if _stem(id) in by_stem}
-        pods = {name: self.target.find(("", "Pod"), name) for name in {id.namespace for id in successors}}
-        for id, old in self.target.read(dict.fromkeys(successors, "v1")).items():
-            write = Write(successors[id], resources[successors[id]].manifest, unknown_schema())
-            new = self.target.preview(write, None, ask_server=False).after
-            fields = field_changes(_content(old), _content(new), unknown_schema()) if isinstance(old, dict) else ()
-            self.observed.successions[id] = Succession(write.id, fields, _user(id, pods[id.namespace]))
-
-    def _reclaimed_volumes(self) -> Iterator[ObjectMeta]:
-        """The PersistentVolumes that are deleted with their claims."""
-        for volume in listable(self.target, PV, ""):
+    def _add_reclaimed_volumes(self, scan: CascadeScan) -> None:
+        """Adds the PersistentVolumes that are deleted with their claims."""
+        if isinstance(volumes := self.target.find(PV, ""), Unreadable):
+            scan.unread[PV] = volumes
+            return
+        for volume in volumes:
             namespace, name = (str(dig(volume, "spec", "claimRef", key)) for key in ("namespace", "name"))
             if dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete":
                 live = self.target.metadata_of(volume, ObjectId.of(volume))
-                yield live._replace(follows=ObjectId(*PVC, namespace, name))
+                scan.objects.append(live._replace(follows=ObjectId(*PVC, namespace, name)))
 
     def _may_differ(self, resource: Resource) -> bool:
         live = self.observed.present(resource.id)
@@ -251,33 +244,3 @@ class _Observer(Struct):
             if id.group_kind in (HPA, SCALED_OBJECT) and id.namespace == namespace:
                 scalers.append(manifest)
         return {reference.target for scaler in scalers for reference in references_of(ObjectId.of(scaler), scaler)}
-
-
-def listable(target: TargetReader, kind: GroupKind, namespace: str) -> list[Manifest]:
-    """The objects of a kind, or none if they cannot be listed."""
-    found = target.find(kind, namespace)
-    return [] if isinstance(found, Unreadable) else found
-
-
-def _is_hashed(id: ObjectId) -> bool:
-    return id.group_kind in (CONFIG_MAP, SECRET) and bool(_NAME_HASH.search(id.name))
-
-
-def _stem(id: ObjectId) -> ObjectId:
-    return id._replace(name=_NAME_HASH.sub("", id.name))
-
-
-def _content(manifest: Manifest) -> Manifest:
-    content: Manifest = {key: manifest[key] for key in ("apiVersion", "kind", "data", "binaryData") if key in manifest}
-    return {**content, "metadata": {"annotations": {metadata.HIDDEN: metadata.annotation(manifest, metadata.HIDDEN)}}}
-
-
-def _user(id: ObjectId, pods: list[Manifest] | Unreadable) -> str:
-    if isinstance(pods, Unreadable):
-        return "pods that cannot be listed"
-    for pod in pods:
-        pod_id = ObjectId.of(pod)
-        has_ended = dig(pod, "status", "phase") in ("Succeeded", "Failed")
-        if not has_ended and any(reference.target == id for reference in references_of(pod_id, pod)):
-            return str(pod_id)
-    return ""

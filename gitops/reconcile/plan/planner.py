@@ -23,7 +23,7 @@ from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late_deletes
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
-from gitops.reconcile.plan.prune import add_cascades, add_removals
+from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable, Write
@@ -42,6 +42,7 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
     draft.changes = _new_namespaces(draft) | writes | draft.changes
     _defer(draft)
     add_cascades(draft)
+    guard_deletes(draft, Stage.PASSWORD)  # The last two steps may have held more claims.
     block_dependents(draft)
     if draft.reinstalls:
         block_reinstalls(draft)
@@ -74,7 +75,7 @@ def _add_writes(draft: DraftPlan) -> list[ObjectId]:
             unchanged.append(resource.id)
     for old, succession in draft.observed.successions.items():
         change = draft.changes.get(succession.successor)
-        if change and change.verb == Verb.CREATE:
+        if change and change.verb == Verb.CREATE and succession.is_edit:
             draft.put(replace(change, counterpart=old, fields=succession.fields))
     return unchanged
 

@@ -28,10 +28,14 @@ def add_removals(draft: DraftPlan) -> None:
             draft.put(guarded(change, draft, Stage.REMOVAL))
     if skipped:
         draft.warn(WarningReason.NOT_PRUNED, f"--no-prune leaves {skipped} that Git no longer has", None)
-    for stage in (Stage.DELETE, Stage.PASSWORD):
-        for change in draft.with_verb(Verb.DELETE):
-            if not change.hold:
-                draft.put(guarded(change, draft, stage))
+    guard_deletes(draft, Stage.DELETE)
+    guard_deletes(draft, Stage.PASSWORD)
+
+
+def guard_deletes(draft: DraftPlan, stage: Stage) -> None:
+    for change in draft.with_verb(Verb.DELETE):
+        if not change.hold:
+            draft.put(guarded(change, draft, stage))
 
 
 def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
@@ -57,7 +61,7 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         verb=Verb.ORPHAN if live.kept or entry.kept or live.tool else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
-        counterpart=succession.successor if succession else None,
+        counterpart=succession.successor if succession and succession.is_edit else None,
     )
 
 

@@ -41,8 +41,9 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
     build.fetched.setdefault(place, "")
 
     def is_fresh(old: Fetched) -> bool:
-        in_cache = old.tree.repository.top if isinstance(old.tree, CommitTree) else old.tree.pack
-        return time.monotonic() - old.fetched_at < build.interval and in_cache.exists()
+        if time.monotonic() - old.fetched_at >= build.interval:
+            return False
+        return old.tree.repository.top.exists() if isinstance(old.tree, CommitTree) else old.tree.is_intact
 
     def resolve() -> Fetched:
         from gitops.sources.remote.resolver import resolve_commit, resolve_pack
@@ -61,7 +62,7 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
         return Fetched(tree, digest, time.monotonic())
 
     key = (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys, key_of(build.mirrors))
-    fetched = build.memo.get(key, resolve, is_fresh)
+    fetched = build.get_slow(key, resolve, f"{remote.place} is still being fetched", is_fresh)
     if pin and fetched.digest != pin:
         raise FetchError(f"{remote.place} no longer resolves to {pin}")
     build.fetched[place] = fetched.digest

@@ -6,20 +6,22 @@ import os
 import posixpath
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from gitops.core.network import GIT_URL
 from gitops.core.structs import replace
 from gitops.errors import FetchError, SourceError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import cache_folder, key_of
-from gitops.sources.programs import temp_folder
 from gitops.sources.remote.address import mirror_url
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.versions import is_range, newest
 from gitops.sources.repository import COMMIT_ID, CommitTree, Repository, without_credentials
+from gitops.sources.temp_files import temp_folder
 
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _ALL_REFS = ["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"]
@@ -36,27 +38,80 @@ class GitMirror:
         # The URL and `config` may hold credentials. They reach Git by its environment, never by a file or an argument.
         config = {"remote.origin.url": url, **(config or {})}
         self.url = without_credentials(url)
-        self.repository = Repository(cache_folder("git") / key_of(self.url), config, environment, is_bare=True)
+        top = cache_folder("git") / key_of(self.url)
+        self.repository = Repository(top, config, environment, is_bare=True)  # For reading commits.
+        self._writer = Repository(top, config, environment, is_bare=True)  # For use under the lock.
 
     def resolve(self, ref: str | None, offline: bool = False) -> tuple[str, str]:
         """Fetches `ref`. Returns its commit, and the object that it points at, which differs for an annotated tag."""
-        from filelock import FileLock
+        # A ref name need not be valid UTF-8.
+        local = f"refs/resolved/{key_of(ref and ref.encode(errors='backslashreplace').decode())}"
+        try:
+            return self._resolve(ref, local, offline)
+        except SourceError:
+            # Damage that changes no file's size or time shows only as a failure.
+            with self._locked():
+                if not self._check_or_rebuild():
+                    raise
+            return self._resolve(ref, local, offline)
 
-        repository, local = self.repository, f"refs/resolved/{key_of(ref)}"
-        with FileLock(repository.top.with_suffix(".lock")):
-            if not (repository.top / "HEAD").exists():
-                repository.top.mkdir(exist_ok=True)
-                repository.close()
-                repository.output("init", "--quiet", "--bare", "--template=")
+    def _resolve(self, ref: str | None, local: str, offline: bool) -> tuple[str, str]:
+        repository = self._writer
+        with self._locked():
             is_pinned = bool(ref and COMMIT_ID.fullmatch(ref) and repository.find_commit(local))
             if not offline and not is_pinned:
                 self._fetch(ref, local)
             if (commit := repository.find_commit(local)) is None:
                 raise FetchError(f"{self.url} has not been fetched before, and --offline fetches nothing.")
+            self.keep_readable(commit, offline)
             return commit, repository.output("rev-parse", local)
 
+    def deepen(self, commit: str, depth: int) -> None:
+        with self._locked():
+            self._writer.fetch("origin", [f"--depth={depth}"], [commit])
+
+    def keep_readable(self, commit: str, offline: bool) -> None:
+        """If a later read fails, the mirror is checked, and this commit is fetched again."""
+
+        def repair() -> None:
+            _listing_file(self._writer.top).unlink(missing_ok=True)
+            self.resolve(commit, offline)
+
+        self.repository.repair = repair
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Checks the mirror if its files have changed since the last fetch ended, and rebuilds it if it is damaged."""
+        from filelock import FileLock
+
+        top = self._writer.top
+        try:
+            with FileLock(cache_folder("git") / f"{top.name}.lock"):
+                if not (was_intact := is_intact(top)):
+                    self._check_or_rebuild()
+                before = _listing(top) if was_intact else b""
+                yield
+                if (after := _listing(top)) != before:
+                    self.repository.close()
+                    _listing_file(top).write_bytes(after)
+        except OSError as error:
+            raise FetchError(f"{self.url} cannot be written to the cache: {error.strerror}") from None
+
+    def _check_or_rebuild(self) -> bool:
+        """Returns whether the mirror had to be rebuilt."""
+        top = self._writer.top
+        # We hold the mirror's lock, so any lock or partial download in it was left by a killed fetch.
+        for leftover in (*top.rglob("*.lock"), *top.glob("objects/*/tmp_*")):
+            leftover.unlink(missing_ok=True)
+        if (top / "HEAD").exists() and not self._writer.run("fsck", "--no-dangling", "--no-progress")[0]:
+            return False
+        shutil.rmtree(top, ignore_errors=True)
+        top.mkdir(exist_ok=True)
+        self._writer.output("init", "--quiet", "--bare", "--template=")
+        return True
+
     def _fetch(self, ref: str | None, local: str) -> None:
-        repository = self.repository
+        repository = self._writer
         refs = {} if ref and COMMIT_ID.fullmatch(ref) else self._list_refs()
         name = self._match_ref(ref or "HEAD", refs)
         if name in refs and repository.run("rev-parse", "--verify", "--quiet", local)[1] == refs[name]:
@@ -76,10 +131,10 @@ class GitMirror:
         repository.run("-c", "gc.pruneExpire=1.day.ago", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
 
     def _list_refs(self) -> dict[str, str]:
-        failed, text, errors = self.repository.run_remote("ls-remote", "origin", "HEAD", "refs/heads/*", "refs/tags/*")
+        failed, text, errors = self._writer.run_remote("ls-remote", "origin", "HEAD", "refs/heads/*", "refs/tags/*")
         if failed:
             raise FetchError(f"{self.url} cannot be fetched: {errors}")
-        rows = (row.split("\t") for row in text.splitlines())
+        rows = (row.split("\t") for row in text.split("\n") if row)
         return {name: digest for digest, name in rows if not name.endswith("^{}")}
 
     def _match_ref(self, ref: str, refs: Mapping[str, str]) -> str:
@@ -93,6 +148,23 @@ class GitMirror:
             return f"refs/tags/{tag}"
         wanted = f"tag in the range {ref}" if is_range(ref) else f"branch or tag {ref}"
         raise SourceError(f"{self.url} has no {'default branch' if ref == 'HEAD' else wanted}.")
+
+
+def is_intact(mirror: Path) -> bool:
+    """Whether a mirror's files are as its last fetch left them."""
+    with suppress(OSError):
+        return _listing_file(mirror).read_bytes() == _listing(mirror)
+    return False
+
+
+def _listing_file(mirror: Path) -> Path:
+    return mirror.with_suffix(".files")
+
+
+def _listing(mirror: Path) -> bytes:
+    files = sorted(os.path.join(folder, name) for folder, _, names in os.walk(mirror) for name in names)
+    statuses = ((os.path.relpath(file, mirror), os.stat(file)) for file in files)
+    return key_of([(name, status.st_size, status.st_mtime_ns) for name, status in statuses]).encode()
 
 
 def is_local(url: str) -> bool:

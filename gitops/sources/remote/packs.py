@@ -43,9 +43,19 @@ class PackedTree(Tree):
     def load(cls, name: str) -> PackedTree | None:
         pack = cache_folder("packs") / name
         with suppress(OSError, msgspec.DecodeError):
-            if pack.exists():
-                return cls(pack, msgspec.json.decode(pack.with_suffix(".json").read_bytes(), type=_Index))
+            stored = pack.with_suffix(".json").read_bytes()
+            index, checksum = msgspec.json.decode(stored, type=_Index), pack.with_suffix(".sum")
+            end = max((sum(span) for span in index.values() if not isinstance(span, str)), default=0)
+            # A pack from an older version has no checksum, and stays usable under --offline.
+            if end <= pack.stat().st_size and (
+                not checksum.exists() or checksum.read_bytes() == _checksum(pack, stored)
+            ):
+                return cls(pack, index)
         return None
+
+    @property
+    def is_intact(self) -> bool:
+        return self.load(self.pack.name) is not None
 
     def entries(self, folder: str) -> Mapping[str, Entry]:
         return self._folders.get(folder, {})
@@ -59,7 +69,7 @@ class PackedTree(Tree):
             except OSError as error:
                 raise SourceError(f"the cache cannot be read: {error.strerror}") from None
         if len(data) != size:
-            raise SourceError(f"the cache is damaged. Delete {self.pack.parent}")
+            raise SourceError("its download in the cache is damaged, and will be fetched again")
         return data
 
     @contextmanager
@@ -178,10 +188,18 @@ def build_pack(key: object, fill: Callable[[Packer], None]) -> PackedTree:
         with open(f"{scratch}/pack", "wb") as stream:
             fill(packer := Packer(stream))
         tree = PackedTree(pack, packer.index)
-        Path(scratch, "index").write_bytes(msgspec.json.encode(packer.index))
+        Path(scratch, "index").write_bytes(index := msgspec.json.encode(packer.index))
+        Path(scratch, "sum").write_bytes(_checksum(Path(scratch, "pack"), index))
+        os.replace(f"{scratch}/sum", pack.with_suffix(".sum"))
         os.replace(f"{scratch}/pack", pack)
         os.replace(f"{scratch}/index", pack.with_suffix(".json"))
     return tree
+
+
+def _checksum(pack: Path, index: bytes) -> bytes:
+    """Covers the index and the start of the pack. Reading all of a huge pack on every run would be too slow."""
+    with pack.open("rb") as stream:
+        return b"%08x" % zlib.crc32(stream.read(limits.MAX_FILE_BYTES), zlib.crc32(index))
 
 
 def _safe_path(name: str) -> str:

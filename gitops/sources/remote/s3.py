@@ -11,9 +11,9 @@ from typing import Any
 from gitops.errors import FetchError, GitopsError
 from gitops.model import encode
 from gitops.sources import limits
-from gitops.sources.programs import temp_folder
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.packs import PackedTree, Packer, build_pack
+from gitops.sources.temp_files import temp_folder
 
 CONNECTIONS = 16
 _PARALLEL_DOWNLOADS = 8

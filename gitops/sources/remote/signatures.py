@@ -7,13 +7,14 @@ from pathlib import Path
 
 from gitops.core.network import without_credentials
 from gitops.errors import VerificationError
-from gitops.sources.programs import ProgramError, run_program, temp_folder
+from gitops.sources.programs import ProgramError, run_program
 from gitops.sources.remote import web
 from gitops.sources.remote.address import TrustedKeys
 from gitops.sources.remote.git import NO_USER_CONFIG
 from gitops.sources.remote.login import Login, basic_auth
 from gitops.sources.remote.registry import Registry
 from gitops.sources.repository import Repository
+from gitops.sources.temp_files import temp_folder
 
 # Trust comes from the key alone, so the transparency log is not consulted.
 _BY_KEY = ("--key=key.pub", "--insecure-ignore-tlog=true")

@@ -141,7 +141,7 @@ class Client:
                     continue
                 error, retry_for, delay = self._classify_response(response)
             except (HTTPError, OSError, msgspec.DecodeError) as fault:
-                error, retry_for, delay = *self._classify_fault(fault), 0.0
+                error, retry_for, delay = *self._classify_fault(fault, within or self._timeout), 0.0
             began, attempt = began or time.monotonic(), attempt + 1
             delay = delay or min(0.05 * 2 ** min(attempt, 10), 2.0) * random.uniform(0.5, 1)
             if within is not None or time.monotonic() + delay - began > retry_for or self._stop.wait(delay):
@@ -228,11 +228,11 @@ class Client:
             return error, _WARM_UP, delay
         raise error
 
-    def _classify_fault(self, fault: Exception) -> tuple[Exception, float]:
+    def _classify_fault(self, fault: Exception, timeout: float) -> tuple[Exception, float]:
         """Returns the error for a request that got no usable response, and how long to retry."""
         cause, retry_for = cause_of(fault), _OUTAGE if self._has_answered else _FIRST_CONTACT
         if isinstance(fault, ReadTimeoutError | TimeoutError):
-            cause = f"no answer in {self._timeout:g} s"
+            cause = f"no answer in {timeout:g} s"
         elif isinstance(fault, msgspec.DecodeError):
             cause, retry_for = "the response is not from a Kubernetes API server", _FIRST_CONTACT
         elif isinstance(fault, NewConnectionError) and self._has_answered:

@@ -39,7 +39,7 @@ class Discovery:
             if refresh:
                 self._kinds, self._openapi, self._schemas = None, {}, {}
             if self._kinds is None:
-                self._kinds = self._discover()
+                self._kinds = self.discover()
             return self._kinds
 
     def served(self, group_kind: GroupKind) -> Kind | None:
@@ -75,7 +75,8 @@ class Discovery:
         schema = next((custom_schema(raw, definitions) for raw in found), unknown_schema())
         return self._schemas.setdefault((api_version, name), schema)
 
-    def _discover(self) -> Kinds:
+    def discover(self) -> Kinds:
+        """Asks the server, and leaves the cached kinds as they are."""
         known: dict[GroupKind, Kind] = {}
         failed = set()
         for path in ("/api", "/apis"):

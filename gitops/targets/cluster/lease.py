@@ -19,16 +19,17 @@ from gitops.targets.holder import IF_LOCKED, holder_name
 DURATION = 12.0
 # Fractions of the duration. A holder renews, or else stops writing, well before another may take over.
 _RENEW_AFTER, _WRITE_FOR, _POLL_AFTER = 1 / 6, 2 / 3, 1 / 48
+_WATCHER = " of gitops watch"  # Ends the identity of a watcher.
 _CERTAINLY_EXPIRED = timedelta(minutes=10)
 
 
 class Lease:
-    def __init__(self, client: Client, namespace: str, project: str) -> None:
+    def __init__(self, client: Client, namespace: str, project: str, is_watcher: bool = False) -> None:
         self._client, self._namespace, self._project = client, namespace, project
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._name = f"gitops.{project}"
         self._path = f"{self._leases}/{self._name}"
-        self._identity = f"{holder_name()}, run {os.urandom(3).hex()}"
+        self._identity = f"{holder_name()}, run {os.urandom(3).hex()}{_WATCHER if is_watcher else ''}"
         self._mutex = threading.RLock()
         self._held: Manifest | None = None
         self._renewed = 0.0
@@ -36,10 +37,10 @@ class Lease:
         self._released = threading.Event()
 
     def is_held(self) -> bool:
-        try:
-            return self._held is None and bool(_holder(self._read()))
-        except ApiError:
-            return False  # If there is anything to write, `acquire` reports the error.
+        return bool(self._other_holder())
+
+    def is_held_by_watcher(self) -> bool:
+        return self._other_holder().endswith(_WATCHER)
 
     def acquire(self, stop: threading.Event | None = None) -> bool:
         try:
@@ -77,6 +78,12 @@ class Lease:
                     return
                 with suppress(GitopsError):
                     held = self._read(within=DURATION * _RENEW_AFTER)
+
+    def _other_holder(self) -> str:
+        try:
+            return _holder(self._read()) if self._held is None else ""
+        except ApiError:
+            return ""  # If there is anything to write, `acquire` reports the error.
 
     def _take(self, stop: threading.Event) -> bool:
         first: Manifest | None = None

@@ -65,7 +65,7 @@ class ClusterReader:
         try:
             return list(list_objects(self._client, served, namespace, FULL)[0].values())
         except ApiError as error:
-            return Unreadable(str(error))
+            return Unreadable(str(error), error.is_rbac_denial)
 
     def scan(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         scan, scopes = CascadeScan([], {}), [""] if namespaces is None else sorted(namespaces)
@@ -79,16 +79,23 @@ class ClusterReader:
                     if error.status == 404 and self._get(kind.crd_id(), "", METADATA) is None:
                         return
                     if attempt is scopes:
-                        scan.unread[kind.group, kind.name] = str(error)
+                        # Some aggregated APIs claim to be listable, and then refuse every list.
+                        is_forbidden = error.is_rbac_denial or error.status in (400, 405)
+                        scan.unread[kind.group, kind.name] = Unreadable(str(error), is_forbidden)
                     continue
                 found = (meta for listed in lists for meta in listed.values())
                 scan.objects.extend(meta for meta in found if namespaces is None or meta.id.namespace in namespaces)
                 return
 
+        # A watcher's cached discovery may lack a new kind, or not know that a group has stopped answering.
+        current = self._discovery.discover()
+        for group in (group for group in current.failed_groups if only is None or only[0] == group):
+            scan.unread[group, ""] = Unreadable(f"the API group {group} does not answer")
         kinds = [
             kind
-            for key, kind in self._discovery.kinds().known.items()
+            for key, kind in {**self._discovery.kinds().known, **current.known}.items()
             if kind.listable and kind.versions and key not in _NOT_SCANNED and only in (None, key)
+            if kind.group not in current.failed_groups or key in current.known
             if kind.namespaced or namespaces is None
         ]
         _parallel_map(scan_kind, kinds)
@@ -135,7 +142,7 @@ class ClusterReader:
         try:
             item = self._client.get(self._discovery.object_path(id, api_version), accept=projection.accept_object)
         except ApiError as error:
-            return None if error.is_not_found else Unreadable(str(error))
+            return None if error.is_not_found else Unreadable(str(error), error.is_rbac_denial)
         return projection.convert(item, id, api_version)
 
     def _check_unserved(self, group_kind: GroupKind) -> Unreadable | None:

@@ -41,8 +41,8 @@ class ClusterStore:
         self._client, self._storage_namespace = client, namespace
         self._inventory_maps: dict[str, _ConfigMaps] = {}  # By project.
 
-    def lock(self, project: str) -> Lock:
-        lease = Lease(self._client, self._storage_namespace, project)
+    def lock(self, project: str, is_watcher: bool = False) -> Lock:
+        lease = Lease(self._client, self._storage_namespace, project, is_watcher)
         self._client.check_lock = lease.check
         return lease
 

@@ -1,22 +1,29 @@
-"""The cluster as a target: it combines the reader, the writer and the project's storage."""
+"""The cluster as a target: it combines the reader, the writer and the project's storage, and masks what it returns."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
-from gitops.errors import TargetError
-from gitops.model import NAMESPACE, Manifest, ObjectId
+from gitops.core.fieldpath import leaves
+from gitops.core.structs import replace
+from gitops.errors import ObjectError, TargetError
+from gitops.model import NAMESPACE, SECRET, GroupKind, Manifest, ObjectId, Resource
 from gitops.reconcile.health.rules import Health, health
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.informer import ClusterInformer
 from gitops.targets.cluster.kubeconfig import Access
+from gitops.targets.cluster.masker import SHORTEST, Masker
 from gitops.targets.cluster.preview import Previewer
 from gitops.targets.cluster.reader import FULL, METADATA
 from gitops.targets.cluster.storage import ClusterStore
 from gitops.targets.cluster.writer import ClusterWriter
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _SPARE_CONNECTIONS = 16
 
@@ -28,10 +35,15 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         ClusterStore.__init__(self, client, record_namespace)
         self.description = f"{access.name} ({client.server})"
         self._previewer = Previewer(self)
+        self._masker = Masker(lambda namespace: self.find(SECRET, namespace))
 
     def identities(self) -> Mapping[str, str]:
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in ("kube-system", self._storage_namespace)}
-        return {id.name: meta.uid for id, meta in self.read_metadata(wanted).items() if isinstance(meta, ObjectMeta)}
+        found = self.read_metadata(wanted)
+        for id, failure in found.items():
+            if isinstance(failure, Unreadable) and not failure.is_forbidden:
+                raise TargetError(f"Cannot identify {self.description}: {id} cannot be read: {failure.why}")
+        return {id.name: meta.uid for id, meta in found.items() if isinstance(meta, ObjectMeta)}
 
     def version(self) -> str:
         try:
@@ -48,14 +60,55 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
     def metadata_of(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         return summarise(live["metadata"], id)
 
+    def hide_secrets_of(self, resources: Mapping[ObjectId, Resource]) -> None:
+        self._masker.learn(resources)
+
     def health(self, live: Manifest) -> Health:
-        return health(live)
+        found = health(live)
+        # Most messages are our own words about replica counts. Masking those would list Secrets for nothing.
+        quotes = (text for text in leaves(live.get("status")) if isinstance(text, str) and len(text) >= SHORTEST)
+        if found.message and any(text.strip() in found.message for text in quotes):
+            return replace(found, message=self._masker.mask(found.message, live["metadata"].get("namespace", "")))
+        return found
+
+    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+        found = super().find(kind, namespace)
+        if kind != ("", "Event") or isinstance(found, Unreadable):
+            return found
+        return [event | {"message": self._masker.mask(str(event.get("message") or ""), namespace)} for event in found]
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
-        return self._previewer.preview(write, live, ask_server)
+        preview = self._previewer.preview(write, live, ask_server)
+        refusal, *warnings = (
+            self._masker.mask(text, write.id.namespace) for text in (preview.refusal, *preview.warnings)
+        )
+        return replace(preview, refusal=refusal, warnings=tuple(warnings))
+
+    def apply(self, write: Write) -> Manifest:
+        return self._masking(super().apply, write, write.id)
+
+    def delete(self, planned: ObjectMeta) -> bool:
+        return self._masking(super().delete, planned, planned.id)
+
+    def orphan(self, planned: ObjectMeta) -> None:
+        self._masking(super().orphan, planned, planned.id)
+
+    def probe(self, project: str, timeout: float) -> None:
+        path = f"/apis/coordination.k8s.io/v1/namespaces/{self._storage_namespace}/leases/gitops.{project}"
+        try:
+            self._client.request("GET", path, within=timeout)
+        except ApiError as error:
+            if error.status >= 500:
+                raise TargetError(f"{self.description} is failing: {error}") from None
 
     def follow(self, handler: EventHandler) -> Informer:
         return ClusterInformer(self._client, self._discovery, handler)
 
     def close(self) -> None:
         self._client.close()
+
+    def _masking(self, write: Callable[[T], U], argument: T, id: ObjectId) -> U:
+        try:
+            return write(argument)
+        except ObjectError as error:
+            raise ObjectError(self._masker.mask(str(error), id.namespace), error.reason) from None

@@ -51,7 +51,7 @@ class StateTarget(MemoryTarget, Target):
         self._section = self.store.section(self._cluster)
         self._reset(self._section.objects, self.store.state.salt)
 
-    def lock(self, project: str) -> Lock:
+    def lock(self, project: str, is_watcher: bool = False) -> Lock:
         return _SharedLock(self)
 
     def load_inventories(self, project: str, for_update: bool = True) -> list[Inventory]:
@@ -116,6 +116,9 @@ class _SharedLock:
 
     def is_held(self) -> bool:
         return self._target.store.is_locked_by_another()
+
+    def is_held_by_watcher(self) -> bool:
+        return False  # It makes no difference, since notes are in the locked file too.
 
     def acquire(self, stop: threading.Event | None = None) -> bool:
         self._target.store.acquire()

@@ -1,0 +1,47 @@
+"""Runs child processes that end promptly when gitops is told to stop."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from gitops.errors import UnavailableError
+
+_POLL_INTERVAL = 0.1
+
+stopping = threading.Event()  # Set on SIGTERM or Ctrl-C.
+
+
+def run_process(
+    command: Sequence[str], timeout: float, stdin: bytes = b"", **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """Like `subprocess.run`, but it does not wait for the children of a killed process to close their pipes."""
+    pipe, deadline = subprocess.PIPE, time.monotonic() + timeout
+    reader, writer = os.pipe()
+    # `communicate` does not resume sending its input after a timeout, so a thread sends it.
+    threading.Thread(target=_send, args=(writer, stdin), name="stdin", daemon=True).start()
+    with (
+        open(reader, "rb") as given,
+        subprocess.Popen(command, stdin=given, stdout=pipe, stderr=pipe, **options) as child,
+    ):
+        try:
+            while not stopping.is_set():
+                try:
+                    output, errors = child.communicate(timeout=_POLL_INTERVAL)
+                    return subprocess.CompletedProcess(command, child.returncode, output, errors)
+                except subprocess.TimeoutExpired:
+                    if time.monotonic() > deadline:
+                        raise
+            raise UnavailableError("the run was interrupted")
+        finally:
+            child.kill()
+
+
+def _send(descriptor: int, data: bytes) -> None:
+    with suppress(BrokenPipeError), open(descriptor, "wb") as stream:
+        stream.write(data)
