@@ -157,8 +157,11 @@ def greet_socks(connection):
 
 def test_an_http_proxy_with_a_login(cluster, plane):
     with tunnel(plane.port, greet_http) as (port, asked):
-        as_user(cluster, {"token": plane.token}, **{"proxy-url": f"http://me:pass@127.0.0.1:{port}"})
-    assert asked[0].startswith(f"CONNECT 127.0.0.1:{plane.port}") and base64.b64encode(b"me:pass").decode() in asked[0]
+        as_user(cluster, {"token": plane.token}, **{"proxy-url": f"http://me:p%40ss%2F%C3%A9@127.0.0.1:{port}"})
+    assert (
+        asked[0].startswith(f"CONNECT 127.0.0.1:{plane.port}")
+        and base64.b64encode("me:p@ss/é".encode()).decode() in asked[0]
+    )
 
 
 def test_a_socks_proxy(cluster, plane):

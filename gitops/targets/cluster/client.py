@@ -21,7 +21,8 @@ from gitops.core.network import cause_of, is_loopback
 from gitops.errors import ObjectError, TargetError, UsageError
 from gitops.model import Manifest, dig, mappings
 from gitops.targets.cluster.connection import CONNECT_TIMEOUT, open_pool
-from gitops.targets.cluster.kubeconfig import Access, Credential, Credentials
+from gitops.targets.cluster.credentials import Credential, Credentials
+from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.write_pool import RawReply, WritePool, open_write_pool
 from gitops.version import __version__
 

@@ -10,11 +10,12 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import urllib3
 
 from gitops.core.network import is_loopback
+from gitops.core.proxies import ProxySettingError, proxy_pool
 from gitops.errors import UsageError
 from gitops.targets.cluster.kubeconfig import Access, file_or_data
 
@@ -33,14 +34,10 @@ def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolMana
     proxy = str(access.cluster.get("proxy-url") or "") or proxy_from_environment(access.server)
     if not proxy:
         return urllib3.PoolManager(**settings)
-    parts = urlsplit(proxy := proxy if "://" in proxy else f"http://{proxy}")
-    if parts.scheme.startswith("socks5"):
-        return _socks_pool(proxy, settings)
-    if parts.scheme not in ("http", "https"):
-        raise UsageError(f"The proxy's scheme is {parts.scheme}, and must be http, https or socks5.")
-    login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
-    address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    return urllib3.ProxyManager(address, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **settings)
+    try:
+        return proxy_pool(proxy, **settings)
+    except ProxySettingError as error:
+        raise UsageError(str(error)) from None
 
 
 def proxy_from_environment(server: str) -> str:
@@ -79,13 +76,3 @@ def _tls_context(access: Access, certificate: bytes) -> ssl.SSLContext:
     except (OSError, ValueError) as error:
         raise UsageError(f"The certificates of {access.name} cannot be loaded: {error}") from None
     return context
-
-
-def _socks_pool(proxy: str, settings: dict[str, Any]) -> urllib3.PoolManager:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            from urllib3.contrib.socks import SOCKSProxyManager
-    except ImportError:
-        raise UsageError("A SOCKS proxy needs PySocks. Install gitops-reconciler[socks].") from None
-    # As in Go, the proxy resolves the server's name.
-    return SOCKSProxyManager(proxy.replace("socks5://", "socks5h://", 1), **settings)

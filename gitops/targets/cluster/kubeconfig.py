@@ -1,4 +1,4 @@
-"""Finds the server of a kubeconfig context and the credentials of its user, by kubectl's rules.
+"""Finds the server and the user of a kubeconfig context, by kubectl's rules.
 
 The official Python client differs: there the last file's current context wins, an empty file is an error, and a failing
 exec plugin is logged and then ignored.
@@ -7,29 +7,19 @@ exec plugin is logged and then ignored.
 from __future__ import annotations
 
 import base64
-import json
-import math
 import os
-import subprocess
-import sys
-import threading
-import time
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from gitops.core.structs import Confidential
+from gitops.core.structs import Confidential, replace
 from gitops.core.wording import suggestion
-from gitops.errors import TargetError, UsageError
-from gitops.model import Manifest, dig, mappings
+from gitops.errors import UsageError
+from gitops.model import Manifest, mappings
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_TOKEN_FILE_SECONDS = 60
-_PLUGIN_SECONDS = 120
-_PLUGIN_CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
 
 _Entries = dict[str, dict[str, Manifest]]  # By section (`context`, `cluster` or `user`) and name.
 
@@ -40,6 +30,8 @@ class Access(Confidential, frozen=True):
     context: str  # Empty in a pod.
     cluster: Manifest
     user: Manifest
+    user_name: str = ""
+    user_file: str = ""  # The kubeconfig that defines the user, where refreshed tokens are saved.
 
     @property
     def name(self) -> str:
@@ -57,7 +49,8 @@ def find_access(context: str | None, kubeconfig: str | None) -> Access:
         raise UsageError(f"{kubeconfig}: no such kubeconfig file.")
     listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
     files = [kubeconfig] if kubeconfig else [name for name in listed.split(os.pathsep) if os.path.exists(name)]
-    current, entries = _merge({file: _read(file) for file in files})
+    configs = {file: _read(file) for file in files}
+    current, entries = _merge(configs)
     name = context if context is not None else current
     if not name and context is None and (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and kubeconfig is None:
         return _in_pod(host)
@@ -72,7 +65,9 @@ def find_access(context: str | None, kubeconfig: str | None) -> Access:
         known = ", ".join(sorted(entries["context"])) or "none"
         near = suggestion(name, entries["context"])
         raise UsageError(f"There is no context {name} in {', '.join(files)}.{near} Its contexts: {known}.")
-    return _access(name, entries)
+    access = _access(name, entries)
+    defining = (file for file in files if access.user_name in _merge({file: configs[file]})[1]["user"])
+    return replace(access, user_file=os.path.realpath(file)) if (file := next(defining, "")) else access
 
 
 def access_in(data: bytes, context: str, secret: str) -> Access:
@@ -95,7 +90,7 @@ def _access(name: str, entries: _Entries) -> Access:
         raise UsageError(f"The context {name} names the cluster {cluster}, for which the kubeconfig has no server.")
     if user and user not in entries["user"]:
         raise UsageError(f"The context {name} names the user {user}, which is not in the kubeconfig.")
-    return Access(name, entries["cluster"][cluster], entries["user"].get(user, {}))
+    return Access(name, entries["cluster"][cluster], entries["user"].get(user, {}), user)
 
 
 def file_or_data(entry: Manifest, key: str) -> bytes | None:
@@ -161,98 +156,3 @@ def _in_pod(host: str) -> Access:
         "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
     }
     return Access("", cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")})
-
-
-class Credential(Confidential, frozen=True):
-    authorization: str = ""
-    certificate: bytes = b""  # The chain and its key, in PEM.
-    expires: float = math.inf
-
-
-class Credentials:
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._lock = threading.Lock()
-        self._current: Credential | None = None
-
-    def current(self, rejected: Credential | None = None) -> Credential:
-        """Refreshes a credential that has expired or was `rejected`, only once however many threads report it."""
-        with self._lock:
-            if self._current is None or self._current is rejected or self._current.expires <= time.time():
-                self._current = self._fetch()
-            return self._current
-
-    def _fetch(self) -> Credential:
-        user = self._access.user
-        chain, key = file_or_data(user, "client-certificate"), file_or_data(user, "client-key")
-        certificate = chain + b"\n" + (key or b"") if chain else b""
-        if user.get("tokenFile"):
-            token = (file_or_data(user, "tokenFile") or b"").decode(errors="replace")
-            return Credential(_bearer(token), certificate, time.time() + _TOKEN_FILE_SECONDS)
-        if token := user.get("token") or dig(user, "auth-provider", "config", "id-token"):
-            return Credential(_bearer(str(token)), certificate)
-        if user.get("username"):
-            pair = f"{user['username']}:{user.get('password', '')}".encode()
-            return Credential(f"Basic {base64.b64encode(pair).decode()}", certificate)
-        if isinstance(user.get("exec"), dict) and not certificate:
-            return self._run_plugin(user["exec"])
-        if user.get("auth-provider") and not certificate:
-            raise TargetError("The kubeconfig's auth-provider has no id-token. Use the provider's exec plugin.")
-        return Credential(certificate=certificate)
-
-    def _run_plugin(self, plugin: Manifest) -> Credential:
-        command = [str(plugin.get("command")), *map(str, plugin.get("args") or ())]
-        name = f"The credential plugin {command[0]}"
-        interactive = plugin.get("interactiveMode") != "Never" and sys.stdin is not None and sys.stdin.isatty()
-        spec: Manifest = {"interactive": interactive}
-        if plugin.get("provideClusterInfo"):
-            spec["cluster"] = self._cluster_info()
-        request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-        variables = {str(item.get("name")): str(item.get("value", "")) for item in mappings(plugin.get("env"))}
-        try:
-            process = subprocess.run(
-                command,
-                env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request, default=str)},
-                stdin=None if interactive else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=None if interactive else subprocess.PIPE,
-                timeout=None if interactive else _PLUGIN_SECONDS,
-            )
-        except OSError as error:
-            hint = plugin.get("installHint") or ""
-            raise TargetError(f"{name} cannot be run: {error.strerror}. {hint}".strip()) from None
-        except subprocess.TimeoutExpired:
-            raise TargetError(f"{name} timed out after {_PLUGIN_SECONDS} s.") from None
-        if process.returncode:
-            stderr = (process.stderr or b"").decode(errors="replace").strip()
-            raise TargetError(f"{name} failed with exit code {process.returncode}. {stderr}".strip())
-        try:
-            return _plugin_credential(json.loads(process.stdout)["status"])
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise TargetError(f"{name} did not print an ExecCredential with a token or a certificate.") from None
-
-    def _cluster_info(self) -> Manifest:
-        cluster = self._access.cluster
-        info = {key: cluster[key] for key in _PLUGIN_CLUSTER_KEYS if key in cluster}
-        if authority := file_or_data(cluster, "certificate-authority"):
-            info["certificate-authority-data"] = base64.b64encode(authority).decode()
-        for extension in mappings(cluster.get("extensions")):
-            if extension.get("name") == "client.authentication.k8s.io/exec":
-                info["config"] = extension.get("extension")
-        return info
-
-
-def _plugin_credential(status: Manifest) -> Credential:
-    expiry = status.get("expirationTimestamp")
-    expires = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
-    if not status.get("clientCertificateData"):
-        return Credential(_bearer(status["token"]), expires=expires)
-    certificate = f"{status['clientCertificateData']}\n{status['clientKeyData']}".encode()
-    return Credential(_bearer(status["token"]) if status.get("token") else "", certificate, expires)
-
-
-def _bearer(token: str) -> str:
-    token = token.strip()
-    if not (token.isascii() and token.isprintable()):
-        raise TargetError("The token contains non-ASCII or control characters.")
-    return f"Bearer {token}"
