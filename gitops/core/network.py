@@ -17,6 +17,17 @@ def is_loopback(url: str) -> bool:
     return host == "localhost"
 
 
+def is_same_origin(url: str, other: str) -> bool:
+    """Whether two HTTP URLs have the same scheme, host and port, and so may share credentials."""
+    with suppress(ValueError):
+        first, second = (
+            (parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80))
+            for parts in map(urlsplit, (url, other))
+        )
+        return first == second
+    return False
+
+
 def cause_of(error: Exception) -> str:
     """urllib3's error message, without the reprs of its connection objects."""
     return re.sub(r"<[^>]*>[:,]? ?|\w+Connection(Pool)?\(.*?\): ", "", str(error))

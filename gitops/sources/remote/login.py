@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import base64
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from gitops.core.network import is_same_origin
 from gitops.core.structs import Confidential, replace
-from gitops.errors import SourceError
 from gitops.model import dig, mappings
 from gitops.sources.parse import load_first
-from gitops.sources.programs import run_program
-
-_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
+from gitops.sources.remote.docker_config import RegistryLogin, login_in_file, login_in_secret
 
 
 class Login(Confidential, frozen=True):
@@ -26,11 +23,13 @@ class Login(Confidential, frozen=True):
     authority: bytes = b""  # A private CA, in PEM.
     is_withheld: bool = False  # The URL is not trusted, so no credentials are sent at all.
     home: str = ""  # The URL that the Secret is for. Empty for a local chart, where it is for all dependencies.
+    repository: str = ""  # For a chart's archive, the Helm repository that lists it.
 
     def within(self, url: str) -> Login:
-        """The login for another URL that the source refers to. The Secret is dropped if the host differs."""
-        is_same_host = not self.home or _host(url) == _host(self.home)
-        return self if is_same_host else replace(self, secret={})
+        """The login for another URL that the source refers to. The Secret is dropped if the server differs."""
+        are_http = all(address.lower().startswith(("http://", "https://")) for address in (url, self.home))
+        is_same_server = is_same_origin(url, self.home) if are_http else _host(url) == _host(self.home)
+        return self if is_same_server or not self.home else replace(self, secret={})
 
     def value(self, *keys: str) -> str:
         found = (self.secret[key] for key in keys if key in self.secret and not self.is_withheld)
@@ -49,27 +48,20 @@ class Login(Confidential, frozen=True):
 
     def for_url(self, url: str) -> str:
         """The Authorization header, from the Secret, the URL, Helm's repositories or .netrc, in that order."""
-        parts = urlsplit(url)
         if self.is_withheld:
             return ""
-        if parts.username and not self.secret_header:
-            return basic_auth(unquote(parts.username), unquote(parts.password or ""))
-        return self.secret_header or _from_helm(url) or _from_netrc(parts.hostname or "")
+        # As in Helm, a repository's login is also for its archives outside its path.
+        home = f"{self.repository.rstrip('/')}/" if is_same_origin(url, self.repository) else ""
+        given = self.secret_header or _from_url(url) or _from_url(home)
+        return given or (home and _from_helm(home)) or _from_helm(url) or _from_netrc(urlsplit(url).hostname or "")
 
-    def for_registry(self, host: str) -> tuple[str, str] | None:
+    def for_registry(self, host: str, is_for_chart: bool = False) -> RegistryLogin | None:
         if self.is_withheld:
             return None
         if self.value("password"):
-            return self.value("username"), self.value("password")
-        names = _DOCKER_HUB if host in _DOCKER_HUB else (host,)
-        user_configs = list(_docker_configs())
-        for config in (_parse_docker_json(self.value(".dockerconfigjson")), *user_configs):
-            for address, entry in (dig(config, "auths") or {}).items():
-                if address.split("://")[-1].partition("/")[0] in names and (pair := _auth_entry(entry)):
-                    return pair
-        helpers = (dig(config, "credHelpers", host) or dig(config, "credsStore") for config in user_configs)
-        address = "https://index.docker.io/v1/" if host in _DOCKER_HUB else host
-        return next((pair for helper in helpers if helper and (pair := _ask_helper(helper, address))), None)
+            return RegistryLogin(self.value("username"), self.value("password"))
+        users = (login_in_file(path, host) for path in _registry_configs(is_for_chart))
+        return login_in_secret(self.value(".dockerconfigjson"), host) or next(filter(None, users), None)
 
 
 def basic_auth(user: str, password: str) -> str:
@@ -93,8 +85,14 @@ def _helm_home() -> Path:
     return Path(os.environ.get("HELM_CONFIG_HOME") or (mac if mac.is_dir() else usual))
 
 
+def _from_url(url: str) -> str:
+    parts = urlsplit(url)
+    return basic_auth(unquote(parts.username), unquote(parts.password or "")) if parts.username else ""
+
+
 def _from_helm(url: str) -> str:
-    for repository in helm_repositories():
+    """The login of the innermost repository that `url` is in."""
+    for repository in sorted(helm_repositories(), key=lambda repository: -len(str(repository.get("url")))):
         if url.startswith(f"{str(repository.get('url')).rstrip('/')}/") and repository.get("password"):
             return basic_auth(str(repository.get("username")), str(repository["password"]))
     return ""
@@ -110,32 +108,8 @@ def _from_netrc(host: str) -> str:
     return ""
 
 
-def _docker_configs() -> Iterator[Any]:
+def _registry_configs(is_for_chart: bool) -> list[Path]:
+    """Helm prefers its own logins to Docker's."""
     docker = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
-    for path in (docker, Path(os.environ.get("HELM_REGISTRY_CONFIG") or _helm_home() / "registry/config.json")):
-        with suppress(OSError):
-            yield _parse_docker_json(path.read_text(errors="replace"))
-
-
-def _parse_docker_json(text: str) -> Any:
-    with suppress(ValueError):
-        config = json.loads(text)
-        return config if isinstance(dig(config, "auths") or {}, dict) else None
-    return None
-
-
-def _auth_entry(entry: Any) -> tuple[str, str] | None:
-    if dig(entry, "password"):
-        return str(entry.get("username")), str(entry["password"])
-    with suppress(ValueError, TypeError):
-        user, _, password = base64.b64decode(dig(entry, "auth")).decode().partition(":")
-        return (user, password) if password else None
-    return None
-
-
-def _ask_helper(helper: str, address: str) -> tuple[str, str] | None:
-    with suppress(SourceError):
-        output = run_program(f"docker-credential-{helper}", "get", folder=Path("/"), stdin=address.encode())
-        answer = _parse_docker_json(output.decode())
-        return (str(answer.get("Username")), str(answer["Secret"])) if dig(answer, "Secret") else None
-    return None
+    helm = Path(os.environ.get("HELM_REGISTRY_CONFIG") or _helm_home() / "registry/config.json")
+    return [helm, docker] if is_for_chart else [docker, helm]

@@ -16,6 +16,7 @@ from gitops.errors import FetchError, SourceError, VerificationError
 from gitops.model import dig, mappings
 from gitops.sources.cache import cache_folder
 from gitops.sources.remote import web
+from gitops.sources.remote.docker_config import RegistryLogin
 from gitops.sources.remote.login import Login, basic_auth
 from gitops.sources.remote.packs import PackedTree, Packer, build_pack, is_archive
 
@@ -29,11 +30,16 @@ _MAX_PAGES = 1000
 
 
 class Registry:
-    def __init__(self, repository: str, login: Login, insecure: bool, log: Callable[[str], None]) -> None:
-        self.name, self.login, self._log = repository, login, log
+    def __init__(
+        self, repository: str, login: Login, insecure: bool, log: Callable[[str], None], is_for_chart: bool = False
+    ) -> None:
+        self.name, self.login, self._log, self._is_for_chart = repository, login, log, is_for_chart
         self.host, _, self._path = repository.partition("/")
         self.is_plain_http = insecure
         self._authorization = ""
+
+    def find_login(self) -> RegistryLogin | None:
+        return self.login.for_registry(self.host, self._is_for_chart)
 
     def tags(self) -> list[str]:
         tags, query = list[str](), "?n=1000"
@@ -117,16 +123,23 @@ class Registry:
 
     def _authorize(self, challenge: str) -> str:
         """Answers a WWW-Authenticate challenge with an Authorization header."""
-        pair = self.login.for_registry(self.host)
-        credential = basic_auth(*pair) if pair else self.login.secret_header
+        user = self.find_login() or RegistryLogin()
+        if user.registry_token:
+            return "Bearer " + "".join(user.registry_token.split())
+        credential = basic_auth(user.username, user.password) if user.password else self.login.secret_header
         terms = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         if not challenge.lower().startswith("bearer") or credential.startswith("Bearer"):
             return credential
         realm = terms.get("realm", "")
         if not realm.startswith("https://") and not self.is_plain_http:
             raise FetchError(f"{self.host} asks for credentials to be sent without TLS")
-        query = urlencode({"service": terms.get("service", ""), "scope": f"repository:{self._path}:pull"})
-        body = web.read(f"{realm}{'&' if '?' in realm else '?'}{query}", self.login, {"Authorization": credential})[0]
+        wanted = {"service": terms.get("service", ""), "scope": f"repository:{self._path}:pull"}
+        if user.identity_token:
+            grant = {"grant_type": "refresh_token", "refresh_token": user.identity_token, "client_id": "gitops"}
+            body = web.read(realm, self.login, {"Authorization": ""}, grant | wanted)[0]
+        else:
+            url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(wanted)}"
+            body = web.read(url, self.login, {"Authorization": credential})[0]
         with suppress(ValueError):
             if token := dig(issued := json.loads(body), "token") or dig(issued, "access_token"):
                 return f"Bearer {token}"

@@ -95,7 +95,7 @@ def _fetch_chart(remote: Remote, login: Login, keys: TrustedKeys, build: BuildCo
     if archive.startswith("oci://"):
         remote, login = replace(remote, kind="oci"), replace(login, secret={})
         return _fetch_artifact(*split_reference(archive), remote, login, keys, build)
-    login = replace(login, home=url).within(archive)
+    login = replace(login, home=url, repository=url).within(archive)
     try:
         return _fetch_file(archive, sha256, login, keys.cosign, build)
     except DigestMismatchError as error:
@@ -108,7 +108,7 @@ def _fetch_chart(remote: Remote, login: Login, keys: TrustedKeys, build: BuildCo
 def _fetch_artifact(
     repository: str, version: str, remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext
 ) -> _Resolved:
-    registry = Registry(repository, login, remote.insecure, build.log)
+    registry = Registry(repository, login, remote.insecure, build.log, remote.kind == "helm")
     if remote.kind == "helm" and not _EXACT.fullmatch(version):
         version = _choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
     elif remote.kind == "oci" and remote.version and not version.startswith("sha256:"):

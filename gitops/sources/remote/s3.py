@@ -34,6 +34,9 @@ def s3_client(endpoint: str, region: str, login: Login, failure: Callable[[str, 
     except ClientError as error:
         code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
         raise failure(code, f"{code}: {message}".strip(": ")) from None
+    except UnicodeEncodeError:
+        # Python's own message would quote part of the password.
+        raise failure("", "boto3 cannot encode a name, a key or the proxy's password. Use only ASCII in it") from None
     except (BotoCoreError, ValueError) as error:
         raise failure("", str(error)) from None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
 from gitops.core.network import without_credentials
@@ -11,7 +10,7 @@ from gitops.sources.programs import ProgramError, run_program
 from gitops.sources.remote import web
 from gitops.sources.remote.address import TrustedKeys
 from gitops.sources.remote.git import NO_USER_CONFIG
-from gitops.sources.remote.login import Login, basic_auth
+from gitops.sources.remote.login import Login
 from gitops.sources.remote.registry import Registry
 from gitops.sources.repository import Repository
 from gitops.sources.temp_files import temp_folder
@@ -39,9 +38,8 @@ def verify_commit(repository: Repository, commit: str, tag: str, keys: TrustedKe
 
 
 def verify_artifact(registry: Registry, digest: str, key: bytes) -> None:
-    pair, certificates = registry.login.for_registry(registry.host), registry.login.certificates
-    auths = {registry.host: {"auth": basic_auth(*pair).removeprefix("Basic ")}} if pair else {}
-    files = {"key.pub": key, "ca.crt": certificates, "config.json": json.dumps({"auths": auths}).encode()}
+    user, certificates = registry.find_login(), registry.login.certificates
+    files = {"key.pub": key, "ca.crt": certificates, "config.json": user.as_config(registry.host) if user else b"{}"}
     flags = ["--allow-http-registry"] if registry.is_plain_http else []
     flags += ["--registry-cacert=ca.crt"] if certificates else []
     with temp_folder(files, is_secret=True) as folder:

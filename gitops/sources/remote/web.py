@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
-from gitops.core.network import cause_of, without_credentials
+from gitops.core.network import cause_of, is_same_origin, without_credentials
+from gitops.core.proxies import ProxySettingError, proxy_pool
 from gitops.errors import FetchError, SourceError
 from gitops.sources import limits
 from gitops.sources.remote.login import Login
@@ -28,10 +29,10 @@ _MAX_DOCUMENT_BYTES = 256 * 2**20
 
 
 class StatusError(FetchError):
-    def __init__(self, url: str, status: int, challenge: str) -> None:
+    def __init__(self, url: str, status: int, challenge: str, last_url: str) -> None:
         hint = " The credentials are missing or wrong." if status in (401, 403) else ""
         super().__init__(f"{without_credentials(url)} answered with status {status}.{hint}")
-        self.status, self.challenge = status, challenge
+        self.status, self.challenge, self.last_url = status, challenge, last_url
 
 
 class HandshakeError(FetchError):
@@ -41,6 +42,7 @@ class HandshakeError(FetchError):
 class Download(NamedTuple):
     digest: str
     headers: Mapping[str, str]
+    last_url: str  # After any redirects.
 
 
 def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:
@@ -53,16 +55,14 @@ def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:
         except (ssl.SSLError, ValueError):
             raise SourceError(f"the CA for {without_credentials(url)} is not a certificate in PEM") from None
     proxy = None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
-    if not proxy:
-        return urllib3.PoolManager(ssl_context=context)
-    address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-    headers = urllib3.make_headers(proxy_basic_auth=address.auth) if address.auth else None
-    return urllib3.ProxyManager(address.url, proxy_headers=headers, ssl_context=context)
+    return proxy_pool(proxy, ssl_context=context) if proxy else urllib3.PoolManager(ssl_context=context)
 
 
-def read(url: str, login: Login, headers: Mapping[str, str] | None = None) -> tuple[bytes, Download]:
+def read(
+    url: str, login: Login, headers: Mapping[str, str] | None = None, form: Mapping[str, str] | None = None
+) -> tuple[bytes, Download]:
     buffer = io.BytesIO()
-    result = download(url, login, buffer, lambda _: None, headers, _MAX_DOCUMENT_BYTES)
+    result = download(url, login, buffer, lambda _: None, headers, _MAX_DOCUMENT_BYTES, form)
     return buffer.getvalue(), result
 
 
@@ -73,8 +73,9 @@ def download(
     log: Callable[[str], None],
     headers: Mapping[str, str] | None = None,
     max_bytes: int = limits.MAX_ARCHIVE_BYTES,
+    form: Mapping[str, str] | None = None,
 ) -> Download:
-    """Retries transient failures. Without `headers`, it sends the login's credentials for the URL."""
+    """Retries transient failures. Without `headers`, it sends the login for the URL. A `form` is posted."""
     headers = headers or {"Authorization": login.for_url(url)}
     attempt = 0
     while True:
@@ -82,8 +83,11 @@ def download(
         into.seek(0)
         into.truncate()
         try:
-            with _get(url, login, headers) as response:
-                return Download(_copy(response, into, without_credentials(url), log, max_bytes), response.headers)
+            with _open(url, login, headers, form) as (response, last_url):
+                digest = _copy(response, into, without_credentials(url), log, max_bytes)
+                return Download(digest, response.headers, last_url)
+        except ProxySettingError as error:
+            raise FetchError(f"{without_credentials(url)} cannot be fetched. {error}") from None
         except StatusError as error:
             if attempt == _ATTEMPTS or (error.status < 500 and error.status != 429):
                 raise
@@ -96,31 +100,31 @@ def download(
         time.sleep(0.1 * 2**attempt * random.uniform(0.5, 1))
 
 
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-
-
 @contextmanager
-def _get(first: str, login: Login, headers: Mapping[str, str]) -> Iterator[urllib3.BaseHTTPResponse]:
-    """Follows redirects. The Authorization header goes only to the origin of the first URL."""
-    url = first
+def _open(
+    first: str, login: Login, headers: Mapping[str, str], form: Mapping[str, str] | None
+) -> Iterator[tuple[urllib3.BaseHTTPResponse, str]]:
+    """Follows redirects, and yields the last URL too. Credentials go only to the origin of the first URL."""
+    url, method, body = first, "POST" if form else "GET", urlencode(form) if form else None
+    headers = {**headers, "Content-Type": "application/x-www-form-urlencoded" if form else ""}
     for _ in range(_REDIRECTS):
         if urlsplit(url).scheme not in ("http", "https"):
             raise SourceError(f"{without_credentials(url)} is not an HTTP URL")
         sent = {key: text for key, text in headers.items() if text} | {"User-Agent": f"gitops/{__version__}"}
-        if "Authorization" in sent and _origin(url) != _origin(first):
-            del sent["Authorization"]
+        if not is_same_origin(url, first):
+            if form:
+                raise FetchError(f"{without_credentials(first)} redirects to another host, which is sent no login")
+            sent.pop("Authorization", None)
         with pool_for(url, login.certificates) as pool:
             response = pool.request(
-                "GET", url, headers=sent, redirect=False, retries=False, timeout=_TIMEOUT, preload_content=False
+                method, url, body, headers=sent, redirect=False, retries=False, timeout=_TIMEOUT, preload_content=False
             )
             if location := response.get_redirect_location():
                 url = urljoin(url, location)
                 continue
             if response.status >= 300:
-                raise StatusError(first, response.status, response.headers.get("WWW-Authenticate", ""))
-            yield response
+                raise StatusError(first, response.status, response.headers.get("WWW-Authenticate", ""), url)
+            yield response, url
             return
     raise FetchError(f"{without_credentials(first)} redirects in a loop")
 
