@@ -22,7 +22,7 @@ from gitops.render.inputs import Parameter
 from gitops.render.sops import RenderInput, load_input, stand_in
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, read_manifests
-from gitops.sources.parse import parse
+from gitops.sources.parse import check_typos, parse
 from gitops.sources.tree import Entry, Tree, follow
 
 _VALUES_KEY = "values.yaml"
@@ -197,6 +197,7 @@ def values_file(name: str, data: bytes, build: BuildContext) -> RenderInput:
 
 
 def parse_values(data: bytes, name: str) -> dict[str, Any]:
+    check_typos(name, data)
     documents, errors = parse(data)
     if errors:
         raise SourceError(f"{name}:{errors[0].line}: {errors[0]}")

@@ -153,6 +153,7 @@ def parse_config(name: str, data: bytes) -> Config:
     mistakes += [(parsed.line, "the file may hold only one document") for parsed in documents[1:]]
     values: dict[str, Any] = {}
     for parsed in documents[:1]:
+        mistakes += parsed.typos
         mistakes += [*parsed.json_errors, *((line, f"the key {key} is given twice") for line, key in parsed.duplicates)]
         if not isinstance(parsed.value, dict):
             mistakes.append((parsed.line, "the file must be a mapping, such as project: shop"))

@@ -22,12 +22,13 @@ RESOURCES = ("resources", "bases", "components")
 NO_TRANSFORMS = frozenset({"apiVersion", "kind", *RESOURCES, "configMapGenerator", "secretGenerator", "generators"})
 _LISTS = (*RESOURCES, "crds", "configurations", "patchesStrategicMerge", "patches")
 PLUGINS = ("generators", "transformers", "validators")
-_GENERATORS = ("configMapGenerator", "secretGenerator")
+GENERATORS = ("configMapGenerator", "secretGenerator")
 _HELM_FIELDS = ("helmCharts", "helmGlobals", "helmChartInflationGenerator")
 # kustomize accepts these fields in any letter case.
-SPELLINGS = {name.lower(): name for name in (*_LISTS, *PLUGINS, *_GENERATORS, *_HELM_FIELDS, "patchesJson6902")}
+SPELLINGS = {name.lower(): name for name in (*_LISTS, *PLUGINS, *GENERATORS, *_HELM_FIELDS, "patchesJson6902")}
 _FORGE = re.compile(r"https?://(github\.com|gitlab\.com|bitbucket\.org|dev\.azure\.com)/")
 REMOTE = re.compile(r"(git::|[a-z+]+://|[\w.-]+@[\w.-]+:|github\.com[/:])")
+_AZURE_REPOSITORY = re.compile(r"(?:git::)?(.+?/_git/[^/]+)/*(.*)")
 _REPOSITORY = re.compile(
     r"(?:git::)?(.+?(?:\.git(?=/|$)|(?<![:/])(?=//))|(?:\w+://[^/]+/|[^/]+:|[^/]+/)[^/]+/[^/]+)/*(.*)"
 )
@@ -48,6 +49,8 @@ def to_json(kustomization: bytes) -> bytes:
     documents, errors = parse(kustomization)
     if errors:
         raise SourceError(f"{errors[0].line}: {errors[0]}")
+    for line, message in (typo for parsed in documents for typo in parsed.typos):
+        raise SourceError(f"{line}: {message}")
     if excess_aliased(documents, kustomization) > limits.MAX_ALIASED_FOR_PROGRAM:
         raise SourceError(f"1: {limits.TOO_MANY_ALIASES}")
     return next((encode(parsed.value) for parsed in documents if isinstance(parsed.value, dict)), b"")
@@ -61,7 +64,7 @@ def path_fields(config: dict[str, Any]) -> Iterator[tuple[str, _Parent, Any]]:
         yield from ((name, item, "path") for item in mappings(config.get(name)) if "path" in item)
     if dig(config, "openapi", "path"):
         yield "openapi", config["openapi"], "path"
-    for name in _GENERATORS:
+    for name in GENERATORS:
         for generator in mappings(config.get(name)):
             if "env" in generator:
                 yield name, generator, "env"
@@ -85,9 +88,9 @@ def parse_remote(entry: str) -> tuple[Remote, str]:
     """Parses a remote resource into its repository or file, and the path within a repository."""
     address, _, query = entry.partition("?")
     ref = next((values[0] for key, values in parse_qs(query).items() if key in ("ref", "version")), "")
-    is_file = not ref and address.startswith("http") and not re.search(r"\.git(/|$)|[^:]//", address)
+    is_file = not ref and address.startswith("http") and not re.search(r"\.git(/|$)|[^:]//|/_git/", address)
     is_download = re.search(r"\.(ya?ml|json)$", address) or not _FORGE.match(address) or "/releases/" in address
-    match = _REPOSITORY.fullmatch(address)
+    match = _AZURE_REPOSITORY.fullmatch(address) or _REPOSITORY.fullmatch(address)
     if (is_file and is_download) or not match:
         return Remote("http", entry), ""
     return Remote("git", re.sub(r"^github\.com[/:]", "https://github.com/", match[1]), ref), match[2]

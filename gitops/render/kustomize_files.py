@@ -21,7 +21,7 @@ from gitops.render.kustomization import PLUGINS, REMOTE, Edits, items_of, path_f
 from gitops.render.plugins import ChartGenerator, KsopsGenerator, read_ksops, take_charts
 from gitops.sources.build_context import BuildContext, Omission, Omit
 from gitops.sources.cache import key_of
-from gitops.sources.parse import load_all
+from gitops.sources.parse import check_typos, load_all
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetch import fetch
 from gitops.sources.scan import KUSTOMIZATIONS
@@ -96,9 +96,11 @@ class KustomizeFiles(Struct):
         transforms = sorted(settings.keys() - kustomization.NO_TRANSFORMS)
         self._transforms[own_copy] = {key: copy.deepcopy(settings[key]) for key in transforms}
 
-        def copy_entry(entry: str, is_transform: bool = False) -> str:
+        def copy_entry(entry: str, is_transform: bool = False, is_yaml: bool = False) -> str:
             try:
                 copied = self._copy_entry(entry, tree, folder, area, namespace)
+                if is_yaml:
+                    self._check_typos(posixpath.join(here, copied))
             except SourceError as error:
                 self._errors.append(error)
                 return entry
@@ -107,7 +109,8 @@ class KustomizeFiles(Struct):
             return copied
 
         for field, parent, key in path_fields(settings):
-            rewrite_path(parent, key, partial(copy_entry, is_transform=field not in kustomization.NO_TRANSFORMS))
+            is_transform, is_yaml = field not in kustomization.NO_TRANSFORMS, field not in kustomization.GENERATORS
+            rewrite_path(parent, key, partial(copy_entry, is_transform=is_transform, is_yaml=is_yaml))
         for name in (name for name in PLUGINS if isinstance(settings.get(name), list)):
             settings[name] = [entry for entry in settings[name] if not self._take_plugin(entry, own_copy, copy_entry)]
         for chart in charts:
@@ -190,6 +193,8 @@ class KustomizeFiles(Struct):
         copies = [posixpath.join(here, self._copy_entry(name, tree, folder, area, "")) for name in chart.values_files]
         if not all(path in self.files for path in copies):
             raise SourceError(f"a values file of the chart {chart.text('name')} is a folder")
+        for path in copies:
+            self._check_typos(path)
         if (top := chart.local_folder(tree, folder)) is not None:
             self.chart_paths.update(chart_files(tree, top, None)[1] if area == OWN_AREA else ())
         else:
@@ -205,9 +210,12 @@ class KustomizeFiles(Struct):
         return name
 
     def _copy(self, tree: Tree, path: str, area: str, to: str) -> None:
-        self.files[to] = tree.read(path)
         if area == OWN_AREA:
-            self.originals[to] = path
+            self.originals[to] = path  # It is an input even if it cannot be read.
+        self.files[to] = tree.read(path)
+
+    def _check_typos(self, path: str) -> None:
+        check_typos(self.originals.get(path, path.partition("/")[2]), self.files.get(path, b""))
 
     def _take_plugin(self, entry: object, own_copy: str, copy_entry: Callable[[str], str]) -> bool:
         """Copies the files that a generator or transformer names. Returns True for a KSOPS generator."""

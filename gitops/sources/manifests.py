@@ -92,6 +92,11 @@ def read_manifests(file: str, data: bytes) -> FileContents:
             contents.skipped = True
         elif any(is_manifest(item) or _near_miss(item) for item in (value if isinstance(value, list) else (value,))):
             contents.problems += [Problem("Syntax", text, Location(file, line)) for line, text in parsed.json_errors]
+            if parsed.typos:
+                # A pasted file has the same typo on every line, and any other error in it follows from that.
+                first_lines = {text: line for line, text in reversed(parsed.typos)}
+                contents.problems += [Problem("Syntax", text, Location(file, at)) for text, at in first_lines.items()]
+                continue
             for line, key in parsed.duplicates:
                 message = f"the key {key} is given twice, and the last wins"
                 contents.warnings.append(Notice(WarningReason.DUPLICATE_KEY, message, None, Location(file, line)))

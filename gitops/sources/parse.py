@@ -15,7 +15,18 @@ import yaml
 from gitops.core.fieldpath import leaves
 from gitops.errors import SourceError
 from gitops.sources import limits
-from gitops.sources.yaml_reader import LimitError, Parsed, ParseError, as_json, check_limits, read_stream
+from gitops.sources.yaml_reader import (
+    NON_BREAKING_SPACE,
+    NON_BREAKING_SPACES,
+    UNQUOTED_TAG,
+    LimitError,
+    Parsed,
+    ParseError,
+    TypoError,
+    as_json,
+    check_limits,
+    read_stream,
+)
 
 _BOMS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 _SEPARATOR = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
@@ -25,10 +36,17 @@ _JSON_START = re.compile(r"\s*[{\[]")
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _ANCHOR, _ALIAS = re.compile(rb"&[\w-]"), re.compile(rb"\*[\w-]")
+_FENCE = re.compile(r"\s*(```|~~~)")
+_BAD_INDENT = re.compile(rf" *[{NON_BREAKING_SPACES}]")
+_BAD_SEPARATOR = re.compile(rf" *(-|(- +)?[\w./\"'-]+:)[{NON_BREAKING_SPACES}]")
+# These find the few files that are worth parsing for typos.
+_LONE_TAG = re.compile(rb"!(?<=[\s\[]!)\S*[ \t]*(?:[#,\]}\r\n]|\Z)")
+_PASTE_SIGNS = (b"\n```", b"\n~~~", *(space.encode() for space in NON_BREAKING_SPACES))
 _HINTS = (
     (re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE), "The file has merge conflict markers."),
     (re.compile(r"^ *\t", re.MULTILINE), "YAML is indented with spaces, not tabs."),
-    (re.compile(r"^ *\u00a0", re.MULTILINE), "The indentation holds a no-break space."),
+    (re.compile(f"^{_BAD_INDENT.pattern}", re.MULTILINE), f"The indentation holds {NON_BREAKING_SPACE}."),
+    (re.compile(r"^(```|~~~)", re.MULTILINE), "The file has a Markdown code fence. Remove it."),
     (re.compile(r"\{\{"), "If this file is a template, add it to exclude in gitops.yaml."),
 )
 
@@ -43,7 +61,8 @@ def parse(data: bytes, every_line: bool = False) -> tuple[list[Parsed], list[Par
         # It may be YAML in flow style.
         documents, errors = _parse_yaml(text, every_line)
         if errors and re.match(r'[\s\[]*\{\s*"', text) and not documents:
-            return [], [ParseError(error.lineno, f"invalid JSON: {error.msg[0].lower()}{error.msg[1:]}")]
+            message = f"invalid JSON: {error.msg[0].lower()}{error.msg[1:]}"
+            return [], [_paste_error(text, error.lineno - 1, error.lineno - 1, 1) or ParseError(error.lineno, message)]
         return documents, errors
 
 
@@ -69,6 +88,16 @@ def check_aliases(files: Mapping[str, bytes]) -> None:
                 pending += [
                     leaf.encode() for parsed in documents for leaf in leaves(parsed.value) if isinstance(leaf, str)
                 ]
+
+
+def check_typos(name: str, data: bytes) -> None:
+    """For YAML that Helm or kustomize will read. They would accept a typo silently, or fail without its cause."""
+    if _LONE_TAG.search(data) or data.startswith((b"```", b"~~~")) or any(sign in data for sign in _PASTE_SIGNS):
+        documents, errors = parse(data)
+        typos = [(error.line, str(error)) for error in errors if isinstance(error, TypoError)]
+        if typos := typos + [typo for parsed in documents for typo in parsed.typos]:
+            line, message = min(typos)
+            raise SourceError(f"{name}:{line}: {message}")
 
 
 def load_all(data: bytes) -> list[Any]:
@@ -127,7 +156,7 @@ def _parse_chunk(chunk: str, line: int, every_line: bool) -> list[Parsed]:
             line += chunk.encode()[: error.position].count(b"\n")
             raise ParseError(line, "invalid YAML: control characters are not allowed") from None
         except UnicodeError:
-            raise ParseError(line, "invalid YAML: a tag is not valid UTF-8") from None
+            raise TypoError(line, f"a tag is not valid UTF-8. {UNQUOTED_TAG}") from None
 
 
 def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseError:
@@ -135,11 +164,32 @@ def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseE
     line = min(error.problem_mark.line, last) if error.problem_mark else 0
     if "nesting depth" in str(error.problem):
         return ParseError(line + first_line, limits.TOO_DEEP)
+    if re.search(r"\btag\b", f"{error.context} {error.problem}"):
+        return TypoError(line + first_line, UNQUOTED_TAG)
+    # A key that lacks its colon is noticed only at the next token, which may be many lines further on.
+    begins = error.context_mark.line if error.context_mark and "simple key" in str(error.context) else line
+    if pasted := _paste_error(chunk, min(begins, line), line, first_line):
+        return pasted
     message = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line < line:
         message += f", {error.context} that begins on line {error.context_mark.line + first_line}"
     hint = next((f" {hint}" for pattern, hint in _HINTS if pattern.search(chunk)), "")
     return ParseError(line + first_line, f"{message}.{hint}")
+
+
+def _paste_error(text: str, begins: int, ends: int, first_line: int) -> TypoError | None:
+    """Explains a syntax error by what a copy from a web page or a chat left on its lines, or on the one above."""
+    lines = text.split("\n")
+    above = next((index for index in reversed(range(begins)) if lines[index].strip(" ")), begins)
+    for index in (*range(begins, min(ends + 1, len(lines))), above):
+        # An indented fence above the error is more likely the end of a block of text.
+        if _FENCE.match(lines[index]) and (index >= begins or not lines[index].startswith(" ")):
+            return TypoError(index + first_line, "this line is a Markdown code fence, which is not YAML. Remove it")
+        if _BAD_INDENT.match(lines[index]):
+            return TypoError(index + first_line, f"the indentation holds {NON_BREAKING_SPACE}")
+        if _BAD_SEPARATOR.match(lines[index]):
+            return TypoError(index + first_line, f"a colon or a dash is followed by {NON_BREAKING_SPACE}")
+    return None
 
 
 def _parse_json(text: str, every_line: bool) -> list[Parsed]:

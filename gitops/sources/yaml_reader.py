@@ -42,8 +42,14 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _FRACTION = re.compile(r"\.[0-9]+(_[0-9]+)*([eE][-+]?[0-9]+(_[0-9]+)*)?")
 _TYPES: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float), "null": (type(None),)}
 
-# A plain scalar that begins with anything else is a string.
-_TYPED_STARTS = frozenset("+-.0123456789yYnNtTfFoO~") | {""}
+_STANDARD_TAGS = frozenset(_TAG + name for name in (*_TYPES, "str", "binary", "map", "seq", "set", "timestamp"))
+
+NON_BREAKING_SPACES = "\u00a0\u2007\u202f"
+NON_BREAKING_SPACE = "a non-breaking space (Unicode's no-break space). Replace it with a plain space"
+UNQUOTED_TAG = "YAML reads an unquoted value that begins with ! as a tag, and not as text. Put the value in quotes"
+
+# A plain scalar that begins with anything else is a string, and needs no closer look.
+_SPECIAL_STARTS = frozenset(f"+-.0123456789yYnNtTfFoO~{NON_BREAKING_SPACES}") | {""}
 
 
 class Parsed(Struct):
@@ -54,6 +60,8 @@ class Parsed(Struct):
     duplicates: list[tuple[int, str]] = []
     # Valid YAML that JSON cannot represent. These are errors only if the document is a manifest.
     json_errors: list[tuple[int, str]] = []
+    # Valid YAML that its author cannot have meant. These are errors in a manifest, a patch or a values file.
+    typos: list[tuple[int, str]] = []
     aliased: int = 0  # What its aliases add: a node counts as one, and so do 16 characters of text.
 
 
@@ -67,6 +75,10 @@ class ParseError(Exception):
 
 class LimitError(ParseError):
     pass
+
+
+class TypoError(ParseError):
+    """A syntax error whose cause is known, and that Helm or kustomize would not explain."""
 
 
 def read_stream(text: str, first_line: int = 1, every_line: bool = False) -> Iterator[Parsed]:
@@ -94,12 +106,17 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
             nodes += 1
             value = event.value
             if event.tag is not None:
+                if not value and not event.style and event.tag not in _STANDARD_TAGS:
+                    parsed.typos.append((event.start_mark.line + first_line, UNQUOTED_TAG))
                 try:
                     value = _read_tagged(event.tag, value)
                 except ValueError as error:
                     parsed.json_errors.append((event.start_mark.line + first_line, str(error)))
                     value = ""
-            elif value[:1] in _TYPED_STARTS and not event.style:
+            elif value[:1] in _SPECIAL_STARTS and not event.style:
+                if not value.isascii() and _is_misindented(value, slot):
+                    message = f"the indentation holds {NON_BREAKING_SPACE}"
+                    parsed.typos.append((event.start_mark.line + first_line, message))
                 value = read_plain(value)
             if event.anchor is not None:
                 anchors[event.anchor] = (value, 1)
@@ -189,6 +206,12 @@ def check_limits(value: Any, line: int) -> int:
     if text > limits.MAX_FILE_BYTES:
         raise LimitError(line, limits.TOO_MUCH_TEXT)
     return text
+
+
+def _is_misindented(scalar: str, slot: Any) -> bool:
+    """To YAML a non-breaking space is text, so it becomes part of the key or the list item that it should indent."""
+    is_structure = slot is _KEY or scalar.lstrip().startswith("- ")
+    return is_structure and scalar[0] in NON_BREAKING_SPACES
 
 
 def _is_merge_key(event: Any) -> bool:
