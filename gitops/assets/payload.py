@@ -127,7 +127,7 @@ def collect_files(tree: Tree, start: str, include: Sequence[str], prefix: str) -
 
 def digest_of(tree: Tree, path: str) -> str:
     """A prefix of the file's Git blob ID, so that the files of a commit need not be read."""
-    if isinstance(tree, CommitTree) and len(known := tree.digest(path) or "") == 40:
+    if isinstance(tree, CommitTree) and len(known := tree.digest(path) or "") == 40 and not tree.pointer(path):
         return known[:_DIGITS]
     with tree.stream(path) as (size, read):
         hasher = blob_hasher(size)

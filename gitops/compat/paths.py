@@ -44,9 +44,11 @@ def file_at(tree: Tree, path: str) -> str | None:
 
 
 def read_file(tree: Tree, path: str) -> bytes | None:
-    """Follows links. Returns None if there is no readable file."""
-    with suppress(SourceError):
-        return tree.read(real) if (real := file_at(tree, path)) else None
+    """Follows links. Returns None if there is no readable file, and an LFS pointer if its content is missing."""
+    if real := file_at(tree, path):
+        for read in (tree.read, tree.read_stored):
+            with suppress(SourceError):
+                return read(real)
     return None
 
 

@@ -18,7 +18,7 @@ stopping = threading.Event()  # Set on SIGTERM or Ctrl-C.
 
 
 def run_process(
-    command: Sequence[str], timeout: float, stdin: bytes = b"", **options: Any
+    command: Sequence[str], timeout: float, stdin: bytes = b"", stdout: int = subprocess.PIPE, **options: Any
 ) -> subprocess.CompletedProcess[bytes]:
     """Like `subprocess.run`, but it does not wait for the children of a killed process to close their pipes."""
     pipe, deadline = subprocess.PIPE, time.monotonic() + timeout
@@ -27,7 +27,7 @@ def run_process(
     threading.Thread(target=_send, args=(writer, stdin), name="stdin", daemon=True).start()
     with (
         open(reader, "rb") as given,
-        subprocess.Popen(command, stdin=given, stdout=pipe, stderr=pipe, **options) as child,
+        subprocess.Popen(command, stdin=given, stdout=stdout, stderr=pipe, **options) as child,
     ):
         try:
             while not stopping.is_set():

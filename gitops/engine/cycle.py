@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -28,6 +27,7 @@ from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
+from gitops.sources.build_context import is_pull_request_job
 
 
 class Cycle(Struct, frozen=True):
@@ -91,7 +91,7 @@ class Cycle(Struct, frozen=True):
         in_use = (inventory for inventory in inventories.values() if inventory.entries)
         known = next(in_use, store.root if is_applying else None)
         origin = provenance.origin_of(project, self.destination.state_file, known)
-        if not is_applying and _is_pull_request(os.environ):
+        if not is_applying and is_pull_request_job():
             fetched_before = {place for inventory in inventories.values() for place in inventory.fetched}
             project.build.trusted = fetched_before.union(project.build.trusted or ())
         if self.destroying:
@@ -119,10 +119,6 @@ class Cycle(Struct, frozen=True):
         located = self.project.located
         instances = [replace(instance, problems=tuple(located(instance.problems))) for instance in desired.instances]
         return replace(desired, instances=instances)
-
-
-def _is_pull_request(environment: Mapping[str, str]) -> bool:
-    return environment.get("GITHUB_EVENT_NAME", "").startswith("pull_request") or "CI_MERGE_REQUEST_IID" in environment
 
 
 def count_skipped(skipped: Sequence[str], listener: Listener) -> None:

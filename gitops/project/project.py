@@ -202,7 +202,7 @@ class Project(Struct, frozen=True, dict=True):
         place, source = Path(os.path.realpath(path)), self.source
         within = place.relative_to(source.top).as_posix() if place.is_relative_to(source.top) else None
         try:
-            if within and not source.is_on_disk and (found := follow(source.tree, within))[1] is Entry.FILE:
+            if within and (found := follow(source.tree, within))[1] is Entry.FILE:
                 data = source.tree.read(found[0])
             else:
                 data = place.read_bytes()

@@ -11,14 +11,16 @@ from typing import Any
 
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
+from gitops.render.chart_usage import is_read_by_helm, may_be_read
 from gitops.sources.build_context import BuildContext
-from gitops.sources.parse import load_first
+from gitops.sources.lfs_pointer import missing_content, pointer_in
+from gitops.sources.parse import check_typos, load_first
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetch import fetch
 from gitops.sources.remote.login import Login
-from gitops.sources.remote.packs import Packer
+from gitops.sources.remote.packs import PackedTree, Packer
 from gitops.sources.remote.versions import newest
-from gitops.sources.tree import Entry, Tree, files_below, follow, is_within
+from gitops.sources.tree import Entry, FileOrigin, OutsideError, Tree, files_below, follow, is_within
 
 _MAX_DEPTH = 20
 _SUBCHART = re.compile(r"(charts/[^/]*/)Chart\.yaml")
@@ -27,23 +29,55 @@ _OTHER_VALUES = re.compile(r"((values|secrets)[-_.][^/]+|[^/]+[-_.]values|secret
 _ANY_FILE = re.compile(rb"""\.Files\b(?!\.\w+\s+\(?\s*(printf\s+)?"([\w.-]+/|[\w.-]+"))""")
 
 
+_Pointers = dict[bytes, FileOrigin]  # By its text, where each Git LFS pointer was found.
+
+
 def chart_files(
-    tree: Tree, folder: str, build: BuildContext | None, login: Login | None = None, depth: int = 0
+    tree: Tree, folder: str, build: BuildContext | None, login: Login | None = None
 ) -> tuple[dict[str, bytes], set[str]]:
     """Returns the files by their name in the chart, and the paths in `tree` that were read.
 
     Without `build`, remote dependencies are left out. `login` is used for dependencies on the chart's own host.
     """
+    pointers = _Pointers()
+    files, paths = _collect(tree, folder, build, login, pointers, 0)
+    for name, pointer in [(name, pointer) for name, data in files.items() if (pointer := pointer_in(data))]:
+        if not may_be_read(name, files):
+            # Without `build`, nothing is rendered, and a remote library chart may yet turn out to read the file.
+            if build:
+                del files[name]
+        elif origin := pointers.get(files[name]):
+            files[name] = origin.tree.read(origin.path)
+        else:
+            raise missing_content(
+                name, pointer, "the chart was packaged without it. Run git lfs pull, and package it again"
+            )
+    if not isinstance(tree, PackedTree):  # The user cannot correct a published chart, but can override its values.
+        check_typos(posixpath.join(folder, "values.yaml"), files.get("values.yaml", b""))
+    return files, paths
+
+
+def _collect(
+    tree: Tree, folder: str, build: BuildContext | None, login: Login | None, pointers: _Pointers, depth: int
+) -> tuple[dict[str, bytes], set[str]]:
+    """Leaves Git LFS pointers in place of the files that only a template could read."""
+
+    def read(name: str, path: str) -> bytes:
+        if not pointer_in(data := tree.read_stored(path)):
+            return data
+        pointers[data] = FileOrigin(tree, path)
+        return tree.read(path) if is_read_by_helm(name) else data
+
     if depth > _MAX_DEPTH:
         raise SourceError("its dependencies form a loop")
     files: dict[str, bytes] = {}
     listed = dict(files_below(tree, folder, _helm_ignore(tree, folder)))
     extras = {name: listed.pop(name) for name in list(listed) if _is_extra(name)}
     for name, path in listed.items():
-        _add_file(files, name, tree.read(path))
+        _add_file(files, name, read(name, path))
     for name in _read_by_templates(extras, files):
         listed[name] = extras[name]
-        files[name] = tree.read(extras[name])
+        files[name] = read(name, extras[name])
     paths = set(listed.values())
     locked = _dependencies(files, "Chart.lock", "requirements.lock")
     for number, row in enumerate(_dependencies(files, "Chart.yaml", "requirements.yaml")):
@@ -51,12 +85,10 @@ def chart_files(
         pins = (str(lock.get("version")) for lock in locked if lock.get("name") == name)
         version = next((pin for pin in pins if _satisfies(pin, version)), version)
         if repository.startswith("file://"):
-            inner, entry = follow(tree, posixpath.join(folder, repository.removeprefix("file://")))
-            if entry is not Entry.FOLDER or repository.startswith("file:///"):
-                raise SourceError(f"its dependency {name} is not at {repository} in the repository")
-            if is_within(inner, posixpath.join(folder, "charts")):
+            inner = _local_dependency(tree, folder, name, repository, bool(_vendored(files, name)))
+            if inner is None:
                 continue
-            subchart, subchart_paths = chart_files(tree, inner, build, login, depth + 1)
+            subchart, subchart_paths = _collect(tree, inner, build, login, pointers, depth + 1)
             paths |= subchart_paths
             # A copy left by `helm dependency build` may be stale.
             stale = tuple(_vendored(files, name))
@@ -65,9 +97,27 @@ def chart_files(
             continue
         else:
             fetched = fetch(Remote("helm", repository, version, name), build, login and login.within(repository)).tree
-            subchart, _ = chart_files(fetched, chart_folder(fetched), build, None, depth + 1)
+            subchart, _ = _collect(fetched, chart_folder(fetched), build, None, pointers, depth + 1)
         files |= {f"charts/{number}-dependency/{path}": data for path, data in subchart.items()}
     return files, paths
+
+
+def _local_dependency(tree: Tree, folder: str, name: str, repository: str, is_vendored: bool) -> str | None:
+    """Returns the folder of a `file://` dependency, or None if the copy under `charts/` is the one to render."""
+    if is_vendored and isinstance(tree, PackedTree):
+        return None  # A packaged chart still names the folder that its copy was made from.
+    path = repository.removeprefix("file://")
+    try:
+        inner, entry = ("", None) if posixpath.isabs(path) else follow(tree, posixpath.join(folder, path))
+    except OutsideError:
+        if not is_vendored:
+            raise
+        return None
+    if entry is Entry.FOLDER:
+        return None if is_within(inner, posixpath.join(folder, "charts")) else inner
+    if is_vendored and entry is not Entry.ABSENT:
+        return None
+    raise SourceError(f"its dependency {name} is not at {repository} in the repository")
 
 
 def is_values_file(name: str) -> bool:

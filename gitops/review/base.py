@@ -100,6 +100,7 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
 
 def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:
     """A head on disk is scanned first, which is faster. Otherwise the base is, as it says which submodules to trust."""
+    head.source.tree.trusted_base = base.source.tree
     base = replace(base, earlier=head.scan) if head.source.is_on_disk else base
     head = replace(head, earlier=base.earlier or base.scan, alone=[build.name for build in base.roots.outermost])
     trust(head, base.build.fetched)

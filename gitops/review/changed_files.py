@@ -82,6 +82,10 @@ class ChangedFiles:
             return digest != self.base.digest(path)
         if blob_digest(data := _content(self.head, path) or b"") == self.base.digest(path):
             return False
+        with suppress(SourceError):
+            if (pointer := self.base.pointer(path)) and not self.head.pointer(path):
+                with self.head.stream_stored(path) as content:  # git-lfs has checked the file out.
+                    return not pointer.matches(*content)
         if data.replace(b"\r\n", b"\n") != _content(self.base, path):
             return True
         # Only the line endings differ. That is a change if it was committed, and not if Git did it on checkout.
@@ -102,5 +106,5 @@ def _content(tree: Tree, path: str) -> bytes | None:
     if (entry := _entry(tree, path)) not in (Entry.FILE, Entry.LINK):
         return None
     with suppress(SourceError):
-        return tree.read(path) if entry is Entry.FILE else os.fsencode(tree.link_target(path))
+        return tree.read_stored(path) if entry is Entry.FILE else os.fsencode(tree.link_target(path))
     return b""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
 from enum import Enum, auto
@@ -16,6 +17,10 @@ from gitops.sources.remote.address import Mirrors
 from gitops.sources.tree import ComposedTree
 
 T = TypeVar("T")
+
+
+def is_pull_request_job() -> bool:
+    return os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request") or "CI_MERGE_REQUEST_IID" in os.environ
 
 
 class Capabilities(NamedTuple):

@@ -122,7 +122,7 @@ class FolderTree(Tree):
             self._entries[folder] = found | dict.fromkeys(absent, Entry.ABSENT)
         return self._entries[folder]
 
-    def read(self, file: str) -> bytes:
+    def read_stored(self, file: str) -> bytes:
         try:
             # Most files are small, and `open` would make twice as many system calls.
             descriptor = os.open(f"{self._top}/{file}", os.O_RDONLY)
@@ -139,7 +139,7 @@ class FolderTree(Tree):
             raise SourceError(f"cannot read the file: {error.strerror}") from None
 
     @contextmanager
-    def stream(self, file: str) -> Iterator[Stream]:
+    def stream_stored(self, file: str) -> Iterator[Stream]:
         try:
             opened = open(f"{self._top}/{file}", "rb", buffering=0)  # noqa: SIM115
         except OSError as error:

@@ -18,6 +18,7 @@ from gitops.core.wording import listed
 from gitops.errors import SourceError, UnavailableError
 from gitops.sources import limits
 from gitops.sources.checkout import REDIRECTING_VARIABLES
+from gitops.sources.lfs_pointer import MAX_POINTER_BYTES, Pointer, pointer_in
 from gitops.sources.tree import Entry, Stream, Tree, is_within
 
 T = TypeVar("T")
@@ -111,10 +112,9 @@ class Repository:
             *("http.lowSpeedLimit=1", f"http.lowSpeedTime={_STALL_TIMEOUT}", "protocol.ext.allow=never"),
         )
         command = ["git", *(word for setting in settings for word in ("-c", setting)), *arguments]
-        environment = {**os.environ, **self._git.environment(), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         for pause in (0.3, 1.0, None):
             try:
-                done = run_process(command, _FETCH_TIMEOUT, cwd=self._git.working_dir, env=environment)
+                done = run_process(command, _FETCH_TIMEOUT, cwd=self._git.working_dir, env=self.remote_environment())
             except subprocess.TimeoutExpired:
                 return 1, "", f"git did not finish in {_FETCH_TIMEOUT} s"
             except OSError as error:
@@ -125,6 +125,16 @@ class Repository:
             time.sleep(pause)
         cause = without_credentials(errors or f"git exited with {done.returncode}")
         return done.returncode, os.fsdecode(done.stdout), cause
+
+    def remote_environment(self) -> dict[str, str]:
+        return {**os.environ, **self._git.environment(), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+
+    def size(self, digest: str) -> int:
+        def read() -> int:
+            with self._reading():
+                return self._git.get_object_header(digest)[2]
+
+        return self._repairing(read)
 
     def blob(self, digest: str) -> bytes:
         def read() -> bytes | None:
@@ -145,12 +155,7 @@ class Repository:
     @contextmanager
     def stream(self, digest: str) -> Iterator[Stream]:
         """A large blob is read from a separate process, so that it does not block the shared pipe."""
-
-        def read_size() -> int:
-            with self._reading():
-                return self._git.get_object_header(digest)[2]
-
-        if (size := self._repairing(read_size)) <= _STREAM_ABOVE_BYTES:
+        if (size := self.size(digest)) <= _STREAM_ABOVE_BYTES:
             yield Stream(size, io.BytesIO(self.blob(digest)).read)
             return
         process = self._git.execute(["git", "cat-file", "blob", digest], as_process=True)
@@ -224,13 +229,22 @@ class CommitTree(Tree):
         tree, folder = self._locate(folder)
         return tree._folders.get(folder, {})
 
-    def read(self, file: str) -> bytes:
+    def read_stored(self, file: str) -> bytes:
         tree, file = self._locate(file)
         return tree.repository.blob(tree._digests[file])
 
-    def stream(self, file: str) -> AbstractContextManager[Stream]:
+    def stream_stored(self, file: str) -> AbstractContextManager[Stream]:
         tree, file = self._locate(file)
         return tree.repository.stream(tree._digests[file])
+
+    def pointer(self, file: str) -> Pointer | None:
+        tree, inner = self._locate(file)
+        is_small = tree.repository.size(tree._digests[inner]) < MAX_POINTER_BYTES
+        return pointer_in(self.read_stored(file)) if is_small else None
+
+    def lfs_object(self, file: str, pointer: Pointer) -> Path:
+        tree, inner = self._locate(file)
+        return super().lfs_object(file, pointer) if tree is self else tree.lfs_object(inner, pointer)
 
     def digest(self, file: str) -> str | None:
         tree, file = self._locate(file)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,8 +12,8 @@ from msgspec import Struct
 from gitops.core.network import GIT_URL
 from gitops.core.structs import replace
 from gitops.errors import SourceError
-from gitops.sources import checkout
-from gitops.sources.build_context import BuildContext
+from gitops.sources import checkout, lfs
+from gitops.sources.build_context import BuildContext, is_pull_request_job
 from gitops.sources.checkout import FolderTree
 from gitops.sources.remote.git import GitMirror, tree_at
 from gitops.sources.remote.login import Login
@@ -60,6 +60,17 @@ def open_source(
     location: str, path: str | None = None, ref: str | None = None, build: BuildContext | None = None
 ) -> Source:
     build = build or BuildContext()
+    source = _open(location, path, ref, build)
+    # A pull request could name any LFS server in .lfsconfig.
+    refusal = lfs.refusal(build.offline, build.trusted is None and not is_pull_request_job())
+    if not source.is_on_disk:
+        source.tree.find_lfs_object = partial(lfs.in_commit, source.repository, source.commit, refusal, None)
+    elif source.in_git:
+        source.tree.find_lfs_object = partial(lfs.on_disk, source.top, refusal)
+    return source
+
+
+def _open(location: str, path: str | None, ref: str | None, build: BuildContext) -> Source:
     named, real_path = resolve_location(location, path)
     if GIT_URL.match(location):
         mirror = GitMirror(location)

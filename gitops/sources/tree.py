@@ -8,11 +8,14 @@ import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
+from pathlib import Path
 from typing import NamedTuple
 
 from gitops.errors import SourceError
+from gitops.sources import limits
+from gitops.sources.lfs_pointer import MAX_POINTER_BYTES, Pointer, missing_content, pointer_in
 
 _LINK_OUTSIDE = "the link leads outside the source"
 _MAX_LINKS = 40
@@ -37,23 +40,63 @@ class Stream(NamedTuple):
 class Tree(ABC):
     """Methods raise SourceError. The message does not name the path, so the caller must."""
 
+    find_lfs_object: Callable[[str, Pointer], Path] | None = None
+    trusted_base: Tree | None = None  # For a pull request: fetches the LFS content that the change leaves as it is.
+
     @abstractmethod
     def entries(self, folder: str) -> Mapping[str, Entry]: ...
 
     @abstractmethod
-    def read(self, file: str) -> bytes: ...
+    def read_stored(self, file: str) -> bytes:
+        """The file as it is stored, which may be a Git LFS pointer."""
+
+    def stream_stored(self, file: str) -> AbstractContextManager[Stream]:
+        data = self.read_stored(file)
+        return nullcontext(Stream(len(data), io.BytesIO(data).read))
+
+    def read(self, file: str) -> bytes:
+        """The file's content. It is never a Git LFS pointer."""
+        if (pointer := pointer_in(data := self.read_stored(file))) is None:
+            return data
+        if pointer.size > limits.MAX_FILE_BYTES:
+            raise missing_content(file, pointer, limits.TOO_LARGE)
+        with self._stream_lfs(file, pointer) as (size, read):
+            return read(size)
 
     def stream(self, file: str) -> AbstractContextManager[Stream]:
         """Opens a file that may be too large for `read`."""
-        data = self.read(file)
-        return nullcontext(Stream(len(data), io.BytesIO(data).read))
+        return self._stream_lfs(file, pointer) if (pointer := self.pointer(file)) else self.stream_stored(file)
+
+    def pointer(self, file: str) -> Pointer | None:
+        with self.stream_stored(file) as (size, read):
+            return pointer_in(read(size)) if size < MAX_POINTER_BYTES else None
+
+    def lfs_object(self, file: str, pointer: Pointer) -> Path:
+        """Returns where the content of a pointer is on disk, and fetches it if need be."""
+        base = self.trusted_base
+        if base and follow(base, file) == (file, Entry.FILE) and base.pointer(file) == pointer:
+            return base.lfs_object(file, pointer)
+        if self.find_lfs_object is None:
+            raise SourceError("its source is not a Git repository. Run git lfs pull before you copy or package it")
+        return self.find_lfs_object(file, pointer)
+
+    @contextmanager
+    def _stream_lfs(self, file: str, pointer: Pointer) -> Iterator[Stream]:
+        try:
+            opened = self.lfs_object(file, pointer).open("rb")
+        except SourceError as error:
+            raise missing_content(file, pointer, error) from None
+        except OSError as error:
+            raise missing_content(file, pointer, error.strerror) from None
+        with opened:
+            yield Stream(pointer.size, opened.read)
 
     def digest(self, file: str) -> str | None:
         """Identifies the file's content, if that is possible without reading it."""
         return None
 
     def link_target(self, link: str) -> str:
-        return os.fsdecode(self.read(link))
+        return os.fsdecode(self.read_stored(link))
 
     def is_ignored(self, path: str, entry: Entry) -> bool:
         return False
@@ -169,9 +212,13 @@ class ComposedTree(Tree):
     def entries(self, folder: str) -> Mapping[str, Entry]:
         return self._folders.get(folder, {})
 
-    def read(self, file: str) -> bytes:
+    def read_stored(self, file: str) -> bytes:
         origins, data = self.files[file]
-        return origins[0].tree.read(origins[0].path) if data is None else data
+        return origins[0].tree.read_stored(origins[0].path) if data is None else data
+
+    def lfs_object(self, file: str, pointer: Pointer) -> Path:
+        origin = self.files[file].origins[0]
+        return origin.tree.lfs_object(origin.path, pointer)
 
     def digest(self, file: str) -> str | None:
         origins, data = self.files[file]

@@ -108,7 +108,7 @@ class DiskWatcher:
     description = "Following the files on disk."
 
     def __init__(self, location: str, options: Options, inbox: Inbox) -> None:
-        self._location, self._path, self._inbox = location, options.path, inbox
+        self._location, self._path, self._inbox, self._offline = location, options.path, inbox, options.offline
         self.state_file = ""  # Our own writes to it are ignored.
         self._read: Collection[str] = ()
         self._root, self._reads_any_file = "", False
@@ -120,7 +120,7 @@ class DiskWatcher:
         latest = time.monotonic() + _LONGEST_DEBOUNCE
         while known and (pause := min(self.last_event + _DEBOUNCE, latest) - time.monotonic()) > 0:
             time.sleep(pause)
-        return open_source(self._location, self._path)
+        return open_source(self._location, self._path, build=BuildContext(self._offline))
 
     def follow(self, source: Source, files: Collection[str]) -> None:
         """Links and shared bases lead to files outside the folder that is scanned."""

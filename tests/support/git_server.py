@@ -1,6 +1,8 @@
 """Real Git over HTTP on loopback: `git http-backend` behind a small CGI host."""
 
 import base64
+import hashlib
+import json
 import os
 import subprocess
 from http.server import BaseHTTPRequestHandler
@@ -13,7 +15,13 @@ class GitServer(LoopbackServer):
         super().__init__(_Handler)
         self.root, self.login, self.is_down = root, login, False
         self.redirect_to, self.authorizations = None, []
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = self.lfs_downloads = f"http://127.0.0.1:{self.server_port}"
+        self.moved, self.lfs_objects = {}, {}  # The new name of each repository, and the content for each SHA-256.
+
+    def store(self, content):
+        """Adds a Git LFS object, and gives its pointer."""
+        self.lfs_objects[oid := hashlib.sha256(content).hexdigest()] = content
+        return f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(content)}\n"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -27,6 +35,14 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(401, [("WWW-Authenticate", 'Basic realm="git"')])
         if server.redirect_to:
             return self.answer(302, [("Location", server.redirect_to + self.path)])
+        name, _, rest = self.path[1:].partition("/")
+        if name in server.moved:
+            return self.answer(301, [("Location", f"{server.url}/{server.moved[name]}/{rest}")])
+        if name == "lfs-objects":
+            return self.answer(200, [], server.lfs_objects[rest])
+        if path.endswith("/objects/batch"):
+            answer = {"objects": [wanted | self.locate(wanted["oid"]) for wanted in json.loads(body)["objects"]]}
+            return self.answer(200, [("Content-Type", "application/vnd.git-lfs+json")], json.dumps(answer).encode())
         variables = {
             "GIT_PROJECT_ROOT": str(server.root),
             "GIT_HTTP_EXPORT_ALL": "1",
@@ -43,6 +59,11 @@ class _Handler(BaseHTTPRequestHandler):
         return self.answer(int(headers.pop("Status", "200")[:3]), headers.items(), content)
 
     do_GET = do_POST = serve
+
+    def locate(self, oid):
+        if oid not in self.server.lfs_objects:
+            return {"error": {"code": 404, "message": "no such object"}}
+        return {"actions": {"download": {"href": f"{self.server.lfs_downloads}/lfs-objects/{oid}"}}}
 
     def answer(self, status, headers, content=b""):
         self.send_response(status)

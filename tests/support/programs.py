@@ -27,6 +27,7 @@ PACKAGES = (
 )
 GRAPHVIZ = ("graphviz",)
 FLUX = ("flux=2",)
+GIT_LFS = ("git-lfs",)
 HELM_3 = ("kubernetes-helm=3",)
 # Read now, as tests go on to replace these variables.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -90,6 +91,7 @@ if __name__ == "__main__":
     folder(HELM_3)
     folder(GRAPHVIZ)
     folder(FLUX)
+    folder(GIT_LFS)
     registry_program()
     install_browser()
     print(folder())

@@ -7,7 +7,7 @@ import posixpath
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,8 @@ from pathlib import Path
 from gitops.core.network import GIT_URL
 from gitops.core.structs import replace
 from gitops.errors import FetchError, SourceError
-from gitops.sources.build_context import BuildContext
+from gitops.sources import lfs
+from gitops.sources.build_context import BuildContext, is_pull_request_job
 from gitops.sources.cache import cache_folder, key_of
 from gitops.sources.remote.address import mirror_url
 from gitops.sources.remote.login import Login
@@ -26,6 +27,7 @@ from gitops.sources.temp_files import temp_folder
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _ALL_REFS = ["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"]
 _SHORT_COMMIT = re.compile(r"[0-9a-f]{7,}")
+_REDIRECTED = re.compile(r"returned error: 30[12378]")
 # In this environment Git finds no credential helper, extra header, .netrc or SSH key.
 _NO_CONFIG = {**NO_USER_CONFIG, "GIT_CONFIG_COUNT": "0", "GIT_CONFIG_PARAMETERS": ""}
 _ANONYMOUS = {**_NO_CONFIG, "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GIT_ALLOW_PROTOCOL": "http:https:git"}
@@ -34,13 +36,21 @@ _ANONYMOUS = {**_NO_CONFIG, "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GIT_ALLOW_PRO
 class GitMirror:
     """Git finds the user's credentials itself, unless `environment` hides them."""
 
-    def __init__(self, url: str, config: dict[str, str] | None = None, environment: dict[str, str] | None = None):
+    def __init__(
+        self,
+        url: str,
+        config: dict[str, str] | None = None,
+        environment: dict[str, str] | None = None,
+        follow_redirect: Callable[[str], str] | None = None,
+    ) -> None:
+        """`follow_redirect` returns the new URL, if `config` keeps Git from following a redirect itself."""
         # The URL and `config` may hold credentials. They reach Git by its environment, never by a file or an argument.
         config = {"remote.origin.url": url, **(config or {})}
         self.url = without_credentials(url)
         top = cache_folder("git") / key_of(self.url)
         self.repository = Repository(top, config, environment, is_bare=True)  # For reading commits.
         self._writer = Repository(top, config, environment, is_bare=True)  # For use under the lock.
+        self._config, self._environment, self._follow_redirect = config, environment, follow_redirect
 
     def resolve(self, ref: str | None, offline: bool = False) -> tuple[str, str]:
         """Fetches `ref`. Returns its commit, and the object that it points at, which differs for an annotated tag."""
@@ -60,7 +70,7 @@ class GitMirror:
         with self._locked():
             is_pinned = bool(ref and COMMIT_ID.fullmatch(ref) and repository.find_commit(local))
             if not offline and not is_pinned:
-                self._fetch(ref, local)
+                self._fetch_or_follow(ref, local)
             if (commit := repository.find_commit(local)) is None:
                 raise FetchError(f"{self.url} has not been fetched before, and --offline fetches nothing.")
             self.keep_readable(commit, offline)
@@ -110,9 +120,20 @@ class GitMirror:
         self._writer.output("init", "--quiet", "--bare", "--template=")
         return True
 
+    def _fetch_or_follow(self, ref: str | None, local: str) -> None:
+        try:
+            self._fetch(ref, local)
+        except FetchError as error:
+            if not (self._follow_redirect and _REDIRECTED.search(str(error))):
+                raise
+            url = self._follow_redirect(self._writer.output("ls-remote", "--get-url", "origin"))
+            config = {**self._config, "remote.origin.url": url}
+            self._writer = Repository(self._writer.top, config, self._environment, is_bare=True)
+            self._fetch(ref, local)
+
     def _fetch(self, ref: str | None, local: str) -> None:
         repository = self._writer
-        refs = {} if ref and COMMIT_ID.fullmatch(ref) else self._list_refs()
+        refs = {} if ref and COMMIT_ID.fullmatch(ref) else self._list_refs(ref)
         name = self._match_ref(ref or "HEAD", refs)
         if name in refs and repository.run("rev-parse", "--verify", "--quiet", local)[1] == refs[name]:
             return
@@ -130,8 +151,10 @@ class GitMirror:
             raise FetchError(f"{self.url} cannot be fetched: {failure}")
         repository.run("-c", "gc.pruneExpire=1.day.ago", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
 
-    def _list_refs(self) -> dict[str, str]:
-        failed, text, errors = self._writer.run_remote("ls-remote", "origin", "HEAD", "refs/heads/*", "refs/tags/*")
+    def _list_refs(self, wanted: str | None) -> dict[str, str]:
+        """The branches and tags, and `wanted` if it is another kind of ref, such as refs/pull/7/head."""
+        patterns = ["HEAD", "refs/heads/*", "refs/tags/*", *([_full_ref(wanted)] if wanted else [])]
+        failed, text, errors = self._writer.run_remote("ls-remote", "origin", *patterns)
         if failed:
             raise FetchError(f"{self.url} cannot be fetched: {errors}")
         rows = (row.split("\t") for row in text.split("\n") if row)
@@ -143,11 +166,19 @@ class GitMirror:
             raise SourceError(f"{ref} is ambiguous in {self.url}. Write {' or '.join(found)}.")
         if found or _SHORT_COMMIT.fullmatch(ref):
             return found[0] if found else ref
+        if _full_ref(ref) in refs:
+            return _full_ref(ref)
         tags = (name.removeprefix("refs/tags/") for name in refs if name.startswith("refs/tags/"))
         if is_range(ref) and (tag := newest(ref, tags)):
             return f"refs/tags/{tag}"
-        wanted = f"tag in the range {ref}" if is_range(ref) else f"branch or tag {ref}"
+        kind = "ref" if ref.startswith("refs/") else "tag in the range" if is_range(ref) else "branch or tag"
+        wanted = f"{kind} {ref}"
         raise SourceError(f"{self.url} has no {'default branch' if ref == 'HEAD' else wanted}.")
+
+
+def _full_ref(ref: str) -> str:
+    """Git also accepts pull/7/head for refs/pull/7/head."""
+    return f"refs/{ref.removeprefix('refs/')}"
 
 
 def is_intact(mirror: Path) -> bool:
@@ -172,7 +203,7 @@ def is_local(url: str) -> bool:
 
 
 @contextmanager
-def open_mirror(url: str, login: Login) -> Iterator[GitMirror]:
+def open_mirror(url: str, login: Login, is_for_lfs: bool = False) -> Iterator[GitMirror]:
     """The mirror has credentials, and so can fetch, only inside the block. It stays readable afterwards."""
     if url.startswith("-"):
         raise SourceError(f"{url} is not a Git URL")
@@ -183,15 +214,23 @@ def open_mirror(url: str, login: Login) -> Iterator[GitMirror]:
         settings, environment = {}, {**_ANONYMOUS, "HOME": str(folder)} if login.is_withheld else {}
         if login.certificates:
             environment["GIT_SSL_CAINFO"] = str(folder / "ca.crt")
-        if login.secret_header:
+        follow_redirect = None
+        if login.secret_header and is_for_lfs:
+            # git-lfs also talks to the hosts that .lfsconfig and the server name, and looks the header up for each.
+            if server := re.match(r"https?://[^/]+", without_credentials(url)):
+                settings = {f"http.{server[0]}/.extraHeader": f"Authorization: {login.secret_header}"}
+        elif login.secret_header:
+            from gitops.sources.remote.git_redirects import moved_to
+
             # Redirects are off, because Git would send the header to the new host too.
             settings = {"http.extraHeader": f"Authorization: {login.secret_header}", "http.followRedirects": "false"}
+            follow_redirect = partial(moved_to, login=login)
         if identity:
             (folder / "identity").chmod(0o600)
             hosts = ["-o", f"UserKnownHostsFile={folder}/hosts"] if known_hosts else []
             command = ["ssh", "-i", f"{folder}/identity", "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes", *hosts]
             environment["GIT_SSH_COMMAND"] = shlex.join([*command, "-o", "StrictHostKeyChecking=yes"])
-        yield GitMirror(url, settings, environment)
+        yield GitMirror(url, settings, environment, follow_redirect)
 
 
 def tree_at(repository: Repository, commit: str, url: str, login: Login, build: BuildContext) -> CommitTree:
@@ -210,7 +249,10 @@ def tree_at(repository: Repository, commit: str, url: str, login: Login, build: 
         for folder in () if url else (repository.top / path / ".git", repository.top / ".git/modules" / name):
             inner = None if ".." in name or not folder.exists() else Repository(folder, is_bare=True)
             if inner and inner.run("cat-file", "-e", wanted)[0] == 0:
-                return tree_at(inner, wanted, _absolute(address, _origin(repository)), login, build)
+                tree = tree_at(inner, wanted, _absolute(address, _origin(repository)), login, build)
+                refusal = lfs.refusal(build.offline, build.trusted is None and not is_pull_request_job())
+                tree.find_lfs_object = partial(lfs.in_commit, inner, wanted, refusal, None)
+                return tree
         address = _absolute(address, parent := url or _origin(repository))
         is_trusted = build.is_trusted(without_credentials(address), partial(mirror_url, address))
         fetched_from = mirror_url(address, build.mirrors)
@@ -225,7 +267,18 @@ def tree_at(repository: Repository, commit: str, url: str, login: Login, build: 
                 raise FetchError(f"the submodule cannot be fetched: {error}") from None
         return tree_at(mirror.repository, wanted, address, submodule_login, build)
 
-    return CommitTree(repository, commit, mount)
+    @contextmanager
+    def connect() -> Iterator[Repository]:
+        with open_mirror(_origin(repository), login, is_for_lfs=True) as mirror:
+            yield mirror.repository
+
+    tree = CommitTree(repository, commit, mount)
+    refusal = lfs.refusal(build.offline, not login.is_withheld)
+    has_login = bool(login.secret or login.authority)
+    # A pull request can move a trusted source to a ref of its own, whose .lfsconfig could name any server.
+    configured_by = commit if build.trusted is None else None
+    tree.find_lfs_object = partial(lfs.in_commit, repository, configured_by, refusal, connect if has_login else None)
+    return tree
 
 
 def _find_submodule(repository: Repository, commit: str, path: str) -> tuple[str, str]:

@@ -60,8 +60,8 @@ class PackedTree(Tree):
     def entries(self, folder: str) -> Mapping[str, Entry]:
         return self._folders.get(folder, {})
 
-    def read(self, file: str) -> bytes:
-        with self.stream(file) as (size, read):
+    def read_stored(self, file: str) -> bytes:
+        with self.stream_stored(file) as (size, read):
             if size > limits.MAX_FILE_BYTES:
                 raise SourceError(limits.TOO_LARGE)
             try:
@@ -73,7 +73,7 @@ class PackedTree(Tree):
         return data
 
     @contextmanager
-    def stream(self, file: str) -> Iterator[Stream]:
+    def stream_stored(self, file: str) -> Iterator[Stream]:
         offset, size = cast("tuple[int, int]", self._index[file])
         try:
             opened = self.pack.open("rb")
