@@ -20,6 +20,8 @@ SECRET: GroupKind = ("", "Secret")
 SERVICE: GroupKind = ("", "Service")
 PV: GroupKind = ("", "PersistentVolume")
 PVC: GroupKind = ("", "PersistentVolumeClaim")
+STATEFUL_SET: GroupKind = ("apps", "StatefulSet")
+STORAGE_CLASS: GroupKind = ("storage.k8s.io", "StorageClass")
 ASSET: GroupKind = ("gitops", "Asset")  # A node of the graph. It is never sent to a cluster.
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from gitops.core.metadata import annotation
 from gitops.model import Manifest
 
 ARGO, HELM = "argocd.argoproj.io/hook", "helm.sh/hook"
@@ -59,3 +60,8 @@ def hook_of(manifest: Manifest) -> Hook | None:
         word.lower().replace("-", "") for tool in WORDS for word in words_of(annotations, f"{tool}-delete-policy")
     }
     return Hook(moments, "hooksucceeded" in policies, "hookfailed" in policies)
+
+
+def weight_of(manifest: Manifest) -> int:
+    weight = annotation(manifest, WEIGHT).strip() if hook_of(manifest) else ""
+    return int(annotation(manifest, WAVE).strip() or weight or 0)

@@ -23,7 +23,8 @@ TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision"
 # Each holds a JSON list of paths: the fields with secret values, and those that a chart fills with random values.
 HIDDEN, GENERATED = "gitops/hidden", "gitops/generated"
-BOOKKEEPING = frozenset({OWNER, HIDDEN, GENERATED, LAST_APPLIED, TEMPLATE_GENERATION, DEPLOYMENT_REVISION})
+PRE_WAVE = "gitops/pre-wave"  # On an object that stands in for a hook of the same name: that hook's weight.
+BOOKKEEPING = frozenset({OWNER, HIDDEN, GENERATED, PRE_WAVE, LAST_APPLIED, TEMPLATE_GENERATION, DEPLOYMENT_REVISION})
 
 # The valid values of each annotation. None allows any value.
 ANNOTATION_VALUES: dict[str, tuple[str, ...] | None] = {

@@ -67,6 +67,7 @@ class HoldReason(PlainStrEnum):
     """Why a change does not run. docs/safety.md explains each."""
 
     API_VERSION_REMOVED = "ApiVersionRemoved"
+    UNKNOWN_KIND = "UnknownKind"
     UNREADABLE = "Unreadable"
     MANAGED_BY_ACTIVE_CONTROLLER = "ManagedByActiveController"
     OWNED_BY_OTHER_PROJECT = "OwnedByOtherProject"

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 
 from gitops.core.reasons import HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle, count_skipped
+from gitops.engine.merged_results import followed_by
 from gitops.engine.pipeline import Mode, PlanFilter, Prefetched, Reconciled, must_write, reconcile, update_status
 from gitops.errors import GitopsError, Problem, TargetError
-from gitops.events import Remark
+from gitops.events import Remark, Waiting
 from gitops.inventory.overrides import replace_pin
 from gitops.inventory.updates import PlanContext
 from gitops.model import ASSET, NAMESPACE, InstanceKey, Notice, ObjectId
@@ -22,6 +24,7 @@ from gitops.reconcile.plan.planner import missing_dependencies
 
 NO_MANIFESTS = "The source has no manifests."
 _PREFETCH_FROM = 200  # Objects.
+_SLOWEST_DISCOVERY = 2.0
 
 
 class _OutdatedPlan(Exception):
@@ -81,6 +84,33 @@ def diff(cycle: Cycle, prefetch: Prefetch | None = None) -> PlanContext:
 def apply(
     cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[InventoryStore], None] = lambda _: None
 ) -> Reconciled:
+    """Makes another pass each time that a controller defines a kind that the last pass lacked."""
+    context, result = last = _apply_once(cycle, plan_filter, on_saved)
+    while _await_kinds(cycle, last):
+        last = _apply_once(cycle, plan_filter, on_saved)
+        context, result = last.context, followed_by(result, last.result)
+    return Reconciled(context, result)
+
+
+def _await_kinds(cycle: Cycle, last: Reconciled) -> bool:
+    """Whether one of the unknown kinds has appeared. After a pass that wrote nothing, there is no reason to wait."""
+    context, result = last
+    unknown = [
+        change.id for change in context.plan.changes if change.hold and change.hold.reason == HoldReason.UNKNOWN_KIND
+    ]
+    if not (waiting := [id for id in unknown if id in context.desired.graph.resources]) or result.errors:
+        return False
+    options = cycle.project.options
+    deadline, pause = time.monotonic() + (options.timeout if context.has_writes or options.wait else 0), 0.1
+    cycle.listener(Waiting(waiting[0], f"the cluster does not serve {waiting[0].kind} yet"))
+    while all(map(cycle.target.kinds(refresh=True).lacks, (id.group_kind for id in waiting))):
+        if time.monotonic() >= deadline or cycle.stop.wait(pause):
+            return False
+        pause = min(pause * 1.5, _SLOWEST_DISCOVERY)
+    return True
+
+
+def _apply_once(cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[InventoryStore], None]) -> Reconciled:
     """Taking the lock is itself a write, so a run that has nothing to do does not take it."""
     lock, is_locked = cycle.target.lock(cycle.project_name), False
 

@@ -156,9 +156,20 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
     warned = context.with_warnings(project.located(broken_by_deletes(desired, context.observed, context.plan)))
     options, (urgent, waiting_since) = project.options, preemption or (None, {})
     held = _pause_checker(cycle, context)
-    settings = ApplyOptions(options.jobs, options.timeout, options.wait, cycle.stop, urgent, waiting_since, held)
+    # A workload may not become healthy without an object that the next pass applies, so that pass does the waiting.
+    wait = options.wait and (cycle.is_watching or not desired.unserved)
+    settings = ApplyOptions(options.jobs, options.timeout, wait, cycle.stop, urgent, waiting_since, held)
     target = cycle.target_for(desired)
-    result = execute(target, desired, context.observed, warned.plan, context.policy, settings, cycle.listener)
+    result = execute(
+        target,
+        desired,
+        context.observed,
+        warned.plan,
+        context.policy,
+        settings,
+        cycle.listener,
+        context.inventories.entries,
+    )
 
     if is_writing:
         store.put_entries(context.inventories_after(result))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gitops.core import metadata
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
-from gitops.model import ObjectId, Resource
+from gitops.model import InstanceKey, ObjectId, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, ResultName, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory, InventoryEntry
@@ -26,6 +26,10 @@ class EntryBuilder(Struct, frozen=True, dict=True):
     @cached_property
     def changes(self) -> dict[ObjectId, Change]:
         return {change.id: change for change in self.plan.changes}
+
+    @cached_property
+    def _awaiting_kinds(self) -> set[InstanceKey]:
+        return {self.desired.instance_of[id].key for id in self.desired.unserved}
 
     def wanted(
         self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, outcome: Outcome | None
@@ -67,7 +71,8 @@ class EntryBuilder(Struct, frozen=True, dict=True):
     ) -> InventoryEntry | None:
         change = self.changes.get(resource.id)
         is_delete_hook = bool(self.desired.hooks[resource.id].when("delete"))
-        if change and change.hold:
+        # A hook that waits for a late kind stays due, or the second pass would take the install for an upgrade.
+        if change and change.hold and not (change.instance in self._awaiting_kinds and not change.live):
             return old
         ran, owed, uid = old.ran if old else "", "", ""
         if change and change.hook and outcome and outcome.result == ResultName.DONE:

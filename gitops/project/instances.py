@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 
 from gitops.apps.expansion import Expansion, RenderedApp, is_extra
@@ -16,7 +17,7 @@ from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.inventory.cluster_records import AppRef, app_ref_of
-from gitops.model import InstanceKey, Location, Notice, ObjectId, Origin, Resource
+from gitops.model import CRD, InstanceKey, Location, Notice, ObjectId, Origin, Resource, same
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
@@ -24,6 +25,7 @@ from gitops.reconcile.instance import Instance, removed_instance, suspended_inst
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import Kinds
+from gitops.reconcile.schema.late_kinds import LateKinds
 
 
 def desired_of(
@@ -36,8 +38,9 @@ def desired_of(
 ) -> tuple[Desired, list[Problem]]:
     """The returned problems stop the run on this cluster. The problems of one App are in its instance."""
     apps, layout, recorded = expansion.apps, expansion.layout, recorded or {}
-    kinds = kinds.with_crds(document.manifest for app in apps for document in app.contents.documents)
-    root, *instances = (_instance(app, layout, kinds, origin, earlier) for app in apps)
+    late_kinds = LateKinds([document.manifest for app in apps for document in app.contents.documents])
+    kinds = kinds.with_crds(late_kinds.manifests)
+    root, *instances = (_instance(app, layout, kinds, late_kinds, origin, earlier) for app in apps)
     problems = _explain_duplicates(root.problems, expansion)
     is_another_home = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
     root = replace(root, state="suspended" if is_another_home else "rendered", problems=(), is_empty=expansion.is_empty)
@@ -92,8 +95,11 @@ def _only_in_inventory(
             yield replace(instance, is_empty=root.is_empty, removal_hold=hold, unmatched=unmatched)
 
 
-def _instance(app: RenderedApp, layout: Layout, kinds: Kinds, origin: Origin, earlier: Desired | None) -> Instance:
-    resources, problems = resolve(app.contents.documents, kinds, app.namespace)
+def _instance(
+    app: RenderedApp, layout: Layout, kinds: Kinds, late_kinds: LateKinds, origin: Origin, earlier: Desired | None
+) -> Instance:
+    may_appear = partial(late_kinds.may_appear, has_dependencies=bool(app.placement and app.placement.depends_on))
+    resources, problems = resolve(app.contents.documents, kinds, app.namespace, may_appear)
     resources, problems = [*resources, *app.resources], [*app.contents.problems, *problems]
     instance = Instance(
         app.key,
@@ -199,13 +205,19 @@ def _fail_conflicting_extras(
 
 
 def _without_duplicates(instances: Sequence[Instance], problems: list[Problem]) -> list[Instance]:
-    """Leaves each object with one instance. Adds a problem where two rendered instances claim the same object."""
-    first: dict[ObjectId, tuple[Instance, Location]] = {}
+    """Leaves each object with one instance. Adds a problem where two rendered instances claim the same object.
+
+    As with Helm, several charts may ship one CRD. It is applied once if the copies are identical.
+    """
+    first: dict[ObjectId, tuple[Instance, Resource]] = {}
     for instance in sorted(instances, key=lambda instance: instance.state != "rendered"):
-        for id, _, location in instance.resources:
-            other, other_location = first.setdefault(id, (instance, location))
-            if other is not instance and instance.state == "rendered":
-                message = f"{instance.key.title} claims it, and so does {other.key.title}, at {other_location}"
+        for resource in instance.resources:
+            id, manifest, location = resource
+            other, copy = first.setdefault(id, (instance, resource))
+            if other is instance or (id.group_kind == CRD and same(manifest, copy.manifest)):
+                continue
+            if instance.state == "rendered":
+                message = f"{instance.key.title} claims it, and so does {other.key.title}, at {copy.location}"
                 problems.append(Problem("Duplicate", message, location, id))
     return [replace(old, resources=tuple(r for r in old.resources if first[r.id][0] is old)) for old in instances]
 

@@ -12,6 +12,7 @@ from gitops.core.enums import PlainStrEnum
 from gitops.core.hooks import Hook, Occasion, When
 from gitops.core.reasons import INCOMPLETE, HoldReason, WarningReason
 from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
@@ -91,6 +92,21 @@ class HookRun(Struct, frozen=True):
     settings: Hook
 
 
+class VolumeGrowth(Struct, frozen=True):
+    """A StatefulSet's only immutable change is that its volume claim templates ask for more space."""
+
+    sizes: Mapping[ObjectId, str] = {}  # The claims to resize.
+    unbound: tuple[ObjectId, ...] = ()  # These keep their size.
+    obstacle: str = ""  # Why the claims cannot be resized. The change is then an ordinary replace.
+
+    def __str__(self) -> str:
+        if self.obstacle:
+            return f"its claims keep their size, since {self.obstacle}"
+        resized = listed([f"{id.name} to {size}" for id, size in self.sizes.items()], 5)
+        text = f"its pods keep running, and {f'its claims grow: {resized}' if resized else 'no claim has to grow'}"
+        return text + (f". Not bound, so not resized: {listed(self.unbound, 5)}" if self.unbound else "")
+
+
 class Change(Struct, frozen=True):
     verb: Verb
     id: ObjectId
@@ -110,6 +126,12 @@ class Change(Struct, frozen=True):
     hook: HookRun | None = None
     reinstalls: bool = False
     counterpart: ObjectId | None = None  # The same ConfigMap or Secret with another name hash. The pair is one edit.
+    growth: VolumeGrowth | None = None
+
+    @property
+    def keeps_pods(self) -> bool:
+        """Whether it is a replace that resizes a StatefulSet's claims, and deletes nothing but the StatefulSet."""
+        return self.growth is not None and not self.growth.obstacle
 
     @property
     def action(self) -> str:

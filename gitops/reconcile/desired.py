@@ -48,6 +48,12 @@ class Desired(Struct, frozen=True, dict=True):
         """The hooks that are in scope."""
         return {id: hook for id, manifest, _ in self.in_scope if (hook := hook_of(manifest))}
 
+    @cached_property
+    def unserved(self) -> list[ObjectId]:
+        """The objects whose kind a controller has yet to define."""
+        ids = (id for id in self.graph.resources if self.kinds.lacks(id.group_kind))
+        return [id for id in ids if not self.kinds.has_removed(self.graph.resources[id].manifest)]
+
     def with_manifests(self, manifests: Mapping[ObjectId, Manifest]) -> Desired:
         """Replaces manifests without rebuilding the graph, so their IDs and references must not change."""
         old = self.graph.resources

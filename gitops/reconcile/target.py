@@ -43,7 +43,9 @@ class Write(Struct, frozen=True):
     manifest: Manifest
     schema: Schema
     ignored: tuple[Pattern, ...] = ()  # Ignored fields: their live values are sent instead of the manifest's.
-    stale_defaults: tuple[Steps, ...] = ()  # Server defaults that must be removed.
+    stale_defaults: tuple[Steps, ...] = ()  # Fields that nobody owns, and that must go unless Git sets them.
+    disowned: tuple[Steps, ...] = ()  # Fields that a create sets, but that we do not go on to manage.
+    has_repeated_keys: bool = False  # Server-side apply would reject it, so the target merges it itself.
     takes_over: bool = False
     adopting: bool = False
     creating: bool = False  # Fail if someone else has created the object since the plan.
@@ -137,6 +139,11 @@ class TargetWriter(TargetReader, Protocol):
 
     def delete(self, planned: ObjectMeta) -> bool:
         """Deletes the object with this UID, unless its owner has changed. True if it is gone, False if terminating."""
+
+    def delete_without_dependents(self, planned: ObjectMeta) -> bool:
+        """Like `delete`, but what the object owns stays."""
+
+    def resize_claim(self, id: ObjectId, size: str) -> None: ...
 
     def orphan(self, planned: ObjectMeta) -> None:
         """Orphans the object by removing our owner annotation."""

@@ -154,6 +154,7 @@ def remarks(change: Change) -> Iterator[str]:
         yield "it has left Git, and is released: it stays alive, and is no longer managed"
     if change.immutable and not (change.hold and change.hold.reason == HoldReason.REPLACE_NOT_ALLOWED):
         yield f"{', '.join(change.immutable)} cannot change, so it is deleted and recreated"
+        yield from [str(change.growth)] if change.growth else []
     if change.cascade:
         yield f"it takes with it: {listed(change.cascade, _MAX_CASCADE)}"
 

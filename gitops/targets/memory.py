@@ -8,6 +8,7 @@ from collections.abc import Collection
 from hashlib import blake2b
 
 from gitops.core import metadata
+from gitops.core.fieldpath import with_leaves
 from gitops.core.masking import masked
 from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId, encode, same
 from gitops.reconcile.diff.ignore_fields import with_live_values
@@ -90,6 +91,15 @@ class MemoryTarget(TargetWriter):
                     self._is_changed = True
                     pending += self._dependents(id, deleted)
         return True
+
+    def delete_without_dependents(self, planned: ObjectMeta) -> bool:
+        with self._mutex:
+            self._objects.pop(planned.id, None)
+            self._is_changed = True
+        return True
+
+    def resize_claim(self, id: ObjectId, size: str) -> None:
+        self._put(id, with_leaves(self._objects[id], ("spec", "resources", "requests", "storage"), lambda _: size))
 
     def _put(self, id: ObjectId, manifest: Manifest) -> Manifest:
         with self._mutex:

@@ -100,6 +100,8 @@ class ControlLoop:
         """Does the work that is due, and returns the seconds until the next step."""
         store = self._current_store()
         self._must_load |= bool(self._reconciler and self._reconciler.take_reread())
+        if self._reconciler and self._reconciler.take_new_kinds():
+            self._must_load = self._must_render_again = True
         if is_busy := self._must_load:
             self._load(store)
             store = self._current_store()

@@ -30,6 +30,7 @@ _IN_USE_RECHECK = 10.0
 _SETTLING = Outcome(ResultName.SKIPPED, "deletes wait until the files have stopped changing", OutcomeReason.SETTLING)
 _IN_BACKGROUND = Outcome(ResultName.SKIPPED, "it is being published", OutcomeReason.PREEMPTED)
 _BACKGROUND_POLL = 0.5
+_DISCOVERY_INTERVAL = 3.0
 # A change to any of these needs a cycle over every object.
 _structure_of = attrgetter(
     "key", "state", "is_removed", "removal_hold", "path", "creates_namespace", "groups", "installation", "package"
@@ -55,7 +56,7 @@ class Reconciler:
         self._watched_from: object = None  # The inputs of `_watched`, which is rebuilt only when they change.
         self._planned_with: object = None  # The constraints of the last cycle.
         self._retry_after_next, self._is_new_revision = False, True
-        self._changed_at = self._read_at = self._reread_requested_at = time.monotonic()
+        self._changed_at = self._read_at = self._next_discovery = self._reread_requested_at = time.monotonic()
 
     def accept(self, cycle: Cycle, desired: Desired) -> bool:
         """Moves to the next revision, and queues what changed. True if every object needs a cycle."""
@@ -72,6 +73,7 @@ class Reconciler:
         if has_new_edges or has_new_references or not desired.inputs <= self._relations.watched:
             self._relations = Relations(desired)
         self.queue.add((id for id, outcome in self.unfinished.items() if outcome is _SETTLING), now)
+        self.queue.add(self._awaiting_kinds, now)
         changed = [*graph.changed, *(old.graph.resources.keys() - graph.resources.keys() if has_new_edges else ())]
         if changed or is_new_commit:
             self.queue.reset_backoff(changed)
@@ -110,6 +112,17 @@ class Reconciler:
         if is_due := time.monotonic() >= self.reread_at:
             self._reread_requested_at = time.monotonic()
         return is_due
+
+    def take_new_kinds(self) -> bool:
+        """Whether a controller has defined a kind that an object waits for. The revision must then be loaded again."""
+        if time.monotonic() < self._next_discovery or not self._awaiting_kinds:
+            return False
+        self._next_discovery, kinds = time.monotonic() + _DISCOVERY_INTERVAL, self.cycle.target.kinds(refresh=True)
+        return not all(kinds.lacks(id.group_kind) for id in self.desired.unserved)
+
+    @property
+    def _awaiting_kinds(self) -> list[ObjectId]:
+        return [id for id, outcome in self.unfinished.items() if outcome.reason == HoldReason.UNKNOWN_KIND]
 
     def run(self, due: Collection[ObjectId] | None, refresh: bool = False) -> None:
         """None means every object. After a TargetError, the objects that were due stay in the queue."""

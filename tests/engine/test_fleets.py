@@ -44,7 +44,7 @@ def test_a_cluster_that_stops_matching_or_leaves_git_loses_its_instance(fleet):
     fleet.write("apps/web/many.yaml", *(o.config_map(f"m{n}") for n in range(12)))
     fleet.apply()
     web(fleet, o.cluster("a", {"tier": "test"}), o.cluster("b", {"tier": "test"}))
-    assert set(fleet.apply(code=1).holds.values()) == {"MassDelete"}
+    assert set(fleet.apply(code=1).holds.values()) == {"NoCluster"}
     web(fleet)
     fleet.apply()
     web(fleet, o.cluster("a", {"tier": "test"}), B)
@@ -331,5 +331,5 @@ def test_a_selector_that_matches_nothing_any_more_is_warned_of(stood_in):
     stood_in.apply()
     stood_in.commit()
     two_tiers(stood_in, "odl")
-    for ran in (stood_in.review(), stood_in.diff(), stood_in.apply()):
+    for ran in (stood_in.review(), stood_in.diff(), stood_in.apply(code=1)):
         assert "App web is still in Git" in ran.warnings("NoCluster")[0]["message"]

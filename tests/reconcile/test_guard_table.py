@@ -27,6 +27,7 @@ CHILD = ObjectId("", "ConfigMap", "default", "child")
 CLAIM = ObjectId("", "PersistentVolumeClaim", "default", "data")
 NAMESPACE = ObjectId("", "Namespace", "", "team")
 CRON_JOB = ObjectId("batch", "CronJob", "default", "nightly")
+WIDGET = ObjectId("example.com", "Widget", "default", "settings")
 FLUX = ObjectId("kustomize.toolkit.fluxcd.io", "Kustomization", "flux-system", "apps")
 RELEASE = Installation("web", "https://charts.example.com", "shop", "default")
 
@@ -69,6 +70,8 @@ def mass(deletes, total):
 # For each rule: a change that it objects to, and part of its message.
 OBJECTIONS = {
     rules.api_version_removed: (case("update", CRON_JOB, api="batch/v1beta1"), "1.25"),
+    rules.unknown_kind: (case("create", WIDGET), "does not serve Widget yet"),
+    rules.may_be_misspelt: (case(wanted=[WIDGET]), f"may mean it by {WIDGET}"),
     rules.unreadable: (case("update", observed=Observed({CONFIG: Unreadable("forbidden")})), "forbidden"),
     rules.managed_by_active_controller: (
         case(
@@ -83,7 +86,7 @@ OBJECTIONS = {
     rules.hook_exists: (case("run", live={"project": ""}), "exists already"),
     rules.replace_not_allowed: (case("replace", immutable=("data",)), "data cannot change"),
     rules.guarded_kind: (case("replace", CLAIM), "deleting a PersistentVolumeClaim"),
-    rules.stale_clone: (case(policy={"newer_commit": "1a2b3c4d5e"}), "behind 1a2b3c4,"),
+    rules.stale_clone: (case("replace", policy={"newer_commit": "1a2b3c4d5e"}), "behind 1a2b3c4,"),
     rules.no_cluster: (case(app={"unmatched": "shop"}), "matches no Cluster"),
     rules.other_namespace: (case(app={"origin": Origin("/repo", "team")}), "this run has team"),
     rules.other_source: (case(app={"origin": Origin("/other", "default")}), "applied from /repo"),

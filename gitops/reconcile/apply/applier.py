@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from typing import TypeVar
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from gitops.core import metadata
 from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
-from gitops.model import CRD, NAMESPACE, PVC, SERVICE, Manifest, ObjectId, dig
+from gitops.model import CRD, NAMESPACE, PVC, SERVICE, STATEFUL_SET, Manifest, ObjectId, dig
 from gitops.reconcile.apply.scheduler import Wait
 from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
@@ -38,6 +39,7 @@ class Applier(Struct):
     observed: Observed
     plan: Plan
     policy: Policy
+    recorded: Container[ObjectId] = ()  # The objects that were in an inventory before this run.
     uids: dict[ObjectId, str] = {}  # Of the objects that this run has applied.
     healths: dict[ObjectId, Health] = {}  # From the response to each apply.
     crds_changed: dict[ObjectId, float] = {}
@@ -49,11 +51,12 @@ class Applier(Struct):
             uids = [self._uid(owner) for owner in self.desired.graph.owners(id)]
             write = replace(write, manifest=with_owner_uids(write.manifest, uids))
         if change.verb == Verb.REPLACE:
-            manifest = self._checked_replacement(write)
-            yield from self.delete(change)
-            write = Write(id, manifest, write.schema, creating=True)
+            write = self._checked_replacement(change, write)
+            yield from self._make_room(change) if change.keeps_pods else self.delete(change)
         elif change.live and change.verb == Verb.CREATE:
             yield _until_gone(change.live)
+        if change.verb == Verb.CREATE and id.group_kind == STATEFUL_SET:
+            write = self._with_room_for_orphans(write)
         while True:
             try:
                 live = self.target.apply(write)
@@ -135,14 +138,36 @@ class Applier(Struct):
         paths = list(generated_paths(write.manifest, live))
         return replace(write, manifest=with_live_values(write.manifest, live, paths, write.schema))
 
-    def _checked_replacement(self, write: Write) -> Manifest:
-        """The manifest to create. Raises unless a new dry run accepts it, so that the old object is not lost."""
+    def _checked_replacement(self, change: Change, write: Write) -> Write:
+        """The create. Raises unless a new dry run accepts it, so that the old object is not lost."""
+        create = Write(write.id, write.manifest, write.schema, creating=True)
         if (live := self._read(write)) is None:
-            return write.manifest
+            return create
         preview = self.target.preview(write, live, ask_server=True)
         if preview.refusal or (self.desired.kinds.complete and not preview.checked):
             raise ObjectError(preview.refusal or "the server would not check its replacement, so it stays", "Invalid")
-        return with_live_values(write.manifest, live, write.ignored, write.schema)
+        create = replace(create, manifest=with_live_values(write.manifest, live, write.ignored, write.schema))
+        return _with_default_replicas(create, dig(live, "spec", "replicas")) if change.keeps_pods else create
+
+    def _make_room(self, change: Change) -> Iterator[Wait]:
+        """Resizes first. After a crash at any step, the next run finds either the old StatefulSet or none."""
+        assert change.growth is not None and change.live is not None
+        for claim, size in change.growth.sizes.items():
+            self.target.resize_claim(claim, size)
+        if not self.target.delete_without_dependents(change.live):
+            yield _until_gone(change.live)
+
+    def _with_room_for_orphans(self, write: Write) -> Write:
+        """An interrupted run may have orphaned the pods. With the default of one replica, most would be deleted."""
+        id = write.id
+        if dig(write.manifest, "spec", "replicas") is not None or id not in self.recorded:
+            return write
+        pods = [pod["metadata"] for pod in _readable(self.target.find(("", "Pod"), id.namespace))]
+        names = (
+            re.fullmatch(rf"{re.escape(id.name)}-(\d+)", pod["name"]) for pod in pods if not pod.get("ownerReferences")
+        )
+        first = dig(write.manifest, "spec", "ordinals", "start") or 0
+        return _with_default_replicas(write, max((int(name[1]) + 1 - first for name in names if name), default=None))
 
     def _explained(self, change: Change, failure: str) -> str:
         if change.verb == Verb.REPLACE:
@@ -189,6 +214,14 @@ def _readable(found: _Found | Unreadable) -> _Found:
     if isinstance(found, Unreadable):
         raise ObjectError(found.message, HoldReason.UNREADABLE)
     return found
+
+
+def _with_default_replicas(write: Write, replicas: int | None) -> Write:
+    """Sets the replicas if Git does not. We do not keep that field, or the next apply would remove it."""
+    if replicas is None or dig(write.manifest, "spec", "replicas") is not None:
+        return write
+    manifest = {**write.manifest, "spec": {**write.manifest["spec"], "replicas": replicas}}
+    return replace(write, manifest=manifest, disowned=(("spec", "replicas"),))
 
 
 def _until_gone(old: ObjectMeta) -> Wait:

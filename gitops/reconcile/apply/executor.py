@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from functools import partial
 
 from msgspec import Struct
@@ -36,9 +36,10 @@ def execute(
     policy: Policy,
     options: ApplyOptions,
     listener: Listener,
+    recorded: Container[ObjectId] = (),
 ) -> Result:
     changes = {change.id: change for change in plan.changes}
-    run = _Run(Applier(target, desired, observed, plan, policy), listener, changes)
+    run = _Run(Applier(target, desired, observed, plan, policy, recorded), listener, changes)
     for id, change in changes.items():
         if change.hold:
             run.outcomes[id] = Outcome(ResultName.HELD, str(change.hold), change.hold.reason)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from gitops.core import metadata
 from gitops.core.fieldpath import Steps, value_at
@@ -10,8 +11,11 @@ from gitops.model import Manifest, ObjectId, dig, mappings
 from gitops.reconcile.diff.managed_fields import (
     FieldSet,
     difference,
+    element_key,
     entries_of,
+    field_set,
     fields_of,
+    fits,
     is_ours,
     owned_by,
     union,
@@ -19,6 +23,8 @@ from gitops.reconcile.diff.managed_fields import (
 )
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.object_meta import TOOL_ANNOTATIONS, TOOL_LABELS
+from gitops.reconcile.schema.kinds import Schema
+from gitops.reconcile.target import Write
 
 _TOOLS = ("helm", "kustomize-controller", "argocd", "kapp", "kluctl")
 _STRATEGIES = ("strategy", "updateStrategy")
@@ -46,8 +52,9 @@ def _is_taken_over(entry: Manifest, adopting: bool) -> bool:
     return is_by_hand or (adopting and manager.startswith(_TOOLS))
 
 
-def taken_over(live: Manifest, adopting: bool, claimed: FieldSet) -> list[Manifest] | None:
-    """The object's `managedFields` after the takeover, or None if there is nothing to take."""
+def taken_over(live: Manifest, write: Write) -> list[Manifest] | None:
+    """The `managedFields` to set before the apply, or None if they can stay as they are."""
+    adopting, claimed = write.adopting, field_set(write.stale_defaults, live, write.schema)
     entries, tool_fields = entries_of(live), _tool_fields(live) if adopting else {}
     taken = union(claimed, tool_fields)
     kept = []
@@ -64,17 +71,94 @@ def taken_over(live: Manifest, adopting: bool, claimed: FieldSet) -> list[Manife
             owned = difference(owned, tool_fields)
         if owned and not is_ours(entry):
             kept.append({**entry, "fieldsV1": owned})
-    if not taken:
+    owned = union(fields_of(filter(is_ours, entries)), taken)
+    theirs = fields_of(entry for entry in kept if not entry.get("subresource"))
+    if blocks := _removed_blocks(owned, theirs, write.manifest, write.schema, is_top=True):
+        kept = _without(kept, blocks)
+    # To remove a field, the server converts the object to our entry's version, which may be gone or lack a new field.
+    is_outdated = any(is_ours(entry) and entry.get("apiVersion") != live["apiVersion"] for entry in entries)
+    if not (taken or blocks or is_outdated):
         return None
     ours = {
         "manager": metadata.FIELD_MANAGER,
         "operation": "Apply",
-        "apiVersion": live["apiVersion"],
         "fieldsType": "FieldsV1",
         **next((entry for entry in entries if is_ours(entry)), {}),
-        "fieldsV1": union(fields_of(filter(is_ours, entries)), taken),
+        "apiVersion": live["apiVersion"],
+        "fieldsV1": owned,
     }
     return [ours, *kept]
+
+
+def at_own_version(live: Manifest, entries: list[Manifest]) -> list[Manifest]:
+    """Relabels the entries with the object's API version, for when the server cannot convert it to theirs."""
+    result: dict[tuple[object, ...], Manifest] = {}
+    for entry in entries:
+        key = entry.get("manager"), entry.get("operation"), entry.get("subresource")
+        owned = union(owned_by(result.get(key, {})), owned_by(entry))
+        result[key] = {**entry, "apiVersion": live["apiVersion"], "fieldsV1": owned}
+    return list(result.values())
+
+
+def moved_fields(live: Manifest, adopting: bool, read_at: Callable[[str], Manifest | None]) -> Iterator[Steps]:
+    """The fields that become ours, although their entry has another API version and so knows them by another path.
+
+    Those are the fields that this version has and the other lacks, unless some other manager may own them.
+    """
+    entries = [entry for entry in entries_of(live) if not entry.get("subresource")]
+    moved = [
+        entry for entry in entries if entry.get("apiVersion") != live["apiVersion"] and not fits(owned_by(entry), live)
+    ]
+    if not all(is_ours(entry) or _is_taken_over(entry, adopting) for entry in moved):
+        return
+    for version in sorted({str(entry.get("apiVersion")) for entry in moved}):
+        if (other := read_at(version)) is not None:
+            body = {key: value for key, value in live.items() if key not in ("metadata", "status")}
+            yield from (steps for steps in _only_in(body, other, ()) if not writers_of(live, steps))
+
+
+def _only_in(value: Any, other: Any, steps: Steps) -> Iterator[Steps]:
+    if isinstance(value, dict) and isinstance(other, dict):
+        for name, child in value.items():
+            yield from _only_in(child, other[name], (*steps, name)) if name in other else [(*steps, name)]
+    elif isinstance(value, list) and isinstance(other, list):
+        for index, (item, its_twin) in enumerate(zip(value, other, strict=False)):
+            yield from _only_in(item, its_twin, (*steps, index))
+
+
+def _removed_blocks(ours: FieldSet, theirs: FieldSet, wanted: Any, schema: Schema, is_top: bool = False) -> FieldSet:
+    """The blocks that Git has removed, and in which another manager has only filled in some field.
+
+    Maps and lists do not count, since their entries are independent. Nor does a block that both managers set.
+    """
+    blocks: FieldSet = {}
+    items = {element_key(item, ours): item for item in wanted} if isinstance(wanted, list) else {}
+    for key in ours.keys() & theirs.keys() - {".", "f:metadata"}:
+        is_field = key.startswith("f:")
+        child, at = (dig(wanted, key[2:]), schema.field(key[2:])) if is_field else (items.get(key), schema.item)
+        if child is not None:
+            if below := _removed_blocks(ours[key], theirs[key], child, at):
+                blocks[key] = below
+        elif is_field and not is_top and at.properties and _leaves(ours[key]).isdisjoint(_leaves(theirs[key])):
+            blocks[key] = {}
+    return blocks
+
+
+def _leaves(owned: FieldSet) -> set[tuple[str, ...]]:
+    return {(key, *rest) for key, below in owned.items() if key != "." for rest in (_leaves(below) if below else [()])}
+
+
+def _without(entries: list[Manifest], fields: FieldSet) -> list[Manifest]:
+    rest = (
+        entry if entry.get("subresource") else {**entry, "fieldsV1": difference(owned_by(entry), fields)}
+        for entry in entries
+    )
+    return [entry for entry in rest if entry.get("fieldsV1")]
+
+
+def disowned(live: Manifest, write: Write) -> list[Manifest]:
+    """The entries without `write.disowned`. Nobody then owns those fields, so they keep their values."""
+    return _without(entries_of(live), field_set(write.disowned, live, write.schema))
 
 
 def sole_ownership(live: Manifest) -> list[Manifest] | None:

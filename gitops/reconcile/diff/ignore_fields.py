@@ -65,7 +65,8 @@ def controller_paths(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterat
         yield kapp_label
         yield ("spec", "template", "metadata", "labels", "kapp.k14s.io/*")
     annotations = manifest["metadata"].get("annotations", ())
-    if id.group_kind in _CA_BUNDLES and any(key.startswith(_CA_INJECTORS) for key in annotations):
+    has_webhook = id.group_kind != CRD or dig(manifest, "spec", "conversion", "webhook")
+    if id.group_kind in _CA_BUNDLES and has_webhook and any(key.startswith(_CA_INJECTORS) for key in annotations):
         yield _CA_BUNDLES[id.group_kind]
 
 

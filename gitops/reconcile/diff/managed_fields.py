@@ -12,7 +12,7 @@ from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from gitops.core import metadata
-from gitops.core.fieldpath import Steps
+from gitops.core.fieldpath import Steps, value_at
 from gitops.model import Manifest, mappings
 from gitops.reconcile.schema.kinds import Schema
 
@@ -92,6 +92,15 @@ def owns(owned: FieldSet, live: Any, steps: Steps) -> bool:
     return True
 
 
+def fits(owned: FieldSet, value: Any) -> bool:
+    """Whether the value has every field in the set. It may not if the set is from another API version."""
+    if isinstance(value, list):
+        keys = ((element_key(item, owned), item) for item in value)
+        return all(fits(owned[key], item) for key, item in keys if key)
+    fields = ((key[2:], below) for key, below in owned.items() if key.startswith("f:"))
+    return all(isinstance(value, dict) and name in value and fits(below, value[name]) for name, below in fields)
+
+
 def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
     """The managers of a field, latest first."""
     entries = (entry for entry in entries_of(live) if owns(owned_by(entry), live, steps))
@@ -102,7 +111,7 @@ def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
 def field_set(paths: Sequence[Steps], live: Manifest, schema: Schema) -> FieldSet:
     """The set of exactly these fields of a live object. A field inside an atomic list is left out."""
     result: FieldSet = {}
-    for steps in paths:
+    for steps in (steps for steps in paths if value_at(live, steps) is not None):
         value: Any = live
         keys, at = [], schema
         for step in steps:

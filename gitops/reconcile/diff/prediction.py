@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
-from gitops.model import Manifest, encode, mappings
+from gitops.model import Manifest, mappings
 from gitops.reconcile.diff.managed_fields import FieldSet, element_key, entries_of, fields_of, is_ours, key_names
 from gitops.reconcile.schema.canonical import canonical
+from gitops.reconcile.schema.cleanup import item_key
 from gitops.reconcile.schema.kinds import Schema
 
 _REMOVED = object()
+_Key = tuple[bytes, int | None]  # A list item's key, and its position if other items have that key too.
 
 
 def merged(live: Manifest, manifest: Manifest, schema: Schema, entries: list[Manifest] | None = None) -> Manifest:
@@ -58,11 +61,13 @@ def _with_allocations(spec: Manifest, old: Manifest) -> Manifest:
     return result
 
 
-def _identity(item: Any, names: tuple[str, ...], schema: Schema) -> bytes:
-    """What identifies an item of a keyed list, or of a set."""
-    if not names or not isinstance(item, dict):
-        return encode(item)
-    return encode([item.get(name) or schema.item.field(name).raw.get("default") for name in names])
+def _by_key(items: list[Any], names: tuple[str, ...], schema: Schema) -> dict[_Key, Any]:
+    keys = [item_key(item, names, schema) for item in items]
+    repeated = {key for key, count in Counter(keys).items() if count > 1}
+    return {
+        (key, index if key in repeated else None): item
+        for index, (key, item) in enumerate(zip(keys, items, strict=True))
+    }
 
 
 def _merge(live: Any, wanted: Any, schema: Schema, ours: FieldSet, theirs: FieldSet) -> Any:
@@ -82,15 +87,18 @@ def _merge(live: Any, wanted: Any, schema: Schema, ours: FieldSet, theirs: Field
     if isinstance(live, list) and isinstance(wanted, list):
         names = schema.keys or key_names(ours) or key_names(theirs)
         if names or schema.list_type == "set":
-            old, new = ({_identity(item, names, schema): item for item in side} for side in (live, wanted))
+            old, new = _by_key(live, names, schema), _by_key(wanted, names, schema)
+            # Items that share a key cannot be paired, so Git's replace them.
+            given = {key for key, _ in new}
+            old = {key: item for key, item in old.items() if key[0] not in given or (key in new and key[1] is None)}
             return _merge_items(old, new, schema, ours, theirs)
     return wanted
 
 
-def _merge_items(old: dict[bytes, Any], new: dict[bytes, Any], schema: Schema, ours: FieldSet, theirs: FieldSet) -> Any:
+def _merge_items(old: dict[_Key, Any], new: dict[_Key, Any], schema: Schema, ours: FieldSet, theirs: FieldSet) -> Any:
     """Git's items come in Git's order. Each other item stays after the last of Git's that was still in order."""
     shared = [key for key in new if key in old]
-    others: dict[bytes | None, list[Any]] = {}
+    others: dict[_Key | None, list[Any]] = {}
     anchor = None
     for key, item in old.items():
         if key not in new:

@@ -19,7 +19,7 @@ MEMBER_OF, DELETED_AFTER, DELETED_BEFORE, DELETED_BEFORE_WRITING = "+", "-", ">"
 
 _GROUP, _RULE = "kapp.k14s.io/change-group", "kapp.k14s.io/change-rule"
 _RULE_TEXT = re.compile(r"\s*(upsert|delete) (before|after) (upserting|deleting) (\S+)\s*")
-_ORDERING = (hooks.ARGO, hooks.HELM, hooks.WAVE, "kapp.k14s.io/change-")
+_ORDERING = (hooks.ARGO, hooks.HELM, hooks.WAVE, metadata.PRE_WAVE, "kapp.k14s.io/change-")
 _PHASES = {"pre": 0, "with": 1, "post": 2}
 _ANNOTATIONS = ("metadata", "annotations")
 
@@ -89,15 +89,12 @@ def _order_waves(instance: Instance, needs: _Needs, is_awaited: bool, stages: St
 
 def _rank(manifest: Manifest) -> tuple[int, int] | None:
     """The object's phase and wave. None for a hook that does not run on an install or upgrade."""
+    if wave := metadata.annotation(manifest, metadata.PRE_WAVE):
+        return _PHASES["pre"], int(wave)
     hook = hooks.hook_of(manifest)
     if not (when := hook.when("install", "upgrade") if hook else "with"):
         return None
-    return _PHASES[when], weight_of(manifest)
-
-
-def weight_of(manifest: Manifest) -> int:
-    weight = metadata.annotation(manifest, hooks.WEIGHT).strip() if hooks.hook_of(manifest) else ""
-    return int(metadata.annotation(manifest, hooks.WAVE).strip() or weight or 0)
+    return _PHASES[when], hooks.weight_of(manifest)
 
 
 def _order_groups(resources: Sequence[Resource], stages: Stages, problems: list[Problem]) -> None:

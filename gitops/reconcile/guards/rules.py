@@ -43,6 +43,19 @@ def api_version_removed(change: Change, draft: DraftPlan) -> Objection | None:
     return Objection(REMOVED[manifest["apiVersion"], change.id.kind]) if is_removed else None
 
 
+def unknown_kind(change: Change, draft: DraftPlan) -> Objection | None:
+    if not draft.desired.kinds.lacks(change.id.group_kind):
+        return None
+    return Objection(
+        f"the cluster does not serve {change.id.kind} yet. It is applied once a controller defines that kind."
+    )
+
+
+def may_be_misspelt(change: Change, draft: DraftPlan) -> Objection | None:
+    other = next((id for id in draft.desired.unserved if id.name == change.id.name), None)
+    return Objection(f"Git may mean it by {other}, whose kind the cluster does not serve.") if other else None
+
+
 def unreadable(change: Change, draft: DraftPlan) -> Objection | None:
     live = draft.observed.live.get(change.id)
     return Objection(live.message) if isinstance(live, Unreadable) else None
@@ -79,7 +92,8 @@ def replace_not_allowed(change: Change, draft: DraftPlan) -> Objection | None:
     manifest = draft.desired.graph.resources[change.id].manifest
     if not change.immutable or change.instance in draft.reinstalls or metadata.allows_replace(manifest):
         return None
-    return Objection(f"{', '.join(change.immutable)} cannot change on a live object.")
+    growth = "Its claims can be resized, and its pods can stay while it is recreated." if change.keeps_pods else ""
+    return Objection(f"{', '.join(change.immutable)} cannot change on a live object.", growth)
 
 
 def guarded_kind(change: Change, draft: DraftPlan) -> Objection | None:

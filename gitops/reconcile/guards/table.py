@@ -66,6 +66,7 @@ class Guard(NamedTuple):
 
 GUARDS = (
     Guard(Stage.WRITE, HoldReason.API_VERSION_REMOVED, rules.api_version_removed, Consent.NONE),
+    Guard(Stage.WRITE, HoldReason.UNKNOWN_KIND, rules.unknown_kind, Consent.IN_TURN),
     Guard(Stage.WRITE, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.WRITE, HoldReason.MANAGED_BY_ACTIVE_CONTROLLER, rules.managed_by_active_controller, Consent.NONE),
     Guard(Stage.WRITE, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
@@ -73,10 +74,12 @@ GUARDS = (
     Guard(Stage.WRITE, HoldReason.REPLACE_NOT_ALLOWED, rules.replace_not_allowed, Consent.REPLACE),
     Guard(Stage.WRITE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
     Guard(Stage.WRITE, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
+    Guard(Stage.HOOK, HoldReason.UNKNOWN_KIND, rules.unknown_kind, Consent.IN_TURN),
     Guard(Stage.HOOK, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.HOOK, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
     Guard(Stage.HOOK, HoldReason.MANAGED_BY_OTHER_TOOL, rules.hook_exists, Consent.ADOPT),
     Guard(Stage.REMOVAL, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
+    Guard(Stage.REMOVAL, HoldReason.UNKNOWN_KIND, rules.may_be_misspelt, Consent.IN_TURN),
     Guard(Stage.REMOVAL, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
     Guard(Stage.REMOVAL, HoldReason.NO_CLUSTER, rules.no_cluster, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.OTHER_NAMESPACE, rules.other_namespace, Consent.DELETE),

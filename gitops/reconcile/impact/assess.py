@@ -68,6 +68,7 @@ def _consequences(view: ImpactView) -> Iterator[Notice]:
             yield view.notice(WarningReason.CASCADING_DELETE, f"it takes with it: {listed(change.cascade, 10)}", id)
         if change.immutable:
             message = f"{', '.join(change.immutable)} cannot change, so it has to be deleted and created anew"
+            message += f"; {change.growth}" if change.growth else ""
             yield view.notice(WarningReason.NEEDS_REPLACE, message, id)
         if message := _drift(change):
             yield view.notice(WarningReason.DRIFT, message, id)
@@ -93,12 +94,13 @@ def _restarts(view: ImpactView) -> Iterator[Notice]:
             continue
         schema = change.write.schema
         old, new = (dig(canonical(side, schema, defaults=True), "spec", "template") for side in (before, after))
-        if (change.verb != Verb.REPLACE and same(old, new)) or not (_has_pods(before) and _has_pods(after)):
+        loses_pods = change.verb == Verb.REPLACE and not change.keeps_pods
+        if (not loses_pods and same(old, new)) or not (_has_pods(before) and _has_pods(after)):
             continue
         rolled.add(id)
         size = dig(before, "spec", "replicas") or dig(before, "status", "currentNumberScheduled")
         pods = f"its {size} pods" if isinstance(size, int) and size > 1 else "its pods"
-        if change.verb == Verb.REPLACE:
+        if loses_pods:
             yield view.notice(WarningReason.WILL_RESTART, f"{pods} will all stop before new ones start", id)
         elif dig(after, "spec", "paused") or dig(after, "spec", "updateStrategy", "type") == "OnDelete":
             why = "it is paused" if dig(after, "spec", "paused") else "its update strategy is OnDelete"

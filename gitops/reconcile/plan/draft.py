@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from gitops.core.reasons import WarningReason
 from gitops.model import Manifest, Notice, ObjectId, Origin
-from gitops.reconcile.changes import Change, Hold, Policy, Verb
+from gitops.reconcile.changes import Change, Hold, Policy, Verb, VolumeGrowth
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.instance import Instance
@@ -37,6 +37,7 @@ class Observed(Struct):
     cascade_scan: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
     successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
     claims: dict[ObjectId, list[ObjectId] | Unreadable] = {}  # For each generated Secret that left Git, its volumes.
+    growths: dict[ObjectId, VolumeGrowth] = {}  # By StatefulSet.
 
     def present(self, id: ObjectId) -> ObjectMeta | None:
         return live if isinstance(live := self.live.get(id), ObjectMeta) else None

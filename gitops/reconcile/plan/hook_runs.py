@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from gitops.core import metadata
-from gitops.core.hooks import Occasion, hook_of
-from gitops.core.reasons import WarningReason
+from gitops.core.hooks import Occasion, hook_of, weight_of
+from gitops.core.reasons import HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, Resource
 from gitops.reconcile.changes import Change, HookRun, Verb
-from gitops.reconcile.graph.waves import weight_of
 from gitops.reconcile.guards.propagation import blocked
 from gitops.reconcile.guards.rules import GUARDED_KINDS
 from gitops.reconcile.guards.table import Stage, guarded
@@ -66,7 +65,9 @@ def _add_runs(instance: Instance, app_hooks: list[Resource], draft: DraftPlan) -
     is_edited = any(id not in resources or not inventories.is_as_recorded(resources[id]) for id in touched)
     is_install = _is_new(instance, draft) or any(not settings[id].when("upgrade") for id in unfinished)
     occasion: Occasion = "install" if is_install else "upgrade"
-    held = next((change.id for change in changes if change.hold and change.id in resources), None)
+    # An object of an unknown kind does not hold the hooks back, since one of them may be what defines its kind.
+    writes = (change for change in changes if change.id in resources)
+    held = next((change.id for change in writes if change.hold and change.hold.reason != HoldReason.UNKNOWN_KIND), None)
     for hook in app_hooks:
         is_due = hook.id in unfinished or (is_edited and (hook.id not in entries or entries[hook.id].ran != round))
         if is_due and settings[hook.id].when(occasion):

@@ -25,6 +25,7 @@ from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
 from gitops.reconcile.plan.claims import claims_of
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.successions import find_successions
+from gitops.reconcile.plan.volume_growth import volume_growth
 from gitops.reconcile.target import CascadeScan, Preview, TargetReader, Unreadable, Write
 
 _UNKNOWN_UID = "(known after apply)"
@@ -45,10 +46,11 @@ def observe(
     applicable = [
         resource
         for resource in desired.in_scope
-        if resource.id not in desired.hooks and not desired.kinds.has_removed(resource.manifest)
+        if resource.id not in desired.hooks and desired.kinds.can_apply(resource)
     ]
     observer.read_objects(applicable)
     observer.preview_writes(applicable, check_creates)
+    observer.find_volume_growth()
     observer.find_active_controllers(applicable)
     observer.inspect_deletes()
     return observer.observed
@@ -109,6 +111,11 @@ class _Observer(Struct):
         # CRDs go first: a custom resource cannot be checked against a definition that is about to change.
         self._preview([resource for resource in writes if resource.id.group_kind == CRD])
         self._preview([resource for resource in writes if resource.id.group_kind != CRD])
+
+    def find_volume_growth(self) -> None:
+        for id, preview in self.observed.previews.items():
+            if preview.immutable and (growth := volume_growth(self.target, preview)):
+                self.observed.growths[id] = growth
 
     def find_active_controllers(self, resources: list[Resource]) -> None:
         tools = (live.tool for id, _, _ in resources if (live := self.observed.present(id)) and live.tool)

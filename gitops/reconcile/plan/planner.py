@@ -17,6 +17,7 @@ from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import REPLICAS, ignored_paths
 from gitops.reconcile.diff.managed_fields import Writer, writers_of
+from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.guards.propagation import block_dependents, block_reinstalls
 from gitops.reconcile.guards.table import Stage, guarded
 from gitops.reconcile.object_meta import ObjectMeta
@@ -24,6 +25,7 @@ from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
 from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
+from gitops.reconcile.schema.cleanup import cleaned
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable, Write
@@ -83,7 +85,7 @@ def _add_writes(draft: DraftPlan) -> list[ObjectId]:
 def _write(resource: Resource, draft: DraftPlan) -> Change | None:
     id, observed = resource.id, draft.observed
     live, preview = observed.live[id], observed.previews.get(id)
-    is_unserved = draft.desired.kinds.has_removed(resource.manifest)
+    is_unserved = not draft.desired.kinds.can_apply(resource)
     if isinstance(live, ObjectMeta) and not live.deleting and preview is None and not is_unserved:
         return None
     instance = draft.desired.instance_of[id].key
@@ -108,6 +110,7 @@ def _write(resource: Resource, draft: DraftPlan) -> Change | None:
         checked=preview.checked,
         refusal=preview.refusal,
         immutable=preview.immutable,
+        growth=observed.growths.get(id),
         write=preview.write,
         live=live,
     )
@@ -258,6 +261,11 @@ def _object_warnings(draft: DraftPlan) -> Iterator[Notice]:
         removal = REMOVED.get((manifest["apiVersion"], id.kind))
         if removal and (not desired.kinds.complete or desired.kinds.has_removed(manifest)):
             yield Notice(WarningReason.API_VERSION_REMOVED, removal, id, location, ("apiVersion",))
+    for id, change in draft.changes.items():
+        if change.write and change.location and id.group_kind in POD_TEMPLATES:
+            for steps, name in cleaned(change.write.manifest, change.write.schema).overridden:
+                message = f"the environment variable {name} is given more than once, and the last wins"
+                yield Notice(WarningReason.DUPLICATE_KEY, message, id, change.location, steps)
     for id, preview in draft.observed.previews.items():
         resource = desired.graph.resources[id]
         for message in preview.warnings:

@@ -67,7 +67,8 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
 
 def add_cascades(draft: DraftPlan) -> None:
     """Lists what each delete and replace would delete with it, and holds those that would delete too much."""
-    deletes = [(change, change.live) for change in draft.with_verb(Verb.DELETE, Verb.REPLACE) if change.live]
+    changes = draft.with_verb(Verb.DELETE, Verb.REPLACE)
+    deletes = [(change, change.live) for change in changes if change.live and not change.keeps_pods]
     if not deletes:
         return
     observed, orphaned = draft.observed, {change.id for change in draft.with_verb(Verb.ORPHAN)}

@@ -6,18 +6,24 @@ A misspelt kind is a new ID, so the old object would be pruned. It must be caugh
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
+from msgspec.structs import replace
+
+from gitops.core import metadata
+from gitops.core.hooks import hook_of
 from gitops.core.wording import suggestion
 from gitops.errors import Problem
-from gitops.model import Document, GroupKind, ObjectId, Resource, group_of
+from gitops.model import Document, GroupKind, Manifest, ObjectId, Resource, group_of
 from gitops.reconcile.schema.kinds import Kinds, builtin_kinds
 from gitops.reconcile.schema.removed import REMOVED
+from gitops.reconcile.schema.repeats import merge_repeated
 
 _PRERELEASE = re.compile(r"v\d+(alpha|beta)\d+")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 
+_LATE_KIND_HINT = f"\nIf a controller defines it during the run, add the annotation {metadata.DEPENDS_ON}."
 # Widely used cluster-scoped kinds, whose CRDs may not be in Git. Kinds such as ClusterIssuer need no entry.
 _CLUSTER_SCOPED = {
     "admissionregistration.k8s.io": "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding",
@@ -53,8 +59,13 @@ _CLUSTER_SCOPED = {
 }
 
 
-def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tuple[list[Resource], list[Problem]]:
-    """`kinds` must include the kinds that the documents define."""
+def resolve(
+    documents: Sequence[Document],
+    kinds: Kinds,
+    namespace: str,
+    may_appear: Callable[[Manifest, bool], bool] = lambda *_: False,
+) -> tuple[list[Resource], list[Problem]]:
+    """`kinds` must include the kinds that the documents define. `may_appear` says if a controller may define one."""
     resources: dict[ObjectId, Resource] = {}
     problems = []
 
@@ -66,6 +77,10 @@ def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tupl
     for manifest, location in documents:
         name, meta = manifest["kind"], manifest["metadata"]
         group, has_namespace, field, message = type_of(manifest["apiVersion"], name, "namespace" in meta)
+        if message and kinds.lacks((group, name)) and not _is_builtin_group(group):
+            # What would be an error even with no cluster to ask is a likely misspelling.
+            seems_misspelt = bool(_type_error(manifest["apiVersion"], name, replace(kinds, complete=False))[1])
+            message = "" if may_appear(manifest, seems_misspelt) else message + _LATE_KIND_HINT * (not seems_misspelt)
         if message:
             problems.append(Problem("UnknownKind", message, location, None, (field,)))
             continue
@@ -74,10 +89,13 @@ def resolve(documents: Sequence[Document], kinds: Kinds, namespace: str) -> tupl
         elif not has_namespace and "namespace" in meta:
             manifest = {**manifest, "metadata": {key: value for key, value in meta.items() if key != "namespace"}}
         id = ObjectId(group, name, manifest["metadata"].get("namespace", ""), meta["name"])
-        if first := resources.get(id):
-            problems.append(Problem("Duplicate", f"it is also defined at {first.location}", location, id))
-        else:
+        if (first := resources.get(id)) is None:
             resources[id] = Resource(id, manifest, location)
+        elif merged := merge_repeated(first.manifest, manifest):
+            is_plain_copy = hook_of(first.manifest) and not hook_of(manifest)
+            resources[id] = Resource(id, merged, location if is_plain_copy else first.location)
+        else:
+            problems.append(Problem("Duplicate", f"it is also defined at {first.location}", location, id))
     return list(resources.values()), problems
 
 
@@ -92,6 +110,10 @@ def is_namespaced(group_kind: GroupKind, kinds: Kinds, names_a_namespace: bool) 
 def _is_known_cluster_scoped(group_kind: GroupKind) -> bool:
     group, kind = group_kind
     return kind in _CLUSTER_SCOPED.get(group, "").split() or group == "constraints.gatekeeper.sh"
+
+
+def _is_builtin_group(group: str) -> bool:
+    return group == "extensions" or any(group == known for known, _ in builtin_kinds().known)
 
 
 def misspelt_since(wanted: Mapping[ObjectId, Resource], recorded: Iterable[ObjectId], kinds: Kinds) -> list[Problem]:
@@ -130,7 +152,7 @@ def _type_error(api_version: str, name: str, kinds: Kinds) -> tuple[str, str]:
     if (kind and version in kind.versions) or group in kinds.failed_groups or (api_version, name) in REMOVED:
         return "", ""
     # Without a cluster, allow alpha and beta versions of built-in groups: another Kubernetes release may serve them.
-    is_builtin_group = group == "extensions" or any(group == known for known, _ in builtin_kinds().known)
+    is_builtin_group = _is_builtin_group(group)
     if not kinds.complete and is_builtin_group and group and _PRERELEASE.fullmatch(version):
         return "", ""
     if kind:

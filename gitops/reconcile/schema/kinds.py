@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from gitops.core.structs import replace
-from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig, group_of, mappings
+from gitops.model import CRD, GroupKind, Manifest, ObjectId, Resource, dig, group_of, mappings
 from gitops.reconcile.schema.removed import REMOVED
 
 
@@ -88,6 +88,11 @@ class Kinds(Struct, frozen=True):
         defined = {(kind.group, kind.name): kind for manifest in manifests if (kind := kind_defined_by(manifest))}
         return replace(self, known={**self.known, **defined})
 
+    def lacks(self, group_kind: GroupKind) -> bool:
+        """Whether this is a cluster that is known not to serve this custom kind."""
+        group = group_kind[0]
+        return self.complete and group_kind not in self.known and "." in group and group not in self.failed_groups
+
     def has_removed(self, manifest: Manifest) -> bool:
         """Whether this is a cluster that no longer serves the manifest's API version."""
         if not self.complete or (manifest["apiVersion"], manifest["kind"]) not in REMOVED:
@@ -95,6 +100,9 @@ class Kinds(Struct, frozen=True):
         group, _, version = manifest["apiVersion"].rpartition("/")
         kind = self.known.get((group, manifest["kind"]))
         return kind is None or version not in kind.versions
+
+    def can_apply(self, resource: Resource) -> bool:
+        return not (self.has_removed(resource.manifest) or self.lacks(resource.id.group_kind))
 
     def schema(self, api_version: str, name: str) -> Schema | None:
         kind = self.known.get((group_of(api_version), name))

@@ -31,7 +31,8 @@ JSON = "application/json"
 # How long to keep retrying, in seconds. `_OUTAGE` is long enough for the API server to restart.
 _FIRST_CONTACT, _SERVER_ERROR, _OUTAGE, _THROTTLED, _WARM_UP = 2.0, 8.0, 45.0, 180.0, 10.0
 # Server-side apply answers 500 for a manifest that does not fit its schema. A retry cannot help.
-_PERMANENT = re.compile(r"failed to create typed patch object|failed to convert new object|request is too large")
+_UNCONVERTIBLE = re.compile(r"failed to convert \w+ object|failed to prune fields|request to convert CR")
+_PERMANENT = re.compile(rf"failed to create typed patch object|request is too large|{_UNCONVERTIBLE.pattern}")
 _RBAC_DENIAL = re.compile(r'cannot \w+ (resource|path) "')
 _QUERY = {"fieldManager": metadata.FIELD_MANAGER}
 
@@ -48,6 +49,8 @@ class ApiError(ObjectError):
         self.is_conflict = status == 409
         # A 404 without an object name means that the URL is unknown. The object may still exist.
         self.is_not_found = status == 404 and bool(dig(body, "details", "name"))
+        # An entry of `managedFields` has an API version to which the object cannot be converted.
+        self.is_unconvertible = status == 500 and bool(_UNCONVERTIBLE.search(message))
         # A webhook or a quota can also answer 403.
         self.is_rbac_denial = status == 403 and bool(_RBAC_DENIAL.search(message))
 
@@ -84,9 +87,11 @@ class Client:
                 return None
             raise
 
-    def delete(self, path: str, preconditions: Manifest | None = None, **options: Any) -> Manifest:
+    def delete(
+        self, path: str, preconditions: Manifest | None = None, propagation: str = "Background", **options: Any
+    ) -> Manifest:
         # Without a propagation policy, a Job's Pods would be orphaned.
-        body = {"propagationPolicy": "Background"} | ({"preconditions": preconditions} if preconditions else {})
+        body = {"propagationPolicy": propagation} | ({"preconditions": preconditions} if preconditions else {})
         return self.request("DELETE", path, body=body, **options).body
 
     def save(self, collection: str, manifest: Manifest, locked: bool = False, within: float | None = None) -> Manifest:

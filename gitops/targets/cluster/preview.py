@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from gitops.core import fieldpath
 from gitops.core.fieldpath import Item, Steps, value_at
@@ -13,15 +14,15 @@ from gitops.core.masking import redact
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.model import SERVICE, GroupKind, Manifest, ObjectId, dig, mappings, same
-from gitops.reconcile.diff.field_ownership import stale_defaults
+from gitops.reconcile.diff.field_ownership import moved_fields, stale_defaults, taken_over
 from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.diff.managed_fields import writers_of
-from gitops.reconcile.diff.prediction import merged, predicted
+from gitops.reconcile.diff.prediction import predicted
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.validation import immutable_changes
 from gitops.reconcile.target import Preview, Unreadable, Write
-from gitops.targets.cluster.client import ApiError, Reply
-from gitops.targets.cluster.writer import APPLY, JSON_PATCH, ClusterWriter, explain_error, managed_fields_for
+from gitops.targets.cluster.client import ApiError
+from gitops.targets.cluster.writer import APPLY, ClusterWriter, explain_error
 
 _IMMUTABLE = re.compile(
     r"immutable|oldSelf|may not change once set|cannot change roleRef|updates to statefulset spec"
@@ -29,7 +30,6 @@ _IMMUTABLE = re.compile(
     re.IGNORECASE,
 )
 _NO_DRY_RUN = "does not support dry run"
-_DESIRED_METADATA = ("labels", "annotations", "ownerReferences", "finalizers")
 
 
 class Previewer:
@@ -38,8 +38,10 @@ class Previewer:
         self._read_only: set[tuple[GroupKind, str, bool]] = set()  # Kind, namespace, and whether it is a create.
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
+        write = self._cluster.prepared(write)
         if live is not None:
-            write = replace(write, stale_defaults=tuple(stale_defaults(write.id, write.manifest, live)))
+            moved = moved_fields(live, write.adopting, partial(self._cluster.read_at, write.id))
+            write = replace(write, stale_defaults=(*stale_defaults(write.id, write.manifest, live), *moved))
         scope = (write.id.group_kind, write.id.namespace, live is None)
         if not ask_server or scope in self._read_only:
             return replace(_predict(write, live), read_only=scope in self._read_only)
@@ -57,7 +59,7 @@ class Previewer:
 
     def _dry_run(self, write: Write, live: Manifest | None) -> Preview:
         if live is None:
-            reply = self._dry_apply(write.id, write.manifest)
+            reply = self._cluster.create(write, dry_run=True)
             return Preview(write, None, reply.body, checked=True, warnings=reply.warnings)
         # The server accepts an update that gives a headless Service an address, but leaves the Service headless.
         if write.id.group_kind == SERVICE and dig(live, "spec", "clusterIP") == "None":
@@ -81,21 +83,17 @@ class Previewer:
             return replace(preview, checked=True, immutable=fields)
 
     def _dry_update(self, write: Write, live: Manifest) -> Preview:
-        manifest, entries = (
-            with_live_values(write.manifest, live, write.ignored, write.schema),
-            managed_fields_for(write, live),
-        )
-        if entries is None:
-            reply = self._dry_apply(write.id, manifest)
-        else:
-            # A dry-run apply would keep the fields that we take over in order to remove. So dry-run our own merge.
-            patch = list(_json_patch(live, merged(live, manifest, write.schema, entries)))
-            reply = self._cluster.patch(write.id, live["apiVersion"], JSON_PATCH, patch, dry_run=True)
-        write = replace(write, takes_over=entries is not None)
+        manifest, reply = with_live_values(write.manifest, live, write.ignored, write.schema), None
+        write = replace(write, takes_over=taken_over(live, write) is not None)
+        # A dry-run apply would keep the fields that we take over in order to remove. So dry-run our own merge.
+        if not (write.takes_over or write.has_repeated_keys):
+            try:
+                reply = self._cluster.patch(write.id, manifest["apiVersion"], APPLY, manifest, dry_run=True)
+            except ApiError as error:
+                if not error.is_unconvertible:
+                    raise
+        reply = reply or self._cluster.merge(write, manifest, live, dry_run=True)
         return Preview(write, live, reply.body, True, same(manifest, write.manifest), warnings=reply.warnings)
-
-    def _dry_apply(self, id: ObjectId, manifest: Manifest) -> Reply:
-        return self._cluster.patch(id, manifest["apiVersion"], APPLY, manifest, dry_run=True)
 
     def _check_replacement(self, write: Write, live: Manifest) -> None:
         """Dry-runs a create under a random name. It has the length and form of the real name, so is equally valid."""
@@ -108,7 +106,7 @@ class Previewer:
             probe["spec"] = _without_held_addresses(probe["spec"], live["spec"])
             self._check_address_is_free(probe["spec"])
         try:
-            self._dry_apply(write.id._replace(name=name), probe)
+            self._cluster.create(replace(write, id=write.id._replace(name=name), manifest=probe), dry_run=True)
         except ApiError as error:
             if error.causes and all(cause.get("field") == "metadata.name" for cause in error.causes):
                 return
@@ -137,7 +135,7 @@ def _predict(write: Write, live: Manifest | None) -> Preview:
         return Preview(write, None, canonical(write.manifest, write.schema), checked=False)
     manifest, entries = (
         with_live_values(write.manifest, live, write.ignored, write.schema),
-        managed_fields_for(write, live),
+        taken_over(live, write),
     )
     before = canonical(live, write.schema, defaults=True)
     after = predicted(live, manifest, write.schema, entries)
@@ -155,15 +153,6 @@ def _unowned_fields(error: ApiError, write: Write, live: Manifest) -> Iterator[S
                 is_default = value_at(live, steps) is not None and not writers_of(live, steps)
                 if is_default and value_at(write.manifest, steps) is None and steps not in write.stale_defaults:
                     yield steps
-
-
-def _json_patch(live: Manifest, wanted: Manifest) -> Iterator[Manifest]:
-    top_level = [(name,) for name in {**live, **wanted} if name != "metadata"]
-    for keys in [*top_level, *(("metadata", name) for name in _DESIRED_METADATA)]:
-        path = "".join(f"/{key.replace('~', '~0').replace('/', '~1')}" for key in keys)
-        old, new = dig(live, *keys), dig(wanted, *keys)
-        if not same(old, new):
-            yield {"op": "remove", "path": path} if new is None else {"op": "add", "path": path, "value": new}
 
 
 def _without_held_addresses(spec: Manifest, old: Manifest) -> Manifest:

@@ -101,7 +101,7 @@ class ClusterReader:
         _parallel_map(scan_kind, kinds)
         return scan
 
-    def _fetch(self, wanted: Wanted, projection: Projection[T]) -> dict[ObjectId, T | Unreadable | None]:
+    def fetch(self, wanted: Wanted, projection: Projection[T]) -> dict[ObjectId, T | Unreadable | None]:
         groups: dict[tuple[GroupKind, str], list[ObjectId]] = {}
         for id, api_version in wanted.items():
             groups.setdefault((id.group_kind, api_version), []).append(id)

@@ -16,6 +16,7 @@ from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unr
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.informer import ClusterInformer
 from gitops.targets.cluster.kubeconfig import Access
+from gitops.targets.cluster.late_binding import LateBinding
 from gitops.targets.cluster.masker import SHORTEST, Masker
 from gitops.targets.cluster.preview import Previewer
 from gitops.targets.cluster.reader import FULL, METADATA
@@ -34,7 +35,7 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         ClusterWriter.__init__(self, client)
         ClusterStore.__init__(self, client, record_namespace)
         self.description = f"{access.name} ({client.server})"
-        self._previewer = Previewer(self)
+        self._previewer, self._late_binding = Previewer(self), LateBinding(self)
         self._masker = Masker(lambda namespace: self.find(SECRET, namespace))
 
     def identities(self) -> Mapping[str, str]:
@@ -52,10 +53,10 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
             raise TargetError(f"Cannot read the version of {self._client.server}: {error}") from None
 
     def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
-        return self._fetch(wanted, METADATA)
+        return self.fetch(wanted, METADATA)
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
-        return self._fetch(wanted, FULL)
+        return self.fetch(wanted, FULL)
 
     def metadata_of(self, live: Manifest, id: ObjectId) -> ObjectMeta:
         return summarise(live["metadata"], id)
@@ -64,6 +65,8 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         self._masker.learn(resources)
 
     def health(self, live: Manifest) -> Health:
+        if self._late_binding.waits_for_consumer(live):
+            return Health("Healthy", "it is bound once a pod uses it")
         found = health(live)
         # Most messages are our own words about replica counts. Masking those would list Secrets for nothing.
         quotes = (text for text in leaves(live.get("status")) if isinstance(text, str) and len(text) >= SHORTEST)
