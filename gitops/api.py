@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+from gitops.apps.schema import convert
 from gitops.engine.fleet import open_fleet
 from gitops.engine.offline import render
 from gitops.errors import GitopsError, InputError, Problem, TargetError
 from gitops.events import Listener, silent
-from gitops.model import Location, Notice, ObjectId, Resource
+from gitops.model import Location, Manifest, Notice, ObjectId, Resource, group_of
 from gitops.options import Options, StrPath
+from gitops.project.health_rules import CelRule, cel_rules, lua_rules
 from gitops.project.loader import open_project
 from gitops.reconcile.changes import Change, Hold, Outcome, Plan, Result
 from gitops.reconcile.diff.fields import FieldChange
-from gitops.reconcile.health.rules import Health, health
+from gitops.reconcile.health.rules import health as judged
+from gitops.reconcile.health.verdict import Health
 from gitops.review.base import compare
+from gitops.sources.checkout import FolderTree
+from gitops.sources.settings import FieldError
 
 __all__ = [
     "Change",
@@ -41,6 +50,18 @@ __all__ = [
 ]
 
 _DEFAULTS = Options()
+
+
+def health(manifest: Manifest, rules: Sequence[Mapping[str, Any]] = (), lua: StrPath | None = None) -> Health:
+    """`rules` and `lua` are as under `health` in gitops.yaml. One that does not compile raises InputError."""
+    try:
+        found = list(cel_rules(convert(tuple[CelRule, ...], list(rules), ("rules",)), "rules", {})) if rules else []
+    except FieldError as error:
+        raise InputError([Problem("InvalidConfig", str(error))]) from None
+    if lua is not None:
+        folder, kind = Path(lua).resolve(), f"{group_of(str(manifest.get('apiVersion')))}/{manifest.get('kind')}"
+        found += lua_rules(FolderTree(folder.parent), folder.name, os.fspath(lua), None, only=kind)
+    return judged(manifest, found)
 
 
 def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[Resource]:

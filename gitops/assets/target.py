@@ -17,7 +17,7 @@ from gitops.core.wording import listed
 from gitops.errors import ObjectError, PendingError
 from gitops.model import ASSET, OUR_API_VERSION, Manifest, ObjectId
 from gitops.reconcile.assets import ALTERED
-from gitops.reconcile.health.rules import HEALTHY, Health
+from gitops.reconcile.health.verdict import HEALTHY, Health
 from gitops.reconcile.object_meta import ObjectMeta, OtherTool, summarise
 from gitops.reconcile.schema.kinds import Schema, unknown_schema
 from gitops.reconcile.target import Preview, Unreadable, Wanted, Write

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from gitops.cli.run import Run, running
 from gitops.compat.conversion import convert
+from gitops.compat.health_checks import HealthChecks, health_checks
 from gitops.compat.rendering import render_deploy_trees
 from gitops.core.structs import replace
 from gitops.errors import UsageError
@@ -49,11 +51,34 @@ def _convert(source: str, origin: str, options: Options, run: Run) -> None:
         raise UsageError(f"{source} has no objects of {tool} that deploy anything.")
     conversion = convert(trees, project.scan)
     path = write_config(source, options, conversion.exclude)
+    documents = [
+        *project.scan.documents,
+        *(each for tree in trees for node in tree.nodes.values() for each in node.documents),
+    ]
+    checks = health_checks(manifest for manifest, _ in documents)
     try:
+        _write_health(path, checks)
         file.write_text("---\n".join(map(as_yaml, conversion.declared)), encoding="utf-8")
     except OSError as error:
-        raise UsageError(f"{file} cannot be written: {error.strerror}.") from None
+        raise UsageError(f"{error.filename} cannot be written: {error.strerror}.") from None
     counts = Counter(manifest["kind"] for manifest in conversion.declared)
-    lines = [f"Wrote {path}, and {file} with {counts['App']} Apps and {counts['Cluster']} Clusters.", *conversion.lost]
+    lines = [
+        f"Wrote {path}, and {file} with {counts['App']} Apps and {counts['Cluster']} Clusters.",
+        *conversion.lost,
+        *checks.conflicts,
+    ]
     lines += ["Give each Cluster its kubeconfig context."] if counts["Cluster"] else []
     write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {path.parent}")])
+
+
+def _write_health(config: Path, checks: HealthChecks) -> None:
+    health: dict[str, Any] = {"rules": checks.rules} if checks.rules else {}
+    if checks.scripts:
+        health["lua"] = next(
+            name for name in (f"health{n or ''}" for n in count()) if not os.path.lexists(config.parent / name)
+        )
+    for folder, script in checks.scripts.items():
+        (path := config.parent / health["lua"] / folder).mkdir(parents=True, exist_ok=True)
+        (path / "health.lua").write_text(script, encoding="utf-8")
+    with config.open("a", encoding="utf-8") as stream:
+        stream.write(f"\n{as_yaml({'health': health})}" if health else "")

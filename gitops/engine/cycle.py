@@ -88,6 +88,7 @@ class Cycle(Struct, frozen=True):
     ) -> Desired:
         """Raises InputError with every error in the source. `on_expanded` is called before that."""
         project, kinds, inventories = self.project, self.target.kinds(), store.inventories.by_instance
+        self.target.use_health_rules(() if self.destroying else project.health_rules)
         in_use = (inventory for inventory in inventories.values() if inventory.entries)
         known = next(in_use, store.root if is_applying else None)
         origin = provenance.origin_of(project, self.destination.state_file, known)

@@ -19,7 +19,9 @@ from gitops.core.fieldpath import Steps
 from gitops.core.structs import replace
 from gitops.errors import InputError, Problem, SourceError
 from gitops.model import Location, ObjectId
+from gitops.project.health_rules import HealthSettings, cel_rules, lua_rules
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
+from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext
@@ -32,7 +34,7 @@ from gitops.sources.tree import Entry, follow, relative
 
 _COMMITS_TRIED = 20
 # URLs often hold secrets, and nested settings are too long to quote.
-_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd")
+_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd", "health")
 
 
 class Receiver(Spec, frozen=True):
@@ -96,6 +98,7 @@ class Config(Spec, frozen=True):
     mirrors: Checked[dict[str, str], read_mirrors] = {}
     entry_points: Checked[tuple[EntryPoint, ...], _read_entry_points] = ()
     argocd: ArgoSettings = field(default_factory=ArgoSettings)
+    health: HealthSettings = field(default_factory=HealthSettings)
 
     @property
     def destination(self) -> object:
@@ -115,6 +118,20 @@ def read_config(source: Source) -> Config:
     except SourceError as error:
         raise InputError([Problem(error.reason, str(error), Location(name))]) from None
     return parse_config(name, data)
+
+
+def read_health_rules(source: Source, config: Config) -> list[UserRule]:
+    if source.config_file is None or config.health == HealthSettings():
+        return []
+    name, (rules, lua) = source.config_file.rpartition("/")[2], (config.health.rules, config.health.lua)
+    documents = parse(source.tree.read(follow(source.tree, source.config_file)[0]), every_line=True)[0]
+    lines = {steps: line for parsed in documents for steps, line in parsed.lines.items()}
+    found = list(cel_rules(rules, name, lines))
+    if lua is not None:
+        found += lua_rules(
+            source.tree, posixpath.join(source.root, lua), lua, Location(name, lines.get(("health", "lua"), 0))
+        )
+    return found
 
 
 def contexts_below(source: Source) -> Iterator[tuple[str, str]]:
@@ -164,7 +181,11 @@ def parse_config(name: str, data: bytes) -> Config:
             mistakes.append((parsed.lines.get(("state",), parsed.line), "give context or state, not both"))
     if mistakes:
         raise InputError(Problem("InvalidConfig", message, Location(name, line)) for line, message in mistakes)
-    return Config(**values)
+    config = Config(**values)
+    if config.health.lua is None:
+        return config
+    # A folder that was copied from Argo CD has sample manifests beside its scripts.
+    return replace(config, exclude=(*config.exclude, posixpath.join("/", config.health.lua, "**/testdata/")))
 
 
 def settings_changes(old: Config, new: Config) -> list[str]:

@@ -21,8 +21,9 @@ from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.options import Options, StrPath
 from gitops.project.cluster_ref import HOME, ClusterRef
-from gitops.project.config import Config
+from gitops.project.config import Config, read_health_rules
 from gitops.reconcile.changes import Policy
+from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.schema.kinds import Kinds, builtin_table
 from gitops.reconcile.target import Target, Unreadable
 from gitops.render.inputs import BuildRoots, Release
@@ -83,6 +84,10 @@ class Project(Struct, frozen=True, dict=True):
     @cached_property
     def own(self) -> OwnFiles:
         return own_files(self.roots, self.scan, self.layout, self.compat_files, self.left_out)
+
+    @cached_property
+    def health_rules(self) -> list[UserRule]:
+        return read_health_rules(self.source, self.config)
 
     @cached_property
     def only(self) -> tuple[InstanceKey, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from gitops.core.fieldpath import Pattern, Steps
 from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId, Resource
-from gitops.reconcile.health.rules import Health
+from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import Health
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.schema.kinds import Kinds, Schema
@@ -186,6 +187,9 @@ class Target(TargetWriter, ProjectStore, Protocol):
 
     def hide_secrets_of(self, resources: Mapping[ObjectId, Resource]) -> None:
         """From now on, their secret values are hidden in all text that the target returns."""
+        return
+
+    def use_health_rules(self, rules: Sequence[UserRule]) -> None:
         return
 
     def probe(self, project: str, timeout: float) -> None:

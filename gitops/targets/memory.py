@@ -12,7 +12,7 @@ from gitops.core.fieldpath import with_leaves
 from gitops.core.masking import masked
 from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId, encode, same
 from gitops.reconcile.diff.ignore_fields import with_live_values
-from gitops.reconcile.health.rules import HEALTHY, Health
+from gitops.reconcile.health.verdict import HEALTHY, Health
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.schema.kinds import Kinds, Schema, builtin_kinds, kind_defined_by, unknown_schema

@@ -280,3 +280,14 @@ def test_the_diff_says_when_a_class_cannot_expand(cluster):
     assert list(ran.holds.values()) == ["CascadeToGuarded"]
     cluster.set(database(cluster, "500Mi"))
     assert "claims" not in cluster.diff().warnings("NeedsReplace")[0]["message"]
+
+
+def test_helms_post_hooks_wait_for_health_only_under_wait(cluster):
+    def write(number, **notes):
+        cluster.set(o.deployment("web", {"replicas": 1}), o.config_map("hook", {"v": number}, notes=notes))
+
+    write("1", **{"helm.sh/hook": "post-install,post-upgrade"})
+    assert cluster.apply("--wait", "--timeout", "0.2s", code=1).results[cluster.id("ConfigMap", "hook")] == "skipped"
+    assert cluster.apply().actions == {cluster.id("ConfigMap", "hook"): "run"}
+    write("2", **{"argocd.argoproj.io/hook": "PostSync"})
+    assert cluster.apply("--timeout", "0.2s", code=1).results[cluster.id("ConfigMap", "hook")] == "skipped"

@@ -36,7 +36,7 @@ from gitops.sources.manifests import FileContents
 from gitops.sources.tree import follow, is_within, relative
 
 _EDITS = ("namePrefix", "nameSuffix", "patches", "components", "buildMetadata")
-_NOT_CONVERTED = ("serviceAccountName", "healthChecks", "healthCheckExprs", "driftDetection", "force", "test")
+_NOT_CONVERTED = ("serviceAccountName", "healthChecks", "driftDetection", "force", "test")
 _MAX_RELEASE_NAME, _HASH_LENGTH = 53, 12
 
 

@@ -19,7 +19,7 @@ from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.ignore_fields import generated_paths, with_live_values
 from gitops.reconcile.guards.table import Stage, hold_for
-from gitops.reconcile.health.rules import Health
+from gitops.reconcile.health.verdict import NO_STATUS_YET, Health
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.observation import with_owner_uids
@@ -66,7 +66,10 @@ class Applier(Struct):
                     raise ObjectError(self._explained(change, str(error)), error.reason) from None
             yield Wait(id, write.manifest["apiVersion"], _after(0.2, "the server has not loaded its new CRD yet"))
         meta = self.target.metadata_of(live, id)
-        self.uids[id], self.healths[id] = meta.uid, self.target.health(live)
+        self.uids[id] = meta.uid
+        # Judging any other kind may take requests, so that is left until something waits for it.
+        if write.schema.builtin and id.group_kind != PVC:
+            self.healths[id] = self.target.health(live)
         if id.group_kind == CRD:
             self.crds_changed[id] = time.monotonic()
         return meta
@@ -104,20 +107,21 @@ class Applier(Struct):
         """Suspended counts as healthy, except for a Job that another object needs, since that Job has not run."""
         good = ("Healthy",) if is_needed and id.kind == "Job" else ("Healthy", "Suspended")
         expires = dig(manifest, "spec", "ttlSecondsAfterFinished") is not None
-        is_gone = False
+        is_gone = is_silent = False
 
         def pending(live: Manifest | None) -> str:
-            nonlocal is_gone
+            nonlocal is_gone, is_silent
             is_gone = live is None
             if live is None:
                 return "" if expires else "it does not exist"
             health = self.target.health(live)
+            is_silent = health is NO_STATUS_YET
             if health.final:
                 raise ObjectError(f"it is {health.status}: {health.message}", OutcomeReason.UNHEALTHY)
             return "" if health.status in good else f"it is {health.status}: {health.message}"
 
         if id not in self.healths or self.healths[id].status not in good:
-            yield Wait(id, manifest["apiVersion"] if manifest else "", pending)
+            yield Wait(id, manifest["apiVersion"] if manifest else "", pending, lambda: is_silent)
         if is_gone:
             yield from self._check_how_it_ended(id)
         if id in self.crds_changed:

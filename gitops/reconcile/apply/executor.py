@@ -130,7 +130,7 @@ class _Run(Struct):
 def _tasks(applier: Applier, wait: bool) -> _Tasks:
     changes = {change.id: change for change in applier.plan.changes if not change.hold}
     held = {change.id for change in applier.plan.changes if change.hold}
-    tasks = _writes(applier, changes)
+    tasks = _writes(applier, changes, wait)
     for id, manifest, _ in applier.desired.in_scope if wait else ():
         # An absent object with no change is a Job that its TTL has removed.
         if id not in held and id not in applier.desired.hooks and (id in changes or applier.observed.present(id)):
@@ -153,7 +153,7 @@ def _in_sequence(applier: Applier, hooks: Sequence[Change], after: Sequence[Hash
     return tasks
 
 
-def _writes(applier: Applier, changes: Mapping[ObjectId, Change]) -> _Tasks:
+def _writes(applier: Applier, changes: Mapping[ObjectId, Change], wait: bool) -> _Tasks:
     """The writes, and the gates and unchanged objects through which one write depends on another."""
     graph = applier.desired.graph
     tasks: _Tasks = {}
@@ -170,7 +170,8 @@ def _writes(applier: Applier, changes: Mapping[ObjectId, Change]) -> _Tasks:
             pending += earlier
             # A hook's own task waits for its health, and a hook that does not run is ignored.
             exists = needed in changes or applier.observed.live.get(needed) is not None
-            if (change or is_gate(id)) and edge.awaits_health and exists and needed not in applier.desired.hooks:
+            awaits_health = edge.awaits_health or (wait and edge.why == "installed")
+            if (change or is_gate(id)) and awaits_health and exists and needed not in applier.desired.hooks:
                 manifest = graph.resources[needed].manifest if needed in graph.resources else None
                 tasks["healthy", needed] = Task(needed, earlier, partial(applier.healthy, needed, manifest))
                 after.append(("healthy", needed))

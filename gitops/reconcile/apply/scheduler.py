@@ -48,6 +48,7 @@ class Wait(Struct, frozen=True):
     api_version: str
     # Takes the live object or None. Says what it is still waiting for, or "" when done. It may raise ObjectError.
     pending: Callable[[Manifest | None], str]
+    may_lapse: Callable[[], bool] = lambda: False  # If this is true at the timeout, the wait succeeds.
 
     @property
     def grace_period(self) -> float:
@@ -220,7 +221,11 @@ class Scheduler:
             try:
                 pending = live.message if isinstance(live, Unreadable) else waiter.wait.pending(live)
                 if pending and now - waiter.since >= self._options.timeout:
-                    raise ObjectError(f"timed out after {self._options.timeout:g}s: {pending}", OutcomeReason.TIMEOUT)
+                    if isinstance(live, Unreadable) or not waiter.wait.may_lapse():
+                        raise ObjectError(
+                            f"timed out after {self._options.timeout:g}s: {pending}", OutcomeReason.TIMEOUT
+                        )
+                    pending = ""
             except ObjectError as error:
                 self._end_wait(key, Outcome(ResultName.FAILED, str(error), error.reason))
                 continue

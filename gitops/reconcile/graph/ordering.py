@@ -11,7 +11,7 @@ from msgspec import Struct
 from gitops.core.fieldpath import Steps
 from gitops.model import ObjectId
 
-Why = Literal["namespace", "crd", "reference", "owner", "depends-on", "stage", "member"]
+Why = Literal["namespace", "crd", "reference", "owner", "depends-on", "stage", "member", "installed"]
 Node = TypeVar("Node", bound=Hashable)
 
 
@@ -22,7 +22,7 @@ class Edge(NamedTuple):
 
     @property
     def awaits_health(self) -> bool:
-        """Other edges wait only until their target is applied: a late-binding PVC is not healthy before its pod."""
+        """Other edges wait only until their target is applied, although `installed` awaits health under --wait."""
         return self.why in ("depends-on", "crd", "member")
 
 

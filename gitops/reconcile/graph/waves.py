@@ -11,7 +11,7 @@ from msgspec import Struct
 from gitops.core import hooks, metadata
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Manifest, ObjectId, Resource
-from gitops.reconcile.graph.ordering import Edge, gate
+from gitops.reconcile.graph.ordering import Edge, Why, gate
 from gitops.reconcile.instance import Instance
 
 # Prefixes of the notes in an inventory entry that order its delete once the manifest is gone. A gate's name follows.
@@ -31,8 +31,8 @@ class Stages(Struct):
     notes: dict[ObjectId, list[str]] = {}
     after_deleting: dict[ObjectId, list[str]] = {}  # For each object, the groups that are deleted before its write.
 
-    def join(self, id: ObjectId, name: str) -> None:
-        self.edges.setdefault(gate(name), []).append(Edge(id, "member", ()))
+    def join(self, id: ObjectId, name: str, why: Why = "member") -> None:
+        self.edges.setdefault(gate(name), []).append(Edge(id, why, ()))
         self.notes.setdefault(id, []).append(MEMBER_OF + name)
 
     def follow(self, id: ObjectId, name: str) -> None:
@@ -74,11 +74,17 @@ def _order_waves(instance: Instance, needs: _Needs, is_awaited: bool, stages: St
     # Each wave follows the gate of the previous one. The first follows the Apps in `dependsOn`.
     earlier = {rank: [names[previous]] for previous, rank in pairwise(order)}
     earlier |= {rank: [gate_name(name) for name in instance.depends_on] for rank in order[:1]}
+    # Helm runs its post hooks as soon as the chart's objects exist. Their pods may well wait for such a hook.
+    post = [manifest for id, manifest, _ in instance.resources if ranks.get(id, (0,))[0] == _PHASES["post"]]
+    is_helm = post and not any(metadata.annotation(manifest, hooks.ARGO) for manifest in post)
+    unawaited = max((rank for rank in order if rank[0] == _PHASES["with"]), default=None) if is_helm else None
     for id, rank in ranks.items():
         for name in earlier[rank]:
             stages.follow(id, name)
         if rank in names:
-            stages.join(id, names[rank])
+            stages.join(id, names[rank], "installed" if rank == unawaited else "member")
+        if rank == unawaited and is_awaited:
+            stages.edges.setdefault(gate(gate_name(app)), []).append(Edge(id, "member", ()))
     for before in instance.depends_on if is_awaited and not ranks else ():
         stages.follow(gate(gate_name(app)), gate_name(before))
     # A wave whose objects are all unchanged must still wait for the waves before it.

@@ -1,213 +1,56 @@
-"""The health of a live object. Built-in kinds are judged as in Argo CD, and other kinds by their conditions."""
+"""Chooses the rule that judges an object: the user's, a built-in kind's, an operator's, or the general one."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from msgspec import Struct
+from gitops.model import Manifest, dig, group_of
+from gitops.reconcile.health.builtin import BUILTIN_RULES
+from gitops.reconcile.health.general import general_health, standard_health
+from gitops.reconcile.health.table import table_health
+from gitops.reconcile.health.verdict import HEALTHY, NO_STATUS_YET, Health
+from gitops.reconcile.schema.kinds import builtin_kinds
 
-from gitops.model import CRD, PVC, SERVICE, GroupKind, Manifest, dig, group_of, mappings
-from gitops.reconcile.graph.references import API_SERVICE, HPA
-
-
-class Health(Struct, frozen=True):
-    status: Literal["Healthy", "Progressing", "Degraded", "Suspended"]
-    message: str = ""
-    final: bool = False  # The failure is permanent, so a wait for health stops early.
-
-
-HEALTHY = Health("Healthy")
-_UNOBSERVED = Health("Progressing", "its controller has not seen the latest change")
-_HPA_FAILURES = frozenset({"FailedGetScale", "FailedUpdateScale", "FailedGetResourceMetric", "InvalidSelector"})
+# For this many seconds, a new object with no status is taken to be waiting for its controller.
+STATUS_DELAY = 10.0
+NEVER_REPORTS = Health("Healthy", "a guess: no controller reports on its health")
 
 
-def health(manifest: Manifest) -> Health:
-    if dig(manifest, "metadata", "deletionTimestamp"):
-        return Health("Progressing", "it is being deleted")
+class UserRule(NamedTuple):
+    pattern: str  # A glob of `GROUP/KIND`.
+    judge: Callable[[Manifest], Health]
+
+
+def judge(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:
+    """The result may be one of the two verdicts that only time can settle. See `verdict.py`."""
     kind = (group_of(str(manifest.get("apiVersion"))), str(manifest.get("kind")))
-    return _RULES.get(kind, _by_conditions)(manifest)
-
-
-def _condition(manifest: Manifest, name: str, status: str | None = None) -> Manifest | None:
-    for condition in mappings(dig(manifest, "status", "conditions")):
-        if condition.get("type") == name and status in (None, str(condition.get("status"))):
-            return condition
-    return None
-
-
-def _why(condition: Manifest) -> str:
-    fallback = f"{condition.get('type')} is {condition.get('status')}"
-    return str(condition.get("message") or condition.get("reason") or fallback)
-
-
-def _count(manifest: Manifest, *keys: str, default: int = 0) -> int:
-    value = dig(manifest, *keys)
-    return value if isinstance(value, int) else default
-
-
-def _is_unobserved(manifest: Manifest) -> bool:
-    return _count(manifest, "status", "observedGeneration") < _count(manifest, "metadata", "generation")
-
-
-def _enough(manifest: Manifest, wanted: int, **states: str) -> Health:
-    """Progressing if any of these counts in `status` is below `wanted`. The first such count gives the message."""
-    for field, state in states.items():
-        if (count := _count(manifest, "status", field)) < wanted:
-            return Health("Progressing", f"{count} of {wanted} pods are {state}")
-    return HEALTHY
-
-
-def _deployment(manifest: Manifest) -> Health:
-    if dig(manifest, "spec", "paused"):
-        return Health("Suspended", "the rollout is paused")
-    if _is_unobserved(manifest):
-        return _UNOBSERVED
-    progress = _condition(manifest, "Progressing")
-    if progress and progress.get("reason") == "ProgressDeadlineExceeded":
-        return Health("Degraded", _why(progress), final=True)
-    updated = _count(manifest, "status", "updatedReplicas")
-    if updated < (wanted := _count(manifest, "spec", "replicas", default=1)):
-        return _enough(manifest, wanted, updatedReplicas="updated")
-    if (old := _count(manifest, "status", "replicas") - updated) > 0:
-        return Health("Progressing", f"{old} old pods have yet to stop")
-    return _enough(manifest, updated, availableReplicas="available")
-
-
-def _stateful_set(manifest: Manifest) -> Health:
-    if _is_unobserved(manifest) or not _count(manifest, "status", "observedGeneration"):
-        return _UNOBSERVED
-    wanted = _count(manifest, "spec", "replicas", default=1)
-    ready = _enough(manifest, wanted, readyReplicas="ready")
-    if ready is not HEALTHY or dig(manifest, "spec", "updateStrategy", "type") == "OnDelete":
-        return ready
-    if dig(manifest, "spec", "updateStrategy", "rollingUpdate") is not None:
-        partition = _count(manifest, "spec", "updateStrategy", "rollingUpdate", "partition")
-        return _enough(manifest, wanted - partition, updatedReplicas="updated")
-    if dig(manifest, "status", "updateRevision") != dig(manifest, "status", "currentRevision"):
-        return Health("Progressing", "the rolling update is under way")
-    return HEALTHY
-
-
-def _daemon_set(manifest: Manifest) -> Health:
-    if _is_unobserved(manifest):
-        return _UNOBSERVED
-    if dig(manifest, "spec", "updateStrategy", "type") == "OnDelete":
+    name = "/".join(kind)
+    found = next((rule.judge(manifest) for rule in rules if fnmatchcase(name, rule.pattern)), None)
+    if dig(manifest, "metadata", "deletionTimestamp") and (found is None or found.status == "Healthy"):
+        return Health("Progressing", "it is being deleted")
+    if found:
+        return found
+    if builtin := BUILTIN_RULES.get(kind):
+        return builtin(manifest)
+    if kind in builtin_kinds().known:
         return HEALTHY
-    wanted = _count(manifest, "status", "desiredNumberScheduled")
-    return _enough(manifest, wanted, updatedNumberScheduled="updated", numberAvailable="available")
+    return standard_health(manifest) or table_health(manifest, kind) or general_health(manifest)
 
 
-def _replica_set(manifest: Manifest) -> Health:
-    if _is_unobserved(manifest):
-        return _UNOBSERVED
-    if failure := _condition(manifest, "ReplicaFailure", "True"):
-        return Health("Degraded", _why(failure))
-    return _enough(manifest, _count(manifest, "spec", "replicas", default=1), availableReplicas="available")
+def health(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:
+    """For an object whose CRD is unknown."""
+    found = judge(manifest, rules)
+    return NEVER_REPORTS if found is NO_STATUS_YET and not is_younger(manifest, STATUS_DELAY) else found
 
 
-def _job(manifest: Manifest) -> Health:
-    if failure := _condition(manifest, "Failed", "True"):
-        return Health("Degraded", _why(failure), final=True)
-    if _condition(manifest, "Complete", "True"):
-        return HEALTHY
-    if suspension := _condition(manifest, "Suspended", "True"):
-        return Health("Suspended", _why(suspension))
-    return Health("Progressing", "it has not completed")
-
-
-def _pod(manifest: Manifest) -> Health:
-    phase, message = dig(manifest, "status", "phase"), dig(manifest, "status", "message")
-    containers = mappings(dig(manifest, "status", "containerStatuses"))
-    runs_forever = dig(manifest, "spec", "restartPolicy") in (None, "Always")
-    for container in containers if runs_forever else ():
-        reason = str(dig(container, "state", "waiting", "reason"))
-        if reason.startswith("Err") or reason.endswith(("Error", "BackOff")):
-            return Health("Degraded", f"container {container.get('name')}: {_why(container['state']['waiting'])}")
-    if phase == "Failed":
-        return Health("Degraded", str(message or "it failed"), final=True)
-    if phase == "Succeeded":
-        return HEALTHY
-    if phase == "Running" and runs_forever:
-        if _condition(manifest, "Ready", "True"):
-            return HEALTHY
-        for container in containers:
-            if dig(container, "lastState", "terminated") is not None:
-                return Health("Degraded", f"container {container.get('name')} has crashed")
-        return Health("Progressing", "it is not ready")
-    return Health("Progressing", str(message or f"it is {phase or 'Pending'}"))
-
-
-def _claim(manifest: Manifest) -> Health:
-    phase = dig(manifest, "status", "phase")
-    if phase == "Lost":
-        return Health("Degraded", "its volume is lost", final=True)
-    return HEALTHY if phase == "Bound" else Health("Progressing", "it is not bound")
-
-
-def _addressed(manifest: Manifest) -> Health:
-    if dig(manifest, "status", "loadBalancer", "ingress"):
-        return HEALTHY
-    return Health("Progressing", "it has no load balancer address")
-
-
-def _service(manifest: Manifest) -> Health:
-    return _addressed(manifest) if dig(manifest, "spec", "type") == "LoadBalancer" else HEALTHY
-
-
-def _autoscaler(manifest: Manifest) -> Health:
-    conditions: Any = dig(manifest, "status", "conditions")
-    if text := dig(manifest, "metadata", "annotations", "autoscaling.alpha.kubernetes.io/conditions"):
-        with suppress(ValueError):
-            conditions = json.loads(text)
-    for condition in mappings(conditions):
-        if condition.get("reason") in _HPA_FAILURES:
-            return Health("Degraded", _why(condition))
-        if condition.get("type") in ("AbleToScale", "ScalingLimited") and condition.get("status") == "True":
-            return HEALTHY
-    return Health("Progressing", "it has not begun to scale")
-
-
-def _api_service(manifest: Manifest) -> Health:
-    if _condition(manifest, "Available", "True"):
-        return HEALTHY
-    condition = _condition(manifest, "Available")
-    return Health("Progressing", _why(condition) if condition else "it is not available")
-
-
-def _definition(manifest: Manifest) -> Health:
-    if refusal := _condition(manifest, "NamesAccepted", "False"):
-        return Health("Degraded", f"its names were refused: {_why(refusal)}", final=True)
-    return HEALTHY if _condition(manifest, "Established", "True") else Health("Progressing", "it is not established")
-
-
-def _by_conditions(manifest: Manifest) -> Health:
-    if isinstance(dig(manifest, "status", "observedGeneration"), int) and _is_unobserved(manifest):
-        return _UNOBSERVED
-    if condition := _condition(manifest, "Reconciling", "True"):
-        return Health("Progressing", _why(condition))
-    if condition := _condition(manifest, "Stalled", "True"):
-        return Health("Degraded", _why(condition), final=True)
-    condition = _condition(manifest, "Ready") or _condition(manifest, "Available")
-    if condition is None or str(condition.get("status")) == "True":
-        return HEALTHY
-    return Health("Degraded" if str(condition.get("status")) == "False" else "Progressing", _why(condition))
-
-
-_RULES: dict[GroupKind, Callable[[Manifest], Health]] = {
-    ("", "Pod"): _pod,
-    ("apps", "DaemonSet"): _daemon_set,
-    ("apps", "Deployment"): _deployment,
-    ("apps", "ReplicaSet"): _replica_set,
-    ("apps", "StatefulSet"): _stateful_set,
-    ("batch", "Job"): _job,
-    ("extensions", "Ingress"): _addressed,
-    ("networking.k8s.io", "Ingress"): _addressed,
-    API_SERVICE: _api_service,
-    CRD: _definition,
-    HPA: _autoscaler,
-    PVC: _claim,
-    SERVICE: _service,
-}
+def is_younger(manifest: Manifest, seconds: float) -> bool:
+    """The server's clock may be ahead of ours."""
+    with suppress(ValueError):
+        created = datetime.fromisoformat(str(dig(manifest, "metadata", "creationTimestamp")))
+        return abs(time.time() - created.timestamp()) < seconds
+    return False

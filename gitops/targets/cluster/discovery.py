@@ -53,6 +53,9 @@ class Discovery:
             with self._lock:
                 known = (self._kinds or kinds).known
                 self._kinds = replace(kinds, known={**known, (kind.group, kind.name): replace(kind, schemas={})})
+                self._schemas |= {
+                    (kind.api_version(version), kind.name): schema for version, schema in kind.schemas.items()
+                }
 
     def object_path(self, id: ObjectId, api_version: str = "") -> str:
         if (kind := self.served(id.group_kind)) is None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from gitops.core.fieldpath import leaves
 from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
 from gitops.model import NAMESPACE, SECRET, GroupKind, Manifest, ObjectId, Resource
-from gitops.reconcile.health.rules import Health, health
+from gitops.reconcile.health.rules import NEVER_REPORTS, STATUS_DELAY, UserRule, is_younger, judge
+from gitops.reconcile.health.verdict import NO_STATUS_YET, NO_VERDICT_YET, Health
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
 from gitops.targets.cluster.client import ApiError, Client
@@ -27,6 +28,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _SPARE_CONNECTIONS = 16
+_CONDITIONS_DELAY = 60.0
 
 
 class ClusterTarget(ClusterWriter, ClusterStore, Target):
@@ -36,6 +38,7 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         ClusterStore.__init__(self, client, record_namespace)
         self.description = f"{access.name} ({client.server})"
         self._previewer, self._late_binding = Previewer(self), LateBinding(self)
+        self._health_rules: Sequence[UserRule] = ()
         self._masker = Masker(lambda namespace: self.find(SECRET, namespace))
 
     def identities(self) -> Mapping[str, str]:
@@ -64,13 +67,18 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
     def hide_secrets_of(self, resources: Mapping[ObjectId, Resource]) -> None:
         self._masker.learn(resources)
 
+    def use_health_rules(self, rules: Sequence[UserRule]) -> None:
+        self._health_rules = rules
+
     def health(self, live: Manifest) -> Health:
         if self._late_binding.waits_for_consumer(live):
             return Health("Healthy", "it is bound once a pod uses it")
-        found = health(live)
+        found = judge(live, self._health_rules)
+        if found is NO_STATUS_YET or found is NO_VERDICT_YET:
+            return found if is_younger(live, self._status_delay(live)) else NEVER_REPORTS
         # Most messages are our own words about replica counts. Masking those would list Secrets for nothing.
         quotes = (text for text in leaves(live.get("status")) if isinstance(text, str) and len(text) >= SHORTEST)
-        if found.message and any(text.strip() in found.message for text in quotes):
+        if found.message and (self._health_rules or any(text.strip() in found.message for text in quotes)):
             return replace(found, message=self._masker.mask(found.message, live["metadata"].get("namespace", "")))
         return found
 
@@ -109,6 +117,13 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
 
     def close(self) -> None:
         self._client.close()
+
+    def _status_delay(self, live: Manifest) -> float:
+        """How long a controller gets to report on a new object. The kind's schema tells how likely it is to."""
+        schema = self.schema(live["apiVersion"], live["kind"])
+        if "status" not in schema.properties and not schema.raw.get("x-kubernetes-preserve-unknown-fields"):
+            return 0
+        return _CONDITIONS_DELAY if "conditions" in schema.field("status").properties else STATUS_DELAY
 
     def _masking(self, write: Callable[[T], U], argument: T, id: ObjectId) -> U:
         try:

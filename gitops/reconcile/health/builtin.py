@@ -1,0 +1,190 @@
+"""The health of Kubernetes' own kinds. Where Argo CD has a rule for a kind, this agrees with it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from gitops.model import CRD, PVC, SERVICE, GroupKind, Manifest, dig, mappings
+from gitops.reconcile.graph.references import API_SERVICE, HPA
+from gitops.reconcile.health.verdict import HEALTHY, UNOBSERVED, Health, condition_of, why
+
+_HPA_FAILURES = frozenset({"FailedGetScale", "FailedUpdateScale", "FailedGetResourceMetric", "InvalidSelector"})
+
+
+def _count(manifest: Manifest, *keys: str, default: int = 0) -> int:
+    value = dig(manifest, *keys)
+    return value if isinstance(value, int) else default
+
+
+def _is_unobserved(manifest: Manifest) -> bool:
+    return _count(manifest, "status", "observedGeneration") < _count(manifest, "metadata", "generation")
+
+
+def _enough(manifest: Manifest, wanted: int, **states: str) -> Health:
+    """Progressing if any of these counts in `status` is below `wanted`. The first such count gives the message."""
+    for field, state in states.items():
+        if (count := _count(manifest, "status", field)) < wanted:
+            return Health("Progressing", f"{count} of {wanted} pods are {state}")
+    return HEALTHY
+
+
+def _deployment(manifest: Manifest) -> Health:
+    if dig(manifest, "spec", "paused"):
+        return Health("Suspended", "the rollout is paused")
+    if _is_unobserved(manifest):
+        return UNOBSERVED
+    progress = condition_of(manifest, "Progressing")
+    if progress and progress.get("reason") == "ProgressDeadlineExceeded":
+        return Health("Degraded", why(progress), final=True)
+    updated = _count(manifest, "status", "updatedReplicas")
+    if updated < (wanted := _count(manifest, "spec", "replicas", default=1)):
+        return _enough(manifest, wanted, updatedReplicas="updated")
+    if (old := _count(manifest, "status", "replicas") - updated) > 0:
+        return Health("Progressing", f"{old} old pods have yet to stop")
+    return _enough(manifest, updated, availableReplicas="available")
+
+
+def _stateful_set(manifest: Manifest) -> Health:
+    if _is_unobserved(manifest) or not _count(manifest, "status", "observedGeneration"):
+        return UNOBSERVED
+    wanted = _count(manifest, "spec", "replicas", default=1)
+    ready = _enough(manifest, wanted, readyReplicas="ready")
+    if ready is not HEALTHY or dig(manifest, "spec", "updateStrategy", "type") == "OnDelete":
+        return ready
+    if dig(manifest, "spec", "updateStrategy", "rollingUpdate") is not None:
+        partition = _count(manifest, "spec", "updateStrategy", "rollingUpdate", "partition")
+        return _enough(manifest, wanted - partition, updatedReplicas="updated")
+    if dig(manifest, "status", "updateRevision") != dig(manifest, "status", "currentRevision"):
+        return Health("Progressing", "the rolling update is under way")
+    return HEALTHY
+
+
+def _daemon_set(manifest: Manifest) -> Health:
+    if _is_unobserved(manifest):
+        return UNOBSERVED
+    if dig(manifest, "spec", "updateStrategy", "type") == "OnDelete":
+        return HEALTHY
+    wanted = _count(manifest, "status", "desiredNumberScheduled")
+    return _enough(manifest, wanted, updatedNumberScheduled="updated", numberAvailable="available")
+
+
+def _replica_set(manifest: Manifest) -> Health:
+    if _is_unobserved(manifest):
+        return UNOBSERVED
+    if failure := condition_of(manifest, "ReplicaFailure", "True"):
+        return Health("Degraded", why(failure))
+    return _enough(manifest, _count(manifest, "spec", "replicas", default=1), availableReplicas="available")
+
+
+def _job(manifest: Manifest) -> Health:
+    if failure := condition_of(manifest, "Failed", "True"):
+        return Health("Degraded", why(failure), final=True)
+    if condition_of(manifest, "Complete", "True"):
+        return HEALTHY
+    if suspension := condition_of(manifest, "Suspended", "True"):
+        return Health("Suspended", why(suspension))
+    return Health("Progressing", "it has not completed")
+
+
+def _pod(manifest: Manifest) -> Health:
+    phase, message = dig(manifest, "status", "phase"), dig(manifest, "status", "message")
+    containers = mappings(dig(manifest, "status", "containerStatuses"))
+    runs_forever = dig(manifest, "spec", "restartPolicy") in (None, "Always")
+    for container in containers if runs_forever else ():
+        reason = str(dig(container, "state", "waiting", "reason"))
+        if reason.startswith("Err") or reason.endswith(("Error", "BackOff")):
+            return Health("Degraded", f"container {container.get('name')}: {why(container['state']['waiting'])}")
+    if phase == "Failed":
+        return Health("Degraded", str(message or "it failed"), final=True)
+    if phase == "Succeeded":
+        return HEALTHY
+    if phase == "Running" and runs_forever:
+        if condition_of(manifest, "Ready", "True"):
+            return HEALTHY
+        for container in containers:
+            if dig(container, "lastState", "terminated") is not None:
+                return Health("Degraded", f"container {container.get('name')} has crashed")
+        return Health("Progressing", "it is not ready")
+    return Health("Progressing", str(message or f"it is {phase or 'Pending'}"))
+
+
+def _claim(manifest: Manifest) -> Health:
+    phase = dig(manifest, "status", "phase")
+    if phase == "Lost":
+        return Health("Degraded", "its volume is lost", final=True)
+    return HEALTHY if phase == "Bound" else Health("Progressing", "it is not bound")
+
+
+def _addressed(manifest: Manifest) -> Health:
+    if dig(manifest, "status", "loadBalancer", "ingress"):
+        return HEALTHY
+    return Health("Progressing", "it has no load balancer address")
+
+
+def _service(manifest: Manifest) -> Health:
+    return _addressed(manifest) if dig(manifest, "spec", "type") == "LoadBalancer" else HEALTHY
+
+
+def _autoscaler(manifest: Manifest) -> Health:
+    conditions: Any = dig(manifest, "status", "conditions")
+    if text := dig(manifest, "metadata", "annotations", "autoscaling.alpha.kubernetes.io/conditions"):
+        with suppress(ValueError):
+            conditions = json.loads(text)
+    for condition in mappings(conditions):
+        if condition.get("reason") in _HPA_FAILURES:
+            return Health("Degraded", why(condition))
+        if condition.get("type") in ("AbleToScale", "ScalingLimited") and condition.get("status") == "True":
+            return HEALTHY
+    return Health("Progressing", "it has not begun to scale")
+
+
+def _api_service(manifest: Manifest) -> Health:
+    if condition_of(manifest, "Available", "True"):
+        return HEALTHY
+    condition = condition_of(manifest, "Available")
+    return Health("Progressing", why(condition) if condition else "it is not available")
+
+
+def _definition(manifest: Manifest) -> Health:
+    if refusal := condition_of(manifest, "NamesAccepted", "False"):
+        return Health("Degraded", f"its names were refused: {why(refusal)}", final=True)
+    if violation := condition_of(manifest, "NonStructuralSchema", "True"):
+        return Health("Degraded", why(violation))
+    return HEALTHY if condition_of(manifest, "Established", "True") else Health("Progressing", "it is not established")
+
+
+def _cron_job(manifest: Manifest) -> Health:
+    if dig(manifest, "spec", "suspend"):
+        return Health("Healthy", "it is suspended")
+    scheduled, succeeded = (dig(manifest, "status", key) for key in ("lastScheduleTime", "lastSuccessfulTime"))
+    if scheduled and succeeded and str(succeeded) < str(scheduled) and not dig(manifest, "status", "active"):
+        return Health("Degraded", "its last Job did not succeed")
+    return HEALTHY
+
+
+def _disruption_budget(manifest: Manifest) -> Health:
+    """Having no pod to spare is not a fault."""
+    failures = (each for each in mappings(dig(manifest, "status", "conditions")) if each.get("reason") == "SyncFailed")
+    return Health("Degraded", why(failure)) if (failure := next(failures, None)) else HEALTHY
+
+
+BUILTIN_RULES: dict[GroupKind, Callable[[Manifest], Health]] = {
+    ("", "Pod"): _pod,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "Deployment"): _deployment,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("batch", "CronJob"): _cron_job,
+    ("batch", "Job"): _job,
+    ("extensions", "Ingress"): _addressed,
+    ("networking.k8s.io", "Ingress"): _addressed,
+    ("policy", "PodDisruptionBudget"): _disruption_budget,
+    API_SERVICE: _api_service,
+    CRD: _definition,
+    HPA: _autoscaler,
+    PVC: _claim,
+    SERVICE: _service,
+}

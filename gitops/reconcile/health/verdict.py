@@ -1,0 +1,42 @@
+"""The result of judging an object's health, and the helpers with which rules read its status."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gitops.model import Manifest, dig, mappings
+
+Status = Literal["Healthy", "Progressing", "Degraded", "Suspended"]
+
+
+class Health(Struct, frozen=True):
+    status: Status
+    message: str = ""
+    final: bool = False  # The failure is permanent, so a wait for health stops early.
+
+
+HEALTHY = Health("Healthy")
+UNOBSERVED = Health("Progressing", "its controller has not seen the latest change")
+# For these two, only time tells whether the controller has yet to report, or never will.
+NO_STATUS_YET = Health("Progressing", "it has no status yet")
+NO_VERDICT_YET = Health("Progressing", "a guess: none of its conditions says yet that it is ready")
+
+
+def condition_of(manifest: Manifest, name: str, status: str | None = None) -> Manifest | None:
+    for condition in mappings(dig(manifest, "status", "conditions")):
+        if condition.get("type") == name and status in (None, str(condition.get("status"))):
+            return condition
+    return None
+
+
+def why(condition: Manifest) -> str:
+    fallback = f"{condition.get('type')} is {condition.get('status')}"
+    return str(condition.get("message") or condition.get("reason") or fallback)
+
+
+def is_outdated(report: object, manifest: Manifest) -> bool:
+    """Whether a status or a condition says that it describes an earlier generation of the object."""
+    observed, generation = str(dig(report, "observedGeneration")), dig(manifest, "metadata", "generation")
+    return observed.isdecimal() and len(observed) < 10 and isinstance(generation, int) and int(observed) < generation
