@@ -2,12 +2,13 @@
 
 import json
 import secrets
+import signal
 import socket
 import ssl
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import trustme
@@ -79,6 +80,16 @@ class ControlPlane:
         process = self._processes.pop(name)
         process.kill()
         process.wait()
+
+    @contextmanager
+    def hung(self):
+        """The API server keeps its connections open, and answers nothing."""
+        process = self._processes["kube-apiserver"]
+        process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGCONT)
 
     def start_api_server(self):
         at = self.folder

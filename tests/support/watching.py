@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import threading
+from contextlib import contextmanager
 
 import urllib3
 
@@ -41,6 +42,14 @@ class Watching:
         if failure:
             print(log)
         assert failure or ((code == 0 or not was_running) and "Traceback" not in log), log
+
+    @contextmanager
+    def hung(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def said(self, event, **details):
         return [line for line in self.events if line["event"] == event and line.items() >= details.items()]
