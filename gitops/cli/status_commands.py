@@ -13,7 +13,6 @@ from gitops.cli.commands import finish
 from gitops.cli.run import NOT_CONVERGED, REFUSED, running
 from gitops.engine.fleet import Fleet
 from gitops.errors import Problem, UsageError
-from gitops.inventory.history import joined_histories
 from gitops.options import Options
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, error_document
@@ -32,6 +31,7 @@ from gitops.report.why import why_document, why_lines
 from gitops.status import pauses
 from gitops.status.fleet_view import open_as_enforced, view_fleet
 from gitops.status.forget import forget as forget_instances
+from gitops.status.history import history_of
 from gitops.status.network import around, network_of
 from gitops.status.overview import overview, rows_in
 from gitops.status.packages import packages_of
@@ -78,7 +78,7 @@ def history(source: str, output: str, **given: Any) -> None:
     # The history is in the inventories. As for a destroy, the manifests are not read.
     with _fleet(source, output, given, destroying=True) as fleet:
         roots, problems = fleet.visit(lambda cycle: cycle.load_store().root)
-        runs = joined_histories((cycle.cluster_ref.name, run) for cycle, root in roots for run in root.history)
+        runs = history_of([(cycle.cluster_ref, root) for cycle, root in roots])
         problems = [problem for problem in problems if problem.reason != "StillDeleting"]
         _print(output, history_document(runs), history_lines(runs), problems)
     sys.exit(NOT_CONVERGED if problems else 0)

@@ -46,9 +46,12 @@ def watch(source: str, output: str, listen: str | None, **given: Any) -> None:
         if listen is not None:
             from gitops.watch.endpoints import SECRET_VARIABLE, Endpoints
             from gitops.watch.metrics import Metrics
+            from gitops.watch.status_board import StatusBoard
             from gitops.web.routes import Page
 
-            observers += [metrics := Metrics(), (page := Page(state, os.environ)).live_views]
+            board = StatusBoard(state)
+            metrics, page = Metrics(board), Page(board, state.destination.project_name, os.environ)
+            observers.append(metrics)
             endpoints = Endpoints(listen, state, metrics, os.environ.get(SECRET_VARIABLE, "").strip(), page)
             listener(Remark(f"Listening on {stack.enter_context(closing(endpoints)).url}"))
         watcher.run()

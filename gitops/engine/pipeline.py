@@ -173,10 +173,11 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
 
     if is_writing:
         store.put_entries(context.inventories_after(result))
-        writes = (change for change in context.plan.changes if not change.hold)
-        is_repair = cycle.is_watching and all(map(context.is_drift, writes))
+    if is_writing or cycle.is_watching:
+        writes = [change for change in context.plan.changes if not change.hold]
+        is_repair = cycle.is_watching and bool(writes) and all(map(context.is_drift, writes))
         trigger = "destroy" if cycle.destroying else "repair" if is_repair else cycle.trigger
-        store.add_history(history_entry(result, f"{project.token}.{trigger}", trigger, project.source.commit, now()))
+        store.add_history(history_entry(result, f"{project.token}.{trigger}", trigger, project.source, now()))
     return result
 
 

@@ -1,44 +1,67 @@
-"""The last runs that changed something."""
+"""The last runs that changed something, or that failed or were held."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from gitops.core.structs import replace
+from gitops.errors import Problem, SourceError
 from gitops.reconcile.changes import Result, ResultName
-from gitops.reconcile.health.app_status import INTERRUPTED, WAITING
+from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING
 from gitops.reconcile.inventory import HistoryEntry
+from gitops.sources.source import Source
 
 KEPT = 50
+_CHANGES_KEPT, _LONGEST_TEXT = 10, 300
 _UNFINISHED = ("failed", "skipped", "held")
 _WORST_FIRST = ("failed", "interrupted", "held", "converged")
 
 
-def history_entry(result: Result, token: str, trigger: str, commit: str, time: datetime) -> HistoryEntry | None:
-    outcomes = ((change.verb, result.outcomes[change.id]) for change in result.plan.changes)
-    counts = Counter[str](
-        verb if outcome.result == ResultName.DONE else outcome.result
-        for verb, outcome in outcomes
-        if outcome.reason not in (*INTERRUPTED, *WAITING)
-    )
-    if counts.keys() <= set(_UNFINISHED):
-        return None
-    reasons = {error.reason for error in (*result.errors, *result.plan.failures)}
-    if reasons:
-        verdict = "interrupted" if reasons == {"Interrupted"} else "failed"
+def history_entry(result: Result, token: str, trigger: str, source: Source, time: datetime) -> HistoryEntry | None:
+    """None if the run did nothing, and nothing went wrong."""
+    passing = (*INTERRUPTED, *WAITING)
+    outcomes = [(change, result.outcomes[change.id]) for change in result.plan.changes]
+    outcomes = [(change, outcome) for change, outcome in outcomes if outcome.reason not in passing]
+    outcomes.sort(key=lambda pair: (pair[1].result == ResultName.DONE, pair[1].reason in KNOCK_ON))
+    counts = Counter[str](change.verb if each.result == ResultName.DONE else each.result for change, each in outcomes)
+    errors = [error for error in (*result.errors, *result.plan.failures) if error.reason not in passing]
+    if errors:
+        verdict = "interrupted" if {error.reason for error in errors} == {"Interrupted"} else "failed"
     else:
         verdict = "held" if counts["held"] else "converged"
-    return HistoryEntry(token, trigger, commit, time, dict(counts), verdict)
+    if counts.keys() <= set(_UNFINISHED) and verdict not in ("failed", "held"):
+        return None
+    held = (f"{change.id}: {each.message}" for change, each in outcomes if each.result == ResultName.HELD)
+    message = (str(errors[0]) if errors else next(held, ""))[:_LONGEST_TEXT]
+    changes = tuple(
+        (str(change.id._replace(cluster=change.instance.cluster)), str(change.verb), str(outcome.result))
+        for change, outcome in outcomes[:_CHANGES_KEPT]
+    )
+    return HistoryEntry(token, trigger, source.commit, time, dict(counts), verdict, _subject(source), message, changes)
+
+
+def load_failure(source: Source, problems: Sequence[Problem], time: datetime) -> HistoryEntry | None:
+    """A watcher's entry for a commit that does not load. Files that are being edited get none."""
+    if source.is_on_disk or not problems:
+        return None
+    message = f"The commit did not load: {problems[0]}"[:_LONGEST_TEXT]
+    return HistoryEntry(
+        f"{source.commit[:12]}.load", "watch", source.commit, time, {}, "failed", _subject(source), message
+    )
 
 
 def with_entry(history: Sequence[HistoryEntry], run: HistoryEntry) -> tuple[HistoryEntry, ...]:
     """A later pass of the same run adds to the counts of finished changes, and replaces the other counts."""
+    if _is_repeat(history, run):
+        return tuple(history)
     if not history or history[0].token != run.token:
         return run, *history[: KEPT - 1]
     done = Counter({verb: count for verb, count in history[0].counts.items() if verb not in _UNFINISHED})
-    return replace(run, counts=dict(done + Counter(run.counts))), *history[1:]
+    changes = _first_changes([*run.changes, *(change for change in history[0].changes if change[2] == ResultName.DONE)])
+    return replace(run, counts=dict(done + Counter(run.counts)), changes=changes), *history[1:]
 
 
 def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[HistoryEntry, list[str]]]:
@@ -51,10 +74,37 @@ def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[His
 
     def merged(entries: list[HistoryEntry]) -> HistoryEntry:
         counts = sum((Counter(run.counts) for run in entries), Counter[str]())
-        result = min((run.result for run in entries), key=_WORST_FIRST.index)
-        return replace(max(entries, key=lambda run: run.time), counts=dict(counts), result=result)
+        entries = sorted(entries, key=lambda run: _WORST_FIRST.index(run.result))
+        changes = _first_changes(change for run in entries for change in run.changes)
+        return replace(entries[0], time=max(run.time for run in entries), counts=dict(counts), changes=changes)
 
-    joined = (
-        (merged([run for _, run in entries]), [name for name, _ in entries if name]) for entries in by_run.values()
-    )
+    joined = ((merged([run for _, run in entries]), [name for name, _ in entries]) for entries in by_run.values())
     return sorted(joined, key=lambda pair: pair[0].time, reverse=True)[:KEPT]
+
+
+def _is_repeat(history: Sequence[HistoryEntry], run: HistoryEntry) -> bool:
+    """Whether it is a retry that got no further. Recording each would fill the history, and write at every cycle."""
+    if not run.counts.keys() <= set(_UNFINISHED):
+        return False
+    alike = (
+        old for old in history if old.commit == run.commit and (old.trigger == "repair") == (run.trigger == "repair")
+    )
+    if (old := next(alike, None)) and old.token == run.token:
+        return _WORST_FIRST.index(old.result) <= _WORST_FIRST.index(run.result)
+    return old is not None and (old.result, old.message) == (run.result, run.message)
+
+
+def _first_changes(changes: Iterable[tuple[str, str, str]]) -> tuple[tuple[str, str, str], ...]:
+    by_id: dict[str, tuple[str, str, str]] = {}
+    for change in changes:
+        by_id.setdefault(change[0], change)
+    return tuple(by_id.values())[:_CHANGES_KEPT]
+
+
+def _subject(source: Source) -> str:
+    with suppress(SourceError):
+        if source.commit:
+            return source.repository.output("log", "-1", "--no-show-signature", "--format=%s", source.commit, "--")[
+                :_LONGEST_TEXT
+            ]
+    return ""

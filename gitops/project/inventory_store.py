@@ -79,8 +79,8 @@ class InventoryStore:
         self.put(inventory for inventory in merged if inventory != known[inventory.key])
 
     def add_history(self, entry: HistoryEntry | None) -> None:
-        if entry:
-            self.put([replace(self.root, history=with_entry(self.root.history, entry))])
+        if entry and (history := with_entry(self.root.history, entry)) != self.root.history:
+            self.put([replace(self.root, history=history)])
 
     def set_conditions(
         self,

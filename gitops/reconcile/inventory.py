@@ -70,7 +70,7 @@ class Package(Struct, frozen=True):
 
 
 class HistoryEntry(Struct, frozen=True):
-    """A run that changed something."""
+    """A run that changed something, or tried to."""
 
     token: str  # Identifies the run across its clusters and passes.
     trigger: str  # apply, watch, repair, rollback or destroy.
@@ -78,6 +78,9 @@ class HistoryEntry(Struct, frozen=True):
     time: datetime
     counts: dict[str, int]  # Finished changes by verb, and the others by result.
     result: str  # converged, held, interrupted or failed.
+    subject: str = ""  # Of the commit.
+    message: str = ""  # Why it did not converge.
+    changes: tuple[tuple[str, str, str], ...] = ()  # The first few, each as ID, verb and result.
 
 
 class Inventory(Struct, frozen=True, kw_only=True):

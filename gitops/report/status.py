@@ -8,15 +8,16 @@ from functools import partial
 from gitops.assets.publication import Publication
 from gitops.core.wording import listed
 from gitops.inventory.overrides import Pause, Pin
-from gitops.reconcile.changes import Verb
-from gitops.reconcile.inventory import HistoryEntry
+from gitops.reconcile.changes import Change, Verb
+from gitops.reconcile.health.app_status import KNOCK_ON
 from gitops.report.documents import Json, error_document
 from gitops.report.lists import grouped
 from gitops.report.terminal import Line, Span, table
 from gitops.report.text import PAST_TENSE
 from gitops.status.causes import Step
 from gitops.status.fleet_view import FleetView
-from gitops.status.overview import Row
+from gitops.status.history import UNNAMED_HOME, Run
+from gitops.status.overview import UNREACHABLE, Row
 from gitops.status.packages import Listed, Use
 
 _COLOURS = {
@@ -25,9 +26,7 @@ _COLOURS = {
     **dict.fromkeys(("Processing", "Deleting", "OutOfSync", "Progressing", "Unknown", "held", "interrupted"), "yellow"),
     "Suspended": "cyan",
 }
-_MAX_CHANGES = 5
-
-History = Sequence[tuple[HistoryEntry, list[str]]]  # Each run, with the clusters that it reached.
+_MAX_CHANGES, _SUBJECT_WIDTH = 5, 50
 
 
 def coloured(word: str) -> Span:
@@ -39,7 +38,7 @@ def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str) -> li
     for row in rows:
         phase = "Suspended" if row.is_suspended else row.phase
         state = coloured(phase), row.revision[:7] or "-", coloured(row.sync), coloured(row.health)
-        cells.append([row.key.app or project, row.key.cluster or "(home)", *state, str(row.objects)])
+        cells.append([row.key.app or project, row.key.cluster or UNNAMED_HOME, *state, str(row.objects)])
     if not any(row.key.cluster for row in rows):
         cells = [[app, *rest] for app, _, *rest in cells]
     heading, *body = table(cells)
@@ -66,7 +65,7 @@ def status_document(fleet_view: FleetView, rows: Sequence[Row], project: str, wi
                 "cluster": name or None,
                 "apps": len(apps),
                 "ailing": sum(not row.is_healthy for row in apps),
-                "reachable": apps[0].reason != "ClusterUnreachable",
+                "reachable": apps[0].reason != UNREACHABLE,
             }
             for name, apps in grouped(rows, lambda row: row.key.cluster).items()
         ],
@@ -109,6 +108,8 @@ def _row_details(row: Row) -> Iterator[Line]:
         yield [(f"    and {row.unhealthy - len(row.causes)} more that are not healthy", "dim")]
     if changes := [f"{change.verb} {change.id}" for change in row.changes if change.verb != Verb.CREATE]:
         yield [(f"    to do: {listed(changes, _MAX_CHANGES)}", "")]
+    if held := next((change.hold for change in _pending(row) if change.hold and change.verb == Verb.DELETE), None):
+        yield [(f"    The delete is held, so nothing was deleted. {held.remedy}".rstrip(), "yellow")]
     for pause in row.pauses:
         yield [(f"    {pause.title} is {pause}", "cyan")]
     if row.publication:
@@ -131,10 +132,31 @@ def _row_document(row: Row, with_files: bool) -> Json:
         "objects": row.objects,
         "unhealthy": row.unhealthy,
         "changes": len(row.changes),
+        "held": sum(change.hold is not None for change in row.changes),
+        "pending": [_pending_document(row, change) for change in _pending(row)],
         "causes": list(map(cause_document, row.causes)),
         "pauses": list(map(pause_document, row.pauses)),
         "package": row.package and {key: getattr(row.package, key) for key in ("catalog", "name", "version", "digest")},
         "asset": row.publication and _asset_document(row.publication, with_files),
+    }
+
+
+def _pending(row: Row) -> list[Change]:
+    """The first few changes: those that a guard holds, then drift, then the rest."""
+
+    def rank(change: Change) -> tuple[bool, bool]:
+        return change.hold is None or change.hold.reason in KNOCK_ON, change.id not in row.drifted
+
+    return sorted(row.changes, key=rank)[:_MAX_CHANGES]
+
+
+def _pending_document(row: Row, change: Change) -> Json:
+    hold = change.hold
+    return {
+        "id": str(change.id._replace(cluster=row.key.cluster)),
+        "action": change.verb,
+        "drift": change.id in row.drifted,
+        "held": hold and {"reason": hold.reason, "message": hold.message, "remedy": hold.remedy or None},
     }
 
 
@@ -146,18 +168,28 @@ def _asset_document(publication: Publication, with_files: bool) -> Json:
     }
 
 
-def history_lines(history: History) -> list[Line]:
-    last_column = "CLUSTERS" if any(clusters for _, clusters in history) else ""
-    cells: list[list[str | Span]] = [["TIME (UTC)", "COMMIT", "BY", "RESULT", "CHANGES", last_column]]
-    for run, clusters in history:
+def history_lines(history: Sequence[Run]) -> list[Line]:
+    is_fleet = any(run.clusters or run.home != UNNAMED_HOME for run in history)
+    last_column = "CLUSTERS" if is_fleet else ""
+    cells: list[list[str | Span]] = [["TIME (UTC)", "COMMIT", "BY", "RESULT", "CHANGES", "SUBJECT", last_column]]
+    for run, clusters, home in history:
         names = (name for name in (*PAST_TENSE, "failed", "skipped", "held") if name in run.counts)
         counts = ", ".join(f"{run.counts[name]} {PAST_TENSE.get(name, name)}" for name in names)
         time = f"{run.time:%Y-%m-%d %H:%M:%S}"
-        cells.append([time, run.commit[:7] or "-", run.trigger, coloured(run.result), counts, listed(clusters, 3)])
-    return table(cells) if history else [[("No run has changed anything yet.", "")]]
+        about = (
+            counts or "none",
+            run.subject[:_SUBJECT_WIDTH],
+            listed([*filter(None, [home]), *clusters], 3) if is_fleet else "",
+        )
+        cells.append([time, run.commit[:7] or "-", run.trigger, coloured(run.result), *about])
+    heading, *body = table(cells)
+    lines = [heading]
+    for (run, *_), summary in zip(history, body, strict=True):
+        lines += [summary, [(f"    {' '.join(run.message.splitlines())}", "dim")]] if run.message else [summary]
+    return lines if history else [[("No run has changed anything yet.", "")]]
 
 
-def history_document(history: History) -> Json:
+def history_document(history: Sequence[Run]) -> Json:
     runs = [
         {
             "commit": run.commit or None,
@@ -166,8 +198,12 @@ def history_document(history: History) -> Json:
             "result": run.result,
             "counts": {**dict.fromkeys(("create", "update", "replace", "delete"), 0), **run.counts},
             "clusters": clusters,
+            "home": home or None,
+            "subject": run.subject or None,
+            "message": run.message or None,
+            "changes": [{"id": id, "action": verb, "result": result} for id, verb, result in run.changes],
         }
-        for run, clusters in history
+        for run, clusters, home in history
     ]
     return {"runs": runs}
 

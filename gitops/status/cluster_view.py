@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,7 +26,10 @@ from gitops.reconcile.target import Unreadable
 
 WORST_FIRST = ("Degraded", "Missing", "Unknown", "Progressing", "Suspended", "Healthy")
 _WITHOUT_STATUS = frozenset({CONFIG_MAP, SECRET, ACCOUNT, ASSET, *ROLES, *BINDINGS})
-_NOT_SHOWN = ("ControllerRevision", "EndpointSlice", "Endpoints", "Lease")
+NOT_SHOWN = ("ControllerRevision", "EndpointSlice", "Endpoints", "Lease")
+
+# Lists the objects in some namespaces. It may leave out those without an owner.
+ChildLister = Callable[[Collection[str]], Iterable[ObjectMeta]]
 
 
 class ObjectHealth(NamedTuple):
@@ -81,6 +84,14 @@ class ClusterView(Struct, dict=True):
         cluster = self.nodes[id].instance.cluster if id in self.nodes else ""
         return id._replace(cluster=cluster or self.cycle.cluster_ref.name)
 
+    def doubted(self, why: str) -> ClusterView:
+        """The same objects, with none called healthy or in sync. Nothing that uses the copy reads the cluster."""
+        unknown = ObjectHealth("Unknown", why)
+        nodes = {
+            id: ObjectView(id, n.instance, n.location, unknown, None, n.change, False) for id, n in self.nodes.items()
+        }
+        return replace(self, nodes=nodes)
+
     def pauses_of(self, instance: InstanceKey, id: ObjectId | None = None) -> list[Pause]:
         """With no `id`, the pauses of the instance, and those that came with objects from another App."""
         owner = self.context.desired.by_key[instance]
@@ -118,7 +129,13 @@ class ClusterView(Struct, dict=True):
         return found
 
 
-def view_cluster(cycle: Cycle, store: InventoryStore, desired: Desired, with_all_children: bool) -> ClusterView:
+def view_cluster(
+    cycle: Cycle,
+    store: InventoryStore,
+    desired: Desired,
+    with_all_children: bool,
+    list_children: ChildLister | None = None,
+) -> ClusterView:
     """The children of unhealthy objects are always included."""
     policy = cycle.policy if cycle.is_watching else replace(cycle.policy, waiting={})
     context = reconcile(cycle, store, desired, Mode.PLAN, policy=policy).context
@@ -142,7 +159,8 @@ def view_cluster(cycle: Cycle, store: InventoryStore, desired: Desired, with_all
             node.object_health = ObjectHealth("Missing", why)
     _read_health(view, list(view.nodes))
     parents = (node for node in view.nodes.values() if node.live and (with_all_children or not node.is_healthy))
-    _read_health(view, _add_children(view, [node.id for node in parents]))
+    list_children = list_children or (lambda namespaces: cycle.target.scan(namespaces).objects)
+    _read_health(view, _add_children(view, [node.id for node in parents], list_children))
     return view
 
 
@@ -158,12 +176,12 @@ def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:
             view.nodes[id].object_health = ObjectHealth("Missing", "it has just been deleted")
 
 
-def _add_children(view: ClusterView, parents: Collection[ObjectId]) -> list[ObjectId]:
+def _add_children(view: ClusterView, parents: Collection[ObjectId], list_children: ChildLister) -> list[ObjectId]:
     nodes, graph, added = view.nodes, view.context.desired.graph, []
     namespaces = {id.namespace for id in parents if id.group_kind not in _WITHOUT_STATUS} - {""}
     owned: dict[str, list[ObjectMeta]] = {}
-    for meta in view.cycle.target.scan(namespaces).objects if namespaces else ():
-        for uid in meta.owners if meta.id.kind not in _NOT_SHOWN else ():
+    for meta in list_children(namespaces) if namespaces else ():
+        for uid in meta.owners if meta.id.kind not in NOT_SHOWN else ():
             owned.setdefault(uid, []).append(meta)
     pending = [nodes[id] for id in parents]
     while pending:

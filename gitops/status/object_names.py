@@ -42,6 +42,13 @@ def matching(text: str, ids: Iterable[ObjectId]) -> list[ObjectId]:
     return _matching(text, ids) or _matching(local, [id for id in ids if id.cluster == cluster])
 
 
+def spellings(id: ObjectId) -> set[str]:
+    """The ways in which kubectl's users write it, in lower case, for a search."""
+    kinds = {id.kind, f"{id.kind}s", _SHORT.get(id.kind, id.kind)}
+    at = f"@{id.cluster}" if id.cluster else ""
+    return {f"{kind}/{name}{at}".lower() for kind in kinds for name in (id.name, f"{id.namespace}/{id.name}")}
+
+
 def the_object(
     text: str, ids: Collection[ObjectId], apps: Iterable[str] = (), on_any_clusters: bool = False
 ) -> list[ObjectId]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gitops.assets.publication import Publication, load_publications
 from gitops.core.structs import replace
 from gitops.inventory.overrides import Pause
-from gitops.model import InstanceKey
+from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Change
 from gitops.reconcile.health.app_status import CHILD, AppStatus, Phase, current_status
 from gitops.reconcile.inventory import Package
@@ -17,6 +17,7 @@ from gitops.status.causes import Causes, Step
 from gitops.status.cluster_view import WORST_FIRST, ClusterView, ObjectView
 
 _EXPLAINED = 5
+UNREACHABLE = "ClusterUnreachable"
 
 
 class Row(Struct):
@@ -25,7 +26,7 @@ class Row(Struct):
     phase: Phase
     message: str = ""
     reason: str = ""
-    revision: str = ""  # The commit that it is in sync with, or else the last that converged.
+    revision: str = ""  # The commit whose manifests are all applied, or else the last that converged.
     sync: str = "Unknown"
     health: str = "Unknown"
     is_suspended: bool = False
@@ -33,6 +34,7 @@ class Row(Struct):
     unhealthy: int = 0
     causes: Sequence[Sequence[Step]] = ()  # For the few least healthy objects.
     changes: Sequence[Change] = ()
+    drifted: frozenset[ObjectId] = frozenset()  # Of `changes`, those that undo a change made outside Git.
     pauses: list[Pause] = []
     package: Package | None = None
     publication: Publication | None = None
@@ -42,15 +44,19 @@ class Row(Struct):
         is_settled = self.is_suspended or (self.phase, self.sync) == (Phase.READY, "Synced")
         return is_settled and self.health in ("Healthy", "Suspended")
 
+    def doubted(self) -> Row:
+        """For an App whose live state is not known."""
+        return replace(self, sync="Unknown", health="Unknown", unhealthy=0, causes=(), changes=(), drifted=frozenset())
+
     @property
     def rank(self) -> tuple[bool, bool, int, int, InstanceKey]:
         return self.is_healthy, self.phase != Phase.ERROR, WORST_FIRST.index(self.health), self.phase.rank, self.key
 
 
-def overview(found: Iterable[Row], unreached: Iterable[AppStatus]) -> list[Row]:
+def overview(found: Iterable[Row], unreached: Iterable[AppStatus], with_empty_root: bool = False) -> list[Row]:
     """Sorts the rows, and gives each group the health and phase of its worst child."""
     rows = [replace(row) for row in found]
-    rows += [Row(app.key, app.groups, app.phase, app.message, "ClusterUnreachable") for app in unreached]
+    rows += [Row(app.key, app.groups, app.phase, app.message, UNREACHABLE) for app in unreached]
     by_key = {row.key: row for row in rows}
     for child in sorted((row for row in rows if not row.is_healthy), key=lambda row: row.rank):
         owners = (by_key.get(InstanceKey(name, at)) for name in child.groups for at in {"", child.key.cluster})
@@ -63,7 +69,8 @@ def overview(found: Iterable[Row], unreached: Iterable[AppStatus]) -> list[Row]:
                 group.phase = Phase.ERROR if child.phase == Phase.ERROR else Phase.PROCESSING
             group.health = min(group.health, child.health, key=WORST_FIRST.index)
             group.sync = child.sync if group.sync == "Synced" else group.sync
-    return sorted((row for row in rows if row.key.app or row.objects or len(rows) == 1), key=lambda row: row.rank)
+    shown = (row for row in rows if row.key.app or row.objects or len(rows) == 1 or with_empty_root)
+    return sorted(shown, key=lambda row: row.rank)
 
 
 def rows_in(view: ClusterView) -> Iterator[Row]:
@@ -77,10 +84,11 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         key, inventory = instance.key, context.inventories.by_instance[instance.key]
         nodes = sorted(members.get(key, []), key=lambda node: node.object_health.rank)
         unhealthy, changes = [node for node in nodes if not node.is_healthy], context.changes_of.get(key, [])
-        is_in_sync = instance.state == "rendered" and not changes
+        drifted = frozenset(change.id for change in changes if _is_drift(view, change))
+        is_applied = instance.state == "rendered" and len(drifted) == len(changes)
         yield Row(
-            *current_status(instance, inventory, changes),
-            revision=view.cycle.project.source.commit if is_in_sync else inventory.applied,
+            *current_status(instance, inventory, changes, is_healthy=not unhealthy),
+            revision=view.cycle.project.source.commit if is_applied else inventory.applied,
             sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",
             health=nodes[0].object_health.status if nodes else "Healthy",
             is_suspended=instance.state == "suspended" and not view.cycle.destroying,
@@ -88,7 +96,13 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
             unhealthy=len(unhealthy),
             causes=[causes.of(node.id) for node in unhealthy[:_EXPLAINED]],
             changes=changes,
+            drifted=drifted,
             pauses=[*view.pauses_of(key), *(pause for node, pause in object_pauses if node.instance == key)],
             package=inventory.package,
             publication=publications.get(key.app.removeprefix("Asset/")) if key.is_asset else None,
         )
+
+
+def _is_drift(view: ClusterView, change: Change) -> bool:
+    """Drift is still drift while a pause holds its repair."""
+    return view.context.is_drift(replace(change, hold=None) if change.hold else change)

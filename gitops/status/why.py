@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gitops.core.fieldpath import show
 from gitops.core.reasons import WarningReason
-from gitops.errors import SourceError, UsageError
+from gitops.errors import SourceError, TargetError, UsageError
 from gitops.inventory.overrides import Pause
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Verb
@@ -46,6 +46,8 @@ def locate(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectView]:
     try:
         return everything[the_object(text, own if matching(text, own) else everything)[0]]
     except UsageError:
+        for app in (app for app in fleet_view.unreached if text.endswith(f"@{app.key.cluster}")):
+            raise TargetError(f"The cluster of {text} cannot be reached. {app.message}") from None
         if unmanaged := _unmanaged(fleet_view, text):
             return unmanaged
         raise

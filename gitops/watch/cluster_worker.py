@@ -15,6 +15,8 @@ from gitops.engine.registry import Reassignment, Route
 from gitops.engine.rollout import rollouts_of
 from gitops.errors import GitopsError, InputError, LockedError, Problem, SourceError, UsageError
 from gitops.events import Listener, silent
+from gitops.inventory.history import load_failure
+from gitops.inventory.overrides import now
 from gitops.model import Notice, ObjectId
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.inventory_store import InventoryStore
@@ -25,7 +27,7 @@ from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
 from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import NEVER, Expiry, Offload, render_revision
-from gitops.watch.state import WatchState, leading
+from gitops.watch.state import ClusterState, WatchState, leading
 from gitops.watch.work_queue import backoff
 
 _LONGEST_RETRY = 10.0
@@ -36,8 +38,8 @@ class ClusterWorker:
 
     expires_at = NEVER  # The supervisor handles expiry, because all clusters share what is fetched.
 
-    def __init__(self, home: WatchState, coordinator: Coordinator, cluster: ClusterRef, route: Route | None) -> None:
-        self.route, self.expiry, self._home = route, Expiry(), home
+    def __init__(self, home: WatchState, coordinator: Coordinator, state: ClusterState, route: Route | None) -> None:
+        self.route, self.expiry, self._home, self._cluster_state, cluster = route, Expiry(), home, state, state.ref
         self.attempted = coordinator.revision.project.source.commit
         self.crash: BaseException | None = None
         self.problems: Sequence[Problem] = ()
@@ -78,6 +80,7 @@ class ClusterWorker:
         except (InputError, SourceError, UsageError) as error:
             self._tried, self.problems = latest, self.report_failure(error)
             self._recorder.problems("source", self.problems)
+            store.add_history(load_failure(cycle.project.source, self.problems, now()))
             return None
         self._tried = self._enforced = latest
         self._desired, self.problems = desired, ()
@@ -111,11 +114,13 @@ class ClusterWorker:
                 try:
                     self._lead()
                 except LockedError as error:
+                    self._cluster_state.failure = error.problems
                     self._recorder.warning(Notice("Locked", f"Cluster {self._recorder.cluster}: {error}"))
                     self._inbox.stop.wait(backoff(1))
                 except GitopsError as error:
                     if not self._inbox.stop.is_set():
-                        self._recorder.problems("target", self.report_failure(error))
+                        self._cluster_state.failure = self.report_failure(error)
+                        self._recorder.problems("target", self._cluster_state.failure)
                     self._inbox.take(backoff(failures := failures + 1, _LONGEST_RETRY))
         except Reassignment:
             pass
@@ -132,7 +137,12 @@ class ClusterWorker:
         )
         self._tried = self._desired = None
         state = replace(
-            self._home, destination=self._destination, inbox=self._inbox, recorder=self._recorder, outage=()
+            self._home,
+            destination=self._destination,
+            inbox=self._inbox,
+            recorder=self._recorder,
+            outage=(),
+            cluster=self._cluster_state,
         )
         with leading(state, state.destination.project_name) as (lock, informer):
             ControlLoop(state, lock, informer, self._as_source).run()

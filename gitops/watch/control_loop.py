@@ -44,13 +44,14 @@ class ControlLoop:
 
     def run(self) -> None:
         inbox, failures, timeout = self._state.inbox, 0, 0.0
+        self._state.cluster.failure = ()
         try:
             while not inbox.stop.is_set():
                 self._receive(inbox.take(timeout))
                 self._lock.check()
                 try:
                     timeout, failures = self._step(), 0
-                    self._state.is_ready = True
+                    self._state.is_ready, self._state.cluster.failure = True, ()
                     self._recorder.reachability(self._state.outage)
                 except LockedError:
                     raise
@@ -60,7 +61,7 @@ class ControlLoop:
             with suppress(TargetError):
                 self._save()
         finally:
-            self._state.enforcing.pop(self, None)
+            self._state.cluster.enforced = None
 
     def _on_failure(self, error: TargetError, failures: int) -> None:
         if isinstance(error, StorageError):
@@ -68,7 +69,8 @@ class ControlLoop:
         # A request that was only interrupted by an urgent update has not failed.
         if not self._state.inbox.stop.is_set() and (failures > 1 or not self._state.inbox.urgent.is_set()):
             self._state.is_ready = False
-            self._recorder.reachability(self._revisions.report_failure(error))
+            self._state.cluster.failure = self._revisions.report_failure(error)
+            self._recorder.reachability(self._state.cluster.failure)
             self._state.inbox.stop.wait(backoff(failures, _LONGEST_RETRY) / 2)
 
     def _receive(self, updates: Updates) -> None:
@@ -125,6 +127,7 @@ class ControlLoop:
         if self._store is None:
             self._target.reload()
             self._store, self._must_resync = self._state.load_store(for_update=True), True
+            self._state.cluster.store = self._store
             if self._reconciler:
                 self._reconciler.store = self._store
         if self._must_reload_overrides:
@@ -167,6 +170,9 @@ class ControlLoop:
             self._must_resync |= self._reconciler.accept(*loaded)
         elif loaded:
             self._reconciler = Reconciler(self._state, *loaded, store, self._informer)
+        if loaded:
+            self._state.cluster.enforced = Enforced(*loaded, self._informer, self._recorder.recent)
+        self._state.cluster.problems = self._revisions.problems
 
     def _offload(self, render: Callable[[], Desired]) -> Desired:
         """Keeps enforcing the current revision for as long as the next one takes to render."""
@@ -183,9 +189,8 @@ class ControlLoop:
         return job.result()
 
     def _report_status(self, store: InventoryStore) -> None:
-        problems = self._state.problems = self._revisions.problems
+        problems = self._revisions.problems
         if reconciler := self._reconciler:
-            self._state.enforcing[self] = Enforced(reconciler.cycle, reconciler.desired, self._recorder.recent)
             reconciler.report_status(problems, self._revisions.attempted)
             self._revisions.after_step(reconciler)
         elif problems and not self._recorder.cluster:

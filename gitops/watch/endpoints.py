@@ -22,6 +22,7 @@ from gitops.watch.state import WatchState
 
 SECRET_VARIABLE = "GITOPS_WEBHOOK_SECRET"
 _LARGEST_PAYLOAD = 25 * 2**20  # GitHub sends no more.
+_LARGEST_FORM = 2**14
 _PLAIN = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -30,6 +31,7 @@ class Request(Struct, frozen=True):
     query: Mapping[str, str]
     headers: Message
     is_on_loopback: bool  # The server listens on loopback only.
+    form: Mapping[str, str] | None = None  # The fields of a POST.
 
 
 class Response(Struct, frozen=True):
@@ -89,7 +91,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         """The payload is only checked. What to apply comes from the fetch that follows."""
         length, secret = self.headers.get("Content-Length", "0"), self.server.secret
-        if self.path.partition("?")[0] != "/webhook":
+        if (path := self.path.partition("?")[0]) == "/" and length.isdecimal() and int(length) <= _LARGEST_FORM:
+            form = dict(parse_qsl(self.rfile.read(int(length)).decode(errors="replace")))
+            request = Request(path, {}, self.headers, is_loopback(self.server.url), form)
+            return self._send(self.server.page(request) or Response(404, b"not found\n"))
+        if path != "/webhook":
             return self._answer(404, b"not found\n")
         if not length.isdecimal() or int(length) > _LARGEST_PAYLOAD:
             return self._answer(413, b"too large\n")

@@ -1,15 +1,20 @@
-"""Prometheus metrics, counted from the watcher's events."""
+"""Prometheus metrics. The counters follow the watcher's events, and each App's state comes from the status board."""
 
 from __future__ import annotations
+
+import threading
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from gitops.events import Event, Happened
 from gitops.reconcile.health.app_status import Phase
+from gitops.status.cluster_view import WORST_FIRST
+from gitops.watch.status_board import StatusBoard
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, board: StatusBoard | None = None) -> None:
+        self._board, self._mutex = board, threading.Lock()
         self._registry = registry = CollectorRegistry()
         self._counts: dict[str, int] = {}
         self._leader = Gauge("gitops_leader", "Whether this replica leads.", registry=registry)
@@ -17,6 +22,17 @@ class Metrics:
         self._phase = Gauge(
             "gitops_phase", "1 for each instance's phase.", ["app", "cluster", "phase"], registry=registry
         )
+        self._sync = Gauge(
+            "gitops_sync", "1 for each instance's sync status.", ["app", "cluster", "sync"], registry=registry
+        )
+        self._health = Gauge(
+            "gitops_health", "1 for each instance's health.", ["app", "cluster", "health"], registry=registry
+        )
+        self._ok = Gauge("gitops_ok", "Whether everything is known to be in sync and healthy.", registry=registry)
+        self._reachable = Gauge(
+            "gitops_cluster_reachable", "Whether the cluster answers.", ["cluster"], registry=registry
+        )
+        self._age = Gauge("gitops_status_age_seconds", "The age of the cluster's data.", ["cluster"], registry=registry)
         self._cycles = Histogram("gitops_cycle_seconds", "How long cycles take.", registry=registry)
         self._changes = Counter("gitops_changes", "Changes.", ["action", "result"], registry=registry)
         self._drifts = Counter("gitops_drifts", "Changes made outside Git.", ["repaired"], registry=registry)
@@ -27,15 +43,10 @@ class Metrics:
         match event:
             case Happened("leader", _, _, details):
                 self._leader.set(details["leader"])
-                self._phase.clear()
             case Happened("cycle", _, _, details):
                 self._cycles.observe(details["seconds"])
                 self._counts[details.get("cluster", "")] = details["objects"]
                 self._objects.set(sum(self._counts.values()))
-            case Happened("status", _, _, details):
-                app, cluster = details["app"] or "", details.get("cluster", "")
-                for phase in Phase:
-                    self._phase.labels(app, cluster, phase).set(phase == details["phase"])
             case Happened("change", _, _, details):
                 self._changes.labels(details["action"], details["result"]).inc()
             case Happened("drift", _, _, details):
@@ -46,4 +57,24 @@ class Metrics:
                 self._revisions.inc()
 
     def text(self) -> bytes:
-        return generate_latest(self._registry)
+        with self._mutex:
+            if self._board:
+                self._read(self._board)
+            return generate_latest(self._registry)
+
+    def _read(self, board: StatusBoard) -> None:
+        snapshot, ages = board.snapshot(), board.ages()
+        for gauge in (self._phase, self._sync, self._health, self._reachable, self._age):
+            gauge.clear()
+        self._ok.set(snapshot.is_ok)
+        for row in snapshot.every_row:
+            for phase in Phase:
+                self._phase.labels(*row.key, phase).set(phase == row.phase)
+            for sync in ("Synced", "OutOfSync", "Unknown"):
+                self._sync.labels(*row.key, sync).set(sync == row.sync)
+            for health in WORST_FIRST:
+                self._health.labels(*row.key, health).set(health == row.health)
+        for cluster in snapshot.clusters:
+            self._reachable.labels(cluster.ref.name).set(not cluster.failure)
+            if (age := ages.get(cluster.ref.name)) is not None:
+                self._age.labels(cluster.ref.name).set(age)

@@ -12,7 +12,8 @@ from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageError
 from gitops.events import Listener
-from gitops.inventory.overrides import Pin, replace_pin
+from gitops.inventory.history import load_failure
+from gitops.inventory.overrides import Pin, now, replace_pin
 from gitops.model import ObjectId
 from gitops.project import provenance
 from gitops.project.config import Config, read_config
@@ -72,10 +73,13 @@ class Revisions:
         return None if self._good is before else self._good
 
     def _load(self, source: Source, store: InventoryStore, offload: Offload) -> None:
+        self._state.newest_commit = source.commit
         try:
             self._good, self._load_errors = self._render(source, store, offload), ()
         except (InputError, SourceError, UsageError) as error:
             self._load_errors = error.problems
+            store.add_history(load_failure(source, error.problems, now()))
+        self._state.broken_commit = source.commit if self._load_errors and not source.is_on_disk else ""
         self._state.recorder.problems("source", self._load_errors, "" if source.is_on_disk else source.commit)
         if self._good is None and not source.is_on_disk:
             # After a restart, the inventory still names the last good commit.

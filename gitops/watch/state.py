@@ -7,18 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gitops.engine.cycle import Cycle
 from gitops.errors import GitopsError, Problem
 from gitops.model import CONFIG_MAP, ObjectId
 from gitops.options import Options
+from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.config import Receiver
 from gitops.project.destination import Destination
 from gitops.project.inventory_store import InventoryStore
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.health.app_status import AppStatus
 from gitops.reconcile.target import OVERRIDES, Informer, Lock
 from gitops.watch.event_recorder import EventRecorder
 from gitops.watch.inbox import Inbox
@@ -29,11 +31,23 @@ _PUSH = "push"
 
 
 class Enforced(NamedTuple):
-    """The revision that a control loop enforces. The page reads it from another thread."""
+    """The revision that a control loop enforces."""
 
     cycle: Cycle
     desired: Desired
+    informer: Informer
     recent: Mapping[ObjectId, Change]
+
+
+class ClusterState(Struct, eq=False):
+    """What the watcher knows of one cluster. It outlives a control loop, and the status board reads it at any time."""
+
+    ref: ClusterRef = HOME
+    apps: Sequence[AppStatus] = ()  # Those that Git places there, which are known before the cluster is reached.
+    store: InventoryStore | None = None
+    enforced: Enforced | None = None  # None unless a control loop is running.
+    problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
+    failure: Sequence[Problem] = ()  # Why the control loop cannot run, or why its last step failed.
 
 
 class WatchState(Struct):
@@ -46,11 +60,14 @@ class WatchState(Struct):
     receivers: Sequence[Receiver] = ()  # From the latest gitops.yaml that could be read.
     is_ready: bool = False
     is_leader: bool = False
+    is_standby: bool = False  # Another replica has the lock.
     outage: Sequence[Problem] = ()  # Why the target does not answer probes.
     dead_thread: str = ""
     has_caught_up: bool = False  # The source has been seen at or after the commit that was applied last.
-    problems: Sequence[Problem] = ()  # Why the latest revision is not the one that is enforced.
-    enforcing: dict[object, Enforced] = {}  # By control loop. All clusters share it.
+    newest_commit: str = ""  # It is set before that commit is rendered.
+    broken_commit: str = ""  # The newest commit, if it does not load.
+    cluster: ClusterState = field(default_factory=ClusterState)
+    other_clusters: Sequence[ClusterState] = ()
 
     @property
     def options(self) -> Options:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from gitops.apps.expansion import Expansion
@@ -18,12 +18,12 @@ from gitops.errors import GitopsError
 from gitops.model import ObjectId
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.project import Project
-from gitops.reconcile.health.app_status import AppStatus
+from gitops.reconcile.health.app_status import AppStatus, Phase
 from gitops.reconcile.inventory import Inventory
 from gitops.watch.cluster_worker import ClusterWorker, check_rollouts
 from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import NEVER
-from gitops.watch.state import WatchState
+from gitops.watch.state import ClusterState, WatchState
 
 _SHUTDOWN_TIMEOUT = 5.0
 
@@ -38,6 +38,7 @@ class Supervisor:
         self._workers: dict[str, ClusterWorker] = {}
         self._stopping: dict[str, ClusterWorker] = {}
         self._statuses: dict[str, list[AppStatus]] = {}
+        self._cluster_states: dict[str, ClusterState] = {}
         self._next_load = 0.0
         state.destination = replace(state.destination, register=self._register_home)
 
@@ -84,11 +85,12 @@ class Supervisor:
         for worker in workers:
             worker.thread.join(max(0, deadline - time.monotonic()))
         self._coordinator, self.home, self._workers, self._stopping = None, HOME, {}, {}
+        self._cluster_states, self._state.other_clusters, self._state.cluster.ref = {}, (), HOME
 
     def _sync_workers(self, coordinator: Coordinator) -> None:
         home, *others = coordinator.clusters()
         self._is_home_outdated |= _render_inputs(home) != _render_inputs(self.home)
-        self.home = home
+        self.home = self._state.cluster.ref = home
         routes = {cluster.key: self._route(cluster, coordinator) for cluster in others}
         ours = {cluster.key: cluster for cluster in others if self._is_ours(cluster, coordinator)}
         for key, worker in list(self._workers.items()):
@@ -99,11 +101,25 @@ class Supervisor:
         self._stopping = {key: old for key, old in self._stopping.items() if old.thread.is_alive() or old.crash}
         for key in self._statuses.keys() - ours.keys():
             del self._statuses[key]
+        self._publish(ours, coordinator)
         for key, cluster in ours.items():
             if key in self._workers:
                 self._workers[key].accept(coordinator, cluster)
             elif key not in self._stopping:
-                self._workers[key] = ClusterWorker(self._state, coordinator, cluster, routes[key])
+                self._workers[key] = ClusterWorker(self._state, coordinator, self._cluster_states[key], routes[key])
+
+    def _publish(self, clusters: Mapping[str, ClusterRef], coordinator: Coordinator) -> None:
+        """A cluster is on the status board from the moment that Git names it, whether or not it has a worker."""
+        states, layout = (
+            {key: self._cluster_states.get(key) or ClusterState() for key in clusters},
+            coordinator.revision.layout,
+        )
+        for key, cluster in clusters.items():
+            placed = (placement for name in cluster.names if layout for placement in layout.on_cluster.get(name, ()))
+            apps = {app.key: app.groups for app in self.registry.apps_on(cluster.identity)}
+            apps |= {placement.key: placement.groups for placement in placed}
+            states[key].ref, states[key].apps = cluster, [AppStatus(*app, Phase.PROCESSING) for app in apps.items()]
+        self._cluster_states, self._state.other_clusters = states, list(states.values())
 
     def _is_ours(self, cluster: ClusterRef, coordinator: Coordinator) -> bool:
         """Clusters are assigned to shards in name order. If two shards disagree, the cluster's Lease decides."""

@@ -86,6 +86,7 @@ class Watcher:
         state, project, shard = self.state, self.state.destination.project_name, self.state.options.shard[0]
         try:
             with leading(state, f"{project}.shard-{shard}" if shard else project) as (lock, informer):
+                state.is_standby = False
                 self._report_role(True, "This replica leads.")
                 supervisor.registry.load()
                 if shard:
@@ -113,6 +114,7 @@ class Watcher:
                 state.destination.target.reload()
                 even_if_same = is_stale or (is_tick and bool(revisions.problems))
                 revisions.load(state.load_store(for_update=False), even_if_same, lambda render: render())
+                state.cluster.problems = revisions.problems
                 informer.follow({*revisions.inputs, state.overrides_id, state.push_id})
             revisions.after_step(None)
             state.is_ready = True
@@ -120,8 +122,10 @@ class Watcher:
     def _stand_by(self, supervisor: Supervisor, error: TargetError) -> None:
         """If the home cluster is only unreachable, the other clusters keep running at the last revision."""
         # A standby must report ready, because a rolling update waits for that before it stops the leader.
-        is_standby = self.state.is_ready = isinstance(error, LockedError)
+        is_standby = self.state.is_standby = self.state.is_ready = isinstance(error, LockedError)
+        self.state.cluster.failure = () if is_standby else error.problems
         if is_standby:
+            self.state.cluster.problems = ()
             supervisor.close()
         self._report_role(False, f"Standing by. {error.summary if isinstance(error, LockedError) else error}")
         self.state.recorder.reachability(self.state.outage if is_standby else error.problems)

@@ -6,43 +6,60 @@ import hmac
 import ipaddress
 from collections.abc import Mapping
 from contextlib import suppress
-from http.cookies import CookieError, SimpleCookie
+from hashlib import sha256
+from importlib.resources import files
 from urllib.parse import urlsplit
 
 from gitops.watch.endpoints import Request, Response
 
 TOKEN_VARIABLE, HOSTS_VARIABLE = "GITOPS_PAGE_TOKEN", "GITOPS_PAGE_HOSTS"
-_COOKIE = "gitops-page"
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+# The form is served before sign-in, so it loads no other file. It contains no text from a request or a manifest.
+_FORM_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'"
+)
 
 
 class PageAccess:
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._token = environment.get(TOKEN_VARIABLE, "").strip().encode()
+    def __init__(self, environment: Mapping[str, str], project: str = "") -> None:
+        self._token, self._project = environment.get(TOKEN_VARIABLE, "").strip().encode(), project
         self._hosts = {"localhost", *environment.get(HOSTS_VARIABLE, "").lower().replace(",", " ").split()}
         # The cookie holds an HMAC, so the browser never stores the token.
         self._session = hmac.new(self._token, b"page", "sha256").hexdigest()
 
     def check(self, request: Request) -> Response | None:
-        """Returns None if the request may proceed, and otherwise an error or the redirect that logs in."""
+        """Returns None if the request may proceed, and otherwise an error, the form or the redirect that signs in."""
         if not self._is_allowed_host(request.headers.get("Host", "")):
             return Response(403, f"This host is not known. Add it to {HOSTS_VARIABLE}.\n".encode())
         if not self._token and not request.is_on_loopback:
             return Response(403, f"The page needs {TOKEN_VARIABLE} unless it listens only on loopback.\n".encode())
-        if self._token and hmac.compare_digest(request.query.get("token", "").encode(), self._token):
-            cookie = f"{_COOKIE}={self._session}; HttpOnly; SameSite=Lax"
+        if not self._token:
+            return None
+        given = (request.form or request.query).get("token", "")
+        # A `+` that is pasted into a URL arrives as a space.
+        if any(hmac.compare_digest(text.encode(), self._token) for text in (given.strip(), given.replace(" ", "+"))):
+            cookie = f"{self._cookie_name(request)}={self._session}; HttpOnly; SameSite=Lax"
             return Response(303, b"", headers={"Location": "./", "Set-Cookie": cookie})
-        if self._token and not self._is_authenticated(request):
-            challenge = {"WWW-Authenticate": "Bearer"}
-            return Response(401, b"Open /?token=TOKEN, or send it as a bearer token.\n", headers=challenge)
-        return None
+        if self._is_authenticated(request):
+            return None
+        if request.path != "/":
+            return Response(401, b"Sign in at /, or send the token as a bearer token.\n", headers=_CHALLENGE)
+        form = files(__package__).joinpath("static", "sign-in.html").read_bytes()
+        form = form.replace(b'role="alert" hidden', b'role="alert"') if given else form
+        return Response(401, form, "text/html; charset=utf-8", {**_CHALLENGE, "Content-Security-Policy": _FORM_POLICY})
+
+    def _cookie_name(self, request: Request) -> str:
+        """A browser sends a host's cookies to all of its ports, so each watcher needs a name of its own."""
+        place = f"{self._project} {request.headers.get('Host', '')}"
+        return f"gitops-page-{sha256(place.encode()).hexdigest()[:12]}"
 
     def _is_authenticated(self, request: Request) -> bool:
+        # The header is split by hand, because `http.cookies` rejects all of it for one odd cookie of another site.
+        cookies = (text.strip().partition("=") for text in request.headers.get("Cookie", "").split(";"))
+        sessions = (value for name, _, value in cookies if name == self._cookie_name(request))
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        with suppress(CookieError):
-            cookie = SimpleCookie(request.headers.get("Cookie", "")).get(_COOKIE)
-            has_session = cookie is not None and hmac.compare_digest(cookie.value.encode(), self._session.encode())
-            return has_session or hmac.compare_digest(bearer.encode("latin-1"), self._token)
-        return False
+        has_session = any(hmac.compare_digest(value.encode(), self._session.encode()) for value in sessions)
+        return has_session or hmac.compare_digest(bearer.encode("latin-1"), self._token)
 
     def _is_allowed_host(self, header: str) -> bool:
         """Prevents DNS rebinding, where another site points its own name at us. An IP address cannot be rebound."""

@@ -1,14 +1,13 @@
-"""Lays out the graph for the page, 200 nodes at a time, because thousands of boxes are unreadable."""
+"""Lays out the graph for the page, 200 boxes at a time, because thousands of them are unreadable."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from statistics import fmean
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from gitops.model import ObjectId
 from gitops.reconcile.graph.ordering import order_nodes
 from gitops.report.documents import Json
 from gitops.status.network import Network
+from gitops.web.folding import Box, boxes_of
 
 _PAGE_SIZE = 200
 _ISOLATED_PER_ROW = 4  # Nodes without edges are put side by side.
@@ -16,48 +15,49 @@ _ISOLATED_PER_ROW = 4  # Nodes without edges are put side by side.
 _Point = tuple[float, float]  # Column and row.
 
 
-def lay_out(network: Network, page: int) -> Json:
-    """Keeps connected nodes together, with the unhealthy first."""
-    ids, nodes = list(network.nodes), list(network.nodes.values())
-    numbers = {id: number for number, id in enumerate(ids)}
-    # Edges to Namespaces are left out, because they would connect everything.
-    links = (link for link in network.links if link.kind != "namespace")
-    edges = {(numbers[link.source], numbers[link.target]): link.kind == "owns" for link in links}
-
-    def rank(members: Sequence[int]) -> tuple[int, bool, bool, ObjectId]:
-        worst_health = min(nodes[number].object_health.rank for number in members)
-        return worst_health, not any(nodes[number].change for number in members), len(members) == 1, ids[members[0]]
-
+def lay_out(network: Network, page: int | None, selected: str = "", unfolded: Collection[str] | None = None) -> Json:
+    """Keeps connected boxes together, with the unhealthy first. With no `page`, it is the one that has `selected`."""
+    boxes, edges = boxes_of(network, selected, unfolded)
     pages: list[list[list[int]]] = [[]]
-    for members in sorted(_components(len(ids), edges), key=rank):
+    for members in _components(boxes, edges):
         for chunk in (members[start : start + _PAGE_SIZE] for start in range(0, len(members), _PAGE_SIZE)):
             if sum(map(len, pages[-1])) + len(chunk) > _PAGE_SIZE:
                 pages.append([])
             pages[-1].append(chunk)
-    page = min(max(page, 0), len(pages) - 1)
+    if page is None:
+        page_of = {boxes[box].id: number for number, chunks in enumerate(pages) for chunk in chunks for box in chunk}
+        page = page_of.get(selected, 0)
+    page = min(page, len(pages) - 1)
     points = _stack(pages[page], list(edges))
-    boxes = []
-    for number, (x, y) in points.items():
-        id, state = ids[number], {"health": nodes[number].object_health.status, "sync": nodes[number].sync}
-        boxes.append({"id": str(id), "kind": id.kind, "name": id.name, **state, "x": x, "y": y})
+    nodes = [{**boxes[number].document, "x": x, "y": y} for number, (x, y) in points.items()]
     order = {number: index for index, number in enumerate(points)}
     arrows = [[order[a], order[b], owns] for (a, b), owns in edges.items() if a in order and b in order]
-    return {"nodes": boxes, "edges": arrows, "page": page, "pages": len(pages), "total": len(ids)}
+    return {"nodes": nodes, "edges": arrows, "page": page, "pages": len(pages), "total": len(network.nodes)}
 
 
-def _components(count: int, edges: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
-    neighbours: list[list[int]] = [[] for _ in range(count)]
+def _components(boxes: Sequence[Box], edges: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    """The worst component comes first. In each, the boxes in trouble come first, and then their nearest neighbours."""
+    neighbours: list[list[int]] = [[] for _ in boxes]
     for source, target in edges:
         neighbours[source].append(target)
         neighbours[target].append(source)
-    visited = set[int]()
-    for start in (number for number in range(count) if number not in visited):
-        members = [start]
-        visited.add(start)
+
+    def rank(number: int) -> tuple[object, ...]:
+        return *boxes[number].rank, not neighbours[number], number
+
+    def reached_from(starts: Iterable[int]) -> list[int]:
+        members = list(starts)
+        seen = set(members)
         for member in members:
-            members += (new := set(neighbours[member]) - visited)
-            visited |= new
-        yield sorted(members)
+            members += sorted(new := set(neighbours[member]) - seen)
+            seen |= new
+        return members
+
+    visited = set[int]()
+    for start in (number for number in sorted(range(len(boxes)), key=rank) if number not in visited):
+        visited.update(members := reached_from([start]))
+        troubled = sorted((number for number in members if not boxes[number].is_quiet), key=rank)
+        yield reached_from(troubled) if troubled else sorted(members)
 
 
 def _stack(components: Sequence[Sequence[int]], edges: Sequence[tuple[int, int]]) -> dict[int, _Point]:
@@ -75,7 +75,7 @@ def _stack(components: Sequence[Sequence[int]], edges: Sequence[tuple[int, int]]
 
 
 def layered(members: Sequence[int], edges: Iterable[tuple[int, int]]) -> dict[int, _Point]:
-    """Every edge points to a later column. Each node is placed near the mean row of its predecessors."""
+    """Every edge points to a later column. Each node is placed near its topmost predecessor."""
     sources: dict[int, dict[int, bool]] = {member: {} for member in members}
     for source, target in edges:
         if source != target and source in sources and target in sources:
@@ -86,7 +86,7 @@ def layered(members: Sequence[int], edges: Iterable[tuple[int, int]]) -> dict[in
     points: dict[int, _Point] = {}
     for column in sorted(set(columns.values())):
         wanted = {
-            member: fmean([points[source][1] for source in sources[member] if source in points] or [0])
+            member: min([points[source][1] for source in sources[member] if source in points] or [0])
             for member in members
             if columns[member] == column
         }

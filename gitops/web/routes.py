@@ -8,27 +8,28 @@ from importlib.resources import files
 
 from gitops.core.masking import masked
 from gitops.core.structs import replace
-from gitops.errors import GitopsError, UsageError
-from gitops.inventory.history import joined_histories
+from gitops.errors import GitopsError, TargetError, UsageError
 from gitops.model import ASSET, InstanceKey
 from gitops.report.documents import Json
-from gitops.report.status import history_document, status_document
+from gitops.report.status import history_document
 from gitops.report.text import change_lines
 from gitops.report.values import as_yaml
 from gitops.report.why import why_sections
 from gitops.status.cluster_view import ClusterView, ObjectView
+from gitops.status.history import history_of
 from gitops.status.network import around, network_of
+from gitops.status.object_names import spellings
 from gitops.status.why import why
 from gitops.watch.endpoints import Request, Response
-from gitops.watch.state import WatchState
+from gitops.watch.status_board import Snapshot, StatusBoard
 from gitops.web.access import PageAccess
 from gitops.web.layout import lay_out
-from gitops.web.live_views import LiveViews, PageView
+from gitops.web.summary import summary_document
 
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "graph", "dom")},
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "views", "graph", "dom")},
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
@@ -36,12 +37,13 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_MAX_RESULTS, _MAX_MANIFEST = 50, 100_000
+_RESULTS_PER_PAGE, _MAX_MANIFEST, _MAX_CACHED = 50, 100_000, 100
 
 
 class Page:
-    def __init__(self, state: WatchState, environment: Mapping[str, str]) -> None:
-        self._state, self._access, self.live_views = state, PageAccess(environment), LiveViews(state)
+    def __init__(self, board: StatusBoard, project: str, environment: Mapping[str, str]) -> None:
+        self._board, self._project, self._access = board, project, PageAccess(environment, project)
+        self._cached: tuple[Snapshot | None, dict[object, Response]] = None, {}
         self._routes = {
             "/api/status": self._status,
             "/api/graph": _graph,
@@ -60,44 +62,44 @@ class Page:
         if request.path in _FILES:
             name, kind = _FILES[request.path]
             return Response(200, files(__package__).joinpath("static", name).read_bytes(), f"{kind}; charset=utf-8")
-        latest, key = self.live_views.latest(), (request.path, *sorted(request.query.items()))
-        # Every open tab repeats the same requests each second, so responses are cached until the view changes.
-        if key not in latest.answers or request.path == "/api/status":
+        snapshot, key = self._board.snapshot(), (request.path, *sorted(request.query.items()))
+        # Every open tab repeats the same requests each second, so responses are cached until the snapshot changes.
+        cached_for, answers = self._cached
+        if cached_for is not snapshot or len(answers) > _MAX_CACHED:
+            self._cached = snapshot, (answers := {})
+        if key not in answers or request.path == "/api/status":
             try:
-                status, document = 200, self._routes[request.path](latest, request.query)
+                status, document = 200, self._routes[request.path](snapshot, request.query)
             except GitopsError as error:
                 status = 404 if isinstance(error, UsageError) else 502
                 document = {"error": str(error)}
-            latest.answers[key] = Response(status, json.dumps(document).encode(), "application/json")
-        return latest.answers[key]
+            answers[key] = Response(status, json.dumps(document).encode(), "application/json")
+        return answers[key]
 
-    def _status(self, latest: PageView, query: Mapping[str, str]) -> Json:
-        fleet_view = latest.fleet_view
-        document = status_document(fleet_view, latest.rows, self._state.destination.project_name, with_files=False)
-        commit = next((view.cycle.project.source.commit for view in fleet_view.views), "")
-        state = "loading" if not latest.is_complete else "live" if self._state.enforcing else "idle"
-        return {**document, "commit": commit or None, "state": state}
+    def _status(self, snapshot: Snapshot, query: Mapping[str, str]) -> Json:
+        return summary_document(snapshot, self._board.ages(), self._project)
 
 
-def _graph(latest: PageView, query: Mapping[str, str]) -> Json:
+def _graph(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
     if "around" in query:
-        view, node = _find(latest, query["around"])
+        view, node = _find(snapshot, query["around"])
         selected = [(view, around(view, node.id))]
     else:
         key = InstanceKey(query.get("app", ""), query.get("cluster", ""))
         selected = []
-        for view in latest.fleet_view.views:
+        for view in snapshot.fleet_view.views:
             keys = {
                 instance.key
                 for instance in view.context.desired.instances
                 if instance.key == key or (key.app in instance.groups and key.cluster in ("", instance.key.cluster))
             }
             selected.append((view, [id for id, node in view.nodes.items() if node.instance in keys]))
-    return lay_out(network_of(selected), int(query["page"]) if query.get("page", "").isdecimal() else 0)
+    unfolded = query.get("open", "").split() if "fold" in query else None
+    return lay_out(network_of(selected), _page_number(query), query.get("id", ""), unfolded)
 
 
-def _object(latest: PageView, query: Mapping[str, str]) -> Json:
-    view, node = _find(latest, query.get("id", ""))
+def _object(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
+    view, node = _find(snapshot, query.get("id", ""))
     change = node.change or view.recent.get(node.id)
     resource = view.context.desired.graph.resources.get(node.id)
     manifest = resource.manifest if resource and node.id.group_kind != ASSET else None
@@ -108,32 +110,47 @@ def _object(latest: PageView, query: Mapping[str, str]) -> Json:
         "diff": [[(text if text.strip() else "  ", colour) for text, colour in line] for line in lines],
         "isPending": node.change is not None,
         "manifest": as_yaml(masked(manifest))[:_MAX_MANIFEST] if manifest else None,
+        "doubt": next((cluster.doubt for cluster in snapshot.clusters if cluster.view is view), "") or None,
     }
 
 
-def _search(latest: PageView, query: Mapping[str, str]) -> Json:
+def _search(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
     words = query.get("q", "").lower().split()
-    matches = []
-    for view in latest.fleet_view.views:
+    paths, matches = [word for word in words if "/" in word], []
+    for view in snapshot.fleet_view.views:
         for id, node in view.nodes.items():
-            name, health = str(view.shown(id)), node.object_health
-            if all(word in f"{name} {node.instance.app} {health.status}".lower() for word in words):
-                matches.append((node.id.name not in words, health.rank, name, health.status))
-    found = [{"id": name, "health": status} for *_, name, status in sorted(matches)[:_MAX_RESULTS]]
-    return {"total": len(matches), "found": found}
+            shown, health = view.shown(id), node.object_health
+            forms = spellings(shown) if paths else set()
+            held = "held" if node.change and node.change.hold else ""
+            text = f"{shown} {node.instance.app} {health.status} {node.sync or ''} {held} {' '.join(forms)}".lower()
+            if all(word in text for word in words):
+                is_exact = id.name.lower() in words or not forms.isdisjoint(paths)
+                matches.append((not is_exact, health.rank, not node.change, str(shown), health.status, node.sync))
+    pages = max(1, -(-len(matches) // _RESULTS_PER_PAGE))
+    page = min(_page_number(query) or 0, pages - 1)
+    on_page = sorted(matches)[page * _RESULTS_PER_PAGE :][:_RESULTS_PER_PAGE]
+    found = [{"id": name, "health": status, "sync": sync} for *_, name, status, sync in on_page]
+    return {"total": len(matches), "found": found, "page": page, "pages": pages}
 
 
-def _history(latest: PageView, query: Mapping[str, str]) -> Json:
-    runs = (
-        (view.cycle.cluster_ref.name, run)
-        for view in latest.fleet_view.views
-        for run in view.context.inventories.by_instance[InstanceKey()].history
-    )
-    return history_document(joined_histories(runs))
+def _history(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
+    roots = [(c.ref, c.inventories.by_instance[InstanceKey()]) for c in snapshot.clusters if c.inventories]
+    return history_document(history_of(roots))
 
 
-def _find(latest: PageView, text: str) -> tuple[ClusterView, ObjectView]:
-    for view in latest.fleet_view.views:
+def _page_number(query: Mapping[str, str]) -> int | None:
+    return int(text[:9]) if (text := query.get("page", "")).isdecimal() else None
+
+
+def _find(snapshot: Snapshot, text: str) -> tuple[ClusterView, ObjectView]:
+    """An object is said to be gone only if its cluster's data is current."""
+    for view in snapshot.fleet_view.views:
         for id in (id for id in view.nodes if id.name in text and str(view.shown(id)) == text):
             return view, view.nodes[id]
+    named = (c for c in snapshot.clusters if any(text.endswith(f"@{name}") for name in (*c.ref.names, *c.ref.former)))
+    cluster = next(named, None) or next((c for c in snapshot.clusters if c.ref.is_home), None)
+    if cluster is None:
+        raise TargetError(f"This replica does not reconcile the cluster of {text}.")
+    if cluster.doubt:
+        raise TargetError(f"{cluster.doubt} The state of {text} is not known.")
     raise UsageError(f"{text} is no longer there.")

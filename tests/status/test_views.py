@@ -5,6 +5,7 @@ import pytest
 from tests.support import objects as o
 from tests.support.kube import eventually
 from tests.support.programs import GRAPHVIZ, folder
+from tests.support.watching import Watching
 
 CM, DEPLOYMENT = "ConfigMap", "Deployment.apps"
 
@@ -136,6 +137,22 @@ def test_history_keeps_the_last_fifty_runs_that_changed_something(both):
     assert (held["result"], held["counts"]["held"]) == ("held", 1)
     assert (last["commit"], last["result"], last["counts"]["update"]) == (commit, "converged", 1)
     assert len(earlier) == (48 if both.state else 1) and "1 updated" in both.run("history", output="text").out
+
+
+def test_history_has_a_run_that_only_failed_and_has_it_once(state):
+    state.write("apps/web/a.yaml", o.numbered(1))
+    state.committed(o.app("web"))
+    with Watching(state, "--interval", "1") as watch:
+        watch.hears("status", app="web", phase="Ready")
+        state.write("apps/web/a.yaml", "a: [")
+        state.commit("Break web")
+        watch.until(lambda: len(state.run("history").json["runs"]) > 1)
+    with Watching(state) as watch:
+        watch.hears("status", app="web", phase="Error")
+    failed, first = state.run("history").json["runs"]
+    assert (failed["result"], failed["subject"], failed["home"]) == ("failed", "Break web", "(home)")
+    assert "apps/web/a.yaml:1" in failed["message"] and "Break web" in state.run("history", output="text").out
+    assert first["changes"] == [{"id": state.id(CM, "a"), "action": "create", "result": "done"}]
 
 
 def test_a_fleet_and_an_asset(state):

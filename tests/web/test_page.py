@@ -1,23 +1,12 @@
-import pytest
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 
 from gitops.watch.endpoints import Request
 from gitops.web.access import PageAccess
 from tests.support import objects as o
-from tests.support.browser import chromium
+from tests.support.kubelet import Kubelet
 from tests.support.watching import Watching
 
 MARKUP = "<img src=x onerror=document.title='broken'>"
-
-
-@pytest.fixture
-def browser():
-    with chromium() as browser:
-        browser.text = lambda selector: browser.execute_script(
-            "return document.querySelector(arguments[0])?.textContent ?? ''", selector
-        )
-        browser.press = lambda *keys: ActionChains(browser).send_keys(*keys).perform()
-        yield browser
 
 
 def test_the_page_shows_it_all_live_and_by_keyboard(cluster, browser):
@@ -47,6 +36,8 @@ def test_the_page_shows_it_all_live_and_by_keyboard(cluster, browser):
         watch.until(lambda: f"2{MARKUP}" in browser.text("#panel pre") and commit[:7] in browser.text("#summary"))
         browser.press(Keys.ESCAPE)
         watch.until(lambda: browser.execute_script("return document.getElementById('panel').hidden"))
+        watch.until(lambda: browser.focused() == cluster.id("ConfigMap", "settings"))
+        assert browser.find_element("id", "search").get_property("value") == ""
 
         browser.get(f"{watch.url}/#id={cluster.id('Secret', 'db')}")
         watch.until(lambda: "data.password: changed" in browser.text("#panel"))
@@ -65,7 +56,7 @@ def test_the_page_shows_it_all_live_and_by_keyboard(cluster, browser):
 def test_a_large_graph_comes_a_page_at_a_time(state):
     state.committed(*(o.config_map(f"c{n}") for n in range(450)), o.deployment("web", container=o.reads("c449")))
     with Watching(state, "--listen", "0") as watch:
-        watch.until(lambda: watch.call("/api/status").json()["apps"])
+        watch.until(lambda: watch.call("/api/status").json()["ok"])
         pages = [watch.call(f"/api/graph?page={page}").json() for page in range(3)]
     assert [len(page["nodes"]) for page in pages] == [200, 200, 51] and len(pages[0]["edges"]) == 1
 
@@ -92,3 +83,64 @@ def test_off_loopback_there_is_no_page_without_a_token():
     hosts = {"GITOPS_PAGE_HOSTS": "gitops.example.com"}
     assert b"needs GITOPS_PAGE_TOKEN" in PageAccess(hosts).check(request).body
     assert PageAccess(hosts | {"GITOPS_PAGE_TOKEN": "t0ken"}).check(request) is None
+
+
+def test_a_failure_stands_out_among_many_and_search_pages_on_any_screen(cluster, browser):
+    pod = o.template("job", o.reads("settings"), {"restartPolicy": "Never"})
+    spec = {"schedule": "0 0 29 2 *", "jobTemplate": {"spec": {"template": pod}}}
+    jobs = [o.manifest("batch/v1", "CronJob", f"job-{n:03}", spec=spec) for n in range(210)]
+    web = o.deployment("web", {"replicas": 1}, {"image": "web:broken", **o.reads("settings")})
+    cluster.committed(o.config_map("settings"), *jobs, web)
+    run, last = browser.execute_script, cluster.id("CronJob.batch", "job-209")
+    is_in_view = """const box = document.querySelector('.chosen')?.getBoundingClientRect();
+        return box && box.top >= 0 && box.bottom <= document.querySelector('main').getBoundingClientRect().bottom"""
+    with Kubelet(cluster.kube, cluster.name), Watching(cluster, "--listen", "0") as watch:
+        browser.get(f"{watch.url}/#view=graph")
+        watch.until(lambda: "210 healthy" in browser.text(".fold") and "Pod" in browser.text(".node.Degraded"))
+        assert watch.call("/api/graph").json()["nodes"][0]["health"] == "Degraded"
+        browser.shoot("graph")
+        browser.find_element("css selector", ".fold").click()
+        watch.until(lambda: "Page 1 of 2" in browser.text("main") and browser.text(".node.Degraded"))
+        browser.get(f"{browser.current_url}&id={last.replace('209', '150')}")
+        watch.until(lambda: run(is_in_view) and run("return main.scrollTop"))
+
+        browser.press("/", "deploy/web")
+        watch.until(lambda: "1 found" in browser.text("main"))
+        assert browser.switch_to.active_element.get_attribute("id") == "search" and not run("return main.scrollTop")
+        browser.get(f"{watch.url}/#view=search&q=job&page=3")
+        watch.until(lambda: "Page 4 of 5" in browser.text("main"))
+        browser.find_element("link text", "Next").click()
+        watch.until(lambda: last in browser.text("main") and not run("return main.scrollTop"))
+
+        phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        places = {"": ".card", "view=history": "td a", "view=search&q=web": ".results", "view=graph": ".tree"}
+        for number, (place, selector) in enumerate((places | {f"view=graph&id={last}": ".chosen"}).items()):
+            browser.get(f"{watch.url}/#{place}")
+            watch.until(lambda selector=selector: browser.text(selector))
+            browser.shoot(f"phone-{number}")
+            assert not run("return [document.documentElement, main, panel].some((e) => e.scrollWidth > e.clientWidth)")
+            heights = run("return [...document.querySelectorAll('a, button, input')].map((e) => e.offsetHeight)")
+            assert min(filter(None, heights)) >= 44
+
+
+def test_signing_in_to_two_watchers_on_one_host(workspaces, browser, monkeypatch):
+    def start(token):
+        monkeypatch.setenv("GITOPS_PAGE_TOKEN", token)
+        (space := workspaces("state")).committed(o.config_map("a"))
+        return Watching(space, "--listen", "0")
+
+    with start("a+b/c=") as first, start("+other") as second:
+        browser.get(f"{first.url}/#view=history")
+        browser.find_element("name", "token").send_keys("wrong", Keys.ENTER)
+        first.until(lambda: browser.text("[role=alert]:not([hidden])"))
+        browser.find_element("name", "token").send_keys("a+b/c=", Keys.ENTER)
+        first.until(lambda: browser.text("main h2") == "History")
+        for url in (f"{second.url}/?token=+other", first.url):
+            browser.get(url)
+            first.until(lambda: "In sync and healthy" in browser.text("#summary"))
+        browser.delete_all_cookies()
+        first.until(lambda: "signed out" in browser.text("#notices"))
+        assert "does not answer" not in browser.text("body") and "healthy" not in browser.text("#summary")
+        browser.find_element("name", "token").send_keys("a+b/c=", Keys.ENTER)
+        first.until(lambda: "In sync and healthy" in browser.text("#summary"))

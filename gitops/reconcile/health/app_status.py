@@ -37,6 +37,8 @@ INTERRUPTED = (
 WAITING = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED, PendingError.reason)
 KNOCK_ON = (OutcomeReason.SKIPPED, HoldReason.BLOCKED)  # The change is stuck only because another one is.
 CHILD = "ChildNotReady"
+# With --wait, an App that has one of these reasons is not Ready until it is healthy.
+_AWAITS_HEALTH = ("Applying", OutcomeReason.TIMEOUT, OutcomeReason.UNHEALTHY)
 _LONGEST_MESSAGE = 500
 
 APPLYING = (Condition("Ready", False, "Applying"), Condition("Reconciling", True, "Applying"))
@@ -92,7 +94,7 @@ def app_status_of(inventory: Inventory) -> AppStatus:
     return AppStatus(inventory.key, inventory.groups, phase_of(inventory), first.message, first.reason)
 
 
-def current_status(instance: Instance, inventory: Inventory, changes: Sequence[Change]) -> AppStatus:
+def current_status(instance: Instance, inventory: Inventory, changes: Sequence[Change], is_healthy: bool) -> AppStatus:
     """Corrects the stored status with a new plan. A group's children are not taken into account."""
 
     def status(phase: Phase, reason: str = "", message: str = "") -> AppStatus:
@@ -110,7 +112,8 @@ def current_status(instance: Instance, inventory: Inventory, changes: Sequence[C
     if causes:
         reason, message = _root_cause(causes)
         return status(Phase.PROCESSING if reason in WAITING else Phase.ERROR, reason, message)
-    if stored.reason == CHILD or (instance.state == "rendered" and all(change.hold for change in changes)):
+    is_applied = instance.state == "rendered" and all(change.hold for change in changes)
+    if stored.reason == CHILD or (is_applied and (is_healthy or stored.reason not in _AWAITS_HEALTH)):
         return status(Phase.READY)
     return status(stored.phase, *(stored_cause[0] if stored_cause else ()))
 

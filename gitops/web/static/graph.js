@@ -1,6 +1,6 @@
-// Draws the graph at the positions that the server has computed.
+// Draws the graph at the positions that the server has computed, or lists it where there is no room for that.
 
-import { draw, linkTo, place } from "./dom.js";
+import { draw, linkTo, make, place } from "./dom.js";
 
 const WIDTH = 196, HEIGHT = 44, COLUMN = 240, ROW = 56, MARGIN = 6, LETTERS = 24;
 const SIGNS = { Healthy: "✓", Progressing: "…", Degraded: "✕", Missing: "∅", Suspended: "‖", Unknown: "?" };
@@ -15,17 +15,14 @@ export function drawGraph({ nodes, edges }) {
     return draw("path", { d, class: owns ? "edge" : "edge needs", "marker-end": "url(#arrow)" });
   });
   const boxes = nodes.map((node) => {
-    const state = [node.health, node.sync === "OutOfSync" && "out of sync"].filter(Boolean).join(", ");
-    const chosen = node.id === place().id ? "chosen" : "";
     return draw(
       "a",
-      { href: linkTo({ ...place(), id: node.id }), class: `node ${node.health} ${chosen}`, "data-key": node.id,
-        "aria-label": `${node.id}, ${state}`, tabindex: 0 },
-      draw("title", {}, `${node.id}\n${state}`),
+      attributes(node),
+      draw("title", {}, attributes(node)["aria-label"]),
       draw("rect", { x: left(node), y: top(node), width: WIDTH, height: HEIGHT, rx: 7 }),
       draw("text", { x: left(node) + 9, y: top(node) + 28, class: "sign" }, SIGNS[node.health]),
       draw("text", { x: left(node) + 28, y: top(node) + 17, class: "kind" },
-        shortened(node.kind + (node.sync === "OutOfSync" ? " · out of sync" : ""), LETTERS + 4)),
+        shortened(caption(node), LETTERS + 4)),
       draw("text", { x: left(node) + 28, y: top(node) + 34 }, shortened(node.name, LETTERS - 2)),
     );
   });
@@ -41,6 +38,36 @@ export function drawGraph({ nodes, edges }) {
     }
   });
   return picture;
+}
+
+export function listGraph({ nodes, edges }) {
+  const owned = edges.filter(([, , owns]) => owns), seen = new Set(), children = new Set(owned.map(([, to]) => to));
+  const item = (index) => {
+    if (seen.has(index)) return null;
+    seen.add(index);
+    const node = nodes[index], below = owned.filter(([from]) => from === index).map(([, to]) => item(to));
+    const label = make("span", {}, make("span", { class: "kind" }, caption(node)), node.name);
+    return make("li", {}, make("a", attributes(node), make("span", { class: "sign" }, SIGNS[node.health]), label), below.length > 0 && make("ul", {}, below));
+  };
+  const rootOf = (index, depth = 0) => (children.has(index) && depth < nodes.length ? rootOf(owned.find(([, to]) => to === index)[0], depth + 1) : index);
+  return make("ul", { class: "tree", "aria-label": "Objects and what they own" }, nodes.map((_, index) => item(rootOf(index))));
+}
+
+// A box for many siblings unfolds them.
+function attributes(node) {
+  const at = place(), isFold = node.count > 1;
+  const state = [node.health, node.sync === "OutOfSync" && "out of sync"].filter(Boolean).join(", ");
+  return {
+    href: linkTo(isFold ? { ...at, open: `${at.open ?? ""} ${node.id}`.trim() } : { ...at, id: node.id }),
+    class: `node ${node.health} ${isFold ? "fold" : ""} ${node.id === at.id ? "chosen" : ""}`,
+    "data-key": node.id,
+    "aria-label": isFold ? `Show ${node.name} objects of kind ${node.kind}` : `${node.id}, ${state}`,
+    tabindex: 0,
+  };
+}
+
+function caption(node) {
+  return node.kind + (node.count > 1 ? " · show all" : node.sync === "OutOfSync" ? " · out of sync" : "");
 }
 
 function nearest(nodes, from, [dx, dy]) {

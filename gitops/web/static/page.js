@@ -1,156 +1,172 @@
-// Polls the watcher every second, and redraws only what has changed.
+// Polls the watcher every second, and redraws only what has changed. An answer that is late counts as no answer.
 
-import { badge, linkTo, make, place } from "./dom.js";
-import { drawGraph } from "./graph.js";
+import { linkTo, make, place } from "./dom.js";
+import { graphView, historyView, objectView, overview, searchView } from "./views.js";
 
-const POLL_MS = 1000, CARDS = 60;
-const [main, panel, search] = ["main", "panel", "search"].map((id) => document.getElementById(id));
+const POLL_MS = 1000, SILENT_MS = 5000, GIVE_UP_MS = 15000;
+const VIEWS = { graph: graphView, history: historyView, search: searchView };
+const [main, panel, search, summary, notices] = ["main", "panel", "search", "summary", "notices"].map((id) => document.getElementById(id));
+const narrow = matchMedia("(max-width: 800px)");
 const drawn = new Map();
-let round = 0, timer;
 
-async function ask(name, settings = {}) {
-  const answer = await fetch(`api/${name}?${new URLSearchParams(settings)}`);
-  if (!answer.headers.get("Content-Type").includes("json")) throw new Error(await answer.text());
-  return answer.json();
+// Each route is polled on its own, so that a slow one cannot hold back the status.
+class Feed {
+  follow(name, settings = {}) {
+    const url = name && `api/${name}?${new URLSearchParams(settings)}`;
+    if (url === this.url) return;
+    Object.assign(this, { url, data: null, error: null, at: Date.now() });
+    this.poll();
+  }
+
+  async poll() {
+    clearTimeout(this.timer);
+    this.request?.abort();
+    const request = (this.request = new AbortController());
+    if (!this.url) return;
+    const giveUp = setTimeout(() => request.abort(), GIVE_UP_MS);
+    const result = await ask(this.url, request.signal);
+    clearTimeout(giveUp);
+    if (request !== this.request) return;
+    Object.assign(this, result);
+    if (!document.hidden || this === status) this.timer = setTimeout(() => this.poll(), POLL_MS);
+    render();
+  }
+
+  get isSilent() {
+    return Boolean(this.url) && (Boolean(this.error) || Date.now() - this.at > SILENT_MS);
+  }
 }
 
-// A redraw keeps the keyboard focus.
+async function ask(url, signal) {
+  try {
+    const answer = await fetch(url, { signal });
+    if (answer.headers.get("Content-Type")?.includes("json")) return { data: await answer.json(), error: null, at: Date.now() };
+    return { error: { code: answer.status, text: (await answer.text()).slice(0, 200) } };
+  } catch {
+    return { error: {} };
+  }
+}
+
+const status = new Feed(), content = new Feed(), object = new Feed();
+let at = {}, arrival = null, wantsResult = false;
+
+const keyed = (element, key) => [...element.querySelectorAll("[data-key]")].find((link) => link.dataset.key === key);
+
+// A redraw keeps the keyboard focus, on the same link if that is still there.
 function show(element, data, build) {
   const text = JSON.stringify(data);
   if (drawn.get(element) === text) return;
   drawn.set(element, text);
-  const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  const hadFocus = element.contains(document.activeElement), { key } = document.activeElement.dataset;
   element.replaceChildren(...[build()].flat(Infinity).filter(Boolean));
-  if (key) [...element.querySelectorAll("[data-key]")].find((link) => link.dataset.key === key)?.focus({ preventScroll: true });
+  if (hadFocus) ((key && keyed(element, key)) || element).focus({ preventScroll: true });
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  const thisRound = ++round, at = place(), view = at.view ?? "overview";
-  try {
-    const asked = { graph: () => ask("graph", at), history: () => ask("history"), search: () => ask("search", at) }[view];
-    const [status, data, object] = await Promise.all([ask("status"), asked?.(), at.id && ask("object", { id: at.id })]);
-    if (thisRound !== round) return;
-    showHeader(status, view);
-    const build = { graph: graphView, history: historyView, search: searchView }[view] ?? overview;
-    const row = status.apps.find((app) => !at.around && (app.app ?? "") === (at.app ?? "") && (app.cluster ?? "") === (at.cluster ?? ""));
-    show(main, [at, data ?? status.apps, row], () => (data?.error ? make("p", {}, data.error) : build(data ?? status, at, row, status)));
-    const wasHidden = panel.hidden;
-    panel.hidden = !object;
-    if (object) show(panel, [at, object], () => objectView(object, at));
-    if (object && wasHidden && thisRound > 1) panel.focus({ preventScroll: true });
-  } catch (error) {
-    if (thisRound !== round) return;
-    showNotices([`The watcher does not answer, so this may be out of date. ${error.message}`]);
+function render() {
+  const known = status.data && (status.isSilent ? doubted(status.data) : status.data);
+  showHeader(known);
+  showNotices(known);
+  main.classList.toggle("stale", status.isSilent || content.isSilent);
+  panel.classList.toggle("stale", status.isSilent || object.isSilent);
+  panel.hidden = !at.id;
+  const shown = object.data ?? { error: object.isSilent ? "The watcher does not answer." : "Reading…" };
+  if (at.id) show(panel, [at, shown], () => objectView(shown, at));
+  if (!known || (content.url && !content.data)) {
+    if (content.isSilent) show(main, null, () => make("p", {}, "The watcher does not answer."));
+    return;
   }
-  if (!document.hidden) timer = setTimeout(refresh, POLL_MS);
+  const row = known.apps.find((app) => at.view === "graph" && !at.around && (app.app ?? "") === (at.app ?? "") && (app.cluster ?? "") === (at.cluster ?? ""));
+  const context = { row, project: known.project, isNarrow: narrow.matches }, { data } = content;
+  show(main, [at, data ?? known.apps, context], () => (data?.error ? make("p", {}, data.error) : data ? VIEWS[at.view](data, at, context) : overview(known, at)));
+  arrive();
 }
 
-function showHeader(status, view) {
-  const unhealthy = status.apps.filter((app) => !app.ok).length, summary = document.getElementById("summary");
-  document.title = `${unhealthy ? `(${unhealthy}) ` : ""}${status.project} · gitops`;
-  document.getElementById("project").textContent = status.project;
-  const verdict = status.state !== "live" ? "" : unhealthy ? `${unhealthy} of ${status.apps.length} need attention` : "In sync and healthy";
-  show(summary, [verdict, status.commit], () => [status.commit && make("code", {}, status.commit.slice(0, 7)), verdict]);
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.view === view ? "page" : null;
-  showNotices([
-    status.state === "loading" && "Reading the clusters…",
-    status.state === "idle" && "This replica is standing by, or has nothing to reconcile yet.",
-    status.pin && `${status.pin.by} rolled back to ${status.pin.commit.slice(0, 7)}. It stays there until the next commit.`,
-    ...status.errors.slice(0, 5).map((error) => [error.source, error.message].filter(Boolean).join(": ")),
-  ]);
+function doubted(data) {
+  const apps = data.apps.map((app) => ({ ...app, ok: false, sync: "Unknown", health: "Unknown" }));
+  return { ...data, apps, ok: false, notices: [] };
 }
 
-function showNotices(texts) {
-  show(document.getElementById("notices"), texts, () => texts.map((text) => text && make("p", {}, text)));
+function showHeader(known) {
+  const isSignedOut = status.error?.code === 401;
+  const [verdict, tone] = isSignedOut ? ["Signed out", "red"] : status.isSilent ? ["Status unknown", "red"] : [known?.verdict, known?.tone];
+  show(summary, [verdict, tone, known?.commit], () => [known?.commit && make("code", {}, known.commit.slice(0, 7)), make("span", { class: tone }, verdict)]);
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.view === (at.view ?? "overview") ? "page" : null;
+  if (!known) return;
+  const mark = status.isSilent ? "?" : known.apps.filter((app) => !app.ok).length || (known.tone === "red" && "!");
+  document.title = `${mark ? `(${mark}) ` : ""}${known.project} · gitops`;
+  document.getElementById("project").textContent = known.project;
 }
 
-function overview(status, at) {
-  return status.clusters.map(({ cluster }) => {
-    const name = cluster ?? "home", rows = status.apps.filter((app) => app.cluster === cluster);
-    const most = at.all === name ? rows.length : Math.max(8, Math.floor(CARDS / status.clusters.length));
-    const more = rows.length > most && make("a", { href: linkTo({ all: name }), "data-key": name }, `Show all ${rows.length}`);
-    return make("section", {}, make("h2", {}, cluster ?? "Home cluster"), make("div", { class: "cards" }, rows.slice(0, most).map((row) => card(row, status))), more);
-  });
+function showNotices(known) {
+  const silent = [status, content, object].find((feed) => feed.isSilent), since = (feed) => (Date.now() - feed.at) / 1000;
+  const all = (known?.notices ?? []).map((notice) => ({ ...notice, age: notice.age && notice.age + since(status) }));
+  if (silent) all.unshift({ tone: "red", ...silence(silent), age: silent.data && since(silent) });
+  const paragraph = ({ tone, text, form }) => make("div", { class: `notice ${tone}` }, make("p", {}, text, " ", make("span", { class: "age", "aria-live": "off" })), form && signIn());
+  show(notices, all.map(({ text }) => text), () => all.map(paragraph));
+  // The ages change in place, so that a screen reader does not repeat each notice every second.
+  notices.querySelectorAll(".age").forEach((span, index) => (span.textContent = all[index].age ? `The data is ${duration(all[index].age)} old.` : ""));
 }
 
-function card(row, status) {
-  const href = linkTo({ view: "graph", app: row.app, cluster: row.cluster });
-  const tone = row.phase === "Error" ? "Degraded" : row.ok || row.health !== "Healthy" ? row.health : "Progressing";
-  return make("a", { href, class: `card ${tone}`, "data-key": href }, make("h3", {}, row.app ?? status.project), facts(row));
+function silence({ error }) {
+  if (error?.code === 401) return { text: "You are signed out. Sign in with the watcher's token.", form: true };
+  if (error?.code) return { text: `The watcher answered with status ${error.code}, so this may be out of date. ${error.text}` };
+  return { text: "The watcher does not answer, so this may be out of date." };
 }
 
-function facts(row) {
-  const step = row.causes[0]?.at(-1);
-  const details = [`${row.objects} object${row.objects === 1 ? "" : "s"}`, row.revision?.slice(0, 7), row.package?.version, row.groups.length && `in ${row.groups.at(-1)}`];
-  return [
-    make("p", {}, [row.suspended ? "Suspended" : row.phase, row.sync, row.health].map(badge)),
-    make("p", { class: "dim" }, details.filter(Boolean).join(" · ")),
-    row.message && make("p", {}, row.message),
-    step && make("p", {}, `${step.id}: ${step.message}`),
-    row.pauses.map((pause) => make("p", { class: "cyan" }, `${pause.id ?? pause.app ?? "The whole project"} is paused by ${pause.by}${pause.reason ? `: ${pause.reason}` : ""}`)),
-    row.asset && make("p", { class: "dim" }, row.asset.baseUrl),
-  ];
+function signIn() {
+  const token = make("input", { name: "token", type: "password", "aria-label": "Token", autocomplete: "current-password", required: "" });
+  return make("form", { method: "post" }, token, " ", make("button", { type: "submit" }, "Sign in"));
 }
 
-function graphView(graph, at, row, status) {
-  const title = at.around ? `Around ${at.around}` : [at.app ?? status.project, at.cluster].filter(Boolean).join(" on ");
-  const turn = (text, page) => page >= 0 && page < graph.pages && make("a", { href: linkTo({ ...at, page }), "data-key": text }, text);
-  const paging = graph.pages > 1 && [`${graph.total} objects, page ${graph.page + 1} of ${graph.pages}`, turn("Previous", graph.page - 1), turn("Next", graph.page + 1)];
-  return [
-    make("h2", {}, title),
-    row && facts(row),
-    make("p", { class: "dim tools" }, make("span", {}, "── owns"), make("span", {}, "╌╌ needs"), paging),
-    drawGraph(graph),
-  ];
+function duration(seconds) {
+  return seconds < 120 ? `${Math.round(seconds)} s` : seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
 }
 
-function historyView({ runs }) {
-  const counts = (run) => Object.entries(run.counts).filter(([, count]) => count).map(([name, count]) => `${count} ${name}`).join(", ");
-  const cells = (run) => [new Date(run.time).toLocaleString(), make("code", {}, run.commit?.slice(0, 7)), run.trigger, badge(run.result), counts(run), run.clusters.join(", ")];
-  const heading = make("tr", {}, ["Time", "Commit", "By", "Result", "Changes", "Clusters"].map((text) => make("th", {}, text)));
-  const rows = runs.map((run) => make("tr", {}, cells(run).map((cell) => make("td", {}, cell))));
-  return [make("h2", {}, "History"), runs.length ? make("table", {}, heading, rows) : make("p", {}, "No run has changed anything yet.")];
+function navigate() {
+  const from = at, without = ({ id, open, all, ...rest }) => JSON.stringify(rest);
+  at = place();
+  arrival = { isNewView: without(from) !== without(at) || arrival?.isNewView, closed: !at.id && from.id };
+  if ((at.q ?? "").trim() !== search.value.trim()) search.value = at.q ?? "";
+  content.follow(Object.hasOwn(VIEWS, at.view) && at.view, at.view === "graph" ? { ...at, fold: 1 } : at);
+  object.follow(at.id && "object", { id: at.id });
+  const wasInPanel = panel.contains(document.activeElement);
+  render();
+  if (at.id && at.id !== from.id) {
+    panel.scrollTo(0, 0);
+    panel.focus({ preventScroll: true });
+  } else if (!at.id && wasInPanel) (keyed(main, from.id) ?? main).focus({ preventScroll: true });
 }
 
-function searchView({ total, found }) {
-  const item = ({ id, health }) => make("li", {}, badge(health), make("a", { href: linkTo({ view: "graph", around: id, id }), "data-key": id }, id));
-  const more = total > found.length ? `, the first ${found.length} shown` : "";
-  return [make("h2", {}, `${total} found${more}`), make("ul", {}, found.map(item))];
+// Runs once the view that a navigation asked for has been drawn.
+function arrive() {
+  if (wantsResult && at.view === "search" && at.q === search.value) {
+    wantsResult = false;
+    if (document.activeElement === search) main.querySelector("a")?.focus();
+  }
+  if (!arrival) return;
+  if (arrival.isNewView) main.scrollTo(0, 0);
+  if (arrival.closed && document.activeElement === main) keyed(main, arrival.closed)?.focus();
+  if (at.id) keyed(main, at.id)?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  arrival = null;
 }
 
-function objectView(object, at) {
-  const line = (spans) => make("div", {}, spans.map(([text, colour]) => make("span", { class: colour }, text)));
-  const close = make("a", { href: linkTo({ ...at, id: null }), "data-key": "close", class: "close", "aria-label": "Close" }, "✕");
-  if (object.error) return [close, make("p", {}, object.error)];
-  return [
-    close,
-    make("h2", {}, object.id),
-    make("dl", {}, object.why.map(([title, lines]) => [make("dt", {}, title), make("dd", {}, lines.map(line))])),
-    make("a", { href: linkTo({ view: "graph", around: object.id, id: object.id }), "data-key": "around" }, "Show only its relations"),
-    make("h3", {}, object.isPending || !object.diff.length ? "Diff" : "Last change"),
-    object.diff.length ? make("pre", {}, object.diff.map(line)) : make("p", { class: "dim" }, "No changes."),
-    object.manifest && [make("h3", {}, "Manifest"), make("pre", {}, object.manifest)],
-  ];
-}
-
-search.value = place().q ?? "";
 search.addEventListener("input", () => {
   const target = search.value.trim() ? linkTo({ view: "search", q: search.value }) : "#";
+  wantsResult = false;
   if (place().view === "search") location.replace(target);
   else location.assign(target);
 });
 
 document.addEventListener("keydown", (event) => {
-  const { id } = place();
-  if (event.target === search) {
-    if (event.key === "Enter" || event.key === "ArrowDown") main.querySelector("a")?.focus();
-  } else if (event.key === "/") {
+  if (event.target === search && (event.key === "Enter" || event.key === "ArrowDown")) {
+    event.preventDefault();
+    wantsResult = true;
+    render();
+  } else if (event.key === "/" && !event.target.matches("input")) {
     event.preventDefault();
     search.select();
-  } else if (event.key === "Escape" && id) {
-    [...main.querySelectorAll("[data-key]")].find((link) => link.dataset.key === id)?.focus();
-    location.assign(linkTo({ ...place(), id: null }));
+  } else if (event.key === "Escape" && at.id && event.target !== search) {
+    location.assign(linkTo({ ...at, id: null }));
   }
 });
 
@@ -160,6 +176,9 @@ document.getElementById("theme").addEventListener("click", () => {
   localStorage.theme = dataset.theme = dataset.theme === "dark" ? "light" : "dark";
 });
 
-addEventListener("hashchange", refresh);
-document.addEventListener("visibilitychange", refresh);
-refresh();
+addEventListener("hashchange", navigate);
+narrow.addEventListener("change", render);
+document.addEventListener("visibilitychange", () => document.hidden || [status, content, object].forEach((feed) => feed.poll()));
+setInterval(render, POLL_MS / 2);
+status.follow("status");
+navigate();
