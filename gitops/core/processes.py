@@ -17,6 +17,11 @@ _POLL_INTERVAL = 0.1
 stopping = threading.Event()  # Set on SIGTERM or Ctrl-C.
 
 
+def raise_if_stopping() -> None:
+    if stopping.is_set():
+        raise UnavailableError("the run was interrupted")
+
+
 def run_process(
     command: Sequence[str], timeout: float, stdin: bytes = b"", stdout: int = subprocess.PIPE, **options: Any
 ) -> subprocess.CompletedProcess[bytes]:
@@ -30,14 +35,14 @@ def run_process(
         subprocess.Popen(command, stdin=given, stdout=stdout, stderr=pipe, **options) as child,
     ):
         try:
-            while not stopping.is_set():
+            while True:
+                raise_if_stopping()
                 try:
                     output, errors = child.communicate(timeout=_POLL_INTERVAL)
                     return subprocess.CompletedProcess(command, child.returncode, output, errors)
                 except subprocess.TimeoutExpired:
                     if time.monotonic() > deadline:
                         raise
-            raise UnavailableError("the run was interrupted")
         finally:
             child.kill()
 

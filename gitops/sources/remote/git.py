@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from gitops.core.network import GIT_URL
+from gitops.core.processes import raise_if_stopping
 from gitops.core.structs import replace
 from gitops.errors import FetchError, SourceError
 from gitops.sources import lfs
@@ -95,6 +96,7 @@ class GitMirror:
         from filelock import FileLock
 
         top = self._writer.top
+        raise_if_stopping()
         try:
             with FileLock(cache_folder("git") / f"{top.name}.lock"):
                 if not (was_intact := is_intact(top)):
@@ -115,6 +117,7 @@ class GitMirror:
             leftover.unlink(missing_ok=True)
         if (top / "HEAD").exists() and not self._writer.run("fsck", "--no-dangling", "--no-progress")[0]:
             return False
+        raise_if_stopping()  # An interrupted check says nothing about the mirror.
         shutil.rmtree(top, ignore_errors=True)
         top.mkdir(exist_ok=True)
         self._writer.output("init", "--quiet", "--bare", "--template=")
