@@ -34,6 +34,7 @@ class Options(Struct, frozen=True, kw_only=True):
     allow_older: bool = False
     adopt: bool = False
     create_namespace: bool = False
+    ignore_windows: bool = False
     refresh: bool = False
     predict: bool = False
     base: str | None = None

@@ -52,7 +52,7 @@ class Layout(Struct, dict=True):
     @cached_property
     def rollouts(self) -> Mapping[str, Mapping[str, int]]:
         """By App, the rollout step of each of its clusters: the first step that selects it, or else a last one."""
-        orders = {key.app: at.spec.rollout for key, at in self.placements.items() if isinstance(at.spec, App)}
+        orders = {key.app: at.spec.rollout.steps for key, at in self.placements.items() if isinstance(at.spec, App)}
         steps: dict[str, dict[str, int]] = {}
         for key, placement in self.placements.items():
             for name in filter(orders.get, placement.lineage if key.cluster else ()):

@@ -12,6 +12,7 @@ from msgspec import field
 from msgspec.structs import asdict
 
 from gitops.apps import schema, source_spec
+from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
 from gitops.apps.schema import Checked, DnsLabel, Duration, Internal, Labels, Spec, Text, TextOrNull, convert, or_else
 from gitops.apps.source_spec import AppSource, DataRef, SecretRef, ValuesRef, read_object_ref
 from gitops.assets.payload import Bucket, Webhook
@@ -55,6 +56,11 @@ class Selector(Spec, frozen=True):
 def read_selector(value: Any, steps: Steps) -> Selector:
     selector: Selector = convert(Selector, value, steps)
     return selector
+
+
+class Rollout(Spec, frozen=True):
+    steps: tuple[Selector, ...] = ()
+    soak: Duration = 0
 
 
 class PostBuild(Spec, frozen=True):
@@ -175,7 +181,10 @@ class App(Deployable, frozen=True):
     substitute: bool = False
     clusters: Checked[Selector | None, read_selector] = None
     channel: Text = ""
-    rollout: Checked[tuple[Selector, ...], _read_rollout] = ()
+    rollout: Checked[Rollout, _read_rollout] = Rollout()
+    on_failure: OnFailure | None = None
+    approval: ApprovalMode | None = None
+    windows: tuple[WindowSpec, ...] = ()
     extra_packages_from: Checked[ExtraPackages | None, _read_extra_packages] = None
     kustomize: Checked[Edits | None, read_edits] = None
     post_build: PostBuild | None = None
@@ -218,9 +227,12 @@ def is_ours(document: Document) -> bool:
 
 
 def _read_rollout(value: Any, steps: Steps) -> Any:
-    if isinstance(value, dict):
-        value, steps = settings.mapping(value, steps, ("steps",)).get("steps"), (*steps, "steps")
-    return convert(tuple[Selector, ...], value, steps)
+    if not isinstance(value, dict):
+        return Rollout(convert(tuple[Selector, ...], value, steps))
+    rollout = convert(Rollout, {"steps": None, **value}, steps)
+    if rollout.soak and not rollout.steps:
+        raise FieldError((*steps, "soak"), "soak needs at least one step")
+    return rollout
 
 
 def _read_extra_packages(value: Any, steps: Steps) -> Any:

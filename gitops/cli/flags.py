@@ -109,6 +109,7 @@ planning = _together(
     click.option("--refresh", is_flag=True, help="Dry-run every object, even those that look unchanged."),
 )
 
+ignore_windows = click.option("--ignore-windows", is_flag=True, help="Deploy outside the windows. This is recorded.")
 apply_options = _together(
     dry_run,
     click.option("--wait", is_flag=True, help="Wait until every object is healthy."),

@@ -1,4 +1,4 @@
-"""The commands that inspect a running project, and `pause`, `resume`, `rollback` and `forget`."""
+"""The commands that inspect a running project, and `pause`, `resume`, `approve`, `rollback` and `forget`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from typing import Any
 
 from gitops.cli.commands import finish
 from gitops.cli.run import NOT_CONVERGED, REFUSED, running
+from gitops.core.structs import replace
 from gitops.engine.fleet import Fleet
 from gitops.errors import Problem, UsageError
+from gitops.model import InstanceKey
 from gitops.options import Options
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, error_document
 from gitops.report.status import (
+    approval_document,
     history_document,
     history_lines,
     packages_document,
@@ -26,9 +29,10 @@ from gitops.report.status import (
     status_lines,
 )
 from gitops.report.terminal import Line, write_lines
-from gitops.report.text import problem_lines
+from gitops.report.text import change_lines, problem_lines
 from gitops.report.why import why_document, why_lines
 from gitops.status import pauses
+from gitops.status.approvals import approve as approve_waiting
 from gitops.status.fleet_view import open_as_enforced, view_fleet
 from gitops.status.forget import forget as forget_instances
 from gitops.status.history import history_of
@@ -99,6 +103,18 @@ def resume(id: str, source: str, output: str, **given: Any) -> None:
     with _fleet(source, output, given, id=id) as fleet:
         code = _print_pauses(output, "resumed", *pauses.resume(fleet, id))
     sys.exit(code)
+
+
+def approve(app: str, source: str, output: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        approved, problems = approve_waiting(fleet, app)
+        lines: list[Line] = []
+        for approval, changes in approved:
+            lines += (line for change in changes for line in change_lines(replace(change, hold=None)))
+            at = f" at {approval.commit[:7]}" if approval.commit else ""
+            lines.append([(f"{approval.by} approved {InstanceKey(approval.app, approval.cluster).title}{at}", "bold")])
+        _print(output, {"approved": [approval_document(approval) for approval, _ in approved]}, lines, problems)
+    sys.exit(NOT_CONVERGED if any(problem.location is None for problem in problems) else 0)
 
 
 def forget(name: str, source: str, output: str, **given: Any) -> None:

@@ -56,6 +56,7 @@ def _command(module: str, short_help: str) -> Callable[[Callable[[], None]], cli
 @_command("commands", "Show what apply would do.")
 @flags.project
 @flags.planning
+@flags.ignore_windows
 @flags.review
 @flags.output("text", "markdown", "json")
 def diff() -> None:
@@ -73,6 +74,7 @@ def diff() -> None:
 @_command("commands", "Make the target match the source.")
 @flags.project
 @flags.planning
+@flags.ignore_windows
 @flags.apply_options
 @click.option("--plan", type=click.Path(), metavar="FILE", help="Do exactly what diff --out saved, or nothing.")
 @flags.output("text", "markdown", "json")
@@ -291,6 +293,22 @@ def resume() -> None:
     \b
     Examples:
       gitops resume deploy/web ./repo
+    """
+
+
+@_command("status_commands", "Let a change that waits for approval go ahead.")
+@click.argument("app")
+@flags.project
+@flags.output("text", "json")
+def approve() -> None:
+    """Approve exactly what the source now renders for an App, a group or the whole project.
+
+    A later change needs a new approval. For an App that was rolled back, this tries the same content again.
+
+    \b
+    Examples:
+      gitops approve web ./repo
+      gitops approve web@prod-eu ./repo --ref 1a2b3c4
     """
 
 

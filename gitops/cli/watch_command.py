@@ -1,4 +1,4 @@
-"""`gitops watch`: connects the watcher to the log, notifications, metrics and the page."""
+"""`gitops watch`: connects the watcher to the log, notifications, commit statuses, metrics and the page."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import cache
 from typing import Any
 
 from gitops.cli.run import Interruption, running
 from gitops.core import gc_tuning
 from gitops.events import Event, Happened, Remark
 from gitops.options import Options
+from gitops.report.commit_status import CommitStatuses, find_forge, remote_of
 from gitops.report.notifications import Notifier
 from gitops.report.progress import write_event
 from gitops.watch.liveness import report_dead_threads
@@ -43,6 +45,9 @@ def watch(source: str, output: str, listen: str | None, **given: Any) -> None:
         report_dead_threads(state)
         notifier = Notifier(state.destination.project_name, lambda: state.receivers, state.recorder.listener)
         observers.append(stack.enter_context(closing(notifier)))
+        forge = cache(lambda: find_forge(remote_of(state.first.source), os.environ))
+        statuses = CommitStatuses(state.destination.project_name, forge, state.recorder.listener)
+        observers.append(stack.enter_context(closing(statuses)))
         if listen is not None:
             from gitops.watch.endpoints import SECRET_VARIABLE, Endpoints
             from gitops.watch.metrics import Metrics

@@ -23,6 +23,9 @@ class WarningReason(PlainStrEnum):
     OLDER_COMMIT = "OlderCommit"
     PAUSED = "Paused"
     PINNED = "Pinned"
+    ROLLED_BACK = "RolledBack"
+    APPROVAL = "Approval"
+    WINDOW = "Window"
     API_GROUP_UNAVAILABLE = "ApiGroupUnavailable"
     SUSPENDED = "Suspended"
     UNREFERENCED = "Unreferenced"
@@ -93,11 +96,20 @@ class HoldReason(PlainStrEnum):
     CASCADE_TO_GUARDED = "CascadeToGuarded"
     RELEASE_RENAMED = "ReleaseRenamed"
     BLOCKED = "Blocked"
+    ROLLED_BACK = "RolledBack"
+    NOT_ROLLED_BACK = "NotRolledBack"
     # These are not errors. The change is deferred to a later run.
     NOT_CHOSEN = "NotChosen"
     PAUSED = "Paused"
+    APPROVAL = "Approval"
+    WINDOW = "Window"
     ROLLOUT = "Rollout"
     STILL_NEEDED = "StillNeeded"
+
+
+# A new commit waits for its turn, and what is deployed stays enforced.
+DELAYS = (HoldReason.APPROVAL, HoldReason.WINDOW, HoldReason.ROLLOUT)
+GATED = (*DELAYS, HoldReason.ROLLED_BACK)
 
 
 class OutcomeReason(PlainStrEnum):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 
 def listed(things: Sequence[object], most: int) -> str:
@@ -20,3 +21,13 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that suggests the closest choice, with a leading space. Empty if no choice is close."""
     return f" Did you mean {found}?" if (found := nearest(word, choices, cutoff)) else ""
+
+
+def utc(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def duration(seconds: float) -> str:
+    """As users write it, such as 1h30m."""
+    parts = ((seconds // 3600, "h"), (seconds % 3600 // 60, "m"), (seconds % 60, "s"))
+    return "".join(f"{count:g}{unit}" for count, unit in parts if count) or "0s"

@@ -23,6 +23,7 @@ from gitops.project.instances import abandoned_folders
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.health.app_status import AppStatus, Phase, app_status_of
+from gitops.reconcile.rollout.progress import Failure
 
 
 class Coordinator:
@@ -70,7 +71,16 @@ class Coordinator:
         total = sum(self._total.values()) - self._total.get(cluster.identity, 0)
         needed = self.pending_moves(cluster) | (self.needed_at_home() if cluster.is_home else {})
         children = list(self._group_children(cluster)) if cluster.is_home else []
-        return FleetConstraints(self.rollouts.waiting(cluster.names), needed, (removed, total), children)
+        return FleetConstraints(
+            self.rollouts.waiting(cluster.names), needed, (removed, total), children, self.failures()
+        )
+
+    def failures(self) -> dict[str, list[Failure]]:
+        found: dict[str, list[Failure]] = {}
+        for app in self.registry.all_apps():
+            if app.failure:
+                found.setdefault(app.app, []).append(app.failure)
+        return found
 
     def pending_moves(self, cluster: ClusterRef) -> dict[ObjectId | str, str]:
         """An App that moves to other clusters stays here until it is Ready on one, so that it always runs somewhere."""

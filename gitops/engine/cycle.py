@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -12,8 +12,11 @@ from gitops.apps.values import Lookup
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.events import Listener, Remark
+from gitops.inventory.overrides import now
+from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
+from gitops.project.controls import with_controls
 from gitops.project.delete_hooks import with_delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.instances import desired_of
@@ -22,12 +25,15 @@ from gitops.project.project import Project
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import Graph
-from gitops.reconcile.instance import removed_instance, suspended_instance
+from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.planner import missing_dependencies
+from gitops.reconcile.rollout.gates import Gate, gate_of, is_tracked
+from gitops.reconcile.rollout.progress import Failure
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 from gitops.sources.build_context import is_pull_request_job
+from gitops.sources.source import Source
 
 
 class Cycle(Struct, frozen=True):
@@ -42,6 +48,7 @@ class Cycle(Struct, frozen=True):
     home: Lookup | None = None  # Reads the home cluster's Secrets and ConfigMaps. None on the home cluster itself.
     constraints: Callable[[], FleetConstraints] = FleetConstraints
     newer_commit: str = ""  # See `Policy`.
+    restoring: Source | None = None  # The earlier commit that some instances are returned to, or repaired to.
 
     @property
     def target(self) -> Target:
@@ -63,6 +70,30 @@ class Cycle(Struct, frozen=True):
         return replace(
             policy, waiting=constraints.waiting, still_needed=constraints.still_needed, elsewhere=constraints.elsewhere
         )
+
+    @property
+    def is_gated(self) -> bool:
+        """Windows and approvals apply to new commits, and never to a way back."""
+        return self.trigger != "rollback" and self.restoring is None
+
+    def gates(self, store: InventoryStore, desired: Desired) -> dict[InstanceKey, Gate]:
+        if not (tracked := list(filter(is_tracked, desired.instances)) if self.is_gated else []):
+            return {}
+        inventories, approvals, commit = (
+            store.inventories.by_instance,
+            store.overrides.approvals,
+            self.project.source.commit,
+        )
+        time, failures = None if self.project.options.ignore_windows else now(), self.constraints().failures
+        return {
+            instance.key: gate
+            for instance in tracked
+            if (
+                gate := gate_of(
+                    instance, inventories[instance.key], commit, approvals, failures_for(instance, failures), time
+                )
+            )
+        }
 
     def target_for(self, desired: Desired) -> Target:
         """The target, extended with buckets if the project has or had Assets."""
@@ -107,7 +138,7 @@ class Cycle(Struct, frozen=True):
             expansion = project.expansion(kinds, self.cluster, cluster_ref=self.cluster_ref, home=self.home)
             on_expanded(expansion)
             desired, problems = desired_of(expansion, kinds, origin, inventories, earlier, self.cluster_ref)
-            desired = self._checked(desired, problems, store)
+            desired = with_controls(self._checked(desired, problems, store), project, inventories)
         return with_delete_hooks(desired, project, inventories, self.cluster, self.destroying, self.home)
 
     def _checked(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> Desired:
@@ -120,6 +151,12 @@ class Cycle(Struct, frozen=True):
         located = self.project.located
         instances = [replace(instance, problems=tuple(located(instance.problems))) for instance in desired.instances]
         return replace(desired, instances=instances)
+
+
+def failures_for(instance: Instance, failures: Mapping[str, Sequence[Failure]]) -> list[Failure]:
+    """The failures on other clusters that this instance shares. Without a rollout, each cluster is on its own."""
+    shared = failures.get(instance.key.app, ()) if instance.controls.has_steps and instance.controls.rolls_back else ()
+    return [failure for failure in shared if failure.cluster != instance.key.cluster]
 
 
 def count_skipped(skipped: Sequence[str], listener: Listener) -> None:

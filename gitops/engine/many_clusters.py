@@ -11,10 +11,11 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from gitops.apps.expansion import Expansion
+from gitops.apps.spec import App
 from gitops.apps.values import Lookup
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
-from gitops.core.wording import listed
+from gitops.core.wording import duration, listed
 from gitops.engine import one_shot
 from gitops.engine.coordinator import Coordinator, revision_of
 from gitops.engine.cycle import Cycle
@@ -25,7 +26,7 @@ from gitops.engine.registry import ClusterRegistry, Reassignment, SharedRevision
 from gitops.errors import GitopsError, InputError, OlderCommitError, Problem
 from gitops.events import Event, Executing, Finished, Waiting
 from gitops.inventory.updates import PlanContext
-from gitops.model import Notice
+from gitops.model import InstanceKey, Notice
 from gitops.project import provenance
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.project import live_reader
@@ -73,16 +74,28 @@ class ManyClusters:
     def apply(self, plan_filter_for: Callable[[Cycle], PlanFilter]) -> Result:
         self.coordinator = coordinator = self._new_coordinator(is_applying=True)
         passes, stop = Passes(coordinator, self._cycle, plan_filter_for), self.home.stop
-        needed_at_home = coordinator.needed_at_home().keys()
+        needed_at_home, failed_before = coordinator.needed_at_home().keys(), coordinator.failures()
 
         def can_finish_move(cluster: ClusterRef) -> bool:
             kept = _still_needed(passes.results[cluster.key].plan) if cluster.key in passes.results else set()
             return bool(kept and (kept & coordinator.instances_of.keys()) - coordinator.pending_moves(cluster).keys())
 
+        def must_roll_back(cluster: ClusterRef) -> bool:
+            failed = (app for app, failures in coordinator.failures().items() if failures != failed_before.get(app))
+            return any(
+                InstanceKey(app, name) in coordinator.instances_of.get(app, ())
+                for app in failed
+                for name in cluster.names
+            )
+
         with self.home.target.batch():
             ended = _visit_all(self._clusters, passes.visit)
-            # A cluster that kept an App until it ran elsewhere can now delete it.
-            due = [cluster for cluster, _ in ended if can_finish_move(cluster) and not stop.is_set()]
+            # A cluster can now delete an App that it kept until it ran elsewhere, or undo one that failed elsewhere.
+            due = [
+                cluster
+                for cluster, _ in ended
+                if (can_finish_move(cluster) or must_roll_back(cluster)) and not stop.is_set()
+            ]
             again = {cluster.key: (cluster, error) for cluster, error in _visit_all(lambda: due, passes.visit)}
             ended = [again.get(cluster.key, (cluster, error)) for cluster, error in ended]
             if ended and (home := ended[0][0]).is_home and ended[0][1] is None:
@@ -146,7 +159,11 @@ class ManyClusters:
         changed = {(name, key.cluster) for key in context.changes_of for name in context.desired.by_key[key].lineage}
         for app, cluster in sorted(pair for pair in changed if pair[1] in steps.get(pair[0], ())):
             if earlier := [name for name, step in steps[app].items() if step < steps[app][cluster]]:
-                message = f"App {app} changes here only once it is healthy on {listed(earlier, 5)}"
+                soak = max(
+                    each.rollout.soak for each in self.home.project.layout.declarations.of_kind(App) if each.name == app
+                )
+                health = f"has been healthy for {duration(soak)}" if soak else "is healthy"
+                message = f"App {app} changes here only once it {health} on {listed(earlier, 5)}"
                 yield Notice(HoldReason.ROLLOUT, message)
 
 

@@ -10,8 +10,18 @@ from functools import partial
 from gitops.core.reasons import HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle, count_skipped
+from gitops.engine.follow import follow_rollouts, rollout_errors, rollout_notices, unfinished_in
 from gitops.engine.merged_results import followed_by
-from gitops.engine.pipeline import Mode, PlanFilter, Prefetched, Reconciled, must_write, reconcile, update_status
+from gitops.engine.pipeline import (
+    Mode,
+    PlanFilter,
+    Prefetched,
+    Reconciled,
+    must_write,
+    reconcile,
+    update_status,
+)
+from gitops.engine.tracker import has_work
 from gitops.errors import GitopsError, Problem, TargetError
 from gitops.events import Remark, Waiting
 from gitops.inventory.overrides import replace_pin
@@ -118,7 +128,7 @@ def _apply_once(cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[Inven
         context = plan_filter(_checked(cycle, store, Mode.APPLY, context, is_quiet=is_retry))
         # Taking the lock creates its namespace, which the plan may have assumed to be absent.
         creates_namespace = context.observed.is_absent(ObjectId(*NAMESPACE, "", context.policy.record_namespace))
-        needs_lock = not (is_locked or is_retry) and must_write(cycle, context)
+        needs_lock = not (is_locked or is_retry) and (must_write(cycle, context) or has_work(cycle, context))
         if needs_lock and (lock.acquire() or creates_namespace or store.is_outdated()):
             raise _OutdatedPlan
         return context
@@ -136,8 +146,11 @@ def _apply_once(cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[Inven
             store, (context, result) = attempt(is_retry=False)
         except _OutdatedPlan:
             store, (context, result) = attempt(is_retry=True)
+        if is_writing := must_write(cycle, context) or has_work(cycle, context):
+            result = follow_rollouts(cycle, store, context, result)
         _update_status(cycle, store, context, result)
-        if must_write(cycle, context):
+        result = replace(result, errors=[*result.errors, *rollout_errors(cycle, store, context)])
+        if is_writing:
             result = _save(cycle, store, result)
             if pin := store.overrides.pin:
                 replace_pin(cycle.target, cycle.project_name, pin, None)
@@ -162,7 +175,7 @@ def _load_store(cycle: Cycle, prefetch: Prefetch | None = None, refresh_kinds: b
 def _checked(
     cycle: Cycle, store: InventoryStore, mode: Mode, context: PlanContext, is_quiet: bool = False
 ) -> PlanContext:
-    """Refuses a plan with a missing dependency or from an older commit, and adds warnings for pauses and a pin."""
+    """Refuses a plan with a missing dependency or from an older commit, and adds warnings for what waits."""
     if not cycle.destroying:
         cycle.project.refuse(missing_dependencies(context.desired, context.observed))
         if not is_quiet and cycle.cluster_ref.is_home:
@@ -175,26 +188,21 @@ def _checked(
         Notice(HoldReason.PAUSED, f"{'it' if pause.id else pause.title} is {pause}", pause.id)
         for pause in store.overrides.active
     ]
+    notices += rollout_notices(context)
     if store.overrides.pin and mode is Mode.DIFF:
         notices.append(Notice(WarningReason.PINNED, str(store.overrides.pin)))
     return replace(context, plan=replace(context.plan, warnings=[*notices, *context.plan.warnings]))
 
 
 def _update_status(cycle: Cycle, store: InventoryStore, context: PlanContext, result: Result) -> None:
-    unfinished = {
-        key: {
-            change.id: outcome
-            for change in changes
-            if (outcome := result.outcomes[change.id]).result != ResultName.DONE
-        }
-        for key, changes in context.changes_of.items()
-    }
     errors: dict[InstanceKey, list[Problem]] = {}
     for error in result.errors:
         if error.id and (instance := context.desired.instance_of.get(error.id)):
             errors.setdefault(instance.key, []).append(error)
     commit, changed = cycle.project.source.commit, {InstanceKey(), *context.changes_of}
-    update_status(cycle, store, context.desired, unfinished, lambda key: errors.get(key, ()), commit, changed)
+    update_status(
+        cycle, store, context.desired, unfinished_in(context, result), lambda key: errors.get(key, ()), commit, changed
+    )
 
 
 def _save(cycle: Cycle, store: InventoryStore, result: Result) -> Result:

@@ -15,8 +15,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gitops.core.reasons import GATED
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.rollout_start import history_token, spend_approvals, start_rollouts
 from gitops.errors import Problem
 from gitops.inventory.history import history_entry
 from gitops.inventory.overrides import load_overrides, now
@@ -31,6 +33,7 @@ from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.config_hash import with_config_hashes
 from gitops.reconcile.plan.observation import observe
 from gitops.reconcile.plan.planner import plan
+from gitops.reconcile.rollout.gates import RolloutNote, rollout_notes
 from gitops.reconcile.target import Unreadable
 
 _PAUSE_CHECK_INTERVAL = 1.0
@@ -52,6 +55,7 @@ class Preemption(NamedTuple):
 
     urgent: threading.Event
     waiting_since: dict[ObjectId, float]
+    at: float = float("inf")  # When other work is due, even with no event.
 
 
 class Reconciled(NamedTuple):
@@ -111,6 +115,7 @@ def update_status(
 ) -> Collection[InstanceKey]:
     """Sets the conditions of the instances that this run is responsible for, and returns their keys."""
     policy, conditions = cycle.policy, dict[InstanceKey, Conditions]()
+    notes = notes_by_instance(cycle, store, desired, unfinished)
     for instance in desired.instances:
         key, inventory = instance.key, store.inventories.by_instance[instance.key]
         is_ours = instance.state != "suspended" and policy.chooses(key.cluster, instance.lineage)
@@ -119,16 +124,32 @@ def update_status(
             is_ours = cycle.cluster_ref.is_home
         if is_ours and (inventory.is_stored or not instance.is_removed):
             is_applying = key in applying or (bool(applying) and not key.app)
-            conditions[key] = conditions_of(instance, inventory, unfinished.get(key, {}), problems(key), is_applying)
+            conditions[key] = conditions_of(
+                instance, inventory, unfinished.get(key, {}), problems(key), is_applying, notes.get(key, ())
+            )
     store.set_conditions(conditions, commit, changed, cycle.constraints().statuses)
     return conditions.keys()
+
+
+def notes_by_instance(
+    cycle: Cycle, store: InventoryStore, desired: Desired, unfinished: Mapping[InstanceKey, Mapping[ObjectId, Outcome]]
+) -> dict[InstanceKey, Sequence[RolloutNote]]:
+    """The rollout states of the instances that have a rollout setting."""
+    gates, inventories, time = cycle.gates(store, desired), store.inventories.by_instance, now()
+    waiting = {key for key in gates if any(outcome.reason in GATED for outcome in unfinished.get(key, {}).values())}
+    return {
+        key: rollout_notes(instance, inventories[key], gates.get(key), key in waiting, time)
+        for key, instance in desired.by_key.items()
+        if instance.controls.is_on
+    }
 
 
 def _plan(
     cycle: Cycle, store: InventoryStore, desired: Desired, policy: Policy, mode: Mode, prefetched: Prefetched
 ) -> PlanContext:
     store.ensure(instance.key for instance in desired.instances)
-    policy = replace(policy, paused=store.overrides.holds(policy.project, cycle.cluster_ref.name))
+    paused = store.overrides.holds(policy.project, cycle.cluster_ref.name)
+    policy = replace(policy, paused=paused, gates=cycle.gates(store, desired))
     if not cycle.destination.is_snapshot:
         cycle.target.hide_secrets_of(desired.graph.resources)
         desired = with_config_hashes(desired, cycle.target, store.root.salt, policy)
@@ -147,18 +168,21 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
     # An old checkout that only repairs the inventory must not be recorded as the newest commit.
     if is_writing and context.plan.changes and not cycle.newer_commit:
         store.set_revision(project.source)
-    if is_writing and (extended := context.inventories_before()):
+    begun = start_rollouts(cycle, store, context) if is_writing or cycle.is_watching else []
+    if extended := context.inventories_before() if is_writing else []:
         store.put_entries(extended)
         keys = [inventory.key for inventory in extended]
         store.set_conditions(dict.fromkeys(keys, APPLYING), project.source.commit, keys, cycle.constraints().statuses)
+    if extended or begun:
         store.save()
+        spend_approvals(cycle, store, begun)
 
     warned = context.with_warnings(project.located(broken_by_deletes(desired, context.observed, context.plan)))
-    options, (urgent, waiting_since) = project.options, preemption or (None, {})
+    options, (urgent, waiting_since, preempt_at) = project.options, preemption or (None, {}, 0)
     held = _pause_checker(cycle, context)
     # A workload may not become healthy without an object that the next pass applies, so that pass does the waiting.
-    wait = options.wait and (cycle.is_watching or not desired.unserved)
-    settings = ApplyOptions(options.jobs, options.timeout, wait, cycle.stop, urgent, waiting_since, held)
+    wait = options.wait and (cycle.restoring is None if cycle.is_watching else not desired.unserved)
+    settings = ApplyOptions(options.jobs, options.timeout, wait, cycle.stop, urgent, waiting_since, held, preempt_at)
     target = cycle.target_for(desired)
     result = execute(
         target,
@@ -176,8 +200,10 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
     if is_writing or cycle.is_watching:
         writes = [change for change in context.plan.changes if not change.hold]
         is_repair = cycle.is_watching and bool(writes) and all(map(context.is_drift, writes))
+        is_repair &= context.policy.rollback_deletes is None
         trigger = "destroy" if cycle.destroying else "repair" if is_repair else cycle.trigger
-        store.add_history(history_entry(result, f"{project.token}.{trigger}", trigger, project.source, now()))
+        source = cycle.restoring or project.source
+        store.add_history(history_entry(result, history_token(cycle, trigger), trigger, source, now()))
     return result
 
 

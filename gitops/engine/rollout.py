@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -21,6 +22,9 @@ from gitops.engine.registry import Reassignment
 from gitops.errors import GitopsError
 from gitops.model import InstanceKey
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.health.app_status import WAITING
+from gitops.reconcile.rollout.gates import RolloutState, digest_of
+from gitops.reconcile.rollout.progress import State
 from gitops.reconcile.target import Unreadable
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.2, 10.0
@@ -28,7 +32,9 @@ _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.2, 10.0
 
 class _Verdict(NamedTuple):
     problem: str  # Empty if the instance runs this revision and is healthy.
-    is_permanent: bool = False
+    is_permanent: bool = False  # A single `apply` does not wait for it to change.
+    is_expected: bool = False  # Nothing is wrong.
+    until: datetime | None = None  # When it is known to end.
 
 
 class _Check(Struct):
@@ -60,7 +66,7 @@ class Rollouts:
     def has_stopped(self, key: InstanceKey, timeout: float) -> bool:
         if (verdict := self._verdict(key)) is None or not verdict.problem:
             return False
-        return verdict.is_permanent or time.monotonic() - self._checks[key].since > timeout
+        return verdict.is_permanent or (not verdict.until and time.monotonic() - self._checks[key].since > timeout)
 
     def check(self, keys: Iterable[InstanceKey]) -> None:
         """Starts the checks that are due on other threads, so that a dead canary delays only its own rollout."""
@@ -76,7 +82,8 @@ class Rollouts:
     def _reason(self, key: InstanceKey, blockers: list[InstanceKey]) -> str:
         verdicts = ((blocker, verdict) for blocker in blockers if (verdict := self._verdict(blocker)))
         if worst := max(verdicts, key=lambda pair: pair[1].is_permanent, default=None):
-            return f"the rollout of {key.app} has stopped at {worst[0].cluster}: {worst[1].problem}"
+            verb = "waits" if worst[1].is_expected else "has stopped"
+            return f"the rollout of {key.app} {verb} at {worst[0].cluster}: {worst[1].problem}"
         return f"the rollout of {key.app} reaches {listed([blocker.cluster for blocker in blockers], 3)} first."
 
     def _run_check(self, key: InstanceKey, check: _Check) -> None:
@@ -90,6 +97,8 @@ class Rollouts:
         finally:
             check.verdict, now = verdict, time.monotonic()
             check.next_at = now + min(max((now - check.since) / 5, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+            if verdict.until:
+                check.next_at = min(check.next_at, now + (verdict.until - datetime.now(UTC)).total_seconds())
 
 
 def rollouts_of(desired: Desired, key: InstanceKey) -> list[InstanceKey]:
@@ -104,9 +113,23 @@ def _verdict_of(cycle: Cycle, key: InstanceKey) -> _Verdict:
     instances = [instance for instance in context.chosen if not is_extra(instance.lineage)]
     if unrendered := next((instance for instance in instances if instance.state != "rendered"), None):
         return _Verdict(f"{unrendered.key.title} is {unrendered.state}", True)
+    for instance in instances:
+        if notes := context.rollout_notes(instance):
+            is_soaking = notes[0].state == RolloutState.SOAKING
+            is_permanent = not is_soaking and notes[0].state != RolloutState.PROGRESSING
+            return _Verdict(
+                f"{instance.key.app}: {notes[0].message}", is_permanent, notes[0].state in WAITING, notes[0].until
+            )
     changes = (change for instance in instances for change in context.changes_of.get(instance.key, ()))
     if change := next((change for change in changes if change.write or not change.hold), None):
         return _Verdict(f"{change.id} is not at this revision", True)
+    for instance in (instance for instance in instances if instance.controls.soak):
+        progress = context.inventories.by_instance[instance.key].progress
+        is_current = progress and progress.current.digest == digest_of(
+            instance, context.inventories.by_instance[instance.key]
+        )
+        if not (progress and is_current and progress.state in (State.SOAKING, State.HEALTHY)):
+            return _Verdict(f"{instance.key.app} has not begun its soak time", is_expected=True)
     resources = (resource for instance in instances if not instance.key.is_asset for resource in instance.resources)
     wanted = {id: manifest["apiVersion"] for id, manifest, _ in resources if id not in context.desired.hooks}
     verdicts = []

@@ -8,6 +8,7 @@ from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId, Origin
 from gitops.reconcile.health.app_status import Phase, phase_of
 from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.rollout.progress import Failure
 
 FORMAT = 1
 
@@ -31,6 +32,7 @@ class AppRef(Struct, frozen=True, array_like=True):
     bases: tuple[str, ...]
     objects: int
     has_arrived: bool = True  # It has been Ready there.
+    failure: Failure | None = None  # Its rollout failed there. The other clusters that got that commit roll back.
 
     @property
     def key(self) -> InstanceKey:
@@ -56,4 +58,6 @@ CLUSTER_RECORDS = Notes("cluster", ClusterRecord, FORMAT, "The record of a Clust
 
 def app_ref_of(inventory: Inventory, had_arrived: bool = False) -> AppRef:
     has_arrived, objects = had_arrived or phase_of(inventory) == Phase.READY, len(inventory.entries)
-    return AppRef(*inventory.key, inventory.groups, inventory.path, inventory.bases, objects, has_arrived)
+    failure = inventory.progress.failure if inventory.progress else None
+    own = failure if failure and failure.cluster == inventory.cluster else None
+    return AppRef(*inventory.key, inventory.groups, inventory.path, inventory.bases, objects, has_arrived, own)

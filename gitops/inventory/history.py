@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.reconcile.changes import Result, ResultName
@@ -15,16 +16,18 @@ from gitops.reconcile.inventory import HistoryEntry
 from gitops.sources.source import Source
 
 KEPT = 50
-_CHANGES_KEPT, _LONGEST_TEXT = 10, 300
+_CHANGES_KEPT, _LONGEST_TEXT, _LONGEST_NOTE = 10, 300, 600
 _UNFINISHED = ("failed", "skipped", "held")
 _WORST_FIRST = ("failed", "interrupted", "held", "converged")
 
 
 def history_entry(result: Result, token: str, trigger: str, source: Source, time: datetime) -> HistoryEntry | None:
     """None if the run did nothing, and nothing went wrong."""
-    passing = (*INTERRUPTED, *WAITING)
+    passing = {*INTERRUPTED, *WAITING} - {HoldReason.APPROVAL, HoldReason.WINDOW}
     outcomes = [(change, result.outcomes[change.id]) for change in result.plan.changes]
     outcomes = [(change, outcome) for change, outcome in outcomes if outcome.reason not in passing]
+    # A rollback has its own entry.
+    outcomes = [(change, outcome) for change, outcome in outcomes if outcome.reason != HoldReason.ROLLED_BACK]
     outcomes.sort(key=lambda pair: (pair[1].result == ResultName.DONE, pair[1].reason in KNOCK_ON))
     counts = Counter[str](change.verb if each.result == ResultName.DONE else each.result for change, each in outcomes)
     errors = [error for error in (*result.errors, *result.plan.failures) if error.reason not in passing]
@@ -53,6 +56,16 @@ def load_failure(source: Source, problems: Sequence[Problem], time: datetime) ->
     )
 
 
+def with_note(
+    history: Sequence[HistoryEntry], note: str, result: str, token: str, trigger: str, source: Source, time: datetime
+) -> tuple[HistoryEntry, ...]:
+    """Adds the note to the latest entry if that is of the same run, and otherwise starts one."""
+    if not history or history[0].token != token:
+        history = HistoryEntry(token, trigger, source.commit, time, {}, result, _subject(source)), *history[: KEPT - 1]
+    notes = tuple(dict.fromkeys([*history[0].notes, note[:_LONGEST_NOTE]]))[-_CHANGES_KEPT:]
+    return replace(history[0], notes=notes, result=result if result == "failed" else history[0].result), *history[1:]
+
+
 def with_entry(history: Sequence[HistoryEntry], run: HistoryEntry) -> tuple[HistoryEntry, ...]:
     """A later pass of the same run adds to the counts of finished changes, and replaces the other counts."""
     if _is_repeat(history, run):
@@ -61,7 +74,7 @@ def with_entry(history: Sequence[HistoryEntry], run: HistoryEntry) -> tuple[Hist
         return run, *history[: KEPT - 1]
     done = Counter({verb: count for verb, count in history[0].counts.items() if verb not in _UNFINISHED})
     changes = _first_changes([*run.changes, *(change for change in history[0].changes if change[2] == ResultName.DONE)])
-    return replace(run, counts=dict(done + Counter(run.counts)), changes=changes), *history[1:]
+    return replace(run, counts=dict(done + Counter(run.counts)), changes=changes, notes=history[0].notes), *history[1:]
 
 
 def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[HistoryEntry, list[str]]]:
@@ -76,7 +89,8 @@ def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[His
         counts = sum((Counter(run.counts) for run in entries), Counter[str]())
         entries = sorted(entries, key=lambda run: _WORST_FIRST.index(run.result))
         changes = _first_changes(change for run in entries for change in run.changes)
-        return replace(entries[0], time=max(run.time for run in entries), counts=dict(counts), changes=changes)
+        notes, time = tuple(note for run in entries for note in run.notes), max(run.time for run in entries)
+        return replace(entries[0], time=time, counts=dict(counts), changes=changes, notes=notes[:_CHANGES_KEPT])
 
     joined = ((merged([run for _, run in entries]), [name for name, _ in entries]) for entries in by_run.values())
     return sorted(joined, key=lambda pair: pair[0].time, reverse=True)[:KEPT]

@@ -1,4 +1,4 @@
-"""Pauses and a rollback's pin, which users set during an incident. See docs/formats.md.
+"""What users set by command: pauses, approvals and a rollback's pin. See docs/formats.md.
 
 They are stored apart from the inventories, because they are written while a watcher holds the lock.
 """
@@ -15,6 +15,7 @@ from gitops.core.structs import replace
 from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
+from gitops.reconcile.rollout.progress import Approval
 from gitops.reconcile.target import OVERRIDES, ProjectStore
 
 FORMAT = 1
@@ -58,6 +59,7 @@ class Overrides(Struct, frozen=True):
     format: int = FORMAT
     pauses: tuple[Pause, ...] = ()
     pin: Pin | None = None
+    approvals: tuple[Approval, ...] = ()  # Each is removed when its instance begins a rollout.
 
     @property
     def active(self) -> list[Pause]:
@@ -85,7 +87,7 @@ def load_overrides(target: ProjectStore, project: str) -> Overrides:
 def edit_overrides(target: ProjectStore, project: str, edit: Callable[[Overrides], Overrides]) -> None:
     def edit_note(old: Overrides | None) -> Overrides | None:
         new = edit(old or Overrides())
-        return replace(new, pauses=tuple(new.active)) if new.active or new.pin else None
+        return replace(new, pauses=tuple(new.active)) if new.active or new.pin or new.approvals else None
 
     _NOTES.update(target, project, "", edit_note)
 

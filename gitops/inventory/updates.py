@@ -6,21 +6,23 @@ once its object is known to be gone, or has been orphaned.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
 
 from gitops.core import metadata
-from gitops.core.reasons import OutcomeReason
+from gitops.core.reasons import GATED, OutcomeReason
 from gitops.core.structs import replace
 from gitops.inventory.entries import EntryBuilder
+from gitops.inventory.overrides import now
 from gitops.model import InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
 from gitops.reconcile.instance import Instance, with_source_of
 from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.plan.draft import Observed
+from gitops.reconcile.rollout.gates import RolloutNote, rollout_notes
 
 
 class PlanContext(Struct, frozen=True, dict=True):
@@ -100,6 +102,11 @@ class PlanContext(Struct, frozen=True, dict=True):
         resource = self.desired.graph.resources.get(change.id)
         return resource is not None and not (change.hold or change.hook) and self.inventories.is_as_recorded(resource)
 
+    def rollout_notes(self, instance: Instance) -> Sequence[RolloutNote]:
+        key = instance.key
+        is_waiting = any(change.hold and change.hold.reason in GATED for change in self.changes_of.get(key, ()))
+        return rollout_notes(instance, self.inventories.by_instance[key], self.policy.gates.get(key), is_waiting, now())
+
     def is_chosen(self, instance: Instance) -> bool:
         return self.policy.chooses(instance.key.cluster, instance.lineage)
 
@@ -143,6 +150,10 @@ class PlanContext(Struct, frozen=True, dict=True):
         groups |= {InstanceKey(name) for name in self.policy.still_needed if isinstance(name, str)}
         kept |= {each.key for each in inventories if each.stays and each.key in groups}
         needs_root = kept or any(each.app for each in alive) or any(each.has_fleet for each in instances.values())
+        # A first deploy that waits has no entries yet, but its progress must be stored.
+        needs_root = needs_root or any(
+            not each.key.app and each.controls.is_on and each.resources for each in self.chosen
+        )
         return kept | ({InstanceKey()} if needs_root else set())
 
     def _is_fully_applied(self, instance: Instance, outcomes: Mapping[ObjectId, Outcome]) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gitops.inventory.cluster_records import Address
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.health.app_status import AppStatus
+from gitops.reconcile.rollout.progress import Failure
 
 
 class ClusterRef(Struct, frozen=True):
@@ -43,6 +44,7 @@ class FleetConstraints(Struct, frozen=True):
     still_needed: Mapping[ObjectId | str, str] = {}
     elsewhere: tuple[int, int] = (0, 0)
     statuses: Sequence[AppStatus] = ()  # The children that this cluster's groups have on other clusters.
+    failures: Mapping[str, Sequence[Failure]] = {}  # By App, its failed rollouts on any cluster.
 
 
 HOME = ClusterRef()

@@ -13,6 +13,7 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from gitops.apps import schema
+from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
 from gitops.apps.schema import Checked, DnsLabel, Glob, Labels, RelativePath, Spec, Text
 from gitops.core import fieldpath
 from gitops.core.fieldpath import Steps
@@ -34,7 +35,7 @@ from gitops.sources.tree import Entry, follow, relative
 
 _COMMITS_TRIED = 20
 # URLs often hold secrets, and nested settings are too long to quote.
-_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd", "health")
+_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd", "health", "windows")
 
 
 class Receiver(Spec, frozen=True):
@@ -99,6 +100,10 @@ class Config(Spec, frozen=True):
     entry_points: Checked[tuple[EntryPoint, ...], _read_entry_points] = ()
     argocd: ArgoSettings = field(default_factory=ArgoSettings)
     health: HealthSettings = field(default_factory=HealthSettings)
+    on_failure: OnFailure | None = None
+    approval: ApprovalMode | None = None
+    windows: tuple[WindowSpec, ...] = ()
+    commit_status: bool = False
 
     @property
     def destination(self) -> object:

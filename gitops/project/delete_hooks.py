@@ -10,15 +10,12 @@ from gitops.core.hooks import hook_of
 from gitops.core.structs import replace
 from gitops.errors import InputError, SourceError
 from gitops.model import InstanceKey, Resource
-from gitops.project.cluster_ref import ClusterRef
-from gitops.project.config import read_config
-from gitops.project.instances import desired_of
+from gitops.project.earlier import desired_at
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.target import Target
-from gitops.sources.build_context import Memo
 from gitops.sources.source import at_commit
 
 
@@ -40,11 +37,7 @@ def with_delete_hooks(
             with suppress(InputError, SourceError):
                 source = project.source if commit is None else at_commit(project.source, commit, project.build)
                 if source:
-                    build = replace(project.build, pins=inventory.fetched, memo=Memo(project.build.memo))
-                    old = replace(project, source=source, config=read_config(source), build=build)
-                    cluster_ref = ClusterRef(home is None, names=tuple(filter(None, [instance.key.cluster])))
-                    expansion = old.expansion(desired.kinds, cluster, cluster_ref=cluster_ref, home=home)
-                    earlier = desired_of(expansion, desired.kinds, instance.origin, cluster_ref=cluster_ref)[0]
+                    earlier = desired_at(source, inventory.fetched, instance, project, desired.kinds, cluster, home)
                     if found := delete_hooks(earlier, instance.key):
                         return replace(instance, delete_hooks=found)
         return instance

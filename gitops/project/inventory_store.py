@@ -14,9 +14,10 @@ from gitops.project.destination import Destination
 from gitops.reconcile.desired import Inventories
 from gitops.reconcile.health.app_status import AppStatus, Conditions, group_conditions
 from gitops.reconcile.inventory import HistoryEntry, Inventory, Revision
+from gitops.reconcile.rollout.progress import Progress
 from gitops.sources.source import Source
 
-_STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied", "history")
+_STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied", "history", "progress")
 
 
 class InventoryStore:
@@ -81,6 +82,10 @@ class InventoryStore:
     def add_history(self, entry: HistoryEntry | None) -> None:
         if entry and (history := with_entry(self.root.history, entry)) != self.root.history:
             self.put([replace(self.root, history=history)])
+
+    def set_progress(self, key: InstanceKey, progress: Progress | None) -> None:
+        if progress != (inventory := self.inventories.by_instance[key]).progress:
+            self.put([replace(inventory, progress=progress)])
 
     def set_conditions(
         self,

@@ -18,6 +18,7 @@ from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.target import Write
 
 Method = Literal["state", "server", "predicted", "base"]
@@ -58,6 +59,9 @@ class Policy(Struct, frozen=True):
     ignore: tuple[IgnoreRule, ...] = ()
     only: tuple[InstanceKey, ...] = ()  # An empty name matches every App, or every cluster.
     paused: Mapping[ObjectId | str, Hold] = {}  # By object, App or group.
+    gates: Mapping[InstanceKey, Gate] = {}
+    # Set in an automatic rollback: the objects that it may delete, or else why it may not.
+    rollback_deletes: Mapping[ObjectId, str] | None = None
     # The rest are constraints from the other clusters of a fleet.
     waiting: Mapping[InstanceKey, str] = {}  # By App or group: why its rollout has not reached this cluster.
     still_needed: Mapping[ObjectId | str, str] = {}  # By Secret, group or App: why it cannot be deleted yet.

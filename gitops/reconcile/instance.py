@@ -11,6 +11,7 @@ from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import InstanceKey, ObjectId, Origin, Resource
 from gitops.reconcile.inventory import Installation, Inventory, Package
+from gitops.reconcile.rollout.controls import Controls
 
 InstanceState = Literal["rendered", "failed", "suspended"]
 
@@ -52,6 +53,8 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     is_empty: bool = False  # Its source renders nothing, which is usually a mistake.
     is_removed: bool = False  # It has left Git, or is being destroyed.
     delete_hooks: tuple[Resource, ...] = ()  # Only if it is removed.
+    controls: Controls = Controls()
+    content: bytes = b""  # With a rollout setting, a digest of its manifests as they were rendered.
 
     @property
     def lineage(self) -> tuple[str, ...]:

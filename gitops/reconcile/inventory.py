@@ -12,6 +12,7 @@ from msgspec import Struct
 from gitops.core import metadata
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
+from gitops.reconcile.rollout.progress import Progress
 
 FORMAT = 1
 
@@ -81,6 +82,7 @@ class HistoryEntry(Struct, frozen=True):
     subject: str = ""  # Of the commit.
     message: str = ""  # Why it did not converge.
     changes: tuple[tuple[str, str, str], ...] = ()  # The first few, each as ID, verb and result.
+    notes: tuple[str, ...] = ()  # Approvals, ignored windows, soak times and the cause of a rollback.
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
@@ -102,6 +104,7 @@ class Inventory(Struct, frozen=True, kw_only=True):
     package: Package | None = None
     stays: bool = False  # Store it even with no entries, because the App is in Git or still has children.
     history: tuple[HistoryEntry, ...] = ()  # Newest first. Only the root inventory has it.
+    progress: Progress | None = None  # Only with a rollout setting.
     origins: tuple[Origin, ...] = ()
     entries: tuple[InventoryEntry, ...] = ()
 

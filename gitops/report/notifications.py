@@ -17,6 +17,7 @@ from gitops.events import Event, Happened, Listener
 from gitops.inventory.overrides import now
 from gitops.project.config import Receiver
 from gitops.reconcile.health.app_status import CHILD
+from gitops.reconcile.rollout.gates import RolloutState
 from gitops.report.documents import Json
 from gitops.report.lists import truncated
 from gitops.report.terminal import printable
@@ -25,8 +26,20 @@ _BATCH_SECONDS, _TIMEOUT, _RETRY_DELAYS = 0.3, 10.0, (0, 1, 5)
 _MAX_QUEUED, _MAX_LINES = 5000, 10
 _MUTE_SECONDS = 600.0  # For the drift of an object that another controller keeps changing back.
 _TITLES = {"sync": "synced", "failure": "failed", "recovery": "recovered", "drift": "drift"}
+_TITLES |= {
+    "rollback": "rolled back",
+    "approval": "approval needed",
+    "window": "waiting for a window",
+    "soak": "soaking",
+}
 
-_Transition = Literal["sync", "failure", "recovery", "drift"]
+_Transition = Literal["sync", "failure", "recovery", "drift", "rollback", "approval", "window", "soak"]
+_ROLLOUT_STATES: dict[str, _Transition] = {
+    RolloutState.ROLLED_BACK: "rollback",
+    RolloutState.APPROVAL: "approval",
+    RolloutState.WINDOW: "window",
+    RolloutState.SOAKING: "soak",
+}
 
 
 class Notifier:
@@ -65,6 +78,8 @@ class Notifier:
                 self._muted_until[details["id"]] = time.monotonic() + _MUTE_SECONDS
             case "drift" if self._muted_until.get(details["id"], 0) < time.monotonic():
                 return "drift"
+            case "rollout":
+                return _ROLLOUT_STATES.get(details["state"])
             case "reach":
                 return "recovery" if details["is_reached"] else "failure"
             case "status" if details["phase"] == "Ready":

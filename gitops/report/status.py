@@ -6,14 +6,18 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from gitops.assets.publication import Publication
-from gitops.core.wording import listed
+from gitops.core.reasons import GATED
+from gitops.core.structs import replace
+from gitops.core.wording import listed, utc
 from gitops.inventory.overrides import Pause, Pin
 from gitops.reconcile.changes import Change, Verb
 from gitops.reconcile.health.app_status import KNOCK_ON
-from gitops.report.documents import Json, error_document
+from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
+from gitops.reconcile.rollout.progress import Approval
+from gitops.report.documents import Json, change_document, error_document
 from gitops.report.lists import grouped
 from gitops.report.terminal import Line, Span, table
-from gitops.report.text import PAST_TENSE
+from gitops.report.text import PAST_TENSE, change_lines
 from gitops.status.causes import Step
 from gitops.status.fleet_view import FleetView
 from gitops.status.history import UNNAMED_HOME, Run
@@ -26,7 +30,7 @@ _COLOURS = {
     **dict.fromkeys(("Processing", "Deleting", "OutOfSync", "Progressing", "Unknown", "held", "interrupted"), "yellow"),
     "Suspended": "cyan",
 }
-_MAX_CHANGES, _SUBJECT_WIDTH = 5, 50
+_MAX_CHANGES, _SUBJECT_WIDTH, _MAX_DIFF_LINES = 5, 50, 200
 
 
 def coloured(word: str) -> Span:
@@ -98,17 +102,45 @@ def _pins(fleet_view: FleetView) -> Iterator[Pin]:
     return (view.overrides.pin for view in fleet_view.views if view.overrides.pin)
 
 
+def pending_diff(row: Row) -> list[Line]:
+    """What an approval would deploy."""
+    if all(note.state != RolloutState.APPROVAL for note in row.rollout):
+        return []
+    lines = [line for change in row.changes for line in change_lines(replace(change, hold=None))]
+    more = [(f"and {len(lines) - _MAX_DIFF_LINES} more lines. To see them all, run: gitops diff", "dim")]
+    return [*lines[:_MAX_DIFF_LINES], more] if lines[_MAX_DIFF_LINES:] else lines
+
+
+def rollout_document(notes: Sequence[RolloutNote]) -> list[Json]:
+    return [
+        {"state": state, "message": message, "until": until and until.isoformat(timespec="seconds")}
+        for state, message, until in notes
+    ]
+
+
+def approval_document(approval: Approval) -> Json:
+    about = {"app": approval.app or None, "cluster": approval.cluster or None, "commit": approval.commit or None}
+    return {**about, "by": approval.by, "at": approval.at.isoformat(timespec="seconds")}
+
+
 def _row_details(row: Row) -> Iterator[Line]:
     if row.message:
         colour = _COLOURS[row.phase] if row.phase != "Ready" else ""
         yield [(f"    {row.reason}: {' '.join(row.message.splitlines())}", colour)]
+    for note in (note for note in row.rollout if note.state != row.reason):
+        yield [(f"    {note.state}: {' '.join(note.message.splitlines())}", "cyan")]
+    if approval := row.progress and not row.progress.next and row.progress.approval:
+        yield [(f"    {approval.by} approved it at {utc(approval.at)}", "dim")]
     for steps in row.causes:
         yield from cause_lines(steps, "    ")
     if row.unhealthy > len(row.causes):
         yield [(f"    and {row.unhealthy - len(row.causes)} more that are not healthy", "dim")]
-    if changes := [f"{change.verb} {change.id}" for change in row.changes if change.verb != Verb.CREATE]:
+    if diff := pending_diff(row):
+        yield from ([("    ", ""), *line] for line in diff)
+    elif changes := [f"{change.verb} {change.id}" for change in row.changes if change.verb != Verb.CREATE]:
         yield [(f"    to do: {listed(changes, _MAX_CHANGES)}", "")]
-    if held := next((change.hold for change in _pending(row) if change.hold and change.verb == Verb.DELETE), None):
+    deletes = (change.hold for change in _pending(row) if change.hold and change.verb == Verb.DELETE)
+    if held := next((hold for hold in deletes if not row.rollout or hold.reason not in GATED), None):
         yield [(f"    The delete is held, so nothing was deleted. {held.remedy}".rstrip(), "yellow")]
     for pause in row.pauses:
         yield [(f"    {pause.title} is {pause}", "cyan")]
@@ -136,6 +168,11 @@ def _row_document(row: Row, with_files: bool) -> Json:
         "pending": [_pending_document(row, change) for change in _pending(row)],
         "causes": list(map(cause_document, row.causes)),
         "pauses": list(map(pause_document, row.pauses)),
+        "rollout": rollout_document(row.rollout),
+        "approved": row.progress and row.progress.approval and approval_document(row.progress.approval),
+        "pendingDiff": [change_document(change, None) for change in row.changes]
+        if with_files and pending_diff(row)
+        else None,
         "package": row.package and {key: getattr(row.package, key) for key in ("catalog", "name", "version", "digest")},
         "asset": row.publication and _asset_document(row.publication, with_files),
     }
@@ -185,7 +222,10 @@ def history_lines(history: Sequence[Run]) -> list[Line]:
     heading, *body = table(cells)
     lines = [heading]
     for (run, *_), summary in zip(history, body, strict=True):
-        lines += [summary, [(f"    {' '.join(run.message.splitlines())}", "dim")]] if run.message else [summary]
+        lines += [
+            summary,
+            *([(f"    {' '.join(text.splitlines())}", "dim")] for text in (run.message, *run.notes) if text),
+        ]
     return lines if history else [[("No run has changed anything yet.", "")]]
 
 
@@ -201,6 +241,7 @@ def history_document(history: Sequence[Run]) -> Json:
             "home": home or None,
             "subject": run.subject or None,
             "message": run.message or None,
+            "notes": list(run.notes),
             "changes": [{"id": id, "action": verb, "result": result} for id, verb, result in run.changes],
         }
         for run, clusters, home in history

@@ -9,7 +9,7 @@ from gitops.reconcile.graph.ordering import is_gate
 from gitops.report.documents import Json, change_document
 from gitops.report.graphs import link_document
 from gitops.report.lists import truncated
-from gitops.report.status import cause_document, cause_lines, coloured, pause_document
+from gitops.report.status import cause_document, cause_lines, coloured, pause_document, rollout_document
 from gitops.report.terminal import Line
 from gitops.report.text import field_lines
 from gitops.status.why import Why
@@ -41,6 +41,7 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
     yield "State", [[coloured(node.object_health.status), *([(", ", ""), coloured(node.sync)] if node.sync else [])]]
     yield "Cause", list(cause_lines(why.causes, ""))
     yield "Paused", _plain(*(f"{pause.title} is {pause}" for pause in why.pauses))
+    yield "Rollout", _plain(*(f"{note['state']}: {note['message']}" for note in document["rollout"]))
     if change:
         yield "To do", [*_plain(change.verb), *(line for field in change.fields for line in field_lines(field))]
         yield "Held", _plain(*f"{change.hold.reason}: {change.hold}".splitlines()) if change.hold else []
@@ -84,6 +85,7 @@ def why_document(why: Why) -> Json:
         "change": node.change and change_document(node.change, None),
         "waitingFor": [{"id": name(id), "until": until} for id, until in why.waiting_for],
         "pauses": list(map(pause_document, why.pauses)),
+        "rollout": rollout_document(view.context.rollout_notes(instance)),
         "notes": [{"reason": notice.reason, "message": notice.message} for notice in why.notices],
         "needs": links(owns=False, outgoing=True),
         "neededBy": links(owns=False, outgoing=False),

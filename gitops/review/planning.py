@@ -15,15 +15,18 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.merged_results import tagged_plan
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.events import silent
+from gitops.inventory.overrides import now
 from gitops.inventory.updates import PlanContext
 from gitops.model import Document, InstanceKey, Notice
 from gitops.project.config import Config
+from gitops.project.controls import controls_of
 from gitops.project.delete_hooks import delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Hold, Plan, Policy, Verb
 from gitops.reconcile.guards.rules import GUARDED_KINDS
 from gitops.reconcile.plan.config_hash import with_config_hashes
+from gitops.reconcile.rollout.windows import next_opening, opening
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 from gitops.review.comparisons import Comparison
@@ -80,7 +83,9 @@ def plan_of(comparison: Comparison, head: Project, policy: Policy) -> Plan:
         cycle, store, desired, Mode.DIFF, policy=policy, plan_filter=partial(_reviewed, comparison)
     ).context
     changes, warnings = context.plan.changes, context.plan.warnings
-    if comparison.pruning is not None:
+    if comparison.pruning is None:
+        warnings = [*warnings, *_waits(context, head)]
+    else:
         warnings = [*(_as_advised(notice, changes) for notice in warnings), *_unguarded(changes)]
     if comparison.name:
         changes = [replace(change, instance=_within(change.instance, comparison)) for change in changes]
@@ -88,6 +93,17 @@ def plan_of(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     planned = replace(context.plan, changes=changes, warnings=warnings)
     is_fleet = comparison.cluster_ref.names or comparison.cluster_ref.former
     return tagged_plan(planned, comparison.cluster_ref, desired) if is_fleet else planned
+
+
+def _waits(context: PlanContext, head: Project) -> Iterator[Notice]:
+    """Says which changes would not be deployed at once if they were merged now."""
+    for key in context.changes_of:
+        controls, time = controls_of(context.desired.by_key[key], head), now()
+        if controls.needs_approval:
+            yield Notice(WarningReason.APPROVAL, f"{key.title}: once merged, its changes wait for gitops approve")
+        opens_at = next_opening(controls.windows, time) if controls.windows else time
+        if opens_at is None or opens_at > time:
+            yield Notice(WarningReason.WINDOW, f"{key.title}: once merged, its changes wait, and {opening(opens_at)}")
 
 
 def _reviewed(comparison: Comparison, context: PlanContext) -> PlanContext:

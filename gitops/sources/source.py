@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -32,6 +33,7 @@ class Source(Struct, frozen=True, dict=True):
     commit: str
     description: str
     url: str = ""  # Set for a Git URL. `top` is then its mirror in the cache.
+    fetch: Callable[[str], object] | None = None  # Fetches a commit into that mirror.
 
     @property
     def is_on_disk(self) -> bool:
@@ -111,7 +113,17 @@ def source_in_mirror(mirror: GitMirror, commit: str, ref: str | None, path: str 
     mirror.keep_readable(commit, build.offline)
     description = f"{mirror.url}{f', {path},' if path else ''} at {ref or 'HEAD'} ({commit[:7]})"
     real_path = mirror.repository.top / os.path.normpath(path or "")
-    return source_in(mirror.repository, commit, real_path, description, build, mirror.url)
+    source = source_in(mirror.repository, commit, real_path, description, build, mirror.url)
+    return replace(source, fetch=partial(mirror.resolve, offline=build.offline))
+
+
+def open_commit(source: Source, commit: str, build: BuildContext) -> Source:
+    """Like `at_commit`, but a mirror fetches a commit that it lacks, and one that cannot be read is an error."""
+    if source.fetch and not source.repository.find_commit(commit):
+        source.fetch(commit)
+    if not (source.in_git and source.repository.find_commit(commit) and (found := at_commit(source, commit, build))):
+        raise SourceError(f"its source has no commit {commit[:7]}")
+    return found
 
 
 def at_commit(source: Source, commit: str, build: BuildContext) -> Source | None:
@@ -119,7 +131,11 @@ def at_commit(source: Source, commit: str, build: BuildContext) -> Source | None
     tree = tree_at(source.repository, commit, source.url, Login(), build)
     if follow(tree, source.start)[1] is None:
         return None
-    return replace(_source(tree, source.top, source.top / source.start, True, commit, commit[:7]), url=source.url)
+    return replace(
+        _source(tree, source.top, source.top / source.start, True, commit, commit[:7]),
+        url=source.url,
+        fetch=source.fetch,
+    )
 
 
 def _source(tree: Tree, top: Path, real_path: Path, in_git: bool, commit: str, description: str) -> Source:

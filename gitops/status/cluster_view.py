@@ -12,20 +12,19 @@ from msgspec import Struct
 from gitops.core.fieldpath import show
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.instance_health import WITHOUT_STATUS
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.inventory.overrides import Overrides, Pause
 from gitops.inventory.updates import PlanContext
-from gitops.model import ASSET, CONFIG_MAP, SECRET, InstanceKey, Location, ObjectId
+from gitops.model import InstanceKey, Location, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import WHOLE_PROJECT, Change, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.ordering import is_gate
-from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.target import Unreadable
 
 WORST_FIRST = ("Degraded", "Missing", "Unknown", "Progressing", "Suspended", "Healthy")
-_WITHOUT_STATUS = frozenset({CONFIG_MAP, SECRET, ACCOUNT, ASSET, *ROLES, *BINDINGS})
 NOT_SHOWN = ("ControllerRevision", "EndpointSlice", "Endpoints", "Lease")
 
 # Lists the objects in some namespaces. It may leave out those without an owner.
@@ -165,7 +164,7 @@ def view_cluster(
 
 
 def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:
-    wanted = {id: "" for id in ids if view.nodes[id].live and id.group_kind not in _WITHOUT_STATUS}
+    wanted = {id: "" for id in ids if view.nodes[id].live and id.group_kind not in WITHOUT_STATUS}
     for id, live in view.cycle.target.read(wanted).items():
         if isinstance(live, dict):
             health = view.cycle.target.health(live)
@@ -178,7 +177,7 @@ def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:
 
 def _add_children(view: ClusterView, parents: Collection[ObjectId], list_children: ChildLister) -> list[ObjectId]:
     nodes, graph, added = view.nodes, view.context.desired.graph, []
-    namespaces = {id.namespace for id in parents if id.group_kind not in _WITHOUT_STATUS} - {""}
+    namespaces = {id.namespace for id in parents if id.group_kind not in WITHOUT_STATUS} - {""}
     owned: dict[str, list[ObjectMeta]] = {}
     for meta in list_children(namespaces) if namespaces else ():
         for uid in meta.owners if meta.id.kind not in NOT_SHOWN else ():

@@ -13,6 +13,8 @@ from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Change
 from gitops.reconcile.health.app_status import CHILD, AppStatus, Phase, current_status
 from gitops.reconcile.inventory import Package
+from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
+from gitops.reconcile.rollout.progress import Progress
 from gitops.status.causes import Causes, Step
 from gitops.status.cluster_view import WORST_FIRST, ClusterView, ObjectView
 
@@ -38,6 +40,8 @@ class Row(Struct):
     pauses: list[Pause] = []
     package: Package | None = None
     publication: Publication | None = None
+    rollout: Sequence[RolloutNote] = ()
+    progress: Progress | None = None
 
     @property
     def is_healthy(self) -> bool:
@@ -86,9 +90,15 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         unhealthy, changes = [node for node in nodes if not node.is_healthy], context.changes_of.get(key, [])
         drifted = frozenset(change.id for change in changes if _is_drift(view, change))
         is_applied = instance.state == "rendered" and len(drifted) == len(changes)
+        # The stored verdict is as old as the last run, and the App may have become healthy since.
+        outdated = (RolloutState.FAILED, RolloutState.PROGRESSING) if is_applied and not unhealthy else ()
+        notes = [note for note in context.rollout_notes(instance) if note.state not in outdated]
+        deployed = inventory.progress.current.commit if inventory.progress else ""
         yield Row(
-            *current_status(instance, inventory, changes, is_healthy=not unhealthy),
-            revision=view.cycle.project.source.commit if is_applied else inventory.applied,
+            *current_status(instance, inventory, changes, not unhealthy, notes),
+            revision=view.cycle.project.source.commit if is_applied else deployed or inventory.applied,
+            rollout=notes,
+            progress=inventory.progress if instance.controls.is_on else None,
             sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",
             health=nodes[0].object_health.status if nodes else "Healthy",
             is_suspended=instance.state == "suspended" and not view.cycle.destroying,

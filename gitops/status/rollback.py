@@ -82,7 +82,7 @@ def _is_accepted(home: Cycle, pin: Pin, deadline: float) -> bool:
 
 def _remaining(project: Project, stop: threading.Event) -> tuple[Plan, list[Problem]]:
     """The changes that are still pending, and the failures that the watcher recorded at this commit."""
-    with open_fleet(project, silent, stop) as fleet:
+    with open_fleet(project, silent, stop, trigger="rollback") as fleet:
         plan, planned = fleet.diff()
     inventories = (inventory for _, context in planned for inventory in context.inventories.by_instance.values())
     statuses = (app_status_of(inventory) for inventory in inventories if inventory.attempted == project.source.commit)

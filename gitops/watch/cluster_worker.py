@@ -101,6 +101,9 @@ class ClusterWorker:
         problems, statuses = coordinator.report_failure(cluster, error)
         for status in statuses:
             self._recorder.unreachable(status, problems[0].reason)
+        if statuses:
+            project = coordinator.revision.project
+            self._recorder.commit_status(project, cluster, project.source.commit, statuses)
         return problems
 
     def _watch_inputs(self, expansion: Expansion) -> None:

@@ -10,9 +10,10 @@ from gitops.core.background import Job
 from gitops.errors import LockedError, StorageError, TargetError
 from gitops.events import Event, Listener, Waiting
 from gitops.model import InstanceKey, ObjectId
+from gitops.project.cluster_ref import HOME
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.health.app_status import not_ready
+from gitops.reconcile.health.app_status import app_status_of, not_ready
 from gitops.reconcile.target import Informer, Lock
 from gitops.watch.inbox import Updates
 from gitops.watch.reconciler import Reconciler
@@ -64,6 +65,8 @@ class ControlLoop:
             self._state.cluster.enforced = None
 
     def _on_failure(self, error: TargetError, failures: int) -> None:
+        if self._reconciler:
+            self._reconciler.tracker.restart_timeouts()
         if isinstance(error, StorageError):
             self._store = None
         # A request that was only interrupted by an urgent update has not failed.
@@ -109,6 +112,7 @@ class ControlLoop:
             store = self._current_store()
         if reconciler := self._reconciler:
             is_busy |= self._run_cycle(reconciler)
+            reconciler.track_rollouts()
         self._report_status(store)
 
         now = time.monotonic()
@@ -121,6 +125,7 @@ class ControlLoop:
         next_at = self._next_tick
         if reconciler:
             next_at = min(next_at, reconciler.queue.next_due, reconciler.reread_at, self._revisions.expires_at)
+            next_at = min(next_at, reconciler.tracker.next_due)
         return max(0, min(next_at - time.monotonic(), _IDLE if self._unsaved_since else LOCK_CHECK_INTERVAL))
 
     def _current_store(self) -> InventoryStore:
@@ -186,6 +191,7 @@ class ControlLoop:
                 self._current_store()
                 if self._run_cycle(self._reconciler):
                     self._save()
+                self._reconciler.track_rollouts()
         return job.result()
 
     def _report_status(self, store: InventoryStore) -> None:
@@ -197,6 +203,9 @@ class ControlLoop:
             conditions = not_ready(problems[0].reason, str(problems[0]))
             store.set_conditions({InstanceKey(): conditions}, self._revisions.attempted, [InstanceKey()])
             self._recorder.status(store.root)
+            self._recorder.commit_status(
+                self._state.first, HOME, self._revisions.attempted, [app_status_of(store.root)]
+            )
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Waiting) and self._recorder.has_changed(("waiting", event.id), event.message):

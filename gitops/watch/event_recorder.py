@@ -11,12 +11,17 @@ from gitops.core.wording import listed
 from gitops.errors import PendingError, Problem
 from gitops.events import Happened, Listener
 from gitops.model import InstanceKey, Notice, ObjectId
+from gitops.project.cluster_ref import ClusterRef
+from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Outcome, ResultName, Verb
-from gitops.reconcile.health.app_status import INTERRUPTED, WAITING, AppStatus, Phase, app_status_of
+from gitops.reconcile.health.app_status import CHILD, INTERRUPTED, WAITING, AppStatus, Phase, app_status_of
 from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
+from gitops.reconcile.rollout.progress import State
 from gitops.reconcile.target import ProjectStore
 
 _PATHS_SHOWN = 5
+_FAILURES = (RolloutState.ROLLED_BACK, RolloutState.FAILED)
 _MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000
 
 
@@ -25,6 +30,7 @@ class EventRecorder:
         self.listener, self.cluster = listener, cluster
         self.recent: dict[ObjectId, Change] = {}  # The last change to each object, for the page.
         self._states: dict[Hashable, Hashable] = {}
+        self._succeeded = ""  # The commit that was last reported as a success.
         # The unsent Kubernetes Events. Only the latest is kept for each App and reason.
         self._cluster_events: dict[tuple[InstanceKey, str], tuple[str, bool]] = {}
 
@@ -72,7 +78,7 @@ class EventRecorder:
             or is_done
         ):
             text = f"{change.verb} {id}" + ("" if is_done else f" {outcome.result}: {outcome.message}")
-            is_routine = is_done or outcome.reason in (*WAITING, HoldReason.PAUSED)
+            is_routine = is_done or outcome.reason in (*WAITING, HoldReason.PAUSED, HoldReason.ROLLED_BACK)
             level = "info" if is_routine else "error" if outcome.result == ResultName.FAILED else "warning"
             details = {"action": change.verb, "id": str(id), "result": outcome.result, "reason": outcome.reason or None}
             paths = [field.path for field in change.fields]
@@ -114,6 +120,49 @@ class EventRecorder:
             self.emit("status", text, level, **_app_details(key), phase=phase, reason=reason, **commits)
             if phase != Phase.PROCESSING:
                 self._cluster_events[key, reason if is_error else phase] = text, is_error
+
+    def rollout(self, inventory: Inventory, notes: Sequence[RolloutNote], commit: str) -> None:
+        key, progress = inventory.key, inventory.progress
+        name, about = str(key) or inventory.project, {**_app_details(key), "attempted": commit or None}
+        if progress and (approval := progress.approval) and self.has_changed(("approval", key), approval):
+            self.emit("rollout", f"{name}: {approval.by} approved it", state="Approved", by=approval.by, **about)
+        # A rollback is reported when it has finished, with what it left.
+        current = {} if progress and progress.state == State.ROLLING_BACK else {note.state: note for note in notes}
+        for state in RolloutState if current or ("rollouts", key) in self._states else ():
+            note, is_failure = current.get(state), state in _FAILURES
+            waiting = progress.next if progress and not is_failure else None
+            if self.has_changed((state, key), note and (note.message, waiting and waiting.digest)) and note:
+                until = note.until and note.until.isoformat(timespec="seconds")
+                level = "error" if is_failure else "info"
+                self.emit("rollout", f"{name}: {note.message}", level, state=state, until=until, **about)
+        self.has_changed(("rollouts", key), bool(current) or None)
+
+    def commit_status(
+        self,
+        project: Project,
+        cluster: ClusterRef,
+        commit: str,
+        statuses: Sequence[AppStatus],
+        is_applying: bool = False,
+    ) -> None:
+        """Sums up a cluster's Apps for the commit. Once it has succeeded, only a rollback changes that."""
+        if project.source.is_on_disk or not project.config.commit_status:
+            return
+        own = (status for status in statuses if status.phase != Phase.READY and status.reason != CHILD)
+        worst = min(own, key=lambda status: (status.reason not in _FAILURES, status.phase.rank), default=None)
+        state, text = "success", "Deployed"
+        if is_applying:
+            state, text = "pending", "Applying"
+        elif worst:
+            state = "failure" if worst.phase == Phase.ERROR else "pending"
+            text = f"{worst.key.app}: " * bool(worst.key.app) + (worst.message or worst.phase)
+        if self._succeeded == commit and not (worst and worst.reason == RolloutState.ROLLED_BACK):
+            return
+        self._succeeded = commit if state == "success" else ""
+        if self.has_changed("commit", (commit, state, text)):
+            self.emit(
+                "commit", text, "debug", commit=commit, state=state, cluster=next(iter(cluster.names), cluster.name)
+            )
 
     def unreachable(self, status: AppStatus, reason: str) -> None:
         """The status of an App whose cluster cannot be reached."""

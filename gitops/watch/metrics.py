@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from gitops.events import Event, Happened
 from gitops.reconcile.health.app_status import Phase
+from gitops.reconcile.rollout.gates import RolloutState
 from gitops.status.cluster_view import WORST_FIRST
 from gitops.watch.status_board import StatusBoard
 
@@ -28,6 +29,10 @@ class Metrics:
         self._health = Gauge(
             "gitops_health", "1 for each instance's health.", ["app", "cluster", "health"], registry=registry
         )
+        self._rollout = Gauge(
+            "gitops_rollout", "1 for each rollout state of an instance.", ["app", "cluster", "state"], registry=registry
+        )
+        self._rollbacks = Counter("gitops_rollbacks", "Automatic rollbacks.", ["app", "cluster"], registry=registry)
         self._ok = Gauge("gitops_ok", "Whether everything is known to be in sync and healthy.", registry=registry)
         self._reachable = Gauge(
             "gitops_cluster_reachable", "Whether the cluster answers.", ["cluster"], registry=registry
@@ -53,6 +58,8 @@ class Metrics:
                 self._drifts.labels(str(details["repaired"]).lower()).inc()
             case Happened("error", _, _, details):
                 self._errors.labels(details["reason"]).inc()
+            case Happened("rollout", _, _, {"state": RolloutState.ROLLED_BACK} as details):
+                self._rollbacks.labels(details["app"] or "", details.get("cluster", "")).inc()
             case Happened("revision"):
                 self._revisions.inc()
 
@@ -64,7 +71,7 @@ class Metrics:
 
     def _read(self, board: StatusBoard) -> None:
         snapshot, ages = board.snapshot(), board.ages()
-        for gauge in (self._phase, self._sync, self._health, self._reachable, self._age):
+        for gauge in (self._phase, self._sync, self._health, self._rollout, self._reachable, self._age):
             gauge.clear()
         self._ok.set(snapshot.is_ok)
         for row in snapshot.every_row:
@@ -74,6 +81,8 @@ class Metrics:
                 self._sync.labels(*row.key, sync).set(sync == row.sync)
             for health in WORST_FIRST:
                 self._health.labels(*row.key, health).set(health == row.health)
+            for state in RolloutState if row.progress or row.rollout else ():
+                self._rollout.labels(*row.key, state).set(any(note.state == state for note in row.rollout))
         for cluster in snapshot.clusters:
             self._reachable.labels(cluster.ref.name).set(not cluster.failure)
             if (age := ages.get(cluster.ref.name)) is not None:

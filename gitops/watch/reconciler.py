@@ -7,17 +7,19 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from operator import attrgetter
 
-from gitops.core.reasons import HoldReason, OutcomeReason
+from gitops.core.reasons import HoldReason, OutcomeReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
-from gitops.engine.pipeline import Mode, Preemption, reconcile, update_status
-from gitops.errors import Problem, TargetError
+from gitops.engine.pipeline import Mode, Preemption, notes_by_instance, reconcile, update_status
+from gitops.engine.restore import drift_behind_holds
+from gitops.engine.tracker import Tracker
+from gitops.errors import PendingError, Problem, SourceError, TargetError
 from gitops.inventory.updates import PlanContext
-from gitops.model import InstanceKey, ObjectId
+from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Change, Outcome, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, reinstalls_of
-from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING
+from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING, app_status_of
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.target import Informer, Unreadable
@@ -46,7 +48,8 @@ class Reconciler:
     ) -> None:
         self.cycle, self.desired, self.store = cycle, desired, store
         self._state, self._recorder, self._informer = state, state.recorder, informer
-        self.queue = WorkQueue()
+        self.queue, self.tracker = WorkQueue(), Tracker()
+        self._gates: object = {}  # Those of the last cycle over every object.
         self.unfinished: dict[ObjectId, Outcome] = {}
         self._instance_of: dict[ObjectId, InstanceKey] = {}  # For each unfinished object.
         self._relations = Relations(desired)
@@ -95,7 +98,9 @@ class Reconciler:
 
     @property
     def has_new_constraints(self) -> bool:
-        """Whether something waits for another cluster or a pause, and that has changed since the last cycle."""
+        """Whether what a change waits for has changed since the last cycle: a gate, a pause or another cluster."""
+        if self.cycle.gates(self.store, self.desired) != self._gates:
+            return True
         inventories = self.store.inventories.by_instance
         is_deleting = any(
             instance.is_removed and inventories[instance.key].stays for instance in self.desired.instances
@@ -149,14 +154,61 @@ class Reconciler:
 
     def report_status(self, problems: Sequence[Problem], commit: str, applying: Collection[InstanceKey] = ()) -> None:
         """`problems` are those of fetching or loading a newer revision."""
+        cycle, store, by_app = self.cycle, self.store, self._unfinished_by_app()
+        changed = {*applying, *([InstanceKey()] if cycle.cluster_ref.is_home else [])}
+        keys = update_status(cycle, store, self.desired, by_app, lambda _: problems, commit, changed, applying)
+        inventories = [store.inventories.by_instance[key] for key in keys]
+        for key, notes in notes_by_instance(cycle, store, self.desired, by_app).items() if not applying else ():
+            self._recorder.rollout(store.inventories.by_instance[key], notes, commit)
+        for inventory in inventories:
+            self._recorder.status(inventory)
+        # A fetch that fails says nothing about the commit that is deployed.
+        if cycle.project.config.commit_status and (not problems or commit != cycle.project.source.commit):
+            statuses = list(map(app_status_of, inventories))
+            self._recorder.commit_status(cycle.project, cycle.cluster_ref, commit, statuses, is_applying=bool(applying))
+
+    def track_rollouts(self) -> None:
+        arguments = self.cycle, self.store, self.desired, self._unfinished_by_app(), self._next_preemption()
+        for context, result in self.tracker.advance(*arguments):
+            self._after_restore(context, result)
+        for key, why in self.tracker.obstacles.items():
+            self._recorder.warning(Notice("RollbackFailed", f"{key.title} is not rolled back yet: {why}"))
+
+    def _unfinished_by_app(self) -> dict[InstanceKey, dict[ObjectId, Outcome]]:
         by_app: dict[InstanceKey, dict[ObjectId, Outcome]] = {}
         for id, outcome in self.unfinished.items():
             by_app.setdefault(self._instance_of[id], {})[id] = outcome
-        store, changed = self.store, {*applying, *([InstanceKey()] if self.cycle.cluster_ref.is_home else [])}
-        for key in update_status(
-            self.cycle, store, self.desired, by_app, lambda _: problems, commit, changed, applying
-        ):
-            self._recorder.status(store.inventories.by_instance[key])
+        return by_app
+
+    def _next_preemption(self) -> Preemption:
+        """One App's long wait must not delay the verdict on another."""
+        return self._preemption._replace(at=self.tracker.next_due)
+
+    def _repair_behind_holds(self, context: PlanContext) -> None:
+        def postpone(repairs: PlanContext) -> PlanContext:
+            return replace(repairs, plan=repairs.plan.without(self._to_postpone(repairs)))
+
+        for key, ids in drift_behind_holds(context).items():
+            arguments = self.cycle, self.store, self.desired, key, ids, postpone, self._next_preemption()
+            try:
+                self._after_restore(*self.tracker.restorer.repair(*arguments))
+            except SourceError as error:
+                for id in ids:
+                    self.queue.failed(id, time.monotonic())
+                if not isinstance(error, PendingError):
+                    self._recorder.warning(
+                        Notice(WarningReason.UNCHECKED, f"drift in {key.title} is not repaired: {error}")
+                    )
+
+    def _after_restore(self, context: PlanContext, result: Result) -> None:
+        """The objects that were written are planned again, which puts them back behind their holds."""
+        self._report_changes(context, result)
+        self._fingerprints |= {id: each.live.fingerprint for id, each in result.outcomes.items() if each.live}
+        for id, outcome in result.outcomes.items():
+            if outcome.result == ResultName.FAILED:
+                self.queue.failed(id, time.monotonic())
+            elif outcome.result != ResultName.HELD:
+                self.queue.add([id], time.monotonic())
 
     @property
     def _quiet_at(self) -> float:
@@ -171,8 +223,16 @@ class Reconciler:
         self._update_watches()
         prepare = partial(self._before_apply, postponed)
         context, result = reconcile(
-            self.cycle, self.store, desired, Mode.APPLY, policy=policy, plan_filter=prepare, preemption=self._preemption
+            self.cycle,
+            self.store,
+            desired,
+            Mode.APPLY,
+            policy=policy,
+            plan_filter=prepare,
+            preemption=self._next_preemption(),
         )
+        if desired.scope is None:
+            self._gates = context.policy.gates
         outcomes = {**result.outcomes, **{id: outcome for id, outcome in postponed.items() if outcome}}
         outcomes |= {
             id: Outcome(ResultName.SKIPPED, "it is not healthy yet", OutcomeReason.PREEMPTED) for id in result.unwatched
@@ -186,6 +246,7 @@ class Reconciler:
         self._requeue(context, {id: outcome for id, outcome in outcomes.items() if outcome.result != ResultName.DONE})
         if fatal := [error for error in result.errors if error.id is None and error.reason != "Interrupted"]:
             raise TargetError(fatal[0].message)
+        self._repair_behind_holds(context)
         self._update_watches()
 
     def _before_apply(self, postponed: _Postponed, context: PlanContext) -> PlanContext:
@@ -267,7 +328,7 @@ class Reconciler:
     def _save_fingerprints(self, context: PlanContext, result: Result) -> None:
         fingerprints, scope = self._fingerprints, context.desired.scope
         for id, live in context.observed.live.items():
-            if id in context.desired.graph.resources and (scope is None or id in scope):
+            if (id in context.desired.graph.resources or id in result.outcomes) and (scope is None or id in scope):
                 fingerprints[id] = live.fingerprint if isinstance(live, ObjectMeta) else ""
                 if id not in context.plan.deferred and id not in result.outcomes:
                     self._recorder.has_changed(("drift", id), None)
@@ -280,6 +341,8 @@ class Reconciler:
         """Held deletes are watched too, since someone may delete the object by hand."""
         desired = self._relations.watched
         held = {id for id in self.unfinished if id not in desired}
+        # While newer content waits, the objects that it removes are still enforced.
+        held.update(self.store.inventories.unwanted_ids(self.desired) if self._gates else ())
         if (desired, held) != self._watched_from:
             self._watched_from, self._watched = (
                 (desired, held),

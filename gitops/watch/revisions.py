@@ -22,8 +22,7 @@ from gitops.project.loader import with_outer_bases
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.sources.build_context import Memo
-from gitops.sources.remote.git import GitMirror
-from gitops.sources.source import Source, at_commit
+from gitops.sources.source import Source, open_commit
 from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import Expiry, Offload, render_revision
 from gitops.watch.state import WatchState
@@ -85,7 +84,7 @@ class Revisions:
             # After a restart, the inventory still names the last good commit.
             with suppress(InputError, SourceError, UsageError):
                 if last := max(revision.commit for revision in store.revisions):
-                    self._good = self._render(self._open_commit(source, last), store, offload)
+                    self._good = self._render(open_commit(source, last, self._state.first.build), store, offload)
         self._latest, self.attempted = source, source.commit
 
     def _render(self, source: Source, store: InventoryStore, offload: Offload) -> tuple[Cycle, Desired]:
@@ -157,25 +156,17 @@ class Revisions:
         elif pin and not pin.refusal:
             try:
                 if self._pinned is None or self._pinned[0].since != pin.since:
-                    self._pinned = pin, self._open_commit(tip, pin.commit)
+                    self._pinned = pin, open_commit(tip, pin.commit, self._state.first.build)
                     recorder.emit("pin", f"{pin}.", commit=pin.commit)
                 if not pin.over:
                     self._replace_pin(pin, replace(pin, over=tip.commit), store)
                 return self._pinned[1]
             except SourceError as error:
-                self._replace_pin(pin, replace(pin, refusal=str(error)), store)
+                self._replace_pin(pin, replace(pin, refusal=f"{str(error).rstrip('.')}. Push that first"), store)
         if self._pinned:
             recorder.emit("pin", "The rollback has ended.", commit=None)
         self._pinned = None
         return tip
-
-    def _open_commit(self, tip: Source, commit: str) -> Source:
-        build = self._state.first.build
-        if tip.url and not tip.repository.find_commit(commit):
-            GitMirror(self._state.location).resolve(commit, build.offline)
-        if not (tip.in_git and tip.repository.find_commit(commit) and (source := at_commit(tip, commit, build))):
-            raise SourceError(f"its source has no commit {commit[:7]}. Push that first")
-        return source
 
     def _replace_pin(self, old: Pin, new: Pin | None, store: InventoryStore) -> None:
         """Only shard 0 writes the pin."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from gitops.reconcile.health.app_status import CHILD
 from gitops.report.documents import Json
-from gitops.report.status import status_document
+from gitops.report.status import pending_diff, status_document
 from gitops.watch.status_board import NOT_CURRENT, Snapshot
 
 _MAX_PROBLEMS = 5
@@ -16,6 +16,8 @@ def summary_document(snapshot: Snapshot, ages: Mapping[str, float | None], proje
     """What `gitops status -o json` prints, and what only a watcher knows."""
     fleet_view = snapshot.fleet_view
     document = status_document(fleet_view, snapshot.rows, project, with_files=False)
+    for row, app in zip(snapshot.rows, document["apps"], strict=True):
+        app["diff"] = pending_diff(row)
     commit = next((view.cycle.project.source.commit for view in fleet_view.views), "")
     verdict, tone = _verdict(snapshot)
     return {

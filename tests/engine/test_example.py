@@ -16,3 +16,13 @@ def test_the_example_applies_and_a_moved_channel_shows_once(tmp_path):
 def test_the_sharded_watcher_fits_the_schema(state):
     warnings = state.diff(source=ROOT / "examples/shards.yaml").json["warnings"]
     assert "InvalidField" not in {warning["reason"] for warning in warnings}
+
+
+def test_the_rollout_example_soaks_and_waits_for_approval(tmp_path):
+    repo = shutil.copytree(ROOT / "examples/rollout", tmp_path / "rollout", ignore=shutil.ignore_patterns(".gitops"))
+    first = run("apply", repo, "-o", "json", code=1)
+    assert first.holds == {"Deployment.apps/shop/web@prod": "Approval"} and "soaks until" in first.err
+    assert "+ Deployment.apps/shop/web" in run("status", repo, code=1).out
+    run("approve", "web@prod", repo, code=0)
+    run("apply", repo, code=0)
+    run("status", repo, code=0)

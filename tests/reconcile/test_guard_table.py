@@ -17,6 +17,7 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
 from gitops.reconcile.object_meta import OtherTool, summarise
 from gitops.reconcile.plan.draft import DraftPlan, Observed
+from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import CascadeScan, Unreadable
 
@@ -103,6 +104,10 @@ OBJECTIONS = {
     rules.not_chosen: (case(policy={"only": (OTHER_APP,)}), "--only"),
     rules.paused: (case(policy={"paused": {"shop": Hold(HoldReason.PAUSED, "it is paused")}}), "it is paused"),
     rules.waits_for_rollout: (case(policy={"waiting": {APP: "canary comes first"}}), "canary comes first"),
+    rules.unsafe_to_roll_back: (case(policy={"rollback_deletes": {}}), "did not create it"),
+    rules.rolled_back: (case(policy={"gates": {APP: Gate("1", rolled_back="1a2b3c4")}}), "was rolled back"),
+    rules.needs_approval: (case(policy={"gates": {APP: Gate("1", needs_approval=True)}}), "waits for approval"),
+    rules.outside_window: (case(policy={"gates": {APP: Gate("1", is_outside_window=True)}}), "no opening"),
     rules.still_needed: (case(policy={"still_needed": {CONFIG: "edge reads it"}}), "edge reads it"),
     rules.used_by_other_project: (case(cascade=[meta(CHILD, project="theirs")]), f"theirs still has {CHILD}"),
     rules.cascade_unknown: (

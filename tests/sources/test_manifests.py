@@ -111,7 +111,7 @@ def test_objects_exported_from_one_namespace_apply_to_another(cluster, workspace
 
 def test_all_errors_come_at_once_with_their_lines_and_nothing_is_written(both):
     both.write("a.yaml", CONFIG_MAP)
-    both.write("b.yaml", "# again\n" + CONFIG_MAP)
+    both.write("b.yaml", "# again\n" + CONFIG_MAP + "data: {other: value}\n")
     both.write("c.yaml", "a: [\n")
     both.write("d.yaml", CONFIG_MAP.replace("name: a", "name: d") + "  labels:\n    tier: web\n    version: 2\n")
     both.write("e.yaml", "metadata: {name: e}\napiVersion: v1\nkind: Configmap\n")

@@ -1,8 +1,10 @@
-"""The comment APIs of GitHub and GitLab, as their docs describe them, on loopback."""
+"""The comment and commit status APIs of GitHub and GitLab, as their docs describe them, on loopback."""
 
 import json
 import re
+import threading
 from http.server import BaseHTTPRequestHandler
+from itertools import groupby
 from urllib.parse import parse_qs, urlsplit
 
 from tests.support.loopback import LoopbackServer
@@ -18,12 +20,22 @@ ROUTES = {
         "author",
     ),
 }
+STATUSES = {
+    "github": r"/repos/shop/infra/statuses/([0-9a-f]{40})",
+    "gitlab": r"/api/v4/projects/shop%2Finfra/statuses/([0-9a-f]{40})",
+}
+STATES = {
+    "github": (("error", "failure", "pending", "success"), 140),
+    "gitlab": (("pending", "running", "success", "failed", "canceled", "skipped"), 255),
+}
 
 
 class Forge(LoopbackServer):
     def __init__(self, name, folder):
         super().__init__(_Handler)
         self.name, self.comments, self.writes, self.is_read_only = name, [], 0, False
+        self.statuses, self.refusals, self.is_up = [], [], threading.Event()
+        self.is_up.set()
         self.url = f"http://127.0.0.1:{self.server_port}"
         (folder / "event.json").write_text(json.dumps({"pull_request": {"number": 12}}))
         self.environment = {
@@ -41,6 +53,13 @@ class Forge(LoopbackServer):
             },
         }[name]
 
+    def states(self, commit, context):
+        """The states that the commit has had, without repeats."""
+        return [state for state, _ in groupby(status["state"] for status in self.about(commit, context))]
+
+    def about(self, commit, context):
+        return [s for s in self.statuses if (s["commit"], s.get("context") or s["name"]) == (commit, context)]
+
     def add(self, body, author=PERSON):
         self.comments.append({"id": len(self.comments) + 1, "body": body, ROUTES[self.name][3]: author})
         return self.comments[-1]
@@ -55,6 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(401, {"message": "Bad credentials"})
         if (url.path == "/user") or (forge.is_read_only and self.command != "GET"):
             return self.answer(403, {"message": "Resource not accessible by integration"})
+        if match := re.fullmatch(STATUSES[forge.name], url.path):
+            return self.set_status(match[1], sent)
         if url.path == "/api/v4/user":
             return self.answer(200, BOT)
         if (self.command, url.path) == ("GET", listing):
@@ -74,6 +95,19 @@ class _Handler(BaseHTTPRequestHandler):
             forge.comments[int(match[1]) - 1]["body"] = sent["body"]
             return self.answer(200, forge.comments[int(match[1]) - 1])
         return self.answer(404, {"message": "Not Found"})
+
+    def set_status(self, commit, sent):
+        forge = self.server
+        forge.is_up.wait()
+        states, longest = STATES[forge.name]
+        if forge.refusals:
+            return self.answer(*forge.refusals.pop(0))
+        if sent["state"] not in states or len(sent["description"]) > longest:
+            return self.answer(422, {"message": "Validation Failed"})
+        if forge.name == "gitlab" and [sent["state"], *forge.states(commit, sent["name"])[-1:]] == ["pending"] * 2:
+            return self.answer(400, {"message": "Cannot transition status via :enqueue from :pending"})
+        forge.statuses.append({"commit": commit, **sent})
+        return self.answer(201, sent)
 
     do_GET = do_POST = do_PUT = do_PATCH = serve
 

@@ -41,6 +41,7 @@ class ApplyOptions(Struct, frozen=True):
     urgent: threading.Event | None = None  # Once this is set, waits are preempted.
     waiting_since: dict[ObjectId, float] = {}  # Start times of preempted waits, so that their timeouts keep running.
     held: Callable[[ObjectId], Hold | None] = lambda _: None  # Checked before each write.
+    preempt_at: float = float("inf")  # With `urgent`, waits are also preempted from this time on.
 
 
 class Wait(Struct, frozen=True):
@@ -190,7 +191,9 @@ class Scheduler:
         if cause := self._stop_cause():
             for key in list(self._waiters):
                 self._end_wait(key, Outcome(ResultName.FAILED, f"{cause} while waiting", OutcomeReason.STOPPED))
-        elif self._options.urgent and (self._options.urgent.is_set() or self._has_written):
+        elif self._options.urgent and (
+            self._options.urgent.is_set() or self._has_written or now >= self._options.preempt_at
+        ):
             for key, waiter in list(self._waiters.items()):
                 if now - waiter.since >= waiter.wait.grace_period:
                     self._options.waiting_since.setdefault(waiter.wait.id, waiter.since)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from gitops.core.reasons import HoldReason
+from gitops.core.reasons import DELAYS, GATED, HoldReason
 from gitops.core.structs import replace
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.ordering import gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
+from gitops.reconcile.guards.rules import is_repair
 from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.plan.delete_order import successors_of
 from gitops.reconcile.plan.draft import DraftPlan
@@ -19,6 +20,9 @@ _CAUSES = {
     HoldReason.NOT_CHOSEN: "--only leaves out",
     HoldReason.ROLLOUT: "waits for its rollout",
     HoldReason.PAUSED: "is paused",
+    HoldReason.APPROVAL: "waits for approval",
+    HoldReason.WINDOW: "waits for its window",
+    HoldReason.ROLLED_BACK: "is rolled back",
 }
 # A delete with one of these holds protects data. The object stays, and a reinstall continues without it.
 _PROTECTS_DATA = frozenset(
@@ -57,10 +61,11 @@ def block_dependents(draft: DraftPlan) -> None:
         cause = next((causes[edge.target] for edge in edges if edge.target in causes), None)
         if cause and id not in causes:
             causes[id] = cause
-            if id in changes:
+            # What is deployed did without the change that waits, so its drift is still repaired.
+            if id in changes and not (reasons.get(cause) in GATED and is_repair(changes[id], draft)):
                 draft.put(replace(changes[id], hold=_blocked_by("it needs", cause, reasons)))
     # The successor of a removed App can be in any other App.
-    if creates := [id for id in roots if reasons[id] == HoldReason.ROLLOUT and changes[id].verb == Verb.CREATE]:
+    if creates := [id for id in roots if reasons[id] in GATED and changes[id].verb == Verb.CREATE]:
         app_causes |= {instance.key: creates[0] for instance in desired.instances if instance.is_removed}
     incomplete = {change.instance: causes.get(id, id) for id, change in changes.items() if id in causes or id in paused}
     for key, successors in successors_of(changes.values(), draft.policy).items():
@@ -75,7 +80,7 @@ def _blocked_by(lead: str, cause: ObjectId, reasons: Mapping[ObjectId, HoldReaso
     if is_gate(cause):
         return blocked(f"{lead} {cause.name}, which failed.")
     message = f"{lead} {cause}, which {_CAUSES.get(reasons[cause], 'is held')}."
-    return Hold(HoldReason.ROLLOUT, message) if reasons[cause] == HoldReason.ROLLOUT else blocked(message)
+    return Hold(reasons[cause], message) if reasons[cause] in DELAYS else blocked(message)
 
 
 def _comes_from_git(change: Change) -> bool:
@@ -85,9 +90,9 @@ def _comes_from_git(change: Change) -> bool:
 
 
 def _blocks_dependents(change: Change, reason: HoldReason, desired: Desired, awaited: Collection[str]) -> bool:
-    if change.id not in desired.graph.resources or reason == HoldReason.PAUSED:
+    if change.id not in desired.graph.resources or reason in (HoldReason.PAUSED, HoldReason.NOT_ROLLED_BACK):
         return False
-    if reason in (HoldReason.NOT_CHOSEN, HoldReason.ROLLOUT) and change.verb == Verb.CREATE:
+    if reason in (HoldReason.NOT_CHOSEN, *GATED) and change.verb == Verb.CREATE:
         return True
     # A Namespace is usable even if someone else owns it. So is an outdated object that --only leaves out.
     return change.id.group_kind != NAMESPACE and (reason != HoldReason.NOT_CHOSEN or change.instance.app in awaited)
@@ -107,7 +112,7 @@ def block_reinstalls(draft: DraftPlan) -> None:
 
 def _reinstall_blocker(writes: Sequence[Change], deletes: Sequence[Change]) -> Hold | None:
     for change in (*writes, *deletes):
-        if change.hold and change.hold.reason in (HoldReason.ROLLOUT, HoldReason.NOT_CHOSEN):
+        if change.hold and change.hold.reason in (*GATED, HoldReason.NOT_CHOSEN):
             return change.hold
         if change.hold and (change.write or change.hold.reason not in _PROTECTS_DATA):
             return blocked(f"the reinstall waits for {change.id}, which is held.")

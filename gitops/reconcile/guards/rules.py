@@ -12,6 +12,8 @@ from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Policy, Verb
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan
+from gitops.reconcile.rollout.gates import Gate, approve_command
+from gitops.reconcile.rollout.windows import opening
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable
 
@@ -196,12 +198,54 @@ def paused(change: Change, draft: DraftPlan) -> Objection | None:
     return Objection(pause.message, pause.remedy) if pause else None
 
 
+def is_repair(change: Change, draft: DraftPlan) -> bool:
+    resource = draft.desired.graph.resources.get(change.id)
+    return resource is not None and change.hook is None and draft.inventories.is_as_recorded(resource)
+
+
+def _gate(change: Change, draft: DraftPlan) -> Gate | None:
+    """Repairs of drift pass, except in a rollback, whose own writes look like drift until they are recorded."""
+    gate = draft.policy.gates.get(change.instance)
+    return gate if gate and (gate.is_rolling_back or not is_repair(change, draft)) else None
+
+
+def rolled_back(change: Change, draft: DraftPlan) -> Objection | None:
+    if not (gate := _gate(change, draft)) or not gate.rolled_back:
+        return None
+    command = approve_command(draft.inventories.by_instance[change.instance])
+    return Objection("it failed, and was rolled back.", f"Commit a fix. To try the same again, run: {command}")
+
+
+def needs_approval(change: Change, draft: DraftPlan) -> Objection | None:
+    if not (gate := _gate(change, draft)) or not gate.needs_approval:
+        return None
+    command = approve_command(draft.inventories.by_instance[change.instance])
+    return Objection("it waits for approval.", f"To deploy it, run: {command}")
+
+
+def outside_window(change: Change, draft: DraftPlan) -> Objection | None:
+    return (
+        Objection(f"{opening(gate.opens_at)}.") if (gate := _gate(change, draft)) and gate.is_outside_window else None
+    )
+
+
 def waits_for_rollout(change: Change, draft: DraftPlan) -> Objection | None:
     """Repairs of drift do not wait."""
-    resource, lineage = draft.desired.graph.resources.get(change.id), draft.instance(change).lineage
-    is_repair = resource is not None and change.hook is None and draft.inventories.is_as_recorded(resource)
+    if (gate := _gate(change, draft)) and (failure := gate.failed_elsewhere):
+        return Objection(f"the rollout of {change.instance.app} has stopped at {failure.cluster}: {failure.message}")
+    lineage = draft.instance(change).lineage
     waits = (draft.policy.waiting.get(InstanceKey(name, change.instance.cluster)) for name in lineage)
-    return Objection(why) if not is_repair and (why := next(filter(None, waits), None)) else None
+    return Objection(why) if (why := next(filter(None, waits), None)) and not is_repair(change, draft) else None
+
+
+def unsafe_to_roll_back(change: Change, draft: DraftPlan) -> Objection | None:
+    if (deletes := draft.policy.rollback_deletes) is None:
+        return None
+    if change.id.group_kind == CRD and change.verb in (Verb.UPDATE, Verb.REPLACE):
+        return Objection("objects may already be stored under the newer definition.")
+    is_removal = change.verb in (Verb.DELETE, Verb.ORPHAN)
+    why = deletes.get(change.id, "the failed commit did not create it.") if is_removal else ""
+    return Objection(why) if why else None
 
 
 def still_needed(change: Change, draft: DraftPlan) -> Objection | None:

@@ -48,6 +48,10 @@ class Consent(Enum):
     REPLACE = "`gitops/replace: allow`"
     RESUME = "`gitops resume`"
     DESTROY = "`gitops destroy`"
+    COMMIT = "none: revert the commit in Git"
+    RETRY = "a commit that changes the App, or `gitops approve`"
+    APPROVE = "`gitops approve`"
+    IGNORE_WINDOWS = "`--ignore-windows`"
     IN_TURN = "none: it runs in its turn"
 
     def is_given(self, id: ObjectId, policy: Policy) -> bool:
@@ -94,6 +98,10 @@ GUARDS = (
     Guard(Stage.PASSWORD, HoldReason.GUARDED_KIND, rules.generated_password, Consent.DELETE),
     Guard(Stage.DEFERRAL, HoldReason.NOT_CHOSEN, rules.not_chosen, Consent.IN_TURN),
     Guard(Stage.DEFERRAL, HoldReason.PAUSED, rules.paused, Consent.RESUME),
+    Guard(Stage.DEFERRAL, HoldReason.NOT_ROLLED_BACK, rules.unsafe_to_roll_back, Consent.COMMIT),
+    Guard(Stage.DEFERRAL, HoldReason.ROLLED_BACK, rules.rolled_back, Consent.RETRY),
+    Guard(Stage.DEFERRAL, HoldReason.APPROVAL, rules.needs_approval, Consent.APPROVE),
+    Guard(Stage.DEFERRAL, HoldReason.WINDOW, rules.outside_window, Consent.IGNORE_WINDOWS),
     Guard(Stage.DEFERRAL, HoldReason.ROLLOUT, rules.waits_for_rollout, Consent.IN_TURN),
     Guard(Stage.DEFERRAL, HoldReason.STILL_NEEDED, rules.still_needed, Consent.IN_TURN),
     Guard(Stage.CONTENTS, HoldReason.USED_BY_OTHER_PROJECT, rules.used_by_other_project, Consent.NONE),
@@ -112,6 +120,7 @@ _ADVICE = {
     Consent.OLDER: "To go back on purpose, pass --allow-older.",
     Consent.ADOPT: "To take it over, pass --adopt.",
     Consent.REPLACE: f"To delete and recreate it, add the annotation {metadata.REPLACE}: allow.",
+    Consent.IGNORE_WINDOWS: "To deploy it now, run gitops apply --ignore-windows.",
     Consent.DESTROY: "To delete it with everything else, run gitops destroy.",
 }
 

@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gitops.core.enums import PlainStrEnum
-from gitops.core.reasons import HoldReason, OutcomeReason
+from gitops.core.reasons import DELAYS, HoldReason, OutcomeReason
 from gitops.errors import PendingError, Problem
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Outcome
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Condition, Inventory
+from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
 
 
 class Phase(PlainStrEnum):
@@ -33,8 +34,8 @@ INTERRUPTED = (
     OutcomeReason.STOPPED,
     OutcomeReason.SETTLING,
 )  # The change has not failed, and will be tried again.
-# The App waits for another cluster, or for its own fetch or render.
-WAITING = (HoldReason.ROLLOUT, HoldReason.STILL_NEEDED, PendingError.reason)
+# The App waits for its turn, for another cluster, for its health, or for its own fetch or render.
+WAITING = (*DELAYS, HoldReason.STILL_NEEDED, RolloutState.SOAKING, RolloutState.PROGRESSING, PendingError.reason)
 KNOCK_ON = (OutcomeReason.SKIPPED, HoldReason.BLOCKED)  # The change is stuck only because another one is.
 CHILD = "ChildNotReady"
 # With --wait, an App that has one of these reasons is not Ready until it is healthy.
@@ -60,9 +61,11 @@ def conditions_of(
     unfinished: Mapping[ObjectId, Outcome],
     problems: Sequence[Problem],
     is_applying: bool,
+    notes: Sequence[RolloutNote] = (),
 ) -> Conditions:
     """The conditions to store during or after a run."""
     causes = [(problem.reason, str(problem)) for problem in (*instance.problems, *problems)]
+    causes += [(note.state, note.message) for note in notes]
     outcomes = {id: outcome for id, outcome in sorted(unfinished.items()) if outcome.reason != HoldReason.PAUSED}
     causes += [
         (each.reason, f"{id}: {each.message}") for id, each in outcomes.items() if each.reason not in INTERRUPTED
@@ -94,7 +97,13 @@ def app_status_of(inventory: Inventory) -> AppStatus:
     return AppStatus(inventory.key, inventory.groups, phase_of(inventory), first.message, first.reason)
 
 
-def current_status(instance: Instance, inventory: Inventory, changes: Sequence[Change], is_healthy: bool) -> AppStatus:
+def current_status(
+    instance: Instance,
+    inventory: Inventory,
+    changes: Sequence[Change],
+    is_healthy: bool,
+    notes: Sequence[RolloutNote] = (),
+) -> AppStatus:
     """Corrects the stored status with a new plan. A group's children are not taken into account."""
 
     def status(phase: Phase, reason: str = "", message: str = "") -> AppStatus:
@@ -105,6 +114,7 @@ def current_status(instance: Instance, inventory: Inventory, changes: Sequence[C
         return status(Phase.PROCESSING if first.reason in WAITING else Phase.ERROR, first.reason, str(first))
     holds = ((change.id, change.hold) for change in changes if change.hold)
     causes = [(str(hold.reason), f"{id}: {hold.message}") for id, hold in holds if hold.reason != HoldReason.PAUSED]
+    causes = [*((note.state, note.message) for note in notes), *causes]
     stored = app_status_of(inventory)
     stored_cause = [(stored.reason, stored.message)] if stored.message and stored.reason != CHILD else []
     if instance.is_removed:

@@ -176,13 +176,14 @@ def _new_namespaces(draft: DraftPlan) -> dict[ObjectId, Change]:
 
 
 def _defer(draft: DraftPlan) -> None:
-    """Delays valid changes: for --only, a pause, a rollout step, or because the object is still needed."""
+    """Delays valid changes: for --only, a pause, a rollout setting, or because the object is still needed."""
     held = (change for change in draft.changes.values() if change.hold)
     needed: dict[ObjectId | str, str] = {}
     for asset, secret in bucket_secrets(held, draft.inventories):
         needed[secret] = f"{asset} may still need it."
     policy = draft.policy = replace(draft.policy, still_needed={**needed, **draft.policy.still_needed})
-    if policy.only or policy.waiting or policy.still_needed or policy.paused:
+    is_rollback = policy.rollback_deletes is not None
+    if policy.only or policy.waiting or policy.still_needed or policy.paused or policy.gates or is_rollback:
         draft.changes = {id: guarded(change, draft, Stage.DEFERRAL) for id, change in draft.changes.items()}
 
 

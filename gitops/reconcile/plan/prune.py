@@ -21,7 +21,9 @@ def add_removals(draft: DraftPlan) -> None:
     skipped = 0
     for id in draft.inventories.unwanted_ids(draft.desired):
         if draft.observed.live[id] is None:
-            draft.forgotten.add(id)
+            # While newer content waits, the deployed commit may still want the object.
+            gate = draft.policy.gates.get(draft.inventories.entries[id][0].key)
+            draft.forgotten.update([] if gate and gate.digest else [id])
         elif not draft.policy.prune:
             skipped += 1
         elif change := _removal(id, draft):

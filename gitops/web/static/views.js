@@ -7,6 +7,7 @@ const CARDS = 60, PENDING = 3;
 
 const link = (settings, key, ...children) => make("a", { href: linkTo(settings), "data-key": key }, children);
 const objectLink = (id, key = id) => link({ view: "graph", around: id, id }, key, id);
+const line = (spans) => make("div", {}, spans.map(([text, colour]) => make("span", { class: colour }, text)));
 const sentence = (text) => text.replace(/\.?$/, ".");
 
 export function overview(status, at) {
@@ -28,13 +29,15 @@ function card(row, status) {
 function facts(row) {
   const step = row.causes[0]?.at(-1);
   const details = [`${row.objects} object${row.objects === 1 ? "" : "s"}`, row.revision?.slice(0, 7), row.package?.version, row.groups.length && `in ${row.groups.at(-1)}`];
-  const firstHeld = row.pending.find((change) => change.held && change.held.reason !== "Paused");
+  const firstHeld = row.pending.find((change) => change.held && change.held.reason !== "Paused" && !row.rollout.some((note) => note.state === change.held.reason));
   const pending = row.pending.filter((change) => change !== firstHeld).slice(0, PENDING);
   const more = row.changes - pending.length - (firstHeld ? 1 : 0);
   return [
-    make("p", {}, [row.suspended ? "Suspended" : row.phase, row.sync, row.health].map(badge), firstHeld && badge("held")),
+    make("p", {}, [row.suspended ? "Suspended" : row.phase, row.sync, row.health].map(badge), firstHeld && badge("held"), row.rollout.map((note) => badge(note.state))),
     make("p", { class: "dim" }, details.filter(Boolean).join(" · ")),
     row.message && row.reason !== firstHeld?.held.reason && make("p", {}, row.message),
+    row.rollout.map((note) => note.state !== row.reason && make("p", { class: "cyan" }, note.message)),
+    row.approved && !row.changes && make("p", { class: "dim" }, `Approved by ${row.approved.by}`),
     firstHeld && hold(firstHeld),
     pending.map((change) => make("p", {}, pendingText(change))),
     more > 0 && make("p", { class: "dim" }, `and ${more} more`),
@@ -66,6 +69,7 @@ export function graphView(graph, at, { row, project, isNarrow }) {
   return [
     make("h2", {}, title),
     row && facts(row),
+    row?.diff.length > 0 && [make("h3", {}, "Waiting for approval"), make("pre", {}, row.diff.map(line))],
     graph.total > 0 && make("p", { class: "dim tools" }, legend, make("span", {}, `${graph.total} in all`), pager(graph, at), refold),
     isNarrow ? listGraph(graph) : drawGraph(graph),
   ];
@@ -79,7 +83,7 @@ export function historyView({ runs }) {
     const item = ({ id, action, result }) => make("li", {}, make("span", { class: "dim" }, result === "done" ? `${action} ` : `${action} (${result}) `), objectLink(id, `${run.time} ${id}`));
     return [
       counts.map(([name, count]) => `${count} ${name}`).join(", "),
-      run.message && make("p", {}, run.message),
+      [run.message, ...run.notes].map((text) => text && make("p", {}, text)),
       make("ul", {}, run.changes.map(item), run.changes.length > 0 && more > 0 && make("li", { class: "dim" }, `and ${more} more`)),
     ];
   };
@@ -95,7 +99,6 @@ export function searchView(results, at) {
 }
 
 export function objectView(object, at) {
-  const line = (spans) => make("div", {}, spans.map(([text, colour]) => make("span", { class: colour }, text)));
   const close = make("a", { href: linkTo({ ...at, id: null }), "data-key": "close", class: "close", "aria-label": "Close" }, "✕");
   if (object.error) return [close, make("p", {}, object.error)];
   return [

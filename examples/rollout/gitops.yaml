@@ -1,0 +1,3 @@
+project: rollout
+namespace: shop
+onFailure: rollback

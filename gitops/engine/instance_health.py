@@ -1,0 +1,39 @@
+"""Reads whether all the objects of one instance are healthy."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from gitops.engine.cycle import Cycle
+from gitops.model import ASSET, CONFIG_MAP, SECRET, ObjectId
+from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
+from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.target import Unreadable
+
+WITHOUT_STATUS = frozenset({CONFIG_MAP, SECRET, ACCOUNT, ASSET, *ROLES, *BINDINGS})
+
+
+class Unhealthy(NamedTuple):
+    message: str
+    is_final: bool = False  # Waiting will not help.
+    is_known: bool = True  # False if an object cannot be read, which says nothing about the commit.
+
+
+def health_of(cycle: Cycle, inventory: Inventory, wanted: Container[ObjectId] | None = None) -> Unhealthy | None:
+    """The worst of the objects that were applied, or None if all are healthy. `wanted` narrows them down."""
+    applied = (entry for entry in inventory.entries if entry.uid and not entry.owed)
+    judged = {
+        entry.id: entry.api_version
+        for entry in applied
+        if entry.id.group_kind not in WITHOUT_STATUS and (wanted is None or entry.id in wanted)
+    }
+    found = []
+    for id, live in cycle.target.read(judged).items():
+        if isinstance(live, Unreadable):
+            found.append(Unhealthy(f"{id} cannot be read: {live.why}", is_known=False))
+        elif live is None:
+            found += [] if id.kind == "Job" else [Unhealthy(f"{id} does not exist")]  # Its TTL removes a Job.
+        elif (health := cycle.target.health(live)).status not in ("Healthy", "Suspended"):
+            found.append(Unhealthy(f"{id} is {health.status}: {health.message}", health.final))
+    return max(found, key=lambda unhealthy: (unhealthy.is_final, unhealthy.is_known), default=None)

@@ -1,0 +1,58 @@
+"""Gives each instance the rollout settings of `gitops.yaml`, its groups and its own App. The innermost wins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from hashlib import blake2b
+
+from gitops.apps.spec import App
+from gitops.core import metadata
+from gitops.core.structs import replace
+from gitops.model import InstanceKey, encode
+from gitops.project.config import Config
+from gitops.project.project import Project
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.instance import Instance
+from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.rollout.controls import Controls
+
+
+def with_controls(desired: Desired, project: Project, inventories: Mapping[InstanceKey, Inventory]) -> Desired:
+    def controlled(instance: Instance) -> Instance:
+        controls, inventory = controls_of(instance, project), inventories.get(instance.key)
+        # Removing an App also removes its settings, and its deletes are what most needs an approval.
+        if instance.is_removed and inventory and inventory.progress and inventory.progress.needs_approval:
+            controls = replace(controls, needs_approval=True)
+        return replace(instance, controls=controls, content=content_of(instance)) if controls.is_on else instance
+
+    return replace(desired, instances=list(map(controlled, desired.instances)))
+
+
+def controls_of(instance: Instance, project: Project) -> Controls:
+    """Deny windows add up. Allow windows replace the inherited ones, so that an App can have hours of its own."""
+    layout, cluster = project.layout, instance.key.cluster
+    placed = (
+        layout.placements.get(InstanceKey(name, cluster)) or layout.placements.get(InstanceKey(name))
+        for name in instance.lineage
+    )
+    apps = [placement.spec for placement in placed if placement and isinstance(placement.spec, App)]
+    levels: list[App | Config] = [*reversed(apps), project.config]
+    allowed = ([window for window in level.windows if window.kind == "allow"] for level in levels)
+    denied = (window for level in levels for window in level.windows if window.kind == "deny")
+    rollouts = [(app, steps) for app in apps if cluster in (steps := layout.rollouts.get(app.name, {}))]
+    return Controls(
+        rolls_back=next(filter(None, (level.on_failure for level in levels)), None) == "rollback",
+        needs_approval=next(filter(None, (level.approval for level in levels)), None) == "manual",
+        windows=(*next(filter(None, allowed), ()), *denied),
+        soak=max((app.rollout.soak for app, steps in rollouts if steps[cluster] < max(steps.values())), default=0),
+        reports_to_commit=project.config.commit_status,
+        has_steps=bool(rollouts),
+    )
+
+
+def content_of(instance: Instance) -> bytes:
+    """Leaves out the values that a chart generates anew for each render."""
+    digest = blake2b()
+    for id, manifest, _ in sorted(instance.resources, key=lambda resource: resource.id):
+        digest.update(encode([id, metadata.without_generated(manifest)]))
+    return digest.digest()

@@ -1,0 +1,1 @@
+"""Rollout control: windows, approvals, soak times and automatic rollback. See docs/rollouts.md."""
