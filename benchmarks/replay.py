@@ -27,7 +27,7 @@ _UNAVAILABLE = re.compile(r"--offline|could not be fetched")
 
 class Review(NamedTuple):
     commit: str
-    verdict: str  # shown, unavailable, no-change, unread, wrong, silent or crash.
+    verdict: str  # shown, unavailable, no-change, unread, wrong, silent, crash, or for a rehearsal accepted or refused.
     detail: str
     not_expanded: int
     seconds: float
@@ -121,6 +121,10 @@ def review(clone: Path, commit: str, inputs: list[str], flags: list[str], keep: 
     if done.returncode not in (0, 1) or "Traceback" in done.stderr:
         return Review(commit, "crash", done.stderr.strip().splitlines()[-1], 0, seconds)
     document = json.loads(done.stdout)
+    if rehearsal := document.get("rehearsal"):
+        refused = [f"{w['id']}: {w['message']}" for w in document["warnings"] if w["reason"] == "Refused"]
+        detail = f"{rehearsal['checked']} checked, {rehearsal['unchecked']} unchecked. {' '.join(refused)}"
+        return Review(commit, "refused" if refused else "accepted", detail, 0, seconds)
     count = sum(warning["reason"] == "NotExpanded" for warning in document["warnings"])
     return Review(commit, *judge(clone, commit, inputs, document), count, seconds)
 

@@ -38,6 +38,8 @@ class Options(Struct, frozen=True, kw_only=True):
     refresh: bool = False
     predict: bool = False
     base: str | None = None
+    rehearse: bool = False
+    kube_version: str | None = None
 
     wait: bool = False
     timeout: float = 300

@@ -32,6 +32,8 @@ _OUTSIDE = (
     "GNUPG",
     "NETRC",
     "XDG_CONFIG",
+    "XDG_DATA",
+    "KUBEBUILDER_",
 )
 _QUICK = (
     "engine/test_pipeline",

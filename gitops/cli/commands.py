@@ -13,6 +13,7 @@ from gitops.cli.run import NOT_CONVERGED, REFUSED, Run, running
 from gitops.core import metadata
 from gitops.core.masking import masked
 from gitops.core.network import GIT_URL
+from gitops.core.reasons import WarningReason
 from gitops.engine.fleet import open_fleet
 from gitops.errors import UsageError
 from gitops.options import Options
@@ -46,7 +47,8 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
         verbs = {change.verb for change in plan.changes if not change.counterpart}
         if met := fail_on & {*verbs, *(notice.reason for notice in plan.warnings)}:
             write_lines(sys.stderr, [[(f"Failing on: {', '.join(sorted(met))}", "red")]])
-    differs = (plan.changes or not plan.is_complete) and not exit_zero and not fail_on
+    is_refused = any(notice.reason == WarningReason.REFUSED for notice in plan.warnings)
+    differs = (plan.changes or is_refused or not plan.is_complete) and not exit_zero and not fail_on
     sys.exit(REFUSED if plan.refusals else CHANGES if met or differs else 0)
 
 

@@ -23,6 +23,15 @@ class Duration(click.ParamType[float]):
             self.fail(f"{fault}.", param, ctx)
 
 
+def _kube_version(context: click.Context, parameter: click.Parameter, given: str | None) -> str | None:
+    from gitops.sources import settings
+
+    try:
+        return settings.kube_version(given, ()) if given else None
+    except settings.FieldError as fault:
+        raise click.BadParameter(f"{fault}.") from None
+
+
 def _fail_on(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
     from gitops.core.reasons import WARNINGS
     from gitops.core.wording import suggestion
@@ -117,8 +126,12 @@ apply_options = _together(
     click.option("--jobs", type=click.IntRange(1, 256), default=32, metavar="N", help="Concurrent requests. [32]"),
 )
 
+kube_version = click.option("--kube-version", callback=_kube_version, metavar="1.N", help="The version of Kubernetes.")
 review = _together(
     click.option("--base", metavar="REV", help="Compare with the merge base of REV, not with a target."),
+    click.option("--rehearse", is_flag=True, help="With --base, also try the change on a throwaway API server."),
+    kube_version,
+    click.option("--timeout", type=Duration(), default="5m", help="The time limit of a rehearsal. [5m]"),
     click.option("--predict", is_flag=True, help="Predict changes locally, without dry runs."),
     click.option("--out", type=click.Path(readable=False), metavar="FILE", help="Save the plan, for apply --plan."),
     click.option("--exit-zero", is_flag=True, help="Exit with 0 when there are changes."),

@@ -67,6 +67,7 @@ def diff() -> None:
       gitops diff ./repo
       gitops diff ./repo --context prod --project shop
       gitops diff --base main -o markdown --fail-on delete,DanglingReference
+      gitops diff --base main --rehearse --fail-on Refused
       gitops diff --ref v1.4.0 --path apps/web -o json
     """
 
@@ -171,6 +172,25 @@ def comment() -> None:
     Examples:
       gitops diff --base main --exit-zero -o markdown | gitops comment -
       gitops comment diff.md --key staging
+    """
+
+
+@_command("local_commands", "List or install the programs that gitops runs.")
+@click.argument("action", required=False, type=click.Choice(["install"]))
+@click.argument("names", nargs=-1, metavar="[PROGRAM]...")
+@flags.kube_version
+@flags.output("text", "json")
+def tools() -> None:
+    """List the programs that gitops runs, and where each is found. Or install them from conda-forge.
+
+    With no PROGRAM, it installs helm, kustomize, sops, etcd and kube-apiserver. A program on PATH is still preferred.
+
+    \b
+    Examples:
+      gitops tools
+      gitops tools install
+      gitops tools install --kube-version 1.33
+      gitops tools install helm kustomize
     """
 
 

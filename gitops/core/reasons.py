@@ -6,6 +6,7 @@ from gitops.core.enums import PlainStrEnum
 class WarningReason(PlainStrEnum):
     """The most serious comes first. docs/pull-requests.md explains each."""
 
+    REFUSED = "Refused"
     BASE_NOT_LOADED = "BaseNotLoaded"
     NOT_EXPANDED = "NotExpanded"
     SETTINGS_CHANGED = "SettingsChanged"

@@ -35,7 +35,7 @@ from gitops.sources.tree import Entry, follow, relative
 
 _COMMITS_TRIED = 20
 # URLs often hold secrets, and nested settings are too long to quote.
-_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd", "health", "windows")
+_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd", "health", "windows", "rehearsal")
 
 
 class Receiver(Spec, frozen=True):
@@ -80,6 +80,11 @@ class ArgoSettings(Spec, frozen=True):
     plugins: dict[str, Literal["kustomize", "helm", "directory"]] = {}  # What each plugin's folder is rendered as.
 
 
+class RehearsalSettings(Spec, frozen=True):
+    setup: tuple[RelativePath, ...] = ()
+    kube_version: Checked[str, settings.kube_version] = ""
+
+
 class _IgnoreSpec(IgnoreRule, frozen=True, forbid_unknown_fields=True):
     id: Checked[str, _read_id_glob]
     paths: tuple[Checked[fieldpath.Pattern, _read_field_path], ...]
@@ -104,6 +109,7 @@ class Config(Spec, frozen=True):
     approval: ApprovalMode | None = None
     windows: tuple[WindowSpec, ...] = ()
     commit_status: bool = False
+    rehearsal: RehearsalSettings = field(default_factory=RehearsalSettings)
 
     @property
     def destination(self) -> object:

@@ -25,6 +25,8 @@ def open_project(
     location: StrPath, options: Options, listener: Listener = silent, tolerate_bad_config: bool = False
 ) -> Project:
     check_names(options)
+    if (options.rehearse or options.kube_version) and options.base is None:
+        raise UsageError("--rehearse and --kube-version are for a review, and need --base.")
     build = build_context_for(options, listener)
     source = open_source(os.fspath(location), options.path, options.ref, build)
     config = last_good_config(source, build) if tolerate_bad_config else read_config(source)

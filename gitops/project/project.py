@@ -59,6 +59,11 @@ class Project(Struct, frozen=True, dict=True):
         return self.options.record_namespace or self.config.record_namespace or "gitops-system"
 
     @property
+    def kube_version(self) -> str:
+        """The version that a review assumes. Empty if none was chosen."""
+        return self.options.kube_version or (self.config.rehearsal.kube_version if self.options.base else "")
+
+    @property
     def mirrors(self) -> Mirrors:
         return {**self.config.mirrors, **self.build.mirrors}
 
@@ -160,7 +165,7 @@ class Project(Struct, frozen=True, dict=True):
                 for at in map(kind.api_version, kind.versions)
                 for name in (at, f"{at}/{kind.name}")
             }
-            version = cluster.version() if cluster else f"v{builtin_table()['kubernetes']}.0"
+            version = cluster.version() if cluster else f"v{self.kube_version or builtin_table()['kubernetes']}.0"
             return Capabilities(version, tuple(sorted(served)), cluster is None)
 
         return replace(self.build, capabilities=capabilities, mirrors=self.mirrors, own_tree=self.source.tree)

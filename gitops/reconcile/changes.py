@@ -21,7 +21,7 @@ from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.target import Write
 
-Method = Literal["state", "server", "predicted", "base"]
+Method = Literal["state", "server", "predicted", "base", "rehearsal"]
 
 WHOLE_PROJECT = ""  # The key in `Policy.paused` that pauses everything.
 
@@ -157,6 +157,13 @@ class ChangedFile(Struct, frozen=True):
     message: str = ""
 
 
+class Rehearsed(Struct, frozen=True):
+    kube_version: str  # Empty if no version was chosen, and there was nothing to ask a server.
+    checked: int
+    unchecked: int
+    runs: int  # Identical clusters share one.
+
+
 class Plan(Struct, frozen=True):
     changes: Sequence[Change]  # In the order in which a single worker would run them.
     unchanged: Sequence[ObjectId]
@@ -173,6 +180,7 @@ class Plan(Struct, frozen=True):
     on_failure: Sequence[Change] = ()  # Hooks that run only if their App fails.
     failures: Sequence[Problem] = ()  # From the Apps that could not be fetched or rendered.
     files: Sequence[ChangedFile] = ()  # The files that differ from `base`.
+    rehearsed: Rehearsed | None = None
 
     def without(self, ids: Collection[ObjectId]) -> Plan:
         after = {id: [id for id in rest if id not in ids] for id, rest in self.deletes_after.items() if id not in ids}

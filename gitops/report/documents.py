@@ -26,7 +26,10 @@ def safe_for_logs(text: str) -> str:
 
 def plan_document(plan: Plan) -> Json:
     document = _document(plan, [change_document(change, None) for change in plan.changes], plan.refusals)
-    if plan.method == "base":
+    if rehearsed := plan.rehearsed:
+        counts = {"checked": rehearsed.checked, "unchecked": rehearsed.unchecked, "runs": rehearsed.runs}
+        document["rehearsal"] = {"kubeVersion": rehearsed.kube_version or None, **counts}
+    if plan.base:
         document["files"] = [
             {"path": file.path, "status": file.status, **_if_set(message=file.message)} for file in plan.files
         ]

@@ -37,7 +37,7 @@ _WHY_UNCHECKED = "A dry run cannot check an object whose Namespace, CRD or owner
 
 def plan_lines(plan: Plan) -> list[Line]:
     lines = list(_changes(folding.fold_entry_points(plan), None))
-    if plan.method == "base" and (relabelled := folding.relabel_sentence(plan.changes)):
+    if plan.base and (relabelled := folding.relabel_sentence(plan.changes)):
         lines.append([(f"~ {relabelled}", "yellow")])
     lines += ([(f"{title}: {listed(paths, _MAX_FILES)}", "yellow")] for title, paths in file_lists(plan))
     lines += [[]] if lines else []
@@ -70,6 +70,11 @@ def summary_sentence(plan: Plan) -> str:
 
 
 def method_sentence(plan: Plan) -> str:
+    if rehearsed := plan.rehearsed:
+        server = f"Kubernetes {rehearsed.kube_version}" if rehearsed.kube_version else "an API server"
+        total = rehearsed.checked + rehearsed.unchecked
+        counts = f"{rehearsed.checked} of {total} object{'s' * (total != 1)} checked"
+        return f"Compared with the merge base, {plan.base[:7]}, and rehearsed on {server}: {counts}."
     if plan.method == "server" and not any(change.checked for change in plan.changes):
         return "Compared with the cluster. The server had no change to check by dry run."
     return {
@@ -168,7 +173,7 @@ def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterato
         """A hashed name's delete is shown as part of its successor's create, unless the delete needs attention."""
         needs_attention = change.hold or (outcomes and outcomes[change.id].result != ResultName.DONE)
         is_folded = (change.instance, change.id) in renamed and not needs_attention
-        return not is_folded and not (plan.method == "base" and folding.only_relabels(change))
+        return not is_folded and not (plan.base and folding.only_relabels(change))
 
     shown = list(filter(is_shown, plan.changes))
     paused = {change.id for change in shown if change.hold and change.hold.reason == HoldReason.PAUSED}

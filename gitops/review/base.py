@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gitops.apps.spec import is_ours
 from gitops.compat.objects import identity_problems
@@ -30,6 +31,9 @@ from gitops.sources.repository import CommitTree, merge_base
 from gitops.sources.source import at_commit
 from gitops.sources.tree import is_within
 
+if TYPE_CHECKING:
+    from gitops.review.rehearsal.server import RehearsalServer
+
 _PROBLEMS_SHOWN = 10
 
 
@@ -40,7 +44,20 @@ def compare(head: Project, listener: Listener) -> Plan:
         raise UsageError(f"--base needs a Git repository with a commit, and {source.description} {fault}.")
     if options.state or options.context or options.cluster:
         raise UsageError("--base compares two commits, so it takes no --state, --context or --cluster.")
-    listener(Began(source.description, f"none, comparing with the merge base of {options.base}"))
+    target = "a throwaway API server" if options.rehearse else "none"
+    listener(Began(source.description, f"{target}, comparing with the merge base of {options.base}"))
+    if not options.rehearse:
+        return _compare(head, listener, None)
+    from gitops.review.rehearsal.server import RehearsalServer
+
+    # The server starts while the two commits are rendered.
+    with RehearsalServer(head.kube_version) as server:
+        return _compare(head, listener, server)
+
+
+def _compare(head: Project, listener: Listener, server: RehearsalServer | None) -> Plan:
+    source, options, whole_head = head.source, head.options, head
+    assert options.base is not None
     commit = merge_base(source.repository, source.commit, options.base, options.offline, lambda m: listener(Remark(m)))
     base, base_problems = _open_base(head, commit)
     if base:
@@ -57,7 +74,8 @@ def compare(head: Project, listener: Listener) -> Plan:
     comparisons = own + compat.comparisons
     check_names(head.only, [*placed(head), *(placed(base) if base else ())])
     settings = (base or head).config
-    plan = joined_plans(plans_of(comparisons, head, settings))
+    plans = plans_of(comparisons, head, settings)
+    plan = joined_plans(plans)
     former_apps = (
         AppRef(instance.key.app, instance.key.cluster, instance.groups, instance.path, instance.bases, 0)
         for comparison in own
@@ -79,7 +97,24 @@ def compare(head: Project, listener: Listener) -> Plan:
     warnings += [*coverage_warnings, *compat.warnings, *plan.warnings]
     failures = head.located(problem for problem in plan.failures if problem.reason not in UNAVAILABLE)
     count_skipped(plan.skipped_files, listener)
-    return replace(plan, failures=failures, warnings=head.located(warnings), method="base", base=commit, files=files)
+    plan = replace(plan, failures=failures, method="base", base=commit, files=files)
+    if server:
+        from gitops.review.rehearsal.rehearse import rehearse
+
+        # A new Kubernetes version bears on every object, and the base has not run on it.
+        is_upgrade = (options.kube_version and not changed.paths) or (base and base.kube_version != head.kube_version)
+        reviewed = _everything(whole_head, changed) if is_upgrade else list(zip(comparisons, plans, strict=True))
+        rehearsed, verdicts = rehearse(server, None if is_upgrade else base, head, reviewed)
+        plan, warnings = replace(plan, method="rehearsal", rehearsed=rehearsed), [*verdicts, *warnings]
+    return replace(plan, warnings=head.located(warnings))
+
+
+def _everything(head: Project, changed: ChangedFiles) -> list[tuple[Comparison, Plan]]:
+    """Compares the head with nothing, so that every object is rendered and counts as new."""
+    compat = review_flux_and_argo(None, head, changed)
+    head = compat.remainder(head, changed) if compat.applies else head
+    comparisons = comparisons_of(None, head) + compat.comparisons
+    return list(zip(comparisons, plans_of(comparisons, head, head.config), strict=True))
 
 
 def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem]]:

@@ -21,6 +21,7 @@ from gitops.sources.checkout import find_repository
 from gitops.sources.lfs_pointer import Pointer
 from gitops.sources.repository import Repository
 from gitops.sources.temp_files import temp_folder
+from gitops.sources.tools import candidates, install_command, path_with
 
 _TIMEOUT = 900
 _CONFIG = ".lfsconfig"
@@ -71,8 +72,8 @@ def _find(
             return known
     if refused:
         raise SourceError(refused)
-    if not shutil.which("git-lfs"):
-        raise SourceError("git-lfs is not on PATH. Install it, for example with: conda install -c conda-forge git-lfs")
+    if not any(candidates("git-lfs")):
+        raise SourceError(f"git-lfs is not on PATH. To install it, run: {install_command('git-lfs')}")
     if pointer.size > limits.MAX_ARCHIVE_BYTES:
         raise SourceError(f"it is larger than the limit of 2 GiB for a download. {_BY_HAND}")
     try:
@@ -122,6 +123,7 @@ def _download(repository: Repository, pointer: Pointer, config: bytes, to: Path)
         environment = repository.remote_environment() | {
             "GIT_DIR": repository.output("rev-parse", "--absolute-git-dir"),
             "GIT_WORK_TREE": str(worktree),
+            "PATH": path_with("git-lfs"),
             "GIT_LFS_SKIP_SMUDGE": "0",
             "GIT_LFS_SKIP_DOWNLOAD_ERRORS": "0",
         }

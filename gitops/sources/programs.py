@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from gitops.core.processes import run_process
 from gitops.errors import SourceError, UnavailableError
+from gitops.sources.tools import candidates, install_command
 
 _TIMEOUT = 300
-_PACKAGES = {"helm": "kubernetes-helm", "sops": "go-sops", "gpg": "gnupg"}
 # Programs run in another working directory, so relative paths in these variables are made absolute.
 _PATH_VARIABLES = (
     *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
@@ -28,10 +27,9 @@ class ProgramError(SourceError):
 
 
 def find_program(name: str) -> str:
-    if (path := shutil.which(name)) is None:
-        command = f"conda install -c conda-forge {_PACKAGES.get(name, name)}"
-        raise UnavailableError(f"{name} is needed, and is not on PATH. Install it, for example with: {command}")
-    return os.path.abspath(path)
+    if (path := next(candidates(name), None)) is None:
+        raise UnavailableError(f"{name} is needed, and is not on PATH. To install it, run: {install_command(name)}")
+    return path
 
 
 def identity_of(name: str) -> tuple[str, int, int]:

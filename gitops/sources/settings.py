@@ -36,6 +36,13 @@ def text(value: Any, steps: Steps) -> str:
     return value
 
 
+def kube_version(value: Any, steps: Steps) -> str:
+    """A minor version such as 1.33. A patch number is dropped, since patches do not change the API."""
+    if not (found := re.fullmatch(r"v?(1\.\d{1,3})(\.\d+)?", text(value, steps))):
+        raise FieldError(steps, f"{show(steps) or repr(value)} is not a Kubernetes version such as 1.33")
+    return found[1]
+
+
 def label(value: Any, steps: Steps) -> str:
     if not DNS_LABEL.fullmatch(text(value, steps)):
         raise FieldError(steps, f"{show(steps)} must be {NAME_RULE}")

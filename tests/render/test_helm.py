@@ -167,7 +167,7 @@ def test_what_cannot_be_rendered_is_an_error_that_says_so(state, monkeypatch):
     assert "shop/Chart.yaml:1: helm failed" in (error := state.apply(code=2).err) and "give a host" in error
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
-        assert "conda install" in state.apply(code=2).err
+        assert "gitops tools install" in state.apply(code=2).err
     state.kustomization("shop")
     state.write("main.jsonnet", "{}")
     assert "both a chart and a kustomization" in (error := state.apply(code=2).err) and "cannot render Jsonnet" in error

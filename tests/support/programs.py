@@ -1,6 +1,5 @@
 """The real programs that tests run, installed from conda-forge on first use. Run it to print their folder."""
 
-import asyncio
 import hashlib
 import os
 import shutil
@@ -8,8 +7,11 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 from filelock import FileLock
+
+from gitops.sources.tools import install_packages
 
 PACKAGES = (
     "kubernetes-server=1.34",
@@ -28,6 +30,7 @@ PACKAGES = (
 GRAPHVIZ = ("graphviz",)
 FLUX = ("flux=2",)
 GIT_LFS = ("git-lfs",)
+OLDEST_KUBERNETES = ("kubernetes-server=1.29",)
 HELM_3 = ("kubernetes-helm=3",)
 # Read now, as tests go on to replace these variables.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -37,17 +40,10 @@ _ENVIRONMENT = dict(os.environ)
 @cache
 def folder(packages=PACKAGES):
     prefix = _CACHE / "gitops-test-programs" / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{prefix}.lock"):
-        if not (prefix / "complete").exists():
-            print(f"Installing {', '.join(packages)} from conda-forge", file=sys.stderr)
-            shutil.rmtree(prefix, ignore_errors=True)
-            if micromamba := shutil.which("micromamba"):
-                command = [micromamba, "create", "-y", "-q", "-p", str(prefix), "-c", "conda-forge", *packages]
-                subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=_ENVIRONMENT)
-            else:
-                asyncio.run(_install_with_rattler(prefix, packages))
-            (prefix / "complete").touch()
+    if not (prefix / "complete").exists():
+        print(f"Installing {', '.join(packages)} from conda-forge", file=sys.stderr)
+        with patch.dict(os.environ, _ENVIRONMENT, clear=True):
+            install_packages(prefix, packages)
     return prefix / "bin"
 
 
@@ -80,15 +76,9 @@ def install_browser():
             subprocess.run(["apt-get", "-qq", *command], check=True, stdout=subprocess.DEVNULL)
 
 
-async def _install_with_rattler(prefix, packages):
-    import rattler
-
-    records = await rattler.solve(["conda-forge"], list(packages), virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, target_prefix=prefix, show_progress=False)
-
-
 if __name__ == "__main__":
     folder(HELM_3)
+    folder(OLDEST_KUBERNETES)
     folder(GRAPHVIZ)
     folder(FLUX)
     folder(GIT_LFS)

@@ -14,6 +14,7 @@ from gitops.sources.remote.login import Login
 from gitops.sources.remote.registry import Registry
 from gitops.sources.repository import Repository
 from gitops.sources.temp_files import temp_folder
+from gitops.sources.tools import path_with
 
 # Trust comes from the key alone, so the transparency log is not consulted.
 _BY_KEY = ("--key=key.pub", "--insecure-ignore-tlog=true")
@@ -25,7 +26,7 @@ def verify_commit(repository: Repository, commit: str, tag: str, keys: TrustedKe
     files = {"signers": keys.allowed_signers, "gpg/gpg.conf": b"no-autostart\ntrust-model always\n"}
     with temp_folder(files) as folder:
         (folder / "gpg").chmod(0o700)
-        environment = {"GNUPGHOME": str(folder / "gpg"), **NO_USER_CONFIG}
+        environment = {"GNUPGHOME": str(folder / "gpg"), "PATH": path_with("gpg"), **NO_USER_CONFIG}
         if keys.gpg:
             run_program("gpg", "--batch", "--import", folder=folder, stdin=keys.gpg, environment=environment)
         settings = ("-c", f"gpg.ssh.allowedSignersFile={folder}/signers", "-c", "gpg.x509.program=false")

@@ -56,8 +56,11 @@ class ClusterWriter(ClusterReader):
         if not write.has_repeated_keys:
             manifest = manifest if dry_run else _at_version(manifest, _NO_SUCH_VERSION)
             return self.patch(id, manifest["apiVersion"], APPLY, manifest, dry_run)
-        collection = self._discovery.object_path(id, manifest["apiVersion"]).rpartition("/")[0]
-        return self._client.request("POST", collection, _query(dry_run), manifest, locked=not dry_run)
+        return self.post(write, dry_run)
+
+    def post(self, write: Write, dry_run: bool = False) -> Reply:
+        collection = self._discovery.object_path(write.id, write.manifest["apiVersion"]).rpartition("/")[0]
+        return self._client.request("POST", collection, _query(dry_run), write.manifest, locked=not dry_run)
 
     def merge(self, write: Write, manifest: Manifest, live: Manifest, dry_run: bool = False) -> Reply:
         """Does the merge of a server-side apply here, and sends its result."""

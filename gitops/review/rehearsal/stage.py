@@ -1,0 +1,216 @@
+"""Stores one commit's objects on the rehearsal server, and waits until the server acts on them.
+
+The server's admission and CRD handlers read from informers, which lag behind a write. An informer delivers events in
+order, so once a marker object that was written last has taken effect, so has everything before it.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from typing import TypeVar
+
+from gitops.core import metadata
+from gitops.core.structs import replace
+from gitops.errors import ObjectError, TargetError
+from gitops.model import CRD, NAMESPACE, PVC, Manifest, ObjectId, dig, encode, same
+from gitops.reconcile.graph.references import API_SERVICE, WEBHOOKS
+from gitops.reconcile.health.verdict import condition_of, why
+from gitops.reconcile.plan.observation import with_owner_uids
+from gitops.reconcile.schema.kinds import unknown_schema
+from gitops.reconcile.target import Write
+from gitops.review.rehearsal.scenario import BINDING, ENFORCE, POLICY, Objects
+from gitops.targets.cluster.local_server import LocalServer
+from gitops.targets.cluster.target import ClusterTarget
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_JOBS, _POLL_INTERVAL = 8, 0.02
+_MARKER = "gitops-rehearsal"
+_NEVER_STORED = frozenset({API_SERVICE, *WEBHOOKS})
+
+
+class Stage:
+    def __init__(self, server: LocalServer, timeout: float, stop: threading.Event) -> None:
+        self.target = ClusterTarget(server.access, _MARKER, _JOBS, timeout, stop)
+        self._pool, self._stop, self._numbers = server.pool(1), stop, count()
+        self.stored: dict[ObjectId, Manifest | None] = {}  # None for a CRD that has been updated.
+        self._namespaces: dict[str, Manifest] = {}  # They are never deleted, since no controller would empty them.
+        self._policies: Objects = {}
+        self._has_new_labels = False
+
+    def close(self) -> None:
+        self.target.close()
+        self._pool.close()
+
+    def reset_to(self, objects: Objects, users: Iterable[ObjectId]) -> None:
+        """Leaves exactly these objects, less those that the server rejects. `users` will need their namespaces."""
+        self.activate({})
+        stale = [id for id, manifest in self.stored.items() if manifest is None or not same(manifest, objects.get(id))]
+        for are_crds in (False, True):
+            in_parallel(self._delete, [id for id in stale if (id.group_kind == CRD) == are_crds])
+        for name in {id.namespace for id in (*objects, *users)} | self._namespaces.keys():
+            if name and ObjectId(*NAMESPACE, "", name) not in objects:
+                self._put_bare_namespace(name)
+        self.store({id: manifest for id, manifest in objects.items() if id not in self.stored})
+
+    def store(self, objects: Objects) -> dict[ObjectId, str]:
+        """Creates or updates them, and returns the refusals."""
+        first = [id for id in objects if id.group_kind in (NAMESPACE, CRD)]
+        has_updated_crds = any(id in self.stored for id in first)
+        refusals = dict(zip(first, in_parallel(lambda id: self._put(id, objects[id]), first), strict=True))
+        if has_updated_crds:
+            self._await_crds()
+        rest = [id for id in objects if id not in refusals and id.group_kind not in _NEVER_STORED]
+        refusals |= zip(rest, in_parallel(lambda id: self._put(id, objects[id]), rest), strict=True)
+        return {id: refusal for id, refusal in refusals.items() if refusal}
+
+    def activate(self, policies: Objects) -> None:
+        """Returns once the server enforces these policies and no others."""
+        if policies != self._policies:
+            in_parallel(self._delete, self._policies)
+            self.store(policies)
+            self._policies = policies
+            self._await_policies()
+
+    def await_labels(self) -> None:
+        """Returns once admission sees the labels of every Namespace."""
+        if self._has_new_labels:
+            version = f"v1.{next(self._numbers)}"
+            self._put_bare_namespace(_MARKER, {ENFORCE: "restricted", f"{ENFORCE}-version": version})
+            container = {"name": "marker", "image": "marker", "securityContext": {"privileged": True}}
+            self._await(lambda: f'"restricted:{version}"' in self._probe("pods", {"spec": {"containers": [container]}}))
+            self._has_new_labels = False
+
+    def has_labels(self, namespace: str) -> bool:
+        return ENFORCE in (dig(self._namespaces.get(namespace), "metadata", "labels") or ())
+
+    def write_of(self, id: ObjectId, manifest: Manifest) -> Write:
+        """Finalizers are left out, since nothing would remove them."""
+        meta = {key: value for key, value in manifest["metadata"].items() if key != "finalizers"}
+        manifest = metadata.with_owner({**manifest, "metadata": meta}, _MARKER, id)
+        if owners := meta.get("ownerReferences"):
+            manifest = with_owner_uids(manifest, [f"owner-{number}" for number in range(len(owners))])
+        is_served = id.group_kind in self.target.kinds().known
+        schema = self.target.schema(manifest["apiVersion"], id.kind) if is_served else unknown_schema()
+        return Write(id, manifest, schema)
+
+    def _put(self, id: ObjectId, manifest: Manifest) -> str:
+        is_namespace, write = id.group_kind == NAMESPACE, self.write_of(id, manifest)
+        if is_namespace and same(manifest, self._namespaces.get(id.name)):
+            return ""
+        try:
+            if id.group_kind == CRD and dig(manifest, "spec", "conversion", "strategy") == "Webhook":
+                self.target.create(self.target.prepared(write), dry_run=True)
+                spec = {**manifest["spec"], "conversion": {"strategy": "None"}}
+                write = replace(write, manifest={**write.manifest, "spec": spec})
+            live = self.target.apply(write)
+        except ObjectError as error:
+            if is_namespace and id.name not in self._namespaces and manifest != _namespace(id.name):
+                self._put_bare_namespace(id.name)
+            return str(error)
+        if is_namespace:
+            self._has_new_labels |= any(
+                dig(each, "metadata", "labels") for each in (manifest, self._namespaces.get(id.name))
+            )
+            self._namespaces[id.name] = manifest
+            return ""
+        self.stored[id] = None if id.group_kind == CRD and id in self.stored else manifest
+        if id.group_kind == PVC:
+            self._bind(id, live)
+        return self._established(id) if id.group_kind == CRD else ""
+
+    def _put_bare_namespace(self, name: str, labels: Manifest | None = None) -> None:
+        self._put(ObjectId(*NAMESPACE, "", name), _namespace(name, labels))
+
+    def _bind(self, id: ObjectId, claim: Manifest) -> None:
+        """Only a bound claim may grow."""
+        status = {"phase": "Bound", "capacity": dig(claim, "spec", "resources", "requests")}
+        path = f"/api/v1/namespaces/{id.namespace}/persistentvolumeclaims/{id.name}/status"
+        self._request("PATCH", path, {"status": status}, "application/merge-patch+json")
+
+    def _established(self, id: ObjectId) -> str:
+        """Returns why the CRD will never be served, if that is so."""
+
+        def verdict() -> Manifest | None:
+            live = self.target.read_at(id, "") or {}
+            return condition_of(live, "NamesAccepted", "False") or condition_of(live, "Established", "True")
+
+        condition = self._await(verdict)
+        return why(condition) if condition["type"] == "NamesAccepted" else ""
+
+    def _delete(self, id: ObjectId) -> None:
+        if self.stored.pop(id, False) is not False and (live := self.target.read_at(id, "")):
+            with suppress(ObjectError):  # The server's own objects cannot be deleted.
+                if not self.target.delete(self.target.metadata_of(live, id)):
+                    self._await(lambda: not self.target.read_at(id, ""))
+
+    def _await_crds(self) -> None:
+        plural, group = f"markers{next(self._numbers)}", f"{_MARKER}.invalid"
+        version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+        spec = {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"plural": plural, "kind": plural.title()},
+            "versions": [version],
+        }
+        id = ObjectId(*CRD, "", f"{plural}.{group}")
+        self._put(id, _manifest(id, spec))
+        del self.stored[id]
+        self._await(lambda: '"items"' in self._request("GET", f"/apis/{group}/v1/{plural}"))
+
+    def _await_policies(self) -> None:
+        """The marker only warns, because the answer to a denied request names just one of the policies."""
+        name = f"{_MARKER}-{next(self._numbers)}"
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
+        constraints = {"resourceRules": [{**rule, "resourceNames": [_MARKER]}]}
+        specs: dict[ObjectId, Manifest] = {
+            ObjectId(*POLICY, "", name): {"matchConstraints": constraints, "validations": [{"expression": "false"}]},
+            ObjectId(*BINDING, "", name): {"policyName": name, "validationActions": ["Warn"]},
+        }
+        # Before Kubernetes 1.30, policies are not served.
+        if not self.store({id: _manifest(id, spec) for id, spec in specs.items()}):
+            self._await(lambda: f"'{name}'" in self._probe("configmaps", {}, "default"))
+            in_parallel(self._delete, specs)
+
+    def _probe(self, resource: str, body: Manifest, namespace: str = _MARKER) -> str:
+        path = f"/api/v1/namespaces/{namespace}/{resource}?dryRun=All"
+        return self._request("POST", path, {"metadata": {"name": _MARKER}, **body}).replace('\\"', '"')
+
+    def _request(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> str:
+        """The warnings and the body of the answer, whatever its status."""
+        from urllib3.exceptions import HTTPError
+
+        headers = {**self._pool.headers, "Content-Type": content_type}
+        try:
+            reply = self._pool.request(method, path, body=None if body is None else encode(body), headers=headers)
+        except HTTPError:
+            raise TargetError("The rehearsal's API server has stopped.") from None
+        return f"{reply.headers.get('Warning', '')} {reply.data.decode(errors='replace')}"
+
+    def _await(self, check: Callable[[], R | None]) -> R:
+        while not (found := check()):
+            if self._stop.wait(_POLL_INTERVAL):
+                raise TargetError("The rehearsal was stopped.")
+        return found
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(_JOBS) as pool:
+        return list(pool.map(work, list(items)))
+
+
+def _namespace(name: str, labels: Manifest | None = None) -> Manifest:
+    return {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": name, **({"labels": labels} if labels else {})},
+    }
+
+
+def _manifest(id: ObjectId, spec: Manifest) -> Manifest:
+    return {"apiVersion": f"{id.group}/v1", "kind": id.kind, "metadata": {"name": id.name}, "spec": spec}
