@@ -5,8 +5,15 @@ inputs:
     description: The folder of manifests.
     default: .
   base:
-    description: The revision whose merge base to compare with.
-    default: ${{ github.event.pull_request.base.sha }}
+    description: The revision whose merge base to compare with. The default is the pull request's base branch.
+    # Not `pull_request.base.sha`. That lags behind the branch, so other people's merges would show as this change.
+    default: origin/${{ github.base_ref }}
+  rehearse:
+    description: Whether to also try the change on a throwaway API server. Add Refused to fail-on to gate on that.
+    default: "false"
+  cache:
+    description: Whether to keep downloads and renders from one run to the next.
+    default: "true"
   fail-on:
     description: Reasons that fail the job, separated by commas, such as delete,DanglingReference.
     default: ""
@@ -33,19 +40,46 @@ runs:
       run: |
         "$PYTHON" -I -m venv gitops
         gitops/bin/python -I -m pip install --quiet "$GITHUB_ACTION_PATH"
+    - name: Install programs
+      shell: bash
+      env:
+        SOURCE: ${{ inputs.path }}
+        REHEARSE: ${{ inputs.rehearse }}
+      run: |
+        wanted=()
+        for name in helm kustomize; do command -v "$name" >/dev/null || wanted+=("$name"); done
+        if [[ $REHEARSE == true ]]; then wanted+=(etcd kube-apiserver); fi
+        # The source's gitops.yaml may name a Kubernetes version.
+        if [[ -d $SOURCE ]]; then cd -- "$SOURCE"; fi
+        if ((${#wanted[@]})); then "$RUNNER_TEMP/gitops/bin/gitops" tools install "${wanted[@]}"; fi
+    - if: inputs.cache == 'true'
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/gitops-cache
+        key: gitops-${{ runner.os }}-${{ inputs.path }}-${{ github.sha }}
+        restore-keys: gitops-${{ runner.os }}-${{ inputs.path }}-
     - id: diff
       name: Diff
       shell: bash
       env:
+        XDG_CACHE_HOME: ${{ runner.temp }}/gitops-cache
+        REHEARSE: ${{ inputs.rehearse }}
         SOURCE: ${{ inputs.path }}
         BASE: ${{ inputs.base }}
         FAIL_ON: ${{ inputs.fail-on }}
       run: |
-        code=0
+        code=0 flags=()
+        if [[ $REHEARSE == true ]]; then flags+=(--rehearse); fi
         "$RUNNER_TEMP/gitops/bin/gitops" diff --base="$BASE" --exit-zero --fail-on="$FAIL_ON" -o markdown \
-          -- "$SOURCE" >"$RUNNER_TEMP/gitops.md" || code=$?
+          "${flags[@]}" -- "$SOURCE" >"$RUNNER_TEMP/gitops.md" || code=$?
         cat "$RUNNER_TEMP/gitops.md" >>"$GITHUB_STEP_SUMMARY"
         echo "code=$code" >>"$GITHUB_OUTPUT"
+    # GitHub shows a pull request's cache to no other. Under pull_request_target, it would be the base branch's.
+    - if: inputs.cache == 'true' && (github.event_name == 'pull_request' || github.event_name == 'push')
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/gitops-cache
+        key: gitops-${{ runner.os }}-${{ inputs.path }}-${{ github.sha }}
     - name: Comment
       if: inputs.comment == 'true'
       shell: bash

@@ -7,11 +7,20 @@ gitops-diff:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   variables:
     FAIL_ON: DanglingReference,InvalidField
+  cache:
+    key: gitops-$CI_MERGE_REQUEST_IID
+    paths: [.gitops-cache/]
+    when: always
   before_script:
     - (cd / && python -I -m pip install --quiet "$GITOPS_PACKAGE")
+    - for name in helm kustomize; do command -v "$name" >/dev/null || gitops tools install "$name"; done
   script:
+    # GitLab caches only what is in the checkout, where the merge request could have committed a cache of its own.
+    - if [ -n "$(git ls-files .gitops-cache)" ]; then rm -rf .gitops-cache; fi
+    - export XDG_CACHE_HOME="$PWD/.gitops-cache"
     - code=0
-    - gitops diff --base="$CI_MERGE_REQUEST_DIFF_BASE_SHA" --exit-zero --fail-on="$FAIL_ON" -o markdown >/tmp/gitops.$$.md || code=$?
+    - gitops diff --ref=HEAD --base="origin/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME" --exit-zero --fail-on="$FAIL_ON"
+      -o markdown >/tmp/gitops.$$.md || code=$?
     # The merge request could hold a link of this name, to a file outside the checkout.
     - rm -rf gitops.md && mv /tmp/gitops.$$.md gitops.md
     - gitops comment gitops.md || echo "No comment was posted. The diff is in the job's artifact."

@@ -41,7 +41,8 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
         else:
             from gitops.review.base import compare
 
-            plan = compare(project, run)
+            with run.progress.while_working("Rehearsing" if project.options.rehearse else "Reviewing"):
+                plan = compare(project, run)
         _print(output, plan)
         write_lines(sys.stderr, text.problem_lines(plan.refusals))
         verbs = {change.verb for change in plan.changes if not change.counterpart}

@@ -19,6 +19,7 @@ from gitops.report.documents import as_json, error_document
 from gitops.report.progress import Progress, write_event
 from gitops.report.terminal import write_lines
 from gitops.report.text import problem_lines
+from gitops.sources.eviction import evict_if_due, size_limit
 
 NOT_CONVERGED, REFUSED = 1, 2
 # A supervisor often signals both a process and its group, which is still one request.
@@ -83,7 +84,9 @@ def running(output: str) -> Iterator[Run]:
     handler = Interruption(stop, lambda: not run.is_writing)
     previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
+        limit = size_limit()
         yield run
+        evict_if_due(limit)
     except (GitopsError, KeyboardInterrupt) as error:
         ended.acquire()
         _report(error.problems if isinstance(error, GitopsError) else _INTERRUPTED, output, run)

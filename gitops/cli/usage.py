@@ -194,6 +194,22 @@ def tools() -> None:
     """
 
 
+@_command("local_commands", "Show or clear the cache.")
+@click.argument("action", required=False, type=click.Choice(["clear", "trim"]))
+@flags.output("text", "json")
+def cache() -> None:
+    """Show the size of the cache. `clear` empties it, and `trim` cuts it to GITOPS_CACHE_LIMIT (2G) at once.
+
+    Both leave what a running process has used.
+
+    \b
+    Examples:
+      gitops cache
+      gitops cache clear
+      GITOPS_CACHE_LIMIT=500M gitops cache trim
+    """
+
+
 @gitops.command(short_help="Print a shell completion script.")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:

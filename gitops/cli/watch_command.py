@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cache
@@ -17,6 +18,7 @@ from gitops.options import Options
 from gitops.report.commit_status import CommitStatuses, find_forge, remote_of
 from gitops.report.notifications import Notifier
 from gitops.report.progress import write_event
+from gitops.sources.eviction import keep_evicting, size_limit
 from gitops.watch.liveness import report_dead_threads
 from gitops.watch.watcher import Watcher
 
@@ -43,6 +45,7 @@ def watch(source: str, output: str, listen: str | None, **given: Any) -> None:
             signal.signal(number, handler)
         state = watcher.state
         report_dead_threads(state)
+        threading.Thread(target=keep_evicting, args=(size_limit(), state.inbox.stop), name="cache", daemon=True).start()
         notifier = Notifier(state.destination.project_name, lambda: state.receivers, state.recorder.listener)
         observers.append(stack.enter_context(closing(notifier)))
         forge = cache(lambda: find_forge(remote_of(state.first.source), os.environ))

@@ -6,6 +6,7 @@ import os
 import subprocess
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from gitops.errors import UnavailableError
 _POLL_INTERVAL = 0.1
 
 stopping = threading.Event()  # Set on SIGTERM or Ctrl-C.
+started = Counter[str]()  # How often each program has been run, for a progress line.
 
 
 def raise_if_stopping() -> None:
@@ -27,6 +29,7 @@ def run_process(
 ) -> subprocess.CompletedProcess[bytes]:
     """Like `subprocess.run`, but it does not wait for the children of a killed process to close their pipes."""
     pipe, deadline = subprocess.PIPE, time.monotonic() + timeout
+    started[os.path.basename(command[0])] += 1
     reader, writer = os.pipe()
     # `communicate` does not resume sending its input after a timeout, so a thread sends it.
     threading.Thread(target=_send, args=(writer, stdin), name="stdin", daemon=True).start()

@@ -71,7 +71,7 @@ class Project(Struct, frozen=True, dict=True):
     def scan(self) -> Scan:
         source = self.source
         with gc_tuning.paused():
-            parse_cache = None if self.earlier else ParseCache(f"{source.top}/{source.start}")
+            parse_cache = None if self.earlier else ParseCache(f"{source.top.name}/{source.start}")
             found = scan(source.tree, source.root, source.start, self.config.exclude, self.earlier, "", parse_cache)
             if parse_cache:
                 parse_cache.save()

@@ -5,16 +5,22 @@ from __future__ import annotations
 import json
 import os
 import re
-from contextlib import suppress
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
+from gitops.core import processes
 from gitops.events import Began, Event, Executing, Finished, Happened, Remark, Waiting
 from gitops.report.documents import safe_for_logs
 from gitops.report.terminal import printable, wants_colour, write_lines
 from gitops.report.text import PAST_TENSE
 
 _COLOURS = {"warning": "yellow", "error": "red"}
+_QUIET_FOR, _REFRESH = 2.0, 0.2
 
 
 class Progress:
@@ -26,6 +32,7 @@ class Progress:
         self._bar: Any = None
         self._task: Any = None
         self._done = self._total = 0
+        self._has_status = False
         self._closing_remarks: list[str] = []
 
     def __call__(self, event: Event) -> None:
@@ -49,6 +56,40 @@ class Progress:
                 self._done += 1
                 self._print(f"[{self._done}/{self._total}] {PAST_TENSE[action] if result == 'done' else result} {id}")
 
+    @contextmanager
+    def while_working(self, title: str) -> Iterator[None]:
+        """On a terminal, work that takes more than two seconds gets a line that says how far it is."""
+        done, began = threading.Event(), time.monotonic()
+
+        def show() -> None:
+            while not done.wait(_REFRESH if self._has_status else _QUIET_FOR):
+                runs = "".join(
+                    f", {count} runs of {name}" for name, count in sorted(processes.started.items()) if count > 1
+                )
+                self._set_status(f"{title}: {time.monotonic() - began:.0f}s{runs}")
+
+        thread = threading.Thread(target=show, name="progress", daemon=True)
+        if self._is_terminal:
+            thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            if self._is_terminal:
+                thread.join()
+                self._set_status("")
+
+    @property
+    def _is_terminal(self) -> bool:
+        return self._stream.isatty() and os.environ.get("TERM") != "dumb"
+
+    def _set_status(self, text: str) -> None:
+        if text or self._has_status:
+            self._has_status = bool(text)
+            with suppress(OSError):
+                self._stream.write(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}")
+                self._stream.flush()
+
     def stop(self) -> None:
         if self._bar:
             self._bar.stop()
@@ -65,7 +106,7 @@ class Progress:
         self._total += total
         if self._bar:
             self._bar.update(self._task, total=self._total)
-        elif total and self._stream.isatty() and os.environ.get("TERM") != "dumb":
+        elif total and self._is_terminal:
             from rich import progress
             from rich.console import Console
             from rich.table import Column
@@ -83,6 +124,8 @@ class Progress:
             self._bar.start()
 
     def _print(self, text: str) -> None:
+        if self._has_status:
+            self._stream.write("\r\x1b[K")
         write_lines(self._stream, [[(line, "dim")] for line in text.split("\n")], self._colour)
 
 
@@ -90,13 +133,13 @@ def write_event(stream: TextIO, event: Happened, as_json: bool) -> None:
     """Writes one line of a watcher's log."""
     if event.level == "debug":
         return
-    time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    stamp = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     # A closed pipe or a full disk must not stop the watcher.
     with suppress(OSError):
         if as_json:
-            line = {"time": time, "level": event.level, "event": event.name, "message": event.message, **event.details}
+            line = {"time": stamp, "level": event.level, "event": event.name, "message": event.message, **event.details}
             stream.write(safe_for_logs(json.dumps(line)) + "\n")
             stream.flush()
         else:
             message = re.sub(r"(?<![.:!?\n])\n", ". ", event.message).replace("\n", " ")
-            write_lines(stream, [[(f"{time} {event.name:<8} ", "dim"), (message, _COLOURS.get(event.level, ""))]])
+            write_lines(stream, [[(f"{stamp} {event.name:<8} ", "dim"), (message, _COLOURS.get(event.level, ""))]])

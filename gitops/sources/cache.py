@@ -3,38 +3,76 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import hashlib
 import os
-import tempfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from gitops.errors import SourceError
 from gitops.model import encode
 
 _CHECKSUM_BYTES = 4
+RUNNING = "running"
+_MARKER = os.urandom(8).hex()
+_announced: set[Path] = set()
+
+
+def cache_top() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gitops").absolute()
 
 
 def cache_folder(name: str) -> Path:
-    top = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gitops").absolute()
-    try:
-        top.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (top / name).mkdir(exist_ok=True)
-    except OSError as error:
-        raise SourceError(f"The cache {top} cannot be created: {error.strerror}. Set XDG_CACHE_HOME.") from None
-    return top / name
+    top = cache_top()
+    if not (folder := top / name).is_dir():
+        try:
+            top.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise SourceError(f"The cache {top} cannot be created: {error.strerror}. Set XDG_CACHE_HOME.") from None
+    _announce(top)
+    return folder
+
+
+def touch(path: Path) -> None:
+    """Marks an entry as used. Many systems do not keep access times, so this sets the modification time."""
+    with suppress(OSError):
+        os.utime(path)
+
+
+def has_used_cache() -> bool:
+    return cache_top() in _announced
+
+
+def own_marker() -> Path:
+    return cache_top() / RUNNING / _MARKER
+
+
+def _announce(top: Path) -> None:
+    """Holds a lock on a new file until the process ends. Eviction spares what was used since that file was made."""
+    if top not in _announced:
+        _announced.add(top)
+        with suppress(OSError):
+            (top / RUNNING).mkdir(exist_ok=True)
+            fcntl.flock(os.open(own_marker(), os.O_WRONLY | os.O_CREAT), fcntl.LOCK_SH)
 
 
 def write_entry(path: Path, data: bytes) -> None:
     """Writes atomically, with a checksum. A full disk leaves no partial file behind."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        Path(scratch, "entry").write_bytes(data + zlib.crc32(data).to_bytes(_CHECKSUM_BYTES))
-        os.replace(Path(scratch, "entry"), path)
+    scratch = path.with_name(f"tmp{os.urandom(8).hex()}")
+    try:
+        scratch.write_bytes(data + zlib.crc32(data).to_bytes(_CHECKSUM_BYTES))
+        os.replace(scratch, path)
+    except BaseException:
+        scratch.unlink(missing_ok=True)
+        raise
 
 
 def read_entry(path: Path) -> bytes:
     """Raises OSError if the entry is missing or damaged."""
     stored = path.read_bytes()
+    touch(path)
     data, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
     if checksum != zlib.crc32(data).to_bytes(_CHECKSUM_BYTES):
         raise OSError(errno.EIO, "the cache entry is damaged")

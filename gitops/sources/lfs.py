@@ -16,7 +16,7 @@ from gitops.core.network import without_credentials
 from gitops.core.processes import run_process
 from gitops.errors import SourceError
 from gitops.sources import limits
-from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.cache import cache_folder, key_of, touch
 from gitops.sources.checkout import find_repository
 from gitops.sources.lfs_pointer import Pointer
 from gitops.sources.repository import Repository
@@ -66,6 +66,7 @@ def _find(
     # Each repository has its own cache, so that a pointer cannot name an object of another.
     cached = cache_folder("lfs") / key_of(os.fsencode(repository.top), pointer.oid)
     if _holds(cached, pointer):
+        touch(cached)
         return cached
     for known in (_object_in(_storage(repository), pointer), Path(os.devnull)):
         if _holds(known, pointer):

@@ -6,8 +6,10 @@ For a Secret, only its name and line are cached. It is parsed from its file on e
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 
@@ -65,11 +67,12 @@ class ParseCache:
         return blake2b(digest.encode(), digest_size=16, key=self._old.salt).digest()
 
 
+@cache
 def _reader_version() -> str:
-    """An edited or reinstalled gitops may read files differently."""
+    """An edited gitops may read files differently."""
     here = Path(__file__).parent
     modules = (path for folder in (here, here.parent, here.parent / "core") for path in folder.glob("*.py"))
-    return key_of(__version__, max(path.stat().st_mtime_ns for path in modules))
+    return key_of(__version__, sorted(zlib.crc32(path.read_bytes()) for path in modules))
 
 
 def _is_cacheable(manifest: Manifest) -> bool:

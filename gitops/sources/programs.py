@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import subprocess
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from gitops.core.processes import run_process
 from gitops.errors import SourceError, UnavailableError
+from gitops.sources.cache import key_of
 from gitops.sources.tools import candidates, install_command
 
 _TIMEOUT = 300
+_IDENTIFYING_BYTES = 2**18
 # Programs run in another working directory, so relative paths in these variables are made absolute.
 _PATH_VARIABLES = (
     *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
@@ -32,10 +36,17 @@ def find_program(name: str) -> str:
     return path
 
 
-def identity_of(name: str) -> tuple[str, int, int]:
-    """A cache key that changes when the program does. It is cheaper than asking for the version."""
+def identity_of(name: str) -> str:
+    """A cache key that changes when the program does, and is the same on every machine."""
     status = os.stat(path := find_program(name))
-    return path, status.st_size, status.st_mtime_ns
+    return _digest_of(path, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(16)
+def _digest_of(path: str, size: int, _: int) -> str:
+    """A compiled program has its build ID near its start."""
+    with open(path, "rb") as stream:
+        return key_of(size, hashlib.sha256(stream.read(_IDENTIFYING_BYTES)).hexdigest())
 
 
 def run_program(

@@ -81,10 +81,8 @@ def install_packages(prefix: Path, packages: Sequence[str]) -> None:
 async def _solve_and_install(prefix: Path, packages: Sequence[str]) -> None:
     import rattler
 
-    from gitops.sources.cache import cache_folder
-
     try:
-        gateway, system = rattler.Gateway(cache_dir=cache_folder("conda")), rattler.VirtualPackage.detect()
+        gateway, system = rattler.Gateway(cache_dir=prefix.parent / ".index"), rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], list(packages), gateway, virtual_packages=system)
         with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
             await rattler.install(records, prefix, cache_dir=Path(downloads), show_progress=False)

@@ -18,7 +18,7 @@ from gitops.core.structs import replace
 from gitops.errors import FetchError, SourceError
 from gitops.sources import lfs
 from gitops.sources.build_context import BuildContext, is_pull_request_job
-from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.cache import cache_folder, key_of, touch
 from gitops.sources.remote.address import mirror_url
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.versions import is_range, newest
@@ -99,6 +99,7 @@ class GitMirror:
         raise_if_stopping()
         try:
             with FileLock(cache_folder("git") / f"{top.name}.lock"):
+                touch(top)
                 if not (was_intact := is_intact(top)):
                     self._check_or_rebuild()
                 before = _listing(top) if was_intact else b""

@@ -18,7 +18,7 @@ import msgspec
 
 from gitops.errors import SourceError
 from gitops.sources import limits
-from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.cache import cache_folder, key_of, touch
 from gitops.sources.tree import Entry, Stream, Tree, follow, is_within
 
 # For a file, its offset and size. For a link, its target.
@@ -50,6 +50,7 @@ class PackedTree(Tree):
             if end <= pack.stat().st_size and (
                 not checksum.exists() or checksum.read_bytes() == _checksum(pack, stored)
             ):
+                touch(pack)
                 return cls(pack, index)
         return None
 

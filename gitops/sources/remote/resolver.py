@@ -20,7 +20,7 @@ from gitops.core.wording import suggestion
 from gitops.errors import FetchError, SourceError, VerificationError
 from gitops.model import dig, mappings
 from gitops.sources.build_context import BuildContext
-from gitops.sources.cache import cache_folder, key_of
+from gitops.sources.cache import cache_folder, key_of, touch
 from gitops.sources.remote import signatures, web
 from gitops.sources.remote.address import Remote, TrustedKeys, mirror_url, split_reference
 from gitops.sources.remote.git import open_mirror, tree_at
@@ -62,6 +62,7 @@ def resolve_pack(remote: Remote, login: Login, keys: TrustedKeys, build: BuildCo
         with suppress(OSError, ValueError):
             name, digest = last_resolved.read_text().split()
             if tree := PackedTree.load(name):
+                touch(last_resolved)
                 return tree, digest
     if build.offline:
         raise FetchError(f"{remote.place} has not been fetched before, and --offline fetches nothing.")
