@@ -102,7 +102,7 @@ class Renderer(Struct, frozen=True):
         if (app.values or app.values_from) and not app.substitute and not charts:
             message = f"App {app.name} has values, but neither a chart nor substitute: true"
             contents.warnings.append(Notice(WarningReason.UNUSED_VALUES, message, None, app.location))
-        read = (root for root in self.own_roots.found if root.file in result.files)
+        read = self.own_roots.among(result.files)
         result.bases = tuple(root.name for root in read if not root.file.startswith(posixpath.join(start, "")))
         chart_files = (tree.read(follow(tree, root.file)[0]) for root in charts if not contents.problems)
         chart_names = ", ".join(str(dig(load_first(data), "name")) for data in chart_files)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -27,10 +28,12 @@ from gitops.model import CONFIG_MAP, SECRET, Document, GroupKind, InstanceKey, L
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources.build_context import Omit
 from gitops.sources.manifests import merge_contents
+from gitops.sources.parallel import spare_cores
 from gitops.sources.tree import is_within
 
 TOP = InstanceKey()  # The key of the entry point's own node.
 _MAX_PASSES, _MAX_DEPTH = 8, 20
+_WAITED = 0.005  # Seconds.
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,11 +41,19 @@ _Objects = dict[GroupKind, dict[ObjectId, Provided]]
 
 
 def in_parallel(render: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Threads are enough, because a render mostly waits for Helm or kustomize."""
-    if len(items := list(items)) < 2:
-        return list(map(render, items))
-    with ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8)) as pool:
-        return list(pool.map(render, items))
+    """Threads are enough, because a render mostly waits for Helm or kustomize.
+
+    Renders that come from the cache wait for nothing, and threads would only fight over the GIL. So the threads start
+    once a render has had to wait.
+    """
+    pending, results = deque(items), []
+    while pending:
+        began, busy = time.monotonic(), time.thread_time()
+        results.append(render(pending.popleft()))
+        if time.monotonic() - began - (time.thread_time() - busy) > _WAITED and len(pending) > 1:
+            with ThreadPoolExecutor(min(spare_cores() + 2, 16)) as pool:
+                return [*results, *pool.map(render, pending)]
+    return results
 
 
 class DeployTree:

@@ -61,6 +61,11 @@ FIELDS = {
     ),
 }
 _LISTED = {kind: " ".join(fields).split() for kind, fields in FIELDS.items()}
+# The mappings that the table lists key by key.
+_OPENED = {
+    kind: {path[:at] for path in paths for at, char in enumerate(path) if char == "."}
+    for kind, paths in _LISTED.items()
+}
 
 
 def unsupported_fields(manifest: Manifest) -> list[str]:
@@ -86,7 +91,7 @@ def _listed_values(manifest: Manifest) -> Iterator[tuple[str, Any]]:
         for key, value in mapping.items() if isinstance(mapping, dict) else ():
             if (path := f"{prefix}{key}") == "sources" and manifest["kind"] == "Application":
                 pending += [("source.", source) for source in mappings(value)]
-            elif any(listed.startswith(f"{path}.") for listed in _LISTED[manifest["kind"]]):
+            elif path in _OPENED[manifest["kind"]]:
                 pending.append((f"{path}.", value))
             else:
                 yield path, value

@@ -107,6 +107,13 @@ class Index(Struct, frozen=True, dict=True):
         return {build: known.get(build) or find_inputs(self.tree, build) for build in in_scope}
 
     @cached_property
+    def inputs_by_folder(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for build, inputs in self.builds.items():
+            found.setdefault(build.folder, set()).update(inputs.paths)
+        return found
+
+    @cached_property
     def build_inputs(self) -> set[str]:
         return {path for inputs in self.builds.values() for path in inputs.paths}
 

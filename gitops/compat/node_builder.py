@@ -172,7 +172,7 @@ class NodeBuilder(Struct, frozen=True):
         if (file := file_at(tree, posixpath.join(folder, "Chart.yaml"))) is None:
             return None
         chart = BuildRoot("chart", file, file)
-        inputs = self.reader.build.memo.once(("inputs", id(tree), file), lambda: find_inputs(tree, chart))
+        inputs = find_inputs(tree, chart)
         defaults = (clean_path(posixpath.join(folder, named.name)) for named in app.helm.default_values)
         node.context.build.record_reads(tree, [*inputs.paths, *(file_at(tree, path) or path for path in defaults)])
         return inputs

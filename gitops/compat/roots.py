@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from enum import IntEnum, auto
-from itertools import combinations, permutations
+from itertools import permutations
 from typing import Any
 
 from msgspec import Struct
@@ -64,8 +64,7 @@ class Root(Struct, frozen=True):
         return [*self.files, *self.values] or index.build_files(self.path) or list(within)
 
     def deployers(self, index: Index) -> list[Manifest]:
-        inputs = (inputs.paths for build, inputs in index.builds.items() if build.folder == self.path)
-        return index.deployers_in(self.files or set[str]().union(*inputs))
+        return index.deployers_in(self.files or index.inputs_by_folder.get(self.path, ()))
 
 
 def configured_roots(index: Index) -> Iterator[Root]:
@@ -188,7 +187,7 @@ def _clusters_in(folder: str, defined: dict[str, set[str]], index: Index) -> lis
     siblings = {build: inputs for build, inputs in index.builds.items() if posixpath.dirname(build.folder) == folder}
     is_group = (
         build_files
-        or any(first & second for first, second in combinations(below.values(), 2))
+        or sum(map(len, below.values())) > len(set[str]().union(*below.values()))
         or any(base.file in siblings[overlay].paths for base, overlay in permutations(siblings, 2))
         or any(is_within(synced, folder) and synced != folder for synced in bootstrapped_folders(index))
     )

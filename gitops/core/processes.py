@@ -32,7 +32,10 @@ def run_process(
     started[os.path.basename(command[0])] += 1
     reader, writer = os.pipe()
     # `communicate` does not resume sending its input after a timeout, so a thread sends it.
-    threading.Thread(target=_send, args=(writer, stdin), name="stdin", daemon=True).start()
+    if stdin:
+        threading.Thread(target=_send, args=(writer, stdin), name="stdin", daemon=True).start()
+    else:
+        os.close(writer)
     with (
         open(reader, "rb") as given,
         subprocess.Popen(command, stdin=given, stdout=stdout, stderr=pipe, **options) as child,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
 
 
 def listed(things: Sequence[object], most: int) -> str:
@@ -12,6 +13,11 @@ def listed(things: Sequence[object], most: int) -> str:
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return _nearest(word, tuple(choices), cutoff)
+
+
+@lru_cache(256)  # Every App that uses a custom kind asks whether it is a misspelt built-in one.
+def _nearest(word: str, choices: Sequence[str], cutoff: float) -> str | None:
     from difflib import get_close_matches
 
     by_lower = {choice.lower(): choice for choice in choices}

@@ -28,6 +28,13 @@ _SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 
 
 def find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
+    if (key := (root.kind, root.file)) not in tree.known:
+        tree.known[key] = _find_inputs(tree, root)
+    inputs: RootInputs = tree.known[key]
+    return inputs
+
+
+def _find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
     overlay = KustomizeFiles(None)
     try:
         if root.kind == "sealed":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -69,6 +69,13 @@ class BuildRoots(Struct, frozen=True, dict=True):
     def _included(self) -> set[str]:
         """Like `paths`, but a root's own Chart.yaml, kustomization or SOPS file counts only if another reads it."""
         return {path for root, inputs in self.inputs.items() for path in inputs.paths if path != root.file}
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {root.file: position for position, root in enumerate(self.found)}
+
+    def among(self, files: Iterable[str]) -> list[BuildRoot]:
+        return [self.found[at] for at in sorted(self._positions[file] for file in files if file in self._positions)]
 
     def absorbed(self, files: Mapping[str, str], rendered: Collection[BuildRoot]) -> set[str]:
         """The names of the files and roots that are rendered only as part of another root."""

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-
-import msgspec
+from functools import lru_cache
 
 from gitops.core import metadata
 from gitops.core.fieldpath import leaves, show
 from gitops.core.masking import hide_values, is_secret
 from gitops.errors import SourceError, UnavailableError
 from gitops.model import Document, mappings
+from gitops.render import render_cache
 from gitops.render.differences import differences
 from gitops.render.sops import RenderInput
 from gitops.render.volatile import as_later_release, stabilise
 from gitops.sources.build_context import BuildContext
-from gitops.sources.cache import cache_folder, key_of, read_entry, write_entry
+from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents
 from gitops.sources.parse import check_aliases, load_all
 from gitops.sources.temp_files import Files
@@ -42,10 +42,13 @@ def run_renderer(
     """
     has_secrets = any(file.is_secret for file in inputs.values())
     files = {path: file.data for path, file in inputs.items()}
-    key = key_of(__version__, settings, files, has_secrets)
+    is_review = build.stand_in_salt is not None
+    key = key_of(__version__, settings, {path: _digest(data) for path, data in files.items()}, has_secrets, is_review)
+    # An entry's name would confirm a guess at a decrypted value. A review has only stand-ins.
+    uses_disk_cache &= is_review or not has_secrets
 
     def render() -> FileContents:
-        if uses_disk_cache and not has_secrets and (cached := _from_cache(key)):
+        if uses_disk_cache and (cached := render_cache.load(key)):
             return cached
         check_aliases(files)
         doubles = {path: file.double for path, file in inputs.items()}
@@ -66,12 +69,18 @@ def run_renderer(
             if double:
                 annotate_secret_fields(contents, [] if double.exception() else double.result().documents)
         holds_secrets = has_secrets or any(is_secret(document.manifest) for document in contents.documents)
-        if uses_disk_cache and not holds_secrets and not contents.problems:
-            with suppress(OSError):
-                write_entry(cache_folder("renders") / key, msgspec.json.encode(contents))
+        # A random password that will be applied has to be a new one.
+        has_password = holds_secrets and not is_review and rerender_delay is not None
+        if uses_disk_cache and not contents.problems and not has_password:
+            render_cache.save(key, contents, holds_secrets)
         return contents
 
     return build.get_slow(("render", key), render, "it is still being rendered")
+
+
+@lru_cache(8192)  # Many renders share a file.
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _plain_secrets(files: Files) -> set[str]:
@@ -105,9 +114,3 @@ def annotate_secret_fields(contents: FileContents, doubles: Sequence[Document]) 
         if paths:
             hidden = json.dumps([show(path) for path in paths])
             contents.documents[index] = Document(metadata.with_annotation(manifest, metadata.HIDDEN, hidden), location)
-
-
-def _from_cache(key: str) -> FileContents | None:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(read_entry(cache_folder("renders") / key), type=FileContents)
-    return None

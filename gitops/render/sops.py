@@ -116,7 +116,8 @@ def _decrypt_input(name: str, data: bytes, file_format: _Format, stand_in_salt: 
 
     double = swapped(_DOUBLE_SALT)
     if stand_in_salt is not None or plain is None:
-        return RenderInput(swapped(stand_in_salt or b""), double)
+        # A stand-in that was made from ciphertext reveals nothing. Without a salt, its renders can be cached.
+        return RenderInput(swapped(stand_in_salt if stand_in_salt and plain else b""), double)
     return RenderInput(plain, double, frozenset(str(value) for value in leaves(values)))
 
 

@@ -61,6 +61,10 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
     commit = merge_base(source.repository, source.commit, options.base, options.offline, lambda m: listener(Remark(m)))
     base, base_problems = _open_base(head, commit)
     if base:
+        trees = [tree for tree in (base.source.tree, source.tree) if isinstance(tree, CommitTree)]
+        # Plain files that are the same on disk are never read from the base.
+        if not source.is_on_disk or head.scan.roots:
+            source.repository.prefetch(digest for tree in trees for digest in tree.digests((".yaml", ".yml", ".tpl")))
         base, head = _share_scans(base, head)
     old = base.source.tree if base else None
     changed = ChangedFiles(old if isinstance(old, CommitTree) else CommitTree(source.repository, commit), source)

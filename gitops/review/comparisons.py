@@ -21,6 +21,7 @@ from gitops.model import InstanceKey, Location, ObjectId, Origin
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
+from gitops.reconcile.changes import Plan, Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.schema.kinds import builtin_kinds
@@ -66,6 +67,7 @@ class Comparison(Struct):
     cluster_ref: ClusterRef = HOME
     pruning: Mapping[InstanceKey, Pruning] | None = None  # Set if Flux or Argo CD deploys the objects.
     unchecked: set[InstanceKey] = set()  # Apps that cannot be rendered here, and have not changed.
+    planned: tuple[Policy, Plan] | None = None
 
     def desired_head(self, inventories: Mapping[InstanceKey, Inventory] | None = None) -> tuple[Desired, list[Problem]]:
         # Reusing the base's graph saves work, but only a base without problems is safe to reuse.

@@ -180,7 +180,7 @@ class _NodeFindings:
                 self._add(replace(problem, message=f"a part of it is left out: {problem.message}"), is_affected, files)
 
     def check_fields(self) -> None:
-        if not self.new:
+        if not self.new or (not self.is_affected and self.old and self.old.manifests_read == self.new.manifests_read):
             return
         old, new = (unknown_fields(node.manifests_read) if node else [] for node in (self.old, self.new))
         changed = dict.fromkeys(field[0] for field in (*old, *new) if field not in old or field not in new)

@@ -60,6 +60,13 @@ def _size(comparison: Comparison) -> tuple[int, int]:
 
 
 def plan_of(comparison: Comparison, head: Project, policy: Policy) -> Plan:
+    """A Flux or Argo CD comparison is planned early, to see what else to render. That plan usually stands."""
+    if comparison.planned is None or comparison.planned[0] != policy:
+        comparison.planned = policy, _plan(comparison, head, policy)
+    return comparison.planned[1]
+
+
+def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     # Both sides get their config hashes here, since the snapshot holds no Secret values to compute them from.
     nothing, salt = MemoryTarget({}, ""), os.urandom(16).hex()
     earlier = with_config_hashes(comparison.base, nothing, salt)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -221,6 +222,7 @@ def _find_similar_key(word: str, mapping: Manifest) -> str:
     return ""
 
 
+@lru_cache(8192)  # Many overlays read the same file.
 def mentions_deployers(data: bytes) -> bool:
     """Whether the file may hold a Flux or Argo CD object that deploys other objects."""
     return b".io/v" in data and bool(_DEPLOYER_GROUP.search(data) and _DEPLOYER_KIND.search(data))

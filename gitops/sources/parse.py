@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -92,12 +93,17 @@ def check_aliases(files: Mapping[str, bytes]) -> None:
 
 def check_typos(name: str, data: bytes) -> None:
     """For YAML that Helm or kustomize will read. They would accept a typo silently, or fail without its cause."""
-    if _LONE_TAG.search(data) or data.startswith((b"```", b"~~~")) or any(sign in data for sign in _PASTE_SIGNS):
-        documents, errors = parse(data)
-        typos = [(error.line, str(error)) for error in errors if isinstance(error, TypoError)]
-        if typos := typos + [typo for parsed in documents for typo in parsed.typos]:
-            line, message = min(typos)
-            raise SourceError(f"{name}:{line}: {message}")
+    if typo := _first_typo(data):
+        raise SourceError(f"{name}:{typo[0]}: {typo[1]}")
+
+
+@lru_cache(8192)  # Many overlays read the same file.
+def _first_typo(data: bytes) -> tuple[int, str] | None:
+    if not (_LONE_TAG.search(data) or data.startswith((b"```", b"~~~")) or any(sign in data for sign in _PASTE_SIGNS)):
+        return None
+    documents, errors = parse(data)
+    typos = [(error.line, str(error)) for error in errors if isinstance(error, TypoError)]
+    return min([*typos, *(typo for parsed in documents for typo in parsed.typos)], default=None)
 
 
 def load_all(data: bytes) -> list[Any]:
@@ -105,7 +111,9 @@ def load_all(data: bytes) -> list[Any]:
     return [parsed.value for parsed in parse(data)[0] if parsed.value]
 
 
+@lru_cache(256)
 def load_first(data: bytes) -> Any:
+    """The value is shared, since many releases use one chart. Do not change it."""
     return next(iter(load_all(data)), None)
 
 

@@ -21,6 +21,8 @@ _PATH_VARIABLES = (
     *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
     *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "SSL_CERT_FILE"),
 )
+# Collecting garbage less often saves Helm and kustomize a fifth to a third of their processor time.
+_GO_RUNTIME = {"GOGC": "400"}
 # A renderer's remote inputs are fetched beforehand. This environment leaves it no Git and no network to fetch more.
 _DEAD_PROXY = "http://127.0.0.1:0"
 NO_NETWORK = {"PATH": "", "HTTP_PROXY": _DEAD_PROXY, "HTTPS_PROXY": _DEAD_PROXY, "NO_PROXY": "", "no_proxy": ""}
@@ -61,7 +63,7 @@ def run_program(
     """Returns the program's output. Without `executable`, `name` is looked up on PATH."""
     command = [executable or find_program(name), *arguments]
     paths = {key: os.path.abspath(os.environ[key]) for key in _PATH_VARIABLES if os.environ.get(key)}
-    variables = {**os.environ, **paths, **(environment or {})}
+    variables = {**_GO_RUNTIME, **os.environ, **paths, **(environment or {})}
     try:
         done = run_process(command, _TIMEOUT, stdin, cwd=folder, env=variables, pass_fds=descriptors)
     except subprocess.TimeoutExpired:

@@ -8,7 +8,7 @@ import re
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SUBMODULE = "160000"
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
 _FETCH_TIMEOUT, _STALL_TIMEOUT = 300, 30
-_STREAM_ABOVE_BYTES = 4 * 2**20
+_STREAM_ABOVE_BYTES, _PREFETCHED_BYTES = 4 * 2**20, 256 * 2**20
 _TRANSIENT = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
 _DEEPEN_FLAGS = ("--deepen=32", "--deepen=1024", "--unshallow")
 _FETCH_HINT = "Fetch it, or check out the whole history (fetch-depth: 0, or GIT_DEPTH: 0)."
@@ -50,6 +50,7 @@ class Repository:
         self.repair: Callable[[], None] | None = None  # For a mirror: called once before a failed read is retried.
         self._cannot_start = git.GitCommandNotFound
         self._pipe = threading.Lock()  # All blobs are read from one `git cat-file` pipe.
+        self._prefetched: dict[str, bytes] = {}
         self._git = git.Git("/" if is_bare else top)  # A mirror may be deleted at any time, with its parent.
         variables = dict(environment or {})
         if is_bare:
@@ -136,7 +137,32 @@ class Repository:
 
         return self._repairing(read)
 
+    def prefetch(self, digests: Iterable[str]) -> None:
+        """Reads many small blobs at once, and keeps them. One by one, each costs a round trip to Git."""
+        wanted = "\n".join(set(digests) - self._prefetched.keys()).encode()
+        options: dict[str, Any] = {
+            "cwd": self._git.working_dir,
+            "env": self.remote_environment() | {"GIT_NO_LAZY_FETCH": "1"},
+        }
+        with suppress(OSError, subprocess.TimeoutExpired):
+            sizes = run_process(
+                ["git", "cat-file", "--batch-check", "--buffer"], _FETCH_TIMEOUT, wanted, **options
+            ).stdout
+            small, room = [], _PREFETCHED_BYTES
+            for digest, size in re.findall(rb"^(\w+) blob (\d+)$", sizes, re.MULTILINE):
+                if int(size) <= min(room, _STREAM_ABOVE_BYTES):
+                    small.append(digest)
+                    room -= int(size)
+            command = ["git", "cat-file", "--batch", "--buffer"]
+            stream = io.BytesIO(run_process(command, _FETCH_TIMEOUT, b"\n".join(small), **options).stdout)
+            while len(header := stream.readline().split()) == 3:
+                if len(data := stream.read(int(header[2]) + 1)) > int(header[2]):
+                    self._prefetched[header[0].decode()] = data[:-1]
+
     def blob(self, digest: str) -> bytes:
+        if (known := self._prefetched.get(digest)) is not None:
+            return known
+
         def read() -> bytes | None:
             with self._reading():
                 _, _, size, stream = self._git.stream_object_data(digest)
@@ -224,6 +250,9 @@ class CommitTree(Tree):
     def submodules(self) -> dict[str, str]:
         """The commit of each submodule, by path."""
         return {path: self._digests[path] for path in self._submodules}
+
+    def digests(self, suffixes: tuple[str, ...]) -> list[str]:
+        return [digest for path, digest in self._digests.items() if path.endswith(suffixes)]
 
     def entries(self, folder: str) -> Mapping[str, Entry]:
         tree, folder = self._locate(folder)

@@ -7,11 +7,12 @@ import io
 import os
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gitops.errors import SourceError
 from gitops.sources import limits
@@ -42,6 +43,11 @@ class Tree(ABC):
 
     find_lfs_object: Callable[[str, Pointer], Path] | None = None
     trusted_base: Tree | None = None  # For a pull request: fetches the LFS content that the change leaves as it is.
+
+    @cached_property
+    def known(self) -> dict[Hashable, Any]:
+        """What has been worked out from this tree, which never changes: resolved paths, and the inputs of builds."""
+        return {}
 
     @abstractmethod
     def entries(self, folder: str) -> Mapping[str, Entry]: ...
@@ -104,6 +110,13 @@ class Tree(ABC):
 
 def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
     """Resolves symlinks, and returns the real path and its type. A link may not leave the tree."""
+    if (found := tree.known.get(path)) is None:
+        found = tree.known[path] = _follow(tree, path)
+    result: tuple[str, Entry | None] = found
+    return result
+
+
+def _follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
     pending, real, links = path.split("/")[::-1], "", 0
     entry: Entry | None = Entry.FOLDER
     while pending:
@@ -117,7 +130,7 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
                 raise (
                     SourceError(_LINK_OUTSIDE) if links else OutsideError("it leads outside the source, above its top")
                 )
-            real = posixpath.dirname(real)
+            real = real.rpartition("/")[0]
             continue
         entry = tree.entries(real).get(name)
         if entry is Entry.LINK:
@@ -129,7 +142,7 @@ def follow(tree: Tree, path: str) -> tuple[str, Entry | None]:
             pending += target.split("/")[::-1]
             entry = Entry.FOLDER
         else:
-            real = posixpath.join(real, name)
+            real = f"{real}/{name}" if real else name
     return real, entry
 
 
@@ -173,6 +186,7 @@ def with_slash(path: str, entry: Entry | None) -> str:
     return f"{path}/" if entry is Entry.FOLDER else path
 
 
+@lru_cache(16384)
 def relative(path: str, folder: str) -> str:
     """Both are paths in a tree. The leading slashes keep `relpath` from looking up the working directory."""
     return posixpath.relpath(f"/{path}", f"/{folder}")

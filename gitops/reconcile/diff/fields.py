@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -65,17 +66,23 @@ def field_changes(before: Manifest, after: Manifest, schema: Schema) -> tuple[Fi
 def _compare(before: Manifest, after: Manifest, schema: Schema) -> tuple[FieldChange, ...]:
     if same(before, after):
         return ()
-    from deepdiff import DeepDiff
-
     steps: list[_Step] = []
     old, new = _aligned(before, after, schema, steps)
-    tree = DeepDiff(old, new, view="tree", threshold_to_diff_deeper=0, zip_ordered_iterables=True)
-    levels = [(level.path(output_format="list"), level) for found in tree.values() for level in found]
     changes = [
-        _change([steps[number] for number in numbers], _unwrapped(level.t1), _unwrapped(level.t2))
-        for numbers, level in sorted(levels, key=lambda pair: pair[0])
+        _change([steps[number] for number in numbers], _unwrapped(left), _unwrapped(right))
+        for numbers, left, right in _leaves(msgspec.msgpack.encode((old, new)))
     ]
     return tuple(_hide(changes, before, after) if is_secret(after) else changes)
+
+
+@lru_cache(64)  # A new chart version makes the same change to many objects.
+def _leaves(trees: bytes) -> list[tuple[list[int], str | None, str | None]]:
+    from deepdiff import DeepDiff
+
+    old, new = msgspec.msgpack.decode(trees)
+    tree = DeepDiff(old, new, view="tree", threshold_to_diff_deeper=0, zip_ordered_iterables=True)
+    levels = ((level.path(output_format="list"), level.t1, level.t2) for found in tree.values() for level in found)
+    return sorted(levels, key=lambda level: level[0])
 
 
 def _with_hidden_fields(
