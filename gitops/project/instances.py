@@ -99,7 +99,10 @@ def _instance(
     app: RenderedApp, layout: Layout, kinds: Kinds, late_kinds: LateKinds, origin: Origin, earlier: Desired | None
 ) -> Instance:
     may_appear = partial(late_kinds.may_appear, has_dependencies=bool(app.placement and app.placement.depends_on))
-    resources, problems = resolve(app.contents.documents, kinds, app.namespace, may_appear)
+    # Two revisions share the manifests of an unchanged file. One that names its namespace is its own resource's.
+    is_alike = earlier and app.key in earlier.by_key and earlier.kinds == kinds and not earlier.unserved
+    known = {id(old.manifest): old for old in earlier.by_key[app.key].resources} if earlier and is_alike else {}
+    resources, problems = resolve(app.contents.documents, kinds, app.namespace, may_appear, known)
     resources, problems = [*resources, *app.resources], [*app.contents.problems, *problems]
     instance = Instance(
         app.key,

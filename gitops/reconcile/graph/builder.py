@@ -43,7 +43,11 @@ def build_graph(
     """`earlier` is the valid graph of another revision. It saves work, and never changes the result."""
     by_id = {resource.id: resource for instance in instances for resource in instance.resources}
     old = earlier.resources if earlier else {}
-    changed = {id for id, resource in by_id.items() if id not in old or not _is_same(old[id], resource)}
+    changed = {
+        id
+        for id, resource in by_id.items()
+        if (was := old.get(id)) is not resource and not (was and _is_same(was, resource))
+    }
     references = dict(earlier.references if earlier else {})
     references |= {id: references_of(id, by_id[id].manifest) for id in changed}
     problems: list[Problem] = []

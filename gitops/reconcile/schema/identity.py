@@ -5,6 +5,7 @@ A misspelt kind is a new ID, so the old object would be pruned. It must be caugh
 
 from __future__ import annotations
 
+import builtins
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -64,8 +65,12 @@ def resolve(
     kinds: Kinds,
     namespace: str,
     may_appear: Callable[[Manifest, bool], bool] = lambda *_: False,
+    known: Mapping[int, Resource] = {},
 ) -> tuple[list[Resource], list[Problem]]:
-    """`kinds` must include the kinds that the documents define. `may_appear` says if a controller may define one."""
+    """`kinds` must include the kinds that the documents define. `may_appear` says if a controller may define one.
+
+    `known` has resources that were resolved with the same kinds, by the `id` of their manifest.
+    """
     resources: dict[ObjectId, Resource] = {}
     problems = []
 
@@ -75,6 +80,9 @@ def resolve(
         return group, is_namespaced((group, name), kinds, names_a_namespace), *_type_error(api_version, name, kinds)
 
     for manifest, location in documents:
+        if (old := known.get(builtins.id(manifest))) and old.location is location and old.id not in resources:
+            resources[old.id] = old
+            continue
         name, meta = manifest["kind"], manifest["metadata"]
         group, has_namespace, field, message = type_of(manifest["apiVersion"], name, "namespace" in meta)
         if message and kinds.lacks((group, name)) and not _is_builtin_group(group):
