@@ -87,6 +87,9 @@ def running(output: str) -> Iterator[Run]:
         limit = size_limit()
         yield run
         evict_if_due(limit)
+    except SystemExit:
+        evict_if_due(limit)
+        raise
     except (GitopsError, KeyboardInterrupt) as error:
         ended.acquire()
         _report(error.problems if isinstance(error, GitopsError) else _INTERRUPTED, output, run)

@@ -43,7 +43,7 @@ def entries() -> list[CacheEntry]:
     """The least recently used comes first. Locks stay, or two processes could each hold one of the same name."""
     groups: dict[tuple[str, str], list[Path]] = {}
     for path in cache_top().glob("*/*"):
-        if path.parent.name != RUNNING and path.suffix != ".lock":
+        if path.parent.name != RUNNING and path.suffix != ".lock" and not path.parent.is_symlink():
             groups.setdefault((path.parent.name, path.name.partition(".")[0]), []).append(path)
     found = []
     for (section, _), paths in groups.items():

@@ -23,9 +23,16 @@ _PATH_VARIABLES = (
 )
 # Collecting garbage less often saves Helm and kustomize a fifth to a third of their processor time.
 _GO_RUNTIME = {"GOGC": "400"}
-# A renderer's remote inputs are fetched beforehand. This environment leaves it no Git and no network to fetch more.
+# A renderer's remote inputs are fetched beforehand. This environment leaves it no way to fetch more.
+# PATH stays, because a version manager's shim needs it.
 _DEAD_PROXY = "http://127.0.0.1:0"
-NO_NETWORK = {"PATH": "", "HTTP_PROXY": _DEAD_PROXY, "HTTPS_PROXY": _DEAD_PROXY, "NO_PROXY": "", "no_proxy": ""}
+NO_NETWORK = {
+    "GIT_ALLOW_PROTOCOL": "none",
+    "HTTP_PROXY": _DEAD_PROXY,
+    "HTTPS_PROXY": _DEAD_PROXY,
+    "NO_PROXY": "",
+    "no_proxy": "",
+}
 
 
 class ProgramError(SourceError):

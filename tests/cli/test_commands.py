@@ -95,15 +95,21 @@ def test_bad_usage_exits_2_and_writes_nothing(example, arguments):
     assert run("apply", example.path, *arguments, code=2).err and not (example.path / ".gitops").exists()
 
 
-def test_a_terminal_gets_colour_and_a_bar(example):
+def on_a_terminal(*arguments, **variables):
     ours, theirs = pty.openpty()
     output = b""
-    with subprocess.Popen([*COMMAND, "apply", example.path], stdout=theirs, stderr=theirs, env={"TERM": "xterm"}):
+    environment = {"TERM": "xterm", "XDG_CACHE_HOME": os.environ["XDG_CACHE_HOME"], **variables}
+    with subprocess.Popen([*COMMAND, *arguments], stdout=theirs, stderr=theirs, env=environment):
         os.close(theirs)
         with suppress(OSError):
             while chunk := os.read(ours, 65536):
                 output += chunk
     os.close(ours)
+    return output
+
+
+def test_a_terminal_gets_colour_and_a_bar(example):
+    output = on_a_terminal("apply", example.path)
     assert b"\x1b[32m+ Namespace/shop" in output and b"10/10" in output and b"[1/10]" not in output
 
 
@@ -146,3 +152,16 @@ main()
 """
     done = subprocess.run([sys.executable, "-c", script, "--version"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_slow_review_shows_progress_on_a_terminal_and_then_erases_it(folder, tmp_path):
+    slow = Folder(tmp_path / "bin").write(
+        "kustomize", f'#!/usr/bin/env bash\nsleep 2.5\nexec {shutil.which("kustomize")} "$@"\n'
+    )
+    slow.chmod(0o755)
+    folder.commit()
+    folder.kustomization("", resources=["app.yaml"])
+    folder.set(o.config_map("a"))
+    output = on_a_terminal("diff", folder.path, "--base", "main", PATH=f"{slow.parent}:{os.environ['PATH']}")
+    progress, _, report = output.rpartition(b"\r\x1b[K")
+    assert b"Reviewing: " in progress and b"ConfigMap/default/a" in report and b"Reviewing" not in report

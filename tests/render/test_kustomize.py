@@ -3,6 +3,7 @@ import shutil
 import pytest
 import yaml
 
+from gitops.sources.programs import NO_NETWORK, ProgramError, run_program
 from tests.support import objects as o
 from tests.support.git_server import GitServer
 from tests.support.kube import eventually
@@ -173,3 +174,13 @@ def test_it_renders_what_kustomize_itself_does(state, web):
     )
     theirs = list(yaml.safe_load_all(call("kustomize", "build", state.path / "app")))
     assert state.run("render", source=state.path / "app", code=0).json == theirs
+
+
+def test_kustomize_cannot_fetch_with_git_by_itself(tmp_path):
+    base = Folder(tmp_path / "base")
+    base.kustomization("", resources=["app.yaml"])
+    base.committed(o.config_map("a"))
+    (overlay := Folder(tmp_path / "overlay")).kustomization("", resources=[f"file://{base.path}"])
+    assert b"ConfigMap" in run_program("kustomize", "build", folder=overlay.path)
+    with pytest.raises(ProgramError, match="not allowed"):
+        run_program("kustomize", "build", folder=overlay.path, environment=NO_NETWORK)

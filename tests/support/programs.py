@@ -13,12 +13,13 @@ from filelock import FileLock
 
 from gitops.sources.tools import install_packages
 
+KUBERNETES, HELM = os.environ.get("TEST_KUBERNETES", "1.34"), os.environ.get("TEST_HELM", "4")
 PACKAGES = (
-    "kubernetes-server=1.34",
-    "kubernetes-client=1.34",
+    f"kubernetes-server={KUBERNETES}",
+    f"kubernetes-client={KUBERNETES}",
     "etcd",
     "actionlint",
-    "kubernetes-helm=4",
+    f"kubernetes-helm={HELM}",
     "kustomize",
     "go-sops",
     "age",

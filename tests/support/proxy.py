@@ -41,8 +41,10 @@ class Proxy(LoopbackServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, plane):
+    def __init__(self, plane, prefix=""):
+        """With `prefix`, the API is served only below that path."""
         super().__init__(_Handler)
+        self.prefix = prefix.rstrip("/")
         self.upstream = plane.pool(32)
         self.requests = []
         self.rule = lambda request: None  # Gives a Fault, or None to let the request through.
@@ -50,7 +52,7 @@ class Proxy(LoopbackServer):
         self._deciding = threading.Lock()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         plane.authority.issue_cert("127.0.0.1").configure_cert(self._tls)
-        server = f"https://127.0.0.1:{self.server_port}"
+        server = f"https://127.0.0.1:{self.server_port}{prefix}"
         self.kubeconfig = plane.write_kubeconfig(f"proxy-{self.server_port}", {"token": plane.token}, server=server)
 
     def __exit__(self, *_):
@@ -90,6 +92,9 @@ class _Handler(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = self.server.decide(Request(self.command, self.path, time.monotonic()))
+        if not self.path.startswith(f"{self.server.prefix}/"):
+            fault = Fault(404)
+        self.path = self.path.removeprefix(self.server.prefix)
         if fault is None or fault.takes_effect:
             is_watch = "watch=true" in self.path
             headers = self.server.rewrite(dict(self.headers))

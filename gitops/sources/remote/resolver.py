@@ -56,7 +56,9 @@ def resolve_commit(remote: Remote, login: Login, keys: TrustedKeys, build: Build
 
 def resolve_pack(remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext) -> _Resolved:
     """The result is cached, and reused under `--offline` and for versions that cannot change."""
-    last_resolved = cache_folder("resolved") / key_of(astuple(remote), keys.cosign, build.allows_stale_index)
+    # A mirror can replace the archive that an index names. One that a pull request adds must not serve other reviews.
+    mirrors = [sorted(build.mirrors.items())] if build.mirrors and remote.kind == "helm" else []
+    last_resolved = cache_folder("resolved") / key_of(astuple(remote), keys.cosign, build.allows_stale_index, *mirrors)
     is_pinned = bool(_EXACT.fullmatch(remote.version) and remote.kind == "helm") or "@sha256:" in remote.url
     if build.offline or is_pinned:
         with suppress(OSError, ValueError):
