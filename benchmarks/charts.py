@@ -40,7 +40,7 @@ def main() -> None:
         file for folder in arguments.folders for file in (*folder.glob("Chart.yaml"), *folder.glob("*/Chart.yaml"))
     )
     charts = sorted(file.parent.resolve() for file in found)
-    tools = programs.folder(programs.HELM_3 if arguments.helm == "3" else programs.PACKAGES)
+    tools = programs.helm_folder(arguments.helm)
     os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ['PATH']}"
     agreed = installed = 0
     with (

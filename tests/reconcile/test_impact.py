@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import objects as o
-from tests.support.kube import eventually, writes
+from tests.support.kube import eventually, needs_policies, writes
 from tests.support.workspace import public_data
 
 RBAC = "rbac.authorization.k8s.io"
@@ -260,6 +260,7 @@ def test_drift_is_distinguished_from_what_git_changed(cluster, is_read_only):
     assert "DEBUG" not in str(cluster.get(id)["spec"])
 
 
+@needs_policies
 def test_no_secret_value_comes_back_in_a_servers_message_or_a_parse_error(cluster):
     admission = "admissionregistration.k8s.io/v1"
     rules = [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"]}]

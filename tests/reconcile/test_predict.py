@@ -1,5 +1,6 @@
 from tests.support import objects as o
 from tests.support.edits import compare_predictions
+from tests.support.programs import IS_OLDEST_KUBERNETES
 
 RBAC = "rbac.authorization.k8s.io"
 CONTAINER = {
@@ -41,5 +42,7 @@ def test_the_prediction_equals_the_dry_run(cluster, tmp_path):
     accepted, misses = compare_predictions(
         cluster.kube, cluster.path, tmp_path / "edited", seeds, project=cluster.name, namespace=cluster.name
     )
+    # Kubernetes 1.29 does not validate a StatefulSet's pod template, and so accepts one without required fields.
+    misses = [miss for miss in misses if not (IS_OLDEST_KUBERNETES and "StatefulSet" in miss)]
     assert not misses, "\n".join(misses)
     assert accepted > 100

@@ -13,8 +13,7 @@ BASIC = {"a.yaml": o.templated("{{ .Release.Name }}", text=".Values.text", versi
 
 @pytest.fixture(params=[3, 4])
 def helm(request, monkeypatch):
-    if request.param == 3:
-        monkeypatch.setenv("PATH", f"{programs.folder(programs.HELM_3)}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{programs.helm_folder(request.param)}{os.pathsep}{os.environ['PATH']}")
     assert call("helm", "version", "--short").startswith(f"v{request.param}.")
 
 
@@ -61,7 +60,7 @@ def test_a_chart_sees_the_clusters_real_version_and_apis(cluster, state, helm):
         "old": '.Capabilities.APIVersions.Has (print "policy/" "v1beta1")',
         "new": has("policy/v1"),
     }
-    cluster.chart("shop", {"a.yaml": o.templated("a", **data)}, kubeVersion=">=1.30.0-0")
+    cluster.chart("shop", {"a.yaml": o.templated("a", **data)}, kubeVersion=">=1.29.0-0")
     cluster.kube.create(o.crd(cluster.group))
     cluster.kube.path(cluster.id(f"Widget.{cluster.group}", "a"))
     assert not cluster.apply().warnings("AssumedCapabilities")

@@ -12,7 +12,7 @@ import pytest
 from gitops.review.rehearsal.refusals import field_of, is_new
 from tests.support import objects as o
 from tests.support import programs
-from tests.support.kube import eventually
+from tests.support.kube import eventually, needs_policies
 from tests.support.workspace import COMMAND, public_data, run
 
 ADMISSION = "admissionregistration.k8s.io/v1"
@@ -149,6 +149,7 @@ def test_crd_schemas_rules_and_changes(state):
     assert_says({short(line.split()[2]): line for line in refused}, expected)
 
 
+@needs_policies
 def test_admission_policies(state):
     limit = {"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}}
 
@@ -185,6 +186,7 @@ def test_admission_policies(state):
     assert_says(rehearsed(state)[1], expected | {"rogue": "team-prefix"})
 
 
+@needs_policies
 def test_clusters_are_kept_apart_and_identical_ones_share_a_run(state):
     clusters = [o.cluster(name, {"ring": name[0]}) for name in ("a1", "a2", "b1")]
     apps = [o.app(name, clusters={"matchLabels": {"ring": name}}) for name in "ab"]
@@ -235,6 +237,7 @@ def test_a_flux_repository_with_variables_and_secrets_that_are_not_known(state, 
     assert_says(unchecked, {"named": "a variable that is not resolved", "pull": "a stand-in"})
 
 
+@needs_policies
 def test_an_older_kubernetes_lacks_apis_and_fields(state, monkeypatch):
     state.committed(
         o.service("near", {"trafficDistribution": "PreferClose"}), *policy("any", "secrets", "true"), o.numbered(1)

@@ -59,7 +59,9 @@ def test_a_run_in_which_every_request_fails_once_converges(cluster, proxy, fault
     proxy.rule = every_other
     fixed = o.config_map("fixed", {"new": "1"}, immutable=True, notes=allow)
     cluster.set(o.config_map("c0", {"new": "1"}), o.config_map("c1"), o.config_map("added"), fixed)
-    assert set(cluster.apply().results.values()) == {"done"}
+    # In its own process, as Python can report a reset again on the thread's next connection (python/cpython#148594).
+    output, errors = cluster.spawn("apply", "-o", "json").communicate()
+    assert {change["result"] for change in json.loads(output)["changes"]} == {"done"}, errors
     proxy.rule = lambda _: None
     assert cluster.names(CM) == {"c0", "c1", "added", "kept", "fixed"}
     assert cluster.get(f"Lease.coordination.k8s.io/gitops-system/gitops.{cluster.name}") is None
@@ -229,3 +231,12 @@ def test_a_damaged_or_newer_inventory_stops_the_run_and_its_loss_deletes_nothing
     assert cluster.apply().actions == {} and len(cluster.names(CM)) == 3
     cluster.set(*many(1))
     assert cluster.apply().actions == {cluster.id(CM, "c1"): "delete"}
+
+
+def test_discovery_works_through_a_proxy_that_hides_the_aggregated_form(cluster, proxy):
+    proxy.rewrite = lambda headers: {
+        name: "application/json" if "apidiscovery" in value else value for name, value in headers.items()
+    }
+    spoilt = proxy.spoil(lambda request: request.path == "/api/v1", Fault(500))
+    cluster.set(o.deployment("web"), o.config_map("a"))
+    assert set(cluster.apply().results.values()) == {"done"} and spoilt

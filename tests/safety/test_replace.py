@@ -110,7 +110,9 @@ def test_a_stateful_set_that_owns_its_volumes_is_not_replaced_on_the_annotation_
 def test_replacing_a_volume_claim_needs_consent_to_delete_too(both):
     both.set(o.claim("data"))
     both.apply()
-    both.set(o.claim("data", {"accessModes": ["ReadWriteMany"]}, notes=ALLOW))
+    # The server's refusal ends with a diff, which this makes long.
+    selector = {"matchLabels": {f"label-{number}": "a" * 40 for number in range(20)}}
+    both.set(o.claim("data", {"accessModes": ["ReadWriteMany"], "selector": selector}, notes=ALLOW))
     assert list(both.apply(code=1).holds.values()) == ["GuardedKind"]
     assert list(both.apply("--allow-delete").actions.values()) == ["replace"]
 

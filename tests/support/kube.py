@@ -7,8 +7,10 @@ import time
 from contextlib import contextmanager
 from urllib.parse import quote
 
+import pytest
+
 from gitops.model import ObjectId
-from tests.support.programs import program
+from tests.support.programs import IS_OLDEST_KUBERNETES, program
 
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 40))
 MERGE = "application/merge-patch+json"
@@ -133,3 +135,6 @@ class Kube:
 
 def writes(requests):
     return [(verb, uri) for verb, uri in requests if verb not in ("get", "list", "watch") and "dryRun=All" not in uri]
+
+
+needs_policies = pytest.mark.skipif(IS_OLDEST_KUBERNETES, reason="Kubernetes 1.29 has no ValidatingAdmissionPolicy")

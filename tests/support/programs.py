@@ -32,7 +32,7 @@ GRAPHVIZ = ("graphviz",)
 FLUX = ("flux=2",)
 GIT_LFS = ("git-lfs",)
 OLDEST_KUBERNETES = ("kubernetes-server=1.29",)
-HELM_3 = ("kubernetes-helm=3",)
+IS_OLDEST_KUBERNETES = KUBERNETES == "1.29"
 # Read now, as tests go on to replace these variables.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 _ENVIRONMENT = dict(os.environ)
@@ -46,6 +46,10 @@ def folder(packages=PACKAGES):
         with patch.dict(os.environ, _ENVIRONMENT, clear=True):
             install_packages(prefix, packages)
     return prefix / "bin"
+
+
+def helm_folder(major):
+    return folder(PACKAGES if str(major) == HELM else (f"kubernetes-helm={major}",))
 
 
 def program(name):
@@ -78,7 +82,8 @@ def install_browser():
 
 
 if __name__ == "__main__":
-    folder(HELM_3)
+    helm_folder(3)
+    helm_folder(4)
     folder(OLDEST_KUBERNETES)
     folder(GRAPHVIZ)
     folder(FLUX)

@@ -20,7 +20,13 @@ from gitops.reconcile.schema.kinds import (
 )
 from gitops.targets.cluster.client import ApiError, Client
 
-_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+# Kubernetes 1.29 serves the same document as v2beta1.
+_AGGREGATED = (
+    "".join(
+        f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList," for version in ("v2", "v2beta1")
+    )
+    + "application/json"
+)
 
 # A group, a version, and its kinds. They are None if that API does not answer.
 _Served = tuple[str, str, list[Kind] | None]
@@ -98,7 +104,7 @@ class Discovery:
         return Kinds(known, complete=True, failed_groups=frozenset(failed))
 
     def _legacy(self, document: Manifest) -> Iterator[_Served]:
-        """Servers before 1.30 lack aggregated discovery, so each API version takes a request."""
+        """Where aggregated discovery is turned off, or a proxy hides it, each API version takes a request."""
         api_versions = [*document.get("versions", ())]
         api_versions += [
             version["groupVersion"] for group in document.get("groups", ()) for version in group["versions"]
@@ -106,7 +112,10 @@ class Discovery:
         for api_version in api_versions:
             group, _, version = api_version.rpartition("/")
             try:
-                rows = self._client.request("GET", _root(api_version), within=10).body.get("resources")
+                # A dead extension gets one try. Nothing works without the core group, so that is retried.
+                rows = self._client.request("GET", _root(api_version), within=10 if group else None).body.get(
+                    "resources"
+                )
             except (ApiError, TargetError):
                 yield group, version, None
                 continue

@@ -75,7 +75,7 @@ class Previewer:
             if blocking := tuple(_unowned_fields(error, write, live)):
                 return self._dry_run(replace(write, stale_defaults=write.stale_defaults + blocking), live)
             # A typo also gives a 422. Replace only if every cause is an immutable field and the new object is valid.
-            if not all(_IMMUTABLE.search(str(cause.get("message"))[-400:]) for cause in error.causes):
+            if not all(map(_says_immutable, error.causes)):
                 raise
             self._check_replacement(write, live)
             preview = _predict(write, live)
@@ -146,7 +146,7 @@ def _predict(write: Write, live: Manifest | None) -> Preview:
 def _unowned_fields(error: ApiError, write: Write, live: Manifest) -> Iterator[Steps]:
     """The rejected fields that Git does not set and no manager owns. They are defaults that are no longer valid."""
     for cause in error.causes:
-        if cause.get("reason") == "FieldValueForbidden" and not _IMMUTABLE.search(str(cause.get("message"))):
+        if cause.get("reason") == "FieldValueForbidden" and not _says_immutable(cause):
             with suppress(ValueError):
                 path = fieldpath.parse(str(cause.get("field")))
                 steps = tuple(int(step.label) if isinstance(step, Item) else step for step in path)
@@ -166,3 +166,8 @@ def _without_held_addresses(spec: Manifest, old: Manifest) -> Manifest:
             for port in mappings(spec["ports"])
         ]
     return result
+
+
+def _says_immutable(cause: Manifest) -> bool:
+    """The reason ends the first line. A quoted value may come before it, and a diff of the object after it."""
+    return bool(_IMMUTABLE.search(str(cause.get("message")).partition("\n")[0][-400:]))
