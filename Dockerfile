@@ -3,7 +3,7 @@ RUN micromamba install --yes --name base --channel conda-forge kubernetes-helm k
 
 FROM python:3.12-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git gnupg openssh-client tini \
+    && apt-get install --yes --no-install-recommends git git-lfs gnupg openssh-client tini \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=programs /opt/conda/bin/helm /opt/conda/bin/kustomize /opt/conda/bin/sops /opt/conda/bin/cosign /usr/local/bin/
 COPY pyproject.toml README.md /src/
