@@ -13,7 +13,7 @@ from gitops.review.rehearsal.refusals import field_of, is_new
 from tests.support import objects as o
 from tests.support import programs
 from tests.support.kube import eventually, needs_policies
-from tests.support.workspace import COMMAND, public_data, run
+from tests.support.workspace import COMMAND, ROOT, public_data, run
 
 ADMISSION = "admissionregistration.k8s.io/v1"
 TOO_MUCH = {"resources": {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}}
@@ -399,3 +399,12 @@ def test_only_a_new_cause_is_blamed_on_the_change(head, base, is_blamed):
 
 def test_the_field_of_a_refusal():
     assert field_of(f'Pod "a" is invalid: [{MOUNT}]') == ("spec", "containers", 0, "volumeMounts", 0, "name")
+
+
+def test_the_readme_quotes_a_real_refusal(folder):
+    folder.write("web.yaml", o.deployment("web"))
+    folder.commit()
+    folder.write("web.yaml", o.deployment("web", container=TOO_MUCH))
+    comment = run("diff", folder.path, "--base", "main", "--rehearse", "-o", "markdown", code=1).out
+    (refusal,) = (line for line in comment.splitlines() if line.startswith("- **Refused**"))
+    assert f"> {refusal}\n" in (ROOT / "README.md").read_text()
