@@ -16,6 +16,7 @@ from gitops.core.network import GIT_URL
 from gitops.core.reasons import WarningReason
 from gitops.engine.fleet import open_fleet
 from gitops.errors import UsageError
+from gitops.events import Remark
 from gitops.options import Options
 from gitops.project.loader import open_project
 from gitops.reconcile.changes import Plan, Result
@@ -41,6 +42,8 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
         else:
             from gitops.review.base import compare
 
+            if WarningReason.REFUSED in fail_on and not project.options.rehearse:
+                run(Remark("Only --rehearse can find a Refused warning, and it was not given."))
             with run.progress.while_working("Rehearsing" if project.options.rehearse else "Reviewing"):
                 plan = compare(project, run)
         _print(output, plan)

@@ -20,8 +20,9 @@ class Tool(Enum):
 
 _FLUX, _OPERATOR = "kustomize.toolkit.fluxcd.io/", "fluxcd.controlplane.io/"
 _SYNC_OPTIONS, _RESOURCE_POLICY = "argocd.argoproj.io/sync-options", "helm.sh/resource-policy"
+_SKIPPED_BY_FLUX = {f"{_FLUX}reconcile": "disabled", f"{_FLUX}ssa": "ignore"}
 _KEEP = {
-    Tool.KUSTOMIZE_CONTROLLER: {f"{_FLUX}prune": "disabled", f"{_FLUX}reconcile": "disabled", f"{_FLUX}ssa": "ignore"},
+    Tool.KUSTOMIZE_CONTROLLER: {f"{_FLUX}prune": "disabled", **_SKIPPED_BY_FLUX},
     Tool.HELM_CONTROLLER: {_RESOURCE_POLICY: "keep"},
     Tool.FLUX_OPERATOR: {f"{_OPERATOR}prune": "disabled"},
     Tool.ARGO_CD: {_SYNC_OPTIONS: "prune=false"},
@@ -53,6 +54,10 @@ class Pruning(Struct, frozen=True):
         if self.tool is Tool.ARGO_CD and self.is_removed:
             return manifest["kind"] != CRD[1] and not _has_any(manifest, _KEEP_WITHOUT_APPLICATION)
         return not _has_any(manifest, _KEEP[self.tool])
+
+    def skips(self, manifest: Manifest) -> bool:
+        """Whether the tool never applies the object."""
+        return self.tool is Tool.KUSTOMIZE_CONTROLLER and _has_any(manifest, _SKIPPED_BY_FLUX)
 
     def replaces(self, manifest: Manifest) -> bool:
         return self.forces or _has_any(manifest, _FORCE.get(self.tool, {}))

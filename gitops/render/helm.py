@@ -47,7 +47,7 @@ class HelmRun(Struct, frozen=True):
     @property
     def settings(self) -> object:
         """Everything besides the inputs that the output depends on."""
-        return identity_of("helm"), self.name, self.flags, self.parameters
+        return identity_of("helm"), os.environ.get("TZ"), self.name, self.flags, self.parameters
 
     @property
     def rerender_delay(self) -> float | None:

@@ -78,6 +78,8 @@ def review_flux_and_argo(base: Project | None, head: Project, changed: ChangedFi
     _check_names(head.options.only, diffs)
     for diff in diffs:
         if diff.render_affected():
+            if head.options.rehearse:
+                diff.render_affected_clusters()
             comparisons = list(diff.comparisons(base or head, head))
             # A chart that was not rendered may provide the target of a dangling reference.
             if diff.render_namespaces(_dangling_namespaces(comparisons, head)):

@@ -132,7 +132,8 @@ def _as_reviewed(change: Change, comparison: Comparison) -> Change:
         return replace(
             change, hold=None, verb=Verb.DELETE if is_deleted else Verb.ORPHAN, cascade=change.cascade * is_deleted
         )
-    if change.immutable and change.write and not pruning.replaces(change.write.manifest):
+    manifest = change.write and change.write.manifest
+    if change.immutable and manifest and not (pruning.replaces(manifest) or pruning.skips(manifest)):
         fields, tool = ", ".join(change.immutable), pruning.tool.value
         message = f"{fields} cannot change on a live object, so {tool} will fail to apply it."
         return replace(change, hold=Hold(HoldReason.REPLACE_NOT_ALLOWED, message, pruning.how_to_replace), cascade=())

@@ -101,6 +101,12 @@ class TreeDiff:
             pass
         return True
 
+    def render_affected_clusters(self) -> None:
+        """For a rehearsal. Any chart may hold a CRD, a policy, a Namespace or a port that bears on the change."""
+        clusters = {key.cluster for key in self.keys if self.is_affected(key)}
+        while self._request([key for key in self.keys if key.cluster in clusters]) or self._align_omissions():
+            pass
+
     def render_namespaces(self, namespaces: Collection[str]) -> bool:
         keys = (node.key for node in self.entry.nodes if node.app and node.app.namespace in namespaces)
         has_rendered = self._request(list(filter(self.is_selected, keys)))

@@ -48,14 +48,17 @@ def find_program(name: str) -> str:
 def identity_of(name: str) -> str:
     """A cache key that changes when the program does, and is the same on every machine."""
     status = os.stat(path := find_program(name))
-    return _digest_of(path, status.st_size, status.st_mtime_ns)
+    return _digest_of(name, path, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(16)
-def _digest_of(path: str, size: int, _: int) -> str:
-    """A compiled program has its build ID near its start."""
+def _digest_of(name: str, path: str, size: int, _: int) -> str:
+    """A compiled program has its build ID near its start. A version manager's shim has to be asked what it runs."""
     with open(path, "rb") as stream:
-        return key_of(size, hashlib.sha256(stream.read(_IDENTIFYING_BYTES)).hexdigest())
+        start = stream.read(_IDENTIFYING_BYTES)
+    is_shim = Path(path).parent.name == "shims" or name not in os.path.basename(os.path.realpath(path))
+    version = run_program(name, "version", folder=Path("/"), executable=path) if is_shim else b""
+    return key_of(size, hashlib.sha256(start).hexdigest(), version)
 
 
 def run_program(

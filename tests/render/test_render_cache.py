@@ -10,8 +10,8 @@ import yaml
 from gitops.sources.cache import cache_top
 from tests.support import compat as f
 from tests.support import objects as o
-from tests.support import servers
-from tests.support.workspace import Folder, call
+from tests.support import programs, servers
+from tests.support.workspace import COMMAND, Folder, call
 
 CANARY = "canary-7f3a9c-value"
 CHART = f.SHOWN + "---\n{apiVersion: v1, kind: Secret, metadata: {name: {{ .Release.Name }}}, stringData: {a: %s}}\n"
@@ -116,3 +116,13 @@ def test_with_a_warm_cache_random_edits_render_as_the_real_programs_do(folder):
         real = [call("helm", "template", folder.path / "chart"), call("kustomize", "build", folder.path / "overlay")]
         expected = {found["metadata"]["name"]: found["data"] for text in real for found in yaml.safe_load_all(text)}
         assert {found["metadata"]["name"]: found["data"] for found in f.rendered(folder).values()} == expected
+
+
+def test_another_version_behind_a_shim_renders_again(folder, tmp_path):
+    shim = f'#!/bin/sh\nexec "$(cat {tmp_path}/chosen)/helm" "$@"\n'
+    Folder(tmp_path / "shims").write("helm", shim).chmod(0o755)
+    folder.chart("web", {"a.yaml": o.templated("a", helm=".Capabilities.HelmVersion.Version")})
+    for major in (3, 4):
+        (tmp_path / "chosen").write_text(str(programs.helm_folder(major)))
+        path = f"{tmp_path}/shims{os.pathsep}{os.environ['PATH']}"
+        assert f"helm: v{major}." in call(*COMMAND, "render", folder.path, env=os.environ | {"PATH": path})

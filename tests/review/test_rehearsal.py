@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gitops.review.rehearsal.refusals import field_of, is_new
+from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import programs
 from tests.support.kube import eventually, needs_policies
@@ -408,3 +409,62 @@ def test_the_readme_quotes_a_real_refusal(folder):
     comment = run("diff", folder.path, "--base", "main", "--rehearse", "-o", "markdown", code=1).out
     (refusal,) = (line for line in comment.splitlines() if line.startswith("- **Refused**"))
     assert f"> {refusal}\n" in (ROOT / "README.md").read_text()
+
+
+@needs_policies
+def test_pods_are_tried_as_a_controller_would_create_them(state):
+    def limits(namespace, *entries):
+        return o.manifest("v1", "LimitRange", "limits", namespace=namespace, spec={"limits": list(entries)})
+
+    most = {"type": "Container", "max": {"memory": "256Mi"}}
+    large = {"resources": {"limits": {"memory": "4Gi"}}}
+    kept = [
+        limits(state.name, most, {"type": "PersistentVolumeClaim", "max": {"storage": "1Gi"}}),
+        o.deployment("tightened", container=large, namespace="other"),
+        *policy("owned", "pods", "has(object.metadata.ownerReferences) && object.spec.serviceAccountName != 'admin'"),
+        *policy("limited", "pods", "object.spec.containers.all(c, has(c.resources.limits))"),
+        *policy("only-ops", "secrets", "request.userInfo.username == 'ops'"),
+    ]
+    state.committed(*kept)
+    state.set(
+        *kept,
+        limits("other", most),
+        o.deployment("defaulted"),
+        o.deployment("large", container=large),
+        o.deployment("spaced", container={"image": "web:1 "}),
+        o.claim("roomy", {"resources": {"requests": {"storage": "9Gi"}}}),
+        o.secret("by-user", {"a": "b"}),
+        o.numbered(1) | {"metadata": {"name": "finalized", "finalizers": ["cleanup"]}},
+    )
+    _, refused, unchecked = rehearsed(state)
+    expected = dict.fromkeys(("large", "tightened"), "maximum memory usage") | {"roomy": "maximum storage usage"}
+    assert_says(refused, expected | {"spaced": "whitespace", "finalized": "finalizer"})
+    assert_says(unchecked, {"by-user": "who applies it"})
+
+
+def test_flux_counts_unchanged_charts_frees_ports_between_kustomizations_and_skips_what_it_ignores(folder):
+    def job(image):
+        ignored = o.job("ignored", notes={"kustomize.toolkit.fluxcd.io/ssa": "Ignore"})
+        ignored["spec"]["template"]["spec"]["containers"][0]["image"] = image
+        return ignored
+
+    f.bootstrap(folder)
+    here = {"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"}
+    release = f.release("platform") | {"spec": {"chart": {"spec": {"chart": "platform", "sourceRef": here}}}}
+    folder.chart("platform", {"a.yaml": node_port("holder", 30002), "b.yaml": secured("strict")})
+    folder.write("clusters/prod/all.yaml", release, *(f.kustomization(name, f"./{name}") for name in "ab"))
+    folder.write("a/all.yaml", o.numbered(1), node_port("old", 30001))
+    folder.write("b/all.yaml", job("app:1"))
+    f.propose(folder)
+    folder.write("a/all.yaml", o.numbered(1))
+    added = node_port("new", 30001), node_port("taker", 30002), privileged("root", "strict")
+    folder.write("b/all.yaml", job("app:2"), *added)
+    ran = f.review(folder, "--rehearse")
+    refused = {short(warning["id"]): warning["message"] for warning in ran.warnings("Refused")}
+    assert_says(refused, {"taker": "already allocated", "root": "PodSecurity"})
+    assert ran.holds == {}
+
+
+def test_a_gate_on_refusals_says_so_when_nothing_is_rehearsed(state):
+    state.committed(o.numbered(1))
+    assert "Only --rehearse" in state.review("--fail-on", "Refused", code=0).err

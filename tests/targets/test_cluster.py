@@ -149,3 +149,15 @@ def test_a_large_diff_lists_once_and_still_sees_drift_and_what_is_new(cluster, p
     cluster.set(*many[1:], o.numbered(1, "new"))
     actions = {id.rpartition("/")[2]: action for id, action in cluster.diff().actions.items()}
     assert actions == {"n0": "delete", "n1": "create", "n2": "update", "new": "create"}
+
+
+def test_node_ports_are_handed_from_one_service_to_the_next_in_one_run(cluster):
+    def services(first):
+        ports = ({"type": "NodePort", "ports": [{"port": 80, "nodePort": first + n}]} for n in range(3))
+        return [o.service(name, spec) for name, spec in zip("abc", ports, strict=True)]
+
+    cluster.set(*services(30051))
+    cluster.apply()
+    cluster.set(*services(30052))
+    assert set(cluster.apply("--jobs", "1").results.values()) == {"done"}
+    cluster.assert_in_sync()

@@ -27,6 +27,8 @@ from gitops.reconcile.target import TargetWriter, Unreadable, Write
 
 # For this many seconds after a CRD changes, the server may still validate its objects against the old definition.
 _CRD_LAG = 3.0
+# For this many seconds, a Service waits for a port that another Service of the plan may give up.
+_PORT_HANDOVER = 3.0
 _EVENT_ATTEMPTS = 4
 _JOB_ENDINGS = ("Completed", "BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes")
 
@@ -57,14 +59,19 @@ class Applier(Struct):
             yield _until_gone(change.live)
         if change.verb == Verb.CREATE and id.group_kind == STATEFUL_SET:
             write = self._with_room_for_orphans(write)
+        began = time.monotonic()
         while True:
             try:
                 live = self.target.apply(write)
                 break
             except ObjectError as error:
-                if not self._crd_may_lag(id):
+                if self._crd_may_lag(id):
+                    cause = "the server has not loaded its new CRD yet"
+                elif "already allocated" in str(error) and self._port_may_free_up(id, began):
+                    cause = "another Service has yet to give up its port or address"
+                else:
                     raise ObjectError(self._explained(change, str(error)), error.reason) from None
-            yield Wait(id, write.manifest["apiVersion"], _after(0.2, "the server has not loaded its new CRD yet"))
+            yield Wait(id, write.manifest["apiVersion"], _after(0.2, cause))
         meta = self.target.metadata_of(live, id)
         self.uids[id] = meta.uid
         # Judging any other kind may take requests, so that is left until something waits for it.
@@ -184,6 +191,11 @@ class Applier(Struct):
                 "so remove the old Service in one commit, and add this one in the next."
             )
         return failure
+
+    def _port_may_free_up(self, id: ObjectId, began: float) -> bool:
+        services = (change for change in self.plan.changes if change.id.group_kind == SERVICE and change.id != id)
+        is_changing = any(change.verb in (Verb.UPDATE, Verb.REPLACE) and not change.hold for change in services)
+        return is_changing and time.monotonic() - began < _PORT_HANDOVER
 
     def _crd_may_lag(self, id: ObjectId) -> bool:
         crds = (edge.target for edge in self.desired.graph.needs.get(id, ()) if edge.why == "crd")

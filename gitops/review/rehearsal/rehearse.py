@@ -14,8 +14,8 @@ from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import duration
 from gitops.engine.merged_results import tagged_plan
-from gitops.errors import GitopsError, InputError, Problem, TargetError
-from gitops.model import ASSET, CRD, Document, Location, Notice, ObjectId, Resource, same
+from gitops.errors import GitopsError, InputError, Problem, SourceError, TargetError
+from gitops.model import ASSET, CRD, SERVICE, Document, Location, Notice, ObjectId, Resource, same
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Plan, Rehearsed, Verb
 from gitops.reconcile.desired import Desired
@@ -88,14 +88,17 @@ class _Case:
         self._comparison, self._plan = comparison, plan
         self._desired = desired = comparison.desired_head()[0]
         old = {**old_setup, **comparison.base.graph.resources}
-        self._resources = new = {**new_setup, **desired.graph.resources}
+        applied = {id: resource for id, resource in desired.graph.resources.items() if not self._is_skipped(resource)}
+        self._resources = new = {**new_setup, **applied}
         changes = {change.id._replace(cluster=""): change for change in plan.changes if change.id.group_kind != ASSET}
         changed = {id: self._subject(id, change) for id, change in changes.items() if change.write and id in new}
         for id in new_setup.keys() - desired.graph.resources.keys():
             if id not in old or not same(old[id].manifest, new[id].manifest):
                 changed[id] = Subject(is_update=True, may_replace=id.group_kind != CRD)
+        claimants = {change.instance for id, change in changes.items() if change.write and id.group_kind == SERVICE}
+        deletes = {id: change for id, change in changes.items() if change.verb == Verb.DELETE}
         gone_first = {
-            id for id, change in changes.items() if change.verb == Verb.DELETE and self._goes_first(id, change)
+            id for id, change in deletes.items() if self._goes_first(id, change, change.instance in claimants)
         }
         apps = (rendered.app for rendered in comparison.expansions[1].apps)
         has_unknown = any(app and app.post_build and app.post_build.keeps_unknown for app in apps)
@@ -130,6 +133,10 @@ class _Case:
         rules = self._comparison.pruning
         return None if rules is None or id not in desired.instance_of else rules.get(desired.instance_of[id].key)
 
+    def _is_skipped(self, resource: Resource) -> bool:
+        pruning = self._pruning(self._desired, resource.id)
+        return bool(pruning and pruning.skips(resource.manifest))
+
     def _subject(self, id: ObjectId, change: Change) -> Subject:
         assert change.write is not None
         manifest, pruning = change.write.manifest, self._pruning(self._desired, id)
@@ -138,10 +145,10 @@ class _Case:
         is_update = change.verb in (Verb.UPDATE, Verb.REPLACE) and not change.hook
         return Subject(is_update, may_replace or change.reinstalls, change.write.ignored)
 
-    def _goes_first(self, id: ObjectId, change: Change) -> bool:
+    def _goes_first(self, id: ObjectId, change: Change, writes_a_service: bool) -> bool:
         """Argo CD retries until a pruned object has freed its port. So, in effect, do two separate deployers."""
         pruning = self._pruning(self._comparison.base, id)
-        return change.reinstalls or bool(pruning and (pruning.tool is Tool.ARGO_CD or pruning.is_removed))
+        return change.reinstalls or bool(pruning and (pruning.tool is Tool.ARGO_CD or not writes_a_service))
 
 
 def _may_be_placeholder(refusal: str, resource: Resource) -> bool:
@@ -154,10 +161,12 @@ def _setup(project: Project, head: Project, is_required: bool) -> _Resources:
     source, documents = project.source, list[Document]()
     for path in head.config.rehearsal.setup:
         start = posixpath.join(source.root, path).rstrip("/")
-        if (entry := follow(source.tree, start)[1]) is None:
-            problems = [
-                Problem("InvalidConfig", f"rehearsal.setup: {path}: no such file or folder", Location("gitops.yaml"))
-            ]
+        try:
+            entry, fault = follow(source.tree, start)[1], "no such file or folder"
+        except SourceError as error:
+            entry, fault = None, str(error)
+        if entry is None:
+            problems = [Problem("InvalidConfig", f"rehearsal.setup: {path}: {fault}", Location("gitops.yaml"))]
         else:
             part = replace(source, start=start, is_file=entry is Entry.FILE)
             alone = Project(part, replace(project.config, exclude=()), project.options, project.build)

@@ -13,12 +13,26 @@ from msgspec import Struct
 from gitops.core import metadata
 from gitops.core.fieldpath import Pattern, leaves
 from gitops.core.masking import is_secret
-from gitops.model import CRD, NAMESPACE, SERVICE, GroupKind, Manifest, ObjectId, dig, encode, group_of, mappings, same
+from gitops.model import (
+    CRD,
+    NAMESPACE,
+    PVC,
+    SERVICE,
+    GroupKind,
+    Manifest,
+    ObjectId,
+    dig,
+    encode,
+    group_of,
+    mappings,
+    same,
+)
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.schema.kinds import Kinds, builtin_kinds
 
 ADMISSION = "admissionregistration.k8s.io"
 POLICY, BINDING = (ADMISSION, "ValidatingAdmissionPolicy"), (ADMISSION, "ValidatingAdmissionPolicyBinding")
+LIMIT_RANGE = ("", "LimitRange")
 ENFORCE = "pod-security.kubernetes.io/enforce"
 VARIABLE = re.compile(r"\$\{\w[^}]*\}|<path:[^>]+>")
 _STAND_IN = re.compile(rb"seal[0-9a-f]{20}")
@@ -38,7 +52,7 @@ class Side(Struct, frozen=True):
     """What is stored on the server for one commit."""
 
     context: Objects  # Namespaces, CRDs, parameters of policies, and Services that hold a port or an address.
-    policies: Objects
+    policies: Objects  # With their bindings, and LimitRanges.
     objects: Objects  # The subjects' manifests.
 
 
@@ -98,7 +112,7 @@ def governs(policy: Manifest, id: ObjectId, kinds: Kinds) -> bool:
 
 
 def _affected(base: Objects, head: Objects, kinds: Kinds) -> Iterable[ObjectId]:
-    """The objects that a changed CRD, policy or Namespace may make invalid, though they have not changed."""
+    """The unchanged objects that a changed CRD, policy, LimitRange or Namespace may make invalid."""
 
     def differs(id: ObjectId, *keys: str) -> bool:
         return not same(dig(base.get(id), *keys), dig(head[id], *keys))
@@ -111,10 +125,11 @@ def _affected(base: Objects, head: Objects, kinds: Kinds) -> Iterable[ObjectId]:
     ]
     crds = {id for id in head if id.group_kind == CRD and differs(id, "spec")}
     relabelled = {id.name for id in head if id.group_kind == NAMESPACE and differs(id, "metadata", "labels")}
-    for id in head if edited or crds or relabelled else ():
+    limited = {id.namespace for id in head if id.group_kind == LIMIT_RANGE and differs(id, "spec")}
+    for id in head if edited or crds or relabelled or limited else ():
         candidates = [head[policy] for policy in policies] if id.namespace in relabelled else edited
         has_new_schema = (kind := kinds.known.get(id.group_kind)) and kind.crd_id() in crds
-        has_new_level = id.namespace in relabelled and id.group_kind in POD_TEMPLATES
+        has_new_level = id.group_kind in POD_TEMPLATES and (id.namespace in relabelled or id.namespace in limited)
         if has_new_schema or has_new_level or any(governs(policy, id, kinds) for policy in candidates):
             yield id
 
@@ -148,12 +163,14 @@ def _side(objects: Objects, subjects: Mapping[ObjectId, Subject], has_unknown: b
     }
     if any(map(_holds_address, own.values())):
         needed |= {id for id in objects if id.group_kind == SERVICE and _holds_address(objects[id])}
+    limited = {id.namespace for id in own if id.group_kind in (*POD_TEMPLATES, PVC)}
+    needed |= {id for id in objects if id.group_kind == LIMIT_RANGE and id.namespace in limited}
     users = [*own, *needed]
     needed |= {kind.crd_id() for id in users if (kind := kinds.known.get(id.group_kind))}
     needed |= {ObjectId(*NAMESPACE, "", id.namespace) for id in users}
     needed |= {id for id in own if id.group_kind in (NAMESPACE, CRD)}
     stored = {id: objects[id] for id in objects if id in needed and not _unknown_content(objects[id], has_unknown)}
-    policies = {id: stored.pop(id) for id in list(stored) if id.group_kind in (POLICY, BINDING)}
+    policies = {id: stored.pop(id) for id in list(stored) if id.group_kind in (POLICY, BINDING, LIMIT_RANGE)}
     return Side(stored, policies, own)
 
 

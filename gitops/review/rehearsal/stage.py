@@ -22,7 +22,7 @@ from gitops.reconcile.health.verdict import condition_of, why
 from gitops.reconcile.plan.observation import with_owner_uids
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import Write
-from gitops.review.rehearsal.scenario import BINDING, ENFORCE, POLICY, Objects
+from gitops.review.rehearsal.scenario import BINDING, ENFORCE, LIMIT_RANGE, POLICY, Objects
 from gitops.targets.cluster.local_server import LocalServer
 from gitops.targets.cluster.target import ClusterTarget
 
@@ -72,10 +72,14 @@ class Stage:
     def activate(self, policies: Objects) -> None:
         """Returns once the server enforces these policies and no others."""
         if policies != self._policies:
+            kinds = {id.group_kind for id in (*self._policies, *policies)}
             in_parallel(self._delete, self._policies)
             self.store(policies)
             self._policies = policies
-            self._await_policies()
+            if kinds != {LIMIT_RANGE}:
+                self._await_policies()
+            if LIMIT_RANGE in kinds:
+                self._await_limit_ranges()
 
     def await_labels(self) -> None:
         """Returns once admission sees the labels of every Namespace."""
@@ -86,12 +90,9 @@ class Stage:
             self._await(lambda: f'"restricted:{version}"' in self._probe("pods", {"spec": {"containers": [container]}}))
             self._has_new_labels = False
 
-    def has_labels(self, namespace: str) -> bool:
-        return ENFORCE in (dig(self._namespaces.get(namespace), "metadata", "labels") or ())
-
-    def write_of(self, id: ObjectId, manifest: Manifest) -> Write:
-        """Finalizers are left out, since nothing would remove them."""
-        meta = {key: value for key, value in manifest["metadata"].items() if key != "finalizers"}
+    def write_of(self, id: ObjectId, manifest: Manifest, is_dry_run: bool = False) -> Write:
+        """What is stored has no finalizers, since nothing would remove them."""
+        meta = {key: value for key, value in manifest["metadata"].items() if is_dry_run or key != "finalizers"}
         manifest = metadata.with_owner({**manifest, "metadata": meta}, _MARKER, id)
         if owners := meta.get("ownerReferences"):
             manifest = with_owner_uids(manifest, [f"owner-{number}" for number in range(len(owners))])
@@ -176,6 +177,24 @@ class Stage:
         if not self.store({id: _manifest(id, spec) for id, spec in specs.items()}):
             self._await(lambda: f"'{name}'" in self._probe("configmaps", {}, "default"))
             in_parallel(self._delete, specs)
+
+    def _await_limit_ranges(self) -> None:
+        """The marker is a maximum, because a policy that refuses the probe would hide a default."""
+        namespace, limit = f"{_MARKER}-limits", 10 * next(self._numbers) + 1
+        self._put_bare_namespace(namespace)
+        pod = {"spec": {"containers": [{"name": "marker", "image": "marker", "resources": {"limits": {"cpu": "1G"}}}]}}
+        # Where its informer has none, admission reads them directly and keeps the answer. This makes it keep "none".
+        self._probe("pods", pod, namespace)
+        id, spec = (
+            ObjectId(*LIMIT_RANGE, namespace, _MARKER),
+            {"limits": [{"type": "Container", "max": {"cpu": limit}}]},
+        )
+        self._put(
+            id,
+            {"apiVersion": "v1", "kind": id.kind, "metadata": {"name": id.name, "namespace": namespace}, "spec": spec},
+        )
+        del self.stored[id]
+        self._await(lambda: f"per Container is {limit}," in self._probe("pods", pod, namespace))
 
     def _probe(self, resource: str, body: Manifest, namespace: str = _MARKER) -> str:
         path = f"/api/v1/namespaces/{namespace}/{resource}?dryRun=All"

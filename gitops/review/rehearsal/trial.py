@@ -12,18 +12,31 @@ from gitops.core.fieldpath import value_at
 from gitops.core.masking import redact
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
-from gitops.model import CRD, NAMESPACE, SERVICE, STATEFUL_SET, Manifest, ObjectId, dig, group_of, mappings, same
+from gitops.model import (
+    CRD,
+    NAMESPACE,
+    SERVICE,
+    Manifest,
+    ObjectId,
+    dig,
+    encode,
+    group_of,
+    mappings,
+    same,
+)
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Write
 from gitops.review.rehearsal import refusals
-from gitops.review.rehearsal.scenario import Scenario, Side, Subject, governs, is_builtin_group
+from gitops.review.rehearsal.scenario import LIMIT_RANGE, POLICY, Scenario, Side, Subject, governs, is_builtin_group
 from gitops.review.rehearsal.stage import Stage, in_parallel
 from gitops.targets.cluster.writer import APPLY
 
 # The server looks for the kind of a policy's parameters again only every 30 seconds.
 _PARAMETERS_LOAD_WITHIN, _RETRY_INTERVAL = 40.0, 0.1
+_READS_USER = re.compile(rb"\brequest\.\??userInfo\b|\bauthorizer\.")
+_POD_OWNERS = {"Deployment": "ReplicaSet", "Rollout": "ReplicaSet", "CronJob": "Job"}
 
 
 class Verdicts(Struct):
@@ -41,7 +54,8 @@ class Trial(Struct, frozen=True):
 
     def run(self) -> Verdicts:
         base, head, subjects = self.scenario.base, self.scenario.head, self.scenario.subjects
-        updated = {id: base.objects[id] for id in subjects if subjects[id].is_update and id in base.objects}
+        updates = (id for id in subjects if subjects[id].is_update and id.group_kind != LIMIT_RANGE)
+        updated = {id: base.objects[id] for id in updates if id in base.objects}
         # An unchanged subject is tried as a create, because the server lets an update keep an invalid value.
         context = {
             id: old for id, old in base.context.items() if id not in subjects or id.group_kind in (NAMESPACE, CRD)
@@ -81,10 +95,19 @@ class Trial(Struct, frozen=True):
         # Services take their ports in turn. One may need a port that a later one gives up.
         services, others = ([id for id in due if (id.group_kind == SERVICE) == is_one] for is_one in (True, False))
         answers = dict(zip(others, in_parallel(lambda id: self._ask(id, subjects[id], side), others), strict=True))
-        answers |= {id: self._ask(id, subjects[id], side) for id in services}
-        answers |= {id: self._ask(id, subjects[id], side) for id in services if "already allocated" in answers[id]}
+        while services:
+            answers |= {id: self._ask(id, subjects[id], side) for id in services}
+            waiting = [id for id in services if "already allocated" in answers[id]]
+            services = waiting if waiting != services else []
+        by_user = [
+            f"ValidatingAdmissionPolicy '{id.name}'"
+            for id, policy in side.policies.items()
+            if id.group_kind == POLICY and _READS_USER.search(encode(policy))
+        ]
         for id, refusal in answers.items():
-            if refusals.depends_on_cluster(refusal) or refusals.is_premature(refusal):
+            if any(policy in refusal for policy in by_user):
+                found.unchecked[id] = f"the answer depends on who applies it: {refusal}"
+            elif refusals.depends_on_cluster(refusal) or refusals.is_premature(refusal):
                 found.unchecked[id] = f"the answer depends on the cluster: {refusal}"
             elif refusal:
                 found.refused[id] = refusal
@@ -114,7 +137,7 @@ class Trial(Struct, frozen=True):
 
     def _ask_once(self, id: ObjectId, subject: Subject, side: Side) -> str:
         stage, target = self.stage, self.stage.target
-        write = stage.write_of(id, side.objects[id])
+        write = stage.write_of(id, side.objects[id], is_dry_run=True)
         if id.group_kind in (NAMESPACE, CRD):
             # It was stored before the policies, since they may need it.
             is_governed = any(governs(policy, id, builtin_kinds()) for policy in side.policies.values())
@@ -150,18 +173,22 @@ class Trial(Struct, frozen=True):
         return dig(crd, "spec", "conversion", "strategy") == "Webhook" and is_other_version
 
     def _ask_about_pods(self, id: ObjectId, side: Side) -> str:
-        """The server accepts a workload whose pods it will reject. It also checks a StatefulSet's pods only then."""
+        """The server accepts a workload whose pods it will reject. Some fields are validated only on a pod."""
         manifest, steps = side.objects[id], POD_TEMPLATES.get(id.group_kind)
-        is_governed = self.stage.has_labels(id.namespace) or side.policies or id.group_kind == STATEFUL_SET
-        if not (steps and is_governed and dig(template := value_at(manifest, steps), "spec", "containers")):
+        if not (steps and dig(template := value_at(manifest, steps), "spec", "containers")):
             return ""
         claims = [dig(claim, "metadata", "name") for claim in mappings(dig(manifest, "spec", "volumeClaimTemplates"))]
         volumes = [volume for volume in mappings(template["spec"].get("volumes")) if volume.get("name") not in claims]
         volumes += ({"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims)
         tags = {key: found for key in ("labels", "annotations") if (found := dig(template, "metadata", key))}
         pod_id = ObjectId("", "Pod", id.namespace, f"{id.name[:56].rstrip('.-')}-pod")
-        meta = {"name": pod_id.name, "namespace": id.namespace, **tags}
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": {**template["spec"], "volumes": volumes}}
+        kind = _POD_OWNERS.get(id.kind, id.kind)
+        api_version = "apps/v1" if kind == "ReplicaSet" else manifest["apiVersion"]
+        owner = {"apiVersion": api_version, "kind": kind, "name": id.name, "controller": True}
+        meta = {"name": pod_id.name, "namespace": id.namespace, "ownerReferences": [owner], **tags}
+        account = template["spec"].get("serviceAccountName") or template["spec"].get("serviceAccount") or "default"
+        spec = {**template["spec"], "volumes": volumes, "serviceAccountName": account}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
         refusal = self.stage.target.preview(self.stage.write_of(pod_id, pod), None, ask_server=True).refusal
         cause = re.sub(r'^\w+ "[^"]*" is \w+: ', "", refusal)
         return cause and f"its pods would be rejected: {cause}"
