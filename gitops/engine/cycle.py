@@ -26,10 +26,11 @@ from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
+from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.planner import missing_dependencies
-from gitops.reconcile.rollout.gates import Gate, gate_of, is_tracked
-from gitops.reconcile.rollout.progress import Failure
+from gitops.reconcile.rollout.gates import Gate, digest_of, gate_of, is_tracked
+from gitops.reconcile.rollout.progress import Failure, Version
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 from gitops.sources.build_context import is_pull_request_job
@@ -79,21 +80,19 @@ class Cycle(Struct, frozen=True):
     def gates(self, store: InventoryStore, desired: Desired) -> dict[InstanceKey, Gate]:
         if not (tracked := list(filter(is_tracked, desired.instances)) if self.is_gated else []):
             return {}
-        inventories, approvals, commit = (
-            store.inventories.by_instance,
-            store.overrides.approvals,
-            self.project.source.commit,
-        )
         time, failures = None if self.project.options.ignore_windows else now(), self.constraints().failures
-        return {
-            instance.key: gate
-            for instance in tracked
-            if (
-                gate := gate_of(
-                    instance, inventories[instance.key], commit, approvals, failures_for(instance, failures), time
-                )
-            )
-        }
+        gates = {}
+        for instance in tracked:
+            inventory, shared = store.inventories.by_instance[instance.key], failures_for(instance, failures)
+            newest = self.version_of(instance, inventory)
+            if gate := gate_of(instance, inventory, newest, store.overrides.approvals, shared, time):
+                gates[instance.key] = gate
+        return gates
+
+    def version_of(self, instance: Instance, inventory: Inventory) -> Version:
+        source = self.project.source
+        run = self.project.token if source.is_on_disk else ""
+        return Version(source.commit, digest_of(instance, inventory), dict(instance.fetched), source.is_on_disk, run)
 
     def target_for(self, desired: Desired) -> Target:
         """The target, extended with buckets if the project has or had Assets."""

@@ -75,6 +75,11 @@ class Restorer:
             others = {
                 change.id for change in context.plan.changes if change.id not in ids or not context.is_drift(change)
             }
+            due = {
+                change.id for change in context.plan.changes if change.id in ids and change.write and not change.hold
+            }
+            if due and due <= others:
+                raise DifferentContent(f"{version.commit[:7]} no longer renders what was deployed from it")
             return plan_filter(replace(context, plan=context.plan.without(others)))
 
         cycle = replace(cycle, restoring=source, trigger="repair")

@@ -13,7 +13,7 @@ from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.rollout.gates import approval_of, digest_of, is_tracked
+from gitops.reconcile.rollout.gates import approval_of, is_tracked
 from gitops.reconcile.rollout.progress import Progress, State, Version
 from gitops.reconcile.rollout.windows import next_opening
 from gitops.targets.holder import user_name
@@ -38,12 +38,16 @@ def start_rollouts(cycle: Cycle, store: InventoryStore, context: PlanContext) ->
 
 def note_version(cycle: Cycle, store: InventoryStore, instance: Instance) -> Progress:
     """Makes the instance's content `next`, unless it is deployed already."""
-    inventory, source = store.inventories.by_instance[instance.key], cycle.project.source
+    inventory = store.inventories.by_instance[instance.key]
     # When a setting has just been turned on, the last commit that converged is the one to return to.
     deployed = Version(inventory.applied if inventory.entries else "", fetched=inventory.fetched)
-    progress, digest = inventory.progress or Progress(State.UNVERIFIED, now(), deployed), digest_of(instance, inventory)
-    version = progress.version_with(digest) or Version(source.commit, digest, dict(instance.fetched), source.is_on_disk)
+    progress = inventory.progress or Progress(State.UNVERIFIED, now(), deployed)
+    newest = cycle.version_of(instance, inventory)
+    version = progress.version_with(newest.digest) or newest
     waiting = None if version is progress.current else version
+    # A pin to the healthy commit is no revert: Git still has the one that failed.
+    if not waiting and progress.state == State.ROLLED_BACK and cycle.is_gated:
+        progress = progress.reverted(now())
     progress = replace(progress, next=waiting, needs_approval=instance.controls.needs_approval)
     store.set_progress(instance.key, progress)
     return progress

@@ -47,9 +47,10 @@ def has_work(cycle: Cycle, context: PlanContext) -> bool:
         progress = (inventory := context.inventories.by_instance[instance.key]).progress
         if not is_tracked(instance):
             return progress is not None and instance.state == "rendered"
-        if progress is None or not progress.version_with(digest_of(instance, inventory)):
+        if progress is None or not (version := progress.version_with(digest_of(instance, inventory))):
             return True
-        is_settled = progress.state in (State.HEALTHY, State.ROLLED_BACK)
+        is_settled = progress.state == State.HEALTHY
+        is_settled |= progress.state == State.ROLLED_BACK and version is not progress.current
         is_settled |= progress.state == State.UNVERIFIED and not _is_watched(cycle, instance)
         return not is_settled or _shared_failure(cycle, instance, progress) is not None
 
@@ -150,7 +151,8 @@ class Tracker:
         is_on_trial |= state == State.UNVERIFIED and is_watched and (now() - progress.since).total_seconds() < timeout
 
         def failed(reason: str, message: str) -> Progress:
-            failure = Failure(progress.current.commit, key.cluster, reason, message[:_LONGEST_CAUSE], now())
+            version = progress.current
+            failure = Failure(version.commit, key.cluster, reason, message[:_LONGEST_CAUSE], now(), version.identity)
             return progress.failed(failure, controls.rolls_back and cycle.is_gated)
 
         errors = [
@@ -239,8 +241,8 @@ def _is_watched(cycle: Cycle, instance: Instance) -> bool:
 
 
 def _shared_failure(cycle: Cycle, instance: Instance, progress: Progress) -> Failure | None:
-    """The failure, on another cluster, of the commit that is deployed here."""
+    """The failure, on another cluster, of the version that is deployed here."""
     if not (instance.controls.has_steps and progress.can_roll_back and cycle.is_gated):
         return None
     failures = failures_for(instance, cycle.constraints().failures)
-    return failure_elsewhere(progress.current.commit, progress.approval, failures)
+    return failure_elsewhere(progress.current, progress.approval, failures)

@@ -13,6 +13,7 @@ from tests.support.forge import Forge
 from tests.support.kube import Kube, eventually
 from tests.support.kubelet import Kubelet
 from tests.support.watching import Watching
+from tests.support.workspace import Folder
 
 pytestmark = pytest.mark.xdist_group("three clusters")
 CLUSTERS = ("a", "b", "c")  # In rollout order. The last is the home cluster.
@@ -148,3 +149,27 @@ def test_a_later_step_that_fails_rolls_back_the_earlier_ones(three, command):
     assert live(three) == expected
     rows = {row["cluster"]: row["reason"] for row in three.run("status", code=1).json["apps"]}
     assert rows == {"a": "RolledBack", "b": "RolledBack", "c": "Rollout"}
+
+
+@pytest.mark.parametrize("where", ["remote", "disk"])
+def test_a_failure_with_no_new_commit_rolls_back_only_the_clusters_that_got_it(three, tmp_path, where):
+    remote = Folder(tmp_path / "remote")
+
+    def publish(image):
+        web = o.deployment("web", {"replicas": 1}, {"image": image})
+        return remote.committed(web) if where == "remote" else three.write("apps/web/web.yaml", web)
+
+    publish("app:1")
+    source = {"git": {"url": f"file://{remote.path}", "ref": "main"}} if where == "remote" else None
+    rollout = {"steps": [{"matchLabels": {"ring": name}} for name in "ab"]}
+    clusters = [o.cluster(name, {"ring": name}, **({"home": True} if name == "c" else {})) for name in CLUSTERS]
+    three.committed(o.app("web", source, clusters={}, rollout=rollout, onFailure="rollback"), *clusters)
+    for image, code in (("app:1", 0), ("app:2", 0), ("broken:3", 1)):
+        publish(image)
+        three.apply("--wait", "--timeout", "6s", code=code)
+    assert live(three)[1:] == [("app:2", 2)] * 2
+    # An uncommitted edit cannot be returned to.
+    assert live(three)[0][0] == ("app:2" if where == "remote" else "broken:3")
+    publish("app:4")
+    three.apply("--wait", "--timeout", "6s")
+    assert [image for image, _ in live(three)] == ["app:4"] * 3

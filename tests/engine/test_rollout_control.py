@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import objects as o
 from tests.support.kubelet import Kubelet
+from tests.support.watching import Watching
 from tests.support.workspace import run
 
 FREEZE = [{"kind": "deny", "schedule": "0 0 * * *", "duration": "25h"}]
@@ -272,3 +273,37 @@ def test_edits_that_were_never_committed_cannot_be_returned_to(cluster):
     cluster.committed(o.numbered(3), o.service("web", {"type": "Nonsense"}))
     assert "had edits that are not in" in cluster.apply("--wait", code=1).err
     assert value(cluster) == "3"
+
+
+@pytest.mark.parametrize("command", ["apply", "watch"])
+def test_a_revert_ends_a_rollback(running, command):
+    running.configure(onFailure="rollback")
+    running.committed(web("app:1"))
+    running.apply(*WAIT)
+    running.committed(web("broken:2"))
+    running.apply(*WAIT, code=1)
+    assert row(running)["reason"] == "RolledBack"
+    reverted = running.committed(web("app:1"))
+    if command == "watch":
+        with Watching(running) as watcher:
+            watcher.hears("status", phase="Ready", applied=reverted)
+    else:
+        running.apply(*WAIT)
+    assert row(running, code=0)["rollout"] == []
+
+
+def test_drift_that_changed_values_keep_from_being_repaired_is_reported(cluster):
+    def commit(name):
+        cluster.write("apps/shop/a.yaml", o.config_map("a", {"v": "${values.x}"}), o.numbered(name, "b"))
+        values = [{"configMapRef": f"{cluster.name}/values"}]
+        cluster.committed(o.app("shop", approval="manual", substitute=True, valuesFrom=values))
+
+    cluster.kube.create(o.config_map("values", {"values.yaml": "x: one"}, namespace=cluster.name))
+    commit(1)
+    cluster.about("approve", "shop")
+    cluster.apply()
+    commit(2)
+    cluster.kube.patch(cluster.id("ConfigMap", "values"), {"data": {"values.yaml": "x: two"}})
+    cluster.kube.delete(cluster.id("ConfigMap", "a"))
+    assert "is not repaired" in cluster.apply(code=1).warnings("Unchecked")[0]["message"]
+    assert not cluster.live("ConfigMap", "a")

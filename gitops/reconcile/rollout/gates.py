@@ -12,7 +12,7 @@ from gitops.core.enums import PlainStrEnum
 from gitops.core.wording import listed, utc
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.rollout.progress import Approval, Failure, Progress, State, salted
+from gitops.reconcile.rollout.progress import Approval, Failure, Progress, State, Version, salted
 from gitops.reconcile.rollout.windows import next_opening, opening
 
 _MOST_LEFT_SHOWN = 5
@@ -44,22 +44,22 @@ def approval_of(instance: Instance, approvals: Iterable[Approval]) -> Approval |
     return next((approval for approval in ours if approval.digest == salted(instance.content, approval.salt)), None)
 
 
-def failure_elsewhere(commit: str, approval: Approval | None, failures: Iterable[Failure]) -> Failure | None:
+def failure_elsewhere(version: Version, approval: Approval | None, failures: Iterable[Failure]) -> Failure | None:
     """An approval that is newer than the failure is a request to try again."""
-    same = (failure for failure in failures if commit and failure.commit == commit)
+    same = (failure for failure in failures if version.commit and failure.version == version.identity)
     return next((failure for failure in same if not approval or approval.at < failure.at), None)
 
 
 def gate_of(
     instance: Instance,
     inventory: Inventory,
-    commit: str,
+    newest: Version,
     approvals: Iterable[Approval],
     failures: Iterable[Failure],
     now: datetime | None,
 ) -> Gate | None:
     """`failures` are those of the same App on other clusters. With no `now`, windows are ignored."""
-    controls, progress, digest = instance.controls, inventory.progress, digest_of(instance, inventory)
+    controls, progress, digest = instance.controls, inventory.progress, newest.digest
     is_new, approval = not progress or progress.current.digest != digest, approval_of(instance, approvals)
     seen = progress.version_with(digest) if progress else None
     is_rejected = is_new and progress is not None and seen is not None and seen is progress.rejected
@@ -71,7 +71,7 @@ def gate_of(
         digest if is_new else "",
         rolled_back=(seen.commit or "this") if seen and is_rejected and controls.rolls_back and not approval else "",
         is_rolling_back=is_rejected and progress is not None and progress.state == State.ROLLING_BACK,
-        failed_elsewhere=failure_elsewhere(seen.commit if seen else commit, approval, failures) if is_new else None,
+        failed_elsewhere=failure_elsewhere(seen or newest, approval, failures) if is_new else None,
         needs_approval=is_new and controls.needs_approval and not approval,
         is_outside_window=is_closed,
         opens_at=opens_at if is_closed else None,
@@ -139,6 +139,9 @@ def rollback_message(progress: Progress, cluster: str) -> str:
     assert failure is not None
     place = f" on {failure.cluster}" if failure.cluster != cluster else ""
     verb = "is being" if progress.state == State.ROLLING_BACK else "is"
-    what = f"{failure.commit[:7]} failed{place}, so it {verb} rolled back to {progress.current.commit[:7]}"
+    bad, good = failure.commit[:7], progress.current.commit[:7]
+    if bad == good:
+        bad, good = "a new version of its source", f"the one before, at {good}"
+    what = f"{bad} failed{place}, so it {verb} rolled back to {good}"
     left = f" Left as it is: {listed(progress.left, _MOST_LEFT_SHOWN)}." if progress.left else ""
     return f"{what}: {failure.message.rstrip('.')}.{left}"

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from gitops.core.enums import PlainStrEnum
 from gitops.core.structs import replace
-from gitops.model import ObjectId
+from gitops.model import ObjectId, encode
 
 
 class State(PlainStrEnum):
@@ -36,6 +36,12 @@ class Version(Struct, frozen=True):
     digest: str = ""
     fetched: dict[str, str] = {}  # For each remote source, the digest that it resolved to.
     on_disk: bool = False  # It was read from a working tree, which may differ from the commit.
+    run: str = ""  # If so, the run that first saw it.
+
+    @property
+    def identity(self) -> str:
+        """The same on each cluster that got the same change. A remote source or an edit on disk needs no commit."""
+        return blake2b(encode([self.commit, sorted(self.fetched.items()), self.run]), digest_size=8).hexdigest()
 
 
 class Approval(Struct, frozen=True, kw_only=True):
@@ -54,6 +60,7 @@ class Failure(Struct, frozen=True):
     reason: str
     message: str
     at: datetime
+    version: str = ""  # The identity of the version that failed.
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -96,6 +103,10 @@ class Progress(Struct, frozen=True, omit_defaults=True):
         return Progress(
             State.APPLYING, now, version, None, previous, added, approval=approval, needs_approval=self.needs_approval
         )
+
+    def reverted(self, now: datetime) -> Progress:
+        """Git has gone back to what was restored, so the failure is over."""
+        return replace(self.moved_to(State.HEALTHY, now), failure=None, rejected=None, added=(), left=())
 
     def seen_healthy(self, soak: float, now: datetime) -> Progress:
         is_soaked = not soak or (self.state == State.SOAKING and now >= self.soak_ends(soak))

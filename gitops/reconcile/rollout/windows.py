@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from gitops.core.wording import utc
 
-# Windows that overlap each other without end would otherwise be followed for ever.
-_MOST_WINDOWS_FOLLOWED = 400
+# Windows that overlap each other without end would otherwise be followed for ever. This covers three days of
+# windows that start each minute.
+_MOST_WINDOWS_FOLLOWED = 4500
 
 
 class Window(Struct, frozen=True, rename="camel"):
