@@ -21,7 +21,7 @@ from gitops.sources.temp_files import Files
 
 _ACTION = re.compile(rb"\{\{.*?\}\}", re.DOTALL)
 _TOKEN = re.compile(
-    rb'"(?:[^"\\]|\\.)*"|`[^`]*`|/\*.*?\*/|(?<![\w.$])(now)\b|([$\w.]*\.Release\.Revision)\b', re.DOTALL
+    rb'"(?:[^"\\]|\\.)*"|`[^`]*`|/\*.*?\*/|(?<![\w.$)])(?:(now)|((?:[$\w.]*\.Release|\$\w+)?\.Revision))\b', re.DOTALL
 )
 _RUNS_ONCE = re.compile(rb"""kind["']?: *["']?(Job|Pod)\b""")
 # The shift changes every part of a date, from the year to the second.
@@ -39,8 +39,9 @@ def as_later_release(files: Files) -> Files | None:
         return None
     edited = {
         path: _ACTION.sub(lambda action: _TOKEN.sub(token, action[0]), data)
-        for path, data in templates.items()
-        if b"now" in data or b".Revision" in data
+        for path, data in files.items()
+        # A value may be a template too, for `tpl`.
+        if (path in templates or path.endswith((".yaml", ".json"))) and (b"now" in data or b".Revision" in data)
     }
     return {**files, **edited} if any(data != files[path] for path, data in edited.items()) else None
 
@@ -50,28 +51,32 @@ def stabilise(contents: FileContents, again: Sequence[Document] | None, later: S
     documents = contents.documents
     if again is not None and len(again) != len(documents):
         raise SourceError("it renders a different number of objects each time")
-    is_aligned = [(m["kind"], place) for m, place in later] == [(m["kind"], place) for m, place in documents]
-    renders = list(zip(documents, again or documents, later if is_aligned else documents, strict=True))
-    # For each of the first two renders, the stable name of each object whose name varies.
-    renamed: tuple[dict[str, str], dict[str, str]] = ({}, {})
-    per_release, position = set(), Counter[str]()
+    renders = list(zip(documents, again or documents, _counterparts(documents, later), strict=True))
+    # For each render, the stable name of each object whose name varies.
+    renamed: tuple[dict[str, str], ...] = ({}, {}, {})
+    per_release, position = set(), Counter[tuple[str, str]]()
     for index, render in enumerate(renders):
         (manifest, location), (name, next_name, later_name) = render[0], (m["metadata"]["name"] for m, _ in render)
-        position[location.file] += 1
         is_hook, runs_once = hooks.hook_of(manifest) is not None, manifest["kind"] in ("Job", "Pod")
         is_dated = runs_once and later_name != name and _OTHER_REVISION not in later_name
         if name != next_name or is_dated:
-            # A plain Job would run again under a new name, so its name must not depend on the other templates.
-            suffix = key_of(location.file, index if is_hook else position[location.file])[:5]
-            stable = (
-                f"{_stem(name, next_name, later_name) or ('hook' if is_hook else manifest['kind'].lower())}-{suffix}"
-            )
-            renamed[1][next_name] = renamed[0].setdefault(name, stable)
+            stem = _stem(name, next_name, later_name) or ("hook" if is_hook else manifest["kind"].lower())
+            position[location.file, stem] += 1
+            # A plain Job would run again under a new name, so its name must not depend on the other objects.
+            stable = f"{stem}-{key_of(location.file, index if is_hook else position[location.file, stem])[:5]}"
+            renamed[1][next_name] = renamed[2][later_name] = renamed[0].setdefault(name, stable)
         if runs_once and not is_hook and len({name, next_name, later_name}) > 1:
             per_release.add(index)
-    for index, ((manifest, location), (other, _), _) in enumerate(renders):
-        manifest, other = _renamed(manifest, renamed[0]), _renamed(other, renamed[1])
-        if paths := [show(path) for path in differences(manifest, other, (), by_position=True)]:
+    for index, render in enumerate(renders):
+        manifest, other, upgraded = (
+            _renamed(each.manifest, names) for each, names in zip(render, renamed, strict=True)
+        )
+        location, varying = render[0].location, list(differences(manifest, other, (), by_position=True))
+        if index in per_release:
+            # A date in such a Job must not make it run again tomorrow. The revision is always 1, so it needs no help.
+            dated = msgspec.json.decode(encode(upgraded).replace(_OTHER_REVISION.encode(), b"1"))
+            varying += (path for path in differences(manifest, dated, (), by_position=True) if path not in varying)
+        if paths := list(map(show, varying)):
             manifest = metadata.with_annotation(manifest, metadata.GENERATED, json.dumps(paths))
             message = (
                 f"{manifest['kind']} {manifest['metadata']['name']} gets a new {', '.join(paths)} on each render, "
@@ -82,6 +87,20 @@ def stabilise(contents: FileContents, again: Sequence[Document] | None, later: S
             # Helm replaces such a Job on every upgrade, so the chart has already consented to that.
             manifest = metadata.with_annotation(manifest, metadata.REPLACE, "allow")
         documents[index] = Document(manifest, location)
+
+
+def _counterparts(documents: Sequence[Document], later: Sequence[Document]) -> list[Document]:
+    """Each object in the later render. Where a template has another number of that kind there, the object itself."""
+
+    def origin(document: Document) -> tuple[str, str]:
+        return document.location.file, document.manifest["kind"]
+
+    theirs: dict[tuple[str, str], list[Document]] = {}
+    for document in later:
+        theirs.setdefault(origin(document), []).append(document)
+    counts = Counter(map(origin, documents))
+    paired = {key: iter(found) for key, found in theirs.items() if len(found) == counts[key]}
+    return [next(paired[key]) if (key := origin(document)) in paired else document for document in documents]
 
 
 def _stem(name: str, *others: str) -> str:

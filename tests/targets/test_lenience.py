@@ -9,6 +9,7 @@ from gitops.targets.cluster.target import ClusterTarget
 from tests.support import objects as o
 from tests.support.kube import eventually
 from tests.support.watching import Watching
+from tests.support.workspace import call
 
 CRD, SET, CLAIM = "CustomResourceDefinition.apiextensions.k8s.io", "StatefulSet.apps", "PersistentVolumeClaim"
 WAVE, REPLACE = {"argocd.argoproj.io/sync-wave": "1"}, {"gitops/replace": "allow"}
@@ -291,3 +292,57 @@ def test_helms_post_hooks_wait_for_health_only_under_wait(cluster):
     assert cluster.apply().actions == {cluster.id("ConfigMap", "hook"): "run"}
     write("2", **{"argocd.argoproj.io/hook": "PostSync"})
     assert cluster.apply("--timeout", "0.2s", code=1).results[cluster.id("ConfigMap", "hook")] == "skipped"
+
+
+JOB = """apiVersion: batch/v1
+kind: Job
+metadata: {name: "NAME"}
+spec:
+  template:
+    metadata: {annotations: {note: "NOTE"}}
+    spec: {restartPolicy: Never, containers: [{name: a, image: "db:{{ .Values.tag }}"}]}
+---
+"""
+
+
+def test_every_way_to_name_a_job_by_the_revision_is_recognised(state):
+    ways = ("with .Release }}{{ .Revision }}{{ end", "$r := .Release }}{{ $r.Revision", "tpl .Values.suffix .")
+    jobs = "".join(JOB.replace("NAME", f"job{number}-{{{{ {way} }}}}") for number, way in enumerate(ways))
+    upgraded = "{{ if gt .Release.Revision 1 }}\n{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}\n{{ end }}"
+    for tag, action in (("1", "create"), ("2", "replace")):
+        state.chart("db", {"jobs.yaml": jobs + upgraded}, {"tag": tag, "suffix": "{{ .Release.Revision }}"})
+        assert list(state.apply().actions.values()) == [action] * 3
+
+
+def test_a_dated_job_does_not_run_again_for_another_job_or_another_day(state, monkeypatch):
+    today = "{{ now | date `2006-01-02` }}"
+    jobs = "{{ range .Values.names }}{{ $name := . }}{{ with $ }}\n" + JOB + "{{ end }}{{ end }}"
+    jobs = jobs.replace("NAME", "{{ $name }}-" + today).replace("NOTE", today)
+    # The date always differs between these two zones.
+    for zone, names in (("Etc/GMT+12", ["orders", "users"]), ("Etc/GMT-14", ["audit", "orders", "users"])):
+        monkeypatch.setenv("TZ", zone)
+        state.chart("db", {"jobs.yaml": jobs}, {"tag": "1", "names": names})
+        actions = state.apply().actions
+    assert [(id.rpartition("/")[2][:5], action) for id, action in actions.items()] == [("audit", "create")]
+
+
+def test_a_restart_by_kubectl_is_not_undone(cluster):
+    converge(cluster, o.deployment("web"))
+    call("kubectl", "--kubeconfig", cluster.kubeconfig, "-n", cluster.name, "rollout", "restart", "deployment/web")
+    cluster.assert_in_sync()
+    converge(cluster, o.deployment("web", {"replicas": 0}))
+    assert "restartedAt" in str(cluster.live("Deployment.apps", "web")["spec"]["template"])
+
+
+def test_a_null_rule_allows_all_traffic_as_it_does_with_helm(cluster):
+    spec = {"podSelector": {}, "policyTypes": ["Ingress"], "ingress": [None]}
+    converge(cluster, o.manifest("networking.k8s.io/v1", "NetworkPolicy", "open", spec=spec))
+    assert cluster.live("NetworkPolicy.networking.k8s.io", "open")["spec"]["ingress"] == [{}]
+
+
+def test_an_empty_field_that_a_controller_fills_in_is_left_to_it(cluster):
+    install(cluster, o.crd(cluster.group, spec=typed(a={}, caBundle={"format": "byte"})))
+    converge(cluster, o.widget(cluster.group, "w", {"a": "1", "caBundle": ""}), o.claim("data", {"volumeName": ""}))
+    cluster.kube.patch(cluster.id(f"Widget.{cluster.group}", "w"), {"spec": {"caBundle": "YWJj"}}, "injector")
+    cluster.kube.patch(cluster.id(CLAIM, "data"), {"spec": {"volumeName": "bound"}}, "binder")
+    cluster.assert_in_sync()

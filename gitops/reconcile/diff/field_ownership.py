@@ -30,9 +30,8 @@ _TOOLS = ("helm", "kustomize-controller", "argocd", "kapp", "kluctl")
 _STRATEGIES = ("strategy", "updateStrategy")
 
 # Removing what `kubectl rollout restart` wrote would restart the pods a second time.
-_RESTARTED_AT: FieldSet = {
-    "f:spec": {"f:template": {"f:metadata": {"f:annotations": {"f:kubectl.kubernetes.io/restartedAt": {}}}}}
-}
+_RESTART_ANNOTATION: FieldSet = {".": {}, "f:kubectl.kubernetes.io/restartedAt": {}}
+_RESTARTED_AT: FieldSet = {"f:spec": {"f:template": {"f:metadata": {"f:annotations": _RESTART_ANNOTATION}}}}
 
 
 def _protected(live: Manifest) -> FieldSet:

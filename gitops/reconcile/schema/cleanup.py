@@ -11,7 +11,8 @@ from gitops.core.fieldpath import Steps
 from gitops.model import Manifest, encode
 from gitops.reconcile.schema.kinds import ANY, Schema
 
-_EMPTY_CA_BUNDLES = ("", "Cg==")  # The second is an encoded line break, which kubebuilder wrote as a placeholder.
+# What stands for "a controller fills this in". Cg== is an encoded line break, which kubebuilder used to write.
+_FILLED_IN = {"caBundle": ("", "Cg=="), "volumeName": ("",)}
 _ABSENT = object()
 
 
@@ -22,10 +23,16 @@ class Cleaned(Struct):
 
 
 def cleaned(manifest: Manifest, schema: Schema) -> Cleaned:
-    """Drops the nulls that the schema does not allow, empty CA bundles, and list items that a later one overrides."""
+    """Drops the nulls that the schema does not allow, placeholders, and list items that a later one overrides."""
     result = Cleaned(manifest)
     result.manifest = _mapping(manifest, schema, (), result)
     return result
+
+
+def may_need_cleaning(manifest: Manifest) -> bool:
+    """For a custom object, whether it is worth the request for its schema."""
+    text = encode(manifest)
+    return b"null" in text or any(name.encode() in text for name in _FILLED_IN)
 
 
 def item_key(item: Any, names: tuple[str, ...], schema: Schema) -> bytes:
@@ -42,11 +49,16 @@ def _mapping(value: Manifest, schema: Schema, steps: Steps, result: Cleaned) -> 
             child = _container(child, schema.field(name), (*steps, name), result)
         elif child is None:
             child = _null(schema.field(name), schema)
-        elif name == "caBundle" and schema.builtin and name in schema.properties and child in _EMPTY_CA_BUNDLES:
+        elif name in _FILLED_IN and _is_placeholder(name, child, schema):
             continue
         if child is not _ABSENT:
             kept[name] = child
     return kept
+
+
+def _is_placeholder(name: str, value: object, parent: Schema) -> bool:
+    is_optional = name in parent.properties and (parent.builtin or name not in parent.raw.get("required", ()))
+    return is_optional and value in _FILLED_IN[name]
 
 
 def _container(value: Manifest | list[Any], schema: Schema, steps: Steps, result: Cleaned) -> Any:
@@ -73,7 +85,9 @@ def _null(schema: Schema, parent: Schema) -> Any:
         return None
     # In a built-in map or list of strings, Go reads a null as an empty string.
     is_string = schema.builtin and not parent.properties and schema.raw.get("type") == "string" and not schema.name
-    return "" if is_string else _ABSENT
+    # In a built-in list with no keys it is an empty item, which may mean much: an empty NetworkPolicy rule allows all.
+    is_item = schema.builtin and schema.properties and parent.raw.get("type") == "array" and not parent.keys
+    return "" if is_string else {} if is_item else _ABSENT
 
 
 def _without_overridden(items: list[Any], schema: Schema, steps: Steps, result: Cleaned) -> list[Any]:

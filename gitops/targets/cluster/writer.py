@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from gitops.core import metadata
 from gitops.core.masking import redact
 from gitops.errors import ObjectError
-from gitops.model import CRD, Manifest, ObjectId, dig, encode, same
+from gitops.model import CRD, Manifest, ObjectId, dig, same
 from gitops.reconcile.diff.field_ownership import at_own_version, disowned, sole_ownership, taken_over
 from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.diff.managed_fields import entries_of
 from gitops.reconcile.diff.prediction import merged
 from gitops.reconcile.object_meta import ObjectMeta, summarise
-from gitops.reconcile.schema.cleanup import cleaned
+from gitops.reconcile.schema.cleanup import cleaned, may_need_cleaning
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.validation import schema_errors
 from gitops.reconcile.target import Write
@@ -40,7 +40,7 @@ class ClusterWriter(ClusterReader):
     def prepared(self, write: Write) -> Write:
         """The write with a manifest that the server takes. A create may not have looked its schema up yet."""
         schema, manifest = write.schema, write.manifest
-        if schema is unknown_schema() and b"null" in encode(manifest):
+        if schema is unknown_schema() and may_need_cleaning(manifest):
             schema = self.schema(manifest["apiVersion"], write.id.kind)
         result = cleaned(manifest, schema)
         return replace(write, manifest=result.manifest, schema=schema, has_repeated_keys=result.has_repeated_keys)
