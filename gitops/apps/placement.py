@@ -89,6 +89,9 @@ def lay_out(declarations: Declarations) -> Layout:
         if (first := layout.clusters.setdefault(cluster.name, cluster)) != cluster:
             placer.refuse("Duplicate", f"the Cluster {cluster.name} is also defined at {first.location}", cluster)
     placer.place_children(None, None)
+    # A group's child is offered each of the group's clusters in turn, and one is enough.
+    placed = {key.app for key in placer.layout.placements}
+    placer.layout.unmatched[:] = [spec for spec in placer.layout.unmatched if spec.name not in placed]
     placer.resolve_dependencies()
     return layout
 
@@ -113,7 +116,7 @@ class _Placer(Struct):
                 self._check_prefix(placement)
             elif isinstance(spec, App):
                 clusters = self._matching(spec.clusters, here) if spec.clusters else [here]
-                self.layout.unmatched += [] if clusters or here else [spec]
+                self.layout.unmatched += [] if clusters or spec in self.layout.unmatched else [spec]
                 for cluster in clusters:
                     self._place_app(spec, cluster, parent)
 

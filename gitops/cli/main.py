@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 
 from gitops.cli.usage import gitops
-from gitops.core import gc_tuning
+from gitops.core import gc_tuning, processes
 
 __all__ = ["gitops", "main"]
 
@@ -40,6 +40,7 @@ def _exit_quickly(exits: list[SystemExit]) -> None:
     """Runs as the last exit handler. Skipping the interpreter's freeing of each object makes a large diff faster."""
     with suppress(OSError, ValueError):
         if exits and isinstance(code := exits[0].code, int):
+            processes.kill_all()
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(code)

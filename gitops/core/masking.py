@@ -105,4 +105,6 @@ def secret_values(manifest: Manifest) -> list[str]:
 @lru_cache(20_000)
 def _spellings(value: str) -> tuple[str, ...]:
     encoded = base64.b64encode(value.encode(errors="replace")).decode()
-    return value, value.strip(), encoded, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]
+    quoted = json.dumps(value, ensure_ascii=False)[1:-1]
+    as_go_quotes = re.sub("[&<>]", lambda found: f"\\u{ord(found[0]):04x}", quoted)
+    return value, value.strip(), encoded, json.dumps(value)[1:-1], quoted, as_go_quotes

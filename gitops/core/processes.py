@@ -17,6 +17,13 @@ _POLL_INTERVAL = 0.1
 
 stopping = threading.Event()  # Set on SIGTERM or Ctrl-C.
 started = Counter[str]()  # How often each program has been run, for a progress line.
+_running: set[subprocess.Popen[bytes]] = set()
+
+
+def kill_all() -> None:
+    """For an exit that does not wait for the threads that run them."""
+    for child in list(_running):
+        child.kill()
 
 
 def raise_if_stopping() -> None:
@@ -40,6 +47,7 @@ def run_process(
         open(reader, "rb") as given,
         subprocess.Popen(command, stdin=given, stdout=stdout, stderr=pipe, **options) as child,
     ):
+        _running.add(child)
         try:
             while True:
                 raise_if_stopping()
@@ -51,6 +59,7 @@ def run_process(
                         raise
         finally:
             child.kill()
+            _running.discard(child)
 
 
 def _send(descriptor: int, data: bytes) -> None:

@@ -65,9 +65,7 @@ class Restorer:
     ) -> Reconciled:
         """Writes only manifests that the inventory proves to be the deployed ones. Raises SourceError."""
         inventory = store.inventories.by_instance[key]
-        version = (
-            inventory.progress.current if inventory.progress else Version(inventory.applied, "", inventory.fetched)
-        )
+        version = inventory.deployed
         source, old = self._render(cycle, desired, inventory, version)
         alone = _alone(desired, old)
 

@@ -59,12 +59,15 @@ class EntryBuilder(Struct, frozen=True, dict=True):
 
     def unwanted(self, entry: InventoryEntry, outcome: Outcome | None) -> InventoryEntry:
         change = self.changes.get(entry.id)
-        if isinstance(claims := self.observed.claims.get(entry.id), list):
-            entry = replace(entry, claims=tuple(id.name for id in claims))
+        entry = self.with_claims(entry)
         if change and change.hook and not change.hold:
             return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
         is_mass = change and change.hold and change.hold.reason == HoldReason.MASS_DELETE
         return replace(entry, mass_held=True) if is_mass else entry
+
+    def with_claims(self, entry: InventoryEntry) -> InventoryEntry:
+        claims = self.observed.claims.get(entry.id)
+        return replace(entry, claims=tuple(id.name for id in claims)) if isinstance(claims, list) else entry
 
     def _hook_entry(
         self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, outcome: Outcome | None
@@ -86,9 +89,9 @@ class EntryBuilder(Struct, frozen=True, dict=True):
 
     def _pending(self, resource: Resource, old: InventoryEntry | None) -> InventoryEntry:
         id, manifest, location = resource
-        return InventoryEntry(
-            id, manifest["apiVersion"], location.file, old.origins if old else (), self.desired.graph.recorded_needs(id)
-        )
+        origins, claims = (old.origins, old.claims) if old else ((), ())
+        needs = self.desired.graph.recorded_needs(id)
+        return InventoryEntry(id, manifest["apiVersion"], location.file, origins, needs, claims=claims)
 
     def _confirmed(
         self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, live: ObjectMeta

@@ -231,6 +231,7 @@ class PlanContext(Struct, frozen=True, dict=True):
             if scope is None or resource.id in scope:
                 entry = self._builder.wanted(resource, inventory, entry, outcomes.get(resource.id))
             if entry:
+                entry = self._builder.with_claims(entry) if self.observed.claims else entry
                 unit = instance.build_root_of.get(resource.id, "") if instance.state == "rendered" else entry.unit
                 yield entry if entry.unit == unit else replace(entry, unit=unit), holder
         keeps_moved = is_before and len(self.desired.instances) > 1

@@ -12,7 +12,7 @@ from msgspec import Struct
 from gitops.core import metadata
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
-from gitops.reconcile.rollout.progress import Progress
+from gitops.reconcile.rollout.progress import Progress, Version
 
 FORMAT = 1
 
@@ -115,6 +115,10 @@ class Inventory(Struct, frozen=True, kw_only=True):
     @property
     def is_stored(self) -> bool:
         return bool(self.entries) or self.stays
+
+    @property
+    def deployed(self) -> Version:
+        return self.progress.current if self.progress else Version(self.applied, "", self.fetched)
 
     def digest(self, manifest: Manifest) -> str:
         content = encode(metadata.without_generated(manifest))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import posixpath
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +27,8 @@ from gitops.sources.parse import check_aliases, load_all
 from gitops.sources.temp_files import Files
 from gitops.version import __version__
 
+_LINE = re.compile(r"[^\r\n\ufffd]+")
+_BYTES = re.compile(r"\[\d{1,3}(?: \d{1,3}){3,}\]")  # How Go prints a line that is not UTF-8.
 _Renderer = Callable[[Files], FileContents]
 
 
@@ -62,7 +66,7 @@ def run_renderer(
                 if has_secrets and build.stand_in_salt is not None:
                     raise UnavailableError(f"it does not render with stand-ins for its secrets: {error}") from None
                 secrets = {value for file in inputs.values() for value in file.secrets} | _plain_secrets(files)
-                raise type(error)(hide_values(str(error), secrets)) from None
+                raise type(error)(hide_values(_BYTES.sub("[...]", str(error)), secrets)) from None
             if (again or later) and not contents.problems:
                 later_documents = later.result().documents if later and not later.exception() else []
                 stabilise(contents, again.result().documents if again else None, later_documents)
@@ -91,7 +95,11 @@ def _plain_secrets(files: Files) -> set[str]:
         if is_secret(document):
             values |= {str(leaf) for key in ("data", "stringData") for leaf in leaves(document.get(key))}
         for generator in mappings(document.get("secretGenerator")):
-            values |= {str(literal).partition("=")[2] for literal in leaves(generator.get("literals"))}
+            names = {posixpath.basename(str(path)) for path in leaves([generator.get("envs"), generator.get("env")])}
+            texts = (data.decode(errors="replace") for path, data in files.items() if posixpath.basename(path) in names)
+            lines = [*leaves(generator.get("literals")), *(part for text in texts for part in _LINE.findall(text))]
+            # Without its equals sign, a line is quoted whole.
+            values |= {str(line).split("=", 1)[-1] for line in lines}
     return {value for value in values if len(value) >= 4}
 
 

@@ -73,9 +73,11 @@ def excess_aliased(documents: list[Parsed], data: bytes) -> int:
 
 
 def check_aliases(files: Mapping[str, bytes]) -> None:
-    """Applies the limits to files that another program will parse. A kustomization's inline patches count too."""
+    """Applies the limits to files that another program will parse. Inline patches count too."""
     excess = 0
     for name, data in files.items():
+        # The search for anchors needs UTF-8.
+        data = data.decode("utf-16", "replace").encode() if data.startswith(_BOMS["utf-16"]) else data
         pending = [data]
         while pending:
             if not (_ANCHOR.search(text := pending.pop()) and _ALIAS.search(text)):
@@ -85,7 +87,8 @@ def check_aliases(files: Mapping[str, bytes]) -> None:
             limit = next((str(error) for error in errors if isinstance(error, LimitError)), "")
             if limit or excess > limits.MAX_ALIASED_FOR_PROGRAM:
                 raise SourceError(f"{name}: {limit or limits.TOO_MANY_ALIASES}")
-            if text is data and posixpath.basename(name).lower().startswith("kustomization"):
+            has_patches = posixpath.basename(name).lower().startswith("kustomization") or b"Transformer" in data
+            if text is data and has_patches:
                 pending += [
                     leaf.encode() for parsed in documents for leaf in leaves(parsed.value) if isinstance(leaf, str)
                 ]

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import operator
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from gitops.apps.expansion import Expansion
+from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
-from gitops.errors import GitopsError, InputError, Problem
+from gitops.errors import GitopsError, InputError, PendingError, Problem, SourceError, UsageError
 from gitops.model import ObjectId
+from gitops.project.controls import content_of
+from gitops.project.earlier import desired_at
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.instance import Instance
+from gitops.reconcile.rollout.progress import salted
+from gitops.sources.source import open_commit
 from gitops.watch.reconciler import Reconciler
 from gitops.watch.work_queue import backoff
 
@@ -61,6 +69,38 @@ class Expiry:
 
 
 def render_revision(
+    cycle: Cycle, store: InventoryStore, earlier: Desired | None, on_expanded: Callable[[Expansion], None]
+) -> Desired:
+    """After a restart, an App that fails has no last render to enforce, so that is made again from its commit."""
+    desired = _rendered(cycle, store, earlier, on_expanded)
+    instances = [_as_deployed(instance, cycle, store) or instance for instance in desired.instances]
+    if not all(map(operator.is_, instances, desired.instances)):
+        with suppress(InputError):
+            return _rendered(cycle, store, replace(desired, instances=instances), on_expanded)
+    return desired
+
+
+def _as_deployed(instance: Instance, cycle: Cycle, store: InventoryStore) -> Instance | None:
+    """Has only the manifests that the inventory proves to be the deployed ones."""
+    project, inventory = cycle.project, store.inventories.by_instance.get(instance.key)
+    is_pending = any(problem.reason == PendingError.reason for problem in instance.problems)
+    if instance.state != "failed" or instance.resources or is_pending or not (inventory and inventory.entries):
+        return None
+    version = inventory.deployed
+    with suppress(InputError, SourceError, UsageError):
+        if version.commit:
+            source, kinds = open_commit(project.source, version.commit, project.build), cycle.target.kinds()
+            earlier = desired_at(source, version.fetched, instance, project, kinds, cycle.cluster, cycle.home)
+            old = earlier.by_key.get(instance.key, instance)
+            if not version.digest:
+                old = replace(old, resources=tuple(filter(store.inventories.is_as_recorded, old.resources)))
+            # Any other content would count as a new rollout.
+            if old.resources and version.digest in ("", salted(content_of(old), inventory.salt)):
+                return replace(instance, resources=old.resources, payload=old.payload)
+    return None
+
+
+def _rendered(
     cycle: Cycle, store: InventoryStore, earlier: Desired | None, on_expanded: Callable[[Expansion], None]
 ) -> Desired:
     """An unknown kind is looked up again, since the cluster may have begun to serve it."""

@@ -180,3 +180,33 @@ def test_a_watcher_on_a_stale_clone_deletes_nothing_until_it_has_caught_up(state
         assert state.names(CM) == {"a", "new"}
         stale.git("reset", "-q", "--hard", "origin/main~1")
         watch.until(lambda: state.names(CM) == {"a"})
+
+
+def test_a_generated_password_stays_for_the_claim_of_a_stateful_set_that_left_earlier(cluster):
+    cluster.kube.create(o.claim("data-db-0", namespace=cluster.name))
+    cluster.chart("db", {"password.yaml": PASSWORD, "set.yaml": o.stateful_set("db", TEMPLATES)})
+    cluster.set(o.app("db", {"path": "db"}), o.config_map("stays"))
+    cluster.apply()
+    cluster.remove("db/templates/set.yaml")
+    assert list(cluster.apply().actions.values()) == ["delete"]
+    cluster.write(
+        "db/templates/password.yaml", PASSWORD.replace("{name: password}", "{name: password, labels: {a: b}}")
+    )
+    cluster.apply()
+    cluster.set(o.config_map("stays"))
+    cluster.configure(exclude=["db"])
+    assert cluster.apply(code=1).holds == {cluster.id("Secret", "password"): "GuardedKind"}
+
+
+def test_a_selector_typo_inside_a_group_deletes_nothing_but_a_narrower_selector_does(state):
+    def select(tier):
+        state.write("group/app.yaml", o.app("web", clusters={"matchLabels": {"tier": tier} if tier else {}}))
+
+    state.set(o.cluster("eu"), o.cluster("us", {"tier": "test"}), o.app("group", {"path": "group"}, clusters={}))
+    state.write("apps/web/a.yaml", o.numbered(1))
+    select(None)
+    state.apply()
+    select("prdo")
+    assert state.apply(code=1).holds == {f"{state.id(CM, 'a')}@{name}": "NoCluster" for name in ("eu", "us")}
+    select("prod")
+    assert state.apply().actions == {f"{state.id(CM, 'a')}@us": "delete"}

@@ -106,3 +106,28 @@ def test_the_secret_folder_of_a_live_run_is_not_removed():
         remove_abandoned_secrets()
         assert (folder / "key").exists()
     assert not folder.exists()
+
+
+def test_a_value_that_go_has_quoted_and_this_run_rotates_is_hidden(cluster):
+    def write(password):
+        cluster.set(o.crd(cluster.group), o.widget(cluster.group, "main"), o.secret("login", {"password": password}))
+
+    write(f"{CANARY}&more")
+    cluster.apply()
+    condition = {"type": "Ready", "status": "False", "reason": "Refused", "message": f'sent "{CANARY}\\u0026more"'}
+    cluster.kube.patch(
+        cluster.id(f"Widget.{cluster.group}", "main"), {"status": {"conditions": [condition]}}, subresource="status"
+    )
+    write("the new one")
+    ran = cluster.apply("--wait", "--timeout", "0.3s", code=1)
+    assert 'sent "(hidden)"' in ran.err
+    assert_hidden(ran, cluster.kube.list("ConfigMap", "gitops-system"))
+
+
+@pytest.mark.parametrize("source", [{"literals": [f"password:{CANARY}"]}, {"envs": ["a.env"]}])
+def test_a_mistake_in_a_secret_generator_is_reported_without_its_value(state, source):
+    state.kustomization("", secretGenerator=[{"name": "login", **source}])
+    state.write("a.env", f"A={CANARY}".encode() + b"\xff\n")
+    ran = state.diff(code=2)
+    assert "kustomize failed" in ran.err and " ".join(map(str, CANARY.encode())) not in ran.err
+    assert_hidden(ran)

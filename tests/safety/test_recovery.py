@@ -224,3 +224,17 @@ def test_the_alias_limit_covers_a_whole_source(folder, files):
     for number in range(files):
         folder.write(f"{number}.yaml", *documents[number::files])
     assert "aliases expand this source" in run("diff", folder.path, code=2).err
+
+
+@pytest.mark.parametrize("settings", [{}, {"onFailure": "rollback"}])
+def test_a_new_watcher_enforces_what_a_broken_app_last_deployed(cluster, settings):
+    cluster.write("apps/web/a.yaml", o.numbered(1))
+    cluster.committed(o.app("web", **settings))
+    cluster.apply("--ref", "HEAD")
+    cluster.write("apps/web/a.yaml", "a: [")
+    cluster.commit()
+    with Watching(cluster) as watch:
+        watch.hears("status", app="web", phase="Error")
+        cluster.kube.delete(cluster.id("ConfigMap", "a"))
+        assert watch.hears("drift")["repaired"]
+    assert cluster.live("ConfigMap", "a")["data"] == {"v": "1"}

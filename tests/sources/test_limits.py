@@ -139,3 +139,15 @@ def test_any_value_in_any_field_gives_objects_or_a_located_error(state, data, go
     assert ran.code != 2 or all(error["source"].startswith("app.yaml:") for error in ran.json["errors"])
     state.set(good, *extra)
     assert state.diff(code=None).code in (0, 1)
+
+
+@pytest.mark.parametrize("where", ["utf-16", "transformer"])
+def test_aliases_are_limited_wherever_kustomize_would_expand_them(folder, where):
+    bomb = HEAD + doubling(60)
+    if where == "utf-16":
+        folder.kustomization("", resources=["a.yaml"])
+        folder.write("a.yaml", bomb.encode("utf-16"))
+    else:
+        folder.kustomization("", transformers=["a.yaml"])
+        folder.write("a.yaml", objects.manifest("builtin", "PatchTransformer", "a", patch=bomb))
+    assert "5 million nodes" in run("diff", folder.path, code=2).err

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct, field
 
 from gitops.core import metadata
 from gitops.core.structs import replace
-from gitops.model import CRD, NAMESPACE, PV, PVC, Manifest, ObjectId, Resource, dig, same
+from gitops.model import CRD, NAMESPACE, PV, PVC, SECRET, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.assets import is_asset
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Inventories, reinstalls_of
@@ -20,7 +20,7 @@ from gitops.reconcile.diff.ignore_fields import (
     ignored_paths,
     may_override_autoscaler,
 )
-from gitops.reconcile.graph.references import HPA, SCALED_OBJECT, references_of
+from gitops.reconcile.graph.references import HPA, POD_TEMPLATES, SCALED_OBJECT, references_of
 from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
 from gitops.reconcile.plan.claims import claims_of
 from gitops.reconcile.plan.draft import Observed
@@ -144,8 +144,17 @@ class _Observer(Struct):
             scan = observed.cascade_scan = self.target.scan(None if "" in namespaces else namespaces)
             if PVC in scan.unread or any(live.id.group_kind == PVC for live in scan.objects):
                 self._add_reclaimed_volumes(scan)
-        for id in (id for id in deletes if (live := observed.present(id)) and live.is_generated):
+        passwords = [id for id in deletes if (live := observed.present(id)) and live.is_generated]
+        for id in (*passwords, *self._passwords_that_outlive(deletes)):
             observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
+
+    def _passwords_that_outlive(self, deletes: list[ObjectId]) -> Iterator[ObjectId]:
+        """A workload may be all that links a claim to its release, so the link is recorded before it goes."""
+        keys = {self.inventories.entries[id][0].key for id in deletes if id.group_kind in POD_TEMPLATES}
+        for id, manifest, _ in (resource for key in keys for resource in self.desired.by_key[key].resources):
+            is_password = id.group_kind == SECRET and metadata.annotation(manifest, metadata.GENERATED)
+            if is_password and id in self.inventories.entries:
+                yield id
 
     def _add_reclaimed_volumes(self, scan: CascadeScan) -> None:
         """Adds the PersistentVolumes that are deleted with their claims."""

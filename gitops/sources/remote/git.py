@@ -119,7 +119,7 @@ class GitMirror:
         if (top / "HEAD").exists() and not self._writer.run("fsck", "--no-dangling", "--no-progress")[0]:
             return False
         raise_if_stopping()  # An interrupted check says nothing about the mirror.
-        shutil.rmtree(top, ignore_errors=True)
+        shutil.rmtree(top, ignore_errors=True) if top.is_dir() else top.unlink(missing_ok=True)
         top.mkdir(exist_ok=True)
         self._writer.output("init", "--quiet", "--bare", "--template=")
         return True

@@ -29,6 +29,14 @@ class Masker:
         if resources is not self._resources:
             self._resources, self._in_git = resources, None
 
+    def remember(self, secret: Manifest) -> None:
+        """For a live Secret that is about to change. A status may go on quoting its old value."""
+        with self._mutex:
+            listed_at, live = self._live.get(
+                namespace := secret["metadata"]["namespace"], (-_RELIST_AFTER, frozenset())
+            )
+            self._live[namespace] = listed_at, live | _values([secret])
+
     def mask(self, text: str, namespace: str) -> str:
         if not text:
             return text

@@ -86,9 +86,14 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         found = super().find(kind, namespace)
         if kind != ("", "Event") or isinstance(found, Unreadable):
             return found
-        return [event | {"message": self._masker.mask(str(event.get("message") or ""), namespace)} for event in found]
+        return [
+            event | {key: self._masker.mask(str(event.get(key) or ""), namespace) for key in ("reason", "message")}
+            for event in found
+        ]
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
+        if live and write.id.group_kind == SECRET:
+            self._masker.remember(live)
         preview = self._previewer.preview(write, live, ask_server)
         refusal, *warnings = (
             self._masker.mask(text, write.id.namespace) for text in (preview.refusal, *preview.warnings)
