@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urljoin
+from urllib.parse import unquote
 
 import yaml
 from msgspec import Struct
@@ -20,6 +20,7 @@ from gitops.apps.source_trees import SourceTree, login_for, open_own_source, ope
 from gitops.apps.spec import Catalog
 from gitops.apps.values import Lookup
 from gitops.core.fieldpath import Steps
+from gitops.core.network import helm_archive_url
 from gitops.core.structs import replace
 from gitops.core.wording import listed, suggestion
 from gitops.errors import SourceError, VerificationError
@@ -94,7 +95,8 @@ class OpenCatalog(Struct, frozen=True):
                 if catalog_remote and catalog_remote.place in (build.trusted or ()):
                     # A pull request cannot change what a trusted catalog names.
                     build = replace(build, trusted=None)
-            login = replace(login, home=remote.url)
+            index = catalog_remote.url if catalog_remote and catalog_remote.kind == "http" else ""
+            login = replace(login, home=remote.url, repository=index)
         files = _unpacked(open_source_at(source, self.files, login, self._read_file, build))
         digest = files.digest if remote else f"files:{_digest_of(files)}"
         return files, Package(self.spec.name, ref.name, version, channel, digest), login
@@ -186,7 +188,8 @@ def _chart_offer(rows: Any, url: str) -> Offer:
     for row in mappings(rows):
         if isinstance(urls := row.get("urls"), list) and urls:
             with suppress(FieldError, ValueError):  # One bad row must not hide the other charts of a public repository.
-                versions[str(row.get("version"))] = _archive(urljoin(url, str(urls[0])), str(row.get("digest") or ""))
+                archive = helm_archive_url(url, str(urls[0]))
+                versions[str(row.get("version"))] = _archive(archive, str(row.get("digest") or ""))
     latest = newest("", versions)
     return Offer(versions, {DEFAULT_CHANNEL: latest} if latest else {})
 

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from gitops.apps.schema import Checked, Internal, RelativePath, Spec, Text, TextOrNull, convert, keys_of, relative_path
 from gitops.core.fieldpath import Steps, show
+from gitops.core.network import helm_index_url
 from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import ObjectId
@@ -198,5 +199,5 @@ def read_catalog_source(value: Any, steps: Steps) -> AppSource:
         if url.startswith("oci://"):
             raise FieldError((*steps, "helm", "repo"), "a registry has no index. List its charts in a catalog.yaml")
         value = {key: item for key, item in value.items() if key != "helm"} | helm
-        value["http"] = {"url": f"{url.rstrip('/')}/index.yaml"}
+        value["http"] = {"url": helm_index_url(url)}
     return _read_files_source(value, steps)

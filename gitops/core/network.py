@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from contextlib import suppress
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 GIT_URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
 
@@ -36,3 +36,16 @@ def cause_of(error: Exception) -> str:
 def without_credentials(url: str) -> str:
     """Drops the user info and the query, since either can hold credentials."""
     return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+
+
+def helm_index_url(repository: str) -> str:
+    """A repository's URL may have a query, such as a signed token."""
+    folder, mark, query = repository.partition("?")
+    return f"{folder.rstrip('/')}/index.yaml{mark}{query}"
+
+
+def helm_archive_url(index: str, listed: str) -> str:
+    """As in Helm, an archive that is listed by a relative URL gets the query of the index."""
+    if urlsplit(listed).scheme:
+        return listed
+    return urlsplit(urljoin(index, listed))._replace(query=urlsplit(index).query).geturl()

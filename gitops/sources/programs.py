@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import subprocess
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -16,6 +17,7 @@ from gitops.sources.tools import candidates, install_command
 
 _TIMEOUT = 300
 _IDENTIFYING_BYTES = 2**18
+_FORWARD = re.compile(rb'^exec "?(/[^\s"$`]+)"? "\$@"\s*\Z', re.MULTILINE)
 # Programs run in another working directory, so relative paths in these variables are made absolute.
 _PATH_VARIABLES = (
     *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
@@ -47,18 +49,30 @@ def find_program(name: str) -> str:
 
 def identity_of(name: str) -> str:
     """A cache key that changes when the program does, and is the same on every machine."""
-    status = os.stat(path := find_program(name))
-    return _digest_of(name, path, status.st_size, status.st_mtime_ns)
+    return _identity_at(name, find_program(name))
+
+
+def _identity_at(name: str, path: str) -> str:
+    status = os.stat(path)
+    digest, forwards_to = _digest_of(name, path, status.st_size, status.st_mtime_ns)
+    return key_of(digest, _identity_at(name, forwards_to)) if forwards_to else digest
 
 
 @lru_cache(16)
-def _digest_of(name: str, path: str, size: int, _: int) -> str:
-    """A compiled program has its build ID near its start. A version manager's shim has to be asked what it runs."""
+def _digest_of(name: str, path: str, size: int, _: int) -> tuple[str, str]:
+    """Also returns the program that a plain wrapper script runs.
+
+    A compiled program has its build ID near its start. Any other script or shim has to be asked what it runs.
+    """
     with open(path, "rb") as stream:
         start = stream.read(_IDENTIFYING_BYTES)
-    is_shim = Path(path).parent.name == "shims" or name not in os.path.basename(os.path.realpath(path))
+    digest, is_script = hashlib.sha256(start).hexdigest(), start.startswith(b"#!")
+    forward = _FORWARD.search(start) if is_script and start.count(b'"$@"') == 1 else None
+    if forward and os.path.isfile(forward[1]) and not os.path.samefile(forward[1], path):
+        return digest, os.fsdecode(forward[1])
+    is_shim = is_script or Path(path).parent.name == "shims" or name not in os.path.basename(os.path.realpath(path))
     version = run_program(name, "version", folder=Path("/"), executable=path) if is_shim else b""
-    return key_of(size, hashlib.sha256(start).hexdigest(), version)
+    return key_of(size, digest, version), ""
 
 
 def run_program(

@@ -126,3 +126,12 @@ def test_another_version_behind_a_shim_renders_again(folder, tmp_path):
         (tmp_path / "chosen").write_text(str(programs.helm_folder(major)))
         path = f"{tmp_path}/shims{os.pathsep}{os.environ['PATH']}"
         assert f"helm: v{major}." in call(*COMMAND, "render", folder.path, env=os.environ | {"PATH": path})
+
+
+def test_another_version_behind_two_wrappers_renders_again(folder, tmp_path):
+    Folder(tmp_path / "bin").write("helm", f'#!/bin/sh\nexec "{tmp_path}/opt/helm" "$@"\n').chmod(0o755)
+    folder.chart("web", {"a.yaml": o.templated("a", helm=".Capabilities.HelmVersion.Version")})
+    for major in (3, 4):
+        Folder(tmp_path / "opt").write("helm", f'#!/bin/sh\n{programs.helm_folder(major)}/helm "$@"\n').chmod(0o755)
+        path = f"{tmp_path}/bin{os.pathsep}{os.environ['PATH']}"
+        assert f"helm: v{major}." in call(*COMMAND, "render", folder.path, env=os.environ | {"PATH": path})

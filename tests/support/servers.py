@@ -21,13 +21,16 @@ from tests.support.programs import program, registry_program
 class Web(LoopbackServer):
     """Serves `files`, where a function gives a status, headers and a body. `fallback` answers for all else."""
 
-    def __init__(self, authority=None):
+    def __init__(self, authority=None, needs_certificate=False):
         super().__init__(_Handler)
         self.files, self.login, self.requests, self.fallback = {}, None, [], lambda request: (404, {}, b"")
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http{'s' if authority else ''}://{self.host}"
         if authority:
             authority.issue_cert("127.0.0.1").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+            if needs_certificate:
+                authority.configure_trust(context)
+                context.verify_mode = ssl.CERT_REQUIRED
             self.socket = context.wrap_socket(self.socket, server_side=True)
 
     @property

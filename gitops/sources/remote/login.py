@@ -8,14 +8,21 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from gitops.core.network import is_same_origin
+from gitops.core.network import is_same_origin, without_credentials
 from gitops.core.structs import Confidential, replace
+from gitops.errors import SourceError
 from gitops.model import dig, mappings
 from gitops.sources.parse import load_first
 from gitops.sources.remote.docker_config import RegistryLogin, login_in_file, login_in_secret
+
+
+class Tls(NamedTuple):
+    authority: bytes = b""  # In PEM, as is the next.
+    client: bytes = b""  # A certificate and its key.
+    skips_verification: bool = False
 
 
 class Login(Confidential, frozen=True):
@@ -50,10 +57,31 @@ class Login(Confidential, frozen=True):
         """The Authorization header, from the Secret, the URL, Helm's repositories or .netrc, in that order."""
         if self.is_withheld:
             return ""
-        # As in Helm, a repository's login is also for its archives outside its path.
-        home = f"{self.repository.rstrip('/')}/" if is_same_origin(url, self.repository) else ""
-        given = self.secret_header or _from_url(url) or _from_url(home)
-        return given or (home and _from_helm(home)) or _from_helm(url) or _from_netrc(urlsplit(url).hostname or "")
+        home = self.repository if is_same_origin(url, self.repository) else ""
+        if given := self.secret_header or _from_url(url) or _from_url(home):
+            return given
+        entry = self._helm_entry(url)
+        if entry.get("password") and _may_log_in(entry, url):
+            return basic_auth(str(entry.get("username")), str(entry["password"]))
+        return _from_netrc(urlsplit(url).hostname or "")
+
+    def tls_for(self, url: str) -> Tls:
+        """The Secret's certificates, or else those of the Helm repository that the URL belongs to."""
+        entry = self._helm_entry(url)
+        client = f"{self.value('tls.crt', 'certFile')}\n{self.value('tls.key', 'keyFile')}".strip().encode()
+        if not client and entry.get("certFile") and not self.is_withheld and _may_log_in(entry, url):
+            client = _helm_file(entry, "certFile") + b"\n" + _helm_file(entry, "keyFile")
+        authority = self.certificates or _helm_file(entry, "caFile")
+        return Tls(authority, client, entry.get("insecure_skip_tls_verify") is True)
+
+    def _helm_entry(self, url: str) -> dict[str, Any]:
+        """From Helm's repositories: the one that lists this archive, or else the innermost that the URL is in."""
+        entries = sorted(helm_repositories(), key=lambda entry: -len(_folder_of(str(entry.get("url")))))
+        for address in (_folder_of(self.repository), without_credentials(url)):
+            for entry in entries:
+                if address.startswith(_folder_of(str(entry.get("url")))):
+                    return entry
+        return {}
 
     def for_registry(self, host: str, is_for_chart: bool = False) -> RegistryLogin | None:
         if self.is_withheld:
@@ -90,12 +118,21 @@ def _from_url(url: str) -> str:
     return basic_auth(unquote(parts.username), unquote(parts.password or "")) if parts.username else ""
 
 
-def _from_helm(url: str) -> str:
-    """The login of the innermost repository that `url` is in."""
-    for repository in sorted(helm_repositories(), key=lambda repository: -len(str(repository.get("url")))):
-        if url.startswith(f"{str(repository.get('url')).rstrip('/')}/") and repository.get("password"):
-            return basic_auth(str(repository.get("username")), str(repository["password"]))
-    return ""
+def _folder_of(url: str) -> str:
+    return f"{without_credentials(url).rstrip('/')}/"
+
+
+def _may_log_in(entry: dict[str, Any], url: str) -> bool:
+    """As in Helm, a login goes to another server only if the repository was added with --pass-credentials."""
+    return is_same_origin(url, str(entry.get("url"))) or entry.get("pass_credentials_all") is True
+
+
+def _helm_file(entry: dict[str, Any], key: str) -> bytes:
+    try:
+        return Path(str(entry[key])).read_bytes() if entry.get(key) else b""
+    except OSError as error:
+        cause = f"{entry[key]} cannot be read: {error.strerror}"
+        raise SourceError(f"the {key} of the Helm repository {entry.get('name')}: {cause}") from None
 
 
 def _from_netrc(host: str) -> str:

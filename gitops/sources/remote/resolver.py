@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import yaml
 from msgspec.structs import astuple
 
-from gitops.core.network import without_credentials
+from gitops.core.network import helm_archive_url, helm_index_url, without_credentials
 from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.errors import FetchError, SourceError, VerificationError
@@ -92,7 +92,7 @@ def _fetch_chart(remote: Remote, login: Login, keys: TrustedKeys, build: BuildCo
         repository, _ = split_reference(f"{url.rstrip('/')}/{remote.name}")
         return _fetch_artifact(repository, version, remote, login, keys, build)
     listed, sha256 = _find_archive(url, remote.name, version, login)
-    archive = mirror_url(listed, build.mirrors) if not listed.startswith(url) else listed
+    archive = mirror_url(listed, build.mirrors) if not listed.startswith(url.partition("?")[0]) else listed
     if build.trusted is not None and archive not in (listed, mirror_url(listed, build.trusted_mirrors)):
         login = replace(login, is_withheld=True)
     if archive.startswith("oci://"):
@@ -162,14 +162,14 @@ def _choose_version(chart: str, wanted: str, available: Sequence[str]) -> str:
 
 def _find_archive(repository: str, chart: str, wanted: str, login: Login) -> tuple[str, str]:
     """Looks a chart up in the index of a Helm repository. Returns the URL and SHA-256 of its archive."""
-    url = f"{repository.rstrip('/')}/index.yaml"
+    url = helm_index_url(repository)
     entries = _index_entries(web.read(url, login)[0], chart, url)
     if chart not in entries:
         raise SourceError(f"{without_credentials(repository)} has no chart {chart}.{suggestion(chart, entries)}")
     downloadable = [row for row in mappings(entries[chart]) if isinstance(row.get("urls"), list) and row["urls"]]
     rows = {str(row.get("version")): row for row in downloadable}
     row = rows[_choose_version(chart, wanted, list(rows))]
-    return urljoin(url, str(row["urls"][0])), str(row.get("digest") or "")
+    return helm_archive_url(url, str(row["urls"][0])), str(row.get("digest") or "")
 
 
 def _index_entries(data: bytes, chart: str, url: str) -> dict[str, Any]:

@@ -7,9 +7,10 @@ import io
 import random
 import ssl
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlencode, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -19,13 +20,15 @@ from gitops.core.network import cause_of, is_same_origin, without_credentials
 from gitops.core.proxies import ProxySettingError, proxy_pool
 from gitops.errors import FetchError, SourceError
 from gitops.sources import limits
-from gitops.sources.remote.login import Login
+from gitops.sources.remote.login import Login, Tls
+from gitops.sources.temp_files import temp_folder
 from gitops.version import __version__
 
 _ATTEMPTS, _REDIRECTS = 4, 10
 _TIMEOUT = urllib3.Timeout(connect=10, read=30)
 _MAX_SECONDS, _PROGRESS_EVERY = 900, 3.0
 _MAX_DOCUMENT_BYTES = 256 * 2**20
+_DEFAULT_TLS = Tls()
 
 
 class StatusError(FetchError):
@@ -45,17 +48,32 @@ class Download(NamedTuple):
     last_url: str  # After any redirects.
 
 
-def pool_for(url: str, certificates: bytes = b"") -> urllib3.PoolManager:
-    parts, context = urlsplit(url), None
+def pool_for(url: str, tls: Tls = _DEFAULT_TLS) -> urllib3.PoolManager:
+    parts, settings = urlsplit(url), dict[str, Any]()
     if parts.scheme == "https":
-        context = ssl.create_default_context()
-        try:
-            if certificates:
-                context.load_verify_locations(cadata=certificates.decode())
-        except (ssl.SSLError, ValueError):
-            raise SourceError(f"the CA for {without_credentials(url)} is not a certificate in PEM") from None
+        settings["ssl_context"] = _tls_context(without_credentials(url), tls)
+        if tls.skips_verification:
+            settings["cert_reqs"] = "CERT_NONE"
+            warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
     proxy = None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
-    return proxy_pool(proxy, ssl_context=context) if proxy else urllib3.PoolManager(ssl_context=context)
+    return proxy_pool(proxy, **settings) if proxy else urllib3.PoolManager(**settings)
+
+
+def _tls_context(place: str, tls: Tls) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.check_hostname = not tls.skips_verification
+    try:
+        if tls.authority:
+            context.load_verify_locations(cadata=tls.authority.decode())
+    except (ssl.SSLError, ValueError):
+        raise SourceError(f"the CA for {place} is not a certificate in PEM") from None
+    try:
+        if tls.client:
+            with temp_folder({"client.pem": tls.client}, is_secret=True) as folder:
+                context.load_cert_chain(folder / "client.pem", password="")
+    except SourceError:  # temp_folder reports an OSError as this, and ssl.SSLError is one.
+        raise SourceError(f"the client certificate for {place} is not a certificate and its key in PEM") from None
+    return context
 
 
 def read(
@@ -107,6 +125,7 @@ def _open(
     """Follows redirects, and yields the last URL too. Credentials go only to the origin of the first URL."""
     url, method, body = first, "POST" if form else "GET", urlencode(form) if form else None
     headers = {**headers, "Content-Type": "application/x-www-form-urlencoded" if form else ""}
+    tls = login.tls_for(first)
     for _ in range(_REDIRECTS):
         if urlsplit(url).scheme not in ("http", "https"):
             raise SourceError(f"{without_credentials(url)} is not an HTTP URL")
@@ -115,7 +134,8 @@ def _open(
             if form:
                 raise FetchError(f"{without_credentials(first)} redirects to another host, which is sent no login")
             sent.pop("Authorization", None)
-        with pool_for(url, login.certificates) as pool:
+            tls = tls._replace(client=b"")
+        with pool_for(url, tls) as pool:
             response = pool.request(
                 method, url, body, headers=sent, redirect=False, retries=False, timeout=_TIMEOUT, preload_content=False
             )
