@@ -87,6 +87,12 @@ class NoKeyError(UnavailableError):
     reason = "NoKey"
 
 
+class UncheckedError(UnavailableError):
+    """A diff leaves the App out, and says so."""
+
+    reason = "NotExpanded"
+
+
 class VerificationError(SourceError):
     reason = "VerificationFailed"
 

@@ -31,6 +31,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     prune: bool = True
     allow_delete: bool = False
+    orphan: bool = False
     allow_older: bool = False
     adopt: bool = False
     create_namespace: bool = False

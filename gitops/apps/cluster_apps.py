@@ -32,9 +32,10 @@ class _ExtraPackage(PackageRef, frozen=True):
 
 def render_apps_on(clusters: Iterable[str], reader: AppReader) -> list[RenderedApp]:
     placements = [placement for name in clusters for placement in reader.layout.on_cluster.get(name, ())]
-    # Apps that read Secrets come last, because another App may render those Secrets.
-    placements.sort(key=lambda at: bool(at.spec.source.secret or at.spec.source.package or at.spec.objects_read))
-    apps = sorted(map(reader.read, placements), key=lambda app: app.key)
+    # Apps that read Secrets come last, and one at a time, because another App may render those Secrets.
+    readers = [at for at in placements if at.spec.source.secret or at.spec.source.package or at.spec.objects_read]
+    others = [at for at in placements if not (at.spec.source.secret or at.spec.source.package or at.spec.objects_read)]
+    apps = sorted([*reader.target.map(reader.read, others), *map(reader.read, readers)], key=lambda app: app.key)
     for group in list(apps):
         if group.app and group.app.extra_packages_from:
             apps += _render_extras(group, group.app.extra_packages_from, apps, reader)

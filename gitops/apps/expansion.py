@@ -6,6 +6,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
@@ -20,6 +21,9 @@ from gitops.render.inputs import BuildRoots, Release
 from gitops.sources.build_context import BuildContext, Omission
 from gitops.sources.manifests import FileContents, merge_contents
 from gitops.sources.scan import BuildRoot, Scan
+
+if TYPE_CHECKING:
+    from gitops.render.helm.target import ChartTarget
 
 # Decides whether to render a build root. With None, it decides for the plain files and the Apps.
 Chooser = Callable[[BuildRoot | None], bool]
@@ -68,11 +72,13 @@ class Expansion(Struct, frozen=True):
     own_files: Collection[str] = ()  # The manifest files, charts and kustomizations that belong to no App.
     all_files: Collection[str] = ()  # The same, including those in claimed folders.
     unbounded: str = ""  # The name of an App that `is_unbounded`.
+    looked_up: Collection[ObjectId] = ()  # By charts. A list has no name.
 
     @property
     def inputs(self) -> frozenset[ObjectId]:
-        """The Secrets and ConfigMaps that were read, or looked for."""
-        return frozenset(self.lookup.asked.copy())
+        """The objects that were read, or looked for. The Secrets of each release are among them."""
+        secrets = (id for app in self.apps for release in app.releases for id in release.secrets)
+        return frozenset([*self.lookup.asked.copy(), *secrets, *(id for id in self.looked_up if id.name)])
 
 
 class OwnFiles(Struct, frozen=True):
@@ -101,17 +107,28 @@ def own_files(
 
 
 def render_own_files(
-    own: OwnFiles, roots: BuildRoots, found: Scan, release: Release, top: str, shared: BuildContext, chooses: Chooser
+    own: OwnFiles,
+    roots: BuildRoots,
+    found: Scan,
+    release: Release,
+    top: str,
+    shared: BuildContext,
+    chooses: Chooser,
+    charts: Callable[[], ChartTarget],
 ) -> RenderedApp:
     """`top` is the name of the repository's folder, which is the default release name of a chart at its top."""
     plain = own.plain if chooses(None) else Scan()
     result = RenderedApp(None, release.namespace, skipped_files=frozenset(plain.skipped))
     build, outputs = replace(shared, fetched=result.fetched, files=result.files), result.outputs
-    for root in filter(chooses, own.roots):
-        from gitops.render.build_root import render_root
+    if chosen := list(filter(chooses, own.roots)):
+        from gitops.render.build_root import render_root, with_stored_names
 
-        name = re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(root.folder) or top).lower())[:53].strip("-")
-        outputs[root] = render_root(roots.tree, root, replace(release, name=release.name or name or "release"), build)
+        target = replace(charts(), namespace=release.namespace, releases=[])
+        releases = {root: replace(release, name=release.name or _release_name(root, top)) for root in own.roots}
+        releases = with_stored_names(releases)
+        rendered = target.map(lambda root: render_root(roots.tree, root, releases[root], build, target), chosen)
+        outputs |= zip(chosen, rendered, strict=True)
+        result.releases = tuple(sorted(target.releases, key=lambda release: release.id))
     overlays = (output for root, output in outputs.items() if root.kind == "kustomization")
     contents = merge_contents([FileContents(plain.documents, plain.problems, plain.warnings), *overlays])
     if own.may_declare:
@@ -122,6 +139,10 @@ def render_own_files(
     result.absorbed = roots.absorbed(found.files, outputs) if found.roots else ()
     result.files.update(plain.files.values(), *(roots.inputs[root].paths for root in outputs))
     return result
+
+
+def _release_name(root: BuildRoot, top: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", (posixpath.basename(root.folder) or top).lower())[:53].strip("-") or "release"
 
 
 def unbounded_app(roots: BuildRoots, layout: Layout, apps: Iterable[RenderedApp]) -> str:

@@ -23,6 +23,7 @@ from gitops.errors import Cause, SourceError
 from gitops.model import ASSET, Document, ObjectId, Resource
 from gitops.reconcile.inventory import Installation
 from gitops.render.envsubst import Variables
+from gitops.render.helm.target import ChartTarget
 from gitops.render.inputs import Release
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
@@ -40,6 +41,7 @@ class AppReader(Struct, frozen=True):
     build: BuildContext
     namespace: str
     record_namespace: str
+    target: ChartTarget
 
     def read(self, placement: Placement, files: SourceTree | None = None) -> RenderedApp:
         """`files` replaces an App's source."""
@@ -48,7 +50,8 @@ class AppReader(Struct, frozen=True):
         if placement.is_suspended:
             if isinstance(spec, App) and spec.source.folder is not None:
                 # What it renders will not be applied, so no other App may read its Secrets.
-                reader = replace(self, lookup=replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git)))
+                lookup = replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git))
+                reader = replace(self, lookup=lookup, target=ChartTarget(self.target.kinds, answers_lookups=False))
                 result.suspended_documents = reader.read(replace(placement, is_suspended=False)).contents.documents
             return result
         build = replace(self.build, fetched=result.fetched, files=result.files, omitted=result.omitted)
@@ -117,12 +120,17 @@ class AppReader(Struct, frozen=True):
             files, login = self._open(app, result, login, build)
         release = self._release(app, files, login, namespace, build)
         group = next((name for name in reversed(placement.groups) if "/" not in name), "")
-        inputs = RenderInputs(app, files, release, self._variables(app, namespace), group, result.package is not None)
-        if chart := self.renderer.render(inputs, result, build):
-            # The URL of an archive contains its version, and an upgrade must not look like a reinstall.
-            remote = source.remote.place if source.remote and source.remote.kind != "http" else ""
-            repository = f"Catalog {result.package.catalog}" if result.package else remote.removesuffix(f"/{chart}")
-            result.installation = Installation(chart, repository, release.name, namespace)
+        labels = app.common_metadata.get("labels", {}) | ({metadata.GROUP: group} if group else {})
+        # The URL of an archive contains its version, and an upgrade must not look like a reinstall.
+        remote = source.remote.place if source.remote and source.remote.kind != "http" else ""
+        repository = f"Catalog {result.package.catalog}" if result.package else remote
+        common = app.common_metadata | {"labels": labels}
+        release = replace(release, common_metadata=common, omit=app.omit, repository=repository)
+        inputs = RenderInputs(app, files, release, self._variables(app, namespace), result.package is not None)
+        target = replace(self.target, app=placement.key, namespace=namespace, releases=[])
+        if chart := self.renderer.render(inputs, result, build, target):
+            result.installation = Installation(chart, repository.removesuffix(f"/{chart}"), release.name, namespace)
+        result.releases = tuple(target.releases)
 
     def _open(self, app: App, result: RenderedApp, login: Login, build: BuildContext) -> tuple[SourceTree, Login]:
         ref, remote = app.source.package, app.source.remote
@@ -167,6 +175,7 @@ class AppReader(Struct, frozen=True):
             skips_hooks=helm.skip_hooks,
             skips_schema=helm.skip_schema_validation,
             post_renders_hooks=helm.post_render_hooks,
+            objects_namespace=namespace,
         )
 
     def _values(self, ref: DataRef, files: SourceTree, namespace: str, build: BuildContext) -> RenderInput:

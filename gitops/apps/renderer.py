@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,16 +16,17 @@ from gitops.apps.expansion import RenderedApp
 from gitops.apps.source_trees import SourceTree
 from gitops.apps.spec import App, Declared, Directory, JsonnetOptions, is_ours
 from gitops.apps.values import substitute_values
-from gitops.core import metadata
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
-from gitops.model import Document, Location, Manifest, Notice, ObjectId, dig
-from gitops.render.build_root import render_root
+from gitops.model import Document, Location, Notice, dig
+from gitops.render.build_root import render_root, with_stored_names
 from gitops.render.envsubst import Variables
+from gitops.render.helm.target import ChartTarget, NotShared
 from gitops.render.inputs import BuildRoots, Release
 from gitops.render.jsonnet import Jsonnet, JsonnetVariable, render_jsonnet
 from gitops.render.kustomize import render_overlay
+from gitops.render.post_processing import post_process
 from gitops.render.runner import run_renderer
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext, Capabilities
@@ -40,7 +42,6 @@ class RenderInputs(NamedTuple):
     files: SourceTree
     release: Release
     variables: Variables | None
-    group: str
     is_package: bool
 
 
@@ -57,17 +58,26 @@ class Renderer(Struct, frozen=True):
     own_scan: Scan  # Of the user's own repository.
     own_roots: BuildRoots
 
-    def render(self, inputs: RenderInputs, into: RenderedApp, build: BuildContext) -> str:
+    def render(self, inputs: RenderInputs, into: RenderedApp, build: BuildContext, target: ChartTarget) -> str:
         """Returns the name of the App's chart, if it has one."""
-        app, files, release, variables, *rest = inputs
+        app, files, release, variables, is_package = inputs
+        rest = release.common_metadata, is_package
         credentials = [dict(release.login.secret), release.login.authority] if release.login else None
         layers = (*release.values, release.default_values, variables and variables.values)
         values = [layer[:2] for layer in layers if layer]
         digest = key_of(values, credentials, repr(replace(app, unfilled={}, double=None, channel="")), rest)
-        key = ("App", id(files.tree), files.start, release.name, release.namespace, build.omit, digest)
-        cached = build.memo.once(key, lambda: self._render(inputs, build))
-        if cached.capabilities and cached.capabilities[0] != build.capabilities():
-            cached = build.memo.once((key, build.capabilities()), lambda: self._render(inputs, build))
+        stores = target.deployment is not None, target.answers_lookups
+        key = ("App", id(files.tree), files.start, release.name, release.namespace, build.omit, stores, digest)
+
+        def render_shared() -> _CachedRender | None:
+            with suppress(NotShared):
+                return self._render(inputs, build, replace(target, is_shared=True))
+            return None
+
+        cached = build.memo.once(key, render_shared)
+        if cached and cached.capabilities and cached.capabilities[0] != build.capabilities():
+            cached = build.memo.once((key, build.capabilities()), render_shared)
+        cached = cached or self._render(inputs, build, target)
         shared = cached.result
         into.contents, into.outputs = merge_contents([shared.contents]), shared.outputs
         into.skipped_files, into.absorbed = shared.skipped_files, shared.absorbed
@@ -77,8 +87,8 @@ class Renderer(Struct, frozen=True):
         into.omitted += shared.omitted
         return cached.chart
 
-    def _render(self, inputs: RenderInputs, build: BuildContext) -> _CachedRender:
-        app, (tree, _, start, digest), release, _, group, is_package = inputs
+    def _render(self, inputs: RenderInputs, build: BuildContext, target: ChartTarget) -> _CachedRender:
+        app, (tree, _, start, digest), release, _, is_package = inputs
         result, asked = RenderedApp(None, release.namespace), list[Capabilities]()
         ask_cluster = build.capabilities
 
@@ -91,13 +101,11 @@ class Renderer(Struct, frozen=True):
         build.capabilities = capabilities
         render_plain = self._kustomize if app.kustomize is not None or app.post_build else self._render_folder
         may_declare = not digest and not is_package
-        outputs = [_without_specs(render_plain(inputs, result, build), may_declare)]
+        outputs = [_without_specs(render_plain(inputs, result, build, target), may_declare)]
         for root, output in result.outputs.items():
             outputs.append(_without_specs(output, may_declare and root.kind == "kustomization"))
         contents = result.contents = merge_contents(outputs)
-        labels = app.common_metadata.get("labels", {}) | ({metadata.GROUP: group} if group else {})
-        common = app.common_metadata | {"labels": labels}
-        contents.documents = post_process(contents.documents, common, app.omit, app.namespace or release.namespace)
+        contents.documents = post_process(contents.documents, release.common_metadata, app.omit, target.namespace)
         charts = [root for root in result.outputs if root.kind == "chart"]
         if (app.values or app.values_from) and not app.substitute and not charts:
             message = f"App {app.name} has values, but neither a chart nor substitute: true"
@@ -108,7 +116,9 @@ class Renderer(Struct, frozen=True):
         chart_names = ", ".join(str(dig(load_first(data), "name")) for data in chart_files)
         return _CachedRender(result, chart_names, tree, asked)
 
-    def _kustomize(self, inputs: RenderInputs, result: RenderedApp, build: BuildContext) -> FileContents:
+    def _kustomize(
+        self, inputs: RenderInputs, result: RenderedApp, build: BuildContext, target: ChartTarget
+    ) -> FileContents:
         """Builds the whole folder with kustomize."""
         app, (tree, root, start, digest) = inputs.app, inputs.files
         folder, entry = follow(tree, start)
@@ -118,12 +128,14 @@ class Renderer(Struct, frozen=True):
                 raise SourceError(f"{start} is not checked out")
             if entry is not Entry.FOLDER:
                 raise SourceError("kustomize needs a folder")
-            return render_overlay(tree, folder, shown, build, app.kustomize or {}, inputs.variables)
+            return render_overlay(tree, folder, shown, build, target, "", app.kustomize or {}, inputs.variables)
         except SourceError as error:
             result.is_unbounded = not digest
             return FileContents(problems=[error.at(app.location)])
 
-    def _render_folder(self, inputs: RenderInputs, result: RenderedApp, build: BuildContext) -> FileContents:
+    def _render_folder(
+        self, inputs: RenderInputs, result: RenderedApp, build: BuildContext, target: ChartTarget
+    ) -> FileContents:
         """Returns the plain manifests, and puts those of each chart and kustomization in `result.outputs`."""
         app, files, tree = inputs.app, inputs.files, inputs.files.tree
         key = ("scan", app.name, id(tree), files.start, app.directory)
@@ -131,7 +143,8 @@ class Renderer(Struct, frozen=True):
         result.absorbed, result.skipped_files = roots.absorbed(whole.files, roots.outermost), frozenset(plain.skipped)
         result.is_unbounded = not files.digest and any(read.error for read in roots.inputs.values())
         build.record_reads(tree, plain.files.values())
-        result.outputs = {root: render_root(tree, root, inputs.release, build) for root in roots.outermost}
+        releases = with_stored_names(dict.fromkeys(roots.outermost, inputs.release))
+        result.outputs = {root: render_root(tree, root, release, build, target) for root, release in releases.items()}
         if app.substitute:
             return _substitute(tree, plain, inputs.release.values, build)
         problems = list(locate_fields(tree, plain, plain.problems))
@@ -156,27 +169,6 @@ class Renderer(Struct, frozen=True):
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(app.source.path), True)
         roots = BuildRoots(tree, whole.roots)
         return whole, roots, whole.without(lambda _, path: path in roots.paths)
-
-
-def post_process(
-    documents: Iterable[Document], common: Mapping[Any, dict[str, str]], omit: Sequence[str], namespace: str
-) -> list[Document]:
-    """Drops the objects that match `omit`, and adds the labels and annotations in `common` to the rest."""
-
-    def is_omitted(manifest: Manifest) -> bool:
-        id = ObjectId.of(manifest)
-        names = (id.local, id._replace(namespace=id.namespace or namespace).local)
-        return any(fnmatchcase(name, glob) for name in names for glob in omit)
-
-    def with_metadata(manifest: Manifest) -> Manifest:
-        old = manifest["metadata"]
-        new = {key: {**old.get(key, {}), **added} for key, added in common.items() if added}
-        return {**manifest, "metadata": old | new}
-
-    kept = [document for document in documents if not (omit and is_omitted(document.manifest))]
-    if not any(common.values()):
-        return kept
-    return [Document(with_metadata(manifest), location) for manifest, location in kept]
 
 
 def _includes(directory: Directory, name: str) -> bool:

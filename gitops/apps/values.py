@@ -16,7 +16,7 @@ from gitops.apps.spec import HelmParameter
 from gitops.core import metadata
 from gitops.core.fieldpath import leaves
 from gitops.core.wording import suggestion
-from gitops.errors import Cause, Problem, SourceError, UnavailableError
+from gitops.errors import Cause, Problem, SourceError, UnavailableError, UncheckedError
 from gitops.model import Document, Manifest, ObjectId, dig, encode
 from gitops.render.inputs import Parameter
 from gitops.render.sops import RenderInput, load_input, stand_in
@@ -33,10 +33,6 @@ _ITEM = re.compile(r"((?:\\.|[^,\\])*),", re.DOTALL)
 
 # Returns the live object, or None if it does not exist. There is no reader if there is no cluster.
 LiveReader = Callable[[ObjectId], Manifest | None] | None
-
-
-class UncheckedError(UnavailableError):
-    reason = "NotExpanded"
 
 
 class Lookup(Struct):
@@ -70,7 +66,7 @@ class Lookup(Struct):
         """The object in Git wins over the live one, unless an apply would keep the live data."""
         self.asked.add(id)
         found = self.in_git.get(id)
-        prefers_live = found is None or metadata.is_create_only(found) or metadata.annotation(found, metadata.GENERATED)
+        prefers_live = found is None or metadata.is_create_only(found)
         return (self.read_live(id) or found) if self.read_live and prefers_live else found
 
     def data(self, ref: DataRef, namespace: str) -> tuple[dict[str, bytes], bool]:

@@ -22,7 +22,7 @@ from gitops.project.loader import open_project
 from gitops.reconcile.changes import Plan, Result
 from gitops.report import documents, text
 from gitops.report.terminal import printable, write_lines
-from gitops.report.values import as_yaml
+from gitops.sources.yaml_writer import as_yaml
 
 CHANGES = 1
 
@@ -88,7 +88,8 @@ def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
             is_attended = not yes and sys.stdin.isatty() and sys.stderr.isatty()
             if is_attended and fleet.home.destination.state_file is None and (plan := fleet.diff()[0]).changes:
                 write_lines(sys.stderr, text.plan_lines(plan))
-                if not click.confirm(printable(f"Destroy project {fleet.home.project_name}?"), err=True):
+                verb = "Stop managing" if given["orphan"] else "Destroy"
+                if not click.confirm(printable(f"{verb} project {fleet.home.project_name}?"), err=True):
                     raise UsageError("Nothing was deleted.")
             result = fleet.apply()
         finish(run, result, output)

@@ -19,8 +19,8 @@ from gitops.options import Options
 from gitops.project.loader import open_project
 from gitops.project.scaffold import offer_apps, other_projects, write_config
 from gitops.report.terminal import write_lines
-from gitops.report.values import as_yaml
 from gitops.sources.scan import CONFIG_NAMES
+from gitops.sources.yaml_writer import as_yaml
 
 
 def init(source: str, origin: str | None, **given: Any) -> None:

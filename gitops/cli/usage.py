@@ -129,6 +129,7 @@ def render() -> None:
 @flags.project
 @flags.consent
 @flags.apply_options
+@click.option("--orphan", is_flag=True, help="Delete no object. Stop managing them, and hand releases to Helm.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first. It asks only on a terminal, and for a cluster.")
 @flags.output("text", "markdown", "json")
 def destroy() -> None:
@@ -140,6 +141,7 @@ def destroy() -> None:
     Examples:
       gitops destroy ./repo
       gitops destroy ./repo --context staging --project shop --allow-delete
+      gitops destroy ./repo --orphan --only web
     """
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from gitops.compat.objects import NotExpandedError
 from gitops.model import encode
-from gitops.render.helm import run_template
+from gitops.render.helm.program import run_helm
 from gitops.sources.build_context import Memo
 from gitops.sources.programs import ProgramError
 
@@ -80,7 +80,7 @@ def _run(values: bytes) -> list[list[str]]:
         "chart/templates/run.yaml": _RUNNER,
     }
     try:
-        found = re.search(rb"^filled: (\S+)", run_template(files, "template", (), is_secret=True), re.MULTILINE)
+        found = re.search(rb"^filled: (\S+)", run_helm("template", files, "template", (), is_secret=True), re.MULTILINE)
     except ProgramError as error:
         cause = re.split(r">: |run\.yaml:\d+:\d+\): ", str(error))[-1]
         raise NotExpandedError(f"its template cannot be rendered: {cause[-300:]}") from None

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -37,8 +38,23 @@ from gitops.core import metadata
 from gitops.core.masking import masked, redact
 from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError
-from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, Manifest, ObjectId, dig, encode, mappings
+from gitops.model import (
+    CONFIG_MAP,
+    OUR_API_VERSION,
+    SECRET,
+    Document,
+    InstanceKey,
+    Location,
+    Manifest,
+    ObjectId,
+    dig,
+    encode,
+    mappings,
+)
+from gitops.reconcile.releases import ReleaseId
 from gitops.render.build_root import find_inputs
+from gitops.render.helm.api_server import Query as HelmQuery
+from gitops.render.helm.lookups import ObjectFinder, id_of
 from gitops.render.inputs import RootInputs
 from gitops.render.kustomize_files import KustomizeFiles
 from gitops.render.runner import annotate_secret_fields
@@ -132,7 +148,9 @@ class NodeBuilder(Struct, frozen=True):
     def _read(self, node: Node, app: App, omit: Omit) -> RenderedApp:
         in_git = {provided.id: provided.document.manifest for provided in node.context.objects_read}
         lookup = replace(self.reader.lookup, in_git=in_git, asked=set())
-        reader = replace(self.reader, lookup=lookup, build=replace(node.context.build, omit=omit))
+        finder = ObjectFinder(in_git=partial(_provided, node))
+        target = replace(self.reader.target, finder=finder, answers_lookups=node.kind != APPLICATION)
+        reader = replace(self.reader, lookup=lookup, build=replace(node.context.build, omit=omit), target=target)
         place = self._place(node, app) if node.translation.artifact else None
         if place and follow(place.tree, place.start)[1] is None:
             raise NotExpandedError(f"its source has no {place.start}")
@@ -213,6 +231,15 @@ def set_output(node: Node, rendered: RenderedApp) -> None:
     node.problem = _without_subject((unavailable or problems)[0], node) if problems else None
     node.rendered = None if problems else replace(rendered, installation=None)
     node.draft = [*documents, *rendered.invalid]
+
+
+def _provided(node: Node, query: HelmQuery, asker: ReleaseId) -> list[Manifest]:
+    """Answers a chart's `lookup` with the Secret or ConfigMap that another deployer renders."""
+    id = id_of(query)
+    provided = node.context.look_up(id).get(id) if id.name and id.group_kind in (CONFIG_MAP, SECRET) else None
+    if not id.name or (provided and provided.provider == node.key) or (found := node.context.find(id)) is None:
+        return []
+    return [{**found, "metadata": {**found["metadata"], "namespace": id.namespace}}]
 
 
 def _expand_set(node: Node, id: ObjectId) -> Node:

@@ -30,16 +30,29 @@ WORDS: dict[str, dict[str, tuple[tuple[str, str], ...]]] = {
     },
 }
 _ORDER: tuple[When, ...] = ("pre", "with", "post")
+RUNS_TO_COMPLETION = ("Job", "Pod")
+# Among hooks of one weight and name, Helm creates these kinds first, in this order.
+_KINDS = (
+    "PriorityClass Namespace NetworkPolicy ResourceQuota LimitRange PodDisruptionBudget ServiceAccount Secret "
+    "ConfigMap StorageClass PersistentVolume PersistentVolumeClaim CustomResourceDefinition ClusterRole "
+    "ClusterRoleBinding Role RoleBinding Service DaemonSet Pod ReplicationController ReplicaSet Deployment "
+    "HorizontalPodAutoscaler StatefulSet Job CronJob IngressClass Ingress APIService"
+)
+_KIND_ORDER = {kind: position for position, kind in enumerate(_KINDS.split())}
 
 
 class Hook(NamedTuple):
     moments: frozenset[tuple[str, str]]  # Empty for a hook that is never applied, such as a Helm test.
     is_removed_on_success: bool
     is_removed_on_failure: bool
+    is_helm: bool
 
-    def when(self, *occasions: Occasion) -> When:
-        """The earliest moment that matches, because a run can apply an object only once."""
-        return next((when for when in _ORDER if any((when, what) in self.moments for what in occasions)), "")
+    def phases(self, occasion: Occasion) -> tuple[When, ...]:
+        """The hook runs once in each of these, in this order."""
+        return tuple(when for when in _ORDER if (when, occasion) in self.moments)
+
+    def runs_on(self, *occasions: Occasion) -> bool:
+        return any(occasion in occasions for _, occasion in self.moments)
 
 
 def words_of(annotations: Manifest, key: str) -> list[str]:
@@ -59,9 +72,14 @@ def hook_of(manifest: Manifest) -> Hook | None:
     policies = {
         word.lower().replace("-", "") for tool in WORDS for word in words_of(annotations, f"{tool}-delete-policy")
     }
-    return Hook(moments, "hooksucceeded" in policies, "hookfailed" in policies)
+    return Hook(moments, "hooksucceeded" in policies, "hookfailed" in policies, key == HELM)
 
 
 def weight_of(manifest: Manifest) -> int:
     weight = annotation(manifest, WEIGHT).strip() if hook_of(manifest) else ""
     return int(annotation(manifest, WAVE).strip() or weight or 0)
+
+
+def turn_of(manifest: Manifest) -> tuple[str, int, str]:
+    """Helm runs the hooks of one weight one at a time, in this order."""
+    return manifest["metadata"]["name"], _KIND_ORDER.get(manifest["kind"], len(_KIND_ORDER)), manifest["kind"]

@@ -59,7 +59,6 @@ ROUTINE = frozenset(
         WarningReason.PLUGIN_NOT_RUN,
         WarningReason.ASSUMED_CLUSTERS,
         WarningReason.WILL_RESTART,
-        WarningReason.RANDOM_VALUE,
         WarningReason.ASSUMED_CAPABILITIES,
     }
 )
@@ -96,6 +95,9 @@ class HoldReason(PlainStrEnum):
     CASCADE_TO_HELD = "CascadeToHeld"
     CASCADE_TO_GUARDED = "CascadeToGuarded"
     RELEASE_RENAMED = "ReleaseRenamed"
+    RELEASE_CHANGED = "ReleaseChanged"
+    GENERATED_VALUE = "GeneratedValue"
+    HOOK_NOT_RUN = "HookNotRun"
     BLOCKED = "Blocked"
     ROLLED_BACK = "RolledBack"
     NOT_ROLLED_BACK = "NotRolledBack"

@@ -15,6 +15,7 @@ from gitops.events import Listener, Remark
 from gitops.inventory.overrides import now
 from gitops.model import InstanceKey
 from gitops.project import provenance
+from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
 from gitops.project.controls import with_controls
 from gitops.project.delete_hooks import with_delete_hooks
@@ -105,6 +106,10 @@ class Cycle(Struct, frozen=True):
     def load_store(self, for_update: bool = False) -> InventoryStore:
         return InventoryStore(self.destination, self.project.options.adopt, for_update)
 
+    def deployed(self, store: InventoryStore, is_applying: bool = False) -> Deployed:
+        namespace, inventories = self.project.record_namespace, store.inventories.by_instance
+        return Deployed(self.project_name, namespace, inventories, is_applying, self.trigger == "rollback")
+
     def input_problems(self) -> list[Problem]:
         """The errors in the source that can be found without the target."""
         return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
@@ -134,11 +139,14 @@ class Cycle(Struct, frozen=True):
             ]
             desired = Desired(instances, Graph({}, {}), kinds)
         else:
-            expansion = project.expansion(kinds, self.cluster, cluster_ref=self.cluster_ref, home=self.home)
+            deployed = self.deployed(store, is_applying)
+            expansion = project.expansion(
+                kinds, self.cluster, cluster_ref=self.cluster_ref, home=self.home, deployed=deployed
+            )
             on_expanded(expansion)
             desired, problems = desired_of(expansion, kinds, origin, inventories, earlier, self.cluster_ref)
             desired = with_controls(self._checked(desired, problems, store), project, inventories)
-        return with_delete_hooks(desired, project, inventories, self.cluster, self.destroying, self.home)
+        return with_delete_hooks(desired, project, self.deployed(store), self.cluster, self.destroying, self.home)
 
     def _checked(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> Desired:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)

@@ -68,6 +68,8 @@ def joined_plans(plans: Sequence[Plan], failures: Sequence[Problem] = ()) -> Pla
         "predicted" if "predicted" in methods else next(iter(methods), "server"),
         sorted({name for plan in plans for name in plan.skipped_files}),
         on_failure=[hook for plan in plans for hook in plan.on_failure],
+        release_saves=[save for plan in plans for save in plan.release_saves],
+        release_removals=[removal for plan in plans for removal in plan.release_removals],
         failures=[*(problem for plan in plans for problem in plan.failures), *failures],
     )
 

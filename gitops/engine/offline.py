@@ -12,6 +12,7 @@ from gitops.engine.only import check_names, placed
 from gitops.errors import Problem
 from gitops.events import Began, Listener
 from gitops.model import Notice, Origin, Resource
+from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.destination import flags_name_a_cluster, open_cluster
 from gitops.project.instances import desired_of
@@ -52,7 +53,8 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
 
 def _render_clusters(project: Project, target: Target | None) -> Iterator[tuple[Desired, list[Problem]]]:
     kinds, origin = target.kinds() if target else builtin_kinds(), Origin("", project.namespace)
-    home = project.expansion(kinds, target)
+    deployed = Deployed(project.options.project or project.config.project or "", project.record_namespace, {})
+    home = project.expansion(kinds, target, deployed=deployed if target else None)
     yield desired_of(home, kinds, origin)
     for name in filter(None, project.layout.on_cluster):
         if not project.only or any(key.cluster in ("", name) for key in project.only):

@@ -197,7 +197,7 @@ def _checked(
 def _update_status(cycle: Cycle, store: InventoryStore, context: PlanContext, result: Result) -> None:
     errors: dict[InstanceKey, list[Problem]] = {}
     for error in result.errors:
-        if error.id and (instance := context.desired.instance_of.get(error.id)):
+        if error.id and (instance := context.desired.holder_of(error.id)):
             errors.setdefault(instance.key, []).append(error)
     commit, changed = cycle.project.source.commit, {InstanceKey(), *context.changes_of}
     update_status(

@@ -31,8 +31,11 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import APPLYING, Conditions, conditions_of
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.config_hash import with_config_hashes
+from gitops.reconcile.plan.draft import DraftPlan
+from gitops.reconcile.plan.hook_runs import ordered_for_occasions
 from gitops.reconcile.plan.observation import observe
 from gitops.reconcile.plan.planner import plan
+from gitops.reconcile.plan.release_steps import with_leftovers
 from gitops.reconcile.rollout.gates import RolloutNote, rollout_notes
 from gitops.reconcile.target import Unreadable
 
@@ -154,8 +157,10 @@ def _plan(
         cycle.target.hide_secrets_of(desired.graph.resources)
         desired = with_config_hashes(desired, cycle.target, store.root.salt, policy)
     check_creates = mode is Mode.DIFF and not cycle.destination.is_snapshot
-    observed = observe(cycle.target_for(desired), desired, store.inventories, policy, check_creates, prefetched)
-    return PlanContext(desired, store.inventories, observed, plan(desired, store.inventories, observed, policy), policy)
+    inventories = with_leftovers(store.inventories, desired, policy)
+    observed = observe(cycle.target_for(desired), desired, inventories, policy, check_creates, prefetched)
+    desired = ordered_for_occasions(DraftPlan(desired, inventories, observed, policy))
+    return PlanContext(desired, inventories, observed, plan(desired, inventories, observed, policy), policy)
 
 
 def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption: Preemption | None) -> Result:

@@ -13,7 +13,7 @@ from gitops.errors import InputError, PendingError, SourceError
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.controls import content_of
-from gitops.project.earlier import desired_at
+from gitops.project.earlier import desired_at, stored_resources
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
@@ -66,8 +66,14 @@ class Restorer:
         """Writes only manifests that the inventory proves to be the deployed ones. Raises SourceError."""
         inventory = store.inventories.by_instance[key]
         version = inventory.deployed
-        source, old = self._render(cycle, desired, inventory, version)
-        alone = _alone(desired, old)
+        stored = stored_resources(inventory, desired.kinds, cycle.cluster)
+        if set(ids) <= {resource.id for resource in stored if store.inventories.is_as_recorded(resource)}:
+            units = {entry.id: entry.unit for entry in inventory.entries}
+            source, old = cycle.project.source, replace(desired.by_key[key], resources=stored, build_root_of=units)
+            old = replace(old, state="failed", problems=(), is_removed=False)  # Nothing is recorded of its source.
+        else:
+            source, old = self._render(cycle, store, desired, inventory, version)
+        alone = _alone(desired, replace(old, releases=()))
 
         def only_drift(context: PlanContext) -> PlanContext:
             others = {
@@ -91,7 +97,7 @@ class Restorer:
         """Also returns what was left as it is. Raises SourceError."""
         progress = (inventory := store.inventories.by_instance[key]).progress
         assert progress is not None and progress.rejected is not None
-        source, old = self._render(cycle, desired, inventory, progress.current)
+        source, old = self._render(cycle, store, desired, inventory, progress.current)
         digest, short = salted(content_of(old), inventory.salt), progress.current.commit[:7]
         if digest == progress.rejected.digest:
             raise DifferentContent(f"{short} now renders the same content as the one that failed")
@@ -100,7 +106,8 @@ class Restorer:
         hooks = {id for each in (old, desired.by_key[key]) for id, manifest, _ in each.resources if hook_of(manifest)}
         hooks |= {entry.id for entry in inventory.entries if entry.ran or entry.owed or entry.is_delete_hook}
         alone = _alone(desired, old)
-        scope = frozenset({*alone.graph.resources, *(entry.id for entry in inventory.entries)} - hooks)
+        secrets = (id for release in old.releases for id in release.secrets)
+        scope = frozenset({*alone.graph.resources, *secrets, *(entry.id for entry in inventory.entries)} - hooks)
         cycle = replace(cycle, restoring=source, trigger="rollback")
         # Consent to deletes was given for commits, and nobody has reviewed this plan.
         policy = replace(cycle.policy, waiting={}, allow_delete=False, allowed_deletes=(), adopt=False)
@@ -111,16 +118,18 @@ class Restorer:
         return cycle, done, [*left, *(["what its hooks did (they are not run again)"] if hooks else [])]
 
     def _render(
-        self, cycle: Cycle, desired: Desired, inventory: Inventory, version: Version
+        self, cycle: Cycle, store: InventoryStore, desired: Desired, inventory: Inventory, version: Version
     ) -> tuple[Source, Instance]:
         key, project = inventory.key, cycle.project
-        if key not in self._rendered or self._rendered[key][0] != version:
+        # What a chart renders depends on its stored release too.
+        if key not in self._rendered or self._rendered[key][0] != version or inventory.releases:
             if not version.commit:
                 raise DifferentContent("what is deployed did not come from a commit")
             source, kinds = open_commit(project.source, version.commit, project.build), cycle.target.kinds()
             try:
+                instance, deployed = desired.by_key[key], cycle.deployed(store)
                 earlier = desired_at(
-                    source, version.fetched, desired.by_key[key], project, kinds, cycle.cluster, cycle.home
+                    source, version.fetched, instance, project, kinds, cycle.cluster, cycle.home, deployed
                 )
             except InputError as error:
                 raise SourceError(str(error)) from None

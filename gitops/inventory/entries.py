@@ -61,7 +61,8 @@ class EntryBuilder(Struct, frozen=True, dict=True):
         change = self.changes.get(entry.id)
         entry = self.with_claims(entry)
         if change and change.hook and not change.hold:
-            return replace(entry, owed=change.hook.round, uid=outcome.live.uid if outcome and outcome.live else "")
+            owed = change.hook.owed(outcome.phase if outcome else "")
+            return replace(entry, owed=owed, uid=outcome.live.uid if outcome and outcome.live else "")
         is_mass = change and change.hold and change.hold.reason == HoldReason.MASS_DELETE
         return replace(entry, mass_held=True) if is_mass else entry
 
@@ -73,7 +74,7 @@ class EntryBuilder(Struct, frozen=True, dict=True):
         self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, outcome: Outcome | None
     ) -> InventoryEntry | None:
         change = self.changes.get(resource.id)
-        is_delete_hook = bool(self.desired.hooks[resource.id].when("delete"))
+        is_delete_hook = self.desired.hooks[resource.id].runs_on("delete")
         # A hook that waits for a late kind stays due, or the second pass would take the install for an upgrade.
         if change and change.hold and not (change.instance in self._awaiting_kinds and not change.live):
             return old
@@ -81,7 +82,8 @@ class EntryBuilder(Struct, frozen=True, dict=True):
         if change and change.hook and outcome and outcome.result == ResultName.DONE:
             ran = change.hook.round
         elif change and change.hook:
-            owed, uid = change.hook.round, outcome.live.uid if outcome and outcome.live else ""
+            owed = change.hook.owed(outcome.phase if outcome else "")
+            uid = outcome.live.uid if outcome and outcome.live else ""
         digest = inventory.digest(resource.manifest)
         return replace(
             self._pending(resource, old), uid=uid, digest=digest, ran=ran, owed=owed, is_delete_hook=is_delete_hook

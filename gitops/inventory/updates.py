@@ -20,8 +20,9 @@ from gitops.model import InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
 from gitops.reconcile.instance import Instance, with_source_of
-from gitops.reconcile.inventory import Inventory, InventoryEntry
+from gitops.reconcile.inventory import Inventory, InventoryEntry, InventoryRelease
 from gitops.reconcile.plan.draft import Observed
+from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.rollout.gates import RolloutNote, rollout_notes
 
 
@@ -36,7 +37,7 @@ class PlanContext(Struct, frozen=True, dict=True):
 
     @property
     def has_writes(self) -> bool:
-        return any(not change.hold for change in self.plan.changes)
+        return self.plan.has_writes
 
     @cached_property
     def chosen(self) -> list[Instance]:
@@ -65,6 +66,9 @@ class PlanContext(Struct, frozen=True, dict=True):
             error.id for error in result.errors if error.reason == OutcomeReason.UNHEALTHY
         } - self.desired.hooks.keys()
         inventories = [self._inventory(instance, result.outcomes) for instance in self.desired.instances]
+        for index, inventory in enumerate(inventories if result.removed_releases else ()):
+            releases = tuple(release for release in inventory.releases if release.id not in result.removed_releases)
+            inventories[index] = replace(inventory, releases=releases)
         kept = self._kept_when_empty(inventories)
         for index, inventory in enumerate(inventories):
             entries = inventory.entries
@@ -81,9 +85,10 @@ class PlanContext(Struct, frozen=True, dict=True):
         kept, scope = self._kept_when_empty(self.inventories.by_instance.values()), self.desired.scope
         for instance in self.chosen:
             inventory = self.inventories.by_instance[instance.key]
-            if instance.state == "rendered" and inventory.is_stored != (
-                bool(inventory.entries) or instance.key in kept
-            ):
+            is_needed = bool(inventory.entries or inventory.releases) or instance.key in kept
+            if instance.state == "rendered" and inventory.is_stored != is_needed:
+                return False
+            if self._releases(instance, inventory) != inventory.releases:
                 return False
             if inventory.is_stored and self._is_fully_applied(instance, {}) and _facts(inventory) != _facts(instance):
                 return False
@@ -99,6 +104,8 @@ class PlanContext(Struct, frozen=True, dict=True):
 
     def is_drift(self, change: Change) -> bool:
         """True if the manifest has not changed since it was applied, so the change was made on the cluster."""
+        if any(save.change == change.id and save.occasion == "none" for save in self.plan.release_saves):
+            return True
         resource = self.desired.graph.resources.get(change.id)
         return resource is not None and not (change.hold or change.hook) and self.inventories.is_as_recorded(resource)
 
@@ -143,7 +150,7 @@ class PlanContext(Struct, frozen=True, dict=True):
             return not instance.is_removed if is_planned else inventory.stays
 
         kept = {each.key for each in inventories if each.app and each.key in instances and is_in_git(each)}
-        alive = [each for each in inventories if each.entries or each.key in kept]
+        alive = [each for each in inventories if each.entries or each.releases or each.key in kept]
         groups = {
             InstanceKey(group, cluster) for each in alive for group in each.groups for cluster in ("", each.cluster)
         }
@@ -198,7 +205,9 @@ class PlanContext(Struct, frozen=True, dict=True):
                 its_origins = [old.origins[index] for index in entry.origins]
             indexes = tuple(origins.setdefault(origin, len(origins)) for origin in its_origins)
             entries.append(entry if indexes == entry.origins else replace(entry, origins=indexes))
-        new = replace(old, origins=tuple(origins), entries=tuple(entries))
+        new = replace(
+            old, origins=tuple(origins), entries=tuple(entries), releases=self._releases(instance, old, is_before)
+        )
         if self._is_fully_applied(instance, outcomes):
             return with_source_of(new, instance)
         if instance.state == "rendered" and not instance.is_removed and self.is_chosen(instance):
@@ -207,6 +216,24 @@ class PlanContext(Struct, frozen=True, dict=True):
             installation = instance.installation if is_first else old.installation
             return replace(with_source_of(new, instance), installation=installation, package=old.package)
         return new if instance.is_removed else replace(new, groups=instance.groups)
+
+    @cached_property
+    def _release_holders(self) -> dict[ReleaseId, InstanceKey]:
+        """The releases that are stored for this project, or are about to be."""
+        holders = {save.id: save.instance for save in self.plan.release_saves}
+        for id, (instance, _, revision) in self.desired.releases.items():
+            if revision.is_stored_in(self.observed.history(id)) and self.is_chosen(instance):
+                holders[id] = instance.key
+        return holders
+
+    def _releases(self, instance: Instance, old: Inventory, is_before: bool = False) -> tuple[InventoryRelease, ...]:
+        """One that has moved to another App stays listed here until that App's inventory has been saved."""
+        if not (instance.releases or old.releases):
+            return ()
+        holders, key = self._release_holders, instance.key
+        listed = {each.id: each for each in old.releases if is_before or holders.get(each.id, key) == key}
+        listed |= {each.id: InventoryRelease(each.id, each.unit) for each in instance.releases if each.id in holders}
+        return tuple(listed.values())
 
     def _moved_origins(self, instance: Instance, old: Inventory, outcomes: Mapping[ObjectId, Outcome]) -> set[int]:
         """The other origins whose objects this run all wants. Their folder is taken to have moved here."""
@@ -250,7 +277,7 @@ def _is_done(id: ObjectId, outcomes: Mapping[ObjectId, Outcome]) -> bool:
 
 def _essentials(inventory: Inventory) -> set[object]:
     """What must not be lost in a crash."""
-    return {(entry.id, entry.uid, entry.owed, entry.claims) for entry in inventory.entries}
+    return {*inventory.releases, *((entry.id, entry.uid, entry.owed, entry.claims) for entry in inventory.entries)}
 
 
 def _facts(instance: Inventory | Instance) -> object:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from hashlib import blake2b
 
 from gitops.apps.spec import App
-from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, encode
 from gitops.project.config import Config
@@ -51,8 +50,7 @@ def controls_of(instance: Instance, project: Project) -> Controls:
 
 
 def content_of(instance: Instance) -> bytes:
-    """Leaves out the values that a chart generates anew for each render."""
     digest = blake2b()
-    for id, manifest, _ in sorted(instance.resources, key=lambda resource: resource.id):
-        digest.update(encode([id, metadata.without_generated(manifest)]))
+    for pair in instance.stable_content():
+        digest.update(encode(pair))
     return digest.digest()

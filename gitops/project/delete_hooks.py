@@ -1,8 +1,8 @@
-"""Finds the delete hooks of removed Apps. An inventory holds no manifests, so the hooks are rendered from Git."""
+"""Finds the delete hooks of removed Apps. They come from a stored release, or else are rendered from Git."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from gitops.apps.values import Lookup
@@ -10,11 +10,11 @@ from gitops.core.hooks import hook_of
 from gitops.core.structs import replace
 from gitops.errors import InputError, SourceError
 from gitops.model import InstanceKey, Resource
-from gitops.project.earlier import desired_at
+from gitops.project.charts import Deployed
+from gitops.project.earlier import desired_at, stored_resources
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.target import Target
 from gitops.sources.source import at_commit
 
@@ -22,14 +22,20 @@ from gitops.sources.source import at_commit
 def with_delete_hooks(
     desired: Desired,
     project: Project,
-    inventories: Mapping[InstanceKey, Inventory],
+    deployed: Deployed,
     cluster: Target | None,
     destroying: bool,
     home: Lookup | None,
 ) -> Desired:
     def with_hooks(instance: Instance) -> Instance:
-        inventory = inventories.get(instance.key)
-        if not (instance.is_removed and inventory and any(entry.is_delete_hook for entry in inventory.entries)):
+        inventory = deployed.inventories.get(instance.key)
+        if not (instance.is_removed and inventory) or project.options.orphan:
+            return instance
+        if not (due := {entry.id for entry in inventory.entries if entry.is_delete_hook}):
+            return instance
+        stored = _delete_hooks(stored_resources(inventory, desired.kinds, cluster))
+        instance = replace(instance, delete_hooks=stored)
+        if not (due := due - {hook.id for hook in stored}):
             return instance
         commits = dict.fromkeys(filter(None, (inventory.applied, inventory.attempted)))
         # `destroy` first tries the source as it is now.
@@ -37,14 +43,18 @@ def with_delete_hooks(
             with suppress(InputError, SourceError):
                 source = project.source if commit is None else at_commit(project.source, commit, project.build)
                 if source:
-                    earlier = desired_at(source, inventory.fetched, instance, project, desired.kinds, cluster, home)
-                    if found := delete_hooks(earlier, instance.key):
-                        return replace(instance, delete_hooks=found)
+                    kinds = desired.kinds
+                    earlier = desired_at(source, inventory.fetched, instance, project, kinds, cluster, home, deployed)
+                    if found := [hook for hook in delete_hooks(earlier, instance.key) if hook.id in due]:
+                        return replace(instance, delete_hooks=(*stored, *found))
         return instance
 
     return replace(desired, instances=list(map(with_hooks, desired.instances)))
 
 
 def delete_hooks(desired: Desired, key: InstanceKey) -> tuple[Resource, ...]:
-    resources = desired.by_key[key].resources if key in desired.by_key else ()
-    return tuple(resource for resource in resources if (hook := hook_of(resource.manifest)) and hook.when("delete"))
+    return _delete_hooks(desired.by_key[key].resources if key in desired.by_key else ())
+
+
+def _delete_hooks(resources: Iterable[Resource]) -> tuple[Resource, ...]:
+    return tuple(resource for resource in resources if (hook := hook_of(resource.manifest)) and hook.runs_on("delete"))

@@ -23,6 +23,7 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
 from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.releases import ChartRelease, ReleaseId
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.late_kinds import LateKinds
@@ -52,7 +53,7 @@ def desired_of(
         instances = _protect_failed_apps(instances, expansion.unbounded, recorded, warnings)
     if len(apps) > 1:
         instances = _without_duplicates(instances, problems)
-        problems += _duplicate_bucket_keys(instances)
+        problems += [*_duplicate_bucket_keys(instances), *_duplicate_releases(instances)]
     if cluster_ref.is_home:
         ours = (inventory for inventory in recorded.values() if inventory.is_stored and _is_from(inventory, origin))
         problems += abandoned_folders(expansion, map(app_ref_of, ours))
@@ -114,13 +115,15 @@ def _instance(
         suspended_ids=frozenset(resource.id for resource in resolve(app.suspended_documents, kinds, app.namespace)[0]),
         **app.render_metadata(),
     )
+    instance = replace(instance, releases=_with_objects(app.releases, resources))
     if (placement := app.placement) is None:
         return instance
     if problems and not app.contents.problems:
         instance = replace(instance, resources=())
     if problems and earlier and (previous := earlier.by_key.get(app.key)):
         # A watcher keeps enforcing what the App last rendered.
-        instance = replace(instance, resources=previous.resources or instance.resources, payload=previous.payload)
+        enforced = previous.resources or instance.resources
+        instance = replace(instance, resources=enforced, payload=previous.payload, releases=previous.releases)
     spec, folder = placement.spec, placement.spec.source.folder
     return replace(
         instance,
@@ -132,6 +135,23 @@ def _instance(
         creates_namespace=spec.create_namespace,
         is_empty=app.app is not None and not resources and (folder is None or folder not in layout.declarations.owned),
     )
+
+
+def _with_objects(releases: Sequence[ChartRelease], resources: Sequence[Resource]) -> tuple[ChartRelease, ...]:
+    ids = {(place, id.kind, id.name, id.namespace): id for id, _, place in (resources if releases else ())}
+    return tuple(
+        replace(release, objects=frozenset(id for key, id in ids.items() if key[:3] in release.members))
+        for release in releases
+    )
+
+
+def _duplicate_releases(instances: Sequence[Instance]) -> Iterator[Problem]:
+    first: dict[ReleaseId, InstanceKey] = {}
+    for instance in (instance for instance in instances if instance.state == "rendered"):
+        for release in (release for release in instance.releases if release.revision):
+            if (other := first.setdefault(release.id, instance.key)) != instance.key:
+                message = f"{instance.key.title} claims {release.id.title}, and so does {other.title}"
+                yield Problem("Duplicate", f"{message}. Give one another releaseName.", Location(release.unit, 1))
 
 
 def _build_root_names(app: RenderedApp, resources: Sequence[Resource]) -> dict[ObjectId, str]:

@@ -20,6 +20,7 @@ from gitops.core.structs import replace
 from gitops.errors import InputError, Problem, SourceError, UsageError
 from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.options import Options, StrPath
+from gitops.project.charts import Charts, Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.config import Config, read_health_rules
 from gitops.reconcile.changes import Policy
@@ -111,44 +112,56 @@ class Project(Struct, frozen=True, dict=True):
         chooses: Chooser = lambda _: True,
         cluster_ref: ClusterRef = HOME,
         home: Lookup | None = None,
+        deployed: Deployed | None = None,
     ) -> Expansion:
         """For any cluster but the home cluster, `home` reads the home cluster's Secrets and ConfigMaps."""
         build, lookup = self._build_for(kinds, cluster), self._lookup(cluster, home)
+        charts = Charts(lambda: kinds.with_crds(self._crds), cluster, deployed)
+
+        def render_home() -> list[RenderedApp]:
+            arguments = self.own, self.roots, self.scan, self.release, lookup.top_name, build, chooses, charts.target
+            own = render_own_files(*arguments)
+            lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
+            own.contents.problems += self.layout.problems if chooses(None) else ()
+            return [own, *self._apps_on(("", *cluster_ref.names) if chooses(None) else (), build, lookup, charts)]
+
         if not cluster_ref.is_home:
             # Read now, so that a slow cluster does not delay a render that it shares with others.
             build.capabilities()
-            parts = [RenderedApp(None, self.namespace), *self._apps_on(cluster_ref.names, build, lookup)]
-            return Expansion(parts, self.layout, lookup, not (self.scan.documents or self.scan.roots))
-        own = render_own_files(self.own, self.roots, self.scan, self.release, lookup.top_name, build, chooses)
-        lookup.learn(own.contents.documents if self.layout.declarations.owned else (), own.namespace)
-        own.contents.problems += self.layout.problems if chooses(None) else ()
-        parts = [own, *self._apps_on(("", *cluster_ref.names) if chooses(None) else (), build, lookup)]
+            apps = charts.settled(lambda: self._apps_on(cluster_ref.names, build, lookup, charts))
+            parts, is_empty = [RenderedApp(None, self.namespace), *apps], not (self.scan.documents or self.scan.roots)
+            return Expansion(parts, self.layout, lookup, is_empty, looked_up=charts.looked_up)
+        parts = charts.settled(render_home)
         return Expansion(
             parts,
             self.layout,
             lookup,
-            not (own.contents.documents or self.layout.declarations.owned),
-            _holding_manifests(self.own.plain, own.outputs),
+            not (parts[0].contents.documents or self.layout.declarations.owned),
+            _holding_manifests(self.own.plain, parts[0].outputs),
             _holding_manifests(self.scan, self.scan.roots),
             unbounded_app(self.roots, self.layout, parts),
+            charts.looked_up,
         )
 
     def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> AppReader:
-        return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home))
+        charts = Charts(lambda: kinds.with_crds(self._crds), None, None)
+        return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home), charts)
 
-    def _apps_on(self, clusters: Sequence[str], build: BuildContext, lookup: Lookup) -> list[RenderedApp]:
+    def _apps_on(
+        self, clusters: Sequence[str], build: BuildContext, lookup: Lookup, charts: Charts
+    ) -> list[RenderedApp]:
         if self.layout.on_cluster.keys().isdisjoint(clusters):
             return []
         from gitops.apps.cluster_apps import render_apps_on
 
-        return render_apps_on(clusters, self._reader(build, lookup))
+        return render_apps_on(clusters, self._reader(build, lookup, charts))
 
-    def _reader(self, build: BuildContext, lookup: Lookup) -> AppReader:
+    def _reader(self, build: BuildContext, lookup: Lookup, charts: Charts) -> AppReader:
         from gitops.apps.reader import AppReader
         from gitops.apps.renderer import Renderer
 
         renderer = Renderer(self.config.exclude, self.layout.declarations.claims, self.scan, self.roots)
-        return AppReader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace)
+        return AppReader(self.layout, lookup, renderer, build, self.namespace, self.record_namespace, charts.target())
 
     def _lookup(self, cluster: Target | None, home: Lookup | None) -> Lookup:
         source = self.source
@@ -193,6 +206,7 @@ class Project(Struct, frozen=True, dict=True):
             record_namespace=record_namespace,
             prune=options.prune,
             destroying=destroying,
+            orphans=destroying and options.orphan,
             allow_delete=options.allow_delete,
             allowed_deletes=tuple(map(here, config.allow_delete)),
             adopt=options.adopt,

@@ -93,7 +93,7 @@ def check_cluster(
 
 def older_commit(project: Project, context: PlanContext) -> OlderCommitError | None:
     source, inventories = project.source, context.inventories.by_instance
-    if project.options.allow_older or not context.plan.changes:
+    if project.options.allow_older or not (context.plan.changes or context.has_writes):
         return None
     newest = [inventories[InstanceKey()]] if inventories[InstanceKey()].is_stored else inventories.values()
     for recorded in {inventory.revision for inventory in newest}:

@@ -18,6 +18,7 @@ from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.releases import History, ReleaseId, Revision
 from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.target import Write
 
@@ -49,6 +50,7 @@ class Policy(Struct, frozen=True):
     record_namespace: str = ""  # Empty on a state file.
     prune: bool = True
     destroying: bool = False
+    orphans: bool = False  # Objects are orphaned instead of deleted, and releases are handed to Helm.
     allow_delete: bool = False
     allowed_deletes: tuple[str, ...] = ()  # Globs.
     newer_commit: str = ""  # Set if a watcher started on a clone that is behind this applied commit.
@@ -88,12 +90,43 @@ class Hold(Struct, frozen=True):
 
 
 class HookRun(Struct, frozen=True):
-    round: str  # A digest of the App's manifests. A hook runs once for each.
-    when: When
+    round: str  # Identifies a release's revision, or else the App's manifests. A hook runs once for each.
+    phases: tuple[When, ...]  # Those in which it has yet to run.
     occasion: Occasion
     resumes: bool  # An earlier run started it, so this run only waits for it.
     stays: bool  # It is updated in place, and never deleted.
     settings: Hook
+
+    @property
+    def when(self) -> When:
+        return self.phases[0]
+
+    def owed(self, phase: str = "") -> str:
+        """What the inventory stores until the hook has run in this phase and in those after it."""
+        return f"{self.round} {self.occasion} {phase or self.when}"
+
+
+class ReleaseSave(Struct, frozen=True):
+    """Stores a revision as pending before its objects are written, and as deployed or failed afterwards."""
+
+    id: ReleaseId
+    instance: InstanceKey
+    revision: Revision
+    history: History
+    occasion: str
+    objects: frozenset[ObjectId]
+    awaits: frozenset[ObjectId]  # The changes that the revision brings. Repairs of drift are not among them.
+    change: ObjectId | None = None  # The change that shows it in the plan, if it undoes what someone else did.
+
+
+class ReleaseRemoval(Struct, frozen=True):
+    """Deletes the Secrets of a release that has left Git, or hands them to Helm."""
+
+    id: ReleaseId
+    instance: InstanceKey
+    history: History
+    awaits: frozenset[ObjectId]  # The changes that must be done first.
+    objects: frozenset[ObjectId]
 
 
 class VolumeGrowth(Struct, frozen=True):
@@ -129,6 +162,7 @@ class Change(Struct, frozen=True):
     recorded: bool = True  # False for a Namespace from --create-namespace, which never enters the inventory.
     hook: HookRun | None = None
     reinstalls: bool = False
+    is_handed_over: bool = False  # By `destroy --orphan`.
     counterpart: ObjectId | None = None  # The same ConfigMap or Secret with another name hash. The pair is one edit.
     growth: VolumeGrowth | None = None
 
@@ -181,11 +215,28 @@ class Plan(Struct, frozen=True):
     failures: Sequence[Problem] = ()  # From the Apps that could not be fetched or rendered.
     files: Sequence[ChangedFile] = ()  # The files that differ from `base`.
     rehearsed: Rehearsed | None = None
+    release_saves: Sequence[ReleaseSave] = ()
+    release_removals: Sequence[ReleaseRemoval] = ()
 
     def without(self, ids: Collection[ObjectId]) -> Plan:
         after = {id: [id for id in rest if id not in ids] for id, rest in self.deletes_after.items() if id not in ids}
         changes = [change for change in self.changes if change.id not in ids]
-        return replace(self, changes=changes, deletes_after=after, deferred=self.deferred.union(ids))
+        return replace(
+            self,
+            changes=changes,
+            deletes_after=after,
+            deferred=self.deferred.union(ids),
+            release_saves=[
+                save
+                for save in self.release_saves
+                if save.change not in ids and not (save.awaits and save.awaits.issubset(ids))
+            ],
+            release_removals=[removal for removal in self.release_removals if removal.awaits.isdisjoint(ids)],
+        )
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self.release_saves or self.release_removals) or any(not change.hold for change in self.changes)
 
     @property
     def is_complete(self) -> bool:
@@ -208,6 +259,7 @@ class Outcome(Struct, frozen=True):
     message: str = ""
     reason: str = ""
     live: ObjectMeta | None = None  # The object after the write.
+    phase: str = ""  # For a hook that did not finish, the phase in which it stopped.
 
 
 class Result(Struct, frozen=True):
@@ -215,6 +267,7 @@ class Result(Struct, frozen=True):
     outcomes: Mapping[ObjectId, Outcome]  # One for each change.
     errors: Sequence[Problem]
     unwatched: Sequence[ObjectId] = ()  # Their health waits were cut short for more urgent work.
+    removed_releases: Collection[ReleaseId] = ()
 
     @property
     def converged(self) -> bool:

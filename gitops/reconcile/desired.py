@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -12,7 +13,8 @@ from gitops.core.structs import replace
 from gitops.model import InstanceKey, Manifest, Notice, ObjectId, Resource
 from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
+from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry, InventoryRelease
+from gitops.reconcile.releases import ChartRelease, ReleaseId, Revision
 from gitops.reconcile.schema.kinds import Kinds
 
 # Maps an instance that must be reinstalled to the one whose objects are deleted first.
@@ -20,12 +22,18 @@ from gitops.reconcile.schema.kinds import Kinds
 Reinstalls = Mapping[InstanceKey, InstanceKey]
 
 
+class WantedRelease(NamedTuple):
+    instance: Instance
+    release: ChartRelease
+    revision: Revision
+
+
 class Desired(Struct, frozen=True, dict=True):
     instances: Sequence[Instance]
     graph: Graph
     kinds: Kinds  # Includes the kinds that CRDs in the repository define.
     warnings: Sequence[Notice] = ()
-    inputs: frozenset[ObjectId] = frozenset()  # The Secrets and ConfigMaps that rendering read, or looked for.
+    inputs: frozenset[ObjectId] = frozenset()  # The objects that rendering read, or looked for.
     # The objects to plan, with their dependencies. Others keep their inventory entries. None means every object.
     scope: frozenset[ObjectId] | None = None
 
@@ -47,6 +55,36 @@ class Desired(Struct, frozen=True, dict=True):
     def hooks(self) -> dict[ObjectId, Hook]:
         """The hooks that are in scope."""
         return {id: hook for id, manifest, _ in self.in_scope if (hook := hook_of(manifest))}
+
+    @cached_property
+    def releases(self) -> dict[ReleaseId, WantedRelease]:
+        """The releases to store, of the instances that have rendered. One with an object out of scope is left out."""
+        found = {}
+        for instance in self.instances:
+            for release in instance.releases if instance.state == "rendered" else ():
+                if release.revision and self._is_in_scope(release):
+                    found[release.id] = WantedRelease(instance, release, release.revision)
+        return found
+
+    def _is_in_scope(self, release: ChartRelease) -> bool:
+        if self.scope is None:
+            return True
+        resources = self.graph.resources
+        missing = (id for id in release.objects - self.scope if id in resources and not hook_of(resources[id].manifest))
+        return not self.scope.isdisjoint((*release.objects, *release.secrets)) and not any(missing)
+
+    def holder_of(self, id: ObjectId) -> Instance | None:
+        """The instance that a desired object, or a Secret of a release, belongs to."""
+        return self.instance_of.get(id) or self._release_holders.get(id)
+
+    @cached_property
+    def _release_holders(self) -> dict[ObjectId, Instance]:
+        return {id: each for each in self.instances for release in each.releases for id in release.secrets}
+
+    @cached_property
+    def earlier_hooks(self) -> set[tuple[InstanceKey, str, str]]:
+        revisions = ((each.key, release.revision) for each in self.instances for release in each.releases)
+        return {(key, *hook) for key, revision in revisions if revision for hook in revision.earlier_hooks}
 
     @cached_property
     def unserved(self) -> list[ObjectId]:
@@ -86,7 +124,18 @@ class Inventories(Struct, frozen=True, dict=True):
         """The objects that were removed from Git. That is unknown for a failed or suspended App, so it has none."""
         rendered = {instance.key for instance in desired.instances if instance.state == "rendered"}
         ids = self.entries if desired.scope is None else sorted(desired.scope & self.entries.keys())
-        return [id for id in ids if id not in desired.graph.resources and self.entries[id][0].key in rendered]
+        gone = ((self.entries[id][0].key, id) for id in ids if id not in desired.graph.resources)
+        return [id for key, id in gone if key in rendered and (key, id.kind, id.name) not in desired.earlier_hooks]
+
+    def unwanted_releases(self, desired: Desired) -> list[tuple[Instance, InventoryRelease]]:
+        recorded = [
+            (instance, release)
+            for instance in desired.instances
+            if instance.state == "rendered" and instance.key in self.by_instance
+            for release in self.by_instance[instance.key].releases
+        ]
+        wanted = {release.id for instance in desired.instances for release in instance.releases} if recorded else ()
+        return [(instance, release) for instance, release in recorded if release.id not in wanted]
 
 
 def reinstalls_of(desired: Desired, inventories: Inventories) -> Reinstalls:

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from gitops.core.structs import replace
 from gitops.errors import Problem
-from gitops.model import InstanceKey, ObjectId, Origin, Resource
+from gitops.model import InstanceKey, Manifest, ObjectId, Origin, Resource
 from gitops.reconcile.inventory import Installation, Inventory, Package
+from gitops.reconcile.releases import ChartRelease
 from gitops.reconcile.rollout.controls import Controls
 
 InstanceState = Literal["rendered", "failed", "suspended"]
@@ -24,6 +25,7 @@ class RenderMetadata(Struct, kw_only=True):
     bases: tuple[str, ...] = ()  # The kustomizations and charts outside its folder that it builds on.
     absorbed: Collection[str] = ()  # The files and build roots that are rendered only as inputs of another build root.
     installation: Installation | None = None
+    releases: tuple[ChartRelease, ...] = ()
     package: Package | None = None
     payload: Any = None  # What the target needs besides the manifest: the files of an Asset.
 
@@ -59,6 +61,16 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     @property
     def lineage(self) -> tuple[str, ...]:
         return (*self.groups, self.key.app)
+
+    def stable_content(self) -> list[tuple[ObjectId, Manifest | str]]:
+        """Its manifests by ID. Where two renders of a chart can differ, a digest of its inputs stands for them."""
+        varying = [release for release in self.releases if release.content]
+        covered = {id for release in varying for id in release.objects}
+        content: list[tuple[ObjectId, Manifest | str]] = [
+            (id, manifest) for id, manifest, _ in self.resources if id not in covered
+        ]
+        content += [(release.id._replace(name="").secret(0), release.content) for release in varying]
+        return sorted(content, key=lambda pair: pair[0])
 
 
 def removed_instance(inventory: Inventory, origin: Origin) -> Instance:

@@ -9,9 +9,9 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from gitops.core import metadata
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
+from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.rollout.progress import Progress, Version
 
 FORMAT = 1
@@ -33,7 +33,8 @@ class InventoryEntry(Struct, frozen=True, array_like=True, gc=False):
     kept: bool = False  # Set for a create-only object, whose live copy never gets a keep annotation added later.
     mass_held: bool = False  # Keeps a MassDelete hold in place when new objects make the project larger.
     ran: str = ""  # For a hook, the round in which it last succeeded.
-    owed: str = ""  # For a hook, the round in which it has yet to succeed. `uid` is then that of the current attempt.
+    # For a hook, the round, occasion and phase in which it has yet to succeed. `uid` is then that of the attempt.
+    owed: str = ""
     is_delete_hook: bool = False
     unit: str = ""  # The kustomization or chart that rendered it.
     # For a generated Secret that left Git: the claims that need it. Their link to it may go with their workload.
@@ -60,6 +61,13 @@ class Installation(Struct, frozen=True):
     repository: str
     name: str
     namespace: str
+
+
+class InventoryRelease(Struct, frozen=True):
+    """A release whose Secrets this instance has written, or is about to write."""
+
+    id: ReleaseId
+    unit: str  # That of its objects' entries.
 
 
 class Package(Struct, frozen=True):
@@ -101,6 +109,7 @@ class Inventory(Struct, frozen=True, kw_only=True):
     fetched: dict[str, str] = {}  # For each remote source, the digest that it resolved to.
     groups: tuple[str, ...] = ()  # The groups that own the App, outermost first.
     installation: Installation | None = None
+    releases: tuple[InventoryRelease, ...] = ()
     package: Package | None = None
     stays: bool = False  # Store it even with no entries, because the App is in Git or still has children.
     history: tuple[HistoryEntry, ...] = ()  # Newest first. Only the root inventory has it.
@@ -114,15 +123,14 @@ class Inventory(Struct, frozen=True, kw_only=True):
 
     @property
     def is_stored(self) -> bool:
-        return bool(self.entries) or self.stays
+        return bool(self.entries or self.releases) or self.stays
 
     @property
     def deployed(self) -> Version:
         return self.progress.current if self.progress else Version(self.applied, "", self.fetched)
 
     def digest(self, manifest: Manifest) -> str:
-        content = encode(metadata.without_generated(manifest))
-        return blake2b(content, digest_size=10, key=self.salt.encode()[:64]).hexdigest()
+        return blake2b(encode(manifest), digest_size=10, key=self.salt.encode()[:64]).hexdigest()
 
 
 class _Header(Struct):

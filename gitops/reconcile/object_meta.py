@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gitops.core import metadata
 from gitops.model import GroupKind, Manifest, ObjectId, dig, encode, mappings
 from gitops.reconcile.diff.managed_fields import fields_of, is_ours
+from gitops.reconcile.releases import RELEASE_NAME, RELEASE_NAMESPACE
 
 _FLUX: dict[str, GroupKind] = {
     "kustomize.toolkit.fluxcd.io": ("kustomize.toolkit.fluxcd.io", "Kustomization"),
@@ -15,11 +16,10 @@ _FLUX: dict[str, GroupKind] = {
 }
 APPLICATION: GroupKind = ("argoproj.io", "Application")
 _TRACKING_ID = "argocd.argoproj.io/tracking-id"
-_RELEASE = "meta.helm.sh/release-name"
 KAPP_APP = "kapp.k14s.io/app"
 
 TOOL_LABELS = (*(f"{group}/{key}" for group in _FLUX for key in ("name", "namespace")), KAPP_APP)
-TOOL_ANNOTATIONS = (_TRACKING_ID, _RELEASE, "meta.helm.sh/release-namespace")
+TOOL_ANNOTATIONS = (_TRACKING_ID, RELEASE_NAME, RELEASE_NAMESPACE)
 _TOOL_KEYS = frozenset({*TOOL_LABELS, *TOOL_ANNOTATIONS, "app.kubernetes.io/instance"})
 
 
@@ -113,8 +113,10 @@ def _managing_tool(meta: Manifest, id: ObjectId) -> OtherTool | None:
     if application:
         namespace, _, name = application.rpartition("_")
         return OtherTool(f"Argo CD, through the Application {name}", ObjectId(*APPLICATION, namespace, name))
-    if _RELEASE in annotations:
-        return OtherTool(f"Helm, as the release {annotations[_RELEASE]}")
+    # We set Helm's annotations too. After a restore from a backup, `managedFields` no longer says so.
+    was_set_by_helm = any(str(entry.get("manager")).startswith("helm") for entry in entries)
+    if RELEASE_NAME in annotations and (was_set_by_helm or not metadata.owner_project(meta, id)):
+        return OtherTool(f"Helm, as the release {annotations[RELEASE_NAME]}")
     return OtherTool(f"kapp, as the app {labels[KAPP_APP]}") if KAPP_APP in labels else None
 
 

@@ -15,6 +15,7 @@ from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.health.verdict import Health
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.releases import History, ReleaseId, StoredRevision
 from gitops.reconcile.schema.kinds import Kinds, Schema
 
 # The objects to read, each with its API version. If that version is not served, the preferred one is used.
@@ -106,11 +107,29 @@ class Lock(Protocol):
     def release(self) -> None: ...
 
 
+class ReleaseStore(Protocol):
+    """The Secrets in which a cluster keeps Helm releases."""
+
+    def histories(self, ids: Collection[ReleaseId]) -> dict[ReleaseId, History | Unreadable]: ...
+
+    def load(self, id: ReleaseId, number: int) -> bytes: ...
+
+    def missing_right(self, namespace: str) -> str:
+        """Why a release could not be written there, or "" if it could. It writes nothing."""
+
+    def save(self, id: ReleaseId, revision: StoredRevision, body: bytes) -> StoredRevision:
+        """Fails if the Secret has changed since `revision.version`."""
+
+    def delete(self, id: ReleaseId, revision: StoredRevision) -> None: ...
+
+
 class TargetReader(Protocol):
     """What the planner reads. None means that an object is known to be absent.
 
     In all of these protocols, ObjectError means that one object failed, and TargetError that the target is unusable.
     """
+
+    releases: ReleaseStore | None = None  # Only a cluster stores releases.
 
     def kinds(self, refresh: bool = False) -> Kinds: ...
 
@@ -120,7 +139,7 @@ class TargetReader(Protocol):
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]: ...
 
-    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+    def find(self, kind: GroupKind, namespace: str, api_version: str = "") -> list[Manifest] | Unreadable:
         """Lists a kind in one namespace, or in all namespaces if `namespace` is empty."""
 
     def scan(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
@@ -148,6 +167,10 @@ class TargetWriter(TargetReader, Protocol):
 
     def orphan(self, planned: ObjectMeta) -> None:
         """Orphans the object by removing our owner annotation."""
+
+    def hand_to_helm(self, planned: ObjectMeta) -> None:
+        """Orphans an object of a release, and makes Helm the manager of the fields that were ours."""
+        self.orphan(planned)
 
 
 class ProjectStore(Protocol):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
-import re
+from collections import Counter
+from collections.abc import Mapping
 
 from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import OUR_API_VERSION, Location, dig
 from gitops.render.chart_files import chart_files
-from gitops.render.helm import prepare_helm
+from gitops.render.helm.chart import prepare_chart
+from gitops.render.helm.release import render_chart
+from gitops.render.helm.target import ChartTarget
 from gitops.render.inputs import Release, RootInputs
-from gitops.render.kustomize import post_render, render_overlay
+from gitops.render.kustomize import render_overlay
 from gitops.render.kustomize_files import KustomizeFiles
 from gitops.render.runner import run_renderer
 from gitops.render.sops import load_input
@@ -21,10 +23,7 @@ from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, mentions_deployers, read_output
 from gitops.sources.parse import load_first
 from gitops.sources.scan import BuildRoot
-from gitops.sources.temp_files import Files
 from gitops.sources.tree import OutsideError, Tree
-
-_SOURCE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 
 
 def find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
@@ -58,30 +57,30 @@ def _digest(tree: Tree, overlay: KustomizeFiles) -> str:
     return key_of(overlay.files, overlay.external, [tree.read(path) for path in sorted(overlay.chart_paths)])
 
 
-def render_root(tree: Tree, root: BuildRoot, release: Release, build: BuildContext) -> FileContents:
-    shown = posixpath.dirname(root.name)
+def render_root(
+    tree: Tree, root: BuildRoot, release: Release, build: BuildContext, target: ChartTarget | None = None
+) -> FileContents:
+    shown, target = posixpath.dirname(root.name), target or ChartTarget()
     try:
         if root.kind == "chart":
-            return _render_chart(tree, root.folder, shown, release, build)
+            if target.deployment:
+                target.claim()
+            chart = prepare_chart(tree, root.folder, shown, release, build)
+            contents = render_chart(chart, root.name, target, build)
+            return replace(contents, warnings=[*contents.warnings, *chart.notices])
         if root.kind == "kustomization":
-            return render_overlay(tree, root.folder, shown, build)
+            return render_overlay(tree, root.folder, shown, build, target, root.name)
         file = load_input(posixpath.basename(root.name), tree.read(root.file), build)
         return run_renderer(lambda files: read_output(files.items()), {root.name: file}, None, build)
     except SourceError as error:
         return FileContents(problems=[error.at(Location(root.name, 1))])
 
 
-def _render_chart(tree: Tree, folder: str, shown: str, release: Release, build: BuildContext) -> FileContents:
-    helm = prepare_helm(tree, folder, shown, release, build)
-
-    def run(files: Files) -> FileContents:
-        _, *pieces = _SOURCE.split(helm.output(files))
-        templates = zip(map(os.fsdecode, pieces[::2]), pieces[1::2], strict=True)
-        contents = read_output((posixpath.join(shown, name), text) for name, text in templates)
-        for edits in release.post_renderers:
-            contents = post_render(contents, edits, helm.has_secrets, release.post_renders_hooks)
-        return contents
-
-    settings = [helm.settings, shown, release.post_renderers, release.post_renders_hooks]
-    contents = run_renderer(run, helm.inputs, settings, build, helm.rerender_delay)
-    return replace(contents, warnings=[*contents.warnings, *helm.notices])
+def with_stored_names(releases: Mapping[BuildRoot, Release]) -> dict[BuildRoot, Release]:
+    """Several charts may be rendered under one release name. Each is then stored under a name of its own."""
+    counts = Counter(release.name for root, release in releases.items() if root.kind == "chart")
+    result = dict(releases)
+    for root, release in releases.items():
+        if root.kind == "chart" and counts[release.name] > 1:
+            result[root] = replace(release, stored_as=f"{release.name[:44].rstrip('-.')}-{key_of(root.name)[:8]}")
+    return result

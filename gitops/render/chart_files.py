@@ -20,6 +20,7 @@ from gitops.sources.remote.fetch import fetch
 from gitops.sources.remote.login import Login
 from gitops.sources.remote.packs import PackedTree, Packer
 from gitops.sources.remote.versions import newest
+from gitops.sources.temp_files import Files
 from gitops.sources.tree import Entry, FileOrigin, OutsideError, Tree, files_below, follow, is_within
 
 _MAX_DEPTH = 20
@@ -33,16 +34,17 @@ _Pointers = dict[bytes, FileOrigin]  # By its text, where each Git LFS pointer w
 
 
 def chart_files(
-    tree: Tree, folder: str, build: BuildContext | None, login: Login | None = None
+    tree: Tree, folder: str, build: BuildContext | None, login: Login | None = None, values: Files | None = None
 ) -> tuple[dict[str, bytes], set[str]]:
     """Returns the files by their name in the chart, and the paths in `tree` that were read.
 
     Without `build`, remote dependencies are left out. `login` is used for dependencies on the chart's own host.
+    `values` are those given to the chart, which may read its files through `tpl`.
     """
-    pointers = _Pointers()
-    files, paths = _collect(tree, folder, build, login, pointers, 0)
+    pointers, values = _Pointers(), values or {}
+    files, paths = _collect(tree, folder, build, login, values, pointers, 0)
     for name, pointer in [(name, pointer) for name, data in files.items() if (pointer := pointer_in(data))]:
-        if not may_be_read(name, files):
+        if not may_be_read(name, {**values, **files}):
             # Without `build`, nothing is rendered, and a remote library chart may yet turn out to read the file.
             if build:
                 del files[name]
@@ -58,7 +60,13 @@ def chart_files(
 
 
 def _collect(
-    tree: Tree, folder: str, build: BuildContext | None, login: Login | None, pointers: _Pointers, depth: int
+    tree: Tree,
+    folder: str,
+    build: BuildContext | None,
+    login: Login | None,
+    values: Files,
+    pointers: _Pointers,
+    depth: int,
 ) -> tuple[dict[str, bytes], set[str]]:
     """Leaves Git LFS pointers in place of the files that only a template could read."""
 
@@ -75,7 +83,8 @@ def _collect(
     extras = {name: listed.pop(name) for name in list(listed) if _is_extra(name)}
     for name, path in listed.items():
         _add_file(files, name, read(name, path))
-    for name in _read_by_templates(extras, files):
+    values = {**values, f"{depth}/values.yaml": files.get("values.yaml", b"")}  # A parent's reach its subcharts.
+    for name in _read_by_templates(extras, values | files):
         listed[name] = extras[name]
         files[name] = read(name, extras[name])
     paths = set(listed.values())
@@ -88,7 +97,7 @@ def _collect(
             inner = _local_dependency(tree, folder, name, repository, bool(_vendored(files, name)))
             if inner is None:
                 continue
-            subchart, subchart_paths = _collect(tree, inner, build, login, pointers, depth + 1)
+            subchart, subchart_paths = _collect(tree, inner, build, login, values, pointers, depth + 1)
             paths |= subchart_paths
             # A copy left by `helm dependency build` may be stale.
             stale = tuple(_vendored(files, name))
@@ -97,7 +106,7 @@ def _collect(
             continue
         else:
             fetched = fetch(Remote("helm", repository, version, name), build, login and login.within(repository)).tree
-            subchart, _ = _collect(fetched, chart_folder(fetched), build, None, pointers, depth + 1)
+            subchart, _ = _collect(fetched, chart_folder(fetched), build, None, values, pointers, depth + 1)
         files |= {f"charts/{number}-dependency/{path}": data for path, data in subchart.items()}
     return files, paths
 

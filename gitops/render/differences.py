@@ -11,9 +11,7 @@ from gitops.model import Manifest, mappings, same
 _IDENTITY = {("apiVersion",), ("kind",), *(("metadata", key) for key in ("name", "namespace", "ownerReferences"))}
 
 
-def differences(
-    value: Any, other: Any, path: Pattern, names: frozenset[str] = frozenset(), by_position: bool = False
-) -> Iterator[Pattern]:
+def differences(value: Any, other: Any, path: Pattern, names: frozenset[str]) -> Iterator[Pattern]:
     if same(value, other) or path in _IDENTITY or (isinstance(value, str) and value in names):
         return
     children: list[tuple[Any, Any, Any]]
@@ -23,17 +21,15 @@ def differences(
     elif (items := _items_by_name(value)) and (others := _items_by_name(other)) and items.keys() == others.keys():
         children = [(Item(name), item, others[name]) for name, item in items.items()]
     elif isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
-        children = [(Item(str(index)), a, b) for index, (a, b) in enumerate(zip(value, other, strict=True))]
         # Unnamed items can change position in the live object, so the whole list is hidden.
-        if not by_position:
-            if any(next(differences(a, b, (*path, step), names), None) for step, a, b in children):
-                yield path
-            return
+        if any(next(differences(a, b, (*path, Item("")), names), None) for a, b in zip(value, other, strict=True)):
+            yield path
+        return
     else:
         yield path
         return
     for step, a, b in children:
-        yield from differences(a, b, (*path, step), names, by_position)
+        yield from differences(a, b, (*path, step), names)
 
 
 def _items_by_name(value: Any) -> dict[str, Manifest]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -33,6 +33,16 @@ class Release(Struct, frozen=True):
     skips_hooks: bool = False
     skips_schema: bool = False
     post_renders_hooks: bool = False
+    # The rest is what a stored release needs to know of its App.
+    objects_namespace: str = ""  # For the objects that name none, if that is not `namespace`.
+    common_metadata: Mapping[Any, dict[str, str]] = {}
+    omit: Sequence[str] = ()
+    repository: str | None = None  # Where the chart is from. None without an App, and then nothing is a reinstall.
+    stored_as: str = ""  # The name of the stored release, if several charts share `name`.
+
+    @property
+    def default_namespace(self) -> str:
+        return self.objects_namespace or self.namespace
 
 
 class RootInputs(Struct, frozen=True):

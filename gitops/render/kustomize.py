@@ -14,10 +14,11 @@ from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.model import Document, Location, Notice, encode
 from gitops.render.envsubst import Variables, substitute_output
+from gitops.render.helm.inflation import Inflate, Inflation
+from gitops.render.helm.target import ChartTarget
 from gitops.render.kustomization import Edits, apply_edits
 from gitops.render.kustomize_files import OWN_AREA, KustomizeFiles
-from gitops.render.plugins import render_generator
-from gitops.render.runner import run_renderer
+from gitops.render.plugins import as_resource_file
 from gitops.render.sops import RenderInput, load_input
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
@@ -37,6 +38,8 @@ def render_overlay(
     folder: str,
     shown: str,
     build: BuildContext,
+    target: ChartTarget,
+    unit: str = "",
     edits: Edits | None = None,
     variables: Variables | None = None,
 ) -> FileContents:
@@ -63,12 +66,13 @@ def render_overlay(
     kustomization = next(filter(None, map(name_of, KUSTOMIZATIONS)), shown or ".")
     has_secrets = any(file.is_secret for file in inputs.values())
 
-    def run(given: Files) -> FileContents:
+    def run(inflate: Inflate, given: Files) -> FileContents:
         files = {path: given[path] for path in overlay.files}
         for generator in overlay.ksops:
             generator.generate(files)
-        for output, helm in overlay.charts.items():
-            files[output] = render_generator(helm, {path: given[f"{output}/{path}"] for path in helm.inputs})
+        for output, chart in overlay.charts.items():
+            contents = inflate(chart, {path: given[f"{output}/{path}"] for path in chart.inputs})
+            files[output] = as_resource_file(chart, contents)
         # Clusters that differ only in their variables share the build.
         text = build.memo.once(("build", here, key_of(files)), lambda: _build(files, here, has_secrets))
         undefined: list[str] = []
@@ -86,8 +90,7 @@ def render_overlay(
     charts = overlay.charts.values()
     settings = [identity_of("kustomize"), here, shown, overlay.originals, overlay.asks_for_origins]
     settings += [variables and variables[1:], [helm.settings for helm in charts], overlay.ksops]
-    delays = [delay for helm in charts if (delay := helm.rerender_delay) is not None]
-    contents = run_renderer(run, inputs, settings, build, max(delays, default=None))
+    contents = Inflation(run, inputs, overlay.charts, unit, settings).render(target, build)
     notices = [replace(notice, location=Location(kustomization, 1)) for helm in charts for notice in helm.notices]
     return replace(contents, warnings=[*contents.warnings, *notices]) if notices else contents
 

@@ -16,7 +16,7 @@ from gitops.errors import Cause, Problem, SourceError, UnavailableError
 from gitops.model import dig
 from gitops.render import kustomization
 from gitops.render.chart_files import chart_files, chart_folder
-from gitops.render.helm import HelmRun
+from gitops.render.helm.chart import Chart
 from gitops.render.kustomization import PLUGINS, REMOTE, Edits, items_of, path_fields, rewrite_path
 from gitops.render.plugins import ChartGenerator, KsopsGenerator, read_ksops, take_charts
 from gitops.sources.build_context import BuildContext, Omission, Omit
@@ -43,7 +43,7 @@ class KustomizeFiles(Struct):
     files: dict[str, bytes] = {}  # By the path of the copy.
     originals: dict[str, str] = {}  # Maps the path of a copy to the path in the user's tree.
     chart_paths: set[str] = set()  # The files of its local charts, in the user's tree.
-    charts: dict[str, HelmRun] = {}  # By the path at which kustomize expects the output.
+    charts: dict[str, Chart] = {}  # By the path at which kustomize expects the output.
     ksops: list[KsopsGenerator] = []
     external: list[object] = []  # The remote resources and charts that it names. `files` has only rewritten entries.
     resources: set[str] = set()  # The copies that are listed as resources.

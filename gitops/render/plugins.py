@@ -18,15 +18,14 @@ from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import Manifest, dig, encode, mappings
-from gitops.render.helm import HelmRun, prepare_helm
+from gitops.render.helm.chart import Chart, prepare_chart
 from gitops.render.inputs import Release
 from gitops.render.kustomization import items_of
 from gitops.render.sops import RenderInput, load_input
 from gitops.sources.build_context import BuildContext, Capabilities
-from gitops.sources.manifests import read_output
+from gitops.sources.manifests import FileContents
 from gitops.sources.parse import load_all
 from gitops.sources.remote.address import Remote
-from gitops.sources.temp_files import Files
 from gitops.sources.tree import Entry, Tree, follow
 
 # kustomize sets this on Helm's output. From 5.8 on, it passes `namespace` to Helm and leaves such objects alone.
@@ -73,7 +72,7 @@ class ChartGenerator(Struct, frozen=True):
         path, entry = follow(tree, posixpath.join(folder, self.home, below))
         return path if entry is Entry.FOLDER and not tree.is_ignored(path, entry) else None
 
-    def run(self, tree: Tree, folder: str, values: list[tuple[str, bytes]], build: BuildContext) -> HelmRun:
+    def run(self, tree: Tree, folder: str, values: list[tuple[str, bytes]], build: BuildContext) -> Chart:
         """`values` are the names and contents of its values files."""
 
         def capabilities() -> Capabilities:
@@ -96,7 +95,7 @@ class ChartGenerator(Struct, frozen=True):
             skips_crds=not self.settings.get("includeCRDs"),
             skips_hooks=bool(self.settings.get("skipHooks")),
         )
-        return prepare_helm(tree, folder, self.text("name"), release, replace(build, capabilities=capabilities))
+        return prepare_chart(tree, folder, self.text("name"), release, replace(build, capabilities=capabilities))
 
 
 def take_charts(settings: dict[str, Any], namespace: str) -> list[ChartGenerator]:
@@ -113,10 +112,9 @@ def take_charts(settings: dict[str, Any], namespace: str) -> list[ChartGenerator
     return charts
 
 
-def render_generator(helm: HelmRun, files: Files) -> bytes:
-    contents = read_output([(helm.name, helm.output(files))])
+def as_resource_file(chart: Chart, contents: FileContents) -> bytes:
     if contents.problems:
-        raise SourceError(f"the chart of the release {helm.name}: {contents.problems[0].message}")
+        raise SourceError(f"the chart of the release {chart.release.name}: {contents.problems[0].message}")
     items = [metadata.with_annotation(manifest, _HELM_GENERATED, "true") for manifest, _ in contents.documents]
     return _encode_list(items)
 

@@ -10,20 +10,21 @@ import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from gitops.sources.cache import cache_folder, key_of, read_entry, write_entry
-from gitops.sources.manifests import FileContents
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+T = TypeVar("T")
+
 _ENCRYPTED, _NONCE_BYTES = b"E", 12
 
 
-def load(key: str) -> FileContents | None:
+def load(key: str, form: type[T]) -> T | None:
     with suppress(OSError, ValueError):
         if (data := read_entry(_path(key))).startswith(_ENCRYPTED):
             from cryptography.exceptions import InvalidTag
@@ -33,11 +34,11 @@ def load(key: str) -> FileContents | None:
             except InvalidTag:
                 return None
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(data, type=FileContents)
+            return msgspec.json.decode(data, type=form)
     return None
 
 
-def save(key: str, contents: FileContents, is_secret: bool) -> None:
+def save(key: str, contents: object, is_secret: bool) -> None:
     data = msgspec.json.encode(contents)
     if is_secret:
         data = _ENCRYPTED + (nonce := os.urandom(_NONCE_BYTES)) + _cipher(key).encrypt(nonce, data, None)

@@ -1,4 +1,4 @@
-"""Runs a renderer and caches its output. Extra renders find the fields that are secret or random."""
+"""Runs a renderer and caches its output. A second render, with stand-ins, finds the fields that are secret."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import hashlib
 import json
 import posixpath
 import re
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
@@ -19,7 +18,6 @@ from gitops.model import Document, mappings
 from gitops.render import render_cache
 from gitops.render.differences import differences
 from gitops.render.sops import RenderInput
-from gitops.render.volatile import as_later_release, stabilise
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents
@@ -37,53 +35,56 @@ def run_renderer(
     inputs: Mapping[str, RenderInput],
     settings: object,
     build: BuildContext,
-    rerender_delay: float | None = None,
     uses_disk_cache: bool = True,
 ) -> FileContents:
-    """`settings` is everything besides `inputs` that the output depends on. `uses_disk_cache` turns the disk cache on.
-
-    With `rerender_delay`, a second render starts that many seconds later, to find random fields.
-    """
-    has_secrets = any(file.is_secret for file in inputs.values())
-    files = {path: file.data for path, file in inputs.items()}
-    is_review = build.stand_in_salt is not None
-    key = key_of(__version__, settings, {path: _digest(data) for path, data in files.items()}, has_secrets, is_review)
+    """`settings` is everything besides `inputs` that the output depends on."""
+    has_secrets, key = any(file.is_secret for file in inputs.values()), render_key(inputs, settings, build)
     # An entry's name would confirm a guess at a decrypted value. A review has only stand-ins.
-    uses_disk_cache &= is_review or not has_secrets
+    uses_disk_cache &= build.stand_in_salt is not None or not has_secrets
 
     def render() -> FileContents:
-        if uses_disk_cache and (cached := render_cache.load(key)):
+        if uses_disk_cache and (cached := render_cache.load(key, FileContents)):
             return cached
-        check_aliases(files)
+        files = {path: file.data for path, file in inputs.items()}
         doubles = {path: file.double for path, file in inputs.items()}
-        with ThreadPoolExecutor(4) as pool:
-            again = None if rerender_delay is None else pool.submit(_render_after, rerender_delay, renderer, files)
-            later = pool.submit(renderer, edited) if (edited := as_later_release(files)) else None
+        check_aliases(files)
+        with ThreadPoolExecutor(1) as pool:
             double = pool.submit(renderer, doubles) if has_secrets else None
             try:
                 contents = renderer(files)
             except SourceError as error:
-                if has_secrets and build.stand_in_salt is not None:
-                    raise UnavailableError(f"it does not render with stand-ins for its secrets: {error}") from None
-                secrets = {value for file in inputs.values() for value in file.secrets} | _plain_secrets(files)
-                raise type(error)(hide_values(_BYTES.sub("[...]", str(error)), secrets)) from None
-            if (again or later) and not contents.problems:
-                later_documents = later.result().documents if later and not later.exception() else []
-                stabilise(contents, again.result().documents if again else None, later_documents)
+                raise without_secrets(error, inputs, (), build) from None
             if double:
                 annotate_secret_fields(contents, [] if double.exception() else double.result().documents)
         holds_secrets = has_secrets or any(is_secret(document.manifest) for document in contents.documents)
-        # A random password that will be applied has to be a new one.
-        has_password = holds_secrets and not is_review and rerender_delay is not None
-        if uses_disk_cache and not contents.problems and not has_password:
+        if uses_disk_cache and not contents.problems:
             render_cache.save(key, contents, holds_secrets)
         return contents
 
     return build.get_slow(("render", key), render, "it is still being rendered")
 
 
+def render_key(inputs: Mapping[str, RenderInput], settings: object, build: BuildContext) -> str:
+    digests = {path: digest_of(file.data) for path, file in inputs.items()}
+    has_secrets = any(file.is_secret for file in inputs.values())
+    return key_of(__version__, settings, digests, has_secrets, build.stand_in_salt is not None)
+
+
+def without_secrets(
+    error: SourceError, inputs: Mapping[str, RenderInput], others: Iterable[str] = (), build: BuildContext | None = None
+) -> SourceError:
+    """A renderer's error may quote the values in its inputs, or `others`."""
+    secrets = {value for file in inputs.values() for value in file.secrets}
+    secrets |= {*others, *_plain_secrets({path: file.data for path, file in inputs.items()})}
+    message = hide_values(_BYTES.sub("[...]", str(error)), secrets)
+    has_stand_ins = build and build.stand_in_salt is not None and any(file.is_secret for file in inputs.values())
+    if has_stand_ins and not isinstance(error, UnavailableError):
+        return UnavailableError(f"it does not render with stand-ins for its secrets: {message}")
+    return type(error)(message, error.cause)
+
+
 @lru_cache(8192)  # Many renders share a file.
-def _digest(data: bytes) -> str:
+def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
@@ -101,11 +102,6 @@ def _plain_secrets(files: Files) -> set[str]:
             # Without its equals sign, a line is quoted whole.
             values |= {str(line).split("=", 1)[-1] for line in lines}
     return {value for value in values if len(value) >= 4}
-
-
-def _render_after(seconds: float, renderer: _Renderer, files: Files) -> FileContents:
-    time.sleep(seconds)
-    return renderer(files)
 
 
 def annotate_secret_fields(contents: FileContents, doubles: Sequence[Document]) -> None:

@@ -24,7 +24,8 @@ from gitops.report.images import image_changes
 from gitops.report.lists import grouped, truncated
 from gitops.report.terminal import printable
 from gitops.report.text import ALWAYS_COUNTED, file_lists, method_sentence, remarks, summary_sentence
-from gitops.report.values import as_yaml, drift_note, inline, is_multiline, line_diff
+from gitops.report.values import drift_note, inline, is_multiline, line_diff
+from gitops.sources.yaml_writer import as_yaml
 
 # GitHub accepts 65,536 characters. This limit is in bytes, and leaves room for the marker of `gitops comment`.
 _LIMIT = 65_000

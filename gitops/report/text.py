@@ -144,7 +144,8 @@ def remarks(change: Change) -> Iterator[str]:
     if change.adopted:
         yield "it exists already, and is adopted" if not change.hold else "it exists already"
     if change.hook:
-        moment = "Sync" if change.hook.when == "with" else f"{change.hook.when}-{change.hook.occasion}"
+        moments = ("Sync" if when == "with" else f"{when}-{change.hook.occasion}" for when in change.hook.phases)
+        moment = " and ".join(moments)
         yield f"it runs as a {moment} hook" + (", and has started already" if change.hook.resumes else "")
     if change.counterpart and change.verb == Verb.CREATE:
         yield f"it is an edit of {change.counterpart.name}, which is deleted once no pod uses it"
@@ -156,7 +157,8 @@ def remarks(change: Change) -> Iterator[str]:
     if change.vanished:
         yield "drift: it was deleted outside Git"
     if change.verb == Verb.ORPHAN:
-        yield "it has left Git, and is released: it stays alive, and is no longer managed"
+        lead = "it is released" if change.is_handed_over else "it has left Git, and is released"
+        yield f"{lead}: it stays alive, and is no longer managed"
     if change.immutable and not (change.hold and change.hold.reason == HoldReason.REPLACE_NOT_ALLOWED):
         yield f"{', '.join(change.immutable)} cannot change, so it is deleted and recreated"
         yield from [str(change.growth)] if change.growth else []

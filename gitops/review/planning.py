@@ -117,6 +117,10 @@ def _reviewed(comparison: Comparison, context: PlanContext) -> PlanContext:
     """Drops the warnings about objects and files that the change does not touch."""
     changes = [_as_reviewed(change, comparison) for change in context.plan.changes]
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
+    # What a chart's lookups left unchecked matters once the chart is edited, even if no object differs.
+    before = {release.content for instance in comparison.base.instances for release in instance.releases}
+    after = (release for instance in context.desired.instances for release in instance.releases)
+    touched |= {release.unit for release in after if release.content not in before}
     warnings = [notice for notice in context.plan.warnings if _is_relevant(notice, touched, bool(changes))]
     return replace(context, plan=replace(context.plan, changes=changes, warnings=warnings))
 
@@ -154,9 +158,10 @@ def _within(key: InstanceKey, comparison: Comparison) -> InstanceKey:
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
-    if warning.reason in (WarningReason.RANDOM_VALUE, WarningReason.NO_CLUSTER):
+    if warning.reason == WarningReason.NO_CLUSTER:
         return True
-    if warning.reason in (WarningReason.ASSUMED_CAPABILITIES, WarningReason.UNUSED_VALUES):
+    is_of_schema = warning.location is not None and warning.location.file.endswith("values.schema.json")
+    if is_of_schema or warning.reason in (WarningReason.ASSUMED_CAPABILITIES, WarningReason.UNUSED_VALUES):
         return has_changes
     return (
         warning.id in touched

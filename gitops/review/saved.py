@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import ClusterPlans, Fleet
@@ -153,9 +153,8 @@ class _PlanCheck(Struct, frozen=True):
 
     def narrowed(self, context: PlanContext) -> PlanContext:
         cluster_plan = self.saved.for_cluster(self.cycle)
-        reviewed = {
-            (step.id, step.action.removeprefix("held ")) for step in (cluster_plan.steps if cluster_plan else ())
-        }
+        steps = _renamed(cluster_plan.steps, context) if cluster_plan else ()
+        reviewed = {(step.id, step.action.removeprefix("held ")) for step in steps}
         unreviewed = {change.id for change in context.plan.changes if (change.id, change.verb) not in reviewed}
         return replace(context, plan=context.plan.without(unreviewed))
 
@@ -170,7 +169,7 @@ class _PlanCheck(Struct, frozen=True):
         if cluster_plan.rendered != _rendered_digest(context, saved.salt):
             return [Problem("StalePlan", "The source has changed since the plan was made.")]
         changes = {change.id: change for change in context.plan.changes}
-        steps = {step.id: step for step in cluster_plan.steps}
+        steps = {step.id: step for step in _renamed(cluster_plan.steps, context)}
         live = _live_digests(self.cycle, context, list(steps), saved.salt)
         # Pods and the like come and go, and were always going to follow their controller.
         controlled = {meta.id for meta in context.observed.cascade_scan.objects if meta.controller}
@@ -189,6 +188,22 @@ class _PlanCheck(Struct, frozen=True):
         return [Problem("StalePlan", fault, None, id) for id, fault in faults.items()]
 
 
+def _renamed(steps: Sequence[_SavedChange], context: PlanContext) -> list[_SavedChange]:
+    """A new object whose name a chart draws at random has another name in each render of the same source."""
+    releases = (release for instance in context.desired.instances for release in instance.releases if release.content)
+    unreviewed = {id for release in releases for id in release.objects} - {step.id for step in steps}
+    new = [change for change in context.plan.changes if change.id in unreviewed and change.live is None]
+    result = []
+    for step in steps:
+        if not step.live and step.id not in context.desired.graph.resources:
+            alike = (change for change in new if (change.id[:3], _action(change)) == (step.id[:3], step.action))
+            if twin := next(alike, None):
+                new.remove(twin)
+                step = replace(step, id=twin.id)
+        result.append(step)
+    return result
+
+
 def _action(change: Change) -> str:
     return f"held {change.verb}" if change.hold else change.verb
 
@@ -202,15 +217,10 @@ def _identities(cycle: Cycle) -> dict[str, str]:
 
 def _rendered_digest(context: PlanContext, salt: str) -> str:
     """Uses scrypt, so that someone who gets the plan file cannot quickly guess a weak Secret from it."""
-    manifests = sorted(
-        (id, with_config_hash(metadata.without_generated(manifest), None))
-        for id, manifest, _ in context.desired.graph.resources.values()
-    )
-    manifests += [
-        (id, metadata.without_generated(m))
-        for instance in context.desired.instances
-        for id, m, _ in instance.delete_hooks
-    ]
+    instances = context.desired.instances
+    contents = sorted((pair for instance in instances for pair in instance.stable_content()), key=lambda pair: pair[0])
+    manifests = [(id, with_config_hash(each, None) if isinstance(each, dict) else each) for id, each in contents]
+    manifests += [(id, manifest) for instance in instances for id, manifest, _ in instance.delete_hooks]
     rules = [[(rule.id, rule.paths) for rule in context.policy.ignore], context.policy.allowed_deletes]
     content = hashlib.sha256(encode([manifests, rules])).digest()
     return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()

@@ -51,7 +51,7 @@ class Snapshot(MemoryTarget):
                     inventory.digest(manifest),
                     _FINGERPRINT,
                     unit=instance.build_root_of.get(id, ""),
-                    is_delete_hook=id in self._desired.hooks and bool(self._desired.hooks[id].when("delete")),
+                    is_delete_hook=id in self._desired.hooks and self._desired.hooks[id].runs_on("delete"),
                 )
                 for id, manifest, location in instance.resources
             )

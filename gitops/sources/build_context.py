@@ -107,6 +107,10 @@ class BuildContext(Struct):
             return self.memo.get(key, partial(self.background.run, key, make, description), is_fresh)
         return self.memo.get(key, make, is_fresh)
 
+    def run_slow(self, key: Hashable, make: Callable[[], T], description: str) -> T:
+        """Like `get_slow`, for a result that the caller keeps."""
+        return self.background.run(key, make, description) if self.background and self.is_for_app else make()
+
     def record_reads(self, tree: object, paths: Collection[str]) -> None:
         self.files.update(self.own_paths(tree, paths))
 

@@ -41,6 +41,7 @@ class FileContents(Struct):
     skipped: bool = False  # The file is not empty, and clearly holds no manifest.
     is_encrypted: bool = False  # The file holds manifests that are encrypted with SOPS.
     excess_aliased: int = 0  # Counts towards the limit for the whole source.
+    lookups: list[tuple[str, str, str, str]] = []  # What a chart asked for: API version, kind, namespace and name.
 
 
 def merge_contents(files: Iterable[FileContents]) -> FileContents:

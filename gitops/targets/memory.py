@@ -41,7 +41,7 @@ class MemoryTarget(TargetWriter):
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return {id: self._objects.get(id) for id in wanted}
 
-    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+    def find(self, kind: GroupKind, namespace: str, api_version: str = "") -> list[Manifest] | Unreadable:
         objects = list(self._objects.items())
         return [live for id, live in objects if id.group_kind == kind and namespace in ("", id.namespace)]
 

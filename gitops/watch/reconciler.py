@@ -20,6 +20,7 @@ from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Change, Outcome, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, reinstalls_of
 from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING, app_status_of
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.target import Informer, Unreadable
@@ -34,7 +35,7 @@ _IN_BACKGROUND = Outcome(ResultName.SKIPPED, "it is being published", OutcomeRea
 _BACKGROUND_POLL = 0.5
 _DISCOVERY_INTERVAL = 3.0
 # A change to any of these needs a cycle over every object.
-_structure_of = attrgetter(
+_fields_of = attrgetter(
     "key", "state", "is_removed", "removal_hold", "path", "creates_namespace", "groups", "installation", "package"
 )
 
@@ -73,7 +74,9 @@ class Reconciler:
             self.queue.add(moved, now)
         has_new_edges = graph.needs is not old.graph.needs
         has_new_references = any(graph.references[id] != old.graph.references.get(id) for id in graph.changed)
-        if has_new_edges or has_new_references or not desired.inputs <= self._relations.watched:
+        unsettled = [wanted.release for wanted in desired.releases.values() if not wanted.revision.is_deployed]
+        self.queue.add((id for release in unsettled for id in release.secrets), now)
+        if has_new_edges or has_new_references or unsettled or not desired.inputs <= self._relations.watched:
             self._relations = Relations(desired)
         self.queue.add((id for id, outcome in self.unfinished.items() if outcome is _SETTLING), now)
         self.queue.add(self._awaiting_kinds, now)
@@ -288,7 +291,7 @@ class Reconciler:
         earlier, self.unfinished = self.unfinished, untouched | unfinished
         planned_holds = {change.id for change in context.plan.changes if change.hold}
         for id, outcome in unfinished.items():
-            holder = context.desired.instance_of.get(id) or context.inventories.entries.get(id, (self.store.root,))[0]
+            holder = context.desired.holder_of(id) or context.inventories.entries.get(id, (self.store.root,))[0]
             self._instance_of[id] = holder.key
             # A pause that began during the cycle may already have ended.
             is_late_pause = outcome.result == ResultName.HELD and id not in planned_holds
@@ -349,6 +352,10 @@ class Reconciler:
                 desired.union(held, [self._state.overrides_id, self._state.push_id]),
             )
         self._informer.follow(self._watched)
+
+
+def _structure_of(instance: Instance) -> object:
+    return _fields_of(instance), [release.id for release in instance.releases if release.revision]
 
 
 def _in_background(context: PlanContext) -> _Postponed:

@@ -14,7 +14,7 @@ from gitops.engine.cycle import Cycle
 from gitops.errors import GitopsError, InputError, PendingError, Problem, SourceError, UsageError
 from gitops.model import ObjectId
 from gitops.project.controls import content_of
-from gitops.project.earlier import desired_at
+from gitops.project.earlier import desired_at, stored_resources
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
@@ -32,7 +32,7 @@ Offload = Callable[[Callable[[], Desired]], Desired]
 class RevisionSource(Protocol):
     problems: Sequence[Problem]  # Why the latest revision is not the one that is enforced.
     attempted: str  # The commit of the latest revision.
-    inputs: Collection[ObjectId]  # The Secrets and ConfigMaps that the render read. A change to one repeats it.
+    inputs: Collection[ObjectId]  # The objects that the render read. A change to one repeats it.
 
     @property
     def expires_at(self) -> float:
@@ -60,7 +60,9 @@ class Expiry:
         has_failed = any(app.placement and app.state == "failed" for app in expansion.apps)
         self._failures = self._failures + 1 if has_failed else 0
         retry = backoff(self._failures + 1) if has_failed else NEVER
-        self.at = time.monotonic() + min([retry, *(app.interval for app in expansion.apps if app.fetched)])
+        # A list, or a status, that a chart has looked up can change without an event.
+        polled = (app for app in expansion.apps if app.fetched or (app.releases and expansion.looked_up))
+        self.at = time.monotonic() + min([retry, *(app.interval for app in polled)])
 
     def take(self) -> bool:
         if is_due := time.monotonic() >= self.at:
@@ -90,14 +92,17 @@ def _as_deployed(instance: Instance, cycle: Cycle, store: InventoryStore) -> Ins
     with suppress(InputError, SourceError, UsageError):
         if version.commit:
             source, kinds = open_commit(project.source, version.commit, project.build), cycle.target.kinds()
-            earlier = desired_at(source, version.fetched, instance, project, kinds, cycle.cluster, cycle.home)
+            deployed = cycle.deployed(store)
+            earlier = desired_at(source, version.fetched, instance, project, kinds, cycle.cluster, cycle.home, deployed)
             old = earlier.by_key.get(instance.key, instance)
             if not version.digest:
                 old = replace(old, resources=tuple(filter(store.inventories.is_as_recorded, old.resources)))
             # Any other content would count as a new rollout.
             if old.resources and version.digest in ("", salted(content_of(old), inventory.salt)):
-                return replace(instance, resources=old.resources, payload=old.payload)
-    return None
+                return replace(instance, resources=old.resources, payload=old.payload, releases=old.releases)
+    stored = stored_resources(inventory, cycle.target.kinds(), cycle.cluster)
+    resources = tuple(filter(store.inventories.is_as_recorded, stored))
+    return replace(instance, resources=resources) if resources else None
 
 
 def _rendered(

@@ -30,6 +30,10 @@ class Relations:
         self.inseparable = [
             {resource.id for resource in instance.resources} for instance in desired.instances if instance.key in hooked
         ]
+        # So does the status of a revision that is being deployed.
+        unsettled = (wanted.release for wanted in desired.releases.values() if not wanted.revision.is_deployed)
+        self.inseparable += ({*release.objects, *release.secrets} for release in unsettled)
+        self.release_secrets = {id for wanted in desired.releases.values() for id in wanted.release.secrets}
 
 
 def scope_of(
@@ -59,4 +63,5 @@ def scope_of(
         needed = {edge.target for edge in graph.needs.get(pending.pop(), ()) if edge.target in graph.needs} - scope
         scope |= needed
         pending += needed
-    return frozenset(id for id in scope if id in graph.resources or id in unwanted or id in unfinished)
+    known = graph.resources, unwanted, unfinished, relations.release_secrets
+    return frozenset(id for id in scope if any(id in ids for ids in known))

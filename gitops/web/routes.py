@@ -13,8 +13,8 @@ from gitops.model import ASSET, InstanceKey
 from gitops.report.documents import Json
 from gitops.report.status import history_document
 from gitops.report.text import change_lines
-from gitops.report.values import as_yaml
 from gitops.report.why import why_sections
+from gitops.sources.yaml_writer import as_yaml
 from gitops.status.cluster_view import ClusterView, ObjectView
 from gitops.status.history import history_of
 from gitops.status.network import around, network_of

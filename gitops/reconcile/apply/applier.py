@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from gitops.core import metadata
+from gitops.core.hooks import RUNS_TO_COMPLETION
 from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
@@ -17,7 +17,7 @@ from gitops.model import CRD, NAMESPACE, PVC, SERVICE, STATEFUL_SET, Manifest, O
 from gitops.reconcile.apply.scheduler import Wait
 from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
-from gitops.reconcile.diff.ignore_fields import generated_paths, with_live_values
+from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.health.verdict import NO_STATUS_YET, Health
 from gitops.reconcile.object_meta import ObjectMeta
@@ -46,6 +46,7 @@ class Applier(Struct):
     healths: dict[ObjectId, Health] = {}  # From the response to each apply.
     crds_changed: dict[ObjectId, float] = {}
     started_hooks: dict[ObjectId, ObjectMeta] = {}
+    finished_hooks: dict[ObjectId, ObjectMeta] = {}
 
     def write(self, change: Change, write: Write) -> Generator[Wait, None, ObjectMeta]:
         id = change.id
@@ -82,17 +83,24 @@ class Applier(Struct):
         return meta
 
     def run_hook(self, change: Change) -> Generator[Wait, None, ObjectMeta]:
+        """Runs it for one phase."""
         assert change.hook is not None and change.write is not None
-        if change.hook.resumes and change.live:
-            self.started_hooks[change.id] = change.live
+        id, write, earlier_phase = change.id, change.write, self.finished_hooks.get(change.id)
+        if earlier_phase:
+            write, change = replace(write, creating=not change.hook.stays), replace(change, live=earlier_phase)
+        assert change.hook is not None
+        if change.hook.resumes and change.live and not earlier_phase:
+            self.started_hooks[id] = change.live
         else:
-            write = self._with_generated_values(change.write)
             if change.live and not change.hook.stays:
                 yield from self.delete(change)
-            self.started_hooks[change.id] = yield from self.write(change, write)
-        if change.id.group_kind != PVC:
-            yield from self.healthy(change.id, change.write.manifest)
-        return self.started_hooks[change.id]
+            self.started_hooks[id] = yield from self.write(change, write)
+        # Helm waits only for the hooks that run to completion.
+        is_awaited = id.kind in RUNS_TO_COMPLETION or id.group_kind == CRD or not change.hook.settings.is_helm
+        if is_awaited and id.group_kind != PVC:
+            yield from self.healthy(id, write.manifest)
+        self.finished_hooks[id] = self.started_hooks.pop(id)
+        return self.finished_hooks[id]
 
     def remove_hook(self, id: ObjectId) -> Iterator[Wait]:
         live = _readable(self.target.read_metadata({id: ""})[id])
@@ -107,7 +115,10 @@ class Applier(Struct):
             yield _until_gone(change.live)
 
     def orphan(self, live: ObjectMeta) -> Iterator[Wait]:
-        self.target.orphan(live)
+        if self.policy.orphans and any(live.id in removal.objects for removal in self.plan.release_removals):
+            self.target.hand_to_helm(live)
+        else:
+            self.target.orphan(live)
         yield from ()
 
     def healthy(self, id: ObjectId, manifest: Manifest | None, is_needed: bool = True) -> Iterator[Wait]:
@@ -140,14 +151,6 @@ class Applier(Struct):
 
     def _read(self, write: Write) -> Manifest | None:
         return _readable(self.target.read({write.id: write.manifest["apiVersion"]})[write.id])
-
-    def _with_generated_values(self, write: Write) -> Write:
-        """A hook is recreated for each run, but keeps the random values that its chart first generated."""
-        if not metadata.paths_in(write.manifest, metadata.GENERATED) or not self.desired.kinds.complete:
-            return write
-        live = self._read(write) or {}
-        paths = list(generated_paths(write.manifest, live))
-        return replace(write, manifest=with_live_values(write.manifest, live, paths, write.schema))
 
     def _checked_replacement(self, change: Change, write: Write) -> Write:
         """The create. Raises unless a new dry run accepts it, so that the old object is not lost."""

@@ -65,6 +65,7 @@ class Task(Struct, frozen=True):
     after: Sequence[Hashable]
     run: Callable[[], TaskSteps] | None = None  # None does nothing, and only links other tasks.
     writes: bool = False
+    phase: str = ""  # Of a hook.
 
 
 class _Waiter(Struct):

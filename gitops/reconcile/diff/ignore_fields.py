@@ -5,15 +5,13 @@ Omitting such a field would delete it if we are its only owner, so the apply sen
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
 
-from gitops.core import metadata
-from gitops.core.fieldpath import Item, Pattern, Steps, leaves_at, parse, value_at
+from gitops.core.fieldpath import Item, Pattern, Steps, parse, value_at
 from gitops.model import CRD, PVC, Manifest, ObjectId, dig
 from gitops.reconcile.diff.fields import item_labels
 from gitops.reconcile.diff.managed_fields import entries_of, is_ours, owned_by, owns, writers_of
@@ -68,23 +66,6 @@ def controller_paths(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterat
     has_webhook = id.group_kind != CRD or dig(manifest, "spec", "conversion", "webhook")
     if id.group_kind in _CA_BUNDLES and has_webhook and any(key.startswith(_CA_INJECTORS) for key in annotations):
         yield _CA_BUNDLES[id.group_kind]
-
-
-def generated_paths(manifest: Manifest, live: Manifest) -> Iterator[Pattern]:
-    """The paths of a chart's random values that the live object already has, and so must keep."""
-    paths = metadata.paths_in(manifest, metadata.GENERATED)
-    return (path for path in paths if leaves_at(live, path) and _is_same_item(manifest, live, path))
-
-
-def _is_same_item(manifest: Manifest, live: Manifest, path: Pattern) -> bool:
-    """A list item that is identified only by its position, such as a command-line flag, may have moved."""
-    if not (isinstance(path[-1], Item) and path[-1].label.isdecimal()):
-        return True
-    wanted, present, at = leaves_at(manifest, path[:-1]), leaves_at(live, path[:-1]), int(path[-1].label)
-    if not len(wanted) == len(present) > at:
-        return False
-    flags = [re.match(r"-[\w.-]+=|", str(side[at])) for side in (wanted, present)]
-    return len({flag[0] for flag in flags if flag}) == 1
 
 
 def with_live_values(manifest: Manifest, live: Manifest, paths: Sequence[Pattern], schema: Schema) -> Manifest:

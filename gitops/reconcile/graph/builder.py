@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 
@@ -38,9 +38,12 @@ class Graph(Struct, frozen=True):
 
 
 def build_graph(
-    instances: Sequence[Instance], kinds: Kinds, earlier: Graph | None = None
+    instances: Sequence[Instance], kinds: Kinds, earlier: Graph | None = None, installing: Container[ObjectId] = ()
 ) -> tuple[Graph, list[Problem]]:
-    """`earlier` is the valid graph of another revision. It saves work, and never changes the result."""
+    """`earlier` is the valid graph of another revision. It saves work, and never changes the result.
+
+    Hooks are ordered as for an upgrade, except for those in `installing`.
+    """
     by_id = {resource.id: resource for instance in instances for resource in instance.resources}
     old = earlier.resources if earlier else {}
     changed = {
@@ -67,7 +70,7 @@ def build_graph(
             return Graph({**old, **by_id}, earlier.needs, references, frozenset(changed), earlier.external_edges), []
         problems.clear()
     needs = {id: edges_of(resource) for id, resource in by_id.items()}
-    stages = stages_of(instances, needs, problems)
+    stages = stages_of(instances, needs, installing, problems)
     for id, edges in stages.edges.items():
         needs[id] = [*needs.get(id, ()), *edges]
     firmness: dict[ObjectId, dict[ObjectId, bool]] = {}

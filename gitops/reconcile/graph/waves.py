@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -26,10 +27,25 @@ _ANNOTATIONS = ("metadata", "annotations")
 _Needs = Mapping[ObjectId, Sequence[Edge]]
 
 
+class _Rank(NamedTuple):
+    """Objects of one rank are applied together, once those of the rank before are healthy."""
+
+    phase: int
+    wave: int
+    turn: tuple[str, int, str] = ("", 0, "")  # Only a Helm hook has one.
+
+    def __str__(self) -> str:
+        name, _, kind = self.turn
+        wave = f"{list(_PHASES)[self.phase]} wave {self.wave}"
+        return f"{wave}, {kind} {name}" if name else wave
+
+
 class Stages(Struct):
     edges: dict[ObjectId, list[Edge]] = {}
     notes: dict[ObjectId, list[str]] = {}
     after_deleting: dict[ObjectId, list[str]] = {}  # For each object, the groups that are deleted before its write.
+    # A hook's own node is its first phase. For each later phase, a gate stands in for it.
+    reruns: dict[ObjectId, tuple[ObjectId, hooks.When]] = {}
 
     def join(self, id: ObjectId, name: str, why: Why = "member") -> None:
         self.edges.setdefault(gate(name), []).append(Edge(id, why, ()))
@@ -49,35 +65,60 @@ def is_staged(manifest: Manifest) -> bool:
     return annotations is not None and any(key.startswith(_ORDERING) for key in annotations)
 
 
-def stages_of(instances: Sequence[Instance], needs: _Needs, problems: list[Problem]) -> Stages:
+def stages_of(
+    instances: Sequence[Instance], needs: _Needs, installing: Container[ObjectId], problems: list[Problem]
+) -> Stages:
     stages, awaited = Stages(), {name for instance in instances for name in instance.depends_on}
     staged = []
     for instance in instances:
         annotated = [resource for resource in instance.resources if is_staged(resource.manifest)]
         staged += annotated
         if annotated or instance.depends_on or instance.key.app in awaited:
-            _order_waves(instance, needs, instance.key.app in awaited, stages)
+            ranks = _ranks(instance, needs, installing, stages)
+            _order_waves(instance, ranks, instance.key.app in awaited, stages)
     _order_groups(staged, stages, problems)
     return stages
 
 
-def _order_waves(instance: Instance, needs: _Needs, is_awaited: bool, stages: Stages) -> None:
-    ranks = {id: rank for id, manifest, _ in instance.resources if (rank := _rank(manifest))}
-    # A Namespace or CRD moves up to the earliest wave of the objects that need it.
+def _ranks(instance: Instance, needs: _Needs, installing: Container[ObjectId], stages: Stages) -> dict[ObjectId, _Rank]:
+    """A hook that runs on neither an install nor an upgrade has none."""
+    ranks = {}
+    for id, manifest, _ in instance.resources:
+        hook = hooks.hook_of(manifest)
+        if wave := metadata.annotation(manifest, metadata.PRE_WAVE):
+            ranks[id] = _Rank(_PHASES["pre"], int(wave), hooks.turn_of(manifest))
+        elif hook is None:
+            ranks[id] = _Rank(_PHASES["with"], hooks.weight_of(manifest))
+        else:
+            phases = hook.phases("install" if id in installing or not hook.runs_on("upgrade") else "upgrade")
+            for when in phases:
+                node = id if when == phases[0] else gate(f"{id}, {when} hook")
+                ranks[node] = _Rank(_PHASES[when], hooks.weight_of(manifest))
+                if hook.is_helm:
+                    ranks[node] = ranks[node]._replace(turn=hooks.turn_of(manifest))
+                if node != id:
+                    stages.reruns[node] = id, when
+    # A Namespace or CRD moves up to the earliest object that needs it. So does a hook that another of the same weight
+    # refers to, since a Job would wait for ever for a Secret whose name only happens to sort later.
     for id, rank in list(ranks.items()):
-        for edge in needs[id]:
-            if edge.why in ("namespace", "crd") and edge.target in ranks:
-                ranks[edge.target] = min(ranks[edge.target], rank)
+        for edge in needs.get(id, ()):
+            if (other := ranks.get(edge.target)) and (edge.why in ("namespace", "crd") or other[:2] == rank[:2]):
+                ranks[edge.target] = min(other, rank)
+    return ranks
+
+
+def _order_waves(instance: Instance, ranks: Mapping[ObjectId, _Rank], is_awaited: bool, stages: Stages) -> None:
     app, order = instance.key.app, sorted(set(ranks.values()))
-    names = {rank: f"{app or 'the source'}, {list(_PHASES)[rank[0]]} wave {rank[1]}" for rank in order[:-1]}
+    names = {rank: f"{app or 'the source'}, {rank}" for rank in order[:-1]}
     names |= {rank: gate_name(app) for rank in order[-1:] if is_awaited}
     # Each wave follows the gate of the previous one. The first follows the Apps in `dependsOn`.
     earlier = {rank: [names[previous]] for previous, rank in pairwise(order)}
     earlier |= {rank: [gate_name(name) for name in instance.depends_on] for rank in order[:1]}
     # Helm runs its post hooks as soon as the chart's objects exist. Their pods may well wait for such a hook.
-    post = [manifest for id, manifest, _ in instance.resources if ranks.get(id, (0,))[0] == _PHASES["post"]]
-    is_helm = post and not any(metadata.annotation(manifest, hooks.ARGO) for manifest in post)
-    unawaited = max((rank for rank in order if rank[0] == _PHASES["with"]), default=None) if is_helm else None
+    post = [rank for rank in order if rank.phase == _PHASES["post"]]
+    unawaited = None
+    if post and all(rank.turn[0] for rank in post):
+        unawaited = max((rank for rank in order if rank.phase == _PHASES["with"]), default=None)
     for id, rank in ranks.items():
         for name in earlier[rank]:
             stages.follow(id, name)
@@ -91,16 +132,6 @@ def _order_waves(instance: Instance, needs: _Needs, is_awaited: bool, stages: St
     for rank, name in names.items():
         for before in earlier[rank]:
             stages.follow(gate(name), before)
-
-
-def _rank(manifest: Manifest) -> tuple[int, int] | None:
-    """The object's phase and wave. None for a hook that does not run on an install or upgrade."""
-    if wave := metadata.annotation(manifest, metadata.PRE_WAVE):
-        return _PHASES["pre"], int(wave)
-    hook = hooks.hook_of(manifest)
-    if not (when := hook.when("install", "upgrade") if hook else "with"):
-        return None
-    return _PHASES[when], hooks.weight_of(manifest)
 
 
 def _order_groups(resources: Sequence[Resource], stages: Stages, problems: list[Problem]) -> None:

@@ -25,7 +25,7 @@ _CAUSES = {
     HoldReason.ROLLED_BACK: "is rolled back",
 }
 # A delete with one of these holds protects data. The object stays, and a reinstall continues without it.
-_PROTECTS_DATA = frozenset(
+PROTECTS_DATA = frozenset(
     {
         HoldReason.GUARDED_KIND,
         HoldReason.CASCADE_TO_GUARDED,
@@ -114,7 +114,7 @@ def _reinstall_blocker(writes: Sequence[Change], deletes: Sequence[Change]) -> H
     for change in (*writes, *deletes):
         if change.hold and change.hold.reason in (*GATED, HoldReason.NOT_CHOSEN):
             return change.hold
-        if change.hold and (change.write or change.hold.reason not in _PROTECTS_DATA):
+        if change.hold and (change.write or change.hold.reason not in PROTECTS_DATA):
             return blocked(f"the reinstall waits for {change.id}, which is held.")
         # An address or a port becomes free once the old Service is deleted.
         if change.refusal and "already allocated" not in change.refusal and deletes:

@@ -12,6 +12,7 @@ from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Policy, Verb
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan
+from gitops.reconcile.releases import HELM, latest_identity
 from gitops.reconcile.rollout.gates import Gate, approve_command
 from gitops.reconcile.rollout.windows import opening
 from gitops.reconcile.schema.removed import REMOVED
@@ -186,6 +187,58 @@ def generated_password(change: Change, draft: DraftPlan) -> Objection | None:
         if (other := draft.changes.get(id)) is None or other.verb != Verb.DELETE or other.hold:
             return Objection(f"its random values cannot be restored from Git, and {id} stays.")
     return None
+
+
+def generated_value_lost(change: Change, draft: DraftPlan) -> Objection | None:
+    """An update must not replace a password that a chart generated, nor drop one that a volume may still need."""
+    for wanted in draft.unsettled.values():
+        if keys := wanted.revision.lost.get(change.id):
+            message = (
+                f"the chart would generate a new value for {listed(keys, _NAMED_AT_MOST)}, and the old one is lost."
+            )
+            return Objection(message, "To keep it, set it in the chart's values.")
+    if (keys := draft.observed.dropped_passwords(change.id)) and (objection := generated_password(change, draft)):
+        message = f"it would lose {listed(keys, _NAMED_AT_MOST)}: {objection.message}"
+        return Objection(message, "To keep it, set it in the chart's values.")
+    return None
+
+
+def delete_hook_missing(change: Change, draft: DraftPlan) -> Objection | None:
+    """The hook may be the App's last backup."""
+    instance = draft.instance(change)
+    if not instance.is_removed or not (missing := draft.missing_delete_hooks.get(instance.key)):
+        return None
+    message = f"its App has the delete hook {_some(missing)}, and no readable commit or release contains that."
+    return Objection(message, "If this is a shallow clone, fetch more of its history.")
+
+
+def release_unreadable(change: Change, draft: DraftPlan) -> Objection | None:
+    id = draft.unsettled_by_secret[change.id].release.id
+    history = draft.observed.releases.get(id)
+    return Objection(f"{id.title} cannot be read: {history.why}") if isinstance(history, Unreadable) else None
+
+
+def release_changed(change: Change, draft: DraftPlan) -> Objection | None:
+    _, release, revision = draft.unsettled_by_secret[change.id]
+    history = draft.observed.history(release.id)
+    if revision.is_stored_in(history) or (revision.body and latest_identity(history) == revision.follows):
+        return None
+    return Objection(f"{release.id.title} has changed since its chart was rendered.")
+
+
+def release_of_other_project(change: Change, draft: DraftPlan) -> Objection | None:
+    _, release, revision = draft.unsettled_by_secret[change.id]
+    is_other = revision.holder not in ("", HELM)
+    return Objection(f"{release.id.title} belongs to project {revision.holder}.") if is_other else None
+
+
+def release_of_other_tool(change: Change, draft: DraftPlan) -> Objection | None:
+    """No consent is needed if the release's objects were adopted earlier."""
+    _, release, revision = draft.unsettled_by_secret[change.id]
+    lives = map(draft.observed.present, release.objects)
+    if revision.holder != HELM or any(live and live.project == draft.policy.project for live in lives):
+        return None
+    return Objection(f"{release.id.title} was made by Helm or Flux.")
 
 
 def not_chosen(change: Change, draft: DraftPlan) -> Objection | None:

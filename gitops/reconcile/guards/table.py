@@ -24,6 +24,7 @@ class Stage(Enum):
 
     WRITE = auto()  # An update or a replace.
     HOOK = auto()  # A hook is about to run.
+    RELEASE = auto()  # A release is about to get a new revision. A hold applies to all of that revision's changes.
     REMOVAL = auto()  # An object has left Git, whether it would be deleted or orphaned.
     DELETE = auto()  # An object would be deleted, and the total number of deletes is known.
     PASSWORD = auto()  # A generated Secret would be deleted, and the held volumes are known.
@@ -41,6 +42,7 @@ class Consent(Enum):
     NONE = "none"
     DELETE = "`--allow-delete`, or `allowDelete`"
     REINSTALL = "`--allow-delete`, or `allowDelete` for all that would go"
+    LOSS = "`--allow-delete`, or `allowDelete` for the Secret"
     DEPENDENT = "`allowDelete` names the other object"
     OF_DEPENDENT = "that of the other object"
     ADOPT = "`--adopt`"
@@ -56,7 +58,7 @@ class Consent(Enum):
 
     def is_given(self, id: ObjectId, policy: Policy) -> bool:
         """Only --allow-delete, allowDelete and --adopt are checked here. The rules check the other kinds."""
-        if self in (Consent.DELETE, Consent.REINSTALL):
+        if self in (Consent.DELETE, Consent.LOSS, Consent.REINSTALL):
             return rules.may_delete(id, policy)
         return self is Consent.ADOPT and policy.adopt
 
@@ -77,11 +79,17 @@ GUARDS = (
     Guard(Stage.WRITE, HoldReason.MANAGED_BY_OTHER_TOOL, rules.managed_by_other_tool, Consent.ADOPT),
     Guard(Stage.WRITE, HoldReason.REPLACE_NOT_ALLOWED, rules.replace_not_allowed, Consent.REPLACE),
     Guard(Stage.WRITE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
+    Guard(Stage.WRITE, HoldReason.GENERATED_VALUE, rules.generated_value_lost, Consent.LOSS),
     Guard(Stage.WRITE, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
     Guard(Stage.HOOK, HoldReason.UNKNOWN_KIND, rules.unknown_kind, Consent.IN_TURN),
     Guard(Stage.HOOK, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.HOOK, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
     Guard(Stage.HOOK, HoldReason.MANAGED_BY_OTHER_TOOL, rules.hook_exists, Consent.ADOPT),
+    Guard(Stage.HOOK, HoldReason.GENERATED_VALUE, rules.generated_value_lost, Consent.LOSS),
+    Guard(Stage.RELEASE, HoldReason.UNREADABLE, rules.release_unreadable, Consent.NONE),
+    Guard(Stage.RELEASE, HoldReason.RELEASE_CHANGED, rules.release_changed, Consent.IN_TURN),
+    Guard(Stage.RELEASE, HoldReason.OWNED_BY_OTHER_PROJECT, rules.release_of_other_project, Consent.ADOPT),
+    Guard(Stage.RELEASE, HoldReason.MANAGED_BY_OTHER_TOOL, rules.release_of_other_tool, Consent.ADOPT),
     Guard(Stage.REMOVAL, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.REMOVAL, HoldReason.UNKNOWN_KIND, rules.may_be_misspelt, Consent.IN_TURN),
     Guard(Stage.REMOVAL, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
@@ -93,6 +101,7 @@ GUARDS = (
     Guard(Stage.REMOVAL, HoldReason.ABSORBED, rules.absorbed, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.RECREATED, rules.recreated, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.MAY_HAVE_MOVED, rules.may_have_moved, Consent.DELETE),
+    Guard(Stage.DELETE, HoldReason.HOOK_NOT_RUN, rules.delete_hook_missing, Consent.DELETE),
     Guard(Stage.DELETE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
     Guard(Stage.DELETE, HoldReason.MASS_DELETE, rules.mass_delete, Consent.DELETE),
     Guard(Stage.PASSWORD, HoldReason.GUARDED_KIND, rules.generated_password, Consent.DELETE),
@@ -116,6 +125,7 @@ GUARDS = (
 _BY_STAGE = {stage: [guard for guard in GUARDS if guard.stage is stage] for stage in Stage}
 _ADVICE = {
     Consent.DELETE: "To delete it, pass --allow-delete, or add {id} to allowDelete in gitops.yaml.",
+    Consent.LOSS: "To lose it, pass --allow-delete, or add {id} to allowDelete in gitops.yaml.",
     Consent.REINSTALL: "To reinstall, pass --allow-delete.",
     Consent.OLDER: "To go back on purpose, pass --allow-older.",
     Consent.ADOPT: "To take it over, pass --adopt.",

@@ -31,14 +31,13 @@ def with_config_hashes(desired: Desired, target: TargetReader, salt: str, policy
     if not readers:
         return desired
     named = {reference.target for references in readers.values() for reference in references}
-    # Read the live copy where Git does not determine the content: create-only, paused or randomly generated objects.
+    # Read the live copy where Git does not determine the content: create-only or paused objects.
     sources: dict[ObjectId, Any] = {id: resources[id].manifest for id in named if id in resources}
     live = [
         id
         for id in named
         if id not in sources
         or metadata.is_create_only(sources[id])
-        or metadata.annotation(sources[id], metadata.GENERATED)
         or (policy and policy.pause_of(id, desired.instance_of[id].lineage))
     ]
     sources |= {id: found or sources.get(id) for id, found in target.read(dict.fromkeys(live, "v1")).items()}

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from gitops.core import metadata
 from gitops.core.reasons import WarningReason
-from gitops.model import Manifest, Notice, ObjectId, Origin
+from gitops.model import InstanceKey, Location, Manifest, Notice, ObjectId, Origin
 from gitops.reconcile.changes import Change, Hold, Policy, Verb, VolumeGrowth
-from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
+from gitops.reconcile.desired import Desired, Inventories, Reinstalls, WantedRelease, reinstalls_of
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.releases import History, ReleaseId
 from gitops.reconcile.target import CascadeScan, Preview, Unreadable
 
 
@@ -36,7 +38,8 @@ class Observed(Struct):
     active_controllers: dict[ObjectId, str] = {}  # For each active Flux or Argo CD object, how to suspend it.
     cascade_scan: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
     successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
-    claims: dict[ObjectId, list[ObjectId] | Unreadable] = {}  # For each generated Secret that left Git, its volumes.
+    claims: dict[ObjectId, list[ObjectId] | Unreadable] = {}  # For a Secret that loses a password, its volumes.
+    releases: dict[ReleaseId, History | Unreadable] = {}
     growths: dict[ObjectId, VolumeGrowth] = {}  # By StatefulSet.
 
     def present(self, id: ObjectId) -> ObjectMeta | None:
@@ -44,6 +47,20 @@ class Observed(Struct):
 
     def is_absent(self, id: ObjectId) -> bool:
         return id in self.live and self.live[id] is None
+
+    def history(self, id: ReleaseId) -> History:
+        """Empty also if it cannot be read."""
+        history = self.releases.get(id, ())
+        return () if isinstance(history, Unreadable) else history
+
+    def dropped_passwords(self, id: ObjectId) -> list[str]:
+        """The keys of a Secret that hold a chart's random values, and whose values its update would remove."""
+        live, preview = self.present(id), self.previews.get(id)
+        if not (live and live.is_generated and preview and preview.before):
+            return []
+        before, after = (side.get("data") or {} for side in (preview.before, preview.after))
+        keys = (str(path[-1]) for path in metadata.paths_in(self.objects.get(id), metadata.GENERATED))
+        return [key for key in keys if key in before and key not in after and before[key] not in after.values()]
 
 
 class DraftPlan(Struct, dict=True):
@@ -58,13 +75,22 @@ class DraftPlan(Struct, dict=True):
     forgotten: set[ObjectId] = set()
     lingering: set[ObjectId] = set()
     on_failure: list[Change] = []
+    occasions: dict[ReleaseId, str] = {}  # For each release that is not deployed yet, which hooks it runs.
+    held_releases: set[ReleaseId] = set()
 
     def put(self, change: Change) -> None:
         """Adds a change, or replaces the one for the same object."""
         self.changes[change.id] = change
 
-    def warn(self, reason: WarningReason, message: str, id: ObjectId | None, cause: ObjectId | None = None) -> None:
-        self.warnings.append(Notice(reason, message, id, cause=cause))
+    def warn(
+        self,
+        reason: WarningReason,
+        message: str,
+        id: ObjectId | None,
+        cause: ObjectId | None = None,
+        location: Location | None = None,
+    ) -> None:
+        self.warnings.append(Notice(reason, message, id, location, cause=cause))
 
     def with_verb(self, *verbs: Verb) -> list[Change]:
         return [change for change in self.changes.values() if change.verb in verbs]
@@ -76,6 +102,25 @@ class DraftPlan(Struct, dict=True):
         """The hold on deleting or orphaning the object, if there is one so far."""
         change = self.changes.get(id)
         return change.hold if change and change.verb in (Verb.DELETE, Verb.ORPHAN) else None
+
+    @cached_property
+    def unsettled(self) -> dict[ReleaseId, WantedRelease]:
+        """The releases whose wanted revision is not the deployed one."""
+        wanted = self.desired.releases.items()
+        return {id: each for id, each in wanted if not each.revision.is_deployed_in(self.observed.history(id))}
+
+    @cached_property
+    def unsettled_by_secret(self) -> dict[ObjectId, WantedRelease]:
+        return {id: wanted for wanted in self.unsettled.values() for id in wanted.release.secrets}
+
+    @cached_property
+    def missing_delete_hooks(self) -> dict[InstanceKey, set[ObjectId]]:
+        """For each removed App, the delete hooks that it once had and whose manifests cannot be found."""
+        missing = {}
+        for instance in (instance for instance in self.desired.instances if instance.is_removed):
+            due = {entry.id for entry in self.inventories.by_instance[instance.key].entries if entry.is_delete_hook}
+            missing[instance.key] = due - {hook.id for hook in instance.delete_hooks} - self.desired.instance_of.keys()
+        return missing
 
     @cached_property
     def reinstalls(self) -> Reinstalls:

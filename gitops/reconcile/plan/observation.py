@@ -16,7 +16,6 @@ from gitops.reconcile.diff.fields import comparable
 from gitops.reconcile.diff.ignore_fields import (
     REPLICAS,
     controller_paths,
-    generated_paths,
     ignored_paths,
     may_override_autoscaler,
 )
@@ -53,6 +52,7 @@ def observe(
     observer.find_volume_growth()
     observer.find_active_controllers(applicable)
     observer.inspect_deletes()
+    observer.read_releases()
     return observer.observed
 
 
@@ -78,6 +78,7 @@ class _Observer(Struct):
         """`listed` has the metadata that was prefetched."""
         resources, scope = self.desired.in_scope, self.desired.scope
         namespaces = dict.fromkeys(id.namespace for id, _, _ in resources)
+        namespaces |= dict.fromkeys(id.namespace for id in self.desired.releases if not id.is_private)
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in namespaces if name}
         wanted |= {edge.target: "" for id, edge in self.desired.graph.external_edges if scope is None or id in scope}
         wanted |= {id: self.inventories.entry(id).api_version for id in self.unwanted}
@@ -112,6 +113,11 @@ class _Observer(Struct):
         self._preview([resource for resource in writes if resource.id.group_kind == CRD])
         self._preview([resource for resource in writes if resource.id.group_kind != CRD])
 
+    def read_releases(self) -> None:
+        ids = {*self.desired.releases, *(release.id for _, release in self.inventories.unwanted_releases(self.desired))}
+        if ids and self.target.releases:
+            self.observed.releases = self.target.releases.histories(ids)
+
     def find_volume_growth(self) -> None:
         for id, preview in self.observed.previews.items():
             if preview.immutable and (growth := volume_growth(self.target, preview)):
@@ -132,7 +138,7 @@ class _Observer(Struct):
     def inspect_deletes(self) -> None:
         """Reads an Asset's files, a hashed name's successor, and what each delete or replace could cascade to."""
         observed = self.observed
-        deletes = [id for id in self.unwanted if self.policy.prune and observed.present(id)]
+        deletes = [id for id in self.unwanted if self.policy.prune and not self.policy.orphans and observed.present(id)]
         assets = self.target.read(dict.fromkeys(filter(is_asset, deletes), ""))
         observed.objects |= {id: live for id, live in assets.items() if isinstance(live, dict)}
         observed.successions = find_successions(self.target, self.desired, self.inventories, deletes)
@@ -145,6 +151,9 @@ class _Observer(Struct):
             if PVC in scan.unread or any(live.id.group_kind == PVC for live in scan.objects):
                 self._add_reclaimed_volumes(scan)
         passwords = [id for id in deletes if (live := observed.present(id)) and live.is_generated]
+        passwords += (
+            id for id in observed.previews if id in self.inventories.entries and observed.dropped_passwords(id)
+        )
         for id in (*passwords, *self._passwords_that_outlive(deletes)):
             observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
 
@@ -211,7 +220,6 @@ class _Observer(Struct):
         if live is None or meta is None:
             return Write(id, manifest, schema)
         carried = (*ignored_paths(id, self.policy.ignore), *controller_paths(id, manifest, live))
-        carried += tuple(generated_paths(manifest, live))
         if may_override_autoscaler(manifest, live) and self._is_autoscaled(id):
             carried += (REPLICAS,)
         return Write(id, manifest, schema, carried, adopting=meta.project != self.policy.project or bool(meta.tool))

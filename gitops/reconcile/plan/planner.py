@@ -20,11 +20,13 @@ from gitops.reconcile.diff.managed_fields import Writer, writers_of
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.guards.propagation import block_dependents, block_reinstalls
 from gitops.reconcile.guards.table import Stage, guarded
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late_deletes
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
 from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
+from gitops.reconcile.plan.release_steps import hold_behind_lookups, hold_releases, release_removals, release_saves
 from gitops.reconcile.schema.cleanup import cleaned
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
@@ -42,12 +44,16 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
     # New namespaces come first, then writes and hooks in apply order, then the rest.
     writes = {id: draft.changes[id] for id, _, _ in desired.in_scope if id in draft.changes}
     draft.changes = _new_namespaces(draft) | writes | draft.changes
+    _refuse_homeless_releases(draft)
+    hold_releases(draft)
     _defer(draft)
     add_cascades(draft)
     guard_deletes(draft, Stage.PASSWORD)  # The last two steps may have held more claims.
     block_dependents(draft)
     if draft.reinstalls:
         block_reinstalls(draft)
+        block_dependents(draft)
+    while hold_behind_lookups(draft):
         block_dependents(draft)
     return _only_chosen(_finished(draft, unchanged), draft)
 
@@ -127,9 +133,7 @@ def _create(resource: Resource, instance: InstanceKey, draft: DraftPlan) -> Chan
     schema = draft.desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
     preview = draft.observed.previews.get(id)
     refusal = preview.refusal if preview else ""
-    if _lacks_namespace(id, draft) and not _may_create_namespace(id, draft):
-        remedy = "give its App createNamespace: true" if instance.is_app else "pass --create-namespace"
-        refusal = f"the namespace {id.namespace} does not exist. Add it to Git, or {remedy}."
+    refusal = _missing_namespace(id.namespace, draft.desired.instance_of[id], draft) or refusal
     return Change(
         Verb.CREATE,
         id,
@@ -154,25 +158,40 @@ def _with_drift(field: FieldChange, live: Manifest, git_is_unchanged: bool) -> F
     return replace(field, drift=Writer("", "")) if git_is_unchanged and not is_new_owner else field
 
 
-def _lacks_namespace(id: ObjectId, draft: DraftPlan) -> bool:
-    namespace, desired = ObjectId(*NAMESPACE, "", id.namespace), draft.desired
+def _lacks_namespace(name: str, draft: DraftPlan) -> bool:
+    namespace, desired = ObjectId(*NAMESPACE, "", name), draft.desired
     return desired.kinds.complete and namespace not in desired.graph.resources and draft.observed.is_absent(namespace)
 
 
-def _may_create_namespace(id: ObjectId, draft: DraftPlan) -> bool:
-    return draft.policy.create_namespace or draft.desired.instance_of[id].creates_namespace
+def _missing_namespace(name: str, instance: Instance, draft: DraftPlan) -> str:
+    """Why nothing can be created in the namespace, or "" if it exists or will be created."""
+    if not _lacks_namespace(name, draft) or draft.policy.create_namespace or instance.creates_namespace:
+        return ""
+    remedy = "give its App createNamespace: true" if instance.key.is_app else "pass --create-namespace"
+    return f"the namespace {name} does not exist. Add it to Git, or {remedy}."
 
 
 def _new_namespaces(draft: DraftPlan) -> dict[ObjectId, Change]:
     desired, changes = draft.desired, {}
-    is_enabled = draft.policy.create_namespace or any(instance.creates_namespace for instance in desired.instances)
-    for member, _, _ in desired.in_scope if is_enabled else ():
-        if _lacks_namespace(member, draft) and _may_create_namespace(member, draft):
-            id = ObjectId(*NAMESPACE, "", member.namespace)
-            manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": id.name}}
+    if not (draft.policy.create_namespace or any(instance.creates_namespace for instance in desired.instances)):
+        return {}
+    users = [(id.namespace, wanted.instance) for id, wanted in draft.unsettled.items()]
+    users += ((id.namespace, desired.instance_of[id]) for id, _, _ in desired.in_scope)
+    for name, instance in users:
+        if _lacks_namespace(name, draft) and not _missing_namespace(name, instance, draft):
+            id = ObjectId(*NAMESPACE, "", name)
+            manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
             write = Write(id, manifest, unknown_schema(), creating=True, create_only=True)
-            changes[id] = Change(Verb.CREATE, id, desired.instance_of[member].key, write=write, recorded=False)
+            changes[id] = Change(Verb.CREATE, id, instance.key, write=write, recorded=False)
     return changes
+
+
+def _refuse_homeless_releases(draft: DraftPlan) -> None:
+    """A release needs its own namespace, even if none of its objects is in it."""
+    for id, (instance, release, _) in draft.unsettled.items():
+        if missing := _missing_namespace(id.namespace, instance, draft):
+            for change in (draft.changes[member] for member in release.objects if member in draft.changes):
+                draft.put(replace(change, refusal=change.refusal or f"{id.title} cannot be stored: {missing}"))
 
 
 def _defer(draft: DraftPlan) -> None:
@@ -194,6 +213,7 @@ def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
     last = {id: c for id, c in changes.items() if c.hook and (c.hook.when, c.hook.occasion) == ("post", "delete")}
     first = [change for id, change in changes.items() if id not in deletes and id not in last]
     is_predicted = draft.policy.predict or any(preview.read_only for preview in draft.observed.previews.values())
+    saves, removals = list(release_saves(draft)), list(release_removals(draft))
     return Plan(
         [*first, *(deletes[id] for id in after if id in deletes), *last.values()],
         unchanged,
@@ -207,6 +227,8 @@ def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
         late_deletes=late_deletes(draft),
         on_failure=draft.on_failure,
         failures=[problem for instance in desired.instances for problem in instance.problems],
+        release_saves=saves,
+        release_removals=removals,
     )
 
 

@@ -46,6 +46,11 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
     change = Change(Verb.DELETE, id, inventory.key, Location(entry.file))
     if live is None:
         return change  # The object is unreadable, so a guard holds this.
+    if live.tool and not live.project and any(id in each.revision.leftovers for each in draft.unsettled.values()):
+        # It comes with the release that is being adopted. Helm would delete it in this upgrade.
+        if live.kept:
+            draft.forgotten.add(id)
+        return None if live.kept else replace(change, live=live)
     if live.project != draft.policy.project:
         draft.forgotten.add(id)
         why = f"project {live.project} has adopted it" if live.project else "it lacks this project's owner annotation"
@@ -60,9 +65,10 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         draft.warn(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
     return replace(
         change,
-        verb=Verb.ORPHAN if live.kept or entry.kept or live.tool else Verb.DELETE,
+        verb=Verb.ORPHAN if live.kept or entry.kept or live.tool or draft.policy.orphans else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
+        is_handed_over=draft.policy.orphans,
         counterpart=succession.successor if succession and succession.is_edit else None,
     )
 

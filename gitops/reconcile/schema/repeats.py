@@ -28,7 +28,7 @@ def _comparable(manifest: Manifest) -> Manifest:
 def _in_place_of_hook(plain: Manifest, copy: Manifest) -> Manifest:
     """The plain object is what remains. It is applied as early as the hook, since other hooks may need it."""
     hook = hooks.hook_of(copy)
-    if hook and hook.when("install", "upgrade") == "pre":
+    if hook and "pre" in (*hook.phases("install"), *hook.phases("upgrade")):
         return metadata.with_annotation(plain, metadata.PRE_WAVE, str(hooks.weight_of(copy)))
     return plain
 

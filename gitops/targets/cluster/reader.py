@@ -59,11 +59,11 @@ class ClusterReader:
     def schema(self, api_version: str, kind: str) -> Schema:
         return self._discovery.schema(api_version, kind)
 
-    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+    def find(self, kind: GroupKind, namespace: str, api_version: str = "") -> list[Manifest] | Unreadable:
         if (served := self._discovery.served(kind)) is None:
             return self._check_unserved(kind) or []
         try:
-            return list(list_objects(self._client, served, namespace, FULL)[0].values())
+            return list(list_objects(self._client, served, namespace, FULL, api_version)[0].values())
         except ApiError as error:
             return Unreadable(str(error), error.is_rbac_denial)
 
@@ -98,7 +98,7 @@ class ClusterReader:
             if kind.group not in current.failed_groups or key in current.known
             if kind.namespaced or namespaces is None
         ]
-        _parallel_map(scan_kind, kinds)
+        parallel_map(scan_kind, kinds)
         return scan
 
     def fetch(self, wanted: Wanted, projection: Projection[T]) -> dict[ObjectId, T | Unreadable | None]:
@@ -114,10 +114,10 @@ class ClusterReader:
                 lists.append((kind, served_version(kind, api_version), [id for id in ids if id not in found]))
             else:
                 found |= dict.fromkeys(ids, self._check_unserved(group_kind))
-        for listed in _parallel_map(lambda group: self._fetch_by_list(*group, projection), lists):
+        for listed in parallel_map(lambda group: self._fetch_by_list(*group, projection), lists):
             found |= listed
         gets = {id: api_version for _, api_version, ids in lists for id in ids if id not in found}
-        results = _parallel_map(lambda id: self._get(id, gets[id], projection), gets)
+        results = parallel_map(lambda id: self._get(id, gets[id], projection), gets)
         return found | dict(zip(gets, results, strict=True))
 
     def _fetch_by_list(
@@ -135,7 +135,7 @@ class ClusterReader:
             return {id: listed.get(id) for id in ids}
         except (ApiError, _ListTooLong):
             groups = by_namespace.values() if len(by_namespace) > 1 else ()
-            results = _parallel_map(lambda group: self._fetch_by_list(kind, api_version, group, projection), groups)
+            results = parallel_map(lambda group: self._fetch_by_list(kind, api_version, group, projection), groups)
             return {id: item for result in results for id, item in result.items()}
 
     def _get(self, id: ObjectId, api_version: str, projection: Projection[T]) -> T | Unreadable | None:
@@ -199,7 +199,7 @@ def list_objects(
             raise _ListTooLong
 
 
-def _parallel_map(call: Callable[[T], U], items: Iterable[T]) -> Sequence[U]:
+def parallel_map(call: Callable[[T], U], items: Iterable[T]) -> Sequence[U]:
     items = tuple(items)
     if len(items) < 2:
         return [call(item) for item in items]

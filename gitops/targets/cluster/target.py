@@ -21,6 +21,7 @@ from gitops.targets.cluster.late_binding import LateBinding
 from gitops.targets.cluster.masker import SHORTEST, Masker
 from gitops.targets.cluster.preview import Previewer
 from gitops.targets.cluster.reader import FULL, METADATA
+from gitops.targets.cluster.releases import ClusterReleases
 from gitops.targets.cluster.storage import ClusterStore
 from gitops.targets.cluster.writer import ClusterWriter
 
@@ -37,6 +38,7 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         ClusterWriter.__init__(self, client)
         ClusterStore.__init__(self, client, record_namespace)
         self.description = f"{access.name} ({client.server})"
+        self.releases = ClusterReleases(client)
         self._previewer, self._late_binding = Previewer(self), LateBinding(self)
         self._health_rules: Sequence[UserRule] = ()
         self._masker = Masker(lambda namespace: self.find(SECRET, namespace))
@@ -82,8 +84,8 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
             return replace(found, message=self._masker.mask(found.message, live["metadata"].get("namespace", "")))
         return found
 
-    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
-        found = super().find(kind, namespace)
+    def find(self, kind: GroupKind, namespace: str, api_version: str = "") -> list[Manifest] | Unreadable:
+        found = super().find(kind, namespace, api_version)
         if kind != ("", "Event") or isinstance(found, Unreadable):
             return found
         return [
@@ -108,6 +110,9 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
 
     def orphan(self, planned: ObjectMeta) -> None:
         self._masking(super().orphan, planned, planned.id)
+
+    def hand_to_helm(self, planned: ObjectMeta) -> None:
+        self._masking(super().hand_to_helm, planned, planned.id)
 
     def probe(self, project: str, timeout: float) -> None:
         path = f"/apis/coordination.k8s.io/v1/namespaces/{self._storage_namespace}/leases/gitops.{project}"

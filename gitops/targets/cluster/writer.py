@@ -14,7 +14,7 @@ from gitops.core import metadata
 from gitops.core.masking import redact
 from gitops.errors import ObjectError
 from gitops.model import CRD, Manifest, ObjectId, dig, same
-from gitops.reconcile.diff.field_ownership import at_own_version, disowned, sole_ownership, taken_over
+from gitops.reconcile.diff.field_ownership import at_own_version, disowned, handed_to_helm, sole_ownership, taken_over
 from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.diff.managed_fields import entries_of
 from gitops.reconcile.diff.prediction import merged
@@ -119,6 +119,21 @@ class ClusterWriter(ClusterReader):
             meta = {"resourceVersion": version, "annotations": {metadata.OWNER: None}}
             return bool(self.patch(planned.id, "", _MERGE_PATCH, {"metadata": meta}))
 
+        self._disown(planned, attempt)
+
+    def hand_to_helm(self, planned: ObjectMeta) -> None:
+        def attempt(version: str) -> bool:
+            if (live := self._get_live(planned.id)) is None:
+                return True
+            ours = (metadata.OWNER, metadata.HIDDEN, metadata.GENERATED, metadata.PRE_WAVE)
+            meta: Manifest = {"resourceVersion": version, "annotations": dict.fromkeys(ours)}
+            if entries := handed_to_helm(live):
+                meta["managedFields"] = entries
+            return bool(self.patch(planned.id, "", _MERGE_PATCH, {"metadata": meta}))
+
+        self._disown(planned, attempt)
+
+    def _disown(self, planned: ObjectMeta, attempt: Callable[[str], bool]) -> None:
         try:
             self._retry_while_ours(planned, attempt)
         except ObjectError as error:

@@ -1,0 +1,205 @@
+"""Renders a chart with Helm's own dry run of an install or an upgrade, which gives the whole release."""
+
+from __future__ import annotations
+
+import base64
+import posixpath
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gitops.core.hooks import ARGO
+from gitops.core.structs import replace
+from gitops.errors import SourceError
+from gitops.model import Document, Manifest, mappings
+from gitops.reconcile.schema.kinds import Kind, Kinds, builtin_table, kind_defined_by
+from gitops.render.helm.api_server import Cluster, Query, serving, signal
+from gitops.render.helm.calls import restored, rewritten, sites_in
+from gitops.render.helm.chart import SCHEMA, Chart
+from gitops.render.helm.draws import Dealer, Draw, helper_of
+from gitops.render.helm.fields import fields_of
+from gitops.render.helm.program import by_template, run_helm
+from gitops.sources.manifests import FileContents, read_output
+from gitops.sources.programs import ProgramError
+from gitops.sources.temp_files import Files
+
+_FLAGS = ("--dry-run=server", "--disable-openapi-validation", "--output=json")
+# Helm runs the deepest templates first, and those of one folder in reverse order of their names. This one is last.
+_END = "chart/templates/!gitops-end"
+_CRD_PROBE = "templates/gitops-crds"
+_CHART_FOLDER = re.compile(r"(chart/(?:charts/[^/]+/)*)crds/")
+_UNKNOWN_KIND = re.compile(r'no matches for kind "(\w+)" in version "([\w./-]+)"')
+_GENERATE_NAME = re.compile(rb"^( *)generateName:", re.MULTILINE)
+_UNNAMED = "name: gitops-unnamed"
+
+Find = Callable[[Query], Manifest | None]
+Crds = Mapping[str, str]  # By input, the name of each file in `crds/` of a chart that is enabled.
+
+
+class UnknownApiError(SourceError):
+    """A template looked up an object of an API that is not known to be served."""
+
+
+class Output(Struct):
+    contents: FileContents  # Without the files in `crds/`.
+    draws: Sequence[Draw] = ()
+    release: Manifest = {}  # As Helm would store it.
+    crds: Crds = {}
+    patched_crds: list[Document] = []  # Only if a post-renderer has changed them.
+
+
+class DryRun:
+    """Remembers, from one render of a chart to the next, what it took several runs of Helm to find out."""
+
+    def __init__(self, chart: Chart, kinds: Kinds, prefix: str = "") -> None:
+        """`prefix` tells this chart's draws from those of others that share a dealer."""
+        self.chart, self._prefix = chart, prefix
+        self._served = _served_kinds(chart, kinds)
+        self._text_sites: set[str] = set()
+        self._names_hooks = False
+
+    def render(self, files: Files, last_revision: int, find: Find | None, dealer: Dealer) -> Output:
+        """Renders with real random values, as far as the dealer has none. Revision 0 makes it an install."""
+        doubtful = {site.name: site for site in sites_in(files) if site.may_be_text}
+        while True:
+            dealer.restart(self._prefix)
+            try:
+                output = self.run(rewritten(files, helper_of, self._text_sites), last_revision, find, dealer)
+            except ProgramError:
+                if doubtful.keys() <= self._text_sites:
+                    raise
+                self._text_sites.update(doubtful)
+                continue
+            has_run = {draw.turn[0].removeprefix(self._prefix) for draw in dealer.draws}
+            documents = output.contents.documents if doubtful else ()
+            texts = "".join(text for manifest, _ in documents for _, text in fields_of(manifest))
+            are_text = {name for name, site in doubtful.items() if name not in has_run or site.helper in texts}
+            if are_text <= self._text_sites:
+                return replace(output, release=self._as_written(output.release), draws=dealer.draws)
+            self._text_sites |= are_text
+
+    def run(self, files: Files, last_revision: int, find: Find | None, dealer: Dealer) -> Output:
+        """Helm refuses an object whose kind is not served. Whether it may be applied is for our own plan to say."""
+        while True:
+            try:
+                output = self._run_once(files, last_revision, find, dealer)
+            except ProgramError as error:
+                unknown = [_guessed_kind(*found) for found in _UNKNOWN_KIND.findall(str(error))]
+                is_unnamed = "resource name may not be empty" in str(error) and not self._names_hooks
+                self._names_hooks |= is_unnamed
+                if not self._serve(unknown) and not is_unnamed:
+                    raise
+            else:
+                # Helm installs the files in `crds/` before it renders, and so a chart finds them in its capabilities.
+                crds = crd_contents(self.chart, output.crds).documents if self.chart.capabilities else ()
+                if not self._serve([kind for crd, _ in crds if (kind := kind_defined_by(crd))]):
+                    return output
+            dealer.restart(self._prefix)
+
+    def _serve(self, kinds: Sequence[Kind]) -> bool:
+        """Whether any of them is new."""
+        served = {(kind.api_version(version), kind.name) for kind in self._served for version in kind.versions}
+        new = {}
+        for kind in kinds:
+            for version in kind.versions:
+                if (key := (kind.api_version(version), kind.name)) not in served:
+                    new[key] = replace(kind, versions=(version,))
+        self._served += new.values()
+        return bool(new)
+
+    def _run_once(self, files: Files, last_revision: int, find: Find | None, dealer: Dealer) -> Output:
+        chart, release, crds = self.chart, self.chart.release, dict[str, str]()
+
+        def on_signal(kind: str, strings: list[str]) -> str | None:
+            if kind == "Ask":
+                return dealer.ask(self._prefix + strings[0], *strings[1:])
+            if kind == "Report":
+                dealer.report(strings[0])
+            elif kind == "Crd" and strings[1].lower().endswith((".yaml", ".yml", ".json")):
+                folder, name, templates = strings
+                crds[folder + name] = posixpath.join(posixpath.dirname(templates), name).partition("/")[2]
+            return None
+
+        version = chart.capabilities.version if chart.capabilities else f"{builtin_table()['kubernetes']}.0"
+        version = f"v{version.removeprefix('v')}"
+        cluster = Cluster(version, self._served, (release.namespace, release.name, last_revision), find, on_signal)
+        command, flags = "upgrade" if last_revision else "install", [*chart.arguments(files), *_FLAGS]
+        with serving(cluster) as server:
+            try:
+                text = run_helm(command, self._with_probes(files), release.name, flags, True, server.kubeconfig)
+            except ProgramError as error:
+                if server.error:
+                    raise server.error from None
+                if server.unknown_apis:
+                    api = min(server.unknown_apis)
+                    raise UnknownApiError(f"the chart looks up an object of {api}, which is not served") from None
+                raise ProgramError(re.sub(r"(INSTALLATION|UPGRADE) FAILED: ", "", str(error))) from None
+        made = msgspec.json.decode(text, type=Manifest)
+        made["manifest"] = re.sub(rf"^ *{_UNNAMED}\n", "", made.get("manifest", ""), flags=re.MULTILINE)
+        if release.skips_hooks:
+            made.pop("hooks", None)
+        return Output(release_contents(made, chart.shown), (), made, crds)
+
+    def _with_probes(self, files: Files) -> Files:
+        """Adds templates that render nothing, and tell us which subcharts are enabled and when rendering has ended."""
+        files = self.chart.with_schemas(files)
+        folders = {found[1] for path in files if (found := _CHART_FOLDER.match(path))}
+        for folder in () if self.chart.release.skips_crds else folders:
+            send = signal("Crd", f"list `{folder}` $name $.Template.BasePath")
+            probe = f"{{{{ range $name, $_ := .Files.Glob `crds/**` }}}}{{{{ $_ := {send} }}}}{{{{ end }}}}"
+            files[folder + _CRD_PROBE] = probe.encode()
+        for path, data in files.items() if self._names_hooks else ():
+            # Helm 3 refuses an Argo CD hook that has only `generateName`.
+            if ARGO.encode() in data and "/templates/" in path:
+                files[path] = _GENERATE_NAME.sub(rb"\1%b\n\g<0>" % _UNNAMED.encode(), data)
+        return {**files, _END: f"{{{{ $_ := {signal('End', 'list')} }}}}".encode()}
+
+    def _as_written(self, release: Manifest) -> Manifest:
+        """Puts the user's own chart and values back in place of those that Helm was given."""
+        files, stored = self.chart.files, dict(release["chart"])
+        for section in ("templates", "files"):
+            names = (file["name"] for file in mappings(stored.get(section)) if f"chart/{file['name']}" in files)
+            stored[section] = [{"name": name, "data": _encoded(files[f"chart/{name}"])} for name in names]
+        stored["schema"] = _encoded(files[f"chart{SCHEMA}"]) if f"chart{SCHEMA}" in files else None
+        stored["values"] = _restored(stored.get("values"))
+        return {**release, "chart": stored, "config": _restored(release.get("config"))}
+
+
+def release_contents(release: Mapping[str, Any], shown: str) -> FileContents:
+    """The objects and hooks of a release."""
+    hooks = mappings(release.get("hooks"))
+    names = (posixpath.join(shown, hook["path"].partition("/")[2]) for hook in hooks)
+    texts = zip(names, (hook["manifest"].encode() for hook in hooks), strict=True)
+    return read_output([*by_template(release.get("manifest") or "", shown), *texts])
+
+
+def crd_contents(chart: Chart, crds: Crds) -> FileContents:
+    names = sorted(crds.items(), key=lambda pair: pair[1])
+    return read_output((posixpath.join(chart.shown, name), chart.files[path]) for path, name in names)
+
+
+def _served_kinds(chart: Chart, kinds: Kinds) -> list[Kind]:
+    """An App's `apiVersions` can add to what the cluster serves."""
+    served = list(kinds.known.values())
+    known = {kind.api_version(version) for kind in served for version in kind.versions}
+    known |= {f"{kind.api_version(version)}/{kind.name}" for kind in served for version in kind.versions}
+    for name in set(chart.capabilities.api_versions if chart.capabilities else ()) - known:
+        api_version, _, kind = name.rpartition("/")
+        served.append(_guessed_kind(kind, api_version) if kind[:1].isupper() else _guessed_kind("Any", name))
+    return served
+
+
+def _guessed_kind(name: str, api_version: str) -> Kind:
+    group, _, version = api_version.rpartition("/")
+    return Kind(group, name, f"{name.lower()}s", True, (version,))
+
+
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _restored(value: Any) -> Any:
+    return msgspec.json.decode(restored(msgspec.json.encode(value).decode()))

@@ -1,0 +1,181 @@
+"""Answers a chart's `lookup` from the cluster and from the objects in Git, and remembers what was asked."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from msgspec import Struct, field
+
+from gitops.core import hooks, metadata
+from gitops.core.masking import is_secret, masked, secret_values
+from gitops.errors import SourceError
+from gitops.model import CONFIG_MAP, SECRET, GroupKind, Manifest, ObjectId, dig, group_of, same
+from gitops.reconcile.releases import ReleaseId
+from gitops.reconcile.target import TargetReader, Unreadable
+from gitops.render.helm.api_server import Query
+from gitops.render.helm.fields import ObjectKey
+from gitops.render.sops import stand_in
+from gitops.sources.cache import key_of
+
+_BOOKKEEPING = ("resourceVersion", "managedFields", "generation", "creationTimestamp")
+_PEM = base64.b64encode(b"-----BEGIN").decode()[:12]
+
+# The objects in Git that a query matches, other than those of the release that asks.
+GitSearch = Callable[[Query, ReleaseId], list[Manifest]]
+
+
+def id_of(query: Query) -> ObjectId:
+    return ObjectId(group_of(query.api_version), query.kind, query.namespace, query.name)
+
+
+class GitObjects:
+    """What Git rendered in the last round. `search` is a GitSearch."""
+
+    def __init__(self) -> None:
+        self._by_kind: dict[GroupKind, list[tuple[Manifest, str, ReleaseId | None]]] = {}
+        self._answered: dict[tuple[Query, ReleaseId], list[Manifest]] = {}
+
+    def search(self, query: Query, asker: ReleaseId) -> list[Manifest]:
+        found = []
+        for manifest, namespace, release in self._by_kind.get(id_of(query).group_kind, ()):
+            meta = manifest["metadata"]
+            if release != asker and query.name in ("", meta["name"]) and query.namespace in ("", namespace):
+                found.append(
+                    {**manifest, "metadata": {**meta, "namespace": namespace}} if query.namespace else manifest
+                )
+        self._answered[query, asker] = found
+        return found
+
+    def learn(self, objects: Iterable[tuple[Manifest, str, ReleaseId | None]]) -> set[ReleaseId]:
+        """Takes each object with its default namespace and its release. Returns those whose answers are now wrong."""
+        if not self._answered:
+            return set()
+        answered, self._by_kind = self._answered, {}
+        for manifest, namespace, release in objects:
+            if not ((hook := hooks.hook_of(manifest)) and (hook.is_removed_on_success or hook.runs_on("delete"))):
+                kind, namespace = ObjectId.of(manifest).group_kind, manifest["metadata"].get("namespace") or namespace
+                self._by_kind.setdefault(kind, []).append((manifest, namespace, release))
+        stale = {asked[1] for asked, found in list(answered.items()) if not same(found, self.search(*asked))}
+        self._answered = {}
+        return stale
+
+
+class ObjectFinder(Struct, frozen=True):
+    """One cluster's objects as they will be once Git is applied, as far as that is known."""
+
+    cluster: TargetReader | None = None
+    in_git: GitSearch = lambda query, asker: []
+    live: dict[Query, list[Manifest]] = {}
+
+    def find(self, query: Query, asker: ReleaseId) -> list[Manifest]:
+        found = {_place(live, query): live for live in self._read(query)}
+        for manifest in self.in_git(query, asker):
+            place = _place(manifest, query)
+            found[place] = _as_applied(manifest, found.get(place))
+        return [found[place] for place in sorted(found)]
+
+    def _read(self, query: Query) -> list[Manifest]:
+        if self.cluster and query not in self.live:
+            id = id_of(query)
+            found: Any = (
+                self.cluster.read({id: query.api_version})[id]
+                if query.name
+                else self.cluster.find(id.group_kind, id.namespace, query.api_version)
+            )
+            if isinstance(found, Unreadable):
+                raise SourceError(f"the chart looks up {query}, which cannot be read: {found.why}")
+            self.live[query] = found if isinstance(found, list) else [found] if found else []
+        return self.live.get(query, [])
+
+
+class Lookups(Struct):
+    """The lookups of one release. `find` is a `Find`."""
+
+    finder: ObjectFinder
+    release: ReleaseId
+    namespace: str  # The default one.
+    # The release's Secrets as they are stored. Their generated values win over what someone has edited or deleted.
+    stored: Mapping[ObjectKey, Manifest] = {}
+    hidden: Collection[ObjectKey] = ()  # These are answered as absent.
+    fixed: Mapping[Query, Manifest | None] = {}  # These get the answer that they had in an earlier render.
+    answers: dict[Query, Manifest | None] = field(default_factory=dict)
+
+    def find(self, query: Query) -> Manifest | None:
+        if query not in self.answers:
+            self.answers[query] = self.fixed[query] if query in self.fixed else self._answer(query)
+        return self.answers[query]
+
+    def find_stand_in(self, query: Query) -> Manifest | None:
+        """The same answer, with a stand-in for each secret value. A template may parse PEM, so that stays."""
+
+        def hide(value: Any) -> Any:
+            if not value or str(value).startswith(_PEM):
+                return value
+            return base64.b64encode(stand_in(str(value)).encode()).decode()
+
+        found = self.find(query)
+        if found is None or query.name:
+            return found and masked(found, hide)
+        return {**found, "items": [masked(item, hide) for item in found["items"]]}
+
+    def secret_values(self) -> set[str]:
+        return {value for manifest in self._objects() for value in secret_values(manifest) if value}
+
+    def key_of(self, query: Query) -> ObjectKey:
+        id = id_of(query)
+        return ObjectKey(id.group, id.kind, "" if id.namespace == self.namespace else id.namespace, id.name)
+
+    def digest(self, query: Query, own: Collection[ObjectKey], with_uid: bool) -> str:
+        """Of the answer as it is now. The release's own objects and all stored state are left out, or it would loop."""
+        contents = []
+        for manifest in self.finder.find(query, self.release):
+            is_state = metadata.inventory_project(manifest["metadata"]) or _is_release(manifest)
+            if not is_state and ObjectKey.of(manifest, self.namespace) not in own:
+                meta = {key: value for key, value in manifest["metadata"].items() if key not in _BOOKKEEPING}
+                notes = {
+                    key: text for key, text in meta.get("annotations", {}).items() if not key.startswith("gitops/")
+                }
+                meta |= {"annotations": notes} if with_uid else {"annotations": notes, "uid": None}
+                contents.append({**manifest, "metadata": meta})
+        return key_of(contents)
+
+    def _objects(self) -> list[Manifest]:
+        answers = ((query, found) for query, found in self.answers.items() if found)
+        return [manifest for query, found in answers for manifest in ([found] if query.name else found["items"])]
+
+    def _answer(self, query: Query) -> Manifest | None:
+        found = self.finder.find(query, self.release)
+        if not query.name:
+            items = [item for item in found if ObjectKey.of(item, self.namespace) not in self.hidden]
+            return {"apiVersion": query.api_version, "kind": f"{query.kind}List", "metadata": {}, "items": items}
+        key, live = self.key_of(query), next(iter(found), None)
+        if key in self.hidden:
+            return None
+        if (stored := self.stored.get(key)) is None:
+            return live
+        keys = [str(path[-1]) for path in metadata.paths_in(stored, metadata.GENERATED)]
+        if live is None:
+            meta = {**stored["metadata"], "namespace": query.namespace}
+            return {"type": "Opaque", **stored, "metadata": meta} if keys else None
+        return {**live, "data": {**(live.get("data") or {}), **{key: stored["data"][key] for key in keys}}}
+
+
+def _place(manifest: Manifest, query: Query) -> tuple[str, str]:
+    return query.namespace or manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]
+
+
+def _as_applied(manifest: Manifest, live: Manifest | None) -> Manifest:
+    """What the server adds to any other kind cannot be foreseen, so there the live object is taken while it exists."""
+    if live is None:
+        return {"type": "Opaque", **manifest} if is_secret(manifest) else manifest
+    if ObjectId.of(manifest).group_kind not in (SECRET, CONFIG_MAP) or metadata.is_create_only(manifest):
+        return live
+    result = {**live, **{key: {**live.get(key, {}), **manifest[key]} for key in ("data",) if manifest.get(key)}}
+    hidden = metadata.annotation(manifest, metadata.HIDDEN)
+    return metadata.with_annotation(result, metadata.HIDDEN, hidden) if hidden else result
+
+
+def _is_release(manifest: Manifest) -> bool:
+    return is_secret(manifest) and dig(manifest, "type") in ("helm.sh/release.v1", "gitops/random-values")
