@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import Any
 
-from gitops.core import metadata
-from gitops.core.fieldpath import with_leaves
+from gitops.core.fieldpath import show
 from gitops.model import Manifest, ObjectId
+from gitops.render.helm.fields import fields_of
 from tests.support.control_plane import ControlPlane
 from tests.support.kube import MERGE, Kube, eventually
 
 _NOT_COMPARED = {"events", "leases", "ipaddresses", "componentstatuses", "namespaces", "endpoints"}
-_TOOL_TAGS = ("meta.helm.sh/", "gitops/", "app.kubernetes.io/managed-by", "deprecated.daemonset")
-_ALLOCATED = {
-    "clusterIP",
-    "clusterIPs",
-    "nodePort",
-    "healthCheckNodePort",
-    "batch.kubernetes.io/controller-uid",
-    "controller-uid",
-}
+_ALLOCATED = ("clusterIP", "clusterIPs", "nodePort", "NodePort", "controller-uid")
 _TIME = "2026-01-01T00:00:00Z"
 _COMPLETE = {
     "startTime": _TIME,
@@ -33,6 +23,7 @@ _COMPLETE = {
     "conditions": [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")],
 }
 Snapshot = dict[ObjectId, Manifest]
+Field = tuple[str, str, str]  # A kind, a name and a path.
 
 
 class LiveObjects:
@@ -104,32 +95,31 @@ class LiveObjects:
                         self._kube.patch(id, {"status": _COMPLETE}, subresource="status")
 
 
-def differences(helm: Snapshot, gitops: Snapshot) -> Iterator[str]:
-    for id in sorted(helm.keys() | gitops.keys()):
-        if id not in helm or id not in gitops:
-            yield f"only {'Helm' if id in helm else 'gitops'} has {id}"
-            continue
-        sides = [helm[id], gitops[id]]
-        for path in metadata.paths_in(gitops[id], metadata.GENERATED):
-            sides = [with_leaves(side, path, lambda _: "random") for side in sides]
-        yield from (f"{id}: {text}" for text in _differences(_comparable(sides[0]), _comparable(sides[1]), ""))
+def differences(helm: Snapshot, gitops: Snapshot, random: Collection[Field]) -> Iterator[str]:
+    """The `random` fields may differ, but where Helm has one value in two of them, so must gitops."""
+    for id in sorted(helm.keys() ^ gitops.keys()):
+        yield f"only {'Helm' if id in helm else 'gitops'} has {id}"
+    shared = helm.keys() & gitops.keys()
+    theirs, ours = (fields({id: side[id] for id in shared}) for side in (helm, gitops))
+    renamed: dict[str, tuple[Field, str]] = {}
+    for field in sorted(theirs.keys() | ours.keys()):
+        their_text, our_text = theirs.get(field), ours.get(field)
+        if field in random and their_text and our_text:
+            first, text = renamed.setdefault(their_text, (field, our_text))
+            if text != our_text:
+                yield f"{' '.join(field)} equals {' '.join(first)} with Helm, but not with gitops"
+        elif their_text != our_text and not (_is_allocated(field) and their_text and our_text):
+            shown = (json.dumps(text)[:150] for text in (their_text, our_text))
+            yield "{} is {} with Helm, and {} with gitops".format(" ".join(field), *shown)
 
 
-def _comparable(live: Manifest) -> Manifest:
-    result = copy.deepcopy({key: value for key, value in live.items() if key not in ("status", "metadata")})
-    for section in ("labels", "annotations"):
-        tags = live["metadata"].get(section, {})
-        result[f"metadata.{section}"] = {key: text for key, text in tags.items() if not key.startswith(_TOOL_TAGS)}
-    return result | {"metadata.finalizers": live["metadata"].get("finalizers")}
+def fields(objects: Snapshot) -> dict[Field, str]:
+    found = {}
+    for id, live in objects.items():
+        meta = {key: live["metadata"].get(key) for key in ("labels", "annotations", "finalizers")}
+        found |= {(id.kind, id.name, show(path)): text for path, text in fields_of({**live, "metadata": meta})}
+    return {field: text for field, text in found.items() if "deprecated.daemonset" not in field[2]}
 
 
-def _differences(theirs: Any, ours: Any, path: str) -> Iterator[str]:
-    if isinstance(theirs, dict) and isinstance(ours, dict):
-        for key in sorted(theirs.keys() | ours.keys()):
-            if not (key in _ALLOCATED and key in theirs and key in ours and "None" not in (theirs[key], ours[key])):
-                yield from _differences(theirs.get(key), ours.get(key), f"{path}.{key}")
-    elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
-        for index, pair in enumerate(zip(theirs, ours, strict=True)):
-            yield from _differences(*pair, f"{path}[{index}]")
-    elif theirs != ours:
-        yield f"{path} is {json.dumps(theirs)[:150]} with Helm, and {json.dumps(ours)[:150]} with gitops"
+def _is_allocated(field: Field) -> bool:
+    return field[2].removesuffix('"]').endswith(_ALLOCATED)

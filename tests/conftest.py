@@ -128,6 +128,12 @@ def both(request, workspaces):
     return workspaces(request.param)
 
 
+@pytest.fixture(params=[3, 4])
+def helm(request, monkeypatch):
+    monkeypatch.setenv("PATH", f"{programs.helm_folder(request.param)}{os.pathsep}{os.environ['PATH']}")
+    assert call("helm", "version", "--short").startswith(f"v{request.param}.")
+
+
 @pytest.fixture
 def proxy(cluster):
     with Proxy(cluster.kube.plane) as proxy:

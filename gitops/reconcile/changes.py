@@ -162,9 +162,9 @@ class Change(Struct, frozen=True):
     recorded: bool = True  # False for a Namespace from --create-namespace, which never enters the inventory.
     hook: HookRun | None = None
     reinstalls: bool = False
-    is_handed_over: bool = False  # By `destroy --orphan`.
     counterpart: ObjectId | None = None  # The same ConfigMap or Secret with another name hash. The pair is one edit.
     growth: VolumeGrowth | None = None
+    is_handed_over: bool = False  # By `destroy --orphan`.
 
     @property
     def keeps_pods(self) -> bool:

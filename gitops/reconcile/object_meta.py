@@ -5,7 +5,7 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import NamedTuple
 
-from gitops.core import metadata
+from gitops.core import hooks, metadata
 from gitops.model import GroupKind, Manifest, ObjectId, dig, encode, mappings
 from gitops.reconcile.diff.managed_fields import fields_of, is_ours
 from gitops.reconcile.releases import RELEASE_NAME, RELEASE_NAMESPACE
@@ -43,6 +43,7 @@ class ObjectMeta(NamedTuple):
     deleting: bool
     is_generated: bool  # It is a Secret with a chart's random values, so Git cannot restore it.
     follows: ObjectId | None = None  # A built-in controller deletes it with this object, which is not its owner.
+    is_helm_hook: bool = False
 
 
 def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta:
@@ -61,6 +62,7 @@ def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta
         "deletionTimestamp" in meta,
         id.kind == "Secret" and metadata.GENERATED in (meta.get("annotations") or ()),
         _deleted_with(meta, id) if id.kind in ("Endpoints", "Secret") and not id.group else None,
+        hooks.HELM in (meta.get("annotations") or ()),
     )
 
 

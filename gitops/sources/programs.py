@@ -17,7 +17,8 @@ from gitops.sources.tools import candidates, install_command
 
 _TIMEOUT = 300
 _IDENTIFYING_BYTES = 2**18
-_FORWARD = re.compile(rb'^exec "?(/[^\s"$`]+)"? "\$@"\s*\Z', re.MULTILINE)
+_FORWARD = re.compile(rb'[\n;] ?exec "?(/[^\s"$`]+)"? "\$@"\s*\Z')
+_PASSES_ARGUMENTS = re.compile(rb"\$|argv")
 # Programs run in another working directory, so relative paths in these variables are made absolute.
 _PATH_VARIABLES = (
     *("SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE", "GNUPGHOME", "XDG_CONFIG_HOME", "DOCKER_CONFIG"),
@@ -66,7 +67,8 @@ def _digest_of(name: str, path: str, size: int, _: int) -> tuple[str, str]:
     """
     with open(path, "rb") as stream:
         start = stream.read(_IDENTIFYING_BYTES)
-    digest, is_script = hashlib.sha256(start).hexdigest(), start.startswith(b"#!")
+    digest = hashlib.sha256(start).hexdigest()
+    is_script = start.startswith(b"#!") and bool(_PASSES_ARGUMENTS.search(start))
     forward = _FORWARD.search(start) if is_script and start.count(b'"$@"') == 1 else None
     if forward and os.path.isfile(forward[1]) and not os.path.samefile(forward[1], path):
         return digest, os.fsdecode(forward[1])

@@ -78,4 +78,4 @@ def test_a_generated_password_stays_with_its_volume(both):
     both.set(o.app("web", releaseName="new"))
     assert set(both.apply(code=1).holds) == {both.id(PVC, "web-data"), both.id("Secret", "web-db")}
     both.apply("--allow-delete")
-    assert both.names("Secret") == {"new-db"}
+    assert both.names("Secret") == {"new-db", *(["sh.helm.release.v1.new.v1"] if both.kube else [])}

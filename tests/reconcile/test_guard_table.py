@@ -17,6 +17,7 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
 from gitops.reconcile.object_meta import OtherTool, summarise
 from gitops.reconcile.plan.draft import DraftPlan, Observed
+from gitops.reconcile.releases import HELM, ChartRelease, ReleaseId, Revision, StoredRevision
 from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import CascadeScan, Unreadable
@@ -30,6 +31,7 @@ NAMESPACE = ObjectId("", "Namespace", "", "team")
 CRON_JOB = ObjectId("batch", "CronJob", "default", "nightly")
 WIDGET = ObjectId("example.com", "Widget", "default", "settings")
 FLUX = ObjectId("kustomize.toolkit.fluxcd.io", "Kustomization", "flux-system", "apps")
+SHOP = ReleaseId("default", "shop")
 RELEASE = Installation("web", "https://charts.example.com", "shop", "default")
 
 
@@ -50,6 +52,8 @@ def case(verb="delete", id=CONFIG, *, live=(), app=(), other_app=(), policy=(), 
     entries = tuple(
         InventoryEntry(id, api, "shop/all.yaml", (0,), uid="1") for id in (*changes, *given.get("kept", ()))
     )
+    if hook := given.get("delete_hook"):
+        entries += (InventoryEntry(hook, api, "shop/all.yaml", (0,), is_delete_hook=True),)
     inventory = Inventory(project="mine", app="shop", salt="00", origins=(HERE,), entries=entries, installation=RELEASE)
     desired = Desired(instances, Graph(resources, {}), Kinds({}, complete=True))
     observed, cascades = given.get("observed", Observed()), {id: given.get("cascade", [])}
@@ -66,6 +70,16 @@ def mass(deletes, total):
     ids = [CONFIG._replace(name=str(number)) for number in range(total - 1)]
     others = [Change("delete", id, APP, live=meta(id)) for id in ids[: deletes - 1]]
     return case(others=others, kept=ids[deletes - 1 :])
+
+
+def release(history=(), id=None, **revision):
+    """A change that stands for a new first revision of a release, or for one of its objects."""
+    wanted = ChartRelease(
+        SHOP, "Chart.yaml", frozenset(), revision=Revision(number=1, token="a", body=b".", **revision)
+    )
+    return case(
+        "update", id or SHOP.secret(1), app={"releases": (wanted,)}, observed=Observed(releases={SHOP: history})
+    )
 
 
 # For each rule: a change that it objects to, and part of its message.
@@ -125,6 +139,12 @@ OBJECTIONS = {
         f"{CHILD} with it, which is held",
     ),
     rules.cascade_to_guarded: (case(cascade=[meta(CLAIM)]), f"take {CLAIM}"),
+    rules.generated_value_lost: (release(id=CONFIG, lost={CONFIG: ["password"]}), "a new value for password"),
+    rules.delete_hook_missing: (case(app={"is_removed": True}, delete_hook=CHILD), f"the delete hook {CHILD}"),
+    rules.release_unreadable: (release(Unreadable("timed out")), "cannot be read: timed out"),
+    rules.release_changed: (release([StoredRevision(1, "deployed")]), "has changed since"),
+    rules.release_of_other_project: (release(holder="theirs"), "belongs to project theirs"),
+    rules.release_of_other_tool: (release(holder=HELM), "made by Helm or Flux"),
     rules.release_renamed: (case(app={"is_removed": True}), "renaming shop to store"),
 }
 each_guard = pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: f"{guard.stage.name}-{guard.rule.__name__}")
@@ -140,13 +160,14 @@ def test_a_guard_holds_what_it_is_for(guard):
 
 @each_guard
 def test_a_guard_lets_an_ordinary_change_pass(guard):
-    assert guard.rule(*case("update" if guard.stage in (Stage.WRITE, Stage.HOOK) else "delete")) is None
+    ordinary = case("update" if guard.stage in (Stage.WRITE, Stage.HOOK) else "delete")
+    assert guard.rule(*(release() if guard.stage is Stage.RELEASE else ordinary)) is None
 
 
 @each_guard
 @pytest.mark.parametrize(
     ("flag", "lifts"),
-    [("allow_delete", (Consent.DELETE, Consent.REINSTALL)), ("adopt", (Consent.ADOPT,))],
+    [("allow_delete", (Consent.DELETE, Consent.LOSS, Consent.REINSTALL)), ("adopt", (Consent.ADOPT,))],
     ids=["allow-delete", "adopt"],
 )
 def test_a_flag_lifts_only_the_holds_whose_consent_it_is(guard, flag, lifts):
@@ -170,7 +191,7 @@ def test_a_mass_delete_is_more_than_ten_and_more_than_half(deletes, is_held):
 @pytest.mark.parametrize(("heading", "of_writes"), [("Held deletes", False), ("Held writes", True)])
 def test_the_docs_list_the_guards_in_order_with_their_consent(heading, of_writes):
     section = (Path(__file__).parents[2] / "docs/safety.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
-    guards = (guard for guard in GUARDS if (guard.stage in (Stage.WRITE, Stage.HOOK)) == of_writes)
+    guards = (guard for guard in GUARDS if (guard.stage in (Stage.WRITE, Stage.HOOK, Stage.RELEASE)) == of_writes)
     rows = list(dict.fromkeys((guard.reason.value, guard.consent.value) for guard in guards))
     assert re.findall(r"^\| `(\w+)` \| .+ \| (.+) \|$", section, re.MULTILINE) == rows
 

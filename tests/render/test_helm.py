@@ -4,17 +4,10 @@ import shutil
 import pytest
 
 from tests.support import objects as o
-from tests.support import programs
 from tests.support.workspace import Folder, call, run
 
 CM = "ConfigMap"
 BASIC = {"a.yaml": o.templated("{{ .Release.Name }}", text=".Values.text", version=".Chart.Version")}
-
-
-@pytest.fixture(params=[3, 4])
-def helm(request, monkeypatch):
-    monkeypatch.setenv("PATH", f"{programs.helm_folder(request.param)}{os.pathsep}{os.environ['PATH']}")
-    assert call("helm", "version", "--short").startswith(f"v{request.param}.")
 
 
 def packaged(tmp_path, *versions, name="shop"):
@@ -70,7 +63,7 @@ def test_a_chart_sees_the_clusters_real_version_and_apis(cluster, state, helm):
     assert state.live(CM, "a")["data"]["widgets"] == "false"
 
 
-def test_a_random_password_is_kept_and_said_to_be(both, tmp_path):
+def test_a_random_password_is_kept_with_no_warning(both, tmp_path):
     def version(*keys):
         lines = "".join(f"  {key}: {{{{ randAlphaNum 20 }}}}x\n" for key in keys)
         both.chart("db", {"a.yaml": f"apiVersion: v1\nkind: Secret\nmetadata: {{name: db}}\nstringData:\n{lines}"})
@@ -80,24 +73,12 @@ def test_a_random_password_is_kept_and_said_to_be(both, tmp_path):
     both.apply()
     first = both.live("Secret", "db")["data"]["password"]
     both.assert_in_sync()
-    assert "data.password" in both.diff(code=0).warnings("RandomValue")[0]["message"]
+    assert both.diff(code=0).json["warnings"] == []
     version("password", "token")
     for ran in (run("diff", both.path, "--base", "main", "-o", "json"), both.diff("--out", tmp_path / "plan")):
         assert [field["path"] for field in ran.json["changes"][0]["fields"]] == ["data.token"]
     both.apply("--plan", tmp_path / "plan")
     assert both.live("Secret", "db")["data"]["password"] == first and both.live("Secret", "db")["data"]["token"]
-
-
-def test_a_release_is_adopted_without_a_restart_and_none_is_made(cluster, helm):
-    chart = cluster.chart("apps/web", {"a.yaml": o.deployment("web", {"replicas": 1})})
-    call("helm", "install", "web", chart, "-n", cluster.name, "--kubeconfig", cluster.kubeconfig)
-    before, secrets = cluster.live("Deployment.apps", "web"), cluster.names("Secret")
-    cluster.set(o.app("web"))
-    cluster.apply(code=1)
-    assert not cluster.diff("--adopt").warnings("WillRestart")
-    cluster.apply("--adopt")
-    assert cluster.live("Deployment.apps", "web")["spec"] == before["spec"] and cluster.names("Secret") == secrets
-    cluster.assert_in_sync()
 
 
 @pytest.mark.parametrize("kind", ["http", "oci"])

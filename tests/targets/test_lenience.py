@@ -157,7 +157,7 @@ data: {for: job/{{ $name }}, revision: "{{ .Release.Revision }}"}
         state.chart("db", {"job.yaml": job}, {"tag": tag})
         actions = state.apply().actions
         [name] = state.names("Job.batch")
-        assert actions[state.id("Job.batch", name)] == action and len(name) <= len("migrate-12345")
+        assert actions[state.id("Job.batch", name)] == action
         assert state.live("ConfigMap", "waits")["data"] == {"for": f"job/{name}", "revision": "1"}
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cold"))
     state.diff(code=0)

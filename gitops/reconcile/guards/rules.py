@@ -87,8 +87,16 @@ def managed_by_other_tool(change: Change, draft: DraftPlan) -> Objection | None:
 
 
 def hook_exists(change: Change, draft: DraftPlan) -> Objection | None:
-    is_unowned = change.live and not change.live.project
-    return Objection("it exists already, and running it would delete it.") if is_unowned else None
+    """A hook that Helm ran before its release was adopted is still there, and Helm too would delete it now."""
+    if (live := change.live) is None or live.project:
+        return None
+    is_of_release = any(
+        change.id in release.objects and release.revision for release in draft.instance(change).releases
+    )
+    is_of_release |= bool(draft.inventories.by_instance[change.instance].releases and draft.instance(change).is_removed)
+    return (
+        None if live.is_helm_hook and is_of_release else Objection("it exists already, and running it would delete it.")
+    )
 
 
 def replace_not_allowed(change: Change, draft: DraftPlan) -> Objection | None:

@@ -105,7 +105,7 @@ class Server(ThreadingHTTPServer):
     def _within(self, api_version: str, path: list[str], query: str) -> Manifest | None:
         if api_version == _SIGNALS:
             return self._signal(path)
-        if self.cluster.find is None and not path:
+        if self.cluster.find is None and query and not path and api_version not in self._served:
             return _resource_list(api_version, ())
         if api_version not in self._served:
             self.unknown_apis.add(api_version)

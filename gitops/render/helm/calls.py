@@ -7,6 +7,7 @@ decides the result, so everything that the chart derives from it is still comput
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class Call(NamedTuple):
     start: int  # Of the function's name.
     end: int  # Of its last argument.
     is_operand: bool = False
-    label: str = ""  # The key or variable that its result is given to.
+    label: str = ""  # The key or variable that its result is given to. For a name, the line up to the call.
     quote: str = "`"
     is_quoted: bool = False  # It is in a string, and so runs only if that is passed to `tpl`.
 
@@ -70,7 +71,7 @@ class Call(NamedTuple):
 class Site(NamedTuple):
     name: str
     file: str
-    position: int
+    repeat: int  # How many earlier calls in the file have the same label.
     call: Call
 
     @property
@@ -91,12 +92,14 @@ class _Token(NamedTuple):
 
 
 def sites_in(files: Files) -> list[Site]:
-    return [
-        Site(key_of(path, position)[:10], path, position, call)
-        for path, data in files.items()
-        for position, call in enumerate(_calls_in(data))
-        if call.function != "keys"
-    ]
+    sites = []
+    for path, data in files.items():
+        labels = Counter[str]()
+        for position, call in enumerate(_calls_in(data)):
+            if call.function != "keys":
+                sites.append(Site(key_of(path, position)[:10], path, labels[call.label], call))
+                labels[call.label] += 1
+    return sites
 
 
 def rewritten(files: Files, helper: Callable[[Site], str] | None, skipped: Collection[str] = ()) -> dict[str, bytes]:
@@ -165,6 +168,7 @@ def _calls_between(text: str, position: int, end: int) -> Iterator[Call]:
         line = text[max(text.rfind("\n", 0, start) + 1, start - 200) : start] if calls else ""
         variable = next((token.text for token in tokens[:1] if token.text.startswith("$")), "")
         label = found[1] if (found := _LABEL.search(line)) else ""
+        label = line.strip() if label == "name" else label
         yield from (call._replace(label=call.label or variable or label) for call in calls)
 
 

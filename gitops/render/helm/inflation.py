@@ -21,7 +21,7 @@ from gitops.render.helm.chart import Chart
 from gitops.render.helm.draws import Dealer
 from gitops.render.helm.dry_run import DryRun, Output, crd_contents
 from gitops.render.helm.fields import ObjectKey, fields_of, holds_any, with_hidden_copies
-from gitops.render.helm.keeping import Earlier, render_keeping, with_generated_keys
+from gitops.render.helm.keeping import Earlier, Kept, render_keeping, with_generated_keys
 from gitops.render.helm.program import template
 from gitops.render.helm.record import FORMAT, Notes, load_record, packed, with_documents, without_unused_keys
 from gitops.render.helm.stand_ins import mark_what_varies, render_with_stand_ins
@@ -108,7 +108,12 @@ class Inflation:
         is_upgrade = old is not None and old.inputs != inputs
         known = old.draws if old and not is_upgrade else ()
         try:
-            kept = render_keeping(partial(render, files), earlier, namespace, is_upgrade, known)
+            is_exact = old is not None and not is_upgrade and not old.is_patched
+            if old and is_exact:
+                output = render(files, Dealer(known))
+                kept = Kept(output, "", old.passwords)
+            if not is_exact or without_unused_keys(kept.output.draws, kept.passwords) != list(known):
+                kept = render_keeping(partial(render, files), earlier, namespace, is_upgrade, known)
         except SourceError as error:
             raise without_secrets(error, self._inputs) from None
         contents = kept.output.contents
@@ -132,7 +137,7 @@ class Inflation:
             inputs=inputs,
             passwords=kept.passwords,
             draws=without_unused_keys(kept.output.draws, kept.passwords),
-            is_patched=bool(old.is_patched and not is_upgrade if old else live.entries),
+            is_patched=kept.is_patched or bool(old.is_patched and not is_upgrade if old else live.entries),
         )
         if (
             old

@@ -76,6 +76,7 @@ def render_keeping(render: Render, earlier: Earlier, namespace: str, renews: boo
     keeper = _Keeper(render, earlier, namespace, renews, render(Dealer(known)))
     if keeper.output.draws and not keeper.output.contents.problems:
         keeper.read_old_objects()
+        keeper.keep_short_texts()
         keeper.keep_texts()
         keeper.keep_hashes()
         keeper.keep_certificates()
@@ -122,6 +123,23 @@ class _Keeper:
         """For each random text, the old one. Where two places disagree, a Secret wins, and then the older object."""
         values = {draw.value for draw in self.output.draws if draw.is_text and not self._is_renewed(draw)}
         return self._old_values({value for value in values if len(value) >= SHORTEST}, self._accepts)
+
+    def keep_short_texts(self) -> None:
+        """Such a text, as a password's first letter is, is found by rendering again with another in its place."""
+        draws = [draw for draw in self.output.draws if draw.is_text and len(draw.value) < SHORTEST]
+        if not (self._old and draws and self._varying(draws) != {}):
+            return
+        found = {}
+        for draw in draws:
+            other = self._fields_with([draw])
+            varying = self._varying([draw], other) or {}
+            for word, old in self._old_words(varying).items():
+                starts = (at for at in range(len(word)) if word.startswith(draw.value, at))
+                for start, end in ((at, at + len(draw.value)) for at in starts):
+                    twin = word[:start] + _altered(draw) + word[end:]
+                    if any(twin in other[field] for field, words in varying.items() if word in words):
+                        found[draw.turn] = old if word == draw.value else old[start:end]
+        self._force(found)
 
     def keep_texts(self) -> None:
         old = self.old_texts()
@@ -243,14 +261,17 @@ class _Keeper:
         signer = "" if is_issuer_lost else old.get(issuer, issuer)
         return proofs.is_same_certificate(draw, old[certificate], signer, must_last=self._renews)
 
-    def _varying(self, draws: Sequence[Draw]) -> dict[Field, set[str]] | None:
-        """The words that change if these draws do. None if that cannot be found out, or renames an object."""
+    def _fields_with(self, draws: Sequence[Draw]) -> Fields:
+        """Renders with other values for these draws. Empty if that fails."""
         altered = {draw.turn: _altered(draw) for draw in draws}
-        try:
-            other = self._fields_of(self._render(Dealer(self.output.draws, self._forced | altered)))
-        except SourceError:
-            return None
-        if len(draws) == 1 and {field.key for field in other} != {field.key for field in self._fields}:
+        with suppress(SourceError):
+            return self._fields_of(self._render(Dealer(self.output.draws, self._forced | altered)))
+        return {}
+
+    def _varying(self, draws: Sequence[Draw], other: Fields | None = None) -> dict[Field, set[str]] | None:
+        """The words that change if these draws do. None if that cannot be found out, or renames an object."""
+        other = self._fields_with(draws) if other is None else other
+        if not other or (len(draws) == 1 and {each.key for each in other} != {each.key for each in self._fields}):
             return None
         fields = [field for field, text in self._fields.items() if other.get(field, text) != text]
         # A checksum may stay only if nothing that it could be a checksum of has changed.
@@ -264,9 +285,11 @@ class _Keeper:
         return any(self._fields[field] != self._old_text(field) for field in data)
 
     def _old_words(self, varying: Mapping[Field, set[str]]) -> dict[str, str]:
+        fresh = {value for draw in self.output.draws if draw.turn not in self._forced for value in _values_of(draw)}
         found: dict[str, str] = {}
         for field, words in varying.items():
-            found = matching.old_values(self._fields[field], self._old_text(field), words, _has_same_form) | found
+            old = matching.old_values(self._fields[field], self._old_text(field), words | fresh, _has_same_form)
+            found = {word: old[word] for word in words & old.keys()} | found
         return found
 
     def _restore_derived(self) -> dict[Field, dict[str, str]]:
@@ -283,12 +306,17 @@ class _Keeper:
             return {}
         together = self._varying(draws) or {}
         self._derived = {word for field, words in together.items() if field.is_secret for word in words}
-        if all(word == old for word, old in self._old_words(together).items()):
+        has_times = any(draw.function == NOW for draw in draws) and bool(together)
+        if not has_times and all(word == old for word, old in self._old_words(together).items()):
             return {}
         patches: dict[Field, dict[str, str]] = {}
         for draw in draws:
             varying = self._varying([draw]) or {}
             old = self._old_words(varying)
+            for field in varying if draw.function == NOW else ():
+                # A time has no fixed length. An annotation that holds one is taken as a whole.
+                if is_marker(field.path) and (text := self._old_text(field)):
+                    varying[field], old[self._fields[field]] = {self._fields[field]}, text
             if draw in unseen and all(words <= old.keys() for words in varying.values()):
                 self._derived |= {old[word] for field, words in varying.items() if field.is_secret for word in words}
                 for field, words in varying.items():

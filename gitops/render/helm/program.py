@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
+from gitops.render.helm.calls import HELPERS_FILE
 from gitops.render.helm.chart import Chart
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.programs import NO_NETWORK, run_program
@@ -35,6 +36,8 @@ def run_helm(
         arguments = [command, *(unlinked.get(flag, flag) for flag in flags), "--", name, "./chart"]
         environment = NO_NETWORK | _SETTINGS | dict.fromkeys(_HOMES, str(scratch / "home"))
         environment |= {"PATH": os.environ.get("PATH", ""), "KUBECONFIG": str(scratch / "kubeconfig")}
+        # A time that is replayed must give the same dates on every machine.
+        environment |= {"TZ": "UTC"} if HELPERS_FILE in files else {}
         return run_program(
             "helm", *arguments, folder=scratch, environment=environment, descriptors=descriptors.values()
         )

@@ -96,7 +96,9 @@ def load_record(store: ReleaseStore, id: ReleaseId, stored: StoredRevision) -> R
 
 
 def packed(id: ReleaseId, release: Mapping[str, Any], notes: Notes) -> bytes:
-    body = release_format.pack(release_format.with_notes({**release, "version": notes.revision}, encode(notes)))
+    # Without an apply method, Helm 4 patches as Helm 3 does. A server-side apply would conflict with our fields.
+    release = {key: value for key, value in release.items() if key != "apply_method"} | {"version": notes.revision}
+    body = release_format.pack(release_format.with_notes(release, encode(notes)))
     if len(body) > release_format.MAX_BYTES:
         size = f"{len(body) / 2**20:.2f} MiB compressed, and a Secret holds 1 MiB"
         advice = "List what the chart does not need in its .helmignore, or split it."

@@ -76,7 +76,8 @@ def _by_origin(documents: Sequence[Document]) -> Iterator[tuple[object, Document
 def _helper(site: Site, seed: str) -> str:
     """A value depends on the key that it is for, and not on its place, so that an edit nearby does not change it."""
     function, label = site.call.function, site.call.label
-    place = [site.file, site.position] if label == "name" else []
+    # Two objects must not get one name.
+    place = [site.file, site.repeat] if "name:" in label else []
     noise = hashlib.shake_256(encode([seed, function, label, place])).digest(64)
     digest = f"(toJson . | cat `{noise.hex()}` | sha256sum)"
     if function in CERTIFICATES:
