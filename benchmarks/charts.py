@@ -26,12 +26,10 @@ _TIMEOUT = "20s"
 # What the values change sets, wherever the chart's values.yaml has an empty mapping with one of these names.
 _EDITS = {
     "podAnnotations": {"example.com/edited": "yes"},
-    "podLabels": {"edited": "yes"},
-    "annotations": {"example.com/edited": "yes"},
     "resources": {"requests": {"cpu": "50m"}},
 }
 # The upgrade also switches these on, where they are off, so that it adds objects.
-_FEATURES = ("serviceBindings", "metrics", "ingress", "networkPolicy", "pdb", "podDisruptionBudget", "autoscaling")
+_FEATURES = ("serviceBindings", "metrics", "ingress", "networkPolicy", "pdb", "podDisruptionBudget")
 
 
 class _Verdict(NamedTuple):
@@ -130,6 +128,8 @@ def _edits(values: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
         edit = _EDITS.get(key) if value == {} else dict(_edits(value, depth + 1))
         if key in _FEATURES and depth == 0 and isinstance(value, dict):
             edit = (edit or {}) | {switch: True for switch in ("enabled", "create") if value.get(switch) is False}
+        if key in ("extraDeploy", "extraObjects") and depth == 0 and value == []:
+            edit = [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "added"}}]
         if edit:
             yield key, edit
 

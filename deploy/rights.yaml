@@ -39,6 +39,7 @@ subjects:
 ---
 # What it manages. As it stands, this amounts to cluster-admin: narrow the second rule to the kinds in your repository,
 # and drop the third if that has no RBAC in it. The first lets it see what a delete would take with it.
+# Keep Secrets in both if it deploys charts: their Helm releases are stored in Secrets.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

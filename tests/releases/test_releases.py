@@ -172,6 +172,7 @@ def test_a_hook_that_only_an_install_renders_stays(cluster):
 @pytest.mark.parametrize("upgrades", [0, 1])
 def test_adopting_a_release_changes_nothing_and_its_history_goes_on(cluster, helm, upgrades):
     notes = {"sum": CHECKSUM, "roll": "{{ randAlphaNum 5 }}", "revision": "{{ .Release.Revision }}", "at": "{{ now }}"}
+    notes["key"] = '{{ genPrivateKey "ecdsa" | sha256sum | trunc 8 }}'
     kept = r.kept_by_lookup("kept") + r.secret("kept", password="$password")
     extra = f"{{{{ if .Values.extra }}}}{json.dumps(o.config_map('extra'))}{{{{ end }}}}"
     templates = {"login.yaml": LOGIN, "kept.yaml": kept, "web.yaml": web(**notes), "extra.yaml": extra}
@@ -332,3 +333,12 @@ def test_a_review_and_render_write_no_release_and_reach_no_cluster(cluster):
     with cluster.kube.audit() as requests:
         ran = run("diff", cluster.path, "--base", "main", "-o", "json", code=1)
     assert requests == [] and "Namespace/*" in ran.warnings("Unchecked")[0]["message"]
+
+
+def test_an_empty_map_survives_the_adoption_of_what_the_server_filled_into_it(cluster):
+    spec = {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {}}}
+    cluster.kube.create(o.stateful_set("db", spec, namespace=cluster.name), "helm")
+    cluster.set(o.stateful_set("db", spec))
+    cluster.apply("--adopt")
+    assert cluster.live("StatefulSet.apps", "db")["spec"]["updateStrategy"]["rollingUpdate"]["partition"] == 0
+    cluster.assert_in_sync()

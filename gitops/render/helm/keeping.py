@@ -306,17 +306,12 @@ class _Keeper:
             return {}
         together = self._varying(draws) or {}
         self._derived = {word for field, words in together.items() if field.is_secret for word in words}
-        has_times = any(draw.function == NOW for draw in draws) and bool(together)
-        if not has_times and all(word == old for word, old in self._old_words(together).items()):
+        if all(word == old for word, old in self._old_words(together).items()):
             return {}
         patches: dict[Field, dict[str, str]] = {}
         for draw in draws:
             varying = self._varying([draw]) or {}
             old = self._old_words(varying)
-            for field in varying if draw.function == NOW else ():
-                # A time has no fixed length. An annotation that holds one is taken as a whole.
-                if is_marker(field.path) and (text := self._old_text(field)):
-                    varying[field], old[self._fields[field]] = {self._fields[field]}, text
             if draw in unseen and all(words <= old.keys() for words in varying.values()):
                 self._derived |= {old[word] for field, words in varying.items() if field.is_secret for word in words}
                 for field, words in varying.items():

@@ -90,7 +90,7 @@ def load_record(store: ReleaseStore, id: ReleaseId, stored: StoredRevision) -> R
     contents = release_contents(release, "")
     contents.documents = [Document(_without_tool_labels(manifest), place) for manifest, place in contents.documents]
     if notes:
-        contents.documents = [Document(_annotated(manifest, notes), place) for manifest, place in contents.documents]
+        contents.documents = annotated(contents.documents, notes.annotations, notes.namespace)
     chart = str((release["chart"].get("metadata") or {}).get("name", ""))
     return Record(stored, chart, str(release["info"].get("description", "")), contents, notes)
 
@@ -122,6 +122,16 @@ def annotations_of(documents: Sequence[Document], namespace: str) -> dict[str, d
         if ours := {key: text for key in _OUR_ANNOTATIONS if (text := metadata.annotation(manifest, key))}:
             found[str(ObjectKey.of(manifest, namespace))] = ours
     return found
+
+
+def annotated(documents: Sequence[Document], found: Mapping[str, Mapping[str, str]], namespace: str) -> list[Document]:
+    """`found` is from `annotations_of`."""
+    result = []
+    for manifest, location in documents:
+        for key, text in found.get(str(ObjectKey.of(manifest, namespace)), {}).items():
+            manifest = metadata.with_annotation(manifest, key, text)
+        result.append(Document(manifest, location))
+    return result
 
 
 def with_documents(release: Mapping[str, Any], documents: Sequence[Document], shown: str) -> dict[str, Any]:
@@ -170,12 +180,6 @@ def _hook_entry(manifest: Manifest, path: str, text: str) -> Manifest:
         "weight": hooks.weight_of(manifest),
         "delete_policies": hooks.words_of(annotations, f"{hooks.HELM}-delete-policy"),
     }
-
-
-def _annotated(manifest: Manifest, notes: Notes) -> Manifest:
-    for key, text in notes.annotations.get(str(ObjectKey.of(manifest, notes.namespace)), {}).items():
-        manifest = metadata.with_annotation(manifest, key, text)
-    return manifest
 
 
 def _without_tool_labels(manifest: Manifest) -> Manifest:

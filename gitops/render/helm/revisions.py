@@ -11,10 +11,11 @@ from typing import Any
 from msgspec import Struct
 
 from gitops.core import hooks, metadata
+from gitops.core.fieldpath import Pattern
 from gitops.core.masking import is_secret
 from gitops.core.structs import replace
 from gitops.errors import InputError, SourceError
-from gitops.model import Document, Manifest, ObjectId, dig, encode, same
+from gitops.model import Document, Manifest, ObjectId, dig, encode
 from gitops.reconcile import release_format
 from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.schema.kinds import builtin_kinds, kind_defined_by
@@ -23,10 +24,11 @@ from gitops.render.helm.api_server import Query
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.draws import Dealer
 from gitops.render.helm.dry_run import Output, crd_contents
-from gitops.render.helm.fields import ObjectKey
+from gitops.render.helm.fields import ObjectKey, fields_of, is_marker
 from gitops.render.helm.keeping import (
     Earlier,
     Kept,
+    Render,
     digest_of_output,
     generated_passwords,
     render_keeping,
@@ -37,8 +39,10 @@ from gitops.render.helm.record import (
     FORMAT,
     Notes,
     Record,
+    annotated,
     annotations_of,
     is_helm_hook,
+    located,
     packed,
     with_documents,
     without_unused_keys,
@@ -138,26 +142,40 @@ class Revisions:
         stored, number = record.contents.documents, record.stored.number
         if record.contents.problems or not self._live.has_data_of(stored):
             return None
-        session = Session(
-            _at_version(self._chart, str(dig(release, "chart", "metadata", "version"))), self._target.kinds
-        )
-        earlier = Earlier(lambda _: [manifest for manifest, _ in stored])
-        # An install did not find its own objects, and a revision that `helm rollback` made may be a copy of one.
-        as_install = 0, replace(self._lookups(), hidden=self._keys(stored))
-        for after, lookups in (
-            [as_install, (0, self._lookups())] if number == 1 else [(number - 1, self._lookups()), as_install]
-        ):
+        chart = _at_version(self._chart, str(dig(release, "chart", "metadata", "version")))
+        session, earlier = Session(chart, self._target.kinds), Earlier(lambda _: [each.manifest for each in stored])
+        # An install did not find its own objects. A revision that `helm rollback` made may be a copy of one.
+        attempts = [(0, replace(self._lookups(), hidden=self._keys(stored))), (number - 1, self._lookups())]
+        for after, lookups in attempts if number == 1 else reversed(attempts):
             with suppress(SourceError):
-                kept = render_keeping(session.renderer(after, lookups), earlier, self._namespace, renews=False)
+                render = session.renderer(after, lookups)
+                kept = render_keeping(render, earlier, self._namespace, renews=False)
                 if not _has_same_inputs(kept.output.release, release):
                     return None
-                if same(self._by_key(kept.output.contents.documents), self._by_key(stored)):
+                if self._explains(kept.output, render, lookups, stored):
                     kept.passwords |= self._passwords_behind_lookups(session, kept.output, lookups, earlier)
-                    documents = session.masked(kept.output, after, lookups, kept.passwords)
+                    marks = annotations_of(session.masked(kept.output, after, lookups, kept.passwords), self._namespace)
+                    documents = annotated(located(record.contents, chart.shown).documents, marks, self._namespace)
                     kept = Kept(replace(kept.output, release=dict(release)), kept.digest, kept.passwords)
                     adopted = self._finish(number, after, kept, documents, lookups, (), None, is_as_stored=True)
                     return replace(adopted, description=record.description)
         return None
+
+    def _explains(self, output: Output, render: Render, lookups: Lookups, stored: Sequence[Document]) -> bool:
+        """Whether the output is the stored one, apart from what differs in every render.
+
+        A release does not hold its subcharts, nor what it looked up. If it has any, an edit could hide beside a random
+        value, and so only annotations and labels may differ.
+        """
+        ours, theirs = self._fields(output.contents.documents), self._fields(stored)
+        differing = {field for field in ours.keys() | theirs.keys() if ours.get(field) != theirs.get(field)}
+        if not differing or not output.draws:
+            return not differing
+        fresh, own = self._fields(render(Dealer()).contents.documents), self._keys(stored)
+        has_subcharts = any(path.startswith("chart/charts/") for path in self._chart.files)
+        is_closed = not has_subcharts and all(lookups.key_of(query) in own for query in lookups.answers)
+        varying = (field for field in ours.keys() & theirs.keys() if fresh.get(field) != ours[field])
+        return differing <= {field for field in varying if is_closed or is_marker(field[1])}
 
     def _plain(self) -> tuple[Kept, list[Document]]:
         """Its one render serves every revision, and every cluster with the same capabilities."""
@@ -238,9 +256,10 @@ class Revisions:
     def _keys(self, documents: Sequence[Document]) -> set[ObjectKey]:
         return {self._key(manifest) for manifest, _ in documents}
 
-    def _by_key(self, documents: Sequence[Document]) -> dict[str, Manifest]:
-        """A post-renderer may have filled in the namespace."""
-        return {str(self._key(each.manifest)): self._with_namespace(each).manifest for each in documents}
+    def _fields(self, documents: Sequence[Document]) -> dict[tuple[ObjectKey, Pattern], str]:
+        """A post-renderer may have filled in the default namespace, which the key leaves out."""
+        fields = ((self._key(each.manifest), *pair) for each in documents for pair in fields_of(each.manifest))
+        return {(key, path): text for key, path, text in fields if path != ("metadata", "namespace")}
 
     def _with_namespace(self, document: Document) -> Document:
         manifest, namespace = document.manifest, self._live.id_of(document.manifest).namespace

@@ -219,6 +219,13 @@ class ClusterWriter(ClusterReader):
             live = self._send(
                 write, _at_version(manifest, live["metadata"]["resourceVersion"]) if write.ignored else manifest
             )
+        # When the server removes the last field of a map, it removes the map too, although we sent it.
+        if (
+            write.takes_over
+            and not write.has_repeated_keys
+            and _lacks_empty_map(live.get("spec"), manifest.get("spec"))
+        ):
+            live = self._send(write, _at_version(manifest, live["metadata"]["resourceVersion"]))
         if write.adopting and (entries := sole_ownership(live)):
             live = self._set_managed_fields(write, live, entries)
         return live
@@ -254,6 +261,14 @@ def explain_error(error: ObjectError, write: Write) -> str:
 
 def _at_version(manifest: Manifest, version: str) -> Manifest:
     return {**manifest, "metadata": {**manifest["metadata"], "resourceVersion": version}}
+
+
+def _lacks_empty_map(live: Any, wanted: Any) -> bool:
+    if not isinstance(wanted, dict):
+        return False
+    if not wanted:
+        return live is None
+    return any(_lacks_empty_map(dig(live, key), child) for key, child in wanted.items())
 
 
 def _json_patch(live: Manifest, wanted: Manifest) -> Iterator[Manifest]:
