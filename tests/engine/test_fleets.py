@@ -333,3 +333,13 @@ def test_a_selector_that_matches_nothing_any_more_is_warned_of(stood_in):
     two_tiers(stood_in, "odl")
     for ran in (stood_in.review(), stood_in.diff(), stood_in.apply(code=1)):
         assert "App web is still in Git" in ran.warnings("NoCluster")[0]["message"]
+
+
+def test_each_cluster_gets_a_release_and_a_password_of_its_own(real):
+    real.chart("apps/db", {"a.yaml": o.secret("db", {"password": "x{{ randAlphaNum 20 }}"})})
+    real.set(o.cluster("a"), o.cluster("b"), o.app("db", clusters={}))
+    real.apply()
+    first, second = (real.on(name, "Secret") for name in "ab")
+    assert first.keys() == second.keys() == {"db", "sh.helm.release.v1.db.v1"}
+    assert first["db"]["data"] != second["db"]["data"]
+    real.assert_in_sync()

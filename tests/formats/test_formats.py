@@ -14,7 +14,8 @@ from gitops.inventory.overrides import load_overrides
 from gitops.targets.cluster.kubeconfig import find_access
 from gitops.targets.cluster.target import ClusterTarget
 from tests.support import objects as o
-from tests.support.workspace import Folder, run
+from tests.support import releases as r
+from tests.support.workspace import Folder, Workspace, run
 
 WEB = "ConfigMap/default/web"
 
@@ -67,3 +68,14 @@ def test_seats_publications_and_pauses_in_a_cluster(sample, kube):
         assert [str(app_ref.key) for app_ref in seat.app_refs] == ["web@eu"] and list(seat.addresses) == ["eu"]
         assert list(load_publications(target, "sample")["docs"].files) == ["index.txt"]
         assert [(pause.app, pause.reason) for pause in load_overrides(target, "sample").pauses] == [("web", "a hotfix")]
+
+
+def test_a_stored_release_is_used_as_it_is_and_keeps_its_password_in_an_upgrade(kube, tmp_path):
+    sample = Path(__file__).parent / "1/release"
+    space = Workspace(tmp_path / "repo", "format-1", kube)
+    kube.create(o.namespace(space.name))
+    kube.create(json.loads((sample / "secret.json").read_text()))
+    space.apply("--release-name", "db", source=sample / "chart")
+    assert r.history(space, "db") == [(1, "deployed")]
+    space.apply("--release-name", "db", "--values", space.write("new.yaml", {"host": "new"}), source=sample / "chart")
+    assert r.secret_data(space, "login")["url"] == "db://shop:AQ1uBjKx7RW7vpDytT4u@new"

@@ -180,3 +180,15 @@ def test_no_random_value_is_shared_or_cached(workspaces):
         seen.add(space.live(CM, "a")["data"]["id"])
         seen.update(run("render", space.path, "-o", "json", code=0).json[0]["data"]["id"] for _ in range(2))
     assert len(seen) == 6
+
+
+def test_helm_charts_keep_a_password_after_the_overlay_has_renamed_its_secret(cluster):
+    cluster.chart(
+        "charts/web", {"login.yaml": r.secret("login", password="randAlphaNum 9", turn="toString .Values.turn")}
+    )
+    found = []
+    for turn, prefix in ((1, "a-"), (1, "b-"), (2, "b-")):
+        cluster.kustomization("", helmCharts=[{"name": "web", "valuesInline": {"turn": turn}}], namePrefix=prefix)
+        cluster.apply()
+        found.append(r.secret_data(cluster, f"{prefix}login")["password"])
+    assert len(set(found)) == 1

@@ -10,7 +10,7 @@ import base64
 import json
 import re
 import string
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -20,9 +20,10 @@ from msgspec import Struct
 from gitops.core import metadata
 from gitops.core.fieldpath import Pattern, show
 from gitops.core.hooks import RUNS_TO_COMPLETION
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import SourceError
-from gitops.model import CONFIG_MAP, SECRET, Document, Manifest
+from gitops.model import CONFIG_MAP, SECRET, Document, Location, Manifest, Notice, ObjectId
 from gitops.render.helm import matching, proofs
 from gitops.render.helm.calls import CERTIFICATES, NOW
 from gitops.render.helm.draws import Dealer, Draw, Turn
@@ -99,6 +100,11 @@ def with_generated_keys(documents: Sequence[Document], passwords: Collection[str
             manifest = metadata.with_annotation(manifest, metadata.GENERATED, json.dumps(paths))
         marked.append(Document(manifest, location))
     return marked
+
+
+def renewal_notices(ids: Iterable[ObjectId], unit: str) -> list[Notice]:
+    message = "its certificate cannot be kept, and so the chart's certificates are all generated anew"
+    return [Notice(WarningReason.RANDOM_VALUE, message, id, Location(unit, 1)) for id in ids]
 
 
 class _Keeper:

@@ -25,6 +25,7 @@ from gitops.reconcile.releases import (
 from gitops.reconcile.target import Unreadable
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.dry_run import crd_contents
+from gitops.render.helm.keeping import renewal_notices
 from gitops.render.helm.lookups import id_of
 from gitops.render.helm.record import Notes, Record, as_deployed, load_record, load_release, located, packed
 from gitops.render.helm.revisions import Rendered, Revisions
@@ -202,9 +203,7 @@ class _Release:
 
     def _notices(self, rendered: Rendered, revision: Revision) -> Iterator[Notice]:
         location = Location(self._unit, 1)
-        for id in rendered.renewed:
-            message = "its certificate cannot be kept, and so the chart's certificates are all generated anew"
-            yield Notice(WarningReason.RANDOM_VALUE, message, id, location)
+        yield from renewal_notices(rendered.renewed, self._unit)
         if revision.reverts and self._latest:
             message = f"revision {revision.reverts} of {self._id.title} was made outside Git"
             names = {(manifest["kind"], manifest["metadata"]["name"]) for manifest, _ in rendered.documents}

@@ -1,0 +1,173 @@
+"""Turns a plan's changes into tasks, each with the tasks that must finish before it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+
+from gitops.core.hooks import When
+from gitops.core.structs import replace
+from gitops.model import NAMESPACE, ObjectId
+from gitops.reconcile.apply.applier import Applier
+from gitops.reconcile.apply.release_writer import ReleaseWriter
+from gitops.reconcile.apply.scheduler import Task
+from gitops.reconcile.changes import Change, ReleaseSave, Verb
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph.ordering import gate, is_gate
+from gitops.reconcile.graph.waves import gate_name
+from gitops.reconcile.plan.delete_order import successors_of
+
+# The key of a change's task is its object's ID. The other keys are ("healthy", ID), for a wait, ("written", App), for
+# the point at which the App's deletes may start, and ("release", ID), for a write to a release's Secrets.
+Tasks = dict[Hashable, Task]
+
+
+def tasks_of(applier: Applier, wait: bool) -> Tasks:
+    changes = {change.id: change for change in applier.plan.changes if not change.hold}
+    held = {change.id for change in applier.plan.changes if change.hold}
+    tasks = _writes(applier, changes, wait)
+    for id, manifest, _ in applier.desired.in_scope if wait else ():
+        # An absent object with no change is a Job that its TTL has removed.
+        if id not in held and id not in applier.desired.hooks and (id in changes or applier.observed.present(id)):
+            after = [id] if id in changes else []
+            tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
+    for id, change in changes.items():
+        if change.verb == Verb.ORPHAN and change.live:
+            tasks[id] = Task(id, [], partial(applier.orphan, change.live), writes=True)
+    tasks |= _deletes(applier, changes)
+    _order_file_moves(tasks, [change for change in changes.values() if change.write])
+    _add_delete_hooks(tasks, applier, changes)
+    return tasks
+
+
+def in_sequence(applier: Applier, hooks: Sequence[Change], phase: When, after: Sequence[Hashable]) -> Tasks:
+    tasks: Tasks = {}
+    for hook in (hook for hook in hooks if hook.hook and phase in hook.hook.phases):
+        key: Hashable = hook.id if hook.hook and phase == hook.hook.when else (phase, hook.id)
+        tasks[key] = Task(hook.id, after, partial(applier.run_hook, hook), writes=True, phase=phase)
+        after = [key]
+    return tasks
+
+
+def begin_releases(tasks: Tasks, releases: ReleaseWriter, saves: Sequence[ReleaseSave], desired: Desired) -> None:
+    """A revision is stored after its namespace and its App's dependencies, and before its other objects."""
+    for save in saves:
+        needed = [ObjectId(*NAMESPACE, "", save.id.namespace)]
+        needed += (gate(gate_name(name)) for name in desired.by_key[save.instance].depends_on)
+        key, after = ("release", save.id), [id for id in needed if id in tasks]
+        earlier = _all_before(tasks, after)
+        members = [id for id in save.objects if id in tasks and tasks[id].writes and id not in earlier]
+        if members and save.revision.body:
+            tasks[key] = Task(save.id.secret(save.revision.number), after, partial(releases.begin, save))
+            tasks |= {id: replace(tasks[id], after=[*tasks[id].after, key]) for id in members}
+
+
+def _writes(applier: Applier, changes: Mapping[ObjectId, Change], wait: bool) -> Tasks:
+    """The writes, and the gates and unchanged objects through which one write depends on another."""
+    graph = applier.desired.graph
+    tasks: Tasks = {}
+    pending = [id for id, change in reversed(list(changes.items())) if change.write and not _is_delete_hook(change)]
+    pending += (node for node, (hook, _) in graph.stages.reruns.items() if hook in changes)
+    while pending:
+        id = pending.pop()
+        if id in tasks:
+            continue
+        change = changes.get(id)
+        after: list[Hashable] = [other for other in applier.plan.early_deletes.get(id, ()) if other in changes]
+        for edge in graph.needs.get(id, ()):
+            needed = edge.target
+            earlier = [needed] if needed in graph.needs else []
+            pending += earlier
+            # A hook's own task waits for its health, and a hook that does not run is ignored.
+            exists = needed in changes or applier.observed.live.get(needed) is not None
+            awaits_health = edge.awaits_health or (wait and edge.why == "installed")
+            if (change or is_gate(id)) and awaits_health and exists and needed not in applier.desired.hooks:
+                manifest = graph.resources[needed].manifest if needed in graph.resources else None
+                tasks["healthy", needed] = Task(needed, earlier, partial(applier.healthy, needed, manifest))
+                after.append(("healthy", needed))
+            else:
+                after += earlier
+        namespace = changes.get(ObjectId(*NAMESPACE, "", id.namespace))
+        if namespace and namespace.write and not namespace.recorded:
+            after.append(namespace.id)
+        tasks[id] = _write_task(applier, id, changes, list(dict.fromkeys(after)))
+    return tasks
+
+
+def _write_task(
+    applier: Applier, node: ObjectId, changes: Mapping[ObjectId, Change], after: Sequence[Hashable]
+) -> Task:
+    id, phase = applier.desired.graph.stages.reruns.get(node, (node, ""))
+    change = changes.get(id)
+    if change is None or change.write is None:
+        return Task(node, after)
+    if change.hook is None:
+        return Task(id, after, partial(applier.write, change, change.write), writes=True)
+    phase = phase or change.hook.settings.phases(change.hook.occasion)[0]
+    if phase not in change.hook.phases:
+        return Task(node, after)
+    return Task(id, after, partial(applier.run_hook, change), writes=True, phase=phase)
+
+
+def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
+    """Deletes wait for the writes of their App and its successors, so a moved or renamed object always exists."""
+    plan, tasks = applier.plan, Tasks()
+    early = {id for write, ids in plan.early_deletes.items() if write in changes for id in ids}
+    for id in reversed(list(plan.deletes_after)):
+        early.update(plan.deletes_after[id] if id in early else ())
+    successors = successors_of(plan.changes, applier.policy)
+    deleting = {change.instance for change in changes.values() if change.verb == Verb.DELETE or _is_delete_hook(change)}
+    for key in (key for key in applier.desired.by_key if key in deleting):
+        # The successor of a removed App can be in any other App.
+        awaited, is_removed = {key, *successors.get(key, ())}, applier.desired.by_key[key].is_removed
+        writes = (change for change in changes.values() if change.write and (is_removed or change.instance in awaited))
+        tasks["written", key] = Task(gate("writes"), [change.id for change in writes if not _is_delete_hook(change)])
+    for id, earlier in plan.deletes_after.items():
+        if is_gate(id):
+            tasks[id] = Task(id, earlier)
+        else:
+            late = (write for write in plan.late_deletes.get(id, ()) if write in changes)
+            after = earlier if id in early else [*earlier, ("written", changes[id].instance), *late]
+            tasks[id] = Task(id, after, partial(applier.delete, changes[id]), writes=True)
+    return tasks
+
+
+def _order_file_moves(tasks: Tasks, writes: Sequence[Change]) -> None:
+    """A write that drops a file waits for the write that adds the same content, unless that would be a cycle."""
+    files = {change.id: found for change in writes if (found := [field for field in change.fields if field.file])}
+    added = {id: {field.new for field in fields if field.old is None} for id, fields in files.items()}
+    for id, fields in files.items():
+        dropped = {field.old for field in fields if field.new is None}
+        for other in added:
+            if dropped & added[other] and other not in tasks[id].after and id not in _all_before(tasks, [other]):
+                tasks[id] = replace(tasks[id], after=[*tasks[id].after, other])
+
+
+def _all_before(tasks: Tasks, keys: Sequence[Hashable]) -> set[Hashable]:
+    """These tasks, and all that they wait for."""
+    visited, pending = set(keys), list(keys)
+    while pending:
+        earlier = set(tasks[pending.pop()].after) - visited
+        visited |= earlier
+        pending += earlier
+    return visited
+
+
+def _add_delete_hooks(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
+    for key in {change.instance for change in changes.values() if _is_delete_hook(change)}:
+        own = [change for change in changes.values() if change.instance == key]
+        deletes = [change.id for change in own if change.verb == Verb.DELETE]
+        # Post-delete hooks need their Namespace, so its delete and all that follow it wait for them.
+        late = {id for id in applier.plan.deletes_after if id.group_kind == NAMESPACE}
+        for id, earlier in applier.plan.deletes_after.items():
+            late.update([id] if late.intersection(earlier) else [])
+        written = ("written", key)
+        pre = in_sequence(applier, own, "pre", [written])
+        post = in_sequence(applier, own, "post", [written, *pre, *(id for id in deletes if id not in late)])
+        tasks |= pre | post
+        for id in (id for id in deletes if written in tasks[id].after):
+            tasks[id] = replace(tasks[id], after=[*tasks[id].after, *pre, *(post if id in late else ())])
+
+
+def _is_delete_hook(change: Change) -> bool:
+    return change.hook is not None and change.hook.occasion == "delete"

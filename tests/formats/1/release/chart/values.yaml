@@ -1,0 +1,1 @@
+host: db.example.com
