@@ -37,11 +37,8 @@ from gitops.sources.parse import load_first
 
 
 def render_chart(chart: Chart, unit: str, target: ChartTarget, build: BuildContext) -> FileContents:
-    id, deployment = (
-        ReleaseId(chart.release.namespace, chart.release.stored_as or chart.release.name),
-        target.deployment,
-    )
-    if deployment is None:
+    id = ReleaseId(chart.release.namespace, chart.release.stored_as or chart.release.name)
+    if (deployment := target.deployment) is None:
         return render_unstored(chart, id, unit, target, build)
     history = deployment.history(id)
     if not isinstance(history, Unreadable):

@@ -11,24 +11,23 @@ from typing import Any
 from msgspec import Struct
 
 from gitops.core import hooks, metadata
-from gitops.core.fieldpath import Pattern
 from gitops.core.masking import is_secret
 from gitops.core.structs import replace
 from gitops.errors import InputError, SourceError
-from gitops.model import Document, Manifest, ObjectId, dig, encode
+from gitops.model import Document, Manifest, ObjectId, dig
 from gitops.reconcile import release_format
 from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.schema.kinds import builtin_kinds, kind_defined_by
 from gitops.render import render_cache
+from gitops.render.helm.adoption import at_version, explains, has_same_inputs
 from gitops.render.helm.api_server import Query
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.draws import Dealer
 from gitops.render.helm.dry_run import Output, crd_contents
-from gitops.render.helm.fields import ObjectKey, fields_of, is_marker
+from gitops.render.helm.fields import ObjectKey
 from gitops.render.helm.keeping import (
     Earlier,
     Kept,
-    Render,
     digest_of_output,
     generated_passwords,
     render_keeping,
@@ -52,11 +51,9 @@ from gitops.render.helm.target import ChartTarget
 from gitops.render.helm.unreleased import LiveObjects, as_applied_before
 from gitops.render.post_processing import post_process
 from gitops.render.runner import render_key
-from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents
-from gitops.sources.parse import load_first
 
 _LISTS_APIS = re.compile(rb"\.APIVersions\b(?!\.Has\b)")
 _UID = re.compile(rb"\buid\b")
@@ -142,7 +139,7 @@ class Revisions:
         stored, number = record.contents.documents, record.stored.number
         if record.contents.problems or not self._live.has_data_of(stored):
             return None
-        chart = _at_version(self._chart, str(dig(release, "chart", "metadata", "version")))
+        chart = at_version(self._chart, str(dig(release, "chart", "metadata", "version")))
         session, earlier = Session(chart, self._target.kinds), Earlier(lambda _: [each.manifest for each in stored])
         # An install did not find its own objects. A revision that `helm rollback` made may be a copy of one.
         attempts = [(0, replace(self._lookups(), hidden=self._keys(stored))), (number - 1, self._lookups())]
@@ -150,9 +147,9 @@ class Revisions:
             with suppress(SourceError):
                 render = session.renderer(after, lookups)
                 kept = render_keeping(render, earlier, self._namespace, renews=False)
-                if not _has_same_inputs(kept.output.release, release):
+                if not has_same_inputs(kept.output.release, release):
                     return None
-                if self._explains(kept.output, render, lookups, stored):
+                if explains(chart, kept.output, render, lookups, stored):
                     kept.passwords |= self._passwords_behind_lookups(session, kept.output, lookups, earlier)
                     marks = annotations_of(session.masked(kept.output, after, lookups, kept.passwords), self._namespace)
                     documents = annotated(located(record.contents, chart.shown).documents, marks, self._namespace)
@@ -160,22 +157,6 @@ class Revisions:
                     adopted = self._finish(number, after, kept, documents, lookups, (), None, is_as_stored=True)
                     return replace(adopted, description=record.description)
         return None
-
-    def _explains(self, output: Output, render: Render, lookups: Lookups, stored: Sequence[Document]) -> bool:
-        """Whether the output is the stored one, apart from what differs in every render.
-
-        A release does not hold its subcharts, nor what it looked up. If it has any, an edit could hide beside a random
-        value, and so only annotations and labels may differ.
-        """
-        ours, theirs = self._fields(output.contents.documents), self._fields(stored)
-        differing = {field for field in ours.keys() | theirs.keys() if ours.get(field) != theirs.get(field)}
-        if not differing or not output.draws:
-            return not differing
-        fresh, own = self._fields(render(Dealer()).contents.documents), self._keys(stored)
-        has_subcharts = any(path.startswith("chart/charts/") for path in self._chart.files)
-        is_closed = not has_subcharts and all(lookups.key_of(query) in own for query in lookups.answers)
-        varying = (field for field in ours.keys() & theirs.keys() if fresh.get(field) != ours[field])
-        return differing <= {field for field in varying if is_closed or is_marker(field[1])}
 
     def _plain(self) -> tuple[Kept, list[Document]]:
         """Its one render serves every revision, and every cluster with the same capabilities."""
@@ -255,11 +236,6 @@ class Revisions:
 
     def _keys(self, documents: Sequence[Document]) -> set[ObjectKey]:
         return {self._key(manifest) for manifest, _ in documents}
-
-    def _fields(self, documents: Sequence[Document]) -> dict[tuple[ObjectKey, Pattern], str]:
-        """A post-renderer may have filled in the default namespace, which the key leaves out."""
-        fields = ((self._key(each.manifest), *pair) for each in documents for pair in fields_of(each.manifest))
-        return {(key, path): text for key, path, text in fields if path != ("metadata", "namespace")}
 
     def _with_namespace(self, document: Document) -> Document:
         manifest, namespace = document.manifest, self._live.id_of(document.manifest).namespace
@@ -353,21 +329,3 @@ def _earlier_hooks(previous: Record | None, documents: Sequence[Document]) -> fr
     ]
     inherited = previous.notes.earlier_hooks if previous.notes else frozenset()
     return (inherited | names(lasting)) - names([manifest for manifest, _ in documents])
-
-
-def _has_same_inputs(rendered: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
-    def inputs(release: Mapping[str, Any]) -> object:
-        chart = release["chart"]
-        templates = {file["name"]: file["data"] for file in chart.get("templates") or ()}
-        return dig(chart, "metadata", "name"), dig(chart, "metadata", "version"), templates, release.get("config") or {}
-
-    return inputs(rendered) == inputs(stored)
-
-
-def _at_version(chart: Chart, version: str) -> Chart:
-    """Flux adds the digest of its source to a chart's version, as build metadata."""
-    settings = load_first(chart.files["chart/Chart.yaml"])
-    if not version.startswith(f"{str(dig(settings, 'version')).partition('+')[0]}+"):
-        return chart
-    file = RenderInput.plain(encode({**settings, "version": version}))
-    return replace(chart, inputs={**chart.inputs, "chart/Chart.yaml": file})
