@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from tests.support import objects as o
-from tests.support.workspace import Folder, call, run
+from tests.support import releases as r
+from tests.support.workspace import COMMAND, Folder, call, run
 
 CM = "ConfigMap"
 BASIC = {"a.yaml": o.templated("{{ .Release.Name }}", text=".Values.text", version=".Chart.Version")}
@@ -185,3 +186,11 @@ def test_a_misspelt_value_is_warned_of(state):
     state.set(o.app("web", values={"web": {"enabeld": True, "enables": 1, "other": 1}, "labels": {"label": "a"}}))
     [warning] = state.diff().warnings("UnusedValues")
     assert warning["message"] == "the chart has no value named web.enabeld. Did you mean enabled?"
+
+
+def test_text_is_the_same_in_an_ascii_locale(cluster):
+    cluster.chart("web", {"a.yaml": "# Zoë\n" + r.secret("a", user=".Values.name", key="randAlpha 9")}, {"name": "Zoë"})
+    ascii = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    call(*COMMAND, "apply", cluster.path, *cluster.flags, env=os.environ | ascii)
+    assert r.secret_data(cluster, "a")["user"] == "Zoë"
+    cluster.assert_in_sync()

@@ -31,6 +31,8 @@ def test_a_reference_that_cannot_be_followed_is_never_dropped_in_silence(folder,
 
     for reference in ("../../outside.json", "file:///etc/hostname"):
         assert "which the chart does not have" in render(folder, schema(reference), {}, code=2)
+    folder.write("web/empty.json", "")
+    assert "empty.json is not JSON" in render(folder, schema("empty.json"), {}, code=2)
     remote = schema(f"{web.url}/missing.json")
     assert "not checked against" in render(folder, remote, {"mode": "fast"}, "--offline", code=0)
     assert "mode" in render(folder, remote, {"mode": "slow"}, "--offline", code=2) and not web.requests

@@ -58,11 +58,11 @@ def template(chart: Chart, files: Files) -> FileContents:
     flags += [] if release.skips_crds else ["--include-crds"]
     flags += ["--no-hooks"] if release.skips_hooks else []
     output = run_helm("template", files, release.name, flags, chart.has_secrets)
-    return read_output(by_template(os.fsdecode(output), chart.shown))
+    return read_output(by_template(output.decode(errors="surrogateescape"), chart.shown))
 
 
 def by_template(manifest: str, shown: str) -> Iterator[tuple[str, bytes]]:
     """Splits Helm's output by the comments that name each template. Flux stores a manifest without them."""
     unnamed, *pieces = _SOURCE.split(manifest)
     for name, text in zip(["Chart.yaml", *pieces[::2]], [unnamed, *pieces[1::2]], strict=True):
-        yield posixpath.join(shown, name), os.fsencode(text)
+        yield posixpath.join(shown, name), text.encode(errors="surrogateescape")

@@ -36,7 +36,7 @@ def bundled(name: str, schema: bytes, read_file: Callable[[str], bytes | None], 
             if data is None and not url.startswith(("http://", "https://")):
                 raise SourceError(f"{name} refers to {path}, which the chart does not have")
             place = url if data is None else beside
-            if (data := data or read_url(url)) is None:
+            if data is None and (data := read_url(url)) is None:
                 return None
             if len(documents) >= _MAX_DOCUMENTS:
                 raise SourceError(f"{name} refers to more than {_MAX_DOCUMENTS} other schemas")
