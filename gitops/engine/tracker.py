@@ -126,7 +126,7 @@ class Tracker:
     ) -> None:
         """New content that needs no write is live already, as after a revert, or when a setting is turned on."""
         progress, resources = note_version(cycle, store, instance), desired.graph.resources
-        if not progress.next or progress.state == State.ROLLING_BACK or any(id in resources for id in outcomes):
+        if not progress.next or progress.state == State.ROLLING_BACK or any(map(desired.holder_of, outcomes)):
             return
         has_removals = any(entry.id not in resources for entry in store.inventories.by_instance[instance.key].entries)
         if not (has_removals and instance.key in cycle.gates(store, desired)):

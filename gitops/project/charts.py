@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from gitops.apps.expansion import RenderedApp
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, Manifest, ObjectId
+from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import Target
+from gitops.sources.manifests import FileContents
 
 if TYPE_CHECKING:
     from gitops.render.helm.lookups import GitObjects
@@ -33,8 +35,14 @@ class Deployed(NamedTuple):
 class Charts:
     """The target is made on first use, since a source without charts need not import what renders them."""
 
-    def __init__(self, kinds: Callable[[], Kinds], cluster: Target | None, deployed: Deployed | None) -> None:
-        self._kinds, self._cluster, self._deployed = kinds, cluster, deployed
+    def __init__(
+        self,
+        kinds: Callable[[], Kinds],
+        cluster: Target | None = None,
+        deployed: Deployed | None = None,
+        ignore: Sequence[IgnoreRule] = (),
+    ) -> None:
+        self._kinds, self._cluster, self._deployed, self._ignore = kinds, cluster, deployed, ignore
         self._made: tuple[ChartTarget, GitObjects] | None = None
 
     @property
@@ -49,7 +57,7 @@ class Charts:
             in_git, cluster, deployed = GitObjects(), self._cluster, self._deployed
             deployment = Deployment(cluster.releases, *deployed) if cluster and cluster.releases and deployed else None
             salts = (inventory.salt for inventory in deployed.inventories.values()) if deployed else iter(())
-            finder = ObjectFinder(cluster, in_git.search)
+            finder = ObjectFinder(cluster, in_git.search, self._ignore)
             self._made = ChartTarget(self._kinds(), finder, deployment, next(salts, None)), in_git
         return self._made[0]
 
@@ -62,7 +70,7 @@ class Charts:
         for app in apps:
             for release in (release for release in app.releases if release.id in stale):
                 message = f"{release.id.title} and what it looks up keep changing each other"
-                app.contents.problems.append(Problem("Cycle", message, Location(release.unit, 1)))
+                app.contents = FileContents(problems=[Problem("Cycle", message, Location(release.unit, 1))])
         return apps
 
 

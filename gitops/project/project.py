@@ -116,7 +116,8 @@ class Project(Struct, frozen=True, dict=True):
     ) -> Expansion:
         """For any cluster but the home cluster, `home` reads the home cluster's Secrets and ConfigMaps."""
         build, lookup = self._build_for(kinds, cluster), self._lookup(cluster, home)
-        charts = Charts(lambda: kinds.with_crds(self._crds), cluster, deployed)
+        ignore = self.policy("", cluster_ref=cluster_ref).ignore
+        charts = Charts(lambda: kinds.with_crds(self._crds), cluster, deployed, ignore)
 
         def render_home() -> list[RenderedApp]:
             arguments = self.own, self.roots, self.scan, self.release, lookup.top_name, build, chooses, charts.target
@@ -144,7 +145,7 @@ class Project(Struct, frozen=True, dict=True):
         )
 
     def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> AppReader:
-        charts = Charts(lambda: kinds.with_crds(self._crds), None, None)
+        charts = Charts(lambda: kinds.with_crds(self._crds))
         return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home), charts)
 
     def _apps_on(

@@ -116,7 +116,7 @@ class ReleaseSave(Struct, frozen=True):
     occasion: str
     objects: frozenset[ObjectId]
     awaits: frozenset[ObjectId]  # The changes that the revision brings. Repairs of drift are not among them.
-    change: ObjectId | None = None  # The change that shows it in the plan, if it undoes what someone else did.
+    change: ObjectId | None = None  # The change that shows it in the plan, if there is one.
 
 
 class ReleaseRemoval(Struct, frozen=True):

@@ -52,11 +52,20 @@ class StoredRevision(Struct, frozen=True):
     version: str = ""  # The Secret's resourceVersion. Empty if it has yet to be created.
 
     @property
+    def is_pending(self) -> bool:
+        return self.status.startswith("pending-")
+
+    @property
     def identity(self) -> tuple[int, str]:
         return self.number, self.token
 
 
 History = Sequence[StoredRevision]  # The oldest comes first.
+
+
+def project_of(history: History) -> str:
+    """A `helm rollback` to a revision from before the adoption makes one without our labels."""
+    return next((revision.project for revision in reversed(history) if revision.project), "")
 
 
 def latest_identity(history: History) -> tuple[int, str] | None:
@@ -76,7 +85,7 @@ class Revision(Struct, frozen=True, kw_only=True):
     description: str = ""
     holder: str = ""  # Another project, or HELM, if the release is not yet this project's.
     reverts: int = 0  # A revision that someone made outside Git, and that this one replaces.
-    lost: Mapping[ObjectId, Sequence[str]] = {}  # For each Secret, the keys whose generated value cannot be kept.
+    lost: Mapping[ObjectId, Sequence[str]] = {}  # For each object, the keys whose generated value cannot be kept.
     looked_up: frozenset[ObjectId] = frozenset()  # The objects in Git that its render read.
     # By kind and name, the hooks that only earlier revisions rendered. As in Helm, they stay.
     earlier_hooks: frozenset[tuple[str, str]] = frozenset()

@@ -92,7 +92,9 @@ class Reconciler:
     def object_changed(self, id: ObjectId, fingerprint: str) -> None:
         if id in self._watched:
             self._fingerprints[id] = fingerprint
-            if id != self._state.overrides_id:
+            # A hook that fails changes with each run of it, and must wait for its backoff all the same.
+            is_failed_hook = id in self.unfinished and self.unfinished[id].result == ResultName.FAILED
+            if id != self._state.overrides_id and not (is_failed_hook and id in self.desired.hooks):
                 self.queue.changed(id, time.monotonic())
 
     def waiting(self, reasons: Collection[str] = (*WAITING, HoldReason.PAUSED)) -> set[InstanceKey]:

@@ -40,7 +40,7 @@ class ReleaseWriter(Struct):
         older = [revision for revision in save.history if revision.number < save.revision.number]
         if not failure:
             for position, revision in enumerate(older):
-                if revision.status == DEPLOYED or revision.status.startswith("pending-"):
+                if revision.status == DEPLOYED or revision.is_pending:
                     older[position] = self._edit(save.id, replace(revision, status=SUPERSEDED), status=SUPERSEDED)
             self._write(save, DEPLOYED, save.revision.description)
         elif stored and stored.status not in (DEPLOYED, FAILED):
@@ -90,7 +90,7 @@ class ReleaseWriter(Struct):
     def _hand_over(self, id: ReleaseId, revision: StoredRevision) -> None:
         """Helm refuses to upgrade a release that is pending."""
         if revision.project:
-            status = FAILED if revision.status.startswith("pending-") else revision.status
+            status = FAILED if revision.is_pending else revision.status
             release = release_format.unpack(self.store.load(id, revision.number), dict[str, Any])
             body = release_format.pack(release_format.with_notes(release, None))
             self._edit(id, StoredRevision(revision.number, status, version=revision.version), body, status=status)

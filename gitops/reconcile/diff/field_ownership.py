@@ -23,6 +23,7 @@ from gitops.reconcile.diff.managed_fields import (
 )
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.object_meta import TOOL_ANNOTATIONS, TOOL_LABELS
+from gitops.reconcile.releases import RELEASE_NAME
 from gitops.reconcile.schema.kinds import Schema
 from gitops.reconcile.target import Write
 
@@ -43,11 +44,12 @@ def _protected(live: Manifest) -> FieldSet:
     return {**_RESTARTED_AT, "f:metadata": meta}
 
 
-def _is_taken_over(entry: Manifest, adopting: bool) -> bool:
+def _is_taken_over(entry: Manifest, live: Manifest, adopting: bool) -> bool:
     manager = str(entry.get("manager"))
     if entry.get("subresource") or is_ours(entry):
         return False
     is_by_hand = manager.startswith("kubectl") or manager in ("before-first-apply", metadata.FIELD_MANAGER)
+    is_by_hand |= manager == "helm" and bool(metadata.annotation(live, RELEASE_NAME))
     return is_by_hand or (adopting and manager.startswith(_TOOLS))
 
 
@@ -59,7 +61,7 @@ def taken_over(live: Manifest, write: Write) -> list[Manifest] | None:
     kept = []
     for entry in entries:
         owned = owned_by(entry)
-        if _is_taken_over(entry, adopting):
+        if _is_taken_over(entry, live, adopting):
             moved = difference(owned, _protected(live))
             owned = difference(owned, moved) if moved != owned else {}
             # The server stores `stringData` under `data`, but records no owner there.
@@ -120,7 +122,7 @@ def moved_fields(live: Manifest, adopting: bool, read_at: Callable[[str], Manife
     moved = [
         entry for entry in entries if entry.get("apiVersion") != live["apiVersion"] and not fits(owned_by(entry), live)
     ]
-    if not all(is_ours(entry) or _is_taken_over(entry, adopting) for entry in moved):
+    if not all(is_ours(entry) or _is_taken_over(entry, live, adopting) for entry in moved):
         return
     for version in sorted({str(entry.get("apiVersion")) for entry in moved}):
         if (other := read_at(version)) is not None:

@@ -208,6 +208,8 @@ def generated_value_lost(change: Change, draft: DraftPlan) -> Objection | None:
     if (keys := draft.observed.dropped_passwords(change.id)) and (objection := generated_password(change, draft)):
         message = f"it would lose {listed(keys, _NAMED_AT_MOST)}: {objection.message}"
         return Objection(message, "To keep it, set it in the chart's values.")
+    if change.id in draft.observed.regenerated and (objection := generated_password(change, draft)):
+        return Objection(f"it was deleted with its release: {objection.message}", "Restore it from a backup.")
     return None
 
 
@@ -247,6 +249,15 @@ def release_of_other_tool(change: Change, draft: DraftPlan) -> Objection | None:
     if revision.holder != HELM or any(live and live.project == draft.policy.project for live in lives):
         return None
     return Objection(f"{release.id.title} was made by Helm or Flux.")
+
+
+def release_in_progress(change: Change, draft: DraftPlan) -> Objection | None:
+    _, release, revision = draft.unsettled_by_secret[change.id]
+    latest = next((each for each in draft.observed.history(release.id) if each.number == revision.reverts), None)
+    if latest is None or not latest.is_pending:
+        return None
+    message = f"revision {latest.number} of {release.id.title} is {latest.status}, so Helm may still be running."
+    return Objection(message, "Wait until it has finished.")
 
 
 def not_chosen(change: Change, draft: DraftPlan) -> Objection | None:

@@ -42,7 +42,7 @@ class Consent(Enum):
     NONE = "none"
     DELETE = "`--allow-delete`, or `allowDelete`"
     REINSTALL = "`--allow-delete`, or `allowDelete` for all that would go"
-    LOSS = "`--allow-delete`, or `allowDelete` for the Secret"
+    LOSS = "`--allow-delete`, or `allowDelete` for that object"
     DEPENDENT = "`allowDelete` names the other object"
     OF_DEPENDENT = "that of the other object"
     ADOPT = "`--adopt`"
@@ -90,6 +90,7 @@ GUARDS = (
     Guard(Stage.RELEASE, HoldReason.RELEASE_CHANGED, rules.release_changed, Consent.IN_TURN),
     Guard(Stage.RELEASE, HoldReason.OWNED_BY_OTHER_PROJECT, rules.release_of_other_project, Consent.ADOPT),
     Guard(Stage.RELEASE, HoldReason.MANAGED_BY_OTHER_TOOL, rules.release_of_other_tool, Consent.ADOPT),
+    Guard(Stage.RELEASE, HoldReason.RELEASE_CHANGED, rules.release_in_progress, Consent.ADOPT),
     Guard(Stage.REMOVAL, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.REMOVAL, HoldReason.UNKNOWN_KIND, rules.may_be_misspelt, Consent.IN_TURN),
     Guard(Stage.REMOVAL, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),

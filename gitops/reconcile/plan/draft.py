@@ -39,6 +39,7 @@ class Observed(Struct):
     cascade_scan: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
     successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
     claims: dict[ObjectId, list[ObjectId] | Unreadable] = {}  # For a Secret that loses a password, its volumes.
+    regenerated: set[ObjectId] = set()  # Secrets that someone deleted with their release, as `helm uninstall` does.
     releases: dict[ReleaseId, History | Unreadable] = {}
     growths: dict[ObjectId, VolumeGrowth] = {}  # By StatefulSet.
 

@@ -62,11 +62,14 @@ def add_delete_hooks(draft: DraftPlan) -> None:
     """Adds the delete hooks of removed Apps. Each is due until it has run, which removes its inventory entry."""
     runs = []
     for instance in draft.desired.instances:
-        if not (instance.is_removed and draft.policy.prune) or draft.policy.orphans:
+        if not instance.is_removed or draft.policy.orphans:
             continue
         entries = draft.inventories.by_instance[instance.key].entries
         due = {entry.id for entry in entries if entry.is_delete_hook and entry.id in draft.observed.live}
         due -= draft.desired.graph.resources.keys()
+        if not draft.policy.prune:
+            draft.forgotten -= due
+            continue
         found = {resource.id: resource for resource in instance.delete_hooks if resource.id in due}
         others = [change for id, change in draft.changes.items() if change.instance == instance.key and id not in due]
         is_deleting = not others or any(not change.hold for change in others)

@@ -150,12 +150,23 @@ class _Observer(Struct):
             scan = observed.cascade_scan = self.target.scan(None if "" in namespaces else namespaces)
             if PVC in scan.unread or any(live.id.group_kind == PVC for live in scan.objects):
                 self._add_reclaimed_volumes(scan)
-        passwords = [id for id in deletes if (live := observed.present(id)) and live.is_generated]
+        # Of a Secret that only an adopted revision had, nothing says whether Git could restore it.
+        secrets = filter(None, (observed.present(id) for id in deletes if id.group_kind == SECRET))
+        passwords = [live.id for live in secrets if live.is_generated or not live.project]
         passwords += (
             id for id in observed.previews if id in self.inventories.entries and observed.dropped_passwords(id)
         )
-        for id in (*passwords, *self._passwords_that_outlive(deletes)):
+        observed.regenerated = set(self._regenerated())
+        for id in (*passwords, *observed.regenerated, *self._passwords_that_outlive(deletes)):
             observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
+
+    def _regenerated(self) -> Iterator[ObjectId]:
+        unstored = (release for _, release, revision in self.desired.releases.values() if revision.follows is None)
+        for id in (id for release in unstored for id in release.objects if id.group_kind == SECRET):
+            was_applied = id in self.inventories.entries and self.inventories.entry(id).uid
+            if was_applied and self.observed.is_absent(id) and (resource := self.desired.graph.resources.get(id)):
+                is_generated = metadata.annotation(resource.manifest, metadata.GENERATED)
+                yield from [id] if is_generated and not self.inventories.is_as_recorded(resource) else []
 
     def _passwords_that_outlive(self, deletes: list[ObjectId]) -> Iterator[ObjectId]:
         """A workload may be all that links a claim to its release, so the link is recorded before it goes."""

@@ -99,7 +99,8 @@ def _write(resource: Resource, draft: DraftPlan) -> Change | None:
         change = Change(Verb.UPDATE if live else Verb.CREATE, id, instance, resource.location)
         return guarded(change, draft, Stage.WRITE)
     if live is None or preview is None or preview.before is None:
-        return _create(resource, instance, draft)
+        created = _create(resource, instance, draft)
+        return guarded(created, draft, Stage.WRITE) if created and id in observed.regenerated else created
     fields = diff_object(id, preview.before, preview.after, preview.write.schema)
     if not (fields or preview.write.adopting or preview.refusal):
         return None

@@ -18,6 +18,7 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory, InventoryEntry, InventoryRelease
 from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.plan.hook_runs import is_running
+from gitops.reconcile.releases import project_of
 from gitops.reconcile.target import Unreadable
 
 _NOT_OURS = (
@@ -52,8 +53,15 @@ def hold_releases(draft: DraftPlan) -> None:
             draft.held_releases.add(wanted.release.id)
             for change in changes:
                 draft.put(replace(change, hold=change.hold or hold))
-        if wanted.revision.reverts or (hold and not changes):
+        if wanted.revision.reverts or (hold and not changes) or _is_otherwise_unseen(wanted, changes, draft):
             draft.put(replace(shown, hold=hold))
+
+
+def _is_otherwise_unseen(wanted: WantedRelease, changes: list[Change], draft: DraftPlan) -> bool:
+    """Whether it is a new revision that changes no object, as when only a delete hook is edited."""
+    numbers = [stored.number for stored in draft.observed.history(wanted.release.id)]
+    is_new = not wanted.release.id.is_private and wanted.revision.number not in numbers
+    return is_new and all(is_repair(change, draft) and not change.vanished for change in changes)
 
 
 def _changes_of(wanted: WantedRelease, draft: DraftPlan) -> list[Change]:
@@ -70,7 +78,7 @@ def _changes_of(wanted: WantedRelease, draft: DraftPlan) -> list[Change]:
 
 
 def _as_change(wanted: WantedRelease, draft: DraftPlan) -> Change:
-    """What the guards judge. The plan shows it only if it undoes someone's upgrade, or is held with nothing else."""
+    """What the guards judge. The plan shows it only if it undoes someone's upgrade, or nothing else would show."""
     instance, release, revision = wanted
     history = draft.observed.history(release.id)
     latest = history[-1].number if history else None
@@ -128,7 +136,7 @@ def release_removals(draft: DraftPlan) -> Iterator[ReleaseRemoval]:
             draft.warn(WarningReason.UNCHECKED, f"{release.id.title} stays, as {history.message}", None)
             continue
         # A release that someone else has taken over is only forgotten.
-        is_ours = bool(history) and history[-1].project == draft.policy.project
+        is_ours = project_of(history) == draft.policy.project
         if removal := _removal(instance, release, draft):
             yield replace(removal, history=history) if is_ours else removal
 

@@ -38,9 +38,10 @@ DERIVED = "derived"
 TIME_LAYOUT = "2006-01-02T15:04:05.999999999Z07:00"
 HELPERS_FILE = "chart/templates/_gitops_random.tpl"
 
-_TRANSFORMS = frozenset(
-    {"lower", "upper", "title", "nospace", "trunc", "substr", "replace", "regexReplaceAll", "regexReplaceAllLiteral"}
-    | {"sha1sum", "sha256sum", "sha512sum", "b32enc"}
+_DIGESTS = frozenset({"sha1sum", "sha256sum", "sha512sum"})
+_TRANSFORMS = _DIGESTS.union(
+    ("lower", "upper", "title", "nospace", "trunc", "substr", "replace", "regexReplaceAll", "regexReplaceAllLiteral"),
+    ["b32enc"],
 )
 _KEYWORDS = frozenset({"if", "else", "with", "range", "template", "block"})
 _MENTION = re.compile(rb"\b(rand[A-Z]|gen[A-Z]|uuidv4|shuffle|bcrypt|htpasswd|encryptAES|now\b|keys\b)")
@@ -117,7 +118,9 @@ def rewritten(files: Files, helper: Callable[[Site], str] | None, skipped: Colle
                 edits.setdefault(path, []).insert(0, (call.end, call.end, " | sortAlpha"))
     result = {**files, **{path: _edited(files[path], its_edits) for path, its_edits in edits.items()}}
     if helper and sites:
-        definitions = (f'{{{{- define "{site.helper}" }}}}{helper(site)}{{{{ end }}}}\n' for site in sites)
+        definitions = (
+            f'{{{{- define "{site.helper}" }}}}{_check(site)}{helper(site)}{{{{ end }}}}\n' for site in sites
+        )
         result[HELPERS_FILE] = "".join(definitions).encode()
     return result
 
@@ -125,6 +128,13 @@ def rewritten(files: Files, helper: Callable[[Site], str] | None, skipped: Colle
 def restored(text: str) -> str:
     """Undoes `rewritten` in a value."""
     return _REWRITTEN.sub(lambda match: match[1] or "", text)
+
+
+def _check(site: Site) -> str:
+    """Go cannot count the arguments of a call that has become a list."""
+    count = ARITIES.get(site.call.function, 1)
+    message = f"wrong number of args for {site.call.function}: want {count}"
+    return f"{{{{ if ne (len .) {count + 1} }}}}{{{{ fail `{message}` }}}}{{{{ end }}}}"
 
 
 def _result_type(function: str) -> str:
@@ -202,10 +212,12 @@ def _read_pipeline(text: str, tokens: list[_Token], calls: list[Call]) -> bool:
             commands.append([])
         else:
             commands[-1].append(token)
-    is_random = False
+    is_random, first = False, len(calls)
     for head, *operands in filter(None, commands):
         has_random_operand = [_read_operand(text, operand, calls) for operand in operands].count(True) > 0
         function, end = head.text, (operands or [head])[-1].end
+        # The digest of the time is no time. Like a password, it cannot be made again.
+        is_random |= function in _DIGESTS and any(call.function == NOW for call in calls[first:])
         if function in ARITIES or function == "keys":
             calls.append(Call(function, head.start, end))
             is_random = function in TEXTS

@@ -86,6 +86,10 @@ class DryRun:
         while True:
             try:
                 output = self._run_once(files, last_revision, find, dealer)
+            except UnknownApiError as error:
+                kinds = self._defined_by({path: path for path in self.chart.files if _CHART_FOLDER.match(path)})
+                if not self._serve([kind for kind in kinds if f" {kind.group}/" in str(error)]):
+                    raise
             except ProgramError as error:
                 unknown = [_guessed_kind(*found) for found in _UNKNOWN_KIND.findall(str(error))]
                 is_unnamed = "resource name may not be empty" in str(error) and not self._names_hooks
@@ -94,10 +98,12 @@ class DryRun:
                     raise
             else:
                 # Helm installs the files in `crds/` before it renders, and so a chart finds them in its capabilities.
-                crds = crd_contents(self.chart, output.crds).documents if self.chart.capabilities else ()
-                if not self._serve([kind for crd, _ in crds if (kind := kind_defined_by(crd))]):
+                if not (self.chart.capabilities and self._serve(self._defined_by(output.crds))):
                     return output
             dealer.restart(self._prefix)
+
+    def _defined_by(self, crds: Crds) -> list[Kind]:
+        return [kind for crd, _ in crd_contents(self.chart, crds).documents if (kind := kind_defined_by(crd))]
 
     def _serve(self, kinds: Sequence[Kind]) -> bool:
         """Whether any of them is new."""

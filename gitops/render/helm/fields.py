@@ -37,6 +37,20 @@ def fields_of(manifest: Manifest) -> Iterator[tuple[Pattern, str]]:
         yield path, _decoded(text) if _is_encoded(manifest, path) else text
 
 
+def records_of(manifest: Manifest) -> Iterator[tuple[Pattern, str]]:
+    """As `fields_of`, but a list of items with no names is one text, since its order may change."""
+    lists: dict[Pattern, dict[object, list[str]]] = {}
+    for path, text in fields_of(manifest):
+        at = next((at for at, step in enumerate(path) if isinstance(step, Item) and step.label.isdecimal()), None)
+        if at is None or is_marker(path):
+            yield path, text
+        else:
+            lines = lists.setdefault(path[:at], {}).setdefault(path[at], ["-"])
+            lines.append(f"  {show(path[at + 1 :])}: " + text.replace("\n", "\n    "))
+    for path, items in lists.items():
+        yield path, "\n".join(line for lines in items.values() for line in lines)
+
+
 def with_field(manifest: Manifest, path: Pattern, change: Callable[[str], str]) -> Manifest:
     def changed(leaf: Any) -> Any:
         if _is_encoded(manifest, path):
@@ -70,13 +84,11 @@ def is_marker(path: Pattern) -> bool:
     return path[-3:-1] in (("metadata", "annotations"), ("metadata", "labels"))
 
 
-def with_hidden_copies(
-    documents: Sequence[Document], passwords: Collection[str], looked_up: Collection[str] = ()
-) -> list[Document]:
-    """Hides each field outside a Secret that holds a Secret's generated value, or a private key that was looked up."""
+def with_hidden_copies(documents: Sequence[Document], passwords: Collection[str]) -> list[Document]:
+    """Hides each field outside a Secret that holds a Secret's generated value, or a generated private key."""
     data = [text for manifest, _ in documents if is_secret(manifest) for path, text in fields_of(manifest)]
     secrets = [value for value in passwords if "CERTIFICATE" not in value and any(holds_any(t, [value]) for t in data)]
-    secrets += (value for value in (*passwords, *looked_up) if "PRIVATE KEY" in value)
+    secrets += (value for value in passwords if "PRIVATE KEY" in value)
     result = []
     for manifest, location in documents:
         fields = fields_of(manifest) if secrets and not is_secret(manifest) else ()

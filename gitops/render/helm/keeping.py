@@ -28,7 +28,17 @@ from gitops.render.helm import matching, proofs
 from gitops.render.helm.calls import CERTIFICATES, NOW
 from gitops.render.helm.draws import Dealer, Draw, Turn
 from gitops.render.helm.dry_run import Output
-from gitops.render.helm.fields import ObjectKey, fields_of, holds, holds_any, is_marker, spellings, with_field
+from gitops.render.helm.fields import (
+    ObjectKey,
+    fields_of,
+    holds,
+    holds_any,
+    is_marker,
+    records_of,
+    spellings,
+    with_field,
+)
+from gitops.render.helm.matching import Order
 from gitops.sources.cache import key_of
 
 # A shorter value cannot be told from other text, and so is found only by what changes with it.
@@ -48,22 +58,26 @@ class Field(NamedTuple):
 
 
 Fields = dict[Field, str]
+Words = dict[Field, set[str]]
 Render = Callable[[Dealer], Output]
 
 
 class Earlier(Struct, frozen=True):
     """What is deployed."""
 
-    # Returns the old objects. It is given the new objects that may hold a random value.
-    objects: Callable[[Sequence[Manifest]], Sequence[Manifest]]
-    passwords: frozenset[str] | None = None  # The values that were generated. None if that is unknown.
+    # Returns old objects, of which it is unknown what was generated. It is given the new ones that may hold a value.
+    find: Callable[[Sequence[Manifest]], Iterable[Manifest]]
+    # What gitops has stored, which comes first.
+    stored: Sequence[Manifest] = ()
+    passwords: frozenset[str] = frozenset()
+    draws: Sequence[Draw] = ()
 
 
 class Kept(Struct):
     output: Output
     digest: str  # Of Helm's own output, which the same draws give again.
     passwords: frozenset[str] = frozenset()
-    lost: Mapping[ObjectKey, list[str]] = {}  # For each Secret, the keys whose old random value could not be kept.
+    lost: Mapping[ObjectKey, list[str]] = {}  # For each object, the keys whose old random value could not be kept.
     renewed: Sequence[ObjectKey] = ()  # The objects whose certificates are replaced.
     is_patched: bool = False  # The documents differ from Helm's output.
 
@@ -79,6 +93,7 @@ def render_keeping(render: Render, earlier: Earlier, namespace: str, renews: boo
         keeper.read_old_objects()
         keeper.keep_short_texts()
         keeper.keep_texts()
+        keeper.keep_recorded()
         keeper.keep_hashes()
         keeper.keep_certificates()
     return keeper.finish()
@@ -112,18 +127,21 @@ class _Keeper:
         self._render, self._earlier, self._namespace, self._renews = render, earlier, namespace, renews
         self.output, self._fields = output, self._fields_of(output)
         self._old: dict[ObjectKey, dict[Pattern, str]] = {}
+        self._stored = {ObjectKey.of(manifest, namespace): manifest for manifest in reversed(earlier.stored)}
         self._forced: dict[Turn, str] = {}
         self._lost: set[Field] = set()
         self._renewed: set[ObjectKey] = set()
         self._derived: set[str] = set()  # Words that vary with a draw which cannot be seen itself.
+        self._at_risk: Words = {}  # Old words of that kind, which must not be missing in the end.
 
     def read_old_objects(self) -> None:
         values = [value for draw in self.output.draws for value in _values_of(draw)]
         holders = {field.key for field, text in self._fields.items() if field.is_secret or holds_any(text, values)}
         manifests = (manifest for manifest, _ in self.output.contents.documents)
         wanted = [manifest for manifest in manifests if ObjectKey.of(manifest, self._namespace) in holders]
-        for manifest in self._earlier.objects(wanted):
-            self._old.setdefault(ObjectKey.of(manifest, self._namespace), dict(fields_of(manifest)))
+        unrecorded = [manifest for manifest in wanted if ObjectKey.of(manifest, self._namespace) not in self._stored]
+        for manifest in (*self._earlier.stored, *self._earlier.find(unrecorded)):
+            self._old.setdefault(ObjectKey.of(manifest, self._namespace), dict(records_of(manifest)))
 
     def old_texts(self) -> dict[str, str]:
         """For each random text, the old one. Where two places disagree, a Secret wins, and then the older object."""
@@ -137,7 +155,7 @@ class _Keeper:
             return
         found = {}
         for draw in draws:
-            other = self._fields_with([draw])
+            other = self._fields_with({draw.turn: _altered(draw)})
             varying = self._varying([draw], other) or {}
             for word, old in self._old_words(varying).items():
                 starts = (at for at in range(len(word)) if word.startswith(draw.value, at))
@@ -150,6 +168,51 @@ class _Keeper:
     def keep_texts(self) -> None:
         old = self.old_texts()
         self._force({draw.turn: old[draw.value] for draw in self.output.draws if draw.is_text and draw.value in old})
+
+    def keep_recorded(self) -> None:
+        """A value that is escaped or encoded cannot be seen. What its call gave last time is kept if that fits."""
+        recorded = {(draw.turn, draw.function, draw.arguments): draw.value for draw in self._earlier.draws}
+        tried = {}
+        for draw in self.output.draws:
+            value = recorded.get((draw.turn, draw.function, draw.arguments), draw.value)
+            is_open = draw.turn not in self._forced and value != draw.value and value not in self._forced.values()
+            if is_open and (draw.is_text or draw.function == "encryptAES") and not self._is_renewed(draw):
+                tried[draw.turn] = value
+        replayed = self._fields_with(tried) if tried else {}
+        if replayed == self._fields:
+            self._forced |= tried
+        if not _differing_words(replayed, self._fields):
+            return
+        words = {}
+        for turn in tried:
+            others = {other: value for other, value in tried.items() if other != turn}
+            words[turn] = _differing_words(replayed, self._fields_with(others) if others else self._fields)
+        fitting = {turn: tried[turn] for turn in self._fitting(words, replayed)}
+        for turn in tried:
+            for field, found in words[turn].items():
+                if turn in fitting:
+                    self._derived |= found
+                else:
+                    self._at_risk.setdefault(field, set()).update(
+                        word for word in found if word in self._old_text(field)
+                    )
+        self._force(fitting)
+
+    def _fitting(self, words: Mapping[Turn, Words], fields: Fields) -> Iterator[Turn]:
+        """The draws all of whose words stand where they stood."""
+        in_place: Words = {}
+        for field in {field for found in words.values() for field in found if self._old_text(field)}:
+            turns = [turn for turn in words if field in words[turn]]
+            text, old, order = fields[field], self._old_text(field), self._order(field, turns)
+            present = {word for turn in turns for word in words[turn][field]}
+            if text != old or order is Order.UNKNOWN:
+                twins = matching.old_values(text, old, present, lambda *_: True, order)
+                present = {word for word, twin in twins.items() if word == twin}
+            in_place[field] = present
+        for turn, found in words.items():
+            checked = found.keys() & in_place.keys()
+            if checked and all(found[field] <= in_place[field] for field in checked):
+                yield turn
 
     def keep_hashes(self) -> None:
         """A new salt would restart pods for nothing."""
@@ -190,7 +253,7 @@ class _Keeper:
         self._fields = self._fields_of(self.output) if patches else self._fields
         self._find_losses()
         drawn = (value for draw in self.output.draws if not self._is_renewed(draw) for value in _values_of(draw))
-        candidates = {*drawn, *self._derived, *(self._earlier.passwords or ())}
+        candidates = {*drawn, *self._derived, *self._earlier.passwords}
         passwords = frozenset(value for value in candidates if len(value) >= SHORTEST and self._places(value))
         lost: dict[ObjectKey, list[str]] = {}
         for field in sorted(self._lost, key=str):
@@ -201,7 +264,7 @@ class _Keeper:
         fields: Fields = {}
         for manifest, _ in reversed(output.contents.documents):
             key = ObjectKey.of(manifest, self._namespace)
-            fields |= {Field(key, path): text for path, text in fields_of(manifest)}
+            fields |= {Field(key, path): text for path, text in records_of(manifest)}
         return fields
 
     def _force(self, values: Mapping[Turn, str]) -> None:
@@ -233,9 +296,22 @@ class _Keeper:
     def _old_text(self, field: Field) -> str:
         return self._old.get(self._old_key(field.key), {}).get(field.path, "")
 
+    def _known_passwords(self, field: Field) -> frozenset[str] | None:
+        return self._earlier.passwords if self._old_key(field.key) in self._stored else None
+
+    def _order(self, field: Field, turns: Collection[Turn]) -> Order:
+        """`turns` are those of the values in the field."""
+        if len({site for site, _ in turns}) == len(turns):
+            return Order.FIXED
+        values = [value for draw in self.output.draws for value in _values_of(draw)]
+        others = (other for other in self._fields if other.key == field.key and other.path[0] != "metadata")
+        texts = ((self._fields[other], self._old_text(other)) for other in others if other != field)
+        is_same = all(old in ("", text) or holds_any(text, values) for text, old in texts)
+        return Order.LISTED if is_same else Order.UNKNOWN
+
     def _accepts(self, field: Field, value: str, old: str) -> bool:
-        if self._earlier.passwords is not None:
-            return old in self._earlier.passwords
+        if (known := self._known_passwords(field)) is not None:
+            return old in known
         return field.is_secret or len(old) == len(value)
 
     def _old_values(self, values: Collection[str], accepts: Callable[[Field, str, str], bool]) -> dict[str, str]:
@@ -253,7 +329,9 @@ class _Keeper:
                 return bool(plain(value, old)[1]) and accepts(field, *plain(value, old))
 
             present = [value for value in (*values, *encoded) if holds(text, value)]
-            for pair in matching.old_values(text, old_text, present, accept).items():
+            draws = (draw for draw in self.output.draws if draw.value in values and holds_any(text, [draw.value]))
+            order = self._order(field, [draw.turn for draw in draws])
+            for pair in matching.old_values(text, old_text, present, accept, order).items():
                 found.setdefault(*plain(*pair))
         return found
 
@@ -267,16 +345,15 @@ class _Keeper:
         signer = "" if is_issuer_lost else old.get(issuer, issuer)
         return proofs.is_same_certificate(draw, old[certificate], signer, must_last=self._renews)
 
-    def _fields_with(self, draws: Sequence[Draw]) -> Fields:
+    def _fields_with(self, values: Mapping[Turn, str]) -> Fields:
         """Renders with other values for these draws. Empty if that fails."""
-        altered = {draw.turn: _altered(draw) for draw in draws}
         with suppress(SourceError):
-            return self._fields_of(self._render(Dealer(self.output.draws, self._forced | altered)))
+            return self._fields_of(self._render(Dealer(self.output.draws, {**self._forced, **values})))
         return {}
 
-    def _varying(self, draws: Sequence[Draw], other: Fields | None = None) -> dict[Field, set[str]] | None:
+    def _varying(self, draws: Sequence[Draw], other: Fields | None = None) -> Words | None:
         """The words that change if these draws do. None if that cannot be found out, or renames an object."""
-        other = self._fields_with(draws) if other is None else other
+        other = self._fields_with({draw.turn: _altered(draw) for draw in draws}) if other is None else other
         if not other or (len(draws) == 1 and {each.key for each in other} != {each.key for each in self._fields}):
             return None
         fields = [field for field, text in self._fields.items() if other.get(field, text) != text]
@@ -290,7 +367,7 @@ class _Keeper:
         data = (field for field in configuration if field.path[0] == "data" and field not in varying)
         return any(self._fields[field] != self._old_text(field) for field in data)
 
-    def _old_words(self, varying: Mapping[Field, set[str]]) -> dict[str, str]:
+    def _old_words(self, varying: Words) -> dict[str, str]:
         fresh = {value for draw in self.output.draws if draw.turn not in self._forced for value in _values_of(draw)}
         found: dict[str, str] = {}
         for field, words in varying.items():
@@ -311,7 +388,7 @@ class _Keeper:
         if not (draws if self._old else unseen and has_other_secrets):
             return {}
         together = self._varying(draws) or {}
-        self._derived = {word for field, words in together.items() if field.is_secret for word in words}
+        self._derived |= {word for field, words in together.items() if field.is_secret for word in words}
         if all(word == old for word, old in self._old_words(together).items()):
             return {}
         patches: dict[Field, dict[str, str]] = {}
@@ -323,22 +400,27 @@ class _Keeper:
                 for field, words in varying.items():
                     patches.setdefault(field, {}).update({word: old[word] for word in words if word != old[word]})
             elif draw.function != NOW:
-                was_random = (field for field, words in varying.items() if self._was_generated(words, old))
+                was_random = (field for field, words in varying.items() if self._was_generated(field, words, old))
                 self._lost.update(field for field in was_random if field.is_secret)
         return {field: words for field, words in patches.items() if words}
 
-    def _was_generated(self, words: Collection[str], old: Mapping[str, str]) -> bool:
-        known = self._earlier.passwords
+    def _was_generated(self, field: Field, words: Collection[str], old: Mapping[str, str]) -> bool:
+        known = self._known_passwords(field)
         return any(word in old and old[word] != word and (known is None or old[word] in known) for word in words)
 
     def _find_losses(self) -> None:
         """A field that is still random must not have lost the random value that it had."""
-        fresh = [draw.value for draw in self.output.draws if draw.is_text and draw.turn not in self._forced]
+        draws = (draw for draw in self.output.draws if draw.is_text and draw.turn not in self._forced)
+        fresh = [draw.value for draw in draws if not self._is_renewed(draw)]
         fresh = [value for value in (*fresh, *self._derived) if len(value) >= SHORTEST]
         for field, text in self._fields.items():
-            if not field.is_secret or not holds_any(text, fresh) or (old := self._old_text(field)) in ("", text):
+            if is_marker(field.path) or field.key.kind in RUNS_TO_COMPLETION:
                 continue
-            if (known := self._earlier.passwords) is None:
+            if any(word not in text for word in self._at_risk.get(field, ()) if len(word) >= SHORTEST):
+                self._lost.add(field)
+            if not holds_any(text, fresh) or (old := self._old_text(field)) in ("", text):
+                continue
+            if (known := self._known_passwords(field)) is None:
                 is_lost = not holds_any(text, [*self._forced.values(), *(word for word in fresh if word in old)])
             else:
                 passwords = (value for value in known if "CERTIFICATE" not in value)
@@ -353,6 +435,13 @@ def _values_of(draw: Draw) -> Iterator[str]:
         yield from filter(None, (pair["Cert"], pair["Key"]))
     elif draw.is_text and len(draw.value) >= SHORTEST:
         yield draw.value
+
+
+def _differing_words(fields: Fields, others: Fields) -> Words:
+    """Leaves out annotations and labels, which are meant to differ."""
+    differing = [field for field, text in fields.items() if others.get(field, text) != text]
+    lasting = (field for field in differing if not is_marker(field.path))
+    return {field: matching.varying_parts(fields[field], others[field]) for field in lasting}
 
 
 def _has_same_form(word: str, old: str) -> bool:

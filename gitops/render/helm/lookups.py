@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct, field
@@ -12,7 +13,9 @@ from gitops.core import hooks, metadata
 from gitops.core.masking import is_secret, masked, secret_values
 from gitops.errors import SourceError
 from gitops.model import CONFIG_MAP, SECRET, GroupKind, Manifest, ObjectId, dig, group_of, same
+from gitops.reconcile.diff.ignore_fields import IgnoreRule, ignored_paths, with_live_values
 from gitops.reconcile.releases import ReleaseId
+from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import TargetReader, Unreadable
 from gitops.render.helm.api_server import Query
 from gitops.render.helm.fields import ObjectKey
@@ -20,7 +23,6 @@ from gitops.render.sops import stand_in
 from gitops.sources.cache import key_of
 
 _BOOKKEEPING = ("resourceVersion", "managedFields", "generation", "creationTimestamp")
-_PEM = base64.b64encode(b"-----BEGIN").decode()[:12]
 
 # The objects in Git that a query matches, other than those of the release that asks.
 GitSearch = Callable[[Query, ReleaseId], list[Manifest]]
@@ -67,14 +69,26 @@ class ObjectFinder(Struct, frozen=True):
 
     cluster: TargetReader | None = None
     in_git: GitSearch = lambda query, asker: []
+    ignore: Sequence[IgnoreRule] = ()
     live: dict[Query, list[Manifest]] = {}
 
     def find(self, query: Query, asker: ReleaseId) -> list[Manifest]:
         found = {_place(live, query): live for live in self._read(query)}
         for manifest in self.in_git(query, asker):
             place = _place(manifest, query)
-            found[place] = _as_applied(manifest, found.get(place))
+            found[place] = self.as_applied(manifest, found.get(place))
         return [found[place] for place in sorted(found)]
+
+    def as_applied(self, manifest: Manifest, live: Manifest | None) -> Manifest:
+        """What the server adds to any other kind cannot be foreseen, so there the live object is taken if it exists."""
+        if live is None:
+            return {"type": "Opaque", **manifest} if is_secret(manifest) else manifest
+        if (id := ObjectId.of(live)).group_kind not in (SECRET, CONFIG_MAP) or metadata.is_create_only(manifest):
+            return live
+        result = {**live, "data": {**live.get("data", {}), **manifest["data"]}} if manifest.get("data") else live
+        result = with_live_values(result, live, ignored_paths(id, self.ignore), unknown_schema())
+        hidden = metadata.annotation(manifest, metadata.HIDDEN)
+        return metadata.with_annotation(result, metadata.HIDDEN, hidden) if hidden else result
 
     def _read(self, query: Query) -> list[Manifest]:
         if self.cluster and query not in self.live:
@@ -101,6 +115,7 @@ class Lookups(Struct):
     hidden: Collection[ObjectKey] = ()  # These are answered as absent.
     fixed: Mapping[Query, Manifest | None] = {}  # These get the answer that they had in an earlier render.
     answers: dict[Query, Manifest | None] = field(default_factory=dict)
+    rotated: set[str] = field(default_factory=set)  # Live values under an `ignore` rule that replaced generated ones.
 
     def find(self, query: Query) -> Manifest | None:
         if query not in self.answers:
@@ -108,17 +123,11 @@ class Lookups(Struct):
         return self.answers[query]
 
     def find_stand_in(self, query: Query) -> Manifest | None:
-        """The same answer, with a stand-in for each secret value. A template may parse PEM, so that stays."""
-
-        def hide(value: Any) -> Any:
-            if not value or str(value).startswith(_PEM):
-                return value
-            return base64.b64encode(stand_in(str(value)).encode()).decode()
-
+        """The same answer, with a stand-in for each secret value."""
         found = self.find(query)
         if found is None or query.name:
-            return found and masked(found, hide)
-        return {**found, "items": [masked(item, hide) for item in found["items"]]}
+            return found and masked(found, _stand_in)
+        return {**found, "items": [masked(item, _stand_in) for item in found["items"]]}
 
     def secret_values(self) -> set[str]:
         return {value for manifest in self._objects() for value in secret_values(manifest) if value}
@@ -141,6 +150,14 @@ class Lookups(Struct):
                 contents.append({**manifest, "metadata": meta})
         return key_of(contents)
 
+    def given_data(self, query: Query) -> Manifest:
+        """The data of a Secret or a ConfigMap, without what a chart has generated, which differs between renders."""
+        is_data = query.name and id_of(query).group_kind in (SECRET, CONFIG_MAP)
+        if not (found := self.finder.find(query, self.release) if is_data else []):
+            return {}
+        generated = _generated_keys([*self.finder.in_git(query, self.release), *found][0])
+        return {key: text for key, text in (found[0].get("data") or {}).items() if key not in generated}
+
     def _objects(self) -> list[Manifest]:
         answers = ((query, found) for query, found in self.answers.items() if found)
         return [manifest for query, found in answers for manifest in ([found] if query.name else found["items"])]
@@ -155,26 +172,34 @@ class Lookups(Struct):
             return None
         if (stored := self.stored.get(key)) is None:
             return live
-        keys = [str(path[-1]) for path in metadata.paths_in(stored, metadata.GENERATED)]
+        generated = {key: stored["data"][key] for key in _generated_keys(stored)}
         if live is None:
-            meta = {**stored["metadata"], "namespace": query.namespace}
-            return {"type": "Opaque", **stored, "metadata": meta} if keys else None
-        return {**live, "data": {**(live.get("data") or {}), **{key: stored["data"][key] for key in keys}}}
+            placed = {**stored, "metadata": {**stored["metadata"], "namespace": query.namespace}}
+            return self.finder.as_applied(placed, None) if generated else None
+        answer = self.finder.as_applied({**stored, "data": generated}, live)
+        rotated = (dig(answer, "data", key) or "" for key in generated if dig(answer, "data", key) != generated[key])
+        self.rotated.update(filter(None, (base64.b64decode(text).decode(errors="replace") for text in rotated)))
+        return answer
+
+
+def _stand_in(value: Any) -> Any:
+    """A template may parse a key or a certificate, so those get real ones."""
+    text = stand_in(str(value)).encode()
+    with suppress(ValueError):
+        if (plain := base64.b64decode(str(value))).startswith(b"-----BEGIN"):
+            from gitops.render.helm.proofs import throwaway_pair
+
+            certificate, key = throwaway_pair()
+            text = certificate if plain.startswith(b"-----BEGIN CERTIFICATE") else key
+    return base64.b64encode(text).decode() if value else value
 
 
 def _place(manifest: Manifest, query: Query) -> tuple[str, str]:
     return query.namespace or manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"]
 
 
-def _as_applied(manifest: Manifest, live: Manifest | None) -> Manifest:
-    """What the server adds to any other kind cannot be foreseen, so there the live object is taken while it exists."""
-    if live is None:
-        return {"type": "Opaque", **manifest} if is_secret(manifest) else manifest
-    if ObjectId.of(manifest).group_kind not in (SECRET, CONFIG_MAP) or metadata.is_create_only(manifest):
-        return live
-    result = {**live, **{key: {**live.get(key, {}), **manifest[key]} for key in ("data",) if manifest.get(key)}}
-    hidden = metadata.annotation(manifest, metadata.HIDDEN)
-    return metadata.with_annotation(result, metadata.HIDDEN, hidden) if hidden else result
+def _generated_keys(manifest: Manifest) -> list[str]:
+    return [str(path[-1]) for path in metadata.paths_in(manifest, metadata.GENERATED)]
 
 
 def _is_release(manifest: Manifest) -> bool:

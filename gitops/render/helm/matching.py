@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from enum import Enum, auto
+from itertools import pairwise, product
+from typing import NamedTuple
 
 # Says whether the second text may be the old value of the first.
 Accept = Callable[[str, str], bool]
@@ -11,10 +15,28 @@ Accept = Callable[[str, str], bool]
 _PEM = re.compile(r"-----BEGIN [A-Z ]+-----\n.*?-----END [A-Z ]+-----", re.DOTALL)
 _TOKEN = re.compile(r"([\w+/-]+=*)")
 _KEY_BEFORE = re.compile(r"[\w.-]+\W{1,8}$")
-_CONTEXT_LINES = 5
+# A blank line, an INI section or a command's flag.
+_HEADER = re.compile(r"\s*(\[.*\]|--?\w[\w.-]*)?\s*")
 
 
-def old_values(new: str, old: str, values: Collection[str], accept: Accept) -> dict[str, str]:
+class Order(Enum):
+    """What the position of a value says about whose it is."""
+
+    FIXED = auto()  # Each comes from its own place in a template.
+    LISTED = auto()  # They come from a loop, so a position holds only while the lines around it are the same.
+    UNKNOWN = auto()  # They come from a loop, and the list may have changed elsewhere.
+
+
+class _Lines(NamedTuple):
+    """The lines of a text, and the positions of those that are alike apart from a random value."""
+
+    all: Sequence[str]
+    alike: Sequence[int]
+
+
+def old_values(
+    new: str, old: str, values: Collection[str], accept: Accept, order: Order = Order.FIXED
+) -> dict[str, str]:
     """`values` are the random values in the text `new`."""
     blocks = {value for value in values if _PEM.match(value)}
     found = {value: twin for value in blocks if (twin := _old_block(new, old, value)) and accept(value, twin)}
@@ -25,16 +47,19 @@ def old_values(new: str, old: str, values: Collection[str], accept: Accept) -> d
     parts = {at: split for at, line in enumerate(new_lines) if len(split := splitter.split(line)) > 1}
     unchanged = set(new_lines) - {new_lines[at] for at in parts}
     candidates = [at for at, line in enumerate(old_lines) if line not in unchanged]
-    matches = []
-    for at, split in parts.items():
-        for other in candidates:
-            pairs = _whole_line(split, old_lines[other])
-            if pairs and all(accept(*pair) for pair in pairs):
-                matches.append((_agreement(new_lines, old_lines, at, other), at, other, pairs))
-    for at, other, pairs in _unambiguous(matches):
-        found |= dict(pairs)
-        candidates.remove(other)
-        del parts[at]
+    forms = {tuple(split[::2]) for split in parts.values()}
+    for form in sorted(forms, key=lambda form: (-len("".join(form)), form)):
+        if order is Order.UNKNOWN and not all(re.search(r"\w", text) for text in form[1:-1]):
+            continue
+        news, matches = [at for at, split in parts.items() if tuple(split[::2]) == form], {}
+        for at, other in product(news, candidates):
+            if (pairs := _whole_line(parts[at], old_lines[other])) and all(accept(*pair) for pair in pairs):
+                matches[at, other] = pairs
+        olds = sorted({other for _, other in matches})
+        for at, other in matches.keys() & _paired(_Lines(new_lines, news), _Lines(old_lines, olds), order):
+            found |= dict(matches[at, other])
+            candidates.remove(other)
+            del parts[at]
     # What is left is on a line that was edited too, such as a URL with a new host.
     keyed = [
         (before, value) for split in parts.values() for before, value in zip(split[::2], split[1::2], strict=False)
@@ -89,28 +114,43 @@ def _whole_line(split: list[str], line: str) -> list[tuple[str, str]]:
     return list(zip(values, match.groups(), strict=True)) if match else []
 
 
-def _agreement(new: list[str], old: list[str], at: int, other: int) -> int:
-    """How many of the lines just above are the same. They tell apart the same key in two sections."""
-    count = 0
-    while count < min(_CONTEXT_LINES, at, other) and new[at - count - 1] == old[other - count - 1]:
-        count += 1
-    return count
+def _paired(new: _Lines, old: _Lines, order: Order) -> list[tuple[int, int]]:
+    """Lines that are alike belong together if their records share a line that no other has, such as a user's name."""
+    if len(new.alike) == len(old.alike) == 1 or not old.alike:
+        return list(zip(new.alike, old.alike, strict=False))
+    depth = max(min(map(_depth, side.all[a + 1 : b + 1])) for side in (new, old) for a, b in pairwise(side.alike))
+    news, olds = _labels(new, depth), _labels(old, depth)
+    votes = {(news[label], olds[label]) for label in news.keys() & olds.keys()}
+    has_same_order = order is Order.FIXED or (order is Order.LISTED and _surroundings(new) == _surroundings(old))
+    if has_same_order and len(new.alike) == len(old.alike):
+        in_order = list(zip(new.alike, old.alike, strict=True))
+        if votes <= set(in_order):
+            return in_order
+    rivals = Counter(at for at, _ in votes), Counter(other for _, other in votes)
+    return [(at, other) for at, other in votes if rivals[0][at] == rivals[1][other] == 1]
 
 
-def _unambiguous(
-    matches: list[tuple[int, int, int, list[tuple[str, str]]]],
-) -> Iterator[tuple[int, int, list[tuple[str, str]]]]:
-    """The best pairs of a new and an old line come first. Equally good ones pair up in order, or not at all."""
-    while matches:
-        best = max(match[0] for match in matches)
-        _, at, other, _ = next(match for match in matches if match[0] == best)
-        olds = sorted(match[2] for match in matches if match[:2] == (best, at))
-        news = sorted(match[1] for match in matches if (match[0], match[2]) == (best, other))
-        pairs = {(match[1], match[2]): match[3] for match in matches}
-        for pair in zip(news, olds, strict=True) if len(news) == len(olds) else ():
-            if pair in pairs:
-                yield *pair, pairs[pair]
-        matches = [match for match in matches if match[1] not in news and match[2] not in olds]
+def _depth(line: str) -> int:
+    return -1 if _HEADER.fullmatch(line) and line[:1] != " " else len(line) - len(line.lstrip())
+
+
+def _labels(lines: _Lines, depth: int) -> dict[str, int]:
+    """The lines that only one record has, each with that record's random line. A record starts at this depth."""
+    starts = [at for at, line in enumerate(lines.all) if _depth(line) <= depth]
+    holders: dict[str, set[int]] = {}
+    for at in lines.alike:
+        start = max((start for start in starts if start <= at), default=0)
+        end = min((start for start in starts if start > at), default=len(lines.all))
+        for line in (*lines.all[start:at], *lines.all[at + 1 : end]):
+            holders.setdefault(line.strip(" ,"), set()).add(at)
+    return {line: min(found) for line, found in holders.items() if len(found) == 1 and re.search(r"\w", line)}
+
+
+def _surroundings(lines: _Lines) -> list[str]:
+    """The lines between those that are alike, and as many before the first and after the last."""
+    gap = max((b - a - 1 for a, b in pairwise(lines.alike)), default=0)
+    span = range(max(lines.alike[0] - gap, 0), min(lines.alike[-1] + gap + 1, len(lines.all)))
+    return ["" if at in lines.alike else lines.all[at] for at in span]
 
 
 def _after_key(key: str, value: str, lines: list[str]) -> Iterator[str]:

@@ -5,10 +5,14 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 
 import bcrypt
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from gitops.render.helm.draws import Draw
 
@@ -37,6 +41,20 @@ def is_hash_of_same_password(draw: Draw, old: str) -> bool:
         hashed = old.removeprefix(prefix).encode()
         return old.startswith(prefix) and bcrypt.checkpw(str(password).encode()[:_BCRYPT_READS], hashed)
     return False
+
+
+@cache
+def throwaway_pair() -> tuple[bytes, bytes]:
+    """A CA's certificate and key in PEM, which stand in for real ones."""
+    key, name, time = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name.from_rfc4514_string("CN=stand-in"),
+        datetime.now(UTC),
+    )
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, time, time)
+    certificate = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, SHA256())
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return certificate.public_bytes(Encoding.PEM), private
 
 
 def _load(pem: str) -> x509.Certificate:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
@@ -21,9 +21,11 @@ from gitops.reconcile.releases import (
     Revision,
     StoredRevision,
     latest_identity,
+    project_of,
 )
 from gitops.reconcile.target import Unreadable
 from gitops.render.helm.chart import Chart
+from gitops.render.helm.draws import Draw
 from gitops.render.helm.dry_run import crd_contents
 from gitops.render.helm.keeping import renewal_notices
 from gitops.render.helm.lookups import id_of
@@ -86,26 +88,29 @@ class _Release:
         earlier = self._build.memo.get((key, self._deployment.goes_back), list[tuple[Rendered, HookOccasion]])
         current = (each for each in earlier if self._is_current(each[0].notes, each[0].documents))
         if (result := next(current, None)) is None:
-            earlier.append(result := self._build.run_slow(key, self._next_revision, "it is still being rendered"))
+            # With new random values, two charts that look each other up would never settle.
+            render = partial(self._next_revision, earlier[-1][0].draws if earlier else ())
+            earlier.append(result := self._build.run_slow(key, render, "it is still being rendered"))
         self._deployment.check_writable(self._id)
         return self._publish(*result)
 
-    def _next_revision(self) -> tuple[Rendered, HookOccasion]:
+    def _next_revision(self, drawn: Sequence[Draw]) -> tuple[Rendered, HookOccasion]:
         latest, ours = self._latest, self._ours
+        render = partial(self._revisions.render, self._next, drawn=drawn)
         if latest is None:
-            return self._revisions.render(1, 0, (), None), "first"
+            return render(0, (), None), "first"
         if not self._is_installed or self._is_reinstall(ours):
-            return self._revisions.render(self._next, 0, ours if self._is_installed else (), None), "install"
+            return render(0, ours, None), "install"
         if reused := self._reused():
             return reused, "none"
         if not ours:
             release = load_release(self._deployment.store, self._id, latest.stored.number)
             if latest.stored.status == DEPLOYED and (adopted := self._revisions.adopt(latest, release)):
                 return adopted, "none"
-            return self._revisions.render(self._next, latest.stored.number, (), latest), "upgrade"
+            return render(latest.stored.number, (), latest), "upgrade"
         if self._has_failed_to_install():
-            return self._revisions.render(self._next, 0, ours, None), "install"
-        return self._revisions.render(self._next, latest.stored.number, ours, None), "upgrade"
+            return render(0, ours, None), "install"
+        return render(latest.stored.number, ours, None), "upgrade"
 
     def _reused(self) -> Rendered | None:
         """A stored revision that has these inputs. If it is not the latest, it is copied, as `helm rollback` does."""
@@ -129,10 +134,10 @@ class _Release:
     def _ours(self) -> list[Record]:
         """The last revision that gitops made. If that never got deployed, also the deployed one before it."""
         records: list[Record] = []
-        for stored in reversed(self._history if self._history and self._history[-1].project else ()):
+        for stored in reversed(self._history if project_of(self._history) else ()):
             if (not records or stored.status in (DEPLOYED, SUPERSEDED)) and (record := self._record(stored)).notes:
                 records.append(record)
-                if stored.status in (DEPLOYED, SUPERSEDED):
+                if stored.status in (DEPLOYED, SUPERSEDED, UNINSTALLED):
                     break
         return records
 
@@ -172,7 +177,7 @@ class _Release:
 
     def _publish(self, rendered: Rendered, occasion: HookOccasion) -> FileContents:
         notes, latest, project = rendered.notes, self._latest, self._deployment.project
-        holder = latest.stored.project or HELM if latest and self._is_installed else ""
+        holder = project_of(self._history) or HELM if self._is_installed else ""
         is_foreign = latest is not None and self._is_installed and holder == project and latest.notes is None
         is_deployed = latest is not None and latest.stored.status == DEPLOYED and latest.stored.number == notes.revision
         in_git = (query for query, _ in notes.lookups if query.name and self._target.finder.in_git(query, self._id))

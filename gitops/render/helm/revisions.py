@@ -22,7 +22,7 @@ from gitops.render import render_cache
 from gitops.render.helm.adoption import at_version, explains, has_same_inputs
 from gitops.render.helm.api_server import Query
 from gitops.render.helm.chart import Chart
-from gitops.render.helm.draws import Dealer
+from gitops.render.helm.draws import Dealer, Draw
 from gitops.render.helm.dry_run import Output, crd_contents
 from gitops.render.helm.fields import ObjectKey
 from gitops.render.helm.keeping import (
@@ -68,6 +68,7 @@ class Rendered(Struct, frozen=True):
     lost: Mapping[ObjectId, Sequence[str]] = {}
     renewed: Sequence[ObjectId] = ()
     description: str = ""
+    draws: Sequence[Draw] = ()  # Also with the keys that are not stored.
 
 
 class _PlainOutput(Struct):
@@ -101,34 +102,38 @@ class Revisions:
                 return self._with_lookups(notes, record.contents.documents, lookups)
         return None
 
-    def render(self, number: int, after: int, ours: Sequence[Record], others: Record | None) -> Rendered:
+    def render(
+        self, number: int, after: int, ours: Sequence[Record], others: Record | None, drawn: Sequence[Draw]
+    ) -> Rendered:
         """`after` is 0 for an install. `ours` has the revisions whose passwords are kept, with the newest first.
 
-        Without those, the passwords are taken from the live objects, and then from a revision that Helm made.
+        Without those, the passwords are taken from the live objects, and then from a revision that Helm made. `drawn`
+        has the values of this run's earlier render of the same revision.
         """
         if self._chart.is_plain:
             return self._finish(number, after, *self._plain(), self._lookups(), ours, others)
         session = Session(self._chart, self._target.kinds)
         stored = [manifest for record in ours for manifest, _ in record.contents.documents]
-        if ours:
-            passwords = frozenset(value for record in ours if record.notes for value in record.notes.passwords)
-            earlier = Earlier(lambda _: stored, passwords)
+        if notes := [record.notes for record in ours if record.notes]:
+            passwords = frozenset(value for each in notes for value in each.passwords)
+            earlier = Earlier(lambda wanted: self._live.of(wanted).values(), stored, passwords, notes[0].draws)
         else:
             theirs = [manifest for manifest, _ in others.contents.documents] if others else []
             earlier = Earlier(lambda wanted: [*self._live.near(wanted), *theirs])
         secrets = {self._key(manifest): manifest for manifest in reversed(stored) if is_secret(manifest)}
         lookups, renews = replace(self._lookups(), stored=secrets), bool(ours or others)
-        kept = render_keeping(session.renderer(after, lookups), earlier, self._namespace, renews)
+        kept = render_keeping(session.renderer(after, lookups), earlier, self._namespace, renews, drawn)
         if hidden := self._dropped_because_found(kept.output, lookups, stored or self._old_objects(others), renews):
             with suppress(SourceError):
                 without = replace(self._lookups(), stored=secrets, hidden=hidden)
-                again = render_keeping(session.renderer(after, without), earlier, self._namespace, renews)
+                again = render_keeping(session.renderer(after, without), earlier, self._namespace, renews, drawn)
                 if not hidden.isdisjoint(self._keys(again.output.contents.documents)):
                     kept, lookups = again, without
+        kept.passwords |= lookups.rotated
         if not ours and self._chart.draws:
             kept.passwords |= self._passwords_behind_lookups(session, kept.output, lookups, earlier)
         documents = session.masked(kept.output, after, lookups, kept.passwords)
-        if not ours and self._live.entries and kept.output.draws:
+        if not ours and self._live.entries and self._chart.draws:
             documents = as_applied_before(documents, self._live)
             kept.passwords |= self._live.marked_passwords()
             kept.is_patched = True
@@ -221,12 +226,12 @@ class Revisions:
         )
         notes = self._with_lookups(notes, final, lookups)
         if not chart.is_plain:
-            data = [pair for pair in notes.lookups if pair[0].name and pair[0].kind in ("Secret", "ConfigMap")]
-            notes = replace(notes, content=key_of(notes.inputs, [digest for _, digest in data]))
+            data = [lookups.given_data(query) for query, _ in notes.lookups]
+            notes = replace(notes, content=key_of(notes.inputs, list(filter(None, data))))
         body = packed(self._id, {**release, "name": self._id.name}, notes)
         ids = {self._key(manifest): self._live.id_of(manifest) for manifest, _ in final}
         lost = {ids[key]: keys for key, keys in kept.lost.items() if key in ids}
-        return Rendered(final, notes, body, lost, [ids[key] for key in kept.renewed if key in ids])
+        return Rendered(final, notes, body, lost, [ids[key] for key in kept.renewed if key in ids], draws=output.draws)
 
     def _lookups(self) -> Lookups:
         return Lookups(self._target.finder, self._id, self._namespace)

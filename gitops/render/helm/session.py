@@ -41,11 +41,8 @@ class Session:
         self, output: Output, last_revision: int, lookups: Lookups, passwords: Collection[str] = ()
     ) -> list[Document]:
         """Annotates the fields that depend on a secret value, whether it was given, looked up or generated."""
-        contents, looked_up = (
-            replace(output.contents, documents=list(output.contents.documents)),
-            lookups.secret_values(),
-        )
-        if self.chart.has_secrets or looked_up:
+        contents = replace(output.contents, documents=list(output.contents.documents))
+        if self.chart.has_secrets or lookups.secret_values():
             doubles: Sequence[Document] = ()
             with suppress(SourceError):
                 files = {path: file.double for path, file in self.chart.inputs.items()}
@@ -53,7 +50,7 @@ class Session:
                     files, last_revision, lookups.find_stand_in, Dealer(output.draws)
                 ).contents.documents
             annotate_secret_fields(contents, doubles)
-        return with_hidden_copies(contents.documents, passwords, looked_up)
+        return with_hidden_copies(contents.documents, passwords)
 
     def _render_real(self, last_revision: int, lookups: Lookups, dealer: Dealer) -> Output:
         try:

@@ -79,7 +79,8 @@ class StoredDraws(Struct, frozen=True):
             output = render(Dealer(current.draws))
             if without_unused_keys(output.draws, current.passwords) == list(current.draws):
                 return Kept(output, "", current.passwords)
-        earlier = Earlier(lambda _: [manifest for manifest, _ in record.contents.documents], record.notes.passwords)
+        stored = [manifest for manifest, _ in record.contents.documents]
+        earlier = Earlier(lambda wanted: live.of(wanted).values(), stored, record.notes.passwords, record.notes.draws)
         return render_keeping(render, earlier, namespace, current is None, current.draws if current else ())
 
     def _masked(self, output: Output) -> FileContents:

@@ -17,7 +17,6 @@ from gitops.render.helm.api_server import NoLoopbackError, Query
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.draws import Dealer
 from gitops.render.helm.dry_run import DryRun, Find, UnknownApiError, crd_contents
-from gitops.render.helm.fields import with_hidden_copies
 from gitops.render.helm.lookups import Lookups, ObjectFinder
 from gitops.render.helm.program import template
 from gitops.render.helm.session import post_rendered
@@ -115,7 +114,7 @@ def _answered(
             files = {path: file.double for path, file in chart.inputs.items()}
             doubles = post_rendered(render_with_stand_ins(partial(render, lookups.find_stand_in), files, seed), chart)
         annotate_secret_fields(contents, doubles.documents)
-    return replace(contents, documents=with_hidden_copies(contents.documents, (), lookups.secret_values()))
+    return contents
 
 
 def _is_found(lookups: Lookups, query: Query) -> bool:
