@@ -29,6 +29,11 @@ def test_every_way_to_make_a_password_is_kept_while_edits_land(cluster, helm):
         "hashed": "randAlphaNum 32 | sha256sum",
         "nested": "upper (randAlpha 12)",
         "indirect": "$hidden | sha256sum | trunc 20",
+        "json": 'dict "p" (randAscii 60) "n" 1 | toJson',
+        "yaml": 'dict "p" (randAscii 60) | toYaml',
+        "escaped": 'printf "db://u:%s@host" (randBytes 90 | urlquery)',
+        "dated": "now | toString | sha256sum",
+        "aes": 'encryptAES "key" "text"',
         "joined": 'printf "%s%s" (randAlpha 1) (randAlphaNum 15)',
         "number": "randInt 100 999 | toString",
         "key": 'genPrivateKey "ecdsa"',
@@ -56,10 +61,12 @@ def test_every_way_to_make_a_password_is_kept_while_edits_land(cluster, helm):
     assert "gitops" not in r.helm(cluster, "get", "values", "web", "--all")
 
 
-def test_what_is_meant_to_differ_in_each_revision_does(cluster):
+@pytest.mark.parametrize("suffix", ["randAlpha 6 | lower", "$hidden | lower"])
+def test_what_is_meant_to_differ_in_each_revision_does(cluster, suffix):
     job = r.plain_job("migrate-{{ $suffix }}")
     marked = o.config_map("marked", {"job": "migrate-{{ $suffix }}"}, notes={"roll": "r{{ randAlphaNum 5 }}"})
-    text = "{{ $suffix := randAlpha 6 | lower }}" + "\n---\n".join(map(json.dumps, (job, marked)))
+    text = f"{{{{ $hidden := randAlpha 20 }}}}{{{{ $suffix := {suffix} }}}}"
+    text += "\n---\n".join(map(json.dumps, (job, marked)))
     seen = []
     for n in (1, 2):
         version(cluster, n, all=text)
@@ -192,3 +199,65 @@ def test_helm_charts_keep_a_password_after_the_overlay_has_renamed_its_secret(cl
         cluster.apply()
         found.append(r.secret_data(cluster, f"{prefix}login")["password"])
     assert len(set(found)) == 1
+
+
+def test_each_user_in_a_list_keeps_their_own_password(cluster):
+    users = "{{ range .Values.users }}\n  - {password: {{ randAlphaNum 12 }}, user: {{ . }}}{{ end }}"
+    cluster.set(o.crd(cluster.group, spec={"type": "object", "x-kubernetes-preserve-unknown-fields": True}))
+    widget = f"apiVersion: {cluster.group}/v1\nkind: Widget\nmetadata: {{name: db}}\nspec:\n  users:{users}\n"
+    lines = "{{ range .Values.users }}\n    - password: {{ randAscii 30 | toJson }}\n      user: {{ . }}{{ end }}"
+    secret = f"apiVersion: v1\nkind: Secret\nmetadata: {{name: db}}\nstringData:\n  users: |{lines}"
+
+    def apply(users, code=0, **templates):
+        cluster.chart("web", templates, {"users": users})
+        cluster.apply(code=code)
+        return {
+            each["user"]: each["password"] for each in cluster.live(f"Widget.{cluster.group}", "db")["spec"]["users"]
+        }
+
+    first = apply(["bob", "eve"], **{"widget.yaml": widget})
+    second = apply(["eve", "ann", "bob"])
+    assert first.items() < second.items() and len(set(second.values())) == 3
+    assert apply(["eve", "new", "bob"], code=1) == second
+    # An escaped password is known only by its call, so a new order is held.
+    apply(["eve", "ann", "bob"], **{"secret.yaml": secret})
+    before = r.secret_data(cluster, "db")
+    apply(["ann", "eve", "bob"], code=1)
+    assert r.secret_data(cluster, "db") == before
+
+
+def test_a_value_outside_a_secret_is_kept_or_held_too(cluster):
+    data = {"json": 'dict "key" (randAscii 60) | toJson', "turn": ".Values.turn"}
+    version(cluster, 1, a=o.templated("a", **data, url='print "mq://ann:" (randAlphaNum 16)'))
+    cluster.apply()
+    before = cluster.live(CM, "a")["data"]
+    version(cluster, 2)
+    cluster.apply()
+    assert cluster.live(CM, "a")["data"] == before | {"turn": "2"}
+    version(cluster, 3, a=o.templated("a", **data, url='print "mq://bob:" (randAlphaNum 16)'))
+    assert cluster.apply(code=1).holds == {cluster.id(CM, "a"): "GeneratedValue"}
+
+
+def test_a_password_whose_delete_was_held_is_kept_when_it_returns(cluster):
+    database = r.secret("login", password="randAlphaNum 12") + "---\n" + json.dumps(o.claim("data"))
+    version(cluster, 1, a=o.config_map("a"), db=f"{{{{ if ne (int .Values.turn) 2 }}}}{database}{{{{ end }}}}")
+    cluster.apply()
+    before = r.secret_data(cluster, "login")
+    for n in (2, 3):
+        version(cluster, n)
+        cluster.apply(code=int(n == 2))
+        assert r.secret_data(cluster, "login") == before
+
+
+def test_after_a_helm_uninstall_a_password_is_restored_or_held(cluster):
+    claim = o.claim("data", notes={"helm.sh/resource-policy": "keep"})
+    version(cluster, 1, claim=claim, login=r.secret("login", password="randAlphaNum 12"))
+    cluster.apply()
+    before = r.secret_data(cluster, "login")
+    r.helm(cluster, "uninstall", "web", "--keep-history")
+    cluster.apply()
+    assert r.secret_data(cluster, "login") == before
+    r.helm(cluster, "uninstall", "web")
+    assert cluster.apply(code=1).holds == {cluster.id("Secret", "login"): "GeneratedValue"}
+    cluster.apply("--allow-delete")
+    assert r.secret_data(cluster, "login") != before

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from gitops.render.helm.proofs import throwaway_pair
 from gitops.sources.cache import cache_top
 from tests.support import compat as f
 from tests.support import objects as o
@@ -113,3 +114,59 @@ def test_a_review_works_with_no_loopback(folder):
         ["unshare", "-n", *COMMAND, "diff", folder.path, "--base", "main"], capture_output=True, text=True
     )
     assert done.returncode == 1 and "data.id" not in done.stdout and "found nothing" in done.stdout + done.stderr
+
+
+def test_a_looked_up_key_is_masked_and_can_still_be_parsed(cluster):
+    certificate, key = (pem.decode() for pem in throwaway_pair.__wrapped__())
+    cluster.kube.create(o.secret("upstream", {"password": key, "crt": certificate}, namespace=cluster.name))
+    ca = '(lookup "v1" "Secret" .Release.Namespace "upstream").data'
+    data = {"json": f'dict "key" ({UPSTREAM}) | toJson', "crt": f"(buildCustomCert {ca}.crt {ca}.password).Cert"}
+    cluster.chart("web", {"a.yaml": o.templated("a", **data, public='"shown"')})
+    text = cluster.run("render", code=0).out
+    assert "shown" in text and not any(pem.split("\n")[2] in text for pem in (key, certificate))
+
+
+def test_charts_that_list_each_others_secrets_settle(cluster):
+    text = '{{ $_ := lookup "v1" "Secret" .Release.Namespace "" }}' + r.secret("{{ .Release.Name }}", a="randAlpha 9")
+    cluster.chart("apps/db", {"a.yaml": text})
+    cluster.set(*(o.app(name, {"path": "apps/db"}) for name in ("a", "b")))
+    cluster.apply()
+    cluster.assert_in_sync()
+    assert len(r.release_secrets(cluster)) == 2
+
+
+def test_charts_that_never_settle_write_nothing(cluster):
+    for name, other in ("ab", "ba"):
+        found = f'lookup "v1" "ConfigMap" .Release.Namespace "{other}" | dig "data" "count" "0" | add1'
+        cluster.chart(f"apps/{name}", {"a.yaml": o.templated(name, count=found)})
+    cluster.set(o.app("a"), o.app("b"))
+    assert "keep changing each other" in cluster.apply(code=1).err
+    assert not cluster.names(CM) and not r.release_secrets(cluster)
+
+
+def test_a_saved_plan_applies_although_a_chart_looks_up_a_new_password(cluster, tmp_path):
+    cluster.chart("apps/client", {"a.yaml": r.secret("copy", password=UPSTREAM)})
+    cluster.chart("apps/db", {"a.yaml": r.secret("upstream", password="randAlphaNum 20")})
+    cluster.set(o.app("client"), o.app("db"))
+    cluster.diff("--out", tmp_path / "plan")
+    cluster.apply("--plan", tmp_path / "plan")
+    assert r.secret_data(cluster, "copy") == r.secret_data(cluster, "upstream")
+
+
+def test_a_lookup_finds_the_live_value_of_an_ignored_field(cluster):
+    login = r.kept_by_lookup("upstream") + r.secret("upstream", password="$password")
+    cluster.chart("web", {"login.yaml": login})
+    cluster.configure(ignore=[{"id": "Secret/*/upstream", "paths": ["data.password"]}])
+    cluster.apply()
+    cluster.kube.patch(cluster.id("Secret", "upstream"), {"stringData": {"password": "rotated"}})
+    cluster.write("web/templates/copy.yaml", r.secret("copy", password=UPSTREAM))
+    cluster.apply()
+    assert r.secret_data(cluster, "copy") == r.secret_data(cluster, "upstream") == {"password": "rotated"}
+
+
+def test_a_chart_looks_up_a_kind_of_its_own(cluster):
+    found = f'lookup "{cluster.group}/v1" "Widget" .Release.Namespace "a" | empty'
+    cluster.chart("web", {"a.yaml": o.templated("a", absent=found)})
+    cluster.write("web/crds/widget.yaml", o.crd(cluster.group))
+    cluster.apply()
+    assert cluster.live(CM, "a")["data"] == {"absent": "true"}

@@ -143,3 +143,16 @@ def test_a_chart_that_was_applied_with_no_release_gets_one_and_nothing_else_happ
     after = live()
     assert all(after[name][1] == before[name][1] for name in ("login", "kept", "once", "tls"))
     assert after["install"] == before["install"] and after["derived"][1]["turn"] == "2"
+
+
+def test_a_chart_that_draws_nothing_once_lookup_works_is_not_restarted(cluster, earlier_gitops):
+    found = 'lookup "v1" "Secret" .Release.Namespace "login"'
+    start = '{{ $p := "" }}{{ with ' + found + " }}{{ $p = b64dec .data.a }}{{ else }}{{ $p = randAlpha 9 }}{{ end }}"
+    web = o.deployment("web")
+    web["spec"]["template"]["metadata"]["annotations"] = {"sum": "SUM"}
+    checksum = '{{ include (print .Template.BasePath "/login.yaml") . | sha256sum }}'
+    templates = {"login.yaml": start + r.secret("login", a="$p"), "web.yaml": json.dumps(web).replace("SUM", checksum)}
+    earlier_gitops(cluster, source := cluster.chart("web", templates))
+    before = cluster.live("Deployment.apps", "web")["spec"]
+    cluster.apply(source=source)
+    assert cluster.live("Deployment.apps", "web")["spec"] == before

@@ -101,6 +101,7 @@ def test_a_delete_hook_runs_from_the_stored_release_with_no_git(cluster):
     deploy(cluster, text="a")
     shutil.rmtree(cluster.path / "apps")
     cluster.set(o.config_map("other"))
+    cluster.apply("--no-prune")
     cluster.apply("--timeout", "0.3s", code=1)
     assert cluster.live(CM, "text") and r.release_secrets(cluster)
     with r.jobs_ending(cluster.kube, cluster.name) as ended:
@@ -342,3 +343,48 @@ def test_an_empty_map_survives_the_adoption_of_what_the_server_filled_into_it(cl
     cluster.apply("--adopt")
     assert cluster.live("StatefulSet.apps", "db")["spec"]["updateStrategy"]["rollingUpdate"]["partition"] == 0
     cluster.assert_in_sync()
+
+
+def test_what_helm_adds_by_hand_is_removed_even_in_a_rollback_to_its_own_revision(cluster, helm):
+    chart = cluster.chart("apps/web", {"a.yaml": o.templated("a", a="1") + "{{ if .Values.debug }}  b: x{{ end }}"})
+    r.helm(cluster, "install", "web", chart, "--set", "debug=1")
+    deploy(cluster, 0, "--adopt")
+    for command in (["upgrade", "web", chart, "--set", "debug=1"], ["rollback", "web", "1"]):
+        r.helm(cluster, *command)
+        assert any("made outside Git" in drift["message"] for drift in cluster.diff().warnings("Drift"))
+        cluster.apply()
+        assert cluster.live(CM, "a")["data"] == {"a": "1"}
+
+
+def test_a_helm_upgrade_that_is_still_running_is_left_alone(cluster):
+    chart = cluster.chart("apps/web", {"text.yaml": TEXT})
+    deploy(cluster, text="a")
+    r.helm(cluster, "upgrade", "web", chart, "--set", "text=b")
+    pending = {"metadata": {"labels": {"status": "pending-upgrade"}}}
+    cluster.kube.patch(cluster.id("Secret", "sh.helm.release.v1.web.v2"), pending)
+    assert set(cluster.apply(code=1).holds.values()) == {"ReleaseChanged"}
+    cluster.apply("--adopt")
+    assert cluster.live(CM, "text")["data"] == {"text": "a"}
+
+
+def test_adopting_keeps_a_dropped_secret_while_its_claim_stays(cluster):
+    database = f"{{{{ if .Values.db }}}}{LOGIN}---\n{json.dumps(o.claim('data'))}{{{{ end }}}}"
+    r.helm(cluster, "install", "web", cluster.chart("apps/web", {"a.yaml": TEXT, "db.yaml": database}), "--set", "db=1")
+    assert deploy(cluster, 1, "--adopt", text="a").holds[cluster.id("Secret", "login")] == "GuardedKind"
+    cluster.apply(code=None)
+    assert cluster.live("Secret", "login")
+
+
+def test_a_rename_that_changes_only_the_release_name_is_held(cluster):
+    cluster.chart("apps/web", {"a.yaml": o.config_map("a")})
+    deploy(cluster)
+    cluster.set(o.app("shop", {"path": "apps/web"}))
+    assert cluster.apply(code=1).holds == {cluster.id(CM, "a"): "ReleaseRenamed"}
+    assert r.release_secrets(cluster) == {"sh.helm.release.v1.web.v1"}
+    cluster.apply("--allow-delete")
+    assert r.release_secrets(cluster) == {"sh.helm.release.v1.shop.v1"}
+
+
+def test_a_call_with_too_many_arguments_is_refused_as_helm_refuses_it(cluster):
+    cluster.chart("web", {"a.yaml": o.templated("a", key="randAlpha 5 6")})
+    assert "wrong number of args for randAlpha" in cluster.diff(code=2).err

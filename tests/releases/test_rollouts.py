@@ -1,6 +1,7 @@
 """Releases together with rollbacks, approvals and pauses."""
 
 import json
+import sys
 
 from tests.support import objects as o
 from tests.support import releases as r
@@ -65,3 +66,32 @@ def test_a_pause_leaves_a_helm_upgrade_alone(cluster):
     cluster.about("resume", "web")
     cluster.apply()
     assert image(cluster) == "one" and r.history(cluster, "web")[-1] == (3, "deployed")
+
+
+def test_a_revision_that_changes_only_a_delete_hook_waits_for_approval(cluster):
+    cluster.chart("apps/web", {"a.yaml": o.config_map("a"), "hook.yaml": r.hook_job("backup", "pre-delete")})
+    cluster.committed(o.app("web", approval="manual"))
+    cluster.about("approve", "web")
+    cluster.apply()
+    cluster.write("apps/web/templates/hook.yaml", r.hook_job("backup", "post-delete"))
+    cluster.commit()
+    for _ in range(2):
+        assert cluster.apply(code=1).holds == {cluster.id("Secret", "sh.helm.release.v1.web.v2"): "Approval"}
+    cluster.about("approve", "web")
+    cluster.apply()
+    assert r.history(cluster, "web")[-1] == (2, "deployed")
+
+
+def test_a_watcher_retries_a_failed_hook_with_a_backoff(cluster):
+    code = "from gitops.watch import work_queue; work_queue.backoff = lambda *_: 3600; import gitops.__main__"
+    cluster.chart("apps/web", {"a.yaml": o.config_map("a"), "hook.yaml": r.hook_job("fails", "pre-install")})
+    cluster.committed(o.app("web"), o.config_map("other"))
+    with (
+        r.jobs_ending(cluster.kube, cluster.name, succeeds=lambda _: False) as ended,
+        Watching(cluster, command=[sys.executable, "-c", code]) as watch,
+    ):
+        watch.until(lambda: ended and r.history(cluster, "web") == [(1, "failed")])
+        for _ in range(3):
+            cluster.kube.delete(cluster.id(CM, "other"))
+            watch.until(lambda: cluster.live(CM, "other"))
+    assert len(ended) <= 2

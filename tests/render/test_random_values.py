@@ -1,9 +1,11 @@
 """The pure parts of keeping a chart's random values: finding the calls, and finding the old value."""
 
+from itertools import permutations
+
 import pytest
 
 from gitops.render.helm.calls import restored, rewritten, sites_in
-from gitops.render.helm.matching import old_values, varying_parts
+from gitops.render.helm.matching import Order, old_values, varying_parts
 
 FILE = "chart/templates/a.yaml"
 
@@ -16,6 +18,7 @@ FILE = "chart/templates/a.yaml"
         ("{{ sha256sum (randAscii 5) }} {{ sha256sum $a }}", ["randAscii", "derived"]),
         ("{{ default (randAlpha 5) .Values.a | upper }}", ["randAlpha"]),
         ('{{ if eq (date "2006" now) "1" }}{{ now.Year }}{{ end }}', ["now", "now"]),
+        ("{{ now | unixEpoch | sha256sum }}", ["now", "derived"]),
         ('{{ (genCA "a)" 1).Cert }}', ["genCA"]),
         ("{{/* randAlpha 5 }} */}} randAlpha {{ .now }} {{ $uuidv4 }} {{ .Values.randAlpha }}", []),
         ('{{ print "randAlpha 5" }}', []),
@@ -54,6 +57,42 @@ def test_a_rewritten_value_keeps_its_lines_and_can_be_restored():
 )
 def test_an_old_value_is_found_by_its_place_or_not_at_all(new, old, found):
     assert old_values(new, old, [f"NEW-{n}" for n in (1, 2, 3) if f"NEW-{n}" in new], lambda *_: True) == found
+
+
+RECORDS = {
+    "name first": "- name: {0}\n  password: {1}\n  role: user",
+    "name last": "- password: {1}\n  user: {0}",
+    "nested": "{0}:\n  auth:\n    password: {1}",
+    "section": "[{0}]\npassword = {1}",
+    "paragraph": "password = {1}\nuser = {0}\n",
+    "json": '  {{\n    "password": "{1}",\n    "user": "{0}"\n  }},',
+    "flags": "--{0}-password\n{1}",
+    "flat, name first": "user {0}\npassword {1}",
+    "flat, name last": "password {1}\nuser {0}",
+}
+
+
+@pytest.mark.parametrize("form", RECORDS)
+def test_a_password_never_passes_to_another_user(form):
+    def text(users, age):
+        return "\n".join(RECORDS[form].format(user, f"{age}-{user.upper()}") for user in users)
+
+    users = ["ann", "bob", "eve"]
+    for count in (2, 3):
+        for after in (list(each) for n in (1, 2, 3, 4) for each in permutations([*users, "new"], n)):
+            before, values = users[:count], [f"NEW-{user.upper()}" for user in after]
+            found = old_values(
+                text(after, "NEW"), text(before, "OLD"), values, lambda _, old: "OLD-" in old, Order.LISTED
+            )
+            right = {f"NEW-{user.upper()}": f"OLD-{user.upper()}" for user in after if user in before}
+            assert found.items() <= right.items() if form.startswith("flat") and after != before else found == right
+
+
+def test_values_with_no_label_keep_their_order_only_while_their_list_is_the_same():
+    for order, count in ((Order.LISTED, 2), (Order.UNKNOWN, 0)):
+        for gap in (",", "\n"):
+            found = old_values(f"NEW-1{gap}NEW-2", f"old-1{gap}old-2", ["NEW-1", "NEW-2"], lambda *_: True, order)
+            assert len(found) == count
 
 
 def test_the_varying_parts_are_whole_words():

@@ -9,10 +9,10 @@ from gitops.core.fieldpath import Pattern
 from gitops.core.structs import replace
 from gitops.model import Document, dig, encode
 from gitops.render.helm.chart import Chart
+from gitops.render.helm.comparison import Render
 from gitops.render.helm.draws import Dealer
 from gitops.render.helm.dry_run import Output
 from gitops.render.helm.fields import ObjectKey, fields_of, is_marker
-from gitops.render.helm.keeping import Render
 from gitops.render.helm.lookups import Lookups
 from gitops.render.sops import RenderInput
 from gitops.sources.parse import load_first

@@ -47,38 +47,60 @@ def old_values(
     parts = {at: split for at, line in enumerate(new_lines) if len(split := splitter.split(line)) > 1}
     unchanged = set(new_lines) - {new_lines[at] for at in parts}
     candidates = [at for at, line in enumerate(old_lines) if line not in unchanged]
-    forms = {tuple(split[::2]) for split in parts.values()}
-    for form in sorted(forms, key=lambda form: (-len("".join(form)), form)):
-        if order is Order.UNKNOWN and not all(re.search(r"\w", text) for text in form[1:-1]):
-            continue
-        news, matches = [at for at, split in parts.items() if tuple(split[::2]) == form], {}
+    for key in sorted({_key_of(split) for split in parts.values()}, key=lambda key: (-len(key), key)):
+        news, matches = [at for at, split in parts.items() if _key_of(split) == key], {}
         for at, other in product(news, candidates):
-            if (pairs := _whole_line(parts[at], old_lines[other])) and all(accept(*pair) for pair in pairs):
+            has_order = order is not Order.UNKNOWN or all(re.search(r"\w", text) for text in parts[at][2:-1:2])
+            pairs = _whole_line(parts[at], old_lines[other])
+            if has_order and pairs and all(accept(*pair) for pair in pairs):
                 matches[at, other] = pairs
-        olds = sorted({other for _, other in matches})
-        for at, other in matches.keys() & _paired(_Lines(new_lines, news), _Lines(old_lines, olds), order):
+        # The other lines with this key count too. Their values may be escaped, or given.
+        new_alike = _Lines(new_lines, _starting_with(key, new_lines) if key else news)
+        old_alike = _Lines(old_lines, _starting_with(key, old_lines) if key else sorted({at for _, at in matches}))
+        paired = _paired(new_alike, old_alike, order)
+        for at, other in sorted(matches.keys() & paired):
             found |= dict(matches[at, other])
             candidates.remove(other)
             del parts[at]
-    # What is left is on a line that was edited too, such as a URL with a new host.
-    keyed = [
-        (before, value) for split in parts.values() for before, value in zip(split[::2], split[1::2], strict=False)
-    ]
-    keys = [match[0] if (match := _KEY_BEFORE.search(before)) else "" for before, _ in keyed]
+        for at, other in paired if len(new_alike.alike) + len(old_alike.alike) > 2 else ():
+            if at in parts:
+                found |= _by_keys([parts.pop(at)], [old_lines[other]], accept)
+        if old_alike.alike and len(new_alike.alike) + len(old_alike.alike) > 2:
+            parts = {at: split for at, split in parts.items() if at not in news}
+    return _by_keys(list(parts.values()), [old_lines[at] for at in candidates], accept) | found
+
+
+def _by_keys(splits: Sequence[list[str]], old_lines: list[str], accept: Accept) -> dict[str, str]:
+    """For lines that were edited too, such as a URL with a new host."""
+    keyed = [(before, value) for split in splits for before, value in zip(split[::2], split[1::2], strict=False)]
+    keys, found = [match[0] if (match := _KEY_BEFORE.search(before)) else "" for before, _ in keyed], dict[str, str]()
     for key, (_, value) in zip(keys, keyed, strict=True):
-        twins = set(_after_key(key, value, [old_lines[at] for at in candidates])) if keys.count(key) == 1 else set()
+        twins = set(_after_key(key, value, old_lines)) if keys.count(key) == 1 else set()
         if key and len(twins := {twin for twin in twins if accept(value, twin)}) == 1:
             found.setdefault(value, twins.pop())
     return found
 
 
-def varying_parts(text: str, other: str) -> set[str]:
-    """The words of `text` that differ in `other`, which is the same template's output with other random values."""
+def _key_of(split: list[str]) -> str:
+    """A line up to the last word before its first random value."""
+    return re.sub(r"\W*$", "", split[0])
+
+
+def _starting_with(key: str, lines: Sequence[str]) -> list[int]:
+    pattern = re.compile(rf"{re.escape(key)}(?![\w.-])")
+    return [at for at, line in enumerate(lines) if pattern.match(line)]
+
+
+def varying_parts(text: str, other: str, in_words: bool = True) -> set[str]:
+    """The words of `text` that differ in `other`, which is the same template's output with other random values.
+
+    Without `in_words`, a line has one part, from its first difference to its last.
+    """
     parts = set()
     lines, others = text.split("\n"), other.split("\n")
     for line, twin in zip(lines, others, strict=True) if len(lines) == len(others) else [(text, other)]:
         words, twins = _TOKEN.split(line), _TOKEN.split(twin)
-        if words[::2] == twins[::2]:
+        if (in_words or line == twin) and words[::2] == twins[::2]:
             parts |= {word for word, its_twin in zip(words, twins, strict=True) if word != its_twin}
         else:
             start = _shared_words(line, twin)
@@ -116,7 +138,7 @@ def _whole_line(split: list[str], line: str) -> list[tuple[str, str]]:
 
 def _paired(new: _Lines, old: _Lines, order: Order) -> list[tuple[int, int]]:
     """Lines that are alike belong together if their records share a line that no other has, such as a user's name."""
-    if len(new.alike) == len(old.alike) == 1 or not old.alike:
+    if len(new.alike) == len(old.alike) == 1 or not (new.alike and old.alike):
         return list(zip(new.alike, old.alike, strict=False))
     depth = max(min(map(_depth, side.all[a + 1 : b + 1])) for side in (new, old) for a, b in pairwise(side.alike))
     news, olds = _labels(new, depth), _labels(old, depth)

@@ -22,11 +22,11 @@ from gitops.render import render_cache
 from gitops.render.helm.adoption import at_version, explains, has_same_inputs
 from gitops.render.helm.api_server import Query
 from gitops.render.helm.chart import Chart
+from gitops.render.helm.comparison import Earlier
 from gitops.render.helm.draws import Dealer, Draw
 from gitops.render.helm.dry_run import Output, crd_contents
 from gitops.render.helm.fields import ObjectKey
 from gitops.render.helm.keeping import (
-    Earlier,
     Kept,
     digest_of_output,
     generated_passwords,

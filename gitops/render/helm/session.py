@@ -11,10 +11,10 @@ from gitops.errors import SourceError
 from gitops.model import Document, encode
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.render.helm.chart import Chart
+from gitops.render.helm.comparison import SHORTEST
 from gitops.render.helm.draws import Dealer
 from gitops.render.helm.dry_run import DryRun, Find, Output, crd_contents
 from gitops.render.helm.fields import with_hidden_copies
-from gitops.render.helm.keeping import SHORTEST
 from gitops.render.helm.lookups import Lookups
 from gitops.render.kustomize import post_render
 from gitops.render.runner import annotate_secret_fields, without_secrets

@@ -14,10 +14,11 @@ from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import Document
 from gitops.reconcile.releases import DEPLOYED, History, ReleaseId, Revision, latest_identity
+from gitops.render.helm.comparison import Earlier
 from gitops.render.helm.draws import Dealer
 from gitops.render.helm.dry_run import Output
 from gitops.render.helm.fields import ObjectKey, fields_of, holds_any, with_hidden_copies
-from gitops.render.helm.keeping import Earlier, Kept, render_keeping, renewal_notices, with_generated_keys
+from gitops.render.helm.keeping import Kept, render_keeping, renewal_notices, with_generated_keys
 from gitops.render.helm.record import FORMAT, Notes, Record, load_record, packed, with_documents, without_unused_keys
 from gitops.render.helm.target import ChartTarget, Deployment
 from gitops.render.helm.unreleased import LiveObjects, as_applied_before
