@@ -145,7 +145,10 @@ OBJECTIONS = {
     rules.release_changed: (release([StoredRevision(1, "deployed")]), "has changed since"),
     rules.release_of_other_project: (release(holder="theirs"), "belongs to project theirs"),
     rules.release_of_other_tool: (release(holder=HELM), "made by Helm or Flux"),
-    rules.release_in_progress: (release([StoredRevision(1, "pending-upgrade")], reverts=1), "may still be running"),
+    rules.release_in_progress: (
+        release([StoredRevision(1, "pending-upgrade")], reverts=1, follows=(1, "")),
+        "may still be running",
+    ),
     rules.release_renamed: (case(app={"is_removed": True}), "renaming shop to store"),
 }
 each_guard = pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: f"{guard.stage.name}-{guard.rule.__name__}")
