@@ -1,6 +1,7 @@
 """`lookup` reads the cluster and Git, and what it reads stays secret."""
 
 import base64
+import json
 import subprocess
 
 import pytest
@@ -170,3 +171,13 @@ def test_a_chart_looks_up_a_kind_of_its_own(cluster):
     cluster.write("web/crds/widget.yaml", o.crd(cluster.group))
     cluster.apply()
     assert cluster.live(CM, "a")["data"] == {"absent": "true"}
+
+
+def test_an_error_that_depends_on_a_looked_up_secret_is_hidden(both):
+    both.set(o.secret("upstream", {"password": json.dumps({"token": CANARY})}))
+    both.apply()
+    both.chart("web", {"a.yaml": f'{{{{ with {UPSTREAM} }}}}{{{{ fromJson . | dig "token" "" | fail }}}}{{{{ end }}}}'})
+    error = both.diff(code=2).err
+    assert CANARY not in error and "templates/a.yaml:1" in error and "looked-up Secret" in error
+    both.chart("web", {"a.yaml": f'{{{{ if {UPSTREAM} }}}}{{{{ fail "set a host" }}}}{{{{ end }}}}'})
+    assert "set a host" in both.diff(code=2).err

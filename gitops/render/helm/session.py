@@ -56,8 +56,12 @@ class Session:
         try:
             return self._render(self.chart.files, last_revision, lookups.find, dealer)
         except SourceError as error:
-            drawn = (draw.value for draw in dealer.draws if draw.is_text and len(draw.value) >= SHORTEST)
-            raise without_secrets(error, self.chart.inputs, {*drawn, *lookups.secret_values()}) from None
+            draws = [draw for draw in dealer.draws if draw.value]
+            shown = lookups.printable(
+                error, lambda find: self._render(self.chart.files, last_revision, find, Dealer(draws))
+            )
+            drawn = (draw.value for draw in draws if draw.is_text and len(draw.value) >= SHORTEST)
+            raise without_secrets(shown, self.chart.inputs, {*drawn, *lookups.secret_values()}) from None
 
     def _render(self, files: Files, last_revision: int, find: Find, dealer: Dealer) -> Output:
         output = self._dry_run.render(files, last_revision, find, dealer)

@@ -107,7 +107,8 @@ def _answered(
     try:
         contents = _render(chart, partial(render, lookups.find), seed, chart.files)
     except SourceError as error:
-        raise without_secrets(error, chart.inputs, lookups.secret_values(), build) from None
+        shown = lookups.printable(error, lambda find: _render(chart, partial(render, find), seed, chart.files))
+        raise without_secrets(shown, chart.inputs, lookups.secret_values(), build) from None
     if lookups.secret_values() or chart.has_secrets:
         doubles = FileContents()
         with suppress(SourceError):
