@@ -388,3 +388,35 @@ def test_a_rename_that_changes_only_the_release_name_is_held(cluster):
 def test_a_call_with_too_many_arguments_is_refused_as_helm_refuses_it(cluster):
     cluster.chart("web", {"a.yaml": o.templated("a", key="randAlpha 5 6")})
     assert "wrong number of args for randAlpha" in cluster.diff(code=2).err
+
+
+def test_a_chart_that_leaves_the_source_does_not_skip_its_delete_hook_unasked(cluster):
+    cluster.chart("web", {"a.yaml": o.config_map("a"), "backup.yaml": r.hook_job("backup", "pre-delete")})
+    cluster.set(o.config_map("other"), o.config_map("gone"))
+    cluster.apply()
+    shutil.rmtree(cluster.path / "web")
+    cluster.set(o.config_map("other"))
+    for _ in range(2):
+        assert cluster.apply(code=1).holds == {cluster.id(CM, "a"): "HookNotRun"}
+    cluster.apply("--allow-delete")
+    cluster.assert_in_sync()
+    assert cluster.names(CM) == {"other"} and not r.release_secrets(cluster)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_crds_of_a_library_are_applied_if_it_is_enabled(cluster, helm, is_enabled):
+    dependency = {"name": "lib", "version": "1.0.0", "condition": "lib.enabled"}
+    cluster.chart("web", {"a.yaml": o.config_map("a")}, {"lib": {"enabled": is_enabled}}, dependencies=[dependency])
+    cluster.chart("web/charts/lib", {}, type="library")
+    cluster.write("web/charts/lib/crds/widget.yaml", o.crd(cluster.group))
+    assert any(id.startswith("CustomResourceDefinition") for id in cluster.apply().actions) == is_enabled
+
+
+@pytest.mark.parametrize("use", ["len .Values.text", ".Values.text"])
+def test_a_chart_never_sees_a_rewritten_value(cluster, use):
+    chart = {"a.yaml": o.templated("a", run="tpl .Values.text .", text=use)}
+    cluster.chart("web", chart, {"text": "{{ randAlpha 9 }}"})
+    assert "cannot be kept" in cluster.apply(code=2).err
+    cluster.chart("web", chart, {"text": "{{ now }}"})
+    cluster.apply()
+    assert cluster.live(CM, "a")["data"]["text"] == ("9" if use.startswith("len") else "{{ now }}")

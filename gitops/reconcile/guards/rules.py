@@ -216,8 +216,14 @@ def generated_value_lost(change: Change, draft: DraftPlan) -> Objection | None:
 def delete_hook_missing(change: Change, draft: DraftPlan) -> Objection | None:
     """The hook may be the App's last backup."""
     instance = draft.instance(change)
-    if not instance.is_removed or not (missing := draft.missing_delete_hooks.get(instance.key)):
+    if not (missing := draft.missing_delete_hooks.get(instance.key)):
         return None
+    if not instance.is_removed:
+        unit = draft.inventories.entry(change.id).unit
+        if not (own := [id for id in missing if draft.inventories.entry(id).unit == unit]):
+            return None
+        message = f"its chart has the delete hook {_some(own)}, which runs only when a whole App is removed."
+        return Objection(message, "To run it, restore the chart, move it to an App of its own, and remove that App.")
     message = f"its App has the delete hook {_some(missing)}, and no readable commit or release contains that."
     return Objection(message, "If this is a shallow clone, fetch more of its history.")
 

@@ -116,11 +116,23 @@ class DraftPlan(Struct, dict=True):
 
     @cached_property
     def missing_delete_hooks(self) -> dict[InstanceKey, set[ObjectId]]:
-        """For each removed App, the delete hooks that it once had and whose manifests cannot be found."""
-        missing = {}
-        for instance in (instance for instance in self.desired.instances if instance.is_removed):
-            due = {entry.id for entry in self.inventories.by_instance[instance.key].entries if entry.is_delete_hook}
-            missing[instance.key] = due - {hook.id for hook in instance.delete_hooks} - self.desired.instance_of.keys()
+        """The delete hooks that are due and cannot be run: those of a removed App, or of a chart that left its App."""
+        missing: dict[InstanceKey, set[ObjectId]] = {}
+        removed_units = {
+            (instance.key, release.unit) for instance, release in self.inventories.unwanted_releases(self.desired)
+        }
+        for instance in self.desired.instances:
+            if not instance.is_removed and all(key != instance.key for key, _ in removed_units):
+                continue
+            for entry in self.inventories.by_instance[instance.key].entries:
+                if not entry.is_delete_hook or entry.id in self.desired.instance_of:
+                    continue
+                if instance.is_removed:
+                    is_missing = all(hook.id != entry.id for hook in instance.delete_hooks)
+                else:
+                    is_missing = (instance.key, entry.unit) in removed_units and instance.key not in self.reinstalls
+                if is_missing:
+                    missing.setdefault(instance.key, set()).add(entry.id)
         return missing
 
     @cached_property

@@ -62,7 +62,10 @@ def add_delete_hooks(draft: DraftPlan) -> None:
     """Adds the delete hooks of removed Apps. Each is due until it has run, which removes its inventory entry."""
     runs = []
     for instance in draft.desired.instances:
-        if not instance.is_removed or draft.policy.orphans:
+        if draft.policy.orphans:
+            continue
+        if not instance.is_removed:
+            _keep_missing_hooks(instance, draft)
             continue
         entries = draft.inventories.by_instance[instance.key].entries
         due = {entry.id for entry in entries if entry.is_delete_hook and entry.id in draft.observed.live}
@@ -82,6 +85,14 @@ def add_delete_hooks(draft: DraftPlan) -> None:
     for run in runs:
         draft.changes.pop(run.id, None)  # The run takes the place of the hook's own delete, and is listed last.
         draft.put(run)
+
+
+def _keep_missing_hooks(instance: Instance, draft: DraftPlan) -> None:
+    """Their inventory entries are what holds the deletes of their chart in the next run too."""
+    if missing := draft.missing_delete_hooks.get(instance.key):
+        deletes = [change for change in draft.with_verb(Verb.DELETE) if change.instance == instance.key]
+        if not draft.policy.prune or any(change.hold for change in deletes):
+            draft.forgotten -= missing
 
 
 def _delete_order(resource: Resource) -> tuple[int, bool, tuple[str, int, str]]:

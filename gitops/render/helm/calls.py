@@ -53,6 +53,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _LABEL = re.compile(r"""([\w./-]+)["']?\s*[:=][^:=]*$""")
+_BEFORE_NAME = re.compile(rb'list (?=[`"]gitops:)')
 _REWRITTEN = re.compile(
     r"list `gitops:(\w+)`| \| list `gitops:`| \| include `gitops\.(?:text\.\w+`|json\.\w+` \| fromJson"
     r"|int\.\w+` \| atoi|time\.\w+` \| toDate `[^`]*`)"
@@ -123,6 +124,11 @@ def rewritten(files: Files, helper: Callable[[Site], str] | None, skipped: Colle
         )
         result[HELPERS_FILE] = "".join(definitions).encode()
     return result
+
+
+def padded(files: Files, sites: Collection[Site]) -> dict[str, bytes]:
+    """The rewritten files, with a space added to the calls in the files of these sites. They run as before."""
+    return {**files, **{site.file: _BEFORE_NAME.sub(b"list  ", files[site.file]) for site in sites}}
 
 
 def restored(text: str) -> str:

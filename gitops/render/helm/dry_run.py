@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,18 +12,21 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gitops.core.fieldpath import Pattern
 from gitops.core.hooks import ARGO
 from gitops.core.structs import replace
 from gitops.errors import SourceError
-from gitops.model import Document, Manifest, mappings
+from gitops.model import Document, Manifest, dig, mappings
 from gitops.reconcile.schema.kinds import Kind, Kinds, builtin_table, kind_defined_by
 from gitops.render.helm.api_server import Cluster, Query, serving, signal
-from gitops.render.helm.calls import restored, rewritten, sites_in
+from gitops.render.helm.calls import NOW, Site, padded, restored, rewritten, sites_in
 from gitops.render.helm.chart import SCHEMA, Chart
 from gitops.render.helm.draws import Dealer, Draw, helper_of
-from gitops.render.helm.fields import fields_of
+from gitops.render.helm.fields import fields_of, is_marker
 from gitops.render.helm.program import by_template, run_helm
+from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
+from gitops.sources.parse import load_first
 from gitops.sources.programs import ProgramError
 from gitops.sources.temp_files import Files
 
@@ -66,18 +70,21 @@ class DryRun:
         doubtful = {site.name: site for site in sites_in(files) if site.may_be_text}
         while True:
             dealer.restart(self._prefix)
+            edited = rewritten(files, helper_of, self._text_sites)
             try:
-                output = self.run(rewritten(files, helper_of, self._text_sites), last_revision, find, dealer)
+                output = self.run(edited, last_revision, find, dealer)
             except ProgramError:
                 if doubtful.keys() <= self._text_sites:
                     raise
                 self._text_sites.update(doubtful)
                 continue
             has_run = {draw.turn[0].removeprefix(self._prefix) for draw in dealer.draws}
-            documents = output.contents.documents if doubtful else ()
-            texts = "".join(text for manifest, _ in documents for _, text in fields_of(manifest))
-            are_text = {name for name, site in doubtful.items() if name not in has_run or site.helper in texts}
-            if are_text <= self._text_sites:
+            are_text = doubtful.keys() - has_run - self._text_sites
+            run_by_tpl = [site for name, site in doubtful.items() if name in has_run]
+            if not are_text and run_by_tpl:
+                again = self.run(padded(edited, run_by_tpl), last_revision, find, Dealer(dealer.draws))
+                are_text = _printed_calls(output, again, run_by_tpl)
+            if not are_text:
                 return replace(output, release=self._as_written(output.release), draws=dealer.draws)
             self._text_sites |= are_text
 
@@ -153,10 +160,9 @@ class DryRun:
         """Adds templates that render nothing, and tell us which subcharts are enabled and when rendering has ended."""
         files = self.chart.with_schemas(files)
         folders = {found[1] for path in files if (found := _CHART_FOLDER.match(path))}
-        for folder in () if self.chart.release.skips_crds else folders:
-            send = signal("Crd", f"list `{folder}` $name $.Template.BasePath")
-            probe = f"{{{{ range $name, $_ := .Files.Glob `crds/**` }}}}{{{{ $_ := {send} }}}}{{{{ end }}}}"
-            files[folder + _CRD_PROBE] = probe.encode()
+        if not self.chart.release.skips_crds:
+            for folder in folders:
+                files |= _crd_probes(folder, files)
         for path, data in files.items() if self._names_hooks else ():
             # Helm 3 refuses an Argo CD hook that has only `generateName`.
             if ARGO.encode() in data and "/templates/" in path:
@@ -172,6 +178,48 @@ class DryRun:
         stored["schema"] = _encoded(files[f"chart{SCHEMA}"]) if f"chart{SCHEMA}" in files else None
         stored["values"] = _restored(stored.get("values"))
         return {**release, "chart": stored, "config": _restored(release.get("config"))}
+
+
+def _crd_probes(folder: str, files: Files) -> Files:
+    """Templates that report the files in a chart's `crds/`, if that chart is enabled."""
+    if dig(load_first(files.get(f"{folder}Chart.yaml", b"")), "type") != "library":
+        send = signal("Crd", f"list `{folder}` $name $.Template.BasePath")
+        probe = f"{{{{ range $name, $_ := .Files.Glob `crds/**` }}}}{{{{ $_ := {send} }}}}{{{{ end }}}}"
+        return {folder + _CRD_PROBE: probe.encode()}
+    # Helm runs no template of a library. So the library defines a block, which is empty unless it is enabled.
+    names = [path.removeprefix(folder) for path in files if path.startswith(f"{folder}crds/")]
+    sends = (signal("Crd", f"list `{folder}` {json.dumps(name)} `{folder}templates`") for name in names)
+    body, block = "".join(f"{{{{ $_ := {send} }}}}" for send in sends), f"gitops-crds-{key_of(folder)[:10]}"
+    return {
+        f"{folder}templates/_{block}.tpl": f'{{{{ define "{block}" }}}}{body}{{{{ end }}}}'.encode(),
+        f"chart/templates/{block}": f'{{{{ block "{block}" . }}}}{{{{ end }}}}'.encode(),
+    }
+
+
+def _printed_calls(output: Output, again: Output, sites: Sequence[Site]) -> set[str]:
+    """The calls to leave unedited, because the chart also prints or measures their text. `again` has longer texts.
+
+    A checksum in an annotation works either way. The time needs no keeping, but a random value does, and is refused.
+    """
+    fields, others = _texts_of(output), _texts_of(again)
+    is_printed = any(site.helper in text for site in sites for text in fields.values())
+    is_measured = any(others.get(field) != text for field, text in fields.items() if not is_marker(field[1]))
+    if not (is_printed or is_measured):
+        return set()
+    if clocks := {site.name for site in sites if site.call.function == NOW}:
+        return clocks
+    file, function = sites[0].file.removeprefix("chart/"), sites[0].call.function
+    cause = (
+        f"the chart runs {function} in {file} through tpl and also uses that text itself, so its result cannot be kept"
+    )
+    raise SourceError(f"{cause}. Move the call into a template, or set a fixed value.")
+
+
+def _texts_of(output: Output) -> dict[tuple[int, Pattern], str]:
+    texts: dict[tuple[int, Pattern], str] = {}
+    for position, (manifest, _) in enumerate(output.contents.documents):
+        texts |= {(position, path): text for path, text in fields_of(manifest)}
+    return texts
 
 
 def release_contents(release: Mapping[str, Any], shown: str) -> FileContents:
