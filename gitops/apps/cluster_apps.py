@@ -30,11 +30,16 @@ class _ExtraPackage(PackageRef, frozen=True):
     catalog: Internal[str] = ""
 
 
+def _reads_secrets(placement: Placement) -> bool:
+    spec = placement.spec
+    return bool(spec.source.secret or spec.source.package or spec.objects_read)
+
+
 def render_apps_on(clusters: Iterable[str], reader: AppReader) -> list[RenderedApp]:
     placements = [placement for name in clusters for placement in reader.layout.on_cluster.get(name, ())]
     # Apps that read Secrets come last, and one at a time, because another App may render those Secrets.
-    readers = [at for at in placements if at.spec.source.secret or at.spec.source.package or at.spec.objects_read]
-    others = [at for at in placements if not (at.spec.source.secret or at.spec.source.package or at.spec.objects_read)]
+    readers = [placement for placement in placements if _reads_secrets(placement)]
+    others = [placement for placement in placements if not _reads_secrets(placement)]
     apps = sorted([*reader.target.map(reader.read, others), *map(reader.read, readers)], key=lambda app: app.key)
     for group in list(apps):
         if group.app and group.app.extra_packages_from:

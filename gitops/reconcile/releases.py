@@ -12,6 +12,7 @@ from gitops.model import SECRET, Location, Manifest, ObjectId
 
 DEPLOYED, FAILED, SUPERSEDED, UNINSTALLED = "deployed", "failed", "superseded", "uninstalled"
 RELEASE_NAME, RELEASE_NAMESPACE = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
+HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE = "helm.sh/release.v1", "gitops/random-values"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 _MARK_PATHS = {
     show(("metadata", "labels", MANAGED_BY)),

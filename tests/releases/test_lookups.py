@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gitops.render.helm.proofs import throwaway_pair
+from gitops.render.helm.credentials import throwaway_pair
 from gitops.sources.cache import cache_top
 from tests.support import compat as f
 from tests.support import objects as o

@@ -1,11 +1,14 @@
 """A chart on a cluster is a release that Helm can read, take over and give back."""
 
+import base64
 import json
 import os
 import shutil
 
 import pytest
+import yaml
 
+from gitops.reconcile import release_format
 from tests.support import objects as o
 from tests.support import releases as r
 from tests.support.kube import writes
@@ -420,3 +423,25 @@ def test_a_chart_never_sees_a_rewritten_value(cluster, use):
     cluster.chart("web", chart, {"text": "{{ now }}"})
     cluster.apply()
     assert cluster.live(CM, "a")["data"]["text"] == ("9" if use.startswith("len") else "{{ now }}")
+
+
+def test_a_release_in_the_form_that_flux_stores_is_adopted_as_it_is(cluster):
+    """Flux adds a digest to the chart's version and its own labels to each object."""
+    labels = {"helm.toolkit.fluxcd.io/name": "web", "helm.toolkit.fluxcd.io/namespace": cluster.name}
+    chart = cluster.chart("apps/web", {"login.yaml": LOGIN, "web.yaml": web(sum=CHECKSUM)}, version="1.0.0+0a1b2c3d")
+    r.helm(cluster, "install", "web", chart)
+    for kind, name in (("Secret", "login"), ("Deployment.apps", "web")):
+        cluster.kube.patch(cluster.id(kind, name), {"metadata": {"labels": labels}})
+    stored = cluster.live("Secret", "sh.helm.release.v1.web.v1")
+    release = release_format.unpack(base64.b64decode(stored["data"]["release"]), dict)
+    manifests = [each for each in yaml.safe_load_all(release["manifest"]) if each]
+    for manifest in manifests:
+        manifest["metadata"].setdefault("labels", {}).update(labels)
+    body = release_format.pack(release | {"manifest": yaml.safe_dump_all(manifests)})
+    cluster.kube.patch(cluster.id("Secret", "sh.helm.release.v1.web.v1"), {"stringData": {"release": body.decode()}})
+    before = r.secret_data(cluster, "login"), cluster.live("Deployment.apps", "web")["spec"]
+    cluster.chart("apps/web", {})
+    deploy(cluster, 0, "--adopt")
+    assert (r.secret_data(cluster, "login"), cluster.live("Deployment.apps", "web")["spec"]) == before
+    assert r.history(cluster, "web") == [(1, "deployed")]
+    cluster.assert_in_sync()

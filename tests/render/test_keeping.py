@@ -25,14 +25,14 @@ FORMS = {
 }
 
 
-def render(form, draw, users, host, dealer):
+def render(form, draw, users, host, recorder):
     rows = []
     for user in users:
-        if (password := dealer.ask("site", "randAscii", "[]")) is None:
-            dealer.report(password := draw())
+        if (password := recorder.ask("site", "randAscii", "[]")) is None:
+            recorder.report(password := draw())
         rows.append({"password": password, "user": user})
     manifest = o.config_map("users", {"text": FORMS[form](host, rows)})
-    return Output(FileContents([Document(manifest, Location("users.yaml", 1))]), dealer.draws)
+    return Output(FileContents([Document(manifest, Location("users.yaml", 1))]), recorder.draws)
 
 
 @pytest.mark.parametrize("form", FORMS)

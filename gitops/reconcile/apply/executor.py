@@ -97,11 +97,10 @@ class _Run(Struct):
         return results
 
     def _record(self, change: Change, outcome: Outcome) -> None:
-        """A hook for several phases has the outcome of the first that does not finish, or else of the last."""
-        goes_on = (
-            change.hook and outcome.result == ResultName.DONE and outcome.phase not in ("", change.hook.phases[-1])
-        )
-        if goes_on or change.id in self.outcomes:
+        """A hook with several phases gets one outcome: that of its first unfinished phase, or else of its last."""
+        if change.id in self.outcomes:
+            return
+        if change.hook and outcome.result == ResultName.DONE and outcome.phase not in ("", change.hook.phases[-1]):
             return
         self.outcomes[change.id] = outcome
         self.listener(Finished(change.id, change.verb, outcome.result))

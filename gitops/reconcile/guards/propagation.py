@@ -104,7 +104,7 @@ def block_reinstalls(draft: DraftPlan) -> None:
         writes = [change for change in draft.changes.values() if change.instance == new and change.write]
         deletes = [change for change in draft.with_verb(Verb.DELETE) if change.instance == old]
         losses = [*deletes, *(change for change in writes if change.immutable)]
-        # Its history goes, and its install hooks run again, even if all its objects keep their names.
+        # A reinstall deletes the release's history and reruns its install hooks, even if it deletes no object.
         releases = draft.inventories.by_instance[old].releases if not losses else ()
         losses += (Change(Verb.DELETE, release.id.secret(1), old) for release in releases)
         holds = (hold_for(loss, draft, Stage.REINSTALL) for loss in losses)

@@ -90,13 +90,14 @@ def hook_exists(change: Change, draft: DraftPlan) -> Objection | None:
     """A hook that Helm ran before its release was adopted is still there, and Helm too would delete it now."""
     if (live := change.live) is None or live.project:
         return None
-    is_of_release = any(
-        change.id in release.objects and release.revision for release in draft.instance(change).releases
-    )
-    is_of_release |= bool(draft.inventories.by_instance[change.instance].releases and draft.instance(change).is_removed)
-    return (
-        None if live.is_helm_hook and is_of_release else Objection("it exists already, and running it would delete it.")
-    )
+    instance = draft.instance(change)
+    if instance.is_removed:
+        is_of_release = bool(draft.inventories.by_instance[change.instance].releases)
+    else:
+        is_of_release = any(change.id in release.objects and release.revision for release in instance.releases)
+    if live.is_helm_hook and is_of_release:
+        return None
+    return Objection("it exists already, and running it would delete it.")
 
 
 def replace_not_allowed(change: Change, draft: DraftPlan) -> Objection | None:
@@ -223,7 +224,7 @@ def delete_hook_missing(change: Change, draft: DraftPlan) -> Objection | None:
         if not (own := [id for id in missing if draft.inventories.entry(id).unit == unit]):
             return None
         message = f"its chart has the delete hook {_some(own)}, which runs only when a whole App is removed."
-        return Objection(message, "To run it, restore the chart, move it to an App of its own, and remove that App.")
+        return Objection(message, "To run it, restore the chart, give it an App of its own, and then remove that App.")
     message = f"its App has the delete hook {_some(missing)}, and no readable commit or release contains that."
     return Objection(message, "If this is a shallow clone, fetch more of its history.")
 

@@ -88,7 +88,7 @@ def add_delete_hooks(draft: DraftPlan) -> None:
 
 
 def _keep_missing_hooks(instance: Instance, draft: DraftPlan) -> None:
-    """Their inventory entries are what holds the deletes of their chart in the next run too."""
+    """Keeps their inventory entries, so that the next run holds the deletes of their chart too."""
     if missing := draft.missing_delete_hooks.get(instance.key):
         deletes = [change for change in draft.with_verb(Verb.DELETE) if change.instance == instance.key]
         if not draft.policy.prune or any(change.hold for change in deletes):
@@ -137,15 +137,15 @@ def _stated_occasion(wanted: WantedRelease, draft: DraftPlan) -> str:
 
 
 def is_running(wanted: WantedRelease, draft: DraftPlan) -> bool:
-    """Whether a chart that has no release is installed all the same. Restored or kept data is no sign of that."""
+    """Whether the chart's objects exist, although it has no release. Claims and Secrets may only have been restored."""
     desired, observed = draft.desired, draft.observed
     if wanted.instance.key in draft.reinstalls:
         return False
     entries = draft.inventories.by_instance[wanted.instance.key].entries
     ids = {*wanted.release.objects, *(entry.id for entry in entries if entry.unit == wanted.release.unit)}
     ids = {id for id in ids - desired.hooks.keys() if id.group_kind not in GUARDED_KINDS}
-    if telling := [id for id in ids if id.group_kind != SECRET]:
-        return any(live and not live.kept for live in map(observed.present, telling))
+    if non_secrets := [id for id in ids if id.group_kind != SECRET]:
+        return any(live and not live.kept for live in map(observed.present, non_secrets))
     return any(observed.present(id) and id in draft.inventories.entries for id in ids)
 
 

@@ -150,7 +150,7 @@ class _Observer(Struct):
             scan = observed.cascade_scan = self.target.scan(None if "" in namespaces else namespaces)
             if PVC in scan.unread or any(live.id.group_kind == PVC for live in scan.objects):
                 self._add_reclaimed_volumes(scan)
-        # Of a Secret that only an adopted revision had, nothing says whether Git could restore it.
+        # A Secret that Helm created has no mark for generated values, so it is assumed to have some.
         secrets = filter(None, (observed.present(id) for id in deletes if id.group_kind == SECRET))
         passwords = [live.id for live in secrets if live.is_generated or not live.project]
         passwords += (
@@ -161,12 +161,18 @@ class _Observer(Struct):
             observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
 
     def _regenerated(self) -> Iterator[ObjectId]:
-        unstored = (release for _, release, revision in self.desired.releases.values() if revision.follows is None)
-        for id in (id for release in unstored for id in release.objects if id.group_kind == SECRET):
-            was_applied = id in self.inventories.entries and self.inventories.entry(id).uid
-            if was_applied and self.observed.is_absent(id) and (resource := self.desired.graph.resources.get(id)):
-                is_generated = metadata.annotation(resource.manifest, metadata.GENERATED)
-                yield from [id] if is_generated and not self.inventories.is_as_recorded(resource) else []
+        """The generated Secrets that were deleted with their release, and so would get new values."""
+        for _, release, revision in self.desired.releases.values():
+            if revision.follows is not None:
+                continue
+            for id in release.objects:
+                resource = self.desired.graph.resources.get(id)
+                if resource is None or id not in self.inventories.entries:
+                    continue
+                is_generated = id.group_kind == SECRET and metadata.annotation(resource.manifest, metadata.GENERATED)
+                was_deleted = self.inventories.entry(id).uid and self.observed.is_absent(id)
+                if is_generated and was_deleted and not self.inventories.is_as_recorded(resource):
+                    yield id
 
     def _passwords_that_outlive(self, deletes: list[ObjectId]) -> Iterator[ObjectId]:
         """A workload may be all that links a claim to its release, so the link is recorded before it goes."""

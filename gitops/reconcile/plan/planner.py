@@ -44,7 +44,7 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
     # New namespaces come first, then writes and hooks in apply order, then the rest.
     writes = {id: draft.changes[id] for id, _, _ in desired.in_scope if id in draft.changes}
     draft.changes = _new_namespaces(draft) | writes | draft.changes
-    _refuse_homeless_releases(draft)
+    _refuse_releases_without_namespace(draft)
     hold_releases(draft)
     _defer(draft)
     add_cascades(draft)
@@ -187,7 +187,7 @@ def _new_namespaces(draft: DraftPlan) -> dict[ObjectId, Change]:
     return changes
 
 
-def _refuse_homeless_releases(draft: DraftPlan) -> None:
+def _refuse_releases_without_namespace(draft: DraftPlan) -> None:
     """A release needs its own namespace, even if none of its objects is in it."""
     for id, (instance, release, _) in draft.unsettled.items():
         if missing := _missing_namespace(id.namespace, instance, draft):

@@ -50,7 +50,8 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         # It comes with the release that is being adopted. Helm would delete it in this upgrade.
         if live.kept:
             draft.forgotten.add(id)
-        return None if live.kept else replace(change, live=live)
+            return None
+        return replace(change, live=live)
     if live.project != draft.policy.project:
         draft.forgotten.add(id)
         why = f"project {live.project} has adopted it" if live.project else "it lacks this project's owner annotation"

@@ -10,7 +10,7 @@ from gitops.core.structs import replace
 from gitops.model import Document, dig, encode
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.comparison import Render
-from gitops.render.helm.draws import Dealer
+from gitops.render.helm.draws import DrawRecorder
 from gitops.render.helm.dry_run import Output
 from gitops.render.helm.fields import ObjectKey, fields_of, is_marker
 from gitops.render.helm.lookups import Lookups
@@ -47,7 +47,7 @@ def explains(chart: Chart, output: Output, render: Render, lookups: Lookups, sto
     differing = {field for field in ours.keys() | theirs.keys() if ours.get(field) != theirs.get(field)}
     if not differing or not output.draws:
         return not differing
-    fresh = _fields(render(Dealer()).contents.documents, namespace)
+    fresh = _fields(render(DrawRecorder()).contents.documents, namespace)
     own = {ObjectKey.of(manifest, namespace) for manifest, _ in stored}
     has_subcharts = any(path.startswith("chart/charts/") for path in chart.files)
     is_closed = not has_subcharts and all(lookups.key_of(query) in own for query in lookups.answers)

@@ -1,4 +1,4 @@
-"""A chart's output beside the old objects, as texts. It is rendered again whenever a draw is given its old value."""
+"""Compares a chart's output with the deployed objects, and renders it again when a draw gets its old value."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gitops.core.hooks import RUNS_TO_COMPLETION
 from gitops.errors import SourceError
 from gitops.model import SECRET, Manifest
 from gitops.render.helm.calls import CERTIFICATES, NOW
-from gitops.render.helm.draws import Dealer, Draw, Turn
+from gitops.render.helm.draws import Draw, DrawRecorder, Turn
 from gitops.render.helm.dry_run import Output
 from gitops.render.helm.fields import (
     ObjectKey,
@@ -46,13 +46,13 @@ class Field(NamedTuple):
 
 Fields = dict[Field, str]
 Words = dict[Field, set[str]]
-Render = Callable[[Dealer], Output]
+Render = Callable[[DrawRecorder], Output]
 
 
 class Earlier(Struct, frozen=True):
     """What is deployed."""
 
-    # Returns old objects, of which it is unknown what was generated. It is given the new ones that may hold a value.
+    # Given the new objects that may hold a random value, returns old ones whose generated values were not recorded.
     find: Callable[[Sequence[Manifest]], Iterable[Manifest]]
     # What gitops has stored, which comes first.
     stored: Sequence[Manifest] = ()
@@ -85,13 +85,13 @@ class Comparison:
 
     def force(self, values: Mapping[Turn, str]) -> None:
         if any(values.get(draw.turn, draw.value) != draw.value for draw in self.output.draws):
-            self.replace_output(self._render(Dealer(self.output.draws, {**self.forced, **values})))
+            self.replace_output(self._render(DrawRecorder(self.output.draws, {**self.forced, **values})))
         self.forced |= values
 
     def fields_with(self, values: Mapping[Turn, str]) -> Fields:
         """Renders with other values for these draws. Empty if that fails."""
         with suppress(SourceError):
-            return self._fields_in(self._render(Dealer(self.output.draws, {**self.forced, **values})))
+            return self._fields_in(self._render(DrawRecorder(self.output.draws, {**self.forced, **values})))
         return {}
 
     def places(self, value: str) -> list[Field]:

@@ -1,7 +1,7 @@
 """Records each random value that Helm draws while it renders, and can make it use an earlier value instead.
 
 The helper of each call asks for its value with `lookup`. If there is none, it calls the real function and reports the
-result in the same way. `api_server` passes both on to a `Dealer`.
+result in the same way. `api_server` passes both on to a `DrawRecorder`.
 """
 
 from __future__ import annotations
@@ -28,8 +28,8 @@ class Draw(Struct, frozen=True, array_like=True):
         return self.function in TEXTS or self.function == DERIVED
 
 
-class Dealer:
-    """For one render. A `known` draw is repeated if its arguments are the same, and a `forced` value in any case."""
+class DrawRecorder:
+    """Records the draws of one render. A `known` one is replayed if its arguments match, a `forced` one always."""
 
     def __init__(self, known: Iterable[Draw] = (), forced: Mapping[Turn, str] | None = None) -> None:
         self.known, self.forced = {draw.turn: draw for draw in known}, forced or {}

@@ -21,7 +21,7 @@ from gitops.reconcile.schema.kinds import Kind, Kinds, builtin_table, kind_defin
 from gitops.render.helm.api_server import Cluster, Query, serving, signal
 from gitops.render.helm.calls import NOW, Site, padded, restored, rewritten, sites_in
 from gitops.render.helm.chart import SCHEMA, Chart
-from gitops.render.helm.draws import Dealer, Draw, helper_of
+from gitops.render.helm.draws import Draw, DrawRecorder, helper_of
 from gitops.render.helm.fields import fields_of, is_marker
 from gitops.render.helm.program import by_template, run_helm
 from gitops.sources.cache import key_of
@@ -59,40 +59,40 @@ class DryRun:
     """Remembers, from one render of a chart to the next, what it took several runs of Helm to find out."""
 
     def __init__(self, chart: Chart, kinds: Kinds, prefix: str = "") -> None:
-        """`prefix` tells this chart's draws from those of others that share a dealer."""
+        """`prefix` tells this chart's draws from those of others that share a recorder."""
         self.chart, self._prefix = chart, prefix
         self._served = _served_kinds(chart, kinds)
         self._text_sites: set[str] = set()
         self._names_hooks = False
 
-    def render(self, files: Files, last_revision: int, find: Find | None, dealer: Dealer) -> Output:
-        """Renders with real random values, as far as the dealer has none. Revision 0 makes it an install."""
+    def render(self, files: Files, last_revision: int, find: Find | None, recorder: DrawRecorder) -> Output:
+        """Renders with real random values, as far as the recorder has none. Revision 0 makes it an install."""
         doubtful = {site.name: site for site in sites_in(files) if site.may_be_text}
         while True:
-            dealer.restart(self._prefix)
+            recorder.restart(self._prefix)
             edited = rewritten(files, helper_of, self._text_sites)
             try:
-                output = self.run(edited, last_revision, find, dealer)
+                output = self.run(edited, last_revision, find, recorder)
             except ProgramError:
                 if doubtful.keys() <= self._text_sites:
                     raise
                 self._text_sites.update(doubtful)
                 continue
-            has_run = {draw.turn[0].removeprefix(self._prefix) for draw in dealer.draws}
+            has_run = {draw.turn[0].removeprefix(self._prefix) for draw in recorder.draws}
             are_text = doubtful.keys() - has_run - self._text_sites
             run_by_tpl = [site for name, site in doubtful.items() if name in has_run]
             if not are_text and run_by_tpl:
-                again = self.run(padded(edited, run_by_tpl), last_revision, find, Dealer(dealer.draws))
+                again = self.run(padded(edited, run_by_tpl), last_revision, find, DrawRecorder(recorder.draws))
                 are_text = _printed_calls(output, again, run_by_tpl)
             if not are_text:
-                return replace(output, release=self._as_written(output.release), draws=dealer.draws)
+                return replace(output, release=self._as_written(output.release), draws=recorder.draws)
             self._text_sites |= are_text
 
-    def run(self, files: Files, last_revision: int, find: Find | None, dealer: Dealer) -> Output:
+    def run(self, files: Files, last_revision: int, find: Find | None, recorder: DrawRecorder) -> Output:
         """Helm refuses an object whose kind is not served. Whether it may be applied is for our own plan to say."""
         while True:
             try:
-                output = self._run_once(files, last_revision, find, dealer)
+                output = self._run_once(files, last_revision, find, recorder)
             except UnknownApiError as error:
                 kinds = self._defined_by({path: path for path in self.chart.files if _CHART_FOLDER.match(path)})
                 if not self._serve([kind for kind in kinds if f" {kind.group}/" in str(error)]):
@@ -107,7 +107,7 @@ class DryRun:
                 # Helm installs the files in `crds/` before it renders, and so a chart finds them in its capabilities.
                 if not (self.chart.capabilities and self._serve(self._defined_by(output.crds))):
                     return output
-            dealer.restart(self._prefix)
+            recorder.restart(self._prefix)
 
     def _defined_by(self, crds: Crds) -> list[Kind]:
         return [kind for crd, _ in crd_contents(self.chart, crds).documents if (kind := kind_defined_by(crd))]
@@ -123,14 +123,14 @@ class DryRun:
         self._served += new.values()
         return bool(new)
 
-    def _run_once(self, files: Files, last_revision: int, find: Find | None, dealer: Dealer) -> Output:
+    def _run_once(self, files: Files, last_revision: int, find: Find | None, recorder: DrawRecorder) -> Output:
         chart, release, crds = self.chart, self.chart.release, dict[str, str]()
 
         def on_signal(kind: str, strings: list[str]) -> str | None:
             if kind == "Ask":
-                return dealer.ask(self._prefix + strings[0], *strings[1:])
+                return recorder.ask(self._prefix + strings[0], *strings[1:])
             if kind == "Report":
-                dealer.report(strings[0])
+                recorder.report(strings[0])
             elif kind == "Crd" and strings[1].lower().endswith((".yaml", ".yml", ".json")):
                 folder, name, templates = strings
                 crds[folder + name] = posixpath.join(posixpath.dirname(templates), name).partition("/")[2]

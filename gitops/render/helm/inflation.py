@@ -11,7 +11,7 @@ from functools import partial
 from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.target import Unreadable
 from gitops.render.helm.chart import Chart
-from gitops.render.helm.draws import Dealer
+from gitops.render.helm.draws import DrawRecorder
 from gitops.render.helm.dry_run import DryRun, Output, crd_contents
 from gitops.render.helm.program import template
 from gitops.render.helm.stand_ins import mark_what_varies, render_with_stand_ins
@@ -82,16 +82,16 @@ class Inflation:
             target.add(release, self._unit, contents.documents, self._content, revision)
         return contents
 
-    def _renderer(self, target: ChartTarget) -> Callable[[Files, Dealer], Output]:
+    def _renderer(self, target: ChartTarget) -> Callable[[Files, DrawRecorder], Output]:
         runs = {id(chart): DryRun(chart, target.kinds, f"{path}/") for path, chart in self._charts.items()}
 
-        def inflate(dealer: Dealer, chart: Chart, files: Files) -> FileContents:
-            output = runs[id(chart)].render(files, 0, None, dealer)
+        def inflate(recorder: DrawRecorder, chart: Chart, files: Files) -> FileContents:
+            output = runs[id(chart)].render(files, 0, None, recorder)
             contents = merge_contents([crd_contents(chart, output.crds), output.contents])
             mark_what_varies(contents, partial(template, chart), files, marks_secrets=False)
             return contents
 
-        def render(files: Files, dealer: Dealer) -> Output:
-            return Output(self._run(partial(inflate, dealer), files), dealer.draws)
+        def render(files: Files, recorder: DrawRecorder) -> Output:
+            return Output(self._run(partial(inflate, recorder), files), recorder.draws)
 
         return render

@@ -15,7 +15,7 @@ from gitops.core.masking import is_secret, masked, secret_values
 from gitops.errors import SourceError
 from gitops.model import CONFIG_MAP, SECRET, GroupKind, Manifest, ObjectId, dig, group_of, same
 from gitops.reconcile.diff.ignore_fields import IgnoreRule, ignored_paths, with_live_values
-from gitops.reconcile.releases import ReleaseId
+from gitops.reconcile.releases import HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE, ReleaseId
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import TargetReader, Unreadable
 from gitops.render.helm.api_server import Query
@@ -204,7 +204,7 @@ def _stand_in(value: Any) -> Any:
     text = stand_in(str(value)).encode()
     with suppress(ValueError):
         if (plain := base64.b64decode(str(value))).startswith(b"-----BEGIN"):
-            from gitops.render.helm.proofs import throwaway_pair
+            from gitops.render.helm.credentials import throwaway_pair
 
             certificate, key = throwaway_pair()
             text = certificate if plain.startswith(b"-----BEGIN CERTIFICATE") else key
@@ -220,4 +220,4 @@ def _generated_keys(manifest: Manifest) -> list[str]:
 
 
 def _is_release(manifest: Manifest) -> bool:
-    return is_secret(manifest) and dig(manifest, "type") in ("helm.sh/release.v1", "gitops/random-values")
+    return is_secret(manifest) and dig(manifest, "type") in (HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE)

@@ -23,7 +23,7 @@ from gitops.render.helm.adoption import at_version, explains, has_same_inputs
 from gitops.render.helm.api_server import Query
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.comparison import Earlier
-from gitops.render.helm.draws import Dealer, Draw
+from gitops.render.helm.draws import Draw, DrawRecorder
 from gitops.render.helm.dry_run import Output, crd_contents
 from gitops.render.helm.fields import ObjectKey
 from gitops.render.helm.keeping import (
@@ -98,7 +98,7 @@ class Revisions:
         notes, lookups = record.notes, replace(self._lookups(), fixed=dict(record.notes.own_answers))
         with suppress(SourceError):
             render = Session(self._chart, self._target.kinds).renderer(notes.rendered_after, lookups)
-            if digest_of_output(render(Dealer(notes.draws))) == notes.output:
+            if digest_of_output(render(DrawRecorder(notes.draws))) == notes.output:
                 return self._with_lookups(notes, record.contents.documents, lookups)
         return None
 
@@ -173,7 +173,7 @@ class Revisions:
             if not chart.has_secrets and (cached := render_cache.load(key, _PlainOutput)):
                 return cached
             session, lookups = Session(chart, self._target.kinds), self._lookups()
-            output = session.renderer(0, lookups)(Dealer())
+            output = session.renderer(0, lookups)(DrawRecorder())
             contents = replace(output.contents, documents=session.masked(output, 0, lookups))
             body, digest = release_format.pack(output.release), digest_of_output(output)
             made = _PlainOutput(contents, body, output.crds, output.patched_crds, digest)
@@ -308,7 +308,7 @@ class Revisions:
             for query, found in lookups.answers.items()
         ):
             with suppress(SourceError):
-                install = session.renderer(0, replace(self._lookups(), hidden=own))(Dealer())
+                install = session.renderer(0, replace(self._lookups(), hidden=own))(DrawRecorder())
                 return generated_passwords(install, earlier, self._namespace)
         return frozenset()
 

@@ -12,7 +12,7 @@ from gitops.model import Document, encode
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.comparison import SHORTEST
-from gitops.render.helm.draws import Dealer
+from gitops.render.helm.draws import DrawRecorder
 from gitops.render.helm.dry_run import DryRun, Find, Output, crd_contents
 from gitops.render.helm.fields import with_hidden_copies
 from gitops.render.helm.lookups import Lookups
@@ -34,7 +34,7 @@ class Session:
         check_aliases(chart.files)
         self.chart, self._dry_run = chart, DryRun(chart, kinds)
 
-    def renderer(self, last_revision: int, lookups: Lookups) -> Callable[[Dealer], Output]:
+    def renderer(self, last_revision: int, lookups: Lookups) -> Callable[[DrawRecorder], Output]:
         return partial(self._render_real, last_revision, lookups)
 
     def masked(
@@ -47,24 +47,24 @@ class Session:
             with suppress(SourceError):
                 files = {path: file.double for path, file in self.chart.inputs.items()}
                 doubles = self._render(
-                    files, last_revision, lookups.find_stand_in, Dealer(output.draws)
+                    files, last_revision, lookups.find_stand_in, DrawRecorder(output.draws)
                 ).contents.documents
             annotate_secret_fields(contents, doubles)
         return with_hidden_copies(contents.documents, passwords)
 
-    def _render_real(self, last_revision: int, lookups: Lookups, dealer: Dealer) -> Output:
+    def _render_real(self, last_revision: int, lookups: Lookups, recorder: DrawRecorder) -> Output:
         try:
-            return self._render(self.chart.files, last_revision, lookups.find, dealer)
+            return self._render(self.chart.files, last_revision, lookups.find, recorder)
         except SourceError as error:
-            draws = [draw for draw in dealer.draws if draw.value]
+            draws = [draw for draw in recorder.draws if draw.value]
             shown = lookups.printable(
-                error, lambda find: self._render(self.chart.files, last_revision, find, Dealer(draws))
+                error, lambda find: self._render(self.chart.files, last_revision, find, DrawRecorder(draws))
             )
             drawn = (draw.value for draw in draws if draw.is_text and len(draw.value) >= SHORTEST)
             raise without_secrets(shown, self.chart.inputs, {*drawn, *lookups.secret_values()}) from None
 
-    def _render(self, files: Files, last_revision: int, find: Find, dealer: Dealer) -> Output:
-        output = self._dry_run.render(files, last_revision, find, dealer)
+    def _render(self, files: Files, last_revision: int, find: Find, recorder: DrawRecorder) -> Output:
+        output = self._dry_run.render(files, last_revision, find, recorder)
         if not self.chart.release.post_renderers:
             return output
         crds = crd_contents(self.chart, output.crds)

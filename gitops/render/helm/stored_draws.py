@@ -15,7 +15,7 @@ from gitops.errors import SourceError
 from gitops.model import Document
 from gitops.reconcile.releases import DEPLOYED, History, ReleaseId, Revision, latest_identity
 from gitops.render.helm.comparison import Earlier
-from gitops.render.helm.draws import Dealer
+from gitops.render.helm.draws import DrawRecorder
 from gitops.render.helm.dry_run import Output
 from gitops.render.helm.fields import ObjectKey, fields_of, holds_any, with_hidden_copies
 from gitops.render.helm.keeping import Kept, render_keeping, renewal_notices, with_generated_keys
@@ -30,7 +30,7 @@ from gitops.sources.temp_files import Files
 
 
 class StoredDraws(Struct, frozen=True):
-    build: Callable[[Files, Dealer], Output]
+    build: Callable[[Files, DrawRecorder], Output]
     inputs: Mapping[str, RenderInput]
     charts_digest: str  # Only a change to a chart or its values is an upgrade, in which a Job gets a new name.
     id: ReleaseId
@@ -77,7 +77,7 @@ class StoredDraws(Struct, frozen=True):
         if record is None or record.notes is None:
             return render_keeping(render, Earlier(live.near), namespace, renews=False)
         if current and not current.is_patched:
-            output = render(Dealer(current.draws))
+            output = render(DrawRecorder(current.draws))
             if without_unused_keys(output.draws, current.passwords) == list(current.draws):
                 return Kept(output, "", current.passwords)
         stored = [manifest for manifest, _ in record.contents.documents]
@@ -89,7 +89,7 @@ class StoredDraws(Struct, frozen=True):
             doubles = FileContents()
             with suppress(SourceError):
                 files = {path: file.double for path, file in self.inputs.items()}
-                doubles = self.build(files, Dealer(output.draws)).contents
+                doubles = self.build(files, DrawRecorder(output.draws)).contents
             annotate_secret_fields(output.contents, doubles.documents)
         return output.contents
 

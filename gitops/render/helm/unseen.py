@@ -31,34 +31,34 @@ _NEXT_CHARACTER = str.maketrans("".join(_ALPHABETS), "".join(each[1:] + each[0] 
 
 class UnseenKeeper:
     def __init__(self, comparison: Comparison) -> None:
-        self._both = comparison
+        self._comparison = comparison
         self.derived: set[str] = set()  # The words that vary with such a value.
         self.at_risk: Words = {}  # Old words of that kind, which must not be missing in the end.
         self.lost: set[Field] = set()
 
     def find_job_names(self) -> None:
-        both = self._both
+        comparison = self._comparison
 
         def jobs(fields: Fields) -> set[ObjectKey]:
             return {field.key for field in fields if field.key.kind in RUNS_TO_COMPLETION}
 
         def renames_job(draws: Sequence[Draw]) -> bool:
-            other = both.fields_with({draw.turn: _altered(draw) for draw in draws})
-            return bool(other) and jobs(other) != jobs(both.fields)
+            other = comparison.fields_with({draw.turn: _altered(draw) for draw in draws})
+            return bool(other) and jobs(other) != jobs(comparison.fields)
 
-        if both.renews and jobs(both.fields):
-            draws = [draw for draw in both.output.draws if draw.is_text and self._is_unseen(draw)]
+        if comparison.renews and jobs(comparison.fields):
+            draws = [draw for draw in comparison.output.draws if draw.is_text and self._is_unseen(draw)]
             if draws and renames_job(draws):
-                both.job_names = {draw.turn for draw in draws if len(draws) == 1 or renames_job([draw])}
+                comparison.job_names = {draw.turn for draw in draws if len(draws) == 1 or renames_job([draw])}
 
     def keep_short_texts(self) -> None:
         """Such a text, as a password's first letter is, is found by rendering again with another in its place."""
-        draws = [draw for draw in self._both.output.draws if draw.is_text and len(draw.value) < SHORTEST]
-        if not (self._both.old and draws and self._varying(draws) != {}):
+        draws = [draw for draw in self._comparison.output.draws if draw.is_text and len(draw.value) < SHORTEST]
+        if not (self._comparison.old and draws and self._varying(draws) != {}):
             return
         found = {}
         for draw in draws:
-            other = self._both.fields_with({draw.turn: _altered(draw)})
+            other = self._comparison.fields_with({draw.turn: _altered(draw)})
             varying = self._varying([draw], other) or {}
             for word, old in self._old_words(varying).items():
                 starts = (at for at in range(len(word)) if word.startswith(draw.value, at))
@@ -66,28 +66,32 @@ class UnseenKeeper:
                     twin = word[:start] + _altered(draw) + word[end:]
                     if any(twin in other[field] for field, words in varying.items() if word in words):
                         found[draw.turn] = old if word == draw.value else old[start:end]
-        self._both.force(found)
+        self._comparison.force(found)
 
     def keep_recorded(self) -> None:
-        """A value that is escaped or encoded cannot be seen. What its call gave last time is kept if that fits."""
-        recorded = {(draw.turn, draw.function, draw.arguments): draw.value for draw in self._both.earlier.draws}
+        """A value that is escaped or encoded cannot be seen. Its recorded value is replayed and checked instead."""
+        recorded = {(draw.turn, draw.function, draw.arguments): draw.value for draw in self._comparison.earlier.draws}
         tried = {}
-        for draw in self._both.output.draws:
+        for draw in self._comparison.output.draws:
             value = recorded.get((draw.turn, draw.function, draw.arguments), draw.value)
             is_open = (
-                draw.turn not in self._both.forced and value != draw.value and value not in self._both.forced.values()
+                draw.turn not in self._comparison.forced
+                and value != draw.value
+                and value not in self._comparison.forced.values()
             )
-            if is_open and (draw.is_text or draw.function == "encryptAES") and not self._both.is_renewed(draw):
+            if is_open and (draw.is_text or draw.function == "encryptAES") and not self._comparison.is_renewed(draw):
                 tried[draw.turn] = value
-        replayed = self._both.fields_with(tried) if tried else {}
-        if replayed == self._both.fields:
-            self._both.forced |= tried
-        if not _differing_words(replayed, self._both.fields):
+        replayed = self._comparison.fields_with(tried) if tried else {}
+        if replayed == self._comparison.fields:
+            self._comparison.forced |= tried
+        if not _differing_words(replayed, self._comparison.fields):
             return
         words = {}
         for turn in tried:
             others = {other: value for other, value in tried.items() if other != turn}
-            words[turn] = _differing_words(replayed, self._both.fields_with(others) if others else self._both.fields)
+            words[turn] = _differing_words(
+                replayed, self._comparison.fields_with(others) if others else self._comparison.fields
+            )
         fitting = {turn: tried[turn] for turn in self._fitting(words, replayed)}
         for turn in tried:
             for field, found in words[turn].items():
@@ -95,37 +99,41 @@ class UnseenKeeper:
                     self.derived |= found
                 else:
                     self.at_risk.setdefault(field, set()).update(
-                        word for word in found if word in self._both.old_text(field)
+                        word for word in found if word in self._comparison.old_text(field)
                     )
-        self._both.force(fitting)
+        self._comparison.force(fitting)
 
     def patch_derived(self) -> bool:
         """True if the output now differs from Helm's."""
-        both, patches = self._both, self._restore_derived()
-        documents = list(both.output.contents.documents)
+        comparison, patches = self._comparison, self._restore_derived()
+        documents = list(comparison.output.contents.documents)
         for index, (manifest, location) in enumerate(documents if patches else ()):
             for field, words in patches.items():
-                if field.key == ObjectKey.of(manifest, both.namespace):
+                if field.key == ObjectKey.of(manifest, comparison.namespace):
                     manifest = with_field(manifest, field.path, partial(_replaced, words))
             documents[index] = Document(manifest, location)
         if patches:
-            both.replace_output(replace(both.output, contents=replace(both.output.contents, documents=documents)))
+            comparison.replace_output(
+                replace(comparison.output, contents=replace(comparison.output.contents, documents=documents))
+            )
         return bool(patches)
 
     def _is_unseen(self, draw: Draw) -> bool:
-        return "\n" not in draw.value and (len(draw.value) < SHORTEST or not self._both.places(draw.value))
+        return "\n" not in draw.value and (len(draw.value) < SHORTEST or not self._comparison.places(draw.value))
 
     def _fitting(self, words: Mapping[Turn, Words], fields: Fields) -> Iterator[Turn]:
-        """The draws all of whose words stand where they stood."""
+        """The draws whose replayed text is at the same place in the old objects."""
         in_place: Words = {}
-        for field in {field for found in words.values() for field in found if self._both.old_text(field)}:
-            text, old = fields[field], self._both.old_text(field)
+        for field in {field for found in words.values() for field in found if self._comparison.old_text(field)}:
+            text, old = fields[field], self._comparison.old_text(field)
             # The values that are kept already tell apart the items of a list too.
             by_turn = {
-                turn: {value} for turn, value in self._both.forced.items() if len(value) >= SHORTEST and value in text
+                turn: {value}
+                for turn, value in self._comparison.forced.items()
+                if len(value) >= SHORTEST and value in text
             }
             by_turn |= {turn: found[field] for turn, found in words.items() if field in found}
-            present, order = set[str]().union(*by_turn.values()), self._both.order(field, by_turn)
+            present, order = set[str]().union(*by_turn.values()), self._comparison.order(field, by_turn)
             if text != old or order is Order.UNKNOWN:
                 twins = matching.old_values(text, old, present, lambda *_: True, order)
                 present = {word for word, twin in twins.items() if word == twin}
@@ -137,28 +145,33 @@ class UnseenKeeper:
 
     def _varying(self, draws: Sequence[Draw], other: Fields | None = None) -> Words | None:
         """The words that change if these draws do. None if that cannot be found out, or renames an object."""
-        other = self._both.fields_with({draw.turn: _altered(draw) for draw in draws}) if other is None else other
-        if not other or (len(draws) == 1 and {each.key for each in other} != {each.key for each in self._both.fields}):
+        other = self._comparison.fields_with({draw.turn: _altered(draw) for draw in draws}) if other is None else other
+        if not other or (
+            len(draws) == 1 and {each.key for each in other} != {each.key for each in self._comparison.fields}
+        ):
             return None
-        fields = [field for field, text in self._both.fields.items() if other.get(field, text) != text]
+        fields = [field for field, text in self._comparison.fields.items() if other.get(field, text) != text]
         # A checksum may stay only if nothing that it could be a checksum of has changed.
-        keeps_markers = not self._both.renews and not self._has_new_configuration(fields)
+        keeps_markers = not self._comparison.renews and not self._has_new_configuration(fields)
         fields = [field for field in fields if keeps_markers or not is_marker(field.path)]
-        return {field: matching.varying_parts(self._both.fields[field], other[field]) for field in fields}
+        return {field: matching.varying_parts(self._comparison.fields[field], other[field]) for field in fields}
 
     def _has_new_configuration(self, varying: Collection[Field]) -> bool:
-        configuration = (field for field in self._both.fields if field.key[:2] in (SECRET, CONFIG_MAP))
+        configuration = (field for field in self._comparison.fields if field.key[:2] in (SECRET, CONFIG_MAP))
         data = (field for field in configuration if field.path[0] == "data" and field not in varying)
-        return any(self._both.fields[field] != self._both.old_text(field) for field in data)
+        return any(self._comparison.fields[field] != self._comparison.old_text(field) for field in data)
 
     def _old_words(self, varying: Words) -> dict[str, str]:
         fresh = {
-            value for draw in self._both.output.draws if draw.turn not in self._both.forced for value in values_of(draw)
+            value
+            for draw in self._comparison.output.draws
+            if draw.turn not in self._comparison.forced
+            for value in values_of(draw)
         }
         found: dict[str, str] = {}
         for field, words in varying.items():
             old = matching.old_values(
-                self._both.fields[field], self._both.old_text(field), words | fresh, _has_same_form
+                self._comparison.fields[field], self._comparison.old_text(field), words | fresh, _has_same_form
             )
             found = {word: old[word] for word in words & old.keys()} | found
         return found
@@ -170,16 +183,16 @@ class UnseenKeeper:
         """
         draws = [
             draw
-            for draw in self._both.output.draws
-            if draw.turn not in self._both.forced and not self._both.is_renewed(draw)
+            for draw in self._comparison.output.draws
+            if draw.turn not in self._comparison.forced and not self._comparison.is_renewed(draw)
         ]
         draws = [draw for draw in draws if (draw.is_text or draw.function == NOW) and "\n" not in draw.value]
         unseen = [draw for draw in draws if self._is_unseen(draw)]
-        if not (draws if self._both.old else unseen):
+        if not (draws if self._comparison.old else unseen):
             return {}
-        altered = self._both.fields_with({draw.turn: _altered(draw) for draw in draws})
+        altered = self._comparison.fields_with({draw.turn: _altered(draw) for draw in draws})
         together = self._varying(draws, altered) or {}
-        spans = _differing_words(self._both.fields, altered) if together else {}
+        spans = _differing_words(self._comparison.fields, altered) if together else {}
         self.derived |= {span for field, found in spans.items() if field.is_lasting for span in found}
         self.derived |= {word for field, words in together.items() if field.is_lasting for word in words}
         if all(word == old for word, old in self._old_words(together).items()):
@@ -198,7 +211,7 @@ class UnseenKeeper:
         return {field: words for field, words in patches.items() if words}
 
     def _was_generated(self, field: Field, words: Collection[str], old: Mapping[str, str]) -> bool:
-        known = self._both.known_passwords(field)
+        known = self._comparison.known_passwords(field)
         return any(word in old and old[word] != word and (known is None or old[word] in known) for word in words)
 
 

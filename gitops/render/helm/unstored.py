@@ -15,7 +15,7 @@ from gitops.model import Location, Manifest, Notice
 from gitops.reconcile.releases import ReleaseId
 from gitops.render.helm.api_server import NoLoopbackError, Query
 from gitops.render.helm.chart import Chart
-from gitops.render.helm.draws import Dealer
+from gitops.render.helm.draws import DrawRecorder
 from gitops.render.helm.dry_run import DryRun, Find, UnknownApiError, crd_contents
 from gitops.render.helm.lookups import Lookups, ObjectFinder
 from gitops.render.helm.program import template
@@ -76,7 +76,7 @@ def _with_lookups(chart: Chart, id: ReleaseId, target: ChartTarget, build: Build
             asked[query] = None
             return find(query)
 
-        output = dry_run.run(files, 0, recorded, Dealer())
+        output = dry_run.run(files, 0, recorded, DrawRecorder())
         return replace(merge_contents([crd_contents(chart, output.crds), output.contents]), lookups=list(asked))
 
     try:

@@ -11,14 +11,14 @@ from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.model import SECRET, Manifest, ObjectId, dig
-from gitops.reconcile.releases import History, ReleaseId, StoredRevision
+from gitops.reconcile.releases import HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE, History, ReleaseId, StoredRevision
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Unreadable
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.reader import METADATA, Projection, list_objects, parallel_map
+from gitops.targets.cluster.writer import MERGE_PATCH
 
 _TOKEN, _OCCASION = "gitops/revision", "gitops/hooks"
-_MERGE_PATCH = "application/merge-patch+json"
 _MAX_NAMESPACED_LISTS = 3  # For more namespaces, one cluster-wide list is tried first.
 _NAMED_IN_SELECTOR = 8
 _QUERY = {"fieldManager": metadata.FIELD_MANAGER}
@@ -61,7 +61,7 @@ class ClusterReleases:
         secret = {"metadata": {"name": probe.name}}
         requests: tuple[tuple[str, str, object, str], ...] = (
             ("POST", _path(probe).rpartition("/")[0], secret, "application/json"),
-            ("PATCH", _path(probe), {}, _MERGE_PATCH),
+            ("PATCH", _path(probe), {}, MERGE_PATCH),
             ("DELETE", _path(probe), None, "application/json"),
         )
         for method, path, body, content_type in requests:
@@ -90,11 +90,11 @@ class ClusterReleases:
             if revision.version:
                 patch = {"metadata": {"resourceVersion": revision.version, "labels": labels}, "data": data}
                 saved = self._client.request(
-                    "PATCH", _path(secret), _QUERY, patch, content_type=_MERGE_PATCH, locked=True
+                    "PATCH", _path(secret), _QUERY, patch, content_type=MERGE_PATCH, locked=True
                 ).body
             else:
                 meta = {"name": secret.name, "labels": {key: text for key, text in labels.items() if text}}
-                kind = "gitops/random-values" if id.is_private else "helm.sh/release.v1"
+                kind = PRIVATE_SECRET_TYPE if id.is_private else HELM_SECRET_TYPE
                 manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "type": kind, "data": data}
                 saved = self._client.request(
                     "POST", _path(secret).rpartition("/")[0], _QUERY, manifest, locked=True

@@ -28,7 +28,7 @@ from gitops.targets.cluster.reader import ClusterReader
 
 APPLY = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
-_MERGE_PATCH = "application/merge-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
 _CONFLICT_RETRIES = 10
 _UNDECODABLE = re.compile(r"failed to create typed patch object|is invalid: patch: |cannot be handled as a")
 _DESIRED_METADATA = ("labels", "annotations", "ownerReferences", "finalizers")
@@ -93,7 +93,7 @@ class ClusterWriter(ClusterReader):
 
     def resize_claim(self, id: ObjectId, size: str) -> None:
         try:
-            self.patch(id, "v1", _MERGE_PATCH, {"spec": {"resources": {"requests": {"storage": size}}}})
+            self.patch(id, "v1", MERGE_PATCH, {"spec": {"resources": {"requests": {"storage": size}}}})
         except ApiError as error:
             if not error.is_not_found:
                 raise ObjectError(f"{id} cannot be resized: {error}", error.reason) from None
@@ -117,7 +117,7 @@ class ClusterWriter(ClusterReader):
     def orphan(self, planned: ObjectMeta) -> None:
         def attempt(version: str) -> bool:
             meta = {"resourceVersion": version, "annotations": {metadata.OWNER: None}}
-            return bool(self.patch(planned.id, "", _MERGE_PATCH, {"metadata": meta}))
+            return bool(self.patch(planned.id, "", MERGE_PATCH, {"metadata": meta}))
 
         self._disown(planned, attempt)
 
@@ -129,7 +129,7 @@ class ClusterWriter(ClusterReader):
             meta: Manifest = {"resourceVersion": version, "annotations": dict.fromkeys(ours)}
             if entries := handed_to_helm(live):
                 meta["managedFields"] = entries
-            return bool(self.patch(planned.id, "", _MERGE_PATCH, {"metadata": meta}))
+            return bool(self.patch(planned.id, "", MERGE_PATCH, {"metadata": meta}))
 
         self._disown(planned, attempt)
 
@@ -233,7 +233,7 @@ class ClusterWriter(ClusterReader):
     def _set_managed_fields(self, write: Write, live: Manifest, entries: list[Manifest]) -> Manifest:
         def send(entries: list[Manifest], dry_run: bool = False) -> Manifest:
             meta = {"managedFields": entries, "resourceVersion": live["metadata"]["resourceVersion"]}
-            return self.patch(write.id, live["apiVersion"], _MERGE_PATCH, {"metadata": meta}, dry_run).body
+            return self.patch(write.id, live["apiVersion"], MERGE_PATCH, {"metadata": meta}, dry_run).body
 
         # If the server cannot convert the object to the version of one entry, it silently drops them all.
         has_other_versions = any(entry.get("apiVersion") != live["apiVersion"] for entry in entries)

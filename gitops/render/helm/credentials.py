@@ -1,4 +1,4 @@
-"""Checks that an old certificate or password hash is still a right result of the call that made a new one."""
+"""Checks whether an old certificate or password hash can be kept, and makes a stand-in certificate and key."""
 
 from __future__ import annotations
 
