@@ -14,13 +14,15 @@ from msgspec import Struct
 from gitops.apps.source_spec import DataRef
 from gitops.apps.spec import HelmParameter
 from gitops.core import metadata
-from gitops.core.fieldpath import leaves
+from gitops.core.fieldpath import leaves, show
+from gitops.core.text import decode
 from gitops.core.wording import suggestion
 from gitops.errors import Cause, Problem, SourceError, UnavailableError, UncheckedError
 from gitops.model import Document, Manifest, ObjectId, dig, encode
 from gitops.render.inputs import Parameter
-from gitops.render.sops import RenderInput, load_input, stand_in
+from gitops.render.sops import RenderInput, is_stand_in, load_input, stand_in
 from gitops.sources.build_context import BuildContext
+from gitops.sources.ciphertext import LOST_SECTION, may_hold_ciphertext, refuse_ciphertext, stray_ciphertext
 from gitops.sources.manifests import FileContents, read_manifests
 from gitops.sources.parse import check_typos, parse
 from gitops.sources.tree import Entry, Tree, follow
@@ -79,9 +81,13 @@ class Lookup(Struct):
             cause = Cause("not in Git, and there is no cluster to read from", str(id))
             raise UncheckedError(f"{id} is not in Git, and there is no cluster to read it from", cause)
         data = found["data"] if isinstance(found.get("data"), dict) else {}
-        decode = base64.b64decode if ref.kind == "Secret" else str.encode
         is_secret = ref.kind == "Secret" or bool(metadata.annotation(found, metadata.HIDDEN))
-        return {key: decode(str(text)) for key, text in data.items()}, is_secret
+        result = {}
+        for key, text in data.items():
+            # A review's stand-in is valid base64, but not of any text.
+            is_encoded = ref.kind == "Secret" and not is_stand_in(str(text))
+            result[key] = base64.b64decode(str(text)) if is_encoded else str(text).encode()
+        return result, is_secret
 
     def values(self, ref: DataRef, namespace: str, build: BuildContext) -> RenderInput:
         if ref.kind == "values":
@@ -94,7 +100,7 @@ class Lookup(Struct):
         if ref.key and ref.key not in data and not ref.is_optional:
             raise SourceError(f"{ref.kind} {ref.name} has no key {ref.key}.{suggestion(ref.key, data)}")
         if (text := data.get(ref.key or _VALUES_KEY)) is not None and ref.target_path:
-            values, decoded = dict[str, Any](), text.decode(errors="replace")
+            values, decoded = dict[str, Any](), _text_of(ref, ref.key or _VALUES_KEY, data)
             _set_value(values, ref.target_path, decoded if ref.is_literal else parse_set_value(decoded))
         elif text:
             try:
@@ -104,7 +110,7 @@ class Lookup(Struct):
                     raise
                 raise UnavailableError(f"the values in {ref.kind} {ref.name} are encrypted") from None
         else:
-            values = {} if ref.key else {key: item.decode(errors="replace") for key, item in data.items()}
+            values = {} if ref.key else {key: _text_of(ref, key, data) for key in data}
         return with_stand_ins(values, stand_in(values) if is_secret else values)
 
     def flux_values(
@@ -123,7 +129,7 @@ class Lookup(Struct):
                 results = [merge_values(pair) for pair in zip(results, layers, strict=True)]
                 continue
             data, is_secret = self.data(ref, namespace)
-            text = data[ref.key or _VALUES_KEY].decode(errors="replace")
+            text = _text_of(ref, ref.key or _VALUES_KEY, data)
             results = [merge_values(pair) for pair in zip(results, inlines, strict=True)]
             for result, value in zip(results, (text, stand_in(text) if is_secret else text), strict=True):
                 if ref.is_literal:
@@ -144,7 +150,7 @@ class Lookup(Struct):
         for ref in refs:
             if not ref.is_optional or self.has(ref, namespace):
                 data, is_secret = self.data(ref, namespace)
-                texts = {key: text.decode(errors="replace") for key, text in data.items()}
+                texts = {key: _text_of(ref, key, data) for key in data}
                 values |= texts
                 masked |= stand_in(texts) if is_secret else texts
         return values, masked
@@ -171,6 +177,12 @@ class Interpolator:
     def _text(self, match: re.Match[str]) -> str:
         value = match[0][1:] if match[1] else self._look_up(match[2])
         return value if isinstance(value, str) else json.dumps(value)
+
+
+def _text_of(ref: DataRef, key: str, data: Mapping[str, bytes]) -> str:
+    place = f"the key {key} of {ref.kind} {ref.name}"
+    refuse_ciphertext(place, data[key])
+    return decode(data[key], place)
 
 
 def with_stand_ins(values: Any, masked: Any) -> RenderInput:
@@ -200,6 +212,9 @@ def parse_values(data: bytes, name: str) -> dict[str, Any]:
     found = [parsed.value for parsed in documents if parsed.value is not None]
     if not all(isinstance(value, dict) for value in found):
         raise SourceError(f"{name} must hold a mapping of values")
+    for values in found if may_hold_ciphertext(data) else ():
+        if steps := stray_ciphertext(values):
+            raise SourceError(f"{name}: {show(steps)} {LOST_SECTION}")
     return merge_values(found)
 
 
@@ -277,7 +292,7 @@ def _argument(parameter: HelmParameter) -> bytes:
     """Escapes commas, which would start another parameter, except in a list such as `{a,b}`."""
     text = parameter.value
     is_verbatim = parameter.literal or (text.startswith("{") and text.endswith("}"))
-    return (text if is_verbatim else re.sub(r"(?<!\\),", r"\\,", text)).encode(errors="replace")
+    return (text if is_verbatim else re.sub(r"(?<!\\),", r"\\,", text)).encode()
 
 
 def _scalar(text: str) -> Any:

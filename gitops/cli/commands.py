@@ -11,9 +11,11 @@ from click.core import ParameterSource
 
 from gitops.cli.run import NOT_CONVERGED, REFUSED, Run, running
 from gitops.core import metadata
-from gitops.core.masking import masked
+from gitops.core.hidden_names import without_names
+from gitops.core.masking import masked, register_names
 from gitops.core.network import GIT_URL
 from gitops.core.reasons import WarningReason
+from gitops.core.text import decode
 from gitops.engine.fleet import open_fleet
 from gitops.errors import UsageError
 from gitops.events import Remark
@@ -75,7 +77,7 @@ def comment(file: IO[bytes], key: str) -> None:
     from gitops.report.comments import find_thread
 
     with running("text"):
-        if not (body := file.read().decode(errors="replace")).strip():
+        if not (body := decode(file.read(), "The comment")).strip():
             raise UsageError("The comment is empty.")
         thread = find_thread(os.environ)
         outcome = thread.upsert_comment(body, key) if thread else "This job is not for a pull request."
@@ -100,12 +102,16 @@ def render(source: str, output: str, **given: Any) -> None:
 
     with running(output) as run:
         resources, warnings = rendering.render(open_project(source, Options(**given), run), run)
+        for resource in resources:
+            register_names(resource.manifest)
         manifests = [
             metadata.with_annotation(masked(manifest), metadata.CLUSTER, id.cluster) if id.cluster else masked(manifest)
             for id, manifest, _ in resources
         ]
         write_lines(sys.stderr, text.warning_lines(warnings))
-        sys.stdout.write(documents.as_json(manifests) if output == "json" else "---\n".join(map(as_yaml, manifests)))
+        sys.stdout.write(
+            documents.as_json(manifests) if output == "json" else "---\n".join(map(as_yaml, without_names(manifests)))
+        )
 
 
 def finish(run: Run, result: Result, output: str) -> None:

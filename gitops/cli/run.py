@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
-from gitops.core import processes
+from gitops.core import hidden_names, processes
 from gitops.errors import GitopsError, Problem
 from gitops.events import Event, Executing, Happened
 from gitops.report.documents import as_json, error_document
@@ -71,6 +71,7 @@ class Run:
 @contextmanager
 def running(output: str) -> Iterator[Run]:
     run = Run()
+    hidden_names.clear()
     ended = threading.Lock()  # Taken by whichever thread reports how the run ended.
 
     def stop() -> None:

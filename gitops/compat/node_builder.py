@@ -35,7 +35,7 @@ from gitops.compat.objects import (
 from gitops.compat.paths import clean_path, file_at
 from gitops.compat.pruning import Pruning, Tool
 from gitops.core import metadata
-from gitops.core.masking import masked, redact
+from gitops.core.masking import masked, redact, secret_values
 from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError
 from gitops.model import (
@@ -57,7 +57,7 @@ from gitops.render.helm.api_server import Query as HelmQuery
 from gitops.render.helm.lookups import ObjectFinder, id_of
 from gitops.render.inputs import RootInputs
 from gitops.render.kustomize_files import KustomizeFiles
-from gitops.render.runner import annotate_secret_fields
+from gitops.render.secret_fields import annotate_secret_fields
 from gitops.render.sops import stand_in
 from gitops.sources.build_context import Omit
 from gitops.sources.cache import key_of
@@ -88,7 +88,11 @@ class NodeBuilder(Struct, frozen=True):
             translate = translate_application if node.kind == APPLICATION else translate_flux
             translations = translate(id, document.manifest, node.context)
             has_secrets = metadata.annotation(document.manifest, metadata.HIDDEN)
-            doubles = translate(id, masked(document.manifest, stand_in), node.context) if has_secrets else translations
+            doubles = (
+                translate(id, masked(document.manifest, stand_in, with_embedded=False), node.context)
+                if has_secrets
+                else translations
+            )
             if len(doubles) != len(translations):
                 raise NotExpandedError("its sources depend on a secret value")
             return [
@@ -259,10 +263,8 @@ def _expand_set(node: Node, id: ObjectId) -> Node:
     except SourceError as error:
         raise type(error)(redact(str(error), manifest), error.cause) from None
     if metadata.annotation(manifest, metadata.HIDDEN):
-        doubles = []
-        with suppress(SourceError):
-            doubles = run(masked(manifest, stand_in)).documents
-        annotate_secret_fields(contents, doubles)
+        double = masked(manifest, stand_in, with_embedded=False)
+        annotate_secret_fields(contents, partial(run, double), secret_values(manifest))
     node.rendered = RenderedApp(Placement(node.key, App(dns_label(id.name), location)), id.namespace, contents)
     if problems := identity_problems(contents.documents, id.namespace):
         raise NotExpandedError(str(replace(problems[0], location=None)))

@@ -5,21 +5,24 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
-from gitops.core import metadata
-from gitops.core.fieldpath import leaves_at, with_leaves
-from gitops.model import Manifest, group_of
+from gitops.core import hidden_names, metadata
+from gitops.core.embedded_secrets import embedded_secret_values, with_embedded_secrets
+from gitops.core.fieldpath import Item, Pattern, leaves_at, show, with_leaves
+from gitops.core.secret_text import MASK, hide_values
+from gitops.model import Manifest
 
-MASK = "(hidden)"
+SALTED = "salted:"  # Starts the hash that a state file has in place of a secret value.
+# In `gitops/hidden`, a path that starts with one of these has one more step, and leads to no field. That step is a
+# secret key of a map, or the form in which the object's name or namespace is shown.
+SECRET_KEY, SHOWN_NAME, SHOWN_NAMESPACE = Item("key"), Item("name"), Item("namespace")
 
 # Tools keep a copy of the manifest in an annotation, and that copy can hold values that the Secret no longer has.
 _COPY_KEY = re.compile(r"applied|original", re.IGNORECASE)
 _COPY_TEXT = re.compile(r"""\b(data|stringData)\\*["']?\s*:""")
-_SHORT = 6
 
 
 def is_secret(manifest: Manifest | None) -> bool:
@@ -31,24 +34,20 @@ def redact(text: str, *manifests: Manifest | None) -> str:
     return hide_values(text, {value for manifest in manifests if manifest for value in secret_values(manifest)})
 
 
-def hide_values(text: str, values: Iterable[str]) -> str:
-    spellings = {spelling for value in values for spelling in _spellings(value)} - {""}
-    # A short value such as "1" is hidden only as a whole word, or the message would become unreadable.
-    patterns = (
-        re.escape(spelling) if len(spelling) >= _SHORT else rf"(?<![\w.-]){re.escape(spelling)}(?![\w-])"
-        for spelling in sorted(spellings, key=len, reverse=True)
-        if spelling in text
-    )
-    pattern = "|".join(patterns)
-    return re.sub(pattern, MASK, text) if pattern else text
-
-
-def masked(manifest: Manifest, hide: Callable[[Any], str] = lambda _: MASK, other: Manifest | None = None) -> Manifest:
+def masked(
+    manifest: Manifest,
+    hide: Callable[[Any], str] = lambda _: MASK,
+    other: Manifest | None = None,
+    with_embedded: bool = True,
+) -> Manifest:
     """Applies `hide` to the manifest's secret values, and to any copy of them or of those in the `other` version."""
-    for path in metadata.paths_in(manifest, metadata.HIDDEN):
+    paths = metadata.paths_in(manifest, metadata.HIDDEN)
+    for path in paths:
         manifest = with_leaves(manifest, path, hide)
+    if keys := secret_keys(paths):
+        manifest = _with_annotations_renamed(with_keys_renamed(manifest, keys, hide), keys, hide)
     if not is_secret(manifest):
-        return with_embedded_secrets(manifest, hide)
+        return with_embedded_secrets(manifest, hide) if with_embedded else manifest
     result = dict(manifest)
     if isinstance(manifest.get("data"), dict):
         result["data"] = {key: hide(value) for key, value in manifest["data"].items()}
@@ -62,27 +61,37 @@ def masked(manifest: Manifest, hide: Callable[[Any], str] = lambda _: MASK, othe
     return result
 
 
-def with_embedded_secrets(manifest: Manifest, hide: Callable[[Any], Any]) -> Manifest:
-    """A custom resource may hold whole manifests, as a ResourceSet or the values of a HelmRelease do."""
-    group = group_of(str(manifest.get("apiVersion")))
-    is_custom = "." in group and not group.endswith(".k8s.io")
-    return _with_embedded_secrets(manifest, hide) if is_custom else manifest
+def register_names(manifest: Manifest) -> None:
+    """From now on, a secret value in the object's name or namespace is hidden in all output."""
+    meta = manifest["metadata"]
+    for path in metadata.paths_in(manifest, metadata.HIDDEN):
+        if path[0] in (SHOWN_NAME, SHOWN_NAMESPACE):
+            hidden_names.register(meta.get("name" if path[0] == SHOWN_NAME else "namespace", ""), str(path[-1]))
 
 
-def embedded_secret_values(manifest: Manifest) -> list[Any]:
-    found: list[Any] = []
-    with_embedded_secrets(manifest, found.append)
-    return found
+def secret_keys(paths: Iterable[Pattern]) -> set[str]:
+    return {str(path[-1]) for path in paths if path[0] == SECRET_KEY}
 
 
-def _with_embedded_secrets(value: Any, hide: Callable[[Any], Any]) -> Any:
+def with_keys_renamed(value: Any, keys: Collection[str], hide: Callable[[Any], str]) -> Any:
     if isinstance(value, list):
-        return [_with_embedded_secrets(item, hide) for item in value]
+        return [with_keys_renamed(item, keys, hide) for item in value]
     if not isinstance(value, dict):
         return value
-    if is_secret(value):
-        return value | {key: with_leaves(value[key], (), hide) for key in ("data", "stringData") if key in value}
-    return {key: _with_embedded_secrets(child, hide) for key, child in value.items()}
+    result: Manifest = {}
+    for key, child in value.items():
+        name = hide(key) if key in keys else key
+        result[f"{name} {len(result) + 1}" if name in result else name] = with_keys_renamed(child, keys, hide)
+    return result
+
+
+def _with_annotations_renamed(manifest: Manifest, keys: Collection[str], hide: Callable[[Any], str]) -> Manifest:
+    """The paths in our own annotations spell the secret keys too."""
+    for name in (metadata.HIDDEN, metadata.GENERATED):
+        if paths := metadata.paths_in(manifest, name):
+            renamed = [show(hide(step) if step in keys else step for step in path) for path in paths]
+            manifest = metadata.with_annotation(manifest, name, json.dumps(renamed))
+    return manifest
 
 
 def _holds_copy(key: str, text: str, *secrets: Manifest | None) -> bool:
@@ -97,14 +106,7 @@ def secret_values(manifest: Manifest) -> list[str]:
     for encoded in list(found):
         with suppress(ValueError, TypeError):
             found.append(base64.b64decode(encoded).decode())
-    for path in metadata.paths_in(manifest, metadata.HIDDEN):
+    paths = metadata.paths_in(manifest, metadata.HIDDEN)
+    for path in paths:
         found += leaves_at(manifest, path)
-    return [str(value) for value in found]
-
-
-@lru_cache(20_000)
-def _spellings(value: str) -> tuple[str, ...]:
-    encoded = base64.b64encode(value.encode(errors="replace")).decode()
-    quoted = json.dumps(value, ensure_ascii=False)[1:-1]
-    as_go_quotes = re.sub("[&<>]", lambda found: f"\\u{ord(found[0]):04x}", quoted)
-    return value, value.strip(), encoded, json.dumps(value)[1:-1], quoted, as_go_quotes
+    return [str(value) for value in (*found, *secret_keys(paths))]

@@ -38,14 +38,20 @@ ANNOTATION_VALUES: dict[str, tuple[str, ...] | None] = {
 _ARGO_OPTIONS, _KAPP_UPDATES = "argocd.argoproj.io/sync-options", "kapp.k14s.io/update-strategy"
 _CREATE_ONLY = {CREATE_ONLY: "true", "kustomize.toolkit.fluxcd.io/ssa": "ifnotpresent", _KAPP_UPDATES: "skip"}
 _REPLACE = {REPLACE: "allow", "kustomize.toolkit.fluxcd.io/force": "enabled", _KAPP_UPDATES: "fallback-on-replace"}
+# Flux neither applies nor prunes an object that has one of these, whether in Git or on the cluster.
+_HANDS_OFF = {"kustomize.toolkit.fluxcd.io/reconcile": "disabled", "kustomize.toolkit.fluxcd.io/ssa": "ignore"}
 _KEEP = {
     PRUNE: "keep",
     _ARGO_OPTIONS: "prune=false",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    "fluxcd.controlplane.io/prune": "disabled",
     "helm.sh/resource-policy": "keep",
     "kapp.k14s.io/delete-strategy": "orphan",
     "cli-utils.sigs.k8s.io/on-remove": "keep",
+    **_HANDS_OFF,
 }
+OUTLIVES_APP = "Delete=false"
+_DELETE_OPTIONS = (OUTLIVES_APP, "Prune=confirm", "Delete=confirm")
 
 
 def owner_project(meta: Manifest, id: ObjectId) -> str:
@@ -91,8 +97,22 @@ def is_kept(meta: Manifest) -> bool:
 
 
 def keep_keys(tags: Manifest | None) -> list[str]:
-    """The keys of the labels or annotations that forbid pruning."""
-    return _matching_keys(tags, _KEEP)
+    """The keys of the labels or annotations that protect the object from a delete."""
+    options = [_ARGO_OPTIONS] if delete_option({"annotations": tags}) else []
+    return [*_matching_keys(tags, _KEEP), *options]
+
+
+def delete_option(meta: Manifest) -> str:
+    """The sync option of Argo CD that makes a delete of the object need consent, or ""."""
+    if _ARGO_OPTIONS not in (meta.get("annotations") or ()):
+        return ""
+    return next((option for option in _DELETE_OPTIONS if _has_any(meta, {_ARGO_OPTIONS: option.lower()})), "")
+
+
+def hands_off_key(meta: Manifest) -> str:
+    """The key of the label or annotation that forbids every write to the object, or ""."""
+    keys = _matching_keys(meta.get("annotations"), _HANDS_OFF) or _matching_keys(meta.get("labels"), _HANDS_OFF)
+    return keys[0] if keys else ""
 
 
 def is_create_only(manifest: Manifest) -> bool:

@@ -87,6 +87,7 @@ class HoldReason(PlainStrEnum):
     RECREATED = "Recreated"
     MAY_HAVE_MOVED = "MayHaveMoved"
     MASS_DELETE = "MassDelete"
+    NEEDS_CONFIRMATION = "NeedsConfirmation"
     USED_BY_OTHER_PROJECT = "UsedByOtherProject"
     CASCADE_UNKNOWN = "CascadeUnknown"
     HOLDS_RECORD = "HoldsRecord"

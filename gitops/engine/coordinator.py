@@ -46,6 +46,13 @@ class Coordinator:
     def clusters(self) -> list[ClusterRef]:
         return self.registry.clusters(self.revision)
 
+    def clusters_to_visit(self) -> list[ClusterRef]:
+        """A new Cluster that --only leaves out is still identified, if a chosen one may have been renamed to it."""
+        clusters = self.clusters()
+        chosen = {cluster.key for cluster in clusters if self.is_chosen(cluster)}
+        may_be_renamed = any(cluster.former for cluster in clusters if cluster.key in chosen)
+        return [cluster for cluster in clusters if cluster.key in chosen or (may_be_renamed and not cluster.identity)]
+
     def is_chosen(self, cluster: ClusterRef) -> bool:
         """Whether --only selects anything on this cluster."""
         only, layout = self.revision.project.only, self.revision.layout

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gitops.engine.cycle import Cycle
 from gitops.model import ASSET, CONFIG_MAP, SECRET, ObjectId
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
+from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_in_events, failure_in
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.target import Unreadable
 
@@ -32,8 +33,13 @@ def health_of(cycle: Cycle, inventory: Inventory, wanted: Container[ObjectId] | 
     for id, live in cycle.target.read(judged).items():
         if isinstance(live, Unreadable):
             found.append(Unhealthy(f"{id} cannot be read: {live.why}", is_known=False))
+        elif live is None and id.kind == "Job":  # Its TTL removes a Job.
+            entry = next(entry for entry in inventory.entries if entry.id == id)
+            ending = ending_in_events(cycle.target, id, entry.uid) if entry.ending == UNKNOWN_ENDING else entry.ending
+            if failure := failure_in(ending):
+                found.append(Unhealthy(f"{id} is Degraded: {failure}", is_final=True))
         elif live is None:
-            found += [] if id.kind == "Job" else [Unhealthy(f"{id} does not exist")]  # Its TTL removes a Job.
+            found.append(Unhealthy(f"{id} does not exist"))
         elif (health := cycle.target.health(live)).status not in ("Healthy", "Suspended"):
             found.append(Unhealthy(f"{id} is {health.status}: {health.message}", health.final))
     return max(found, key=lambda unhealthy: (unhealthy.is_final, unhealthy.is_known), default=None)

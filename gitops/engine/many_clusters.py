@@ -53,7 +53,7 @@ class ManyClusters:
             cycle = self._cycle(cluster)
             return cycle, read(cycle)
 
-        return self._split_failures(_visit_all(self._clusters, read_cluster))
+        return self._split_failures(_visit_all(self.coordinator.clusters_to_visit, read_cluster))
 
     def diff(self) -> tuple[Plan, list[tuple[Cycle, PlanContext]]]:
         """Shows the end state: it assumes that every rollout step and every move succeeds."""
@@ -89,7 +89,7 @@ class ManyClusters:
             )
 
         with self.home.target.batch():
-            ended = _visit_all(self._clusters, passes.visit)
+            ended = _visit_all(self.coordinator.clusters_to_visit, passes.visit)
             # A cluster can now delete an App that it kept until it ran elsewhere, or undo one that failed elsewhere.
             due = [
                 cluster
@@ -119,12 +119,6 @@ class ManyClusters:
             return Coordinator(home, self.registry, SharedRevision(home.project, None, lookup, origin), {})
         home.render(home.load_store(), is_applying, on_expanded=expansions.append)
         return Coordinator(home, self.registry, revision_of(home, expansions[0], self.registry), {})
-
-    def _clusters(self) -> list[ClusterRef]:
-        """A new Cluster that --only leaves out is still identified, if a chosen one may have been renamed to it."""
-        clusters, is_chosen = self.coordinator.clusters(), self.coordinator.is_chosen
-        may_be_renamed = any(cluster.former for cluster in clusters if is_chosen(cluster))
-        return [cluster for cluster in clusters if is_chosen(cluster) or (may_be_renamed and not cluster.identity)]
 
     def _cycle(self, cluster: ClusterRef) -> Cycle:
         return self.coordinator.connect(cluster, partial(self._forward, cluster))

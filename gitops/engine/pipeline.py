@@ -188,6 +188,7 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
     # A workload may not become healthy without an object that the next pass applies, so that pass does the waiting.
     wait = options.wait and (cycle.restoring is None if cycle.is_watching else not desired.unserved)
     settings = ApplyOptions(options.jobs, options.timeout, wait, cycle.stop, urgent, waiting_since, held, preempt_at)
+    settings = replace(settings, awaits_successors=options.wait or cycle.is_watching)
     target = cycle.target_for(desired)
     result = execute(
         target,

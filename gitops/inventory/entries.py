@@ -6,12 +6,14 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gitops.core import metadata
+from gitops.core import hidden_names, metadata
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, ObjectId, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, ResultName, Verb
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.diff.applied_fields import record_of
+from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, expires
 from gitops.reconcile.inventory import Inventory, InventoryEntry
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import Observed
@@ -42,10 +44,17 @@ class EntryBuilder(Struct, frozen=True, dict=True):
         if change is None:
             live = self.observed.present(id)
             if live is None or live.project != self.project:
-                return old
+                return old and replace(old, ending=self.observed.endings.get(id, old.ending))
             is_skipped = id not in self.observed.previews and not metadata.is_create_only(resource.manifest)
             if old and is_skipped and old.file == resource.location.file and old.uid == live.uid:
-                return replace(old, needs=self.desired.graph.recorded_needs(id), mass_held=False)
+                return replace(
+                    old,
+                    needs=self.desired.graph.recorded_needs(id),
+                    mass_held=False,
+                    applied_fields=old.applied_fields or _applied_fields(live, inventory),
+                    successors=(),
+                    ending=self.observed.endings.get(id, old.ending),
+                )
             return self._confirmed(resource, inventory, old, live)
         if outcome and outcome.live:
             return self._confirmed(resource, inventory, old, outcome.live)
@@ -60,6 +69,8 @@ class EntryBuilder(Struct, frozen=True, dict=True):
     def unwanted(self, entry: InventoryEntry, outcome: Outcome | None) -> InventoryEntry:
         change = self.changes.get(entry.id)
         entry = self.with_claims(entry)
+        if change and change.successors:
+            entry = replace(entry, successors=change.successors)
         if change and change.hook and not change.hold:
             owed = change.hook.owed(outcome.phase if outcome else "")
             return replace(entry, owed=owed, uid=outcome.live.uid if outcome and outcome.live else "")
@@ -91,9 +102,13 @@ class EntryBuilder(Struct, frozen=True, dict=True):
 
     def _pending(self, resource: Resource, old: InventoryEntry | None) -> InventoryEntry:
         id, manifest, location = resource
-        origins, claims = (old.origins, old.claims) if old else ((), ())
-        needs = self.desired.graph.recorded_needs(id)
-        return InventoryEntry(id, manifest["apiVersion"], location.file, origins, needs, claims=claims)
+        entry = InventoryEntry(id, manifest["apiVersion"], location.file, (), self.desired.graph.recorded_needs(id))
+        shown = hidden_names.shown(id.namespace), hidden_names.shown(id.name)
+        if shown != (id.namespace, id.name):
+            entry = replace(entry, shown_as=shown)
+        if old is None:
+            return entry
+        return replace(entry, origins=old.origins, claims=old.claims, applied_fields=old.applied_fields)
 
     def _confirmed(
         self, resource: Resource, inventory: Inventory, old: InventoryEntry | None, live: ObjectMeta
@@ -102,10 +117,17 @@ class EntryBuilder(Struct, frozen=True, dict=True):
         preview = self.observed.previews.get(id)
         # With no fingerprint, an object that differs from its manifest on purpose is compared on every run.
         is_inexact = metadata.is_create_only(manifest) or bool(preview and not preview.exact)
+        ending = self.observed.endings.get(id, UNKNOWN_ENDING) if old and old.uid == live.uid else UNKNOWN_ENDING
         return replace(
             self._pending(resource, old),
+            applied_fields=_applied_fields(live, inventory) or (old.applied_fields if old else ""),
+            ending=ending if expires(manifest) else "",
             uid=live.uid,
             digest=inventory.digest(manifest),
             fingerprint="" if is_inexact else live.fingerprint,
             kept=metadata.is_create_only(manifest) and metadata.is_kept(manifest["metadata"]),
         )
+
+
+def _applied_fields(live: ObjectMeta, inventory: Inventory) -> str:
+    return record_of(live.our_fields, inventory.salt) if live.our_fields else ""

@@ -19,6 +19,7 @@ from gitops.inventory.overrides import now
 from gitops.model import InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
+from gitops.reconcile.health.expiring_jobs import COMPLETED
 from gitops.reconcile.instance import Instance, with_source_of
 from gitops.reconcile.inventory import Inventory, InventoryEntry, InventoryRelease
 from gitops.reconcile.plan.draft import Observed
@@ -74,6 +75,9 @@ class PlanContext(Struct, frozen=True, dict=True):
             entries = inventory.entries
             if failed:
                 entries = tuple(replace(entry, digest="") if entry.id in failed else entry for entry in entries)
+            if result.completed_jobs:
+                done = result.completed_jobs
+                entries = tuple(replace(entry, ending=COMPLETED) if entry.id in done else entry for entry in entries)
             inventories[index] = replace(inventory, entries=entries, stays=inventory.key in kept)
         return inventories
 
@@ -128,6 +132,8 @@ class PlanContext(Struct, frozen=True, dict=True):
         id, manifest, _ = resource
         if id in self.desired.hooks:
             return id in self._builder.changes or self.inventories.is_as_recorded(resource) or self._is_held(instance)
+        if id in self.observed.endings and self.observed.endings[id] != self.inventories.entry(id).ending:
+            return False
         if not (live := self.observed.present(id)) or live.project != self.policy.project:
             return True
         holder, entry = self.inventories.entries.get(id, (None, None))
@@ -135,7 +141,9 @@ class PlanContext(Struct, frozen=True, dict=True):
             return False
         return not (
             entry.mass_held
-            or (entry.unit != instance.build_root_of.get(id, "") and instance.state == "rendered")
+            or entry.successors
+            or (live.our_fields and not entry.applied_fields)
+            or (instance.state == "rendered" and not _has_place_in(instance, entry))
             or (self.desired.scope is not None and entry.needs != self.desired.graph.recorded_needs(id))
             or (metadata.is_create_only(manifest) and entry.kept != metadata.is_kept(manifest["metadata"]))
         )
@@ -259,8 +267,10 @@ class PlanContext(Struct, frozen=True, dict=True):
                 entry = self._builder.wanted(resource, inventory, entry, outcomes.get(resource.id))
             if entry:
                 entry = self._builder.with_claims(entry) if self.observed.claims else entry
-                unit = instance.build_root_of.get(resource.id, "") if instance.state == "rendered" else entry.unit
-                yield entry if entry.unit == unit else replace(entry, unit=unit), holder
+                if instance.state == "rendered" and not _has_place_in(instance, entry):
+                    unit, shared_with = instance.build_root_of.get(entry.id, ""), instance.shared_with.get(entry.id, ())
+                    entry = replace(entry, unit=unit, shared_with=shared_with)
+                yield entry, holder
         keeps_moved = is_before and len(self.desired.instances) > 1
         for entry in inventory.entries:
             if entry.id in self.desired.graph.resources:
@@ -271,13 +281,19 @@ class PlanContext(Struct, frozen=True, dict=True):
                 yield self._builder.unwanted(entry, outcomes.get(entry.id)), inventory
 
 
+def _has_place_in(instance: Instance, entry: InventoryEntry) -> bool:
+    is_same_unit = entry.unit == instance.build_root_of.get(entry.id, "")
+    return is_same_unit and entry.shared_with == instance.shared_with.get(entry.id, ())
+
+
 def _is_done(id: ObjectId, outcomes: Mapping[ObjectId, Outcome]) -> bool:
     return id in outcomes and outcomes[id].result == ResultName.DONE
 
 
 def _essentials(inventory: Inventory) -> set[object]:
     """What must not be lost in a crash."""
-    return {*inventory.releases, *((entry.id, entry.uid, entry.owed, entry.claims) for entry in inventory.entries)}
+    entries = ((entry.id, entry.uid, entry.owed, entry.claims, entry.successors) for entry in inventory.entries)
+    return {*inventory.releases, *entries}
 
 
 def _facts(instance: Inventory | Instance) -> object:

@@ -94,6 +94,7 @@ class Config(Spec, frozen=True):
     project: DnsLabel | None = None
     context: Text | None = None
     cluster_id: Text | None = None
+    namespace_id: Text | None = None
     state: Text | None = None
     namespace: DnsLabel | None = None
     record_namespace: DnsLabel | None = None
@@ -113,7 +114,7 @@ class Config(Spec, frozen=True):
 
     @property
     def destination(self) -> object:
-        return self.project, self.context, self.cluster_id, self.state, self.record_namespace
+        return self.project, self.context, self.cluster_id, self.namespace_id, self.state, self.record_namespace
 
     def under(self, today: Config) -> Config:
         """For an old commit: how it is rendered stays, and the target, consent to deletes and the rest are today's."""

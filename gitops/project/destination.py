@@ -29,6 +29,7 @@ class Destination(Struct, frozen=True):
     state_file: Path | None = None
     is_default: bool = False
     cluster_id: str | None = None  # The identity that `gitops.yaml` requires of the cluster.
+    namespace_id: str | None = None  # The same, for an account that may not read kube-system.
     in_place_of: str | None = None  # The context of `gitops.yaml`, where a flag names another.
     is_snapshot: bool = False  # The target is a base commit in memory, which needs no buckets and no config hashes.
     # Updates this cluster's record on the home cluster: before the inventories are saved, and with True afterwards.
@@ -58,7 +59,9 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
             )
         is_configured = options.context in (None, config.context) and not (options.cluster and config.context)
         if is_configured:
-            return Destination(open_cluster(project, stop), name, cluster_id=config.cluster_id)
+            return Destination(
+                open_cluster(project, stop), name, cluster_id=config.cluster_id, namespace_id=config.namespace_id
+            )
         return Destination(open_cluster(project, stop), name, in_place_of=config.context)
 
     if options.state is not None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from gitops.apps.schema import Checked, RelativePath, Spec, Text
 from gitops.core.fieldpath import Steps, show
+from gitops.core.text import decode
 from gitops.errors import InputError, Problem, SourceError
 from gitops.model import Location, group_of
 from gitops.reconcile.health.rules import UserRule
@@ -19,13 +20,11 @@ from gitops.sources.tree import Entry, Tree, files_below, follow
 
 
 def _read_expression(value: Any, steps: Steps) -> str:
-    from gitops.reconcile.health.cel_rules import compiled
+    from gitops.reconcile.health.cel_rules import syntax_error
 
     text = str(value).lower() if isinstance(value, bool) else settings.text(value, steps)
-    try:
-        compiled(text)
-    except ValueError as error:
-        raise FieldError(steps, f"{show(steps)}: {error}") from None
+    if error := syntax_error(text):
+        raise FieldError(steps, f"{show(steps)}: {error}")
     return text
 
 
@@ -75,7 +74,8 @@ def lua_rules(tree: Tree, folder: str, shown: str, named_at: Location | None, on
             *names, base = name.split("/")
             glob = glob_of("/".join(["", *names][-2:]))
             if base == "health.lua" and names and (not only or fnmatchcase(only, glob)):
-                file, script = posixpath.join(shown, name), tree.read(path).decode("utf-8-sig", errors="replace")
+                file = posixpath.join(shown, name)
+                script = decode(tree.read(path), name).removeprefix("\ufeff")
                 check_script(file, script)
                 rules[glob] = partial(lua_health, file, script)
     except SourceError as error:

@@ -13,17 +13,20 @@ from itertools import combinations
 from gitops.apps.expansion import Expansion, RenderedApp, is_extra
 from gitops.apps.placement import Layout
 from gitops.apps.spec import Catalog
+from gitops.core import metadata
+from gitops.core.masking import register_names
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.inventory.cluster_records import AppRef, app_ref_of
-from gitops.model import CRD, InstanceKey, Location, Notice, ObjectId, Origin, Resource, same
+from gitops.model import InstanceKey, Location, Notice, ObjectId, Origin, Resource
 from gitops.project.cluster_ref import HOME, ClusterRef
+from gitops.project.conflicts import conflicts_among, with_one_holder
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.releases import ChartRelease, ReleaseId
+from gitops.reconcile.releases import ChartRelease
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.late_kinds import LateKinds
@@ -49,11 +52,12 @@ def desired_of(
     warnings = [warning for app in apps for warning in app.contents.warnings]
     if any(is_extra(instance.lineage) for instance in instances):
         instances = _fail_conflicting_extras(instances, recorded)
+    if len(apps) > 1:
+        instances = _failing(instances, conflicts_among(instances), earlier)
     if expansion.unbounded or any(instance.state == "failed" for instance in instances):
         instances = _protect_failed_apps(instances, expansion.unbounded, recorded, warnings)
     if len(apps) > 1:
-        instances = _without_duplicates(instances, problems)
-        problems += [*_duplicate_bucket_keys(instances), *_duplicate_releases(instances)]
+        instances = with_one_holder(instances, recorded)
     if cluster_ref.is_home:
         ours = (inventory for inventory in recorded.values() if inventory.is_stored and _is_from(inventory, origin))
         problems += abandoned_folders(expansion, map(app_ref_of, ours))
@@ -69,7 +73,38 @@ def desired_of(
         reason = f"it may have moved into {broken[0].title}, which failed."
         instances = [replace(instance, removal_hold=reason) for instance in instances]
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
+    if faults := _by_app(graph_problems, instances):
+        instances = _protect_failed_apps(_failing(instances, faults, earlier), "", recorded, warnings)
+        instances = with_one_holder(instances, recorded)
+        graph, graph_problems = build_graph(instances, kinds, None)
     return Desired(instances, graph, kinds, warnings, expansion.inputs), [*problems, *graph_problems]
+
+
+def _failing(
+    instances: Sequence[Instance], problems: Mapping[InstanceKey, Sequence[Problem]], earlier: Desired | None
+) -> list[Instance]:
+    """Fails the instances that have these problems. A watcher keeps enforcing what each last rendered."""
+    result = []
+    for instance in instances:
+        if instance.key in problems:
+            instance = replace(instance, state="failed", problems=tuple(problems[instance.key]), resources=())
+            if previous := earlier.by_key.get(instance.key) if earlier else None:
+                instance = replace(
+                    instance, resources=previous.resources, payload=previous.payload, releases=previous.releases
+                )
+        result.append(instance)
+    return result
+
+
+def _by_app(problems: Sequence[Problem], instances: Sequence[Instance]) -> dict[InstanceKey, list[Problem]]:
+    """The problems that are in the manifests of an App."""
+    found: dict[InstanceKey, list[Problem]] = {}
+    for problem in problems:
+        for instance in instances:
+            places = [place for id, _, place in instance.resources if problem.id in (None, id)]
+            if instance.key.app and instance.state == "rendered" and problem.location in places:
+                found.setdefault(instance.key, []).append(problem)
+    return found
 
 
 def _is_from(inventory: Inventory, origin: Origin) -> bool:
@@ -103,6 +138,8 @@ def _instance(
     # Two revisions share the manifests of an unchanged file. One that names its namespace is its own resource's.
     is_alike = earlier and app.key in earlier.by_key and earlier.kinds == kinds and not earlier.unserved
     known = {id(old.manifest): old for old in earlier.by_key[app.key].resources} if earlier and is_alike else {}
+    for manifest, _ in app.contents.documents if app.outputs or app.placement else ():
+        register_names(manifest)
     resources, problems = resolve(app.contents.documents, kinds, app.namespace, may_appear, known)
     resources, problems = [*resources, *app.resources], [*app.contents.problems, *problems]
     instance = Instance(
@@ -115,7 +152,7 @@ def _instance(
         suspended_ids=frozenset(resource.id for resource in resolve(app.suspended_documents, kinds, app.namespace)[0]),
         **app.render_metadata(),
     )
-    instance = replace(instance, releases=_with_objects(app.releases, resources))
+    instance = _without_hands_off(replace(instance, releases=_with_objects(app.releases, resources)))
     if (placement := app.placement) is None:
         return instance
     if problems and not app.contents.problems:
@@ -137,21 +174,26 @@ def _instance(
     )
 
 
+def _without_hands_off(instance: Instance) -> Instance:
+    """In a chart such a mark means nothing, since Helm applies the object."""
+    marked = {
+        id
+        for id, manifest, _ in instance.resources
+        if metadata.hands_off_key(manifest["metadata"])
+        and not instance.build_root_of.get(id, "").endswith("Chart.yaml")
+    }
+    if not marked:
+        return instance
+    resources = tuple(resource for resource in instance.resources if resource.id not in marked)
+    return replace(instance, resources=resources, hands_off_ids=frozenset(marked))
+
+
 def _with_objects(releases: Sequence[ChartRelease], resources: Sequence[Resource]) -> tuple[ChartRelease, ...]:
     ids = {(place, id.kind, id.name, id.namespace): id for id, _, place in (resources if releases else ())}
     return tuple(
         replace(release, objects=frozenset(id for key, id in ids.items() if key[:3] in release.members))
         for release in releases
     )
-
-
-def _duplicate_releases(instances: Sequence[Instance]) -> Iterator[Problem]:
-    first: dict[ReleaseId, InstanceKey] = {}
-    for instance in (instance for instance in instances if instance.state == "rendered"):
-        for release in (release for release in instance.releases if release.revision):
-            if (other := first.setdefault(release.id, instance.key)) != instance.key:
-                message = f"{instance.key.title} claims {release.id.title}, and so does {other.title}"
-                yield Problem("Duplicate", f"{message}. Give one another releaseName.", Location(release.unit, 1))
 
 
 def _build_root_names(app: RenderedApp, resources: Sequence[Resource]) -> dict[ObjectId, str]:
@@ -225,36 +267,6 @@ def _fail_conflicting_extras(
         taken |= {resource.id: extra.key for resource in extra.resources}
         result.append(extra)
     return result
-
-
-def _without_duplicates(instances: Sequence[Instance], problems: list[Problem]) -> list[Instance]:
-    """Leaves each object with one instance. Adds a problem where two rendered instances claim the same object.
-
-    As with Helm, several charts may ship one CRD. It is applied once if the copies are identical.
-    """
-    first: dict[ObjectId, tuple[Instance, Resource]] = {}
-    for instance in sorted(instances, key=lambda instance: instance.state != "rendered"):
-        for resource in instance.resources:
-            id, manifest, location = resource
-            other, copy = first.setdefault(id, (instance, resource))
-            if other is instance or (id.group_kind == CRD and same(manifest, copy.manifest)):
-                continue
-            if instance.state == "rendered":
-                message = f"{instance.key.title} claims it, and so does {other.key.title}, at {copy.location}"
-                problems.append(Problem("Duplicate", message, location, id))
-    return [replace(old, resources=tuple(r for r in old.resources if first[r.id][0] is old)) for old in instances]
-
-
-def _duplicate_bucket_keys(instances: Sequence[Instance]) -> Iterator[Problem]:
-    first: dict[tuple[str, str, str], InstanceKey] = {}
-    assets = [instance for instance in instances if instance.payload and instance.state == "rendered"]
-    for asset in assets if assets[1:] else ():
-        keys = asset.payload.keys
-        if key := min(keys & first.keys(), default=None):
-            _, bucket, name = key
-            message = f"{asset.key.title} claims the key {name} of the bucket {bucket}, and so does {first[key].title}"
-            yield Problem("Duplicate", message, next((resource.location for resource in asset.resources), None))
-        first |= dict.fromkeys(keys, asset.key)
 
 
 def abandoned_folders(expansion: Expansion, recorded: Iterable[AppRef]) -> Iterator[Problem]:

@@ -33,8 +33,7 @@ class InventoryStore:
         self.overrides = load_overrides(self._target, self._project)
         known = next((inventory for inventory in self._saved.values() if inventory.identities), self.root)
         if known.identities or destination.cluster_id:
-            where = self._target.description
-            provenance.check_cluster(known, self._target.identities(), destination.cluster_id, where, adopt)
+            provenance.check_cluster(known, self._target.identities(), destination, adopt)
 
     @property
     def root(self) -> Inventory:

@@ -10,12 +10,14 @@ from pathlib import Path
 from gitops.errors import OlderCommitError, SourceError, WrongClusterError
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Origin
+from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.inventory import Inventory, Revision
 from gitops.sources.source import Source
 
 _ANCESTORS_KEPT = 300
 _ABBREVIATED = 12
+_KUBE_SYSTEM = "kube-system"
 
 
 def origin_of(project: Project, state_file: Path | None, inventory: Inventory | None) -> Origin:
@@ -71,24 +73,41 @@ def revision_of(source: Source, recorded: Revision) -> Revision:
 
 
 def is_other_cluster(inventory: Inventory, identities: Mapping[str, str]) -> bool:
-    shared = sorted(inventory.identities.keys() & identities.keys(), key=lambda name: name != "kube-system")
+    shared = sorted(inventory.identities.keys() & identities.keys(), key=lambda name: name != _KUBE_SYSTEM)
     return bool(shared) and inventory.identities[shared[0]] != identities[shared[0]]
 
 
-def check_cluster(
-    inventory: Inventory, identities: Mapping[str, str], pinned: str | None, where: str, adopt: bool
-) -> None:
+def check_cluster(inventory: Inventory, identities: Mapping[str, str], destination: Destination, adopt: bool) -> None:
+    where, pinned = destination.target.description, destination.cluster_id
     if pinned and pinned not in identities.values():
-        found = f"it is {next(iter(identities.values()))}" if identities else "its identity cannot be read"
-        raise WrongClusterError(
-            f"gitops.yaml is for the cluster {pinned}, and {where} points to another: {found}.\n"
-            "Fix the kubeconfig. If the cluster was rebuilt, change clusterId in gitops.yaml."
-        )
+        _check_without_kube_system(inventory, identities, destination)
     if is_other_cluster(inventory, identities) and not adopt:
         raise WrongClusterError(
             f"The inventory of project {inventory.project} was written on another cluster than {where}.\n"
             "Fix the kubeconfig. If this cluster was restored from that one, pass --adopt."
         )
+
+
+def _check_without_kube_system(inventory: Inventory, identities: Mapping[str, str], destination: Destination) -> None:
+    """An account with narrow rights knows the cluster by the inventory's namespace, or by an inventory stored there."""
+    where, pinned = destination.target.description, destination.cluster_id
+    found = next(iter(identities.values()), "")
+    if _KUBE_SYSTEM not in identities:
+        if found == destination.namespace_id:
+            return
+        if pinned in inventory.identities.values() and not is_other_cluster(inventory, identities):
+            return
+        if not (found and (destination.namespace_id or inventory.identities)):
+            advice = f"If it is the right cluster, add namespaceId: {found} to gitops.yaml."
+            raise WrongClusterError(
+                f"gitops.yaml is for the cluster {pinned}. This account may not read the Namespace kube-system of "
+                f"{where}, so that cannot be checked.\n"
+                + (advice if found else "Let it get that Namespace, or apply once with an account that may.")
+            )
+    raise WrongClusterError(
+        f"gitops.yaml is for the cluster {pinned}, and {where} points to another: it is {found}.\n"
+        "Fix the kubeconfig. If the cluster was rebuilt, change clusterId and namespaceId in gitops.yaml."
+    )
 
 
 def older_commit(project: Project, context: PlanContext) -> OlderCommitError | None:

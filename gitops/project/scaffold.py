@@ -117,10 +117,14 @@ def _config_text(folder: Path, options: Options) -> str:
 
 def _identity(target: Target) -> list[str]:
     comment = "# The UID of kube-system. If the context ever points to another cluster, gitops refuses to run."
-    uid = None
+    uids = []
     with closing(target), suppress(TargetError):
-        uid = next(iter(target.identities().values()), None)
-    return [comment, f"clusterId: {_scalar(uid)}" if uid else "# clusterId:"]
+        uids = list(target.identities().values())
+    lines = [comment, f"clusterId: {_scalar(uids[0])}" if uids else "# clusterId:"]
+    if uids[1:]:
+        comment = "# The UID of the inventory's namespace, for accounts that may not read kube-system."
+        lines += [comment, f"namespaceId: {_scalar(uids[1])}"]
+    return lines
 
 
 def _scalar(text: str) -> str:

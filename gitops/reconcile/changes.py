@@ -165,6 +165,7 @@ class Change(Struct, frozen=True):
     counterpart: ObjectId | None = None  # The same ConfigMap or Secret with another name hash. The pair is one edit.
     growth: VolumeGrowth | None = None
     is_handed_over: bool = False  # By `destroy --orphan`.
+    successors: tuple[ObjectId, ...] = ()  # For a deleted workload, those that take its place.
 
     @property
     def keeps_pods(self) -> bool:
@@ -268,6 +269,7 @@ class Result(Struct, frozen=True):
     errors: Sequence[Problem]
     unwatched: Sequence[ObjectId] = ()  # Their health waits were cut short for more urgent work.
     removed_releases: Collection[ReleaseId] = ()
+    completed_jobs: Collection[ObjectId] = ()  # Those with a TTL that this run saw complete.
 
     @property
     def converged(self) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from gitops.core import hidden_names
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
 from gitops.reconcile.releases import ReleaseId
@@ -39,6 +40,11 @@ class InventoryEntry(Struct, frozen=True, array_like=True, gc=False):
     unit: str = ""  # The kustomization or chart that rendered it.
     # For a generated Secret that left Git: the claims that need it. Their link to it may go with their workload.
     claims: tuple[str, ...] = ()
+    applied_fields: str = ""  # See `diff/applied_fields.py`.
+    successors: tuple[ObjectId, ...] = ()  # For a workload that left Git: those that must be healthy before it goes.
+    ending: str = ""  # For a Job with a TTL. See `health/expiring_jobs.py`.
+    shared_with: tuple[str, ...] = ()  # The other Apps that define it too.
+    shown_as: tuple[str, ...] = ()  # Its namespace and name as they are printed, if either holds a secret value.
 
 
 class Revision(Struct, frozen=True):
@@ -157,6 +163,9 @@ def decode_inventory(data: bytes | msgspec.Raw, name: str) -> Inventory:
     for entry in inventory.entries:
         if not entry.origins or min(entry.origins) < 0 or max(entry.origins) >= len(inventory.origins):
             raise damaged(name, "an entry names an unknown origin")
+        if entry.shown_as:
+            hidden_names.register(entry.id.namespace, entry.shown_as[0])
+            hidden_names.register(entry.id.name, entry.shown_as[-1])
     return inventory
 
 

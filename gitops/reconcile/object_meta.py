@@ -5,9 +5,12 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import NamedTuple
 
+import msgspec
+
 from gitops.core import hooks, metadata
 from gitops.model import GroupKind, Manifest, ObjectId, dig, encode, mappings
-from gitops.reconcile.diff.managed_fields import fields_of, is_ours
+from gitops.reconcile.diff.managed_fields import FieldSet, fields_of, is_ours, is_restored, owned_by
+from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.releases import RELEASE_NAME, RELEASE_NAMESPACE
 
 _FLUX: dict[str, GroupKind] = {
@@ -44,10 +47,24 @@ class ObjectMeta(NamedTuple):
     is_generated: bool  # It is a Secret with a chart's random values, so Git cannot restore it.
     follows: ObjectId | None = None  # A built-in controller deletes it with this object, which is not its owner.
     is_helm_hook: bool = False
+    delete_option: str = ""  # Argo CD's sync option that asks for consent to a delete.
+    hands_off: str = ""  # The key of Flux's label or annotation that forbids every write.
+    our_fields: bytes = b""  # The set of fields that we manage, as JSON.
+    template_edits: tuple[tuple[str, FieldSet], ...] = ()  # Each other manager's fields in its pod template.
 
 
 def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta:
-    owners = meta.get("ownerReferences") or ()
+    owners, entries, is_kept = (
+        meta.get("ownerReferences") or (),
+        meta.get("managedFields") or (),
+        metadata.is_kept(meta),
+    )
+    our_fields, template_edits = b"", []
+    for entry in entries:
+        if is_ours(entry):
+            our_fields = msgspec.json.encode(owned_by(entry))
+        elif not entry.get("subresource") and (fields := _in_pod_template(entry, id)):
+            template_edits.append((str(entry.get("manager")), fields))
     return ObjectMeta(
         id,
         meta["uid"],
@@ -55,7 +72,7 @@ def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta
         fingerprint or _fingerprint(meta),
         metadata.owner_project(meta, id) or metadata.inventory_project(meta),
         _managing_tool(meta, id),
-        metadata.is_kept(meta),
+        is_kept,
         tuple(owner.get("uid", "") for owner in owners),
         next((f"{owner['kind']}/{owner['name']}" for owner in owners if owner.get("controller")), ""),
         tuple(meta.get("finalizers") or ()),
@@ -63,7 +80,20 @@ def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta
         id.kind == "Secret" and metadata.GENERATED in (meta.get("annotations") or ()),
         _deleted_with(meta, id) if id.kind in ("Endpoints", "Secret") and not id.group else None,
         hooks.HELM in (meta.get("annotations") or ()),
+        metadata.delete_option(meta),
+        metadata.hands_off_key(meta) if is_kept else "",
+        our_fields,
+        tuple(template_edits),
     )
+
+
+def _in_pod_template(entry: Manifest, id: ObjectId) -> FieldSet:
+    keys = [f"f:{name}" for name in POD_TEMPLATES.get(id.group_kind, ())]
+    if not keys or is_restored(entry) or not (fields := dig(owned_by(entry), *keys)):
+        return {}
+    for key in reversed(keys):
+        fields = {key: fields}
+    return dict(fields)
 
 
 def _deleted_with(meta: Manifest, id: ObjectId) -> ObjectId | None:

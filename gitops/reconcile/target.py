@@ -45,7 +45,9 @@ class Write(Struct, frozen=True):
     manifest: Manifest
     schema: Schema
     ignored: tuple[Pattern, ...] = ()  # Ignored fields: their live values are sent instead of the manifest's.
-    stale_defaults: tuple[Steps, ...] = ()  # Fields that nobody owns, and that must go unless Git sets them.
+    # Live fields that stand in the way of Git's, and so are removed: stale defaults, and other clients' edits.
+    displaced: tuple[Steps, ...] = ()
+    applied_fields: str = ""  # The inventory's record of the fields that the last apply set.
     disowned: tuple[Steps, ...] = ()  # Fields that a create sets, but that we do not go on to manage.
     has_repeated_keys: bool = False  # Server-side apply would reject it, so the target merges it itself.
     takes_over: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gitops.core.fieldpath import Item, Pattern
@@ -11,8 +11,9 @@ from gitops.model import Manifest, mappings, same
 _IDENTITY = {("apiVersion",), ("kind",), *(("metadata", key) for key in ("name", "namespace", "ownerReferences"))}
 
 
-def differences(value: Any, other: Any, path: Pattern, names: frozenset[str]) -> Iterator[Pattern]:
-    if same(value, other) or path in _IDENTITY or (isinstance(value, str) and value in names):
+def differences(value: Any, other: Any, path: Pattern, names: Mapping[str, str]) -> Iterator[Pattern]:
+    """`names` has each object's name in the other render. A reference that only follows its object is no difference."""
+    if same(value, other) or path in _IDENTITY or (isinstance(value, str) and other and names.get(value) == other):
         return
     children: list[tuple[Any, Any, Any]]
     if isinstance(value, dict):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from gitops.core.text import decode
 from gitops.errors import SourceError
 from gitops.model import dig
 from gitops.render.sops import RenderInput
@@ -27,7 +28,7 @@ def substitute_output(output: bytes, values: Mapping[str, str], variables: Varia
     """Also returns the undefined names. This works on text, so `replicas: ${COUNT}` becomes a number."""
     if not (values or variables.keeps_unknown or variables.always):
         return output, []
-    documents, undefined = output.decode(errors="replace").split("\n---\n"), set[str]()
+    documents, undefined = decode(output, "the output of kustomize").split("\n---\n"), set[str]()
     filled = (
         text if _opts_out(text) else envsubst(text, values, variables.keeps_unknown, undefined) for text in documents
     )

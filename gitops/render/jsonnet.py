@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gitops.core.processes import TEMPLATES
+from gitops.core.text import decode
 from gitops.errors import SourceError
 from gitops.model import encode
 from gitops.render.runner import run_renderer
@@ -50,9 +52,11 @@ def render_jsonnet(
         arguments[f"{prefix}_codes"] = {name: value for name, value, is_code in variables if is_code}
 
     def run(given: Files) -> FileContents:
-        texts = {path: data.decode(errors="replace") for path, data in given.items()}
+        texts = {path: decode(data, path) for path, data in given.items()}
         request = encode({"file": file, "files": texts, "imports": imports, "arguments": arguments})
-        output = run_program("Jsonnet", "-P", _EVALUATOR, folder=Path("/"), stdin=request, executable=sys.executable)
+        output = run_program(
+            "Jsonnet", "-P", _EVALUATOR, folder=Path("/"), stdin=request, executable=sys.executable, limits=TEMPLATES
+        )
         return read_output([(shown, output)])
 
     inputs = {path: RenderInput.plain(data) for path, data in files.items()}

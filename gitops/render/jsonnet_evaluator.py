@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import json
 import posixpath
-import resource
 import sys
-from contextlib import suppress
 
 import rjsonnet
 
-_MAX_MEMORY = 4 * 2**30
-
 
 def main() -> None:
-    with suppress(ValueError):  # macOS has no such limit.
-        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     request = json.load(sys.stdin.buffer)
 
     def load(folder: str, name: str) -> tuple[str, str]:

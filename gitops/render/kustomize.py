@@ -10,6 +10,7 @@ from functools import partial
 
 from gitops.core.hooks import hook_of
 from gitops.core.masking import is_secret
+from gitops.core.processes import KUSTOMIZE
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.model import Document, Location, Notice, encode
@@ -129,7 +130,9 @@ def _with_equal_double(file: RenderInput) -> RenderInput:
 
 def _build(files: Files, folder: str, has_secrets: bool) -> bytes:
     with temp_folder(files, has_secrets) as scratch:
-        return run_program("kustomize", "build", f"./{folder}", folder=scratch, environment=NO_NETWORK)
+        return run_program(
+            "kustomize", "build", f"./{folder}", folder=scratch, environment=NO_NETWORK, limits=KUSTOMIZE
+        )
 
 
 def _locate(output: bytes, default: str, name_of: Callable[[str], str | None], keeps_origins: bool) -> FileContents:

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from gitops.core import metadata
 from gitops.core.structs import replace
+from gitops.core.text import decode
 from gitops.errors import SourceError
 from gitops.model import Manifest, dig, encode, mappings
 from gitops.render.helm.chart import Chart, prepare_chart
@@ -169,9 +170,9 @@ def read_ksops(config: bytes, kustomization: str, copy_file: Callable[[str], str
 
 
 def _build_secret(item: Manifest, read: Callable[[str], bytes]) -> Manifest:
-    texts = {key: read(path).decode(errors="replace") for key, path in item["files"]}
+    texts = {key: decode(read(path), posixpath.basename(path)) for key, path in item["files"]}
     for _, path in item["envs"]:
-        texts |= {name: value for name, _, value in _VARIABLE.findall(read(path).decode(errors="replace"))}
+        texts |= {name: value for name, _, value in _VARIABLE.findall(decode(read(path), posixpath.basename(path)))}
     data = {key: base64.b64encode(read(path)).decode() for key, path in item["binaryFiles"]}
     fields = {"metadata": item.get("metadata"), "type": item.get("type"), "stringData": texts, "data": data}
     return {"apiVersion": "v1", "kind": "Secret", **{key: value for key, value in fields.items() if value}}

@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,12 +18,12 @@ from gitops.core.fieldpath import Steps, leaves
 from gitops.errors import NoKeyError, UnavailableError
 from gitops.model import dig, encode
 from gitops.sources.build_context import BuildContext
+from gitops.sources.ciphertext import CIPHER, may_hold_ciphertext, refuse_ciphertext
 from gitops.sources.parse import load_all, parse
 from gitops.sources.programs import ProgramError, run_program
 
 _Format = Literal["yaml", "json", "dotenv", "ini", "binary"]
 
-_CIPHER = "ENC[AES256_GCM,"
 _LINE_FORMATS: dict[_Format, re.Pattern[bytes]] = {
     "dotenv": re.compile(rb"^sops_mac=", re.MULTILINE),
     "ini": re.compile(rb"^\[sops\]", re.MULTILINE),
@@ -51,9 +51,13 @@ class RenderInput(NamedTuple):
         return self.data is not self.double
 
 
+def secrets_of(inputs: Mapping[str, RenderInput]) -> set[str]:
+    return {value for file in inputs.values() for value in file.secrets}
+
+
 def sops_format(name: str, data: bytes) -> _Format | None:
     """Returns the `--input-type` for sops, or None if the file is not encrypted."""
-    if _CIPHER.encode() not in data:
+    if not may_hold_ciphertext(data):
         return None
     for file_format, pattern in _LINE_FORMATS.items():
         if pattern.search(data):
@@ -68,6 +72,7 @@ def sops_format(name: str, data: bytes) -> _Format | None:
 
 def load_input(name: str, data: bytes, build: BuildContext) -> RenderInput:
     if not (file_format := sops_format(name, data)):
+        refuse_ciphertext(name, data)
         return RenderInput.plain(data)
     return build.memo.get(("sops", data), lambda: _decrypt_input(name, data, file_format, build.stand_in_salt))
 
@@ -108,10 +113,10 @@ def _decrypt_input(name: str, data: bytes, file_format: _Format, stand_in_salt: 
             return stand_in(value, salt)
 
         if file_format in _LINE_FORMATS:
-            return _swap_lines(data.decode(errors="replace"), plain, swap)
+            return _swap_lines(data.decode(errors="backslashreplace"), plain, swap)
         if file_format == "binary":
             cipher = json.loads(data)["data"]
-            return str(swap(cipher, _UNKNOWN if plain is None else plain.decode(errors="replace"))).encode()
+            return str(swap(cipher, _UNKNOWN if plain is None else plain.decode(errors="backslashreplace"))).encode()
         return _swap_documents(name, data, plain, swap)
 
     double = swapped(_DOUBLE_SALT)
@@ -143,11 +148,13 @@ def _decrypt(name: str, data: bytes, file_format: _Format) -> bytes:
 
 def _swap_lines(text: str, plain: bytes | None, swap: Callable[[str, Any], Any]) -> bytes:
     text = re.sub(r"^sops_.*\n?|^\[sops\]\n([^\[].*\n?|\n)*|^[#;].*\n", "", text, flags=re.MULTILINE)
-    known = iter(value for _, value in _ASSIGNMENT.findall(plain.decode(errors="replace"))) if plain else iter(())
+    known = (
+        iter(value for _, value in _ASSIGNMENT.findall(plain.decode(errors="backslashreplace"))) if plain else iter(())
+    )
 
     def swap_line(match: re.Match[str]) -> str:
         value = next(known, _UNKNOWN)
-        return f"{match[1]}{swap(match[2], value)}" if match[2].startswith(_CIPHER) else match[0]
+        return f"{match[1]}{swap(match[2], value)}" if match[2].startswith(CIPHER) else match[0]
 
     return _ASSIGNMENT.sub(swap_line, text).encode()
 
@@ -162,7 +169,7 @@ def _swap_documents(name: str, data: bytes, plain: bytes | None, swap: Callable[
             items = [item for item in cipher if not str(item).endswith("type:comment]")]
             plains = value if isinstance(value, list) and len(value) == len(items) else [_UNKNOWN] * len(items)
             return [walk(item, value, (*steps, 0), is_manifest) for item, value in zip(items, plains, strict=True)]
-        if not (isinstance(cipher, str) and cipher.startswith(_CIPHER)):
+        if not (isinstance(cipher, str) and cipher.startswith(CIPHER)):
             return cipher
         is_directive = steps[:2] == ("metadata", "annotations") and _DIRECTIVE.match(str(steps[-1]))
         if not is_manifest or not (steps in _IDENTITY or is_directive):

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 _TIMEOUT, _SHUTDOWN_TIMEOUT = 10.0, 1.0
 _LONGEST_RETRY, _RATE_LIMIT_PAUSE, _LONGEST_PAUSE = 60.0, 60.0, 3600.0
 _MAX_QUEUED = 1000
-_REMOTE = re.compile(
-    r"(?:(?P<scheme>[a-z+]+)://)?(?:[^/]*@)?(?P<host>[^/:]+)(?P<port>:\d+(?=/))?[:/]+(?P<path>.+?)(?:\.git)?/*"
-)
+_REMOTE = re.compile(r"(?:[a-z+]+://)?(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+(?=/))?[:/]+(?P<path>.+?)(?:\.git)?/*")
+_GITHUB_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
+_GITLAB_HOSTS = ("gitlab.com", "www.gitlab.com", "altssh.gitlab.com")
 
 
 class Status(NamedTuple):
@@ -58,30 +58,34 @@ class Forge(NamedTuple):
 
 
 def find_forge(remote: str, environment: Mapping[str, str]) -> Forge:
-    """The repository is the one that `remote` names, unless the forge's usual variables name another."""
+    """A token goes only to its own forge, or to the API URL that the user set. The remote's host is never trusted."""
     found = _REMOTE.fullmatch(remote) if not remote.startswith(("/", ".", "file:")) else None
-    host, path = (found["host"], found["path"]) if found else ("", "")
-    is_web = found and found["scheme"] in ("http", "https")
-    site = f"{found['scheme']}://{host}{found['port'] or ''}" if found and is_web else f"https://{host}"
-    github, gitlab = (environment.get(name, "").strip() for name in ("GITHUB_TOKEN", "GITLAB_TOKEN"))
-    if "GITHUB_API_URL" in environment or "CI_API_V4_URL" in environment:
-        is_github = "GITHUB_API_URL" in environment
+    host, path = (found["host"].lower(), found["path"]) if found else ("", "")
+    github, gitlab, github_api, gitlab_api = (
+        environment.get(name, "").strip()
+        for name in ("GITHUB_TOKEN", "GITLAB_TOKEN", "GITHUB_API_URL", "CI_API_V4_URL")
+    )
+    if github_api or gitlab_api:
+        is_github = bool(github_api)
+    elif host in _GITHUB_HOSTS or host in _GITLAB_HOSTS:
+        is_github = host in _GITHUB_HOSTS
+    elif not host:
+        is_github = not gitlab
     else:
-        # A token is never sent to the other forge.
-        is_github = "github" in host or ("gitlab" not in host and not gitlab)
+        advice = "Set GITHUB_API_URL or CI_API_V4_URL to the API of your forge"
+        raise UsageError(f"{host} is neither github.com nor gitlab.com, so it is sent no token. {advice}")
     if not (github if is_github else gitlab):
         raise UsageError(
             f"set {'GITHUB_TOKEN' if is_github else 'GITLAB_TOKEN'} to a token that may set commit statuses"
         )
     if is_github:
-        api = environment.get("GITHUB_API_URL") or (
-            "https://api.github.com" if host in ("", "github.com") else f"{site}/api/v3"
-        )
-        url = f"{api.rstrip('/')}/repos/{quote(repository := environment.get('GITHUB_REPOSITORY', path))}/statuses/"
+        repository = environment.get("GITHUB_REPOSITORY", path)
+        url = f"{(github_api or 'https://api.github.com').rstrip('/')}/repos/{quote(repository)}/statuses/"
     else:
-        api = environment.get("CI_API_V4_URL") or f"{site if host else 'https://gitlab.com'}/api/v4"
         repository = environment.get("CI_PROJECT_ID", path)
-        url = f"{api.rstrip('/')}/projects/{quote(repository, safe='')}/statuses/"
+        url = (
+            f"{(gitlab_api or 'https://gitlab.com/api/v4').rstrip('/')}/projects/{quote(repository, safe='')}/statuses/"
+        )
     if not repository:
         raise UsageError(f"the source has no remote. Set {'GITHUB_REPOSITORY' if is_github else 'CI_PROJECT_ID'}")
     return Forge(is_github, url, github if is_github else gitlab)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from gitops.core.hidden_names import without_names
 from gitops.errors import Problem
 from gitops.model import Notice
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
@@ -16,7 +17,7 @@ Json = dict[str, Any]
 
 
 def as_json(document: Any) -> str:
-    return safe_for_logs(json.dumps(document, indent=2)) + "\n"
+    return safe_for_logs(json.dumps(without_names(document), indent=2)) + "\n"
 
 
 def safe_for_logs(text: str) -> str:

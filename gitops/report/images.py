@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gitops.core.fieldpath import Steps, value_at
-from gitops.core.masking import MASK, masked
+from gitops.core.masking import masked
+from gitops.core.secret_text import MASK
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Plan
 

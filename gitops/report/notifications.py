@@ -12,6 +12,7 @@ from itertools import groupby
 from queue import Full, Queue
 from typing import Literal
 
+from gitops.core.hidden_names import without_names
 from gitops.errors import SourceError
 from gitops.events import Event, Happened, Listener
 from gitops.inventory.overrides import now
@@ -126,7 +127,7 @@ def _post(receiver: Receiver, body: Json) -> str:
     if not (url := receiver.url or os.environ.get(receiver.variable, "").strip()):
         return f"{receiver.variable} is not set"
     content: Json = {
-        "body": json.dumps(body),
+        "body": json.dumps(without_names(body)),
         "headers": {"Content-Type": "application/json"},
         "preload_content": False,
     }

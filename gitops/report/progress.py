@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from typing import Any, TextIO
 
 from gitops.core import processes
+from gitops.core.hidden_names import without_names
 from gitops.events import Began, Event, Executing, Finished, Happened, Remark, Waiting
 from gitops.report.documents import safe_for_logs
 from gitops.report.terminal import printable, wants_colour, write_lines
@@ -64,7 +65,9 @@ class Progress:
         def show() -> None:
             while not done.wait(_REFRESH if self._has_status else _QUIET_FOR):
                 runs = "".join(
-                    f", {count} runs of {name}" for name, count in sorted(processes.started.items()) if count > 1
+                    f", {count} runs of {name}"
+                    for name, count in sorted(processes.started.items())
+                    if count > 1 and name != "git"
                 )
                 self._set_status(f"{title}: {time.monotonic() - began:.0f}s{runs}")
 
@@ -138,7 +141,7 @@ def write_event(stream: TextIO, event: Happened, as_json: bool) -> None:
     with suppress(OSError):
         if as_json:
             line = {"time": stamp, "level": event.level, "event": event.name, "message": event.message, **event.details}
-            stream.write(safe_for_logs(json.dumps(line)) + "\n")
+            stream.write(safe_for_logs(json.dumps(without_names(line))) + "\n")
             stream.flush()
         else:
             message = re.sub(r"(?<![.:!?\n])\n", ". ", event.message).replace("\n", " ")

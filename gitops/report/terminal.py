@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import TextIO
 
+from gitops.core.hidden_names import hide_names
+
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # CI runners act on these in a job's log: GitHub on `::name` at the start of a line, and on `##[name]` anywhere.
 _WORKFLOW_COMMAND = re.compile(r"(^\s*:)(?=:)|(##)(?=(?:vso)?\[)")
@@ -17,8 +19,8 @@ Line = list[Span]
 
 
 def printable(text: str) -> str:
-    """Escapes control characters, including line breaks, and CI workflow commands."""
-    text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    """Escapes control characters, including line breaks, and CI workflow commands. Hides secret names."""
+    text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), hide_names(text))
     return _WORKFLOW_COMMAND.sub(lambda match: match[0] + "\\", text)
 
 

@@ -30,6 +30,7 @@ from gitops.reconcile.rollout.windows import next_opening, opening
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 from gitops.review.comparisons import Comparison
+from gitops.review.deployer_inputs import without_secret_inputs
 from gitops.review.snapshot import Snapshot
 from gitops.targets.memory import MemoryTarget
 
@@ -93,6 +94,7 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     if comparison.pruning is None:
         warnings = [*warnings, *_waits(context, head)]
     else:
+        changes = without_secret_inputs(changes, comparison.base, desired)
         warnings = [*(_as_advised(notice, changes) for notice in warnings), *_unguarded(changes)]
     if comparison.name:
         changes = [replace(change, instance=_within(change.instance, comparison)) for change in changes]

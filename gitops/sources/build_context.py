@@ -71,6 +71,10 @@ class Memo:
         result: T = self._new[key]
         return result
 
+    def had(self, key: Hashable) -> bool:
+        """Whether the last revision had a value."""
+        return key in self._old
+
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Like `get`, but never reuses a value from the last revision."""
         return self.get(key, make, lambda _: False)

@@ -15,6 +15,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gitops.core import processes
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.tree import Entry, Stream, Tree, is_within, with_slash
@@ -90,15 +91,21 @@ def _has_git(folder: Path) -> bool:
     return os.path.isfile(folder / ".git") or os.path.exists(folder / ".git" / "HEAD")
 
 
-def _start(top: Path, *arguments: str) -> subprocess.Popen[bytes]:
+def _start(top: Path, *arguments: str) -> processes.Child:
     environment = {name: value for name, value in os.environ.items() if name not in REDIRECTING_VARIABLES}
     command = ["git", "-c", "core.fsmonitor=false", "-C", str(top), *arguments]
     pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment)
+    return processes.start(command, processes.GIT, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment)
 
 
-def _finish(process: subprocess.Popen[bytes], ok_codes: tuple[int, ...] = (0,)) -> str:
-    output, errors = process.communicate()
+def _finish(process: processes.Child, ok_codes: tuple[int, ...] = (0,)) -> str:
+    with process:
+        try:
+            output, errors = process.communicate(timeout=processes.GIT.seconds)
+        except subprocess.TimeoutExpired:
+            raise SourceError(f"Git did not read the repository in {processes.GIT.seconds:g} s.") from None
+        finally:
+            processes.end(process)
     if process.returncode not in ok_codes:
         raise SourceError(f"Git cannot read the repository: {errors.decode(errors='replace').strip()}")
     return os.fsdecode(output)

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from gitops.core.network import without_credentials
-from gitops.core.processes import run_process
+from gitops.core.processes import GIT_REMOTE, run_process
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.cache import cache_folder, key_of, touch
@@ -128,7 +128,7 @@ def _download(repository: Repository, pointer: Pointer, config: bytes, to: Path)
             "GIT_LFS_SKIP_SMUDGE": "0",
             "GIT_LFS_SKIP_DOWNLOAD_ERRORS": "0",
         }
-        run = partial(run_process, timeout=_TIMEOUT, cwd=worktree, env=environment)
+        run = partial(run_process, limits=GIT_REMOTE._replace(seconds=_TIMEOUT), cwd=worktree, env=environment)
         done = run([*git, "lfs", "smudge"], stdin=pointer.text, stdout=subprocess.DEVNULL)
         if not _holds(downloaded := _object_in(Path(storage), pointer), pointer):
             if not (local := _in_local_remote(run([*git, "lfs", "env"]).stdout, pointer)):

@@ -14,11 +14,12 @@ from typing import Any
 from msgspec import Struct
 
 from gitops.core import hooks
-from gitops.core.fieldpath import Steps
+from gitops.core.fieldpath import Steps, show
 from gitops.core.reasons import WarningReason
 from gitops.errors import Problem
 from gitops.model import Document, Location, Manifest, Notice, dig, group_of, mappings
 from gitops.sources import limits
+from gitops.sources.ciphertext import LOST_SECTION, may_hold_ciphertext, stray_ciphertext
 from gitops.sources.parse import excess_aliased, parse
 from gitops.sources.validation import normalise, validate
 from gitops.sources.yaml_reader import Parsed
@@ -110,11 +111,20 @@ def read_manifests(file: str, data: bytes) -> FileContents:
             _collect(value, (), parsed, Location(file, parsed.line), contents)
         else:
             non_manifests.append(Location(file, parsed.line))
+    if may_hold_ciphertext(data):
+        _refuse_ciphertext(contents)
     if contents.documents:
         message = "this document has no apiVersion or kind, in a file of manifests. Is a --- above it misplaced?"
         contents.problems += [Problem("NotAManifest", message, location) for location in non_manifests]
     contents.skipped = (contents.skipped or bool(non_manifests)) and not contents.documents and not contents.problems
     return contents
+
+
+def _refuse_ciphertext(contents: FileContents) -> None:
+    for manifest, location in list(contents.documents):
+        if steps := stray_ciphertext(manifest):
+            contents.problems.append(Problem("InvalidManifest", f"{show(steps)} {LOST_SECTION}", location, None, steps))
+            contents.documents.remove(Document(manifest, location))
 
 
 def line_of(documents: list[Parsed], start: int, steps: Steps) -> int:

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
+from gitops.core import processes
 from gitops.model import Document
 from gitops.sources.manifests import FileContents, read_manifests
 
@@ -53,8 +54,14 @@ class _ParseWorker:
     def __init__(self, jobs: Sequence[_Job]) -> None:
         self._unsent, self._received = memoryview(msgspec.msgpack.encode(jobs)), bytearray()
         command, pipe = [sys.executable or "python3", *_START, *sys.path], subprocess.PIPE
-        self._process = process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0, pipesize=_PIPE_BYTES
+        self._process = process = processes.start(
+            command,
+            processes.WORKER,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            pipesize=_PIPE_BYTES,
         )
         assert process.stdin is not None and process.stdout is not None
         self._input, self._output = process.stdin, process.stdout
@@ -76,7 +83,7 @@ class _ParseWorker:
 
     def close(self) -> None:
         with self._process:
-            self._process.kill()
+            processes.end(self._process)
 
 
 def serve() -> None:

@@ -36,6 +36,7 @@ _ONLY_DIRECTIVES = re.compile(r"(?:(?:%[^\n]*|[ \t]*(?:#[^\n]*)?)\n)*")
 _JSON_START = re.compile(r"\s*[{\[]")
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _ANCHOR, _ALIAS = re.compile(rb"&[\w-]"), re.compile(rb"\*[\w-]")
 _FENCE = re.compile(r"\s*(```|~~~)")
 _BAD_INDENT = re.compile(rf" *[{NON_BREAKING_SPACES}]")
@@ -122,13 +123,13 @@ def load_first(data: bytes) -> Any:
 
 def _decode(data: bytes) -> str:
     encoding = next((name for name, boms in _BOMS.items() if data.startswith(boms)), "utf-8")
-    if encoding == "utf-8" and len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
         raise ParseError(line, f"the file is not valid {encoding.upper()}. Save it as UTF-8") from None
+    if "\0" in text[:2]:
+        raise ParseError(1, "the file is not UTF-8, and has no byte order mark. Save it as UTF-8")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\ufeff" in text:
@@ -232,8 +233,8 @@ def _parse_json(text: str, every_line: bool) -> list[Parsed]:
         except ValueError as error:
             raise ParseError(line, str(error)) from None
         check_limits(value, line)
-        if _SURROGATE_ESCAPE.search(text, start, end):
-            value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
+        if _SURROGATE_ESCAPE.search(text, start, end) and _SURROGATE.search(json.dumps(value, ensure_ascii=False)):
+            raise ParseError(line, "invalid JSON: a \\u escape is half of a surrogate pair, which is no character")
         parsed = Parsed(value, line, duplicates=[(line, key) for key in repeated])
         if every_line or repeated or isinstance(value, list) or (isinstance(value, dict) and "items" in value):
             with suppress(yaml.YAMLError, ParseError):

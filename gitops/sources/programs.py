@@ -1,21 +1,22 @@
-"""Runs external programs such as helm, kustomize and sops, without a shell and with a timeout."""
+"""Runs external programs such as helm, kustomize and sops, without a shell and with limits."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from gitops.core.processes import run_process
+from gitops.core.processes import TOOL, Limits, run_process
 from gitops.errors import SourceError, UnavailableError
 from gitops.sources.cache import key_of
 from gitops.sources.tools import candidates, install_command
 
-_TIMEOUT = 300
+_OUT_OF_MEMORY = re.compile(rb"out of memory|cannot allocate memory|memory allocation of \d+ bytes failed|MemoryError")
 _IDENTIFYING_BYTES = 2**18
 _FORWARD = re.compile(rb'[\n;] ?exec "?(/[^\s"$`]+)"? "\$@"\s*\Z')
 _PASSES_ARGUMENTS = re.compile(rb"\$|argv")
@@ -40,6 +41,10 @@ NO_NETWORK = {
 
 class ProgramError(SourceError):
     reason = "RenderFailed"
+
+
+class LimitError(ProgramError):
+    """Its message is our own, and another run would take as long."""
 
 
 def find_program(name: str) -> str:
@@ -85,19 +90,35 @@ def run_program(
     environment: Mapping[str, str] | None = None,
     executable: str = "",
     descriptors: Collection[int] = (),
+    limits: Limits = TOOL,
 ) -> bytes:
     """Returns the program's output. Without `executable`, `name` is looked up on PATH."""
     command = [executable or find_program(name), *arguments]
     paths = {key: os.path.abspath(os.environ[key]) for key in _PATH_VARIABLES if os.environ.get(key)}
-    variables = {**_GO_RUNTIME, **os.environ, **paths, **(environment or {})}
+    # Near its limit, Go collects garbage more often, so that only live data counts.
+    runtime = {**_GO_RUNTIME, "GOMEMLIMIT": f"{limits.gibibytes * 512}MiB"}
+    variables = {**runtime, **os.environ, **paths, **(environment or {})}
     try:
-        done = run_process(command, _TIMEOUT, stdin, cwd=folder, env=variables, pass_fds=descriptors)
+        done = run_process(command, limits, stdin, cwd=folder, env=variables, pass_fds=descriptors)
     except subprocess.TimeoutExpired:
-        raise ProgramError(f"{name} did not finish in {_TIMEOUT} s") from None
+        raise LimitError(f"{name} did not finish within its limit of {limits.seconds:g} s") from None
     except OSError as error:
         raise UnavailableError(f"{name} cannot be run: {error.strerror}") from None
     if done.returncode:
-        lines = done.stderr.decode(errors="replace").replace(f"{folder}/", "").splitlines()
-        text = " ".join(line.removeprefix("Error: ") for line in lines if not line.startswith(("# ", "Use --debug")))
-        raise ProgramError(f"{name} failed: {' '.join(text.split())[:2000]}")
+        raise _failure(name, done, limits, folder)
     return done.stdout
+
+
+def _failure(name: str, done: subprocess.CompletedProcess[bytes], limits: Limits, folder: Path) -> ProgramError:
+    has_crashed = done.returncode < 0 or done.stderr.startswith((b"fatal error:", b"runtime", b"Traceback"))
+    if has_crashed and _OUT_OF_MEMORY.search(done.stderr):
+        return LimitError(f"{name} needs more than its limit of {limits.gibibytes} GiB of memory")
+    if done.returncode == -signal.SIGKILL and limits.processor_seconds:
+        cause = f"it used up its {limits.processor_seconds} s of processor time, or the machine's memory"
+        return LimitError(f"{name} was killed: {cause}. Look for a loop that does not end")
+    if done.returncode == -signal.SIGSEGV or (has_crashed and b"stack overflow" in done.stderr):
+        return LimitError(f"{name} ran out of stack. Look for a recursion that does not end")
+    lines = done.stderr.decode(errors="replace").replace(f"{folder}/", "").splitlines()
+    text = " ".join(line.removeprefix("Error: ") for line in lines if not line.startswith(("# ", "Use --debug")))
+    ending = signal.strsignal(-done.returncode) if done.returncode < 0 else f"exit code {done.returncode}"
+    return ProgramError(f"{name} failed: {' '.join(text.split())[:2000] or ending}")

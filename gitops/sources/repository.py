@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gitops.core.processes import run_process
+from gitops.core.processes import GIT, GIT_REMOTE, has_terminal, run_process
 from gitops.core.wording import listed
 from gitops.errors import SourceError, UnavailableError
 from gitops.sources import limits
@@ -27,7 +27,7 @@ _Strings = Mapping[str, str]
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SUBMODULE = "160000"
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
-_FETCH_TIMEOUT, _STALL_TIMEOUT = 300, 30
+_STALL_TIMEOUT = 30
 _STREAM_ABOVE_BYTES, _PREFETCHED_BYTES = 4 * 2**20, 256 * 2**20
 _TRANSIENT = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
 _DEEPEN_FLAGS = ("--deepen=32", "--deepen=1024", "--unshallow")
@@ -113,11 +113,14 @@ class Repository:
             *("http.lowSpeedLimit=1", f"http.lowSpeedTime={_STALL_TIMEOUT}", "protocol.ext.allow=never"),
         )
         command = ["git", *(word for setting in settings for word in ("-c", setting)), *arguments]
+        # Listing refs is quick, unless the server hangs or someone has to type a passphrase.
+        is_quick = arguments[0] == "ls-remote" and not has_terminal()
+        allowed = GIT_REMOTE._replace(seconds=_STALL_TIMEOUT) if is_quick else GIT_REMOTE
         for pause in (0.3, 1.0, None):
             try:
-                done = run_process(command, _FETCH_TIMEOUT, cwd=self._git.working_dir, env=self.remote_environment())
+                done = run_process(command, allowed, cwd=self._git.working_dir, env=self.remote_environment())
             except subprocess.TimeoutExpired:
-                return 1, "", f"git did not finish in {_FETCH_TIMEOUT} s"
+                return 1, "", f"git did not finish in {allowed.seconds:g} s"
             except OSError as error:
                 raise UnavailableError(f"git cannot be run: {error.strerror}") from None
             errors = done.stderr.decode(errors="replace").strip()
@@ -145,16 +148,14 @@ class Repository:
             "env": self.remote_environment() | {"GIT_NO_LAZY_FETCH": "1"},
         }
         with suppress(OSError, subprocess.TimeoutExpired):
-            sizes = run_process(
-                ["git", "cat-file", "--batch-check", "--buffer"], _FETCH_TIMEOUT, wanted, **options
-            ).stdout
+            sizes = run_process(["git", "cat-file", "--batch-check", "--buffer"], GIT, wanted, **options).stdout
             small, room = [], _PREFETCHED_BYTES
             for digest, size in re.findall(rb"^(\w+) blob (\d+)$", sizes, re.MULTILINE):
                 if int(size) <= min(room, _STREAM_ABOVE_BYTES):
                     small.append(digest)
                     room -= int(size)
             command = ["git", "cat-file", "--batch", "--buffer"]
-            stream = io.BytesIO(run_process(command, _FETCH_TIMEOUT, b"\n".join(small), **options).stdout)
+            stream = io.BytesIO(run_process(command, GIT, b"\n".join(small), **options).stdout)
             while len(header := stream.readline().split()) == 3:
                 if len(data := stream.read(int(header[2]) + 1)) > int(header[2]):
                     self._prefetched[header[0].decode()] = data[:-1]
@@ -189,14 +190,16 @@ class Repository:
         with process.proc:
             yield Stream(size, process.proc.stdout.read)
 
-    def run(self, *arguments: str, **options: Any) -> tuple[int, str, str]:
+    def run(self, *arguments: str, env: _Strings | None = None) -> tuple[int, str, str]:
+        environment = {**self.remote_environment(), **(env or {})}
         try:
-            status, output, errors = self._git.execute(
-                ["git", *arguments], with_extended_output=True, with_exceptions=False, **options
-            )
-        except (self._cannot_start, OSError):
+            done = run_process(["git", *arguments], GIT, is_stoppable=False, cwd=self._git.working_dir, env=environment)
+        except subprocess.TimeoutExpired:
+            raise UnavailableError(f"git {arguments[0]} did not finish in {GIT.seconds:g} s in {self.top}.") from None
+        except OSError:
             raise UnavailableError(f"git cannot be run in {self.top}.") from None
-        return status, os.fsdecode(output), errors
+        output, errors = (os.fsdecode(stream).removesuffix("\n") for stream in (done.stdout, done.stderr))
+        return done.returncode, output, errors
 
     def output(self, *arguments: str) -> str:
         def read() -> str:

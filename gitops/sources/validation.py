@@ -12,6 +12,7 @@ from gitops.core.fieldpath import Steps, leaves, show
 from gitops.core.masking import is_secret
 from gitops.core.wording import suggestion
 from gitops.model import Manifest, dig
+from gitops.sources.ciphertext import CIPHER, LOST_SECTION
 
 _Errors = Iterator[tuple[Steps, str]]
 
@@ -133,8 +134,8 @@ def _secret_errors(manifest: Manifest) -> _Errors:
         if isinstance(values, dict) and not all(map(_SECRET_KEY.fullmatch, values)):
             yield (name,), f"a key under {name} may hold only letters, digits, -, _ and . Does a colon lack its space?"
             return
-    if any(str(text).startswith("ENC[AES256_GCM,") for text in leaves([data, string_data])):
-        yield (), "this Secret holds SOPS ciphertext, and lacks the sops section that is needed to decrypt it"
+    if any(str(text).startswith(CIPHER) for text in leaves([data, string_data])):
+        yield (), f"this Secret {LOST_SECTION}"
         return
     yield from _string_map_errors(string_data, ("stringData",))
     yield from _string_map_errors(data, ("data",))

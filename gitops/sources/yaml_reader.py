@@ -21,8 +21,6 @@ from yaml.events import AliasEvent, DocumentStartEvent, MappingStartEvent, Scala
 from gitops.core.fieldpath import Steps
 from gitops.sources import limits
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
 # States of `slot`, which says where the next value goes. Any other state is the key that the value belongs to.
 _KEY, _ITEM, _MERGE, _ROOT = object(), object(), object(), object()
 _TAG = "tag:yaml.org,2002:"
@@ -83,7 +81,7 @@ class TypoError(ParseError):
 
 def read_stream(text: str, first_line: int = 1, every_line: bool = False) -> Iterator[Parsed]:
     """Raises ParseError or yaml.YAMLError."""
-    next_event: Callable[[], Any] = _Loader(text).get_event
+    next_event: Callable[[], Any] = yaml.CSafeLoader(text).get_event
     while (event := next_event()) is not None:
         if type(event) is DocumentStartEvent:
             yield _read_document(next_event, first_line, every_line)
@@ -257,7 +255,11 @@ def _read_tagged(tag: str, text: str) -> Any:
     name = tag.removeprefix(_TAG) if tag.startswith(_TAG) else ""
     if name == "binary":
         try:
-            return base64.b64decode(re.sub(r"[\r\n]", "", text), validate=True).decode(errors="replace")
+            return base64.b64decode(re.sub(r"[\r\n]", "", text), validate=True).decode()
+        except UnicodeDecodeError:
+            raise ValueError(
+                "this !!binary value is not UTF-8, and would be changed. Use base64 text instead"
+            ) from None
         except ValueError:
             raise ValueError("this !!binary value is not base64") from None
     if name not in _TYPES:

@@ -21,6 +21,7 @@ from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import WHOLE_PROJECT, Change, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.ordering import is_gate
+from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.target import Unreadable
 
@@ -156,6 +157,10 @@ def view_cluster(
         elif node.change and node.change.verb == Verb.CREATE:
             why = "it was deleted outside Git" if node.change.vanished else "it has not been applied"
             node.object_health = ObjectHealth("Missing", why)
+        elif failure := context.observed.failure_of_expired(id):
+            node.object_health = ObjectHealth("Degraded", failure)
+        elif context.observed.endings.get(id) == UNKNOWN_ENDING:
+            node.object_health = ObjectHealth("Unknown", "its TTL removed it before gitops saw how it ended")
     _read_health(view, list(view.nodes))
     parents = (node for node in view.nodes.values() if node.live and (with_all_children or not node.is_healthy))
     list_children = list_children or (lambda namespaces: cycle.target.scan(namespaces).objects)

@@ -9,7 +9,7 @@ from hashlib import blake2b
 
 from gitops.core import metadata
 from gitops.core.fieldpath import with_leaves
-from gitops.core.masking import masked
+from gitops.core.masking import SALTED, masked
 from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId, encode, same
 from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.health.verdict import HEALTHY, Health
@@ -111,7 +111,7 @@ class MemoryTarget(TargetWriter):
         key = self._salt.encode()[:64]
         return masked(
             canonical(manifest, schema),
-            lambda value: "salted:" + blake2b(str(value).encode(), digest_size=16, key=key).hexdigest(),
+            lambda value: SALTED + blake2b(str(value).encode(), digest_size=16, key=key).hexdigest(),
         )
 
     def _dependents(self, id: ObjectId, deleted: Manifest) -> list[ObjectId]:

@@ -38,6 +38,7 @@ class Metrics:
             "gitops_cluster_reachable", "Whether the cluster answers.", ["cluster"], registry=registry
         )
         self._age = Gauge("gitops_status_age_seconds", "The age of the cluster's data.", ["cluster"], registry=registry)
+        self._fetch_age = Gauge("gitops_fetch_age_seconds", "The age of the last good fetch.", registry=registry)
         self._cycles = Histogram("gitops_cycle_seconds", "How long cycles take.", registry=registry)
         self._changes = Counter("gitops_changes", "Changes.", ["action", "result"], registry=registry)
         self._drifts = Counter("gitops_drifts", "Changes made outside Git.", ["repaired"], registry=registry)
@@ -74,6 +75,7 @@ class Metrics:
         for gauge in (self._phase, self._sync, self._health, self._rollout, self._reachable, self._age):
             gauge.clear()
         self._ok.set(snapshot.is_ok)
+        self._fetch_age.set(board.fetch_age)
         for row in snapshot.every_row:
             for phase in Phase:
                 self._phase.labels(*row.key, phase).set(phase == row.phase)

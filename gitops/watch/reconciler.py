@@ -20,6 +20,7 @@ from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Change, Outcome, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, reinstalls_of
 from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING, app_status_of
+from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, expires
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
@@ -29,7 +30,7 @@ from gitops.watch.state import WatchState
 from gitops.watch.work_queue import WorkQueue
 
 _QUIET_PERIOD = 2.0  # An editor's save can remove a file for a moment, so deletes wait this long after a file event.
-_IN_USE_RECHECK = 10.0
+_IN_USE_RECHECK, _JOB_POLL = 10.0, 5.0
 _SETTLING = Outcome(ResultName.SKIPPED, "deletes wait until the files have stopped changing", OutcomeReason.SETTLING)
 _IN_BACKGROUND = Outcome(ResultName.SKIPPED, "it is being published", OutcomeReason.PREEMPTED)
 _BACKGROUND_POLL = 0.5
@@ -307,6 +308,7 @@ class Reconciler:
             ):
                 self.queue.failed(id, now)
         self.queue.add(context.plan.lingering, now + min(interval, _IN_USE_RECHECK))
+        self._poll_expiring_jobs(context, now)
         for polled in (instance for instance in context.desired.instances if instance.poll_interval is not None):
             ids = (id for id, _, _ in polled.resources if id not in self.unfinished and (scope is None or id in scope))
             self.queue.add(ids, now + (polled.poll_interval or interval))
@@ -317,6 +319,16 @@ class Reconciler:
             del self._instance_of[id]
         if finished:
             self.queue.add((id for id in untouched if self.unfinished[id].reason in KNOCK_ON), now)
+
+    def _poll_expiring_jobs(self, context: PlanContext, now: float) -> None:
+        """A change of status causes no cycle, and the ending must be stored before the Job and its Events go."""
+        for change in context.plan.changes:
+            if change.write and change.id not in self.unfinished and not change.hook and expires(change.write.manifest):
+                self.queue.add([change.id], now + _JOB_POLL)
+        for id, ending in context.observed.endings.items():
+            if ending == UNKNOWN_ENDING and id not in self.unfinished:
+                delay = _JOB_POLL if context.observed.present(id) else self.cycle.project.options.interval
+                self.queue.add([id], now + delay)
 
     def _report_changes(self, context: PlanContext, result: Result) -> None:
         for notice in result.plan.warnings:

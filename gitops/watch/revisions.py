@@ -59,13 +59,17 @@ class Revisions:
 
     def load(self, store: InventoryStore, even_if_same: bool, offload: Offload) -> tuple[Cycle, Desired] | None:
         before = self._good
-        fetch_errors: Sequence[Problem] = ()
+        watcher = self._state.source_watcher
+        failure = watcher.failure
+        fetch_errors: Sequence[Problem] = SourceError(failure).problems if failure else ()
         try:
-            self._tip = self._state.source_watcher.read(self._tip) or self._tip
+            self._tip = watcher.read(self._tip) or self._tip
         except SourceError as error:
             fetch_errors = error.problems
         self._state.recorder.problems("fetch", fetch_errors)
         source = self._tip and self._pinned_or(self._tip, store)
+        if source and source is self._tip and failure and self._latest is None and _is_outdated(source, store):
+            source = None
         if source and (source is not self._latest or even_if_same):
             self._load(source, store, offload)
         self.problems = [*self._load_errors, *fetch_errors]
@@ -177,3 +181,9 @@ class Revisions:
 
 def _has_edits(source: Source) -> bool:
     return bool(source.repository.output("--no-optional-locks", "status", "--porcelain", "--", source.start or "."))
+
+
+def _is_outdated(cached: Source, store: InventoryStore) -> bool:
+    """Whether another run may have applied a newer commit than the cached one, which must then not be enforced."""
+    applied = (revision for revision in store.revisions if revision.commit)
+    return any(provenance.is_older(cached, each) or not cached.repository.find_commit(each.commit) for each in applied)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from gitops.core.background import Job
 from gitops.core.network import GIT_URL
 from gitops.errors import SourceError, UsageError
 from gitops.options import Options
 from gitops.sources import checkout
 from gitops.sources.build_context import BuildContext
+from gitops.sources.remote.freshness import no_answer, with_last_fetch
 from gitops.sources.remote.git import GitMirror
 from gitops.sources.repository import Repository
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
@@ -22,16 +26,24 @@ from gitops.watch.files import FileEvents
 from gitops.watch.inbox import Inbox
 
 _DEBOUNCE, _LONGEST_DEBOUNCE = 0.1, 1.0
+# A fetch is overdue after one interval, but never sooner than this.
+_SHORTEST_FETCH, _FIRST_FETCH = 3.0, 5.0
+_ELAPSED = re.compile(r" after \d+ ms")  # It would make each failure look like a new one.
 
 
 class SourceWatcher(Protocol):
-    @property
-    def description(self) -> str:
-        """Shown once, at start-up."""
+    description: str  # Shown once, at start-up.
+    last_event: float = 0.0  # When a file on disk was last touched.
 
     @property
-    def last_event(self) -> float:
-        """When a file on disk was last touched."""
+    def failure(self) -> str:
+        """Why what `read` returns may not be the newest revision, or ""."""
+        return ""
+
+    @property
+    def fetched_at(self) -> float | None:
+        """The time of the last good fetch, if the source is remote."""
+        return None
 
     def read(self, known: Source | None) -> Source | None:
         """None if the source is known not to have changed since `known`."""
@@ -59,9 +71,7 @@ def open_source_watcher(location: str, options: Options, inbox: Inbox) -> Source
     return DiskWatcher(location, options, inbox)
 
 
-class BranchWatcher:
-    last_event = 0.0
-
+class BranchWatcher(SourceWatcher):
     def __init__(self, named: str, place: Path, repository: Repository, options: Options, inbox: Inbox) -> None:
         self._named, self._place, self._repository, self._inbox = named, place, repository, inbox
         # The branch itself is followed, and not HEAD, which a checkout or a rebase moves.
@@ -104,7 +114,7 @@ class BranchWatcher:
             self._inbox.source_changed()
 
 
-class DiskWatcher:
+class DiskWatcher(SourceWatcher):
     description = "Following the files on disk."
 
     def __init__(self, location: str, options: Options, inbox: Inbox) -> None:
@@ -149,30 +159,40 @@ class DiskWatcher:
             self._inbox.source_changed()
 
 
-class RemoteWatcher:
+class RemoteWatcher(SourceWatcher):
     """Fetches on a thread of its own, so that a slow remote delays no repair."""
-
-    last_event = 0.0
 
     def __init__(self, url: str, options: Options, inbox: Inbox) -> None:
         self._options, self._inbox = options, inbox
         self._fetcher, self._reader = GitMirror(url), GitMirror(url)
         self.description = f"Polling {self._reader.url} every {options.interval:g}s."
         self._pushed, self._is_closed = threading.Event(), False
-        self._commit, self._failure = "", ""
-        self._fetch()
+        self._commit, self._failure, self._fetched_at = "", "", None
         resolve_location(url, options.path)
-        if self._failure and not self._commit:
-            try:
-                self._commit = self._fetcher.resolve(options.ref, offline=True)[0]
-            except SourceError:
-                raise SourceError(self._failure) from None
-        threading.Thread(target=self._poll, name="fetch", daemon=True).start()
+        with suppress(SourceError):
+            self._commit = self._fetcher.resolve(options.ref, offline=True)[0]
+            self._fetched_at = self._fetcher.fetched_at
+        # With a commit in the cache, a server that hangs must not keep the watcher from starting.
+        fetch = Job(self._fetch, lambda: None)
+        while not fetch.wait(_FIRST_FETCH) and not self._commit:
+            pass
+        if not fetch.is_done:
+            self._failure = no_answer(self._reader.url)
+        elif not self._commit:
+            fetch.result()
+            raise SourceError(self._failure)
+        threading.Thread(target=self._poll, args=(fetch,), name="poll", daemon=True).start()
+
+    @property
+    def failure(self) -> str:
+        return self._failure and with_last_fetch(self._failure, self._fetched_at)
+
+    @property
+    def fetched_at(self) -> float | None:
+        return self._fetched_at
 
     def read(self, known: Source | None) -> Source | None:
         if known and known.commit == self._commit:
-            if self._failure:
-                raise SourceError(self._failure)
             return None
         return source_in_mirror(
             self._reader, self._commit, self._options.ref, self._options.path, BuildContext(self._options.offline)
@@ -189,19 +209,27 @@ class RemoteWatcher:
         self._pushed.set()
         self._reader.repository.close()
 
-    def _poll(self) -> None:
+    def _poll(self, fetch: Job[None]) -> None:
         while not self._is_closed:
+            if not fetch.wait(max(self._options.interval, _SHORTEST_FETCH)):
+                self._report(self._commit, self._failure or no_answer(self._reader.url))
+                fetch.wait(threading.TIMEOUT_MAX)
+            fetch.result()
             self._pushed.wait(self._options.interval)
             self._pushed.clear()
-            before = (self._commit, self._failure)
             if not self._is_closed:
-                self._fetch()
-            if before != (self._commit, self._failure):
-                self._inbox.source_changed()
+                fetch = Job(self._fetch, lambda: None)
 
     def _fetch(self) -> None:
         try:
-            self._commit = self._fetcher.resolve(self._options.ref, self._options.offline)[0]
-            self._failure = ""
+            commit = self._fetcher.resolve(self._options.ref, self._options.offline)[0]
         except (SourceError, OSError) as error:
-            self._failure = self._failure or str(error)
+            self._report(self._commit, _ELAPSED.sub("", str(error)))
+        else:
+            self._fetched_at = self._fetched_at if self._options.offline else time.time()
+            self._report(commit, "")
+
+    def _report(self, commit: str, failure: str) -> None:
+        if (commit, failure) != (self._commit, self._failure):
+            self._commit, self._failure = commit, failure
+            self._inbox.source_changed()

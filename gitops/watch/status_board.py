@@ -164,6 +164,12 @@ class StatusBoard:
             self._snapshot = new
             return new
 
+    @property
+    def fetch_age(self) -> float:
+        """Zero for a local source."""
+        fetched_at = self._state.source_watcher.fetched_at
+        return 0 if fetched_at is None else time.time() - fetched_at
+
     def ages(self) -> dict[str, float | None]:
         """The age of each cluster's data, by name."""
         return {cluster.ref.name: monitor.age for cluster, monitor in dict(self._monitors).items()}

@@ -124,7 +124,8 @@ class Supervisor:
     def _is_ours(self, cluster: ClusterRef, coordinator: Coordinator) -> bool:
         """Clusters are assigned to shards in name order. If two shards disagree, the cluster's Lease decides."""
         if not cluster.identity:
-            return True  # Every shard has to identify a new Cluster, or two of them might both claim it.
+            # Every shard has to identify a new Cluster, or two of them might both claim it.
+            return cluster in coordinator.clusters_to_visit()
         index, count = self._state.options.shard
         names = sorted(coordinator.revision.addresses) if count > 1 else []
         number = names.index(cluster.name) if cluster.name in names else zlib.crc32(cluster.identity.encode())

@@ -6,7 +6,9 @@ import json
 from collections.abc import Mapping
 from importlib.resources import files
 
+from gitops.core.hidden_names import hide_names, without_names
 from gitops.core.masking import masked
+from gitops.core.secret_text import MASK
 from gitops.core.structs import replace
 from gitops.errors import GitopsError, TargetError, UsageError
 from gitops.model import ASSET, InstanceKey
@@ -73,7 +75,7 @@ class Page:
             except GitopsError as error:
                 status = 404 if isinstance(error, UsageError) else 502
                 document = {"error": str(error)}
-            answers[key] = Response(status, json.dumps(document).encode(), "application/json")
+            answers[key] = Response(status, json.dumps(without_names(document)).encode(), "application/json")
         return answers[key]
 
     def _status(self, snapshot: Snapshot, query: Mapping[str, str]) -> Json:
@@ -122,7 +124,8 @@ def _search(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
             shown, health = view.shown(id), node.object_health
             forms = spellings(shown) if paths else set()
             held = "held" if node.change and node.change.hold else ""
-            text = f"{shown} {node.instance.app} {health.status} {node.sync or ''} {held} {' '.join(forms)}".lower()
+            text = f"{shown} {node.instance.app} {health.status} {node.sync or ''} {held} {' '.join(forms)}"
+            text = hide_names(text).lower()
             if all(word in text for word in words):
                 is_exact = id.name.lower() in words or not forms.isdisjoint(paths)
                 matches.append((not is_exact, health.rank, not node.change, str(shown), health.status, node.sync))
@@ -145,8 +148,9 @@ def _page_number(query: Mapping[str, str]) -> int | None:
 def _find(snapshot: Snapshot, text: str) -> tuple[ClusterView, ObjectView]:
     """An object is said to be gone only if its cluster's data is current."""
     for view in snapshot.fleet_view.views:
-        for id in (id for id in view.nodes if id.name in text and str(view.shown(id)) == text):
-            return view, view.nodes[id]
+        for id in (id for id in view.nodes if MASK in text or id.name in text):
+            if hide_names(str(view.shown(id))) == hide_names(text):
+                return view, view.nodes[id]
     named = (c for c in snapshot.clusters if any(text.endswith(f"@{name}") for name in (*c.ref.names, *c.ref.former)))
     cluster = next(named, None) or next((c for c in snapshot.clusters if c.ref.is_home), None)
     if cluster is None:

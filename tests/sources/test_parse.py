@@ -105,7 +105,7 @@ def test_json_reads_back_the_same(value, indent):
     assert same(read(json.dumps({"value": value}, indent=indent)), [{"value": value}])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends(encoding, newline):
     text = "# head\n---\na: |\n  é\n  b\n--- # between\nb: 1\n...\n".replace("\n", newline)

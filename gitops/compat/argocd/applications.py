@@ -18,6 +18,7 @@ from gitops.compat.paths import clean_path, file_at, is_glob, matches_glob
 from gitops.compat.pruning import Pruning, Tool
 from gitops.core.fieldpath import leaves
 from gitops.core.structs import replace
+from gitops.core.text import decode
 from gitops.errors import Cause
 from gitops.model import SECRET, Manifest, ObjectId, dig, mappings
 from gitops.project.config import ArgoCluster
@@ -305,4 +306,4 @@ class _ApplicationSource(Struct):
         if (path := file_at(file.tree, file.path)) is None:
             self.context.build.record_reads(file.tree, [file.path])
             raise NotExpandedError(f"{file.path}: no such file", Cause("no such file", file.path))
-        return self.context.read(file.tree, path).decode(errors="replace")
+        return decode(self.context.read(file.tree, path), file.path)

@@ -14,11 +14,13 @@ from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.model import CRD, NAMESPACE, PVC, SERVICE, STATEFUL_SET, Manifest, ObjectId, dig
-from gitops.reconcile.apply.scheduler import Wait
+from gitops.reconcile.apply.scheduler import ApplyOptions, Wait
 from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.ignore_fields import with_live_values
+from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.guards.table import Stage, hold_for
+from gitops.reconcile.health.expiring_jobs import COMPLETED, ending_in_events, expires, failure_in
 from gitops.reconcile.health.verdict import NO_STATUS_YET, Health
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan, Observed
@@ -30,7 +32,8 @@ _CRD_LAG = 3.0
 # For this many seconds, a Service waits for a port that another Service of the plan may give up.
 _PORT_HANDOVER = 3.0
 _EVENT_ATTEMPTS = 4
-_JOB_ENDINGS = ("Completed", "BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "FailedIndexes")
+_WEBHOOK_RETRY = 1.0
+_UNREACHABLE_WEBHOOK = re.compile(r"(failed calling|conversion) webhook .*?https://([\w-]+)\.([\w-]+)\.svc\b")
 
 _Found = TypeVar("_Found")
 
@@ -41,12 +44,14 @@ class Applier(Struct):
     observed: Observed
     plan: Plan
     policy: Policy
+    options: ApplyOptions
     recorded: Container[ObjectId] = ()  # The objects that were in an inventory before this run.
     uids: dict[ObjectId, str] = {}  # Of the objects that this run has applied.
     healths: dict[ObjectId, Health] = {}  # From the response to each apply.
     crds_changed: dict[ObjectId, float] = {}
     started_hooks: dict[ObjectId, ObjectMeta] = {}
     finished_hooks: dict[ObjectId, ObjectMeta] = {}
+    completed_jobs: set[ObjectId] = set()
 
     def write(self, change: Change, write: Write) -> Generator[Wait, None, ObjectMeta]:
         id = change.id
@@ -66,13 +71,16 @@ class Applier(Struct):
                 live = self.target.apply(write)
                 break
             except ObjectError as error:
+                pause = 0.2
                 if self._crd_may_lag(id):
                     cause = "the server has not loaded its new CRD yet"
                 elif "already allocated" in str(error) and self._port_may_free_up(id, began):
                     cause = "another Service has yet to give up its port or address"
+                elif time.monotonic() - began < self.options.timeout and (service := self._starting_webhook(error)):
+                    pause, cause = _WEBHOOK_RETRY, f"the webhook behind {service} does not answer yet"
                 else:
                     raise ObjectError(self._explained(change, str(error)), error.reason) from None
-            yield Wait(id, write.manifest["apiVersion"], _after(0.2, cause))
+            yield Wait(id, write.manifest["apiVersion"], _after(pause, cause))
         meta = self.target.metadata_of(live, id)
         self.uids[id] = meta.uid
         # Judging any other kind may take requests, so that is left until something waits for it.
@@ -124,16 +132,20 @@ class Applier(Struct):
     def healthy(self, id: ObjectId, manifest: Manifest | None, is_needed: bool = True) -> Iterator[Wait]:
         """Suspended counts as healthy, except for a Job that another object needs, since that Job has not run."""
         good = ("Healthy",) if is_needed and id.kind == "Job" else ("Healthy", "Suspended")
-        expires = dig(manifest, "spec", "ttlSecondsAfterFinished") is not None
+        has_ttl = manifest is not None and expires(manifest)
+        if id not in self.uids and (failure := self.observed.failure_of_expired(id)):
+            raise ObjectError(failure, OutcomeReason.UNHEALTHY)
         is_gone = is_silent = False
 
         def pending(live: Manifest | None) -> str:
             nonlocal is_gone, is_silent
             is_gone = live is None
             if live is None:
-                return "" if expires else "it does not exist"
+                return "" if has_ttl else "it does not exist"
             health = self.target.health(live)
             is_silent = health is NO_STATUS_YET
+            if has_ttl and health.status == "Healthy":
+                self.completed_jobs.add(id)
             if health.final:
                 raise ObjectError(f"it is {health.status}: {health.message}", OutcomeReason.UNHEALTHY)
             return "" if health.status in good else f"it is {health.status}: {health.message}"
@@ -186,14 +198,19 @@ class Applier(Struct):
     def _explained(self, change: Change, failure: str) -> str:
         if change.verb == Verb.REPLACE:
             return f"the old object was deleted, and the new one is refused: {failure}"
-        failure = change.refusal or failure
-        leaving = [str(id) for id in self.plan.deletes_after if id.group_kind == SERVICE]
-        if "already allocated" in failure and leaving:
-            return (
-                f"{failure}\nIf {' or '.join(leaving[:3])} holds it: deletes follow all writes, "
-                "so remove the old Service in one commit, and add this one in the next."
-            )
-        return failure
+        return change.refusal or failure
+
+    def _starting_webhook(self, error: ObjectError) -> ObjectId | None:
+        """The Service of a webhook that does not answer, if that Service is in Git and may still be starting."""
+        if not (found := _UNREACHABLE_WEBHOOK.search(str(error))):
+            return None
+        service = ObjectId(*SERVICE, found[3], found[2])
+        writes = (change for change in self.plan.changes if change.write and not change.hold)
+        is_changing = any(
+            change.id == service or (change.id.group_kind in POD_TEMPLATES and change.id.namespace == service.namespace)
+            for change in writes
+        )
+        return service if is_changing or (self.options.wait and service in self.desired.graph.resources) else None
 
     def _port_may_free_up(self, id: ObjectId, began: float) -> bool:
         services = (change for change in self.plan.changes if change.id.group_kind == SERVICE and change.id != id)
@@ -206,15 +223,13 @@ class Applier(Struct):
 
     def _check_how_it_ended(self, job: ObjectId) -> Iterator[Wait]:
         """The Job's TTL removed it between two polls, so only its Events say whether it succeeded."""
-        uid = self._uid(job) or ""
         for _ in range(_EVENT_ATTEMPTS):
-            events = self.target.find(("", "Event"), job.namespace)
-            for event in () if isinstance(events, Unreadable) else events:
-                if dig(event, "involvedObject", "uid") == uid and event.get("reason") in _JOB_ENDINGS:
-                    if event["reason"] == "Completed":
-                        return
-                    message = f"it failed, and its TTL removed it: {event.get('message')}"
-                    raise ObjectError(message, OutcomeReason.UNHEALTHY)
+            ending = ending_in_events(self.target, job, self._uid(job) or "")
+            if failure := failure_in(ending):
+                raise ObjectError(failure, OutcomeReason.UNHEALTHY)
+            if ending == COMPLETED:
+                self.completed_jobs.add(job)
+                return
             yield Wait(job, "", _after(0.5, "it is gone, and no Event says yet how it ended"))
 
     def _check_contents(self, change: Change) -> None:

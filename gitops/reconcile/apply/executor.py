@@ -38,12 +38,12 @@ def execute(
     recorded: Container[ObjectId] = (),
 ) -> Result:
     changes = {change.id: change for change in plan.changes}
-    run = _Run(Applier(target, desired, observed, plan, policy, recorded), listener, changes)
+    run = _Run(Applier(target, desired, observed, plan, policy, options, recorded), listener, changes)
     for id, change in changes.items():
         if change.hold:
             run.outcomes[id] = Outcome(ResultName.HELD, str(change.hold), change.hold.reason)
     listener(Executing(len(changes) - len(run.outcomes)))
-    tasks = tasks_of(run.applier, options.wait)
+    tasks = tasks_of(run.applier)
     releases = ReleaseWriter(target.releases, policy) if target.releases else None
     if releases:
         begin_releases(tasks, releases, plan.release_saves, desired)
@@ -54,7 +54,10 @@ def execute(
         run.finish_releases(releases, options)
     if run.is_stopped and all(error.id for error in run.errors):
         run.errors.append(Problem("Interrupted", "The run was interrupted. The next run continues from here."))
-    return Result(plan, run.outcomes, run.errors, run.unwatched, releases.removed if releases else ())
+    removed = releases.removed if releases else ()
+    return Result(
+        plan, run.outcomes, run.errors, run.unwatched, removed, run.applier.completed_jobs - desired.hooks.keys()
+    )
 
 
 class _Run(Struct):

@@ -42,6 +42,7 @@ class ApplyOptions(Struct, frozen=True):
     waiting_since: dict[ObjectId, float] = {}  # Start times of preempted waits, so that their timeouts keep running.
     held: Callable[[ObjectId], Hold | None] = lambda _: None  # Checked before each write.
     preempt_at: float = float("inf")  # With `urgent`, waits are also preempted from this time on.
+    awaits_successors: bool = False  # A workload is deleted only once those that take its place are healthy.
 
 
 class Wait(Struct, frozen=True):

@@ -22,19 +22,23 @@ from gitops.reconcile.plan.delete_order import successors_of
 Tasks = dict[Hashable, Task]
 
 
-def tasks_of(applier: Applier, wait: bool) -> Tasks:
+def tasks_of(applier: Applier) -> Tasks:
+    wait = applier.options.wait
     changes = {change.id: change for change in applier.plan.changes if not change.hold}
     held = {change.id for change in applier.plan.changes if change.hold}
     tasks = _writes(applier, changes, wait)
     for id, manifest, _ in applier.desired.in_scope if wait else ():
         # An absent object with no change is a Job that its TTL has removed.
-        if id not in held and id not in applier.desired.hooks and (id in changes or applier.observed.present(id)):
+        has_health = id in changes or applier.observed.present(id) or applier.observed.failure_of_expired(id)
+        if id not in held and id not in applier.desired.hooks and has_health:
             after = [id] if id in changes else []
             tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
     for id, change in changes.items():
         if change.verb == Verb.ORPHAN and change.live:
             tasks[id] = Task(id, [], partial(applier.orphan, change.live), writes=True)
     tasks |= _deletes(applier, changes)
+    if applier.options.awaits_successors:
+        _await_successors(tasks, applier, changes)
     _order_file_moves(tasks, [change for change in changes.values() if change.write])
     _add_delete_hooks(tasks, applier, changes)
     return tasks
@@ -80,6 +84,7 @@ def _writes(applier: Applier, changes: Mapping[ObjectId, Change], wait: bool) ->
             pending += earlier
             # A hook's own task waits for its health, and a hook that does not run is ignored.
             exists = needed in changes or applier.observed.live.get(needed) is not None
+            exists |= bool(applier.observed.failure_of_expired(needed))
             awaits_health = edge.awaits_health or (wait and edge.why == "installed")
             if (change or is_gate(id)) and awaits_health and exists and needed not in applier.desired.hooks:
                 manifest = graph.resources[needed].manifest if needed in graph.resources else None
@@ -130,6 +135,17 @@ def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
             after = earlier if id in early else [*earlier, ("written", changes[id].instance), *late]
             tasks[id] = Task(id, after, partial(applier.delete, changes[id]), writes=True)
     return tasks
+
+
+def _await_successors(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
+    """All of an App's deletes wait, since the old workload needs its ConfigMaps, its Service and so on."""
+    for change in changes.values():
+        for id in change.successors:
+            run = partial(applier.healthy, id, applier.desired.graph.resources[id].manifest, False)
+            tasks.setdefault(("healthy", id), Task(id, [id] if id in changes else [], run))
+            written = tasks["written", change.instance]
+            if ("healthy", id) not in written.after:
+                tasks["written", change.instance] = replace(written, after=[*written.after, ("healthy", id)])
 
 
 def _order_file_moves(tasks: Tasks, writes: Sequence[Change]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from gitops.core import metadata
 from gitops.core.fieldpath import Steps, value_at
 from gitops.model import Manifest, ObjectId, dig, mappings
+from gitops.reconcile.diff.applied_fields import recovered_entries
 from gitops.reconcile.diff.managed_fields import (
     FieldSet,
     difference,
@@ -17,6 +18,7 @@ from gitops.reconcile.diff.managed_fields import (
     fields_of,
     fits,
     is_ours,
+    is_restored,
     owned_by,
     union,
     writers_of,
@@ -46,17 +48,19 @@ def _protected(live: Manifest) -> FieldSet:
 
 def _is_taken_over(entry: Manifest, live: Manifest, adopting: bool) -> bool:
     manager = str(entry.get("manager"))
-    if entry.get("subresource") or is_ours(entry):
+    if entry.get("subresource") or is_ours(entry) or is_restored(entry):
         return False
-    is_by_hand = manager.startswith("kubectl") or manager in ("before-first-apply", metadata.FIELD_MANAGER)
+    is_by_hand = manager.startswith("kubectl") or manager == metadata.FIELD_MANAGER
     is_by_hand |= manager == "helm" and bool(metadata.annotation(live, RELEASE_NAME))
     return is_by_hand or (adopting and manager.startswith(_TOOLS))
 
 
 def taken_over(live: Manifest, write: Write) -> list[Manifest] | None:
     """The `managedFields` to set before the apply, or None if they can stay as they are."""
-    adopting, claimed = write.adopting, field_set(write.stale_defaults, live, write.schema)
-    entries, tool_fields = entries_of(live), _tool_fields(live) if adopting else {}
+    adopting, claimed = write.adopting, field_set(write.displaced, live, write.schema)
+    entries = recovered_entries(live, write.applied_fields, write.schema)
+    is_recovered = entries != entries_of(live)
+    tool_fields = _tool_fields(live) if adopting else {}
     taken = union(claimed, tool_fields)
     kept = []
     for entry in entries:
@@ -68,8 +72,8 @@ def taken_over(live: Manifest, write: Write) -> list[Manifest] | None:
             if plain := moved.pop("f:stringData", None):
                 moved = union(moved, {"f:data": plain})
             taken = union(taken, moved)
-        elif adopting and not entry.get("subresource"):
-            owned = difference(owned, tool_fields)
+        elif not entry.get("subresource"):
+            owned = difference(owned, union(claimed, tool_fields))
         if owned and not is_ours(entry):
             kept.append({**entry, "fieldsV1": owned})
     owned = union(fields_of(filter(is_ours, entries)), taken)
@@ -78,7 +82,7 @@ def taken_over(live: Manifest, write: Write) -> list[Manifest] | None:
         kept = _without(kept, blocks)
     # To remove a field, the server converts the object to our entry's version, which may be gone or lack a new field.
     is_outdated = any(is_ours(entry) and entry.get("apiVersion") != live["apiVersion"] for entry in entries)
-    if not (taken or blocks or is_outdated):
+    if not (taken or blocks or is_outdated or is_recovered):
         return None
     ours = {
         "manager": metadata.FIELD_MANAGER,

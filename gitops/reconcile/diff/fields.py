@@ -15,8 +15,10 @@ import msgspec
 from msgspec import Struct
 
 from gitops.core import metadata
+from gitops.core.embedded_secrets import embedded_secret_values, with_embedded_secrets
 from gitops.core.fieldpath import Item, Pattern, Steps, show, value_at, with_leaves
-from gitops.core.masking import MASK, embedded_secret_values, is_secret, masked, with_embedded_secrets
+from gitops.core.masking import SALTED, is_secret, masked, secret_keys, with_keys_renamed
+from gitops.core.secret_text import MASK
 from gitops.core.structs import replace
 from gitops.model import Manifest, encode, same
 from gitops.reconcile.diff.managed_fields import Writer
@@ -96,10 +98,14 @@ def _with_hidden_fields(
         return tokens.setdefault(encode(value), f"{prefix}{len(tokens)}.")
 
     def mask(value: Any) -> Any:
-        return msgspec.json.decode(re.sub(rf"{prefix}\d+\.", MASK, msgspec.json.encode(value).decode()))
+        return msgspec.json.decode(
+            re.sub(rf"{prefix}\d+\.|{SALTED}[0-9a-f]{{32}}", MASK, msgspec.json.encode(value).decode())
+        )
 
     for path in paths:
         before, after = with_leaves(before, path, token), with_leaves(after, path, token)
+    if keys := secret_keys(paths):
+        before, after = with_keys_renamed(before, keys, token), with_keys_renamed(after, keys, token)
     before, after = with_embedded_secrets(before, token), with_embedded_secrets(after, token)
     for field in _compare(before, after, schema):
         old, new = mask(field.old), mask(field.new)

@@ -47,7 +47,8 @@ def may_override_autoscaler(manifest: Manifest, live: Manifest) -> bool:
         return True
     # Scaling to zero is how an autoscaled workload is stopped, so Git always decides a change to or from zero.
     managers = [writer.manager for writer in writers_of(live, ("spec", "replicas"))]
-    return bool(wanted and size) and any(not manager.startswith(("kubectl", "gitops")) for manager in managers)
+    is_set_by_hand = bool(managers) and all(manager.startswith(("kubectl", "gitops")) for manager in managers)
+    return bool(wanted and size) and not is_set_by_hand
 
 
 def controller_paths(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterator[Pattern]:

@@ -13,10 +13,13 @@ from typing import Any, NamedTuple
 
 from gitops.core import metadata
 from gitops.core.fieldpath import Steps, value_at
-from gitops.model import Manifest, mappings
+from gitops.model import Manifest, dig, mappings
 from gitops.reconcile.schema.kinds import Schema
 
 FieldSet = dict[str, Any]
+
+# The server gives this manager every field of an object that had no `managedFields`. It is no client.
+RESTORED = "before-first-apply"
 
 
 class Writer(NamedTuple):
@@ -30,6 +33,14 @@ def entries_of(live: Manifest) -> list[Manifest]:
 
 def is_ours(entry: Manifest) -> bool:
     return entry.get("manager") == metadata.FIELD_MANAGER and entry.get("operation") == "Apply"
+
+
+def is_restored(entry: Manifest) -> bool:
+    """Only gitops sets the owner annotation. Any other manager that has it got its fields by copying the object."""
+    if entry.get("manager") == metadata.FIELD_MANAGER or entry.get("subresource"):
+        return False
+    annotations = dig(entry, "fieldsV1", "f:metadata", "f:annotations") or ()
+    return entry.get("manager") == RESTORED or f"f:{metadata.OWNER}" in annotations
 
 
 def owned_by(entry: Manifest) -> FieldSet:
@@ -102,8 +113,8 @@ def fits(owned: FieldSet, value: Any) -> bool:
 
 
 def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
-    """The managers of a field, latest first."""
-    entries = (entry for entry in entries_of(live) if owns(owned_by(entry), live, steps))
+    """The clients that set a field, latest first."""
+    entries = (entry for entry in entries_of(live) if owns(owned_by(entry), live, steps) and not is_restored(entry))
     writers = (Writer(str(entry.get("manager")), str(entry.get("time", ""))) for entry in entries)
     return sorted(writers, key=lambda writer: writer.time, reverse=True)
 
@@ -120,8 +131,7 @@ def field_set(paths: Sequence[Steps], live: Manifest, schema: Schema) -> FieldSe
                 keys.append(f"f:{step}")
             elif at.keys:
                 value = value[step]
-                key = {name: value[name] for name in sorted(at.keys) if name in value}
-                keys.append("k:" + json.dumps(key, separators=(",", ":")))
+                keys.append(_item_key(value, at))
                 at = at.item
             else:
                 break
@@ -131,6 +141,34 @@ def field_set(paths: Sequence[Steps], live: Manifest, schema: Schema) -> FieldSe
                 branch = {name: branch}
             result = union(result, branch)
     return result
+
+
+def every_field(value: Any, schema: Schema) -> FieldSet:
+    """The set that a client which created this value would own."""
+    children: FieldSet = {}
+    if isinstance(value, dict) and not schema.is_atomic_map:
+        children = {f"f:{name}": every_field(child, schema.field(name)) for name, child in value.items()}
+    elif isinstance(value, list) and schema.keys:
+        children = {_item_key(item, schema): every_field(item, schema.item) for item in mappings(value)}
+    elif isinstance(value, list) and schema.list_type == "set":
+        children = {f"v:{_compact(item)}": {} for item in value}
+    return {".": {}, **children} if children else {}
+
+
+def outline(owned: FieldSet) -> Any:
+    """A value that has exactly the fields of the set. Its list items have their keys, and every other leaf is True."""
+    if any(key.startswith("k:") for key in owned):
+        items = ((_decoded(key), outline(below)) for key, below in owned.items() if key.startswith("k:"))
+        return [{**fields, **key} if isinstance(fields, dict) else dict(key) for key, fields in items]
+    return {key[2:]: outline(below) for key, below in owned.items() if key.startswith("f:")} or True
+
+
+def _item_key(item: Manifest, schema: Schema) -> str:
+    return "k:" + _compact({name: item[name] for name in sorted(schema.keys) if name in item})
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 @lru_cache(maxsize=4096)

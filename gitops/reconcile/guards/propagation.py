@@ -28,6 +28,7 @@ _CAUSES = {
 PROTECTS_DATA = frozenset(
     {
         HoldReason.GUARDED_KIND,
+        HoldReason.NEEDS_CONFIRMATION,
         HoldReason.CASCADE_TO_GUARDED,
         HoldReason.CASCADE_TO_KEPT,
         HoldReason.CASCADE_TO_WANTED,

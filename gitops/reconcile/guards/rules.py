@@ -113,6 +113,17 @@ def guarded_kind(change: Change, draft: DraftPlan) -> Objection | None:
     return Objection(f"deleting a {change.id.kind} destroys what it holds.") if is_guarded else None
 
 
+def needs_confirmation(change: Change, draft: DraftPlan) -> Objection | None:
+    option = change.live.delete_option if change.live else ""
+    return Objection(f"it has Argo CD's sync option {option}.") if option else None
+
+
+def hands_off(change: Change, draft: DraftPlan) -> Objection | None:
+    if not (key := change.live.hands_off if change.live else ""):
+        return None
+    return Objection(f"the live object is marked with {key}.", "Remove that annotation or label to let it change.")
+
+
 def stale_clone(change: Change, draft: DraftPlan) -> Objection | None:
     if not (commit := draft.policy.newer_commit) or change.verb not in (Verb.DELETE, Verb.ORPHAN, Verb.REPLACE):
         return None
@@ -168,6 +179,8 @@ def may_have_moved(change: Change, draft: DraftPlan) -> Objection | None:
     if instance.removal_hold:
         return Objection(instance.removal_hold)
     for other in draft.unrendered:
+        if other.key.app in entry.shared_with:
+            return Objection(f"{other.key.title} defines it too.")
         if other is not instance and other.key.is_asset == instance.key.is_asset:
             has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
             if other.state == "failed" or has_its_file or entry.id in other.suspended_ids:
@@ -373,7 +386,8 @@ def cascade_to_wanted(change: Change, draft: DraftPlan) -> Objection | None:
 
 
 def cascade_to_kept(change: Change, draft: DraftPlan) -> Objection | None:
-    if not (ids := [live.id for live in _unapproved(change, draft) if live.kept]):
+    ids = [live.id for live in _unapproved(change, draft) if live.kept or live.delete_option == metadata.OUTLIVES_APP]
+    if not ids:
         return None
     remedy = "To delete them too, name them under allowDelete in gitops.yaml."
     return Objection(f"it would take {_some(ids)} with it, marked to be kept.", remedy)
@@ -387,7 +401,7 @@ def cascade_to_held(change: Change, draft: DraftPlan) -> Objection | None:
 
 
 def cascade_to_guarded(change: Change, draft: DraftPlan) -> Objection | None:
-    ids = [live.id for live in _unapproved(change, draft) if live.id.group_kind in GUARDED_KINDS]
+    ids = [live.id for live in _unapproved(change, draft) if live.id.group_kind in GUARDED_KINDS or live.delete_option]
     return Objection(f"it would take {_some(ids)} with it.") if ids else None
 
 

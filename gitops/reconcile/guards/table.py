@@ -49,6 +49,7 @@ class Consent(Enum):
     OLDER = "`--allow-older`"
     REPLACE = "`gitops/replace: allow`"
     RESUME = "`gitops resume`"
+    UNMARK = "remove the annotation or label"
     DESTROY = "`gitops destroy`"
     COMMIT = "none: revert the commit in Git"
     RETRY = "a commit that changes the App, or `gitops approve`"
@@ -77,6 +78,7 @@ GUARDS = (
     Guard(Stage.WRITE, HoldReason.MANAGED_BY_ACTIVE_CONTROLLER, rules.managed_by_active_controller, Consent.NONE),
     Guard(Stage.WRITE, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
     Guard(Stage.WRITE, HoldReason.MANAGED_BY_OTHER_TOOL, rules.managed_by_other_tool, Consent.ADOPT),
+    Guard(Stage.WRITE, HoldReason.PAUSED, rules.hands_off, Consent.UNMARK),
     Guard(Stage.WRITE, HoldReason.REPLACE_NOT_ALLOWED, rules.replace_not_allowed, Consent.REPLACE),
     Guard(Stage.WRITE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
     Guard(Stage.WRITE, HoldReason.GENERATED_VALUE, rules.generated_value_lost, Consent.LOSS),
@@ -104,6 +106,7 @@ GUARDS = (
     Guard(Stage.REMOVAL, HoldReason.MAY_HAVE_MOVED, rules.may_have_moved, Consent.DELETE),
     Guard(Stage.DELETE, HoldReason.HOOK_NOT_RUN, rules.delete_hook_missing, Consent.DELETE),
     Guard(Stage.DELETE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
+    Guard(Stage.DELETE, HoldReason.NEEDS_CONFIRMATION, rules.needs_confirmation, Consent.DELETE),
     Guard(Stage.DELETE, HoldReason.MASS_DELETE, rules.mass_delete, Consent.DELETE),
     Guard(Stage.PASSWORD, HoldReason.GUARDED_KIND, rules.generated_password, Consent.DELETE),
     Guard(Stage.DEFERRAL, HoldReason.NOT_CHOSEN, rules.not_chosen, Consent.IN_TURN),

@@ -1,6 +1,7 @@
 """The process that runs Lua. It reads a script and an object from each line of its input, and answers with one line."""
 
 import json
+import re
 import signal
 import sys
 from typing import Any
@@ -25,6 +26,14 @@ if not is_done then return tostring(result), false, false end
 if type(result) ~= "table" then return false, false, false end
 return false, tostring(result.status), tostring(result.message or "")
 """
+# A long string or comment, a line comment, or a quoted string, which is the only place where escapes count.
+_TOKEN = re.compile(r"""(?:--)?\[(=*)\[.*?\]\1\]|--[^\n]*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""", re.DOTALL)
+_ESCAPE = re.compile(r"""(\\[abfnrtv\\"'\d\r\n])|\\""")
+
+
+def _as_lua_52(script: str) -> str:
+    """Lua 5.1 reads an unknown escape as the character itself, and 5.2 rejects it."""
+    return _TOKEN.sub(lambda token: _ESCAPE.sub(r"\1", token[0]) if token[2] else token[0], script)
 
 
 def _evaluate(script: str, manifest: Any) -> dict[str, str]:
@@ -40,7 +49,7 @@ def _evaluate(script: str, manifest: Any) -> dict[str, str]:
         return value.encode(errors="replace") if isinstance(value, str) else value
 
     try:
-        results = lua.execute(_SANDBOX, converted(script), converted(manifest))
+        results = lua.execute(_SANDBOX, converted(_as_lua_52(script)), converted(manifest))
     except (LuaError, MemoryError):
         return {"error": "not enough memory"}
     texts = ((text or b"")[:_LONGEST_MESSAGE].decode(errors="replace") for text in results)

@@ -19,9 +19,15 @@ class Health(Struct, frozen=True):
 
 HEALTHY = Health("Healthy")
 UNOBSERVED = Health("Progressing", "its controller has not seen the latest change")
+NO_CONTROLLER = Health("Progressing", "no controller has reported on it. Check that its operator is running")
 # For these two, only time tells whether the controller has yet to report, or never will.
 NO_STATUS_YET = Health("Progressing", "it has no status yet")
 NO_VERDICT_YET = Health("Progressing", "a guess: none of its conditions says yet that it is ready")
+
+
+def is_guess(health: Health) -> bool:
+    """Whether it comes from the general rule, and not from a rule for the kind or from a summary condition."""
+    return health is NO_STATUS_YET or health.message.startswith("a guess")
 
 
 def condition_of(manifest: Manifest, name: str, status: str | None = None) -> Manifest | None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from gitops.core import metadata
 from gitops.core.fieldpath import value_at
-from gitops.core.masking import MASK, masked, redact
+from gitops.core.masking import masked, redact
 from gitops.core.reasons import WarningReason
+from gitops.core.secret_text import MASK
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.model import CONFIG_MAP, SECRET, Manifest, Notice, ObjectId, dig, mappings, same

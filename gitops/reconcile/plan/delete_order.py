@@ -64,7 +64,7 @@ def _traits(change: Change) -> list[object]:
 
 
 def early_deletes(deletes: Collection[Change], draft: DraftPlan) -> dict[ObjectId, list[ObjectId]]:
-    """For each write, the deletes that must come first, because of a kapp change rule or a reinstall."""
+    """For each write, the deletes that must come first, for a kapp change rule, a reinstall or a handover."""
     by_note: dict[str, list[ObjectId]] = {}
     by_instance: dict[InstanceKey, list[ObjectId]] = {}
     for change in deletes:
@@ -79,7 +79,10 @@ def early_deletes(deletes: Collection[Change], draft: DraftPlan) -> dict[ObjectI
         old = draft.reinstalls.get(change.instance)
         if old is not None and old in by_instance:
             early[change.id] = by_instance[old]
-        elif found := [id for note in notes for id in by_note.get(note, ())]:
+        elif found := [
+            *(id for note in notes for id in by_note.get(note, ())),
+            *draft.deleted_first.get(change.id, ()),
+        ]:
             early[change.id] = found
     return early
 

@@ -9,10 +9,12 @@ from msgspec import Struct, field
 
 from gitops.core import metadata
 from gitops.core.reasons import WarningReason
-from gitops.model import InstanceKey, Location, Manifest, Notice, ObjectId, Origin
+from gitops.model import SECRET, InstanceKey, Location, Manifest, Notice, ObjectId, Origin
 from gitops.reconcile.changes import Change, Hold, Policy, Verb, VolumeGrowth
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, WantedRelease, reinstalls_of
 from gitops.reconcile.diff.fields import FieldChange
+from gitops.reconcile.diff.moved_secrets import SecretValues
+from gitops.reconcile.health.expiring_jobs import failure_in
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.releases import History, ReleaseId
@@ -26,6 +28,14 @@ class Succession(NamedTuple):
     fields: tuple[FieldChange, ...]
     in_use: str  # What still uses the old object, if anything.
     is_edit: bool  # A generator is known to have made both, so the delete and the create count as one edit.
+
+
+class Contested(NamedTuple):
+    """Something that only one object can have. An object that has left Git holds it, and another one needs it."""
+
+    holder: ObjectId
+    successor: ObjectId
+    what: str
 
 
 class Observed(Struct):
@@ -42,12 +52,18 @@ class Observed(Struct):
     regenerated: set[ObjectId] = set()  # Secrets that someone deleted with their release, as `helm uninstall` does.
     releases: dict[ReleaseId, History | Unreadable] = {}
     growths: dict[ObjectId, VolumeGrowth] = {}  # By StatefulSet.
+    endings: dict[ObjectId, str] = {}  # Of the applied Jobs that have a TTL.
+    contested: list[Contested] = []
 
     def present(self, id: ObjectId) -> ObjectMeta | None:
         return live if isinstance(live := self.live.get(id), ObjectMeta) else None
 
     def is_absent(self, id: ObjectId) -> bool:
         return id in self.live and self.live[id] is None
+
+    def failure_of_expired(self, id: ObjectId) -> str:
+        """The message for a Job that failed and was then removed by its TTL, or ""."""
+        return failure_in(self.endings.get(id, "")) if self.is_absent(id) else ""
 
     def history(self, id: ReleaseId) -> History:
         """Empty also if it cannot be read."""
@@ -76,8 +92,10 @@ class DraftPlan(Struct, dict=True):
     forgotten: set[ObjectId] = set()
     lingering: set[ObjectId] = set()
     on_failure: list[Change] = []
+    deleted_first: dict[ObjectId, list[ObjectId]] = {}  # For a write, the objects that hold what it needs.
     occasions: dict[ReleaseId, str] = {}  # For each release that is not deployed yet, which hooks it runs.
     held_releases: set[ReleaseId] = set()
+    _secrets: dict[str, SecretValues] = {}
 
     def put(self, change: Change) -> None:
         """Adds a change, or replaces the one for the same object."""
@@ -92,6 +110,23 @@ class DraftPlan(Struct, dict=True):
         location: Location | None = None,
     ) -> None:
         self.warnings.append(Notice(reason, message, id, location, cause=cause))
+
+    def secrets_in(self, namespace: str) -> SecretValues:
+        """The values of the Secrets that Git has there."""
+        if namespace not in self._secrets:
+            resources = self.desired.graph.resources
+            self._secrets[namespace] = SecretValues(
+                resources[id].manifest for id in self._secret_ids.get(namespace, ())
+            )
+        return self._secrets[namespace]
+
+    @cached_property
+    def _secret_ids(self) -> dict[str, list[ObjectId]]:
+        found: dict[str, list[ObjectId]] = {}
+        for id in self.desired.graph.resources:
+            if id.group_kind == SECRET:
+                found.setdefault(id.namespace, []).append(id)
+        return found
 
     def with_verb(self, *verbs: Verb) -> list[Change]:
         return [change for change in self.changes.values() if change.verb in verbs]

@@ -20,9 +20,11 @@ from gitops.reconcile.diff.ignore_fields import (
     may_override_autoscaler,
 )
 from gitops.reconcile.graph.references import HPA, POD_TEMPLATES, SCALED_OBJECT, references_of
+from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_in_events, ending_of, expires
 from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
 from gitops.reconcile.plan.claims import claims_of
 from gitops.reconcile.plan.draft import Observed
+from gitops.reconcile.plan.handovers import find_contested
 from gitops.reconcile.plan.successions import find_successions
 from gitops.reconcile.plan.volume_growth import volume_growth
 from gitops.reconcile.target import CascadeScan, Preview, TargetReader, Unreadable, Write
@@ -52,6 +54,8 @@ def observe(
     observer.find_volume_growth()
     observer.find_active_controllers(applicable)
     observer.inspect_deletes()
+    observer.find_contested(applicable)
+    observer.read_job_endings(applicable)
     observer.read_releases()
     return observer.observed
 
@@ -117,6 +121,34 @@ class _Observer(Struct):
         ids = {*self.desired.releases, *(release.id for _, release in self.inventories.unwanted_releases(self.desired))}
         if ids and self.target.releases:
             self.observed.releases = self.target.releases.histories(ids)
+
+    def find_contested(self, resources: list[Resource]) -> None:
+        """A successor is dry-run before its predecessor is deleted for it."""
+        observed = self.observed
+        deletes = [id for id in self.unwanted if self.policy.prune and observed.present(id)]
+        writes = [
+            each for each in resources if deletes and (each.id in observed.previews or observed.is_absent(each.id))
+        ]
+        observed.contested = find_contested(self.target, deletes, writes)
+        unchecked = {each.successor for each in observed.contested} - observed.previews.keys()
+        self._preview([resource for resource in writes if resource.id in unchecked])
+
+    def read_job_endings(self, resources: list[Resource]) -> None:
+        running = {}
+        for resource in resources:
+            if not expires(resource.manifest) or resource.id not in self.inventories.entries:
+                continue
+            id, entry, live = resource.id, self.inventories.entry(resource.id), self.observed.present(resource.id)
+            if live and (live.uid != entry.uid or entry.ending in ("", UNKNOWN_ENDING)):
+                running[id] = resource.manifest["apiVersion"]
+            elif self.observed.is_absent(id) and not self.inventories.is_as_recorded(resource):
+                continue  # It is created again.
+            elif self.observed.is_absent(id) and entry.ending == UNKNOWN_ENDING:
+                self.observed.endings[id] = ending_in_events(self.target, id, entry.uid)
+            else:
+                self.observed.endings[id] = entry.ending
+        for id, job in self.target.read(running).items() if running else ():
+            self.observed.endings[id] = ending_of(self.target, job) if isinstance(job, dict) else UNKNOWN_ENDING
 
     def find_volume_growth(self) -> None:
         for id, preview in self.observed.previews.items():
@@ -239,7 +271,9 @@ class _Observer(Struct):
         carried = (*ignored_paths(id, self.policy.ignore), *controller_paths(id, manifest, live))
         if may_override_autoscaler(manifest, live) and self._is_autoscaled(id):
             carried += (REPLICAS,)
-        return Write(id, manifest, schema, carried, adopting=meta.project != self.policy.project or bool(meta.tool))
+        record = self.inventories.entry(id).applied_fields if id in self.inventories.entries else ""
+        is_adopting = meta.project != self.policy.project or bool(meta.tool)
+        return Write(id, manifest, schema, carried, applied_fields=record, adopting=is_adopting)
 
     def _compare(self, resource: Resource, write: Write) -> Preview:
         live = self.observed.objects.get(resource.id)

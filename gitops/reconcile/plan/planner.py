@@ -8,22 +8,26 @@ from gitops.core import metadata
 from gitops.core.fieldpath import value_at
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.core.wording import suggestion
+from gitops.core.wording import listed, suggestion
 from gitops.errors import Problem
 from gitops.model import CRD, NAMESPACE, InstanceKey, Manifest, Notice, ObjectId, Resource, dig
 from gitops.reconcile.assets import bucket_secrets, diff_object
 from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.fields import FieldChange
+from gitops.reconcile.diff.foreign_edits import added_paths, is_empty_value
 from gitops.reconcile.diff.ignore_fields import REPLICAS, ignored_paths
 from gitops.reconcile.diff.managed_fields import Writer, writers_of
+from gitops.reconcile.diff.moved_secrets import without_moved_secrets
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.guards.propagation import block_dependents, block_reinstalls
 from gitops.reconcile.guards.table import Stage, guarded
+from gitops.reconcile.health.expiring_jobs import expires
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late_deletes
 from gitops.reconcile.plan.draft import DraftPlan, Observed
+from gitops.reconcile.plan.handovers import add_handovers
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
 from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
 from gitops.reconcile.plan.release_steps import hold_behind_lookups, hold_releases, release_removals, release_saves
@@ -55,6 +59,7 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
         block_dependents(draft)
     while hold_behind_lookups(draft):
         block_dependents(draft)
+    add_handovers(draft)
     return _only_chosen(_finished(draft, unchanged), draft)
 
 
@@ -107,12 +112,18 @@ def _write(resource: Resource, draft: DraftPlan) -> Change | None:
     if not preview.write.adopting:
         is_as_recorded = draft.inventories.is_as_recorded(resource)
         fields = tuple(_with_drift(field, observed.objects[id], is_as_recorded) for field in fields)
+        if (
+            is_as_recorded
+            and not preview.refusal
+            and all(is_empty_value(each, preview.write.schema) for each in fields)
+        ):
+            return None
     change = Change(
         Verb.REPLACE if preview.immutable else Verb.UPDATE,
         id,
         instance,
         resource.location,
-        fields,
+        tuple(without_moved_secrets(fields, draft.secrets_in(id.namespace))),
         adopted=preview.write.adopting,
         checked=preview.checked,
         refusal=preview.refusal,
@@ -127,8 +138,7 @@ def _write(resource: Resource, draft: DraftPlan) -> Change | None:
 def _create(resource: Resource, instance: InstanceKey, draft: DraftPlan) -> Change | None:
     id, inventories = resource.id, draft.inventories
     # A Job that its TTL removed is done, not missing.
-    expires = id.kind == "Job" and dig(resource.manifest, "spec", "ttlSecondsAfterFinished") is not None
-    if expires and inventories.is_as_recorded(resource):
+    if expires(resource.manifest) and inventories.is_as_recorded(resource):
         return None
     manifest = metadata.with_owner(resource.manifest, draft.policy.project, id)
     schema = draft.desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
@@ -150,11 +160,11 @@ def _create(resource: Resource, instance: InstanceKey, draft: DraftPlan) -> Chan
 
 
 def _with_drift(field: FieldChange, live: Manifest, git_is_unchanged: bool) -> FieldChange:
-    writers = writers_of(live, field.steps) if field.old is not None else []
+    writers = writers_of(live, field.steps)
     is_leaf = not isinstance(field.old, list) or not field.reordered
     if is_leaf and writers and all(writer.manager != metadata.FIELD_MANAGER for writer in writers):
         return replace(field, drift=writers[0])
-    # `managedFields` does not say who removed a field.
+    # `managedFields` says who removed a field only if that client now owns the whole list around it.
     is_new_owner = field.steps[:2] == ("metadata", "ownerReferences")
     return replace(field, drift=Writer("", "")) if git_is_unchanged and not is_new_owner else field
 
@@ -218,7 +228,13 @@ def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
     return Plan(
         [*first, *(deletes[id] for id in after if id in deletes), *last.values()],
         unchanged,
-        [*desired.warnings, *_app_warnings(draft), *_object_warnings(draft), *draft.warnings],
+        [
+            *desired.warnings,
+            *_app_warnings(draft),
+            *_object_warnings(draft),
+            *_template_additions(draft),
+            *draft.warnings,
+        ],
         frozenset(draft.forgotten),
         after,
         "state" if not desired.kinds.complete else "predicted" if is_predicted else "server",
@@ -298,3 +314,18 @@ def _object_warnings(draft: DraftPlan) -> Iterator[Notice]:
         if is_autoscaled and dig(resource.manifest, "spec", "replicas") is not None:
             message = "an autoscaler sets its size, so spec.replicas is not applied. Remove it from Git."
             yield Notice(WarningReason.AUTOSCALED, message, id, resource.location)
+
+
+def _template_additions(draft: DraftPlan) -> Iterator[Notice]:
+    """What another client has added to a pod template stays, since a controller may need it. It changes what runs."""
+    for id, manifest, location in draft.desired.in_scope:
+        live = draft.observed.present(id)
+        if not (live and live.template_edits) or live.project != draft.policy.project:
+            continue
+        schema = draft.desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
+        preview, ignored = draft.observed.previews.get(id), ignored_paths(id, draft.policy.ignore)
+        for manager, fields in live.template_edits:
+            removed = added_paths(fields, preview.after, schema, ()) if preview else []
+            if paths := [path for path in added_paths(fields, manifest, schema, ignored) if path not in removed]:
+                message = f"{manager} added {listed(paths, 5)}, which Git does not set. It stays."
+                yield Notice(WarningReason.DRIFT, f"{message} To accept it, add an ignore rule.", id, location)

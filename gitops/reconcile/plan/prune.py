@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping
 
+from gitops.core import metadata
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.model import CRD, NAMESPACE, Location, ObjectId
@@ -64,9 +65,13 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         return None
     if live.tool:
         draft.warn(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
+    is_kept = live.kept or entry.kept or any(id in instance.hands_off_ids for instance in draft.desired.instances)
+    is_kept |= live.delete_option == metadata.OUTLIVES_APP and (
+        draft.instance(change).is_removed or draft.policy.destroying
+    )
     return replace(
         change,
-        verb=Verb.ORPHAN if live.kept or entry.kept or live.tool or draft.policy.orphans else Verb.DELETE,
+        verb=Verb.ORPHAN if is_kept or live.tool or draft.policy.orphans else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
         is_handed_over=draft.policy.orphans,

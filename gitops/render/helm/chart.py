@@ -25,6 +25,7 @@ from gitops.render.runner import digest_of
 from gitops.render.sops import RenderInput, load_input
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.cache import key_of
+from gitops.sources.ciphertext import LostSectionError
 from gitops.sources.parse import load_all, load_first
 from gitops.sources.programs import identity_of
 from gitops.sources.remote.address import Remote
@@ -189,7 +190,7 @@ def _chart_inputs(files: Files, given: Files, shown: str, build: BuildContext) -
     for path, data in files.items():
         try:
             inputs[f"chart/{path}"] = load_input(posixpath.join(shown, path), data, build)
-        except NoKeyError:
+        except (NoKeyError, LostSectionError):
             # A chart's folder often holds encrypted values for other environments. Fail only if this file is used.
             signs = (posixpath.basename(path).encode(), b"Files.Glob", b"Files.Get (")
             templates = [*given.values(), *(text for name, text in files.items() if "templates/" in name)]

@@ -27,7 +27,7 @@ from gitops.render.helm.program import by_template, run_helm
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.parse import load_first
-from gitops.sources.programs import ProgramError
+from gitops.sources.programs import LimitError, ProgramError
 from gitops.sources.temp_files import Files
 
 _FLAGS = ("--dry-run=server", "--disable-openapi-validation", "--output=json")
@@ -73,8 +73,8 @@ class DryRun:
             edited = rewritten(files, helper_of, self._text_sites)
             try:
                 output = self.run(edited, last_revision, find, recorder)
-            except ProgramError:
-                if doubtful.keys() <= self._text_sites:
+            except ProgramError as error:
+                if doubtful.keys() <= self._text_sites or isinstance(error, LimitError):
                     raise
                 self._text_sites.update(doubtful)
                 continue
@@ -149,7 +149,7 @@ class DryRun:
                 if server.unknown_apis:
                     api = min(server.unknown_apis)
                     raise UnknownApiError(f"the chart looks up an object of {api}, which is not served") from None
-                raise ProgramError(re.sub(r"(INSTALLATION|UPGRADE) FAILED: ", "", str(error))) from None
+                raise type(error)(re.sub(r"(INSTALLATION|UPGRADE) FAILED: ", "", str(error))) from None
         made = msgspec.json.decode(text, type=Manifest)
         made["manifest"] = re.sub(rf"^ *{_UNNAMED}\n", "", made.get("manifest", ""), flags=re.MULTILINE)
         if release.skips_hooks:

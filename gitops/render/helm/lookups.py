@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,14 +18,11 @@ from gitops.reconcile.releases import HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE, Rel
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import TargetReader, Unreadable
 from gitops.render.helm.api_server import Query
-from gitops.render.helm.dry_run import Find
 from gitops.render.helm.fields import ObjectKey
 from gitops.render.sops import stand_in
 from gitops.sources.cache import key_of
-from gitops.sources.programs import ProgramError
 
 _BOOKKEEPING = ("resourceVersion", "managedFields", "generation", "creationTimestamp")
-_TEMPLATE_LINE = re.compile(r"\btemplates/[\w./-]+:\d+")
 
 # The objects in Git that a query matches, other than those of the release that asks.
 GitSearch = Callable[[Query, ReleaseId], list[Manifest]]
@@ -132,19 +128,6 @@ class Lookups(Struct):
         if found is None or query.name:
             return found and masked(found, _stand_in)
         return {**found, "items": [masked(item, _stand_in) for item in found["items"]]}
-
-    def printable(self, error: SourceError, render: Callable[[Find], object]) -> SourceError:
-        """A template may quote any part of a Secret. So its error is shown only if stand-ins give the same one."""
-        if not isinstance(error, ProgramError) or not self.secret_values():
-            return error
-        try:
-            render(self.find_stand_in)
-        except SourceError as other:
-            if str(other) == str(error):
-                return error
-        place = _TEMPLATE_LINE.search(str(error))
-        where = f" at {place[0]}" if place else ""
-        return ProgramError(f"helm failed{where}. Its message is hidden, because it depends on a looked-up Secret.")
 
     def secret_values(self) -> set[str]:
         return {value for manifest in self._objects() for value in secret_values(manifest) if value}

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
+from gitops.core.processes import TEMPLATES
 from gitops.render.helm.calls import HELPERS_FILE
 from gitops.render.helm.chart import Chart
 from gitops.sources.manifests import FileContents, read_output
@@ -39,7 +40,12 @@ def run_helm(
         # A time that is replayed must give the same dates on every machine.
         environment |= {"TZ": "UTC"} if HELPERS_FILE in files else {}
         return run_program(
-            "helm", *arguments, folder=scratch, environment=environment, descriptors=descriptors.values()
+            "helm",
+            *arguments,
+            folder=scratch,
+            environment=environment,
+            descriptors=descriptors.values(),
+            limits=TEMPLATES,
         )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from functools import partial
 
 from gitops.core.structs import replace
@@ -12,12 +11,14 @@ from gitops.model import Document, encode
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.comparison import SHORTEST
-from gitops.render.helm.draws import DrawRecorder
+from gitops.render.helm.draws import Draw, DrawRecorder
 from gitops.render.helm.dry_run import DryRun, Find, Output, crd_contents
 from gitops.render.helm.fields import with_hidden_copies
 from gitops.render.helm.lookups import Lookups
 from gitops.render.kustomize import post_render
-from gitops.render.runner import annotate_secret_fields, without_secrets
+from gitops.render.secret_errors import without_secrets
+from gitops.render.secret_fields import annotate_secret_fields
+from gitops.render.sops import secrets_of
 from gitops.sources.manifests import FileContents, merge_contents
 from gitops.sources.parse import check_aliases
 from gitops.sources.temp_files import Files
@@ -43,13 +44,8 @@ class Session:
         """Annotates the fields that depend on a secret value, whether it was given, looked up or generated."""
         contents = replace(output.contents, documents=list(output.contents.documents))
         if self.chart.has_secrets or lookups.secret_values():
-            doubles: Sequence[Document] = ()
-            with suppress(SourceError):
-                files = {path: file.double for path, file in self.chart.inputs.items()}
-                doubles = self._render(
-                    files, last_revision, lookups.find_stand_in, DrawRecorder(output.draws)
-                ).contents.documents
-            annotate_secret_fields(contents, doubles)
+            double = partial(self._render_double, last_revision, lookups, output.draws)
+            annotate_secret_fields(contents, double, secrets_of(self.chart.inputs) | lookups.secret_values())
         return with_hidden_copies(contents.documents, passwords)
 
     def _render_real(self, last_revision: int, lookups: Lookups, recorder: DrawRecorder) -> Output:
@@ -57,11 +53,14 @@ class Session:
             return self._render(self.chart.files, last_revision, lookups.find, recorder)
         except SourceError as error:
             draws = [draw for draw in recorder.draws if draw.value]
-            shown = lookups.printable(
-                error, lambda find: self._render(self.chart.files, last_revision, find, DrawRecorder(draws))
-            )
+            has_secrets = self.chart.has_secrets or lookups.secret_values()
+            double = partial(self._render_double, last_revision, lookups, draws) if has_secrets else None
             drawn = (draw.value for draw in draws if draw.is_text and len(draw.value) >= SHORTEST)
-            raise without_secrets(shown, self.chart.inputs, {*drawn, *lookups.secret_values()}) from None
+            raise without_secrets(error, self.chart.inputs, double, {*drawn, *lookups.secret_values()}) from None
+
+    def _render_double(self, last_revision: int, lookups: Lookups, draws: Sequence[Draw]) -> FileContents:
+        files = {path: file.double for path, file in self.chart.inputs.items()}
+        return self._render(files, last_revision, lookups.find_stand_in, DrawRecorder(draws)).contents
 
     def _render(self, files: Files, last_revision: int, find: Find, recorder: DrawRecorder) -> Output:
         output = self._dry_run.render(files, last_revision, find, recorder)

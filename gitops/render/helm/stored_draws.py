@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -15,15 +14,16 @@ from gitops.errors import SourceError
 from gitops.model import Document
 from gitops.reconcile.releases import DEPLOYED, History, ReleaseId, Revision, latest_identity
 from gitops.render.helm.comparison import Earlier
-from gitops.render.helm.draws import DrawRecorder
+from gitops.render.helm.draws import Draw, DrawRecorder
 from gitops.render.helm.dry_run import Output
 from gitops.render.helm.fields import ObjectKey, fields_of, holds_any, with_hidden_copies
 from gitops.render.helm.keeping import Kept, render_keeping, renewal_notices, with_generated_keys
 from gitops.render.helm.record import FORMAT, Notes, Record, load_record, packed, with_documents, without_unused_keys
 from gitops.render.helm.target import ChartTarget, Deployment
 from gitops.render.helm.unreleased import LiveObjects, as_applied_before
-from gitops.render.runner import annotate_secret_fields, without_secrets
-from gitops.render.sops import RenderInput
+from gitops.render.secret_errors import without_secrets
+from gitops.render.secret_fields import annotate_secret_fields
+from gitops.render.sops import RenderInput, secrets_of
 from gitops.sources.manifests import FileContents
 from gitops.sources.parse import check_aliases
 from gitops.sources.temp_files import Files
@@ -47,8 +47,11 @@ class StoredDraws(Struct, frozen=True):
         try:
             kept = self._keep(record, current, live)
         except SourceError as error:
-            raise without_secrets(error, self.inputs) from None
-        contents = self._masked(kept.output)
+            double = partial(self._render_double, ()) if self._has_secrets else None
+            raise without_secrets(error, self.inputs, double) from None
+        contents = kept.output.contents
+        if self._has_secrets:
+            annotate_secret_fields(contents, partial(self._render_double, kept.output.draws), secrets_of(self.inputs))
         if contents.problems or not kept.output.draws:
             return contents, None
         documents = with_generated_keys(with_hidden_copies(contents.documents, kept.passwords), kept.passwords)
@@ -84,14 +87,12 @@ class StoredDraws(Struct, frozen=True):
         earlier = Earlier(lambda wanted: live.of(wanted).values(), stored, record.notes.passwords, record.notes.draws)
         return render_keeping(render, earlier, namespace, current is None, current.draws if current else ())
 
-    def _masked(self, output: Output) -> FileContents:
-        if any(file.is_secret for file in self.inputs.values()):
-            doubles = FileContents()
-            with suppress(SourceError):
-                files = {path: file.double for path, file in self.inputs.items()}
-                doubles = self.build(files, DrawRecorder(output.draws)).contents
-            annotate_secret_fields(output.contents, doubles.documents)
-        return output.contents
+    @property
+    def _has_secrets(self) -> bool:
+        return any(file.is_secret for file in self.inputs.values())
+
+    def _render_double(self, draws: Sequence[Draw]) -> FileContents:
+        return self.build({path: file.double for path, file in self.inputs.items()}, DrawRecorder(draws)).contents
 
     def _revision(self, record: Record | None, notes: Notes, documents: Sequence[Document], project: str) -> Revision:
         """It also stores the objects that hold random values, since the next upgrade looks for the old ones there."""

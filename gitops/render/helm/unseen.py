@@ -25,6 +25,7 @@ from gitops.render.helm.fields import (
 )
 from gitops.render.helm.matching import Order
 
+_LONG_LOOP = 16
 _ALPHABETS = (string.ascii_lowercase, string.ascii_uppercase, string.digits)
 _NEXT_CHARACTER = str.maketrans("".join(_ALPHABETS), "".join(each[1:] + each[0] for each in _ALPHABETS))
 
@@ -57,15 +58,12 @@ class UnseenKeeper:
         if not (self._comparison.old and draws and self._varying(draws) != {}):
             return
         found = {}
-        for draw in draws:
-            other = self._comparison.fields_with({draw.turn: _altered(draw)})
-            varying = self._varying([draw], other) or {}
-            for word, old in self._old_words(varying).items():
-                starts = (at for at in range(len(word)) if word.startswith(draw.value, at))
-                for start, end in ((at, at + len(draw.value)) for at in starts):
-                    twin = word[:start] + _altered(draw) + word[end:]
-                    if any(twin in other[field] for field, words in varying.items() if word in words):
-                        found[draw.turn] = old if word == draw.value else old[start:end]
+        for group in _groups(draws):
+            for draw in group:
+                if (old := self._old_short_text(draw)) is not None:
+                    found[draw.turn] = old
+                elif draw is group[0]:
+                    break
         self._comparison.force(found)
 
     def keep_recorded(self) -> None:
@@ -117,6 +115,17 @@ class UnseenKeeper:
                 replace(comparison.output, contents=replace(comparison.output.contents, documents=documents))
             )
         return bool(patches)
+
+    def _old_short_text(self, draw: Draw) -> str | None:
+        other = self._comparison.fields_with({draw.turn: _altered(draw)})
+        varying, found = self._varying([draw], other) or {}, None
+        for word, old in self._old_words(varying).items():
+            starts = (at for at in range(len(word)) if word.startswith(draw.value, at))
+            for start, end in ((at, at + len(draw.value)) for at in starts):
+                twin = word[:start] + _altered(draw) + word[end:]
+                if any(twin in other[field] for field, words in varying.items() if word in words):
+                    found = old if word == draw.value else old[start:end]
+        return found
 
     def _is_unseen(self, draw: Draw) -> bool:
         return "\n" not in draw.value and (len(draw.value) < SHORTEST or not self._comparison.places(draw.value))
@@ -198,14 +207,14 @@ class UnseenKeeper:
         if all(word == old for word, old in self._old_words(together).items()):
             return {}
         patches: dict[Field, dict[str, str]] = {}
-        for draw in draws:
-            varying = self._varying([draw]) or {}
+        for group in _groups(draws):
+            varying = self._varying(group) or {}
             old = self._old_words(varying)
-            if draw in unseen and all(words <= old.keys() for words in varying.values()):
+            if all(draw in unseen for draw in group) and all(words <= old.keys() for words in varying.values()):
                 self.derived |= {old[word] for field, words in varying.items() if field.is_lasting for word in words}
                 for field, words in varying.items():
                     patches.setdefault(field, {}).update({word: old[word] for word in words if word != old[word]})
-            elif draw.function != NOW:
+            elif group[0].function != NOW:
                 was_random = (field for field, words in varying.items() if self._was_generated(field, words, old))
                 self.lost.update(field for field in was_random if field.is_lasting)
         return {field: words for field, words in patches.items() if words}
@@ -213,6 +222,18 @@ class UnseenKeeper:
     def _was_generated(self, field: Field, words: Collection[str], old: Mapping[str, str]) -> bool:
         known = self._comparison.known_passwords(field)
         return any(word in old and old[word] != word and (known is None or old[word] in known) for word in words)
+
+
+def _groups(draws: Sequence[Draw]) -> Iterator[list[Draw]]:
+    """Each group costs a run of Helm. A loop that draws a password by the character makes one group."""
+    by_site: dict[str, list[Draw]] = {}
+    for draw in draws:
+        by_site.setdefault(draw.turn[0], []).append(draw)
+    for group in by_site.values():
+        if len(group) > _LONG_LOOP and all(len(draw.value) < SHORTEST for draw in group):
+            yield group
+        else:
+            yield from ([draw] for draw in group)
 
 
 def _differing_words(fields: Fields, others: Fields) -> Words:

@@ -22,7 +22,10 @@ from gitops.render.helm.program import template
 from gitops.render.helm.session import post_rendered
 from gitops.render.helm.stand_ins import Render, mark_what_varies, render_with_stand_ins
 from gitops.render.helm.target import ChartTarget
-from gitops.render.runner import annotate_secret_fields, run_renderer, without_secrets
+from gitops.render.runner import run_renderer
+from gitops.render.secret_errors import without_secrets
+from gitops.render.secret_fields import annotate_secret_fields
+from gitops.render.sops import secrets_of
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents, merge_contents
 from gitops.sources.temp_files import Files
@@ -104,17 +107,18 @@ def _answered(
     build: BuildContext,
 ) -> FileContents:
     seed = target.seed_for(chart.release.name, build)
+
+    def render_double() -> FileContents:
+        files = {path: file.double for path, file in chart.inputs.items()}
+        return post_rendered(render_with_stand_ins(partial(render, lookups.find_stand_in), files, seed), chart)
+
     try:
         contents = _render(chart, partial(render, lookups.find), seed, chart.files)
     except SourceError as error:
-        shown = lookups.printable(error, lambda find: _render(chart, partial(render, find), seed, chart.files))
-        raise without_secrets(shown, chart.inputs, lookups.secret_values(), build) from None
+        double = render_double if lookups.secret_values() or chart.has_secrets else None
+        raise without_secrets(error, chart.inputs, double, lookups.secret_values(), build) from None
     if lookups.secret_values() or chart.has_secrets:
-        doubles = FileContents()
-        with suppress(SourceError):
-            files = {path: file.double for path, file in chart.inputs.items()}
-            doubles = post_rendered(render_with_stand_ins(partial(render, lookups.find_stand_in), files, seed), chart)
-        annotate_secret_fields(contents, doubles.documents)
+        annotate_secret_fields(contents, render_double, secrets_of(chart.inputs) | lookups.secret_values())
     return contents
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from gitops.core.structs import replace
-from gitops.errors import Cause, FetchError
+from gitops.errors import Cause, FetchError, PendingError
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Remote, TrustedKeys
+from gitops.sources.remote.freshness import no_answer, with_last_fetch
 from gitops.sources.remote.git import is_local
 from gitops.sources.remote.login import Login
 from gitops.sources.repository import CommitTree
@@ -62,8 +65,30 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
         return Fetched(tree, digest, time.monotonic())
 
     key = (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys, key_of(build.mirrors))
-    fetched = build.get_slow(key, resolve, f"{remote.place} is still being fetched", is_fresh)
+    # Under `watch`, only an App can wait for its first fetch. Anything else must have it to be rendered at all.
+    if build.background and (build.is_for_app or build.memo.had(key)):
+        fetched = build.memo.get(key, partial(_in_background, key, resolve, remote.place, build), is_fresh)
+    else:
+        fetched = build.memo.get(key, resolve, is_fresh)
+    if build.background:
+        build.background.succeeded_at[key] = fetched.fetched_at
     if pin and fetched.digest != pin:
         raise FetchError(f"{remote.place} no longer resolves to {pin}")
     build.fetched[place] = fetched.digest
     return fetched
+
+
+def _in_background(key: Hashable, resolve: Callable[[], Fetched], place: str, build: BuildContext) -> Fetched:
+    """While a refresh runs, the old copy is used. After two intervals, that copy no longer counts as current."""
+    assert build.background is not None
+    succeeded_at = build.background.succeeded_at.get(key)
+    age = 0 if succeeded_at is None else time.monotonic() - succeeded_at
+    fetched_at = None if succeeded_at is None else time.time() - age
+    try:
+        return build.background.run(key, resolve, f"{place} is still being fetched")
+    except PendingError:
+        if succeeded_at is None or time.monotonic() - succeeded_at < 2 * build.interval:
+            raise
+        raise FetchError(with_last_fetch(no_answer(place), fetched_at), Cause("could not be fetched", place)) from None
+    except FetchError as error:
+        raise FetchError(with_last_fetch(str(error), fetched_at), error.cause) from None

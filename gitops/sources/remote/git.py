@@ -58,13 +58,23 @@ class GitMirror:
         # A ref name need not be valid UTF-8.
         local = f"refs/resolved/{key_of(ref and ref.encode(errors='backslashreplace').decode())}"
         try:
-            return self._resolve(ref, local, offline)
+            found = self._resolve(ref, local, offline)
         except SourceError:
             # Damage that changes no file's size or time shows only as a failure.
             with self._locked():
                 if not self._check_or_rebuild():
                     raise
-            return self._resolve(ref, local, offline)
+            found = self._resolve(ref, local, offline)
+        if not offline:
+            touch(_listing_file(self._writer.top))
+        return found
+
+    @property
+    def fetched_at(self) -> float | None:
+        """When a fetch into this mirror last succeeded."""
+        with suppress(OSError):
+            return _listing_file(self._writer.top).stat().st_mtime
+        return None
 
     def _resolve(self, ref: str | None, local: str, offline: bool) -> tuple[str, str]:
         repository = self._writer

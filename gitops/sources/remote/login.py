@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from gitops.core.network import is_same_origin, without_credentials
 from gitops.core.structs import Confidential, replace
+from gitops.core.text import decode
 from gitops.errors import SourceError
 from gitops.model import dig, mappings
 from gitops.sources.parse import load_first
@@ -39,8 +40,8 @@ class Login(Confidential, frozen=True):
         return self if is_same_server or not self.home else replace(self, secret={})
 
     def value(self, *keys: str) -> str:
-        found = (self.secret[key] for key in keys if key in self.secret and not self.is_withheld)
-        return next(found, b"").decode(errors="replace").strip()
+        key = next((key for key in keys if key in self.secret and not self.is_withheld), None)
+        return decode(self.secret[key], f"the key {key} of the login's Secret").strip() if key else ""
 
     @property
     def certificates(self) -> bytes:

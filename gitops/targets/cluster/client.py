@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
@@ -260,4 +260,7 @@ def _common_headers(access: Access) -> list[tuple[str, str]]:
     for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
         if access.user.get(key):
             headers.append((header, str(access.user[key])))
-    return headers + [("Impersonate-Group", str(group)) for group in access.user.get("as-groups") or ()]
+    headers += [("Impersonate-Group", str(group)) for group in access.user.get("as-groups") or ()]
+    for key, values in (access.user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(str(key), safe='')}", str(value)) for value in values or ()]
+    return headers

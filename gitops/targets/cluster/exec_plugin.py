@@ -11,12 +11,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from gitops.core import processes
 from gitops.errors import TargetError
 from gitops.model import Manifest, mappings
 from gitops.targets.cluster.kubeconfig import file_or_data
 
 # The limits without a terminal. A plugin that has written to stderr may be waiting for a login in a browser.
-_SILENT_SECONDS, _PROMPTING_SECONDS = 120, 900
+_SILENT_SECONDS, _PROMPTING_SECONDS = 120, processes.SIGN_IN.seconds
 _CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
 _STDERR, _KEPT_BYTES = 2, 4096
 
@@ -38,7 +39,7 @@ def run_plugin(plugin: Manifest, cluster: Manifest) -> bytes:
     errors = bytearray()
     try:
         if interactive:
-            done = subprocess.run(command, env=environment, stdout=subprocess.PIPE)
+            done = _run_interactively(command, environment)
         else:
             done = _run_unattended(command, environment, errors)
     except OSError as error:
@@ -52,13 +53,22 @@ def run_plugin(plugin: Manifest, cluster: Manifest) -> bytes:
     return done.stdout
 
 
+def _run_interactively(command: list[str], environment: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
+    with processes.start(command, processes.SIGN_IN, env=environment, stdout=subprocess.PIPE) as child:
+        try:
+            output = child.communicate()[0]
+        finally:
+            processes.end(child)
+    return subprocess.CompletedProcess(command, child.returncode, output)
+
+
 def _run_unattended(
     command: list[str], environment: dict[str, str], errors: bytearray
 ) -> subprocess.CompletedProcess[bytes]:
     with (
         _relayed_stderr(errors) as stderr,
-        subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
+        processes.start(
+            command, processes.SIGN_IN, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
         ) as child,
     ):
         try:
@@ -66,7 +76,7 @@ def _run_unattended(
         except subprocess.TimeoutExpired:
             output = child.communicate(timeout=_PROMPTING_SECONDS - _SILENT_SECONDS if errors else 0)[0]
         finally:
-            child.kill()
+            processes.end(child)
     return subprocess.CompletedProcess(command, child.returncode, output)
 
 

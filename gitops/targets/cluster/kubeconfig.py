@@ -129,7 +129,7 @@ def _read(file: str) -> Manifest:
 
 def _parse(data: bytes, file: str) -> Manifest:
     try:
-        config = yaml.load(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        config = yaml.load(data, yaml.CSafeLoader) or {}
     except (yaml.YAMLError, ValueError) as error:
         # PyYAML's message would quote the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)

@@ -16,7 +16,7 @@ from typing import Self
 
 import urllib3
 
-from gitops.core.processes import raise_if_stopping
+from gitops.core import processes
 from gitops.errors import TargetError
 from gitops.targets.cluster.kubeconfig import Access
 
@@ -36,7 +36,7 @@ class LocalServer:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]
         self.server = f"https://127.0.0.1:{self.port}"
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.processes: dict[str, processes.Child] = {}
 
     @property
     def ca_file(self) -> Path:
@@ -49,7 +49,10 @@ class LocalServer:
 
     def __enter__(self) -> Self:
         """Returns at once. Call `wait_until_ready` before the first request."""
-        self._start_guards()
+        # The servers hold the cleaner's descriptor too, so the folder is removed only once nothing can write to it.
+        if self._is_temporary:
+            self.folder = Path(tempfile.mkdtemp(prefix="gitops-server-"))
+        self._cleaner, self._in_use = processes.remove_afterwards(str(self.folder) if self._is_temporary else "")
         try:
             self.write_files()
             urls = (f"--listen-client-urls={_ETCD}", f"--advertise-client-urls={_ETCD}")
@@ -68,7 +71,6 @@ class LocalServer:
         for name in list(self.processes):
             self.stop(name)
         os.close(self._in_use)
-        self._killer.communicate()
         self._cleaner.wait()
 
     def write_files(self) -> None:
@@ -115,45 +117,28 @@ class LocalServer:
         path = self._program(name)
         try:
             with open(self.folder / f"{name}.log", "ab") as log:
-                self.processes[name] = subprocess.Popen(
+                self.processes[name] = processes.start(
                     [path, *arguments],
+                    processes.SERVER,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     cwd=self.folder,
                     env=_ENVIRONMENT,
                     pass_fds=[self._in_use],
-                    process_group=self._killer.pid,
                 )
         except OSError as error:
             raise TargetError(f"{path} cannot be run: {error.strerror}.") from None
 
     def stop(self, name: str) -> None:
         process = self.processes.pop(name)
-        process.kill()
+        processes.end(process)
         process.wait()
-
-    def _start_guards(self) -> None:
-        """Two shells wait for the end of a pipe, which the kernel closes however this process ends.
-
-        The first then kills its process group, which the servers join. The servers hold the second one's pipe too, so
-        the folder is removed only once nothing can write to it.
-        """
-        wait, quiet = "trap '' HUP INT TERM; read line", {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        shell: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
-        self._killer = shell(["/bin/sh", "-c", f"{wait}; kill -9 0"], stdin=subprocess.PIPE, process_group=0, **quiet)
-        reader, self._in_use = os.pipe()
-        if self._is_temporary:
-            self.folder = Path(tempfile.mkdtemp(prefix="gitops-server-"))
-        remove = 'rm -rf -- "$0"' if self._is_temporary else ":"
-        command = ["/bin/sh", "-c", f"{wait}; {remove}", self.folder]
-        self._cleaner = shell(command, stdin=reader, env={"PATH": os.defpath}, start_new_session=True, **quiet)
-        os.close(reader)
 
     def _wait_for(self, name: str, is_ready: Callable[[], bool], timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while not is_ready():
-            raise_if_stopping()
+            processes.raise_if_stopping()
             if self.processes[name].poll() is not None or time.monotonic() > deadline:
                 lines = (self.folder / f"{name}.log").read_text(errors="replace").strip().splitlines()
                 raise TargetError(f"{name} did not start: {lines[-1][:500] if lines else 'it printed nothing'}")

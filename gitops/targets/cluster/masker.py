@@ -6,14 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from gitops.core.masking import hide_values, secret_values
+from gitops.core.masking import secret_values
+from gitops.core.secret_text import hide_values
 from gitops.model import Manifest, ObjectId, Resource
+from gitops.reconcile.releases import HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE
 from gitops.reconcile.target import Unreadable
 
 _RELIST_AFTER = 5.0
 # Hiding these, or anything shorter than four characters, would garble most messages and protect nothing.
 _COMMON = frozenset({"true", "false", "null", "none"})
-SHORTEST, _LONGEST = 4, 16_384
+SHORTEST, _LONGEST = 4, 2**17
 
 
 class Masker:
@@ -54,5 +56,6 @@ class Masker:
 
 
 def _values(manifests: list[Manifest]) -> frozenset[str]:
+    manifests = [each for each in manifests if each.get("type") not in (HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE)]
     values = (value for manifest in manifests for value in secret_values(manifest))
     return frozenset(value for value in values if SHORTEST <= len(value) <= _LONGEST and value.lower() not in _COMMON)

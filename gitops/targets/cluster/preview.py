@@ -15,6 +15,7 @@ from gitops.core.structs import replace
 from gitops.errors import ObjectError
 from gitops.model import SERVICE, GroupKind, Manifest, ObjectId, dig, mappings, same
 from gitops.reconcile.diff.field_ownership import moved_fields, stale_defaults, taken_over
+from gitops.reconcile.diff.foreign_edits import edited_items, foreign_additions
 from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.diff.managed_fields import writers_of
 from gitops.reconcile.diff.prediction import predicted
@@ -41,7 +42,9 @@ class Previewer:
         write = self._cluster.prepared(write)
         if live is not None:
             moved = moved_fields(live, write.adopting, partial(self._cluster.read_at, write.id))
-            write = replace(write, stale_defaults=(*stale_defaults(write.id, write.manifest, live), *moved))
+            manifest = with_live_values(write.manifest, live, write.ignored, write.schema)
+            edited = edited_items(live, manifest, write.schema, write.applied_fields)
+            write = replace(write, displaced=(*stale_defaults(write.id, write.manifest, live), *moved, *edited))
         scope = (write.id.group_kind, write.id.namespace, live is None)
         if not ask_server or scope in self._read_only:
             return replace(_predict(write, live), read_only=scope in self._read_only)
@@ -72,8 +75,8 @@ class Previewer:
         except ApiError as error:
             if error.status != 422 or not error.causes:
                 raise
-            if blocking := tuple(_unowned_fields(error, write, live)):
-                return self._dry_run(replace(write, stale_defaults=write.stale_defaults + blocking), live)
+            if blocking := tuple(_unowned_fields(error, write, live)) or self._conflicting_edit(error, write, live):
+                return self._dry_run(replace(write, displaced=write.displaced + blocking), live)
             # A typo also gives a 422. Replace only if every cause is an immutable field and the new object is valid.
             if not all(map(_says_immutable, error.causes)):
                 raise
@@ -81,6 +84,23 @@ class Previewer:
             preview = _predict(write, live)
             fields = preview.immutable or tuple(dict.fromkeys(str(cause.get("field")) for cause in error.causes))
             return replace(preview, checked=True, immutable=fields)
+
+    def _conflicting_edit(self, error: ApiError, write: Write, live: Manifest) -> tuple[Steps, ...]:
+        """Another client's field without which the server objects less, such as a `valueFrom` beside our `value`."""
+        manifest = with_live_values(write.manifest, live, write.ignored, write.schema)
+        causes = [cause for cause in error.causes if not _says_immutable(cause)]
+        places = [re.sub(r"\[[^]]*\]", "", str(cause.get("field"))) for cause in causes]
+        for steps in sorted(foreign_additions(live, manifest, write.schema), key=len, reverse=True):
+            parent = ".".join(step for step in steps[:-1] if isinstance(step, str))
+            if steps in write.displaced or not any(place.startswith(parent) for place in places):
+                continue
+            try:
+                self._dry_update(replace(write, displaced=(*write.displaced, steps)), live)
+            except ApiError as other:
+                if other.status != 422 or not 0 < len(other.causes) < len(error.causes):
+                    continue
+            return (steps,)
+        return ()
 
     def _dry_update(self, write: Write, live: Manifest) -> Preview:
         manifest, reply = with_live_values(write.manifest, live, write.ignored, write.schema), None
@@ -151,7 +171,7 @@ def _unowned_fields(error: ApiError, write: Write, live: Manifest) -> Iterator[S
                 path = fieldpath.parse(str(cause.get("field")))
                 steps = tuple(int(step.label) if isinstance(step, Item) else step for step in path)
                 is_default = value_at(live, steps) is not None and not writers_of(live, steps)
-                if is_default and value_at(write.manifest, steps) is None and steps not in write.stale_defaults:
+                if is_default and value_at(write.manifest, steps) is None and steps not in write.displaced:
                     yield steps
 
 

@@ -9,10 +9,11 @@ from typing import TypeVar
 from gitops.core.fieldpath import leaves
 from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
-from gitops.model import NAMESPACE, SECRET, GroupKind, Manifest, ObjectId, Resource
+from gitops.model import NAMESPACE, SECRET, GroupKind, Manifest, ObjectId, Resource, same
 from gitops.reconcile.health.rules import NEVER_REPORTS, STATUS_DELAY, UserRule, is_younger, judge
-from gitops.reconcile.health.verdict import NO_STATUS_YET, NO_VERDICT_YET, Health
+from gitops.reconcile.health.verdict import NO_CONTROLLER, NO_STATUS_YET, NO_VERDICT_YET, Health, is_guess
 from gitops.reconcile.object_meta import ObjectMeta, summarise
+from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.informer import ClusterInformer
@@ -76,6 +77,8 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         if self._late_binding.waits_for_consumer(live):
             return Health("Healthy", "it is bound once a pod uses it")
         found = judge(live, self._health_rules)
+        if is_guess(found) and self._lacks_controller(live):
+            return NO_CONTROLLER
         if found is NO_STATUS_YET or found is NO_VERDICT_YET:
             return found if is_younger(live, self._status_delay(live)) else NEVER_REPORTS
         # Most messages are our own words about replica counts. Masking those would list Secrets for nothing.
@@ -127,6 +130,16 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
 
     def close(self) -> None:
         self._client.close()
+
+    def _lacks_controller(self, live: Manifest) -> bool:
+        """Whether its CRD declares conditions, and its status is still as the server created it."""
+        status = self.schema(live["apiVersion"], live["kind"]).field("status")
+        # A route of the Gateway API has conditions for each of its parents.
+        holders = [status, *(status.field(name).item for name in status.properties)]
+        if not any("conditions" in holder.properties for holder in holders):
+            return False
+        initial = canonical(status.raw.get("default") or {}, status, defaults=True)
+        return same(live.get("status") or initial, initial)
 
     def _status_delay(self, live: Manifest) -> float:
         """How long a controller gets to report on a new object. The kind's schema tells how likely it is to."""

@@ -158,7 +158,7 @@ class ClusterWriter(ClusterReader):
             current = summarise(live["metadata"], planned.id)
             if current.deleting:
                 return False
-            if (current.project, current.kept, current.tool) != (planned.project, planned.kept, planned.tool):
+            if _claims_on(current) != _claims_on(planned):
                 raise ObjectError("its owner or keep annotation has changed since the plan, so it stays", "Changed")
         raise ObjectError("something else keeps changing it", "Conflict")
 
@@ -245,6 +245,10 @@ class ClusterWriter(ClusterReader):
 
     def _get_live(self, id: ObjectId, api_version: str = "") -> Manifest | None:
         return self._client.get_or_none(self._discovery.object_path(id, api_version))
+
+
+def _claims_on(live: ObjectMeta) -> object:
+    return live.project, live.kept, live.tool, live.delete_option
 
 
 def _query(dry_run: bool) -> dict[str, str]:
