@@ -142,6 +142,8 @@ def _row_details(row: Row) -> Iterator[Line]:
     deletes = (change.hold for change in _pending(row) if change.hold and change.verb == Verb.DELETE)
     if held := next((hold for hold in deletes if not row.rollout or hold.reason not in GATED), None):
         yield [(f"    The delete is held, so nothing was deleted. {held.remedy}".rstrip(), "yellow")]
+    for notice in row.additions:
+        yield [(f"    {notice.id}: {notice.message}", "yellow")]
     for pause in row.pauses:
         yield [(f"    {pause.title} is {pause}", "cyan")]
     if row.publication:
@@ -167,6 +169,7 @@ def _row_document(row: Row, with_files: bool) -> Json:
         "held": sum(change.hold is not None for change in row.changes),
         "pending": [_pending_document(row, change) for change in _pending(row)],
         "causes": list(map(cause_document, row.causes)),
+        "additions": [{"id": str(notice.id), "message": notice.message} for notice in row.additions],
         "pauses": list(map(pause_document, row.pauses)),
         "rollout": rollout_document(row.rollout),
         "approved": row.progress and row.progress.approval and approval_document(row.progress.approval),

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from gitops.assets.publication import Publication, load_publications
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.inventory.overrides import Pause
-from gitops.model import InstanceKey, ObjectId
+from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change
 from gitops.reconcile.health.app_status import CHILD, AppStatus, Phase, current_status
 from gitops.reconcile.inventory import Package
@@ -37,6 +38,7 @@ class Row(Struct):
     causes: Sequence[Sequence[Step]] = ()  # For the few least healthy objects.
     changes: Sequence[Change] = ()
     drifted: frozenset[ObjectId] = frozenset()  # Of `changes`, those that undo a change made outside Git.
+    additions: Sequence[Notice] = ()  # What other clients have added to its pod templates.
     pauses: list[Pause] = []
     package: Package | None = None
     publication: Publication | None = None
@@ -84,6 +86,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
     has_assets = any(instance.key.is_asset for instance in context.desired.instances)
     publications = load_publications(view.cycle.target, view.cycle.project_name) if has_assets else {}
     object_pauses = [(view.nodes[pause.id], pause) for pause in view.overrides.active if pause.id in view.nodes]
+    additions = [each for each in context.plan.warnings if each.reason == WarningReason.DRIFT and each.id in view.nodes]
     for instance in context.chosen:
         key, inventory = instance.key, context.inventories.by_instance[instance.key]
         nodes = sorted(members.get(key, []), key=lambda node: node.object_health.rank)
@@ -107,6 +110,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
             causes=[causes.of(node.id) for node in unhealthy[:_EXPLAINED]],
             changes=changes,
             drifted=drifted,
+            additions=[notice for notice in additions if notice.id and view.nodes[notice.id].instance == key],
             pauses=[*view.pauses_of(key), *(pause for node, pause in object_pauses if node.instance == key)],
             package=inventory.package,
             publication=publications.get(key.app.removeprefix("Asset/")) if key.is_asset else None,

@@ -30,7 +30,7 @@ def test_a_rename_or_a_move_between_apps_deletes_nothing(both):
     both.write("apps/two/b.yaml", o.config_map("b"))
     both.apply()
     both.write("apps/two/b.yaml", o.config_map("b"), o.config_map("moves"))
-    assert "App one" in both.apply(code=2).err
+    assert both.apply().actions == {}
     both.write("apps/one/a.yaml", o.config_map("a"))
     both.set(o.app("renamed", {"path": "apps/one"}), o.app("two"))
     assert both.apply().actions == {}

@@ -154,7 +154,7 @@ def test_a_rename_a_move_and_another_name_for_the_server_delete_nothing(site):
 
 def test_one_key_has_one_owner(site):
     site.set(o.asset("docs", site.bucket()), o.asset("more", site.bucket(prefix="docs/guide"), {"path": "docs/guide"}))
-    assert "Asset more claims the key docs/guide/start.md" in (err := site.apply(code=2).err) and "Asset docs" in err
+    assert "Asset more claims the key docs/guide/start.md" in (err := site.apply(code=1).err) and "Asset docs" in err
     site.set(o.asset("docs", site.bucket()))
     site.apply()
     other = site.beside("other")

@@ -101,6 +101,8 @@ OBJECTIONS = {
     rules.hook_exists: (case("run", live={"project": ""}), "exists already"),
     rules.replace_not_allowed: (case("replace", immutable=("data",)), "data cannot change"),
     rules.guarded_kind: (case("replace", CLAIM), "deleting a PersistentVolumeClaim"),
+    rules.needs_confirmation: (case(live={"delete_option": "Prune=confirm"}), "sync option Prune=confirm"),
+    rules.hands_off: (case("update", live={"hands_off": "example.com/ssa"}), "marked with example.com/ssa"),
     rules.stale_clone: (case("replace", policy={"newer_commit": "1a2b3c4d5e"}), "behind 1a2b3c4,"),
     rules.no_cluster: (case(app={"unmatched": "shop"}), "matches no Cluster"),
     rules.other_namespace: (case(app={"origin": Origin("/repo", "team")}), "this run has team"),

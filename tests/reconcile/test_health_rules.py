@@ -108,6 +108,8 @@ def test_the_most_specific_script_decides(folder):
     assert lua(folder, 'return {status = "Suspended", message = obj.status.phase}', "_.com/_") == gitops.Health(
         "Suspended", "Up"
     )
+    escapes = r"""return {status = "Healthy", message = "2\.\"" .. '\\.' .. [[\.]]} -- it's "\."""
+    assert lua(folder, escapes).message == r'2."\.\.'
     assert lua(folder, 'local os = require("os")\nreturn {status = os.time() > 0 and "Healthy"}').status == "Healthy"
 
 

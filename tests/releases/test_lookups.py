@@ -178,6 +178,6 @@ def test_an_error_that_depends_on_a_looked_up_secret_is_hidden(both):
     both.apply()
     both.chart("web", {"a.yaml": f'{{{{ with {UPSTREAM} }}}}{{{{ fromJson . | dig "token" "" | fail }}}}{{{{ end }}}}'})
     error = both.diff(code=2).err
-    assert CANARY not in error and "templates/a.yaml:1" in error and "looked-up Secret" in error
+    assert CANARY not in error and "templates/a.yaml:1" in error and "(hidden)" in error
     both.chart("web", {"a.yaml": f'{{{{ if {UPSTREAM} }}}}{{{{ fail "set a host" }}}}{{{{ end }}}}'})
     assert "set a host" in both.diff(code=2).err

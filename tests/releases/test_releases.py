@@ -293,7 +293,7 @@ def test_two_apps_cannot_share_a_release_but_one_apps_charts_can_share_a_name(cl
     assert [cluster.live(CM, name)["data"]["release"] for name in "ab"] == ["web", "web"]
     assert len(r.release_secrets(cluster)) == 2
     cluster.set(*(o.app(name, {"path": f"apps/web/{name}"}, releaseName="web") for name in "ab"))
-    assert "Give one another releaseName" in cluster.apply(code=2).out
+    assert "Give one another releaseName" in cluster.apply(code=1).out
 
 
 def test_a_saved_plan_applies_although_a_job_has_a_random_name(cluster, tmp_path):

@@ -125,6 +125,10 @@ def test_a_jsonnet_error_names_its_file_and_line(folder):
     assert "a/main.jsonnet:1" in (said := jsonnet_app(folder, "error 'no luck'").err) and "no luck" in said
 
 
+def test_jsonnet_that_recurses_without_end_is_refused_with_that_cause(folder):
+    assert "a recursion that does not end" in jsonnet_app(folder, "local f(n) = f(n + 1) tailstrict; f(0)").err
+
+
 def test_helm_fetches_no_schema_that_a_chart_refers_to(folder, web):
     folder.chart("web", {"all.yaml": f.SHOWN})
     folder.write("web/values.schema.json", json.dumps({"$ref": f"{web.url}/schema.json"}))

@@ -109,6 +109,10 @@ def test_a_failing_exec_plugin_is_an_error(cluster, plane, tmp_path):
 
 def test_impersonation(cluster, plane):
     assert 'User "nobody"' in as_user(cluster, {"token": plane.token, "as": "nobody"}, code=2).err
+    user = {"token": plane.token, "as": "me", "as-groups": ["system:masters"], "as-user-extra": {"a.io/ticket": ["7"]}}
+    with cluster.kube.audit():
+        as_user(cluster, user)
+    assert '"extra":{"a.io/ticket":["7"]}' in (plane.folder / "audit.log").read_text()
 
 
 def test_the_servers_certificate_is_checked(cluster, plane):

@@ -101,16 +101,11 @@ def test_commit_statuses_survive_a_hung_and_a_rate_limiting_forge(state, name, t
     [
         ("https://github.com/shop/infra.git", "GITHUB GITLAB", "https://api.github.com/repos/shop/infra/statuses/"),
         ("git@github.com:shop/infra", "GITHUB", "https://api.github.com/repos/shop/infra/statuses/"),
-        (
-            "ssh://git@git.example.com:2222/shop/infra.git",
-            "GITHUB",
-            "https://git.example.com/api/v3/repos/shop/infra/statuses/",
-        ),
-        (
-            "https://me:pw@git.example.com:8443/a/b/c/",
-            "GITLAB",
-            "https://git.example.com:8443/api/v4/projects/a%2Fb%2Fc/statuses/",
-        ),
+        ("ssh://git@ssh.github.com:443/shop/infra.git", "GITHUB", "https://api.github.com/repos/shop/infra/statuses/"),
+        ("https://me:pw@gitlab.com/a/b/c/", "GITLAB", "https://gitlab.com/api/v4/projects/a%2Fb%2Fc/statuses/"),
+        ("git@bitbucket.org:shop/infra.git", "GITHUB", "so it is sent no token"),
+        ("https://github.com.example.com/shop/infra.git", "GITHUB", "so it is sent no token"),
+        ("https://gitlab.example.com/shop/infra.git", "GITHUB GITLAB", "so it is sent no token"),
         ("https://gitlab.com/shop/infra.git", "GITHUB", "set GITLAB_TOKEN"),
         ("https://github.com/shop/infra.git", "GITLAB", "set GITHUB_TOKEN"),
         ("/srv/git/infra.git", "GITHUB", "Set GITHUB_REPOSITORY"),

@@ -89,18 +89,23 @@ def key_names(owned: FieldSet) -> tuple[str, ...]:
 
 def owns(owned: FieldSet, live: Any, steps: Steps) -> bool:
     """Whether the set holds the field, something below it, or an atomic value above it."""
-    for step in steps:
+    return _depth(owned, live, steps) is not None
+
+
+def _depth(owned: FieldSet, live: Any, steps: Steps) -> int | None:
+    """How many of the steps the set has, or None if it does not hold the field."""
+    for depth, step in enumerate(steps, 1):
         try:
             live = live[step]
         except (LookupError, TypeError):
             live = None
         key = f"f:{step}" if isinstance(step, str) else element_key(live, owned)
         if key not in owned:
-            return False
+            return None
         owned = owned[key]
         if not owned:
-            return True
-    return True
+            return depth
+    return len(steps)
 
 
 def fits(owned: FieldSet, value: Any) -> bool:
@@ -113,8 +118,10 @@ def fits(owned: FieldSet, value: Any) -> bool:
 
 
 def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
-    """The clients that set a field, latest first."""
-    entries = (entry for entry in entries_of(live) if owns(owned_by(entry), live, steps) and not is_restored(entry))
+    """The clients that set a field, latest first. Owning a map around it does not count if another owns the field."""
+    depths = [(_depth(owned_by(entry), live, steps), entry) for entry in entries_of(live) if not is_restored(entry)]
+    deepest = max((depth for depth, _ in depths if depth is not None), default=0)
+    entries = (entry for depth, entry in depths if depth == deepest)
     writers = (Writer(str(entry.get("manager")), str(entry.get("time", ""))) for entry in entries)
     return sorted(writers, key=lambda writer: writer.time, reverse=True)
 

@@ -42,6 +42,7 @@ function facts(row) {
     row.diff.length ? make("pre", {}, row.diff.map(line)) : pending.map((change) => make("p", {}, pendingText(change))),
     more > 0 && !row.diff.length && make("p", { class: "dim" }, `and ${more} more`),
     step && make("p", {}, `${step.id}: ${step.message}`),
+    row.additions.map(({ id, message }) => make("p", { class: "yellow" }, `${id}: ${message}`)),
     row.pauses.map((pause) => make("p", { class: "cyan" }, `${pause.id ?? pause.app ?? "The whole project"} is paused by ${pause.by}${pause.reason ? `: ${pause.reason}` : ""}`)),
     row.asset && make("p", { class: "dim" }, row.asset.baseUrl),
   ];
