@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 
+from gitops.core.hidden_names import hide_names
 from gitops.core.reasons import OutcomeReason
 from gitops.core.structs import replace
 from gitops.core.wording import utc
@@ -152,7 +153,9 @@ class Tracker:
 
         def failed(reason: str, message: str) -> Progress:
             version = progress.current
-            failure = Failure(version.commit, key.cluster, reason, message[:_LONGEST_CAUSE], now(), version.identity)
+            failure = Failure(
+                version.commit, key.cluster, reason, hide_names(message)[:_LONGEST_CAUSE], now(), version.identity
+            )
             return progress.failed(failure, controls.rolls_back and cycle.is_gated)
 
         errors = [

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from gitops.core.hidden_names import hide_names
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
@@ -38,9 +39,9 @@ def history_entry(result: Result, token: str, trigger: str, source: Source, time
     if counts.keys() <= set(_UNFINISHED) and verdict not in ("failed", "held"):
         return None
     held = (f"{change.id}: {each.message}" for change, each in outcomes if each.result == ResultName.HELD)
-    message = (str(errors[0]) if errors else next(held, ""))[:_LONGEST_TEXT]
+    message = hide_names(str(errors[0]) if errors else next(held, ""))[:_LONGEST_TEXT]
     changes = tuple(
-        (str(change.id._replace(cluster=change.instance.cluster)), str(change.verb), str(outcome.result))
+        (hide_names(str(change.id._replace(cluster=change.instance.cluster))), str(change.verb), str(outcome.result))
         for change, outcome in outcomes[:_CHANGES_KEPT]
     )
     return HistoryEntry(token, trigger, source.commit, time, dict(counts), verdict, _subject(source), message, changes)
@@ -50,7 +51,7 @@ def load_failure(source: Source, problems: Sequence[Problem], time: datetime) ->
     """A watcher's entry for a commit that does not load. Files that are being edited get none."""
     if source.is_on_disk or not problems:
         return None
-    message = f"The commit did not load: {problems[0]}"[:_LONGEST_TEXT]
+    message = hide_names(f"The commit did not load: {problems[0]}")[:_LONGEST_TEXT]
     return HistoryEntry(
         f"{source.commit[:12]}.load", "watch", source.commit, time, {}, "failed", _subject(source), message
     )
@@ -62,7 +63,7 @@ def with_note(
     """Adds the note to the latest entry if that is of the same run, and otherwise starts one."""
     if not history or history[0].token != token:
         history = HistoryEntry(token, trigger, source.commit, time, {}, result, _subject(source)), *history[: KEPT - 1]
-    notes = tuple(dict.fromkeys([*history[0].notes, note[:_LONGEST_NOTE]]))[-_CHANGES_KEPT:]
+    notes = tuple(dict.fromkeys([*history[0].notes, hide_names(note)[:_LONGEST_NOTE]]))[-_CHANGES_KEPT:]
     return replace(history[0], notes=notes, result=result if result == "failed" else history[0].result), *history[1:]
 
 

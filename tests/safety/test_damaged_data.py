@@ -52,7 +52,7 @@ def test_a_secrets_bytes_that_are_not_text_are_refused_by_their_key(state, refer
     [
         ("a: 1\n".encode("utf-16-le"), "has no byte order mark"),
         ("a: 1\n".encode("utf-16-be"), "has no byte order mark"),
-        (b"a: !!binary cOT/eA==\n", "is not UTF-8"),
+        (b"{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {a: !!binary cOT/eA==}}", "is not UTF-8"),
         (b'{"a": "\\ud800"}', "half of a surrogate pair"),
     ],
 )

@@ -42,7 +42,7 @@ def test_the_source_itself_may_be_one_side_of_a_conflict(state):
 
 
 def test_a_cycle_fails_only_its_app(state):
-    cycle = [o.config_map(name, notes={"gitops/depends-on": f"ConfigMap/{other}"}) for name, other in ("xy", "yx")]
+    cycle = [o.config_map(name, notes={"gitops/depends-on": f"ConfigMap/{other}"}) for name, other in ("pq", "qp")]
     apps(state, a=cycle, c=[o.config_map("c")])
     assert [error["reason"] for error in state.apply(code=1).json["errors"]] == ["Cycle"]
     assert state.names(CM) == {"c"}

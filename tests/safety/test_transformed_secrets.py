@@ -35,7 +35,7 @@ PLACES = {
     "key": "{apiVersion: v1, kind: ConfigMap, metadata: {name: key}, data: {'k%s': a}}",
     "secret key": "{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {'k%s': a}}",
     "name": "{apiVersion: v1, kind: ConfigMap, metadata: {name: 'hook-%s'}}",
-    "list": "{apiVersion: v1, kind: Service, metadata: {name: list, annotations: {a: '%s'}}, spec: {ports: [{port: 1}]}}",
+    "annotation": "{apiVersion: v1, kind: ServiceAccount, metadata: {name: s, annotations: {a: '%s'}}}",
 }
 FAILURES = [
     '{{ fail (print "bad " (.Values.token | TRANSFORM)) }}',
@@ -95,7 +95,7 @@ def test_nothing_leaks(cluster, seal, tmp_path, seed):
         shown += [watch.events, *(answer.data for answer in answers)]
     for failure in FAILURES:
         deploy("quince8804wxyz", failure.replace("TRANSFORM", rng.choice(list(TRANSFORMS))))
-        shown += [cluster.apply(code=1), cluster.run("render", code=2)]
+        shown += [cluster.apply(code=1), cluster.run("render")]
     shown += stored_text(cluster, tmp_path / "cache")
     assert [(value, str(text)[:2000]) for text in shown for value in forbidden if value in str(text)] == []
 

@@ -178,9 +178,11 @@ def may_have_moved(change: Change, draft: DraftPlan) -> Objection | None:
     instance, entry = draft.instance(change), draft.inventories.entry(change.id)
     if instance.removal_hold:
         return Objection(instance.removal_hold)
-    for other in draft.unrendered:
-        if other.key.app in entry.shared_with:
+    for other in draft.desired.instances if entry.shared_with else ():
+        is_left_out = other.is_removed and not draft.policy.chooses(other.key.cluster, other.lineage)
+        if other.key.app in entry.shared_with and (is_left_out or other.state != "rendered"):
             return Objection(f"{other.key.title} defines it too.")
+    for other in draft.unrendered:
         if other is not instance and other.key.is_asset == instance.key.is_asset:
             has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
             if other.state == "failed" or has_its_file or entry.id in other.suspended_ids:

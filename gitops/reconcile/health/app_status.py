@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gitops.core.enums import PlainStrEnum
+from gitops.core.hidden_names import hide_names
 from gitops.core.reasons import DELAYS, HoldReason, OutcomeReason
 from gitops.errors import PendingError, Problem
 from gitops.model import InstanceKey, ObjectId
@@ -78,7 +79,7 @@ def conditions_of(
 
 
 def not_ready(reason: str, message: str, is_temporary: bool = False) -> Conditions:
-    ready = Condition("Ready", False, reason, message[:_LONGEST_MESSAGE])
+    ready = Condition("Ready", False, reason, hide_names(message)[:_LONGEST_MESSAGE])
     return (ready, Condition("Reconciling", True, reason)) if is_temporary or reason in WAITING else (ready,)
 
 

@@ -35,6 +35,18 @@ def find_contested(target: TargetReader, deletes: Collection[ObjectId], writes: 
     return found
 
 
+def without_holdings(service: Manifest, taken: Collection[str]) -> Manifest:
+    """For a dry run. The server's error for a port or an address that is taken would hide any other."""
+
+    def without(fields: Manifest, names: Collection[str]) -> Manifest:
+        is_taken = (name for name in names if any(what.endswith(f" {fields.get(name)}") for what in taken))
+        dropped = {key for name in is_taken for key in (name, f"{name}s")}
+        return {name: value for name, value in fields.items() if name not in dropped}
+
+    spec = without(service["spec"], ("healthCheckNodePort", "clusterIP"))
+    return {**service, "spec": {**spec, "ports": [without(port, ["nodePort"]) for port in mappings(spec.get("ports"))]}}
+
+
 def add_handovers(draft: DraftPlan) -> None:
     """Gives each deleted workload its successors, and lets a write that needs it go after a delete."""
     created = [change for change in draft.with_verb(Verb.CREATE) if change.id.group_kind in _SERVING]

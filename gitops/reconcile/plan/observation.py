@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from gitops.core import metadata
 from gitops.core.structs import replace
-from gitops.model import CRD, NAMESPACE, PV, PVC, SECRET, Manifest, ObjectId, Resource, dig, same
+from gitops.model import CRD, NAMESPACE, PV, PVC, SECRET, SERVICE, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.assets import is_asset
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Inventories, reinstalls_of
@@ -24,7 +24,7 @@ from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_in_even
 from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
 from gitops.reconcile.plan.claims import claims_of
 from gitops.reconcile.plan.draft import Observed
-from gitops.reconcile.plan.handovers import find_contested
+from gitops.reconcile.plan.handovers import find_contested, without_holdings
 from gitops.reconcile.plan.successions import find_successions
 from gitops.reconcile.plan.volume_growth import volume_growth
 from gitops.reconcile.target import CascadeScan, Preview, TargetReader, Unreadable, Write
@@ -132,6 +132,13 @@ class _Observer(Struct):
         observed.contested = find_contested(self.target, deletes, writes)
         unchecked = {each.successor for each in observed.contested} - observed.previews.keys()
         self._preview([resource for resource in writes if resource.id in unchecked])
+        for id in {each.successor for each in observed.contested if each.successor.group_kind == SERVICE}:
+            taken = [each.what for each in observed.contested if each.successor == id]
+            resource = self.desired.graph.resources[id]
+            resource = resource._replace(manifest=without_holdings(resource.manifest, taken))
+            if refusal := self._compare(resource, self._write(resource)).refusal:
+                observed.previews[id] = replace(observed.previews[id], refusal=refusal)
+                observed.contested = [each for each in observed.contested if each.successor != id]
 
     def read_job_endings(self, resources: list[Resource]) -> None:
         running = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import quote
 
 from gitops.core.structs import replace
@@ -81,8 +82,16 @@ class Discovery:
         definitions = self._openapi[api_version]
         wanted = {"group": group_of(api_version), "version": api_version.rpartition("/")[2], "kind": name}
         found = (raw for raw in definitions.values() if wanted in raw.get("x-kubernetes-group-version-kind", ()))
-        schema = next((custom_schema(raw, definitions) for raw in found), unknown_schema())
+        schema = next((custom_schema(raw, definitions) for raw in found), None) or self._from_crd(api_version, name)
         return self._schemas.setdefault((api_version, name), schema)
+
+    def _from_crd(self, api_version: str, name: str) -> Schema:
+        """OpenAPI lags behind a new CRD."""
+        served = self.served((group_of(api_version), name))
+        with suppress(ApiError):
+            if served and (kind := kind_defined_by(self._client.get(self.object_path(served.crd_id())))):
+                return kind.schemas.get(api_version.rpartition("/")[2]) or unknown_schema()
+        return unknown_schema()
 
     def discover(self) -> Kinds:
         """Asks the server, and leaves the cached kinds as they are."""

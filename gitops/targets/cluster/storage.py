@@ -18,6 +18,7 @@ from hashlib import blake2b
 import msgspec
 
 from gitops.core import metadata
+from gitops.core.hidden_names import hide_names
 from gitops.errors import GitopsError, StorageError
 from gitops.model import CONFIG_MAP, InstanceKey, Manifest, dig
 from gitops.reconcile.health.app_status import phase_of
@@ -92,7 +93,7 @@ class ClusterStore:
             "metadata": {"name": f"{name}.{time.time_ns():x}"},
             "involvedObject": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": name},
             "reason": reason,
-            "message": message[:1024],
+            "message": hide_names(message)[:1024],
             "type": "Warning" if is_warning else "Normal",
             "source": {"component": metadata.FIELD_MANAGER},
             "firstTimestamp": now,
