@@ -20,7 +20,7 @@ from gitops.core.wording import suggestion
 from gitops.errors import Cause, Problem, SourceError, UnavailableError, UncheckedError
 from gitops.model import Document, Manifest, ObjectId, dig, encode
 from gitops.render.inputs import Parameter
-from gitops.render.sops import RenderInput, is_stand_in, load_input, stand_in
+from gitops.render.sops import RenderInput, is_stand_in, load_input, sops_format, stand_in
 from gitops.sources.build_context import BuildContext
 from gitops.sources.ciphertext import LOST_SECTION, may_hold_ciphertext, refuse_ciphertext, stray_ciphertext
 from gitops.sources.manifests import FileContents, read_manifests
@@ -102,6 +102,9 @@ class Lookup(Struct):
         if (text := data.get(ref.key or _VALUES_KEY)) is not None and ref.target_path:
             values, decoded = dict[str, Any](), _text_of(ref, ref.key or _VALUES_KEY, data)
             _set_value(values, ref.target_path, decoded if ref.is_literal else parse_set_value(decoded))
+        elif text and sops_format(ref.key or _VALUES_KEY, text):
+            advice = f"Encrypt the {ref.kind} itself, or read the values from an encrypted file"
+            raise SourceError(f"the values in {ref.kind} {ref.name} are SOPS ciphertext. {advice}")
         elif text:
             try:
                 values = parse_values(text, f"{ref.kind} {ref.name}")

@@ -52,6 +52,7 @@ class Background:
         self._on_late_finish, self._mutex = on_late_finish, threading.Lock()
         self.jobs: dict[Hashable, Job[Any]] = {}
         self.succeeded_at: dict[Hashable, float] = {}  # For a fetch, on the monotonic clock.
+        self.first_tried_at: dict[Hashable, float] = {}
 
     def run(self, key: Hashable, call: Callable[[], T], description: str) -> T:
         """Raises PendingError if `call` is slow. It then continues, and a later `run` with this key gets its result."""

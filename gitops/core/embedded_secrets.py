@@ -15,6 +15,9 @@ _DATA_KEYS = ("data", "stringData")
 _SEPARATOR = re.compile(r"^(?=[ \t]*---)", re.MULTILINE)
 _SECRET_KIND = re.compile(r"""\bkind["']?: *["']?Secret\b""")
 _DATA_KEY = re.compile(r"""(?<![\w.-])["']?(?:data|stringData)["']?:""")
+_DATA_PATH = re.compile(r"\b(?:data|stringData)\b")
+_STRING = re.compile(r'"(?:\\.|[^"\\])*"|`[^`]*`')
+_ASSIGNMENT = re.compile(rf"\$\w+ *:?=(?:{_STRING.pattern}|[^\"`>}}])*")
 _ENTRY = re.compile(r"([ \t]*[\w.\"'-]+: +)?(.*)")
 _INPUT = re.compile(r"\binputs((?:\.\w+)*)")
 _VARIABLE = re.compile(r"<<[^>]*(\$|[ (]\.|\binputs\b(?!\.))")
@@ -46,12 +49,28 @@ def _hidden(value: Any, hide: _Hide) -> Any:
     if isinstance(value, list):
         return [_hidden(item, hide) for item in value]
     if isinstance(value, str) and "Secret" in value and _SECRET_KIND.search(value):
-        return "".join(_hidden_in_text(document, hide) for document in _SEPARATOR.split(value))
+        return _hidden_in_template(value, hide)
     if not isinstance(value, dict):
         return value
     if value.get("kind") == "Secret" and value.get("apiVersion") == "v1":
         return value | {key: with_leaves(value[key], (), hide) for key in _DATA_KEYS if key in value}
+    if dig(value, "target", "kind") == "Secret" and _DATA_PATH.search(str(value.get("patch"))):
+        return value | {"patch": hide(value["patch"])}
     return {key: _hidden(child, hide) for key, child in value.items()}
+
+
+def _hidden_in_template(text: str, hide: _Hide) -> str:
+    """If a Secret's data reads a variable, the strings that any variable is set to are hidden too."""
+    data: list[str] = []
+
+    def hide_and_note(line: str) -> Any:
+        data.append(line)
+        return hide(line)
+
+    text = "".join(_hidden_in_text(document, hide_and_note) for document in _SEPARATOR.split(text))
+    if not any("$" in line for line in data):
+        return text
+    return _ASSIGNMENT.sub(lambda found: _STRING.sub(lambda string: f'"{hide(string[0][1:-1])}"', found[0]), text)
 
 
 def _hidden_in_text(document: str, hide: _Hide) -> str:

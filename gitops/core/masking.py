@@ -19,6 +19,7 @@ SALTED = "salted:"  # Starts the hash that a state file has in place of a secret
 # In `gitops/hidden`, a path that starts with one of these has one more step, and leads to no field. That step is a
 # secret key of a map, or the form in which the object's name or namespace is shown.
 SECRET_KEY, SHOWN_NAME, SHOWN_NAMESPACE = Item("key"), Item("name"), Item("namespace")
+SHOWN_NEEDS = Item("needs")  # The same for the words that name its dependencies.
 
 # Tools keep a copy of the manifest in an annotation, and that copy can hold values that the Secret no longer has.
 _COPY_KEY = re.compile(r"applied|original", re.IGNORECASE)
@@ -67,6 +68,9 @@ def register_names(manifest: Manifest) -> None:
     for path in metadata.paths_in(manifest, metadata.HIDDEN):
         if path[0] in (SHOWN_NAME, SHOWN_NAMESPACE):
             hidden_names.register(meta.get("name" if path[0] == SHOWN_NAME else "namespace", ""), str(path[-1]))
+        elif path[0] == SHOWN_NEEDS:
+            for word, shown in zip(metadata.dependency_words(manifest), str(path[-1]).split(), strict=False):
+                hidden_names.register(word, shown)
 
 
 def secret_keys(paths: Iterable[Pattern]) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 
 from gitops.core.fieldpath import Pattern, parse, with_leaves
@@ -11,6 +12,7 @@ from gitops.model import Manifest, ObjectId
 FIELD_MANAGER = "gitops"
 OWNER = "gitops/owner"
 DEPENDS_ON = "gitops/depends-on"
+KPT_DEPENDS_ON = "config.kubernetes.io/depends-on"
 PRUNE = "gitops/prune"
 REPLACE = "gitops/replace"
 CREATE_ONLY = "gitops/create-only"
@@ -82,6 +84,11 @@ def paths_in(manifest: Manifest | None, key: str) -> list[Pattern]:
     with suppress(ValueError, TypeError):
         return [parse(path) for path in json.loads(text)]
     return []
+
+
+def dependency_words(manifest: Manifest) -> list[str]:
+    """The kinds, namespaces and names in the annotations that declare dependencies."""
+    return re.findall(r"[^\s,/]+", f"{annotation(manifest, DEPENDS_ON)} {annotation(manifest, KPT_DEPENDS_ON)}")
 
 
 def without_generated(manifest: Manifest) -> Manifest:

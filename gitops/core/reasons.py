@@ -105,6 +105,7 @@ class HoldReason(PlainStrEnum):
     # These are not errors. The change is deferred to a later run.
     NOT_CHOSEN = "NotChosen"
     PAUSED = "Paused"
+    HANDS_OFF = "HandsOff"
     APPROVAL = "Approval"
     WINDOW = "Window"
     ROLLOUT = "Rollout"
@@ -125,3 +126,4 @@ class OutcomeReason(PlainStrEnum):
     SETTLING = "Settling"  # A watcher waits for the files on disk to stop changing.
     TIMEOUT = "Timeout"
     UNHEALTHY = "Unhealthy"
+    UNKNOWN_ENDING = "UnknownEnding"  # A Job is gone, and nothing saw how it ended.

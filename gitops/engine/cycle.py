@@ -17,7 +17,7 @@ from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
-from gitops.project.controls import with_controls
+from gitops.project.controls import controls_of, with_controls
 from gitops.project.delete_hooks import with_delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.instances import desired_of
@@ -144,9 +144,16 @@ class Cycle(Struct, frozen=True):
                 kinds, self.cluster, cluster_ref=self.cluster_ref, home=self.home, deployed=deployed
             )
             on_expanded(expansion)
-            desired, problems = desired_of(expansion, kinds, origin, inventories, earlier, self.cluster_ref)
+            desired, problems = desired_of(
+                expansion, kinds, origin, inventories, earlier, self.cluster_ref, self._precedence
+            )
             desired = with_controls(self._checked(desired, problems, store), project, inventories)
         return with_delete_hooks(desired, project, self.deployed(store), self.cluster, self.destroying, self.home)
+
+    def _precedence(self, instance: Instance) -> tuple[bool, ...]:
+        """A shared object changes under the strictest App's settings, and also if --only names just one of its Apps."""
+        controls, policy = controls_of(instance, self.project), Policy("", only=self.project.only)
+        return controls.needs_approval, bool(controls.windows), policy.chooses(instance.key.cluster, instance.lineage)
 
     def _checked(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> Desired:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gitops.engine.cycle import Cycle
 from gitops.model import ASSET, CONFIG_MAP, SECRET, ObjectId
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
-from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_in_events, failure_in
+from gitops.reconcile.health.expiring_jobs import ending_after_expiry, failure_in
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.target import Unreadable
 
@@ -21,13 +21,21 @@ class Unhealthy(NamedTuple):
     is_known: bool = True  # False if an object cannot be read, which says nothing about the commit.
 
 
+def has_health(id: ObjectId, cycle: Cycle) -> bool:
+    """Whether there is more to know than that the object exists."""
+    if id.group_kind not in WITHOUT_STATUS:
+        return True
+    rules = () if cycle.destroying or id.group_kind == ASSET else cycle.project.health_rules
+    return any(rule.covers(id.group_kind) for rule in rules)
+
+
 def health_of(cycle: Cycle, inventory: Inventory, wanted: Container[ObjectId] | None = None) -> Unhealthy | None:
     """The worst of the objects that were applied, or None if all are healthy. `wanted` narrows them down."""
     applied = (entry for entry in inventory.entries if entry.uid and not entry.owed)
     judged = {
         entry.id: entry.api_version
         for entry in applied
-        if entry.id.group_kind not in WITHOUT_STATUS and (wanted is None or entry.id in wanted)
+        if has_health(entry.id, cycle) and (wanted is None or entry.id in wanted)
     }
     found = []
     for id, live in cycle.target.read(judged).items():
@@ -35,8 +43,7 @@ def health_of(cycle: Cycle, inventory: Inventory, wanted: Container[ObjectId] | 
             found.append(Unhealthy(f"{id} cannot be read: {live.why}", is_known=False))
         elif live is None and id.kind == "Job":  # Its TTL removes a Job.
             entry = next(entry for entry in inventory.entries if entry.id == id)
-            ending = ending_in_events(cycle.target, id, entry.uid) if entry.ending == UNKNOWN_ENDING else entry.ending
-            if failure := failure_in(ending):
+            if failure := failure_in(ending_after_expiry(cycle.target, entry)):
                 found.append(Unhealthy(f"{id} is Degraded: {failure}", is_final=True))
         elif live is None:
             found.append(Unhealthy(f"{id} does not exist"))

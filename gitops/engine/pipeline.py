@@ -202,7 +202,7 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
     )
 
     if is_writing:
-        store.put_entries(context.inventories_after(result))
+        store.put_entries(context.inventories_after(result, cycle.is_watching))
     if is_writing or cycle.is_watching:
         writes = [change for change in context.plan.changes if not change.hold]
         is_repair = cycle.is_watching and bool(writes) and all(map(context.is_drift, writes))
@@ -226,6 +226,6 @@ def _pause_checker(cycle: Cycle, context: PlanContext) -> Callable[[ObjectId], H
                     overrides = load_overrides(cycle.target, policy.project)
                     policy = replace(policy, paused=overrides.holds(policy.project, cycle.cluster_ref.name))
                     due = max(began + _PAUSE_CHECK_INTERVAL, time.monotonic() + _PAUSE_CHECK_INTERVAL / 2)
-        return policy.pause_of(id, instances[id].lineage) if policy.paused and id in instances else None
+        return policy.pause_of(id, instances[id].apps_of(id)) if policy.paused and id in instances else None
 
     return hold_of

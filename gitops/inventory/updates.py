@@ -19,7 +19,6 @@ from gitops.inventory.overrides import now
 from gitops.model import InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
-from gitops.reconcile.health.expiring_jobs import COMPLETED
 from gitops.reconcile.instance import Instance, with_source_of
 from gitops.reconcile.inventory import Inventory, InventoryEntry, InventoryRelease
 from gitops.reconcile.plan.draft import Observed
@@ -61,11 +60,10 @@ class PlanContext(Struct, frozen=True, dict=True):
         inventories = [self._inventory(instance, outcomes, is_before=True) for instance in self.desired.instances]
         return [new for new in inventories if _essentials(new) - _essentials(self.inventories.by_instance[new.key])]
 
-    def inventories_after(self, result: Result) -> list[Inventory]:
-        """A Job that failed loses its digest, so that it does not count as done once its TTL has removed it."""
-        failed = {
-            error.id for error in result.errors if error.reason == OutcomeReason.UNHEALTHY
-        } - self.desired.hooks.keys()
+    def inventories_after(self, result: Result, is_watching: bool = False) -> list[Inventory]:
+        """A failed Job loses its digest, so that the next `apply` runs it again. A watcher would do so for ever."""
+        failed = {error.id for error in result.errors if error.reason == OutcomeReason.UNHEALTHY}
+        failed -= {*self.desired.hooks, *(result.endings if is_watching else ())}
         inventories = [self._inventory(instance, result.outcomes) for instance in self.desired.instances]
         for index, inventory in enumerate(inventories if result.removed_releases else ()):
             releases = tuple(release for release in inventory.releases if release.id not in result.removed_releases)
@@ -75,9 +73,8 @@ class PlanContext(Struct, frozen=True, dict=True):
             entries = inventory.entries
             if failed:
                 entries = tuple(replace(entry, digest="") if entry.id in failed else entry for entry in entries)
-            if result.completed_jobs:
-                done = result.completed_jobs
-                entries = tuple(replace(entry, ending=COMPLETED) if entry.id in done else entry for entry in entries)
+            if endings := result.endings:
+                entries = tuple(replace(entry, ending=endings.get(entry.id, entry.ending)) for entry in entries)
             inventories[index] = replace(inventory, entries=entries, stays=inventory.key in kept)
         return inventories
 

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
+from gitops.core.hooks import hook_of
+from gitops.core.metadata import GROUP
 from gitops.core.structs import replace
 from gitops.errors import Problem
-from gitops.model import InstanceKey, Location, ObjectId, Resource, same
+from gitops.model import InstanceKey, Location, Manifest, ObjectId, Resource, same
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.releases import ReleaseId
+from gitops.reconcile.releases import MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE, ReleaseId
+
+# Of the instances that have the same object, the greatest holds it.
+Precedence = Callable[[Instance], tuple[bool, ...]]
+_MARKS = frozenset({GROUP, MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE})
 
 
 class _Conflict(NamedTuple):
@@ -28,26 +35,63 @@ def conflicts_among(instances: Sequence[Instance]) -> dict[InstanceKey, list[Pro
     return {key: list(problems) for key, problems in found.items()}
 
 
-def with_one_holder(instances: Sequence[Instance], recorded: Mapping[InstanceKey, Inventory]) -> list[Instance]:
-    """Leaves each object with one instance: a rendered one, and of those the one whose inventory has it."""
-    shared = {id: [instance for instance, _ in claims] for id, claims in _claims(instances).items() if claims[1:]}
+def with_one_holder(
+    instances: Sequence[Instance], recorded: Mapping[InstanceKey, Inventory], precedence: Precedence
+) -> list[Instance]:
+    """Leaves each object with one rendered instance, if possible the one that the others depend on or that had it."""
+    shared = {id: claims for id, claims in _claims(instances).items() if claims[1:]}
     if not shared:
         return list(instances)
     listed = {(key, entry.id) for key, inventory in recorded.items() for entry in inventory.entries}
-    holders = {
-        id: min(claimants, key=lambda each: (each.state != "rendered", (each.key, id) not in listed))
-        for id, claimants in shared.items()
-    }
+    upstream = _upstream_apps(instances)
+
+    def rank(id: ObjectId, each: Instance) -> tuple[object, ...]:
+        return each.state == "rendered", precedence(each), -len(upstream[each.key.app]), (each.key, id) in listed
+
+    holders = {id: max((each for each, _ in claims), key=partial(rank, id)) for id, claims in shared.items()}
+    # The copies may name different groups and releases. Which is applied must not depend on `--only`.
+    copies = {id: max(claims, key=lambda claim: claim[0].state == "rendered")[1] for id, claims in shared.items()}
     result = []
     for instance in instances:
-        resources = tuple(each for each in instance.resources if holders.get(each.id, instance) is instance)
+        held = [each for each in instance.resources if holders.get(each.id, instance) is instance]
+        resources = tuple(each._replace(manifest=copies.get(each.id, each).manifest) for each in held)
         shared_with = {
-            id: tuple(other.key.app for other in shared[id] if other is not instance)
+            id: tuple(other.key.app for other, _ in shared[id] if other is not instance)
             for id, _, _ in resources
             if id in shared
         }
-        result.append(replace(instance, resources=resources, shared_with=shared_with))
+        given = (id for id, _, _ in instance.resources if holders.get(id, instance) is not instance)
+        held_by_others = {id: instance.key.app not in upstream[holders[id].key.app] for id in given}
+        result.append(replace(instance, resources=resources, shared_with=shared_with, held_by_others=held_by_others))
     return result
+
+
+def _upstream_apps(instances: Sequence[Instance]) -> dict[str, set[str]]:
+    """For each App, all those that it depends on, directly or not."""
+    direct = {instance.key.app: instance.depends_on for instance in instances}
+    found = {app: set[str]() for app in direct}
+    for app, names in found.items():
+        pending = list(direct[app])
+        while pending:
+            if (name := pending.pop()) not in names:
+                names.add(name)
+                pending += direct.get(name, ())
+    return found
+
+
+def _is_copy(one: Manifest, other: Manifest) -> bool:
+    """A hook is none, since it would run for only one of the Apps."""
+    return hook_of(one) is None and same(_unmarked(one), _unmarked(other))
+
+
+def _unmarked(manifest: Manifest) -> Manifest:
+    """Without what says which group and which release the object belongs to."""
+    meta = manifest["metadata"]
+    tags = {
+        section: {key: text for key, text in meta.get(section, {}).items() if key not in _MARKS}
+        for section in ("labels", "annotations")
+    }
+    return {**manifest, "metadata": meta | tags}
 
 
 def _claims(instances: Sequence[Instance]) -> dict[ObjectId, list[tuple[Instance, Resource]]]:
@@ -61,7 +105,11 @@ def _claims(instances: Sequence[Instance]) -> dict[ObjectId, list[tuple[Instance
 def _objects(instances: Sequence[Instance]) -> Iterator[_Conflict]:
     for id, claims in _claims(instances).items():
         for instance, resource in claims if claims[1:] else ():
-            rivals = ((other, copy) for other, copy in claims if not same(copy.manifest, resource.manifest))
+            rivals = (
+                (other, copy)
+                for other, copy in claims
+                if other is not instance and not _is_copy(copy.manifest, resource.manifest)
+            )
             if rival := next(rivals, None):
                 message = f"{instance.key.title} claims it, and so does {rival[0].key.title}, at {rival[1].location}"
                 yield _Conflict(instance.key, Problem("Duplicate", message, resource.location, id))

@@ -21,7 +21,7 @@ from gitops.errors import Problem
 from gitops.inventory.cluster_records import AppRef, app_ref_of
 from gitops.model import InstanceKey, Location, Notice, ObjectId, Origin, Resource
 from gitops.project.cluster_ref import HOME, ClusterRef
-from gitops.project.conflicts import conflicts_among, with_one_holder
+from gitops.project.conflicts import Precedence, conflicts_among, with_one_holder
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
@@ -39,6 +39,7 @@ def desired_of(
     recorded: Mapping[InstanceKey, Inventory] | None = None,
     earlier: Desired | None = None,
     cluster_ref: ClusterRef = HOME,
+    precedence: Precedence = lambda _: (),
 ) -> tuple[Desired, list[Problem]]:
     """The returned problems stop the run on this cluster. The problems of one App are in its instance."""
     apps, layout, recorded = expansion.apps, expansion.layout, recorded or {}
@@ -50,6 +51,8 @@ def desired_of(
     root = replace(root, state="suspended" if is_another_home else "rendered", problems=(), is_empty=expansion.is_empty)
     instances.insert(0, replace(root, has_fleet=cluster_ref.is_home and any(layout.on_cluster)))
     warnings = [warning for app in apps for warning in app.contents.warnings]
+    for id in sorted(id for instance in instances for id in instance.hands_off_ids):
+        warnings.append(Notice(WarningReason.SUSPENDED, "it is not applied, since Git marks it for Flux to skip", id))
     if any(is_extra(instance.lineage) for instance in instances):
         instances = _fail_conflicting_extras(instances, recorded)
     if len(apps) > 1:
@@ -57,7 +60,7 @@ def desired_of(
     if expansion.unbounded or any(instance.state == "failed" for instance in instances):
         instances = _protect_failed_apps(instances, expansion.unbounded, recorded, warnings)
     if len(apps) > 1:
-        instances = with_one_holder(instances, recorded)
+        instances = with_one_holder(instances, recorded, precedence)
     if cluster_ref.is_home:
         ours = (inventory for inventory in recorded.values() if inventory.is_stored and _is_from(inventory, origin))
         problems += abandoned_folders(expansion, map(app_ref_of, ours))
@@ -75,7 +78,7 @@ def desired_of(
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
     if faults := _by_app(graph_problems, instances):
         instances = _protect_failed_apps(_failing(instances, faults, earlier), "", recorded, warnings)
-        instances = with_one_holder(instances, recorded)
+        instances = with_one_holder(instances, recorded, precedence)
         graph, graph_problems = build_graph(instances, kinds, None)
     return Desired(instances, graph, kinds, warnings, expansion.inputs), [*problems, *graph_problems]
 

@@ -104,6 +104,7 @@ def _check_without_kube_system(inventory: Inventory, identities: Mapping[str, st
                 f"{where}, so that cannot be checked.\n"
                 + (advice if found else "Let it get that Namespace, or apply once with an account that may.")
             )
+        found = f"one whose Namespace {next(iter(identities))} has the UID {found}"
     raise WrongClusterError(
         f"gitops.yaml is for the cluster {pinned}, and {where} points to another: it is {found}.\n"
         "Fix the kubeconfig. If the cluster was rebuilt, change clusterId and namespaceId in gitops.yaml."

@@ -164,8 +164,9 @@ class Change(Struct, frozen=True):
     reinstalls: bool = False
     counterpart: ObjectId | None = None  # The same ConfigMap or Secret with another name hash. The pair is one edit.
     growth: VolumeGrowth | None = None
-    is_handed_over: bool = False  # By `destroy --orphan`.
+    has_left_git: bool = True  # For an orphan. False after `destroy --orphan`, or if Git marks it for Flux to skip.
     successors: tuple[ObjectId, ...] = ()  # For a deleted workload, those that take its place.
+    makes_way: bool = False  # It is deleted at once, since a successor that exists needs what it holds.
 
     @property
     def keeps_pods(self) -> bool:
@@ -269,7 +270,7 @@ class Result(Struct, frozen=True):
     errors: Sequence[Problem]
     unwatched: Sequence[ObjectId] = ()  # Their health waits were cut short for more urgent work.
     removed_releases: Collection[ReleaseId] = ()
-    completed_jobs: Collection[ObjectId] = ()  # Those with a TTL that this run saw complete.
+    endings: Mapping[ObjectId, str] = {}  # Of the Jobs with a TTL that this run has waited for.
 
     @property
     def converged(self) -> bool:

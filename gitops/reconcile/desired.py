@@ -52,6 +52,10 @@ class Desired(Struct, frozen=True, dict=True):
         return {resource.id: instance for instance in self.instances for resource in instance.resources}
 
     @cached_property
+    def hands_off_ids(self) -> set[ObjectId]:
+        return {id for instance in self.instances for id in instance.hands_off_ids}
+
+    @cached_property
     def hooks(self) -> dict[ObjectId, Hook]:
         """The hooks that are in scope."""
         return {id: hook for id, manifest, _ in self.in_scope if (hook := hook_of(manifest))}

@@ -48,6 +48,8 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     suspended_ids: frozenset[ObjectId] = frozenset()  # What it would render, if it were not suspended.
     hands_off_ids: frozenset[ObjectId] = frozenset()  # In Git, but marked so that Flux would not apply them.
     shared_with: Mapping[ObjectId, tuple[str, ...]] = {}  # The other Apps that have an identical copy of an object.
+    # Its objects that such an App applies. True unless that App depends on this one, which then cannot wait for it.
+    held_by_others: Mapping[ObjectId, bool] = {}
     poll_interval: float | None = None  # For a target that cannot be watched. 0 means `--interval`.
     has_fleet: bool = False  # It is the source itself, and some of its Apps are on other clusters.
     removal_hold: str = ""  # Why it may only seem to have been removed.
@@ -63,6 +65,10 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     @property
     def lineage(self) -> tuple[str, ...]:
         return (*self.groups, self.key.app)
+
+    def apps_of(self, id: ObjectId) -> tuple[str, ...]:
+        """Its lineage, and the other Apps that have the object."""
+        return (*self.lineage, *self.shared_with.get(id, ()))
 
     def stable_content(self) -> list[tuple[ObjectId, Manifest | str]]:
         """Its manifests by ID. Where two renders of a chart can differ, a digest of its inputs stands for them."""

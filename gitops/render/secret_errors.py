@@ -19,6 +19,9 @@ from gitops.sources.temp_files import Files
 
 _LINE = re.compile(r"[^\r\n\ufffd]+")
 _BYTES = re.compile(r"\[\d{1,3}(?: \d{1,3}){3,}\]")  # How Go prints a line that is not UTF-8.
+_ESCAPED_BYTES = re.compile(r"(?:\\x[89a-f][0-9a-f])+")
+_NUMBER = re.compile(r"[-+\d.e]+")
+_OUT_OF_RANGE = re.compile(r"((?:[mM]inimum|[mM]aximum|multipleOf): got )\S+(?=, want)")  # In a notation of its own.
 _PLACE = re.compile(r"\S*\btemplates/[\w./-]+?\.(?:ya?ml|tpl|txt|json)(?::\d+)*\W*|line \d+:")
 _TOKEN = re.compile(r"line \d+:|\S+")
 _WORD = re.compile(r"[A-Za-z][\w-]*")
@@ -46,13 +49,20 @@ def without_secrets(
     secrets = {*secrets_of(inputs), *others, *_plain_secrets({path: file.data for path, file in inputs.items()})}
     if isinstance(error, LimitError):
         return error
-    message = hide_values(_BYTES.sub("[...]", str(error)), secrets)
+    message = hide_values(_BYTES.sub("[...]", str(error)), secrets | set(map(_as_printed, secrets)))
+    if any(_NUMBER.fullmatch(value) for value in secrets):
+        message = _OUT_OF_RANGE.sub(rf"\1{MASK}", message)
     has_stand_ins = build and build.stand_in_salt is not None and any(file.is_secret for file in inputs.values())
     if has_stand_ins and not isinstance(error, UnavailableError):
         return UnavailableError(f"it does not render with stand-ins for its secrets: {message}")
     if render_double and isinstance(error, ProgramError) and "helm failed" in message and _SCHEMA_ERROR not in message:
         message = _public_words(message, _error_of(render_double), inputs)
     return type(error)(message, error.cause)
+
+
+def _as_printed(value: str) -> str:
+    """A secret has escapes for the bytes that are not UTF-8, and a program's error has U+FFFD."""
+    return _ESCAPED_BYTES.sub(lambda run: bytes.fromhex(run[0].replace("\\x", "")).decode(errors="replace"), value)
 
 
 def _error_of(render: Callable[[], object]) -> str:

@@ -6,11 +6,12 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gitops.core import metadata
 from gitops.core.fieldpath import Pattern, show
-from gitops.core.masking import SECRET_KEY, SHOWN_NAME, SHOWN_NAMESPACE, is_secret, register_names
+from gitops.core.masking import SECRET_KEY, SHOWN_NAME, SHOWN_NAMESPACE, SHOWN_NEEDS, is_secret, register_names
 from gitops.core.secret_text import MASK, hide_values
 from gitops.core.structs import replace
 from gitops.errors import SourceError
@@ -112,6 +113,13 @@ def _secret_names(manifest: Manifest, twin: Manifest, secrets: Collection[str]) 
         shown = _public_part(name, twin["metadata"].get(key, "")) if twin else hide_values(name, secrets)
         if shown != name:
             yield marker, shown
+    words, others = metadata.dependency_words(manifest), metadata.dependency_words(twin) if twin else []
+    public = [
+        _public_part(word, max(others, key=partial(_likeness, word))) if others else hide_values(word, secrets)
+        for word in words
+    ]
+    if public != words:
+        yield SHOWN_NEEDS, " ".join(public)
 
 
 def _public_part(name: str, other: str) -> str:

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from gitops.errors import GitopsError, UsageError
 from gitops.model import dig, mappings
+from gitops.report.commit_status import token_in
 from gitops.sources.remote.web import pool_for
 from gitops.version import __version__
 
@@ -121,6 +122,6 @@ def find_thread(environment: Mapping[str, str]) -> CommentThread | None:
 
 
 def _token(environment: Mapping[str, str], name: str) -> str:
-    if not (token := environment.get(name, "").strip()):
+    if not (token := token_in(environment, name)):
         raise UsageError(f"Set {name} to a token that may write comments.")
     return token

@@ -61,9 +61,8 @@ def find_forge(remote: str, environment: Mapping[str, str]) -> Forge:
     """A token goes only to its own forge, or to the API URL that the user set. The remote's host is never trusted."""
     found = _REMOTE.fullmatch(remote) if not remote.startswith(("/", ".", "file:")) else None
     host, path = (found["host"].lower(), found["path"]) if found else ("", "")
-    github, gitlab, github_api, gitlab_api = (
-        environment.get(name, "").strip()
-        for name in ("GITHUB_TOKEN", "GITLAB_TOKEN", "GITHUB_API_URL", "CI_API_V4_URL")
+    gitlab, github_api, gitlab_api = (
+        environment.get(name, "").strip() for name in ("GITLAB_TOKEN", "GITHUB_API_URL", "CI_API_V4_URL")
     )
     if github_api or gitlab_api:
         is_github = bool(github_api)
@@ -74,10 +73,9 @@ def find_forge(remote: str, environment: Mapping[str, str]) -> Forge:
     else:
         advice = "Set GITHUB_API_URL or CI_API_V4_URL to the API of your forge"
         raise UsageError(f"{host} is neither github.com nor gitlab.com, so it is sent no token. {advice}")
-    if not (github if is_github else gitlab):
-        raise UsageError(
-            f"set {'GITHUB_TOKEN' if is_github else 'GITLAB_TOKEN'} to a token that may set commit statuses"
-        )
+    variable = "GITHUB_TOKEN" if is_github else "GITLAB_TOKEN"
+    if not (token := token_in(environment, variable)):
+        raise UsageError(f"set {variable} to a token that may set commit statuses")
     if is_github:
         repository = environment.get("GITHUB_REPOSITORY", path)
         url = f"{(github_api or 'https://api.github.com').rstrip('/')}/repos/{quote(repository)}/statuses/"
@@ -88,7 +86,14 @@ def find_forge(remote: str, environment: Mapping[str, str]) -> Forge:
         )
     if not repository:
         raise UsageError(f"the source has no remote. Set {'GITHUB_REPOSITORY' if is_github else 'CI_PROJECT_ID'}")
-    return Forge(is_github, url, github if is_github else gitlab)
+    return Forge(is_github, url, token)
+
+
+def token_in(environment: Mapping[str, str], variable: str) -> str:
+    token = environment.get(variable, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise UsageError(f"{variable} holds a line break, or another character that no token has")
+    return token
 
 
 def remote_of(source: Source) -> str:

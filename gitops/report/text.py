@@ -29,7 +29,7 @@ PAST_TENSE = {verb: f"{verb}d" for verb in ("create", "update", "replace", "dele
 ALWAYS_COUNTED = ("create", "update", "delete")
 _LINE_COLOURS = {"+": "green", "-": "red"}
 _NOTE_COLUMN = 62
-# A change's own lines already say what these warnings say.
+# A change's own lines already say what these warnings say. Drift with a field is an addition, which no change undoes.
 _REDUNDANT_WARNINGS = frozenset({"CascadingDelete", "DeleteHeld", "Drift", "NeedsReplace"})
 _MAX_CASCADE, _MAX_FILES = 10, 50
 _WHY_UNCHECKED = "A dry run cannot check an object whose Namespace, CRD or owner does not exist yet."
@@ -157,7 +157,7 @@ def remarks(change: Change) -> Iterator[str]:
     if change.vanished:
         yield "drift: it was deleted outside Git"
     if change.verb == Verb.ORPHAN:
-        lead = "it is released" if change.is_handed_over else "it has left Git, and is released"
+        lead = "it has left Git, and is released" if change.has_left_git else "it is released"
         yield f"{lead}: it stays alive, and is no longer managed"
     if change.immutable and not (change.hold and change.hold.reason == HoldReason.REPLACE_NOT_ALLOWED):
         yield f"{', '.join(change.immutable)} cannot change, so it is deleted and recreated"
@@ -182,7 +182,7 @@ def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterato
     warnings = (
         warning
         for warning in plan.warnings
-        if warning.reason not in _REDUNDANT_WARNINGS
+        if (warning.reason not in _REDUNDANT_WARNINGS or (warning.reason == "Drift" and warning.field))
         and not (warning.reason == HoldReason.PAUSED and warning.id in paused)
     )
     changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}

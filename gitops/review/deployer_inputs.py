@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
-from gitops.core.hidden_names import with_texts
 from gitops.core.secret_text import MASK
 from gitops.core.structs import replace
 from gitops.model import SECRET, Manifest
@@ -16,6 +16,7 @@ from gitops.reconcile.diff.moved_secrets import SecretValues
 _DEPLOYER_GROUPS = ("fluxcd.io", "fluxcd.controlplane.io", "argoproj.io")
 # The parts of a deployer's spec that hold values, and never its source or its destination.
 _INPUTS = frozenset({"values", "valuesObject", "parameters", "substitute", "inputs", "defaultValues", "elements"})
+_CREDENTIAL = re.compile(r"(password|passwd|passphrase|token|(api|secret|private)_?key|client_?secret)$", re.IGNORECASE)
 
 
 def without_secret_inputs(changes: Sequence[Change], base: Desired, head: Desired) -> list[Change]:
@@ -30,16 +31,26 @@ def without_secret_inputs(changes: Sequence[Change], base: Desired, head: Desire
             text = text.replace(value, MASK)
         return text
 
+    def in_input(value: object, name: object) -> object:
+        """A chart may hash a password on its way into the Secret, so its name counts too."""
+        if isinstance(value, dict):
+            return {key: in_input(child, key) for key, child in value.items()}
+        if isinstance(value, list):
+            return [in_input(item, name) for item in value]
+        if not isinstance(value, str):
+            return value
+        return MASK if value and _CREDENTIAL.search(str(name)) else hide(value)
+
     def in_spec(value: object) -> object:
         if isinstance(value, list):
             return list(map(in_spec, value))
         if not isinstance(value, dict):
             return value
-        return {key: with_texts(child, hide) if key in _INPUTS else in_spec(child) for key, child in value.items()}
+        return {key: in_input(child, key) if key in _INPUTS else in_spec(child) for key, child in value.items()}
 
     def in_field(field: FieldChange) -> FieldChange:
         is_input = not _INPUTS.isdisjoint(field.steps)
-        old, new = (with_texts(side, hide) if is_input else in_spec(side) for side in (field.old, field.new))
+        old, new = (in_input(side, field.steps[-1]) if is_input else in_spec(side) for side in (field.old, field.new))
         return replace(field, old=old, new=new, sensitive=field.sensitive or MASK in (old, new))
 
     result = []

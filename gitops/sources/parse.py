@@ -103,10 +103,12 @@ def check_typos(name: str, data: bytes) -> None:
 
 @lru_cache(8192)  # Many overlays read the same file.
 def _first_typo(data: bytes) -> tuple[int, str] | None:
-    if not (_LONE_TAG.search(data) or data.startswith((b"```", b"~~~")) or any(sign in data for sign in _PASTE_SIGNS)):
+    has_sign = any(sign in data for sign in (*_PASTE_SIGNS, b"!!binary"))
+    if not (has_sign or _LONE_TAG.search(data) or data.startswith((b"```", b"~~~"))):
         return None
     documents, errors = parse(data)
     typos = [(error.line, str(error)) for error in errors if isinstance(error, TypoError)]
+    typos += [error for parsed in documents for error in parsed.json_errors if "!!binary" in error[1]]
     return min([*typos, *(typo for parsed in documents for typo in parsed.typos)], default=None)
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from gitops.core.fieldpath import show
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
-from gitops.engine.instance_health import WITHOUT_STATUS
+from gitops.engine.instance_health import WITHOUT_STATUS, has_health
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.inventory.overrides import Overrides, Pause
 from gitops.inventory.updates import PlanContext
@@ -21,7 +21,7 @@ from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import WHOLE_PROJECT, Change, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.ordering import is_gate
-from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING
+from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, UNSEEN
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.target import Unreadable
 
@@ -160,7 +160,7 @@ def view_cluster(
         elif failure := context.observed.failure_of_expired(id):
             node.object_health = ObjectHealth("Degraded", failure)
         elif context.observed.endings.get(id) == UNKNOWN_ENDING:
-            node.object_health = ObjectHealth("Unknown", "its TTL removed it before gitops saw how it ended")
+            node.object_health = ObjectHealth("Unknown", UNSEEN)
     _read_health(view, list(view.nodes))
     parents = (node for node in view.nodes.values() if node.live and (with_all_children or not node.is_healthy))
     list_children = list_children or (lambda namespaces: cycle.target.scan(namespaces).objects)
@@ -169,7 +169,7 @@ def view_cluster(
 
 
 def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:
-    wanted = {id: "" for id in ids if view.nodes[id].live and id.group_kind not in WITHOUT_STATUS}
+    wanted = {id: "" for id in ids if view.nodes[id].live and has_health(id, view.cycle)}
     for id, live in view.cycle.target.read(wanted).items():
         if isinstance(live, dict):
             health = view.cycle.target.health(live)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
+from gitops.core.hidden_names import shown
 from gitops.core.wording import listed, nearest
 from gitops.errors import UsageError
 from gitops.model import ObjectId
@@ -74,7 +75,11 @@ def the_object(
 
 def _matching(text: str, ids: Iterable[ObjectId]) -> list[ObjectId]:
     *rest, name = text.split("/")
-    named = (id for id in ids if id.name == name and len(rest) <= 2 and rest[1:] in ([], [id.namespace]))
+    named = (
+        id
+        for id in ids
+        if name in (id.name, shown(id.name)) and rest[1:] in ([], [id.namespace], [shown(id.namespace)])
+    )
     return [id for id in named if not rest or _is_kind(rest[0], id)]
 
 

@@ -89,7 +89,8 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
     additions = [each for each in context.plan.warnings if each.reason == WarningReason.DRIFT and each.id in view.nodes]
     for instance in context.chosen:
         key, inventory = instance.key, context.inventories.by_instance[instance.key]
-        nodes = sorted(members.get(key, []), key=lambda node: node.object_health.rank)
+        shared = [view.nodes[id] for id in instance.held_by_others if id in view.nodes]
+        nodes = sorted([*members.get(key, []), *shared], key=lambda node: node.object_health.rank)
         unhealthy, changes = [node for node in nodes if not node.is_healthy], context.changes_of.get(key, [])
         drifted = frozenset(change.id for change in changes if _is_drift(view, change))
         is_applied = instance.state == "rendered" and len(drifted) == len(changes)

@@ -59,3 +59,21 @@ def test_a_secrets_bytes_that_are_not_text_are_refused_by_their_key(state, refer
 def test_no_encoding_is_guessed_and_no_character_replaced(state, data, cause):
     state.set(data)
     assert cause in state.diff(code=2).out
+
+
+def test_a_whole_encrypted_file_in_a_secret_is_not_taken_for_values(state, seal):
+    text = seal(state.write(".secrets/a.yaml", {"token": "quince"})).read_text()
+    state.chart("web", {"a.yaml": o.templated("a", token=".Values.token | b64enc")})
+    state.set(
+        o.secret("given", {"values.yaml": text}), o.app("web", {"path": "web"}, valuesFrom=[{"secretRef": "given"}])
+    )
+    assert "the values in Secret given are SOPS ciphertext" in state.diff(code=2).out
+
+
+@pytest.mark.parametrize("file", [".secrets/a.yaml", "web/values.yaml"])
+def test_binary_values_that_helm_would_change_are_refused(state, file):
+    state.chart("web", {"a.yaml": o.templated("a", token=".Values.token | b64enc")})
+    state.write(".secrets/a.yaml", "{}")
+    state.write(file, "token: !!binary cOT/eA==\n")
+    state.set(o.app("web", {"path": "web"}, valuesFrom=[{"file": ".secrets/a.yaml"}]))
+    assert f"{file}:1: this !!binary value is not UTF-8" in state.diff(code=2).out

@@ -57,7 +57,7 @@ EDITS = [
     (DEPLOYMENT, "web", lambda live: container(live).update(image="app:hotfix")),
     (DEPLOYMENT, "web", lambda live: container(live)["ports"][0].update(containerPort=9090)),
     (DEPLOYMENT, "web", lambda live: container(live)["volumeMounts"][0].update(mountPath="/elsewhere")),
-    (DEPLOYMENT, "web", lambda live: container(live)["env"][0].update(name="RENAMED", value="live")),
+    (DEPLOYMENT, "web", lambda live: container(live)["env"][0].update(value="live")),
     (DEPLOYMENT, "web", lambda live: swap(container(live)["readinessProbe"], "httpGet", "exec", {"command": ["true"]})),
     (
         DEPLOYMENT,
@@ -185,3 +185,14 @@ def test_only_an_empty_value_that_an_operator_drops_is_no_drift(cluster, dropped
     cluster.apply()
     cluster.kube.patch(cluster.id(f"Widget.{cluster.group}", "main"), {"spec": {"parts": [{"name": "a"}]}}, manager)
     assert (manager in json.dumps(cluster.diff(code=int(is_drift)).json["changes"])) == is_drift
+
+
+def test_what_a_client_adds_to_a_pod_template_stays_and_is_reported(cluster):
+    id, ours, theirs = cluster.id(DEPLOYMENT, "web"), {"name": "A", "value": "1"}, {"name": "INJECTED", "value": "1"}
+    cluster.set(o.deployment("web", container={"env": [ours]}))
+    cluster.apply()
+    edited = container(cluster.get(id)) | {"env": [theirs]}
+    cluster.kube.patch(id, {"spec": {"template": {"spec": {"containers": [edited]}}}}, "injector")
+    cluster.apply()
+    assert sorted(each["name"] for each in container(cluster.get(id))["env"]) == ["A", "INJECTED"]
+    assert "injector added" in cluster.diff(output="text", code=0).out

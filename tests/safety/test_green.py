@@ -229,8 +229,37 @@ def test_how_a_job_ended_outlasts_its_ttl_and_its_events(cluster, phase, health,
 def test_a_job_whose_end_nothing_saw_is_not_called_healthy(cluster):
     cluster.committed(o.job("migrate", {"ttlSecondsAfterFinished": 100}))
     cluster.apply()
+    eventually(lambda: cluster.kube.list("Event", cluster.name))
     cluster.kube.delete(cluster.id("Job.batch", "migrate"))
-    assert "before gitops saw how it ended" in cluster.run("status", code=1).out
+    assert "deleted before it finished" in cluster.run("status", code=1).out
+    drop_events(cluster)
+    assert "nothing saw how it ended" in cluster.run("status", code=1).out
+    for _ in range(2):
+        assert [error["reason"] for error in cluster.apply("--wait", code=1).json["errors"]] == ["UnknownEnding"]
+    assert not cluster.names("Job.batch")
+
+
+def test_a_watcher_does_not_run_a_failed_job_again(cluster):
+    cluster.committed(o.job("migrate", {"ttlSecondsAfterFinished": 0, "backoffLimit": 0}))
+    with Watching(cluster, "--wait") as watch:
+        end_job(cluster, "Failed")
+        watch.hears("status", phase="Error")
+    assert cluster.diff(code=0).actions == {} and not cluster.names("Job.batch")
+
+
+def test_a_watcher_that_is_stopped_in_a_wait_does_not_record_ready(cluster):
+    cluster.committed(o.deployment("web", {"replicas": 1}))
+    with Watching(cluster, "--wait") as watch:
+        watch.hears("waiting")
+    assert '"Ready"' not in cluster.run("status", code=1).out
+
+
+def test_a_rule_for_a_kind_without_a_status_counts_in_status(cluster):
+    rule = {"apiVersion": "v1", "kind": "ConfigMap", "failed": "true", "current": "false"}
+    cluster.write("gitops.yaml", {"health": {"rules": [rule]}})
+    cluster.set(o.config_map("a"))
+    cluster.apply()
+    assert "failed is true" in cluster.run("status", code=1).out
 
 
 @pytest.mark.parametrize("default", [None, {"observedGeneration": -1}])

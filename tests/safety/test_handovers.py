@@ -81,3 +81,23 @@ def test_a_write_waits_only_for_a_webhook_from_the_same_commit(cluster, proxy, s
     cluster.set(o.service("operator"), o.config_map("checked"))
     cluster.apply(code=code)
     assert cluster.names("ConfigMap") == ({"checked"} if code == 0 else set())
+
+
+def test_consent_frees_a_claim_for_a_successor_that_an_earlier_run_created(cluster):
+    claim, volumes = o.claim("data"), [{"name": "d", "persistentVolumeClaim": {"claimName": "data"}}]
+    cluster.set(claim, *workload("web", volumes=volumes))
+    cluster.apply()
+    cluster.set(claim, *workload("site", volumes=volumes))
+    cluster.apply("--wait", "--timeout", "1s", code=1)
+    assert cluster.names(DEPLOYMENT) == {"web", "site"} and cluster.diff().warnings("StillInUse")
+    cluster.apply("--wait", "--timeout", "1s", "--allow-delete", code=1)
+    assert cluster.names(DEPLOYMENT) == {"site"}
+
+
+def test_an_adopted_workload_is_a_successor_too(cluster):
+    cluster.set(o.deployment("web"))
+    cluster.apply()
+    cluster.kube.apply(o.deployment("site", {"replicas": 1}, namespace=cluster.name), "a-script")
+    cluster.set(o.deployment("site", {"replicas": 1}))
+    cluster.apply("--wait", "--timeout", "1s", code=1)
+    assert cluster.names(DEPLOYMENT) == {"web", "site"}

@@ -1,12 +1,14 @@
 """A fault stays where it is: in its App, its input or its child process."""
 
 import os
+import shutil
 import signal
 import subprocess
 
 import pytest
 
 from gitops.core import processes
+from gitops.reconcile.health.evaluator import Evaluator, OverLimitError
 from tests.support import objects as o
 from tests.support.kube import eventually
 from tests.support.watching import Watching
@@ -107,3 +109,57 @@ def test_a_renderer_and_its_children_end_with_gitops(folder, tmp_path, monkeypat
         pid = eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text().strip())
         process.send_signal(number)
     eventually(lambda: subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True).stdout[:1] in (b"", b"Z"))
+
+
+def test_a_shared_object_belongs_to_each_of_its_apps(cluster):
+    shared = o.deployment("db", {"replicas": 1})
+    apps(cluster, a=[shared], b=[shared, o.config_map("b")], c=[o.config_map("c")], d=[o.config_map("d")])
+    cluster.set(o.app("a"), o.app("b"), o.app("c", dependsOn=["b"]), o.app("d"))
+    cluster.apply("--only", "b")
+    assert cluster.names("Deployment.apps") == {"db"}
+    cluster.apply("--only", "d", "--wait", "--timeout", "1s", code=0)
+    cluster.apply("--only", "a", code=0)
+    cluster.apply("--timeout", "1s", code=1)
+    assert cluster.names(CM) == {"b", "d"}
+    cluster.run("status", "--only", "b", code=1)
+
+
+def test_an_app_may_share_an_object_with_one_that_it_depends_on(state):
+    apps(state, a=[o.config_map("shared"), o.config_map("a")], b=[o.config_map("shared"), o.config_map("b")])
+    state.set(o.app("a", dependsOn=["b"]), o.app("b"))
+    state.apply()
+    assert state.names(CM) == {"a", "b", "shared"}
+
+
+def test_a_shared_object_waits_for_the_approval_of_either_app(cluster):
+    apps(cluster, a=[o.config_map("shared"), o.config_map("a")], b=[o.config_map("shared")])
+    cluster.committed(o.app("a"), o.app("b", approval="manual"))
+    assert cluster.run("apply").holds == {cluster.id(CM, "shared"): "Approval"}
+    assert cluster.names(CM) == {"a"}
+
+
+def test_two_charts_may_have_an_identical_object(cluster):
+    for name in "ab":
+        cluster.chart(name, {"shared.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: shared}}"})
+    cluster.set(*(o.app(name, {"path": name}) for name in "ab"))
+    cluster.apply()
+    uid = cluster.uid(CM, "shared")
+    cluster.assert_in_sync()
+    cluster.diff("--only", "b", code=0)
+    shutil.rmtree(cluster.path / "a")
+    cluster.set(o.app("b", {"path": "b"}))
+    cluster.apply()
+    assert cluster.uid(CM, "shared") == uid
+    assert cluster.live(CM, "shared")["metadata"]["annotations"]["meta.helm.sh/release-name"] == "b"
+    cluster.assert_in_sync()
+
+
+def test_a_rule_that_keeps_exceeding_its_limit_is_not_run_for_every_object():
+    numbers, evaluator, finals = list(range(300)), Evaluator("cel_worker.py"), []
+    rule = f"{numbers}.all(a, {numbers}.all(b, {numbers}.all(c, {numbers}.all(d, a + b + c + d >= 0))))"
+    for uid in "abcde":
+        with pytest.raises(OverLimitError) as caught:
+            evaluator.call(rule, {"metadata": {"uid": uid, "resourceVersion": "1"}})
+        finals.append(caught.value.is_final)
+    assert finals == [True, True, True, False, False]
+    assert evaluator.call("true", {"metadata": {}})["result"] is True

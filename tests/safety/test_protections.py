@@ -42,7 +42,21 @@ def test_a_live_object_that_is_marked_for_flux_to_skip_keeps_its_hotfix(cluster,
     cluster.set(o.config_map("a"))
     cluster.apply()
     cluster.kube.patch(id, {"metadata": {"annotations": notes}, "data": {"key": "hotfix"}}, "kubectl-edit")
-    assert cluster.apply(code=1).holds == {id: "Paused"} and cluster.get(id)["data"] == {"key": "hotfix"}
+    assert cluster.apply(code=1).holds == {id: "HandsOff"} and cluster.get(id)["data"] == {"key": "hotfix"}
+    assert '"Ready"' not in cluster.run("status", code=1).out
     cluster.kube.patch(id, {"metadata": {"annotations": dict.fromkeys(notes)}}, "kubectl-edit")
     cluster.apply()
     assert cluster.get(id)["data"] == {"key": "value"}
+
+
+def test_a_namespace_does_not_take_with_it_what_git_marks_for_flux_to_skip(cluster):
+    name = f"{cluster.name}-other"
+    namespace = o.manifest("v1", "Namespace", name)
+    cluster.set(namespace, o.config_map("a", namespace=name), o.config_map("b"))
+    cluster.apply()
+    marked = o.config_map("a", namespace=name, notes=HANDS_OFF[0])
+    cluster.set(namespace, marked, o.config_map("b"))
+    shown = cluster.apply(output="text").out
+    assert "marks it for Flux to skip" in shown and "has left Git" not in shown
+    cluster.set(marked, o.config_map("b"))
+    assert cluster.apply("--allow-delete", code=1).holds == {f"Namespace/{name}": "CascadeToWanted"}

@@ -11,9 +11,11 @@ from urllib.parse import quote, quote_plus
 import pytest
 import yaml
 
+from gitops.core.masking import masked
 from gitops.core.secret_text import hide_values
 from tests.support import objects as o
 from tests.support.watching import Watching
+from tests.support.workspace import run
 
 
 def b64(text):
@@ -197,3 +199,57 @@ def test_what_a_resource_set_puts_into_a_secret_is_in_no_review(state):
         shown = state.review(output=output).out
         assert "login-given" in shown and "8804" in shown
         assert [word for word in ("quince", "medlar", "sloe") if word in shown] == []
+
+
+def sealed_chart(space, seal, values, template):
+    seal(space.write(".secrets/values.yaml", values))
+    space.chart("web", {"a.yaml": template})
+    space.set(o.app("web", {"path": "web"}, valuesFrom=[{"file": ".secrets/values.yaml"}]))
+
+
+def test_a_secret_in_the_name_of_a_dependency_is_hidden(state, seal):
+    notes = "{gitops/depends-on: 'ConfigMap/plain, Secret/login-{{ .Values.token | lower }}'}"
+    template = f"{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a, annotations: {notes}}}}}"
+    sealed_chart(state, seal, {"token": "QUINCE5527"}, template)
+    for shown in (state.diff(code=2).out, state.run("render", output="yaml").out):
+        assert "quince" not in shown and "login-(hidden)" in shown and "plain" in shown
+
+
+def test_a_hidden_name_can_be_given_as_it_is_shown(state, seal):
+    sealed_chart(state, seal, {"token": "quince5527"}, PLACES["name"] % "{{ .Values.token }}")
+    state.apply()
+    assert "quince" not in run("why", "cm/hook-(hidden)", state.path, *state.flags, code=0).out
+
+
+def test_a_number_that_a_schema_refuses_is_hidden(state, seal):
+    sealed_chart(state, seal, {"pin": 73915528}, "")
+    state.write("web/values.schema.json", '{"properties": {"pin": {"maximum": 9999}}}')
+    shown = state.diff(code=2).out
+    assert "pin" in shown and "3915528" not in shown
+
+
+def test_a_value_that_is_not_utf_8_is_hidden_in_an_error(state, seal):
+    seal(state.write("a.env", b"token=quince\xe4 medlar\n"))
+    state.kustomization("", secretGenerator=[{"name": "a", "envs": ["a.env"]}])
+    shown = state.diff(code=2).out
+    assert "token" in shown and "quince" not in shown and "medlar" not in shown
+
+
+def test_a_review_hides_a_key_that_moves_into_an_encrypted_secret(state, seal):
+    state.committed(o.config_map("a", {"password": "quince5527", "size": "1"}))
+    state.set(o.config_map("a", {"size": "2"}))
+    seal(state.write("secret.yaml", o.secret("a", {"password": "quince5527"})), "--encrypted-regex", "^stringData$")
+    shown = state.review().out
+    assert "quince" not in shown and "data.size" in shown
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"patches": [{"target": {"kind": "Secret"}, "patch": "[{op: add, path: /stringData/a, value: quince}]"}]},
+        {"resourcesTemplate": '<<- $t := "quince" >>\nkind: Secret\nstringData:\n  token: << $t >>\n'},
+    ],
+)
+def test_a_value_on_its_way_into_a_secret_is_hidden_in_a_custom_resource(spec):
+    shown = str(masked(o.manifest("example.com/v1", "Deployer", "a", spec=spec)))
+    assert "quince" not in shown and "Secret" in shown

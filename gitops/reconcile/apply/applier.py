@@ -20,7 +20,16 @@ from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.guards.table import Stage, hold_for
-from gitops.reconcile.health.expiring_jobs import COMPLETED, ending_in_events, expires, failure_in
+from gitops.reconcile.health.expiring_jobs import (
+    COMPLETED,
+    UNFINISHED,
+    UNKNOWN_ENDING,
+    UNSEEN,
+    ending_in_events,
+    ending_of,
+    expires,
+    failure_in,
+)
 from gitops.reconcile.health.verdict import NO_STATUS_YET, Health
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan, Observed
@@ -51,7 +60,7 @@ class Applier(Struct):
     crds_changed: dict[ObjectId, float] = {}
     started_hooks: dict[ObjectId, ObjectMeta] = {}
     finished_hooks: dict[ObjectId, ObjectMeta] = {}
-    completed_jobs: set[ObjectId] = set()
+    endings: dict[ObjectId, str] = {}  # Of the Jobs with a TTL that this run has waited for.
 
     def write(self, change: Change, write: Write) -> Generator[Wait, None, ObjectMeta]:
         id = change.id
@@ -133,8 +142,8 @@ class Applier(Struct):
         """Suspended counts as healthy, except for a Job that another object needs, since that Job has not run."""
         good = ("Healthy",) if is_needed and id.kind == "Job" else ("Healthy", "Suspended")
         has_ttl = manifest is not None and expires(manifest)
-        if id not in self.uids and (failure := self.observed.failure_of_expired(id)):
-            raise ObjectError(failure, OutcomeReason.UNHEALTHY)
+        if id not in self.uids and id in self.observed.endings and self.observed.is_absent(id):
+            return self._judge_ending(id, self.observed.endings[id])
         is_gone = is_silent = False
 
         def pending(live: Manifest | None) -> str:
@@ -144,8 +153,8 @@ class Applier(Struct):
                 return "" if has_ttl else "it does not exist"
             health = self.target.health(live)
             is_silent = health is NO_STATUS_YET
-            if has_ttl and health.status == "Healthy":
-                self.completed_jobs.add(id)
+            if has_ttl:
+                self.endings[id] = ending_of(health)
             if health.final:
                 raise ObjectError(f"it is {health.status}: {health.message}", OutcomeReason.UNHEALTHY)
             return "" if health.status in good else f"it is {health.status}: {health.message}"
@@ -225,12 +234,18 @@ class Applier(Struct):
         """The Job's TTL removed it between two polls, so only its Events say whether it succeeded."""
         for _ in range(_EVENT_ATTEMPTS):
             ending = ending_in_events(self.target, job, self._uid(job) or "")
-            if failure := failure_in(ending):
-                raise ObjectError(failure, OutcomeReason.UNHEALTHY)
-            if ending == COMPLETED:
-                self.completed_jobs.add(job)
-                return
+            if ending not in (UNKNOWN_ENDING, UNFINISHED):
+                break
             yield Wait(job, "", _after(0.5, "it is gone, and no Event says yet how it ended"))
+        self._judge_ending(job, ending)
+
+    def _judge_ending(self, job: ObjectId, ending: str) -> None:
+        self.endings[job] = ending
+        if failure := failure_in(ending):
+            raise ObjectError(failure, OutcomeReason.UNHEALTHY)
+        # A hook that counted as failed would be run again.
+        if ending != COMPLETED and self.options.wait and job not in self.desired.hooks:
+            raise ObjectError(UNSEEN, OutcomeReason.UNKNOWN_ENDING)
 
     def _check_contents(self, change: Change) -> None:
         """Locks are per project, so another project may have started to use the Namespace or CRD since the plan."""

@@ -55,9 +55,8 @@ def execute(
     if run.is_stopped and all(error.id for error in run.errors):
         run.errors.append(Problem("Interrupted", "The run was interrupted. The next run continues from here."))
     removed = releases.removed if releases else ()
-    return Result(
-        plan, run.outcomes, run.errors, run.unwatched, removed, run.applier.completed_jobs - desired.hooks.keys()
-    )
+    endings = {id: ending for id, ending in run.applier.endings.items() if id not in desired.hooks}
+    return Result(plan, run.outcomes, run.errors, run.unwatched, removed, endings)
 
 
 class _Run(Struct):
@@ -83,13 +82,11 @@ class _Run(Struct):
                 self._record(self.changes[id], replace(outcome, phase=phase) if phase else outcome)
             elif tasks[key].writes:
                 self.listener(Remark(f"The failure hook {id} is {outcome.result}"))
-            if outcome.result == ResultName.FAILED and outcome.reason not in (
-                OutcomeReason.STOPPED,
-                OutcomeReason.PREEMPTED,
-            ):
+            is_interrupted = outcome.reason in (OutcomeReason.STOPPED, OutcomeReason.PREEMPTED)
+            if outcome.result == ResultName.FAILED and not is_interrupted:
                 subject = self.changes.get(id) or self.applier.desired.graph.resources.get(id)
                 self.errors.append(Problem(outcome.reason, outcome.message, subject.location if subject else None, id))
-            if outcome.reason == OutcomeReason.PREEMPTED and key == ("healthy", id) and options.wait:
+            if is_interrupted and key == ("healthy", id) and options.wait:
                 self.unwatched.append(id)
             self.is_stopped |= outcome.reason == OutcomeReason.STOPPED
 
@@ -136,6 +133,8 @@ class _Run(Struct):
         for id, outcome in outcomes.items():
             if outcome and outcome.result != ResultName.DONE and outcome.reason != OutcomeReason.PREEMPTED:
                 return f"{id}: {outcome.message}"
+        if self.applier.options.urgent is None and (unwatched := save.objects.intersection(self.unwatched)):
+            return f"{min(unwatched)}: the run was interrupted before it was healthy"
         is_done = all(outcome and outcome.result == ResultName.DONE for outcome in outcomes.values())
         return "" if is_done and save.objects.isdisjoint(self.unwatched) else None
 

@@ -28,9 +28,10 @@ def tasks_of(applier: Applier) -> Tasks:
     held = {change.id for change in applier.plan.changes if change.hold}
     tasks = _writes(applier, changes, wait)
     for id, manifest, _ in applier.desired.in_scope if wait else ():
-        # An absent object with no change is a Job that its TTL has removed.
-        has_health = id in changes or applier.observed.present(id) or applier.observed.failure_of_expired(id)
-        if id not in held and id not in applier.desired.hooks and has_health:
+        has_health = id in changes or applier.observed.present(id) or id in applier.observed.endings
+        instance = applier.desired.instance_of[id]
+        is_chosen = applier.policy.chooses(instance.key.cluster, instance.apps_of(id))
+        if id not in held and id not in applier.desired.hooks and has_health and is_chosen:
             after = [id] if id in changes else []
             tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
     for id, change in changes.items():
@@ -118,6 +119,7 @@ def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
     """Deletes wait for the writes of their App and its successors, so a moved or renamed object always exists."""
     plan, tasks = applier.plan, Tasks()
     early = {id for write, ids in plan.early_deletes.items() if write in changes for id in ids}
+    early |= {id for id, change in changes.items() if change.makes_way}
     for id in reversed(list(plan.deletes_after)):
         early.update(plan.deletes_after[id] if id in early else ())
     successors = successors_of(plan.changes, applier.policy)

@@ -103,7 +103,12 @@ def _additions(value: Any, other: Any, schema: Schema, steps: Steps) -> Iterator
 
 
 def _same_item(ours: Manifest, rivals: list[Steps], live: Manifest, schema: Schema) -> list[Steps]:
-    """The rival that equals our item apart from its key, or else the only one with its name."""
+    """The rival that equals our item apart from its key, or else the only one with its name.
+
+    Two variables may well have one value, so an item whose key is its name is recognised only by an image.
+    """
+    if "name" in schema.keys and "image" not in ours:
+        return []
     rest = {name: value for name, value in ours.items() if name not in schema.keys}
     alike, named = [], []
     for steps in rivals:

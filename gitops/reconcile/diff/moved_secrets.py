@@ -20,7 +20,9 @@ _SECRET_REFERENCE = re.compile(rb"secret(KeyRef|Ref|Name)?\b|Secret(Ref|Name)?\b
 
 class SecretValues:
     def __init__(self, manifests: Iterable[Manifest]) -> None:
-        values = {value for manifest in filter(is_secret, manifests) for value in secret_values(manifest)}
+        secrets = list(filter(is_secret, manifests))
+        values = {value for manifest in secrets for value in secret_values(manifest)}
+        self.keys = {key for manifest in secrets for key in manifest.get("data") or ()}
         self.whole = {value.strip() for value in values if len(value.strip()) >= _SHORTEST}
         self.parts = {part for value in self.whole for part in parts_of(value) if len(part) >= _SHORTEST}
 
@@ -35,6 +37,9 @@ def without_moved_secrets(fields: Sequence[FieldChange], secrets: SecretValues) 
         old = field.old
         if old is not None and not field.sensitive and not field.reordered:
             old = _without_literals(field) if gains_secret else old
+            # A review does not have an encrypted Secret's values, but it has its keys.
+            if field.new is None and field.steps[0] == "data" and field.steps[-1] in secrets.keys:
+                old = MASK
             old = _without_values(old, secrets, list(map(str, leaves(field.new))))
         yield field if old == field.old else replace(field, old=old, sensitive=old == MASK)
 

@@ -16,7 +16,6 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.schema.identity import is_namespaced
 from gitops.reconcile.schema.kinds import Kinds
 
-_KPT_DEPENDS_ON = "config.kubernetes.io/depends-on"
 _SERVED_KINDS = frozenset(kind for _, kind in (*WEBHOOKS, API_SERVICE))
 
 
@@ -143,15 +142,17 @@ def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iter
         if not target.namespace and is_namespaced(target.group_kind, kinds, False):
             target = target._replace(namespace=id.namespace)
         yield Edge(target, "depends-on", at)
-    at = ("metadata", "annotations", _KPT_DEPENDS_ON)
-    for text in metadata.annotation(resource.manifest, _KPT_DEPENDS_ON).replace(",", " ").split():
+    at = ("metadata", "annotations", metadata.KPT_DEPENDS_ON)
+    for text in metadata.annotation(resource.manifest, metadata.KPT_DEPENDS_ON).replace(",", " ").split():
         match text.split("/"):
             case [group, "namespaces", namespace, kind, name]:
                 yield Edge(ObjectId(group, kind, namespace, name), "depends-on", at)
             case [group, kind, name]:
                 yield Edge(ObjectId(group, kind, "", name), "depends-on", at)
             case _:
-                message = f"{_KPT_DEPENDS_ON}: {text!r} is neither GROUP/namespaces/NS/KIND/NAME nor GROUP/KIND/NAME"
+                message = (
+                    f"{metadata.KPT_DEPENDS_ON}: {text!r} is neither GROUP/namespaces/NS/KIND/NAME nor GROUP/KIND/NAME"
+                )
                 problems.append(Problem("InvalidDependency", message, resource.location, id, at))
 
 

@@ -126,6 +126,9 @@ def _order_waves(instance: Instance, ranks: Mapping[ObjectId, _Rank], is_awaited
             stages.join(id, names[rank], "installed" if rank == unawaited else "member")
         if rank == unawaited and is_awaited:
             stages.edges.setdefault(gate(gate_name(app)), []).append(Edge(id, "member", ()))
+    for id, can_wait in instance.held_by_others.items():
+        if is_awaited and can_wait:
+            stages.edges.setdefault(gate(gate_name(app)), []).append(Edge(id, "member", ()))
     for before in instance.depends_on if is_awaited and not ranks else ():
         stages.follow(gate(gate_name(app)), gate_name(before))
     # A wave whose objects are all unchanged must still wait for the waves before it.

@@ -20,10 +20,12 @@ _CAUSES = {
     HoldReason.NOT_CHOSEN: "--only leaves out",
     HoldReason.ROLLOUT: "waits for its rollout",
     HoldReason.PAUSED: "is paused",
+    HoldReason.HANDS_OFF: "is marked for Flux to skip",
     HoldReason.APPROVAL: "waits for approval",
     HoldReason.WINDOW: "waits for its window",
     HoldReason.ROLLED_BACK: "is rolled back",
 }
+_PAUSES = (HoldReason.PAUSED, HoldReason.HANDS_OFF)
 # A delete with one of these holds protects data. The object stays, and a reinstall continues without it.
 PROTECTS_DATA = frozenset(
     {
@@ -48,7 +50,7 @@ def block_dependents(draft: DraftPlan) -> None:
     awaited = {name for instance in desired.instances for name in instance.depends_on}
     roots = [id for id in reasons if _blocks_dependents(changes[id], reasons[id], desired, awaited)]
     # A paused write blocks only deletes: the live object still uses what the write would have stopped using.
-    paused = {id: changes[id] for id in reasons if reasons[id] == HoldReason.PAUSED and _comes_from_git(changes[id])}
+    paused = {id: changes[id] for id in reasons if reasons[id] in _PAUSES and _comes_from_git(changes[id])}
     # For each object, and for each App's deletes: the held write or failed App at the root of the block.
     causes = {id: id for id in roots}
     app_causes = {change.instance: id for id, change in paused.items()}
@@ -91,7 +93,7 @@ def _comes_from_git(change: Change) -> bool:
 
 
 def _blocks_dependents(change: Change, reason: HoldReason, desired: Desired, awaited: Collection[str]) -> bool:
-    if change.id not in desired.graph.resources or reason in (HoldReason.PAUSED, HoldReason.NOT_ROLLED_BACK):
+    if change.id not in desired.graph.resources or reason in (*_PAUSES, HoldReason.NOT_ROLLED_BACK):
         return False
     if reason in (HoldReason.NOT_CHOSEN, *GATED) and change.verb == Verb.CREATE:
         return True

@@ -288,7 +288,7 @@ def not_chosen(change: Change, draft: DraftPlan) -> Objection | None:
 
 
 def paused(change: Change, draft: DraftPlan) -> Objection | None:
-    pause = draft.policy.pause_of(change.id, draft.instance(change).lineage)
+    pause = draft.policy.pause_of(change.id, draft.instance(change).apps_of(change.id))
     return Objection(pause.message, pause.remedy) if pause else None
 
 
@@ -381,7 +381,8 @@ def holds_inventory(change: Change, draft: DraftPlan) -> Objection | None:
 
 
 def cascade_to_wanted(change: Change, draft: DraftPlan) -> Objection | None:
-    if not (ids := [live.id for live in _unapproved(change, draft) if live.id in draft.desired.graph.resources]):
+    wanted, skipped = draft.desired.graph.resources, draft.desired.hands_off_ids
+    if not (ids := [live.id for live in _unapproved(change, draft) if live.id in wanted or live.id in skipped]):
         return None
     remedy = "Remove those from Git too, or name them under allowDelete in gitops.yaml."
     return Objection(f"it would take {_some(ids)} with it, which Git still wants.", remedy)

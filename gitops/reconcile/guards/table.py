@@ -78,7 +78,7 @@ GUARDS = (
     Guard(Stage.WRITE, HoldReason.MANAGED_BY_ACTIVE_CONTROLLER, rules.managed_by_active_controller, Consent.NONE),
     Guard(Stage.WRITE, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
     Guard(Stage.WRITE, HoldReason.MANAGED_BY_OTHER_TOOL, rules.managed_by_other_tool, Consent.ADOPT),
-    Guard(Stage.WRITE, HoldReason.PAUSED, rules.hands_off, Consent.UNMARK),
+    Guard(Stage.WRITE, HoldReason.HANDS_OFF, rules.hands_off, Consent.UNMARK),
     Guard(Stage.WRITE, HoldReason.REPLACE_NOT_ALLOWED, rules.replace_not_allowed, Consent.REPLACE),
     Guard(Stage.WRITE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
     Guard(Stage.WRITE, HoldReason.GENERATED_VALUE, rules.generated_value_lost, Consent.LOSS),

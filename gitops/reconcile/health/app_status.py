@@ -36,11 +36,18 @@ INTERRUPTED = (
     OutcomeReason.SETTLING,
 )  # The change has not failed, and will be tried again.
 # The App waits for its turn, for another cluster, for its health, or for its own fetch or render.
-WAITING = (*DELAYS, HoldReason.STILL_NEEDED, RolloutState.SOAKING, RolloutState.PROGRESSING, PendingError.reason)
+WAITING = (
+    *DELAYS,
+    HoldReason.STILL_NEEDED,
+    HoldReason.HANDS_OFF,
+    RolloutState.SOAKING,
+    RolloutState.PROGRESSING,
+    PendingError.reason,
+)
 KNOCK_ON = (OutcomeReason.SKIPPED, HoldReason.BLOCKED)  # The change is stuck only because another one is.
 CHILD = "ChildNotReady"
 # With --wait, an App that has one of these reasons is not Ready until it is healthy.
-_AWAITS_HEALTH = ("Applying", OutcomeReason.TIMEOUT, OutcomeReason.UNHEALTHY)
+_AWAITS_HEALTH = ("Applying", OutcomeReason.TIMEOUT, OutcomeReason.UNHEALTHY, OutcomeReason.UNKNOWN_ENDING)
 _LONGEST_MESSAGE = 500
 
 APPLYING = (Condition("Ready", False, "Applying"), Condition("Reconciling", True, "Applying"))

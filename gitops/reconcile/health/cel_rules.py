@@ -43,7 +43,7 @@ def cel_health(expressions: Mapping[str, tuple[str, Location]], manifest: Manife
         try:
             reply = _evaluator.call(text, manifest)
         except OverLimitError as limit:
-            return Health("Degraded", f"{location}: {key} {limit}", final=True)
+            return Health("Degraded", f"{location}: {key} {limit}", final=limit.is_final)
         if error := reply.get("error"):
             name = (match := _UNDEFINED.search(error)) and match[1]
             # As in Flux, a rule waits for a field that the controller has yet to write.

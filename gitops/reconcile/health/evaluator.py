@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,16 @@ from gitops.core import processes
 from gitops.model import Manifest, dig
 
 _MOST_REMEMBERED = 10_000
+# A rule that exceeds its limit this often in a row is not run for a while. Each attempt takes a second.
+_OVERRUNS, _REST = 3, 30.0
 
 
 class OverLimitError(Exception):
-    pass
+    is_final = True
+
+
+class _NotRunError(OverLimitError):
+    is_final = False
 
 
 class Evaluator:
@@ -28,6 +35,7 @@ class Evaluator:
         self._mutex = threading.Lock()
         self._process: processes.Child | None = None
         self._refused: dict[object, str] = {}  # A poll must not spend the whole limit again on the same object.
+        self._overruns: dict[str, list[float]] = {}  # By source, the times of those since its last answer.
 
     def call(self, source: str, manifest: Manifest | None) -> dict[str, Any]:
         """Without a manifest, the source is only compiled. Raises OverLimitError."""
@@ -35,6 +43,9 @@ class Evaluator:
         with self._mutex:
             if key in self._refused:
                 raise OverLimitError(self._refused[key])
+            overruns = self._overruns.get(source, [])
+            if manifest and len(overruns) >= _OVERRUNS and time.monotonic() < overruns[-1] + _REST:
+                raise _NotRunError("is not run for now, since it exceeded its limit on several objects")
             pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
             process = self._process = self._process or processes.start(
                 self._command, processes.WORKER, stdin=pipe, stdout=pipe, stderr=quiet
@@ -44,7 +55,9 @@ class Evaluator:
                 process.stdin.write(json.dumps([source, manifest], default=str).encode() + b"\n")
                 process.stdin.flush()
                 if line := process.stdout.readline():
+                    self._overruns.pop(source, None)
                     return dict(json.loads(line))
+            self._overruns[source] = [*overruns[-_OVERRUNS:], time.monotonic()]
             cause = self._cause_of_death(process)
             if len(self._refused) > _MOST_REMEMBERED:
                 self._refused.clear()

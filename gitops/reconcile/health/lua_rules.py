@@ -38,7 +38,7 @@ def _run(script: str, manifest: Manifest | None) -> dict[str, Any]:
     try:
         return _evaluator.call(script, manifest)
     except OverLimitError as error:
-        return {"error": f"the script {error}", "is_final": True}
+        return {"error": f"the script {error}", "is_final": error.is_final}
 
 
 def _problem(file: str, error: str) -> Problem:

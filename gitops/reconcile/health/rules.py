@@ -9,7 +9,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from gitops.model import Manifest, dig, group_of
+from gitops.model import GroupKind, Manifest, dig, group_of
 from gitops.reconcile.health.builtin import BUILTIN_RULES
 from gitops.reconcile.health.general import general_health, standard_health
 from gitops.reconcile.health.table import table_health
@@ -25,12 +25,14 @@ class UserRule(NamedTuple):
     pattern: str  # A glob of `GROUP/KIND`.
     judge: Callable[[Manifest], Health]
 
+    def covers(self, kind: GroupKind) -> bool:
+        return fnmatchcase("/".join(kind), self.pattern)
+
 
 def judge(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:
     """The result may be one of the two verdicts that only time can settle. See `verdict.py`."""
     kind = (group_of(str(manifest.get("apiVersion"))), str(manifest.get("kind")))
-    name = "/".join(kind)
-    found = next((rule.judge(manifest) for rule in rules if fnmatchcase(name, rule.pattern)), None)
+    found = next((rule.judge(manifest) for rule in rules if rule.covers(kind)), None)
     if dig(manifest, "metadata", "deletionTimestamp") and (found is None or found.status == "Healthy"):
         return Health("Progressing", "it is being deleted")
     if found:

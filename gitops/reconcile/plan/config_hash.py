@@ -38,7 +38,7 @@ def with_config_hashes(desired: Desired, target: TargetReader, salt: str, policy
         for id in named
         if id not in sources
         or metadata.is_create_only(sources[id])
-        or (policy and policy.pause_of(id, desired.instance_of[id].lineage))
+        or (policy and policy.pause_of(id, desired.instance_of[id].apps_of(id)))
     ]
     sources |= {id: found or sources.get(id) for id, found in target.read(dict.fromkeys(live, "v1")).items()}
     hashed = {}

@@ -49,7 +49,8 @@ def without_holdings(service: Manifest, taken: Collection[str]) -> Manifest:
 
 def add_handovers(draft: DraftPlan) -> None:
     """Gives each deleted workload its successors, and lets a write that needs it go after a delete."""
-    created = [change for change in draft.with_verb(Verb.CREATE) if change.id.group_kind in _SERVING]
+    arrivals = (change for change in draft.changes.values() if change.verb == Verb.CREATE or change.adopted)
+    created = [change for change in arrivals if change.id.group_kind in _SERVING]
     for change in draft.with_verb(Verb.DELETE):
         if change.id.group_kind in _SERVING:
             # After an earlier run created them, only the inventory knows the successors.
@@ -71,19 +72,20 @@ def _may_succeed(create: Change, delete: Change, draft: DraftPlan) -> bool:
 def _settle(contested: Contested, draft: DraftPlan) -> None:
     holder, successor, what = contested
     delete, write = draft.changes.get(holder), draft.changes.get(successor)
-    if not (delete and write) or delete.verb != Verb.DELETE or delete.hold or write.hold:
+    if delete is None or delete.verb != Verb.DELETE or delete.hold or (write and write.hold):
         return
+    refusal = write.refusal if write else ""
     # Only some ingress controllers refuse a second Ingress for a route. An invalid successor is worth no delete.
-    is_taken = "already" in write.refusal
-    if not is_taken and (write.refusal or holder.group_kind == _INGRESS):
+    is_taken = "already" in refusal
+    if not is_taken and (refusal or holder.group_kind == _INGRESS):
         return
     if may_delete(holder, draft.policy):
         draft.deleted_first.setdefault(successor, []).append(holder)
-        draft.put(replace(write, refusal=""))
+        draft.put(replace(write, refusal="") if write else replace(delete, makes_way=True))
         return
     advice = "To delete it first, pass --allow-delete, or add it to allowDelete in gitops.yaml."
-    if is_taken:
-        draft.put(replace(write, refusal=f"{write.refusal}\n{holder} has {what}. {advice}"))
+    if write and is_taken:
+        draft.put(replace(write, refusal=f"{refusal}\n{holder} has {what}. {advice}"))
     else:
         message = f"it has {what}, which {successor} needs. {advice}"
         draft.warn(WarningReason.STILL_IN_USE, message, holder, cause=successor)

@@ -20,7 +20,7 @@ from gitops.reconcile.diff.ignore_fields import (
     may_override_autoscaler,
 )
 from gitops.reconcile.graph.references import HPA, POD_TEMPLATES, SCALED_OBJECT, references_of
-from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_in_events, ending_of, expires
+from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_after_expiry, ending_of, expires
 from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
 from gitops.reconcile.plan.claims import claims_of
 from gitops.reconcile.plan.draft import Observed
@@ -129,7 +129,9 @@ class _Observer(Struct):
         writes = [
             each for each in resources if deletes and (each.id in observed.previews or observed.is_absent(each.id))
         ]
-        observed.contested = find_contested(self.target, deletes, writes)
+        created = {successor for id in deletes for successor in self.inventories.entry(id).successors}
+        waiting = [each for each in resources if each.id in created] if created else []
+        observed.contested = find_contested(self.target, deletes, [*waiting, *writes])
         unchecked = {each.successor for each in observed.contested} - observed.previews.keys()
         self._preview([resource for resource in writes if resource.id in unchecked])
         for id in {each.successor for each in observed.contested if each.successor.group_kind == SERVICE}:
@@ -150,12 +152,12 @@ class _Observer(Struct):
                 running[id] = resource.manifest["apiVersion"]
             elif self.observed.is_absent(id) and not self.inventories.is_as_recorded(resource):
                 continue  # It is created again.
-            elif self.observed.is_absent(id) and entry.ending == UNKNOWN_ENDING:
-                self.observed.endings[id] = ending_in_events(self.target, id, entry.uid)
+            elif self.observed.is_absent(id):
+                self.observed.endings[id] = ending_after_expiry(self.target, entry)
             else:
                 self.observed.endings[id] = entry.ending
         for id, job in self.target.read(running).items() if running else ():
-            self.observed.endings[id] = ending_of(self.target, job) if isinstance(job, dict) else UNKNOWN_ENDING
+            self.observed.endings[id] = ending_of(self.target.health(job)) if isinstance(job, dict) else UNKNOWN_ENDING
 
     def find_volume_growth(self) -> None:
         for id, preview in self.observed.previews.items():

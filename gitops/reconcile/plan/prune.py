@@ -65,7 +65,7 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         return None
     if live.tool:
         draft.warn(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
-    is_kept = live.kept or entry.kept or any(id in instance.hands_off_ids for instance in draft.desired.instances)
+    is_kept = live.kept or entry.kept or id in draft.desired.hands_off_ids
     is_kept |= live.delete_option == metadata.OUTLIVES_APP and (
         draft.instance(change).is_removed or draft.policy.destroying
     )
@@ -74,7 +74,7 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         verb=Verb.ORPHAN if is_kept or live.tool or draft.policy.orphans else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
-        is_handed_over=draft.policy.orphans,
+        has_left_git=not (draft.policy.orphans or id in draft.desired.hands_off_ids),
         counterpart=succession.successor if succession and succession.is_edit else None,
     )
 

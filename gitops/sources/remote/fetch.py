@@ -84,10 +84,11 @@ def _in_background(key: Hashable, resolve: Callable[[], Fetched], place: str, bu
     succeeded_at = build.background.succeeded_at.get(key)
     age = 0 if succeeded_at is None else time.monotonic() - succeeded_at
     fetched_at = None if succeeded_at is None else time.time() - age
+    first_tried_at = build.background.first_tried_at.setdefault(key, time.monotonic())
     try:
         return build.background.run(key, resolve, f"{place} is still being fetched")
     except PendingError:
-        if succeeded_at is None or time.monotonic() - succeeded_at < 2 * build.interval:
+        if time.monotonic() - (succeeded_at or first_tried_at) < 2 * build.interval:
             raise
         raise FetchError(with_last_fetch(no_answer(place), fetched_at), Cause("could not be fetched", place)) from None
     except FetchError as error:
