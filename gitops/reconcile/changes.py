@@ -179,6 +179,18 @@ class Change(Struct, frozen=True):
         return "hold" if self.hold and self.hold.reason != HoldReason.REPLACE_NOT_ALLOWED else self.verb
 
     @property
+    def drift(self) -> str:
+        """Which changes outside Git it undoes, or ""."""
+        if self.vanished:
+            return "it was deleted outside Git"
+        by_writer: dict[str, list[str]] = {}
+        for field in self.fields:
+            if field.drift:
+                manager, time = field.drift
+                by_writer.setdefault(f"by {manager} at {time}" if manager else "outside Git", []).append(field.path)
+        return "; ".join(f"{listed(paths, 5)} changed {writer}" for writer, paths in by_writer.items())
+
+    @property
     def entry(self) -> str:
         """The Flux or Argo CD entry point that leads to the object. Empty if it is on one of our Clusters."""
         return "" if self.id.cluster else self.instance.cluster

@@ -29,8 +29,8 @@ PAST_TENSE = {verb: f"{verb}d" for verb in ("create", "update", "replace", "dele
 ALWAYS_COUNTED = ("create", "update", "delete")
 _LINE_COLOURS = {"+": "green", "-": "red"}
 _NOTE_COLUMN = 62
-# A change's own lines already say what these warnings say. Drift with a field is an addition, which no change undoes.
-_REDUNDANT_WARNINGS = frozenset({"CascadingDelete", "DeleteHeld", "Drift", "NeedsReplace"})
+# A change's own lines already say what these warnings say.
+_REDUNDANT_WARNINGS = frozenset({"CascadingDelete", "DeleteHeld", "NeedsReplace"})
 _MAX_CASCADE, _MAX_FILES = 10, 50
 _WHY_UNCHECKED = "A dry run cannot check an object whose Namespace, CRD or owner does not exist yet."
 
@@ -168,6 +168,7 @@ def remarks(change: Change) -> Iterator[str]:
 
 def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterator[Line]:
     """Each change with its warnings, and then the other warnings. `outcomes` is None for a plan that has not run."""
+    drift = {(change.id.local, change.drift) for change in plan.changes}
     plan, other_clusters = folding.fold_clusters(plan, outcomes or {})
     renamed = {(change.instance, change.counterpart) for change in plan.changes if change.verb == Verb.CREATE}
 
@@ -182,7 +183,8 @@ def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterato
     warnings = (
         warning
         for warning in plan.warnings
-        if (warning.reason not in _REDUNDANT_WARNINGS or (warning.reason == "Drift" and warning.field))
+        if warning.reason not in _REDUNDANT_WARNINGS
+        and not (warning.id and (warning.id.local, warning.message) in drift)
         and not (warning.reason == HoldReason.PAUSED and warning.id in paused)
     )
     changed = {(app, change.id) for change in shown for app in ("", change.entry or change.instance.app)}

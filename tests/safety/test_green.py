@@ -210,6 +210,26 @@ def end_job(space, phase):
     eventually(lambda: not space.names("Job.batch"))
 
 
+def test_a_watcher_that_restarts_while_a_chart_repository_hangs_says_so_and_repairs(cluster, relay, web):
+    files = {
+        "web/Chart.yaml": "{apiVersion: v2, name: web, version: 1.0.0}",
+        "web/templates/a.yaml": o.templated("chart", a="1"),
+    }
+    web.files |= {
+        "/web.tgz": tar({name: text.encode() for name, text in files.items()}),
+        "/index.yaml": json.dumps({"entries": {"web": [{"version": "1.0.0", "urls": ["web.tgz"]}]}}).encode(),
+    }
+    link = relay(to_port(web.server_port))
+    source = {"helm": {"repo": f"http://127.0.0.1:{link.port}", "chart": "web", "version": "^1"}}
+    cluster.committed(o.app("chart", source, interval="1s"))
+    cluster.apply()
+    link.fault = "hang"
+    with Watching(cluster) as watch:
+        assert "cannot be fetched" in watch.hears("error")["message"]
+        cluster.kube.delete(cluster.id("ConfigMap", "chart"))
+        eventually(lambda: cluster.names("ConfigMap"))
+
+
 def drop_events(space):
     space.kube.call("DELETE", f"/api/v1/namespaces/{space.name}/events")
 

@@ -118,3 +118,8 @@ def test_the_forge_follows_from_the_remote_and_the_token(remote, tokens, url):
     else:
         with pytest.raises(UsageError, match=url):
             find_forge(remote, environment)
+
+
+def test_a_token_with_a_line_break_is_refused_by_its_variable():
+    with pytest.raises(UsageError, match="GITHUB_TOKEN holds a line break"):
+        find_forge("https://github.com/shop/infra.git", {"GITHUB_TOKEN": "a\nb"})

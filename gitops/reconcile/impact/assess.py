@@ -71,19 +71,8 @@ def _consequences(view: ImpactView) -> Iterator[Notice]:
             message = f"{', '.join(change.immutable)} cannot change, so it has to be deleted and created anew"
             message += f"; {change.growth}" if change.growth else ""
             yield view.notice(WarningReason.NEEDS_REPLACE, message, id)
-        if message := _drift(change):
+        if message := change.drift:
             yield view.notice(WarningReason.DRIFT, message, id)
-
-
-def _drift(change: Change) -> str:
-    if change.vanished:
-        return "it was deleted outside Git"
-    by_writer: dict[str, list[str]] = {}
-    for field in change.fields:
-        if field.drift:
-            manager, time = field.drift
-            by_writer.setdefault(f"by {manager} at {time}" if manager else "outside Git", []).append(field.path)
-    return "; ".join(f"{listed(paths, 5)} changed {writer}" for writer, paths in by_writer.items())
 
 
 def _restarts(view: ImpactView) -> Iterator[Notice]:

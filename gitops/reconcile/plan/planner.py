@@ -328,6 +328,4 @@ def _template_additions(draft: DraftPlan) -> Iterator[Notice]:
             removed = added_paths(fields, preview.after, schema, ()) if preview else []
             if paths := [path for path in added_paths(fields, manifest, schema, ignored) if path not in removed]:
                 message = f"{manager} added {listed(paths, 5)}, which Git does not set. It stays."
-                yield Notice(
-                    WarningReason.DRIFT, f"{message} To accept it, add an ignore rule.", id, location, ("spec",)
-                )
+                yield Notice(WarningReason.DRIFT, f"{message} To accept it, add an ignore rule.", id, location)
