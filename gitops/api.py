@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gitops.apps.policy_spec import CelRule
 from gitops.apps.schema import convert
 from gitops.engine.fleet import open_fleet
 from gitops.engine.offline import render
@@ -15,7 +16,7 @@ from gitops.errors import GitopsError, InputError, Problem, TargetError
 from gitops.events import Listener, silent
 from gitops.model import Location, Manifest, Notice, ObjectId, Resource, group_of
 from gitops.options import Options, StrPath
-from gitops.project.health_rules import CelRule, cel_rules, lua_rules
+from gitops.project.health_rules import cel_rules, lua_rules
 from gitops.project.loader import open_project
 from gitops.reconcile.changes import Change, Hold, Outcome, Plan, Result
 from gitops.reconcile.diff.fields import FieldChange

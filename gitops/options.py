@@ -43,11 +43,11 @@ class Options(Struct, frozen=True, kw_only=True):
     kube_version: str | None = None
 
     wait: bool = False
-    timeout: float = 300
+    timeout: float | None = None
     jobs: int = 32
 
     worktree: bool = False
     poll: bool = False
     interval: float = 30
-    self_heal: bool = True
+    self_heal: bool | None = None
     shard: tuple[int, int] = (0, 1)

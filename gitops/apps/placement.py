@@ -68,6 +68,12 @@ class Layout(Struct, dict=True):
     def _suspended(self) -> set[str]:
         return {app.name for app in self.declarations.of_kind(App) if app.suspend}
 
+    def apps_of(self, lineage: Sequence[str], cluster: str) -> list[App]:
+        """The specs of an instance and its groups that are in Git, the outermost first."""
+        find = self.placements.get
+        placed = (find(InstanceKey(name, cluster)) or find(InstanceKey(name)) for name in lineage)
+        return [placement.spec for placement in placed if placement and isinstance(placement.spec, App)]
+
     def catalogs_on(self, cluster: str) -> dict[str, Catalog]:
         placed = (placement.spec for name in ("", cluster) for placement in self.on_cluster.get(name, ()))
         return self.catalogs | {catalog.name: catalog for catalog in placed if isinstance(catalog, Catalog)}

@@ -21,6 +21,7 @@ from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.errors import Cause, SourceError
 from gitops.model import ASSET, Document, ObjectId, Resource
+from gitops.reconcile.diff.ignore_fields import on_cluster
 from gitops.reconcile.inventory import Installation
 from gitops.render.envsubst import Variables
 from gitops.render.helm.target import ChartTarget
@@ -128,6 +129,11 @@ class AppReader(Struct, frozen=True):
         release = replace(release, common_metadata=common, omit=app.omit, repository=repository)
         inputs = RenderInputs(app, files, release, self._variables(app, namespace), result.package is not None)
         target = replace(self.target, app=placement.key, namespace=namespace, releases=[])
+        if rules := [
+            rule for each in self.layout.apps_of(placement.lineage, placement.key.cluster) for rule in each.ignore
+        ]:
+            here = (replace(rule, id=on_cluster(rule.id, [placement.key.cluster])) for rule in rules)
+            target = replace(target, finder=replace(target.finder, ignore=(*target.finder.ignore, *here)))
         if chart := self.renderer.render(inputs, result, build, target):
             result.installation = Installation(chart, repository.removesuffix(f"/{chart}"), release.name, namespace)
         result.releases = tuple(target.releases)

@@ -36,6 +36,8 @@ from gitops.sources.parse import load_first
 from gitops.sources.scan import Scan, locate_fields, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
 
+_SKIP_MARK = b"+argocd:skip-file-rendering"
+
 
 class RenderInputs(NamedTuple):
     app: App
@@ -163,7 +165,15 @@ class Renderer(Struct, frozen=True):
         whole = scan(tree, root, start, exclude, None if digest else self.own_scan, prefix)
         if (directory := app.directory) and not _is_build_root(whole, inputs.files):
             top = prefix + relative(start, root).removesuffix(".")
-            whole = whole.without(lambda name, _: not _includes(directory, name.removeprefix(top).lstrip("/")), True)
+
+            def is_left_out(name: str, path: str) -> bool:
+                if not _includes(directory, name.removeprefix(top).lstrip("/")):
+                    return True
+                with suppress(SourceError):
+                    return _SKIP_MARK in tree.read(path)
+                return False
+
+            whole = whole.without(is_left_out, True)
         elif not digest and not inputs.is_package:
             # Leave out the folders inside it that other Apps claim.
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(app.source.path), True)

@@ -12,6 +12,7 @@ from msgspec import field
 from msgspec.structs import asdict
 
 from gitops.apps import schema, source_spec
+from gitops.apps.policy_spec import AppHealth, IgnoreSpec
 from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
 from gitops.apps.schema import Checked, DnsLabel, Duration, Internal, Labels, Spec, Text, TextOrNull, convert, or_else
 from gitops.apps.source_spec import AppSource, DataRef, SecretRef, ValuesRef, read_object_ref
@@ -19,6 +20,7 @@ from gitops.assets.payload import Bucket, Webhook
 from gitops.core.fieldpath import Steps, show
 from gitops.core.structs import replace
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location
+from gitops.reconcile.sync_policy import OnRemove
 from gitops.render.kustomization import Edits, read_edits
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote
@@ -185,6 +187,14 @@ class App(Deployable, frozen=True):
     on_failure: OnFailure | None = None
     approval: ApprovalMode | None = None
     windows: tuple[WindowSpec, ...] = ()
+    prune: bool | None = None
+    on_remove: OnRemove | None = None
+    self_heal: bool | None = None
+    replace: Literal["allow", "hold"] | None = None
+    wait: bool | None = None
+    timeout: Duration | None = None
+    ignore: tuple[IgnoreSpec, ...] = ()
+    health: AppHealth = field(default_factory=AppHealth)
     extra_packages_from: Checked[ExtraPackages | None, _read_extra_packages] = None
     kustomize: Checked[Edits | None, read_edits] = None
     post_build: PostBuild | None = None

@@ -122,7 +122,8 @@ ignore_windows = click.option("--ignore-windows", is_flag=True, help="Deploy out
 apply_options = _together(
     dry_run,
     click.option("--wait", is_flag=True, help="Wait until every object is healthy."),
-    click.option("--timeout", type=Duration(), default="5m", help="The timeout of each wait. [5m]"),
+    click.option("--timeout", type=Duration(), help="The timeout of each wait. [5m]"),
+    click.option("--self-heal/--no-self-heal", default=None, help="Repair drift, or only report it. [repair]"),
     click.option("--jobs", type=click.IntRange(1, 256), default=32, metavar="N", help="Concurrent requests. [32]"),
 )
 
@@ -150,9 +151,6 @@ watching = _together(
         "--interval", type=Duration(), default="30s", help="The time between polls. Every 20th poll is a resync. [30s]"
     ),
     click.option("--poll", is_flag=True, help="Poll files, where the file system gives no events."),
-    click.option(
-        "--no-self-heal", "self_heal", flag_value=False, default=True, help="Report drift, but do not repair it."
-    ),
     click.option("--shard", default="0/1", callback=_shard, metavar="I/N", help="Manage shard I of N of the clusters."),
     click.option("--listen", metavar="[HOST:]PORT", help="Serve the page, probes and webhooks. [on 127.0.0.1]"),
 )

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.nodes import Node
-from gitops.compat.objects import DEPLOYERS, RESOURCE_SET, compact, dns_label, is_source, kind_of
-from gitops.compat.paths import with_parents
 from gitops.compat.rendering import cluster_names
 from gitops.compat.roots import RootKind
 from gitops.core import metadata
 from gitops.core.fieldpath import with_leaves
+from gitops.core.hooks import weight_of
+from gitops.deployers.objects import DEPLOYERS, RESOURCE_SET, compact, dns_label, is_source, kind_of
+from gitops.deployers.paths import with_parents
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, ObjectId, encode
 from gitops.sources.scan import Scan
 from gitops.sources.tree import ComposedTree, is_within, relative
@@ -62,14 +63,27 @@ def _apps(tree: DeployTree) -> Iterator[tuple[str, dict[str, Any], str]]:
         names[key] = next(name for name in choices if name not in names.values())
     if _payload(tree.nodes[TOP]):
         name = next(name for name in ("base", "cluster-base", f"base-{len(names)}") if name not in names.values())
-        yield name, _top_spec(tree) | _omit(tree.nodes[TOP]), ""
+        yield name, _top_spec(tree) | tree.nodes[TOP].translation.policy | _omit(tree.nodes[TOP]), ""
     above = {key: {node.id for node in tree.lineage(key)} for key in converted}
+    deployers_on = {key.cluster: set[ObjectId | None]() for key in converted}
+    for key, ids in above.items():
+        deployers_on[key.cluster] |= ids
     for key, (id, spec) in converted.items():
+        deployed = deployers_on[key.cluster]
         # A dependency on a Kustomization becomes a dependency on every App below it, such as its HelmReleases.
         dependencies = {other for node in tree.lineage(key) for other in node.translation.depends_on}
+        dependencies |= {other for node in tree.lineage(key)[1:] for other in _previous_wave(node, tree, deployed)}
         others = (other for other in converted if other.cluster == key.cluster and id not in above[other])
         order = compact({"dependsOn": [names[other] for other in others if above[other] & dependencies]})
-        yield names[key], spec | order | _omit(tree.nodes[key]), key.cluster
+        yield names[key], spec | tree.nodes[key].translation.policy | order | _omit(tree.nodes[key]), key.cluster
+
+
+def _previous_wave(node: Node, tree: DeployTree, deployed: Container[ObjectId | None]) -> list[ObjectId]:
+    """Of the deployers beside this one that lead to an App, those of the nearest lower sync wave."""
+    siblings = (tree.nodes[key] for key, parent in tree.parents.items() if parent == tree.parents[node.key])
+    waves = {other.id: weight_of(other.document.manifest) for other in siblings if other.id and other.id in deployed}
+    previous = max((wave for wave in waves.values() if wave < weight_of(node.document.manifest)), default=None)
+    return [id for id, wave in waves.items() if wave == previous]
 
 
 def _spec(node: Node) -> dict[str, Any]:

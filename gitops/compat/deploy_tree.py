@@ -14,15 +14,15 @@ from gitops.apps.expansion import RenderedApp
 from gitops.apps.spec import is_ours
 from gitops.apps.values import parse_values
 from gitops.compat.argocd.applications import is_cluster_secret
-from gitops.compat.flux.deployers import bootstrapped_folders, root_kustomizations
+from gitops.compat.flux.deployers import bootstrapped_folders, hidden_files, root_kustomizations
 from gitops.compat.index import Index
 from gitops.compat.node_builder import NodeBuilder, set_output
 from gitops.compat.nodes import Node, Provided, Query
-from gitops.compat.objects import DEPLOYERS, HELM_RELEASE, compact, dns_label, is_source, kind_of
 from gitops.compat.pruning import Pruning, Tool
 from gitops.compat.roots import Root, RootKind
 from gitops.core.masking import is_secret, redact
 from gitops.core.structs import replace
+from gitops.deployers.objects import DEPLOYERS, HELM_RELEASE, compact, dns_label, is_source, kind_of
 from gitops.errors import Problem, SourceError
 from gitops.model import CONFIG_MAP, SECRET, Document, GroupKind, InstanceKey, Location, ObjectId
 from gitops.reconcile.schema.kinds import builtin_kinds
@@ -221,7 +221,8 @@ class DeployTree:
             return {"source": {"path": name}, **compact({"valuesFrom": values, "releaseName": release})}
         deployers = index.deployers_in(path for path in index.written if is_within(path, root.path))
         is_flux = any("fluxcd" in manifest["apiVersion"] for manifest in deployers) and root.path not in index.files
-        return {"source": {"path": name}, **({"kustomize": {}} if builds or is_flux else {})}
+        edits = hidden_files(index.hidden_files, root.path) if is_flux else {}
+        return {"source": {"path": name}, **({"kustomize": edits} if builds or is_flux else {})}
 
     def _synced_top(self) -> Node:
         """If a Kustomization syncs the entry point, its variables and patches apply to all the objects there."""

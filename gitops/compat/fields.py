@@ -32,15 +32,15 @@ FIELDS = {
     "HelmRelease": Fields(
         "chart chartRef releaseName targetNamespace values valuesFrom postRenderers postRenderStrategy commonMetadata "
         "kubeConfig suspend install.crds install.skipCRDs install.disableHooks install.disableSchemaValidation "
-        "upgrade.disableHooks upgrade.disableSchemaValidation",
-        "interval timeout dependsOn storageNamespace maxHistory serviceAccountName persistentClient driftDetection "
+        "upgrade.crds upgrade.disableHooks upgrade.disableSchemaValidation storageNamespace",
+        "interval timeout dependsOn maxHistory serviceAccountName persistentClient driftDetection "
         "install upgrade test rollback uninstall waitStrategy healthCheckExprs",
         "upgrade.preserveValues",
     ),
     "GitRepository": Fields("url ref ignore include sparseCheckout", f"{_ACCESS} verify recurseSubmodules"),
     "OCIRepository": Fields("url ref ignore insecure layerSelector", f"{_ACCESS} verify"),
     "HelmRepository": Fields("url type insecure", f"{_ACCESS} passCredentials"),
-    "HelmChart": Fields(_CHART, "interval suspend reconcileStrategy verify"),
+    "HelmChart": Fields(f"{_CHART} reconcileStrategy", "interval suspend verify"),
     "Bucket": Fields("bucketName endpoint region insecure prefix ignore", f"{_ACCESS} sts"),
     "ArtifactGenerator": Fields("sources artifacts pathPattern", "commonMetadata"),
     "ResourceSet": Fields(
@@ -56,8 +56,8 @@ FIELDS = {
         "source.tagPrefix source.directory.disableExtensionFilter",
     ),
     "ApplicationSet": Fields(
-        "generators template templatePatch goTemplate syncPolicy",
-        "goTemplateOptions strategy preservedFields applyNestedSelectors ignoreApplicationDifferences",
+        "generators template templatePatch goTemplate goTemplateOptions syncPolicy",
+        "strategy preservedFields applyNestedSelectors ignoreApplicationDifferences",
     ),
 }
 _LISTED = {kind: " ".join(fields).split() for kind, fields in FIELDS.items()}

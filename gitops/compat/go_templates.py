@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gitops.compat.objects import NotExpandedError
+from gitops.deployers.objects import NotExpandedError
 from gitops.model import encode
 from gitops.render.helm.program import run_helm
 from gitops.sources.build_context import Memo

@@ -10,9 +10,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gitops.compat.objects import DEPLOYERS, FLUX_INSTANCE, SOURCE_GROUP, kind_of
-from gitops.compat.own_repository import OwnRepository
-from gitops.compat.paths import files_of
+from gitops.deployers.objects import DEPLOYERS, FLUX_INSTANCE, SOURCE_GROUP, kind_of
+from gitops.deployers.own_repository import OwnRepository
+from gitops.deployers.paths import files_of
 from gitops.errors import SourceError
 from gitops.model import Location, Manifest
 from gitops.project.project import Project
@@ -46,6 +46,10 @@ class Index(Struct, frozen=True, dict=True):
     @cached_property
     def files(self) -> dict[str, str]:
         return files_of(self.tree)
+
+    @cached_property
+    def hidden_files(self) -> list[str]:
+        return [path for path in self.files if "/." in f"/{path}"]
 
     @cached_property
     def by_basename(self) -> dict[str, list[str]]:

@@ -23,7 +23,11 @@ from gitops.compat.flux.deployers import translate_flux
 from gitops.compat.flux.resource_sets import expand_resource_set
 from gitops.compat.index import Index
 from gitops.compat.nodes import Node, NodeContext, Provided, Query, Translation
-from gitops.compat.objects import (
+from gitops.compat.pruning import Pruning, Tool
+from gitops.core import metadata
+from gitops.core.masking import masked, redact, secret_values
+from gitops.core.structs import replace
+from gitops.deployers.objects import (
     APPLICATION,
     APPLICATION_SET,
     RESOURCE_SET,
@@ -32,11 +36,7 @@ from gitops.compat.objects import (
     identity_problems,
     section,
 )
-from gitops.compat.paths import clean_path, file_at
-from gitops.compat.pruning import Pruning, Tool
-from gitops.core import metadata
-from gitops.core.masking import masked, redact, secret_values
-from gitops.core.structs import replace
+from gitops.deployers.paths import clean_path, file_at
 from gitops.errors import Cause, Problem, SourceError
 from gitops.model import (
     CONFIG_MAP,
@@ -132,7 +132,8 @@ class NodeBuilder(Struct, frozen=True):
             node.leaf_inputs = self._leaf_inputs(node, app)
         described = repr(replace(app, location=Location(""), double=None))
         data = [_data_read(named, manifest) for named, manifest in objects.items()]
-        node.fingerprint = key_of(described, data, artifact and artifact.key)
+        storage = dig(node.document.manifest, "spec", "storageNamespace")
+        node.fingerprint = key_of(described, data, artifact and artifact.key, storage)
         return node
 
     def render(self, node: Node, omit: Omit) -> None:
@@ -233,6 +234,7 @@ def set_output(node: Node, rendered: RenderedApp) -> None:
     problems = rendered.contents.problems or identity_problems(documents, rendered.namespace)
     unavailable = [omission.problem for omission in rendered.omitted if omission.problem]
     node.problem = _without_subject((unavailable or problems)[0], node) if problems else None
+    node.chart = rendered.installation.chart if rendered.installation else ""
     node.rendered = None if problems else replace(rendered, installation=None)
     node.draft = [*documents, *rendered.invalid]
 

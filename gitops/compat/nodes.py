@@ -10,10 +10,10 @@ from msgspec import Struct, field
 from gitops.apps.expansion import RenderedApp
 from gitops.apps.spec import App
 from gitops.compat.index import Index
-from gitops.compat.own_repository import OwnRepository
-from gitops.compat.paths import files_of
 from gitops.compat.pruning import Pruning
 from gitops.core.reasons import WarningReason
+from gitops.deployers.own_repository import OwnRepository
+from gitops.deployers.paths import files_of
 from gitops.errors import Problem
 from gitops.model import Document, GroupKind, InstanceKey, Manifest, Notice, ObjectId
 from gitops.sources.build_context import BuildContext, Omission, Omit
@@ -42,6 +42,8 @@ class Translation(Struct):
     destination: str = ""  # Empty for the cluster that the deployer is on.
     artifact: Artifact | None = None  # Supplies the files, instead of the source in `spec`.
     depends_on: list[ObjectId] = []
+    policy: dict[str, Any] = {}  # The keys of the App's policy. A review goes by `pruning` instead.
+    follows_commits: bool = False  # Its chart is built again for each commit, even if its version stays.
     lost: list[str] = []  # The settings that an App cannot express. `init --from` lists them.
     unsupported: list[str] = []  # The ignored fields that could change the rendered objects.
 
@@ -115,6 +117,7 @@ class Node(Struct):
     leaf_inputs: Collection[bytes] | None = None
     omit: Omit = Omit.CHARTS  # What it was rendered without.
     missing: list[ObjectId] = []  # The `substituteFrom` objects that are not in Git.
+    chart: str = ""  # The name of the chart that it rendered.
     fingerprint: str = ""  # A digest of all its inputs except files.
 
     @property

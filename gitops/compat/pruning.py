@@ -44,20 +44,29 @@ class Pruning(Struct, frozen=True):
     cascades: bool = True  # Its objects are deleted with it.
     forces: bool = False  # It recreates an object whose immutable field changes.
     is_removed: bool = False  # The deployer itself is being deleted.
+    skips_crds: bool = False  # An upgrade leaves the chart's `crds/` as they are.
+    reinstall: str = ""  # The change for which Flux uninstalls the release, and installs it again.
 
     def deletes(self, document: Document) -> bool:
-        manifest, location = document
+        manifest = document.manifest
         if not (self.cascades if self.is_removed else self.prunes):
             return False
-        if self.tool is Tool.HELM_CONTROLLER and manifest["kind"] == CRD[1] and _is_in_crds_folder(location.file):
+        if self._is_chart_crd(document) or (self.tool is Tool.ARGO_CD and manifest["kind"] == CRD[1]):
             return False
         if self.tool is Tool.ARGO_CD and self.is_removed:
-            return manifest["kind"] != CRD[1] and not _has_any(manifest, _KEEP_WITHOUT_APPLICATION)
+            return not _has_any(manifest, _KEEP_WITHOUT_APPLICATION)
         return not _has_any(manifest, _KEEP[self.tool])
 
     def skips(self, manifest: Manifest) -> bool:
         """Whether the tool never applies the object."""
         return self.tool is Tool.KUSTOMIZE_CONTROLLER and _has_any(manifest, _SKIPPED_BY_FLUX)
+
+    def skips_upgrade(self, document: Document) -> bool:
+        return self.skips_crds and not self.reinstall and self._is_chart_crd(document)
+
+    def _is_chart_crd(self, document: Document) -> bool:
+        is_crd = self.tool is Tool.HELM_CONTROLLER and document.manifest["kind"] == CRD[1]
+        return is_crd and _is_in_crds_folder(document.location.file)
 
     def replaces(self, manifest: Manifest) -> bool:
         return self.forces or _has_any(manifest, _FORCE.get(self.tool, {}))

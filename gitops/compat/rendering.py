@@ -15,11 +15,11 @@ from gitops.apps.values import Lookup
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.index import Index, uses_flux_or_argo
 from gitops.compat.nodes import Node, files_read
-from gitops.compat.objects import dns_label
 from gitops.compat.root_finder import RootFinder
 from gitops.compat.roots import RootKind
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
+from gitops.deployers.objects import dns_label
 from gitops.engine import offline
 from gitops.events import Began, Listener, silent
 from gitops.model import Document, InstanceKey, Notice, ObjectId, Origin, Resource, same

@@ -12,9 +12,9 @@ from gitops.compat import roots
 from gitops.compat.deploy_tree import TOP, DeployTree, in_parallel
 from gitops.compat.index import Index
 from gitops.compat.nodes import Node, files_read
-from gitops.compat.objects import KUSTOMIZATION, RESOURCE_SET
 from gitops.compat.roots import CLUSTER_FOLDERS, Root, RootKind
 from gitops.core.structs import replace
+from gitops.deployers.objects import KUSTOMIZATION, RESOURCE_SET
 from gitops.model import ObjectId
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import builtin_kinds

@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from gitops.compat.flux.deployers import bootstrapped_folders
 from gitops.compat.index import Index
-from gitops.compat.objects import APPLICATION, APPLICATION_SET, HELM_RELEASE, kind_of, section, strings
-from gitops.compat.paths import fixed_prefix
+from gitops.deployers.objects import APPLICATION, APPLICATION_SET, HELM_RELEASE, kind_of, section, strings
+from gitops.deployers.paths import fixed_prefix
 from gitops.model import Manifest, dig, mappings
 from gitops.sources.scan import BuildRoot
 from gitops.sources.tree import is_within, relative

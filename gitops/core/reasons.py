@@ -19,6 +19,7 @@ class WarningReason(PlainStrEnum):
     UNGUARDED = "Unguarded"
     CASCADING_DELETE = "CascadingDelete"
     REINSTALL = "Reinstall"
+    NOT_APPLIED = "NotApplied"
     NEEDS_REPLACE = "NeedsReplace"
     RIGHTS_GAINED = "RightsGained"
     OLDER_COMMIT = "OlderCommit"

@@ -22,6 +22,7 @@ from gitops.project.delete_hooks import with_delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.instances import desired_of
 from gitops.project.inventory_store import InventoryStore
+from gitops.project.policies import app_health_rules, with_policies
 from gitops.project.project import Project
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
@@ -36,6 +37,8 @@ from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 from gitops.sources.build_context import is_pull_request_job
 from gitops.sources.source import Source
+
+_DEPLOYER_GROUPS = ("toolkit.fluxcd.io", "argoproj.io")
 
 
 class Cycle(Struct, frozen=True):
@@ -123,7 +126,7 @@ class Cycle(Struct, frozen=True):
     ) -> Desired:
         """Raises InputError with every error in the source. `on_expanded` is called before that."""
         project, kinds, inventories = self.project, self.target.kinds(), store.inventories.by_instance
-        self.target.use_health_rules(() if self.destroying else project.health_rules)
+        rules = [] if self.destroying else project.health_rules
         in_use = (inventory for inventory in inventories.values() if inventory.entries)
         known = next(in_use, store.root if is_applying else None)
         origin = provenance.origin_of(project, self.destination.state_file, known)
@@ -148,6 +151,9 @@ class Cycle(Struct, frozen=True):
                 expansion, kinds, origin, inventories, earlier, self.cluster_ref, self._precedence
             )
             desired = with_controls(self._checked(desired, problems, store), project, inventories)
+            rules = [*app_health_rules(desired, project), *rules]
+        self.target.use_health_rules(rules)
+        desired = with_policies(desired, project, inventories, self.destroying)
         return with_delete_hooks(desired, project, self.deployed(store), self.cluster, self.destroying, self.home)
 
     def _precedence(self, instance: Instance) -> tuple[bool, ...]:
@@ -157,6 +163,11 @@ class Cycle(Struct, frozen=True):
 
     def _checked(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> Desired:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
+        own = desired.instances[0]
+        if any(id.group.endswith(_DEPLOYER_GROUPS) for id, _, _ in own.resources):
+            from gitops.deployers.deployed_folders import deployed_folders
+
+            problems += deployed_folders(own, self.project.source)
         # After any other error, a dependency may only seem to be missing because its file did not load.
         if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
             live = self.target.read_metadata({edge.target: "" for _, edge in desired.graph.external_edges})

@@ -23,10 +23,7 @@ class Unhealthy(NamedTuple):
 
 def has_health(id: ObjectId, cycle: Cycle) -> bool:
     """Whether there is more to know than that the object exists."""
-    if id.group_kind not in WITHOUT_STATUS:
-        return True
-    rules = () if cycle.destroying or id.group_kind == ASSET else cycle.project.health_rules
-    return any(rule.covers(id.group_kind) for rule in rules)
+    return id.group_kind not in WITHOUT_STATUS or (id.group_kind != ASSET and cycle.target.has_health_rule(id))
 
 
 def health_of(cycle: Cycle, inventory: Inventory, wanted: Container[ObjectId] | None = None) -> Unhealthy | None:

@@ -110,8 +110,9 @@ def _await_kinds(cycle: Cycle, last: Reconciled) -> bool:
     ]
     if not (waiting := [id for id in unknown if id in context.desired.graph.resources]) or result.errors:
         return False
-    options = cycle.project.options
-    deadline, pause = time.monotonic() + (options.timeout if context.has_writes or options.wait else 0), 0.1
+    policies = (context.desired.instance_of[id].policy for id in waiting)
+    timeout = max(policy.seconds_to_wait if context.has_writes or policy.wait else 0 for policy in policies)
+    deadline, pause = time.monotonic() + timeout, 0.1
     cycle.listener(Waiting(waiting[0], f"the cluster does not serve {waiting[0].kind} yet"))
     while all(map(cycle.target.kinds(refresh=True).lacks, (id.group_kind for id in waiting))):
         if time.monotonic() >= deadline or cycle.stop.wait(pause):
@@ -126,6 +127,8 @@ def _apply_once(cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[Inven
 
     def lock_if_needed(store: InventoryStore, is_retry: bool, context: PlanContext) -> PlanContext:
         context = plan_filter(_checked(cycle, store, Mode.APPLY, context, is_quiet=is_retry))
+        if unrepaired := {change.id for change in context.plan.changes if context.stays_drifted(change)}:
+            context = replace(context, plan=context.plan.without(unrepaired))
         # Taking the lock creates its namespace, which the plan may have assumed to be absent.
         creates_namespace = context.observed.is_absent(ObjectId(*NAMESPACE, "", context.policy.record_namespace))
         needs_lock = not (is_locked or is_retry) and (must_write(cycle, context) or has_work(cycle, context))
@@ -189,6 +192,9 @@ def _checked(
         for pause in store.overrides.active
     ]
     notices += rollout_notices(context)
+    for change in filter(context.stays_drifted, context.plan.changes):
+        message = f"{change.drift or 'it has drifted'}. Self-healing is off, so it is repaired only with --self-heal"
+        notices.append(Notice(WarningReason.DRIFT, message, change.id, change.location))
     if store.overrides.pin and mode is Mode.DIFF:
         notices.append(Notice(WarningReason.PINNED, str(store.overrides.pin)))
     return replace(context, plan=replace(context.plan, warnings=[*notices, *context.plan.warnings]))

@@ -85,7 +85,7 @@ class Passes:
                     for blocker in blockers
                     if blocker.cluster in unvisited or blocker not in self._waiting.get(blocker.cluster, [blocker])
                 )
-                if any(rollouts.has_stopped(blocker, cycle.project.options.timeout) for blocker in blockers):
+                if any(rollouts.has_stopped(blocker, cycle.project.timeout_of(blocker)) for blocker in blockers):
                     pending.remove(key)
                     self._waiting |= dict.fromkeys(names, frozenset(pending))
         return False

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 from gitops.core.reasons import GATED
@@ -186,9 +187,13 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
     options, (urgent, waiting_since, preempt_at) = project.options, preemption or (None, {}, 0)
     held = _pause_checker(cycle, context)
     # A workload may not become healthy without an object that the next pass applies, so that pass does the waiting.
-    wait = options.wait and (cycle.restoring is None if cycle.is_watching else not desired.unserved)
-    settings = ApplyOptions(options.jobs, options.timeout, wait, cycle.stop, urgent, waiting_since, held, preempt_at)
-    settings = replace(settings, awaits_successors=options.wait or cycle.is_watching)
+    is_last_pass = cycle.restoring is None if cycle.is_watching else not desired.unserved
+    waiting = {instance.key for instance in desired.instances if instance.policy.wait}
+    timeout, waits = partial(_timeout_for, context, project.timeout), waiting if is_last_pass else ()
+    settings = ApplyOptions(options.jobs, timeout, waits, cycle.stop, urgent, waiting_since, held, preempt_at)
+    # The successor of a removed App can be in any other App.
+    waiting = waiting | {instance.key for instance in desired.instances if instance.is_removed and waiting}
+    settings = replace(settings, awaits_successors=desired.by_key if cycle.is_watching else waiting)
     target = cycle.target_for(desired)
     result = execute(
         target,
@@ -211,6 +216,13 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
         source = cycle.restoring or project.source
         store.add_history(history_entry(result, history_token(cycle, trigger), trigger, source, now()))
     return result
+
+
+def _timeout_for(context: PlanContext, default: float, id: ObjectId) -> float:
+    instance = context.desired.holder_of(id)
+    if instance is None and id in context.inventories.entries:
+        instance = context.desired.by_key.get(context.inventories.entries[id][0].key)
+    return instance.policy.seconds_to_wait if instance else default
 
 
 def _pause_checker(cycle: Cycle, context: PlanContext) -> Callable[[ObjectId], Hold | None]:

@@ -147,7 +147,8 @@ def _alone(desired: Desired, old: Instance) -> Desired:
     others = [instance for instance in desired.instances if instance.key != old.key]
     theirs = {id for id, instance in desired.instance_of.items() if instance.key != old.key}
     resources = tuple(resource for resource in old.resources if resource.id not in theirs)
-    old = replace(old, resources=resources, depends_on=(), has_fleet=desired.by_key[old.key].has_fleet)
+    today = desired.by_key[old.key]
+    old = replace(old, resources=resources, depends_on=(), has_fleet=today.has_fleet, policy=today.policy)
     idle = (
         replace(other, state="suspended", resources=(), problems=(), depends_on=(), takes_moves=False, is_removed=False)
         for other in others

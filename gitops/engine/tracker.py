@@ -137,7 +137,7 @@ class Tracker:
                 spend_approvals(cycle, store, [instance.key])
 
     def _judged(self, cycle: Cycle, store: InventoryStore, instance: Instance, outcomes: Unfinished) -> Progress:
-        key, controls, timeout = instance.key, instance.controls, cycle.project.options.timeout
+        key, controls, timeout = instance.key, instance.controls, instance.policy.seconds_to_wait
         progress, inventory = _progress(store, key), store.inventories.by_instance[key]
         state, is_watched = progress.state, _is_watched(cycle, instance)
         # What was deployed before the setting was turned on is judged only when it is replaced.
@@ -240,7 +240,7 @@ def _progress(store: InventoryStore, key: InstanceKey) -> Progress:
 
 def _is_watched(cycle: Cycle, instance: Instance) -> bool:
     """Whether this run stays to see the instance become healthy."""
-    return cycle.is_watching or cycle.project.options.wait or instance.controls.soak > 0
+    return cycle.is_watching or instance.policy.wait or instance.controls.soak > 0
 
 
 def _shared_failure(cycle: Cycle, instance: Instance, progress: Progress) -> Failure | None:

@@ -89,6 +89,8 @@ class PlanContext(Struct, frozen=True, dict=True):
             is_needed = bool(inventory.entries or inventory.releases) or instance.key in kept
             if instance.state == "rendered" and inventory.is_stored != is_needed:
                 return False
+            if inventory.is_stored and inventory.policy != instance.policy.removal:
+                return False
             if self._releases(instance, inventory) != inventory.releases:
                 return False
             if inventory.is_stored and self._is_fully_applied(instance, {}) and _facts(inventory) != _facts(instance):
@@ -109,6 +111,9 @@ class PlanContext(Struct, frozen=True, dict=True):
             return True
         resource = self.desired.graph.resources.get(change.id)
         return resource is not None and not (change.hold or change.hook) and self.inventories.is_as_recorded(resource)
+
+    def stays_drifted(self, change: Change) -> bool:
+        return not self.desired.by_key[change.instance].policy.repairs_drift and self.is_drift(change)
 
     def rollout_notes(self, instance: Instance) -> Sequence[RolloutNote]:
         key = instance.key
@@ -213,6 +218,8 @@ class PlanContext(Struct, frozen=True, dict=True):
         new = replace(
             old, origins=tuple(origins), entries=tuple(entries), releases=self._releases(instance, old, is_before)
         )
+        if self.is_chosen(instance):
+            new = replace(new, policy=instance.policy.removal)
         if self._is_fully_applied(instance, outcomes):
             return with_source_of(new, instance)
         if instance.state == "rendered" and not instance.is_removed and self.is_chosen(instance):

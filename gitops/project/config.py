@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -13,17 +13,18 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from gitops.apps import schema
+from gitops.apps.policy_spec import IgnoreSpec, read_id_glob
 from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
-from gitops.apps.schema import Checked, DnsLabel, Glob, Labels, RelativePath, Spec, Text
+from gitops.apps.schema import Checked, DnsLabel, Duration, Glob, Labels, RelativePath, Spec, Text
 from gitops.core import fieldpath
 from gitops.core.fieldpath import Steps
 from gitops.core.structs import replace
 from gitops.errors import InputError, Problem, SourceError
-from gitops.model import Location, ObjectId
+from gitops.model import Location
 from gitops.project.health_rules import HealthSettings, cel_rules, lua_rules
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.health.rules import UserRule
-from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.reconcile.sync_policy import OnRemove
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
@@ -85,11 +86,6 @@ class RehearsalSettings(Spec, frozen=True):
     kube_version: Checked[str, settings.kube_version] = ""
 
 
-class _IgnoreSpec(IgnoreRule, frozen=True, forbid_unknown_fields=True):
-    id: Checked[str, _read_id_glob]
-    paths: tuple[Checked[fieldpath.Pattern, _read_field_path], ...]
-
-
 class Config(Spec, frozen=True):
     project: DnsLabel | None = None
     context: Text | None = None
@@ -99,8 +95,14 @@ class Config(Spec, frozen=True):
     namespace: DnsLabel | None = None
     record_namespace: DnsLabel | None = None
     exclude: tuple[Glob, ...] = ()
-    allow_delete: tuple[Checked[str, _read_id_glob], ...] = ()
-    ignore: tuple[_IgnoreSpec, ...] = ()
+    allow_delete: tuple[Checked[str, read_id_glob], ...] = ()
+    ignore: tuple[IgnoreSpec, ...] = ()
+    prune: bool | None = None
+    on_remove: OnRemove | None = None
+    self_heal: bool | None = None
+    replace: Literal["allow", "hold"] | None = None
+    wait: bool | None = None
+    timeout: Duration | None = None
     notify: tuple[Receiver, ...] = ()
     mirrors: Checked[dict[str, str], read_mirrors] = {}
     entry_points: Checked[tuple[EntryPoint, ...], _read_entry_points] = ()
@@ -200,40 +202,20 @@ def parse_config(name: str, data: bytes) -> Config:
     return replace(config, exclude=(*config.exclude, posixpath.join("/", config.health.lua, "**/testdata/")))
 
 
-def settings_changes(old: Config, new: Config) -> list[str]:
+def settings_changes(old: Spec, new: Spec, names: Collection[str] = ()) -> list[str]:
     def shown(value: Any) -> str:
         if isinstance(value, IgnoreRule):
             return f"{value.id} ({', '.join(map(fieldpath.show, value.paths))})"
+        if isinstance(value, bool):
+            return str(value).lower()
         return ", ".join(map(shown, value)) or "(none)" if isinstance(value, tuple) else str(value or "(none)")
 
     return [
         f"{key} changes" if key in _NOT_QUOTED else f"{key} changes from {shown(before)} to {shown(after)}"
-        for key, setting in schema.keys_of(Config).items()
-        if (before := getattr(old, setting.name)) != (after := getattr(new, setting.name))
+        for key, setting in schema.keys_of(type(new)).items()
+        if (not names or setting.name in names)
+        and (before := getattr(old, setting.name)) != (after := getattr(new, setting.name))
     ]
-
-
-def _read_field_path(value: Any, steps: Steps) -> fieldpath.Pattern:
-    try:
-        path = fieldpath.parse(settings.text(value, steps))
-    except ValueError as error:
-        raise FieldError(steps, str(error)) from None
-    if str(path[0]).startswith("/"):
-        raise FieldError(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
-    return ("data", *path[1:]) if path[0] == "stringData" else path
-
-
-def _read_id_glob(value: Any, steps: Steps) -> str:
-    """Rejects the short names that `why` accepts. They would match nothing, and the rule would be silently ignored."""
-    glob = settings.text(value, steps)
-    kind, slash, rest = glob.partition("/")
-    if slash and re.fullmatch(r"[A-Za-z]+", kind):
-        known = builtin_kinds().known
-        builtin = [ObjectId(group, name, "", rest).local for group, name in known if name.lower() == kind.lower()]
-        if kind[0].islower() or (builtin and glob not in builtin):
-            example = builtin[0] if builtin else "Deployment.apps/shop/web"
-            raise FieldError(steps, f"{glob} matches no object. Write its ID as diff shows it, such as {example}")
-    return glob
 
 
 def _read_entry_points(value: Any, steps: Steps) -> Any:

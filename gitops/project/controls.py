@@ -30,11 +30,7 @@ def with_controls(desired: Desired, project: Project, inventories: Mapping[Insta
 def controls_of(instance: Instance, project: Project) -> Controls:
     """Deny windows add up. Allow windows replace the inherited ones, so that an App can have hours of its own."""
     layout, cluster = project.layout, instance.key.cluster
-    placed = (
-        layout.placements.get(InstanceKey(name, cluster)) or layout.placements.get(InstanceKey(name))
-        for name in instance.lineage
-    )
-    apps = [placement.spec for placement in placed if placement and isinstance(placement.spec, App)]
+    apps = layout.apps_of(instance.lineage, cluster)
     levels: list[App | Config] = [*reversed(apps), project.config]
     allowed = ([window for window in level.windows if window.kind == "allow"] for level in levels)
     denied = (window for level in levels for window in level.windows if window.kind == "deny")

@@ -29,7 +29,7 @@ def with_delete_hooks(
 ) -> Desired:
     def with_hooks(instance: Instance) -> Instance:
         inventory = deployed.inventories.get(instance.key)
-        if not (instance.is_removed and inventory) or project.options.orphan:
+        if not (instance.is_removed and inventory) or project.options.orphan or instance.policy.on_remove == "orphan":
             return instance
         if not (due := {entry.id for entry in inventory.entries if entry.is_delete_hook}):
             return instance

@@ -6,47 +6,27 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
 
-from gitops.apps.schema import Checked, RelativePath, Spec, Text
-from gitops.core.fieldpath import Steps, show
+from gitops.apps.policy_spec import AppHealth, CelRule
+from gitops.apps.schema import RelativePath
+from gitops.core.fieldpath import Steps
 from gitops.core.text import decode
 from gitops.errors import InputError, Problem, SourceError
 from gitops.model import Location, group_of
 from gitops.reconcile.health.rules import UserRule
-from gitops.sources import settings
-from gitops.sources.settings import FieldError
 from gitops.sources.tree import Entry, Tree, files_below, follow
 
 
-def _read_expression(value: Any, steps: Steps) -> str:
-    from gitops.reconcile.health.cel_rules import syntax_error
-
-    text = str(value).lower() if isinstance(value, bool) else settings.text(value, steps)
-    if error := syntax_error(text):
-        raise FieldError(steps, f"{show(steps)}: {error}")
-    return text
-
-
-class CelRule(Spec, frozen=True):
-    api_version: Text  # As in Flux, only its group counts.
-    current: Checked[str, _read_expression]
-    kind: Text = "*"
-    in_progress: Checked[str, _read_expression] = ""
-    failed: Checked[str, _read_expression] = ""
-
-
-class HealthSettings(Spec, frozen=True):
-    rules: tuple[CelRule, ...] = ()
+class HealthSettings(AppHealth, frozen=True):
     lua: RelativePath | None = None
 
 
-def cel_rules(rules: Sequence[CelRule], file: str, lines: Mapping[Steps, int]) -> Iterator[UserRule]:
+def cel_rules(rules: Sequence[CelRule], file: str, lines: Mapping[Steps, int], line: int = 0) -> Iterator[UserRule]:
     from gitops.reconcile.health.cel_rules import cel_health
 
     for index, rule in enumerate(rules):
         given = {"inProgress": rule.in_progress, "failed": rule.failed, "current": rule.current}
-        places = {key: Location(file, lines.get(("health", "rules", index, key), 0)) for key in given}
+        places = {key: Location(file, lines.get(("health", "rules", index, key), line)) for key in given}
         expressions = {key: (text, places[key]) for key, text in given.items() if text}
         yield UserRule(f"{group_of(rule.api_version)}/{rule.kind}", partial(cel_health, expressions))
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,8 +23,10 @@ from gitops.project.charts import Charts, Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.config import Config, read_health_rules
 from gitops.reconcile.changes import Policy
+from gitops.reconcile.diff.ignore_fields import on_cluster
 from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.schema.kinds import Kinds, builtin_table
+from gitops.reconcile.sync_policy import DEFAULT_TIMEOUT
 from gitops.reconcile.target import Target, Unreadable
 from gitops.render.inputs import BuildRoots, Release
 from gitops.render.sops import RenderInput
@@ -63,6 +64,18 @@ class Project(Struct, frozen=True, dict=True):
     def kube_version(self) -> str:
         """The version that a review assumes. Empty if none was chosen."""
         return self.options.kube_version or (self.config.rehearsal.kube_version if self.options.base else "")
+
+    @property
+    def timeout(self) -> float:
+        """For a wait that belongs to no App."""
+        given = self.options.timeout
+        return self.config.timeout or DEFAULT_TIMEOUT if given is None else given
+
+    def timeout_of(self, key: InstanceKey) -> float:
+        """For an App on another cluster. An instance of this one has its timeout in its policy."""
+        placement = self.layout.placements.get(key) if self.options.timeout is None else None
+        apps = self.layout.apps_of(placement.lineage, key.cluster) if placement else []
+        return next((app.timeout for app in reversed(apps) if app.timeout), self.timeout)
 
     @property
     def mirrors(self) -> Mirrors:
@@ -195,13 +208,7 @@ class Project(Struct, frozen=True, dict=True):
         self, name: str, record_namespace: str = "", destroying: bool = False, cluster_ref: ClusterRef = HOME
     ) -> Policy:
         options, config = self.options, self.config
-
-        def here(glob: str) -> str:
-            """Strips `@CLUSTER` if it names this cluster. An object's name may contain an `@` too."""
-            id, _, cluster = glob.rpartition("@")
-            names = (*cluster_ref.names, *cluster_ref.former)
-            return id if id and any(fnmatchcase(name, cluster) for name in names) else glob
-
+        here = partial(on_cluster, names=(*cluster_ref.names, *cluster_ref.former))
         return Policy(
             project=name,
             record_namespace=record_namespace,

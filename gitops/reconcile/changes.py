@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gitops.core.enums import PlainStrEnum
+from gitops.core.fieldpath import Pattern
 from gitops.core.hooks import Hook, Occasion, When
 from gitops.core.reasons import INCOMPLETE, HoldReason, WarningReason
 from gitops.core.structs import replace
@@ -16,7 +17,8 @@ from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, Notice, ObjectId
 from gitops.reconcile.diff.fields import FieldChange
-from gitops.reconcile.diff.ignore_fields import IgnoreRule
+from gitops.reconcile.diff.ignore_fields import IgnoreRule, ignored_paths
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.releases import History, ReleaseId, Revision
 from gitops.reconcile.rollout.gates import Gate
@@ -73,6 +75,16 @@ class Policy(Struct, frozen=True):
         subjects: list[ObjectId | str] = [id, *lineage, WHOLE_PROJECT]
         return next(filter(None, map(self.paused.get, subjects)), None)
 
+    def prunes(self, instance: Instance) -> bool:
+        """`prune: false` is about the objects that leave an App, and `onRemove` about an App that leaves Git."""
+        return self.prune and (instance.is_removed or instance.policy.prune is not False)
+
+    def orphans_all(self, instance: Instance) -> bool:
+        return self.orphans or (instance.is_removed and instance.policy.on_remove == "orphan")
+
+    def ignored_paths(self, id: ObjectId, instance: Instance) -> tuple[Pattern, ...]:
+        return ignored_paths(id, (*self.ignore, *instance.policy.ignore))
+
     def chooses(self, cluster: str, lineage: Collection[str]) -> bool:
         return not self.only or any(
             key.cluster in ("", cluster) and (not key.app or key.app in lineage or f"Asset/{key.app}" in lineage)
@@ -127,6 +139,7 @@ class ReleaseRemoval(Struct, frozen=True):
     history: History
     awaits: frozenset[ObjectId]  # The changes that must be done first.
     objects: frozenset[ObjectId]
+    hands_over: bool = False
 
 
 class VolumeGrowth(Struct, frozen=True):

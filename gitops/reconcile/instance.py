@@ -13,6 +13,7 @@ from gitops.model import InstanceKey, Manifest, ObjectId, Origin, Resource
 from gitops.reconcile.inventory import Installation, Inventory, Package
 from gitops.reconcile.releases import ChartRelease
 from gitops.reconcile.rollout.controls import Controls
+from gitops.reconcile.sync_policy import SyncPolicy
 
 InstanceState = Literal["rendered", "failed", "suspended"]
 
@@ -59,6 +60,7 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     is_empty: bool = False  # Its source renders nothing, which is usually a mistake.
     is_removed: bool = False  # It has left Git, or is being destroyed.
     delete_hooks: tuple[Resource, ...] = ()  # Only if it is removed.
+    policy: SyncPolicy = SyncPolicy()
     controls: Controls = Controls()
     content: bytes = b""  # With a rollout setting, a digest of its manifests as they were rendered.
 

@@ -14,6 +14,7 @@ from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
 from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.rollout.progress import Progress, Version
+from gitops.reconcile.sync_policy import RemovalPolicy
 
 FORMAT = 1
 
@@ -117,6 +118,7 @@ class Inventory(Struct, frozen=True, kw_only=True):
     installation: Installation | None = None
     releases: tuple[InventoryRelease, ...] = ()
     package: Package | None = None
+    policy: RemovalPolicy = RemovalPolicy()
     stays: bool = False  # Store it even with no entries, because the App is in Git or still has children.
     history: tuple[HistoryEntry, ...] = ()  # Newest first. Only the root inventory has it.
     progress: Progress | None = None  # Only with a rollout setting.

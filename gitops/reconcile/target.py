@@ -217,6 +217,9 @@ class Target(TargetWriter, ProjectStore, Protocol):
     def use_health_rules(self, rules: Sequence[UserRule]) -> None:
         return
 
+    def has_health_rule(self, id: ObjectId) -> bool:
+        return False
+
     def probe(self, project: str, timeout: float) -> None:
         """Makes one cheap request. Raises TargetError if the target does not answer it."""
         return

@@ -41,6 +41,21 @@ _SET = ("namespace", "namePrefix", "nameSuffix")
 _APPENDED = ("patches", "patchesStrategicMerge", "patchesJson6902", "components", "labels", "buildMetadata")
 _BY_NAME = ("images", "replicas")
 _MERGED = ("commonLabels", "commonAnnotations")
+LISTS_HIDDEN = "hiddenFiles"  # A generated kustomization also lists the files and folders that start with a dot.
+# Flux leaves these out of every artifact.
+FLUX_IGNORES = frozenset(
+    {
+        ".git",
+        ".github",
+        ".circleci",
+        ".gitlab-ci.yml",
+        ".travis.yml",
+        ".drone.yml",
+        ".goreleaser.yml",
+        ".sops.yaml",
+        ".flux.yaml",
+    }
+)
 
 
 @lru_cache(4096)
@@ -97,17 +112,19 @@ def parse_remote(entry: str) -> tuple[Remote, str]:
 
 
 def read_edits(value: Any, steps: Steps) -> Edits:
-    given = settings.mapping(value, steps, (*_SET, *_APPENDED, *_BY_NAME, *_MERGED))
+    given = settings.mapping(value, steps, (*_SET, *_APPENDED, *_BY_NAME, *_MERGED, LISTS_HIDDEN))
     is_list = settings.list_of(lambda *_: None)
     for key, field in given.items():
         check = settings.text if key in _SET else settings.mapping if key in _MERGED else is_list
-        check(field, (*steps, key))
+        (settings.switch if key == LISTS_HIDDEN else check)(field, (*steps, key))
     return given
 
 
 def apply_edits(kustomization: dict[str, Any], edits: Edits) -> dict[str, Any]:
     result = dict(kustomization)
     for key, new in edits.items():
+        if key == LISTS_HIDDEN:
+            continue
         old = result.get(key)
         if key in _MERGED:
             result[key] = {**(old if isinstance(old, dict) else {}), **new}
@@ -128,7 +145,7 @@ def _merged_by_name(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> lis
     return list(items.values())
 
 
-def find_resources(tree: Tree, top: str) -> Iterator[str]:
+def find_resources(tree: Tree, top: str, with_hidden: bool) -> Iterator[str]:
     """Lists the resources for a folder that has no kustomization, as Flux does: manifests, and kustomizations below."""
     ignored = [(folder, glob_matcher(_lines(tree, posixpath.join(folder, ".sourceignore")))) for folder in {"", top}]
     pending, visited = [""], {top}
@@ -137,7 +154,8 @@ def find_resources(tree: Tree, top: str) -> Iterator[str]:
         folder = follow(tree, posixpath.join(top, below))[0]
         for child, listed in sorted(tree.entries(folder).items()):
             name, shown = posixpath.join(below, child), posixpath.join(top, below, child)
-            if child.startswith(".") or child in CONFIG_NAMES or tree.is_ignored(posixpath.join(folder, child), listed):
+            is_hidden = child in FLUX_IGNORES or (child.startswith(".") and not with_hidden)
+            if is_hidden or child in CONFIG_NAMES or tree.is_ignored(posixpath.join(folder, child), listed):
                 continue
             path, entry = follow(tree, posixpath.join(folder, child))
             if any(is_ignored(with_slash(relative(shown, at), entry)) for at, is_ignored in ignored):

@@ -86,7 +86,11 @@ class KustomizeFiles(Struct):
         if names:
             settings = self._read(tree, posixpath.join(folder, names[0]), area, own_copy)
         else:
-            settings = {"resources": list(kustomization.find_resources(tree, folder))}
+            settings = {
+                "resources": list(
+                    kustomization.find_resources(tree, folder, bool(dig(edits, kustomization.LISTS_HIDDEN)))
+                )
+            }
         if settings is None:
             return
         settings = {kustomization.SPELLINGS.get(key.lower(), key): value for key, value in settings.items()}

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gitops.apps.spec import is_ours
-from gitops.compat.objects import identity_problems
-from gitops.compat.paths import clean_path
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
+from gitops.deployers.objects import identity_problems
+from gitops.deployers.paths import clean_path
 from gitops.engine.cycle import count_skipped
 from gitops.engine.merged_results import joined_plans
 from gitops.engine.only import check_names, placed

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from gitops.compat.paths import entry_at, with_parents
+from gitops.deployers.paths import entry_at, with_parents
 from gitops.errors import SourceError
 from gitops.sources.repository import CommitTree
 from gitops.sources.source import Source

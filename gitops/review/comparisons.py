@@ -10,16 +10,17 @@ from msgspec import Struct
 
 from gitops.apps.expansion import Chooser, Expansion, RenderedApp
 from gitops.apps.values import Lookup
-from gitops.compat.paths import read_file
 from gitops.compat.pruning import Pruning
 from gitops.compat.rendering import expansion_of
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
+from gitops.deployers.paths import read_file
 from gitops.engine.cluster_identities import HOME_IDENTITY, address_of, offline_identities
 from gitops.errors import UNAVAILABLE, Problem
 from gitops.model import InstanceKey, Location, ObjectId, Origin
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.instances import desired_of
+from gitops.project.policies import with_policies
 from gitops.project.project import Project
 from gitops.reconcile.changes import Plan, Policy
 from gitops.reconcile.desired import Desired
@@ -67,6 +68,7 @@ class Comparison(Struct):
     cluster_ref: ClusterRef = HOME
     pruning: Mapping[InstanceKey, Pruning] | None = None  # Set if Flux or Argo CD deploys the objects.
     unchecked: set[InstanceKey] = set()  # Apps that cannot be rendered here, and have not changed.
+    project: Project | None = None  # The head, if gitops deploys the objects.
     planned: tuple[Policy, Plan] | None = None
 
     def desired_head(self, inventories: Mapping[InstanceKey, Inventory] | None = None) -> tuple[Desired, list[Problem]]:
@@ -78,7 +80,8 @@ class Comparison(Struct):
             replace(instance, state="suspended", problems=()) if instance.key in self.unchecked else instance
             for instance in desired.instances
         ]
-        return replace(desired, instances=instances), problems
+        desired = replace(desired, instances=instances)
+        return with_policies(desired, self.project, inventories or {}) if self.project else desired, problems
 
 
 def comparisons_of(base: Project | None, head: Project) -> list[Comparison]:
@@ -173,7 +176,10 @@ class _Splitter:
         origin = Origin("", (self.base or self.head).namespace)
         desired, problems = desired_of(old, builtin_kinds(), origin, cluster_ref=old_ref)
         problems = [problem for problem in problems if problem.reason != WarningReason.NOT_EXPANDED]
-        comparison = Comparison(name, (old, new), self.head.namespace, desired, problems, cluster_ref=new_ref)
+        desired = with_policies(desired, self.base, {}) if self.base else desired
+        comparison = Comparison(
+            name, (old, new), self.head.namespace, desired, problems, cluster_ref=new_ref, project=self.head
+        )
         new_apps = {app.key: app for app in new.apps[1:]}
         for before in old.apps[1:]:
             after = new_apps.get(before.key)

@@ -13,14 +13,15 @@ from msgspec import Struct
 
 from gitops.compat.deploy_tree import TOP, DeployTree
 from gitops.compat.fields import unknown_fields
+from gitops.compat.flux.outcomes import not_applied, reinstall_cause
 from gitops.compat.index import Index, uses_flux_or_argo
 from gitops.compat.nodes import Node, files_read
-from gitops.compat.objects import HELM_RELEASE
 from gitops.compat.root_finder import RootFinder, RootTrees
 from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
+from gitops.deployers.objects import HELM_RELEASE
 from gitops.errors import Cause, Problem, UsageError
 from gitops.model import InstanceKey, Location, Notice
 from gitops.project.project import Project
@@ -203,6 +204,10 @@ class _NodeFindings:
             return
         for reason, message in dict.fromkeys(new.context.warnings):
             self._warn(reason, message)
+        for message in not_applied(old, new, lambda path: path in self.diff.changed):
+            self._warn(WarningReason.NOT_APPLIED, message)
+        if change := reinstall_cause(old, new):
+            self._warn(WarningReason.REINSTALL, f"Flux uninstalls the release, and installs it again: {change}")
         known = {notice.message for notice in old.undefined_variables} if old else set()
         for notice in new.undefined_variables:
             if notice.message not in known:

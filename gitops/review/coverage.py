@@ -13,10 +13,10 @@ from msgspec import Struct
 
 from gitops.apps.expansion import RenderedApp
 from gitops.apps.values import parse_values
-from gitops.compat.paths import read_file
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
+from gitops.deployers.paths import read_file
 from gitops.errors import Cause, Problem, SourceError
 from gitops.model import Location, Notice
 from gitops.project.project import Project

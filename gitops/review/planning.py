@@ -17,17 +17,20 @@ from gitops.engine.pipeline import Mode, reconcile
 from gitops.events import silent
 from gitops.inventory.overrides import now
 from gitops.inventory.updates import PlanContext
-from gitops.model import Document, InstanceKey, Notice
-from gitops.project.config import Config
+from gitops.model import Document, InstanceKey, Notice, ObjectId
+from gitops.project.config import Config, settings_changes
 from gitops.project.controls import controls_of
 from gitops.project.delete_hooks import delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Hold, Plan, Policy, Verb
+from gitops.reconcile.desired import Desired
 from gitops.reconcile.guards.rules import GUARDED_KINDS
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_config_hashes
 from gitops.reconcile.rollout.windows import next_opening, opening
 from gitops.reconcile.schema.identity import misspelt_since
+from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.target import Target
 from gitops.review.comparisons import Comparison
 from gitops.review.deployer_inputs import without_secret_inputs
@@ -73,6 +76,7 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     earlier = with_config_hashes(comparison.base, nothing, salt)
     snapshot = Snapshot(earlier, PROJECT)
     desired, problems = comparison.desired_head(snapshot.inventories)
+    desired = _with_known_rules(desired, earlier)
     instances = [
         replace(instance, delete_hooks=delete_hooks(earlier, instance.key)) if instance.is_removed else instance
         for instance in desired.instances
@@ -92,9 +96,10 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     ).context
     changes, warnings = context.plan.changes, context.plan.warnings
     if comparison.pruning is None:
-        warnings = [*warnings, *_waits(context, head)]
+        warnings = [*warnings, *_waits(context, head), *_policy_changes(comparison)]
     else:
-        changes = without_secret_inputs(changes, comparison.base, desired)
+        changes = without_secret_inputs(_with_reinstalls(changes, comparison, desired), comparison.base, desired)
+        context = replace(context, plan=replace(context.plan, unchanged=_unchanged(context.plan, changes)))
         warnings = [*(_as_advised(notice, changes) for notice in warnings), *_unguarded(changes)]
     if comparison.name:
         changes = [replace(change, instance=_within(change.instance, comparison)) for change in changes]
@@ -102,6 +107,25 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     planned = replace(context.plan, changes=changes, warnings=warnings)
     is_fleet = comparison.cluster_ref.names or comparison.cluster_ref.former
     return tagged_plan(planned, comparison.cluster_ref, desired) if is_fleet else planned
+
+
+def _with_known_rules(desired: Desired, base: Desired) -> Desired:
+    """A pull request cannot hide its own edits with a new ignore rule."""
+    known = {rule for instance in base.instances for rule in instance.policy.ignore}
+
+    def without_new_rules(instance: Instance) -> Instance:
+        rules = tuple(rule for rule in instance.policy.ignore if rule in known)
+        return replace(instance, policy=replace(instance.policy, ignore=rules))
+
+    return replace(desired, instances=list(map(without_new_rules, desired.instances)))
+
+
+def _policy_changes(comparison: Comparison) -> Iterator[Notice]:
+    """No object differs, but what a later commit deletes may."""
+    old, new = ({app.key: app.app for app in side.apps if app.app} for side in comparison.expansions)
+    for key in (key for key in new if key in old):
+        if edits := settings_changes(old[key], new[key], (*SyncPolicy.__struct_fields__, "health")):
+            yield Notice(WarningReason.SETTINGS_CHANGED, f"{key.title}: {'; '.join(edits)}", None, new[key].location)
 
 
 def _waits(context: PlanContext, head: Project) -> Iterator[Notice]:
@@ -139,11 +163,31 @@ def _as_reviewed(change: Change, comparison: Comparison) -> Change:
             change, hold=None, verb=Verb.DELETE if is_deleted else Verb.ORPHAN, cascade=change.cascade * is_deleted
         )
     manifest = change.write and change.write.manifest
+    if manifest and change.location and pruning.skips_upgrade(Document(manifest, change.location)):
+        hold = Hold(HoldReason.HANDS_OFF, "upgrade.crds is Skip, so Flux leaves it as it is.")
+        return replace(change, hold=hold, cascade=())
     if change.immutable and manifest and not (pruning.replaces(manifest) or pruning.skips(manifest)):
         fields, tool = ", ".join(change.immutable), pruning.tool.value
         message = f"{fields} cannot change on a live object, so {tool} will fail to apply it."
         return replace(change, hold=Hold(HoldReason.REPLACE_NOT_ALLOWED, message, pruning.how_to_replace), cascade=())
     return replace(change, hold=None)
+
+
+def _with_reinstalls(changes: Sequence[Change], comparison: Comparison, head: Desired) -> list[Change]:
+    """An uninstall also deletes the objects that the new release has in common with the old one."""
+    by_id = {change.id: change for change in changes}
+    for key, pruning in (comparison.pruning or {}).items():
+        old = comparison.base.by_key.get(key) if pruning.reinstall else None
+        for id, manifest, location in old.resources if old else ():
+            if id in head.instance_of and id not in head.hooks and pruning.deletes(Document(manifest, location)):
+                change = by_id.get(id) or Change(Verb.REPLACE, id, key, location)
+                by_id[id] = replace(change, verb=Verb.REPLACE, hold=None, reinstalls=True)
+    return list(by_id.values())
+
+
+def _unchanged(plan: Plan, changes: Sequence[Change]) -> list[ObjectId]:
+    changed = {change.id for change in changes}
+    return [id for id in plan.unchanged if id not in changed]
 
 
 def _as_advised(notice: Notice, changes: Sequence[Change]) -> Notice:
@@ -160,7 +204,7 @@ def _within(key: InstanceKey, comparison: Comparison) -> InstanceKey:
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
-    if warning.reason == WarningReason.NO_CLUSTER:
+    if warning.reason in (WarningReason.NO_CLUSTER, WarningReason.NOT_PRUNED):
         return True
     is_of_schema = warning.location is not None and warning.location.file.endswith("values.schema.json")
     if is_of_schema or warning.reason in (WarningReason.ASSUMED_CAPABILITIES, WarningReason.UNUSED_VALUES):

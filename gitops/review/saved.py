@@ -222,6 +222,7 @@ def _rendered_digest(context: PlanContext, salt: str) -> str:
     manifests = [(id, with_config_hash(each, None) if isinstance(each, dict) else each) for id, each in contents]
     manifests += [(id, manifest) for instance in instances for id, manifest, _ in instance.delete_hooks]
     rules = [[(rule.id, rule.paths) for rule in context.policy.ignore], context.policy.allowed_deletes]
+    rules += [[(rule.id, rule.paths) for rule in each.policy.ignore] for each in instances if each.policy.ignore]
     content = hashlib.sha256(encode([manifests, rules])).digest()
     return hashlib.scrypt(content, salt=salt.encode(), n=2**14, r=8, p=1, dklen=20).hex()
 

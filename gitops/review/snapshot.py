@@ -39,7 +39,7 @@ class Snapshot(MemoryTarget):
             empty = Inventory(
                 project=self._project, app=instance.key.app, cluster=instance.key.cluster, salt=self._salt
             )
-            inventory = with_source_of(empty, instance)
+            inventory = replace(with_source_of(empty, instance), policy=instance.policy.removal)
             entries = tuple(
                 InventoryEntry(
                     id,

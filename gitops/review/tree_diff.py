@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 
 from gitops.compat.deploy_tree import TOP, DeployTree
+from gitops.compat.flux.outcomes import reinstall_cause
 from gitops.compat.nodes import Node, files_read
-from gitops.compat.objects import KUSTOMIZATION
 from gitops.compat.pruning import Pruning
 from gitops.compat.rendering import cluster_groups, expansion_of
 from gitops.compat.root_finder import RootTrees
@@ -16,6 +16,7 @@ from gitops.compat.roots import possible_inputs
 from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
+from gitops.deployers.objects import KUSTOMIZATION
 from gitops.errors import UNAVAILABLE, Problem
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Manifest, ObjectId, Origin, same
 from gitops.project.instances import desired_of
@@ -154,7 +155,8 @@ class TreeDiff:
     def _pruning(self, key: InstanceKey) -> Pruning:
         old, new = self.at(key)
         if new:
-            return new.translation.pruning
+            pruning = new.translation.pruning
+            return replace(pruning, reinstall=reinstall_cause(old, new), skips_crds=pruning.skips_crds and bool(old))
         assert old is not None and self.old is not None
         pruning = old.translation.pruning
         if key == TOP:

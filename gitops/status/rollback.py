@@ -46,7 +46,7 @@ def _through_watcher(fleet: Fleet) -> Result | None:
     plan = fleet.diff()[0]
     project.refuse(problem for problem in plan.failures if problem.location and problem.reason not in UNAVAILABLE)
     pin = Pin(commit=project.source.commit, by=user_name(), since=now(), allow_delete=project.options.allow_delete)
-    deadline = time.monotonic() + project.options.timeout
+    deadline = time.monotonic() + project.timeout
     home.listener(Executing(0))
     edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=pin))
     if not _is_accepted(home, pin, deadline):

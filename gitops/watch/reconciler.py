@@ -37,7 +37,16 @@ _BACKGROUND_POLL = 0.5
 _DISCOVERY_INTERVAL = 3.0
 # A change to any of these needs a cycle over every object.
 _fields_of = attrgetter(
-    "key", "state", "is_removed", "removal_hold", "path", "creates_namespace", "groups", "installation", "package"
+    "key",
+    "state",
+    "is_removed",
+    "removal_hold",
+    "path",
+    "creates_namespace",
+    "groups",
+    "installation",
+    "package",
+    "policy",
 )
 
 # The changes that were taken out of a plan, each with its outcome. None means that nothing is wrong.
@@ -276,7 +285,7 @@ class Reconciler:
                 postponed[id] = Outcome(ResultName.FAILED, missing[id].message, missing[id].reason)
             elif (_is_removal(change) or change.verb in (Verb.ORPHAN, Verb.REPLACE)) and self._read_at < self._quiet_at:
                 postponed[id] = _SETTLING
-            elif context.is_drift(change) and not self.cycle.project.options.self_heal:
+            elif context.stays_drifted(change):
                 postponed[id] = None
                 self._recorder.drift(change, is_repaired=False)
             elif context.is_drift(change) and self.queue.is_backing_off(id, now):

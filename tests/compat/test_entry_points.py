@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gitops.compat.own_repository import normalize_url
+from gitops.deployers.own_repository import normalize_url
 from tests.support import compat as f
 from tests.support import objects as o
 

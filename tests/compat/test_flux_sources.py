@@ -1,7 +1,7 @@
 import pytest
 
 from gitops.compat.flux.sources import copied_files, kept_files
-from gitops.compat.paths import files_of
+from gitops.deployers.paths import files_of
 from gitops.sources.tree import ComposedFile, ComposedTree
 from tests.support import compat as f
 from tests.support import objects as o

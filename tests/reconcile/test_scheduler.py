@@ -28,7 +28,7 @@ def task(name, after="", do=lambda: None, awaits=None):
 def schedule(*tasks, jobs=1, timeout=30, stop=None, **options):
     """By task, its outcome, in the order in which they ended."""
     outcomes = {}
-    options = ApplyOptions(jobs, timeout, False, stop or threading.Event(), **options)
+    options = ApplyOptions(jobs, lambda _: timeout, (), stop or threading.Event(), **options)
     Scheduler(SimpleNamespace(read=dict.fromkeys), options, lambda _: None).run(dict(tasks), outcomes.__setitem__)
     return outcomes
 

@@ -29,7 +29,7 @@ def surface(scratch):
             f"{name} {flag}"
             for name, command in commands.commands.items()
             for parameter in command.params
-            for flag in parameter.opts
+            for flag in (*parameter.opts, *parameter.secondary_opts)
         ],
         "gates": _listed(run("diff", "--fail-on", "0").err, "The reasons are"),
         "reasons": re.findall(r'(?:(?:Problem|Notice|Hold|notice)\(\s*|reason = |[A-Z] = )"([A-Z]\w+)"', source),

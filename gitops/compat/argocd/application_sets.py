@@ -16,9 +16,9 @@ from gitops.apps.values import merge_values, parse_values
 from gitops.compat.argocd.applications import IN_CLUSTER, known_clusters
 from gitops.compat.go_templates import STRING, run_templates, with_functions
 from gitops.compat.nodes import NodeContext
-from gitops.compat.objects import APPLICATION, FINALIZER, NotExpandedError, compact, label_selector, section, strings
-from gitops.compat.paths import clean_path, with_parents
 from gitops.compat.pruning import Pruning, Tool
+from gitops.deployers.objects import APPLICATION, FINALIZER, NotExpandedError, compact, label_selector, section, strings
+from gitops.deployers.paths import clean_path, with_parents
 from gitops.errors import Cause
 from gitops.model import Manifest, ObjectId, dig, encode, mappings
 from gitops.project.config import ArgoCluster
@@ -29,6 +29,7 @@ _MAX_APPLICATIONS = 5000
 _ACTION = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
 _GO_ACTION = re.compile(rf"(\{{\{{(?:-\s)?)((?:{STRING}|[^\"`])*?)((?:\s-)?\}}\}})", re.DOTALL)
 _FIELD_ACCESS = re.compile(r"\s*((?:\.\w+)+)\s*|\s*index\s+((?:\.\w+)+)\s+(\d+)\s*")
+_FIELD = re.compile(rf"{STRING}|(?<![\w.$)])((?:\$\w*)?(?:\.\w+)*)\.([A-Za-z_]\w*)(?![\w.])")
 _FUNCTIONS = {"normalize": "normalize", "slugify": "argo-slugify"}
 
 Parameters = dict[str, Any]
@@ -36,7 +37,8 @@ Parameters = dict[str, Any]
 
 def expand_application_set(id: ObjectId, manifest: Manifest, context: NodeContext) -> list[Manifest]:
     spec = section(manifest, "spec")
-    generators, applications = _Generators(context, spec.get("goTemplate") is True), []
+    is_strict = "missingkey=error" in strings(spec.get("goTemplateOptions"))
+    generators, applications = _Generators(context, spec.get("goTemplate") is True, is_strict), []
     finalizers = {} if dig(spec, "syncPolicy", "preserveResourcesOnDeletion") else {"finalizers": [FINALIZER]}
     for generator in mappings(spec.get("generators")):
         override = next(filter(None, (section(settings, "template") for settings in generator.values())), {})
@@ -48,7 +50,8 @@ def expand_application_set(id: ObjectId, manifest: Manifest, context: NodeContex
             application = merge_values([application, parse_values(str(patch).encode(), "templatePatch")])
             if not isinstance(name := dig(application, "metadata", "name"), str) or not name:
                 raise NotExpandedError("its template has no name")
-            meta = {**finalizers, **application["metadata"], "namespace": id.namespace}
+            meta = {**application["metadata"], "namespace": id.namespace}
+            meta |= {} if meta.get("finalizers") else finalizers
             types = {"apiVersion": manifest["apiVersion"], "kind": APPLICATION[1]}
             applications.append({**types, "metadata": meta, "spec": section(application, "spec")})
     return applications
@@ -62,9 +65,10 @@ def application_set_pruning(manifest: Manifest) -> Pruning:
 class _Generators(Struct, frozen=True):
     context: NodeContext
     is_go: bool
+    is_strict: bool  # A missing key is an error.
 
     def render(self, template: Any, sets: Sequence[Parameters]) -> list[Any]:
-        return render_template(template, sets, self.is_go, self.context.build.memo)
+        return render_template(template, sets, self.is_go, self.context.build.memo, self.is_strict)
 
     def parameters(self, generator: Manifest) -> list[Parameters]:
         kinds: dict[str, Callable[[Manifest], Iterable[Parameters]]] = {
@@ -198,13 +202,17 @@ def _without_blanks(value: Any) -> Any:
     return {key: _without_blanks(child) for key, child in value.items() if child not in ("", None)}
 
 
-def render_template(template: Any, sets: Sequence[Parameters], is_go: bool, memo: Memo) -> list[Any]:
+def render_template(
+    template: Any, sets: Sequence[Parameters], is_go: bool, memo: Memo, is_strict: bool = False
+) -> list[Any]:
     """Renders once for each set of parameters. Helm runs only for a Go template that does more than read fields."""
     texts = sorted({text for text in _strings_in(template) if "{{" in text})
     fill = _read_fields if is_go else _fill_flat
     tables = [{text: fill(text, parameters) for text in texts} for parameters in sets]
     for_helm = sorted({text for table in tables for text, result in table.items() if result is None})
-    for table, results in zip(tables, run_templates(list(map(_to_helm, for_helm)), sets, memo), strict=True):
+    for table, results in zip(
+        tables, run_templates([_to_helm(text, is_strict) for text in for_helm], sets, memo), strict=True
+    ):
         table.update(zip(for_helm, results, strict=True))
     return [_replace_strings(template, table) for table in tables]
 
@@ -241,8 +249,21 @@ def _read_fields(text: str, parameters: Parameters) -> str | None:
     return _ACTION.sub(lambda _: values.pop(0), text)
 
 
-def _to_helm(text: str) -> str:
-    return _GO_ACTION.sub(lambda match: match[1] + with_functions(match[2], _FUNCTIONS) + match[3], text)
+def _to_helm(text: str, is_strict: bool) -> str:
+    def convert(match: re.Match[str]) -> str:
+        action = _FIELD.sub(_required, match[2]) if is_strict and not match[2].startswith("/*") else match[2]
+        return match[1] + with_functions(action, _FUNCTIONS) + match[3]
+
+    return _GO_ACTION.sub(convert, text)
+
+
+def _required(field: re.Match[str]) -> str:
+    """Helm has no `missingkey=error`. A name that starts with a capital may be a method, which takes arguments."""
+    if field[1] is None or field[2][0].isupper():
+        return field[0]
+    parent, key = field[1] or ".", field[2]
+    exists = f'(or (not (kindIs "map" {parent})) (hasKey {parent} "{key}") (fail "map has no entry for key {key}"))'
+    return f"(and {exists} {field[0]})"
 
 
 def _strings_in(value: Any) -> Iterator[str]:

@@ -13,12 +13,12 @@ from msgspec import Struct
 from gitops.apps.values import merge_values, parse_set_value, parse_values
 from gitops.compat.fields import unsupported_fields
 from gitops.compat.nodes import NodeContext, Translation
-from gitops.compat.objects import FINALIZER, NotExpandedError, as_text, compact, pick, section, strings
-from gitops.compat.paths import clean_path, file_at, is_glob, matches_glob
 from gitops.compat.pruning import Pruning, Tool
 from gitops.core.fieldpath import leaves
 from gitops.core.structs import replace
 from gitops.core.text import decode
+from gitops.deployers.objects import FINALIZER, NotExpandedError, as_text, compact, pick, section, strings
+from gitops.deployers.paths import clean_path, file_at, is_glob, matches_glob
 from gitops.errors import Cause
 from gitops.model import SECRET, Manifest, ObjectId, dig, mappings
 from gitops.project.config import ArgoCluster
@@ -34,7 +34,7 @@ _IMAGE = re.compile(r"(?:(?P<name>[^=]+)=)?(?P<newName>.+?)(?::(?P<newTag>[^:/@]
 _VARIABLE = re.compile(r"\$(\$)|\$\{(ARGOCD_\w+)\}|\$(ARGOCD_\w+)")
 # The prefix of a values file that the helm-secrets plugin decrypts. gitops decrypts any SOPS file without it.
 _HELM_SECRETS = re.compile(r"secrets(://|\+[\w-]+://[^?]*\?)")
-_CONVERTED_OPTIONS = ("CreateNamespace", "ServerSideApply")
+_CONVERTED_OPTIONS = ("CreateNamespace", "ServerSideApply", "Prune=false", "Delete=false")
 
 
 def translate_application(id: ObjectId, manifest: Manifest, context: NodeContext) -> list[Translation]:
@@ -49,16 +49,22 @@ def translate_application(id: ObjectId, manifest: Manifest, context: NodeContext
     lost = [
         *pick(spec, ["ignoreDifferences"]),
         *(f"the sync option {option}" for option in options if not option.startswith(_CONVERTED_OPTIONS)),
-        *([] if "automated" in policy else ["manual sync"]),
+        *([] if "automated" in policy and dig(policy, "automated", "enabled") is not False else ["manual sync"]),
     ]
     has_finalizer = any(name.startswith(FINALIZER) for name in strings(manifest["metadata"].get("finalizers")))
     cascades = has_finalizer and "Delete=false" not in options
-    pruning = Pruning(Tool.ARGO_CD, "Prune=false" not in options, cascades, "Force=true" in options)
+    pruning = Pruning(Tool.ARGO_CD, "Prune=false" not in options, cascades)
+    automated = section(policy, "automated") if dig(policy, "automated", "enabled") is not False else {}
+    app_policy = {
+        **({} if automated.get("prune") and pruning.prunes else {"prune": False}),
+        **({} if automated.get("selfHeal") else {"selfHeal": False}),
+        **({} if cascades else {"onRemove": "orphan"}),
+    }
     refs = {str(source["ref"]): source for source in sources if source.get("ref")}
     deployed = (source for source in sources if source.get("path") or source.get("chart") or not source.get("ref"))
     apps = [_ApplicationSource(context, id, spec, source, refs).app() | shared for source in deployed]
     cluster, unsupported = _destination_name(destination, context), unsupported_fields(manifest)
-    return [Translation(app, pruning, cluster, lost=lost, unsupported=unsupported) for app in apps]
+    return [Translation(app, pruning, cluster, policy=app_policy, lost=lost, unsupported=unsupported) for app in apps]
 
 
 def known_clusters(context: NodeContext) -> list[ArgoCluster]:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,7 +15,8 @@ from gitops.compat.fields import unsupported_fields
 from gitops.compat.flux.sources import SourceResolver
 from gitops.compat.index import Index
 from gitops.compat.nodes import NodeContext, Translation
-from gitops.compat.objects import (
+from gitops.compat.pruning import Pruning, Tool
+from gitops.deployers.objects import (
     FLUX_INSTANCE,
     HELM_RELEASE,
     KUSTOMIZATION,
@@ -26,17 +27,18 @@ from gitops.compat.objects import (
     section,
     strings,
 )
-from gitops.compat.paths import clean_path
-from gitops.compat.pruning import Pruning, Tool
+from gitops.deployers.paths import clean_path
 from gitops.errors import SourceError
 from gitops.model import Document, Location, Manifest, ObjectId, dig, mappings
 from gitops.render.envsubst import envsubst
+from gitops.render.kustomization import FLUX_IGNORES, LISTS_HIDDEN
 from gitops.render.kustomize import post_render
 from gitops.sources.manifests import FileContents
+from gitops.sources.settings import FieldError, duration
 from gitops.sources.tree import follow, is_within, relative
 
 _EDITS = ("namePrefix", "nameSuffix", "patches", "components", "buildMetadata")
-_NOT_CONVERTED = ("serviceAccountName", "healthChecks", "driftDetection", "force", "test")
+_NOT_CONVERTED = ("serviceAccountName", "healthChecks", "test")
 _MAX_RELEASE_NAME, _HASH_LENGTH = 53, 12
 
 
@@ -50,7 +52,11 @@ def translate_flux(id: ObjectId, manifest: Manifest, context: NodeContext) -> li
             id._replace(namespace=str(item.get("namespace") or id.namespace), name=str(item.get("name")))
             for item in mappings(spec.get("dependsOn"))
         ],
-        lost=[*pick(spec, _NOT_CONVERTED), *(["prune: false"] if spec.get("prune") is False else [])],
+        policy=_policy(id, spec),
+        lost=[
+            *pick(spec, _NOT_CONVERTED),
+            *(["driftDetection.ignore"] if dig(spec, "driftDetection", "ignore") else []),
+        ],
         unsupported=unsupported_fields(manifest),
     )
     app_spec = _kustomization if id.group_kind == KUSTOMIZATION else _helm_release
@@ -64,10 +70,36 @@ def translate_flux(id: ObjectId, manifest: Manifest, context: NodeContext) -> li
 
 def _pruning(id: ObjectId, spec: Manifest) -> Pruning:
     if id.group_kind != KUSTOMIZATION:
-        return Pruning(Tool.HELM_CONTROLLER, cascades=not spec.get("suspend"))
+        return Pruning(
+            Tool.HELM_CONTROLLER, cascades=not spec.get("suspend"), skips_crds=dig(spec, "upgrade", "crds") == "Skip"
+        )
     prunes, policy = spec.get("prune") is not False, spec.get("deletionPolicy") or "MirrorPrune"
     cascades = (prunes if policy == "MirrorPrune" else policy != "Orphan") and not spec.get("suspend")
     return Pruning(Tool.KUSTOMIZE_CONTROLLER, prunes, cascades, spec.get("force") is True)
+
+
+def _policy(id: ObjectId, spec: Manifest) -> dict[str, Any]:
+    pruning = _pruning(id, spec | {"suspend": False})
+    if id.group_kind == KUSTOMIZATION:
+        waits, repairs = spec.get("wait") is True, True
+    else:
+        waits = not all(dig(spec, action, "disableWait") for action in ("install", "upgrade"))
+        repairs = dig(spec, "driftDetection", "mode") == "enabled"
+    settings = {"onRemove": not pruning.cascades and "orphan", "replace": pruning.forces and "allow", "wait": waits}
+    timeout = {}
+    with suppress(FieldError):
+        duration(spec.get("timeout"), ())
+        timeout = {"timeout": spec["timeout"]}
+    turned_off = {key: False for key, is_on in (("prune", pruning.prunes), ("selfHeal", repairs)) if not is_on}
+    return turned_off | compact(settings) | timeout
+
+
+def hidden_files(files: Iterable[str], folder: str) -> dict[str, bool]:
+    """The edit that has files such as `.more/a.yaml` listed, as Flux lists them. Few folders have any."""
+    names = (relative(path, folder) for path in files if is_within(path, folder) and path.endswith((".yaml", ".yml")))
+    return compact(
+        {LISTS_HIDDEN: any("/." in f"/{name}" and FLUX_IGNORES.isdisjoint(name.split("/")) for name in names)}
+    )
 
 
 def _kustomization(id: ObjectId, spec: Manifest, sources: SourceResolver) -> dict[str, Any]:
@@ -78,6 +110,8 @@ def _kustomization(id: ObjectId, spec: Manifest, sources: SourceResolver) -> dic
         artifact, components = sources.translation.artifact, strings(edits["components"])
         tree = artifact.open() if artifact else sources.context.tree
         edits["components"] = [name for name in components if follow(tree, posixpath.join(path, name))[1]]
+    is_here = "path" in source and not sources.translation.artifact
+    edits |= hidden_files(sources.context.index.hidden_files, path) if is_here else {LISTS_HIDDEN: True}
     variables = {
         "substitute": _variables(spec),
         "substituteFrom": [_reference(id, item) for item in mappings(post_build.get("substituteFrom"))],
@@ -90,6 +124,7 @@ def _helm_release(id: ObjectId, spec: Manifest, sources: SourceResolver) -> dict
     owner, chart, ref = id, section(spec, "chart", "spec"), section(spec, "chartRef")
     if ref.get("kind") == "HelmChart":
         owner, chart = sources.resolve(id, ref)
+    sources.translation.follows_commits = not chart or chart.get("reconcileStrategy") == "Revision"
     name, version = str(chart.get("chart") or ""), as_text(chart.get("version"))
     source = sources.app_source(owner, section(chart, "sourceRef") if chart else ref, name, version)
     optional = compact({"optional": chart.get("ignoreMissingValuesFiles")})

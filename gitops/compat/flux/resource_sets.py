@@ -12,7 +12,7 @@ import yaml
 
 from gitops.compat.go_templates import STRING, run_templates, with_functions
 from gitops.compat.nodes import NodeContext
-from gitops.compat.objects import INPUT_PROVIDER, NotExpandedError, as_text, label_selector, section
+from gitops.deployers.objects import INPUT_PROVIDER, NotExpandedError, as_text, label_selector, section
 from gitops.errors import Cause
 from gitops.model import Document, Location, Manifest, ObjectId, dig, group_of, mappings
 from gitops.render.post_processing import post_process

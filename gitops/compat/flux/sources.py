@@ -13,7 +13,8 @@ from msgspec import Struct
 from gitops.apps.source_spec import read_source
 from gitops.apps.values import merge_values, parse_values
 from gitops.compat.nodes import Artifact, NodeContext, Translation
-from gitops.compat.objects import (
+from gitops.core.fieldpath import with_leaves
+from gitops.deployers.objects import (
     ARTIFACT_GENERATOR,
     SOURCE_GROUP,
     NotExpandedError,
@@ -23,12 +24,12 @@ from gitops.compat.objects import (
     section,
     strings,
 )
-from gitops.compat.paths import clean_path, files_of, fixed_prefix, is_glob, matches_glob, with_parents
-from gitops.core.fieldpath import with_leaves
+from gitops.deployers.paths import clean_path, files_of, fixed_prefix, is_glob, matches_glob, with_parents
 from gitops.errors import Cause
 from gitops.model import Manifest, ObjectId, dig, encode, mappings
 from gitops.sources.cache import key_of
 from gitops.sources.remote.fetch import fetch
+from gitops.sources.remote.versions import is_range
 from gitops.sources.scan import glob_matcher
 from gitops.sources.settings import FieldError
 from gitops.sources.tree import ComposedFile, ComposedTree, FileOrigin, Tree, is_within, relative
@@ -195,6 +196,8 @@ def _remote(kind: str, spec: Manifest, path: str, version: str) -> dict[str, Any
         }
     path, revision = clean_path(path), _revision(spec)
     if kind == "GitRepository":
+        is_exact_range = revision and revision == as_text(ref.get("semver")) and not is_range(revision)
+        revision = f"={revision}" if is_exact_range else revision
         return {"git": compact({"url": url, "ref": revision or "master", "path": path})}
     if kind == "OCIRepository":
         if ref.get("semver") and not ref.get("digest"):

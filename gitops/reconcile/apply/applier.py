@@ -85,7 +85,7 @@ class Applier(Struct):
                     cause = "the server has not loaded its new CRD yet"
                 elif "already allocated" in str(error) and self._port_may_free_up(id, began):
                     cause = "another Service has yet to give up its port or address"
-                elif time.monotonic() - began < self.options.timeout and (service := self._starting_webhook(error)):
+                elif time.monotonic() - began < self.options.timeout(id) and (service := self._starting_webhook(error)):
                     pause, cause = _WEBHOOK_RETRY, f"the webhook behind {service} does not answer yet"
                 else:
                     raise ObjectError(self._explained(change, str(error)), error.reason) from None
@@ -132,7 +132,7 @@ class Applier(Struct):
             yield _until_gone(change.live)
 
     def orphan(self, live: ObjectMeta) -> Iterator[Wait]:
-        if self.policy.orphans and any(live.id in removal.objects for removal in self.plan.release_removals):
+        if any(removal.hands_over and live.id in removal.objects for removal in self.plan.release_removals):
             self.target.hand_to_helm(live)
         else:
             self.target.orphan(live)
@@ -165,6 +165,10 @@ class Applier(Struct):
             yield from self._check_how_it_ended(id)
         if id in self.crds_changed:
             self.crds_changed[id] = time.monotonic()
+
+    def awaits(self, id: ObjectId) -> bool:
+        """Whether the run waits for the object's health, even if nothing depends on it."""
+        return id in self.desired.instance_of and self.desired.instance_of[id].key in self.options.waits
 
     def _uid(self, id: ObjectId) -> str | None:
         live = self.observed.present(id)
@@ -219,7 +223,7 @@ class Applier(Struct):
             change.id == service or (change.id.group_kind in POD_TEMPLATES and change.id.namespace == service.namespace)
             for change in writes
         )
-        return service if is_changing or (self.options.wait and service in self.desired.graph.resources) else None
+        return service if is_changing or self.awaits(service) else None
 
     def _port_may_free_up(self, id: ObjectId, began: float) -> bool:
         services = (change for change in self.plan.changes if change.id.group_kind == SERVICE and change.id != id)
@@ -244,7 +248,7 @@ class Applier(Struct):
         if failure := failure_in(ending):
             raise ObjectError(failure, OutcomeReason.UNHEALTHY)
         # A hook that counted as failed would be run again.
-        if ending != COMPLETED and self.options.wait and job not in self.desired.hooks:
+        if ending != COMPLETED and self.awaits(job) and job not in self.desired.hooks:
             raise ObjectError(UNSEEN, OutcomeReason.UNKNOWN_ENDING)
 
     def _check_contents(self, change: Change) -> None:

@@ -86,7 +86,7 @@ class _Run(Struct):
             if outcome.result == ResultName.FAILED and not is_interrupted:
                 subject = self.changes.get(id) or self.applier.desired.graph.resources.get(id)
                 self.errors.append(Problem(outcome.reason, outcome.message, subject.location if subject else None, id))
-            if is_interrupted and key == ("healthy", id) and options.wait:
+            if is_interrupted and key == ("healthy", id) and self.applier.awaits(id):
                 self.unwatched.append(id)
             self.is_stopped |= outcome.reason == OutcomeReason.STOPPED
 

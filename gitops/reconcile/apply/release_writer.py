@@ -57,7 +57,7 @@ class ReleaseWriter(Struct):
         if isinstance(history, Unreadable) and not history.is_forbidden:
             raise ObjectError(f"{removal.id.title} cannot be read: {history.why}", "Unreadable")
         for revision in () if isinstance(history, Unreadable) else history:
-            if self.policy.orphans and not removal.id.is_private:
+            if removal.hands_over and not removal.id.is_private:
                 self._hand_over(removal.id, revision)
             else:
                 self.store.delete(removal.id, revision)

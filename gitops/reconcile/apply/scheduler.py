@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -19,7 +19,7 @@ from msgspec import Struct
 from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.errors import ObjectError, TargetError
 from gitops.events import Listener, Waiting
-from gitops.model import CRD, Manifest, ObjectId
+from gitops.model import CRD, InstanceKey, Manifest, ObjectId
 from gitops.reconcile.changes import Hold, Outcome, ResultName
 from gitops.reconcile.target import TargetWriter, Unreadable
 
@@ -35,14 +35,14 @@ _PREEMPTED = Outcome(ResultName.SKIPPED, "urgent work cut its wait short", Outco
 
 class ApplyOptions(Struct, frozen=True):
     jobs: int
-    timeout: float  # For each wait.
-    wait: bool  # Also wait until every desired object is healthy.
+    timeout: Callable[[ObjectId], float]  # For each wait for that object.
+    waits: Container[InstanceKey]  # The run also waits until every object of these instances is healthy.
     stop: threading.Event  # Once this is set, no new call starts.
     urgent: threading.Event | None = None  # Once this is set, waits are preempted.
     waiting_since: dict[ObjectId, float] = {}  # Start times of preempted waits, so that their timeouts keep running.
     held: Callable[[ObjectId], Hold | None] = lambda _: None  # Checked before each write.
     preempt_at: float = float("inf")  # With `urgent`, waits are also preempted from this time on.
-    awaits_successors: bool = False  # A workload is deleted only once those that take its place are healthy.
+    awaits_successors: Container[InstanceKey] = ()  # Their workloads go only once their successors are healthy.
 
 
 class Wait(Struct, frozen=True):
@@ -225,11 +225,9 @@ class Scheduler:
             live = found[waiter.wait.id]
             try:
                 pending = live.message if isinstance(live, Unreadable) else waiter.wait.pending(live)
-                if pending and now - waiter.since >= self._options.timeout:
+                if pending and now - waiter.since >= (timeout := self._options.timeout(waiter.wait.id)):
                     if isinstance(live, Unreadable) or not waiter.wait.may_lapse():
-                        raise ObjectError(
-                            f"timed out after {self._options.timeout:g}s: {pending}", OutcomeReason.TIMEOUT
-                        )
+                        raise ObjectError(f"timed out after {timeout:g}s: {pending}", OutcomeReason.TIMEOUT)
                     pending = ""
             except ObjectError as error:
                 self._end_wait(key, Outcome(ResultName.FAILED, str(error), error.reason))

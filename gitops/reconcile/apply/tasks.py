@@ -23,23 +23,22 @@ Tasks = dict[Hashable, Task]
 
 
 def tasks_of(applier: Applier) -> Tasks:
-    wait = applier.options.wait
     changes = {change.id: change for change in applier.plan.changes if not change.hold}
     held = {change.id for change in applier.plan.changes if change.hold}
-    tasks = _writes(applier, changes, wait)
-    for id, manifest, _ in applier.desired.in_scope if wait else ():
-        has_health = id in changes or applier.observed.present(id) or id in applier.observed.endings
+    tasks = _writes(applier, changes)
+    for id, manifest, _ in applier.desired.in_scope if applier.options.waits else ():
         instance = applier.desired.instance_of[id]
+        is_unrepaired = id in applier.plan.deferred and not instance.policy.repairs_drift
+        has_health = id in changes or applier.observed.present(id) or id in applier.observed.endings or is_unrepaired
         is_chosen = applier.policy.chooses(instance.key.cluster, instance.apps_of(id))
-        if id not in held and id not in applier.desired.hooks and has_health and is_chosen:
+        if id not in held and id not in applier.desired.hooks and has_health and is_chosen and applier.awaits(id):
             after = [id] if id in changes else []
             tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
     for id, change in changes.items():
         if change.verb == Verb.ORPHAN and change.live:
             tasks[id] = Task(id, [], partial(applier.orphan, change.live), writes=True)
     tasks |= _deletes(applier, changes)
-    if applier.options.awaits_successors:
-        _await_successors(tasks, applier, changes)
+    _await_successors(tasks, applier, changes)
     _order_file_moves(tasks, [change for change in changes.values() if change.write])
     _add_delete_hooks(tasks, applier, changes)
     return tasks
@@ -67,7 +66,7 @@ def begin_releases(tasks: Tasks, releases: ReleaseWriter, saves: Sequence[Releas
             tasks |= {id: replace(tasks[id], after=[*tasks[id].after, key]) for id in members}
 
 
-def _writes(applier: Applier, changes: Mapping[ObjectId, Change], wait: bool) -> Tasks:
+def _writes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
     """The writes, and the gates and unchanged objects through which one write depends on another."""
     graph = applier.desired.graph
     tasks: Tasks = {}
@@ -86,7 +85,7 @@ def _writes(applier: Applier, changes: Mapping[ObjectId, Change], wait: bool) ->
             # A hook's own task waits for its health, and a hook that does not run is ignored.
             exists = needed in changes or applier.observed.live.get(needed) is not None
             exists |= bool(applier.observed.failure_of_expired(needed))
-            awaits_health = edge.awaits_health or (wait and edge.why == "installed")
+            awaits_health = edge.awaits_health or (edge.why == "installed" and applier.awaits(needed))
             if (change or is_gate(id)) and awaits_health and exists and needed not in applier.desired.hooks:
                 manifest = graph.resources[needed].manifest if needed in graph.resources else None
                 tasks["healthy", needed] = Task(needed, earlier, partial(applier.healthy, needed, manifest))
@@ -142,7 +141,7 @@ def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
 def _await_successors(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
     """All of an App's deletes wait, since the old workload needs its ConfigMaps, its Service and so on."""
     for change in changes.values():
-        for id in change.successors:
+        for id in change.successors if change.instance in applier.options.awaits_successors else ():
             run = partial(applier.healthy, id, applier.desired.graph.resources[id].manifest, False)
             tasks.setdefault(("healthy", id), Task(id, [id] if id in changes else [], run))
             written = tasks["written", change.instance]

@@ -38,6 +38,12 @@ def ignored_paths(id: ObjectId, rules: Sequence[IgnoreRule]) -> tuple[Pattern, .
     return tuple(path for rule in rules if fnmatchcase(str(id), rule.id) for path in rule.paths)
 
 
+def on_cluster(glob: str, names: Sequence[str]) -> str:
+    """Strips `@CLUSTER` if it matches one of the names. An object's name may contain an `@` too."""
+    id, _, cluster = glob.rpartition("@")
+    return id if id and any(fnmatchcase(name, cluster) for name in names) else glob
+
+
 def may_override_autoscaler(manifest: Manifest, live: Manifest) -> bool:
     """Whether the apply would change a replica count that an autoscaler controls, if the workload has one."""
     wanted, size = dig(manifest, "spec", "replicas"), dig(live, "spec", "replicas")

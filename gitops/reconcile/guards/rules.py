@@ -102,7 +102,8 @@ def hook_exists(change: Change, draft: DraftPlan) -> Objection | None:
 
 def replace_not_allowed(change: Change, draft: DraftPlan) -> Objection | None:
     manifest = draft.desired.graph.resources[change.id].manifest
-    if not change.immutable or change.instance in draft.reinstalls or metadata.allows_replace(manifest):
+    is_allowed = draft.instance(change).policy.replace == "allow" or metadata.allows_replace(manifest)
+    if not change.immutable or change.instance in draft.reinstalls or is_allowed:
         return None
     growth = "Its claims can be resized, and its pods can stay while it is recreated." if change.keeps_pods else ""
     return Objection(f"{', '.join(change.immutable)} cannot change on a live object.", growth)

@@ -9,7 +9,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from gitops.model import GroupKind, Manifest, dig, group_of
+from gitops.model import Manifest, ObjectId, dig, group_of
 from gitops.reconcile.health.builtin import BUILTIN_RULES
 from gitops.reconcile.health.general import general_health, standard_health
 from gitops.reconcile.health.table import table_health
@@ -24,15 +24,17 @@ NEVER_REPORTS = Health("Healthy", "a guess: no controller reports on its health"
 class UserRule(NamedTuple):
     pattern: str  # A glob of `GROUP/KIND`.
     judge: Callable[[Manifest], Health]
+    ids: frozenset[ObjectId] | None = None  # None means every object.
 
-    def covers(self, kind: GroupKind) -> bool:
-        return fnmatchcase("/".join(kind), self.pattern)
+    def covers(self, id: ObjectId) -> bool:
+        return fnmatchcase("/".join(id.group_kind), self.pattern) and (self.ids is None or id in self.ids)
 
 
 def judge(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:
     """The result may be one of the two verdicts that only time can settle. See `verdict.py`."""
     kind = (group_of(str(manifest.get("apiVersion"))), str(manifest.get("kind")))
-    found = next((rule.judge(manifest) for rule in rules if rule.covers(kind)), None)
+    id = ObjectId(*kind, *(str(dig(manifest, "metadata", key) or "") for key in ("namespace", "name")))
+    found = next((rule.judge(manifest) for rule in rules if rule.covers(id)), None)
     if dig(manifest, "metadata", "deletionTimestamp") and (found is None or found.status == "Healthy"):
         return Health("Progressing", "it is being deleted")
     if found:

@@ -91,6 +91,7 @@ class DraftPlan(Struct, dict=True):
     warnings: list[Notice] = []
     forgotten: set[ObjectId] = set()
     lingering: set[ObjectId] = set()
+    unpruned: set[ObjectId] = set()  # They have left Git, and stay because of `prune: false`.
     on_failure: list[Change] = []
     deleted_first: dict[ObjectId, list[ObjectId]] = {}  # For a write, the objects that hold what it needs.
     occasions: dict[ReleaseId, str] = {}  # For each release that is not deployed yet, which hooks it runs.

@@ -62,7 +62,7 @@ def add_delete_hooks(draft: DraftPlan) -> None:
     """Adds the delete hooks of removed Apps. Each is due until it has run, which removes its inventory entry."""
     runs = []
     for instance in draft.desired.instances:
-        if draft.policy.orphans:
+        if draft.policy.orphans_all(instance):
             continue
         if not instance.is_removed:
             _keep_missing_hooks(instance, draft)
@@ -91,7 +91,7 @@ def _keep_missing_hooks(instance: Instance, draft: DraftPlan) -> None:
     """Keeps their inventory entries, so that the next run holds the deletes of their chart too."""
     if missing := draft.missing_delete_hooks.get(instance.key):
         deletes = [change for change in draft.with_verb(Verb.DELETE) if change.instance == instance.key]
-        if not draft.policy.prune or any(change.hold for change in deletes):
+        if not draft.policy.prunes(instance) or any(change.hold for change in deletes):
             draft.forgotten -= missing
 
 

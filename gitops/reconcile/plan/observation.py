@@ -16,7 +16,6 @@ from gitops.reconcile.diff.fields import comparable
 from gitops.reconcile.diff.ignore_fields import (
     REPLICAS,
     controller_paths,
-    ignored_paths,
     may_override_autoscaler,
 )
 from gitops.reconcile.graph.references import HPA, POD_TEMPLATES, SCALED_OBJECT, references_of
@@ -125,7 +124,7 @@ class _Observer(Struct):
     def find_contested(self, resources: list[Resource]) -> None:
         """A successor is dry-run before its predecessor is deleted for it."""
         observed = self.observed
-        deletes = [id for id in self.unwanted if self.policy.prune and observed.present(id)]
+        deletes = self._deletes()
         writes = [
             each for each in resources if deletes and (each.id in observed.previews or observed.is_absent(each.id))
         ]
@@ -179,7 +178,7 @@ class _Observer(Struct):
     def inspect_deletes(self) -> None:
         """Reads an Asset's files, a hashed name's successor, and what each delete or replace could cascade to."""
         observed = self.observed
-        deletes = [id for id in self.unwanted if self.policy.prune and not self.policy.orphans and observed.present(id)]
+        deletes = self._deletes()
         assets = self.target.read(dict.fromkeys(filter(is_asset, deletes), ""))
         observed.objects |= {id: live for id, live in assets.items() if isinstance(live, dict)}
         observed.successions = find_successions(self.target, self.desired, self.inventories, deletes)
@@ -200,6 +199,15 @@ class _Observer(Struct):
         observed.regenerated = set(self._regenerated())
         for id in (*passwords, *observed.regenerated, *self._passwords_that_outlive(deletes)):
             observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
+
+    def _deletes(self) -> list[ObjectId]:
+        """The live objects that have left Git, and that the policy of their App lets go."""
+        keys = {
+            each.key
+            for each in self.desired.instances
+            if self.policy.prunes(each) and not self.policy.orphans_all(each)
+        }
+        return [id for id in self.unwanted if self.inventories.entries[id][0].key in keys and self.observed.present(id)]
 
     def _regenerated(self) -> Iterator[ObjectId]:
         """The generated Secrets that were deleted with their release, and so would get new values."""
@@ -277,7 +285,7 @@ class _Observer(Struct):
         live, meta = self.observed.objects.get(id), self.observed.present(id)
         if live is None or meta is None:
             return Write(id, manifest, schema)
-        carried = (*ignored_paths(id, self.policy.ignore), *controller_paths(id, manifest, live))
+        carried = (*self.policy.ignored_paths(id, self.desired.instance_of[id]), *controller_paths(id, manifest, live))
         if may_override_autoscaler(manifest, live) and self._is_autoscaled(id):
             carried += (REPLICAS,)
         record = self.inventories.entry(id).applied_fields if id in self.inventories.entries else ""
@@ -322,7 +330,7 @@ class _Observer(Struct):
         found = self.target.find(HPA, namespace)
         if isinstance(found, Unreadable):
             return None
-        pruned = set(self.unwanted if self.policy.prune else ())
+        pruned = set(self._deletes())
         scalers = [scaler for scaler in found if ObjectId.of(scaler) not in pruned]
         for id, manifest, _ in self.desired.graph.resources.values():
             if id.group_kind in (HPA, SCALED_OBJECT) and id.namespace == namespace:

@@ -16,7 +16,7 @@ from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.foreign_edits import added_paths, is_empty_value
-from gitops.reconcile.diff.ignore_fields import REPLICAS, ignored_paths
+from gitops.reconcile.diff.ignore_fields import REPLICAS
 from gitops.reconcile.diff.managed_fields import Writer, writers_of
 from gitops.reconcile.diff.moved_secrets import without_moved_secrets
 from gitops.reconcile.graph.references import POD_TEMPLATES
@@ -310,7 +310,8 @@ def _object_warnings(draft: DraftPlan) -> Iterator[Notice]:
         resource = desired.graph.resources[id]
         for message in preview.warnings:
             yield Notice(WarningReason.SERVER_WARNING, message, id, resource.location)
-        is_autoscaled = REPLICAS in preview.write.ignored and REPLICAS not in ignored_paths(id, draft.policy.ignore)
+        ignored = draft.policy.ignored_paths(id, desired.instance_of[id])
+        is_autoscaled = REPLICAS in preview.write.ignored and REPLICAS not in ignored
         if is_autoscaled and dig(resource.manifest, "spec", "replicas") is not None:
             message = "an autoscaler sets its size, so spec.replicas is not applied. Remove it from Git."
             yield Notice(WarningReason.AUTOSCALED, message, id, resource.location)
@@ -323,7 +324,10 @@ def _template_additions(draft: DraftPlan) -> Iterator[Notice]:
         if not (live and live.template_edits) or live.project != draft.policy.project:
             continue
         schema = draft.desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
-        preview, ignored = draft.observed.previews.get(id), ignored_paths(id, draft.policy.ignore)
+        preview, ignored = (
+            draft.observed.previews.get(id),
+            draft.policy.ignored_paths(id, draft.desired.instance_of[id]),
+        )
         for manager, fields in live.template_edits:
             removed = added_paths(fields, preview.after, schema, ()) if preview else []
             if paths := [path for path in added_paths(fields, manifest, schema, ignored) if path not in removed]:

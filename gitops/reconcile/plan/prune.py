@@ -27,6 +27,12 @@ def add_removals(draft: DraftPlan) -> None:
             draft.forgotten.update([] if gate and gate.digest else [id])
         elif not draft.policy.prune:
             skipped += 1
+        elif not draft.policy.prunes(draft.desired.by_key[draft.inventories.entries[id][0].key]):
+            draft.unpruned.add(id)
+            location = Location(draft.inventories.entry(id).file)
+            draft.warn(
+                WarningReason.NOT_PRUNED, "it has left Git, and stays because of prune: false", id, None, location
+            )
         elif change := _removal(id, draft):
             draft.put(guarded(change, draft, Stage.REMOVAL))
     if skipped:
@@ -71,7 +77,7 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
     )
     return replace(
         change,
-        verb=Verb.ORPHAN if is_kept or live.tool or draft.policy.orphans else Verb.DELETE,
+        verb=Verb.ORPHAN if is_kept or live.tool or draft.policy.orphans_all(draft.instance(change)) else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
         has_left_git=not (draft.policy.orphans or id in draft.desired.hands_off_ids),
@@ -85,7 +91,7 @@ def add_cascades(draft: DraftPlan) -> None:
     deletes = [(change, change.live) for change in changes if change.live and not change.keeps_pods]
     if not deletes:
         return
-    observed, orphaned = draft.observed, {change.id for change in draft.with_verb(Verb.ORPHAN)}
+    observed, orphaned = draft.observed, {change.id for change in draft.with_verb(Verb.ORPHAN)} | draft.unpruned
     objects = [
         live for live in (*observed.live.values(), *observed.cascade_scan.objects) if isinstance(live, ObjectMeta)
     ]

@@ -128,7 +128,9 @@ def release_saves(draft: DraftPlan) -> Iterator[ReleaseSave]:
 
 
 def release_removals(draft: DraftPlan) -> Iterator[ReleaseRemoval]:
-    for instance, release in draft.inventories.unwanted_releases(draft.desired) if draft.policy.prune else ():
+    for instance, release in draft.inventories.unwanted_releases(draft.desired):
+        if not draft.policy.prunes(instance):
+            continue
         history = draft.observed.releases.get(release.id, ())
         if hold_for(Change(Verb.DELETE, release.id.secret(0), instance.key), draft, Stage.DEFERRAL):
             continue
@@ -160,4 +162,6 @@ def _removal(instance: Instance, release: InventoryRelease, draft: DraftPlan) ->
     successors = {id for wanted in instance.releases for id in wanted.objects if id in draft.changes}
     if any(draft.changes[id].hold for id in successors):
         return None
-    return ReleaseRemoval(release.id, instance.key, (), frozenset(awaits | successors), ids)
+    return ReleaseRemoval(
+        release.id, instance.key, (), frozenset(awaits | successors), ids, draft.policy.orphans_all(instance)
+    )

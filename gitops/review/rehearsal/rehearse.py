@@ -40,7 +40,7 @@ def rehearse(
     verdicts: dict[bytes, Verdicts] = {}
     version = head.kube_version
     if scenarios := {case.key: case.scenario for case in cases if case.scenario.subjects}:
-        with _staged(server, head.options.timeout) as stage:
+        with _staged(server, head.timeout) as stage:
             version = stage.target.version().removeprefix("v").partition("-")[0].partition("+")[0]
             verdicts = {
                 key: Trial(stage, each, version, bool(head.kube_version)).run() for key, each in scenarios.items()
@@ -140,7 +140,8 @@ class _Case:
     def _subject(self, id: ObjectId, change: Change) -> Subject:
         assert change.write is not None
         manifest, pruning = change.write.manifest, self._pruning(self._desired, id)
-        may_replace = pruning.replaces(manifest) if pruning else metadata.allows_replace(manifest)
+        is_allowed = self._desired.instance_of[id].policy.replace == "allow" or metadata.allows_replace(manifest)
+        may_replace = pruning.replaces(manifest) if pruning else is_allowed
         # A hook is deleted and created again for each run.
         is_update = change.verb in (Verb.UPDATE, Verb.REPLACE) and not change.hook
         return Subject(is_update, may_replace or change.reinstalls, change.write.ignored)

@@ -73,6 +73,9 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
     def use_health_rules(self, rules: Sequence[UserRule]) -> None:
         self._health_rules = rules
 
+    def has_health_rule(self, id: ObjectId) -> bool:
+        return any(rule.covers(id) for rule in self._health_rules)
+
     def health(self, live: Manifest) -> Health:
         if self._late_binding.waits_for_consumer(live):
             return Health("Healthy", "it is bound once a pod uses it")

@@ -6,7 +6,7 @@ import posixpath
 import re
 from contextlib import suppress
 
-from gitops.compat.objects import NotExpandedError
+from gitops.deployers.objects import NotExpandedError
 from gitops.errors import SourceError
 from gitops.sources.tree import Entry, Tree, follow
 

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from gitops.compat.objects import KUSTOMIZATION, SOURCE_GROUP, kind_of, section
-from gitops.compat.paths import clean_path, entry_at, fixed_prefix
+from gitops.deployers.objects import KUSTOMIZATION, SOURCE_GROUP, kind_of, section
+from gitops.deployers.paths import clean_path, entry_at, fixed_prefix
 from gitops.model import Manifest, mappings
 from gitops.sources.source import Source
 from gitops.sources.tree import relative
@@ -46,6 +46,14 @@ class OwnRepository:
             uses = [(normalize_url(url), fixed_prefix(path)) for url, path in self._references(deployers)]
             present = Counter(url for url, path in uses if path and self.has(path))
             self._in_use |= {url for url, _ in uses} & self._known_urls or {url for url, _ in present.most_common(1)}
+
+    def paths_named_by(self, deployer: Manifest) -> set[str]:
+        """Up to the first wildcard. A GitRepository that is not in Git is taken to be this repository."""
+        named = [path for url, path in self._references([deployer]) if self.is_own(url)]
+        ref, path = _flux_reference(deployer)
+        is_defined = any((kind, name) == (ref.get("kind"), ref.get("name")) for kind, name, _ in self._specs)
+        named += [path] if ref.get("kind") == "GitRepository" and not is_defined else []
+        return set(map(fixed_prefix, named)) - {""}
 
     def has(self, path: str) -> bool:
         return entry_at(self.source.tree, clean_path(path)) is not None
@@ -89,10 +97,17 @@ class OwnRepository:
                 references = (*_in_sources(section(spec, "template", "spec") or spec), *_in_generators(spec))
                 yield from ((url, path) for url, path in references if url and "{{" not in str(url))
             else:
-                settings = spec if kind == KUSTOMIZATION else section(spec, "chart", "spec")
-                ref = section(settings, "sourceRef")
+                ref, path = _flux_reference(manifest)
                 if url := urls.get((str(ref.get("kind")), str(ref.get("name")))):
-                    yield url, settings.get("path") or settings.get("chart")
+                    yield url, path
+
+
+def _flux_reference(deployer: Manifest) -> tuple[Manifest, object]:
+    """The `sourceRef`, and the path in that source."""
+    settings = (
+        section(deployer, "spec") if kind_of(deployer) == KUSTOMIZATION else section(deployer, "spec", "chart", "spec")
+    )
+    return section(settings, "sourceRef"), settings.get("path") or settings.get("chart")
 
 
 def _in_sources(spec: Manifest) -> Iterator[_Reference]:

@@ -1,0 +1,64 @@
+"""The values of `ignore`, `health` and `allowDelete`, which an App's spec and `gitops.yaml` write in the same way."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from gitops.apps.schema import Checked, Spec, Text
+from gitops.core import fieldpath
+from gitops.core.fieldpath import Steps, show
+from gitops.model import ObjectId
+from gitops.reconcile.diff.ignore_fields import IgnoreRule
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.sources import settings
+from gitops.sources.settings import FieldError
+
+
+class IgnoreSpec(IgnoreRule, frozen=True, forbid_unknown_fields=True):
+    id: Checked[str, read_id_glob]
+    paths: tuple[Checked[fieldpath.Pattern, _read_field_path], ...]
+
+
+class CelRule(Spec, frozen=True):
+    api_version: Text  # As in Flux, only its group counts.
+    current: Checked[str, _read_expression]
+    kind: Text = "*"
+    in_progress: Checked[str, _read_expression] = ""
+    failed: Checked[str, _read_expression] = ""
+
+
+class AppHealth(Spec, frozen=True):
+    rules: tuple[CelRule, ...] = ()
+
+
+def _read_field_path(value: Any, steps: Steps) -> fieldpath.Pattern:
+    try:
+        path = fieldpath.parse(settings.text(value, steps))
+    except ValueError as error:
+        raise FieldError(steps, str(error)) from None
+    if str(path[0]).startswith("/"):
+        raise FieldError(steps, f"write this path with dots: {str(value).strip('/').replace('/', '.')}")
+    return ("data", *path[1:]) if path[0] == "stringData" else path
+
+
+def read_id_glob(value: Any, steps: Steps) -> str:
+    """Rejects the short names that `why` accepts. They would match nothing, and the rule would be silently ignored."""
+    glob = settings.text(value, steps)
+    kind, slash, rest = glob.partition("/")
+    if slash and re.fullmatch(r"[A-Za-z]+", kind):
+        known = builtin_kinds().known
+        builtin = [ObjectId(group, name, "", rest).local for group, name in known if name.lower() == kind.lower()]
+        if kind[0].islower() or (builtin and glob not in builtin):
+            example = builtin[0] if builtin else "Deployment.apps/shop/web"
+            raise FieldError(steps, f"{glob} matches no object. Write its ID as diff shows it, such as {example}")
+    return glob
+
+
+def _read_expression(value: Any, steps: Steps) -> str:
+    from gitops.reconcile.health.cel_rules import syntax_error
+
+    text = str(value).lower() if isinstance(value, bool) else settings.text(value, steps)
+    if error := syntax_error(text):
+        raise FieldError(steps, f"{show(steps)}: {error}")
+    return text

@@ -1,0 +1,51 @@
+"""How one App is synced: what is pruned, repaired, replaced, ignored and waited for. See docs/apps.md."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from gitops.core.structs import replace
+from gitops.reconcile.diff.ignore_fields import IgnoreRule
+
+DEFAULT_TIMEOUT = 300.0
+
+OnRemove = Literal["delete", "orphan"]
+
+
+class RemovalPolicy(Struct, frozen=True, omit_defaults=True):
+    """What an inventory stores of the policy, since an App that has left Git has no spec."""
+
+    prune: bool | None = None
+    on_remove: OnRemove | None = None
+
+
+class SyncPolicy(Struct, frozen=True):
+    """None means that the setting is inherited, or else has its default."""
+
+    prune: bool | None = None
+    on_remove: OnRemove | None = None
+    self_heal: bool | None = None
+    replace: Literal["allow", "hold"] | None = None
+    wait: bool | None = None
+    timeout: float | None = None
+    ignore: tuple[IgnoreRule, ...] = ()
+
+    def over(self, outer: SyncPolicy) -> SyncPolicy:
+        """Its own settings win, and the ignore rules add up."""
+        own = {name: value for name, value in asdict(self).items() if value is not None}
+        return replace(replace(outer, **own), ignore=(*outer.ignore, *self.ignore))
+
+    @property
+    def removal(self) -> RemovalPolicy:
+        return RemovalPolicy(self.prune, self.on_remove)
+
+    @property
+    def repairs_drift(self) -> bool:
+        return self.self_heal is not False
+
+    @property
+    def seconds_to_wait(self) -> float:
+        return DEFAULT_TIMEOUT if self.timeout is None else self.timeout
