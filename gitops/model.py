@@ -103,8 +103,11 @@ class Origin(Struct, frozen=True):
     namespace: str
     path: str | None = None  # Within the Git repository, so that every clone is the same origin.
     root_commit: str = ""  # Empty where it is unknown, as in a shallow clone.
+    entry_point: str = ""  # Its path, if the source is deployed as Flux or Argo CD would.
 
     def reads_same_files(self, other: Origin) -> bool:
+        if self.entry_point != other.entry_point:
+            return False
         if self.place == other.place:
             return True
         unrelated = self.root_commit and other.root_commit and self.root_commit != other.root_commit
@@ -132,8 +135,27 @@ class InstanceKey(NamedTuple):
         return self.app.startswith("Asset/")
 
     @property
+    def is_deployer(self) -> bool:
+        """It is an object of Flux or Argo CD, named `Kind/namespace/name`."""
+        return self.app.count("/") == 2
+
+    @property
     def title(self) -> str:
         return f"App {self}" if self.is_app else str(self).replace("/", " ", 1) or "the source itself"
+
+
+def is_named(app: str, name: str) -> bool:
+    """An Asset, and an object of Flux or Argo CD, may also be called by its last part."""
+    has_short_name = app.startswith("Asset/") or app.count("/") == 2
+    return app == name or (has_short_name and app.rpartition("/")[2] == name)
+
+
+def is_tool_kind(kind: GroupKind) -> bool:
+    """Whether only Flux or Argo CD gives the kind a meaning."""
+    group, name = kind
+    if group == "argoproj.io":
+        return name in ("Application", "ApplicationSet", "AppProject")
+    return group.endswith((".toolkit.fluxcd.io", ".extensions.fluxcd.io")) or group == "fluxcd.controlplane.io"
 
 
 def group_of(api_version: str) -> str:

@@ -14,6 +14,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     ref: str | None = None
     path: str | None = None
+    entry_point: str | None = None
     namespace: str | None = None
     offline: bool = False
     values: tuple[StrPath, ...] = ()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
+from gitops.apps.expander import Answer, Expander, Inputs, Query
 from gitops.apps.expansion import RenderedApp
 from gitops.apps.placement import Placement
 from gitops.apps.reader import AppReader
@@ -17,8 +20,9 @@ from gitops.core.fieldpath import Steps
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
-from gitops.model import InstanceKey, Notice, dig
+from gitops.model import Document, InstanceKey, Notice, dig
 from gitops.sources import settings
+from gitops.sources.manifests import FileContents
 from gitops.sources.settings import FieldError
 
 _EXTRAS_KEY = "packages.yaml"
@@ -30,17 +34,69 @@ class _ExtraPackage(PackageRef, frozen=True):
     catalog: Internal[str] = ""
 
 
+class _Node(Struct):
+    key: InstanceKey
+    placement: Placement
+    inputs: Inputs
+    rendered: RenderedApp | None = None
+
+    @property
+    def provided(self) -> tuple[Sequence[Document], str]:
+        return (self.rendered.contents.documents, self.rendered.namespace) if self.rendered else ((), "")
+
+
+class _DeclaredApps(Expander[_Node]):
+    """The placements are known before anything is rendered, so no node has children."""
+
+    def __init__(self, placements: Sequence[Placement], reader: AppReader) -> None:
+        super().__init__()
+        self._placements, self._reader, self._known = placements, reader, dict[InstanceKey, _Node]()
+
+    def first_level(self) -> list[_Node]:
+        """The Apps that read nothing come first, which usually saves a second pass."""
+        independent = [placement for placement in self._placements if not _reads_secrets(placement)]
+        return list(map(self._node, independent or self._placements))
+
+    def next_level(self, level: Sequence[_Node]) -> list[tuple[None, _Node]]:
+        return [(None, self._node(placement)) for placement in self._placements if placement.key not in self.nodes]
+
+    def render_level(self, level: Sequence[_Node]) -> None:
+        self._reader.target.map(self._render, [node for node in level if node.rendered is None])
+
+    def fail(self, node: _Node, problem: Problem) -> None:
+        assert node.rendered is not None
+        problem = replace(
+            problem, message=f"{node.key.title}: {problem.message}", location=node.placement.spec.location
+        )
+        node.rendered.contents = FileContents(problems=[problem])
+
+    def _node(self, placement: Placement) -> _Node:
+        key, look_up = placement.key, self.view_from("")
+
+        def of_others(query: Query) -> Answer:
+            return {id: found for id, found in look_up(query).items() if found.provider != key}
+
+        if key not in self._known or not self._known[key].inputs.is_current:
+            self._known[key] = _Node(key, placement, Inputs(of_others, {}))
+        return self._known[key]
+
+    def _render(self, node: _Node) -> None:
+        shared = self._reader.lookup
+        lookup = replace(shared, in_git=ChainMap({}, shared.in_git), rendered=node.inputs.find)
+        node.rendered = replace(self._reader, lookup=lookup).read(node.placement)
+
+
 def _reads_secrets(placement: Placement) -> bool:
     spec = placement.spec
     return bool(spec.source.secret or spec.source.package or spec.objects_read)
 
 
 def render_apps_on(clusters: Iterable[str], reader: AppReader) -> list[RenderedApp]:
-    placements = [placement for name in clusters for placement in reader.layout.on_cluster.get(name, ())]
-    # Apps that read Secrets come last, and one at a time, because another App may render those Secrets.
-    readers = [placement for placement in placements if _reads_secrets(placement)]
-    others = [placement for placement in placements if not _reads_secrets(placement)]
-    apps = sorted([*reader.target.map(reader.read, others), *map(reader.read, readers)], key=lambda app: app.key)
+    expander = _DeclaredApps([each for name in clusters for each in reader.layout.on_cluster.get(name, ())], reader)
+    expander.walk()
+    apps = sorted((node.rendered for node in expander.nodes.values() if node.rendered), key=lambda app: app.key)
+    for app in apps:
+        reader.lookup.learn(app.contents.documents, app.namespace)
     for group in list(apps):
         if group.app and group.app.extra_packages_from:
             apps += _render_extras(group, group.app.extra_packages_from, apps, reader)

@@ -64,8 +64,8 @@ class _DeclaredIn(NamedTuple):
     file: str  # For a spec that a kustomization renders, that kustomization.
 
     @property
-    def folder(self) -> str | None:
-        return None if isinstance(self.spec, Cluster) else self.spec.source.folder
+    def folders(self) -> list[str]:
+        return [] if isinstance(self.spec, Cluster) else self.spec.folders
 
 
 def declarations_in(
@@ -75,15 +75,17 @@ def declarations_in(
     finder = _SpecFinder(roots.tree, root, exclude, build, [start])
     finder.read(first, roots)
     finder.follow_claims()
-    data_folders = Claims((entry.folder, entry.spec) for entry in finder.found if not isinstance(entry.spec, App))
+    data_folders = Claims(
+        (folder, entry.spec) for entry in finder.found if not isinstance(entry.spec, App) for folder in entry.folders
+    )
 
     def is_data(file: str, spec: Declared | None = None) -> bool:
         """A spec among the files of a Catalog or an Asset is not the user's configuration."""
         return any(claimant is not spec for _, claimant in data_folders.enclosing(file))
 
     found = [entry for entry in finder.found if not is_data(entry.file, entry.spec)]
-    apps = Claims((entry.folder, entry) for entry in found if isinstance(entry.spec, App))
-    result = Declarations(claims=Claims((entry.folder, entry.spec) for entry in found))
+    apps = Claims((folder, entry) for entry in found if isinstance(entry.spec, App) for folder in entry.folders)
+    result = Declarations(claims=Claims((folder, entry.spec) for entry in found for folder in entry.folders))
     for entry in found:
         result.owned.setdefault(_owner(entry, apps), []).append(entry.spec)
     for file, problem in finder.broken:
@@ -124,7 +126,7 @@ class _SpecFinder(Struct):
     def follow_claims(self) -> None:
         """A group's folder may be outside what has been scanned, and may also be the base of another overlay."""
         for spec, _ in self.found:
-            if isinstance(spec, App) and (folder := spec.source.folder) is not None:
+            for folder in spec.folders if isinstance(spec, App) else ():
                 if PLACEHOLDER in folder:
                     folder = posixpath.dirname(folder.partition(PLACEHOLDER)[0])
                 self._scan(posixpath.normpath(posixpath.join(self.root, folder)))
@@ -168,7 +170,7 @@ class _SpecFinder(Struct):
 def _owner(entry: _DeclaredIn, apps: Claims[_DeclaredIn]) -> str | None:
     """The folder of the App that owns a spec. Apps declared in the folder that they deploy do not own each other."""
     for folder, claimant in apps.enclosing(entry.file):
-        is_sibling = folder == entry.folder and is_within(claimant.file, folder)
+        is_sibling = folder in entry.folders and is_within(claimant.file, folder)
         if claimant is not entry and not is_sibling:
             return folder
     return None

@@ -16,6 +16,7 @@ from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
 from gitops.core.structs import replace
 from gitops.model import Document, InstanceKey, ObjectId, Resource
+from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.instance import InstanceState, RenderMetadata
 from gitops.render.inputs import BuildRoots, Release
 from gitops.sources.build_context import BuildContext, Omission
@@ -42,6 +43,9 @@ class RenderedApp(RenderMetadata):
     is_unbounded: bool = False  # It is so broken that the files outside its folder that it reads are unknown.
     suspended_documents: Sequence[Document] = ()  # What it would render, if it is suspended and its source is local.
     invalid: Sequence[Document] = ()  # What it rendered despite its problems. None of it is applied.
+    chart: str = ""  # The name of the chart that it rendered.
+    has_children: bool = False  # It renders objects of Flux or Argo CD, which are not among its contents.
+    is_polled: bool = False  # It has read something whose change gives no event.
     interval: float = 300  # For how long what it fetched counts as current.
 
     @property
@@ -73,6 +77,7 @@ class Expansion(Struct, frozen=True):
     all_files: Collection[str] = ()  # The same, including those in claimed folders.
     unbounded: str = ""  # The name of an App that `is_unbounded`.
     looked_up: Collection[ObjectId] = ()  # By charts. A list has no name.
+    health_rules: Sequence[UserRule] = ()  # Those in Argo CD's settings.
 
     @property
     def inputs(self) -> frozenset[ObjectId]:
@@ -95,7 +100,7 @@ def own_files(
     declarations = layout.declarations
     if not declarations.owned and not found.roots and not taken and not left_out:
         return OwnFiles(found, [], may_declare=bool(declarations.incomplete))
-    refs = (ref for app in declarations.of_kind(App) for ref in app.values_from)
+    refs = (ref for app in declarations.of_kind(App) for part in app.parts for ref in part.values_from)
     values_files = Claims((ref.name, None) for ref in refs if ref.kind == "file")
 
     def is_claimed(name: str, path: str) -> bool:

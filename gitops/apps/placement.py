@@ -26,6 +26,10 @@ class Placement(Struct, frozen=True):
     depends_on: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     is_incomplete: bool = False  # It is a broken group, which may have more children than were found.
+    # The rest is for an object of Flux or Argo CD.
+    keeps_children: bool = False  # It does not prune, so a child that leaves Git stays as it is.
+    frozen_by: str = ""  # The suspended App that would have to sync for this one to get a new spec.
+    child_waves: Mapping[str, int] = {}
 
     @property
     def lineage(self) -> tuple[str, ...]:
@@ -69,6 +73,13 @@ class Layout(Struct, dict=True):
         return {app.name for app in self.declarations.of_kind(App) if app.suspend}
 
     def apps_of(self, lineage: Sequence[str], cluster: str) -> list[App]:
+        """The specs that an instance gets its settings from, the outermost first.
+
+        Only a native App inherits from its groups.
+        """
+        return self.groups_of(lineage[-1:] if InstanceKey(lineage[-1]).is_deployer else lineage, cluster)
+
+    def groups_of(self, lineage: Sequence[str], cluster: str) -> list[App]:
         """The specs of an instance and its groups that are in Git, the outermost first."""
         find = self.placements.get
         placed = (find(InstanceKey(name, cluster)) or find(InstanceKey(name)) for name in lineage)
@@ -85,7 +96,17 @@ class Layout(Struct, dict=True):
         if not self._suspended.isdisjoint((*groups, key.app)):
             return True
         owners = (self.placements.get(InstanceKey(group, cluster)) for group in groups for cluster in ("", key.cluster))
-        return any(owner.is_incomplete or owner.is_suspended for owner in owners if owner)
+        return any(owner.is_incomplete or owner.is_suspended for owner in owners if owner) or self.is_kept(key, groups)
+
+    def is_kept(self, key: InstanceKey, groups: Sequence[str]) -> bool:
+        """Whether an instance has left Git, but the group that it was last in does not prune."""
+        owner = self.innermost_group(key, groups)
+        return owner is not None and owner.keeps_children
+
+    def innermost_group(self, key: InstanceKey, groups: Sequence[str]) -> Placement | None:
+        """Of those that are still in Git."""
+        keys = (InstanceKey(group, cluster) for group in reversed(groups) for cluster in (key.cluster, ""))
+        return next(filter(None, map(self.placements.get, keys)), None)
 
 
 def lay_out(declarations: Declarations) -> Layout:
@@ -157,7 +178,7 @@ class _Placer(Struct):
         if isinstance(spec, App) and isinstance(parent.spec, App):
             spec = replace(spec, channel=spec.channel or parent.spec.channel)
         # A group may wait for one of its own children. That must not make the children wait for each other.
-        children = set(self._descendants(parent.spec.source.folder, set())) if parent.depends_on else ()
+        children = set(self._descendants(parent.spec.folders, set())) if parent.depends_on else ()
         inherited = (name for name in parent.depends_on if name not in children)
         return replace(
             placement,
@@ -169,19 +190,21 @@ class _Placer(Struct):
 
     def _place_app(self, app: App, cluster: str, parent: Placement | None) -> None:
         placement, declarations = self._placement(app, cluster, parent), self.layout.declarations
-        folder = None if placement.problems else placement.spec.source.folder
-        if folder is None:
-            placement = replace(placement, is_incomplete=bool(placement.problems))
+        folders = [] if placement.problems else placement.spec.folders
+        if placement.problems:
+            placement = replace(placement, is_incomplete=True)
         else:
-            problems = tuple(declarations.problems.get(folder, ()))
-            placement = replace(placement, problems=problems, is_incomplete=folder in declarations.incomplete)
+            problems = tuple(problem for folder in folders for problem in declarations.problems.get(folder, ()))
+            is_incomplete = not declarations.incomplete.isdisjoint(folders)
+            placement = replace(placement, problems=problems, is_incomplete=is_incomplete)
         path = " -> ".join(placement.lineage)
         if app.name in placement.groups:
             self.refuse("Cycle", f"these groups hold each other in a cycle: {path}", app)
         elif len(placement.groups) > MAX_DEPTH:
             self.refuse("NestedTooDeep", f"groups nest more than {MAX_DEPTH} deep: {path}", app)
-        elif self._add(placement) and folder is not None:
-            self.place_children(folder, placement)
+        elif self._add(placement):
+            for folder in folders:
+                self.place_children(folder, placement)
 
     def _check_prefix(self, placement: Placement) -> None:
         """Each cluster is planned separately, so its plan cannot see the keys of another cluster's Assets."""
@@ -192,13 +215,13 @@ class _Placer(Struct):
                 both = f"the {key.title} and the {first.title}"
                 self.refuse("Duplicate", f"{both} publish under one prefix. Put ${{cluster.name}} into it", asset)
 
-    def _descendants(self, folder: str | None, visited: set[str]) -> Iterator[str]:
-        if folder is not None and folder not in visited:
+    def _descendants(self, folders: Sequence[str], visited: set[str]) -> Iterator[str]:
+        for folder in (folder for folder in folders if folder not in visited):
             visited.add(folder)
             for spec in self.layout.declarations.owned.get(folder, ()):
                 if isinstance(spec, App | Asset):
                     yield spec.name
-                    yield from self._descendants(spec.source.folder, visited)
+                    yield from self._descendants(spec.folders, visited)
 
     def _add(self, placement: Placement) -> bool:
         """Returns whether it is the first with its key."""

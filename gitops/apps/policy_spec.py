@@ -1,4 +1,4 @@
-"""The values of `ignore`, `health` and `allowDelete`, which an App's spec and `gitops.yaml` write in the same way."""
+"""The values of `prune`, `ignore`, `health` and the like, which an App's spec and `gitops.yaml` share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,23 @@ from gitops.sources.settings import FieldError
 
 class IgnoreSpec(IgnoreRule, frozen=True, forbid_unknown_fields=True):
     id: Checked[str, read_id_glob]
-    paths: tuple[Checked[fieldpath.Pattern, _read_field_path], ...]
+    paths: tuple[Checked[fieldpath.Pattern, _read_field_path], ...] = ()
+    managers: tuple[Text, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.paths or self.managers):
+            raise FieldError(("paths",), "paths must be a list of at least one field, unless managers is given")
+
+
+def read_prune(value: Any, steps: Steps) -> Any:
+    return value if value == "confirm" else settings.switch(value, steps)
+
+
+def read_object_id(value: Any, steps: Steps) -> ObjectId:
+    try:
+        return ObjectId.parse(read_id_glob(value, steps))
+    except ValueError as error:
+        raise FieldError(steps, str(error)) from None
 
 
 class CelRule(Spec, frozen=True):

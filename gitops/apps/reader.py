@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gitops.apps.catalogs import OpenCatalog, not_found, open_catalog
 from gitops.apps.expansion import RenderedApp
+from gitops.apps.finishing import with_create_only_crds, with_last_copies, with_namespace
 from gitops.apps.placement import Layout, Placement
 from gitops.apps.renderer import Renderer, RenderInputs
 from gitops.apps.source_spec import DataRef, PackageRef
@@ -18,17 +19,19 @@ from gitops.apps.spec import App, Asset, Catalog
 from gitops.apps.values import Lookup, helm_parameter, merge_layers, values_file, with_stand_ins
 from gitops.assets.payload import Payload, collect_files
 from gitops.core import metadata
+from gitops.core.hooks import HookRules
 from gitops.core.structs import replace
-from gitops.errors import Cause, SourceError
-from gitops.model import ASSET, Document, ObjectId, Resource
+from gitops.errors import Cause, Problem, SourceError, UnavailableError
+from gitops.model import ASSET, Document, Location, ObjectId, Resource
 from gitops.reconcile.diff.ignore_fields import on_cluster
 from gitops.reconcile.inventory import Installation
 from gitops.render.envsubst import Variables
 from gitops.render.helm.target import ChartTarget
 from gitops.render.inputs import Release
 from gitops.render.sops import RenderInput
-from gitops.sources.build_context import BuildContext
-from gitops.sources.manifests import FileContents
+from gitops.sources.build_context import BuildContext, Omission, Omit
+from gitops.sources.cache import key_of
+from gitops.sources.manifests import FileContents, merge_contents
 from gitops.sources.remote.login import Login
 from gitops.sources.tree import Entry, follow
 
@@ -45,11 +48,11 @@ class AppReader(Struct, frozen=True):
     target: ChartTarget
 
     def read(self, placement: Placement, files: SourceTree | None = None) -> RenderedApp:
-        """`files` replaces an App's source."""
+        """`files` replaces the source of an App that has only one."""
         spec, placeholders = placement.spec, list[Document]()
         result = RenderedApp(placement, spec.namespace or self.namespace, interval=spec.interval)
         if placement.is_suspended:
-            if isinstance(spec, App) and spec.source.folder is not None:
+            if isinstance(spec, App) and all(part.source.folder is not None for part in spec.parts):
                 # What it renders will not be applied, so no other App may read its Secrets.
                 lookup = replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git))
                 reader = replace(self, lookup=lookup, target=ChartTarget(self.target.kinds, answers_lookups=False))
@@ -113,6 +116,66 @@ class AppReader(Struct, frozen=True):
     def _read_app(
         self, app: App, placement: Placement, result: RenderedApp, build: BuildContext, files: SourceTree | None
     ) -> None:
+        keys, parts = app.decryption.secret, app.parts
+        if keys and (not keys.is_optional or self.lookup.has(keys, result.namespace)):
+            build = replace(build, sops_keys=self.lookup.data(keys, result.namespace)[0])
+        if app.sources:
+            self._read_parts(parts, placement, result, build)
+        else:
+            self._read_source(app, placement, result, build, files)
+        result.hook_rules = HookRules(
+            any(not part.helm.release for part in parts),
+            frozenset(occasion for part in parts for occasion in part.helm.skip_hooks_on),
+        )
+        if app.sources or app.directory or not app.helm.release:
+            result.contents = with_last_copies(result.contents, result.namespace)
+        if any(app.namespace_metadata.values()):
+            result.contents = with_namespace(result.contents, result.namespace, app.namespace_metadata, app.location)
+
+    def _read_parts(self, parts: list[App], placement: Placement, result: RenderedApp, build: BuildContext) -> None:
+        """Several sources are no one installation, so a new chart among them is never a reinstall."""
+        outputs = []
+        for part in parts:
+            # Its name is that of the folder in which a remote source's files are shown.
+            part = replace(part, name=part.release_name or part.name)
+            one = RenderedApp(placement, result.namespace, fetched=result.fetched, files=result.files)
+            one.omitted = result.omitted
+            if part.source.remote and build.omit in (Omit.CHARTS, Omit.REMOTES):
+                result.omitted.append(self._omission(part, None, build))
+                continue
+            try:
+                self._read_source(part, placement, one, build, None, is_installation=False)
+            except UnavailableError as error:
+                if build.omit is Omit.NOTHING:
+                    raise
+                result.omitted.append(self._omission(part, error.at(None), build))
+            outputs.append(one.contents)
+            result.outputs, result.releases = result.outputs | one.outputs, (*result.releases, *one.releases)
+            result.skipped_files |= one.skipped_files
+            result.absorbed, result.bases = {*result.absorbed, *one.absorbed}, (*result.bases, *one.bases)
+            result.is_unbounded |= one.is_unbounded
+            result.interval = min(result.interval, one.interval if part.source.package else result.interval)
+        result.contents = merge_contents(outputs)
+        if len({release.id for release in result.releases}) < len(result.releases):
+            raise SourceError("two of its charts have the same release name. Give one another releaseName")
+
+    def _omission(self, part: App, problem: Problem | None, build: BuildContext) -> Omission:
+        names = (ref.name for ref in part.values_from if ref.kind == "file")
+        paths = [follow(self.lookup.tree, posixpath.join(self.lookup.root, name)) for name in names]
+        build.record_reads(self.lookup.tree, [path for path, _ in paths])
+        values = [self.lookup.tree.read(path) for path, entry in paths if entry is Entry.FILE]
+        digest = key_of(repr(replace(part, location=Location(""), double=None)), values)
+        return Omission(problem, frozenset(path for path, _ in paths), digest)
+
+    def _read_source(
+        self,
+        app: App,
+        placement: Placement,
+        result: RenderedApp,
+        build: BuildContext,
+        files: SourceTree | None,
+        is_installation: bool = True,
+    ) -> None:
         source, namespace = app.source, result.namespace
         if source.placeholder_secret:
             source = replace(source, secret=DataRef("Secret", "", _placeholder_name(app)))
@@ -125,17 +188,23 @@ class AppReader(Struct, frozen=True):
         # The URL of an archive contains its version, and an upgrade must not look like a reinstall.
         remote = source.remote.place if source.remote and source.remote.kind != "http" else ""
         repository = f"Catalog {result.package.catalog}" if result.package else remote
+        repository = "" if app.helm.ignores_repository else repository
         common = app.common_metadata | {"labels": labels}
-        release = replace(release, common_metadata=common, omit=app.omit, repository=repository)
+        release = replace(release, common_metadata=common, omit=app.omit)
+        release = replace(release, repository=repository if is_installation else None)
         inputs = RenderInputs(app, files, release, self._variables(app, namespace), result.package is not None)
         target = replace(self.target, app=placement.key, namespace=namespace, releases=[])
-        if rules := [
-            rule for each in self.layout.apps_of(placement.lineage, placement.key.cluster) for rule in each.ignore
-        ]:
+        levels = self.layout.apps_of(placement.lineage, placement.key.cluster) or [app]
+        if rules := [rule for level in levels for rule in level.ignore]:
             here = (replace(rule, id=on_cluster(rule.id, [placement.key.cluster])) for rule in rules)
             target = replace(target, finder=replace(target.finder, ignore=(*target.finder.ignore, *here)))
-        if chart := self.renderer.render(inputs, result, build, target):
-            result.installation = Installation(chart, repository.removesuffix(f"/{chart}"), release.name, namespace)
+        chart = result.chart = self.renderer.render(inputs, result, build, target)
+        if chart and app.helm.release:
+            storage = "" if release.storage_namespace == release.namespace else release.storage_namespace
+            repository = repository.removesuffix(f"/{chart}")
+            result.installation = Installation(chart, repository, release.name, namespace, storage)
+        if app.helm.crds == "create":
+            result.contents = with_create_only_crds(result.contents)
         result.releases = tuple(target.releases)
 
     def _open(self, app: App, result: RenderedApp, login: Login, build: BuildContext) -> tuple[SourceTree, Login]:
@@ -169,6 +238,7 @@ class AppReader(Struct, frozen=True):
         else:
             values = [*(self._values(ref, files, namespace, build) for ref in app.values_from), inline]
         defaults = [self._values(ref, files, namespace, build) for ref in helm.default_values]
+        revision = files.digest or self.lookup.commit
         return Release(
             app.release_name or app.name,
             helm.namespace or namespace,
@@ -182,6 +252,10 @@ class AppReader(Struct, frozen=True):
             skips_schema=helm.skip_schema_validation,
             post_renders_hooks=helm.post_render_hooks,
             objects_namespace=namespace,
+            is_stored=helm.release,
+            storage_namespace=helm.storage_namespace,
+            version_metadata=revision.rpartition(":")[2][:12] if helm.revision_in_version else "",
+            needs_new_version=helm.upgrade_on == "version",
         )
 
     def _values(self, ref: DataRef, files: SourceTree, namespace: str, build: BuildContext) -> RenderInput:

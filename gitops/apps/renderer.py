@@ -67,7 +67,10 @@ class Renderer(Struct, frozen=True):
         credentials = [dict(release.login.secret), release.login.authority] if release.login else None
         layers = (*release.values, release.default_values, variables and variables.values)
         values = [layer[:2] for layer in layers if layer]
-        digest = key_of(values, credentials, repr(replace(app, unfilled={}, double=None, channel="")), rest)
+        rest_of_build = dict(build.sops_keys), release.version_metadata
+        digest = key_of(
+            values, credentials, rest_of_build, repr(replace(app, unfilled={}, double=None, channel="")), rest
+        )
         stores = target.deployment is not None, target.answers_lookups
         key = ("App", id(files.tree), files.start, release.name, release.namespace, build.omit, stores, digest)
 
@@ -173,12 +176,23 @@ class Renderer(Struct, frozen=True):
                     return _SKIP_MARK in tree.read(path)
                 return False
 
-            whole = whole.without(is_left_out, True)
+            whole = _as_plain_files(whole.without(is_left_out, True), tree)
         elif not digest and not inputs.is_package:
             # Leave out the folders inside it that other Apps claim.
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(app.source.path), True)
         roots = BuildRoots(tree, whole.roots)
         return whole, roots, whole.without(lambda _, path: path in roots.paths)
+
+
+def _as_plain_files(found: Scan, tree: Tree) -> Scan:
+    """Argo CD builds nothing below a directory. It would send a kustomization that has a kind to the cluster."""
+    nested = [root for root in found.roots if root.kind != "sealed"]
+    problems = list(found.problems)
+    for root in nested:
+        if root.kind == "chart" or dig(load_first(tree.read(follow(tree, root.file)[0])), "kind"):
+            message = f"a {root.kind} below a directory source is not rendered. Exclude it, or give it its own App"
+            problems.append(Problem("InvalidApp", message, Location(root.name, 1)))
+    return replace(found, problems=problems, roots=[root for root in found.roots if root.kind == "sealed"])
 
 
 def _includes(directory: Directory, name: str) -> bool:

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import re
-from functools import partial
 from typing import Any
 
 from msgspec import field
@@ -65,7 +64,19 @@ def _read_values_ref(value: Any, steps: Steps) -> DataRef:
     return replace(options, kind=ref.kind, namespace=ref.namespace, name=ref.name)
 
 
-SecretRef = Checked[DataRef | None, partial(read_object_ref, "Secret")]
+class _OptionalRef(Spec, frozen=True):
+    name: Text
+    optional: bool = False
+
+
+def _read_secret_ref(value: Any, steps: Steps) -> DataRef:
+    if not isinstance(value, dict):
+        return read_object_ref("Secret", value, steps)
+    given: _OptionalRef = convert(_OptionalRef, value, steps)
+    return replace(read_object_ref("Secret", given.name, (*steps, "name")), is_optional=given.optional)
+
+
+SecretRef = Checked[DataRef | None, _read_secret_ref]
 ValuesRef = Checked[DataRef, _read_values_ref]
 _Subpath = Checked[str, lambda value, steps: relative_path(value or ".", steps)]
 
@@ -127,6 +138,7 @@ class AppSource(Spec, frozen=True):
     remote: Internal[Remote | None] = None
     package: PackageRef | None = None
     secret: SecretRef = field(name="secretRef", default=None)
+    cert_secret: SecretRef = field(name="certSecretRef", default=None)
     ca_file: RelativePath = ""
     verify: dict[str, RelativePath] = {}
     placeholder_secret: bool = False
@@ -139,7 +151,8 @@ class AppSource(Spec, frozen=True):
 
 _REMOTES = {"git": _GitSource, "http": _HttpSource, "oci": _OciSource, "s3": _S3Source, "helm": _HelmSource}
 _KINDS = ("path", *_REMOTES, "package")
-_ACCESS_KEYS = ("secretRef", "caFile", "verify", "placeholderSecret")  # Written beside a remote's key, or inside it.
+# Written beside a remote's key, or inside it.
+_ACCESS_KEYS = ("secretRef", "certSecretRef", "caFile", "verify", "placeholderSecret")
 _VERIFY_KEYS = {"git": ("allowedSigners", "gpgKeys"), **dict.fromkeys(("http", "oci", "helm"), ("cosignKey",))}
 
 

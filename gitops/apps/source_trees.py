@@ -25,9 +25,11 @@ class SourceTree(NamedTuple):
 
 def login_for(source: AppSource, namespace: str, lookup: Lookup, build: BuildContext) -> Login:
     """This process does the fetching, and not the App's cluster, so a Secret on the home cluster wins."""
-    secret = source.secret
-    holder = lookup.home if lookup.home and secret and lookup.home.find(secret.id(namespace)) else lookup
-    data = holder.data(secret, namespace)[0] if secret else {}
+    data: dict[str, bytes] = {}
+    for secret in filter(None, (source.secret, source.cert_secret)):
+        holder = lookup.home if lookup.home and lookup.home.find(secret.id(namespace)) else lookup
+        if not secret.is_optional or holder.has(secret, namespace):
+            data |= holder.data(secret, namespace)[0]
     authority = lookup.file(source.ca_file, build) if source.ca_file else b""
     return Login(data, authority, home=source.remote.url if source.remote else "")
 

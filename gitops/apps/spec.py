@@ -12,23 +12,29 @@ from msgspec import field
 from msgspec.structs import asdict
 
 from gitops.apps import schema, source_spec
-from gitops.apps.policy_spec import AppHealth, IgnoreSpec
+from gitops.apps.policy_spec import AppHealth, IgnoreSpec, read_id_glob, read_object_id, read_prune
 from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
 from gitops.apps.schema import Checked, DnsLabel, Duration, Internal, Labels, Spec, Text, TextOrNull, convert, or_else
 from gitops.apps.source_spec import AppSource, DataRef, SecretRef, ValuesRef, read_object_ref
 from gitops.assets.payload import Bucket, Webhook
 from gitops.core.fieldpath import Steps, show
 from gitops.core.structs import replace
-from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location
-from gitops.reconcile.sync_policy import OnRemove
+from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, ObjectId
+from gitops.reconcile.sync_policy import OnRemove, Prune
 from gitops.render.kustomization import Edits, read_edits
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote
 from gitops.sources.settings import FieldError
 
 PLACEHOLDER = "${cluster."
+# The keys under which Flux, Cluster API and kubectl keep a kubeconfig.
+KUBECONFIG_KEYS = ("kubeconfig", "value", "value.yaml", "config")
 # Stands in for a source that cannot be read until its placeholders are filled.
 _UNFILLED_SOURCE = AppSource(remote=Remote("http", ""))
+_KEYS_OF_A_SOURCE = (
+    *("source", "releaseName", "values", "valuesFrom", "substitute", "kustomize", "postBuild", "postRenderers"),
+    *("directory", "skipCrds", "helm", "apiVersions", "kubeVersion"),
+)
 
 
 class _Requirement(Spec, frozen=True):
@@ -110,6 +116,17 @@ class HelmOptions(Spec, frozen=True):
     skip_hooks: bool = False
     post_render_hooks: bool = False
     flux_values: bool = False
+    skip_hooks_on: tuple[Literal["install", "upgrade", "delete"], ...] = ()
+    release: bool = True
+    storage_namespace: DnsLabel = ""
+    crds: Literal["update", "create"] = "update"
+    upgrade_on: Literal["edit", "version"] = "edit"
+    revision_in_version: bool = False
+    ignores_repository: Internal[bool] = False  # As in Flux, a move to another repository is no reinstall.
+
+
+class Decryption(Spec, frozen=True):
+    secret: SecretRef = field(name="secretRef", default=None)
 
 
 class ExtraPackages(Spec, frozen=True):
@@ -166,6 +183,11 @@ class Deployable(_Declaration, frozen=True):
     unfilled: Internal[dict[str, Any]] = {}  # The keys that hold placeholders, as written.
 
     @property
+    def folders(self) -> list[str]:
+        """The folders of this repository that it claims."""
+        return [] if self.source.folder is None else [self.source.folder]
+
+    @property
     def objects_read(self) -> list[DataRef]:
         """The Secrets and ConfigMaps that its values come from."""
         return []
@@ -187,13 +209,15 @@ class App(Deployable, frozen=True):
     on_failure: OnFailure | None = None
     approval: ApprovalMode | None = None
     windows: tuple[WindowSpec, ...] = ()
-    prune: bool | None = None
+    prune: Checked[Prune | None, read_prune] = None
     on_remove: OnRemove | None = None
     self_heal: bool | None = None
     replace: Literal["allow", "hold"] | None = None
     wait: bool | None = None
     timeout: Duration | None = None
     ignore: tuple[IgnoreSpec, ...] = ()
+    keep: tuple[Checked[str, read_id_glob], ...] = ()
+    health_checks: tuple[Checked[ObjectId, read_object_id], ...] | None = None
     health: AppHealth = field(default_factory=AppHealth)
     extra_packages_from: Checked[ExtraPackages | None, _read_extra_packages] = None
     kustomize: Checked[Edits | None, read_edits] = None
@@ -201,6 +225,9 @@ class App(Deployable, frozen=True):
     post_renderers: tuple[Checked[Edits, read_edits], ...] = ()
     directory: Directory | None = None
     common_metadata: dict[Literal["labels", "annotations"], Labels] = {}
+    namespace_metadata: dict[Literal["labels", "annotations"], Labels] = {}
+    decryption: Decryption = field(default_factory=Decryption)
+    sources: Checked[tuple[dict[str, Any], ...], _read_sources] = ()  # For each, the fields that it overrides.
     omit: tuple[Text, ...] = ()
     skip_crds: bool = False
     helm: HelmOptions = field(default_factory=HelmOptions)
@@ -209,9 +236,23 @@ class App(Deployable, frozen=True):
     double: Internal[App | None] = None  # A copy with stand-ins for secrets, if it was made from an object with some.
 
     @property
+    def parts(self) -> list[App]:
+        """An App for each of its sources."""
+        if not self.sources:
+            return [self]
+        doubles = self.double.parts if self.double else [None] * len(self.sources)
+        pairs = zip(self.sources, doubles, strict=True)
+        return [replace(self, sources=(), double=double, **fields) for fields, double in pairs]
+
+    @property
+    def folders(self) -> list[str]:
+        return sorted({part.source.folder for part in self.parts if part.source.folder is not None})
+
+    @property
     def objects_read(self) -> list[DataRef]:
-        variables = self.post_build.substitute_from if self.post_build else ()
-        return [ref for ref in (*self.values_from, *variables) if ref.is_object]
+        refs = [ref for part in self.parts for ref in part.values_from]
+        refs += (ref for part in self.parts if part.post_build for ref in part.post_build.substitute_from)
+        return [ref for ref in refs if ref.is_object]
 
 
 class Catalog(Deployable, frozen=True):
@@ -234,6 +275,24 @@ Declared = Cluster | Deployable
 def is_ours(document: Document) -> bool:
     """Whether it is a `gitops/v1` object, which is never sent to a cluster."""
     return bool(document.manifest["apiVersion"] == OUR_API_VERSION)
+
+
+def _read_sources(value: Any, steps: Steps) -> Any:
+    """An item is a source, or has one under `source` together with the keys that say how it is rendered."""
+
+    def read_item(item: Any, at: Steps) -> dict[str, Any]:
+        if "source" not in settings.mapping(item, at):
+            return {"source": source_spec.read_source(item, at)}
+        values, errors = schema.convert_keys(App, settings.mapping(item, at, _KEYS_OF_A_SOURCE), at, ["source"])
+        if errors:
+            raise errors[0]
+        return values
+
+    if not (items := settings.list_of(read_item)(value, steps)):
+        raise FieldError(steps, "sources needs at least one source")
+    if any(item["source"].placeholder_secret for item in items):
+        raise FieldError(steps, "placeholderSecret is for an App with one source")
+    return items
 
 
 def _read_rollout(value: Any, steps: Steps) -> Any:

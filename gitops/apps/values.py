@@ -47,6 +47,8 @@ class Lookup(Struct):
     home: Lookup | None = None  # The home cluster's, which is searched next. None on the home cluster itself.
     in_git: MutableMapping[ObjectId, Manifest] = {}
     asked: set[ObjectId] = set()
+    rendered: Callable[[ObjectId], Manifest | None] = lambda _: None  # Finds what another App renders.
+    commit: str = ""  # The source's. Empty in a review, in which a new commit alone must change nothing.
 
     def learn(self, documents: Iterable[Document], namespace: str) -> None:
         for manifest, _ in documents:
@@ -67,7 +69,7 @@ class Lookup(Struct):
     def find(self, id: ObjectId) -> Manifest | None:
         """The object in Git wins over the live one, unless an apply would keep the live data."""
         self.asked.add(id)
-        found = self.in_git.get(id)
+        found = self.rendered(id) or self.in_git.get(id)
         prefers_live = found is None or metadata.is_create_only(found)
         return (self.read_live(id) or found) if self.read_live and prefers_live else found
 

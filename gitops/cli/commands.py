@@ -98,7 +98,7 @@ def destroy(source: str, output: str, yes: bool, **given: Any) -> None:
 
 
 def render(source: str, output: str, **given: Any) -> None:
-    from gitops.compat import rendering
+    from gitops.review import rendering
 
     with running(output) as run:
         resources, warnings = rendering.render(open_project(source, Options(**given), run), run)

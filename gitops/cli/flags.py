@@ -84,6 +84,7 @@ source = _together(
     click.argument("source", default=".", type=click.Path(readable=False)),
     click.option("--ref", metavar="REV", help="Read this commit instead of the files on disk."),
     click.option("--path", metavar="DIR", help="Read this subfolder of SOURCE."),
+    click.option("--entry-point", metavar="PATH", help="Deploy from this folder or file, as Flux or Argo CD would."),
     click.option("-n", "--namespace", metavar="NAME", help="The namespace for objects that name none. [default]"),
     click.option("--offline", is_flag=True, help="Use only cached charts and remote sources."),
     click.option("--mirror", multiple=True, metavar="FROM=TO", help="Fetch URLs that start with FROM from TO."),

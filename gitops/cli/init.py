@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from gitops.cli.run import Run, running
-from gitops.compat.conversion import convert
-from gitops.compat.health_checks import HealthChecks, health_checks
-from gitops.compat.rendering import render_deploy_trees
 from gitops.core.structs import replace
 from gitops.errors import UsageError
 from gitops.options import Options
 from gitops.project.loader import open_project
 from gitops.project.scaffold import offer_apps, other_projects, write_config
+from gitops.readers.conversion import convert
+from gitops.readers.entry_point import root_of
+from gitops.readers.health_checks import lua_scripts
+from gitops.readers.root_finder import render_deploy_trees
 from gitops.report.terminal import write_lines
 from gitops.sources.scan import CONFIG_NAMES
 from gitops.sources.yaml_writer import as_yaml
@@ -30,7 +31,10 @@ def init(source: str, origin: str | None, **given: Any) -> None:
             return
         options, folder = Options(**given), Path(source, given["path"] or "")
         is_configured = any(os.path.lexists(folder / name) for name in CONFIG_NAMES)
-        if is_configured and (apps := offer_apps(folder)):
+        if options.entry_point is not None:
+            root_of(open_project(source, options, run))
+            lines, apps = [f"Wrote {write_config(source, options)}."], None
+        elif is_configured and (apps := offer_apps(folder)):
             lines = []
         else:
             lines = [f"Wrote {write_config(source, options)}.", *other_projects(folder)]
@@ -50,14 +54,13 @@ def _convert(source: str, origin: str, options: Options, run: Run) -> None:
         tool = "Flux" if origin == "flux" else "Argo CD"
         raise UsageError(f"{source} has no objects of {tool} that deploy anything.")
     conversion = convert(trees, project.scan)
-    path = write_config(source, options, conversion.exclude)
+    path = write_config(source, replace(options, entry_point=None), conversion.exclude)
     documents = [
         *project.scan.documents,
         *(each for tree in trees for node in tree.nodes.values() for each in node.documents),
     ]
-    checks = health_checks(manifest for manifest, _ in documents)
     try:
-        _write_health(path, checks)
+        _write_scripts(path, {folder: script for folder, (script, _) in lua_scripts(documents).items()})
         file.write_text("---\n".join(map(as_yaml, conversion.declared)), encoding="utf-8")
     except OSError as error:
         raise UsageError(f"{error.filename} cannot be written: {error.strerror}.") from None
@@ -65,20 +68,17 @@ def _convert(source: str, origin: str, options: Options, run: Run) -> None:
     lines = [
         f"Wrote {path}, and {file} with {counts['App']} Apps and {counts['Cluster']} Clusters.",
         *conversion.lost,
-        *checks.conflicts,
     ]
     lines += ["Give each Cluster its kubeconfig context."] if counts["Cluster"] else []
     write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {path.parent}")])
 
 
-def _write_health(config: Path, checks: HealthChecks) -> None:
-    health: dict[str, Any] = {"rules": checks.rules} if checks.rules else {}
-    if checks.scripts:
-        health["lua"] = next(
-            name for name in (f"health{n or ''}" for n in count()) if not os.path.lexists(config.parent / name)
-        )
-    for folder, script in checks.scripts.items():
-        (path := config.parent / health["lua"] / folder).mkdir(parents=True, exist_ok=True)
+def _write_scripts(config: Path, scripts: dict[str, str]) -> None:
+    if not scripts:
+        return
+    top = next(name for name in (f"health{n or ''}" for n in count()) if not os.path.lexists(config.parent / name))
+    for folder, script in scripts.items():
+        (path := config.parent / top / folder).mkdir(parents=True, exist_ok=True)
         (path / "health.lua").write_text(script, encoding="utf-8")
     with config.open("a", encoding="utf-8") as stream:
-        stream.write(f"\n{as_yaml({'health': health})}" if health else "")
+        stream.write(f"\n{as_yaml({'health': {'lua': top}})}")

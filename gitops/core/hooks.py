@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, NamedTuple
 
 from gitops.core.metadata import annotation
@@ -55,8 +56,27 @@ class Hook(NamedTuple):
         return any(occasion in occasions for _, occasion in self.moments)
 
 
+class HookRules(NamedTuple):
+    """How an App treats Helm's hooks."""
+
+    has_no_release: bool = False  # As in Argo CD, every deploy runs the hooks of both an install and an upgrade.
+    skipped: frozenset[str] = frozenset()  # Occasions.
+
+    def hook_of(self, manifest: Manifest) -> Hook | None:
+        hook = hook_of(manifest)
+        if hook is None or not hook.is_helm or not (self.has_no_release or self.skipped):
+            return hook
+        moments = {(when, occasion) for when, occasion in hook.moments if occasion not in self.skipped}
+        if self.has_no_release:
+            phases = {when for when, occasion in moments if occasion != "delete"}
+            moments |= {(when, occasion) for when in phases for occasion in ("install", "upgrade")}
+        return hook._replace(moments=frozenset(moments), is_helm=not self.has_no_release)
+
+
 def words_of(annotations: Manifest, key: str) -> list[str]:
-    return str(annotations.get(key) or "").replace(",", " ").split()
+    """Helm reads its words in any letter case."""
+    text = str(annotations.get(key) or "")
+    return (text.lower() if key.startswith(HELM) else text).replace(",", " ").split()
 
 
 def hook_of(manifest: Manifest) -> Hook | None:
@@ -76,8 +96,10 @@ def hook_of(manifest: Manifest) -> Hook | None:
 
 
 def weight_of(manifest: Manifest) -> int:
-    weight = annotation(manifest, WEIGHT).strip() if hook_of(manifest) else ""
-    return int(annotation(manifest, WAVE).strip() or weight or 0)
+    """As in Helm, a weight that is not a whole number counts as 0."""
+    weight = annotation(manifest, WEIGHT) if hook_of(manifest) else ""
+    given = annotation(manifest, WAVE).strip() or weight.strip()
+    return int(given) if re.fullmatch(r"[-+]?\d{1,18}", given) else 0
 
 
 def turn_of(manifest: Manifest) -> tuple[str, int, str]:

@@ -48,6 +48,7 @@ class WarningReason(PlainStrEnum):
     AUTOSCALED = "Autoscaled"
     NOT_OURS = "NotOurs"
     NOT_PRUNED = "NotPruned"
+    REPEATED_OBJECT = "RepeatedObject"
     DUPLICATE_KEY = "DuplicateKey"
     SERVER_WARNING = "ServerWarning"
 

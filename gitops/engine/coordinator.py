@@ -10,13 +10,13 @@ from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.engine.cluster_identities import HOME_IDENTITY
 from gitops.engine.cycle import Cycle
+from gitops.engine.expansion import origin_of
 from gitops.engine.registry import ClusterRegistry, SharedRevision
 from gitops.engine.rollout import Rollouts
 from gitops.errors import GitopsError, InputError, LockedError, OlderCommitError, Problem
 from gitops.events import Listener, silent
 from gitops.inventory.cluster_records import AppRef
 from gitops.model import InstanceKey, ObjectId
-from gitops.project import provenance
 from gitops.project.cluster_ref import ClusterRef, FleetConstraints
 from gitops.project.destination import Destination
 from gitops.project.instances import abandoned_folders
@@ -37,7 +37,7 @@ class Coordinator:
         self.assumed_done: Collection[str] = ()  # The identities of the clusters whose deletes a diff assumes to pass.
         self.waits_for_moves = not revision.project.options.allow_delete
         self.instances_of: dict[str, list[InstanceKey]] = {}  # By App.
-        for key in (key for key in self._placements if key.is_app):
+        for key in (key for key in self._placements if key.is_app or key.is_deployer):
             self.instances_of.setdefault(key.app, []).append(key)
         # Object counts by cluster identity, for the mass-delete guard.
         self._removed = {key: sum(app.objects for app in self.removed_from(key)) for key in registry.records}
@@ -70,8 +70,8 @@ class Coordinator:
 
     def cycle_for(self, cluster: ClusterRef, destination: Destination, listener: Listener) -> Cycle:
         cycle = replace(self.home, destination=destination, listener=listener, cluster_ref=cluster)
-        home = None if cluster.is_home else self.revision.home
-        return replace(cycle, home=home, constraints=partial(self.constraints, cluster))
+        home, layout = (None, None) if cluster.is_home else (self.revision.home, self.revision.layout)
+        return replace(cycle, home=home, layout=layout, constraints=partial(self.constraints, cluster))
 
     def constraints(self, cluster: ClusterRef) -> FleetConstraints:
         removed = sum(self._removed.values()) - self._removed.get(cluster.identity, 0)
@@ -176,7 +176,7 @@ class Coordinator:
 
 def revision_of(home: Cycle, expansion: Expansion, registry: ClusterRegistry) -> SharedRevision:
     project = home.project
-    origin = provenance.origin_of(project, home.destination.state_file, None)
+    origin = origin_of(project, home.destination.state_file)
     records = (record for record in registry.records.values() if record.origin.reads_same_files(origin))
     project.refuse(abandoned_folders(expansion, (app for record in records for app in record.app_refs)))
-    return SharedRevision(project, project.layout, expansion.lookup, origin)
+    return SharedRevision(project, expansion.layout, expansion.lookup, origin)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import shlex
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 
 from gitops.apps.expansion import Expansion
+from gitops.apps.placement import Layout
 from gitops.apps.values import Lookup
 from gitops.core.structs import replace
-from gitops.errors import Problem
+from gitops.engine.delete_hooks import with_delete_hooks
+from gitops.engine.expansion import expand, origin_of
+from gitops.errors import Problem, UsageError
 from gitops.events import Listener, Remark
 from gitops.inventory.overrides import now
-from gitops.model import InstanceKey
-from gitops.project import provenance
+from gitops.model import InstanceKey, is_tool_kind
 from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
 from gitops.project.controls import controls_of, with_controls
-from gitops.project.delete_hooks import with_delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.instances import desired_of
 from gitops.project.inventory_store import InventoryStore
@@ -38,8 +41,6 @@ from gitops.reconcile.target import Target
 from gitops.sources.build_context import is_pull_request_job
 from gitops.sources.source import Source
 
-_DEPLOYER_GROUPS = ("toolkit.fluxcd.io", "argoproj.io")
-
 
 class Cycle(Struct, frozen=True):
     project: Project
@@ -53,6 +54,7 @@ class Cycle(Struct, frozen=True):
     home: Lookup | None = None  # Reads the home cluster's Secrets and ConfigMaps. None on the home cluster itself.
     constraints: Callable[[], FleetConstraints] = FleetConstraints
     newer_commit: str = ""  # See `Policy`.
+    layout: Layout | None = None  # The home cluster's. None on the home cluster itself.
     restoring: Source | None = None  # The earlier commit that some instances are returned to, or repaired to.
 
     @property
@@ -115,7 +117,9 @@ class Cycle(Struct, frozen=True):
 
     def input_problems(self) -> list[Problem]:
         """The errors in the source that can be found without the target."""
-        return [] if self.destroying else [*self.project.own.plain.problems, *self.project.layout.problems]
+        if self.destroying or self.project.entry_point is not None:
+            return []
+        return [*self.project.own.plain.problems, *self.project.layout.problems]
 
     def render(
         self,
@@ -129,7 +133,7 @@ class Cycle(Struct, frozen=True):
         rules = [] if self.destroying else project.health_rules
         in_use = (inventory for inventory in inventories.values() if inventory.entries)
         known = next(in_use, store.root if is_applying else None)
-        origin = provenance.origin_of(project, self.destination.state_file, known)
+        origin = origin_of(project, self.destination.state_file, known)
         if not is_applying and is_pull_request_job():
             fetched_before = {place for inventory in inventories.values() for place in inventory.fetched}
             project.build.trusted = fetched_before.union(project.build.trusted or ())
@@ -140,32 +144,37 @@ class Cycle(Struct, frozen=True):
                 )
                 for key, old in inventories.items()
             ]
-            desired = Desired(instances, Graph({}, {}), kinds)
+            desired, layout = Desired(instances, Graph({}, {}), kinds), None
         else:
-            deployed = self.deployed(store, is_applying)
-            expansion = project.expansion(
-                kinds, self.cluster, cluster_ref=self.cluster_ref, home=self.home, deployed=deployed
-            )
+            expansion = self.expand(store, is_applying)
             on_expanded(expansion)
-            desired, problems = desired_of(
-                expansion, kinds, origin, inventories, earlier, self.cluster_ref, self._precedence
-            )
-            desired = with_controls(self._checked(desired, problems, store), project, inventories)
-            rules = [*app_health_rules(desired, project), *rules]
+            layout, precedence = expansion.layout, partial(self._precedence, expansion.layout, inventories)
+            desired, problems = desired_of(expansion, kinds, origin, inventories, earlier, self.cluster_ref, precedence)
+            desired = with_controls(self._checked(desired, problems, store), project, layout, inventories)
+            rules = [*app_health_rules(desired, layout), *rules, *expansion.health_rules]
         self.target.use_health_rules(rules)
-        desired = with_policies(desired, project, inventories, self.destroying)
+        desired = with_policies(desired, project, layout, inventories)
         return with_delete_hooks(desired, project, self.deployed(store), self.cluster, self.destroying, self.home)
 
-    def _precedence(self, instance: Instance) -> tuple[bool, ...]:
+    def expand(self, store: InventoryStore, is_applying: bool = False) -> Expansion:
+        project, deployed = self.project, self.deployed(store, is_applying)
+        if project.entry_point is None and not project.layout.declarations.owned:
+            _refuse_without_entry_point(store.inventories.by_instance.values())
+        return expand(project, self.target.kinds(), self.cluster, self.cluster_ref, self.home, deployed, self.layout)
+
+    def _precedence(
+        self, layout: Layout, inventories: Mapping[InstanceKey, Inventory], instance: Instance
+    ) -> tuple[bool, ...]:
         """A shared object changes under the strictest App's settings, and also if --only names just one of its Apps."""
-        controls, policy = controls_of(instance, self.project), Policy("", only=self.project.only)
+        controls = controls_of(instance, self.project, layout, inventories.get(instance.key))
+        policy = Policy("", only=self.project.only)
         return controls.needs_approval, bool(controls.windows), policy.chooses(instance.key.cluster, instance.lineage)
 
     def _checked(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> Desired:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
         own = desired.instances[0]
-        if any(id.group.endswith(_DEPLOYER_GROUPS) for id, _, _ in own.resources):
-            from gitops.deployers.deployed_folders import deployed_folders
+        if any(is_tool_kind(id.group_kind) for id, _, _ in own.resources):
+            from gitops.readers.deployed_folders import deployed_folders
 
             problems += deployed_folders(own, self.project.source)
         # After any other error, a dependency may only seem to be missing because its file did not load.
@@ -176,6 +185,17 @@ class Cycle(Struct, frozen=True):
         located = self.project.located
         instances = [replace(instance, problems=tuple(located(instance.problems))) for instance in desired.instances]
         return replace(desired, instances=instances)
+
+
+def _refuse_without_entry_point(inventories: Iterable[Inventory]) -> None:
+    """Otherwise every App would seem to have left Git."""
+    for inventory in inventories:
+        for origin in inventory.origins if inventory.entries else ():
+            if origin.entry_point:
+                raise UsageError(
+                    f"Project {inventory.project} was deployed from the entry point {origin.entry_point}.\n"
+                    f"Pass --entry-point {shlex.quote(origin.entry_point)}, or set entryPoint in gitops.yaml."
+                )
 
 
 def failures_for(instance: Instance, failures: Mapping[str, Sequence[Failure]]) -> list[Failure]:

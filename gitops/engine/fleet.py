@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+from gitops.apps.placement import Layout
 from gitops.engine import one_shot
 from gitops.engine.cycle import Cycle
 from gitops.engine.only import check_only
@@ -41,8 +42,10 @@ def open_fleet(
         except TargetError:
             project.refuse(home.input_problems())
             raise
-        check_only(project, registry, destroying)
-        yield Fleet(home, registry)
+        fleet = Fleet(home, registry)
+        if project.only:
+            check_only(project, registry, None if destroying else fleet.layout)
+        yield fleet
     if destination.is_default:
         listener(Remark(f"No cluster was changed. {HOW_TO_USE_A_CLUSTER}", closing=True))
 
@@ -60,8 +63,14 @@ class Fleet:
         return ManyClusters(self.home, self.registry)
 
     @cached_property
+    def layout(self) -> Layout:
+        """Below an entry point, any render may add an App or a cluster. The next render reuses the work of this one."""
+        home = self.home
+        return home.project.layout if home.project.entry_point is None else home.expand(home.load_store()).layout
+
+    @cached_property
     def is_alone(self) -> bool:
-        return not self.registry.records and (self.home.destroying or not any(self.home.project.layout.on_cluster))
+        return not self.registry.records and (self.home.destroying or not any(self.layout.on_cluster))
 
     def diff(self) -> tuple[Plan, ClusterPlans]:
         """Returns the merged plan, and the plan of each cluster."""

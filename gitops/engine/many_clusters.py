@@ -19,6 +19,7 @@ from gitops.core.wording import duration, listed
 from gitops.engine import one_shot
 from gitops.engine.coordinator import Coordinator, revision_of
 from gitops.engine.cycle import Cycle
+from gitops.engine.expansion import origin_of
 from gitops.engine.merged_results import joined_plans, joined_results, tagged_plan
 from gitops.engine.passes import Passes
 from gitops.engine.pipeline import PlanFilter
@@ -27,7 +28,6 @@ from gitops.errors import GitopsError, InputError, OlderCommitError, Problem
 from gitops.events import Event, Executing, Finished, Waiting
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Notice
-from gitops.project import provenance
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.project import live_reader
 from gitops.reconcile.changes import Plan, Result
@@ -115,7 +115,7 @@ class ManyClusters:
         home, source, expansions = self.home, self.home.project.source, list[Expansion]()
         if home.destroying:
             lookup = Lookup(source.tree, source.root, "", live_reader(home.cluster))
-            origin = provenance.origin_of(home.project, home.destination.state_file, None)
+            origin = origin_of(home.project, home.destination.state_file)
             return Coordinator(home, self.registry, SharedRevision(home.project, None, lookup, origin), {})
         home.render(home.load_store(), is_applying, on_expanded=expansions.append)
         return Coordinator(home, self.registry, revision_of(home, expansions[0], self.registry), {})

@@ -6,8 +6,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 
+from gitops.apps.expansion import Expansion
 from gitops.core.reasons import WarningReason
 from gitops.engine.cycle import count_skipped
+from gitops.engine.expansion import expand
 from gitops.engine.only import check_names, placed
 from gitops.errors import Problem
 from gitops.events import Began, Listener
@@ -27,9 +29,10 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     target = open_cluster(project, threading.Event()) if flags_name_a_cluster(project) else None
     with closing(target) if target else nullcontext():
         listener(Began(project.source.description, f"the kinds of {target.description}" if target else "none"))
-        clusters = list(_render_clusters(project, target))
+        home = _expand_home(project, target)
+        clusters = list(_render_clusters(project, target, home))
     project.refuse(problem for _, problems in clusters for problem in problems)
-    check_names(project.only, placed(project))
+    check_names(project.only, placed(home.layout))
     policy = project.policy("")
     resources: list[Resource] = []
     warnings: list[Notice] = []
@@ -51,13 +54,20 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     return resources, list(dict.fromkeys(warnings))
 
 
-def _render_clusters(project: Project, target: Target | None) -> Iterator[tuple[Desired, list[Problem]]]:
-    kinds, origin = target.kinds() if target else builtin_kinds(), Origin("", project.namespace)
+def _expand_home(project: Project, target: Target | None) -> Expansion:
+    if target is None:
+        return expand(project, builtin_kinds())
     deployed = Deployed(project.options.project or project.config.project or "", project.record_namespace, {})
-    home = project.expansion(kinds, target, deployed=deployed if target else None)
-    yield desired_of(home, kinds, origin)
-    for name in filter(None, project.layout.on_cluster):
+    return expand(project, target.kinds(), target, deployed=deployed)
+
+
+def _render_clusters(
+    project: Project, target: Target | None, home: Expansion
+) -> Iterator[tuple[Desired, list[Problem]]]:
+    origin = Origin("", project.namespace)
+    yield desired_of(home, target.kinds() if target else builtin_kinds(), origin)
+    for name in filter(None, home.layout.on_cluster):
         if not project.only or any(key.cluster in ("", name) for key in project.only):
             cluster = ClusterRef(is_home=False, names=(name,))
-            expansion = project.expansion(builtin_kinds(), cluster_ref=cluster, home=home.lookup)
+            expansion = expand(project, builtin_kinds(), None, cluster, home.lookup, layout=home.layout)
             yield desired_of(expansion, builtin_kinds(), origin, cluster_ref=cluster)

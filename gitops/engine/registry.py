@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gitops.apps.placement import Layout
 from gitops.apps.source_spec import DataRef
+from gitops.apps.spec import KUBECONFIG_KEYS
 from gitops.apps.values import Lookup
 from gitops.core.structs import Confidential, replace
 from gitops.engine.cluster_identities import (
@@ -29,9 +30,6 @@ from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.target import Target
 from gitops.sources.cache import key_of
 from gitops.targets.state.target import StateTarget
-
-# The keys under which Flux, Cluster API and kubectl keep a kubeconfig.
-_KUBECONFIG_KEYS = ("kubeconfig", "value", "value.yaml", "config")
 
 
 class Reassignment(Exception):
@@ -64,9 +62,13 @@ def route_to(address: Address, home: Lookup) -> Route:
     if (id := address.secret_id) is None:
         return Route(address.context)
     data = home.data(DataRef(id.kind, id.namespace, id.name), "")[0]
-    keys = list(data) if len(data) == 1 else [key for key in _KUBECONFIG_KEYS if key in data]
+    if data.keys() >= {"server", "config"}:
+        from gitops.readers.argocd.clusters import kubeconfig_of
+
+        return Route("", str(id), kubeconfig_of(id, data))
+    keys = list(data) if len(data) == 1 else [key for key in KUBECONFIG_KEYS if key in data]
     if not keys:
-        raise SourceError(f"{id} has no key {', '.join(_KUBECONFIG_KEYS[:-1])} or {_KUBECONFIG_KEYS[-1]}")
+        raise SourceError(f"{id} has no key {', '.join(KUBECONFIG_KEYS[:-1])} or {KUBECONFIG_KEYS[-1]}")
     return Route(address.context, str(id), data[keys[0]])
 
 

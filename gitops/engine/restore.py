@@ -8,12 +8,12 @@ from gitops.core.hooks import hook_of
 from gitops.core.reasons import GATED
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.earlier import desired_at, stored_resources
 from gitops.engine.pipeline import Mode, PlanFilter, Preemption, Reconciled, reconcile
-from gitops.errors import InputError, PendingError, SourceError
+from gitops.errors import InputError, PendingError, SourceError, UsageError
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.controls import content_of
-from gitops.project.earlier import desired_at, stored_resources
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
@@ -131,7 +131,7 @@ class Restorer:
                 earlier = desired_at(
                     source, version.fetched, instance, project, kinds, cycle.cluster, cycle.home, deployed
                 )
-            except InputError as error:
+            except (InputError, UsageError) as error:
                 raise SourceError(str(error)) from None
             if (old := earlier.by_key.get(key)) is None or old.state == "suspended":
                 raise DifferentContent(f"{version.commit[:7]} does not have {key.title}")
@@ -148,7 +148,9 @@ def _alone(desired: Desired, old: Instance) -> Desired:
     theirs = {id for id, instance in desired.instance_of.items() if instance.key != old.key}
     resources = tuple(resource for resource in old.resources if resource.id not in theirs)
     today = desired.by_key[old.key]
-    old = replace(old, resources=resources, depends_on=(), has_fleet=today.has_fleet, policy=today.policy)
+    old = replace(
+        old, resources=resources, depends_on=(), child_waves={}, has_fleet=today.has_fleet, policy=today.policy
+    )
     idle = (
         replace(other, state="suspended", resources=(), problems=(), depends_on=(), takes_moves=False, is_removed=False)
         for other in others

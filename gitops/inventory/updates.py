@@ -91,6 +91,11 @@ class PlanContext(Struct, frozen=True, dict=True):
                 return False
             if inventory.is_stored and inventory.policy != instance.policy.removal:
                 return False
+            if inventory.is_stored and self._digests(instance, inventory, {}) != (
+                inventory.definition,
+                inventory.failed_inputs,
+            ):
+                return False
             if self._releases(instance, inventory) != inventory.releases:
                 return False
             if inventory.is_stored and self._is_fully_applied(instance, {}) and _facts(inventory) != _facts(instance):
@@ -219,7 +224,8 @@ class PlanContext(Struct, frozen=True, dict=True):
             old, origins=tuple(origins), entries=tuple(entries), releases=self._releases(instance, old, is_before)
         )
         if self.is_chosen(instance):
-            new = replace(new, policy=instance.policy.removal)
+            definition, failed_inputs = self._digests(instance, old, outcomes)
+            new = replace(new, policy=instance.policy.removal, definition=definition, failed_inputs=failed_inputs)
         if self._is_fully_applied(instance, outcomes):
             return with_source_of(new, instance)
         if instance.state == "rendered" and not instance.is_removed and self.is_chosen(instance):
@@ -228,6 +234,31 @@ class PlanContext(Struct, frozen=True, dict=True):
             installation = instance.installation if is_first else old.installation
             return replace(with_source_of(new, instance), installation=installation, package=old.package)
         return new if instance.is_removed else replace(new, groups=instance.groups)
+
+    def _digests(self, instance: Instance, old: Inventory, outcomes: Mapping[ObjectId, Outcome]) -> tuple[str, str]:
+        """The inventory's `definition` and `failed_inputs`."""
+        definition, failed_inputs = old.definition, old.failed_inputs
+        if instance.is_redefined(old) and self._is_fully_applied(instance, outcomes) and self._is_all_planned(instance):
+            definition = old.salted(instance.definition)
+        if not instance.failed_inputs or not self._has_pending_deletes:
+            failed_inputs = old.salted(instance.failed_inputs)
+        return definition, failed_inputs
+
+    def _is_all_planned(self, instance: Instance) -> bool:
+        """A watcher's cycle may cover only some objects. The rest must then be as they were last applied."""
+        scope, resources = self.desired.scope, self.desired.graph.resources
+        if scope is None:
+            return True
+        entries = self.inventories.by_instance[instance.key].entries
+        if any(entry.id not in resources and entry.id not in scope for entry in entries):
+            return False
+        return all(self.inventories.is_as_recorded(each) for each in instance.resources if each.id not in scope)
+
+    @cached_property
+    def _has_pending_deletes(self) -> bool:
+        unwanted = self.inventories.unwanted_ids(replace(self.desired, scope=None))
+        instances = (self.desired.by_key[self.inventories.entries[id][0].key] for id in unwanted)
+        return any(instance.is_removed or instance.policy.prune is not False for instance in instances)
 
     @cached_property
     def _release_holders(self) -> dict[ReleaseId, InstanceKey]:

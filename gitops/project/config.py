@@ -13,7 +13,7 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from gitops.apps import schema
-from gitops.apps.policy_spec import IgnoreSpec, read_id_glob
+from gitops.apps.policy_spec import IgnoreSpec, read_id_glob, read_prune
 from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
 from gitops.apps.schema import Checked, DnsLabel, Duration, Glob, Labels, RelativePath, Spec, Text
 from gitops.core import fieldpath
@@ -24,7 +24,7 @@ from gitops.model import Location
 from gitops.project.health_rules import HealthSettings, cel_rules, lua_rules
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.health.rules import UserRule
-from gitops.reconcile.sync_policy import OnRemove
+from gitops.reconcile.sync_policy import OnRemove, Prune
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext
 from gitops.sources.parse import parse
@@ -74,6 +74,7 @@ class ArgoCluster(Spec, frozen=True):
     server: Text
     labels: Labels = {}
     annotations: Labels = {}
+    context: Text = ""  # The kubeconfig context that a deploy uses. Its name, by default.
 
 
 class ArgoSettings(Spec, frozen=True):
@@ -97,7 +98,7 @@ class Config(Spec, frozen=True):
     exclude: tuple[Glob, ...] = ()
     allow_delete: tuple[Checked[str, read_id_glob], ...] = ()
     ignore: tuple[IgnoreSpec, ...] = ()
-    prune: bool | None = None
+    prune: Checked[Prune | None, read_prune] = None
     on_remove: OnRemove | None = None
     self_heal: bool | None = None
     replace: Literal["allow", "hold"] | None = None
@@ -105,6 +106,7 @@ class Config(Spec, frozen=True):
     timeout: Duration | None = None
     notify: tuple[Receiver, ...] = ()
     mirrors: Checked[dict[str, str], read_mirrors] = {}
+    entry_point: Text | None = None
     entry_points: Checked[tuple[EntryPoint, ...], _read_entry_points] = ()
     argocd: ArgoSettings = field(default_factory=ArgoSettings)
     health: HealthSettings = field(default_factory=HealthSettings)

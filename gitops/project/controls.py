@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from hashlib import blake2b
 
+from gitops.apps.placement import Layout
 from gitops.apps.spec import App
 from gitops.core.structs import replace
 from gitops.model import InstanceKey, encode
@@ -16,9 +17,12 @@ from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.rollout.controls import Controls
 
 
-def with_controls(desired: Desired, project: Project, inventories: Mapping[InstanceKey, Inventory]) -> Desired:
+def with_controls(
+    desired: Desired, project: Project, layout: Layout, inventories: Mapping[InstanceKey, Inventory]
+) -> Desired:
     def controlled(instance: Instance) -> Instance:
-        controls, inventory = controls_of(instance, project), inventories.get(instance.key)
+        inventory = inventories.get(instance.key)
+        controls = controls_of(instance, project, layout, inventory)
         # Removing an App also removes its settings, and its deletes are what most needs an approval.
         if instance.is_removed and inventory and inventory.progress and inventory.progress.needs_approval:
             controls = replace(controls, needs_approval=True)
@@ -27,10 +31,13 @@ def with_controls(desired: Desired, project: Project, inventories: Mapping[Insta
     return replace(desired, instances=list(map(controlled, desired.instances)))
 
 
-def controls_of(instance: Instance, project: Project) -> Controls:
-    """Deny windows add up. Allow windows replace the inherited ones, so that an App can have hours of its own."""
-    layout, cluster = project.layout, instance.key.cluster
-    apps = layout.apps_of(instance.lineage, cluster)
+def controls_of(instance: Instance, project: Project, layout: Layout, inventory: Inventory | None) -> Controls:
+    """Deny windows add up. Allow windows replace the inherited ones, so that an App can have hours of its own.
+
+    In Flux and Argo CD a group controls only its children's specs, so its settings count only if such a spec changes.
+    """
+    cluster, needs_group = instance.key.cluster, instance.is_removed or instance.is_redefined(inventory)
+    apps = (layout.groups_of if needs_group else layout.apps_of)(instance.lineage, cluster)
     levels: list[App | Config] = [*reversed(apps), project.config]
     allowed = ([window for window in level.windows if window.kind == "allow"] for level in levels)
     denied = (window for level in levels for window in level.windows if window.kind == "deny")

@@ -46,6 +46,7 @@ def desired_of(
     late_kinds = LateKinds([document.manifest for app in apps for document in app.contents.documents])
     kinds = kinds.with_crds(late_kinds.manifests)
     root, *instances = (_instance(app, layout, kinds, late_kinds, origin, earlier) for app in apps)
+    instances = [_as_frozen(instance, layout, recorded) for instance in instances]
     problems = _explain_duplicates(root.problems, expansion)
     is_another_home = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
     root = replace(root, state="suspended" if is_another_home else "rendered", problems=(), is_empty=expansion.is_empty)
@@ -64,7 +65,9 @@ def desired_of(
     if cluster_ref.is_home:
         ours = (inventory for inventory in recorded.values() if inventory.is_stored and _is_from(inventory, origin))
         problems += abandoned_folders(expansion, map(app_ref_of, ours))
-    instances += _only_in_inventory(instances, layout, recorded, cluster_ref)
+    gone = list(_only_in_inventory(instances, layout, recorded, cluster_ref))
+    instances += _with_last_renders(gone, instances, layout, earlier)
+    warnings += _group_notices(instances, layout)
     removed = {instance.key.app for instance in instances if instance.is_removed}
     for spec in layout.unmatched:
         if spec.name in removed:
@@ -81,6 +84,45 @@ def desired_of(
         instances = with_one_holder(instances, recorded, precedence)
         graph, graph_problems = build_graph(instances, kinds, None)
     return Desired(instances, graph, kinds, warnings, expansion.inputs), [*problems, *graph_problems]
+
+
+def _as_frozen(instance: Instance, layout: Layout, recorded: Mapping[InstanceKey, Inventory]) -> Instance:
+    """The child of a suspended Flux or Argo CD object goes on, but only with the spec that it last had."""
+    placement = layout.placements.get(instance.key)
+    if not (placement and placement.frozen_by and instance.is_redefined(recorded.get(instance.key))):
+        return instance
+    ids = frozenset(resource.id for resource in instance.resources) | instance.suspended_ids
+    return replace(instance, state="suspended", resources=(), problems=(), releases=(), suspended_ids=ids)
+
+
+def _with_last_renders(
+    gone: Sequence[Instance], placed: Sequence[Instance], layout: Layout, earlier: Desired | None
+) -> Iterator[Instance]:
+    """As in Flux and Argo CD, a child keeps running while its group is broken. A watcher enforces its last render."""
+    taken = {resource.id for instance in placed for resource in instance.resources} if gone else set()
+    for instance in gone:
+        previous = earlier.by_key.get(instance.key) if earlier and instance.key.is_deployer else None
+        group = layout.innermost_group(instance.key, instance.groups)
+        if previous and group and group.is_incomplete and instance.state == "suspended":
+            resources = tuple(resource for resource in previous.resources if resource.id not in taken)
+            instance = replace(instance, resources=resources, hook_rules=previous.hook_rules)
+        yield instance
+
+
+def _group_notices(instances: Sequence[Instance], layout: Layout) -> Iterator[Notice]:
+    for instance in instances:
+        key, placement = instance.key, layout.placements.get(instance.key)
+        if instance.state != "suspended":
+            continue
+        if placement and placement.frozen_by and not placement.is_suspended:
+            message = (
+                f"{key.title} has a new spec, which waits until {InstanceKey(placement.frozen_by).title} is resumed"
+            )
+            yield Notice(WarningReason.SUSPENDED, message, None, placement.spec.location)
+        elif placement is None and layout.is_kept(key, instance.groups):
+            yield Notice(
+                WarningReason.NOT_PRUNED, f"{key.title} has left Git, and stays because its group does not prune"
+            )
 
 
 def _failing(
@@ -119,6 +161,7 @@ def _only_in_inventory(
 ) -> Iterator[Instance]:
     root, keys = instances[0], {instance.key for instance in instances}
     unrendered = (instance.key for instance in instances if instance.state != "rendered")
+    emptied = {instance.key for instance in instances if instance.is_empty}
     unread_extras = {key.cluster for key in unrendered if is_extra([key.app])}
     for key, inventory in recorded.items():
         if key in keys or not inventory.is_stored:
@@ -131,7 +174,9 @@ def _only_in_inventory(
             is_former_cluster = key.cluster and key.cluster not in cluster_ref.names
             hold = cluster_ref.removal_hold if is_former_cluster else ""
             unmatched = next((spec.name for spec in layout.unmatched if spec.name in instance.lineage), "")
-            yield replace(instance, is_empty=root.is_empty, removal_hold=hold, unmatched=unmatched)
+            group = layout.innermost_group(key, inventory.groups) if key.is_deployer else None
+            is_empty = root.is_empty or (group is not None and group.key in emptied)
+            yield replace(instance, is_empty=is_empty, removal_hold=hold, unmatched=unmatched)
 
 
 def _instance(
@@ -164,16 +209,20 @@ def _instance(
         # A watcher keeps enforcing what the App last rendered.
         enforced = previous.resources or instance.resources
         instance = replace(instance, resources=enforced, payload=previous.payload, releases=previous.releases)
-    spec, folder = placement.spec, placement.spec.source.folder
+    spec, folders = placement.spec, placement.spec.folders
+    has_children = app.has_children or not layout.declarations.owned.keys().isdisjoint(folders)
     return replace(
         instance,
-        path=folder,
+        path=next(iter(folders), None),
+        bases=(*instance.bases, *(f"{folder}/" for folder in folders[1:])),
+        health_checks=app.app.health_checks if app.app else None,
+        child_waves=placement.child_waves,
         groups=placement.groups,
         depends_on=placement.depends_on,
         takes_moves=not (isinstance(spec, Catalog) or is_extra(placement.lineage)),
         poll_interval=spec.poll_interval,
         creates_namespace=spec.create_namespace,
-        is_empty=app.app is not None and not resources and (folder is None or folder not in layout.declarations.owned),
+        is_empty=app.app is not None and not (resources or has_children),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import reduce
 
+from gitops.apps.placement import Layout
 from gitops.apps.spec import App
 from gitops.core.structs import replace
 from gitops.model import InstanceKey
@@ -20,43 +21,62 @@ from gitops.reconcile.sync_policy import SyncPolicy
 
 
 def with_policies(
-    desired: Desired, project: Project, inventories: Mapping[InstanceKey, Inventory], destroying: bool = False
+    desired: Desired, project: Project, layout: Layout | None, inventories: Mapping[InstanceKey, Inventory]
 ) -> Desired:
-    """`destroy` does not read the Apps in Git, and goes by what their inventories have."""
+    """`destroy` has no layout. It does not read the Apps in Git, and goes by what their inventories have."""
     options = project.options
     flags = SyncPolicy(self_heal=options.self_heal, wait=options.wait or None, timeout=options.timeout)
     defaults = _policy_in(project.config, "")
 
     def with_policy(instance: Instance) -> Instance:
-        apps = [] if destroying else project.layout.apps_of(instance.lineage, instance.key.cluster)
-        levels = [*(_policy_in(app, instance.key.cluster) for app in reversed(apps)), defaults]
-        placement = None if destroying else project.layout.placements.get(instance.key)
-        has_spec = (placement and not placement.problems) or not (instance.key.app or destroying)
-        if not has_spec and (inventory := inventories.get(instance.key)):
-            levels.insert(0, SyncPolicy(inventory.policy.prune, inventory.policy.on_remove))
+        key, inventory = instance.key, inventories.get(instance.key)
+        apps = layout.apps_of(instance.lineage, key.cluster) if layout else []
+        levels = [*(_policy_in(app, key.cluster) for app in reversed(apps)), defaults]
+        placement = layout.placements.get(key) if layout else None
+        has_spec = (placement and not placement.problems) or (layout and not key.app)
+        if inventory and not has_spec:
+            stored = inventory.policy
+            levels = [SyncPolicy(stored.prune, stored.on_remove, keep=stored.keep), *levels]
         policy = reduce(SyncPolicy.over, levels, flags)
-        if instance.is_removed and policy.prune is False and _is_renamed(instance.key, desired, inventories):
+        if not options.wait:
+            policy = replace(policy, health_checks=instance.health_checks)
+        if instance.is_removed and _outlives(instance, policy, desired, inventories):
             policy = replace(policy, on_remove="orphan")
         return replace(instance, policy=policy)
 
     return replace(desired, instances=list(map(with_policy, desired.instances)))
 
 
-def app_health_rules(desired: Desired, project: Project) -> Iterator[UserRule]:
+def app_health_rules(desired: Desired, layout: Layout) -> Iterator[UserRule]:
     """Each covers only the objects of its App."""
     for instance in desired.instances:
-        apps = project.layout.apps_of(instance.lineage, instance.key.cluster)
+        apps = layout.apps_of(instance.lineage, instance.key.cluster)
         for app in (app for app in reversed(apps) if app.health.rules):
-            ids = frozenset(resource.id for resource in instance.resources)
+            ids = frozenset((*(resource.id for resource in instance.resources), *(app.health_checks or ())))
             rules = cel_rules(app.health.rules, app.location.file, {}, app.location.line)
             yield from (rule._replace(ids=ids) for rule in rules)
 
 
 def _policy_in(level: App | Config, cluster: str) -> SyncPolicy:
     """The ignore rules of `gitops.yaml` cover every App, and so are in the run's own `Policy`."""
-    rules = level.ignore if isinstance(level, App) else ()
-    ignore = tuple(replace(rule, id=on_cluster(rule.id, [cluster])) for rule in rules)
-    return SyncPolicy(level.prune, level.on_remove, level.self_heal, level.replace, level.wait, level.timeout, ignore)
+    policy = SyncPolicy(level.prune, level.on_remove, level.self_heal, level.replace, level.wait, level.timeout)
+    if isinstance(level, Config):
+        return policy
+    ignore = tuple(replace(rule, id=on_cluster(rule.id, [cluster])) for rule in level.ignore)
+    return replace(policy, ignore=ignore, keep=level.keep)
+
+
+def _outlives(
+    instance: Instance, policy: SyncPolicy, desired: Desired, inventories: Mapping[InstanceKey, Inventory]
+) -> bool:
+    """Whether a removed App's objects stay, whatever its own `onRemove` says."""
+    if policy.prune is False and _is_renamed(instance.key, desired, inventories):
+        return True
+    # Flux and Argo CD would not delete the objects of a group that is orphaned, and this App is one of them.
+    names = instance.groups if instance.key.is_deployer else ()
+    groups = (InstanceKey(name, cluster) for name in names for cluster in {"", instance.key.cluster})
+    removed = (key for key in groups if key in desired.by_key and desired.by_key[key].is_removed)
+    return any(inventories[key].policy.on_remove == "orphan" for key in removed)
 
 
 def _is_renamed(key: InstanceKey, desired: Desired, inventories: Mapping[InstanceKey, Inventory]) -> bool:

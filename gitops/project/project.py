@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
-from gitops.apps.declarations import declarations_in
+from gitops.apps.declarations import Declarations, declarations_in
 from gitops.apps.expansion import Chooser, Expansion, OwnFiles, RenderedApp, own_files, render_own_files, unbounded_app
 from gitops.apps.placement import Layout, lay_out
 from gitops.apps.values import LiveReader, Lookup, values_file
@@ -61,6 +61,11 @@ class Project(Struct, frozen=True, dict=True):
         return self.options.record_namespace or self.config.record_namespace or "gitops-system"
 
     @property
+    def entry_point(self) -> str | None:
+        """As the user gave it. With one, the source is deployed as Flux or Argo CD would deploy it."""
+        return self.config.entry_point if self.options.entry_point is None else self.options.entry_point
+
+    @property
     def kube_version(self) -> str:
         """The version that a review assumes. Empty if none was chosen."""
         return self.options.kube_version or (self.config.rehearsal.kube_version if self.options.base else "")
@@ -97,6 +102,9 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def layout(self) -> Layout:
+        """Of the native Apps. The Apps below an entry point are known only once they have been rendered."""
+        if self.entry_point is not None:
+            return Layout(Declarations())
         source, build = self.source, replace(self.build, mirrors=self.mirrors, fetched={}, files=set())
         return lay_out(declarations_in(self.roots, self.scan, source.root, source.start, self.config.exclude, build))
 
@@ -129,8 +137,7 @@ class Project(Struct, frozen=True, dict=True):
     ) -> Expansion:
         """For any cluster but the home cluster, `home` reads the home cluster's Secrets and ConfigMaps."""
         build, lookup = self._build_for(kinds, cluster), self._lookup(cluster, home)
-        ignore = self.policy("", cluster_ref=cluster_ref).ignore
-        charts = Charts(lambda: kinds.with_crds(self._crds), cluster, deployed, ignore)
+        charts = self.charts(kinds, cluster, cluster_ref, deployed)
 
         def render_home() -> list[RenderedApp]:
             arguments = self.own, self.roots, self.scan, self.release, lookup.top_name, build, chooses, charts.target
@@ -157,9 +164,20 @@ class Project(Struct, frozen=True, dict=True):
             charts.looked_up,
         )
 
-    def reader(self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> AppReader:
-        charts = Charts(lambda: kinds.with_crds(self._crds))
-        return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home), charts)
+    def charts(
+        self,
+        kinds: Kinds,
+        cluster: Target | None = None,
+        cluster_ref: ClusterRef = HOME,
+        deployed: Deployed | None = None,
+    ) -> Charts:
+        ignore = self.policy("", cluster_ref=cluster_ref).ignore
+        return Charts(lambda: kinds.with_crds(self._crds), cluster, deployed, ignore)
+
+    def reader(
+        self, kinds: Kinds, cluster: Target | None, home: Lookup | None = None, charts: Charts | None = None
+    ) -> AppReader:
+        return self._reader(self._build_for(kinds, cluster), self._lookup(cluster, home), charts or self.charts(kinds))
 
     def _apps_on(
         self, clusters: Sequence[str], build: BuildContext, lookup: Lookup, charts: Charts
@@ -179,7 +197,8 @@ class Project(Struct, frozen=True, dict=True):
 
     def _lookup(self, cluster: Target | None, home: Lookup | None) -> Lookup:
         source = self.source
-        return Lookup(source.tree, source.root, Path(source.url or source.top).stem, live_reader(cluster), home)
+        name, commit = Path(source.url or source.top).stem, "" if self.options.base else source.commit
+        return Lookup(source.tree, source.root, name, live_reader(cluster), home, commit=commit)
 
     def _build_for(self, kinds: Kinds, cluster: Target | None) -> BuildContext:
         @cache
@@ -199,6 +218,8 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def _crds(self) -> list[Manifest]:
+        if self.entry_point is not None:
+            return []  # The repository may hold other clusters' CRDs too.
         return [document.manifest for document in self.scan.documents if document.manifest["kind"] == CRD[1]]
 
     def located(self, problems: Iterable[Located]) -> list[Located]:
@@ -213,6 +234,7 @@ class Project(Struct, frozen=True, dict=True):
             project=name,
             record_namespace=record_namespace,
             prune=options.prune,
+            spares_deployers=self.entry_point is not None,
             destroying=destroying,
             orphans=destroying and options.orphan,
             allow_delete=options.allow_delete,

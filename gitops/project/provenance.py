@@ -20,7 +20,7 @@ _ABBREVIATED = 12
 _KUBE_SYSTEM = "kube-system"
 
 
-def origin_of(project: Project, state_file: Path | None, inventory: Inventory | None) -> Origin:
+def origin_of(project: Project, state_file: Path | None, inventory: Inventory | None, entry_point: str = "") -> Origin:
     """With no `inventory`, the origin is not compared or stored, so the slow search for the root commit is skipped."""
     source = project.source
     place = str(source.top / source.start)
@@ -31,12 +31,12 @@ def origin_of(project: Project, state_file: Path | None, inventory: Inventory | 
         place = os.path.relpath(place, os.path.realpath(state_file.parent))
     place = place.encode(errors="replace").decode()
     if not source.in_git:
-        return Origin(place, project.namespace)
+        return Origin(place, project.namespace, entry_point=entry_point)
     root_commit = ""
     if inventory is not None and source.commit:
         known = (origin.root_commit for origin in inventory.origins if origin.place == place)
         root_commit = next(known, "") or source.repository.root_commit(source.commit)
-    return Origin(place, project.namespace, source.start.encode(errors="replace").decode(), root_commit)
+    return Origin(place, project.namespace, source.start.encode(errors="replace").decode(), root_commit, entry_point)
 
 
 def is_older(source: Source, recorded: Revision) -> bool:

@@ -111,6 +111,8 @@ def _config_text(folder: Path, options: Options) -> str:
         lines += ["# The kubeconfig context to apply to. Without one, objects go to a state file.", "# context: prod"]
     lines += ["", "# For objects that name no namespace."]
     lines.append(f"namespace: {_scalar(options.namespace)}" if options.namespace else "# namespace: shop")
+    if options.entry_point is not None:
+        lines += ["", "# Where Flux or Argo CD would start.", f"entryPoint: {_scalar(options.entry_point)}"]
     lines += [f"recordNamespace: {_scalar(options.record_namespace)}"] if options.record_namespace else []
     return "\n".join(lines) + "\n" + _EXAMPLES
 

@@ -15,7 +15,7 @@ from gitops.core.reasons import INCOMPLETE, HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Problem
-from gitops.model import InstanceKey, Location, Notice, ObjectId
+from gitops.model import InstanceKey, Location, Manifest, Notice, ObjectId, is_named
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule, ignored_paths
 from gitops.reconcile.instance import Instance
@@ -50,6 +50,7 @@ class Policy(Struct, frozen=True):
 
     project: str
     record_namespace: str = ""  # Empty on a state file.
+    spares_deployers: bool = False  # Their finalizers would delete every workload, so they are orphaned.
     prune: bool = True
     destroying: bool = False
     orphans: bool = False  # Objects are orphaned instead of deleted, and releases are handed to Helm.
@@ -82,12 +83,16 @@ class Policy(Struct, frozen=True):
     def orphans_all(self, instance: Instance) -> bool:
         return self.orphans or (instance.is_removed and instance.policy.on_remove == "orphan")
 
-    def ignored_paths(self, id: ObjectId, instance: Instance) -> tuple[Pattern, ...]:
-        return ignored_paths(id, (*self.ignore, *instance.policy.ignore))
+    def ignored_paths(
+        self, id: ObjectId, instance: Instance, live: Manifest | None = None, is_edited: bool = False
+    ) -> tuple[Pattern, ...]:
+        """`is_edited` says that Git has changed the object since it was applied."""
+        rules = (rule for rule in (*self.ignore, *instance.policy.ignore) if not (is_edited and rule.drift_only))
+        return ignored_paths(id, rules, live)
 
     def chooses(self, cluster: str, lineage: Collection[str]) -> bool:
         return not self.only or any(
-            key.cluster in ("", cluster) and (not key.app or key.app in lineage or f"Asset/{key.app}" in lineage)
+            key.cluster in ("", cluster) and (not key.app or any(is_named(app, key.app) for app in lineage))
             for key in self.only
         )
 

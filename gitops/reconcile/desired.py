@@ -56,9 +56,14 @@ class Desired(Struct, frozen=True, dict=True):
         return {id for instance in self.instances for id in instance.hands_off_ids}
 
     @cached_property
+    def left_out(self) -> set[ObjectId]:
+        return {id for instance in self.instances for id in instance.left_out}
+
+    @cached_property
     def hooks(self) -> dict[ObjectId, Hook]:
         """The hooks that are in scope."""
-        return {id: hook for id, manifest, _ in self.in_scope if (hook := hook_of(manifest))}
+        found = ((id, manifest) for id, manifest, _ in self.in_scope if hook_of(manifest))
+        return {id: hook for id, manifest in found if (hook := self.instance_of[id].hook_rules.hook_of(manifest))}
 
     @cached_property
     def releases(self) -> dict[ReleaseId, WantedRelease]:

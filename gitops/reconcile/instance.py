@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gitops.core.hooks import HookRules
 from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, Resource
@@ -28,6 +29,11 @@ class RenderMetadata(Struct, kw_only=True):
     installation: Installation | None = None
     releases: tuple[ChartRelease, ...] = ()
     package: Package | None = None
+    hook_rules: HookRules = HookRules()
+    left_out: frozenset[ObjectId] = frozenset()  # In Git, but part of Flux or Argo CD, and so never applied or deleted.
+    implied_namespaces: frozenset[str] = frozenset()  # Flux's or Argo CD's own, which are created if they are needed.
+    definition: str = ""  # For an object of Flux or Argo CD, a digest of its spec and of the objects that it reads.
+    failed_inputs: str = ""  # If it failed, a digest of all that it would deploy from. Empty if that is unknown.
     payload: Any = None  # What the target needs besides the manifest: the files of an Asset.
 
     def render_metadata(self) -> dict[str, Any]:
@@ -56,6 +62,8 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     removal_hold: str = ""  # Why it may only seem to have been removed.
     unmatched: str = ""  # It is removed because this App, itself or its group, no longer matches any Cluster.
     depends_on: tuple[str, ...] = ()
+    health_checks: tuple[ObjectId, ...] | None = None  # Its dependents wait for these, and not for all its objects.
+    child_waves: Mapping[str, int] = {}  # The sync wave of each Application that it deploys.
     creates_namespace: bool = False
     is_empty: bool = False  # Its source renders nothing, which is usually a mistake.
     is_removed: bool = False  # It has left Git, or is being destroyed.
@@ -71,6 +79,10 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     def apps_of(self, id: ObjectId) -> tuple[str, ...]:
         """Its lineage, and the other Apps that have the object."""
         return (*self.lineage, *self.shared_with.get(id, ()))
+
+    def is_redefined(self, inventory: Inventory | None) -> bool:
+        """Whether Flux or Argo CD would need its group to sync before it got this spec."""
+        return bool(self.definition) and not (inventory and inventory.definition == inventory.salted(self.definition))
 
     def stable_content(self) -> list[tuple[ObjectId, Manifest | str]]:
         """Its manifests by ID. Where two renders of a chart can differ, a digest of its inputs stands for them."""

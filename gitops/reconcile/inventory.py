@@ -68,6 +68,7 @@ class Installation(Struct, frozen=True):
     repository: str
     name: str
     namespace: str
+    storage_namespace: str = ""  # Empty if it is `namespace`.
 
 
 class InventoryRelease(Struct, frozen=True):
@@ -119,6 +120,8 @@ class Inventory(Struct, frozen=True, kw_only=True):
     releases: tuple[InventoryRelease, ...] = ()
     package: Package | None = None
     policy: RemovalPolicy = RemovalPolicy()
+    definition: str = ""  # See `Instance`. It is salted, as is the next.
+    failed_inputs: str = ""  # As they were when the project last had nothing to delete.
     stays: bool = False  # Store it even with no entries, because the App is in Git or still has children.
     history: tuple[HistoryEntry, ...] = ()  # Newest first. Only the root inventory has it.
     progress: Progress | None = None  # Only with a rollout setting.
@@ -139,6 +142,9 @@ class Inventory(Struct, frozen=True, kw_only=True):
 
     def digest(self, manifest: Manifest) -> str:
         return blake2b(encode(manifest), digest_size=10, key=self.salt.encode()[:64]).hexdigest()
+
+    def salted(self, digest: str) -> str:
+        return digest and self.digest({"": digest})
 
 
 class _Header(Struct):

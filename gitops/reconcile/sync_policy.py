@@ -2,45 +2,55 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from gitops.core.structs import replace
+from gitops.model import ObjectId
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 
 DEFAULT_TIMEOUT = 300.0
 
-OnRemove = Literal["delete", "orphan"]
+Prune = bool | Literal["confirm"]
+OnRemove = Literal["delete", "orphan", "confirm"]
 
 
 class RemovalPolicy(Struct, frozen=True, omit_defaults=True):
     """What an inventory stores of the policy, since an App that has left Git has no spec."""
 
-    prune: bool | None = None
+    prune: Prune | None = None
     on_remove: OnRemove | None = None
+    keep: tuple[str, ...] = ()
 
 
 class SyncPolicy(Struct, frozen=True):
     """None means that the setting is inherited, or else has its default."""
 
-    prune: bool | None = None
+    prune: Prune | None = None
     on_remove: OnRemove | None = None
     self_heal: bool | None = None
     replace: Literal["allow", "hold"] | None = None
     wait: bool | None = None
     timeout: float | None = None
     ignore: tuple[IgnoreRule, ...] = ()
+    keep: tuple[str, ...] = ()  # Globs for the IDs that are orphaned, and never deleted.
+    health_checks: tuple[ObjectId, ...] | None = None  # `wait` waits only for these. None means every object.
 
     def over(self, outer: SyncPolicy) -> SyncPolicy:
-        """Its own settings win, and the ignore rules add up."""
+        """Its own settings win, and the rules of `ignore` and `keep` add up."""
         own = {name: value for name, value in asdict(self).items() if value is not None}
-        return replace(replace(outer, **own), ignore=(*outer.ignore, *self.ignore))
+        keep = tuple(sorted({*outer.keep, *self.keep}))
+        return replace(replace(outer, **own), ignore=(*outer.ignore, *self.ignore), keep=keep)
 
     @property
     def removal(self) -> RemovalPolicy:
-        return RemovalPolicy(self.prune, self.on_remove)
+        return RemovalPolicy(self.prune, self.on_remove, self.keep)
+
+    def keeps(self, id: ObjectId) -> bool:
+        return any(fnmatchcase(str(id), glob) for glob in self.keep)
 
     @property
     def repairs_drift(self) -> bool:

@@ -63,7 +63,7 @@ def render_root(
     shown, target = posixpath.dirname(root.name), target or ChartTarget()
     try:
         if root.kind == "chart":
-            if target.deployment:
+            if target.deployment and release.is_stored:
                 target.claim()
             chart = prepare_chart(tree, root.folder, shown, release, build)
             contents = render_chart(chart, root.name, target, build)

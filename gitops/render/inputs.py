@@ -38,6 +38,10 @@ class Release(Struct, frozen=True):
     common_metadata: Mapping[Any, dict[str, str]] = {}
     omit: Sequence[str] = ()
     repository: str | None = None  # Where the chart is from. None without an App, and then nothing is a reinstall.
+    is_stored: bool = True  # If false, the chart is only rendered, as by `helm template`.
+    storage_namespace: str = ""  # Empty for `namespace`.
+    version_metadata: str = ""  # Replaces what follows the `+` in the chart's version.
+    needs_new_version: bool = False  # An edit to the chart makes no revision until its version changes.
     stored_as: str = ""  # The name of the stored release, if several charts share `name`.
 
     @property

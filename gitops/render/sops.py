@@ -10,17 +10,22 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from gitops.core.fieldpath import Steps, leaves
+from gitops.core.text import decode
 from gitops.errors import NoKeyError, UnavailableError
 from gitops.model import dig, encode
 from gitops.sources.build_context import BuildContext
+from gitops.sources.cache import key_of
 from gitops.sources.ciphertext import CIPHER, may_hold_ciphertext, refuse_ciphertext
 from gitops.sources.parse import load_all, parse
 from gitops.sources.programs import ProgramError, run_program
+from gitops.sources.temp_files import Files, temp_folder
 
 _Format = Literal["yaml", "json", "dotenv", "ini", "binary"]
 
@@ -74,7 +79,8 @@ def load_input(name: str, data: bytes, build: BuildContext) -> RenderInput:
     if not (file_format := sops_format(name, data)):
         refuse_ciphertext(name, data)
         return RenderInput.plain(data)
-    return build.memo.get(("sops", data), lambda: _decrypt_input(name, data, file_format, build.stand_in_salt))
+    key = ("sops", data, key_of(dict(build.sops_keys)))
+    return build.memo.get(key, lambda: _decrypt_input(name, data, file_format, build.stand_in_salt, build.sops_keys))
 
 
 def stand_in(value: Any, salt: bytes = _DOUBLE_SALT) -> Any:
@@ -93,11 +99,13 @@ def is_stand_in(text: str) -> bool:
     return bool(re.fullmatch(r"seal[0-9a-f]{20}", text))
 
 
-def _decrypt_input(name: str, data: bytes, file_format: _Format, stand_in_salt: bytes | None) -> RenderInput:
+def _decrypt_input(
+    name: str, data: bytes, file_format: _Format, stand_in_salt: bytes | None, keys: Files
+) -> RenderInput:
     plain = None
     try:
         if stand_in_salt is None or not _uses_key_service(data, file_format):
-            plain = _decrypt(name, data, file_format)
+            plain = _decrypt(name, data, file_format, keys)
     except UnavailableError:
         if stand_in_salt is None:
             raise
@@ -132,11 +140,20 @@ def _uses_key_service(data: bytes, file_format: _Format) -> bool:
     return bool(_KEY_SERVICES.search(text.lower()))
 
 
-def _decrypt(name: str, data: bytes, file_format: _Format) -> bytes:
+def _decrypt(name: str, data: bytes, file_format: _Format, keys: Files) -> bytes:
+    """`keys` is the data of a Secret, in the form that Flux reads. The user's own keys are tried too."""
     flags = ("--decrypt", "--input-type", file_format, "--output-type", file_format, "/dev/stdin")
     environment = {"SOPS_DISABLE_VERSION_CHECK": "1"}
+    if age := [
+        decode(text, f"the key {key} of the decryption Secret") for key, text in keys.items() if key.endswith(".agekey")
+    ]:
+        environment["SOPS_AGE_KEY"] = "\n".join(filter(None, (*age, os.environ.get("SOPS_AGE_KEY"))))
+    run = partial(run_program, "sops", *flags, folder=Path("/"), stdin=data)
     try:
-        return run_program("sops", *flags, folder=Path("/"), stdin=data, environment=environment)
+        if pgp := [text for key, text in keys.items() if key.endswith(".asc") and b"BEGIN PGP MESSAGE" in data]:
+            with suppress(ProgramError), _keyring(b"\n".join(pgp)) as home:
+                return run(environment=environment | home)
+        return run(environment=environment)
     except ProgramError as error:
         if "data key" in str(error):
             hint = "Set SOPS_AGE_KEY_FILE, or import the PGP key"
@@ -144,6 +161,15 @@ def _decrypt(name: str, data: bytes, file_format: _Format) -> bytes:
         is_damaged = "MAC" in str(error) or "decrypt" in str(error)
         cause = "it was edited without sops, or is damaged" if is_damaged else "sops rejects the file"
         raise ProgramError(f"{name} cannot be decrypted: {cause}") from None
+
+
+@contextmanager
+def _keyring(keys: bytes) -> Iterator[dict[str, str]]:
+    """The environment for a GnuPG home that has only these keys. Its agent ends when the folder is removed."""
+    with temp_folder({}, True) as folder:
+        home = {"GNUPGHOME": str(folder)}
+        run_program("gpg", "--batch", "--import", folder=folder, stdin=keys, environment=home)
+        yield home
 
 
 def _swap_lines(text: str, plain: bytes | None, swap: Callable[[str, Any], Any]) -> bytes:

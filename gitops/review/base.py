@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 from gitops.apps.spec import is_ours
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.deployers.objects import identity_problems
-from gitops.deployers.paths import clean_path
 from gitops.engine.cycle import count_skipped
 from gitops.engine.merged_results import joined_plans
 from gitops.engine.only import check_names, placed
@@ -21,6 +19,9 @@ from gitops.model import Location, Notice
 from gitops.project.config import read_config, settings_changes
 from gitops.project.instances import abandoned_folders
 from gitops.project.project import Project
+from gitops.readers.entry_point import root_of
+from gitops.readers.objects import identity_problems
+from gitops.readers.paths import clean_path
 from gitops.reconcile.changes import Plan
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Unrendered, comparisons_of, trust
@@ -72,11 +73,12 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
     if compat.applies:
         base, head = base and compat.remainder(base, changed), compat.remainder(head, changed)
     # If nothing has changed at all, every invalid file is an error.
-    tolerated = list(_tolerated_problems(base, head, changed)) if base and changed.paths else []
+    is_tolerant = changed.paths and head.entry_point is None
+    tolerated = list(_tolerated_problems(base, head, changed)) if base and is_tolerant else []
     base, head = base and _without_files(base, tolerated), _without_files(head, tolerated)
     own = comparisons_of(base, head)
     comparisons = own + compat.comparisons
-    check_names(head.only, [*placed(head), *(placed(base) if base else ())])
+    check_names(head.only, [each for side in own[0].expansions for each in placed(side.layout)])
     settings = (base or head).config
     plans = plans_of(comparisons, head, settings)
     plan = joined_plans(plans)
@@ -134,7 +136,13 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
         config, problems = read_config(source), []
     except InputError as error:
         config, problems = head.config, list(error.problems)
-    return Project(source, config, head.options, build), problems
+    base = Project(source, config, replace(head.options, entry_point=head.entry_point), build)
+    try:
+        if base.entry_point is not None:
+            root_of(base)
+    except UsageError:
+        return None, problems  # The change adds this entry point.
+    return base, problems
 
 
 def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from gitops.deployers.paths import entry_at, with_parents
 from gitops.errors import SourceError
+from gitops.readers.paths import entry_at, with_parents
 from gitops.sources.repository import CommitTree
 from gitops.sources.source import Source
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within

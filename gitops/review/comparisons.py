@@ -9,23 +9,26 @@ from itertools import product
 from msgspec import Struct
 
 from gitops.apps.expansion import Chooser, Expansion, RenderedApp
+from gitops.apps.placement import Layout
 from gitops.apps.values import Lookup
-from gitops.compat.pruning import Pruning
-from gitops.compat.rendering import expansion_of
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.deployers.paths import read_file
 from gitops.engine.cluster_identities import HOME_IDENTITY, address_of, offline_identities
+from gitops.engine.expansion import expand
 from gitops.errors import UNAVAILABLE, Problem
+from gitops.inventory.cluster_records import Address
 from gitops.model import InstanceKey, Location, ObjectId, Origin
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.instances import desired_of
 from gitops.project.policies import with_policies
 from gitops.project.project import Project
+from gitops.readers.paths import read_file
+from gitops.readers.pruning import Pruning
 from gitops.reconcile.changes import Plan, Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.review.rendering import expansion_of
 from gitops.sources.scan import BuildRoot
 
 # The names of the charts and kustomizations in one comparison. "" stands for the plain files and the Apps.
@@ -81,7 +84,9 @@ class Comparison(Struct):
             for instance in desired.instances
         ]
         desired = replace(desired, instances=instances)
-        return with_policies(desired, self.project, inventories or {}) if self.project else desired, problems
+        if self.project:
+            desired = with_policies(desired, self.project, head.layout, inventories or {})
+        return desired, problems
 
 
 def comparisons_of(base: Project | None, head: Project) -> list[Comparison]:
@@ -101,8 +106,10 @@ def trust(head: Project, remotes: Iterable[str]) -> None:
 class _Splitter:
     def __init__(self, base: Project | None, head: Project) -> None:
         self.base, self.head = base, head
-        old = {name: address_of(spec, base.namespace) for name, spec in base.layout.clusters.items()} if base else {}
-        new = {name: address_of(spec, head.namespace) for name, spec in head.layout.clusters.items()}
+        self.old_layout = self._layout_of(base) if base else None
+        self.new_layout = self._layout_of(head)
+        old = _addresses(self.old_layout, base) if base and self.old_layout else {}
+        new = _addresses(self.new_layout, head)
         before = offline_identities(old, {}, head.config.context)
         # Each Cluster's identity by name, at the base and at the head. A renamed Cluster keeps its identity.
         self.identities = (
@@ -113,6 +120,14 @@ class _Splitter:
         self.affected = {name for name, _ in self.old_digests.items() ^ self.new_digests.items()}
         if head.options.values or (base and base.config != head.config):
             self.affected = {*self.old_digests, *self.new_digests}
+
+    def _layout_of(self, project: Project) -> Layout:
+        if project.entry_point is None:
+            return project.layout
+        expansion = expand(project, builtin_kinds())
+        if project is self.base:
+            trust(self.head, [remote for app in expansion.apps for remote in app.fetched])
+        return expansion.layout
 
     def home_cluster(self) -> list[Comparison]:
         if len(self.old_digests) <= 1 and len(self.new_digests) <= 1:
@@ -165,18 +180,18 @@ class _Splitter:
     ) -> tuple[Expansion, Expansion]:
         old_ref, new_ref = self._cluster_refs(identity)
         if self.base:
-            old = self.base.expansion(builtin_kinds(), None, chooses, old_ref, old_home)
+            old = _expansion(self.base, chooses, old_ref, old_home, self.old_layout)
         else:
             old = replace(expansion_of([], self.head), is_empty=True)
         trust(self.head, [remote for app in old.apps for remote in app.fetched])
-        return old, self.head.expansion(builtin_kinds(), None, chooses, new_ref, new_home)
+        return old, _expansion(self.head, chooses, new_ref, new_home, self.new_layout)
 
     def _compare(self, name: str, identity: str, old: Expansion, new: Expansion) -> Comparison:
         old_ref, new_ref = self._cluster_refs(identity)
         origin = Origin("", (self.base or self.head).namespace)
         desired, problems = desired_of(old, builtin_kinds(), origin, cluster_ref=old_ref)
         problems = [problem for problem in problems if problem.reason != WarningReason.NOT_EXPANDED]
-        desired = with_policies(desired, self.base, {}) if self.base else desired
+        desired = with_policies(desired, self.base, old.layout, {}) if self.base else desired
         comparison = Comparison(
             name, (old, new), self.head.namespace, desired, problems, cluster_ref=new_ref, project=self.head
         )
@@ -193,6 +208,18 @@ class _Splitter:
 
     def _differs(self, path: str) -> bool:
         return (read_file(self.base.source.tree, path) if self.base else None) != read_file(self.head.source.tree, path)
+
+
+def _addresses(layout: Layout, project: Project) -> dict[str, Address]:
+    return {name: address_of(spec, project.namespace) for name, spec in layout.clusters.items()}
+
+
+def _expansion(
+    project: Project, chooses: Chooser, ref: ClusterRef, home: Lookup | None, layout: Layout | None
+) -> Expansion:
+    if project.entry_point is None:
+        return project.expansion(builtin_kinds(), None, chooses, ref, home)
+    return expand(project, builtin_kinds(), None, ref, home, layout=layout)
 
 
 def _find_move(by_group: Mapping[_Group, Comparison]) -> tuple[_Group, _Group] | None:
@@ -213,6 +240,8 @@ def _is_same_app(before: RenderedApp, after: RenderedApp, old: Expansion, new: E
 
 
 def _digests(project: Project) -> dict[str, str]:
+    if project.entry_point is not None:
+        return {}
     return {build.name: project.roots.inputs[build].digest for build in project.own.roots if build.kind != "sealed"}
 
 

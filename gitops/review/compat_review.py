@@ -11,20 +11,20 @@ from itertools import product
 
 from msgspec import Struct
 
-from gitops.compat.deploy_tree import TOP, DeployTree
-from gitops.compat.fields import unknown_fields
-from gitops.compat.flux.outcomes import not_applied, reinstall_cause
-from gitops.compat.index import Index, uses_flux_or_argo
-from gitops.compat.nodes import Node, files_read
-from gitops.compat.root_finder import RootFinder, RootTrees
 from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
-from gitops.deployers.objects import HELM_RELEASE
 from gitops.errors import Cause, Problem, UsageError
 from gitops.model import InstanceKey, Location, Notice
 from gitops.project.project import Project
+from gitops.readers.deploy_tree import TOP, DeployTree
+from gitops.readers.fields import unknown_fields
+from gitops.readers.flux.outcomes import not_applied, reinstall_cause
+from gitops.readers.index import Index, Purpose, uses_flux_or_argo
+from gitops.readers.nodes import Node, files_read
+from gitops.readers.objects import HELM_RELEASE
+from gitops.readers.root_finder import RootFinder, RootTrees
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Unrendered, trust
 from gitops.review.planning import PROJECT, plan_of
@@ -66,8 +66,8 @@ def review_flux_and_argo(base: Project | None, head: Project, changed: ChangedFi
         return CompatReview()
     # To find the HelmReleases that use a changed chart of this repository, every kustomization has to be built.
     urls, defers_leaves = set[str](), not any(map(changed.is_in_chart, changed.paths))
-    old = Index(base, urls, defers_leaves, on_remotes=partial(trust, head)) if base else None
-    new = Index(head, urls, defers_leaves)
+    old = Index(base, Purpose.REVIEW, urls, defers_leaves, on_remotes=partial(trust, head)) if base else None
+    new = Index(head, Purpose.REVIEW, urls, defers_leaves)
     finder = RootFinder([old, new])
     # If HelmReleases are the only deployers, something other than Flux has to apply them.
     kinds = {node.kind for entry in finder.found for node in entry.nodes if node.kind}

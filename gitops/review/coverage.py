@@ -12,14 +12,15 @@ from functools import cached_property
 from msgspec import Struct
 
 from gitops.apps.expansion import RenderedApp
+from gitops.apps.spec import App
 from gitops.apps.values import parse_values
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
-from gitops.deployers.paths import read_file
 from gitops.errors import Cause, Problem, SourceError
 from gitops.model import Location, Notice
 from gitops.project.project import Project
+from gitops.readers.paths import read_file
 from gitops.reconcile.changes import ChangedFile
 from gitops.reconcile.diff.fields import field_changes
 from gitops.reconcile.schema.kinds import unknown_schema
@@ -105,9 +106,13 @@ class Coverage(Struct, frozen=True, dict=True):
         return [app for comparison in self.comparisons for side in comparison.expansions for app in side.apps]
 
     @cached_property
+    def _parts(self) -> list[App]:
+        return [part for app in self._apps if app.app for part in app.app.parts]
+
+    @cached_property
     def _values_files(self) -> set[str]:
         source, options = self.projects[-1].source, self.projects[-1].options
-        files = (named for app in self._apps if app.app for named in app.app.values_from if named.kind == "file")
+        files = (named for part in self._parts for named in part.values_from if named.kind == "file")
         flags = (os.path.relpath(os.path.realpath(path), source.top) for path in options.values)
         paths = {*(posixpath.normpath(posixpath.join(source.root, file.name)) for file in files), *flags}
         return {path for path in paths if not path.startswith("../")}
@@ -134,7 +139,7 @@ class Coverage(Struct, frozen=True, dict=True):
     @cached_property
     def _unused(self) -> set[str]:
         """The files of an App or a Catalog that no instance uses yet, such as a new version of a package."""
-        unused, used = set[str](), {None, *(app.app.source.folder for app in self._apps if app.app)}
+        unused, used = set[str](), {None, *(part.source.folder for part in self._parts)}
         for project in self.projects:
             claims, builds = project.layout.declarations.claims, project.roots.inputs
             files = {**project.scan.files, **{build.name: build.file for build in project.scan.roots}}
@@ -173,10 +178,10 @@ class Coverage(Struct, frozen=True, dict=True):
             return Problem("NotExpanded", summary, cause=Cause(summary, self._name_of(path)))
 
         folder, name = posixpath.split(path)
-        idle = (app.app.source.folder for app in self._apps if app.app and app.state != "rendered")
+        idle = (folder for app in self._apps if app.app and app.state != "rendered" for folder in app.app.folders)
         if name.lower().endswith(".md") or name in CONFIG_NAMES or path.startswith(".github/"):
             return None
-        if any(is_within(self._name_of(path), source) for source in idle if source is not None):
+        if any(is_within(self._name_of(path), source) for source in idle):
             return because("its App was not rendered")
         if path in self.compat.invalid and self._has_manifests(path):
             return replace(because("invalid"), message=f"it is invalid: {self.compat.invalid[path]}")

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import cast
 
-from gitops.compat.pruning import Pruning
+from gitops.apps.placement import Layout
 from gitops.core.reasons import HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.delete_hooks import delete_hooks
 from gitops.engine.merged_results import tagged_plan
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.events import silent
@@ -20,9 +21,9 @@ from gitops.inventory.updates import PlanContext
 from gitops.model import Document, InstanceKey, Notice, ObjectId
 from gitops.project.config import Config, settings_changes
 from gitops.project.controls import controls_of
-from gitops.project.delete_hooks import delete_hooks
 from gitops.project.destination import Destination
 from gitops.project.project import Project
+from gitops.readers.pruning import Pruning
 from gitops.reconcile.changes import Change, Hold, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.guards.rules import GUARDED_KINDS
@@ -96,7 +97,7 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     ).context
     changes, warnings = context.plan.changes, context.plan.warnings
     if comparison.pruning is None:
-        warnings = [*warnings, *_waits(context, head), *_policy_changes(comparison)]
+        warnings = [*warnings, *_waits(context, head, comparison.expansions[1].layout), *_policy_changes(comparison)]
     else:
         changes = without_secret_inputs(_with_reinstalls(changes, comparison, desired), comparison.base, desired)
         context = replace(context, plan=replace(context.plan, unchanged=_unchanged(context.plan, changes)))
@@ -128,10 +129,13 @@ def _policy_changes(comparison: Comparison) -> Iterator[Notice]:
             yield Notice(WarningReason.SETTINGS_CHANGED, f"{key.title}: {'; '.join(edits)}", None, new[key].location)
 
 
-def _waits(context: PlanContext, head: Project) -> Iterator[Notice]:
+def _waits(context: PlanContext, head: Project, layout: Layout) -> Iterator[Notice]:
     """Says which changes would not be deployed at once if they were merged now."""
     for key in context.changes_of:
-        controls, time = controls_of(context.desired.by_key[key], head), now()
+        controls, time = (
+            controls_of(context.desired.by_key[key], head, layout, context.inventories.by_instance[key]),
+            now(),
+        )
         if controls.needs_approval:
             yield Notice(WarningReason.APPROVAL, f"{key.title}: once merged, its changes wait for gitops approve")
         opens_at = next_opening(controls.windows, time) if controls.windows else time

@@ -40,6 +40,8 @@ class Snapshot(MemoryTarget):
                 project=self._project, app=instance.key.app, cluster=instance.key.cluster, salt=self._salt
             )
             inventory = replace(with_source_of(empty, instance), policy=instance.policy.removal)
+            digests = empty.salted(instance.definition), empty.salted(instance.failed_inputs)
+            inventory = replace(inventory, definition=digests[0], failed_inputs=digests[1])
             entries = tuple(
                 InventoryEntry(
                     id,

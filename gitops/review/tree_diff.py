@@ -6,25 +6,25 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator
 
-from gitops.compat.deploy_tree import TOP, DeployTree
-from gitops.compat.flux.outcomes import reinstall_cause
-from gitops.compat.nodes import Node, files_read
-from gitops.compat.pruning import Pruning
-from gitops.compat.rendering import cluster_groups, expansion_of
-from gitops.compat.root_finder import RootTrees
-from gitops.compat.roots import possible_inputs
 from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.deployers.objects import KUSTOMIZATION
 from gitops.errors import UNAVAILABLE, Problem
 from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Manifest, ObjectId, Origin, same
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
+from gitops.readers.deploy_tree import TOP, DeployTree
+from gitops.readers.flux.outcomes import reinstall_cause
+from gitops.readers.nodes import Node, files_read
+from gitops.readers.objects import KUSTOMIZATION
+from gitops.readers.pruning import Pruning
+from gitops.readers.root_finder import RootTrees
+from gitops.readers.roots import possible_inputs
 from gitops.reconcile.graph.references import ACCOUNT
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison
+from gitops.review.rendering import cluster_groups, expansion_of
 from gitops.sources.build_context import Omit
 from gitops.sources.tree import is_within
 
@@ -120,12 +120,8 @@ class TreeDiff:
         return hidden | {node.key for node in self.entry.nodes if not self.is_selected(node.key)}
 
     def hidden_by(self, failure: InstanceKey) -> set[InstanceKey]:
-        """The failed node and its descendants, and its Application's other sources if they may have been reordered."""
+        """The failed node and its descendants."""
         keys = {failure}
-        if self.is_redefined(failure):
-            deployer = failure.app.partition("#")[0]
-            siblings = (node.key for node in self.entry.nodes if node.key.app.partition("#")[0] == deployer)
-            keys.update(filter(self.is_redefined, siblings))
         for tree in self.entry.trees:
             # A parent comes before its children.
             for key, parent in tree.parents.items():
@@ -161,10 +157,9 @@ class TreeDiff:
         pruning = old.translation.pruning
         if key == TOP:
             return pruning
-        if staying := [node for node in (self.new.nodes.values() if self.new else ()) if node.id == old.id]:
-            # The deployer has lost a source, or has a new destination. No tool cleans up the old cluster.
-            same_cluster = (node.translation.pruning for node in staying if node.key.cluster == key.cluster)
-            return next(same_cluster, replace(pruning, prunes=False))
+        if self.new and any(node.id == old.id for node in self.new.nodes.values()):
+            # The deployer has a new destination. No tool cleans up the old cluster.
+            return replace(pruning, prunes=False)
         is_deleted = self._pruning(self.old.parents[key]).deletes(old.document)
         return replace(pruning, is_removed=True, cascades=pruning.cascades and is_deleted)
 
@@ -185,8 +180,12 @@ class TreeDiff:
         old, new = _referenced_objects(self.old), _referenced_objects(self.new)
         names = {id.name for id, manifest in old.items() if not same(manifest, new.get(id))}
         nodes = self.entry.nodes if names else ()
-        waiting = (node for node in nodes if not (node.rendered or node.problem) and self.is_selected(node.key))
-        return [node.key for node in waiting if node.app and not names.isdisjoint(map(str, leaves(node.app.values)))]
+        waiting = (node for node in nodes if _is_waiting(node) and self.is_selected(node.key))
+        return [
+            node.key
+            for node in waiting
+            if node.app and not names.isdisjoint(map(str, leaves([part.values for part in node.app.parts])))
+        ]
 
     def _align_omissions(self) -> bool:
         """If a remote resource is unavailable at only one commit, renders the node without remotes at both."""
@@ -199,6 +198,11 @@ class TreeDiff:
                     self.without_remotes[key] = (after or before)[0]
                     keys.append(key)
         return self._request(keys, Omit.REMOTES)
+
+
+def _is_waiting(node: Node) -> bool:
+    """Whether it, or one of its sources, has not been rendered yet."""
+    return not (node.rendered or node.problem) or bool(node.app and node.app.sources and node.omissions)
 
 
 def _referenced_objects(tree: DeployTree | None) -> dict[ObjectId, Manifest]:

@@ -96,6 +96,7 @@ class BuildContext(Struct):
     interval: float = 300  # Seconds until a remote is resolved again.
     background: Background | None = None  # Under `watch`, for an App's slow fetches, renders and uploads.
     is_for_app: bool = False
+    sops_keys: Mapping[str, bytes] = {}  # The data of the App's decryption Secret.
 
     # What the build has read. Each App has its own set of these.
     fetched: dict[str, str] = {}  # By URL, the digest that a remote resolved to.

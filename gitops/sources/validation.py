@@ -95,7 +95,7 @@ def _annotation_errors(annotations: Manifest) -> _Errors:
         if key in hooks.WORDS:
             for word in set(hooks.words_of(annotations, key)) - {*hooks.WORDS[key], "crd-install"}:
                 yield steps, f"{word} is not a hook.{suggestion(word, hooks.WORDS[key])}"
-        elif key in (hooks.WAVE, hooks.WEIGHT) and not re.fullmatch(r"\s*([-+]?\d{1,18})?\s*", str(value or "")):
+        elif key == hooks.WAVE and not re.fullmatch(r"\s*([-+]?\d{1,18})?\s*", str(value or "")):
             yield steps, f"the annotation {key} must be a whole number"
         elif key.startswith("gitops/") and key not in metadata.BOOKKEEPING:
             if key not in metadata.ANNOTATION_VALUES:

@@ -10,6 +10,7 @@ from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet
+from gitops.engine.only import full_name
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.errors import Problem, UsageError
 from gitops.inventory.overrides import edit_overrides, now
@@ -37,7 +38,7 @@ def approve(fleet: Fleet, text: str) -> tuple[list[Approved], list[Problem]]:
     clusters, problems, _ = read_clusters(fleet, _plan)
     name, _, at = text.partition("@")
     known = {app for _, context in clusters for instance in context.chosen for app in instance.lineage if app}
-    app = next((app for app in (name, f"Asset/{name}") if app in known), "")
+    app = full_name(name, known)
     if not app and name != fleet.home.project_name:
         hint = suggestion(name, {*known, fleet.home.project_name})
         raise UsageError("\n".join([*map(str, problems), f"{name} is neither an App nor the project.{hint}"]))

@@ -12,12 +12,12 @@ from msgspec import Struct
 
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.expansion import origin_of
 from gitops.engine.fleet import Fleet, open_fleet
 from gitops.errors import InputError, Problem
 from gitops.events import Listener, Remark, silent
 from gitops.inventory.overrides import load_overrides
 from gitops.options import Options, StrPath
-from gitops.project import provenance
 from gitops.project.inventory_store import InventoryStore
 from gitops.project.loader import open_project
 from gitops.reconcile.desired import Desired
@@ -61,7 +61,7 @@ def read_clusters(
         return read(cycle, store, cycle.render(store, is_applying=False))
 
     def without_source(cycle: Cycle) -> T:
-        store, origin = cycle.load_store(), provenance.origin_of(cycle.project, cycle.destination.state_file, None)
+        store, origin = cycle.load_store(), origin_of(cycle.project, cycle.destination.state_file)
         instances = [suspended_instance(inventory, origin) for inventory in store.inventories.by_instance.values()]
         return read(cycle, store, Desired(instances, Graph({}, {}), cycle.target.kinds()))
 

@@ -11,6 +11,7 @@ from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet
+from gitops.engine.only import full_name
 from gitops.engine.pipeline import PAUSE_TAKES_EFFECT_IN
 from gitops.errors import Problem, UsageError
 from gitops.inventory.overrides import Overrides, Pause, edit_overrides, now
@@ -88,9 +89,9 @@ def _resolve(
     """`text` is tried as an App, then as the project, then as an object. With no `@CLUSTER`, it means every cluster."""
     app, _, at = text.partition("@")
     apps = [(cluster, key) for cluster in clusters for key in sorted(cluster.apps)]
-    for name in (app, f"Asset/{app}"):
-        if found := [(cluster, key) for cluster, key in apps if key.app == name and at in ("", key.cluster)]:
-            return [(cluster, key.cluster, key.app) for cluster, key in found]
+    name = full_name(app, (key.app for _, key in apps))
+    if found := [(cluster, key) for cluster, key in apps if key.app == name and at in ("", key.cluster)]:
+        return [(cluster, key.cluster, key.app) for cluster, key in found]
     named = [each for each in clusters if at in ("", each.cycle.cluster_ref.name, *each.cycle.cluster_ref.names)]
     if named and app == named[0].cycle.project_name:
         return [(cluster, cluster.cycle.cluster_ref.name, WHOLE_PROJECT) for cluster in named]

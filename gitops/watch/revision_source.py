@@ -11,10 +11,10 @@ from typing import Protocol
 from gitops.apps.expansion import Expansion
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.earlier import desired_at, stored_resources
 from gitops.errors import GitopsError, InputError, PendingError, Problem, SourceError, UsageError
 from gitops.model import ObjectId
 from gitops.project.controls import content_of
-from gitops.project.earlier import desired_at, stored_resources
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
@@ -61,7 +61,9 @@ class Expiry:
         self._failures = self._failures + 1 if has_failed else 0
         retry = backoff(self._failures + 1) if has_failed else NEVER
         # A list, or a status, that a chart has looked up can change without an event.
-        polled = (app for app in expansion.apps if app.fetched or (app.releases and expansion.looked_up))
+        polled = (
+            app for app in expansion.apps if app.fetched or app.is_polled or (app.releases and expansion.looked_up)
+        )
         self.at = time.monotonic() + min([retry, *(app.interval for app in polled)])
 
     def take(self) -> bool:

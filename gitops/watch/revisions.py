@@ -143,11 +143,11 @@ class Revisions:
     def _watch_inputs(self, project: Project, expansion: Expansion) -> None:
         files = {path for app in expansion.apps for path in app.files}
         files |= {os.path.relpath(os.path.realpath(path), project.source.top) for path in project.options.values}
-        if any(project.layout.on_cluster):
+        if any(expansion.layout.on_cluster):
             # Other clusters may render files that the home cluster does not.
             files |= {*project.scan.files.values(), *project.roots.paths}
         self._state.source_watcher.follow(project.source, files)
-        self.inputs = {*expansion.inputs, *inputs_at_home(project)}
+        self.inputs = {*expansion.inputs, *inputs_at_home(project, expansion.layout)}
         self._expiry.reset(expansion)
 
     def _pinned_or(self, tip: Source, store: InventoryStore) -> Source:

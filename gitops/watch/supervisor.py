@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from gitops.apps.expansion import Expansion
+from gitops.apps.placement import Layout
 from gitops.apps.spec import App
 from gitops.core.structs import replace
 from gitops.engine.cluster_identities import address_of
@@ -53,7 +54,7 @@ class Supervisor:
 
     def accept(self, cycle: Cycle, expansion: Expansion) -> Cycle:
         """Passes a revision to the workers. Returns the home cluster's cycle with the fleet's constraints."""
-        if not self.registry.records and not any(cycle.project.layout.on_cluster):
+        if not self.registry.records and not any(expansion.layout.on_cluster):
             self.close()
             return replace(cycle, cluster_ref=HOME)
         revision = revision_of(cycle, expansion, self.registry)
@@ -142,9 +143,8 @@ class Supervisor:
             self.registry.register(self.home, self._coordinator.revision, inventories, are_saved)
 
 
-def inputs_at_home(project: Project) -> Iterator[ObjectId]:
+def inputs_at_home(project: Project, layout: Layout) -> Iterator[ObjectId]:
     """The Secrets and ConfigMaps that other clusters may read from the home cluster."""
-    layout = project.layout
     yield from filter(None, (address_of(cluster, project.namespace).secret_id for cluster in layout.clusters.values()))
     for spec in (placement.spec for placement in layout.placements.values() if placement.key.cluster):
         namespace, values = (spec.namespace, spec.objects_read) if isinstance(spec, App) else (None, ())

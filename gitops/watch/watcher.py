@@ -9,6 +9,8 @@ from contextlib import closing
 
 from gitops.core.background import Background
 from gitops.core.structs import replace
+from gitops.engine.cycle import Cycle
+from gitops.engine.fleet import Fleet
 from gitops.engine.only import check_only
 from gitops.engine.registry import ClusterRegistry
 from gitops.errors import InputError, LockedError, TargetError, WrongClusterError
@@ -75,7 +77,9 @@ class Watcher:
             state.inbox.take(0)
             state.load_store(for_update=True)
             registry.load()
-            check_only(state.first, registry, destroying=False)
+            if state.first.only:
+                fleet = Fleet(Cycle(state.first, destination, silent, state.inbox.stop), registry)
+                check_only(state.first, registry, fleet.layout)
             start_probing(state)
             with closing(Supervisor(state, registry)) as supervisor:
                 while not state.inbox.stop.is_set():

@@ -168,7 +168,10 @@ class Applier(Struct):
 
     def awaits(self, id: ObjectId) -> bool:
         """Whether the run waits for the object's health, even if nothing depends on it."""
-        return id in self.desired.instance_of and self.desired.instance_of[id].key in self.options.waits
+        instance = self.desired.instance_of.get(id)
+        if instance is None or instance.key not in self.options.waits:
+            return False
+        return instance.policy.health_checks is None or id in instance.policy.health_checks
 
     def _uid(self, id: ObjectId) -> str | None:
         live = self.observed.present(id)

@@ -84,6 +84,7 @@ def _writes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
             pending += earlier
             # A hook's own task waits for its health, and a hook that does not run is ignored.
             exists = needed in changes or applier.observed.live.get(needed) is not None
+            exists |= edge.why == "check" and applier.desired.kinds.complete
             exists |= bool(applier.observed.failure_of_expired(needed))
             awaits_health = edge.awaits_health or (edge.why == "installed" and applier.awaits(needed))
             if (change or is_gate(id)) and awaits_health and exists and needed not in applier.desired.hooks:

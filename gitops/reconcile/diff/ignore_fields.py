@@ -5,7 +5,7 @@ Omitting such a field would delete it if we are its only owner, so the apply sen
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -14,7 +14,7 @@ from msgspec import Struct
 from gitops.core.fieldpath import Item, Pattern, Steps, parse, value_at
 from gitops.model import CRD, PVC, Manifest, ObjectId, dig
 from gitops.reconcile.diff.fields import item_labels
-from gitops.reconcile.diff.managed_fields import entries_of, is_ours, owned_by, owns, writers_of
+from gitops.reconcile.diff.managed_fields import entries_of, is_ours, outline, owned_by, owns, writers_of
 from gitops.reconcile.graph.references import API_SERVICE, WEBHOOKS
 from gitops.reconcile.object_meta import KAPP_APP
 from gitops.reconcile.schema.kinds import Schema
@@ -29,13 +29,34 @@ _CA_INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-ca
 _ABSENT = object()
 
 
-class IgnoreRule(Struct, frozen=True):
+class IgnoreRule(Struct, frozen=True, rename="camel"):
     id: str  # A glob.
-    paths: tuple[Pattern, ...]
+    paths: tuple[Pattern, ...] = ()
+    managers: tuple[str, ...] = ()  # The fields that these field managers own are ignored too.
+    drift_only: bool = False  # Git's values are written whenever Git changes the object.
 
 
-def ignored_paths(id: ObjectId, rules: Sequence[IgnoreRule]) -> tuple[Pattern, ...]:
-    return tuple(path for rule in rules if fnmatchcase(str(id), rule.id) for path in rule.paths)
+def ignored_paths(id: ObjectId, rules: Iterable[IgnoreRule], live: Manifest | None = None) -> tuple[Pattern, ...]:
+    paths: list[Pattern] = []
+    for rule in rules:
+        if fnmatchcase(str(id), rule.id):
+            paths += rule.paths
+            for entry in entries_of(live) if live and rule.managers else ():
+                if entry.get("manager") in rule.managers and entry.get("subresource") != "status":
+                    paths += filter(None, _leaf_paths(outline(owned_by(entry)), ()))
+    return tuple(paths)
+
+
+def _leaf_paths(value: Any, path: Pattern) -> Iterator[Pattern]:
+    """`value` is an outline of a field set. Its list items have their keys, which are not themselves owned."""
+    if isinstance(value, dict):
+        for name, child in value.items():
+            yield from _leaf_paths(child, (*path, name))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaf_paths(item, (*path, Item(str(item.get("name", "*")))))
+    elif value is True:
+        yield path
 
 
 def on_cluster(glob: str, names: Sequence[str]) -> str:

@@ -38,7 +38,7 @@ def without_moved_secrets(fields: Sequence[FieldChange], secrets: SecretValues) 
         if old is not None and not field.sensitive and not field.reordered:
             old = _without_literals(field) if gains_secret else old
             # A review does not have an encrypted Secret's values, but it has its keys.
-            if field.new is None and field.steps[0] == "data" and field.steps[-1] in secrets.keys:
+            if field.new is None and field.steps[:1] == ("data",) and field.steps[-1] in secrets.keys:
                 old = MASK
             old = _without_values(old, secrets, list(map(str, leaves(field.new))))
         yield field if old == field.old else replace(field, old=old, sensitive=old == MASK)

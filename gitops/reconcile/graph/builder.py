@@ -58,7 +58,7 @@ def build_graph(
         inferred = _inferred(resource.id, references[resource.id], by_id, kinds)
         return [*inferred, *_owners(resource, kinds), *_declared(resource, kinds, problems)]
 
-    is_simple_edit = len(by_id) == len(old) and not any(instance.depends_on for instance in instances)
+    is_simple_edit = len(by_id) == len(old) and not any(each.depends_on or each.child_waves for each in instances)
     is_simple_edit = is_simple_edit and all(
         id in old and id.group_kind != CRD and not is_staged(by_id[id].manifest) for id in changed
     )

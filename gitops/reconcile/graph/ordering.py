@@ -11,7 +11,9 @@ from msgspec import Struct
 from gitops.core.fieldpath import Steps
 from gitops.model import ObjectId
 
-Why = Literal["namespace", "crd", "reference", "owner", "depends-on", "stage", "member", "installed"]
+Why = Literal[
+    "namespace", "crd", "reference", "owner", "depends-on", "stage", "member", "installed", "applied", "check"
+]
 Node = TypeVar("Node", bound=Hashable)
 
 
@@ -23,7 +25,7 @@ class Edge(NamedTuple):
     @property
     def awaits_health(self) -> bool:
         """Other edges wait only until their target is applied, although `installed` awaits health under --wait."""
-        return self.why in ("depends-on", "crd", "member")
+        return self.why in ("depends-on", "crd", "member", "check")
 
 
 class Ordering(Struct, Generic[Node], frozen=True):

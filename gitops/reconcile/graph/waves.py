@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from msgspec import Struct
 from gitops.core import hooks, metadata
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Manifest, ObjectId, Resource
-from gitops.reconcile.graph.ordering import Edge, Why, gate
+from gitops.reconcile.graph.ordering import Edge, Why, gate, is_gate
 from gitops.reconcile.instance import Instance
 
 # Prefixes of the notes in an inventory entry that order its delete once the manifest is gone. A gate's name follows.
@@ -69,6 +69,8 @@ def stages_of(
     instances: Sequence[Instance], needs: _Needs, installing: Container[ObjectId], problems: list[Problem]
 ) -> Stages:
     stages, awaited = Stages(), {name for instance in instances for name in instance.depends_on}
+    with_waves = {name for instance in instances if instance.resources for name in instance.child_waves}
+    awaited |= {instance.key.app for instance in instances if not with_waves.isdisjoint(instance.lineage)}
     staged = []
     for instance in instances:
         annotated = [resource for resource in instance.resources if is_staged(resource.manifest)]
@@ -76,15 +78,34 @@ def stages_of(
         if annotated or instance.depends_on or instance.key.app in awaited:
             ranks = _ranks(instance, needs, installing, stages)
             _order_waves(instance, ranks, instance.key.app in awaited, stages)
+    by_app = {instance.key.app: instance for instance in instances}
+    for instance in instances:
+        _order_children(instance, by_app, needs, stages)
     _order_groups(staged, stages, problems)
     return stages
+
+
+def _order_children(parent: Instance, by_app: Mapping[str, Instance], needs: _Needs, stages: Stages) -> None:
+    """Orders an Application's own objects around the Applications that it deploys, by their waves."""
+    ranks = _ranks(parent, needs, (), Stages()) if parent.child_waves else {}
+    own = {id: rank[:2] for id, rank in ranks.items() if not is_gate(id)}
+    for name, wave in parent.child_waves.items():
+        members = [instance for instance in by_app.values() if name in instance.lineage]
+        before = [id for id, rank in own.items() if rank < (_PHASES["with"], wave)]
+        after = [id for id, rank in own.items() if rank > (_PHASES["with"], wave)]
+        for id in before:
+            stages.join(id, f"before {gate_name(name)}")
+        for id, _, _ in (resource for member in members for resource in member.resources) if before else ():
+            stages.follow(id, f"before {gate_name(name)}")
+        for id, member in product(after, members):
+            stages.follow(id, gate_name(member.key.app))
 
 
 def _ranks(instance: Instance, needs: _Needs, installing: Container[ObjectId], stages: Stages) -> dict[ObjectId, _Rank]:
     """A hook that runs on neither an install nor an upgrade has none."""
     ranks = {}
     for id, manifest, _ in instance.resources:
-        hook = hooks.hook_of(manifest)
+        hook = instance.hook_rules.hook_of(manifest)
         if wave := metadata.annotation(manifest, metadata.PRE_WAVE):
             ranks[id] = _Rank(_PHASES["pre"], int(wave), hooks.turn_of(manifest))
         elif hook is None:
@@ -119,16 +140,19 @@ def _order_waves(instance: Instance, ranks: Mapping[ObjectId, _Rank], is_awaited
     unawaited = None
     if post and all(rank.turn[0] for rank in post):
         unawaited = max((rank for rank in order if rank.phase == _PHASES["with"]), default=None)
+    # With health checks, the Apps that depend on this one need its other objects only to be applied.
+    needed: Why = "member" if instance.health_checks is None else "applied"
+    ready = stages.edges.setdefault(gate(gate_name(app)), []) if is_awaited else []
     for id, rank in ranks.items():
         for name in earlier[rank]:
             stages.follow(id, name)
-        if rank in names:
-            stages.join(id, names[rank], "installed" if rank == unawaited else "member")
-        if rank == unawaited and is_awaited:
-            stages.edges.setdefault(gate(gate_name(app)), []).append(Edge(id, "member", ()))
-    for id, can_wait in instance.held_by_others.items():
-        if is_awaited and can_wait:
-            stages.edges.setdefault(gate(gate_name(app)), []).append(Edge(id, "member", ()))
+        if rank == unawaited:
+            stages.join(id, names[rank], "installed")
+            ready.append(Edge(id, needed, ()))
+        elif rank in names:
+            stages.join(id, names[rank], needed if rank == order[-1] else "member")
+    ready += (Edge(id, needed, ()) for id, can_wait in instance.held_by_others.items() if can_wait)
+    ready += (Edge(id, "check", ()) for id in instance.health_checks or ())
     for before in instance.depends_on if is_awaited and not ranks else ():
         stages.follow(gate(gate_name(app)), gate_name(before))
     # A wave whose objects are all unchanged must still wait for the waves before it.

@@ -10,6 +10,7 @@ from gitops.core import metadata
 from gitops.core.wording import listed
 from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Policy, Verb
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.releases import HELM, latest_identity
@@ -116,7 +117,11 @@ def guarded_kind(change: Change, draft: DraftPlan) -> Objection | None:
 
 def needs_confirmation(change: Change, draft: DraftPlan) -> Objection | None:
     option = change.live.delete_option if change.live else ""
-    return Objection(f"it has Argo CD's sync option {option}.") if option else None
+    if option:
+        return Objection(f"it has Argo CD's sync option {option}.")
+    instance = draft.instance(change)
+    setting = instance.policy.on_remove if instance.is_removed else instance.policy.prune
+    return Objection(f"{instance.key.title} asks for each delete to be confirmed.") if setting == "confirm" else None
 
 
 def hands_off(change: Change, draft: DraftPlan) -> Objection | None:
@@ -147,6 +152,9 @@ def other_source(change: Change, draft: DraftPlan) -> Objection | None:
     old, new = draft.other_origins.get(change.id), draft.instance(change).origin
     if not old or old.reads_same_files(new):
         return None
+    if old.entry_point != new.entry_point:
+        was = f"from the entry point {old.entry_point}" if old.entry_point else "without an entry point"
+        return Objection(f"it was applied {was}.", "To leave it out, pass --no-prune.")
     name = old.place if old.path in (None, new.path) else f"{old.path or 'the top'} of the repository"
     message = f"it was applied from {name}, and this run reads a different source."
     return Objection(message, "To leave it out, pass --no-prune.")
@@ -186,9 +194,16 @@ def may_have_moved(change: Change, draft: DraftPlan) -> Objection | None:
     for other in draft.unrendered:
         if other is not instance and other.key.is_asset == instance.key.is_asset:
             has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
-            if other.state == "failed" or has_its_file or entry.id in other.suspended_ids:
+            if may_have_taken(other, draft) or has_its_file or entry.id in other.suspended_ids:
                 return Objection(f"it may have moved to {other.key.title}, which is {other.state}.")
     return None
+
+
+def may_have_taken(instance: Instance, draft: DraftPlan) -> bool:
+    """Any object may have moved to a failed App, unless its inputs are as they were when nothing had left Git yet."""
+    inventory = draft.inventories.by_instance[instance.key]
+    is_unchanged = instance.failed_inputs and inventory.failed_inputs == inventory.salted(instance.failed_inputs)
+    return instance.state == "failed" and not is_unchanged
 
 
 def mass_delete(change: Change, draft: DraftPlan) -> Objection | None:
@@ -416,7 +431,7 @@ def release_renamed(change: Change, draft: DraftPlan) -> Objection | None:
             before, after = draft.inventories.by_instance[old].installation, draft.desired.by_key[new].installation
             assert before is not None and after is not None
             settings = (("releaseName", before.name, after.name), ("namespace", before.namespace, after.namespace))
-            pins = " and ".join(f"{key}: {was}" for key, was, now in settings if was != now)
+            pins = "" if new.is_deployer else " and ".join(f"{key}: {was}" for key, was, now in settings if was != now)
             remedy = f"To keep the release, set {pins} on App {new.app}." if pins else ""
             return Objection(f"renaming {old} to {new} would reinstall its chart.", remedy)
     return None

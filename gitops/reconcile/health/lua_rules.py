@@ -25,10 +25,13 @@ def check_script(file: str, script: str) -> None:
         raise InputError([_problem(file, error)])
 
 
-def lua_health(file: str, script: str, manifest: Manifest) -> Health:
+def lua_health(file: str, script: str, manifest: Manifest) -> Health | None:
+    """As in Argo CD, a script that returns nil or an empty table has no opinion."""
     reply = _run(script, manifest)
     if error := reply.get("error"):
         return Health("Degraded", str(_problem(file, error)), final="is_final" in reply)
+    if not reply["status"]:
+        return None
     if (status := _STATUSES.get(reply["status"])) is None:
         return Health("Degraded", f"{file}:1: the script must return a table with a status, such as Healthy")
     return Health(status, reply["message"])

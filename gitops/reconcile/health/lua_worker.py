@@ -15,15 +15,25 @@ for name in ([[assert error getmetatable ipairs math next pairs pcall rawequal r
 table tonumber tostring type xpcall]]):gmatch("%w+") do
   env[name] = _G[name]
 end
-env._G, env.os = env, {time = os.time, date = os.date}
+local function date(format, time)
+  local spelt = {F = "%Y-%m-%d", T = "%H:%M:%S", D = "%m/%d/%y", R = "%H:%M"}
+  return os.date(((format or "%c"):gsub("%%(.)", spelt)), time)
+end
+env._G, env.os = env, {time = os.time, date = date}
 env.require = function(name) return env[name] or error("there is no module " .. tostring(name), 2) end
 table.getn = function(list) return #list end
+table.maxn = function(list)
+  local most = 0
+  for key in pairs(list) do if type(key) == "number" and key > most then most = key end end
+  return most
+end
 math.mod, string.gfind, string.dump = math.fmod, string.gmatch, nil
 local script, failure = load(source, "=script", "t", env)
 if not script or not obj then return failure or false, false, false end
 local is_done, result = pcall(script)
 if not is_done then return tostring(result), false, false end
-if type(result) ~= "table" then return false, false, false end
+if result == nil or type(result) == "table" and next(result) == nil then return false, false, false end
+if type(result) ~= "table" then return false, type(result), false end
 return false, tostring(result.status), tostring(result.message or "")
 """
 # A long string or comment, a line comment, or a quoted string, which is the only place where escapes count.

@@ -23,7 +23,7 @@ NEVER_REPORTS = Health("Healthy", "a guess: no controller reports on its health"
 
 class UserRule(NamedTuple):
     pattern: str  # A glob of `GROUP/KIND`.
-    judge: Callable[[Manifest], Health]
+    judge: Callable[[Manifest], Health | None]  # None leaves it to the next rule.
     ids: frozenset[ObjectId] | None = None  # None means every object.
 
     def covers(self, id: ObjectId) -> bool:
@@ -34,7 +34,7 @@ def judge(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:
     """The result may be one of the two verdicts that only time can settle. See `verdict.py`."""
     kind = (group_of(str(manifest.get("apiVersion"))), str(manifest.get("kind")))
     id = ObjectId(*kind, *(str(dig(manifest, "metadata", key) or "") for key in ("namespace", "name")))
-    found = next((rule.judge(manifest) for rule in rules if rule.covers(id)), None)
+    found = next(filter(None, (rule.judge(manifest) for rule in rules if rule.covers(id))), None)
     if dig(manifest, "metadata", "deletionTimestamp") and (found is None or found.status == "Healthy"):
         return Health("Progressing", "it is being deleted")
     if found:

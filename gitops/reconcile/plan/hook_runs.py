@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gitops.core import metadata
-from gitops.core.hooks import RUNS_TO_COMPLETION, Occasion, hook_of, turn_of, weight_of
+from gitops.core.hooks import RUNS_TO_COMPLETION, Occasion, turn_of, weight_of
 from gitops.core.reasons import HoldReason, WarningReason
 from gitops.core.structs import replace
 from gitops.model import SECRET, ObjectId, Resource
@@ -216,7 +216,7 @@ def _add_runs(
 
 def _run(resource: Resource, instance: Instance, round: str, occasion: Occasion, draft: DraftPlan) -> Change:
     id, manifest, location = resource
-    hook, graph = hook_of(manifest), draft.desired.graph
+    hook, graph = instance.hook_rules.hook_of(manifest), draft.desired.graph
     assert hook is not None
     live, preview = draft.observed.present(id), draft.observed.previews.get(id)
     _, entry = draft.inventories.entries.get(id, (None, None))

@@ -285,7 +285,9 @@ class _Observer(Struct):
         live, meta = self.observed.objects.get(id), self.observed.present(id)
         if live is None or meta is None:
             return Write(id, manifest, schema)
-        carried = (*self.policy.ignored_paths(id, self.desired.instance_of[id]), *controller_paths(id, manifest, live))
+        is_edited = id in self.inventories.entries and not self.inventories.is_as_recorded(resource)
+        ignored = self.policy.ignored_paths(id, self.desired.instance_of[id], live, is_edited)
+        carried = (*ignored, *controller_paths(id, manifest, live))
         if may_override_autoscaler(manifest, live) and self._is_autoscaled(id):
             carried += (REPLICAS,)
         record = self.inventories.entry(id).applied_fields if id in self.inventories.entries else ""

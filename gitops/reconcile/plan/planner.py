@@ -36,7 +36,13 @@ from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable, Write
 
-_RELEASE_FIELDS = {"chart": "chart", "repository": "repository", "name": "release name", "namespace": "namespace"}
+_RELEASE_FIELDS = {
+    "chart": "chart",
+    "repository": "repository",
+    "name": "release name",
+    "namespace": "namespace",
+    "storage_namespace": "storage namespace",
+}
 
 
 def plan(desired: Desired, inventories: Inventories, observed: Observed, policy: Policy) -> Plan:
@@ -65,6 +71,8 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
 
 def missing_dependencies(desired: Desired, observed: Observed) -> Iterator[Problem]:
     for id, edge in desired.graph.external_edges:
+        if edge.why == "check":
+            continue  # A controller may create it later.
         resource = desired.graph.resources[id]
         # With a state file, Namespaces, CRDs and owners that have a UID are assumed to exist.
         has_uid = edge.why == "owner" and dig(value_at(resource.manifest, edge.field), "uid")
@@ -178,13 +186,18 @@ def _missing_namespace(name: str, instance: Instance, draft: DraftPlan) -> str:
     """Why nothing can be created in the namespace, or "" if it exists or will be created."""
     if not _lacks_namespace(name, draft) or draft.policy.create_namespace or instance.creates_namespace:
         return ""
+    if name in instance.implied_namespaces:
+        return ""
     remedy = "give its App createNamespace: true" if instance.key.is_app else "pass --create-namespace"
     return f"the namespace {name} does not exist. Add it to Git, or {remedy}."
 
 
 def _new_namespaces(draft: DraftPlan) -> dict[ObjectId, Change]:
     desired, changes = draft.desired, {}
-    if not (draft.policy.create_namespace or any(instance.creates_namespace for instance in desired.instances)):
+    if not (
+        draft.policy.create_namespace
+        or any(each.creates_namespace or each.implied_namespaces for each in desired.instances)
+    ):
         return {}
     users = [(id.namespace, wanted.instance) for id, wanted in draft.unsettled.items()]
     users += ((id.namespace, desired.instance_of[id]) for id, _, _ in desired.in_scope)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from gitops.core import metadata
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.model import CRD, NAMESPACE, Location, ObjectId
+from gitops.model import CRD, NAMESPACE, Location, ObjectId, is_tool_kind
 from gitops.reconcile.assets import diff_object
 from gitops.reconcile.changes import Change, Verb
 from gitops.reconcile.guards.table import Stage, guarded, hold_for
@@ -71,7 +71,8 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         return None
     if live.tool:
         draft.warn(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
-    is_kept = live.kept or entry.kept or id in draft.desired.hands_off_ids
+    is_kept = live.kept or entry.kept or id in draft.desired.hands_off_ids or draft.instance(change).policy.keeps(id)
+    is_kept |= _is_spared(id, draft)
     is_kept |= live.delete_option == metadata.OUTLIVES_APP and (
         draft.instance(change).is_removed or draft.policy.destroying
     )
@@ -80,9 +81,19 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         verb=Verb.ORPHAN if is_kept or live.tool or draft.policy.orphans_all(draft.instance(change)) else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
-        has_left_git=not (draft.policy.orphans or id in draft.desired.hands_off_ids),
+        has_left_git=not (draft.policy.orphans or id in draft.desired.hands_off_ids or id in draft.desired.left_out),
         counterpart=succession.successor if succession and succession.is_edit else None,
     )
+
+
+def _is_spared(id: ObjectId, draft: DraftPlan) -> bool:
+    """If Flux or Argo CD still runs, deleting one of its objects would delete the workloads that Git wants."""
+    if id in draft.desired.left_out:
+        return True
+    if not is_tool_kind(id.group_kind):
+        return False
+    wanted = filter(None, map(draft.observed.present, draft.desired.graph.resources))
+    return draft.policy.spares_deployers or any(live.tool and live.tool.controller for live in wanted)
 
 
 def add_cascades(draft: DraftPlan) -> None:
@@ -95,6 +106,8 @@ def add_cascades(draft: DraftPlan) -> None:
     objects = [
         live for live in (*observed.live.values(), *observed.cascade_scan.objects) if isinstance(live, ObjectMeta)
     ]
+    if draft.policy.spares_deployers:
+        orphaned |= {live.id for live in objects if is_tool_kind(live.id.group_kind)}
     objects = [live._replace(kept=True) if live.id in orphaned else live for live in objects]
     new_owners = {
         id: tuple(owner["uid"] for owner in preview.after["metadata"].get("ownerReferences", ()))

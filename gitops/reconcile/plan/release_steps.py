@@ -12,7 +12,7 @@ from gitops.reconcile.desired import Desired, Inventories, WantedRelease
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.managed_fields import Writer
 from gitops.reconcile.guards.propagation import PROTECTS_DATA, blocked
-from gitops.reconcile.guards.rules import is_repair
+from gitops.reconcile.guards.rules import is_repair, may_have_taken
 from gitops.reconcile.guards.table import Stage, hold_for
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory, InventoryEntry, InventoryRelease
@@ -145,7 +145,7 @@ def release_removals(draft: DraftPlan) -> Iterator[ReleaseRemoval]:
 
 def _removal(instance: Instance, release: InventoryRelease, draft: DraftPlan) -> ReleaseRemoval | None:
     """The release goes after its objects. As in Helm, it does not wait for the data that stays."""
-    if instance.removal_hold or any(other.state == "failed" for other in draft.unrendered):
+    if instance.removal_hold or any(may_have_taken(other, draft) for other in draft.unrendered):
         return None
     entries = draft.inventories.by_instance[instance.key].entries
     ids = frozenset(entry.id for entry in entries if release.id.is_private or entry.unit == release.unit)

@@ -15,7 +15,7 @@ from gitops.core.fieldpath import Steps, show
 from gitops.core.reasons import WarningReason
 from gitops.core.wording import nearest
 from gitops.errors import FetchError, NoKeyError
-from gitops.model import Location, Notice
+from gitops.model import Location, Notice, dig, encode
 from gitops.render.chart_files import chart_files
 from gitops.render.chart_usage import is_read_by_helm, may_be_read
 from gitops.render.helm.calls import sites_in
@@ -35,6 +35,7 @@ from gitops.sources.tree import Tree
 
 SCHEMA = "/values.schema.json"
 _EXTERNAL_SCHEMA = re.compile(rb'"\$ref"\s*:\s*"[^#"]')
+_VERSION = re.compile(rb"^version:.*", re.MULTILINE)
 _LOOKUP = re.compile(rb"""\blookup\s+(\\?["`]|[$.(])""")
 _REVISION = re.compile(rb"""[."](IsInstall|IsUpgrade|Revision)\b|\bto\w+\s+[$\w]*\.Release\b(?!\.)""")
 
@@ -72,6 +73,10 @@ class Chart(Struct, frozen=True, dict=True):
     def release_digest(self) -> str:
         """Of the chart, its values and what is done to its output. It ignores comments in values, and unread files."""
         files = {path: digest_of(data) for path, data in self._read_files.items() if not path.startswith("values/")}
+        if self.release.needs_new_version:
+            described = load_first(self.files["chart/Chart.yaml"])
+            files = {"chart/Chart.yaml": key_of(dig(described, "name"), dig(described, "version"))}
+            files |= {path: digest_of(data) for path, data in self.files.items() if path.startswith("parameters/")}
         layers = (load_all(data) for path, data in self.files.items() if path.startswith("values/"))
         values, release = [values for layer in layers for values in layer if values], self.release
         edits = release.post_renderers, release.post_renders_hooks, release.common_metadata, release.omit
@@ -136,6 +141,9 @@ def prepare_chart(tree: Tree, folder: str, shown: str, release: Release, build: 
     given = {path: file.data for path, file in (inputs | defaults).items()}
     files, paths = chart_files(tree, folder, build, release.login, given)
     build.record_reads(tree, paths)
+    if release.version_metadata and isinstance(described := load_first(files.get("Chart.yaml", b"")), dict):
+        version = f"{str(described.get('version')).removeprefix('v').partition('+')[0]}+{release.version_metadata}"
+        files = {**files, "Chart.yaml": _VERSION.sub(b"version: " + encode(version), files["Chart.yaml"], count=1)}
     uses_capabilities = any(b".Capabilities" in data for data in (*files.values(), *given.values()))
     capabilities = build.capabilities() if uses_capabilities or b"kubeVersion" in files.get("Chart.yaml", b"") else None
     inputs |= _chart_inputs(files, given, shown, build) | defaults

@@ -67,6 +67,7 @@ class Record(Struct, frozen=True):
     description: str
     contents: FileContents  # Its files are named as they are within the chart.
     notes: Notes | None  # None if gitops did not make this revision.
+    namespace: str
 
 
 def load_release(store: ReleaseStore, id: ReleaseId, number: int) -> dict[str, Any]:
@@ -92,7 +93,8 @@ def load_record(store: ReleaseStore, id: ReleaseId, stored: StoredRevision) -> R
     if notes:
         contents.documents = annotated(contents.documents, notes.annotations, notes.namespace)
     chart = str((release["chart"].get("metadata") or {}).get("name", ""))
-    return Record(stored, chart, str(release["info"].get("description", "")), contents, notes)
+    description, namespace = str(release["info"].get("description", "")), str(release.get("namespace") or id.namespace)
+    return Record(stored, chart, description, contents, notes, namespace)
 
 
 def packed(id: ReleaseId, release: Mapping[str, Any], notes: Notes) -> bytes:
@@ -156,7 +158,9 @@ def is_helm_hook(manifest: Manifest) -> bool:
     return bool(metadata.annotation(manifest, hooks.HELM)) and hooks.hook_of(manifest) is not None
 
 
-def as_deployed(documents: Sequence[Document], id: ReleaseId) -> list[Document]:
+def as_deployed(documents: Sequence[Document], id: ReleaseId, namespace: str) -> list[Document]:
+    """`namespace` is the release's own, which need not be the one that it is stored in."""
+    id = id._replace(namespace=namespace)
     return [
         Document(manifest if is_helm_hook(manifest) else with_release_marks(manifest, id), location)
         for manifest, location in documents

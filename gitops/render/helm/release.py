@@ -27,20 +27,26 @@ from gitops.reconcile.target import Unreadable
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.draws import Draw
 from gitops.render.helm.dry_run import crd_contents
+from gitops.render.helm.inflation import Inflate, Inflation
 from gitops.render.helm.keeping import renewal_notices
 from gitops.render.helm.lookups import id_of
 from gitops.render.helm.record import Notes, Record, as_deployed, load_record, load_release, located, packed
 from gitops.render.helm.revisions import Rendered, Revisions
+from gitops.render.helm.session import post_rendered
 from gitops.render.helm.target import ChartTarget, Deployment
 from gitops.render.helm.unstored import render_unstored
 from gitops.sources.build_context import BuildContext
 from gitops.sources.manifests import FileContents
 from gitops.sources.parse import load_first
+from gitops.sources.temp_files import Files
 
 
 def render_chart(chart: Chart, unit: str, target: ChartTarget, build: BuildContext) -> FileContents:
-    id = ReleaseId(chart.release.namespace, chart.release.stored_as or chart.release.name)
-    if (deployment := target.deployment) is None:
+    release, deployment = chart.release, target.deployment
+    id = ReleaseId(release.storage_namespace or release.namespace, release.stored_as or release.name)
+    if deployment and chart.draws and not release.is_stored:
+        return _render_with_stored_values(chart, unit, target, build)
+    if deployment is None or not release.is_stored:
         return render_unstored(chart, id, unit, target, build)
     history = deployment.history(id)
     if not isinstance(history, Unreadable):
@@ -53,9 +59,17 @@ def render_chart(chart: Chart, unit: str, target: ChartTarget, build: BuildConte
     contents = render_unstored(chart, id, unit, target, build)
     crds = [document for document in contents.documents if "/crds/" in f"/{document.location.file}"]
     crds = [document for document in crds if "/templates/" not in f"/{document.location.file}"]
-    others = as_deployed([document for document in contents.documents if document not in crds], id)
+    others = as_deployed([document for document in contents.documents if document not in crds], id, release.namespace)
     target.add(id, unit, contents.documents, "")
     return replace(contents, documents=[*crds, *others])
+
+
+def _render_with_stored_values(chart: Chart, unit: str, target: ChartTarget, build: BuildContext) -> FileContents:
+    def run(inflate: Inflate, files: Files) -> FileContents:
+        return post_rendered(inflate(chart, files), chart)
+
+    settings = [chart.settings, chart.shown, chart.release.post_renderers, chart.release.post_renders_hooks]
+    return Inflation(run, chart.inputs, {"chart": chart}, unit, settings).render(target, build)
 
 
 class _Release:
@@ -158,7 +172,9 @@ class _Release:
         return (now.capabilities, now.lookups) == (notes.capabilities, notes.lookups)
 
     def _is_reinstall(self, ours: Sequence[Record]) -> bool:
-        """As in `reinstalls_of`, an App that gets another chart starts over."""
+        """As in `reinstalls_of`, an App that gets another chart or namespace starts over."""
+        if ours and ours[0].namespace != self._chart.release.namespace:
+            return True
         if not ours or ours[0].notes is None or (repository := self._chart.release.repository) is None:
             return False
         name = str(load_first(self._chart.files["chart/Chart.yaml"]).get("name"))
@@ -198,7 +214,10 @@ class _Release:
             leftovers={} if is_deployed else dict(notes.leftovers),
         )
         crds = crd_contents(self._chart, notes.crds)
-        documents = [*(notes.patched_crds or crds.documents), *as_deployed(rendered.documents, self._id)]
+        documents = [
+            *(notes.patched_crds or crds.documents),
+            *as_deployed(rendered.documents, self._id, self._chart.release.namespace),
+        ]
         self._target.add(self._id, self._unit, documents, notes.content, revision)
         self._target.inputs.update(id_of(query) for query, _ in notes.lookups)
         return FileContents(documents, crds.problems, list(self._notices(rendered, revision)))

@@ -71,7 +71,7 @@ class ChartTarget(Struct, frozen=True):
     deployment: Deployment | None = None
     seed: str | None = None  # For a state file's stand-ins.
     run: bytes = field(default_factory=lambda: os.urandom(8))  # Keeps real random values to one cluster and run.
-    answers_lookups: bool = True  # Argo CD never does.
+    answers_lookups: bool = True
     is_shared: bool = False
     namespace: str = "default"  # The App's.
     app: InstanceKey = field(default_factory=InstanceKey)

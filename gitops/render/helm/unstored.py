@@ -36,10 +36,10 @@ _Answered = tuple[dict[Query, Manifest | None], FileContents]
 
 
 def render_unstored(chart: Chart, id: ReleaseId, unit: str, target: ChartTarget, build: BuildContext) -> FileContents:
-    looks_up = chart.looks_up and target.answers_lookups
+    looks_up = chart.looks_up and chart.release.is_stored and target.answers_lookups
     if looks_up or chart.draws:
         target.claim()
-    warnings = list(_hook_notices(chart))
+    warnings = list(_hook_notices(chart)) if chart.release.is_stored else []
     if looks_up:
         contents, unanswered = _with_lookups(chart, id, target, build)
         if unanswered:

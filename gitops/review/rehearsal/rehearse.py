@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from gitops.compat.pruning import Pruning, Tool
 from gitops.core import metadata
 from gitops.core.fieldpath import leaves, value_at
 from gitops.core.reasons import WarningReason
@@ -17,6 +16,7 @@ from gitops.engine.merged_results import tagged_plan
 from gitops.errors import GitopsError, InputError, Problem, SourceError, TargetError
 from gitops.model import ASSET, CRD, SERVICE, Document, Location, Notice, ObjectId, Resource, same
 from gitops.project.project import Project
+from gitops.readers.pruning import Pruning, Tool
 from gitops.reconcile.changes import Change, Plan, Rehearsed, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.schema.identity import resolve

@@ -221,7 +221,7 @@ def open_mirror(url: str, login: Login, is_for_lfs: bool = False) -> Iterator[Gi
     """The mirror has credentials, and so can fetch, only inside the block. It stays readable afterwards."""
     if url.startswith("-"):
         raise SourceError(f"{url} is not a Git URL")
-    identity = login.value("identity", "ssh-privatekey")
+    identity = login.value("identity", "ssh-privatekey", "sshPrivateKey")
     known_hosts = login.value("known_hosts")
     files = {"ca.crt": login.certificates, "identity": f"{identity}\n".encode(), "hosts": known_hosts.encode()}
     with temp_folder(files, is_secret=bool(identity)) as folder:

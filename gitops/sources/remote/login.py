@@ -69,7 +69,8 @@ class Login(Confidential, frozen=True):
     def tls_for(self, url: str) -> Tls:
         """The Secret's certificates, or else those of the Helm repository that the URL belongs to."""
         entry = self._helm_entry(url)
-        client = f"{self.value('tls.crt', 'certFile')}\n{self.value('tls.key', 'keyFile')}".strip().encode()
+        certificate = self.value("tls.crt", "certFile", "tlsClientCertData")
+        client = f"{certificate}\n{self.value('tls.key', 'keyFile', 'tlsClientCertKey')}".strip().encode()
         if not client and entry.get("certFile") and not self.is_withheld and _may_log_in(entry, url):
             client = _helm_file(entry, "certFile") + b"\n" + _helm_file(entry, "keyFile")
         authority = self.certificates or _helm_file(entry, "caFile")

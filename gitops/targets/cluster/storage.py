@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import base64
 import gzip
+import re
 import time
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 
 import msgspec
 
@@ -212,4 +213,7 @@ def _parts_of(head: Manifest) -> list[str]:
 
 def _inventory_name(project: str, key: InstanceKey) -> str:
     app = f"app-{key.app}" if key.is_app else key.app.lower().replace("/", "-")
+    if key.is_deployer:
+        # `a-b/c` and `a/b-c` are different objects, and a name may be too long for a ConfigMap's.
+        app = f"{re.sub('[^a-z0-9]+', '-', app)[:80].rstrip('-')}-{sha256(key.app.encode()).hexdigest()[:8]}"
     return ".".join(filter(None, ("gitops", project, app, key.cluster and f"on-{key.cluster}")))

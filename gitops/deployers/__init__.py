@@ -1,1 +1,0 @@
-"""The objects with which Flux and Argo CD deploy, and the files of this repository that they name."""

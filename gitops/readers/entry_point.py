@@ -1,0 +1,144 @@
+"""Deploys a repository from an entry point, as Flux or Argo CD would."""
+
+from __future__ import annotations
+
+import posixpath
+from functools import cache
+
+from gitops.apps.expansion import Expansion, RenderedApp
+from gitops.apps.placement import Layout
+from gitops.apps.values import Lookup
+from gitops.core.structs import replace
+from gitops.core.wording import listed
+from gitops.errors import SourceError, UsageError
+from gitops.model import CRD, GroupKind, Manifest
+from gitops.project.charts import Deployed
+from gitops.project.cluster_ref import ClusterRef
+from gitops.project.project import Project
+from gitops.readers.deploy_tree import TOP, DeployTree
+from gitops.readers.flux.deployers import bootstrapped_folders
+from gitops.readers.health_checks import lua_rules_in
+from gitops.readers.index import Index, Purpose
+from gitops.readers.nodes import ListLive
+from gitops.readers.placements import Placer, TreeLayout
+from gitops.readers.roots import Root, RootKind, cluster_roots, configured_roots, other_roots
+from gitops.reconcile.schema.kinds import Kinds
+from gitops.reconcile.target import Target, Unreadable
+
+
+def root_of(project: Project) -> Root:
+    """The entry point is a name from `gitops.yaml`, a path, or else the name of a detected one."""
+    return project.build.memo.once(("entry point", id(project.source)), lambda: (project.source, _find_root(project)))[
+        1
+    ]
+
+
+def first_layout(project: Project, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> Layout:
+    """Renders no more than it must. It lacks the deployers that only a remote source or a chart has."""
+    reader = project.reader(kinds, cluster)
+    reader = replace(reader, lookup=replace(reader.lookup, read_live=home.read_live)) if home else reader
+    return Placer(DeployTree(_index(project), root_of(project), reader, _lister(cluster)), kinds).layout
+
+
+def expand_home(
+    project: Project, kinds: Kinds, cluster: Target | None, cluster_ref: ClusterRef, deployed: Deployed | None
+) -> Expansion:
+    charts = project.charts(kinds, cluster, cluster_ref, deployed)
+    first = project.reader(kinds, cluster, None, charts)
+    tree, placers = DeployTree(_index(project), root_of(project), first, _lister(cluster)), list[Placer]()
+
+    def render() -> list[RenderedApp]:
+        """The CRDs that the tree deploys count as served, so that a first apply renders what a second will."""
+        served, before = _with_crds(kinds, tree), None
+        while before is None or served.known.keys() - before.known.keys():
+            reader = project.reader(served, cluster, None, charts)
+            tree.builder.reader = replace(reader, lookup=first.lookup, target=replace(reader.target, kinds=served))
+            tree.render_all()
+            served, before = _with_crds(served, tree), served
+        placers.append(placer := Placer(tree, served))
+        return [placer.own_files(), *placer.apps_at_home()]
+
+    apps, placer = charts.settled(render), placers[-1]
+    for app in apps:
+        first.lookup.learn(app.contents.documents, app.namespace)
+    if cluster_ref.names:
+        apps += _apps_on(placer, project, kinds, cluster, cluster_ref, deployed)
+    rules = lua_rules_in(document for node in tree.nodes.values() for document in node.documents)
+    is_empty = not tree.nodes[TOP].documents and not tree.nodes[TOP].problem
+    return Expansion(apps, placer.layout, first.lookup, is_empty, looked_up=charts.looked_up, health_rules=rules)
+
+
+def expand_other(
+    project: Project,
+    kinds: Kinds,
+    cluster: Target | None,
+    cluster_ref: ClusterRef,
+    deployed: Deployed | None,
+    layout: Layout,
+) -> Expansion:
+    """`layout` is the home cluster's."""
+    assert isinstance(layout, TreeLayout)
+    apps = _apps_on(layout.placer, project, kinds, cluster, cluster_ref, deployed)
+    nodes = layout.placer.tree.nodes.values()
+    rules = lua_rules_in(document for node in nodes for document in node.documents)
+    lookup = project.reader(kinds, cluster).lookup
+    return Expansion([RenderedApp(None, project.namespace), *apps], layout, lookup, health_rules=rules)
+
+
+def _apps_on(
+    placer: Placer, project: Project, kinds: Kinds, cluster: Target | None, ref: ClusterRef, deployed: Deployed | None
+) -> list[RenderedApp]:
+    charts = project.charts(kinds, cluster, ref, deployed)
+    reader = project.reader(kinds, cluster, None, charts)
+    return charts.settled(lambda: placer.apps_on(ref.names, reader))
+
+
+def _index(project: Project) -> Index:
+    return project.build.memo.once(("index", id(project)), lambda: Index(project, Purpose.DEPLOY))
+
+
+def _with_crds(kinds: Kinds, tree: DeployTree) -> Kinds:
+    nodes = (
+        node for node in tree.nodes.values() if not (node.key.cluster or node.context.refusals or node.is_suspended)
+    )
+    return kinds.with_crds([each for node in nodes for each, _ in node.documents if each["kind"] == CRD[1]])
+
+
+def _lister(cluster: Target | None) -> ListLive | None:
+    @cache
+    def list_live(kind: GroupKind, namespace: str) -> list[Manifest]:
+        assert cluster is not None
+        if cluster.kinds().lacks(kind):
+            return []
+        if isinstance(found := cluster.find(kind, namespace), Unreadable):
+            raise SourceError(f"Argo CD's {kind[1]}s in the namespace {namespace} cannot be listed: {found.why}")
+        return found
+
+    return list_live if cluster else None
+
+
+def _find_root(project: Project) -> Root:
+    given, index = project.entry_point or "", _index(project)
+    repository = index.repository
+    for root in configured_roots(index):
+        if root.name == given:
+            return root
+    is_inside = not posixpath.isabs(given) and not posixpath.normpath(given).startswith("..")
+    if given and is_inside and repository.has(path := repository.path_of(given)):
+        name = repository.name_of(path)
+        if path in index.files:
+            return Root(RootKind.FILES, name, path, files=(path,))
+        return Root(RootKind.BOOTSTRAPPED if path in bootstrapped_folders(index) else RootKind.CONFIGURED, name, path)
+    known = {
+        root.name: root for root in (*other_roots(index), *cluster_roots(index), *configured_roots(index)) if root.name
+    }
+    found = [name for name in known if name == given] or [name for name in known if posixpath.basename(name) == given]
+    if len(found) == 1:
+        return known[found[0]]
+    if found:
+        raise UsageError(f"--entry-point {given} could mean {listed(sorted(found), 8)}. Name one in full.")
+    clusters = sorted(root.name for root in (*configured_roots(index), *cluster_roots(index))) or sorted(known)
+    hint = f" These are: {listed(clusters, 10)}." if clusters else ""
+    raise UsageError(
+        f"The entry point {given} is not a folder, a file or an entry point in {project.source.description}.{hint}"
+    )

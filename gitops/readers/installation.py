@@ -1,0 +1,67 @@
+"""Finds Flux's and Argo CD's own installation, which a deploy leaves out. Otherwise two reconcilers would fight."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+from gitops.apps.spec import App
+from gitops.core.fieldpath import leaves
+from gitops.model import CRD, NAMESPACE, Document, Manifest, dig, is_tool_kind
+from gitops.readers.objects import FLUX_INSTANCE, HELM_RELEASE, kind_of, section
+
+_CHARTS = frozenset({"flux2", "flux2-sync", "flux-operator", "flux-instance", "argo-cd"})
+_CONTROLLERS = re.compile(
+    r"(source|kustomize|helm)-controller|flux-operator|argocd-(application-controller|repo-server)"
+)
+_IDLE_GROUPS = ("image.toolkit.fluxcd.io", "notification.toolkit.fluxcd.io")
+
+
+def installs_a_tool(app: App) -> bool:
+    """Whether its source is one of the tools' own charts. That is known without a fetch."""
+    remote = app.source.remote
+    return remote is not None and remote.kind in ("helm", "oci") and posixpath.basename(remote.place) in _CHARTS
+
+
+def split_tool_objects(documents: Sequence[Document]) -> tuple[list[Document], list[Document]]:
+    """Returns what is deployed, and what only Flux or Argo CD has a use for. Their Namespaces are deployed."""
+    has_controller = any(_is_controller(manifest) for manifest, _ in documents)
+    deployed, left_out = list[Document](), list[Document]()
+    for document in documents:
+        manifest, kind = document.manifest, kind_of(document.manifest)
+        defined = (str(dig(manifest, "spec", "group")), str(dig(manifest, "spec", "names", "kind")))
+        is_installed = has_controller and kind != NAMESPACE and _is_labelled(manifest)
+        is_left_out = is_installed or is_tool_kind(defined if kind == CRD else kind)
+        (left_out if is_left_out else deployed).append(document)
+    return deployed, left_out
+
+
+def is_idle(manifest: Manifest) -> bool:
+    """Whether it asks Flux for something besides a deploy."""
+    return kind_of(manifest)[0] in _IDLE_GROUPS
+
+
+def impersonates(documents: Iterable[Document]) -> Document | None:
+    """The object that has Flux apply as each namespace's default account, and not with its own rights."""
+    for document in documents:
+        manifest, kind = document.manifest, kind_of(document.manifest)
+        if kind in (FLUX_INSTANCE, HELM_RELEASE):
+            spec = section(manifest, "spec", "values", "instance") or section(manifest, "spec")
+            if dig(spec, "cluster", "multitenant") or dig(manifest, "spec", "values", "multitenancy", "enabled"):
+                return document
+        is_settings = kind == FLUX_INSTANCE or _is_controller(manifest)
+        if is_settings and any("--default-service-account" in str(leaf) for leaf in leaves(manifest.get("spec"))):
+            return document
+    return None
+
+
+def _is_controller(manifest: Manifest) -> bool:
+    is_workload = manifest["kind"] in ("Deployment", "StatefulSet")
+    return is_workload and _is_labelled(manifest) and bool(_CONTROLLERS.search(manifest["metadata"]["name"]))
+
+
+def _is_labelled(manifest: Manifest) -> bool:
+    labels = section(manifest, "metadata", "labels")
+    is_part = labels.get("app.kubernetes.io/part-of") in ("flux", "argocd")
+    return is_part or labels.get("app.kubernetes.io/name") == "flux-operator"

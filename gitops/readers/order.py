@@ -1,0 +1,95 @@
+"""Works out which deployers each one waits for: `dependsOn`, sync waves, and whatever its parent waits for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+from gitops.core.hooks import weight_of
+from gitops.model import InstanceKey, ObjectId
+from gitops.readers.deploy_tree import TOP, DeployTree
+from gitops.readers.objects import APPLICATION, APPLICATION_SET, app_name_of
+from gitops.reconcile.graph.waves import is_staged
+
+
+class Order:
+    def __init__(self, tree: DeployTree) -> None:
+        self._tree = tree
+        self.children: dict[InstanceKey, list[InstanceKey]] = {}
+        for key, parent in tree.parents.items():
+            self.children.setdefault(parent, []).append(key)
+        self.waves = {parent: self._waves_of(parent) for parent in self.children}
+        self.faults: dict[InstanceKey, str] = {}  # Why a deployer could never start.
+        self.unordered: set[InstanceKey] = set()  # Parents whose waves span clusters.
+        self.needs: dict[InstanceKey, list[InstanceKey]] = {}
+        for key in tree.nodes:
+            self.needs[key] = self._needs_of(key)
+        self._break_cycles()
+
+    def _waves_of(self, parent: InstanceKey) -> dict[InstanceKey, int]:
+        """Empty unless Argo CD would sync the children, and waves are in use."""
+        nodes = self._tree.nodes
+        if nodes[parent].kind not in (APPLICATION, None):
+            return {}
+        children = (key for key in self.children.get(parent, ()) if nodes[key].kind in (APPLICATION, APPLICATION_SET))
+        waves = {key: weight_of(nodes[key].document.manifest) for key in children}
+        return waves if waves and any(is_staged(manifest) for manifest, _ in nodes[parent].documents) else {}
+
+    def _needs_of(self, key: InstanceKey) -> list[InstanceKey]:
+        """A child exists only once its parent has been applied, so it inherits the parent's needs."""
+        if key == TOP:
+            return []
+        node, parent = self._tree.nodes[key], self._tree.parents[key]
+        needs = [other for other in self.needs[parent] if other.cluster == key.cluster]
+        for id in node.translation.depends_on:
+            found = self._by_id.get(id)
+            if found is None:
+                self.faults[key] = f"it depends on {app_name_of(id)}, which this entry point does not deploy"
+            elif found.cluster != key.cluster and not self._tree.nodes[found].is_installation:
+                self.faults[key] = f"it depends on {app_name_of(id)} on another cluster, which is not supported"
+            else:
+                is_ancestor = any(each.key == found for each in self._tree.lineage(key))
+                needs += [found] if is_ancestor else self._members(found, set())
+        needs += self._previous_wave(key, parent)
+        return [other for other in dict.fromkeys(needs) if other != key and other.cluster == key.cluster]
+
+    def _previous_wave(self, key: InstanceKey, parent: InstanceKey) -> Iterator[InstanceKey]:
+        waves = self.waves[parent]
+        lower = {other: wave for other, wave in waves.items() if key in waves and wave < waves[key]}
+        members = [member for other in lower for member in self._members(other, set())]
+        if any(member.cluster != key.cluster for member in members):
+            self.unordered.add(parent)
+        here = {other: wave for other, wave in lower.items() if other.cluster == key.cluster}
+        nearest = max(here.values(), default=None)
+        for other, wave in lower.items():
+            if nearest is None or wave >= nearest:
+                yield from self._members(other, set())
+
+    def _members(self, key: InstanceKey, seen: set[InstanceKey]) -> list[InstanceKey]:
+        """The deployers that must be ready for this one to be."""
+        if key in seen:
+            return []
+        seen.add(key)
+        translation = self._tree.nodes[key].translation
+        others = self.children.get(key, []) if translation.awaits_children else []
+        for id in translation.awaited:
+            if id in self._by_id:
+                others = [*others, self._by_id[id]]
+            elif not self._tree.nodes[key].problem:
+                self.faults[key] = f"its health check names {app_name_of(id)}, which this entry point does not deploy"
+        return [key, *(member for other in others for member in self._members(other, seen))]
+
+    def _break_cycles(self) -> None:
+        while True:
+            try:
+                return TopologicalSorter(self.needs).prepare()
+            except CycleError as error:
+                cycle = error.args[1]
+                names = " -> ".join(key.app for key in reversed(cycle))
+                for key in cycle:
+                    self.faults[key], self.needs[key] = f"these wait for each other in a cycle: {names}", []
+
+    @cached_property
+    def _by_id(self) -> dict[ObjectId, InstanceKey]:
+        return {node.id: key for key, node in self._tree.nodes.items() if node.id}
