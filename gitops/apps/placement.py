@@ -81,8 +81,7 @@ class Layout(Struct, dict=True):
 
     def groups_of(self, lineage: Sequence[str], cluster: str) -> list[App]:
         """The specs of an instance and its groups that are in Git, the outermost first."""
-        find = self.placements.get
-        placed = (find(InstanceKey(name, cluster)) or find(InstanceKey(name)) for name in lineage)
+        placed = (next(iter(self._candidates(name, cluster)), None) for name in lineage)
         return [placement.spec for placement in placed if placement and isinstance(placement.spec, App)]
 
     def catalogs_on(self, cluster: str) -> dict[str, Catalog]:
@@ -95,8 +94,10 @@ class Layout(Struct, dict=True):
             return True
         if not self._suspended.isdisjoint((*groups, key.app)):
             return True
-        owners = (self.placements.get(InstanceKey(group, cluster)) for group in groups for cluster in ("", key.cluster))
-        return any(owner.is_incomplete or owner.is_suspended for owner in owners if owner) or self.is_kept(key, groups)
+        if key.is_deployer and any(other.problems or other.is_suspended for other in self.placed_as(key.app)):
+            return True  # Its destination may be unknown.
+        owners = [other for group in groups for other in self._candidates(group, key.cluster)]
+        return any(owner.is_incomplete or owner.is_suspended for owner in owners) or self.is_kept(key, groups)
 
     def is_kept(self, key: InstanceKey, groups: Sequence[str]) -> bool:
         """Whether an instance has left Git, but the group that it was last in does not prune."""
@@ -105,8 +106,17 @@ class Layout(Struct, dict=True):
 
     def innermost_group(self, key: InstanceKey, groups: Sequence[str]) -> Placement | None:
         """Of those that are still in Git."""
-        keys = (InstanceKey(group, cluster) for group in reversed(groups) for cluster in (key.cluster, ""))
-        return next(filter(None, map(self.placements.get, keys)), None)
+        return next((found for group in reversed(groups) for found in self._candidates(group, key.cluster)), None)
+
+    def placed_as(self, app: str) -> list[Placement]:
+        """On any cluster."""
+        return [found for cluster in self.on_cluster if (found := self.placements.get(InstanceKey(app, cluster)))]
+
+    def _candidates(self, group: str, cluster: str) -> list[Placement]:
+        """A native group is on its child's cluster, or on the home cluster. An object of Flux may be on any."""
+        if InstanceKey(group).is_deployer:
+            return self.placed_as(group)
+        return [found for name in (cluster, "") if (found := self.placements.get(InstanceKey(group, name)))]
 
 
 def lay_out(declarations: Declarations) -> Layout:

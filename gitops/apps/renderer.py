@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -33,7 +33,7 @@ from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, merge_contents, unchecked_documents
 from gitops.sources.parse import load_first
-from gitops.sources.scan import Scan, locate_fields, scan
+from gitops.sources.scan import KUSTOMIZATIONS, BuildRoot, Scan, locate_fields, scan
 from gitops.sources.tree import Entry, Tree, follow, relative
 
 _SKIP_MARK = b"+argocd:skip-file-rendering"
@@ -176,7 +176,12 @@ class Renderer(Struct, frozen=True):
                     return _SKIP_MARK in tree.read(path)
                 return False
 
-            whole = _as_plain_files(whole.without(is_left_out, True), tree)
+            whole = whole.without(is_left_out, True)
+            if nested := [found for found in whole.roots if found.kind != "sealed"]:
+                # Argo CD builds nothing below a directory.
+                whole = scan(tree, root, start, KUSTOMIZATIONS, None, prefix).without(is_left_out, True)
+                whole.problems += _misplaced([*nested, *whole.roots], tree)
+                whole.roots = [found for found in whole.roots if found.kind == "sealed"]
         elif not digest and not inputs.is_package:
             # Leave out the folders inside it that other Apps claim.
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(app.source.path), True)
@@ -184,15 +189,12 @@ class Renderer(Struct, frozen=True):
         return whole, roots, whole.without(lambda _, path: path in roots.paths)
 
 
-def _as_plain_files(found: Scan, tree: Tree) -> Scan:
-    """Argo CD builds nothing below a directory. It would send a kustomization that has a kind to the cluster."""
-    nested = [root for root in found.roots if root.kind != "sealed"]
-    problems = list(found.problems)
-    for root in nested:
+def _misplaced(roots: Sequence[BuildRoot], tree: Tree) -> Iterator[Problem]:
+    """Argo CD would take a chart's templates, and a kustomization that has a kind, for manifests."""
+    for root in dict.fromkeys(root for root in roots if root.kind != "sealed"):
         if root.kind == "chart" or dig(load_first(tree.read(follow(tree, root.file)[0])), "kind"):
             message = f"a {root.kind} below a directory source is not rendered. Exclude it, or give it its own App"
-            problems.append(Problem("InvalidApp", message, Location(root.name, 1)))
-    return replace(found, problems=problems, roots=[root for root in found.roots if root.kind == "sealed"])
+            yield Problem("InvalidApp", message, Location(root.name, 1))
 
 
 def _includes(directory: Directory, name: str) -> bool:

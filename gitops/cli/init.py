@@ -11,6 +11,7 @@ from typing import Any
 
 from gitops.cli.run import Run, running
 from gitops.core.structs import replace
+from gitops.core.wording import listed
 from gitops.errors import UsageError
 from gitops.options import Options
 from gitops.project.loader import open_project
@@ -69,7 +70,13 @@ def _convert(source: str, origin: str, options: Options, run: Run) -> None:
         f"Wrote {path}, and {file} with {counts['App']} Apps and {counts['Cluster']} Clusters.",
         *conversion.lost,
     ]
-    lines += ["Give each Cluster its kubeconfig context."] if counts["Cluster"] else []
+    if kept := [each["metadata"]["name"] for each in conversion.declared if each["spec"].get("prune") is False]:
+        lines.append(f"These Apps have prune: false, since they did not prune before: {listed(kept, 10)}.")
+    lines += (
+        ["Give each Cluster its kubeconfig context."]
+        if any("context" in each["spec"] for each in conversion.declared)
+        else []
+    )
     write_lines(sys.stdout, [[(line, "")] for line in (*lines, f"Next: gitops diff {path.parent}")])
 
 

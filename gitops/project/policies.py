@@ -40,7 +40,9 @@ def with_policies(
         policy = reduce(SyncPolicy.over, levels, flags)
         if not options.wait:
             policy = replace(policy, health_checks=instance.health_checks)
-        if instance.is_removed and _outlives(instance, policy, desired, inventories):
+        # Neither Flux nor Argo CD cleans up the cluster that a destination used to name.
+        has_moved = instance.is_removed and key.is_deployer and layout and layout.placed_as(key.app)
+        if has_moved or (instance.is_removed and _outlives(instance, policy, desired, inventories)):
             policy = replace(policy, on_remove="orphan")
         return replace(instance, policy=policy)
 

@@ -20,7 +20,7 @@ from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, GroupKind, InstanceKey, Location, ObjectId
 from gitops.readers.argocd.clusters import is_cluster_secret
-from gitops.readers.flux.deployers import bootstrapped_folders, hidden_files, root_kustomizations
+from gitops.readers.flux.deployers import bootstrapped_folders, listing_edits, root_kustomizations
 from gitops.readers.index import Index, Purpose
 from gitops.readers.node_builder import NodeBuilder, set_output
 from gitops.readers.nodes import ListLive, Node
@@ -244,7 +244,7 @@ class DeployTree(Expander[Node]):
             return {"source": {"path": name}, **compact({"valuesFrom": values, "releaseName": release})}
         deployers = index.deployers_in(path for path in index.written if is_within(path, root.path))
         is_flux = any("fluxcd" in manifest["apiVersion"] for manifest in deployers) and root.path not in index.files
-        edits = hidden_files(index.hidden_files, root.path) if is_flux else {}
+        edits = listing_edits(index, root.path) if is_flux else {}
         return {"source": {"path": name}, **({"kustomize": edits} if builds or is_flux else {})}
 
     def _synced_top(self) -> Node:

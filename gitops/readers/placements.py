@@ -41,6 +41,7 @@ class Placer:
     def __init__(self, tree: DeployTree, kinds: Kinds) -> None:
         self.tree, self._kinds, self._order = tree, kinds, Order(tree)
         self.layout = TreeLayout(Declarations(), placer=self)
+        self._misaddressed = {node.key for node in tree.nodes.values() if not self._add_cluster(node)}
         self._problems = {key: list(self._own_problems(node)) for key, node in tree.nodes.items()}
         self._fail_readers_of_failed()
         self._nodes: dict[InstanceKey, Node] = {}
@@ -80,7 +81,17 @@ class Placer:
         return reader.target.map(render, [key for key in self._nodes if key.cluster and key.cluster in clusters])
 
     def _key_of(self, node: Node) -> InstanceKey:
-        return InstanceKey(app_name_of(node.id)) if node.key == TOP and node.id else node.key
+        """A node that has failed for its destination is reported on the home cluster."""
+        is_at_home = node.key == TOP or node.key in self._misaddressed
+        return InstanceKey(app_name_of(node.id)) if is_at_home and node.id else node.key
+
+    def _add_cluster(self, node: Node) -> bool:
+        """False if the node's destination cannot be a Cluster."""
+        if not node.translation.destination:
+            return not node.key.cluster or node.key.cluster in self.layout.clusters
+        values, errors = convert_keys(Cluster, node.translation.cluster, ())
+        cluster = Cluster(node.key.cluster, node.document.location, **values)
+        return bool(values) and not errors and self.layout.clusters.setdefault(cluster.name, cluster) == cluster
 
     def _placement(self, node: Node) -> Placement:
         tree, key, problems = self.tree, self._key_of(node), self._problems[node.key]
@@ -91,6 +102,7 @@ class Placer:
         above = tree.lineage(node.key)[:-1]
         providers = (tree.nodes[each.provider] for each in node.context.objects_read if each.provider in tree.nodes)
         frozen_by = next((each for each in (*above, *providers) if each.is_suspended and each is not node), None)
+        may_have_children = node.key in self._order.children or not node.rendered
         waves = self._order.waves.get(node.key, {})
         return Placement(
             key,
@@ -99,7 +111,7 @@ class Placer:
             node.is_suspended,
             tuple(self._key_of(tree.nodes[other]).app for other in self._order.needs[node.key] if tree.nodes[other].id),
             tuple(self._named(problem, key) for problem in problems if not node.is_suspended),
-            is_incomplete=bool(problems) or (node.is_suspended and not node.rendered),
+            is_incomplete=bool(problems or (node.is_suspended and not node.rendered)) and may_have_children,
             keeps_children=spec.prune is False,
             frozen_by=self._key_of(frozen_by).app if frozen_by else "",
             child_waves={child.app: wave for child, wave in waves.items() if child.cluster == key.cluster},
@@ -131,11 +143,8 @@ class Placer:
         ):
             cause = f"{self._lockdown.location.file} has Flux deploy it as its namespace's default account"
             return REFUSED, f"{cause}, which is not supported. gitops would deploy with its own rights instead."
-        if node.translation.destination:
-            values, errors = convert_keys(Cluster, node.translation.cluster, ())
-            cluster = Cluster(node.key.cluster, node.document.location, **values)
-            if errors or self.layout.clusters.setdefault(cluster.name, cluster) != cluster:
-                return "Duplicate", f"its destination has the name {cluster.name}, which another cluster has too"
+        if node.key in self._misaddressed:
+            return "Duplicate", f"its destination has the name {node.key.cluster}, which another cluster has too"
         if node.key == TOP and not node.id and (files := self._deployed_twice(node)):
             advice = "Name the file or folder that has only the first objects of Flux or Argo CD as the entry point."
             return "DeployedFolder", f"the entry point includes {listed(files, 3)}, which it also deploys. {advice}"

@@ -41,7 +41,10 @@ _SET = ("namespace", "namePrefix", "nameSuffix")
 _APPENDED = ("patches", "patchesStrategicMerge", "patchesJson6902", "components", "labels", "buildMetadata")
 _BY_NAME = ("images", "replicas")
 _MERGED = ("commonLabels", "commonAnnotations")
-LISTS_HIDDEN = "hiddenFiles"  # A generated kustomization also lists the files and folders that start with a dot.
+# A generated kustomization lists every YAML file, as in Flux: also a hidden one, and one that is no manifest.
+LISTS_ALL = "allFiles"
+_LIKE_A_MANIFEST = re.compile(rb"apiVersion|^(?i:apiversion|kind|metadata)\s*:", re.MULTILINE)
+_CONTENT = re.compile(rb"^[ \t]*(?!---)[^\s#]", re.MULTILINE)
 # Flux leaves these out of every artifact.
 FLUX_IGNORES = frozenset(
     {
@@ -112,18 +115,18 @@ def parse_remote(entry: str) -> tuple[Remote, str]:
 
 
 def read_edits(value: Any, steps: Steps) -> Edits:
-    given = settings.mapping(value, steps, (*_SET, *_APPENDED, *_BY_NAME, *_MERGED, LISTS_HIDDEN))
+    given = settings.mapping(value, steps, (*_SET, *_APPENDED, *_BY_NAME, *_MERGED, LISTS_ALL))
     is_list = settings.list_of(lambda *_: None)
     for key, field in given.items():
         check = settings.text if key in _SET else settings.mapping if key in _MERGED else is_list
-        (settings.switch if key == LISTS_HIDDEN else check)(field, (*steps, key))
+        (settings.switch if key == LISTS_ALL else check)(field, (*steps, key))
     return given
 
 
 def apply_edits(kustomization: dict[str, Any], edits: Edits) -> dict[str, Any]:
     result = dict(kustomization)
     for key, new in edits.items():
-        if key == LISTS_HIDDEN:
+        if key == LISTS_ALL:
             continue
         old = result.get(key)
         if key in _MERGED:
@@ -145,16 +148,16 @@ def _merged_by_name(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> lis
     return list(items.values())
 
 
-def find_resources(tree: Tree, top: str, with_hidden: bool) -> Iterator[str]:
+def find_resources(tree: Tree, top: str, lists_all: bool) -> Iterator[str]:
     """Lists the resources for a folder that has no kustomization, as Flux does: manifests, and kustomizations below."""
     ignored = [(folder, glob_matcher(_lines(tree, posixpath.join(folder, ".sourceignore")))) for folder in {"", top}]
-    pending, visited = [""], {top}
+    pending, visited, wanted = [""], {top}, _CONTENT if lists_all else _LIKE_A_MANIFEST
     while pending:
         below = pending.pop()
         folder = follow(tree, posixpath.join(top, below))[0]
         for child, listed in sorted(tree.entries(folder).items()):
             name, shown = posixpath.join(below, child), posixpath.join(top, below, child)
-            is_hidden = child in FLUX_IGNORES or (child.startswith(".") and not with_hidden)
+            is_hidden = child in FLUX_IGNORES or (child.startswith(".") and not lists_all)
             if is_hidden or child in CONFIG_NAMES or tree.is_ignored(posixpath.join(folder, child), listed):
                 continue
             path, entry = follow(tree, posixpath.join(folder, child))
@@ -165,7 +168,7 @@ def find_resources(tree: Tree, top: str, with_hidden: bool) -> Iterator[str]:
             elif entry is Entry.FOLDER and path not in visited:
                 visited.add(path)
                 pending.append(name)
-            elif entry is Entry.FILE and child.endswith((".yaml", ".yml")) and b"apiVersion" in tree.read(path):
+            elif entry is Entry.FILE and child.endswith((".yaml", ".yml")) and wanted.search(tree.read(path)):
                 yield name
 
 

@@ -87,9 +87,7 @@ class KustomizeFiles(Struct):
             settings = self._read(tree, posixpath.join(folder, names[0]), area, own_copy)
         else:
             settings = {
-                "resources": list(
-                    kustomization.find_resources(tree, folder, bool(dig(edits, kustomization.LISTS_HIDDEN)))
-                )
+                "resources": list(kustomization.find_resources(tree, folder, bool(dig(edits, kustomization.LISTS_ALL))))
             }
         if settings is None:
             return

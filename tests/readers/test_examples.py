@@ -47,7 +47,7 @@ def test_init_converts_order_and_lists_what_it_cannot(folder, web):
     f.bootstrap(folder)
     folder.write(
         "clusters/prod/all.yaml",
-        f.kustomization("infra", "./infra", serviceAccountName="admin"),
+        f.kustomization("infra", "./infra", serviceAccountName="admin", wait=True),
         f.kustomization("apps", "./apps", dependsOn=[{"name": "infra"}], targetNamespace="shop"),
         f.release("odd", chartRef={"kind": "ExternalArtifact", "name": "x"}),
         o.namespace("shop"),

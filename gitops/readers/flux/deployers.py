@@ -6,7 +6,7 @@ import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
@@ -16,7 +16,7 @@ from gitops.model import Document, Location, Manifest, ObjectId, dig, mappings
 from gitops.readers.fields import unsupported_fields
 from gitops.readers.flux.policy import pruning_of, read_policy
 from gitops.readers.flux.sources import SourceResolver
-from gitops.readers.index import Index
+from gitops.readers.index import Index, Purpose
 from gitops.readers.nodes import NodeContext, Translation
 from gitops.readers.objects import (
     FLUX_INSTANCE,
@@ -31,9 +31,10 @@ from gitops.readers.objects import (
 )
 from gitops.readers.paths import clean_path
 from gitops.render.envsubst import envsubst
-from gitops.render.kustomization import FLUX_IGNORES, LISTS_HIDDEN
+from gitops.render.kustomization import FLUX_IGNORES, LISTS_ALL
 from gitops.render.kustomize import post_render
 from gitops.sources.manifests import FileContents
+from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import follow, is_within, relative
 
 _EDITS = ("namePrefix", "nameSuffix", "patches", "components", "buildMetadata")
@@ -57,12 +58,13 @@ def translate_flux(id: ObjectId, manifest: Manifest, context: NodeContext) -> Tr
     return translation
 
 
-def hidden_files(files: Iterable[str], folder: str) -> dict[str, bool]:
-    """The edit that has files such as `.more/a.yaml` listed, as Flux lists them. Few folders have any."""
-    names = (relative(path, folder) for path in files if is_within(path, folder) and path.endswith((".yaml", ".yml")))
-    return compact(
-        {LISTS_HIDDEN: any("/." in f"/{name}" and FLUX_IGNORES.isdisjoint(name.split("/")) for name in names)}
-    )
+def listing_edits(index: Index, folder: str) -> dict[str, bool]:
+    """Has a folder without a kustomization listed as Flux lists it. A review tolerates a file that is no manifest."""
+    if index.purpose is not Purpose.REVIEW:
+        return compact({LISTS_ALL: not any(path.endswith(KUSTOMIZATIONS) for path in index.build_files(folder))})
+    hidden = (path for path in index.hidden_files if is_within(path, folder) and path.endswith((".yaml", ".yml")))
+    names = (relative(path, folder) for path in hidden)
+    return compact({LISTS_ALL: any("/." in f"/{name}" and FLUX_IGNORES.isdisjoint(name.split("/")) for name in names)})
 
 
 def _kustomization(id: ObjectId, spec: Manifest, sources: SourceResolver) -> dict[str, Any]:
@@ -74,7 +76,7 @@ def _kustomization(id: ObjectId, spec: Manifest, sources: SourceResolver) -> dic
         tree = artifact.open() if artifact else sources.context.tree
         edits["components"] = [name for name in components if follow(tree, posixpath.join(path, name))[1]]
     is_here = "path" in source and not sources.translation.artifact
-    edits |= hidden_files(sources.context.index.hidden_files, path) if is_here else {LISTS_HIDDEN: True}
+    edits |= listing_edits(sources.context.index, path) if is_here else {LISTS_ALL: True}
     variables = {
         "substitute": _variables(spec),
         "substituteFrom": [_reference(id, item) for item in mappings(post_build.get("substituteFrom"))],
