@@ -218,6 +218,7 @@ class App(Deployable, frozen=True):
     ignore: tuple[IgnoreSpec, ...] = ()
     keep: tuple[Checked[str, read_id_glob], ...] = ()
     health_checks: tuple[Checked[ObjectId, read_object_id], ...] | None = None
+    readiness: Literal["health", "kstatus"] = "health"
     health: AppHealth = field(default_factory=AppHealth)
     extra_packages_from: Checked[ExtraPackages | None, _read_extra_packages] = None
     kustomize: Checked[Edits | None, read_edits] = None

@@ -10,6 +10,7 @@ from gitops.model import ASSET, CONFIG_MAP, SECRET, ObjectId
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
 from gitops.reconcile.health.expiring_jobs import ending_after_expiry, failure_in
 from gitops.reconcile.inventory import Inventory
+from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.target import Unreadable
 
 WITHOUT_STATUS = frozenset({CONFIG_MAP, SECRET, ACCOUNT, ASSET, *ROLES, *BINDINGS})
@@ -26,13 +27,16 @@ def has_health(id: ObjectId, cycle: Cycle) -> bool:
     return id.group_kind not in WITHOUT_STATUS or (id.group_kind != ASSET and cycle.target.has_health_rule(id))
 
 
-def health_of(cycle: Cycle, inventory: Inventory, wanted: Container[ObjectId] | None = None) -> Unhealthy | None:
+def health_of(
+    cycle: Cycle, inventory: Inventory, policy: SyncPolicy, wanted: Container[ObjectId] | None = None
+) -> Unhealthy | None:
     """The worst of the objects that were applied, or None if all are healthy. `wanted` narrows them down."""
     applied = (entry for entry in inventory.entries if entry.uid and not entry.owed)
     judged = {
         entry.id: entry.api_version
         for entry in applied
         if has_health(entry.id, cycle) and (wanted is None or entry.id in wanted)
+        if policy.health_checks is None or entry.id in policy.health_checks
     }
     found = []
     for id, live in cycle.target.read(judged).items():
@@ -44,6 +48,6 @@ def health_of(cycle: Cycle, inventory: Inventory, wanted: Container[ObjectId] | 
                 found.append(Unhealthy(f"{id} is Degraded: {failure}", is_final=True))
         elif live is None:
             found.append(Unhealthy(f"{id} does not exist"))
-        elif (health := cycle.target.health(live)).status not in ("Healthy", "Suspended"):
+        elif policy.waits_for(live) and (health := cycle.target.health(live)).status not in ("Healthy", "Suspended"):
             found.append(Unhealthy(f"{id} is {health.status}: {health.message}", health.final))
     return max(found, key=lambda unhealthy: (unhealthy.is_final, unhealthy.is_known), default=None)

@@ -59,7 +59,7 @@ def begin(cycle: Cycle, store: InventoryStore, instance: Instance, created: Coll
     assert progress is not None and progress.next is not None
     # Nobody may have watched the deployed version. If it is healthy now, it is the one to return to.
     is_unproven = progress.state in (State.UNVERIFIED, State.PROGRESSING) and progress.current.commit
-    is_healthy = is_unproven and controls.rolls_back and health_of(cycle, inventory) is None
+    is_healthy = is_unproven and controls.rolls_back and health_of(cycle, inventory, instance.policy) is None
     approval = approval_of(instance, store.overrides.approvals)
     before = progress.seen_healthy(0, now()) if is_healthy else progress
     store.set_progress(key, before.begun(progress.next, created, approval, now()))

@@ -176,7 +176,7 @@ class Tracker:
             return progress
         if not (is_applied or is_on_trial):
             return progress
-        if not (unhealthy := health_of(cycle, inventory, wanted)) or not unhealthy.is_known:
+        if not (unhealthy := health_of(cycle, inventory, instance.policy, wanted)) or not unhealthy.is_known:
             self._failing_since.pop(key, None)
             return progress.seen_healthy(controls.soak, now()) if is_applied and not unhealthy else progress
         if not is_on_trial:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
 from gitops.apps.placement import Layout
 from gitops.apps.spec import App
 from gitops.core.structs import replace
-from gitops.model import InstanceKey
+from gitops.model import InstanceKey, group_of
 from gitops.project.config import Config
 from gitops.project.health_rules import cel_rules
 from gitops.project.project import Project
@@ -39,7 +39,7 @@ def with_policies(
             levels = [SyncPolicy(stored.prune, stored.on_remove, keep=stored.keep), *levels]
         policy = reduce(SyncPolicy.over, levels, flags)
         if not options.wait:
-            policy = replace(policy, health_checks=instance.health_checks)
+            policy = replace(policy, health_checks=instance.health_checks, ruled_kinds=_ruled_kinds(apps, project))
         # Neither Flux nor Argo CD cleans up the cluster that a destination used to name.
         has_moved = instance.is_removed and key.is_deployer and layout and layout.placed_as(key.app)
         if has_moved or (instance.is_removed and _outlives(instance, policy, desired, inventories)):
@@ -66,6 +66,13 @@ def _policy_in(level: App | Config, cluster: str) -> SyncPolicy:
         return policy
     ignore = tuple(replace(rule, id=on_cluster(rule.id, [cluster])) for rule in level.ignore)
     return replace(policy, ignore=ignore, keep=level.keep)
+
+
+def _ruled_kinds(apps: Sequence[App], project: Project) -> tuple[str, ...] | None:
+    if not apps or apps[-1].readiness != "kstatus":
+        return None
+    own = (f"{group_of(rule.api_version)}/{rule.kind}" for app in apps for rule in app.health.rules)
+    return (*own, *(rule.pattern for rule in project.health_rules))
 
 
 def _outlives(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterable
 from functools import cache
 
 from gitops.apps.expansion import Expansion, RenderedApp
@@ -129,16 +130,18 @@ def _find_root(project: Project) -> Root:
         if path in index.files:
             return Root(RootKind.FILES, name, path, files=(path,))
         return Root(RootKind.BOOTSTRAPPED if path in bootstrapped_folders(index) else RootKind.CONFIGURED, name, path)
-    known = {
-        root.name: root for root in (*other_roots(index), *cluster_roots(index), *configured_roots(index)) if root.name
-    }
-    found = [name for name in known if name == given] or [name for name in known if posixpath.basename(name) == given]
+    clusters = {root.name: root for root in (*cluster_roots(index), *configured_roots(index))}
+    known = {root.name: root for root in other_roots(index) if root.name} | clusters
+    found = [name for name in known if name == given] or _ending_in(given, clusters) or _ending_in(given, known)
     if len(found) == 1:
         return known[found[0]]
     if found:
         raise UsageError(f"--entry-point {given} could mean {listed(sorted(found), 8)}. Name one in full.")
-    clusters = sorted(root.name for root in (*configured_roots(index), *cluster_roots(index))) or sorted(known)
-    hint = f" These are: {listed(clusters, 10)}." if clusters else ""
+    hint = f" These are: {listed(sorted(clusters or known), 10)}." if known else ""
     raise UsageError(
         f"The entry point {given} is not a folder, a file or an entry point in {project.source.description}.{hint}"
     )
+
+
+def _ending_in(given: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith(f"/{given}")]

@@ -34,7 +34,7 @@ def _below(parent: str, names: str) -> str:
 _ACCESS, _LOGIN = "interval suspend secretRef", "timeout provider serviceAccountName accessFrom"
 _CHART = "chart version sourceRef valuesFiles ignoreMissingValuesFiles reconcileStrategy"
 _ACTION = "timeout disableWait disableHooks disableSchemaValidation crds"
-_RETRIES = "disableWaitForJobs disableTakeOwnership disableOpenAPIValidation serverSideApply"
+_RETRIES = "disableTakeOwnership disableOpenAPIValidation serverSideApply"
 _HELM = (
     "valueFiles values valuesObject parameters fileParameters releaseName namespace ignoreMissingValueFiles skipCrds "
     "skipSchemaValidation apiVersions kubeVersion"
@@ -61,7 +61,8 @@ FIELDS = {
         f"interval maxHistory persistentClient waitStrategy chart.metadata {_below('install', _RETRIES)} "
         f"install.remediation install.strategy install.replace {_below('upgrade', _RETRIES)} upgrade.force "
         "upgrade.cleanupOnFail rollback uninstall.timeout uninstall.keepHistory uninstall.disableWait",
-        "serviceAccountName dependsOn.readyExpr kubeConfig.configMapRef chart.spec.verify",
+        "serviceAccountName dependsOn.readyExpr kubeConfig.configMapRef chart.spec.verify "
+        "install.disableWaitForJobs upgrade.disableWaitForJobs",
         "upgrade.preserveValues",
     ),
     "GitRepository": Fields(

@@ -23,6 +23,7 @@ _REMEDIES = {
     "verify": "Remove it, or convert the repository and give the App's source a verify key.",
     "proxySecretRef": "Remove it, and set HTTPS_PROXY for gitops.",
     "readyExpr": "Remove it. The App then waits until the other one is ready.",
+    "disableWaitForJobs": "Remove it, or set disableWait.",
     "configMapRef": "Use kubeConfig.secretRef.",
     "steps": "Give each step a ResourceSet of its own, and order them with dependsOn.",
 }

@@ -9,8 +9,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from gitops.core.structs import replace
-from gitops.model import ObjectId
+from gitops.model import Manifest, ObjectId
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
+from gitops.reconcile.health.kstatus import is_awaited
 
 DEFAULT_TIMEOUT = 300.0
 
@@ -38,6 +39,8 @@ class SyncPolicy(Struct, frozen=True):
     ignore: tuple[IgnoreRule, ...] = ()
     keep: tuple[str, ...] = ()  # Globs for the IDs that are orphaned, and never deleted.
     health_checks: tuple[ObjectId, ...] | None = None  # `wait` waits only for these. None means every object.
+    # Under `readiness: kstatus`, the kinds that have a rule of the user's. None means that every object is awaited.
+    ruled_kinds: tuple[str, ...] | None = None
 
     def over(self, outer: SyncPolicy) -> SyncPolicy:
         """Its own settings win, and the rules of `ignore` and `keep` add up."""
@@ -48,6 +51,10 @@ class SyncPolicy(Struct, frozen=True):
     @property
     def removal(self) -> RemovalPolicy:
         return RemovalPolicy(self.prune, self.on_remove, self.keep)
+
+    def waits_for(self, live: Manifest) -> bool:
+        """Whether the object holds up a wait for as long as it is not healthy."""
+        return self.ruled_kinds is None or is_awaited(live, self.ruled_kinds)
 
     def keeps(self, id: ObjectId) -> bool:
         return any(fnmatchcase(str(id), glob) for glob in self.keep)

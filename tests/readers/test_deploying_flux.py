@@ -493,3 +493,21 @@ def test_a_watcher_deploys_repairs_and_removes(live):
         live.declare(live.kustomization("a"))
         live.commit()
         eventually(lambda: live.names(CM) == {"a"} and not releases.release_secrets(live))
+
+
+@pytest.mark.parametrize(
+    ("ready", "rules", "waits"), [(None, False, False), ("False", False, True), (None, True, True)]
+)
+def test_a_wait_covers_only_what_flux_judges(live, ready, rules, waits):
+    checks = [{"apiVersion": f"{live.group}/v1", "kind": "Widget", "current": "has(status.done)"}] * rules
+    objects = [o.crd(live.group), o.widget(live.group, "w"), o.service("open", {"type": "LoadBalancer"})]
+    live.write("infra/all.yaml", *objects)
+    live.declare(live.kustomization("infra"))
+    live.apply()
+    status = {"phase": "Pending", "conditions": [{"type": "Ready", "status": ready}] if ready else []}
+    live.kube.patch(live.id(f"Widget.{live.group}", "w"), {"status": status}, subresource="status")
+    infra = live.kustomization("infra", wait=True, timeout="1s", healthCheckExprs=checks)
+    live.declare(infra, live.kustomization("a", dependsOn=[{"name": "infra"}]))
+    live.maps("a", "a")
+    live.apply(code=int(waits))
+    assert live.names(CM) == (set() if waits else {"a"})

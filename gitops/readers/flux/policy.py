@@ -40,6 +40,7 @@ def read_policy(id: ObjectId, manifest: Manifest, translation: Translation, cont
         "health": compact({"rules": rules}),
     }
     translation.policy |= compact(shared) | read(id, spec, translation, context)
+    translation.policy |= {"readiness": "kstatus"} if translation.policy.get("wait") else {}
     translation.depends_on = [
         id._replace(namespace=str(item.get("namespace") or id.namespace), name=str(item.get("name")))
         for item in mappings(spec.get("dependsOn"))
@@ -126,7 +127,7 @@ def _rolls_back(upgrade: Manifest) -> bool:
 def read_set_policy(id: ObjectId, manifest: Manifest, translation: Translation, context: NodeContext) -> None:
     spec, annotations = section(manifest, "spec"), section(manifest, "metadata", "annotations")
     translation.awaits_children = spec.get("wait") is True
-    translation.policy = {"wait": True} if translation.awaits_children else {"healthChecks": []}
+    translation.policy = {"wait": True, "readiness": "kstatus"} if translation.awaits_children else {"healthChecks": []}
     translation.policy |= pick({"timeout": annotations.get("fluxcd.controlplane.io/reconcileTimeout")}, ["timeout"])
     if annotations.get("fluxcd.controlplane.io/reconcile") == "disabled":
         translation.policy |= {"suspend": True, "onRemove": "orphan"}

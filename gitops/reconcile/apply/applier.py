@@ -151,6 +151,8 @@ class Applier(Struct):
             is_gone = live is None
             if live is None:
                 return "" if has_ttl else "it does not exist"
+            if id in self.desired.instance_of and not self.desired.instance_of[id].policy.waits_for(live):
+                return ""
             health = self.target.health(live)
             is_silent = health is NO_STATUS_YET
             if has_ttl:
