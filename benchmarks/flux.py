@@ -21,7 +21,7 @@ from tests.support.workspace import Folder, call
 CHANGES = {"one": "One app changes", "all": "Every chart version changes"}
 
 
-class _Files(SimpleHTTPRequestHandler):
+class Files(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
@@ -34,7 +34,10 @@ def flux_object(group: str, kind: str, name: str, namespace: str = "flux-system"
 
 
 def write_charts(top: Path, url: str) -> None:
+    """The chart has no replicas, so that it becomes healthy on a cluster without nodes."""
     call("helm", "create", "service", cwd=top)
+    values = top / "service/values.yaml"
+    values.write_text(values.read_text().replace("replicaCount: 1", "replicaCount: 0"))
     for version in ("1.0.0", "1.1.0"):
         call("helm", "package", "service", "--version", version, "--destination", "charts", cwd=top)
     call("helm", "repo", "index", "charts", "--url", url, cwd=top)
@@ -95,7 +98,7 @@ def main() -> None:
     os.environ |= {f"GIT_{role}_{key}": "benchmark" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
     with (
         tempfile.TemporaryDirectory() as scratch,
-        LoopbackServer(partial(_Files, directory=f"{scratch}/charts")) as web,
+        LoopbackServer(partial(Files, directory=f"{scratch}/charts")) as web,
     ):
         top, url = Path(scratch), f"http://127.0.0.1:{web.server_port}"
         write_charts(top, url)

@@ -30,28 +30,26 @@ def measure(repository: Path, plane: ControlPlane, full_applies: list[Cost], com
         file = files[n * 7 % len(files)]
         file.write_text(file.read_text().replace("LOG_LEVEL: ", f"LOG_LEVEL: c{n}-"))
         git(repository, "commit", "-qm", f"Change {n}", "--", str(file))
-        return _seconds_until(lambda: level_of(file)().startswith(f"c{n}-"))
+        return seconds_until(lambda: level_of(file)().startswith(f"c{n}-"))
 
     def drift(n: int) -> float:
         file = files[n * 11 % len(files)]
         kube.patch(f"ConfigMap/{file.parent.name}/{file.stem}", {"data": {"LOG_LEVEL": "drifted"}})
-        return _seconds_until(lambda: level_of(file)() != "drifted")
+        return seconds_until(lambda: level_of(file)() != "drifted")
 
     try:
-        _seconds_until(lambda: '"Ready"' in log.read_text())
+        seconds_until(lambda: '"Ready"' in log.read_text())
         time.sleep(3)
         for name, act in (("Commit to live", commit), ("Drift to repair", drift)):
             times = [(act(n), time.sleep(0.5))[0] for n in range(_SAMPLES)]
-            compare(
-                name, [Cost(seconds, _megabytes(watcher.pid)) for seconds in times], full_applies, "kubectl's apply"
-            )
+            compare(name, [Cost(seconds, megabytes(watcher.pid)) for seconds in times], full_applies, "kubectl's apply")
         before = _cpu_seconds(watcher.pid)
         time.sleep(_REST)
         print(f"At rest: {(_cpu_seconds(watcher.pid) - before) / _REST:.2%} of a core", flush=True)
         for n in range(1, commits + 1):
             commit(_SAMPLES + n)
             if n % max(commits // 5, 1) == 0:
-                print(f"After {n} commits: {_megabytes(watcher.pid):.0f} MB", flush=True)
+                print(f"After {n} commits: {megabytes(watcher.pid):.0f} MB", flush=True)
     finally:
         watcher.send_signal(signal.SIGTERM)
         watcher.wait()
@@ -61,7 +59,7 @@ def measure(repository: Path, plane: ControlPlane, full_applies: list[Cost], com
     print(*errors, sep="\n", end="")
 
 
-def _seconds_until(check: Callable[[], bool]) -> float:
+def seconds_until(check: Callable[[], bool]) -> float:
     began = time.monotonic()
     while not check():
         if time.monotonic() - began > 120:
@@ -77,5 +75,5 @@ def _cpu_seconds(pid: int) -> float:
     )
 
 
-def _megabytes(pid: int) -> float:
+def megabytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20

@@ -30,6 +30,7 @@ from gitops.reconcile.releases import ChartRelease
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.schema.late_kinds import LateKinds
+from gitops.sources.cache import key_of
 
 
 def desired_of(
@@ -132,6 +133,7 @@ def _failing(
     result = []
     for instance in instances:
         if instance.key in problems:
+            instance = replace(instance, failed_inputs=key_of([each.manifest for each in instance.resources]))
             instance = replace(instance, state="failed", problems=tuple(problems[instance.key]), resources=())
             if previous := earlier.by_key.get(instance.key) if earlier else None:
                 instance = replace(
@@ -204,7 +206,7 @@ def _instance(
     if (placement := app.placement) is None:
         return instance
     if problems and not app.contents.problems:
-        instance = replace(instance, resources=())
+        instance = replace(instance, resources=(), failed_inputs=key_of([each for each, _ in app.contents.documents]))
     if problems and earlier and (previous := earlier.by_key.get(app.key)):
         # A watcher keeps enforcing what the App last rendered.
         enforced = previous.resources or instance.resources

@@ -241,7 +241,8 @@ class DeployTree(Expander[Node]):
             values: list[dict[str, Any]] = [{"file": index.repository.name_of(path)} for path in root.values]
             values += [{"values": parse_values(layer.data, "--values")} for layer in project.release.values]
             release = project.release.name or dns_label(posixpath.basename(root.path) or "release")[:53].strip("-")
-            return {"source": {"path": name}, **compact({"valuesFrom": values, "releaseName": release})}
+            settings = {"valuesFrom": values, "releaseName": release, "helm": {"release": False}}
+            return {"source": {"path": name}, **compact(settings)}
         deployers = index.deployers_in(path for path in index.written if is_within(path, root.path))
         is_flux = any("fluxcd" in manifest["apiVersion"] for manifest in deployers) and root.path not in index.files
         edits = listing_edits(index, root.path) if is_flux else {}
