@@ -13,6 +13,7 @@ def for_one_run() -> None:
 
 def for_watcher() -> None:
     """A watcher has to free memory, but a full collection would delay whichever commit is being applied."""
+    gc.freeze()  # Modules stay for good, and need no scanning.
     gc.set_threshold(50_000, 20, 100)
 
 

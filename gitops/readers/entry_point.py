@@ -29,16 +29,18 @@ from gitops.reconcile.target import Target, Unreadable
 
 def root_of(project: Project) -> Root:
     """The entry point is a name from `gitops.yaml`, a path, or else the name of a detected one."""
-    return project.build.memo.once(("entry point", id(project.source)), lambda: (project.source, _find_root(project)))[
-        1
-    ]
+    known, key = project.source.tree.known, ("entry point", project.entry_point)
+    if key not in known:
+        known[key] = _find_root(project)
+    root: Root = known[key]
+    return root
 
 
 def first_layout(project: Project, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> Layout:
     """Renders no more than it must. It lacks the deployers that only a remote source or a chart has."""
     reader = project.reader(kinds, cluster)
     reader = replace(reader, lookup=replace(reader.lookup, read_live=home.read_live)) if home else reader
-    return Placer(DeployTree(_index(project), root_of(project), reader, _lister(cluster)), kinds).layout
+    return Placer(DeployTree(Index(project, Purpose.DEPLOY), root_of(project), reader, _lister(cluster)), kinds).layout
 
 
 def expand_home(
@@ -46,7 +48,10 @@ def expand_home(
 ) -> Expansion:
     charts = project.charts(kinds, cluster, cluster_ref, deployed)
     first = project.reader(kinds, cluster, None, charts)
-    tree, placers = DeployTree(_index(project), root_of(project), first, _lister(cluster)), list[Placer]()
+    tree, placers = (
+        DeployTree(Index(project, Purpose.DEPLOY), root_of(project), first, _lister(cluster)),
+        list[Placer](),
+    )
 
     def render() -> list[RenderedApp]:
         """The CRDs that the tree deploys count as served, so that a first apply renders what a second will."""
@@ -94,10 +99,6 @@ def _apps_on(
     return charts.settled(lambda: placer.apps_on(ref.names, reader))
 
 
-def _index(project: Project) -> Index:
-    return project.build.memo.once(("index", id(project)), lambda: Index(project, Purpose.DEPLOY))
-
-
 def _with_crds(kinds: Kinds, tree: DeployTree) -> Kinds:
     nodes = (
         node for node in tree.nodes.values() if not (node.key.cluster or node.context.refusals or node.is_suspended)
@@ -119,7 +120,7 @@ def _lister(cluster: Target | None) -> ListLive | None:
 
 
 def _find_root(project: Project) -> Root:
-    given, index = project.entry_point or "", _index(project)
+    given, index = project.entry_point or "", Index(project, Purpose.DEPLOY)
     repository = index.repository
     for root in configured_roots(index):
         if root.name == given:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property, partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -22,6 +22,8 @@ from gitops.render.inputs import Release, RootInputs
 from gitops.sources.manifests import FileContents, mentions_deployers, read_manifests, unchecked_documents
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, BuildRoot, glob_matcher
 from gitops.sources.tree import Tree, is_within, relative
+
+T = TypeVar("T")
 
 _KINDS = frozenset(kind for _, kind in DEPLOYERS)
 
@@ -57,7 +59,7 @@ class Index(Struct, frozen=True, dict=True):
 
     @cached_property
     def files(self) -> dict[str, str]:
-        return files_of(self.tree)
+        return self._of_tree("files", lambda: files_of(self.tree))
 
     @cached_property
     def hidden_files(self) -> list[str]:
@@ -90,12 +92,22 @@ class Index(Struct, frozen=True, dict=True):
     @cached_property
     def written(self) -> dict[str, list[Manifest]]:
         """The deployers and Flux sources by file, as they are written: before patches and variables."""
+        return self._of_tree("deployers", self._find_deployers)
+
+    def _of_tree(self, name: str, make: Callable[[], T]) -> T:
+        """One run may index a tree several times."""
+        if (key := ("index", name)) not in self.tree.known:
+            self.tree.known[key] = make()
+        result: T = self.tree.known[key]
+        return result
+
+    def _find_deployers(self) -> dict[str, list[Manifest]]:
         templates, found = tuple(posixpath.join(chart.folder, "templates/") for chart in self._charts), {}
         for path in self.files.values():
             if path.lower().endswith(SUFFIXES) and "/." not in f"/{path}" and not path.startswith(templates):
                 data = self.read(path)
                 if mentions_deployers(data) or SOURCE_GROUP.encode() in data or b"FluxInstance" in data:
-                    found[path] = self.project.build.memo.once(("deployers", data), partial(_objects_to_index, data))
+                    found[path] = self.project.build.memo.get(("deployers", data), partial(_objects_to_index, data))
         return found
 
     @cached_property

@@ -19,6 +19,7 @@ from gitops.errors import SourceError, UnavailableError
 from gitops.sources import limits
 from gitops.sources.checkout import REDIRECTING_VARIABLES
 from gitops.sources.lfs_pointer import MAX_POINTER_BYTES, Pointer, pointer_in
+from gitops.sources.recent_files import recent_files
 from gitops.sources.tree import Entry, Stream, Tree, is_within
 
 T = TypeVar("T")
@@ -263,7 +264,8 @@ class CommitTree(Tree):
 
     def read_stored(self, file: str) -> bytes:
         tree, file = self._locate(file)
-        return tree.repository.blob(tree._digests[file])
+        digest = tree._digests[file]
+        return recent_files.get((tree.repository.top, digest), lambda: tree.repository.blob(digest))
 
     def stream_stored(self, file: str) -> AbstractContextManager[Stream]:
         tree, file = self._locate(file)

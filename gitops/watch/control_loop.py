@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,7 @@ _COMPARED_PER_INTERVAL = 50
 _LONGEST_RETRY = 5.0
 # New objects are in the inventory before they are created, so the save after a cycle can wait for an idle moment.
 _IDLE, _SAVED_WITHIN = 0.25, 5.0
+_MOST_UNCOLLECTED = 4  # Revisions.
 
 
 class ControlLoop:
@@ -42,6 +44,7 @@ class ControlLoop:
         self._to_compare: list[ObjectId] = []
         self._ticks, self._next_tick = 0, time.monotonic() + self._interval
         self._unsaved_since: float | None = None
+        self._uncollected = 0
 
     def run(self) -> None:
         inbox, failures, timeout = self._state.inbox, 0, 0.0
@@ -122,6 +125,9 @@ class ControlLoop:
             self._save()
         else:
             self._unsaved_since = self._unsaved_since or now
+        if self._uncollected and (not is_busy or self._uncollected > _MOST_UNCOLLECTED):
+            self._uncollected = 0
+            gc.collect()
         next_at = self._next_tick
         if reconciler:
             next_at = min(next_at, reconciler.queue.next_due, reconciler.reread_at, self._revisions.expires_at)
@@ -170,6 +176,8 @@ class ControlLoop:
             self._must_load, self._must_render_again = True, even_if_same or self._must_render_again
             raise
         if loaded:
+            # The deployers of an entry point refer to each other, and so only the collector frees them.
+            self._uncollected += loaded[0].project.entry_point is not None
             (store := self._current_store()).ensure(loaded[1].by_key)
         if loaded and self._reconciler:
             self._must_resync |= self._reconciler.accept(*loaded)

@@ -185,7 +185,7 @@ class SourceResolver(Struct, frozen=True):
         return self._lazy(key, is_remote, lambda: copied_files(operations, lambda alias: sources[alias].open()))
 
     def _lazy(self, key: str, is_remote: bool, files: Callable[[], _Files]) -> Artifact:
-        memo, memo_key = self.context.build.memo, ("artifact", id(self.context.index), key)
+        memo, memo_key = self.context.build.memo, ("artifact", id(self.context.tree), key)
         return Artifact(key, is_remote, lambda: memo.once(memo_key, lambda: ComposedTree(files())))
 
 

@@ -19,6 +19,7 @@ import msgspec
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.cache import cache_folder, key_of, touch
+from gitops.sources.recent_files import recent_files
 from gitops.sources.tree import Entry, Stream, Tree, follow, is_within
 
 # For a file, its offset and size. For a link, its target.
@@ -28,7 +29,7 @@ _MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"PK\x03\x04", b"PK\x05\x06")
 
 class PackedTree(Tree):
     def __init__(self, pack: Path, index: _Index) -> None:
-        self.pack, self._index = pack, index
+        self.pack, self._index, self._token = pack, index, object()
         self._folders: dict[str, dict[str, Entry]] = {}
         for path, content in index.items():
             entry = Entry.LINK if isinstance(content, str) else Entry.FILE
@@ -62,6 +63,9 @@ class PackedTree(Tree):
         return self._folders.get(folder, {})
 
     def read_stored(self, file: str) -> bytes:
+        return recent_files.get((self._token, file), lambda: self._read(file))
+
+    def _read(self, file: str) -> bytes:
         with self.stream_stored(file) as (size, read):
             if size > limits.MAX_FILE_BYTES:
                 raise SourceError(limits.TOO_LARGE)
