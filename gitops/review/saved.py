@@ -25,7 +25,7 @@ from gitops.reconcile.plan.config_hash import with_config_hash
 
 FORMAT = 1
 _PLANNING_FLAGS = ("prune", "allow_delete", "allow_older", "adopt", "create_namespace", "refresh", "ignore_windows")
-_SOURCE_FLAGS = ("ref", "path", "namespace", "project", "record_namespace", "release_name")
+_SOURCE_FLAGS = ("entry_point", "ref", "path", "namespace", "project", "record_namespace", "release_name")
 _TARGET_FLAGS = ("state", "context", "cluster")
 _DEFAULTS = Options()
 _PLAN_AGAIN = "Run diff --out, and review again."

@@ -8,7 +8,7 @@ from tests.support.workspace import ROOT
 
 def test_the_docs_list_the_same_fields():
     rows = re.findall(
-        r"^\| (\w+) \|(.*)\|(.*)\|(.*)\|$", (ROOT / "docs/flux-and-argo-fields.md").read_text(), re.MULTILINE
+        r"^\| (\w+) \|(.*)\|(.*)\|(.*)\|(.*)\|$", (ROOT / "docs/flux-and-argo-fields.md").read_text(), re.MULTILINE
     )
     documented = {
         kind: [set(re.findall("`([^`]+)`", cell)) for cell in cells] for kind, *cells in rows if kind != "Kind"
