@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from typing import Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -45,11 +45,26 @@ class ResultName(PlainStrEnum):
     HELD = "held"
 
 
+class ToolRules(Protocol):
+    """What Flux or Argo CD would do. Where a review plans for one of them, this takes the place of the guards."""
+
+    @property
+    def reinstalled(self) -> Iterable[ObjectId]:
+        """The objects that it deletes by uninstalling a release that is still in Git."""
+
+    def deletes(self, id: ObjectId) -> bool:
+        """Whether it deletes this object, which has left Git."""
+
+    def hold_for(self, change: Change) -> Hold | None:
+        """Why it would not make this write."""
+
+
 class Policy(Struct, frozen=True):
     """What the user has asked for and consented to."""
 
     project: str
     record_namespace: str = ""  # Empty on a state file.
+    tool: ToolRules | None = None
     spares_deployers: bool = False  # Their finalizers would delete every workload, so they are orphaned.
     prune: bool = True
     destroying: bool = False
@@ -101,6 +116,7 @@ class Hold(Struct, frozen=True):
     reason: HoldReason
     message: str
     remedy: str = ""
+    is_failure: bool = False  # Another tool would try the change, and fail.
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.remedy}" if self.remedy else self.message

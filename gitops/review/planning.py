@@ -9,7 +9,7 @@ from functools import partial
 from typing import cast
 
 from gitops.apps.placement import Layout
-from gitops.core.reasons import HoldReason, WarningReason
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.delete_hooks import delete_hooks
@@ -18,15 +18,13 @@ from gitops.engine.pipeline import Mode, reconcile
 from gitops.events import silent
 from gitops.inventory.overrides import now
 from gitops.inventory.updates import PlanContext
-from gitops.model import Document, InstanceKey, Notice, ObjectId
+from gitops.model import InstanceKey, Notice
 from gitops.project.config import Config, settings_changes
 from gitops.project.controls import controls_of
 from gitops.project.destination import Destination
 from gitops.project.project import Project
-from gitops.readers.pruning import Pruning
-from gitops.reconcile.changes import Change, Hold, Plan, Policy, Verb
+from gitops.reconcile.changes import Change, Plan, Policy
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.guards.rules import GUARDED_KINDS
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_config_hashes
 from gitops.reconcile.rollout.windows import next_opening, opening
@@ -36,6 +34,7 @@ from gitops.reconcile.target import Target
 from gitops.review.comparisons import Comparison
 from gitops.review.deployer_inputs import without_secret_inputs
 from gitops.review.snapshot import Snapshot
+from gitops.review.tool_rules import DeployerRules
 from gitops.targets.memory import MemoryTarget
 
 PROJECT = "base"
@@ -90,7 +89,7 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
         head.refuse(problem for problem in problems if problem.reason != WarningReason.NOT_EXPANDED)
     else:
-        policy = replace(policy, allow_delete=True)
+        policy = replace(policy, tool=DeployerRules(comparison.pruning, comparison.base))
 
     context = reconcile(
         cycle, store, desired, Mode.DIFF, policy=policy, plan_filter=partial(_reviewed, comparison)
@@ -99,9 +98,7 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     if comparison.pruning is None:
         warnings = [*warnings, *_waits(context, head, comparison.expansions[1].layout), *_policy_changes(comparison)]
     else:
-        changes = without_secret_inputs(_with_reinstalls(changes, comparison, desired), comparison.base, desired)
-        context = replace(context, plan=replace(context.plan, unchanged=_unchanged(context.plan, changes)))
-        warnings = [*(_as_advised(notice, changes) for notice in warnings), *_unguarded(changes)]
+        changes = without_secret_inputs(changes, comparison.base, desired)
     if comparison.name:
         changes = [replace(change, instance=_within(change.instance, comparison)) for change in changes]
         warnings = [replace(warning, app=comparison.name) for warning in warnings]
@@ -145,7 +142,7 @@ def _waits(context: PlanContext, head: Project, layout: Layout) -> Iterator[Noti
 
 def _reviewed(comparison: Comparison, context: PlanContext) -> PlanContext:
     """Drops the warnings about objects and files that the change does not touch."""
-    changes = [_as_reviewed(change, comparison) for change in context.plan.changes]
+    changes = list(map(_without_drift, context.plan.changes))
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     # What a chart's lookups left unchecked matters once the chart is edited, even if no object differs.
     before = {release.content for instance in comparison.base.instances for release in instance.releases}
@@ -155,50 +152,9 @@ def _reviewed(comparison: Comparison, context: PlanContext) -> PlanContext:
     return replace(context, plan=replace(context.plan, changes=changes, warnings=warnings))
 
 
-def _as_reviewed(change: Change, comparison: Comparison) -> Change:
-    """A commit has no drift. Where Flux or Argo CD deploys, that tool's rules apply and our guards do not."""
-    change = replace(change, fields=tuple(replace(field, drift=None) for field in change.fields))
-    if comparison.pruning is None:
-        return change
-    pruning = comparison.pruning.get(change.instance, Pruning())
-    if change.verb in (Verb.DELETE, Verb.ORPHAN) and (old := comparison.base.graph.resources.get(change.id)):
-        is_deleted = pruning.deletes(Document(old.manifest, old.location))
-        return replace(
-            change, hold=None, verb=Verb.DELETE if is_deleted else Verb.ORPHAN, cascade=change.cascade * is_deleted
-        )
-    manifest = change.write and change.write.manifest
-    if manifest and change.location and pruning.skips_upgrade(Document(manifest, change.location)):
-        hold = Hold(HoldReason.HANDS_OFF, "upgrade.crds is Skip, so Flux leaves it as it is.")
-        return replace(change, hold=hold, cascade=())
-    if change.immutable and manifest and not (pruning.replaces(manifest) or pruning.skips(manifest)):
-        fields, tool = ", ".join(change.immutable), pruning.tool.value
-        message = f"{fields} cannot change on a live object, so {tool} will fail to apply it."
-        return replace(change, hold=Hold(HoldReason.REPLACE_NOT_ALLOWED, message, pruning.how_to_replace), cascade=())
-    return replace(change, hold=None)
-
-
-def _with_reinstalls(changes: Sequence[Change], comparison: Comparison, head: Desired) -> list[Change]:
-    """An uninstall also deletes the objects that the new release has in common with the old one."""
-    by_id = {change.id: change for change in changes}
-    for key, pruning in (comparison.pruning or {}).items():
-        old = comparison.base.by_key.get(key) if pruning.reinstall else None
-        for id, manifest, location in old.resources if old else ():
-            if id in head.instance_of and id not in head.hooks and pruning.deletes(Document(manifest, location)):
-                change = by_id.get(id) or Change(Verb.REPLACE, id, key, location)
-                by_id[id] = replace(change, verb=Verb.REPLACE, hold=None, reinstalls=True)
-    return list(by_id.values())
-
-
-def _unchanged(plan: Plan, changes: Sequence[Change]) -> list[ObjectId]:
-    changed = {change.id for change in changes}
-    return [id for id in plan.unchanged if id not in changed]
-
-
-def _as_advised(notice: Notice, changes: Sequence[Change]) -> Notice:
-    """Where the tool that deploys an object will not replace it, the warning says what happens instead."""
-    holds = (change.hold for change in changes if change.id == notice.id)
-    hold = next(holds, None) if notice.reason == WarningReason.NEEDS_REPLACE else None
-    return replace(notice, message=f"{hold.message} {hold.remedy}") if hold else notice
+def _without_drift(change: Change) -> Change:
+    """A commit has none."""
+    return replace(change, fields=tuple(replace(field, drift=None) for field in change.fields))
 
 
 def _within(key: InstanceKey, comparison: Comparison) -> InstanceKey:
@@ -218,11 +174,3 @@ def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool
         if warning.id
         else not warning.location or warning.location.file in touched or warning.reason == WarningReason.NOT_EXPANDED
     )
-
-
-def _unguarded(changes: Sequence[Change]) -> Iterator[Notice]:
-    for change in changes:
-        if change.verb in (Verb.DELETE, Verb.REPLACE) and not change.hold and change.id.group_kind in GUARDED_KINDS:
-            yield Notice(
-                WarningReason.UNGUARDED, "it is deleted, with the data that it holds", change.id, change.location
-            )

@@ -140,6 +140,8 @@ _ADVICE = {
 
 
 def hold_for(change: Change, draft: DraftPlan, *stages: Stage) -> Hold | None:
+    if draft.policy.tool:
+        return None
     for guard in (guard for stage in stages for guard in _BY_STAGE[stage]):
         if (objection := guard.rule(change, draft)) and not guard.consent.is_given(change.id, draft.policy):
             advice = _ADVICE.get(guard.consent, "").format(id=change.id._replace(cluster=change.instance.cluster))

@@ -67,7 +67,9 @@ def _consequences(view: ImpactView) -> Iterator[Notice]:
             yield view.notice(WarningReason.DELETE_HELD, f"its delete is held: {change.hold}".replace("\n", " "), id)
         if change.cascade:
             yield view.notice(WarningReason.CASCADING_DELETE, f"it takes with it: {listed(change.cascade, 10)}", id)
-        if change.immutable:
+        if change.hold and change.hold.is_failure:
+            yield view.notice(WarningReason.NEEDS_REPLACE, f"{change.hold.message} {change.hold.remedy}", id)
+        elif change.immutable:
             message = f"{', '.join(change.immutable)} cannot change, so it has to be deleted and created anew"
             message += f"; {change.growth}" if change.growth else ""
             yield view.notice(WarningReason.NEEDS_REPLACE, message, id)

@@ -31,6 +31,7 @@ from gitops.reconcile.plan.handovers import add_handovers
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
 from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
 from gitops.reconcile.plan.release_steps import hold_behind_lookups, hold_releases, release_removals, release_saves
+from gitops.reconcile.plan.tool_outcomes import add_tool_outcomes
 from gitops.reconcile.schema.cleanup import cleaned
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
@@ -65,6 +66,8 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
         block_dependents(draft)
     while hold_behind_lookups(draft):
         block_dependents(draft)
+    if policy.tool:
+        add_tool_outcomes(draft, policy.tool)
     add_handovers(draft)
     return _only_chosen(_finished(draft, unchanged), draft)
 
@@ -240,7 +243,7 @@ def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
     saves, removals = list(release_saves(draft)), list(release_removals(draft))
     return Plan(
         [*first, *(deletes[id] for id in after if id in deletes), *last.values()],
-        unchanged,
+        [id for id in unchanged if id not in changes],
         [
             *desired.warnings,
             *_app_warnings(draft),

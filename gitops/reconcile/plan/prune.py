@@ -12,6 +12,7 @@ from gitops.model import CRD, NAMESPACE, Location, ObjectId, is_tool_kind
 from gitops.reconcile.assets import diff_object
 from gitops.reconcile.changes import Change, Verb
 from gitops.reconcile.guards.table import Stage, guarded, hold_for
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.schema.kinds import ANY, Kinds
@@ -71,19 +72,25 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         return None
     if live.tool:
         draft.warn(WarningReason.NOT_OURS, f"it stays, as it is managed by {live.tool.description}", id)
-    is_kept = live.kept or entry.kept or id in draft.desired.hands_off_ids or draft.instance(change).policy.keeps(id)
-    is_kept |= _is_spared(id, draft)
-    is_kept |= live.delete_option == metadata.OUTLIVES_APP and (
-        draft.instance(change).is_removed or draft.policy.destroying
-    )
     return replace(
         change,
-        verb=Verb.ORPHAN if is_kept or live.tool or draft.policy.orphans_all(draft.instance(change)) else Verb.DELETE,
+        verb=Verb.ORPHAN if _stays(id, live, draft.instance(change), draft) else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
         has_left_git=not (draft.policy.orphans or id in draft.desired.hands_off_ids or id in draft.desired.left_out),
         counterpart=succession.successor if succession and succession.is_edit else None,
     )
+
+
+def _stays(id: ObjectId, live: ObjectMeta, instance: Instance, draft: DraftPlan) -> bool:
+    policy = draft.policy
+    if policy.tool:
+        return not policy.tool.deletes(id)
+    if live.tool or policy.orphans_all(instance) or id in draft.desired.hands_off_ids:
+        return True
+    if live.delete_option == metadata.OUTLIVES_APP and (instance.is_removed or policy.destroying):
+        return True
+    return live.kept or draft.inventories.entry(id).kept or instance.policy.keeps(id) or _is_spared(id, draft)
 
 
 def _is_spared(id: ObjectId, draft: DraftPlan) -> bool:
