@@ -152,3 +152,51 @@ def test_a_review_goes_by_the_policy_and_names_changes_to_it(state):
 def test_a_wrong_value_is_refused_by_its_key(state, spec):
     deploy(state, o.app("a", **spec), a=maps("a"))
     assert f"spec.{next(iter(spec))}" in state.diff(code=2).out
+
+
+def test_kept_objects_are_released_also_after_the_app_has_left(state):
+    keep = ["ConfigMap/*/a-*"]
+    deploy(state, o.app("a", keep=keep), o.app("b"), a=maps("a", "a-1", "a-2"), b=maps("b"))
+    state.apply()
+    deploy(state, o.app("a", keep=keep), o.app("b"), a=maps("a", "a-2"))
+    assert state.apply().actions == {state.id(CM, "a-1"): "release"}
+    state.remove("apps/a/all.yaml")
+    deploy(state, o.app("b"))
+    assert state.apply().actions == {state.id(CM, "a"): "delete", state.id(CM, "a-2"): "release"}
+
+
+def test_confirm_holds_a_prune_and_a_removal_until_it_is_allowed(state):
+    deploy(state, o.app("a", prune="confirm"), o.app("b", onRemove="confirm"), a=maps("a", "old"), b=maps("b"))
+    state.apply()
+    state.remove("apps/b/all.yaml")
+    deploy(state, o.app("a", prune="confirm"), a=maps("a"))
+    assert state.apply(code=1).holds == {state.id(CM, name): "NeedsConfirmation" for name in ("old", "b")}
+    state.apply("--allow-delete")
+    assert state.names(CM) == {"a"}
+
+
+def test_health_checks_narrow_a_wait(cluster):
+    stuck, settings = o.deployment("stuck", {"replicas": 1}), {"wait": True, "timeout": "1s"}
+    deploy(cluster, o.app("a", healthChecks=[cluster.id(CM, "a")], **settings), a=[stuck, *maps("a")])
+    cluster.apply()
+    deploy(cluster, o.app("a", healthChecks=[cluster.id(DEPLOYMENT, "stuck")], **settings))
+    assert "stuck" in cluster.apply(code=1).out
+
+
+def test_the_later_of_several_sources_counts(state):
+    state.chart("charts/web", {"a.yaml": o.templated("a", key=".Values.key"), "b.yaml": o.config_map("b")})
+    state.write("extras/all.yaml", o.config_map("b", {"key": "extra"}))
+    sources = [{"source": {"path": "charts/web"}, "values": {"key": "given"}}, {"path": "extras"}]
+    state.set(o.app("a") | {"spec": {"sources": sources}})
+    state.apply()
+    assert [state.live(CM, name)["data"]["key"] for name in "ab"] == ["given", "extra"]
+
+
+@pytest.mark.parametrize("names", ["abc", "cba", "bca"])
+def test_chained_values_work_in_any_order(state, names):
+    for name in "abc":
+        state.chart(f"apps/{name}", {"a.yaml": o.templated(name, key=f'printf "%s{name}" .Values.key')}, {"key": ""})
+    reads = {"a": [], "b": [{"configMapRef": "a"}], "c": [{"configMapRef": "b"}]}
+    state.set(*(o.app(name, valuesFrom=reads[name]) for name in names))
+    state.apply()
+    assert state.live(CM, "c")["data"] == {"key": "abc"}

@@ -511,3 +511,21 @@ def test_a_wait_covers_only_what_flux_judges(live, ready, rules, waits):
     live.maps("a", "a")
     live.apply(code=int(waits))
     assert live.names(CM) == (set() if waits else {"a"})
+
+
+def test_a_saved_plan_remembers_the_entry_point(local, tmp_path):
+    local.declare(local.kustomization("a"))
+    local.maps("a", "a")
+    local.configure()
+    local.diff("--entry-point", "clusters/prod", "--out", tmp_path / "plan.json")
+    assert run("apply", "--plan", tmp_path / "plan.json", "-o", "json", code=0).actions == {local.id(CM, "a"): "create"}
+
+
+def test_an_unchanged_app_with_an_unknown_kind_holds_no_deletes(live):
+    live.declare(live.kustomization("a"), live.kustomization("b"))
+    live.write("a/all.yaml", o.widget("absent.example.com", "a"))
+    live.maps("b", "b", "old")
+    live.apply(code=1)
+    live.maps("b", "b")
+    live.apply(code=1)
+    assert live.names(CM) == {"b"}

@@ -23,6 +23,7 @@ def example(request, tmp_path, charts):
     for file in folder.path.rglob("*.yaml"):
         file.write_text(file.read_text().replace("http://127.0.0.1:8879", charts))
     f.propose(folder)
+    folder.git("remote", "add", "origin", "https://git.example.com/shop/deploy.git")
     return folder
 
 
@@ -34,8 +35,11 @@ def test_a_new_version_shows_what_will_break(example):
     assert ran.actions[id] == "replace" and id in {warning["id"] for warning in ran.warnings("NeedsReplace")}
 
 
-def test_the_apps_that_init_writes_render_the_same_objects(example):
+def test_the_apps_that_init_writes_render_the_same_objects(example, tmp_path):
     before = f.rendered(example)
+    entry_point = {"flux": "clusters/production", "argocd": "root.yaml"}[example.path.name]
+    run("apply", example.path, "--entry-point", entry_point, "--state", tmp_path / "state.json", code=0)
+    assert f.stored(tmp_path / "state.json") == f.rendered(example, "--entry-point", entry_point)
     run("init", example.path, "--from", example.path.name, code=0)
     assert f.rendered(example) == before and len(before) >= 5
     assert "fluxcd" not in (text := run("render", example.path).out) and "argoproj" not in text

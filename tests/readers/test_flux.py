@@ -153,9 +153,10 @@ def test_values_are_merged_in_order_and_post_renderers_run(repo, web):
 
 
 def test_a_moved_tag_of_an_oci_repository_shows_in_the_objects(repo, registry):
+    digests = {}
     for version in ("1.0.0", "1.1.0"):
         layers = [("application/vnd.cncf.helm.chart.content.v1.tar+gzip", f.packaged("web", version), None)]
-        registry.push("flux/web", version, layers, "application/vnd.cncf.helm.config.v1+json")
+        digests[version] = registry.push("flux/web", version, layers, "application/vnd.cncf.helm.config.v1+json")
 
     def write(**ref):
         source = f.source("OCIRepository", "web", f"oci://{registry.host}/flux/web", "shop", ref=ref, insecure=True)
@@ -163,11 +164,12 @@ def test_a_moved_tag_of_an_oci_repository_shows_in_the_objects(repo, registry):
             "clusters/prod/web.yaml", source, f.release("web", chartRef={"kind": "OCIRepository", "name": "web"})
         )
 
+    versions = tuple(f"{version}+{digest.removeprefix('sha256:')[:12]}" for version, digest in digests.items())
     write(tag="1.0.0")
     f.propose(repo)
     for ref in ({"tag": "1.1.0"}, {"semver": "1.x"}):
         write(**ref)
-        assert f.review(repo).fields("ConfigMap/shop/web") == {"data.version": ("1.0.0", "1.1.0")}
+        assert f.review(repo).fields("ConfigMap/shop/web") == {"data.version": versions}
 
 
 def test_a_chart_of_this_repository_is_read_at_each_commit(repo):

@@ -113,6 +113,16 @@ def test_the_most_specific_script_decides(folder):
     assert lua(folder, 'local os = require("os")\nreturn {status = os.time() > 0 and "Healthy"}').status == "Healthy"
 
 
+@pytest.mark.parametrize("script", ["return nil", "return {}"])
+def test_a_script_with_no_opinion_leaves_the_verdict_to_the_other_rules(folder, script):
+    assert lua(folder, script) == gitops.health(widget({"phase": "Up"}))
+
+
+def test_a_script_has_what_argo_cds_lua_has(folder):
+    script = 'return {status = "Healthy", message = table.maxn({[3] = 1}) .. " " .. os.date("!%F", 0)}'
+    assert lua(folder, script).message == "3 1970-01-01"
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -179,9 +189,11 @@ def test_init_carries_the_rules_of_flux_and_argo_cd_over(folder):
     many = yaml.safe_dump({"*.example.com/*": {"health.lua": script}, "../../a": {"health.lua": script}})
     data = {"resource.customizations.health.a.b_C": script, "resource.customizations": many}
     folder.write("apps/argocd.yaml", o.config_map("argocd-cm", data, namespace="argocd"))
+    folder.write("apps/a.yaml", o.config_map("a", namespace="shop"))
     folder.commit()
     run("init", folder.path, "--from", "flux", code=0)
-    assert yaml.safe_load((folder.path / "gitops.yaml").read_text())["health"] == {"rules": [rule], "lua": "health"}
+    assert yaml.safe_load((folder.path / "gitops.yaml").read_text())["health"] == {"lua": "health"}
+    assert yaml.safe_load((folder.path / "gitops-apps.yaml").read_text())["spec"]["health"] == {"rules": [rule]}
     written = {str(path.parent.relative_to(folder.path)) for path in folder.path.parent.rglob("health.lua")}
     assert written == {"health/a.b/C", "health/_.example.com/_"}
     run("diff", folder.path, code=1)

@@ -80,8 +80,19 @@ def rendered(folder, *arguments):
         meta = manifest["metadata"]
         cluster = meta.get("annotations", {}).pop("gitops/cluster", "")
         manifest["metadata"] = {key: value for key, value in meta.items() if value}
-        if not manifest["apiVersion"].partition("/")[0].endswith(("fluxcd.io", "argoproj.io")):
+        if not manifest["apiVersion"].partition("/")[0].endswith(("fluxcd.io", "controlplane.io", "argoproj.io")):
             found["/".join(filter(None, (cluster, manifest["kind"], meta.get("namespace"), meta["name"])))] = manifest
+    return found
+
+
+def stored(state):
+    """A state file's objects, as `rendered` has them."""
+    found = {}
+    for manifest in json.loads(state.read_text())["objects"]:
+        meta = manifest["metadata"]
+        meta["annotations"].pop("gitops/owner")
+        manifest["metadata"] = {key: value for key, value in meta.items() if value and key != "uid"}
+        found["/".join(filter(None, (manifest["kind"], meta.get("namespace"), meta["name"])))] = manifest
     return found
 
 

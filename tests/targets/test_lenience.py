@@ -127,6 +127,13 @@ def test_a_crd_that_two_apps_ship_survives_the_removal_of_either(state):
     assert converge(state, o.app("b")).actions == {state.id("ConfigMap", "a"): "delete"}
 
 
+def test_a_weight_that_is_no_whole_number_counts_as_zero(state):
+    weights = {"a": "1", "b": "1.5", "c": "-1"}
+    notes = {name: {"helm.sh/hook": "Pre-Install", "helm.sh/hook-weight": weight} for name, weight in weights.items()}
+    ran = converge(state, *(o.config_map(name, notes=notes[name]) for name in notes))
+    assert [id.rpartition("/")[2] for id in ran.actions] == ["c", "b", "a"]
+
+
 def test_an_object_that_shares_a_hooks_name_is_there_for_the_later_hooks(state):
     def hook(weight):
         return {"helm.sh/hook": "pre-install", "helm.sh/hook-weight": weight}

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
+import yaml
 from msgspec import Struct
 
 from gitops.core.fieldpath import Steps, show
 from gitops.core.reasons import WarningReason
 from gitops.core.wording import nearest
 from gitops.errors import FetchError, NoKeyError
-from gitops.model import Location, Notice, dig, encode
+from gitops.model import Location, Notice, dig
 from gitops.render.chart_files import chart_files
 from gitops.render.chart_usage import is_read_by_helm, may_be_read
 from gitops.render.helm.calls import sites_in
@@ -35,7 +36,6 @@ from gitops.sources.tree import Tree
 
 SCHEMA = "/values.schema.json"
 _EXTERNAL_SCHEMA = re.compile(rb'"\$ref"\s*:\s*"[^#"]')
-_VERSION = re.compile(rb"^version:.*", re.MULTILINE)
 _LOOKUP = re.compile(rb"""\blookup\s+(\\?["`]|[$.(])""")
 _REVISION = re.compile(rb"""[."](IsInstall|IsUpgrade|Revision)\b|\bto\w+\s+[$\w]*\.Release\b(?!\.)""")
 
@@ -141,9 +141,8 @@ def prepare_chart(tree: Tree, folder: str, shown: str, release: Release, build: 
     given = {path: file.data for path, file in (inputs | defaults).items()}
     files, paths = chart_files(tree, folder, build, release.login, given)
     build.record_reads(tree, paths)
-    if release.version_metadata and isinstance(described := load_first(files.get("Chart.yaml", b"")), dict):
-        version = f"{str(described.get('version')).removeprefix('v').partition('+')[0]}+{release.version_metadata}"
-        files = {**files, "Chart.yaml": _VERSION.sub(b"version: " + encode(version), files["Chart.yaml"], count=1)}
+    if release.version_metadata and dig(load_first(files.get("Chart.yaml", b"")), "version"):
+        files = {**files, "Chart.yaml": _with_version_metadata(files["Chart.yaml"], release.version_metadata)}
     uses_capabilities = any(b".Capabilities" in data for data in (*files.values(), *given.values()))
     capabilities = build.capabilities() if uses_capabilities or b"kubeVersion" in files.get("Chart.yaml", b"") else None
     inputs |= _chart_inputs(files, given, shown, build) | defaults
@@ -215,3 +214,13 @@ def _misspelt_values(values: Any, defaults: Any, files: Files, steps: Steps = ()
             yield from _misspelt_values(values[key], defaults[key], files, (*steps, key))
         elif (meant := nearest(key, defaults, 0.8)) and not any(key.encode() in data for data in files.values()):
             yield f"the chart has no value named {show((*steps, key))}. Did you mean {meant}?"
+
+
+def _with_version_metadata(data: bytes, version_metadata: str) -> bytes:
+    """Edits the parsed nodes, so that every other value keeps its spelling, as `appVersion: 1.10` must."""
+    document = next(yaml.compose_all(data, yaml.CSafeLoader))
+    for index, (key, value) in enumerate(document.value):
+        if key.value == "version":
+            version = f"{str(value.value).removeprefix('v').partition('+')[0]}+{version_metadata}"
+            document.value[index] = key, yaml.ScalarNode("tag:yaml.org,2002:str", version)
+    return yaml.serialize(document, Dumper=yaml.CSafeDumper, encoding="utf-8")
