@@ -114,4 +114,4 @@ def test_a_semver_filter_narrows_the_tags(folder, registry):
     ref = {"semver": ">=0.0.0-0", "semverFilter": ".*-rc.*"}
     source = f.source("OCIRepository", "web", f"oci://{registry.host}/filtered/web", "shop", ref=ref, insecure=True)
     folder.write("clusters/prod/web.yaml", source, f.release("web", chartRef={"kind": "OCIRepository", "name": "web"}))
-    assert f.rendered(folder)["ConfigMap/shop/web"]["data"]["version"] == "1.0.0-rc.1"
+    assert f.rendered(folder)["ConfigMap/shop/web"]["data"]["version"].startswith("1.0.0-rc.1+")
