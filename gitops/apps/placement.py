@@ -44,6 +44,7 @@ class Layout(Struct, dict=True):
     placements: dict[InstanceKey, Placement] = {}  # A group comes before its children.
     problems: list[Problem] = []  # They stop the whole run.
     unmatched: list[App] = []  # Their selectors match no Cluster.
+    keeps_deployers: bool = False  # `gitops.yaml` turns pruning off, and the objects of Flux and Argo CD stay too.
 
     @cached_property
     def on_cluster(self) -> dict[str, list[Placement]]:
@@ -97,12 +98,18 @@ class Layout(Struct, dict=True):
         if key.is_deployer and any(other.problems or other.is_suspended for other in self.placed_as(key.app)):
             return True  # Its destination may be unknown.
         owners = [other for group in groups for other in self._candidates(group, key.cluster)]
+        if key.is_deployer and any(owner.problems for owner in owners):
+            return True  # A parent that fails prunes nothing.
         return any(owner.is_incomplete or owner.is_suspended for owner in owners) or self.is_kept(key, groups)
+
+    def failed_group(self, key: InstanceKey, groups: Sequence[str]) -> Placement | None:
+        owner = self.innermost_group(key, groups)
+        return owner if owner and owner.problems else None
 
     def is_kept(self, key: InstanceKey, groups: Sequence[str]) -> bool:
         """Whether an instance has left Git, but the group that it was last in does not prune."""
         owner = self.innermost_group(key, groups)
-        return owner is not None and owner.keeps_children
+        return (key.is_deployer and self.keeps_deployers) or (owner is not None and owner.keeps_children)
 
     def innermost_group(self, key: InstanceKey, groups: Sequence[str]) -> Placement | None:
         """Of those that are still in Git."""

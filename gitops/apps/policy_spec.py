@@ -71,6 +71,17 @@ def read_id_glob(value: Any, steps: Steps) -> str:
     return glob
 
 
+def read_kept_glob(value: Any, steps: Steps) -> str:
+    """An entry that matches nothing would let the object be deleted."""
+    glob = read_id_glob(value, steps)
+    kind, _, rest = glob.partition("/")
+    name, _, group = kind.partition(".")
+    known = builtin_kinds().known.get((group, name))
+    if not re.search(r"[*?[]", glob) and (not rest or (known and known.namespaced and "/" not in rest)):
+        raise FieldError(steps, f"{glob} matches no object. Write its ID as diff shows it, such as ConfigMap/shop/web")
+    return glob
+
+
 def _read_expression(value: Any, steps: Steps) -> str:
     from gitops.reconcile.health.cel_rules import syntax_error
 

@@ -199,15 +199,15 @@ def _misplaced(roots: Sequence[BuildRoot], tree: Tree) -> Iterator[Problem]:
 
 def _includes(directory: Directory, name: str) -> bool:
     """`name` is relative to the source's folder."""
-    is_included = (directory.recurse or "/" not in name) and _matches(name, directory.include or "*")
-    return is_included and not (directory.exclude and _matches(name, directory.exclude))
+    is_included = (directory.recurse or "/" not in name) and matches_with_braces(name, directory.include or "*")
+    return is_included and not (directory.exclude and matches_with_braces(name, directory.exclude))
 
 
-def _matches(name: str, glob: str) -> bool:
+def matches_with_braces(name: str, glob: str) -> bool:
     """As in Argo CD, `*` also matches slashes, and `{a,b}` matches either."""
     if braces := re.search(r"\{([^{}]*)\}", glob):
         before, after = glob[: braces.start()], glob[braces.end() :]
-        return any(_matches(name, before + word + after) for word in braces[1].split(","))
+        return any(matches_with_braces(name, before + word + after) for word in braces[1].split(","))
     return fnmatchcase(name, glob)
 
 

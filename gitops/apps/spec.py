@@ -12,7 +12,7 @@ from msgspec import field
 from msgspec.structs import asdict
 
 from gitops.apps import schema, source_spec
-from gitops.apps.policy_spec import AppHealth, IgnoreSpec, read_id_glob, read_object_id, read_prune
+from gitops.apps.policy_spec import AppHealth, IgnoreSpec, read_kept_glob, read_object_id, read_prune
 from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
 from gitops.apps.schema import Checked, DnsLabel, Duration, Internal, Labels, Spec, Text, TextOrNull, convert, or_else
 from gitops.apps.source_spec import AppSource, DataRef, SecretRef, ValuesRef, read_object_ref
@@ -216,7 +216,7 @@ class App(Deployable, frozen=True):
     wait: bool | None = None
     timeout: Duration | None = None
     ignore: tuple[IgnoreSpec, ...] = ()
-    keep: tuple[Checked[str, read_id_glob], ...] = ()
+    keep: tuple[Checked[str, read_kept_glob], ...] = ()
     health_checks: tuple[Checked[ObjectId, read_object_id], ...] | None = None
     readiness: Literal["health", "kstatus"] = "health"
     health: AppHealth = field(default_factory=AppHealth)

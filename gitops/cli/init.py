@@ -54,6 +54,8 @@ def _convert(source: str, origin: str, options: Options, run: Run) -> None:
     if not any(node.id and group in node.id.group for tree in trees for node in tree.nodes.values()):
         tool = "Flux" if origin == "flux" else "Argo CD"
         raise UsageError(f"{source} has no objects of {tool} that deploy anything.")
+    if project.config.entry_point is not None:
+        raise UsageError("gitops.yaml names an entry point. Move it away, convert, and copy your other settings back.")
     conversion = convert(trees, project.scan)
     path = write_config(source, replace(options, entry_point=None), conversion.exclude)
     documents = [

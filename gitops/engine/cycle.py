@@ -25,7 +25,7 @@ from gitops.project.controls import controls_of, with_controls
 from gitops.project.destination import Destination
 from gitops.project.instances import desired_of
 from gitops.project.inventory_store import InventoryStore
-from gitops.project.policies import app_health_rules, with_policies
+from gitops.project.policies import app_health_rules, with_earlier_settings, with_policies
 from gitops.project.project import Project
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
@@ -154,6 +154,7 @@ class Cycle(Struct, frozen=True):
             rules = [*app_health_rules(desired, layout), *rules, *expansion.health_rules]
         self.target.use_health_rules(rules)
         desired = with_policies(desired, project, layout, inventories)
+        desired = with_earlier_settings(desired, earlier, layout) if earlier and layout else desired
         return with_delete_hooks(desired, project, self.deployed(store), self.cluster, self.destroying, self.home)
 
     def expand(self, store: InventoryStore, is_applying: bool = False) -> Expansion:

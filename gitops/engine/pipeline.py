@@ -219,7 +219,8 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
 
 
 def _timeout_for(context: PlanContext, default: float, id: ObjectId) -> float:
-    instance = context.desired.holder_of(id)
+    checking = (each for each in context.desired.instances if id in (each.health_checks or ()))
+    instance = context.desired.holder_of(id) or next(checking, None)
     if instance is None and id in context.inventories.entries:
         instance = context.desired.by_key.get(context.inventories.entries[id][0].key)
     return instance.policy.seconds_to_wait if instance else default

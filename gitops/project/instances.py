@@ -12,7 +12,7 @@ from itertools import combinations
 
 from gitops.apps.expansion import Expansion, RenderedApp, is_extra
 from gitops.apps.placement import Layout
-from gitops.apps.spec import Catalog
+from gitops.apps.spec import App, Catalog
 from gitops.core import metadata
 from gitops.core.masking import register_names
 from gitops.core.reasons import WarningReason
@@ -47,7 +47,7 @@ def desired_of(
     late_kinds = LateKinds([document.manifest for app in apps for document in app.contents.documents])
     kinds = kinds.with_crds(late_kinds.manifests)
     root, *instances = (_instance(app, layout, kinds, late_kinds, origin, earlier) for app in apps)
-    instances = [_as_frozen(instance, layout, recorded) for instance in instances]
+    instances = [_as_frozen(_with_release_objects(each, layout, recorded), layout, recorded) for each in instances]
     problems = _explain_duplicates(root.problems, expansion)
     is_another_home = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
     root = replace(root, state="suspended" if is_another_home else "rendered", problems=(), is_empty=expansion.is_empty)
@@ -87,6 +87,19 @@ def desired_of(
     return Desired(instances, graph, kinds, warnings, expansion.inputs), [*problems, *graph_problems]
 
 
+def _with_release_objects(instance: Instance, layout: Layout, recorded: Mapping[InstanceKey, Inventory]) -> Instance:
+    """A suspended chart is not rendered. If it names a release that another App installed, that is a rename."""
+    spec = layout.placements[instance.key].spec if instance.key in layout.placements else None
+    if instance.state != "suspended" or not isinstance(spec, App):
+        return instance
+    ids = set(instance.suspended_ids)
+    for inventory in recorded.values():
+        installed = inventory.installation
+        if installed and (installed.name, installed.namespace) == (spec.release_name or spec.name, spec.namespace):
+            ids.update(entry.id for entry in inventory.entries)
+    return replace(instance, suspended_ids=frozenset(ids))
+
+
 def _as_frozen(instance: Instance, layout: Layout, recorded: Mapping[InstanceKey, Inventory]) -> Instance:
     """The child of a suspended Flux or Argo CD object goes on, but only with the spec that it last had."""
     placement = layout.placements.get(instance.key)
@@ -103,8 +116,9 @@ def _with_last_renders(
     taken = {resource.id for instance in placed for resource in instance.resources} if gone else set()
     for instance in gone:
         previous = earlier.by_key.get(instance.key) if earlier and instance.key.is_deployer else None
-        group = layout.innermost_group(instance.key, instance.groups)
-        if previous and group and group.is_incomplete and instance.state == "suspended":
+        group = layout.failed_group(instance.key, instance.groups) if instance.state == "suspended" else None
+        instance = replace(instance, failed_group=group.key.title) if group else instance
+        if previous and group:
             resources = tuple(resource for resource in previous.resources if resource.id not in taken)
             instance = replace(instance, resources=resources, hook_rules=previous.hook_rules)
         yield instance

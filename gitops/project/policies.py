@@ -44,9 +44,28 @@ def with_policies(
         has_moved = instance.is_removed and key.is_deployer and layout and layout.placed_as(key.app)
         if has_moved or (instance.is_removed and _outlives(instance, policy, desired, inventories)):
             policy = replace(policy, on_remove="orphan")
+        elif (
+            instance.is_removed
+            and policy.on_remove != "orphan"
+            and _is_confirmed_by_group(instance, layout, inventories)
+        ):
+            policy = replace(policy, on_remove="confirm")
         return replace(instance, policy=policy)
 
     return replace(desired, instances=list(map(with_policy, desired.instances)))
+
+
+def with_earlier_settings(desired: Desired, earlier: Desired, layout: Layout) -> Desired:
+    """A watcher enforces the last render of an App whose spec is broken or unknown, with that render's settings."""
+
+    def as_before(instance: Instance) -> Instance:
+        placement, old = layout.placements.get(instance.key), earlier.by_key.get(instance.key)
+        has_spec = not instance.key.app or (placement and not placement.problems)
+        if has_spec or not (old and instance.resources):
+            return instance
+        return replace(instance, policy=old.policy, controls=old.controls, content=old.content)
+
+    return replace(desired, instances=list(map(as_before, desired.instances)))
 
 
 def app_health_rules(desired: Desired, layout: Layout) -> Iterator[UserRule]:
@@ -82,12 +101,37 @@ def _outlives(
     if policy.prune is False and _is_renamed(instance.key, desired, inventories):
         return True
     # Flux and Argo CD would not delete the objects of a group that is orphaned, and this App is one of them.
-    names = instance.groups if instance.key.is_deployer else ()
-    groups = (InstanceKey(name, cluster) for name in names for cluster in {"", instance.key.cluster})
-    removed = (key for key in groups if key in desired.by_key and desired.by_key[key].is_removed)
-    return any(inventories[key].policy.on_remove == "orphan" for key in removed)
+    for group in _groups_of(instance, inventories):
+        if group.key in desired.by_key and desired.by_key[group.key].is_removed:
+            is_left_behind = group.policy.prune is False and _is_renamed(group.key, desired, inventories)
+            if group.policy.on_remove == "orphan" or is_left_behind:
+                return True
+    return False
+
+
+def _is_confirmed_by_group(
+    instance: Instance, layout: Layout | None, inventories: Mapping[InstanceKey, Inventory]
+) -> bool:
+    """To Argo CD a child is one of its parent's objects, whose deletes may need a confirmation."""
+    for group in _groups_of(instance, inventories):
+        is_in_git = layout is not None and bool(layout.placed_as(group.app))
+        if (group.policy.prune if is_in_git else group.policy.on_remove) == "confirm":
+            return True
+        if is_in_git:
+            break
+    return False
+
+
+def _groups_of(instance: Instance, inventories: Mapping[InstanceKey, Inventory]) -> Iterator[Inventory]:
+    """For an object of Flux or Argo CD, the innermost first."""
+    for name in reversed(instance.groups if instance.key.is_deployer else ()):
+        keys = {InstanceKey(name), InstanceKey(name, instance.key.cluster)}
+        yield from (inventories[key] for key in keys if key in inventories)
 
 
 def _is_renamed(key: InstanceKey, desired: Desired, inventories: Mapping[InstanceKey, Inventory]) -> bool:
     """What `prune: false` has left behind must not be deleted because its App gets another name."""
+    for other in desired.instances if key.is_deployer else ():
+        if not other.is_removed and other.key in inventories and key.app in inventories[other.key].groups:
+            return True
     return key in inventories and any(entry.id in desired.graph.resources for entry in inventories[key].entries)

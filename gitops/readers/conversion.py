@@ -12,7 +12,7 @@ from gitops.model import OUR_API_VERSION, Document, InstanceKey, Manifest, Objec
 from gitops.readers.deploy_tree import TOP, DeployTree
 from gitops.readers.installation import split_tool_objects
 from gitops.readers.nodes import Node
-from gitops.readers.objects import RESOURCE_SET, compact, dns_label
+from gitops.readers.objects import RESOURCE_SET, compact, dns_label, is_source
 from gitops.readers.order import Order
 from gitops.readers.paths import with_parents
 from gitops.readers.root_finder import cluster_names
@@ -37,7 +37,10 @@ def convert(trees: list[DeployTree], scan: Scan) -> Conversion:
         order = Order(tree)
         for node in tree.nodes.values():
             subject = "".join(f"{text}: " for text in (node.document.location, node.id) if text)
-            lost += (tree.redact(subject + line) for line in _losses(node, order))
+            losses = _losses(node, order)
+            if missing := _unfilled_by(node, tree):
+                losses = iter([f"not converted, because it may use variables from {missing}, which is not in Git"])
+            lost += (tree.redact(subject + line) for line in losses)
         for name, spec, node in _apps(tree, order):
             spec, cluster = with_leaves(spec, (), _escape_variables), names[tree.root.name, node.key.cluster]
             apps.setdefault((name, encode(spec)), (spec, []))[1].append(cluster)
@@ -61,7 +64,7 @@ def _apps(tree: DeployTree, order: Order) -> Iterator[tuple[str, dict[str, Any],
     converted = {
         key: (node.id, spec)
         for key, node in tree.nodes.items()
-        if key != TOP and node.id and not node.is_installation
+        if key != TOP and node.id and not node.is_installation and not _unfilled_by(node, tree)
         if (spec := _spec(node)) and (not node.rendered or _payload(node))
     }
     names: dict[InstanceKey, str] = {}
@@ -81,6 +84,20 @@ def _apps(tree: DeployTree, order: Order) -> Iterator[tuple[str, dict[str, Any],
     for key, (_, spec) in converted.items():
         node, needs = tree.nodes[key], compact({"dependsOn": list(dict.fromkeys(needs_of(key)))})
         yield names[key], spec | node.translation.policy | needs | _omit(node), node
+
+
+def _unfilled_by(node: Node, tree: DeployTree) -> ObjectId | None:
+    """An object that exists only in the cluster, and whose variables its parent would put into this node's spec."""
+    path_of = tree.index.repository.path_of
+    inputs = [(node.document, tree.parents.get(node.key))]
+    inputs += (
+        (found.document, found.provider) for found in node.context.objects_read if is_source(found.id.group_kind)
+    )
+    for document, key in inputs:
+        missing = tree.nodes[key].missing if key in tree.nodes else []
+        if missing and b"${" in encode(document.manifest) + tree.index.read(path_of(document.location.file)):
+            return missing[0]
+    return None
 
 
 def _spec(node: Node) -> dict[str, Any]:
@@ -120,9 +137,8 @@ def _payload(node: Node) -> list[Document]:
 
 def _omit(node: Node) -> dict[str, Any]:
     ids = (ObjectId.of(manifest) for manifest, _ in split_tool_objects(node.documents)[1])
-    return compact(
-        {"omit": sorted({f"{id.kind}.{id.group}/*" if is_tool_kind(id.group_kind) else id.local for id in ids})}
-    )
+    globs = {f"{id.kind}.{id.group}/*" if is_tool_kind(id.group_kind) else id.local for id in ids}
+    return compact({"omit": sorted({*globs, *node.translation.spec.get("omit", ())})})
 
 
 def _losses(node: Node, order: Order) -> Iterator[str]:

@@ -24,7 +24,18 @@ from gitops.readers.flux.deployers import bootstrapped_folders, listing_edits, r
 from gitops.readers.index import Index, Purpose
 from gitops.readers.node_builder import NodeBuilder, set_output
 from gitops.readers.nodes import ListLive, Node
-from gitops.readers.objects import APP_PROJECT, DEPLOYERS, HELM_RELEASE, compact, dns_label, is_source, kind_of
+from gitops.readers.objects import (
+    APP_PROJECT,
+    APPLICATION,
+    DEPLOYERS,
+    HELM_RELEASE,
+    compact,
+    dns_label,
+    is_source,
+    kind_of,
+    section,
+)
+from gitops.readers.paths import clean_path
 from gitops.readers.pruning import Pruning, Tool
 from gitops.readers.roots import Root, RootKind
 from gitops.reconcile.schema.kinds import builtin_kinds
@@ -79,6 +90,7 @@ class DeployTree(Expander[Node]):
         """An error may quote a value that was substituted from a Secret."""
         read = (provided.document.manifest for node in self.nodes.values() for provided in node.context.objects_read)
         secrets = {id(found): found for found in read if is_secret(found) and not is_cluster_secret(found)}
+        secrets |= {id(found): found for node in self.nodes.values() for found in node.secrets}
         return redact(text, *secrets.values())
 
     def lineage(self, key: InstanceKey) -> list[Node]:
@@ -251,6 +263,8 @@ class DeployTree(Expander[Node]):
     def _synced_top(self) -> Node:
         """If a Kustomization syncs the entry point, its variables and patches apply to all the objects there."""
         written, path = self.written_top, self.root.path
+        if application := self._own_application():
+            return application
         if written.app is None or written.app.kustomize is None:
             return written
         # The Kustomization may read objects that it deploys itself. The first pass uses them as they are written.
@@ -265,3 +279,19 @@ class DeployTree(Expander[Node]):
         if self.root.kind is RootKind.BOOTSTRAPPED:
             written.translation.pruning = Pruning(Tool.KUSTOMIZE_CONTROLLER)
         return written
+
+    def _own_application(self) -> Node | None:
+        """An Application in the entry point's folder that syncs that folder. Its policy governs all the rest there."""
+        written, repository = self.written_top, self.index.repository
+        if self.index.purpose is not Purpose.DEPLOY or self.root.kind is RootKind.FILES:
+            return None
+        for document in written.draft:
+            source = section(document.manifest, "spec", "source")
+            if kind_of(document.manifest) == APPLICATION and clean_path(source.get("path")) == self.root.path:
+                id = ObjectId.of(document.manifest)
+                self.assume(TOP, written.draft, written.provided[1])
+                node = self._node_for(id._replace(namespace=id.namespace or written.provided[1]), document, "")
+                if repository.is_own(source.get("repoURL")) and not node.translation.destination:
+                    node.key, node.leaf_inputs = TOP, None
+                    return node
+        return None

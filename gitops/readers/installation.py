@@ -5,10 +5,12 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from gitops.apps.spec import App
 from gitops.core.fieldpath import leaves
-from gitops.model import CRD, NAMESPACE, Document, Manifest, dig, is_tool_kind
+from gitops.core.wording import suggestion
+from gitops.model import CRD, NAMESPACE, Document, GroupKind, Manifest, dig, is_tool_kind
 from gitops.readers.objects import FLUX_INSTANCE, HELM_RELEASE, kind_of, section
 
 _CHARTS = frozenset({"flux2", "flux2-sync", "flux-operator", "flux-instance", "argo-cd"})
@@ -16,6 +18,28 @@ _CONTROLLERS = re.compile(
     r"(source|kustomize|helm)-controller|flux-operator|argocd-(application-controller|repo-server)"
 )
 _IDLE_GROUPS = ("image.toolkit.fluxcd.io", "notification.toolkit.fluxcd.io")
+_TOOL_KINDS = {
+    "kustomize.toolkit.fluxcd.io": "Kustomization",
+    "helm.toolkit.fluxcd.io": "HelmRelease",
+    "source.toolkit.fluxcd.io": "GitRepository OCIRepository HelmRepository HelmChart Bucket ExternalArtifact",
+    "source.extensions.fluxcd.io": "ArtifactGenerator",
+    "image.toolkit.fluxcd.io": "ImagePolicy ImageRepository ImageUpdateAutomation",
+    "notification.toolkit.fluxcd.io": "Alert Provider Receiver",
+    "fluxcd.controlplane.io": "FluxInstance FluxReport ResourceSet ResourceSetInputProvider",
+    "argoproj.io": "Application ApplicationSet AppProject",
+}
+_KNOWN = [f"{kind}.{group}" for group, kinds in _TOOL_KINDS.items() for kind in kinds.split()]
+
+
+@cache
+def misspelt_kind(kind: GroupKind) -> str:
+    """Advice, if it only looks like a kind of Flux or Argo CD. What such an object deployed would seem to have left."""
+    group, name = kind
+    if f"{name}.{group}" in _KNOWN:
+        return ""
+    if is_tool_kind(kind):
+        return suggestion(f"{name}.{group}", _KNOWN) or " Correct it, or remove the object."
+    return suggestion(f"{name}.{group}".lower(), [each.lower() for each in _KNOWN], 0.93) and " Check its spelling."
 
 
 def installs_a_tool(app: App) -> bool:

@@ -21,7 +21,7 @@ from gitops.apps.source_trees import SourceTree
 from gitops.apps.spec import App
 from gitops.apps.spec_parser import read_declared
 from gitops.core import metadata
-from gitops.core.masking import masked, redact, secret_values
+from gitops.core.masking import is_secret, masked, redact, secret_values
 from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError
 from gitops.model import (
@@ -126,6 +126,7 @@ class NodeBuilder(Struct):
         app, context = _app_of(node.translation, node), node.context
         app = app if double is node.translation else replace(app, double=_app_of(double, node))
         objects = {named: context.lookup.find(named.id("")) for named in app.objects_read}
+        node.secrets = [manifest for manifest in objects.values() if manifest and is_secret(manifest)]
         absent = [named for named, manifest in objects.items() if manifest is None]
         node.missing = [named.id("") for named in absent if app.post_build and not named.is_optional]
         # A review cannot tell whether an optional object exists in the cluster, and so keeps unknown variables too.
@@ -351,7 +352,7 @@ def _with_policy(app: App, node: Node) -> App:
     values, errors = convert_keys(App, policy, ())
     for error in errors:
         key = str(error.steps[0])
-        node.context.refuse(f"this value for {key}", f"As an App's setting: {error}.")
+        node.context.refuse(f"this value for {key}", f"As an App's setting: {error}")
         policy.pop(key, None)
     skipped = ("suspend",) if node.context.is_deploy else ("suspend", "decryption")
     return replace(app, **{name: value for name, value in values.items() if name not in skipped})

@@ -15,7 +15,7 @@ from gitops.apps.source_spec import AppSource, DataRef
 from gitops.apps.source_trees import login_for
 from gitops.apps.spec import App
 from gitops.apps.values import Lookup
-from gitops.core.fieldpath import Steps
+from gitops.core.fieldpath import Steps, show
 from gitops.core.network import without_credentials
 from gitops.core.reasons import WarningReason
 from gitops.errors import Problem
@@ -40,6 +40,7 @@ class Refusal(NamedTuple):
     remedy: str
     field: Steps = ()
     document: Document | None = None  # The object that has the field, if that is not the deployer.
+    is_malformed: bool = False  # The tool would not accept it either. `remedy` then says what is wrong.
 
 
 class Artifact(NamedTuple):
@@ -97,6 +98,10 @@ class NodeContext(Inputs):
 
     def refuse(self, what: str, remedy: str, *field: str | int, document: Document | None = None) -> None:
         if (refusal := Refusal(what, remedy, field, document)) not in self.refusals:
+            self.refusals.append(refusal)
+
+    def reject(self, message: str, *field: str | int, document: Document | None = None) -> None:
+        if (refusal := Refusal(f"the malformed {show(field)}", message, field, document, True)) not in self.refusals:
             self.refusals.append(refusal)
 
     def document_of(self, id: ObjectId) -> Document | None:
@@ -159,6 +164,7 @@ class Node(Struct):
     leaf_inputs: Collection[bytes] | None = None
     omit: Omit = Omit.CHARTS  # What it was rendered without.
     missing: list[ObjectId] = []  # The `substituteFrom` objects that are not in Git.
+    secrets: list[Manifest] = []  # The Secrets that it takes variables or values from.
     output: RenderedApp | None = None  # Like `rendered`, but kept after a failure.
     is_installation: bool = False  # It is a chart that installs Flux or Argo CD. A deploy does not render it.
     fingerprint: str = ""  # A digest of all its inputs except files.

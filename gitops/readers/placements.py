@@ -40,7 +40,7 @@ class Placer:
 
     def __init__(self, tree: DeployTree, kinds: Kinds) -> None:
         self.tree, self._kinds, self._order = tree, kinds, Order(tree)
-        self.layout = TreeLayout(Declarations(), placer=self)
+        self.layout = TreeLayout(Declarations(), keeps_deployers=tree.index.project.config.prune is False, placer=self)
         self._misaddressed = {node.key for node in tree.nodes.values() if not self._add_cluster(node)}
         self._problems = {key: list(self._own_problems(node)) for key, node in tree.nodes.items()}
         self._fail_readers_of_failed()
@@ -97,12 +97,15 @@ class Placer:
         tree, key, problems = self.tree, self._key_of(node), self._problems[node.key]
         stub = App(dns_label(key.app), node.document.location)
         spec = node.app or (node.output and node.output.app) or stub
-        if metadata.is_kept(node.document.manifest["metadata"]):
-            spec = replace(spec, on_remove="orphan")  # Its parent would never delete the deployer itself.
+        meta = node.document.manifest["metadata"]
+        if metadata.is_kept(meta) or metadata.delete_option(meta) == metadata.OUTLIVES_APP:
+            spec = replace(spec, on_remove="orphan")  # Its parent would not delete the deployer itself.
+        elif metadata.delete_option(meta) and spec.on_remove != "orphan":
+            spec = replace(spec, on_remove="confirm")
         above = tree.lineage(node.key)[:-1]
         providers = (tree.nodes[each.provider] for each in node.context.objects_read if each.provider in tree.nodes)
         frozen_by = next((each for each in (*above, *providers) if each.is_suspended and each is not node), None)
-        may_have_children = node.key in self._order.children or not node.rendered
+        may_have_children = node.key in self._order.children or not node.rendered or bool(node.missing)
         waves = self._order.waves.get(node.key, {})
         return Placement(
             key,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gitops.core import metadata
 from gitops.core.fieldpath import Steps
 from gitops.core.structs import replace
 from gitops.core.wording import listed
@@ -12,8 +13,10 @@ from gitops.model import Document, Location, dig
 from gitops.readers.fields import unread_fields
 from gitops.readers.flux.outcomes import undecrypted, without_namespace
 from gitops.readers.index import Index
+from gitops.readers.installation import misspelt_kind
 from gitops.readers.nodes import Node
-from gitops.readers.objects import APPLICATION, KUSTOMIZATION, NotExpandedError
+from gitops.readers.objects import APP_PROJECT, APPLICATION, KUSTOMIZATION, NotExpandedError, kind_of
+from gitops.readers.shapes import malformed
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.sources.parse import parse
 
@@ -42,15 +45,26 @@ def refuse_unread_fields(node: Node) -> None:
             what = f"{path} of its {manifest['kind']}" if document else path
             remedy = _REMEDIES.get(path.rpartition(".")[2], "Remove it.")
             context.refuse(what, remedy, *steps, document=document)
+        if manifest["kind"] != APP_PROJECT[1]:  # It may be another Application's.
+            for steps, message in malformed(manifest):
+                context.reject(message, *steps, document=document)
+        for hidden in metadata.paths_in(manifest, metadata.HIDDEN):
+            if hidden[:2] in (("spec", "url"), ("spec", "endpoint")) or hidden[-1] == "repoURL":
+                remedy = "Addresses are shown and recorded. Take it from a ConfigMap, and keep logins in a Secret."
+                what = f"a secret value in the {hidden[-1]} of its {manifest['kind']}"
+                context.refuse(what, remedy, "spec", document=document)
+    if context.is_deploy and node.kind == KUSTOMIZATION and dig(node.document.manifest, "spec", "prune") is None:
+        context.reject("spec.prune is required. Set it to true or false", "spec")
 
 
 def problems_of(node: Node, kinds: Kinds) -> list[Problem]:
     """None of them names the App."""
     index = node.context.index
-    refused = [
-        Problem(REFUSED, f"{what} is not supported. {remedy}", locate(index, document or node.document, field))
-        for what, remedy, field, document in node.context.refusals
-    ]
+    refused = []
+    for what, remedy, field, document, is_malformed in node.context.refusals:
+        location = locate(index, document or node.document, field)
+        reason, message = ("InvalidApp", remedy) if is_malformed else (REFUSED, f"{what} is not supported. {remedy}")
+        refused.append(Problem(reason, message, location))
     found = refused or list(_failures(node)) or list(_rejections(node, kinds))
     return [
         problem if problem.location else replace(problem, location=locate(index, node.document)) for problem in found
@@ -80,6 +94,9 @@ def _failures(node: Node) -> Iterator[Problem]:
 
 def _rejections(node: Node, kinds: Kinds) -> Iterator[Problem]:
     """What renders, but Flux or Argo CD would not apply."""
+    for manifest, location in node.documents:
+        if meant := misspelt_kind(kind_of(manifest)):
+            yield Problem("UnknownKind", f"{manifest['apiVersion']} has no kind {manifest['kind']}.{meant}", location)
     for notice in node.undefined_variables:
         remedy = "Define it, give it a default, or write $${ to keep the text."
         yield Problem(notice.reason, f"{notice.message.partition(', so')[0]}. {remedy}", notice.location)

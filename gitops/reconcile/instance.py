@@ -60,6 +60,7 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     poll_interval: float | None = None  # For a target that cannot be watched. 0 means `--interval`.
     has_fleet: bool = False  # It is the source itself, and some of its Apps are on other clusters.
     removal_hold: str = ""  # Why it may only seem to have been removed.
+    failed_group: str = ""  # It only counts as suspended, because this group failed and may still define it.
     unmatched: str = ""  # It is removed because this App, itself or its group, no longer matches any Cluster.
     depends_on: tuple[str, ...] = ()
     health_checks: tuple[ObjectId, ...] | None = None  # Its dependents wait for these, and not for all its objects.
@@ -75,6 +76,12 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     @property
     def lineage(self) -> tuple[str, ...]:
         return (*self.groups, self.key.app)
+
+    @property
+    def outside_checks(self) -> list[ObjectId]:
+        """The objects in `health_checks` that it does not deploy."""
+        own = {resource.id for resource in self.resources} if self.health_checks else ()
+        return [id for id in self.health_checks or () if id not in own]
 
     def apps_of(self, id: ObjectId) -> tuple[str, ...]:
         """Its lineage, and the other Apps that have the object."""

@@ -161,11 +161,32 @@ def view_cluster(
             node.object_health = ObjectHealth("Degraded", failure)
         elif context.observed.endings.get(id) == UNKNOWN_ENDING:
             node.object_health = ObjectHealth("Unknown", UNSEEN)
+        elif not is_compared and _should_exist(id, context):
+            node.object_health = ObjectHealth("Missing", "it was deleted outside Git")
+    _add_checked(view)
     _read_health(view, list(view.nodes))
     parents = (node for node in view.nodes.values() if node.live and (with_all_children or not node.is_healthy))
     list_children = list_children or (lambda namespaces: cycle.target.scan(namespaces).objects)
     _read_health(view, _add_children(view, [node.id for node in parents], list_children))
     return view
+
+
+def _should_exist(id: ObjectId, context: PlanContext) -> bool:
+    """For an App that is not rendered. A hook or a Job may have been cleaned up."""
+    entry = context.inventories.entry(id) if id in context.inventories.entries else None
+    return bool(entry and entry.uid and not (entry.ran or entry.owed or entry.is_delete_hook or id.kind == "Job"))
+
+
+def _add_checked(view: ClusterView) -> None:
+    """The objects that a health check names, and that are not in Git."""
+    instances = view.context.chosen if view.context.desired.kinds.complete else ()
+    checked = {id: each.key for each in instances if each.state == "rendered" for id in each.outside_checks}
+    for id, live in view.cycle.target.read_metadata({id: "" for id in checked if id not in view.nodes}).items():
+        node = view.nodes[id] = ObjectView(id, checked[id], None, live=live if isinstance(live, ObjectMeta) else None)
+        if isinstance(live, Unreadable):
+            node.object_health = ObjectHealth("Unknown", live.message)
+        elif live is None:
+            node.object_health = ObjectHealth("Missing", "a health check names it, and it does not exist")
 
 
 def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:

@@ -89,7 +89,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
     additions = [each for each in context.plan.warnings if each.reason == WarningReason.DRIFT and each.id in view.nodes]
     for instance in context.chosen:
         key, inventory = instance.key, context.inventories.by_instance[instance.key]
-        shared = [view.nodes[id] for id in instance.held_by_others if id in view.nodes]
+        shared = [view.nodes[id] for id in (*instance.held_by_others, *instance.outside_checks) if id in view.nodes]
         nodes = sorted([*members.get(key, []), *shared], key=lambda node: node.object_health.rank)
         unhealthy, changes = [node for node in nodes if not node.is_healthy], context.changes_of.get(key, [])
         drifted = frozenset(change.id for change in changes if _is_drift(view, change))
@@ -105,7 +105,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
             progress=inventory.progress if instance.controls.is_on else None,
             sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",
             health=nodes[0].object_health.status if nodes else "Healthy",
-            is_suspended=instance.state == "suspended" and not view.cycle.destroying,
+            is_suspended=instance.state == "suspended" and not (view.cycle.destroying or instance.failed_group),
             objects=len(nodes),
             unhealthy=len(unhealthy),
             causes=[causes.of(node.id) for node in unhealthy[:_EXPLAINED]],

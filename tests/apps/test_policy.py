@@ -200,3 +200,9 @@ def test_chained_values_work_in_any_order(state, names):
     state.set(*(o.app(name, valuesFrom=reads[name]) for name in names))
     state.apply()
     assert state.live(CM, "c")["data"] == {"key": "abc"}
+
+
+@pytest.mark.parametrize("entry", ["data", "ConfigMap/data"])
+def test_an_entry_of_keep_that_can_match_nothing_is_refused(state, entry):
+    deploy(state, o.app("a", keep=[entry]), a=maps("data"))
+    assert "matches no object" in state.apply(code=2).err

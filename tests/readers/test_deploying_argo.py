@@ -12,6 +12,7 @@ from tests.support.control_plane import ControlPlane
 from tests.support.deploying import AUTOMATED, CM
 from tests.support.fleet import kubeconfig
 from tests.support.kube import Kube
+from tests.support.watching import Watching
 
 WAVE = "argocd.argoproj.io/sync-wave"
 EVERYTHING = {
@@ -111,7 +112,7 @@ def test_waves_order_applications_and_their_parents_objects(live):
 
 
 def test_sync_windows_come_from_the_project(local):
-    closed = {"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["a*"]}
+    closed = {"kind": "deny", "schedule": "* * ? * *", "duration": "1h", "applications": ["{a,c}"]}
     local.declare(project("p", syncWindows=[closed]), *(local.application(name, project="p") for name in "ab"))
     local.maps("a", "a")
     local.maps("b", "b")
@@ -308,3 +309,115 @@ def test_nothing_is_deleted_from_a_cluster_that_a_destination_no_longer_names(lo
     assert local.apply("--allow-delete", code=1).actions == {}
     declare("west")
     assert sorted(local.apply().actions.values()) == ["create", "release"]
+
+
+def root_of(local, *children, name="root", **spec):
+    local.declare(local.application(name, {"path": "apps"}, **spec), local.application("other"))
+    local.write("apps/all.yaml", *children, local.application("stays"))
+    for folder in ("a", "other", "stays"):
+        local.maps(folder, folder)
+
+
+def test_a_broken_parent_does_not_lift_its_childrens_settings(live):
+    root_of(live, live.application("a", syncPolicy={}))
+    live.commit()
+    live.apply(code=1)
+    live.about("approve", "a")
+    live.apply()
+    live.edit("a")
+    live.maps("a", "a", "unapproved")
+    live.commit()
+    with Watching(live.space) as watcher:
+        watcher.until(lambda: watcher.said("rollout", state="Approval"))
+        live.write("apps/bad.yaml", "a: [")
+        live.maps("other", "other", "first")
+        live.commit()
+        watcher.until(lambda: "first" in live.names(CM))
+        live.kube.delete(live.id(CM, "stays"))
+        watcher.until(lambda: "stays" in live.names(CM))
+    assert "unapproved" not in live.names(CM) and live.data("a") == {"key": "hotfix"}
+
+
+@pytest.mark.parametrize(
+    ("option", "action"), [("Delete=false", "release"), ("Delete=confirm", "hold"), ("Prune=confirm", "hold")]
+)
+def test_sync_options_on_a_child_protect_its_objects(local, option, action):
+    root_of(local, local.application("a", notes={"argocd.argoproj.io/sync-options": option}))
+    local.apply()
+    local.declare(local.application("other"))
+    assert local.diff().actions == {local.id(CM, "a"): action, local.id(CM, "stays"): "delete"}
+
+
+def test_a_parent_that_confirms_its_prunes_holds_a_childs_removal(local):
+    policy = AUTOMATED | {"syncOptions": ["Prune=confirm"]}
+    root_of(local, local.application("a"), syncPolicy=policy)
+    local.apply()
+    root_of(local, syncPolicy=policy)
+    assert local.diff().holds == {local.id(CM, "a"): "NeedsConfirmation"}
+
+
+def test_renaming_a_parent_deletes_no_child_that_it_kept(local):
+    root_of(local, local.application("a"), syncPolicy={"automated": {}})
+    local.apply()
+    root_of(local, name="renamed", syncPolicy={"automated": {}})
+    assert local.apply().actions == {local.id(CM, "a"): "release"}
+
+
+def test_a_root_that_syncs_the_entry_point_governs_it(local):
+    root = local.application("root", {"path": "clusters/prod"}, syncPolicy={"automated": {}})
+    local.declare(root, local.application("a"))
+    local.maps("a", "a")
+    local.apply()
+    local.declare(root)
+    ran = local.apply("--allow-delete")
+    assert ran.warnings("NotPruned") and local.names(CM) == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"destination": {"Name": "edge", "namespace": "a"}}, "Did you mean name?"),
+        ({"destination": {"namespace": "a"}}, "either a name or a server"),
+        ({"syncPolicy": {"automated": {"prune": "false"}}}, "must be true or false"),
+        ({"syncPolicy": {"syncOptions": "Prune=false"}}, "must be a list"),
+        ({"source": {"repoURL": f.HERE, "path": "a/all.yaml"}}, "must be a folder"),
+        ({"source": {"repoURL": f.HERE, "path": "a", "kustomize": {"namePrefix": "x"}}}, "has no kustomization"),
+    ],
+)
+def test_a_malformed_application_fails_alone(local, spec, words):
+    application = local.application("a")
+    application["spec"] |= spec
+    local.declare(application, local.application("b"))
+    local.maps("a", "a")
+    local.maps("b", "b")
+    assert words in local.errors(local.apply(code=1)) and local.names(CM) == {"b"}
+
+
+def test_a_misspelt_generator_deletes_nothing(local):
+    template = local.application("{{name}}")
+    first, second = ({"list": {"elements": [{"name": name}]}} for name in "ab")
+    local.declare(f.application_set([first, second], template))
+    local.maps("a", "a")
+    local.maps("b", "b")
+    local.apply()
+    local.declare(f.application_set([first, {"list": {"element": [{"name": "b"}]}}], template))
+    ran = local.apply("--allow-delete", code=1)
+    assert "Did you mean elements?" in local.errors(ran) and ran.actions == {}
+
+
+def test_argo_cds_own_settings_count(live):
+    data = {
+        "resource.customizations.ignoreDifferences.ConfigMap": "jsonPointers: [/data/key]",
+        "resource.exclusions": "[{apiGroups: [''], kinds: [Secret]}]",
+    }
+    settings = o.config_map("argocd-cm", data, namespace=live.name)
+    settings["metadata"]["labels"] = {"app.kubernetes.io/part-of": "argocd"}
+    live.declare(settings, live.application("a"))
+    live.write("a/all.yaml", o.config_map("a"), o.secret("excluded", {"a": "b"}))
+    live.apply()
+    live.edit("a")
+    live.assert_in_sync()
+    assert live.names("Secret") == set()
+    data["application.sync.impersonation.enabled"] = "true"
+    live.declare(settings | {"data": data}, live.application("a"))
+    assert "impersonation" in live.errors(live.apply(code=1))

@@ -529,3 +529,143 @@ def test_an_unchanged_app_with_an_unknown_kind_holds_no_deletes(live):
     live.maps("b", "b")
     live.apply(code=1)
     assert live.names(CM) == {"b"}
+
+
+def parent_of_a(local, **spec):
+    local.declare(local.kustomization("parent", targetNamespace=None, **spec), local.kustomization("b"))
+    local.write("parent/all.yaml", local.kustomization("a"), o.config_map("own", namespace=local.name))
+    local.maps("a", "a")
+    local.maps("b", "b")
+
+
+@pytest.mark.parametrize(
+    "typo",
+    [
+        {"kind": "Kustomisation"},
+        {"apiVersion": "kustomise.toolkit.fluxcd.io/v1"},
+        {"apiVersion": "kustomize.toolkit.fluxcd.oi/v1"},
+    ],
+)
+def test_a_misspelt_deployer_deletes_nothing(local, typo):
+    parent_of_a(local)
+    local.apply()
+    local.write("parent/all.yaml", local.kustomization("a") | typo, o.config_map("own", namespace=local.name))
+    ran = local.apply("--allow-delete", code=1)
+    assert "has no kind" in local.errors(ran) and ran.actions == {}
+
+
+def test_lost_variables_delete_no_child(live):
+    parent_of_a(live, postBuild={"substituteFrom": [{"kind": CM, "name": "absent"}]})
+    live.declare(live.kustomization("parent", targetNamespace=None))
+    live.apply()
+    parent_of_a(live, postBuild={"substituteFrom": [{"kind": CM, "name": "absent"}]})
+    live.apply("--allow-delete", code=1)
+    assert live.names(CM) == {"own", "a", "b"}
+    rows = {row["app"]: row for row in live.run("status", code=1).json["apps"]}
+    assert (
+        not rows["Kustomization/flux-system/a"]["suspended"]
+        and "parent failed" in rows["Kustomization/flux-system/a"]["message"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"prune": "false"}, "spec.prune must be true or false"),
+        ({"prune": None}, "spec.prune is required"),
+        ({"deletionPolicy": "orphan"}, "must be one of"),
+        ({"kubeConfig": {"secretRef": "edge"}}, "kubeConfig"),
+        ({"kubeConfig": {"secretRef": {"nmae": "edge"}}}, "Did you mean name?"),
+        ({"dependsOn": ["b"]}, "spec.dependsOn[0] must be a mapping"),
+        ({"postBuild": {"substituteFrom": {"kind": CM, "name": "x"}}}, "must be a list"),
+    ],
+)
+def test_a_malformed_field_fails_that_app_alone(local, spec, words):
+    local.declare(local.kustomization("a", **spec), local.kustomization("b"))
+    local.maps("a", "a")
+    local.maps("b", "b")
+    assert words in local.errors(local.apply(code=1)) and local.names(CM) == {"b"}
+
+
+def test_a_live_secret_stays_out_of_a_childs_errors_and_addresses(live):
+    secret = o.secret("vars", {"PW": "hunter2SECRET"}, namespace=live.name)
+    live.kube.create(secret)
+    parent = live.kustomization(
+        "parent", targetNamespace=None, postBuild={"substituteFrom": [{"kind": "Secret", "name": "vars"}]}
+    )
+    parent["metadata"]["namespace"] = live.name
+    parent["spec"]["sourceRef"]["namespace"] = "flux-system"
+    live.declare(parent)
+    patch = {"target": {"kind": CM}, "patch": "[{op: nonsense, path: /data/z, value: ${PW}}]"}
+    children = live.kustomization("a", patches=[patch]), live.kustomization("b", path="./${PW}")
+    charts = f.source("HelmRepository", "charts", "http://127.0.0.1:1/${PW}")
+    live.write("parent/all.yaml", *children, charts, live.release("web", path=None))
+    live.maps("a", "a")
+    ran = live.apply(code=1)
+    assert len(ran.json["errors"]) == 3 and "a secret value in the url" in live.errors(ran)
+    stored = json.dumps(live.kube.list(CM, "gitops-system"))
+    assert "hunter2" not in ran.out + ran.err + stored + live.run("history").out
+
+
+def test_a_health_check_on_another_object_counts(live):
+    check = {"kind": "Deployment", "name": "absent", "namespace": live.name}
+    live.declare(live.kustomization("a", healthChecks=[check], timeout="1s"))
+    live.maps("a", "a")
+    assert "timed out after 1s" in live.errors(live.apply(code=1))
+    assert live.run("status", code=1).json["apps"][0]["health"] == "Missing"
+
+
+def test_a_deleted_object_that_is_not_repaired_fails_at_once(live):
+    live.chart("charts/web", WEB)
+    live.declare(live.release("web"))
+    live.apply()
+    live.kube.delete(live.id(CM, "web"))
+    assert "--self-heal" in live.errors(live.apply(code=1))
+
+
+def test_a_dependency_that_is_suspended_blocks_until_it_has_been_applied(local):
+    waiting = local.kustomization("b", dependsOn=[{"name": "a"}])
+    local.maps("a", "a")
+    local.maps("b", "b")
+    local.declare(local.kustomization("a", suspend=True), waiting)
+    assert local.apply(code=1).holds == {local.id(CM, "b"): "Blocked"}
+    local.declare(local.kustomization("a"), waiting)
+    local.apply()
+    local.declare(local.kustomization("a", suspend=True), waiting)
+    local.maps("b", "b", "more")
+    local.apply()
+
+
+def test_a_suspended_app_with_a_deleted_object_is_not_healthy(live):
+    live.declare(live.kustomization("a"))
+    live.maps("a", "a")
+    live.apply()
+    live.declare(live.kustomization("a", suspend=True))
+    live.run("status", code=0)
+    live.kube.delete(live.id(CM, "a"))
+    assert live.run("status", code=1).json["apps"][0]["health"] == "Missing"
+
+
+def test_no_pruning_in_the_settings_keeps_removed_deployers(local):
+    local.configure(entryPoint="clusters/prod", prune=False)
+    parent_of_a(local)
+    local.apply()
+    local.declare(local.kustomization("b"))
+    assert local.apply().actions == {}
+
+
+def test_a_release_that_is_renamed_and_suspended_at_once_is_kept(live):
+    live.chart("charts/web", WEB)
+    live.declare(live.release("web"))
+    live.apply()
+    live.declare(live.release("other", releaseName="web", suspend=True))
+    assert live.diff().holds == {live.id(CM, "web"): "MayHaveMoved"}
+
+
+def test_a_child_with_variables_of_the_cluster_is_not_converted(folder):
+    variables = {"substituteFrom": [{"kind": CM, "name": "vars"}]}
+    folder.write("clusters/prod/a.yaml", f.kustomization("parent", "./parent", postBuild=variables))
+    folder.write("parent/a.yaml", f.kustomization("a", "./a", targetNamespace="${NAMESPACE:=test}"))
+    folder.write("a/a.yaml", o.config_map("a"))
+    assert "flux-system/a: not converted" in run("init", folder.path, "--from", "flux", code=0).out
+    assert "test" not in (folder.path / "gitops-apps.yaml").read_text()

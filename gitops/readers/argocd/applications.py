@@ -54,7 +54,7 @@ def translate_application(id: ObjectId, manifest: Manifest, context: NodeContext
         "createNamespace": creates_namespace,
         "namespaceMetadata": creates_namespace and destination.get("namespace") and tags,
     }
-    translation.spec = (parts[0] if len(parts) == 1 else {"sources": parts}) | compact(shared)
+    translation.spec |= (parts[0] if len(parts) == 1 else {"sources": parts}) | compact(shared)
     return translation
 
 
@@ -89,6 +89,8 @@ class _ApplicationSource(Struct):
         renderer, app = self._renderer(), {"source": self._app_source()}
         if not self.is_own and (secret := login_secret(self.source["repoURL"], self.id.namespace, self.context)):
             app["source"]["secretRef"] = {"name": secret, "optional": True}
+        if self.is_own and self.context.is_deploy and "plugin" not in self.source:
+            self._check_folder(renderer)
         if renderer == "kustomize":
             kustomize = section(self.source, "kustomize")
             settings = {"kustomize": self._edits(kustomize), "helm": {"release": False}}
@@ -98,6 +100,16 @@ class _ApplicationSource(Struct):
         if self.is_own and any(map(self._has, KUSTOMIZATIONS)):
             app["source"] = {"path": self.context.repository.name_of(f"{self.path}/Chart.yaml")}
         return {**app, **self._helm(), **({} if renderer else {"directory": self._directory()})}
+
+    def _check_folder(self, renderer: str) -> None:
+        if not self.context.repository.has(self.path):
+            return
+        if self.path in self.context.index.files:
+            self.context.reject(f"its path {self.path} is a file, and must be a folder", "spec", "source", "path")
+        elif renderer == "kustomize" and not any(map(self._has, KUSTOMIZATIONS)):
+            self.context.reject(f"it sets kustomize, and {self.path} has no kustomization", "spec", "source")
+        elif renderer == "directory" and compact(section(self.source, "helm")):
+            self.context.reject(f"it sets helm, and {self.path} has no Chart.yaml", "spec", "source")
 
     def _app_source(self) -> dict[str, Any]:
         url, revision, path = str(self.source["repoURL"]), self.revision, self.path

@@ -32,10 +32,16 @@ def is_cluster_secret(secret: Manifest) -> bool:
 def destination_of(destination: Manifest, namespace: str, context: NodeContext) -> tuple[str, dict[str, Any]]:
     """Its name, and the spec of a Cluster that reaches it. Both are empty for the cluster that Argo CD runs on."""
     address = str(destination.get("name") or destination.get("server") or "").rstrip("/")
+    if context.is_deploy and bool(destination.get("name")) == bool(destination.get("server")):
+        context.reject("spec.destination needs either a name or a server", "spec", "destination")
     if address in ("", IN_CLUSTER.name, IN_CLUSTER.server):
         return "", {}
     for cluster, access in _clusters(context, namespace):
         if address in (cluster.name, cluster.server.rstrip("/")):
+            if context.reads_policy and access.get("namespaces"):
+                remedy = "gitops would deploy to any namespace. Set the limit in an AppProject."
+                context.refuse(f"the limit to some namespaces in the Secret of {cluster.name}", remedy)
+            access = {key: value for key, value in access.items() if key != "namespaces"}
             return ("", {}) if cluster.server.rstrip("/") == IN_CLUSTER.server else (cluster.name, access)
     if context.is_deploy:
         remedy = "Add its cluster Secret, or list it with a context under argocd.clusters in gitops.yaml."
@@ -95,7 +101,7 @@ def _clusters(context: NodeContext, namespace: str) -> list[tuple[ArgoCluster, d
             labels, annotations = (section(secret, "metadata", key) for key in ("labels", "annotations"))
             found[name] = (
                 ArgoCluster(name, server, labels, _without_copies(annotations)),
-                {"secretRef": f"{id.namespace}/{id.name}"},
+                {"secretRef": f"{id.namespace}/{id.name}", "namespaces": _field(secret, "namespaces")},
             )
     for cluster in context.index.project.config.argocd.clusters:
         labelled = replace(cluster, labels={_SECRET_TYPE: "cluster", **cluster.labels})

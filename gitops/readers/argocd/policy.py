@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Any
 
+from gitops.apps.renderer import matches_with_braces
 from gitops.core import metadata
 from gitops.model import CRD, Manifest, ObjectId, dig, mappings
 from gitops.readers.argocd.clusters import IN_CLUSTER, known_clusters
+from gitops.readers.argocd.settings import settings_of
 from gitops.readers.ignore_rules import argo_rules
 from gitops.readers.nodes import NodeContext, Translation
 from gitops.readers.objects import APP_PROJECT, FINALIZER, as_text, compact, pick, section, strings
 from gitops.readers.pruning import Pruning, Tool
+from gitops.readers.shapes import malformed
 
 # These are read here or with the source, or else only choose how the same objects are sent.
 _KNOWN_OPTIONS = (
@@ -44,20 +46,23 @@ def read_policy(id: ObjectId, manifest: Manifest, translation: Translation, cont
     is_automated = sync.get("automated") is not None and dig(sync, "automated", "enabled") is not False
     automated = section(sync, "automated") if is_automated else {}
     policy: dict[str, Any] = {} if is_automated else {"approval": "manual"}
-    if not (automated.get("prune") and pruning.prunes):
+    if not (automated.get("prune") is True and pruning.prunes):
         policy["prune"] = False
     elif "Prune=confirm" in options:
         policy["prune"] = "confirm"
     if not automated.get("selfHeal"):
         policy["selfHeal"] = False
+    shared = settings_of(id.namespace, context)
+    ignored = {"ignoreDifferences": [*mappings(spec.get("ignoreDifferences")), *shared.ignore_differences]}
     settings = {
         "suspend": metadata.annotation(manifest, "argocd.argoproj.io/skip-reconcile") == "true",
         "onRemove": "Delete=confirm" in options and "confirm" if pruning.cascades else "orphan",
         "keep": [f"{CRD[1]}.{CRD[0]}/*"],
-        "ignore": list(argo_rules(spec, "RespectIgnoreDifferences=true" in options, context)),
+        "ignore": list(argo_rules(ignored, "RespectIgnoreDifferences=true" in options, context)),
         "windows": list(_windows(id, spec, _project(id, spec, context), context)),
     }
     translation.policy |= policy | compact(settings)
+    translation.spec |= compact({"omit": shared.omit})
     translation.awaits_children = True
 
 
@@ -85,6 +90,8 @@ def _project(id: ObjectId, spec: Manifest, context: NodeContext) -> Manifest:
         return {}
     chosen = max(found, key=lambda other: other.namespace == id.namespace)
     project, document = section(found[chosen], "spec"), context.document_of(chosen)
+    for steps, message in malformed(found[chosen]):
+        context.reject(f"in the AppProject {name}, {message}", *steps, document=document)
     if key := next(_limits(project), ""):
         field = ("spec", key if document else "project")
         remedy = f"{_UNTIL_TENANTS} Put the Application into a project that allows everything."
@@ -120,9 +127,10 @@ def _windows(id: ObjectId, spec: Manifest, project: Manifest, context: NodeConte
     names = {"applications": {id.name}, "namespaces": {as_text(destination.get("namespace"))}, "clusters": addresses}
     for window in windows:
         matches = [
-            any(fnmatchcase(name, glob) for name in own for glob in globs)
+            any(matches_with_braces(name, glob) for name in own for glob in globs)
             for key, own in names.items()
             if (globs := strings(window.get(key)))
         ]
         if matches and (all(matches) if window.get("andOperator") else any(matches)):
-            yield pick(window, ("kind", "schedule", "duration", "timeZone"))
+            schedule = as_text(window.get("schedule")).replace("?", "*")
+            yield pick(window, ("kind", "duration", "timeZone")) | {"schedule": schedule}

@@ -23,8 +23,10 @@ def pruning_of(id: ObjectId, spec: Manifest) -> Pruning:
     if id.group_kind != KUSTOMIZATION:
         skips_crds = dig(spec, "upgrade", "crds") == "Skip"
         return Pruning(Tool.HELM_CONTROLLER, cascades=not spec.get("suspend"), skips_crds=skips_crds)
-    prunes, policy = spec.get("prune") is not False, spec.get("deletionPolicy") or "MirrorPrune"
-    cascades = (prunes if policy == "MirrorPrune" else policy != "Orphan") and not spec.get("suspend")
+    prunes, policy = spec.get("prune") in (True, None), spec.get("deletionPolicy") or "MirrorPrune"
+    cascades = (prunes if policy == "MirrorPrune" else policy in ("Delete", "WaitForTermination")) and not spec.get(
+        "suspend"
+    )
     return Pruning(Tool.KUSTOMIZE_CONTROLLER, prunes, cascades, spec.get("force") is True)
 
 
@@ -45,6 +47,8 @@ def read_policy(id: ObjectId, manifest: Manifest, translation: Translation, cont
         id._replace(namespace=str(item.get("namespace") or id.namespace), name=str(item.get("name")))
         for item in mappings(spec.get("dependsOn"))
     ]
+    if spec.get("kubeConfig") is not None and not translation.destination:
+        context.reject("spec.kubeConfig names no Secret", "spec", "kubeConfig")
     if secret := section(spec, "kubeConfig", "secretRef"):
         translation.cluster = {"secretRef": f"{id.namespace}/{secret.get('name')}"}
         if id.namespace != "flux-system":

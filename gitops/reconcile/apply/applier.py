@@ -144,6 +144,9 @@ class Applier(Struct):
         has_ttl = manifest is not None and expires(manifest)
         if id not in self.uids and id in self.observed.endings and self.observed.is_absent(id):
             return self._judge_ending(id, self.observed.endings[id])
+        if id in self.plan.deferred and self.observed.is_absent(id) and not self._repairs_drift(id):
+            message = "it was deleted outside Git, and self-healing is off. To restore it, run gitops apply --self-heal"
+            raise ObjectError(message, OutcomeReason.UNHEALTHY)
         is_gone = is_silent = False
 
         def pending(live: Manifest | None) -> str:
@@ -174,6 +177,9 @@ class Applier(Struct):
         if instance is None or instance.key not in self.options.waits:
             return False
         return instance.policy.health_checks is None or id in instance.policy.health_checks
+
+    def _repairs_drift(self, id: ObjectId) -> bool:
+        return id not in self.desired.instance_of or self.desired.instance_of[id].policy.repairs_drift
 
     def _uid(self, id: ObjectId) -> str | None:
         live = self.observed.present(id)

@@ -34,6 +34,7 @@ def tasks_of(applier: Applier) -> Tasks:
         if id not in held and id not in applier.desired.hooks and has_health and is_chosen and applier.awaits(id):
             after = [id] if id in changes else []
             tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
+    _await_checks(tasks, applier, changes)
     for id, change in changes.items():
         if change.verb == Verb.ORPHAN and change.live:
             tasks[id] = Task(id, [], partial(applier.orphan, change.live), writes=True)
@@ -42,6 +43,21 @@ def tasks_of(applier: Applier) -> Tasks:
     _order_file_moves(tasks, [change for change in changes.values() if change.write])
     _add_delete_hooks(tasks, applier, changes)
     return tasks
+
+
+def _await_checks(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
+    """A health check may name an object that is not the App's own. A watcher leaves those to its status."""
+    desired, held = applier.desired, {change.instance for change in applier.plan.changes if change.hold}
+    if applier.options.urgent or not desired.kinds.complete:
+        return
+    for instance in desired.instances:
+        key = instance.key
+        is_applied = instance.state == "rendered" and key not in held
+        if is_applied and key in applier.options.waits and applier.policy.chooses(key.cluster, instance.lineage):
+            own = [id for id, _, _ in instance.resources if id in tasks and id in changes]
+            for id in instance.outside_checks:
+                after = [*own, id] if id in changes else own
+                tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, None, False)))
 
 
 def in_sequence(applier: Applier, hooks: Sequence[Change], phase: When, after: Sequence[Hashable]) -> Tasks:

@@ -13,6 +13,7 @@ from gitops.reconcile.graph.ordering import gate, is_gate
 from gitops.reconcile.graph.waves import gate_name
 from gitops.reconcile.guards.rules import is_repair
 from gitops.reconcile.guards.table import Stage, hold_for
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.delete_order import successors_of
 from gitops.reconcile.plan.draft import DraftPlan
 
@@ -55,7 +56,7 @@ def block_dependents(draft: DraftPlan) -> None:
     causes = {id: id for id in roots}
     app_causes = {change.instance: id for id, change in paused.items()}
     app_causes |= {desired.instance_of[id].key: id for id in reversed(roots)}
-    failed = (gate(gate_name(instance.key.app)) for instance in desired.instances if instance.state == "failed")
+    failed = (gate(gate_name(instance.key.app)) for instance in desired.instances if _is_never_ready(instance, draft))
     causes |= {id: id for id in failed if id in needs}
     if not causes and not app_causes:
         return
@@ -79,9 +80,15 @@ def block_dependents(draft: DraftPlan) -> None:
             draft.put(replace(change, hold=_blocked_by("deletes wait for", app_causes[change.instance], reasons)))
 
 
+def _is_never_ready(instance: Instance, draft: DraftPlan) -> bool:
+    """A suspended object of Flux keeps its last status, and has none if it was never applied."""
+    is_new = instance.key.is_deployer and not draft.inventories.by_instance[instance.key].is_stored
+    return instance.state == "failed" or (instance.state == "suspended" and is_new)
+
+
 def _blocked_by(lead: str, cause: ObjectId, reasons: Mapping[ObjectId, HoldReason]) -> Hold:
     if is_gate(cause):
-        return blocked(f"{lead} {cause.name}, which failed.")
+        return blocked(f"{lead} {cause.name}, which is not ready.")
     message = f"{lead} {cause}, which {_CAUSES.get(reasons[cause], 'is held')}."
     return Hold(reasons[cause], message) if reasons[cause] in DELAYS else blocked(message)
 

@@ -120,6 +120,9 @@ def current_status(
     if instance.problems:
         first = instance.problems[0]
         return status(Phase.PROCESSING if first.reason in WAITING else Phase.ERROR, first.reason, str(first))
+    if instance.failed_group:
+        message = f"{instance.failed_group} failed, so this App's spec is unknown, and it gets no new commit"
+        return status(Phase.ERROR, HoldReason.BLOCKED, message)
     holds = ((change.id, change.hold) for change in changes if change.hold)
     causes = [(str(hold.reason), f"{id}: {hold.message}") for id, hold in holds if hold.reason != HoldReason.PAUSED]
     causes = [*((note.state, note.message) for note in notes), *causes]

@@ -292,7 +292,10 @@ def _app_warnings(draft: DraftPlan) -> Iterator[Notice]:
         if problem.reason == WarningReason.NOT_EXPANDED:
             yield Notice(problem.reason, f"{problem.message}, so it is unchecked", None, problem.location)
     for key, earlier in draft.reinstalls.items():
-        old, new = inventories[earlier].installation, desired.by_key[key].installation
+        old, new = (
+            side and replace(side, storage_namespace=side.storage_namespace or side.namespace)
+            for side in (inventories[earlier].installation, desired.by_key[key].installation)
+        )
         edits = (
             f"{word} {getattr(old, name) or '(none)'} -> {getattr(new, name) or '(none)'}"
             for name, word in _RELEASE_FIELDS.items()

@@ -77,7 +77,12 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
         verb=Verb.ORPHAN if _stays(id, live, draft.instance(change), draft) else Verb.DELETE,
         fields=diff_object(id, draft.observed.objects.get(id), None, ANY),
         live=live,
-        has_left_git=not (draft.policy.orphans or id in draft.desired.hands_off_ids or id in draft.desired.left_out),
+        has_left_git=not (
+            draft.policy.orphans
+            or draft.policy.destroying
+            or id in draft.desired.hands_off_ids
+            or id in draft.desired.left_out
+        ),
         counterpart=succession.successor if succession and succession.is_edit else None,
     )
 
