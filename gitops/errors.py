@@ -93,6 +93,10 @@ class UncheckedError(UnavailableError):
     reason = "NotExpanded"
 
 
+class NotAllowedError(SourceError):
+    reason = "NotAllowed"
+
+
 class VerificationError(SourceError):
     reason = "VerificationFailed"
 

@@ -35,6 +35,7 @@ class Options(Struct, frozen=True, kw_only=True):
     orphan: bool = False
     allow_older: bool = False
     adopt: bool = False
+    as_adopted: bool = False
     create_namespace: bool = False
     ignore_windows: bool = False
     refresh: bool = False
@@ -47,6 +48,7 @@ class Options(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     jobs: int = 32
 
+    read_only: bool = False
     worktree: bool = False
     poll: bool = False
     interval: float = 30

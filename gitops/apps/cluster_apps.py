@@ -42,7 +42,7 @@ class _Node(Struct):
 
     @property
     def provided(self) -> tuple[Sequence[Document], str]:
-        return (self.rendered.contents.documents, self.rendered.namespace) if self.rendered else ((), "")
+        return (self.rendered.offered, self.rendered.namespace) if self.rendered else ((), "")
 
 
 class _DeclaredApps(Expander[_Node]):
@@ -96,7 +96,7 @@ def render_apps_on(clusters: Iterable[str], reader: AppReader) -> list[RenderedA
     expander.walk()
     apps = sorted((node.rendered for node in expander.nodes.values() if node.rendered), key=lambda app: app.key)
     for app in apps:
-        reader.lookup.learn(app.contents.documents, app.namespace)
+        reader.lookup.learn(app.offered, app.namespace)
     for group in list(apps):
         if group.app and group.app.extra_packages_from:
             apps += _render_extras(group, group.app.extra_packages_from, apps, reader)
@@ -134,7 +134,9 @@ def _render_extras(
         source = AppSource(package=replace(package, catalog=catalog))
         app = App(package.name, spec.location, source, spec.interval, channel=spec.channel)
         app = replace(app, namespace=spec.namespace, create_namespace=spec.create_namespace)
-        child = Placement(app.key_on(key.cluster), app, placement.lineage, depends_on=parent.depends_on)
+        child = Placement(
+            app.key_on(key.cluster), app, placement.lineage, depends_on=parent.depends_on, tenancy=parent.tenancy
+        )
         results.append(reader.read(child))
     return results
 

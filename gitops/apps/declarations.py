@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import posixpath
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from msgspec import Struct, field
 
-from gitops.apps.spec import PLACEHOLDER, App, Cluster, Declared, is_ours
+from gitops.apps.claims import Claims
+from gitops.apps.spec import PLACEHOLDER, App, Declared, is_ours
 from gitops.apps.spec_parser import read_declared
+from gitops.apps.tenants import DeclaredIn, Tenants
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
 from gitops.render.inputs import BuildRoots, Release
@@ -21,60 +22,33 @@ from gitops.sources.tree import Tree, follow, is_within
 T = TypeVar("T")
 
 
-class Claims(Generic[T]):
-    """The folders that Apps, Catalogs and Assets name as their source, each with its claimant."""
-
-    def __init__(self, claims: Iterable[tuple[str | None, T]]) -> None:
-        self._exact: dict[str, list[T]] = {}
-        self._patterns: list[tuple[re.Pattern[str], T]] = []
-        for folder, claimant in claims:
-            if folder is not None and PLACEHOLDER in folder:
-                # `overlays/${cluster.name}` claims every match, so a Cluster can be removed before its folder is.
-                literals = re.split(r"\$\{cluster\.[^{}]+\}", folder)
-                self._patterns.append((re.compile("[^/]+".join(map(re.escape, literals))), claimant))
-            elif folder is not None:
-                self._exact.setdefault(folder, []).append(claimant)
-
-    def enclosing(self, name: str) -> Iterator[tuple[str, T]]:
-        """Each claimed folder that contains the file, with its claimant, the innermost first."""
-        while self._exact or self._patterns:
-            yield from ((name, claimant) for claimant in self._exact.get(name, ()))
-            yield from ((name, claimant) for pattern, claimant in self._patterns if pattern.fullmatch(name))
-            if (parent := posixpath.dirname(name)) == name:
-                return
-            name = parent
-
-    def innermost(self, name: str) -> str | None:
-        return next((folder for folder, _ in self.enclosing(name)), None)
-
-
 class Declarations(Struct):
     # The first three are by the folder of the App that owns them. None is the repository itself.
     owned: dict[str | None, list[Declared]] = {}
     problems: dict[str | None, list[Problem]] = {}
     incomplete: set[str | None] = set()  # A broken file there may declare more, so a missing spec may still be in Git.
     claims: Claims[Declared] = field(default_factory=lambda: Claims(()))
+    tenants: Tenants = field(default_factory=lambda: Tenants(()))
+    trespassers: set[BuildRoot] = set()  # Overlays whose bases are not theirs to absorb.
 
     def of_kind(self, kind: type[T]) -> list[T]:
         return [spec for specs in self.owned.values() for spec in specs if isinstance(spec, kind)]
-
-
-class _DeclaredIn(NamedTuple):
-    spec: Declared
-    file: str  # For a spec that a kustomization renders, that kustomization.
-
-    @property
-    def folders(self) -> list[str]:
-        return [] if isinstance(self.spec, Cluster) else self.spec.folders
 
 
 def declarations_in(
     roots: BuildRoots, first: Scan, root: str, start: str, exclude: Sequence[str], build: BuildContext
 ) -> Declarations:
     """`first` is the scan of `start`, which is a folder under `root`."""
-    finder = _SpecFinder(roots.tree, root, exclude, build, [start])
-    finder.read(first, roots)
-    finder.follow_claims()
+    trespassers = _as_written(first).trespassers(roots, root) if roots.found else set()
+    while True:
+        finder = _SpecFinder(roots.tree, root, exclude, build, [start])
+        finder.read(first, roots.without(trespassers))
+        finder.follow_claims()
+        tenants = Tenants(finder.found)
+        if not finder.found or not (more := tenants.trespassers(roots, root) - trespassers):
+            break
+        trespassers |= more
+    finder.found = tenants.accepted
     data_folders = Claims(
         (folder, entry.spec) for entry in finder.found if not isinstance(entry.spec, App) for folder in entry.folders
     )
@@ -86,14 +60,30 @@ def declarations_in(
     found = [entry for entry in finder.found if not is_data(entry.file, entry.spec)]
     apps = Claims((folder, entry) for entry in found if isinstance(entry.spec, App) for folder in entry.folders)
     result = Declarations(claims=Claims((folder, entry.spec) for entry in found for folder in entry.folders))
+    result.tenants, result.trespassers = tenants, trespassers
+    for entry, rejection in tenants.rejected:
+        owner = apps.innermost(entry.file) if tenants.of(entry.file) else None
+        result.incomplete.add(owner)
+        result.problems.setdefault(owner, []).append(rejection)
     for entry in found:
         result.owned.setdefault(_owner(entry, apps), []).append(entry.spec)
     for file, problem in finder.broken:
         if not is_data(file):
             result.incomplete.add(owner := apps.innermost(file))
             result.problems.setdefault(owner, []).extend([problem] if problem else [])
-    result.problems.setdefault(None, []).extend(_cycles(found, apps))
+    # A cycle inside one tenant's folder must not hide another.
+    by_tenant: dict[int, list[DeclaredIn]] = {}
+    for entry in found:
+        by_tenant.setdefault(id(tenants.of(entry.file)), []).append(entry)
+    for entries in by_tenant.values():
+        result.problems.setdefault(None, []).extend(_cycles(entries, apps))
     return result
+
+
+def _as_written(found: Scan) -> Tenants:
+    """Before any overlay has had a chance to patch or hide a spec."""
+    specs = ((read_declared(document), document.location.file) for document in filter(is_ours, found.documents))
+    return Tenants([DeclaredIn(spec, file) for spec, file in specs if not isinstance(spec, list)])
 
 
 class _SpecFinder(Struct):
@@ -102,7 +92,7 @@ class _SpecFinder(Struct):
     exclude: Sequence[str]
     build: BuildContext
     scanned: list[str]
-    found: list[_DeclaredIn] = []
+    found: list[DeclaredIn] = []
     broken: list[tuple[str, Problem | None]] = []  # Files. With None, the problem is reported when one is rendered.
     files: set[str] = set()
     unrendered: dict[str, tuple[BuildRoot, Scan]] = {}  # By folder, the kustomizations that may render specs.
@@ -125,7 +115,12 @@ class _SpecFinder(Struct):
 
     def follow_claims(self) -> None:
         """A group's folder may be outside what has been scanned, and may also be the base of another overlay."""
+        tenants, seen = Tenants(()), 0
         for spec, _ in self.found:
+            if seen < len(self.found):
+                tenants, seen = Tenants(self.found), len(self.found)
+            if any(entry.spec is spec for entry, _ in tenants.rejected):
+                continue
             for folder in spec.folders if isinstance(spec, App) else ():
                 if PLACEHOLDER in folder:
                     folder = posixpath.dirname(folder.partition(PLACEHOLDER)[0])
@@ -158,7 +153,7 @@ class _SpecFinder(Struct):
         if isinstance(result := read_declared(document), list):
             self.broken += [(file, problem) for problem in locate_fields(self.tree, found, result)]
         else:
-            self.found.append(_DeclaredIn(result, file))
+            self.found.append(DeclaredIn(result, file))
 
     def _may_declare(self, path: str) -> bool:
         try:
@@ -167,7 +162,7 @@ class _SpecFinder(Struct):
             return True
 
 
-def _owner(entry: _DeclaredIn, apps: Claims[_DeclaredIn]) -> str | None:
+def _owner(entry: DeclaredIn, apps: Claims[DeclaredIn]) -> str | None:
     """The folder of the App that owns a spec. Apps declared in the folder that they deploy do not own each other."""
     for folder, claimant in apps.enclosing(entry.file):
         is_sibling = folder in entry.folders and is_within(claimant.file, folder)
@@ -176,10 +171,10 @@ def _owner(entry: _DeclaredIn, apps: Claims[_DeclaredIn]) -> str | None:
     return None
 
 
-def _cycles(found: Sequence[_DeclaredIn], apps: Claims[_DeclaredIn]) -> Iterator[Problem]:
+def _cycles(found: Sequence[DeclaredIn], apps: Claims[DeclaredIn]) -> Iterator[Problem]:
     """Groups that contain each other cannot be reached from the top, and would look as if they had been removed."""
 
-    def parents(entry: _DeclaredIn) -> list[_DeclaredIn]:
+    def parents(entry: DeclaredIn) -> list[DeclaredIn]:
         owner = _owner(entry, apps)
         return [] if owner is None else [claimant for folder, claimant in apps.enclosing(owner) if folder == owner]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
-from gitops.apps.declarations import Claims
+from gitops.apps.claims import Claims
 from gitops.apps.placement import Layout, Placement
 from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
@@ -18,6 +18,7 @@ from gitops.core.structs import replace
 from gitops.model import Document, InstanceKey, ObjectId, Resource
 from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.instance import InstanceState, RenderMetadata
+from gitops.reconcile.tenancy import Tenancy
 from gitops.render.inputs import BuildRoots, Release
 from gitops.sources.build_context import BuildContext, Omission
 from gitops.sources.manifests import FileContents, merge_contents
@@ -57,10 +58,21 @@ class RenderedApp(RenderMetadata):
         return self.placement.spec if self.placement and isinstance(self.placement.spec, App) else None
 
     @property
+    def offered(self) -> list[Document]:
+        """What other Apps may read of it. A tenant cannot plant an object where it could not apply it."""
+        return offered_by(self.placement.tenancy if self.placement else None, self.contents.documents, self.namespace)
+
+    @property
     def state(self) -> InstanceState:
         if self.placement and self.placement.is_suspended:
             return "suspended"
         return "failed" if self.contents.problems else "rendered"
+
+
+def offered_by(tenancy: Tenancy | None, documents: Sequence[Document], namespace: str) -> list[Document]:
+    if tenancy is None:
+        return list(documents)
+    return [each for each in documents if tenancy.owns(each.manifest["metadata"].get("namespace") or namespace)]
 
 
 def is_extra(lineage: Sequence[str]) -> bool:
@@ -100,6 +112,7 @@ def own_files(
     declarations = layout.declarations
     if not declarations.owned and not found.roots and not taken and not left_out:
         return OwnFiles(found, [], may_declare=bool(declarations.incomplete))
+    roots = roots.without(declarations.trespassers)
     refs = (ref for app in declarations.of_kind(App) for part in app.parts for ref in part.values_from)
     values_files = Claims((ref.name, None) for ref in refs if ref.kind == "file")
 
@@ -154,5 +167,6 @@ def unbounded_app(roots: BuildRoots, layout: Layout, apps: Iterable[RenderedApp]
     """Also checks the broken files, because the App may be on none of the clusters of this run."""
     declarations = layout.declarations
     broken = [*filter(None, declarations.incomplete), *(root.name for root, read in roots.inputs.items() if read.error)]
+    broken = [name for name in broken if not declarations.tenants.of(name)]  # A tenant reads only its own folder.
     claimants = (app.name for name in broken for _, app in declarations.claims.enclosing(name) if isinstance(app, App))
     return next(claimants, "") or next((app.key.app for app in apps if app.is_unbounded), "")

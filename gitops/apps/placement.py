@@ -10,10 +10,13 @@ from msgspec import Struct
 from gitops.apps.declarations import Declarations
 from gitops.apps.spec import App, Asset, Catalog, Cluster, Declared, Deployable, Selector
 from gitops.apps.spec_parser import fill_placeholders
+from gitops.apps.tenants import tenancy_of, widenings
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import suggestion
 from gitops.errors import Problem
 from gitops.model import InstanceKey
+from gitops.reconcile.tenancy import Tenancy
 
 MAX_DEPTH = 10
 
@@ -26,6 +29,7 @@ class Placement(Struct, frozen=True):
     depends_on: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
     is_incomplete: bool = False  # It is a broken group, which may have more children than were found.
+    tenancy: Tenancy | None = None
     # The rest is for an object of Flux or Argo CD.
     keeps_children: bool = False  # It does not prune, so a child that leaves Git stays as it is.
     frozen_by: str = ""  # The suspended App that would have to sync for this one to get a new spec.
@@ -117,7 +121,7 @@ class Layout(Struct, dict=True):
 
     def placed_as(self, app: str) -> list[Placement]:
         """On any cluster."""
-        return [found for cluster in self.on_cluster if (found := self.placements.get(InstanceKey(app, cluster)))]
+        return [found for name in ("", *self.clusters) if (found := self.placements.get(InstanceKey(app, name)))]
 
     def _candidates(self, group: str, cluster: str) -> list[Placement]:
         """A native group is on its child's cluster, or on the home cluster. An object of Flux may be on any."""
@@ -137,7 +141,34 @@ def lay_out(declarations: Declarations) -> Layout:
     placed = {key.app for key in placer.layout.placements}
     placer.layout.unmatched[:] = [spec for spec in placer.layout.unmatched if spec.name not in placed]
     placer.resolve_dependencies()
+    _keep_with_tenants(layout)
     return layout
+
+
+def _with_tenancy(placement: Placement, app: App, parent: Placement | None) -> Placement:
+    """A tenant's child has the namespace and the SOPS keys of its group, unless it names others."""
+    if not (parent and parent.tenancy and isinstance(group := parent.spec, App)):
+        return replace(placement, tenancy=tenancy_of(app, None))
+    keys = group.decryption.secret
+    keys = keys and replace(keys, namespace=keys.namespace or group.namespace or "")
+    decryption = app.decryption if app.decryption.secret else replace(app.decryption, secret=keys)
+    app = replace(app, namespace=app.namespace or group.namespace, decryption=decryption)
+    problems = [
+        Problem(WarningReason.NOT_ALLOWED, f"its {key} is not allowed: {why}", app.location, None, ("spec", key))
+        for key, why in widenings(app, parent.tenancy, keys, bool(parent.key.cluster))
+    ]
+    tenancy = tenancy_of(app, parent.tenancy)
+    return replace(placement, spec=app, tenancy=tenancy, problems=(*placement.problems, *problems))
+
+
+def _keep_with_tenants(layout: Layout) -> None:
+    """An error in a tenant's specs fails that tenant, and does not stop the run."""
+    for problem in list(layout.problems):
+        tenant = layout.declarations.tenants.of(problem.location.file) if problem.location else None
+        for placement in layout.placed_as(tenant.name) if tenant else ():
+            failed = replace(placement, problems=(*placement.problems, problem), is_incomplete=True)
+            layout.placements[placement.key] = failed
+            layout.problems[:] = [other for other in layout.problems if other is not problem]
 
 
 class _Placer(Struct):
@@ -159,7 +190,8 @@ class _Placer(Struct):
                 self._add(placement := self._placement(spec, here, parent))
                 self._check_prefix(placement)
             elif isinstance(spec, App):
-                clusters = self._matching(spec.clusters, here) if spec.clusters else [here]
+                is_confined = parent and parent.tenancy and not here  # It is then refused where it is.
+                clusters = self._matching(spec.clusters, here) if spec.clusters and not is_confined else [here]
                 self.layout.unmatched += [] if clusters or spec in self.layout.unmatched else [spec]
                 for cluster in clusters:
                     self._place_app(spec, cluster, parent)
@@ -190,6 +222,9 @@ class _Placer(Struct):
     def _placement(self, declared: Deployable, cluster: str, parent: Placement | None) -> Placement:
         spec, problems = fill_placeholders(declared, self.layout.clusters.get(cluster))
         placement = Placement(spec.key_on(cluster), spec, (), spec.suspend, spec.depends_on, tuple(problems))
+        if isinstance(spec, App):
+            placement = _with_tenancy(placement, spec, parent)
+            spec = placement.spec
         if parent is None:
             return placement
         if isinstance(spec, App) and isinstance(parent.spec, App):

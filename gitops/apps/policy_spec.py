@@ -11,6 +11,7 @@ from gitops.core.fieldpath import Steps, show
 from gitops.model import ObjectId
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
 from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.reconcile.tenancy import Allow
 from gitops.sources import settings
 from gitops.sources.settings import FieldError
 
@@ -23,6 +24,27 @@ class IgnoreSpec(IgnoreRule, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not (self.paths or self.managers):
             raise FieldError(("paths",), "paths must be a list of at least one field, unless managers is given")
+
+
+class AllowSpec(Allow, frozen=True, forbid_unknown_fields=True):
+    cluster_kinds: tuple[Checked[str, _read_kind_glob], ...] = ()
+    kinds: tuple[Checked[str, _read_kind_glob], ...] | None = None
+
+
+def _read_kind_glob(value: Any, steps: Steps) -> str:
+    """A `!` before a misspelt kind would forbid nothing."""
+    glob = settings.text(value, steps)
+    name = glob.removeprefix("!")
+    if re.fullmatch(r"[A-Za-z]+", name) and ("", name) not in builtin_kinds().known:
+        alike = (f"{kind}.{group}".rstrip(".") for group, kind in builtin_kinds().known if kind.lower() == name.lower())
+        raise FieldError(steps, f"{name} is no kind. Write it with its group, such as {next(alike, 'Deployment.apps')}")
+    return glob
+
+
+def read_account(value: Any, steps: Steps) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", settings.text(value, steps)):
+        raise FieldError(steps, f"{show(steps)} must be NAMESPACE/NAME")
+    return str(value)
 
 
 def read_prune(value: Any, steps: Steps) -> Any:

@@ -9,6 +9,7 @@ from collections import ChainMap
 from msgspec import Struct
 
 from gitops.apps.catalogs import OpenCatalog, not_found, open_catalog
+from gitops.apps.confinement import confined_build, confined_target, trespasses
 from gitops.apps.expansion import RenderedApp
 from gitops.apps.finishing import with_create_only_crds, with_last_copies, with_namespace
 from gitops.apps.placement import Layout, Placement
@@ -16,15 +17,16 @@ from gitops.apps.renderer import Renderer, RenderInputs
 from gitops.apps.source_spec import DataRef, PackageRef
 from gitops.apps.source_trees import SourceTree, login_for, open_own_source
 from gitops.apps.spec import App, Asset, Catalog
-from gitops.apps.values import Lookup, helm_parameter, merge_layers, values_file, with_stand_ins
+from gitops.apps.values import Lookup, helm_parameter, live_reader, merge_layers, values_file, with_stand_ins
 from gitops.assets.payload import Payload, collect_files
 from gitops.core import metadata
 from gitops.core.hooks import HookRules
 from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError, UnavailableError
-from gitops.model import ASSET, Document, Location, ObjectId, Resource
+from gitops.model import ASSET, Document, InstanceKey, Location, ObjectId, Resource
 from gitops.reconcile.diff.ignore_fields import on_cluster
 from gitops.reconcile.inventory import Installation
+from gitops.reconcile.tenancy import Tenancy
 from gitops.render.envsubst import Variables
 from gitops.render.helm.target import ChartTarget
 from gitops.render.inputs import Release
@@ -49,6 +51,16 @@ class AppReader(Struct, frozen=True):
 
     def read(self, placement: Placement, files: SourceTree | None = None) -> RenderedApp:
         """`files` replaces the source of an App that has only one."""
+        reader = self._confined(placement.tenancy, placement.key) if placement.tenancy else self
+        return reader._read(placement, files)
+
+    def _confined(self, tenancy: Tenancy, key: InstanceKey) -> AppReader:
+        target, lookup = confined_target(self.target, tenancy, key), self.lookup
+        if tenancy.is_self_declared:
+            lookup = replace(lookup, home=None, read_live=live_reader(target.finder.cluster) or lookup.read_live)
+        return replace(self, build=confined_build(self.build, tenancy), target=target, lookup=lookup)
+
+    def _read(self, placement: Placement, files: SourceTree | None) -> RenderedApp:
         spec, placeholders = placement.spec, list[Document]()
         result = RenderedApp(placement, spec.namespace or self.namespace, interval=spec.interval)
         if placement.is_suspended:
@@ -73,13 +85,19 @@ class AppReader(Struct, frozen=True):
                 self._read_app(spec, placement, result, build, files)
         except SourceError as error:
             result.contents.problems.append(error.at(spec.location))
+        if placement.tenancy:
+            result.is_unbounded = False
+            if trespass := next(trespasses(result, placement.tenancy, self.lookup.root), None):
+                # Its other errors may quote what it read.
+                result.contents, result.outputs, result.releases = FileContents(problems=[trespass]), {}, ()
+                result.absorbed, result.bases = (), ()
         contents, title = result.contents, placement.key.title
         problems = [replace(problem, message=f"{title}: {problem.message}") for problem in contents.problems]
         # The placeholder Secret is kept after a failure, because it is what lets a later fetch succeed.
         documents = placeholders if problems else [*placeholders, *contents.documents]
         result.invalid = contents.documents if problems else ()
         result.contents = FileContents(documents, problems, contents.warnings)
-        self.lookup.learn(documents, result.namespace)
+        self.lookup.learn(result.offered, result.namespace)
         return result
 
     def catalog(self, name: str, user: RenderedApp, build: BuildContext) -> OpenCatalog:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gitops.apps.declarations import Claims
+from gitops.apps.claims import Claims
 from gitops.apps.expansion import RenderedApp
 from gitops.apps.source_trees import SourceTree
 from gitops.apps.spec import App, Declared, Directory, JsonnetOptions, is_ours
@@ -67,7 +67,7 @@ class Renderer(Struct, frozen=True):
         credentials = [dict(release.login.secret), release.login.authority] if release.login else None
         layers = (*release.values, release.default_values, variables and variables.values)
         values = [layer[:2] for layer in layers if layer]
-        rest_of_build = dict(build.sops_keys), release.version_metadata
+        rest_of_build = dict(build.sops_keys), release.version_metadata, repr(target.finder.tenancy)
         digest = key_of(
             values, credentials, rest_of_build, repr(replace(app, unfilled={}, double=None, channel="")), rest
         )

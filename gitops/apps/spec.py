@@ -12,7 +12,15 @@ from msgspec import field
 from msgspec.structs import asdict
 
 from gitops.apps import schema, source_spec
-from gitops.apps.policy_spec import AppHealth, IgnoreSpec, read_kept_glob, read_object_id, read_prune
+from gitops.apps.policy_spec import (
+    AllowSpec,
+    AppHealth,
+    IgnoreSpec,
+    read_account,
+    read_kept_glob,
+    read_object_id,
+    read_prune,
+)
 from gitops.apps.rollout_spec import ApprovalMode, OnFailure, WindowSpec
 from gitops.apps.schema import Checked, DnsLabel, Duration, Internal, Labels, Spec, Text, TextOrNull, convert, or_else
 from gitops.apps.source_spec import AppSource, DataRef, SecretRef, ValuesRef, read_object_ref
@@ -21,6 +29,7 @@ from gitops.core.fieldpath import Steps, show
 from gitops.core.structs import replace
 from gitops.model import OUR_API_VERSION, Document, InstanceKey, Location, ObjectId
 from gitops.reconcile.sync_policy import OnRemove, Prune
+from gitops.reconcile.tenancy import Allow
 from gitops.render.kustomization import Edits, read_edits
 from gitops.sources import settings
 from gitops.sources.remote.address import Remote
@@ -206,6 +215,8 @@ class App(Deployable, frozen=True):
     clusters: Checked[Selector | None, read_selector] = None
     channel: Text = ""
     rollout: Checked[Rollout, _read_rollout] = Rollout()
+    service_account: Checked[str, read_account] = ""
+    allow: Checked[Allow | None, partial(convert, AllowSpec)] = None
     on_failure: OnFailure | None = None
     approval: ApprovalMode | None = None
     windows: tuple[WindowSpec, ...] = ()

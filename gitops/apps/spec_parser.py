@@ -20,7 +20,7 @@ D = TypeVar("D", bound=Deployable)
 
 _KINDS: dict[str, type[Declared]] = {"App": App, "Cluster": Cluster, "Catalog": Catalog, "Asset": Asset}
 _REQUIRED = ("source", "bucket")
-_NOT_NULL = (*_REQUIRED, "clusters")  # An unfinished edit of `clusters` must not move an App to the home cluster.
+_NOT_NULL = (*_REQUIRED, "clusters", "serviceAccount", "allow")  # An unfinished edit must not move an App, or free it.
 _NEVER_FILLED = {"clusters", "rollout"}
 _FILLED_AS_TEXT = {"source", "namespace", "releaseName", "channel", "bucket"}
 
@@ -48,6 +48,8 @@ def read_declared(document: Document, may_be_unfilled: bool = True) -> Declared 
             # These keys are checked once they are filled.
             fillable = keys - _NEVER_FILLED
             values["unfilled"] = {key: item for key, item in spec.items() if key in fillable and _has_placeholder(item)}
+            if "serviceAccount" in values["unfilled"]:
+                values["service_account"] = str(spec["serviceAccount"])  # It marks the App as a tenant's already.
             errors = [error for error in errors if error.steps[1] not in values["unfilled"]]
         if kind == "Asset":
             values["poll_interval"] = values.get("interval", 0)

@@ -7,6 +7,7 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from gitops.core.text import decode
 from gitops.core.wording import suggestion
 from gitops.errors import Cause, Problem, SourceError, UnavailableError, UncheckedError
 from gitops.model import Document, Manifest, ObjectId, dig, encode
+from gitops.reconcile.target import TargetReader, Unreadable
 from gitops.render.inputs import Parameter
 from gitops.render.sops import RenderInput, is_stand_in, load_input, sops_format, stand_in
 from gitops.sources.build_context import BuildContext
@@ -35,6 +37,17 @@ _ITEM = re.compile(r"((?:\\.|[^,\\])*),", re.DOTALL)
 
 # Returns the live object, or None if it does not exist. There is no reader if there is no cluster.
 LiveReader = Callable[[ObjectId], Manifest | None] | None
+
+
+def live_reader(cluster: TargetReader | None) -> LiveReader:
+    @cache
+    def read(id: ObjectId) -> Manifest | None:
+        assert cluster is not None
+        if isinstance(live := cluster.read({id: "v1"})[id], Unreadable):
+            raise SourceError(f"{id} cannot be read: {live.why}")
+        return live
+
+    return read if cluster else None
 
 
 class Lookup(Struct):

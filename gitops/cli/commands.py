@@ -32,6 +32,8 @@ CHANGES = 1
 def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str | None, **given: Any) -> None:
     with running(output) as run:
         project = open_project(source, Options(**given), run)
+        if project.options.as_adopted and (out is not None or project.options.base is not None):
+            raise UsageError("--as-adopted only answers a question about a target. It takes neither --out nor --base.")
         if project.options.base is None:
             with open_fleet(project, run, run.stop) as fleet:
                 plan, planned = fleet.diff()

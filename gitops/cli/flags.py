@@ -119,6 +119,7 @@ planning = _together(
     click.option("--refresh", is_flag=True, help="Dry-run every object, even those that look unchanged."),
 )
 
+as_adopted = click.option("--as-adopted", is_flag=True, help="Compare content only, whichever tool manages it.")
 ignore_windows = click.option("--ignore-windows", is_flag=True, help="Deploy outside the windows. This is recorded.")
 apply_options = _together(
     dry_run,
@@ -147,6 +148,7 @@ review = _together(
 )
 
 watching = _together(
+    click.option("--read-only", is_flag=True, help="Compare as with --as-adopted, and write nothing."),
     click.option("--worktree", is_flag=True, help="Follow the files on disk instead of commits."),
     click.option(
         "--interval", type=Duration(), default="30s", help="The time between polls. Every 20th poll is a resync. [30s]"

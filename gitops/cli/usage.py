@@ -56,6 +56,7 @@ def _command(module: str, short_help: str) -> Callable[[Callable[[], None]], cli
 @_command("commands", "Show what apply would do.")
 @flags.project
 @flags.planning
+@flags.as_adopted
 @flags.ignore_windows
 @flags.review
 @flags.output("text", "markdown", "json")
@@ -231,6 +232,7 @@ def completion(shell: str) -> None:
 
 @_command("status_commands", "Show what is in sync and healthy.")
 @flags.project
+@flags.as_adopted
 @flags.output("text", "json")
 def status() -> None:
     """Show each App on each cluster, the unhealthy first, with the cause.

@@ -7,6 +7,7 @@ class WarningReason(PlainStrEnum):
     """The most serious comes first. docs/pull-requests.md explains each."""
 
     REFUSED = "Refused"
+    NOT_ALLOWED = "NotAllowed"
     BASE_NOT_LOADED = "BaseNotLoaded"
     NOT_EXPANDED = "NotExpanded"
     SETTINGS_CHANGED = "SettingsChanged"
@@ -77,6 +78,7 @@ class HoldReason(PlainStrEnum):
     MANAGED_BY_ACTIVE_CONTROLLER = "ManagedByActiveController"
     OWNED_BY_OTHER_PROJECT = "OwnedByOtherProject"
     MANAGED_BY_OTHER_TOOL = "ManagedByOtherTool"
+    NOT_ALLOWED = "NotAllowed"
     REPLACE_NOT_ALLOWED = "ReplaceNotAllowed"
     GUARDED_KIND = "GuardedKind"
     OLDER_COMMIT = "OlderCommit"
@@ -106,6 +108,7 @@ class HoldReason(PlainStrEnum):
     NOT_ROLLED_BACK = "NotRolledBack"
     # These are not errors. The change is deferred to a later run.
     NOT_CHOSEN = "NotChosen"
+    READ_ONLY = "ReadOnly"
     PAUSED = "Paused"
     HANDS_OFF = "HandsOff"
     APPROVAL = "Approval"

@@ -6,6 +6,7 @@ import shlex
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import cast
 
 from msgspec import Struct
 
@@ -28,7 +29,7 @@ from gitops.project.inventory_store import InventoryStore
 from gitops.project.policies import app_health_rules, with_earlier_settings, with_policies
 from gitops.project.project import Project
 from gitops.reconcile.changes import Policy
-from gitops.reconcile.desired import Desired
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
 from gitops.reconcile.inventory import Inventory
@@ -100,13 +101,20 @@ class Cycle(Struct, frozen=True):
         run = self.project.token if source.is_on_disk else ""
         return Version(source.commit, digest_of(instance, inventory), dict(instance.fetched), source.is_on_disk, run)
 
-    def target_for(self, desired: Desired) -> Target:
-        """The target, extended with buckets if the project has or had Assets."""
-        if self.destination.is_snapshot or not any(instance.key.is_asset for instance in desired.instances):
-            return self.target
-        from gitops.project.buckets import target_with_buckets
+    def target_for(self, desired: Desired, inventories: Inventories) -> Target:
+        """The target, extended with the tenants' accounts, and with buckets if the project has or had Assets."""
+        target = self.target
+        if self.destination.is_snapshot:
+            return target
+        if any(instance.key.is_asset for instance in desired.instances):
+            from gitops.project.buckets import target_with_buckets
 
-        return target_with_buckets(self.project, self.destination, desired, self.home, self.stop)
+            target = target_with_buckets(self.project, self.destination, desired, self.home, self.stop)
+        if any(instance.policy.account for instance in desired.instances):
+            from gitops.targets.tenants import TargetWithAccounts
+
+            target = cast(Target, TargetWithAccounts(target, desired, inventories))
+        return target
 
     def load_store(self, for_update: bool = False) -> InventoryStore:
         return InventoryStore(self.destination, self.project.options.adopt, for_update)
@@ -130,6 +138,7 @@ class Cycle(Struct, frozen=True):
     ) -> Desired:
         """Raises InputError with every error in the source. `on_expanded` is called before that."""
         project, kinds, inventories = self.project, self.target.kinds(), store.inventories.by_instance
+        is_applying = is_applying and not project.options.read_only
         rules = [] if self.destroying else project.health_rules
         in_use = (inventory for inventory in inventories.values() if inventory.entries)
         known = next(in_use, store.root if is_applying else None)
@@ -150,7 +159,9 @@ class Cycle(Struct, frozen=True):
             on_expanded(expansion)
             layout, precedence = expansion.layout, partial(self._precedence, expansion.layout, inventories)
             desired, problems = desired_of(expansion, kinds, origin, inventories, earlier, self.cluster_ref, precedence)
-            desired = with_controls(self._checked(desired, problems, store), project, layout, inventories)
+            desired = self._checked(desired, problems, store)
+            if not (project.options.read_only or project.options.as_adopted):
+                desired = with_controls(desired, project, layout, inventories)
             rules = [*app_health_rules(desired, layout), *rules, *expansion.health_rules]
         self.target.use_health_rules(rules)
         desired = with_policies(desired, project, layout, inventories)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.spec import App
-from gitops.apps.values import Lookup
+from gitops.apps.values import Lookup, live_reader
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.core.wording import duration, listed
@@ -29,7 +29,6 @@ from gitops.events import Event, Executing, Finished, Waiting
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Notice
 from gitops.project.cluster_ref import ClusterRef
-from gitops.project.project import live_reader
 from gitops.reconcile.changes import Plan, Result
 
 T = TypeVar("T")

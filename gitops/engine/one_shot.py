@@ -30,6 +30,7 @@ from gitops.model import ASSET, NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Outcome, Result, ResultName
+from gitops.reconcile.guards.tenants import ACCOUNT_KINDS
 from gitops.reconcile.plan.planner import missing_dependencies
 
 NO_MANIFESTS = "The source has no manifests."
@@ -61,7 +62,8 @@ class Prefetch(threading.Thread):
             self._store = self._cycle.load_store()
             entries = self._store.inventories.entries
             self._has_store.set()
-            wanted = {id: entry.api_version for id, (_, entry) in entries.items() if id.group_kind != ASSET}
+            own = ((id, entry) for id, (inventory, entry) in entries.items() if not inventory.policy.account)
+            wanted = {id: entry.api_version for id, entry in own if id.group_kind != ASSET}
             self._live = self._cycle.target.read_metadata(wanted) if len(wanted) >= _PREFETCH_FROM else {}
         except GitopsError as error:
             self._error = error
@@ -94,12 +96,27 @@ def diff(cycle: Cycle, prefetch: Prefetch | None = None) -> PlanContext:
 def apply(
     cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[InventoryStore], None] = lambda _: None
 ) -> Reconciled:
-    """Makes another pass each time that a controller defines a kind that the last pass lacked."""
+    """Makes another pass each time that a kind or a right that the last pass lacked has appeared."""
     context, result = last = _apply_once(cycle, plan_filter, on_saved)
-    while _await_kinds(cycle, last):
+    while _has_changed_rights(last) or _await_kinds(cycle, last):
         last = _apply_once(cycle, plan_filter, on_saved)
         context, result = last.context, followed_by(result, last.result)
     return Reconciled(context, result)
+
+
+def _has_changed_rights(last: Reconciled) -> bool:
+    """Whether this pass has given a tenant the rights that it lacked, or has cleared the way to remove them."""
+    context, result = last
+    tenants = {instance.key for instance in context.desired.instances if instance.policy.account}
+    done = [change for change in context.plan.changes if result.outcomes[change.id].result == ResultName.DONE]
+    if any(change.hold and change.id.group_kind in ACCOUNT_KINDS for change in context.plan.changes) and any(
+        change.instance in tenants and not change.write for change in done
+    ):
+        return True
+    unfinished = {change.instance for change in context.plan.changes} - {change.instance for change in done}
+    unfinished |= {instance.key for instance in context.desired.instances if instance.problems}
+    has_granted = any(change.write and change.id.group_kind in ACCOUNT_KINDS for change in done)
+    return has_granted and not tenants.isdisjoint(unfinished)
 
 
 def _await_kinds(cycle: Cycle, last: Reconciled) -> bool:

@@ -20,7 +20,7 @@ from gitops.core.reasons import GATED
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.rollout_start import history_token, spend_approvals, start_rollouts
-from gitops.errors import Problem
+from gitops.errors import Problem, UsageError
 from gitops.inventory.history import history_entry
 from gitops.inventory.overrides import load_overrides, now
 from gitops.inventory.updates import PlanContext
@@ -84,6 +84,8 @@ def reconcile(
 ) -> Reconciled:
     """To apply, the caller must hold the lock by the time `plan_filter` returns, and must save `store` afterwards."""
     policy = policy or cycle.policy
+    if mode is Mode.APPLY and policy.as_adopted and not policy.read_only:
+        raise UsageError("as_adopted only compares. To take the objects over, use adopt.")
     context = _plan(cycle, store, desired, policy, mode, prefetched or {})
     # Someone who has just paused an object may edit it at once, so the pauses are read again before any write.
     if mode is Mode.APPLY and context.has_writes and store.reload_overrides():
@@ -159,7 +161,7 @@ def _plan(
         desired = with_config_hashes(desired, cycle.target, store.root.salt, policy)
     check_creates = mode is Mode.DIFF and not cycle.destination.is_snapshot
     inventories = with_leftovers(store.inventories, desired, policy)
-    observed = observe(cycle.target_for(desired), desired, inventories, policy, check_creates, prefetched)
+    observed = observe(cycle.target_for(desired, inventories), desired, inventories, policy, check_creates, prefetched)
     desired = ordered_for_occasions(DraftPlan(desired, inventories, observed, policy))
     return PlanContext(desired, inventories, observed, plan(desired, inventories, observed, policy), policy)
 
@@ -188,13 +190,13 @@ def _apply(cycle: Cycle, store: InventoryStore, context: PlanContext, preemption
     held = _pause_checker(cycle, context)
     # A workload may not become healthy without an object that the next pass applies, so that pass does the waiting.
     is_last_pass = cycle.restoring is None if cycle.is_watching else not desired.unserved
-    waiting = {instance.key for instance in desired.instances if instance.policy.wait}
+    waiting = {instance.key for instance in desired.instances if instance.policy.wait and not options.read_only}
     timeout, waits = partial(_timeout_for, context, project.timeout), waiting if is_last_pass else ()
     settings = ApplyOptions(options.jobs, timeout, waits, cycle.stop, urgent, waiting_since, held, preempt_at)
     # The successor of a removed App can be in any other App.
     waiting = waiting | {instance.key for instance in desired.instances if instance.is_removed and waiting}
     settings = replace(settings, awaits_successors=desired.by_key if cycle.is_watching else waiting)
-    target = cycle.target_for(desired)
+    target = cycle.target_for(desired, context.inventories)
     result = execute(
         target,
         desired,

@@ -6,12 +6,12 @@ import threading
 from typing import cast
 
 from gitops.apps.source_spec import DataRef
-from gitops.apps.values import Lookup
+from gitops.apps.values import Lookup, live_reader
 from gitops.assets.publisher import Publisher
 from gitops.assets.target import TargetWithBuckets
 from gitops.model import SECRET
 from gitops.project.destination import Destination
-from gitops.project.project import Project, live_reader
+from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.target import Target
 from gitops.sources.remote.login import Login

@@ -77,5 +77,5 @@ class Charts:
 def _objects(apps: Sequence[RenderedApp]) -> Iterator[tuple[Manifest, str, ReleaseId | None]]:
     for app in apps:
         releases = {member: release.id for release in app.releases for member in release.members}
-        for manifest, location in app.contents.documents:
+        for manifest, location in app.offered:
             yield manifest, app.namespace, releases.get((location, manifest["kind"], manifest["metadata"]["name"]))

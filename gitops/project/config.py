@@ -36,7 +36,7 @@ from gitops.sources.tree import Entry, follow, relative
 
 _COMMITS_TRIED = 20
 # URLs often hold secrets, and nested settings are too long to quote.
-_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd", "health", "windows", "rehearsal")
+_NOT_QUOTED = ("notify", "mirrors", "entryPoints", "argocd", "health", "windows", "rehearsal", "allow")
 
 
 class Receiver(Spec, frozen=True):

@@ -64,6 +64,8 @@ def open_destination(project: Project, stop: threading.Event) -> Destination:
             )
         return Destination(open_cluster(project, stop), name, in_place_of=config.context)
 
+    if options.read_only:
+        raise UsageError(f"--read-only compares a cluster with Git. {HOW_TO_USE_A_CLUSTER}")
     if options.state is not None:
         path = Path(options.state)
     elif config.state:
@@ -101,12 +103,14 @@ def connect_to(
 ) -> Target:
     """`secret` is the name and content of a Secret that holds the kubeconfig to use."""
     from gitops.targets.cluster.kubeconfig import access_in, find_access
+    from gitops.targets.cluster.read_only import ReadOnlyCluster
     from gitops.targets.cluster.target import ClusterTarget
 
     options = project.options
     file = None if options.kubeconfig is None else os.fspath(options.kubeconfig)
     access = access_in(secret[1], context or "", secret[0]) if secret else find_access(context, file)
-    return ClusterTarget(access, project.record_namespace, options.jobs, options.request_timeout, stop)
+    kind = ReadOnlyCluster if options.read_only else ClusterTarget
+    return kind(access, project.record_namespace, options.jobs, options.request_timeout, stop)
 
 
 def name_from_folder(folder: Path) -> str:

@@ -22,6 +22,7 @@ from gitops.inventory.cluster_records import AppRef, app_ref_of
 from gitops.model import InstanceKey, Location, Notice, ObjectId, Origin, Resource
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.conflicts import Precedence, conflicts_among, with_one_holder
+from gitops.project.tenant_checks import violations
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
@@ -58,6 +59,7 @@ def desired_of(
     if any(is_extra(instance.lineage) for instance in instances):
         instances = _fail_conflicting_extras(instances, recorded)
     if len(apps) > 1:
+        instances = _failing(instances, violations(instances, recorded), earlier)
         instances = _failing(instances, conflicts_among(instances), earlier)
     if expansion.unbounded or any(instance.state == "failed" for instance in instances):
         instances = _protect_failed_apps(instances, expansion.unbounded, recorded, warnings)
@@ -234,6 +236,7 @@ def _instance(
         health_checks=app.app.health_checks if app.app else None,
         child_waves=placement.child_waves,
         groups=placement.groups,
+        tenancy=placement.tenancy,
         depends_on=placement.depends_on,
         takes_moves=not (isinstance(spec, Catalog) or is_extra(placement.lineage)),
         poll_interval=spec.poll_interval,

@@ -36,7 +36,14 @@ def with_policies(
         has_spec = (placement and not placement.problems) or (layout and not key.app)
         if inventory and not has_spec:
             stored = inventory.policy
-            levels = [SyncPolicy(stored.prune, stored.on_remove, keep=stored.keep), *levels]
+            levels = [
+                SyncPolicy(
+                    stored.prune, stored.on_remove, keep=stored.keep, account=stored.account, tenant=stored.tenant
+                ),
+                *levels,
+            ]
+        if tenancy := instance.tenancy:
+            levels.insert(0, SyncPolicy(account=tenancy.account or None, tenant=tenancy.name))
         policy = reduce(SyncPolicy.over, levels, flags)
         if not options.wait:
             policy = replace(policy, health_checks=instance.health_checks, ruled_kinds=_ruled_kinds(apps, project))

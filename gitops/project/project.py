@@ -13,11 +13,11 @@ from msgspec import Struct, field
 from gitops.apps.declarations import Declarations, declarations_in
 from gitops.apps.expansion import Chooser, Expansion, OwnFiles, RenderedApp, own_files, render_own_files, unbounded_app
 from gitops.apps.placement import Layout, lay_out
-from gitops.apps.values import LiveReader, Lookup, values_file
+from gitops.apps.values import Lookup, live_reader, values_file
 from gitops.core import gc_tuning
 from gitops.core.structs import replace
-from gitops.errors import InputError, Problem, SourceError, UsageError
-from gitops.model import CRD, InstanceKey, Manifest, ObjectId
+from gitops.errors import InputError, Problem, UsageError
+from gitops.model import CRD, InstanceKey, Manifest
 from gitops.options import Options, StrPath
 from gitops.project.charts import Charts, Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef
@@ -27,7 +27,7 @@ from gitops.reconcile.diff.ignore_fields import on_cluster
 from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.schema.kinds import Kinds, builtin_table
 from gitops.reconcile.sync_policy import DEFAULT_TIMEOUT
-from gitops.reconcile.target import Target, Unreadable
+from gitops.reconcile.target import Target
 from gitops.render.inputs import BuildRoots, Release
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext, Capabilities
@@ -239,9 +239,11 @@ class Project(Struct, frozen=True, dict=True):
             orphans=destroying and options.orphan,
             allow_delete=options.allow_delete,
             allowed_deletes=tuple(map(here, config.allow_delete)),
-            adopt=options.adopt,
+            adopt=options.adopt or options.as_adopted or options.read_only,
+            as_adopted=options.as_adopted or options.read_only,
+            read_only=options.read_only,
             refresh=options.refresh,
-            predict=options.predict,
+            predict=options.predict or options.read_only,
             create_namespace=options.create_namespace,
             ignore=tuple(replace(rule, id=here(rule.id)) for rule in config.ignore),
             only=self.only,
@@ -263,17 +265,6 @@ class Project(Struct, frozen=True, dict=True):
         except OSError as error:
             raise UsageError(f"--values {path}: {error.strerror}.") from None
         return values_file(os.fspath(path), data, self.build)
-
-
-def live_reader(cluster: Target | None) -> LiveReader:
-    @cache
-    def read(id: ObjectId) -> Manifest | None:
-        assert cluster is not None
-        if isinstance(live := cluster.read({id: "v1"})[id], Unreadable):
-            raise SourceError(f"{id} cannot be read: {live.why}")
-        return live
-
-    return read if cluster else None
 
 
 def _holding_manifests(found: Scan, units: Iterable[BuildRoot]) -> Collection[str]:

@@ -21,6 +21,7 @@ from gitops.errors import Problem, SourceError
 from gitops.model import Document, GroupKind, InstanceKey, Location, ObjectId
 from gitops.readers.argocd.clusters import is_cluster_secret
 from gitops.readers.flux.deployers import bootstrapped_folders, listing_edits, root_kustomizations
+from gitops.readers.flux.tenants import Lockdown, is_tenant, lockdown_in
 from gitops.readers.index import Index, Purpose
 from gitops.readers.node_builder import NodeBuilder, set_output
 from gitops.readers.nodes import ListLive, Node
@@ -38,6 +39,7 @@ from gitops.readers.objects import (
 from gitops.readers.paths import clean_path
 from gitops.readers.pruning import Pruning, Tool
 from gitops.readers.roots import Root, RootKind
+from gitops.readers.tenancies import assign_tenancy
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources.build_context import Omit
 from gitops.sources.manifests import merge_contents
@@ -81,7 +83,8 @@ class DeployTree(Expander[Node]):
         )
         self.rivals: dict[InstanceKey, Document] = {}  # Another, different definition of a deployer.
         self._requests: dict[InstanceKey, Omit] = {}
-        self._translated: dict[tuple[ObjectId, str, Location], Node] = {}
+        self._translated: dict[tuple[ObjectId, str, Location, object], Node] = {}
+        self._lockdown = Lockdown()
         self._renders_leaves = self._renders_all = False
         self.written_top = self._read_top()
         self.walk()
@@ -135,12 +138,14 @@ class DeployTree(Expander[Node]):
 
     def next_level(self, level: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
         deployers = [(node, *found) for node in level for found in self._deployers_of(node)]
+        if level[0].key == TOP:
+            self._has_new_lockdown()
         self.index.repository.infer_url([document.manifest for _, _, document in deployers])
         for parent, id, document in deployers:
             lineage = self.lineage(parent.key)
             if any(node.id == id for node in lineage):
                 continue
-            node = self._node_for(id, document, parent.key.cluster)
+            node = self._node_for(id, document, parent.key.cluster, parent)
             if len(lineage) > _MAX_DEPTH:
                 node = replace(node, app=None)
                 self.fail(node, Problem("NotExpanded", f"it is nested more than {_MAX_DEPTH} deep"))
@@ -156,7 +161,7 @@ class DeployTree(Expander[Node]):
             self.index.on_remotes(node.context.build.fetched)
             remotes = (part.source.remote for part in node.app.parts) if node.app else ()
             self.index.on_remotes([remote.place for remote in remotes if remote])
-        return self._request_providers()
+        return any([self._has_new_lockdown(), self._request_providers()])
 
     def is_input(self, kind: GroupKind) -> bool:
         return super().is_input(kind) or is_source(kind) or kind == APP_PROJECT
@@ -191,11 +196,25 @@ class DeployTree(Expander[Node]):
                 id = ObjectId.of(document.manifest)
                 yield id._replace(namespace=id.namespace or node.provided[1]), document
 
-    def _node_for(self, id: ObjectId, document: Document, cluster: str) -> Node:
-        node = self._translated.get(key := (id, cluster, document.location))
+    def _node_for(self, id: ObjectId, document: Document, cluster: str, parent: Node | None = None) -> Node:
+        rules = (parent.tenancy, parent.is_confined, self._lockdown) if parent else None
+        node = self._translated.get(key := (id, cluster, document.location, rules))
         if not node or node.document != document or not node.context.is_current:
             node = self._translated[key] = self.builder.translate(id, document, cluster)
+            if parent and node.context.reads_policy:
+                assign_tenancy(node, parent, self._lockdown)
         return node
+
+    def _has_new_lockdown(self) -> bool:
+        """A tenant has no say in it."""
+        if self.index.purpose is Purpose.REVIEW:
+            return False
+        trusted = (node for node in self.nodes.values() if not (is_tenant(node.tenancy) or node.key.cluster))
+        found = lockdown_in(document for node in trusted for document in node.documents)
+        # It never loosens, since the App that renders it may itself fail under it.
+        old = self._lockdown
+        self._lockdown = Lockdown(old.default_account or found.default_account, old.isolates or found.isolates)
+        return self._lockdown != old
 
     def _wanted(self, node: Node) -> Omit | None:
         if not self._renders_all:

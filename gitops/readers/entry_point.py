@@ -23,6 +23,7 @@ from gitops.readers.index import Index, Purpose
 from gitops.readers.nodes import ListLive
 from gitops.readers.placements import Placer, TreeLayout
 from gitops.readers.roots import Root, RootKind, cluster_roots, configured_roots, other_roots
+from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import Target, Unreadable
 
@@ -66,10 +67,10 @@ def expand_home(
 
     apps, placer = charts.settled(render), placers[-1]
     for app in apps:
-        first.lookup.learn(app.contents.documents, app.namespace)
+        first.lookup.learn(app.offered, app.namespace)
     if cluster_ref.names:
         apps += _apps_on(placer, project, kinds, cluster, cluster_ref, deployed)
-    rules = lua_rules_in(document for node in tree.nodes.values() for document in node.documents)
+    rules = _health_rules(tree)
     is_empty = not tree.nodes[TOP].documents and not tree.nodes[TOP].problem
     return Expansion(apps, placer.layout, first.lookup, is_empty, looked_up=charts.looked_up, health_rules=rules)
 
@@ -85,8 +86,7 @@ def expand_other(
     """`layout` is the home cluster's."""
     assert isinstance(layout, TreeLayout)
     apps = _apps_on(layout.placer, project, kinds, cluster, cluster_ref, deployed)
-    nodes = layout.placer.tree.nodes.values()
-    rules = lua_rules_in(document for node in nodes for document in node.documents)
+    rules = _health_rules(layout.placer.tree)
     lookup = project.reader(kinds, cluster).lookup
     return Expansion([RenderedApp(None, project.namespace), *apps], layout, lookup, health_rules=rules)
 
@@ -97,6 +97,12 @@ def _apps_on(
     charts = project.charts(kinds, cluster, ref, deployed)
     reader = project.reader(kinds, cluster, None, charts)
     return charts.settled(lambda: placer.apps_on(ref.names, reader))
+
+
+def _health_rules(tree: DeployTree) -> list[UserRule]:
+    """They cover every App, and so no tenant may supply them."""
+    trusted = (node for node in tree.nodes.values() if node.tenancy is None or node.tenancy.owns("argocd"))
+    return lua_rules_in(document for node in trusted for document in node.documents)
 
 
 def _with_crds(kinds: Kinds, tree: DeployTree) -> Kinds:

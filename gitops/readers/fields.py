@@ -48,20 +48,22 @@ FIELDS = {
         "sourceRef path targetNamespace namePrefix nameSuffix patches patchesStrategicMerge patchesJson6902 images "
         "components ignoreMissingComponents commonMetadata buildMetadata postBuild.substitute postBuild.substituteFrom "
         "postBuild.substituteStrategy decryption.secretRef kubeConfig.secretRef prune deletionPolicy force suspend "
-        "interval timeout wait dependsOn.name dependsOn.namespace healthChecks healthCheckExprs ignore",
+        "interval timeout wait dependsOn.name dependsOn.namespace healthChecks healthCheckExprs ignore "
+        "serviceAccountName",
         "retryInterval validation decryption.provider decryption.serviceAccountName",
-        "serviceAccountName dependsOn.readyExpr kubeConfig.configMapRef",
+        "dependsOn.readyExpr kubeConfig.configMapRef",
     ),
     "HelmRelease": Fields(
         f"{_below('chart.spec', _CHART)} chart.spec.interval chartRef releaseName targetNamespace storageNamespace "
         "values valuesFrom postRenderers postRenderStrategy commonMetadata kubeConfig.secretRef suspend timeout "
         "dependsOn.name dependsOn.namespace driftDetection healthCheckExprs "
+        "serviceAccountName "
         f"{_below('install', _ACTION)} install.skipCRDs install.createNamespace {_below('upgrade', _ACTION)} "
         "upgrade.remediation upgrade.strategy uninstall.disableHooks uninstall.deletionPropagation test",
         f"interval maxHistory persistentClient waitStrategy chart.metadata {_below('install', _RETRIES)} "
         f"install.remediation install.strategy install.replace {_below('upgrade', _RETRIES)} upgrade.force "
         "upgrade.cleanupOnFail rollback uninstall.timeout uninstall.keepHistory uninstall.disableWait",
-        "serviceAccountName dependsOn.readyExpr kubeConfig.configMapRef chart.spec.verify "
+        "dependsOn.readyExpr kubeConfig.configMapRef chart.spec.verify "
         "install.disableWaitForJobs upgrade.disableWaitForJobs",
         "upgrade.preserveValues",
     ),
@@ -84,9 +86,9 @@ FIELDS = {
     ),
     "ArtifactGenerator": Fields("sources artifacts pathPattern", "commonMetadata"),
     "ResourceSet": Fields(
-        "inputs inputsFrom inputStrategy resources resourcesTemplate commonMetadata dependsOn wait",
+        "inputs inputsFrom inputStrategy resources resourcesTemplate commonMetadata dependsOn wait serviceAccountName",
         "",
-        "serviceAccountName steps",
+        "steps",
     ),
     "Application": Fields(
         "project destination ignoreDifferences sourceHydrator.drySource syncPolicy.syncOptions "

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from gitops.apps.spec import App
-from gitops.core.fieldpath import leaves
 from gitops.core.wording import suggestion
 from gitops.model import CRD, NAMESPACE, Document, GroupKind, Manifest, dig, is_tool_kind
-from gitops.readers.objects import FLUX_INSTANCE, HELM_RELEASE, kind_of, section
+from gitops.readers.objects import kind_of, section
 
 _CHARTS = frozenset({"flux2", "flux2-sync", "flux-operator", "flux-instance", "argo-cd"})
 _CONTROLLERS = re.compile(
@@ -50,7 +49,7 @@ def installs_a_tool(app: App) -> bool:
 
 def split_tool_objects(documents: Sequence[Document]) -> tuple[list[Document], list[Document]]:
     """Returns what is deployed, and what only Flux or Argo CD has a use for. Their Namespaces are deployed."""
-    has_controller = any(_is_controller(manifest) for manifest, _ in documents)
+    has_controller = any(is_controller(manifest) for manifest, _ in documents)
     deployed, left_out = list[Document](), list[Document]()
     for document in documents:
         manifest, kind = document.manifest, kind_of(document.manifest)
@@ -66,21 +65,7 @@ def is_idle(manifest: Manifest) -> bool:
     return kind_of(manifest)[0] in _IDLE_GROUPS
 
 
-def impersonates(documents: Iterable[Document]) -> Document | None:
-    """The object that has Flux apply as each namespace's default account, and not with its own rights."""
-    for document in documents:
-        manifest, kind = document.manifest, kind_of(document.manifest)
-        if kind in (FLUX_INSTANCE, HELM_RELEASE):
-            spec = section(manifest, "spec", "values", "instance") or section(manifest, "spec")
-            if dig(spec, "cluster", "multitenant") or dig(manifest, "spec", "values", "multitenancy", "enabled"):
-                return document
-        is_settings = kind == FLUX_INSTANCE or _is_controller(manifest)
-        if is_settings and any("--default-service-account" in str(leaf) for leaf in leaves(manifest.get("spec"))):
-            return document
-    return None
-
-
-def _is_controller(manifest: Manifest) -> bool:
+def is_controller(manifest: Manifest) -> bool:
     is_workload = manifest["kind"] in ("Deployment", "StatefulSet")
     return is_workload and _is_labelled(manifest) and bool(_CONTROLLERS.search(manifest["metadata"]["name"]))
 

@@ -192,7 +192,9 @@ class NodeBuilder(Struct):
         place = self._place(node, app) if node.translation.artifact else None
         if place and follow(place.tree, place.start)[1] is None:
             raise NotExpandedError(f"its source has no {place.start}")
-        rendered = reader.read(Placement(node.key, app), place)
+        rendered = reader.read(
+            Placement(node.key, app, tenancy=node.tenancy if node.context.is_deploy else None), place
+        )
         if place and isinstance(place.tree, ComposedTree):
             rendered.contents = self._at_origins(rendered.contents, place)
             rendered.outputs = {root: self._at_origins(output, place) for root, output in rendered.outputs.items()}

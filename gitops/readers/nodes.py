@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from gitops.apps.expander import Inputs
-from gitops.apps.expansion import RenderedApp
+from gitops.apps.expansion import RenderedApp, offered_by
 from gitops.apps.source_spec import AppSource, DataRef
 from gitops.apps.source_trees import login_for
 from gitops.apps.spec import App
@@ -20,11 +20,13 @@ from gitops.core.network import without_credentials
 from gitops.core.reasons import WarningReason
 from gitops.errors import Problem
 from gitops.model import Document, GroupKind, InstanceKey, Manifest, Notice, ObjectId
+from gitops.readers.flux.tenants import is_tenant
 from gitops.readers.index import Index, Purpose
 from gitops.readers.objects import section
 from gitops.readers.own_repository import OwnRepository
 from gitops.readers.paths import files_of
 from gitops.readers.pruning import Pruning
+from gitops.reconcile.tenancy import Tenancy
 from gitops.sources.build_context import BuildContext, Omission, Omit
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetch import fetch
@@ -40,7 +42,7 @@ class Refusal(NamedTuple):
     remedy: str
     field: Steps = ()
     document: Document | None = None  # The object that has the field, if that is not the deployer.
-    is_malformed: bool = False  # The tool would not accept it either. `remedy` then says what is wrong.
+    reason: str = ""  # Set if the tool would not accept it either. `remedy` then says what is wrong.
 
 
 class Artifact(NamedTuple):
@@ -101,7 +103,15 @@ class NodeContext(Inputs):
             self.refusals.append(refusal)
 
     def reject(self, message: str, *field: str | int, document: Document | None = None) -> None:
-        if (refusal := Refusal(f"the malformed {show(field)}", message, field, document, True)) not in self.refusals:
+        if (
+            refusal := Refusal(f"the malformed {show(field)}", message, field, document, "InvalidApp")
+        ) not in self.refusals:
+            self.refusals.append(refusal)
+
+    def forbid(self, message: str, *field: str | int) -> None:
+        if (
+            refusal := Refusal(f"its limit ({message})", message, field, None, WarningReason.NOT_ALLOWED)
+        ) not in self.refusals:
             self.refusals.append(refusal)
 
     def document_of(self, id: ObjectId) -> Document | None:
@@ -113,7 +123,9 @@ class NodeContext(Inputs):
         self.has_listed |= self.list_live is not None
         labelled = (each for each in live if not with_label or with_label in section(each, "metadata", "labels"))
         found = {ObjectId(*kind, namespace, each["metadata"]["name"]): each for each in labelled}
-        return found | self.find_all(kind, with_label)
+        # Argo CD reads only its own namespace, so a tenant cannot plant settings in another.
+        in_git = self.find_all(kind, with_label).items()
+        return found | {id: each for id, each in in_git if id.namespace in (namespace, "argocd") or not self.is_deploy}
 
     def is_own(self, url: object) -> bool:
         """Whether the URL is this repository's. A deploy fetches one that is in doubt only if it has a mirror."""
@@ -164,6 +176,8 @@ class Node(Struct):
     leaf_inputs: Collection[bytes] | None = None
     omit: Omit = Omit.CHARTS  # What it was rendered without.
     missing: list[ObjectId] = []  # The `substituteFrom` objects that are not in Git.
+    tenancy: Tenancy | None = None
+    is_confined: bool = False  # It has inherited its tenancy.
     secrets: list[Manifest] = []  # The Secrets that it takes variables or values from.
     output: RenderedApp | None = None  # Like `rendered`, but kept after a failure.
     is_installation: bool = False  # It is a chart that installs Flux or Argo CD. A deploy does not render it.
@@ -181,7 +195,8 @@ class Node(Struct):
     def provided(self) -> tuple[Sequence[Document], str]:
         """In a deploy, a draft may hold the very variables that it lacks. Whatever else reads a draft fails."""
         documents = self.draft if self.context.is_deploy and self.problem else self.documents
-        return documents, (self.output or self.context.index.project).namespace
+        namespace = (self.output or self.context.index.project).namespace
+        return offered_by(self.tenancy if is_tenant(self.tenancy) else None, documents, namespace), namespace
 
     @property
     def chart(self) -> str:

@@ -18,9 +18,9 @@ from gitops.core.wording import listed
 from gitops.errors import Problem, SourceError
 from gitops.model import Document, InstanceKey, Notice, ObjectId
 from gitops.readers.deploy_tree import TOP, DeployTree
-from gitops.readers.installation import impersonates, is_idle, split_tool_objects
+from gitops.readers.installation import is_idle, split_tool_objects
 from gitops.readers.nodes import Node, files_read
-from gitops.readers.objects import DEPLOYERS, HELM_RELEASE, KUSTOMIZATION, app_name_of, dns_label, kind_of
+from gitops.readers.objects import DEPLOYERS, HELM_RELEASE, app_name_of, dns_label, kind_of
 from gitops.readers.order import Order
 from gitops.readers.refusals import REFUSED, locate, problems_of
 from gitops.readers.roots import possible_inputs
@@ -115,6 +115,7 @@ class Placer:
             tuple(self._key_of(tree.nodes[other]).app for other in self._order.needs[node.key] if tree.nodes[other].id),
             tuple(self._named(problem, key) for problem in problems if not node.is_suspended),
             is_incomplete=bool(problems or (node.is_suspended and not node.rendered)) and may_have_children,
+            tenancy=node.tenancy,
             keeps_children=spec.prune is False,
             frozen_by=self._key_of(frozen_by).app if frozen_by else "",
             child_waves={child.app: wave for child, wave in waves.items() if child.cluster == key.cluster},
@@ -138,14 +139,6 @@ class Placer:
             return "Duplicate", f"it is also defined at {locate(self.tree.index, rival)}"
         if message := self._order.faults.get(node.key):
             return "InvalidDependency", message
-        if (
-            node.id
-            and node.kind in (KUSTOMIZATION, HELM_RELEASE)
-            and node.id.namespace != "flux-system"
-            and self._lockdown
-        ):
-            cause = f"{self._lockdown.location.file} has Flux deploy it as its namespace's default account"
-            return REFUSED, f"{cause}, which is not supported. gitops would deploy with its own rights instead."
         if node.key in self._misaddressed:
             return "Duplicate", f"its destination has the name {node.key.cluster}, which another cluster has too"
         if node.key == TOP and not node.id and (files := self._deployed_twice(node)):
@@ -229,10 +222,6 @@ class Placer:
             yield Notice(
                 WarningReason.NOT_APPLIED, message, self.tree.nodes[key].id, self.tree.nodes[key].document.location
             )
-
-    @cached_property
-    def _lockdown(self) -> Document | None:
-        return impersonates(document for node in self.tree.nodes.values() for document in node.documents)
 
     @cached_property
     def _tool_namespaces(self) -> frozenset[str]:

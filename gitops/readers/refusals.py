@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from gitops.core import metadata
 from gitops.core.fieldpath import Steps
+from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Problem, UncheckedError
-from gitops.model import Document, Location, dig
+from gitops.model import Document, Location, ObjectId, dig, is_tool_kind
 from gitops.readers.fields import unread_fields
 from gitops.readers.flux.outcomes import undecrypted, without_namespace
 from gitops.readers.index import Index
@@ -22,7 +23,6 @@ from gitops.sources.parse import parse
 
 REFUSED = "Unsupported"
 _REMEDIES = {
-    "serviceAccountName": "gitops would deploy with its own rights instead. To allow that, remove the field.",
     "verify": "Remove it, or convert the repository and give the App's source a verify key.",
     "proxySecretRef": "Remove it, and set HTTPS_PROXY for gitops.",
     "readyExpr": "Remove it. The App then waits until the other one is ready.",
@@ -61,10 +61,9 @@ def problems_of(node: Node, kinds: Kinds) -> list[Problem]:
     """None of them names the App."""
     index = node.context.index
     refused = []
-    for what, remedy, field, document, is_malformed in node.context.refusals:
+    for what, remedy, field, document, reason in node.context.refusals:
         location = locate(index, document or node.document, field)
-        reason, message = ("InvalidApp", remedy) if is_malformed else (REFUSED, f"{what} is not supported. {remedy}")
-        refused.append(Problem(reason, message, location))
+        refused.append(Problem(reason or REFUSED, remedy if reason else f"{what} is not supported. {remedy}", location))
     found = refused or list(_failures(node)) or list(_rejections(node, kinds))
     return [
         problem if problem.location else replace(problem, location=locate(index, node.document)) for problem in found
@@ -95,6 +94,10 @@ def _failures(node: Node) -> Iterator[Problem]:
 def _rejections(node: Node, kinds: Kinds) -> Iterator[Problem]:
     """What renders, but Flux or Argo CD would not apply."""
     for manifest, location in node.documents:
+        if node.tenancy and is_tool_kind(kind_of(manifest)):
+            id = ObjectId.of(manifest)
+            if refusal := node.tenancy.refusal_of(id := id._replace(namespace=id.namespace or node.provided[1])):
+                yield Problem(WarningReason.NOT_ALLOWED, f"it may not deploy {id}: {refusal}", location)
         if meant := misspelt_kind(kind_of(manifest)):
             yield Problem("UnknownKind", f"{manifest['apiVersion']} has no kind {manifest['kind']}.{meant}", location)
     for notice in node.undefined_variables:

@@ -19,7 +19,7 @@ from gitops.model import InstanceKey, Location, Manifest, Notice, ObjectId, is_n
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.ignore_fields import IgnoreRule, ignored_paths
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.object_meta import ObjectMeta, is_ownership_mark
 from gitops.reconcile.releases import History, ReleaseId, Revision
 from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.target import Write
@@ -73,6 +73,8 @@ class Policy(Struct, frozen=True):
     allowed_deletes: tuple[str, ...] = ()  # Globs.
     newer_commit: str = ""  # Set if a watcher started on a clone that is behind this applied commit.
     adopt: bool = False
+    as_adopted: bool = False  # Ownership marks are no change. Such a plan is never applied.
+    read_only: bool = False
     refresh: bool = False
     predict: bool = False
     create_namespace: bool = False
@@ -208,6 +210,14 @@ class Change(Struct, frozen=True):
         return self.growth is not None and not self.growth.obstacle
 
     @property
+    def content_fields(self) -> tuple[FieldChange, ...]:
+        return tuple(field for field in self.fields if not is_ownership_mark(field.path, field.new))
+
+    @property
+    def is_only_adopted(self) -> bool:
+        return self.adopted and self.verb == Verb.UPDATE and not (self.refusal or self.content_fields)
+
+    @property
     def action(self) -> str:
         """The verb, or "hold". A replace that only lacks its annotation is still shown as a replace."""
         return "hold" if self.hold and self.hold.reason != HoldReason.REPLACE_NOT_ALLOWED else self.verb
@@ -263,6 +273,7 @@ class Plan(Struct, frozen=True):
     failures: Sequence[Problem] = ()  # From the Apps that could not be fetched or rendered.
     files: Sequence[ChangedFile] = ()  # The files that differ from `base`.
     rehearsed: Rehearsed | None = None
+    elsewhere: Collection[InstanceKey] = ()  # The Apps that another tool still manages.
     release_saves: Sequence[ReleaseSave] = ()
     release_removals: Sequence[ReleaseRemoval] = ()
 

@@ -15,6 +15,7 @@ from gitops.reconcile.inventory import Installation, Inventory, Package
 from gitops.reconcile.releases import ChartRelease
 from gitops.reconcile.rollout.controls import Controls
 from gitops.reconcile.sync_policy import SyncPolicy
+from gitops.reconcile.tenancy import Tenancy
 
 InstanceState = Literal["rendered", "failed", "suspended"]
 
@@ -70,6 +71,7 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     is_removed: bool = False  # It has left Git, or is being destroyed.
     delete_hooks: tuple[Resource, ...] = ()  # Only if it is removed.
     policy: SyncPolicy = SyncPolicy()
+    tenancy: Tenancy | None = None  # Only while it is in Git. `policy` has what outlasts that.
     controls: Controls = Controls()
     content: bytes = b""  # With a rollout setting, a digest of its manifests as they were rendered.
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from gitops.core import hooks, metadata
+from gitops.core.fieldpath import show
 from gitops.model import GroupKind, Manifest, ObjectId, dig, encode, mappings
 from gitops.reconcile.diff.managed_fields import FieldSet, fields_of, is_ours, is_restored, owned_by
 from gitops.reconcile.graph.references import POD_TEMPLATES
-from gitops.reconcile.releases import RELEASE_NAME, RELEASE_NAMESPACE
+from gitops.reconcile.releases import MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE
 
 _FLUX: dict[str, GroupKind] = {
     "kustomize.toolkit.fluxcd.io": ("kustomize.toolkit.fluxcd.io", "Kustomization"),
@@ -24,6 +25,17 @@ KAPP_APP = "kapp.k14s.io/app"
 TOOL_LABELS = (*(f"{group}/{key}" for group in _FLUX for key in ("name", "namespace")), KAPP_APP)
 TOOL_ANNOTATIONS = (_TRACKING_ID, RELEASE_NAME, RELEASE_NAMESPACE)
 _TOOL_KEYS = frozenset({*TOOL_LABELS, *TOOL_ANNOTATIONS, "app.kubernetes.io/instance"})
+_OUR_ANNOTATIONS = (metadata.OWNER, metadata.HIDDEN, metadata.GENERATED, metadata.PRE_WAVE)
+_MARK_PATHS = frozenset(
+    {
+        *(show(("metadata", "labels", key)) for key in (*TOOL_LABELS, MANAGED_BY, metadata.GROUP)),
+        *(
+            show(("metadata", "annotations", key))
+            for key in (*TOOL_ANNOTATIONS, *_OUR_ANNOTATIONS, metadata.LAST_APPLIED)
+        ),
+    }
+)
+_INSTANCE_PATH = show(("metadata", "labels", "app.kubernetes.io/instance"))
 
 
 class OtherTool(NamedTuple):
@@ -47,6 +59,7 @@ class ObjectMeta(NamedTuple):
     is_generated: bool  # It is a Secret with a chart's random values, so Git cannot restore it.
     follows: ObjectId | None = None  # A built-in controller deletes it with this object, which is not its owner.
     is_helm_hook: bool = False
+    is_argo_hook: bool = False
     delete_option: str = ""  # Argo CD's sync option that asks for consent to a delete.
     hands_off: str = ""  # The key of Flux's label or annotation that forbids every write.
     our_fields: bytes = b""  # The set of fields that we manage, as JSON.
@@ -80,6 +93,7 @@ def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta
         id.kind == "Secret" and metadata.GENERATED in (meta.get("annotations") or ()),
         _deleted_with(meta, id) if id.kind in ("Endpoints", "Secret") and not id.group else None,
         hooks.HELM in (meta.get("annotations") or ()),
+        hooks.ARGO in (meta.get("annotations") or ()),
         metadata.delete_option(meta),
         metadata.hands_off_key(meta) if is_kept else "",
         our_fields,
@@ -152,14 +166,6 @@ def _managing_tool(meta: Manifest, id: ObjectId) -> OtherTool | None:
     return OtherTool(f"kapp, as the app {labels[KAPP_APP]}") if KAPP_APP in labels else None
 
 
-def how_to_suspend(controller: Manifest) -> str:
-    """Advice on suspending a Flux or Argo CD object, or "" if it is already suspended."""
-    id = ObjectId.of(controller)
-    if id.group_kind != APPLICATION:
-        command = f"flux suspend {id.kind.lower()} {id.name} -n {id.namespace}"
-        return "" if dig(controller, "spec", "suspend") else f"Suspend {id} first: {command}"
-    automated = dig(controller, "spec", "syncPolicy", "automated")
-    is_skipped = dig(controller, "metadata", "annotations", "argocd.argoproj.io/skip-reconcile") == "true"
-    if automated is None or dig(automated, "enabled") is False or is_skipped:
-        return ""
-    return f"Suspend the automated sync of {id} first: argocd app set {id.name} --sync-policy none"
+def is_ownership_mark(path: str, new: object) -> bool:
+    """Whether a field only says which tool manages its object. Argo CD may use the usual instance label for that."""
+    return path in _MARK_PATHS or (new is None and path == _INSTANCE_PATH)

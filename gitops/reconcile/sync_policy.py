@@ -25,6 +25,8 @@ class RemovalPolicy(Struct, frozen=True, omit_defaults=True):
     prune: Prune | None = None
     on_remove: OnRemove | None = None
     keep: tuple[str, ...] = ()
+    account: str | None = None
+    tenant: str | None = None
 
 
 class SyncPolicy(Struct, frozen=True):
@@ -38,6 +40,8 @@ class SyncPolicy(Struct, frozen=True):
     timeout: float | None = None
     ignore: tuple[IgnoreRule, ...] = ()
     keep: tuple[str, ...] = ()  # Globs for the IDs that are orphaned, and never deleted.
+    account: str | None = None  # The service account that it acts as.
+    tenant: str | None = None  # The name of its `Tenancy`.
     health_checks: tuple[ObjectId, ...] | None = None  # `wait` waits only for these. None means every object.
     # Under `readiness: kstatus`, the kinds that have a rule of the user's. None means that every object is awaited.
     ruled_kinds: tuple[str, ...] | None = None
@@ -50,7 +54,7 @@ class SyncPolicy(Struct, frozen=True):
 
     @property
     def removal(self) -> RemovalPolicy:
-        return RemovalPolicy(self.prune, self.on_remove, self.keep)
+        return RemovalPolicy(self.prune, self.on_remove, self.keep, self.account, self.tenant)
 
     def waits_for(self, live: Manifest) -> bool:
         """Whether the object holds up a wait for as long as it is not healthy."""

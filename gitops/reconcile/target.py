@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from typing import Protocol, Self
 
 from msgspec import Struct
 
@@ -116,8 +116,8 @@ class ReleaseStore(Protocol):
 
     def load(self, id: ReleaseId, number: int) -> bytes: ...
 
-    def missing_right(self, namespace: str) -> str:
-        """Why a release could not be written there, or "" if it could. It writes nothing."""
+    def missing_right(self, id: ReleaseId) -> str:
+        """Why the release could not be written, or "" if it could. It writes nothing."""
 
     def save(self, id: ReleaseId, revision: StoredRevision, body: bytes) -> StoredRevision:
         """Fails if the Secret has changed since `revision.version`."""
@@ -132,6 +132,10 @@ class TargetReader(Protocol):
     """
 
     releases: ReleaseStore | None = None  # Only a cluster stores releases.
+
+    def as_account(self, account: str) -> Self:
+        """The same target, with the rights of a service account. An empty name means the run's own."""
+        return self
 
     def kinds(self, refresh: bool = False) -> Kinds: ...
 
@@ -165,13 +169,14 @@ class TargetWriter(TargetReader, Protocol):
     def delete_without_dependents(self, planned: ObjectMeta) -> bool:
         """Like `delete`, but what the object owns stays."""
 
-    def resize_claim(self, id: ObjectId, size: str) -> None: ...
+    def resize_claim(self, id: ObjectId, size: str, owner: ObjectId) -> None:
+        """`owner` is the StatefulSet."""
 
     def orphan(self, planned: ObjectMeta) -> None:
         """Orphans the object by removing our owner annotation."""
 
-    def hand_to_helm(self, planned: ObjectMeta) -> None:
-        """Orphans an object of a release, and makes Helm the manager of the fields that were ours."""
+    def hand_over(self, planned: ObjectMeta, manager: str) -> None:
+        """Orphans the object, and makes another tool the manager of the fields that were ours."""
         self.orphan(planned)
 
 

@@ -88,6 +88,9 @@ class BuildRoots(Struct, frozen=True, dict=True):
     def _positions(self) -> dict[str, int]:
         return {root.file: position for position, root in enumerate(self.found)}
 
+    def without(self, roots: Collection[BuildRoot]) -> BuildRoots:
+        return BuildRoots(self.tree, [root for root in self.found if root not in roots], self.alone) if roots else self
+
     def among(self, files: Iterable[str]) -> list[BuildRoot]:
         return [self.found[at] for at in sorted(self._positions[file] for file in files if file in self._positions)]
 

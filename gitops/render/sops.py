@@ -79,8 +79,8 @@ def load_input(name: str, data: bytes, build: BuildContext) -> RenderInput:
     if not (file_format := sops_format(name, data)):
         refuse_ciphertext(name, data)
         return RenderInput.plain(data)
-    key = ("sops", data, key_of(dict(build.sops_keys)))
-    return build.memo.get(key, lambda: _decrypt_input(name, data, file_format, build.stand_in_salt, build.sops_keys))
+    key = ("sops", data, key_of(dict(build.sops_keys)), build.has_own_keys)
+    return build.memo.get(key, lambda: _decrypt_input(name, data, file_format, build))
 
 
 def stand_in(value: Any, salt: bytes = _DOUBLE_SALT) -> Any:
@@ -99,13 +99,11 @@ def is_stand_in(text: str) -> bool:
     return bool(re.fullmatch(r"seal[0-9a-f]{20}", text))
 
 
-def _decrypt_input(
-    name: str, data: bytes, file_format: _Format, stand_in_salt: bytes | None, keys: Files
-) -> RenderInput:
-    plain = None
+def _decrypt_input(name: str, data: bytes, file_format: _Format, build: BuildContext) -> RenderInput:
+    plain, stand_in_salt = None, build.stand_in_salt
     try:
         if stand_in_salt is None or not _uses_key_service(data, file_format):
-            plain = _decrypt(name, data, file_format, keys)
+            plain = _decrypt(name, data, file_format, build.sops_keys, build.has_own_keys)
     except UnavailableError:
         if stand_in_salt is None:
             raise
@@ -140,15 +138,25 @@ def _uses_key_service(data: bytes, file_format: _Format) -> bool:
     return bool(_KEY_SERVICES.search(text.lower()))
 
 
-def _decrypt(name: str, data: bytes, file_format: _Format, keys: Files) -> bytes:
-    """`keys` is the data of a Secret, in the form that Flux reads. The user's own keys are tried too."""
+def _decrypt(name: str, data: bytes, file_format: _Format, keys: Files, has_own_keys: bool) -> bytes:
+    """`keys` is the data of a Secret, in the form that Flux reads."""
+    hint = "Set SOPS_AGE_KEY_FILE, or import the PGP key"
+    if not has_own_keys:
+        hint = "A tenant has only the age or PGP keys in the Secret that decryption.secretRef names"
+    no_key = NoKeyError(f"{name} is encrypted with SOPS, and no key here decrypts it. {hint}.")
+    if not has_own_keys and (not keys or _uses_key_service(data, file_format)):
+        raise no_key
     flags = ("--decrypt", "--input-type", file_format, "--output-type", file_format, "/dev/stdin")
     environment = {"SOPS_DISABLE_VERSION_CHECK": "1"}
     if age := [
         decode(text, f"the key {key} of the decryption Secret") for key, text in keys.items() if key.endswith(".agekey")
     ]:
-        environment["SOPS_AGE_KEY"] = "\n".join(filter(None, (*age, os.environ.get("SOPS_AGE_KEY"))))
-    run = partial(run_program, "sops", *flags, folder=Path("/"), stdin=data)
+        environment["SOPS_AGE_KEY"] = "\n".join(
+            filter(None, (*age, (has_own_keys and os.environ.get("SOPS_AGE_KEY")) or ""))
+        )
+    if not has_own_keys:
+        environment |= {"HOME": os.devnull, "GNUPGHOME": os.devnull, "PATH": os.environ.get("PATH", "")}
+    run = partial(run_program, "sops", *flags, folder=Path("/"), stdin=data, inherits=has_own_keys)
     try:
         if pgp := [text for key, text in keys.items() if key.endswith(".asc") and b"BEGIN PGP MESSAGE" in data]:
             with suppress(ProgramError), _keyring(b"\n".join(pgp)) as home:
@@ -156,8 +164,7 @@ def _decrypt(name: str, data: bytes, file_format: _Format, keys: Files) -> bytes
         return run(environment=environment)
     except ProgramError as error:
         if "data key" in str(error):
-            hint = "Set SOPS_AGE_KEY_FILE, or import the PGP key"
-            raise NoKeyError(f"{name} is encrypted with SOPS, and no key here decrypts it. {hint}.") from None
+            raise no_key from None
         is_damaged = "MAC" in str(error) or "decrypt" in str(error)
         cause = "it was edited without sops, or is damaged" if is_damaged else "sops rejects the file"
         raise ProgramError(f"{name} cannot be decrypted: {cause}") from None

@@ -11,7 +11,7 @@ from gitops.core.structs import replace
 from gitops.core.wording import listed, utc
 from gitops.inventory.overrides import Pause, Pin
 from gitops.reconcile.changes import Change, Verb
-from gitops.reconcile.health.app_status import KNOCK_ON
+from gitops.reconcile.health.app_status import KNOCK_ON, Phase
 from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
 from gitops.reconcile.rollout.progress import Approval
 from gitops.report.documents import Json, change_document, error_document
@@ -28,7 +28,7 @@ _COLOURS = {
     **dict.fromkeys(("Ready", "Synced", "Healthy", "converged"), "green"),
     **dict.fromkeys(("Error", "Degraded", "Missing", "failed"), "red"),
     **dict.fromkeys(("Processing", "Deleting", "OutOfSync", "Progressing", "Unknown", "held", "interrupted"), "yellow"),
-    "Suspended": "cyan",
+    **dict.fromkeys(("Suspended", "ManagedElsewhere"), "cyan"),
 }
 _MAX_CHANGES, _SUBJECT_WIDTH, _MAX_DIFF_LINES = 5, 50, 200
 
@@ -52,7 +52,8 @@ def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str) -> li
     elif unhealthy := sum(not row.is_healthy for row in rows):
         verdict = f"{unhealthy} of {len(rows)} not in sync or not healthy"
     elif any(row.objects or row.key.app for row in rows):
-        verdict = "In sync and healthy"
+        elsewhere = sum(row.phase == Phase.ELSEWHERE for row in rows)
+        verdict = "In sync and healthy" + (f", with {elsewhere} managed elsewhere" if elsewhere else "")
     else:
         verdict = "The source has no manifests, and nothing is applied"
     return [heading, *lines, [], *([(f"{pin}.", "cyan")] for pin in _pins(fleet_view)), [(verdict, "bold")]]

@@ -38,6 +38,7 @@ from gitops.review.tool_rules import DeployerRules
 from gitops.targets.memory import MemoryTarget
 
 PROJECT = "base"
+_POLICY_KEYS = (*SyncPolicy.__struct_fields__, "health", "service_account", "allow")
 
 
 def plans_of(comparisons: Sequence[Comparison], head: Project, settings: Config) -> list[Plan]:
@@ -122,7 +123,7 @@ def _policy_changes(comparison: Comparison) -> Iterator[Notice]:
     """No object differs, but what a later commit deletes may."""
     old, new = ({app.key: app.app for app in side.apps if app.app} for side in comparison.expansions)
     for key in (key for key in new if key in old):
-        if edits := settings_changes(old[key], new[key], (*SyncPolicy.__struct_fields__, "health")):
+        if edits := settings_changes(old[key], new[key], _POLICY_KEYS):
             yield Notice(WarningReason.SETTINGS_CHANGED, f"{key.title}: {'; '.join(edits)}", None, new[key].location)
 
 
@@ -164,7 +165,7 @@ def _within(key: InstanceKey, comparison: Comparison) -> InstanceKey:
 
 
 def _is_relevant(warning: Notice, touched: Collection[object], has_changes: bool) -> bool:
-    if warning.reason in (WarningReason.NO_CLUSTER, WarningReason.NOT_PRUNED):
+    if warning.reason in (WarningReason.NO_CLUSTER, WarningReason.NOT_PRUNED, WarningReason.NOT_ALLOWED):
         return True
     is_of_schema = warning.location is not None and warning.location.file.endswith("values.schema.json")
     if is_of_schema or warning.reason in (WarningReason.ASSUMED_CAPABILITIES, WarningReason.UNUSED_VALUES):

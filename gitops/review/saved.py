@@ -231,7 +231,9 @@ def _live_digests(cycle: Cycle, context: PlanContext, ids: list[ObjectId], salt:
     """Uses the objects that the planner read, and reads only the others."""
     observed = context.observed
     found: dict[ObjectId, Any] = {id: observed.objects.get(id) for id in ids}
-    found |= cycle.target_for(context.desired).read({id: "" for id in ids if not found[id] and observed.present(id)})
+    found |= cycle.target_for(context.desired, context.inventories).read(
+        {id: "" for id in ids if not found[id] and observed.present(id)}
+    )
     digests = {}
     for id, live in found.items():
         meta = observed.present(id)

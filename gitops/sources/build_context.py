@@ -13,7 +13,7 @@ from msgspec import Struct, field
 
 from gitops.core.background import Background
 from gitops.errors import PendingError, Problem, SourceError
-from gitops.sources.remote.address import Mirrors
+from gitops.sources.remote.address import Mirrors, Remote
 from gitops.sources.tree import ComposedTree
 
 T = TypeVar("T")
@@ -97,6 +97,8 @@ class BuildContext(Struct):
     background: Background | None = None  # Under `watch`, for an App's slow fetches, renders and uploads.
     is_for_app: bool = False
     sops_keys: Mapping[str, bytes] = {}  # The data of the App's decryption Secret.
+    has_own_keys: bool = True  # The SOPS keys of whoever runs gitops are tried too.
+    check_remote: Callable[[Remote], None] = lambda _: None  # Raises if the App may not fetch it.
 
     # What the build has read. Each App has its own set of these.
     fetched: dict[str, str] = {}  # By URL, the digest that a remote resolved to.

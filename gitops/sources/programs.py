@@ -91,13 +91,14 @@ def run_program(
     executable: str = "",
     descriptors: Collection[int] = (),
     limits: Limits = TOOL,
+    inherits: bool = True,
 ) -> bytes:
     """Returns the program's output. Without `executable`, `name` is looked up on PATH."""
     command = [executable or find_program(name), *arguments]
     paths = {key: os.path.abspath(os.environ[key]) for key in _PATH_VARIABLES if os.environ.get(key)}
     # Near its limit, Go collects garbage more often, so that only live data counts.
     runtime = {**_GO_RUNTIME, "GOMEMLIMIT": f"{limits.gibibytes * 512}MiB"}
-    variables = {**runtime, **os.environ, **paths, **(environment or {})}
+    variables = {**runtime, **({**os.environ, **paths} if inherits else {}), **(environment or {})}
     try:
         done = run_process(command, limits, stdin, cwd=folder, env=variables, pass_fds=descriptors)
     except subprocess.TimeoutExpired:

@@ -145,7 +145,9 @@ def view_cluster(
     places |= {id: (desired.instance_of[id].key, location) for id, _, location in desired.graph.resources.values()}
     places = {id: place for id, place in places.items() if context.is_chosen(desired.by_key[place[0]])}
     unobserved = {id: "" for id in places if id not in context.observed.live}
-    observed = context.observed.live | (cycle.target_for(desired).read_metadata(unobserved) if unobserved else {})
+    observed = context.observed.live | (
+        cycle.target_for(desired, context.inventories).read_metadata(unobserved) if unobserved else {}
+    )
     for id, (key, location) in sorted(places.items()):
         is_compared = desired.by_key[key].state == "rendered"
         node = view.nodes[id] = ObjectView(id, key, location, change=changes.get(id), is_compared=is_compared)

@@ -47,7 +47,7 @@ class Row(Struct):
 
     @property
     def is_healthy(self) -> bool:
-        is_settled = self.is_suspended or (self.phase, self.sync) == (Phase.READY, "Synced")
+        is_settled = self.is_suspended or (self.phase.is_settled and self.sync == "Synced")
         return is_settled and self.health in ("Healthy", "Suspended")
 
     def doubted(self) -> Row:
@@ -71,7 +71,7 @@ def overview(found: Iterable[Row], unreached: Iterable[AppStatus], with_empty_ro
                 state = child.health if child.sync == "Synced" else child.sync
                 group.reason = CHILD
                 group.message = f"{child.key.title} is {state if child.phase == Phase.READY else child.phase}"
-            if group.phase == Phase.READY and child.phase != Phase.READY:
+            if group.phase == Phase.READY and not child.phase.is_settled:
                 group.phase = Phase.ERROR if child.phase == Phase.ERROR else Phase.PROCESSING
             group.health = min(group.health, child.health, key=WORST_FIRST.index)
             group.sync = child.sync if group.sync == "Synced" else group.sync
@@ -87,11 +87,16 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
     publications = load_publications(view.cycle.target, view.cycle.project_name) if has_assets else {}
     object_pauses = [(view.nodes[pause.id], pause) for pause in view.overrides.active if pause.id in view.nodes]
     additions = [each for each in context.plan.warnings if each.reason == WarningReason.DRIFT and each.id in view.nodes]
+    # Once something has been taken over, the Apps that still wait for their turn are no fault.
+    is_moving_over = bool(context.inventories.entries)
     for instance in context.chosen:
         key, inventory = instance.key, context.inventories.by_instance[instance.key]
         shared = [view.nodes[id] for id in (*instance.held_by_others, *instance.outside_checks) if id in view.nodes]
         nodes = sorted([*members.get(key, []), *shared], key=lambda node: node.object_health.rank)
         unhealthy, changes = [node for node in nodes if not node.is_healthy], context.changes_of.get(key, [])
+        holds = changes
+        if key in context.plan.elsewhere and is_moving_over:
+            changes = [change for change in changes if change.recorded and not (change.is_only_adopted or change.hook)]
         drifted = frozenset(change.id for change in changes if _is_drift(view, change))
         is_applied = instance.state == "rendered" and len(drifted) == len(changes)
         # The stored verdict is as old as the last run, and the App may have become healthy since.
@@ -99,7 +104,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         notes = [note for note in context.rollout_notes(instance) if note.state not in outdated]
         deployed = inventory.progress.current.commit if inventory.progress else ""
         yield Row(
-            *current_status(instance, inventory, changes, not unhealthy, notes),
+            *current_status(instance, inventory, holds, not unhealthy, notes),
             revision=view.cycle.project.source.commit if is_applied else deployed or inventory.applied,
             rollout=notes,
             progress=inventory.progress if instance.controls.is_on else None,

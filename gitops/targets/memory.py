@@ -98,7 +98,7 @@ class MemoryTarget(TargetWriter):
             self._is_changed = True
         return True
 
-    def resize_claim(self, id: ObjectId, size: str) -> None:
+    def resize_claim(self, id: ObjectId, size: str, owner: ObjectId) -> None:
         self._put(id, with_leaves(self._objects[id], ("spec", "resources", "requests", "storage"), lambda _: size))
 
     def _put(self, id: ObjectId, manifest: Manifest) -> Manifest:

@@ -110,6 +110,16 @@ class EventRecorder:
             )
             self.emit("conflict", text, "warning", id=str(id), manager=managers or None, seconds=round(backoff, 1))
 
+    def difference(self, change: Change) -> None:
+        """For a watcher that only reads, and so cannot tell a new commit from drift."""
+        id, paths = self.shown(change.id, change.instance), [field.path for field in change.fields]
+        if self.has_changed(("drift", change.id), repr((change.verb, change.fields))):
+            what = (
+                f" in {listed(paths, _PATHS_SHOWN)}" if change.verb == Verb.UPDATE else f", and needs a {change.verb}"
+            )
+            details = {"id": str(id), "manager": None, "fields": paths, "repaired": False}
+            self.emit("drift", f"{id} differs from Git{what}", "warning", **details, **_app_details(change.instance))
+
     def status(self, inventory: Inventory) -> None:
         key, _, phase, message, reason = app_status_of(inventory)
         if self.has_changed(("status", key), (phase, reason, message, inventory.attempted)):
@@ -146,9 +156,9 @@ class EventRecorder:
         is_applying: bool = False,
     ) -> None:
         """Sums up a cluster's Apps for the commit. Once it has succeeded, only a rollback changes that."""
-        if project.source.is_on_disk or not project.config.commit_status:
+        if project.source.is_on_disk or not project.config.commit_status or project.options.read_only:
             return
-        own = (status for status in statuses if status.phase != Phase.READY and status.reason != CHILD)
+        own = (status for status in statuses if not status.phase.is_settled and status.reason != CHILD)
         worst = min(own, key=lambda status: (status.reason not in _FAILURES, status.phase.rank), default=None)
         state, text = "success", "Deployed"
         if is_applying:

@@ -348,7 +348,9 @@ class Reconciler:
             if outcome.result == ResultName.DONE and context.is_drift(change):
                 drift = [(field.path, field.old) for field in change.fields]
                 self._recorder.drift(change, True, backoff=self.queue.repaired(change.id, drift, time.monotonic()))
-            else:
+            elif outcome.reason == HoldReason.READ_ONLY:
+                self._recorder.difference(change)
+            elif change.instance not in context.plan.elsewhere:
                 self._recorder.outcome(change, outcome)
 
     def _save_fingerprints(self, context: PlanContext, result: Result) -> None:

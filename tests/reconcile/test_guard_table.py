@@ -11,7 +11,7 @@ from gitops.model import InstanceKey, Location, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph.builder import Graph
-from gitops.reconcile.guards import rules
+from gitops.reconcile.guards import rules, tenants
 from gitops.reconcile.guards.table import GUARDS, Consent, Stage, hold_for
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
@@ -20,7 +20,9 @@ from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.releases import HELM, ChartRelease, ReleaseId, Revision, StoredRevision
 from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.schema.kinds import Kinds
+from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.target import CascadeScan, Unreadable
+from gitops.reconcile.tenancy import Allow, Limit, Tenancy
 
 APP, OTHER_APP = InstanceKey("shop"), InstanceKey("store")
 HERE = Origin("/repo", "default")
@@ -55,10 +57,16 @@ def case(verb="delete", id=CONFIG, *, live=(), app=(), other_app=(), policy=(), 
     if hook := given.get("delete_hook"):
         entries += (InventoryEntry(hook, api, "shop/all.yaml", (0,), is_delete_hook=True),)
     inventory = Inventory(project="mine", app="shop", salt="00", origins=(HERE,), entries=entries, installation=RELEASE)
+    other = Inventory(project="mine", app="store", salt="00")
     desired = Desired(instances, Graph(resources, {}), Kinds({}, complete=True))
     observed, cascades = given.get("observed", Observed()), {id: given.get("cascade", [])}
     return change, DraftPlan(
-        desired, Inventories({APP: inventory}), observed, Policy("mine", **dict(policy)), changes, cascades
+        desired,
+        Inventories({APP: inventory, OTHER_APP: other}),
+        observed,
+        Policy("mine", **dict(policy)),
+        changes,
+        cascades,
     )
 
 
@@ -104,6 +112,15 @@ OBJECTIONS = {
     rules.needs_confirmation: (case(live={"delete_option": "Prune=confirm"}), "sync option Prune=confirm"),
     rules.hands_off: (case("update", live={"hands_off": "example.com/ssa"}), "marked with example.com/ssa"),
     rules.stale_clone: (case("replace", policy={"newer_commit": "1a2b3c4d5e"}), "behind 1a2b3c4,"),
+    tenants.outside_allow: (
+        case(app={"tenancy": Tenancy("shop", limits=(Limit(Allow(namespaces=("team",)), "App shop"),))}),
+        "does not allow the namespace default",
+    ),
+    tenants.cascade_to_other_team: (
+        case(app={"policy": SyncPolicy(tenant="shop")}, cascade=[meta(CHILD._replace(namespace="other"))]),
+        "outside the tenant's namespaces",
+    ),
+    rules.read_only: (case(policy={"read_only": True}), "only reads"),
     rules.no_cluster: (case(app={"unmatched": "shop"}), "matches no Cluster"),
     rules.other_namespace: (case(app={"origin": Origin("/repo", "team")}), "this run has team"),
     rules.other_source: (case(app={"origin": Origin("/other", "default")}), "applied from /repo"),

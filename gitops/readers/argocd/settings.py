@@ -16,17 +16,17 @@ _IGNORE = "resource.customizations.ignoreDifferences."
 class Settings(NamedTuple):
     omit: list[str]  # Globs for the IDs of the excluded kinds.
     ignore_differences: list[Manifest]  # As in an Application.
+    impersonates: bool
 
 
 def settings_of(namespace: str, context: NodeContext) -> Settings:
     """Argo CD sees the ConfigMap only if it has this label."""
     found = context.find_everywhere(CONFIG_MAP, namespace, "app.kubernetes.io/part-of")
     data = next((section(each, "data") for id, each in found.items() if id.name == "argocd-cm"), {})
-    if as_text(data.get("application.sync.impersonation.enabled")) == "true":
-        context.refuse("impersonation, which argocd-cm turns on,", "gitops would deploy with its own rights instead.")
     if _parsed(data.get("resource.inclusions")):
         context.refuse("resource.inclusions in argocd-cm", "List the other kinds under resource.exclusions.")
-    return Settings(sorted(set(_excluded(data, context))), list(_ignored(data)))
+    impersonates = as_text(data.get("application.sync.impersonation.enabled")) == "true"
+    return Settings(sorted(set(_excluded(data, context))), list(_ignored(data)), impersonates)
 
 
 def _parsed(text: object) -> Any:

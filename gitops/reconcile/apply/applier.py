@@ -13,7 +13,7 @@ from gitops.core.hooks import RUNS_TO_COMPLETION
 from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
-from gitops.model import CRD, NAMESPACE, PVC, SERVICE, STATEFUL_SET, Manifest, ObjectId, dig
+from gitops.model import CRD, NAMESPACE, PVC, SERVICE, STATEFUL_SET, InstanceKey, Manifest, ObjectId, dig
 from gitops.reconcile.apply.scheduler import ApplyOptions, Wait
 from gitops.reconcile.changes import Change, Plan, Policy, Verb
 from gitops.reconcile.desired import Desired, Inventories
@@ -45,6 +45,13 @@ _WEBHOOK_RETRY = 1.0
 _UNREACHABLE_WEBHOOK = re.compile(r"(failed calling|conversion) webhook .*?https://([\w-]+)\.([\w-]+)\.svc\b")
 
 _Found = TypeVar("_Found")
+
+# The field managers with which the objects of Flux and Argo CD apply.
+_TOOL_MANAGERS = {
+    "Kustomization": "kustomize-controller",
+    "Application": "argocd-controller",
+    "ResourceSet": "flux-operator",
+}
 
 
 class Applier(Struct):
@@ -131,9 +138,13 @@ class Applier(Struct):
         if not self.target.delete(change.live):
             yield _until_gone(change.live)
 
-    def orphan(self, live: ObjectMeta) -> Iterator[Wait]:
+    def orphan(self, live: ObjectMeta, key: InstanceKey) -> Iterator[Wait]:
         if any(removal.hands_over and live.id in removal.objects for removal in self.plan.release_removals):
-            self.target.hand_to_helm(live)
+            self.target.hand_over(live, "helm")
+        elif self.policy.orphans and (
+            manager := _TOOL_MANAGERS.get(key.app.partition("/")[0] if key.is_deployer else "")
+        ):
+            self.target.hand_over(live, manager)
         else:
             self.target.orphan(live)
         yield from ()
@@ -203,7 +214,7 @@ class Applier(Struct):
         """Resizes first. After a crash at any step, the next run finds either the old StatefulSet or none."""
         assert change.growth is not None and change.live is not None
         for claim, size in change.growth.sizes.items():
-            self.target.resize_claim(claim, size)
+            self.target.resize_claim(claim, size, change.id)
         if not self.target.delete_without_dependents(change.live):
             yield _until_gone(change.live)
 

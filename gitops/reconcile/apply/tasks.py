@@ -37,7 +37,7 @@ def tasks_of(applier: Applier) -> Tasks:
     _await_checks(tasks, applier, changes)
     for id, change in changes.items():
         if change.verb == Verb.ORPHAN and change.live:
-            tasks[id] = Task(id, [], partial(applier.orphan, change.live), writes=True)
+            tasks[id] = Task(id, [], partial(applier.orphan, change.live, change.instance), writes=True)
     tasks |= _deletes(applier, changes)
     _await_successors(tasks, applier, changes)
     _order_file_moves(tasks, [change for change in changes.values() if change.write])

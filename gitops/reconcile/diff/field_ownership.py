@@ -95,16 +95,16 @@ def taken_over(live: Manifest, write: Write) -> list[Manifest] | None:
     return [ours, *kept]
 
 
-def handed_to_helm(live: Manifest) -> list[Manifest]:
-    """The entries with our fields under Helm's name, so that Helm 4 can apply the object without a conflict."""
+def handed_to(manager: str, live: Manifest) -> list[Manifest]:
+    """The entries with our fields under another tool's name, so that it can change and remove them."""
     entries = entries_of(live)
     if not (ours := next(filter(is_ours, entries), None)):
         return []
     merged = [
-        entry for entry in entries if is_ours(entry) or (entry.get("manager"), entry["operation"]) == ("helm", "Apply")
+        entry for entry in entries if is_ours(entry) or (entry.get("manager"), entry["operation"]) == (manager, "Apply")
     ]
-    helm = {**ours, "manager": "helm", "fieldsV1": fields_of(merged)}
-    return [helm, *(entry for entry in entries if entry not in merged)]
+    theirs = {**ours, "manager": manager, "fieldsV1": fields_of(merged)}
+    return [theirs, *(entry for entry in entries if entry not in merged)]
 
 
 def at_own_version(live: Manifest, entries: list[Manifest]) -> list[Manifest]:

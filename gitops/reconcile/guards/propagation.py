@@ -46,10 +46,16 @@ def blocked(message: str) -> Hold:
 
 def block_dependents(draft: DraftPlan) -> None:
     """A held write blocks its dependents. It also blocks its App's deletes, since it may succeed a deleted object."""
+    if draft.policy.read_only:
+        return
     desired, changes, needs = draft.desired, draft.changes, draft.desired.graph.needs
     reasons = {id: change.hold.reason for id, change in changes.items() if change.hold}
     awaited = {name for instance in desired.instances for name in instance.depends_on}
-    roots = [id for id in reasons if _blocks_dependents(changes[id], reasons[id], desired, awaited)]
+    roots = [
+        id
+        for id in reasons
+        if _blocks_dependents(changes[id], reasons[id], desired, awaited) and not _is_met(changes[id], draft)
+    ]
     # A paused write blocks only deletes: the live object still uses what the write would have stopped using.
     paused = {id: changes[id] for id in reasons if reasons[id] in _PAUSES and _comes_from_git(changes[id])}
     # For each object, and for each App's deletes: the held write or failed App at the root of the block.
@@ -91,6 +97,13 @@ def _blocked_by(lead: str, cause: ObjectId, reasons: Mapping[ObjectId, HoldReaso
         return blocked(f"{lead} {cause.name}, which is not ready.")
     message = f"{lead} {cause}, which {_CAUSES.get(reasons[cause], 'is held')}."
     return Hold(reasons[cause], message) if reasons[cause] in DELAYS else blocked(message)
+
+
+def _is_met(change: Change, draft: DraftPlan) -> bool:
+    """What another tool still manages is a dependency like any other, which only has to exist and be healthy."""
+    if change.instance in draft.elsewhere:
+        return change.verb != Verb.CREATE
+    return change.is_only_adopted and change.hold is not None and change.hold.reason == HoldReason.NOT_CHOSEN
 
 
 def _comes_from_git(change: Change) -> bool:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from gitops.core import metadata
+from gitops.core.reasons import HoldReason
 from gitops.core.wording import listed
 from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Policy, Verb
@@ -96,7 +97,9 @@ def hook_exists(change: Change, draft: DraftPlan) -> Objection | None:
         is_of_release = bool(draft.inventories.by_instance[change.instance].releases)
     else:
         is_of_release = any(change.id in release.objects and release.revision for release in instance.releases)
-    if live.is_helm_hook and is_of_release:
+    # So would Argo CD. The entry shows that the App has been adopted since.
+    is_adopted = (live.is_argo_hook or live.is_helm_hook) and live.tool and change.id in draft.inventories.entries
+    if (live.is_helm_hook and is_of_release) or is_adopted:
         return None
     return Objection("it exists already, and running it would delete it.")
 
@@ -192,7 +195,10 @@ def may_have_moved(change: Change, draft: DraftPlan) -> Objection | None:
         if other.key.app in entry.shared_with and (is_left_out or other.state != "rendered"):
             return Objection(f"{other.key.title} defines it too.")
     for other in draft.unrendered:
-        if other is not instance and other.key.is_asset == instance.key.is_asset:
+        is_out_of_reach = other.tenancy and (
+            other.tenancy.refusal_of(entry.id) or (entry.id.namespace and not other.tenancy.owns(entry.id.namespace))
+        )
+        if other is not instance and other.key.is_asset == instance.key.is_asset and not is_out_of_reach:
             has_its_file = other.path is not None and entry.file.startswith(f"{other.path}/")
             if may_have_taken(other, draft) or has_its_file or entry.id in other.suspended_ids:
                 return Objection(f"it may have moved to {other.key.title}, which is {other.state}.")
@@ -296,6 +302,13 @@ def release_in_progress(change: Change, draft: DraftPlan) -> Objection | None:
         return None
     message = f"revision {latest.number} of {release.id.title} is {latest.status}, so Helm may still be running."
     return Objection(message, "Wait until it has finished.")
+
+
+def read_only(change: Change, draft: DraftPlan) -> Objection | None:
+    is_known = not (change.hold and change.hold.reason == HoldReason.UNREADABLE)
+    return (
+        Objection("it differs from Git, and this watcher only reads.") if draft.policy.read_only and is_known else None
+    )
 
 
 def not_chosen(change: Change, draft: DraftPlan) -> Objection | None:

@@ -15,7 +15,7 @@ from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Hold, Policy
-from gitops.reconcile.guards import rules
+from gitops.reconcile.guards import rules, tenants
 from gitops.reconcile.plan.draft import DraftPlan
 
 
@@ -96,6 +96,7 @@ GUARDS = (
     Guard(Stage.REMOVAL, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.REMOVAL, HoldReason.UNKNOWN_KIND, rules.may_be_misspelt, Consent.IN_TURN),
     Guard(Stage.REMOVAL, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
+    Guard(Stage.REMOVAL, HoldReason.NOT_ALLOWED, tenants.outside_allow, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.NO_CLUSTER, rules.no_cluster, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.OTHER_NAMESPACE, rules.other_namespace, Consent.DELETE),
     Guard(Stage.REMOVAL, HoldReason.OTHER_SOURCE, rules.other_source, Consent.DELETE),
@@ -110,6 +111,7 @@ GUARDS = (
     Guard(Stage.DELETE, HoldReason.MASS_DELETE, rules.mass_delete, Consent.DELETE),
     Guard(Stage.PASSWORD, HoldReason.GUARDED_KIND, rules.generated_password, Consent.DELETE),
     Guard(Stage.DEFERRAL, HoldReason.NOT_CHOSEN, rules.not_chosen, Consent.IN_TURN),
+    Guard(Stage.DEFERRAL, HoldReason.READ_ONLY, rules.read_only, Consent.NONE),
     Guard(Stage.DEFERRAL, HoldReason.PAUSED, rules.paused, Consent.RESUME),
     Guard(Stage.DEFERRAL, HoldReason.NOT_ROLLED_BACK, rules.unsafe_to_roll_back, Consent.COMMIT),
     Guard(Stage.DEFERRAL, HoldReason.ROLLED_BACK, rules.rolled_back, Consent.RETRY),
@@ -120,6 +122,7 @@ GUARDS = (
     Guard(Stage.CONTENTS, HoldReason.USED_BY_OTHER_PROJECT, rules.used_by_other_project, Consent.NONE),
     Guard(Stage.CONTENTS, HoldReason.CASCADE_UNKNOWN, rules.cascade_unknown, Consent.NONE),
     Guard(Stage.CASCADE, HoldReason.HOLDS_RECORD, rules.holds_inventory, Consent.DESTROY),
+    Guard(Stage.CASCADE, HoldReason.NOT_ALLOWED, tenants.cascade_to_other_team, Consent.NONE),
     Guard(Stage.CASCADE, HoldReason.CASCADE_TO_WANTED, rules.cascade_to_wanted, Consent.DEPENDENT),
     Guard(Stage.CASCADE, HoldReason.CASCADE_TO_KEPT, rules.cascade_to_kept, Consent.DEPENDENT),
     Guard(Stage.CASCADE_CONSENT, HoldReason.CASCADE_TO_HELD, rules.cascade_to_held, Consent.OF_DEPENDENT),

@@ -22,11 +22,16 @@ class Phase(PlainStrEnum):
     ERROR = "Error"
     DELETING = "Deleting"
     PROCESSING = "Processing"
+    ELSEWHERE = "ManagedElsewhere"
     READY = "Ready"
 
     @property
     def rank(self) -> int:
         return list(Phase).index(self)
+
+    @property
+    def is_settled(self) -> bool:
+        return self in (Phase.ELSEWHERE, Phase.READY)
 
 
 Conditions = tuple[Condition, ...]
@@ -40,11 +45,13 @@ WAITING = (
     *DELAYS,
     HoldReason.STILL_NEEDED,
     HoldReason.HANDS_OFF,
+    HoldReason.READ_ONLY,
     RolloutState.SOAKING,
     RolloutState.PROGRESSING,
     PendingError.reason,
 )
 KNOCK_ON = (OutcomeReason.SKIPPED, HoldReason.BLOCKED)  # The change is stuck only because another one is.
+_OTHER_TOOLS = (HoldReason.MANAGED_BY_OTHER_TOOL, HoldReason.MANAGED_BY_ACTIVE_CONTROLLER)
 CHILD = "ChildNotReady"
 # With --wait, an App that has one of these reasons is not Ready until it is healthy.
 _AWAITS_HEALTH = ("Applying", OutcomeReason.TIMEOUT, OutcomeReason.UNHEALTHY, OutcomeReason.UNKNOWN_ENDING)
@@ -80,7 +87,7 @@ def conditions_of(
     ]
     conditions: Conditions = APPLYING if is_applying or outcomes else _READY
     if causes and not is_applying:
-        conditions = not_ready(*_root_cause(causes))
+        conditions = not_ready(*(_managed_elsewhere(instance, inventory, causes) or _root_cause(causes)))
     is_deleting = instance.is_removed or (instance.is_empty and inventory.entries and conditions == APPLYING)
     return (*conditions, _DELETING) if is_deleting else conditions
 
@@ -96,6 +103,8 @@ def phase_of(inventory: Inventory) -> Phase:
         return Phase.DELETING
     if "Ready" in true:
         return Phase.READY
+    if inventory.conditions and inventory.conditions[0].reason == Phase.ELSEWHERE:
+        return Phase.ELSEWHERE
     return Phase.PROCESSING if "Reconciling" in true or not inventory.conditions else Phase.ERROR
 
 
@@ -130,6 +139,8 @@ def current_status(
     stored_cause = [(stored.reason, stored.message)] if stored.message and stored.reason != CHILD else []
     if instance.is_removed:
         return status(Phase.DELETING, *[*causes, *stored_cause, ("LeftGit", "it has left Git")][0])
+    if elsewhere := _managed_elsewhere(instance, inventory, causes):
+        return status(Phase.ELSEWHERE, *elsewhere)
     if causes:
         reason, message = _root_cause(causes)
         return status(Phase.PROCESSING if reason in WAITING else Phase.ERROR, reason, message)
@@ -146,7 +157,7 @@ def group_conditions(inventories: Collection[Inventory], remote: Iterable[AppSta
     children = [*(app_status_of(each) for key, each in stored.items() if key not in sound), *remote]
     worst: dict[InstanceKey, AppStatus] = {}
     for child in sorted(children, key=lambda status: (status.phase.rank, status.key)):
-        for group in child.groups if child.phase != Phase.READY else ():
+        for group in child.groups if not child.phase.is_settled else ():
             worst.setdefault(InstanceKey(group), child)
             worst.setdefault(InstanceKey(group, child.key.cluster), child)
 
@@ -158,6 +169,16 @@ def group_conditions(inventories: Collection[Inventory], remote: Iterable[AppSta
         return (*not_ready(CHILD, message, is_temporary=child.phase != Phase.ERROR), *deleting)
 
     return {key: conditions(key) for key in sound if key in worst or stored[key].conditions[0].reason == CHILD}
+
+
+def _managed_elsewhere(
+    instance: Instance, inventory: Inventory, causes: Sequence[tuple[str, str]]
+) -> tuple[str, str] | None:
+    """The reason and the message for an App that has not been taken over yet."""
+    theirs = [message for reason, message in causes if reason in _OTHER_TOOLS]
+    if not (instance.key.app and theirs) or instance.problems or any(entry.uid for entry in inventory.entries):
+        return None
+    return Phase.ELSEWHERE.value, theirs[0].splitlines()[0]
 
 
 def _root_cause(causes: Iterable[tuple[str, str]]) -> tuple[str, str]:

@@ -46,6 +46,7 @@ class Observed(Struct):
     previews: dict[ObjectId, Preview] = {}
     objects: dict[ObjectId, Manifest] = {}  # The live side of each preview.
     active_controllers: dict[ObjectId, str] = {}  # For each active Flux or Argo CD object, how to suspend it.
+    deployers: dict[InstanceKey, str] = {}  # For an App that owns nothing, the live deployer that runs it.
     cascade_scan: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
     successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
     claims: dict[ObjectId, list[ObjectId] | Unreadable] = {}  # For a Secret that loses a password, its volumes.
@@ -96,6 +97,7 @@ class DraftPlan(Struct, dict=True):
     deleted_first: dict[ObjectId, list[ObjectId]] = {}  # For a write, the objects that hold what it needs.
     occasions: dict[ReleaseId, str] = {}  # For each release that is not deployed yet, which hooks it runs.
     held_releases: set[ReleaseId] = set()
+    elsewhere: dict[InstanceKey, str] = {}  # With what manages each.
     _secrets: dict[str, SecretValues] = {}
 
     def put(self, change: Change) -> None:

@@ -22,6 +22,7 @@ from gitops.reconcile.guards.table import Stage, guarded
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_config_hash
 from gitops.reconcile.plan.draft import DraftPlan
+from gitops.reconcile.plan.other_tools import owns_nothing
 from gitops.reconcile.releases import DEPLOYED, is_release_mark
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import Write
@@ -193,6 +194,13 @@ def _add_app_runs(group: _Group, draft: DraftPlan) -> None:
     # Only a change in Git triggers hooks. Repairing drift does not.
     touched = [*(hook.id for hook in group.hooks), *(change.id for change in changes if not change.hold)]
     is_edited = any(id not in resources or not inventories.is_as_recorded(resources[id]) for id in touched)
+    # Taking over an App that is already as Git has it is no sync.
+    if (
+        changes
+        and owns_nothing(inventory)
+        and all(each.is_only_adopted and each.live and each.live.tool for each in changes)
+    ):
+        is_edited = False
     occasion: Occasion = "install" if _is_install(group, draft) else "upgrade"
     _add_runs(group, inventory.digest({"metadata": {}, **digests}), occasion, changes, is_edited, draft)
 

@@ -20,10 +20,12 @@ from gitops.reconcile.diff.ignore_fields import (
 )
 from gitops.reconcile.graph.references import HPA, POD_TEMPLATES, SCALED_OBJECT, references_of
 from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_after_expiry, ending_of, expires
-from gitops.reconcile.object_meta import ObjectMeta, how_to_suspend
+from gitops.reconcile.instance import Instance
+from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.claims import claims_of
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.handovers import find_contested, without_holdings
+from gitops.reconcile.plan.other_tools import LiveDeployers, owns_nothing
 from gitops.reconcile.plan.successions import find_successions
 from gitops.reconcile.plan.volume_growth import volume_growth
 from gitops.reconcile.target import CascadeScan, Preview, TargetReader, Unreadable, Write
@@ -86,6 +88,7 @@ class _Observer(Struct):
         wanted |= {edge.target: "" for id, edge in self.desired.graph.external_edges if scope is None or id in scope}
         wanted |= {id: self.inventories.entry(id).api_version for id in self.unwanted}
         wanted |= {id: manifest["apiVersion"] for id, manifest, _ in resources}
+        wanted |= {id: manifest["apiVersion"] for each in self._unowned() for id, manifest, _ in each.resources}
         self.observed.live |= {id: listed[id] for id in wanted if id in listed}
         self.observed.live |= self.target.read_metadata(
             {id: version for id, version in wanted.items() if id not in listed}
@@ -165,15 +168,21 @@ class _Observer(Struct):
 
     def find_active_controllers(self, resources: list[Resource]) -> None:
         tools = (live.tool for id, _, _ in resources if (live := self.observed.present(id)) and live.tool)
+        deployers = LiveDeployers(self.target, self.desired.kinds)
         for controller in {tool.controller for tool in tools if tool.controller}:
-            found = self.target.find(controller.group_kind, controller.namespace)
-            if isinstance(found, Unreadable):
-                remedy = f"Whether {controller.kind} {controller.name} is suspended cannot be read: {found.why}"
-            else:
-                named = (live for live in found if live["metadata"]["name"] == controller.name)
-                remedy = next(filter(None, map(how_to_suspend, named)), "")
-            if remedy:
+            if not self.policy.as_adopted and (remedy := deployers.how_to_stop(controller)):
                 self.observed.active_controllers[controller] = remedy
+        for instance in self._unowned() if self.desired.kinds.complete else ():
+            if running := deployers.running(instance):
+                self.observed.deployers[instance.key] = running
+
+    def _unowned(self) -> Iterator[Instance]:
+        """The Apps in scope of which the project owns nothing yet."""
+        scope = self.desired.scope
+        for instance in self.desired.instances:
+            is_in_scope = any(scope is None or id in scope for id, _, _ in instance.resources)
+            if instance.key.app and is_in_scope and owns_nothing(self.inventories.by_instance[instance.key]):
+                yield instance
 
     def inspect_deletes(self) -> None:
         """Reads an Asset's files, a hashed name's successor, and what each delete or replace could cascade to."""

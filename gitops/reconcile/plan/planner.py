@@ -22,6 +22,7 @@ from gitops.reconcile.diff.moved_secrets import without_moved_secrets
 from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.guards.propagation import block_dependents, block_reinstalls
 from gitops.reconcile.guards.table import Stage, guarded
+from gitops.reconcile.guards.tenants import keep_rights
 from gitops.reconcile.health.expiring_jobs import expires
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
@@ -29,6 +30,7 @@ from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.handovers import add_handovers
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
+from gitops.reconcile.plan.other_tools import drop_ownership_marks, hold_managed_elsewhere
 from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
 from gitops.reconcile.plan.release_steps import hold_behind_lookups, hold_releases, release_removals, release_saves
 from gitops.reconcile.plan.tool_outcomes import add_tool_outcomes
@@ -52,12 +54,16 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
     add_delete_hooks(draft)
     unchanged = _add_writes(draft)
     add_hook_runs(draft)
+    if policy.as_adopted:
+        unchanged += drop_ownership_marks(draft)
     # New namespaces come first, then writes and hooks in apply order, then the rest.
     writes = {id: draft.changes[id] for id, _, _ in desired.in_scope if id in draft.changes}
     draft.changes = _new_namespaces(draft) | writes | draft.changes
     _refuse_releases_without_namespace(draft)
+    hold_managed_elsewhere(draft)
     hold_releases(draft)
     _defer(draft)
+    keep_rights(draft)
     add_cascades(draft)
     guard_deletes(draft, Stage.PASSWORD)  # The last two steps may have held more claims.
     block_dependents(draft)
@@ -228,8 +234,8 @@ def _defer(draft: DraftPlan) -> None:
     for asset, secret in bucket_secrets(held, draft.inventories):
         needed[secret] = f"{asset} may still need it."
     policy = draft.policy = replace(draft.policy, still_needed={**needed, **draft.policy.still_needed})
-    is_rollback = policy.rollback_deletes is not None
-    if policy.only or policy.waiting or policy.still_needed or policy.paused or policy.gates or is_rollback:
+    is_limited = policy.rollback_deletes is not None or policy.read_only
+    if policy.only or policy.waiting or policy.still_needed or policy.paused or policy.gates or is_limited:
         draft.changes = {id: guarded(change, draft, Stage.DEFERRAL) for id, change in draft.changes.items()}
 
 
@@ -260,6 +266,7 @@ def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
         late_deletes=late_deletes(draft),
         on_failure=draft.on_failure,
         failures=[problem for instance in desired.instances for problem in instance.problems],
+        elsewhere=frozenset(draft.elsewhere),
         release_saves=saves,
         release_removals=removals,
     )
@@ -291,6 +298,8 @@ def _app_warnings(draft: DraftPlan) -> Iterator[Notice]:
     for problem in (problem for instance in desired.instances for problem in instance.problems):
         if problem.reason == WarningReason.NOT_EXPANDED:
             yield Notice(problem.reason, f"{problem.message}, so it is unchecked", None, problem.location)
+        elif problem.reason == WarningReason.NOT_ALLOWED:
+            yield Notice(problem.reason, problem.message, problem.id, problem.location)
     for key, earlier in draft.reinstalls.items():
         old, new = (
             side and replace(side, storage_namespace=side.storage_namespace or side.namespace)

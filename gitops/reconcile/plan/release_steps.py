@@ -33,6 +33,7 @@ def with_leftovers(inventories: Inventories, desired: Desired, policy: Policy) -
     extended: dict[InstanceKey, Inventory] = {}
     for instance, release, revision in desired.releases.values():
         ids = sorted(revision.leftovers.keys() - inventories.entries.keys() - desired.graph.resources.keys())
+        ids = [id for id in ids if not (instance.tenancy and instance.tenancy.refusal_of(id))]
         if ids and (policy.adopt or not revision.holder):
             inventory = extended.get(instance.key) or inventories.by_instance[instance.key]
             origins = tuple(dict.fromkeys([*inventory.origins, instance.origin]))
@@ -101,7 +102,14 @@ def hold_behind_lookups(draft: DraftPlan) -> bool:
     count = len(draft.held_releases)
     for id, wanted in draft.unsettled.items():
         needed = (draft.changes.get(other) for other in sorted(wanted.revision.looked_up))
-        held = next((change for change in needed if change and change.hold and not is_repair(change, draft)), None)
+        held = next(
+            (
+                change
+                for change in needed
+                if change and change.hold and not (is_repair(change, draft) or change.is_only_adopted)
+            ),
+            None,
+        )
         if held and id not in draft.held_releases and not wanted.revision.is_stored_in(draft.observed.history(id)):
             draft.held_releases.add(id)
             hold = blocked(f"its chart looks up {held.id}, which is held.")
@@ -114,7 +122,7 @@ def release_saves(draft: DraftPlan) -> Iterator[ReleaseSave]:
     for id, wanted in draft.unsettled.items():
         instance, release, revision = wanted
         shown, history = _as_change(wanted, draft), draft.observed.history(id)
-        if id in draft.held_releases or hold_for(shown, draft, Stage.DEFERRAL):
+        if id in draft.held_releases or instance.key in draft.elsewhere or hold_for(shown, draft, Stage.DEFERRAL):
             continue
         writes = [change for change in _changes_of(wanted, draft) if change.write and not is_repair(change, draft)]
         if writes and all(change.hold for change in writes) and shown.id not in draft.changes:

@@ -11,12 +11,13 @@ from msgspec import Struct, field
 
 from gitops.core import hooks, metadata
 from gitops.core.masking import is_secret, masked, secret_values
-from gitops.errors import SourceError
+from gitops.errors import NotAllowedError, SourceError
 from gitops.model import CONFIG_MAP, SECRET, GroupKind, Manifest, ObjectId, dig, group_of, same
 from gitops.reconcile.diff.ignore_fields import IgnoreRule, ignored_paths, with_live_values
 from gitops.reconcile.releases import HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE, ReleaseId
-from gitops.reconcile.schema.kinds import unknown_schema
+from gitops.reconcile.schema.kinds import builtin_kinds, unknown_schema
 from gitops.reconcile.target import TargetReader, Unreadable
+from gitops.reconcile.tenancy import Tenancy
 from gitops.render.helm.api_server import Query
 from gitops.render.helm.fields import ObjectKey
 from gitops.render.sops import stand_in
@@ -71,8 +72,10 @@ class ObjectFinder(Struct, frozen=True):
     in_git: GitSearch = lambda query, asker: []
     ignore: Sequence[IgnoreRule] = ()
     live: dict[Query, list[Manifest]] = {}
+    tenancy: Tenancy | None = None
 
     def find(self, query: Query, asker: ReleaseId) -> list[Manifest]:
+        self._check_allowed(query)
         found = {_place(live, query): live for live in self._read(query)}
         for manifest in self.in_git(query, asker):
             place = _place(manifest, query)
@@ -89,6 +92,15 @@ class ObjectFinder(Struct, frozen=True):
         result = with_live_values(result, live, ignored_paths(id, self.ignore), unknown_schema())
         hidden = metadata.annotation(manifest, metadata.HIDDEN)
         return metadata.with_annotation(result, metadata.HIDDEN, hidden) if hidden else result
+
+    def _check_allowed(self, query: Query) -> None:
+        """Without a namespace, a lookup lists all of them."""
+        if self.tenancy is None or not self.tenancy.limits:
+            return
+        kind = builtin_kinds().known.get(id_of(query).group_kind)
+        is_cluster_scoped = not query.namespace and (query.name or (kind and not kind.namespaced))
+        if not is_cluster_scoped and (refusal := self.tenancy.refusal_in(query.namespace or "(all)")):
+            raise NotAllowedError(f"the chart looks up {query}, and {refusal}")
 
     def _read(self, query: Query) -> list[Manifest]:
         if self.cluster and query not in self.live:

@@ -61,7 +61,7 @@ class Deployment(Struct, frozen=True):
         return UncheckedError(f"its chart needs {id.title}, and this account cannot list Secrets there")
 
     def check_writable(self, id: ReleaseId) -> None:
-        if self.is_applying and (why := self.store.missing_right(id.namespace)):
+        if self.is_applying and (why := self.store.missing_right(id)):
             raise _lacks_rights(id, why)
 
 

@@ -30,6 +30,7 @@ class Fetched(NamedTuple):
 def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys: TrustedKeys | None = None) -> Fetched:
     login, keys = login or Login(), keys or TrustedKeys()
     place = remote.place
+    build.check_remote(remote)
     if not build.is_trusted(place, remote.mirrored):
         login = replace(login, is_withheld=True)
     if (pin := build.pins.get(place)) and remote.kind in ("git", "http", "oci"):

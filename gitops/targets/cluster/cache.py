@@ -42,7 +42,7 @@ class ObjectCache:
         self._used: set[tuple[ObjectId, str]] = set()
         self._answers: dict[Hashable, _Answer] = {}
         self._revision: object = None
-        self._has_missed = False
+        self._missed: set[ObjectId] = set()
         self._child_kinds: frozenset[GroupKind] = _USUAL_CHILDREN
         self._scan: tuple[Job[None], Collection[str], int] | None = None
 
@@ -53,6 +53,12 @@ class ObjectCache:
     def as_target(self) -> Target:
         return cast(Target, self)
 
+    def as_account(self, account: str) -> ObjectCache:
+        """The copy shares what is cached, and sends its own requests as the account."""
+        other = ObjectCache.__new__(ObjectCache)
+        vars(other).update(vars(self), _target=self._target.as_account(account))
+        return other
+
     @property
     def changes(self) -> object:
         """Differs whenever a pass could read something new."""
@@ -61,11 +67,11 @@ class ObjectCache:
     def begin(self, revision: object) -> None:
         now, answers = time.monotonic(), dict(self._answers) if revision is self._revision else {}
         self._answers = {key: answer for key, answer in answers.items() if answer.expires_at > now}
-        self._revision, self._scopes, self._used, self._has_missed = revision, set(), set(), False
+        self._revision, self._scopes, self._used, self._missed = revision, set(), set(), set()
 
     def end(self) -> None:
         self._objects = {key: live for key, live in dict(self._objects).items() if key in self._used}
-        self.is_watched = not self._has_missed
+        self.is_watched = not self._missed
         self.informer.remember(frozenset(self._scopes))
 
     def close(self) -> None:
@@ -84,7 +90,7 @@ class ObjectCache:
             else:
                 missed[id] = wanted[id]
         found |= self._target.read(missed) if missed else {}
-        self._has_missed |= any(isinstance(live, Unreadable) for live in found.values())
+        self._missed.update(id for id, live in found.items() if isinstance(live, Unreadable))
         self._objects |= {(id, wanted[id]): live for id, live in found.items() if isinstance(live, dict)}
         self._used.update(wanted.items())
         return found
@@ -144,7 +150,7 @@ class ObjectCache:
             else:
                 missed[id] = api_version
         self._scopes |= scopes
-        self._has_missed |= bool(missed)
+        self._missed.update(missed)
         return found, missed
 
     def _once(self, key: Hashable, inputs: object, seconds: float, ask: Callable[[], T]) -> T:

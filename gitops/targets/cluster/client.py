@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -67,6 +68,7 @@ class Client:
         except HTTPError:
             raise UsageError(f"The server of {access.name} is not a URL.") from None
         self.check_lock: Callable[[], None] = lambda: None
+        self.is_read_only = False
         self._access, self._connections, self._timeout, self._stop = access, connections, timeout, stop
         self._credentials = Credentials(access)
         self._pools: dict[bytes, tuple[urllib3.PoolManager, WritePool | None]] = {}  # By client certificate.
@@ -75,6 +77,13 @@ class Client:
         self._has_answered = False
         self._throttled_until = 0.0
         self._last_outage = -_WARM_UP
+
+    def impersonating(self, user: str) -> Client:
+        other = copy(self)
+        other._headers = [header for header in self._headers if not header[0].startswith("Impersonate-")]
+        other._headers.append(("Impersonate-User", user))
+        other.check_lock = lambda: self.check_lock()
+        return other
 
     def get(self, path: str, query: Mapping[str, Any] | None = None, accept: str = JSON) -> Manifest:
         return self.request("GET", path, query, accept=accept).body
@@ -128,6 +137,8 @@ class Client:
         within: float | None = None,
     ) -> Reply:
         """`locked` calls `check_lock` before each attempt. `within` allows only one attempt, of that many seconds."""
+        if self.is_read_only and method != "GET":
+            raise ObjectError("this run only reads", "ReadOnly")
         url = f"{path}?{_encode_query(tuple(query.items()))}" if query else path
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Content-Type": content_type} if data else {"Accept": accept}
@@ -207,7 +218,8 @@ class Client:
         with self._pool_lock:
             if certificate not in self._pools:
                 pool = open_pool(self._access, certificate, self._connections)
-                self._pools = {certificate: (pool, open_write_pool(pool, self.server))}
+                self._pools.clear()
+                self._pools[certificate] = pool, open_write_pool(pool, self.server)
             return self._pools[certificate]
 
     def _classify_response(self, response: RawReply | BaseHTTPResponse) -> tuple[Exception, float, float]:

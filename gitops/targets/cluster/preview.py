@@ -34,8 +34,9 @@ _NO_DRY_RUN = "does not support dry run"
 
 
 class Previewer:
-    def __init__(self, cluster: ClusterWriter) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: ClusterWriter, is_tenant: bool = False) -> None:
+        """A tenant's account is the one that would apply, so a right that it lacks is a refusal."""
+        self._cluster, self._is_tenant = cluster, is_tenant
         self._read_only: set[tuple[GroupKind, str, bool]] = set()  # Kind, namespace, and whether it is a create.
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
@@ -51,7 +52,7 @@ class Previewer:
         try:
             preview = self._dry_run(write, live)
         except ObjectError as error:
-            if isinstance(error, ApiError) and error.is_rbac_denial:
+            if isinstance(error, ApiError) and error.is_rbac_denial and not self._is_tenant:
                 self._read_only.add(scope)
                 return replace(_predict(write, live), read_only=True)
             preview = _predict(write, live)

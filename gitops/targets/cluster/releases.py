@@ -34,11 +34,14 @@ _LABELS = Projection(METADATA.accept_object, METADATA.accept_list, _metadata, ME
 class ClusterReleases:
     """Implements `ReleaseStore`."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._writable: set[str] = set()
+    def __init__(self, client: Client, own: Client | None = None) -> None:
+        """`own` is for private releases, which are stored beside the inventory, where a tenant has no rights."""
+        self._client, self._private = client, ClusterReleases(own) if own else self
+        self._writable: set[tuple[str, bool]] = set()
 
     def histories(self, ids: Collection[ReleaseId]) -> dict[ReleaseId, History | Unreadable]:
+        if self._private is not self and (private := [id for id in ids if id.is_private]):
+            return self._private.histories(private) | self.histories([id for id in ids if not id.is_private])
         namespaces = sorted({id.namespace for id in ids})
         everywhere = self._list("", ids) if len(namespaces) > _MAX_NAMESPACED_LISTS else None
         if isinstance(everywhere, dict):
@@ -52,10 +55,11 @@ class ClusterReleases:
         return histories
 
     def load(self, id: ReleaseId, number: int) -> bytes:
-        return base64.b64decode(dig(self._client.get(_path(id.secret(number))), "data", "release") or "")
+        return base64.b64decode(dig(self._client_for(id).get(_path(id.secret(number))), "data", "release") or "")
 
-    def missing_right(self, namespace: str) -> str:
-        if namespace in self._writable:
+    def missing_right(self, id: ReleaseId) -> str:
+        namespace = id.namespace
+        if (namespace, id.is_private) in self._writable:
             return ""
         probe = ReleaseId(namespace, "gitops-probe").secret(0)
         secret = {"metadata": {"name": probe.name}}
@@ -66,11 +70,11 @@ class ClusterReleases:
         )
         for method, path, body, content_type in requests:
             try:
-                self._client.request(method, path, {"dryRun": "All"}, body, content_type=content_type)
+                self._client_for(id).request(method, path, {"dryRun": "All"}, body, content_type=content_type)
             except ApiError as error:
                 if error.is_rbac_denial:
                     return str(error)
-        self._writable.add(namespace)
+        self._writable.add((namespace, id.is_private))
         return ""
 
     def save(self, id: ReleaseId, revision: StoredRevision, body: bytes) -> StoredRevision:
@@ -89,19 +93,23 @@ class ClusterReleases:
         try:
             if revision.version:
                 patch = {"metadata": {"resourceVersion": revision.version, "labels": labels}, "data": data}
-                saved = self._client.request(
-                    "PATCH", _path(secret), _QUERY, patch, content_type=MERGE_PATCH, locked=True
-                ).body
+                saved = (
+                    self._client_for(id)
+                    .request("PATCH", _path(secret), _QUERY, patch, content_type=MERGE_PATCH, locked=True)
+                    .body
+                )
             else:
                 meta = {"name": secret.name, "labels": {key: text for key, text in labels.items() if text}}
                 kind = PRIVATE_SECRET_TYPE if id.is_private else HELM_SECRET_TYPE
                 manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": meta, "type": kind, "data": data}
-                saved = self._client.request(
-                    "POST", _path(secret).rpartition("/")[0], _QUERY, manifest, locked=True
-                ).body
+                saved = (
+                    self._client_for(id)
+                    .request("POST", _path(secret).rpartition("/")[0], _QUERY, manifest, locked=True)
+                    .body
+                )
         except ApiError as error:
             # The conflict may be with our own first attempt, whose response was lost.
-            saved = (self._client.get_or_none(_path(secret)) if error.is_conflict else None) or {}
+            saved = (self._client_for(id).get_or_none(_path(secret)) if error.is_conflict else None) or {}
             if saved.get("data") != data:
                 cause = "something else has changed it since the plan" if error.is_conflict else str(error)
                 raise ObjectError(f"{id.title} cannot be saved: {cause}", error.reason) from None
@@ -109,10 +117,15 @@ class ClusterReleases:
 
     def delete(self, id: ReleaseId, revision: StoredRevision) -> None:
         try:
-            self._client.delete(_path(id.secret(revision.number)), {"resourceVersion": revision.version}, locked=True)
+            self._client_for(id).delete(
+                _path(id.secret(revision.number)), {"resourceVersion": revision.version}, locked=True
+            )
         except ApiError as error:
             if not error.is_not_found:
                 raise ObjectError(f"{id.title} cannot be deleted: {error}", error.reason) from None
+
+    def _client_for(self, id: ReleaseId) -> Client:
+        return self._private._client if id.is_private else self._client
 
     def _list(self, namespace: str, ids: Collection[ReleaseId]) -> dict[ReleaseId, History] | Unreadable:
         selector = f"owner in ({','.join(sorted(set(map(_owner, ids))))})"

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from copy import copy
+from functools import partial
+from typing import Self, TypeVar, cast
 
 from gitops.core.fieldpath import leaves
 from gitops.core.structs import replace
@@ -15,6 +17,7 @@ from gitops.reconcile.health.verdict import NO_CONTROLLER, NO_STATUS_YET, NO_VER
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
+from gitops.reconcile.tenancy import user_of
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.informer import ClusterInformer
 from gitops.targets.cluster.kubeconfig import Access
@@ -43,6 +46,18 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         self._previewer, self._late_binding = Previewer(self), LateBinding(self)
         self._health_rules: Sequence[UserRule] = ()
         self._masker = Masker(lambda namespace: self.find(SECRET, namespace))
+        self._by_account = {"": self}
+
+    def as_account(self, account: str) -> Self:
+        """The copy shares the connections, the discovery and the lock."""
+        if account not in self._by_account:
+            own = self._by_account[""]
+            other = copy(own)
+            other._client = own._client.impersonating(user_of(account))
+            other.releases = ClusterReleases(other._client, own._client)
+            other._previewer = Previewer(other, is_tenant=True)
+            self._by_account.setdefault(account, other)
+        return cast(Self, self._by_account[account])
 
     def identities(self) -> Mapping[str, str]:
         wanted = {ObjectId(*NAMESPACE, "", name): "v1" for name in ("kube-system", self._storage_namespace)}
@@ -117,8 +132,8 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
     def orphan(self, planned: ObjectMeta) -> None:
         self._masking(super().orphan, planned, planned.id)
 
-    def hand_to_helm(self, planned: ObjectMeta) -> None:
-        self._masking(super().hand_to_helm, planned, planned.id)
+    def hand_over(self, planned: ObjectMeta, manager: str) -> None:
+        self._masking(partial(super().hand_over, manager=manager), planned, planned.id)
 
     def probe(self, project: str, timeout: float) -> None:
         path = f"/apis/coordination.k8s.io/v1/namespaces/{self._storage_namespace}/leases/gitops.{project}"

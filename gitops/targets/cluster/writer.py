@@ -14,7 +14,7 @@ from gitops.core import metadata
 from gitops.core.masking import redact
 from gitops.errors import ObjectError
 from gitops.model import CRD, Manifest, ObjectId, dig, same
-from gitops.reconcile.diff.field_ownership import at_own_version, disowned, handed_to_helm, sole_ownership, taken_over
+from gitops.reconcile.diff.field_ownership import at_own_version, disowned, handed_to, sole_ownership, taken_over
 from gitops.reconcile.diff.ignore_fields import with_live_values
 from gitops.reconcile.diff.managed_fields import entries_of
 from gitops.reconcile.diff.prediction import merged
@@ -91,7 +91,7 @@ class ClusterWriter(ClusterReader):
             self._discovery.add_crd(live)
         return live
 
-    def resize_claim(self, id: ObjectId, size: str) -> None:
+    def resize_claim(self, id: ObjectId, size: str, owner: ObjectId) -> None:
         try:
             self.patch(id, "v1", MERGE_PATCH, {"spec": {"resources": {"requests": {"storage": size}}}})
         except ApiError as error:
@@ -121,13 +121,13 @@ class ClusterWriter(ClusterReader):
 
         self._disown(planned, attempt)
 
-    def hand_to_helm(self, planned: ObjectMeta) -> None:
+    def hand_over(self, planned: ObjectMeta, manager: str) -> None:
         def attempt(version: str) -> bool:
             if (live := self._get_live(planned.id)) is None:
                 return True
             ours = (metadata.OWNER, metadata.HIDDEN, metadata.GENERATED, metadata.PRE_WAVE)
             meta: Manifest = {"resourceVersion": version, "annotations": dict.fromkeys(ours)}
-            if entries := handed_to_helm(live):
+            if entries := handed_to(manager, live):
                 meta["managedFields"] = entries
             return bool(self.patch(planned.id, "", MERGE_PATCH, {"metadata": meta}))
 

@@ -1,0 +1,55 @@
+"""The guards that keep a tenant's deletes to its own objects, and its rights until those are gone."""
+
+from __future__ import annotations
+
+from gitops.core.reasons import HoldReason
+from gitops.core.structs import replace
+from gitops.model import NAMESPACE, ObjectId
+from gitops.reconcile.changes import Change, Hold, Verb
+from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
+from gitops.reconcile.guards.rules import Objection
+from gitops.reconcile.plan.draft import DraftPlan
+
+ACCOUNT_KINDS = frozenset({ACCOUNT, NAMESPACE, *ROLES, *BINDINGS})
+
+
+def outside_allow(change: Change, draft: DraftPlan) -> Objection | None:
+    """An App may have inherited the entry, by taking the name of another or by adopting a release."""
+    tenancy = draft.instance(change).tenancy
+    refusal = tenancy.refusal_of(change.id) if tenancy else ""
+    return Objection(f"{refusal}.") if refusal else None
+
+
+def cascade_to_other_team(change: Change, draft: DraftPlan) -> Objection | None:
+    """The garbage collector has every right, so RBAC does not limit a cascade."""
+    instance = draft.instance(change)
+    if not (tenant := instance.policy.tenant):
+        return None
+    own = {change.id.name if change.id.group_kind == NAMESPACE else change.id.namespace}
+    for live in draft.cascades[change.id]:
+        holder, _ = draft.inventories.entries.get(live.id, (None, None))
+        if live.follows or (live.id in draft.changes and draft.changes[live.id].verb == Verb.DELETE):
+            continue
+        if holder and draft.desired.by_key[holder.key].policy.tenant != tenant:
+            return Objection(f"it would delete {live.id}, which belongs to {holder.key.title}.")
+        is_own = live.id.namespace in own or (instance.tenancy and instance.tenancy.owns(live.id.namespace))
+        if not holder and not is_own:
+            return Objection(f"it would delete {live.id}, which is outside the tenant's namespaces.")
+    return None
+
+
+def keep_rights(draft: DraftPlan) -> None:
+    """An account needs its rights to delete what it applied, since that never falls back to the run's own."""
+    needed: dict[str, ObjectId] = {}  # By namespace, an object that still has to go. Empty for the whole cluster.
+    for change in draft.changes.values():
+        account = draft.instance(change).policy.account
+        if account and (
+            change.verb in (Verb.DELETE, Verb.ORPHAN) or (change.hook and change.hook.occasion == "delete")
+        ):
+            needed |= dict.fromkeys((account.partition("/")[0], change.id.namespace, ""), change.id)
+    for change in draft.with_verb(Verb.DELETE) if needed else ():
+        id = change.id
+        waiting = needed.get(id.name if id.group_kind == NAMESPACE else id.namespace)
+        if waiting and id.group_kind in ACCOUNT_KINDS and not change.hold and not draft.instance(change).policy.account:
+            hold = Hold(HoldReason.BLOCKED, f"a tenant's account may need it to remove {waiting}.")
+            draft.put(replace(change, hold=hold))

@@ -1,0 +1,148 @@
+"""`serviceAccount` and `allow`, with real RBAC."""
+
+import json
+
+import pytest
+
+from tests.support import compat as f
+from tests.support import objects as o
+from tests.support import releases
+from tests.support.tenants import RBAC, Teams, rights
+from tests.support.watching import Watching
+
+CM = "ConfigMap"
+
+
+def users_of(teams, name):
+    """Who the audit log says has touched the objects of this name."""
+    events = map(json.loads, (teams.kube.plane.folder / "audit.log").read_text().splitlines())
+    ours = (event for event in events if event.get("userAgent", "").startswith("gitops/"))
+    about = (e for e in ours if e.get("objectRef", {}).get("namespace") == teams.name and name in e["requestURI"])
+    return {(event["verb"], event.get("impersonatedUser", {}).get("username")) for event in about}
+
+
+def test_one_apply_grants_the_rights_and_uses_them_for_everything(teams):
+    teams.chart(
+        "team/chart",
+        {"a.yaml": releases.kept_by_lookup("chart-secret") + releases.secret("chart-secret", password="$password")},
+    )
+    with teams.kube.audit():
+        teams.apply()
+        teams.write("team/own.yaml", o.config_map("own", {"key": "new"}))
+        teams.diff()
+        teams.apply()
+        teams.assert_in_sync()
+        teams.run("status", code=0)
+        teams.remove("team/own.yaml")
+        teams.apply()
+    user = f"system:serviceaccount:{teams.name}:deployer"
+    assert users_of(teams, "configmaps/own") == {(verb, user) for verb in ("get", "patch", "delete")}
+    assert {who for _, who in users_of(teams, "chart-secret") | users_of(teams, "sh.helm.release")} == {user}
+
+
+def test_a_missing_verb_is_named_with_the_object_and_its_line(teams):
+    teams.write(
+        "rights.yaml", *rights(teams.name, [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}])
+    )
+    (error,) = teams.apply(code=1).json["errors"]
+    assert "cannot patch resource" in error["message"] and "App team" in error["message"]
+    assert (error["id"], error["source"]) == (teams.id(CM, "own"), "team/own.yaml:1")
+    assert teams.theirs() and "cannot patch" in teams.diff(code=2).out
+
+
+def test_a_tenant_cannot_write_elsewhere_or_make_itself_admin(limited):
+    subjects = [{"kind": "ServiceAccount", "name": "deployer", "namespace": limited.name}]
+    admin = {"roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"}, "subjects": subjects}
+    binding = o.manifest(f"{RBAC}/v1", "ClusterRoleBinding", limited.name, **admin)
+    limited.write("team/bad.yaml", o.config_map("planted", namespace=limited.other), binding)
+    limited.refused()
+    assert not limited.theirs(name="planted") and not limited.get(f"ClusterRoleBinding.{RBAC}/{limited.name}")
+
+
+def test_a_review_checks_the_limits_with_no_cluster(state):
+    teams = Teams(state)
+    teams.declare(**teams.allow)
+    f.propose(teams)
+    teams.write("team/bad.yaml", o.config_map("a"), o.config_map("planted", namespace=teams.other))
+    (warning,) = teams.review("--fail-on", "NotAllowed", code=2).warnings("NotAllowed")
+    assert warning["id"] == f"{CM}/{teams.other}/planted" and warning["source"].startswith("team/bad.yaml:")
+    assert "App team" in warning["message"] and "allow.namespaces" in warning["message"]
+
+
+def test_a_review_names_a_change_to_the_limits(state):
+    teams = Teams(state)
+    f.propose(teams)
+    teams.declare()
+    assert "serviceAccount" in teams.review(code=0).warnings("SettingsChanged")[0]["message"]
+
+
+def test_sources_are_checked_before_they_are_fetched(teams, web):
+    web.files |= {f"/{team}/a.yaml": json.dumps(o.config_map(team)).encode() for team in ("ours", "theirs")}
+    teams.declare(allow={"sources": [f"{web.url}/ours/*"]})
+    paths = {"ours": "ours/a.yaml", "theirs": "theirs/a.yaml", "sly": "ours/../theirs/a.yaml"}
+    teams.write(
+        "team/apps.yaml", *(o.app(name, {"http": {"url": f"{web.url}/{path}"}}) for name, path in paths.items())
+    )
+    assert "allow.sources" in teams.refused()
+    assert teams.names(CM) == {"own", "ours"} and [path for path, _ in web.requests] == ["/ours/a.yaml"]
+
+
+def test_a_shared_base_can_be_allowed(teams):
+    teams.configure(exclude=["bases"])
+    teams.write("bases/web/a.yaml", o.config_map("base"))
+    teams.space.kustomization("bases/web", resources=["a.yaml"])
+    teams.space.kustomization("team", resources=["../bases/web"])
+    teams.declare(allow={"sources": ["./bases/*"]})
+    teams.apply()
+    assert teams.names(CM) == {"base"}
+
+
+def test_an_app_and_its_account_leave_in_one_commit(teams):
+    teams.apply()
+    for name in ("rights.yaml", "team/own.yaml"):
+        teams.remove(name)
+    teams.write("apps.yaml", o.app("other", {"path": "other"}, namespace=teams.other))
+    with teams.kube.audit():
+        teams.apply()
+    assert teams.names(CM) == set() and teams.names(f"RoleBinding.{RBAC}") == set()
+    assert ("delete", None) not in users_of(teams, "configmaps/own")
+
+
+@pytest.mark.parametrize("command", [["apply", "--allow-delete"], ["destroy"]])
+def test_a_delete_never_falls_back_to_our_own_rights(teams, command):
+    teams.apply()
+    teams.kube.delete(teams.id(f"RoleBinding.{RBAC}", "deployer"))
+    for name in ("rights.yaml", "team/own.yaml"):
+        teams.remove(name)
+    teams.write("apps.yaml", o.app("other", {"path": "other"}, namespace=teams.other))
+    assert "cannot get resource" in teams.run(*command, code=1).out
+    assert teams.names(CM) == {"own"}
+
+
+def test_a_watcher_acts_as_the_account_and_removes_it_last(teams):
+    teams.commit()
+    with Watching(teams.space, "--interval", "1s") as watcher:
+        watcher.until(lambda: teams.names(CM) == {"own"})
+        teams.kube.delete(teams.id(CM, "own"))
+        watcher.until(lambda: teams.names(CM) == {"own"})
+        for name in ("rights.yaml", "team/own.yaml"):
+            teams.remove(name)
+        teams.write("apps.yaml", o.app("other", {"path": "other"}, namespace=teams.other))
+        teams.commit()
+        watcher.until(lambda: not teams.names(CM) and not teams.names(f"RoleBinding.{RBAC}"))
+    assert {who for verb, who in users_of(teams, "configmaps/own") if verb in ("patch", "delete")} != {None}
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"serviceAccount": None}, "must be a string"),
+        ({"serviceAccount": "deployer"}, "NAMESPACE/NAME"),
+        ({"allow": None}, "allow"),
+        ({"allow": {"namespace": ["a"]}}, "Did you mean namespaces?"),
+        ({"allow": {"clusterKinds": ["*", "!ClusterRole"]}}, "ClusterRole.rbac.authorization.k8s.io"),
+    ],
+)
+def test_a_mistake_in_the_limits_never_lifts_them(state, spec, words):
+    Teams(state).declare(**spec)
+    assert words in state.apply(code=2).err
