@@ -54,6 +54,10 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, clusterroles]
     verbs: [bind, escalate]
+  # For Apps with a serviceAccount.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

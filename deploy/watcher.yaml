@@ -30,6 +30,9 @@ spec:
             - name: GITOPS_WEBHOOK_SECRET
               valueFrom:
                 secretKeyRef: {name: gitops, key: webhook-secret, optional: true}
+            - name: SOPS_AGE_KEY
+              valueFrom:
+                secretKeyRef: {name: gitops, key: sops-age-key, optional: true}
             - name: GITOPS_PAGE_TOKEN
               valueFrom:
                 secretKeyRef: {name: gitops, key: page-token, optional: true}

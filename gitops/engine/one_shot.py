@@ -30,8 +30,8 @@ from gitops.model import ASSET, NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Outcome, Result, ResultName
-from gitops.reconcile.guards.tenants import ACCOUNT_KINDS
 from gitops.reconcile.plan.planner import missing_dependencies
+from gitops.reconcile.tenancy import ACCOUNT_KINDS
 
 NO_MANIFESTS = "The source has no manifests."
 _PREFETCH_FROM = 200  # Objects.

@@ -10,7 +10,10 @@ from msgspec import Struct
 
 from gitops.core.wording import listed
 from gitops.model import NAMESPACE, ObjectId
+from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
 
+ACCOUNT_KINDS = frozenset({ACCOUNT, NAMESPACE, *ROLES, *BINDINGS})  # What gives an account its rights.
+LACKS_RIGHT = "lacks a right"  # In the message for a request that RBAC has denied.
 OWN_FILES = "./"  # Starts a pattern of `allow.sources` that is for a path in the repository itself.
 _PARENT_STEP = re.compile(r"[/:\\](\.|%2e){2}([/\\]|%2f|$)", re.IGNORECASE)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,15 +10,17 @@ from typing import Any, TypeVar
 
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
-from gitops.model import CRD, NAMESPACE, Manifest, ObjectId
+from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.releases import History, ReleaseId, StoredRevision
 from gitops.reconcile.target import Preview, ReleaseStore, Target, Unreadable, Wanted, Write
+from gitops.reconcile.tenancy import ACCOUNT_KINDS, LACKS_RIGHT
 
 T = TypeVar("T")
 
 _ACCOUNTS_AT_ONCE = 8
+_GRANT_DELAY, _RETRY_AFTER = 1.0, 0.1  # The API server learns of a new binding through a watch of its own.
 
 
 class TargetWithAccounts:
@@ -26,6 +29,7 @@ class TargetWithAccounts:
     def __init__(self, inner: Target, desired: Desired, inventories: Inventories) -> None:
         self._inner, self._accounts = inner, dict[ObjectId, str]()
         self._desired, self._inventories = desired, inventories
+        self._granted_at = float("-inf")
         self._namespaces: dict[ObjectId, str] = {}  # Those that an App creates. Only the write is the account's.
         by_release: dict[ReleaseId, str] = {}
         for instance in desired.instances:
@@ -53,7 +57,25 @@ class TargetWithAccounts:
         return getattr(self._inner, name)
 
     def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
-        return self._read(wanted, lambda target, part: target.read_metadata(part))
+        known = self._from_shared_lists(wanted)
+        rest = {id: version for id, version in wanted.items() if id not in known}
+        return {**known, **self._read(rest, lambda target, part: target.read_metadata(part))}
+
+    def _from_shared_lists(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | None]:
+        """As a watch would, one list tells many tenants whether what they applied is there, and has changed."""
+        accounts: dict[GroupKind, set[str]] = {}
+        for id in wanted:
+            accounts.setdefault(id.group_kind, set()).add(self._accounts.get(id, ""))
+        shared = {id: at for id, at in wanted.items() if len(accounts[id.group_kind]) > _ACCOUNTS_AT_ONCE}
+        known: dict[ObjectId, ObjectMeta | None] = {}
+        for id, live in self._inner.read_metadata(shared).items():
+            instance, (_, entry) = self._desired.instance_of.get(id), self._inventories.entries.get(id, (None, None))
+            is_at_home = instance and (instance.tenancy is None or instance.tenancy.owns(id.namespace))
+            if live is None and is_at_home:
+                known[id] = None
+            elif isinstance(live, ObjectMeta) and entry and entry.uid == live.uid:
+                known[id] = live
+        return known
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         return self._read(wanted, lambda target, part: target.read(part))
@@ -63,8 +85,17 @@ class TargetWithAccounts:
         return replace(preview, refusal=self._named(write.id, preview.refusal))
 
     def apply(self, write: Write) -> Manifest:
-        with self._acting_for(write.id) as target:
-            return target.apply(write)
+        while True:
+            try:
+                with self._acting_for(write.id) as target:
+                    live = target.apply(write)
+            except ObjectError as error:
+                if LACKS_RIGHT not in str(error) or time.monotonic() > self._granted_at + _GRANT_DELAY:
+                    raise
+                time.sleep(_RETRY_AFTER)
+            else:
+                self._granted_at = time.monotonic() if write.id.group_kind in ACCOUNT_KINDS else self._granted_at
+                return live
 
     def delete(self, planned: ObjectMeta) -> bool:
         with self._acting_for(planned.id) as target:
@@ -93,7 +124,7 @@ class TargetWithAccounts:
         """The server's refusal has the account and the verb, but not the App."""
         holder = self._desired.instance_of.get(id) or self._inventories.entries.get(id, (None,))[0]
         is_denied = holder and self._accounts.get(id) and " is forbidden: " in message
-        return f"{holder.key.title} lacks a right: {message}" if holder and is_denied else message
+        return f"{holder.key.title} {LACKS_RIGHT}: {message}" if holder and is_denied else message
 
     def _for(self, id: ObjectId) -> Target:
         return self._as(self._accounts.get(id, self._namespaces.get(id, "")))

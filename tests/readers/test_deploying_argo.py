@@ -218,8 +218,6 @@ def test_a_repository_secret_logs_in(local, web):
 @pytest.mark.parametrize(
     ("settings", "others", "words"),
     [
-        ({"project": "p"}, [project("p", sourceRepos=[f.HERE])], "sourceRepos"),
-        ({"project": "p"}, [project("p", clusterResourceWhitelist=[])], "clusterResourceWhitelist"),
         ({"project": "p"}, [], "AppProject that is not in Git"),
         ({"syncPolicy": with_options("Novelty=true")}, [], "Novelty=true"),
         ({"destination": {"name": "far", "namespace": "a"}}, [], "argocd.clusters"),
@@ -410,7 +408,7 @@ def test_argo_cds_own_settings_count(live):
         "resource.customizations.ignoreDifferences.ConfigMap": "jsonPointers: [/data/key]",
         "resource.exclusions": "[{apiGroups: [''], kinds: [Secret]}]",
     }
-    settings = o.config_map("argocd-cm", data, namespace=live.name)
+    settings = o.config_map("argocd-cm", data, namespace="argocd")
     settings["metadata"]["labels"] = {"app.kubernetes.io/part-of": "argocd"}
     live.declare(settings, live.application("a"))
     live.write("a/all.yaml", o.config_map("a"), o.secret("excluded", {"a": "b"}))
@@ -418,6 +416,3 @@ def test_argo_cds_own_settings_count(live):
     live.edit("a")
     live.assert_in_sync()
     assert live.names("Secret") == set()
-    data["application.sync.impersonation.enabled"] = "true"
-    live.declare(settings | {"data": data}, live.application("a"))
-    assert "impersonation" in live.errors(live.apply(code=1))

@@ -399,7 +399,6 @@ def test_deployers_in_an_older_inventory_are_orphaned(local):
 @pytest.mark.parametrize(
     ("spec", "field", "words"),
     [
-        ({"serviceAccountName": "tenant"}, "serviceAccountName", "its own rights"),
         ({"novelty": True}, "novelty", "Remove it"),
         ({"dependsOn": [{"name": "b", "readyExpr": "true"}]}, "readyExpr", "Remove it"),
         ({"sourceRef": {"kind": "GitRepository", "name": "elsewhere"}}, "sourceRef", "a guess"),
@@ -417,7 +416,7 @@ def test_what_is_not_read_fails_that_app_alone_with_its_line(local, spec, field,
 
 
 def test_a_refused_app_holds_deletes_only_if_it_has_changed(local):
-    local.declare(local.kustomization("a", serviceAccountName="tenant"), local.kustomization("b"))
+    local.declare(local.kustomization("a", novelty=True), local.kustomization("b"))
     local.maps("a", "a")
     local.maps("b", "b", "old", "moved")
     local.apply(code=1)
@@ -448,7 +447,7 @@ def test_a_lockdown_of_flux_is_not_bypassed(local):
     instance = o.manifest("fluxcd.controlplane.io/v1", "FluxInstance", "flux", namespace="flux-system")
     local.chart("charts/web", WEB)
     local.declare(instance | {"spec": {"cluster": {"multitenant": True}}}, local.release("web"))
-    assert "default account" in local.errors(local.apply(code=1))
+    assert "--no-cross-namespace-refs" in local.errors(local.apply(code=1))
 
 
 def test_apps_are_named_shortly_unless_that_is_ambiguous(local):

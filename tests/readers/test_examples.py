@@ -51,7 +51,7 @@ def test_init_converts_order_and_lists_what_it_cannot(folder, web):
     f.bootstrap(folder)
     folder.write(
         "clusters/prod/all.yaml",
-        f.kustomization("infra", "./infra", serviceAccountName="admin", wait=True),
+        f.kustomization("infra", "./infra", novelty=True, wait=True),
         f.kustomization("apps", "./apps", dependsOn=[{"name": "infra"}], targetNamespace="shop"),
         f.release("odd", chartRef={"kind": "ExternalArtifact", "name": "x"}),
         o.namespace("shop"),
@@ -60,7 +60,7 @@ def test_init_converts_order_and_lists_what_it_cannot(folder, web):
     folder.write("apps/all.yaml", o.config_map("a"))
     before = f.rendered(folder)
     output = run("init", folder.path, "--from", "flux", code=0).out
-    assert "converted without serviceAccountName" in output and "shop/odd: not converted" in output
+    assert "converted without novelty" in output and "shop/odd: not converted" in output
     assert f.rendered(folder) == before and len(before) == 3
     assert "dependsOn:\n  - db" in (folder.path / "gitops-apps.yaml").read_text()
 

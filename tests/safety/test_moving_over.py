@@ -1,4 +1,4 @@
-"""The whole move from Flux, Argo CD or Helm, and the way back, for objects with each tool's marks and field managers."""
+"""The whole move from Flux, Argo CD or Helm, and the way back, with each tool's marks and field managers."""
 
 import json
 

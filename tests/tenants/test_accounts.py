@@ -146,3 +146,18 @@ def test_a_watcher_acts_as_the_account_and_removes_it_last(teams):
 def test_a_mistake_in_the_limits_never_lifts_them(state, spec, words):
     Teams(state).declare(**spec)
     assert words in state.apply(code=2).err
+
+
+def test_many_tenants_share_a_list_and_still_write_as_themselves(cluster):
+    names = [f"{cluster.name}-{number}" for number in range(10)]
+    for name in names:
+        app = o.app(name, namespace=name, serviceAccount=f"{name}/deployer")
+        cluster.write(f"{name}.yaml", o.namespace(name), *rights(name), app)
+        cluster.write(f"apps/{name}/a.yaml", o.config_map("a"))
+    cluster.apply()
+    with cluster.kube.audit() as requests:
+        cluster.diff(code=0)
+    assert not [path for _, path in requests if "configmaps/a" in path]
+    cluster.kube.create(o.config_map("loose", namespace=names[0]))
+    cluster.write(f"apps/{names[1]}/b.yaml", o.config_map("loose", namespace=names[0]))
+    assert cluster.apply(code=1).holds == {f"{CM}/{names[0]}/loose": "Unreadable"}

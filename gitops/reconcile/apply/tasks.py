@@ -14,6 +14,7 @@ from gitops.reconcile.apply.scheduler import Task
 from gitops.reconcile.changes import Change, ReleaseSave, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.ordering import gate, is_gate
+from gitops.reconcile.graph.references import BINDINGS, ROLES
 from gitops.reconcile.graph.waves import gate_name
 from gitops.reconcile.plan.delete_order import successors_of
 
@@ -35,6 +36,7 @@ def tasks_of(applier: Applier) -> Tasks:
             after = [id] if id in changes else []
             tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
     _await_checks(tasks, applier, changes)
+    _await_rights(tasks, applier.desired, changes)
     for id, change in changes.items():
         if change.verb == Verb.ORPHAN and change.live:
             tasks[id] = Task(id, [], partial(applier.orphan, change.live, change.instance), writes=True)
@@ -43,6 +45,22 @@ def tasks_of(applier: Applier) -> Tasks:
     _order_file_moves(tasks, [change for change in changes.values() if change.write])
     _add_delete_hooks(tasks, applier, changes)
     return tasks
+
+
+def _await_rights(tasks: Tasks, desired: Desired, changes: Mapping[ObjectId, Change]) -> None:
+    """A tenant's writes follow the roles and bindings that other Apps write, unless those wait for the tenant."""
+    if not any(instance.policy.account for instance in desired.instances):
+        return
+    writes = [change for change in changes.values() if change.write and change.id in tasks]
+    grants: dict[str, list[ObjectId]] = {}
+    for change in writes:
+        if change.id.group_kind in (*ROLES, *BINDINGS) and not desired.by_key[change.instance].policy.account:
+            grants.setdefault(change.id.namespace, []).append(change.id)
+    earlier = _all_before(tasks, [id for ids in grants.values() for id in ids])
+    for id in (change.id for change in writes if desired.by_key[change.instance].policy.account):
+        if id not in earlier:
+            needed = {*grants.get(id.namespace, ()), *grants.get("", ())}.difference(tasks[id].after)
+            tasks[id] = replace(tasks[id], after=[*tasks[id].after, *needed])
 
 
 def _await_checks(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:

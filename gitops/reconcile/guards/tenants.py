@@ -6,11 +6,9 @@ from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold, Verb
-from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
 from gitops.reconcile.guards.rules import Objection
 from gitops.reconcile.plan.draft import DraftPlan
-
-ACCOUNT_KINDS = frozenset({ACCOUNT, NAMESPACE, *ROLES, *BINDINGS})
+from gitops.reconcile.tenancy import ACCOUNT_KINDS
 
 
 def outside_allow(change: Change, draft: DraftPlan) -> Objection | None:

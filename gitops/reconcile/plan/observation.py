@@ -18,7 +18,7 @@ from gitops.reconcile.diff.ignore_fields import (
     controller_paths,
     may_override_autoscaler,
 )
-from gitops.reconcile.graph.references import HPA, POD_TEMPLATES, SCALED_OBJECT, references_of
+from gitops.reconcile.graph.references import BINDINGS, HPA, POD_TEMPLATES, ROLES, SCALED_OBJECT, references_of
 from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_after_expiry, ending_of, expires
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
@@ -29,6 +29,7 @@ from gitops.reconcile.plan.other_tools import LiveDeployers, owns_nothing
 from gitops.reconcile.plan.successions import find_successions
 from gitops.reconcile.plan.volume_growth import volume_growth
 from gitops.reconcile.target import CascadeScan, Preview, TargetReader, Unreadable, Write
+from gitops.reconcile.tenancy import LACKS_RIGHT
 
 _UNKNOWN_UID = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
@@ -316,7 +317,17 @@ class _Observer(Struct):
         preview = self.target.preview(write, live, ask_server=True)
         needs = self.desired.graph.needs[resource.id]
         lacks_dependency = "not found" in preview.refusal and any(self.observed.is_absent(e.target) for e in needs)
+        lacks_dependency |= LACKS_RIGHT in preview.refusal and self._grants_rights(resource.id.namespace)
         return replace(preview, refusal="", checked=False) if lacks_dependency else preview
+
+    def _grants_rights(self, namespace: str) -> bool:
+        """Whether the plan has a new or edited role or binding that applies there, and that is not a tenant's."""
+        return any(
+            each.id.group_kind in (*ROLES, *BINDINGS)
+            and each.id.namespace in ("", namespace)
+            and not (self.inventories.is_as_recorded(each) or self.desired.instance_of[each.id].policy.account)
+            for each in self.desired.graph.resources.values()
+        )
 
     def _needs_earlier_change(self, id: ObjectId) -> bool:
         """Whether a dry run would fail because the plan has yet to apply the object's namespace, CRD or owner."""
