@@ -133,6 +133,11 @@ class PackageRef(Spec, frozen=True):
     channel: Text = ""
 
 
+class _Identity(Spec, frozen=True):
+    issuer: Text
+    subject: Text
+
+
 class AppSource(Spec, frozen=True):
     path: RelativePath = ""  # Relative to the root, or to the top of what is fetched.
     remote: Internal[Remote | None] = None
@@ -141,6 +146,7 @@ class AppSource(Spec, frozen=True):
     cert_secret: SecretRef = field(name="certSecretRef", default=None)
     ca_file: RelativePath = ""
     verify: dict[str, RelativePath] = {}
+    identities: Internal[tuple[tuple[str, str], ...]] = ()
     placeholder_secret: bool = False
 
     @property
@@ -170,6 +176,7 @@ def read_source(value: Any, steps: Steps) -> AppSource:
         fields = asdict(convert(_REMOTES[kind], inner, at))
         given["path"] = fields.pop("path", "") or "."
         remote = Remote(kind, **fields)
+    identities = _read_identities(given, kind, steps)
     if "verify" in given:
         _check_verify(given["verify"], kind, (*steps, "verify"))
     source: AppSource = convert(AppSource, given, steps)
@@ -179,7 +186,18 @@ def read_source(value: Any, steps: Steps) -> AppSource:
     if source.placeholder_secret and (source.secret or not is_registry):
         message = "placeholderSecret is for a registry source that has no secretRef"
         raise FieldError((*steps, "placeholderSecret"), message)
-    return replace(source, remote=remote)
+    return replace(source, remote=remote, identities=identities)
+
+
+def _read_identities(given: dict[str, Any], kind: str, steps: Steps) -> tuple[tuple[str, str], ...]:
+    """Takes `verify` out of `given` if it is keyless, since its other keys name files."""
+    if not (isinstance(given.get("verify"), dict) and "identities" in given["verify"]):
+        return ()
+    verify, at = given.pop("verify"), (*steps, "verify", "identities")
+    found: tuple[_Identity, ...] = convert(tuple[_Identity, ...], verify["identities"], at)
+    if kind != "oci" or len(verify) > 1 or not found:
+        raise FieldError(at, "identities is for an oci source, needs at least one item, and takes the place of a key")
+    return tuple((identity.issuer, identity.subject) for identity in found)
 
 
 def _check_verify(value: Any, kind: str, steps: Steps) -> None:

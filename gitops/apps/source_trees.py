@@ -42,7 +42,8 @@ def open_source_at(
         files = {key: read_file(name) for key, name in source.verify.items()}
         if not all(files.values()):
             raise SourceError("a key file under verify is empty")
-        keys = TrustedKeys(*(files.get(key, b"") for key in ("allowedSigners", "gpgKeys", "cosignKey")))
+        signers, gpg, cosign = (files.get(key, b"") for key in ("allowedSigners", "gpgKeys", "cosignKey"))
+        keys = TrustedKeys(signers, gpg, cosign, source.identities)
         tree, digest, _ = fetch(source.remote, build, login, keys)
         base = SourceTree(tree, "", "", digest)
     start = posixpath.normpath(posixpath.join(base.start, source.path))

@@ -73,7 +73,7 @@ FIELDS = {
         "verify proxySecretRef",
     ),
     "OCIRepository": Fields(
-        f"url ref ignore insecure layerSelector certSecretRef {_ACCESS}", _LOGIN, "verify proxySecretRef"
+        f"url ref ignore insecure layerSelector certSecretRef verify {_ACCESS}", _LOGIN, "proxySecretRef"
     ),
     "HelmRepository": Fields(
         f"url insecure certSecretRef {_ACCESS}", f"type {_LOGIN} passCredentials", "proxySecretRef"

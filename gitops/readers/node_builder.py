@@ -343,7 +343,9 @@ def _app_of(translation: Translation, node: Node) -> App:
 def _without_logins(spec: dict[str, Any]) -> dict[str, Any]:
     if "sources" in spec:
         return spec | {"sources": list(map(_without_logins, spec["sources"]))}
-    return spec | {"source": {key: value for key, value in spec["source"].items() if not key.endswith("ecretRef")}}
+    return spec | {
+        "source": {key: value for key, value in spec["source"].items() if not key.endswith(("ecretRef", "verify"))}
+    }
 
 
 def _with_policy(app: App, node: Node) -> App:

@@ -127,7 +127,11 @@ _SHAPES: dict[str, Shape] = {
         "include": [Only(repository=_NAMED, fromPath=str, toPath=str)],
         "sparseCheckout": [str],
     },
-    "OCIRepository": {**_SOURCE, "ref": Only.fromkeys(("tag", "semver", "semverFilter", "digest"), object)},
+    "OCIRepository": {
+        **_SOURCE,
+        "verify": Only(provider=str, secretRef=_NAMED, matchOIDCIdentity=[Only(issuer=str, subject=str)]),
+        "ref": Only.fromkeys(("tag", "semver", "semverFilter", "digest"), object),
+    },
     "HelmRepository": _SOURCE,
     "Bucket": _SOURCE,
     "HelmChart": _CHART,

@@ -47,7 +47,7 @@ def _of_application(node: Node, inherited: Tenancy | None) -> Tenancy | None:
     if app is None or not (app.service_account or app.allow):
         return inherited
     project = as_text(section(node.document.manifest, "spec").get("project")) or "default"
-    limits = (Limit(app.allow, f"the AppProject {project}"),) if app.allow else ()
+    limits = (Limit(app.allow, f"the AppProject {project}", False),) if app.allow else ()
     if inherited:
         return replace(inherited, account=inherited.account or app.service_account, limits=(*inherited.limits, *limits))
     homes = (app.service_account.partition("/")[0], app.namespace or "")

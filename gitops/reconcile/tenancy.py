@@ -30,6 +30,7 @@ class Allow(Struct, frozen=True, rename="camel"):
 class Limit(Struct, frozen=True):
     allow: Allow
     owner: str  # Who sets it, such as `App team-a`.
+    covers_namespaces: bool = True  # `allow.namespaces` also limits the names of Namespaces. In Argo CD it does not.
 
     def refusal(self, key: str, globs: Sequence[str] | None, what: str, name: str) -> str:
         if globs is None or is_allowed(name, globs):
@@ -49,7 +50,8 @@ class Tenancy(Struct, frozen=True):
     def refusal_of(self, id: ObjectId) -> str:
         """Why it may not deploy the object, or ""."""
         kind = f"{id.kind}.{id.group}" if id.group else id.kind
-        namespace = id.name if id.group_kind == NAMESPACE else id.namespace
+        is_named = id.group_kind == NAMESPACE and any(limit.covers_namespaces for limit in self.limits)
+        namespace = id.name if is_named else id.namespace
         for limit in self.limits:
             if id.namespace:
                 refusal = limit.refusal("kinds", limit.allow.kinds, "the kind", kind)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support import compat as f
 from tests.support import objects as o
 from tests.support.archives import manifest
 from tests.support.workspace import Folder, call
@@ -89,3 +90,17 @@ def test_a_file(state, web, cosign, tmp_path, suffix, flags):
     assert list(state.apply().results.values()) == ["done"]
     web.files["/a.yaml"] = manifest("b")
     assert_refused(state)
+
+
+def test_a_keyless_signature_that_cannot_be_checked_is_refused(state, registry, web, monkeypatch):
+    """Every request for Sigstore goes to the proxy, which refuses it."""
+    monkeypatch.setenv("HTTPS_PROXY", web.url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    registry.push("keyless", "v1", [("application/yaml", manifest("a"), "a.yaml")])
+    verify = {"provider": "cosign", "matchOIDCIdentity": [{"issuer": "^a$", "subject": "^b$"}]}
+    source = f.source("OCIRepository", "web", f"oci://{registry.host}/keyless", ref={"tag": "v1"}, verify=verify)
+    deployer = f.kustomization("web", "./", sourceRef={"kind": "OCIRepository", "name": "web"}, targetNamespace="shop")
+    state.write("clusters/prod/all.yaml", source, deployer)
+    state.configure(entryPoint="clusters/prod")
+    (error,) = state.apply(code=1).json["errors"]
+    assert error["reason"] == "VerificationFailed", error

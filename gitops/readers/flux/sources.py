@@ -78,7 +78,19 @@ class SourceResolver(Struct, frozen=True):
             self.translation.unsupported.append(what := "the layerSelector of its OCIRepository")
             remedy = "Publish the files as a Helm chart or a Flux artifact."
             self.context.refuse(what, remedy, "spec", "layerSelector", document=self.context.document_of(id))
-        return _remote(id.kind, spec, path, version) | _logins(id, spec)
+        return _remote(id.kind, spec, path, version) | _logins(id, spec) | self._keyless(id, spec)
+
+    def _keyless(self, id: ObjectId, spec: Manifest) -> dict[str, Any]:
+        """Without a list of identities, Flux accepts a signature by anyone."""
+        if id.kind != "OCIRepository" or not (verify := section(spec, "verify")):
+            return {}
+        if verify.get("secretRef") or verify.get("provider") not in (None, "cosign"):
+            remedy = "Remove it, or convert the repository and give the App's source a verify key."
+            document = self.context.document_of(id)
+            self.context.refuse("verify with a key or with notation", remedy, "spec", "verify", document=document)
+            return {}
+        identities = mappings(verify.get("matchOIDCIdentity")) or [{"issuer": ".*", "subject": ".*"}]
+        return {"verify": {"identities": [pick(identity, ("issuer", "subject")) for identity in identities]}}
 
     def _resolve_or_assume(self, owner: ObjectId, ref: Manifest, path: str) -> tuple[ObjectId, Manifest]:
         """Terraform or an operator often creates the source for this repository. Such a source gets an empty spec."""
@@ -152,6 +164,9 @@ class SourceResolver(Struct, frozen=True):
         return self._lazy(key, not is_own or any(included.is_remote for included, _ in includes), files)
 
     def _whole_remote(self, id: ObjectId, spec: Manifest) -> dict[str, Any]:
+        if spec.get("verify") and id.kind == "OCIRepository":
+            what, document = "verify on a source that is filtered or copied", self.context.document_of(id)
+            self.context.refuse(what, "Remove one of the two.", "spec", "verify", document=document)
         if id.kind != "HelmChart":
             return _remote(id.kind, spec, "", "") | _logins(id, spec)
         source, source_spec = self.resolve(id, section(spec, "sourceRef"))

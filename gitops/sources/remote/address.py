@@ -54,6 +54,7 @@ class TrustedKeys(Struct, frozen=True):
     allowed_signers: bytes = b""
     gpg: bytes = b""
     cosign: bytes = b""
+    identities: tuple[tuple[str, str], ...] = ()  # Of keyless signatures: patterns for an issuer and a subject.
 
 
 def split_reference(reference: str) -> tuple[str, str]:

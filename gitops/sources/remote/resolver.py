@@ -58,7 +58,9 @@ def resolve_pack(remote: Remote, login: Login, keys: TrustedKeys, build: BuildCo
     """The result is cached, and reused under `--offline` and for versions that cannot change."""
     # A mirror can replace the archive that an index names. One that a pull request adds must not serve other reviews.
     mirrors = [sorted(build.mirrors.items())] if build.mirrors and remote.kind == "helm" else []
-    last_resolved = cache_folder("resolved") / key_of(astuple(remote), keys.cosign, build.allows_stale_index, *mirrors)
+    last_resolved = cache_folder("resolved") / key_of(
+        astuple(remote), keys.cosign, build.allows_stale_index, *mirrors, *keys.identities
+    )
     is_pinned = bool(_EXACT.fullmatch(remote.version) and remote.kind == "helm") or "@sha256:" in remote.url
     if build.offline or is_pinned:
         with suppress(OSError, ValueError):
@@ -118,8 +120,8 @@ def _fetch_artifact(
         version = _choose_version(repository, remote.version, _filter_tags(registry.tags(), remote.tag_filter))
     digest = registry.resolve(version.replace("+", "_"))
     tree = registry.pull(digest)
-    if keys.cosign:
-        signatures.verify_artifact(registry, digest, keys.cosign)
+    if keys.cosign or keys.identities:
+        signatures.verify_artifact(registry, digest, keys)
     return tree, digest
 
 

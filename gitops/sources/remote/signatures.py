@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from gitops.core.network import without_credentials
@@ -38,13 +39,27 @@ def verify_commit(repository: Repository, commit: str, tag: str, keys: TrustedKe
     raise VerificationError(f"commit {commit[:7]} of {name} has no signature by a trusted key: {cause}")
 
 
-def verify_artifact(registry: Registry, digest: str, key: bytes) -> None:
+def verify_artifact(registry: Registry, digest: str, keys: TrustedKeys) -> None:
+    """One of the identities is enough."""
     user, certificates = registry.find_login(), registry.login.certificates
-    files = {"key.pub": key, "ca.crt": certificates, "config.json": user.as_config(registry.host) if user else b"{}"}
+    files = {
+        "key.pub": keys.cosign,
+        "ca.crt": certificates,
+        "config.json": user.as_config(registry.host) if user else b"{}",
+    }
     flags = ["--allow-http-registry"] if registry.is_plain_http else []
     flags += ["--registry-cacert=ca.crt"] if certificates else []
     with temp_folder(files, is_secret=True) as folder:
-        _cosign(folder, f"{registry.name}@{digest}", "verify", *flags, f"{registry.name}@{digest}")
+        name = f"{registry.name}@{digest}"
+        *others, last = [_by_identity(*identity) for identity in keys.identities] or [_BY_KEY]
+        for trust in others:
+            with suppress(VerificationError):
+                return _cosign(folder, name, "verify", *trust, *flags, name)
+        return _cosign(folder, name, "verify", *last, *flags, name)
+
+
+def _by_identity(issuer: str, subject: str) -> tuple[str, str]:
+    return f"--certificate-oidc-issuer-regexp={issuer}", f"--certificate-identity-regexp={subject}"
 
 
 def verify_file(path: Path, url: str, login: Login, key: bytes) -> None:
@@ -56,7 +71,7 @@ def verify_file(path: Path, url: str, login: Login, key: bytes) -> None:
         except web.StatusError:
             continue
         with temp_folder({"key.pub": key, "signature": signature}) as folder:
-            return _cosign(folder, without_credentials(url), "verify-blob", f"{flag}=signature", str(path))
+            return _cosign(folder, without_credentials(url), "verify-blob", *_BY_KEY, f"{flag}=signature", str(path))
     raise VerificationError(
         f"{without_credentials(url)} has no signature beside it, as {' or '.join(_SIGNATURE_SUFFIXES)}"
     )
@@ -65,7 +80,7 @@ def verify_file(path: Path, url: str, login: Login, key: bytes) -> None:
 def _cosign(folder: Path, name: str, command: str, *arguments: str) -> None:
     environment = {"DOCKER_CONFIG": str(folder), "HOME": str(folder), "COSIGN_REPOSITORY": ""}
     try:
-        run_program("cosign", command, *_BY_KEY, *arguments, folder=folder, environment=environment)
+        run_program("cosign", command, *arguments, folder=folder, environment=environment)
     except ProgramError as error:
         cause = str(error).rpartition("error during command execution: ")[2]
-        raise VerificationError(f"{name} has no signature by the trusted key: {cause}") from None
+        raise VerificationError(f"{name} has no signature by the trusted key or identity: {cause}") from None
