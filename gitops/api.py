@@ -10,11 +10,12 @@ from typing import Any
 
 from gitops.apps.policy_spec import CelRule
 from gitops.apps.schema import convert
+from gitops.core.reasons import INCOMPLETE
 from gitops.engine.fleet import open_fleet
 from gitops.engine.offline import render
 from gitops.errors import GitopsError, InputError, Problem, TargetError
 from gitops.events import Listener, silent
-from gitops.model import Location, Manifest, Notice, ObjectId, Resource, group_of
+from gitops.model import AppResource, Location, Manifest, Notice, ObjectId, Resource, group_of
 from gitops.options import Options, StrPath
 from gitops.project.health_rules import cel_rules, lua_rules
 from gitops.project.loader import open_project
@@ -32,6 +33,7 @@ __all__ = [
     "GitopsError",
     "Health",
     "Hold",
+    "IncompletePlan",
     "InputError",
     "Location",
     "Notice",
@@ -53,6 +55,14 @@ __all__ = [
 _DEFAULTS = Options()
 
 
+class IncompletePlan(InputError):
+    """`plan` has the changes of the other Apps."""
+
+    def __init__(self, problems: Sequence[Problem], plan: Plan) -> None:
+        super().__init__(problems)
+        self.plan = plan
+
+
 def health(manifest: Manifest, rules: Sequence[Mapping[str, Any]] = (), lua: StrPath | None = None) -> Health:
     """`rules` and `lua` are as under `health` in gitops.yaml. One that does not compile raises InputError."""
     try:
@@ -65,18 +75,28 @@ def health(manifest: Manifest, rules: Sequence[Mapping[str, Any]] = (), lua: Str
     return judged(manifest, found)
 
 
-def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[Resource]:
+def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[AppResource]:
     """The desired objects, in apply order. Secrets are not masked."""
     return render(open_project(source, options), silent)[0]
 
 
 def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Listener = silent) -> Plan:
-    """What `apply` would do, or with `options.base` what has changed since that commit. Writes nothing."""
+    """What `apply` would do, or with `options.base` what has changed since that commit. Writes nothing.
+
+    Raises IncompletePlan if an App is broken or could not be rendered, since its changes would be missing.
+    """
     project = open_project(source, options, listener)
     if options.base is not None:
-        return compare(project, listener)
-    with open_fleet(project, listener, threading.Event()) as fleet:
-        return fleet.diff()[0]
+        planned = compare(project, listener)
+    else:
+        with open_fleet(project, listener, threading.Event()) as fleet:
+            planned = fleet.diff()[0]
+    unrendered = (notice for notice in planned.warnings if notice.reason in INCOMPLETE)
+    problems = [problem for problem in planned.failures if problem.reason not in INCOMPLETE]
+    problems += (Problem(notice.reason, notice.message, notice.location, notice.id) for notice in unrendered)
+    if problems:
+        raise IncompletePlan(problems, planned)
+    return planned
 
 
 def apply(

@@ -83,6 +83,12 @@ class Resource(NamedTuple):
     location: Location
 
 
+class AppResource(Resource):
+    """A Resource for the Python API. It unpacks to the same three items."""
+
+    app: str = ""  # Empty outside any App.
+
+
 class Notice(Struct, frozen=True):
     """A warning. Scripts may rely on `reason`."""
 

@@ -142,18 +142,17 @@ def _render_extras(
 
 
 def _read_extras(data: dict[str, str]) -> tuple[PackageRef, ...]:
-    text = data.get(_EXTRAS_KEY, data.get("packages"))
+    text = data.get(_EXTRAS_KEY)
     if data and text is None:
         raise SourceError(f"it has no key {_EXTRAS_KEY}")
     try:
         found = yaml.load(text, yaml.BaseLoader) if text else None
     except (yaml.YAMLError, RecursionError):
         raise SourceError(f"{_EXTRAS_KEY} is not valid YAML") from None
-    found = found["packages"] if isinstance(found, dict) and found.keys() == {"packages"} else found
-    rows = found.replace(",", " ").split() if isinstance(found, str) else found or []
+    rows = settings.list_of(lambda row, _: row)(found or [], (_EXTRAS_KEY,))
     if len(rows) > _MAX_EXTRAS:
         raise SourceError(f"it lists more than {_MAX_EXTRAS} packages")
-    return settings.list_of(_read_extra)(rows, (_EXTRAS_KEY,))
+    return settings.list_of(_read_extra)(list(rows), (_EXTRAS_KEY,))
 
 
 def _read_extra(value: Any, steps: Steps) -> Any:

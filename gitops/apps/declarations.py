@@ -14,7 +14,8 @@ from gitops.apps.spec_parser import read_declared
 from gitops.apps.tenants import DeclaredIn, Tenants
 from gitops.errors import Problem, SourceError
 from gitops.model import OUR_API_VERSION, Document
-from gitops.render.inputs import BuildRoots, Release
+from gitops.render.inputs import Release
+from gitops.render.scanned_roots import BuildRoots
 from gitops.sources.build_context import BuildContext
 from gitops.sources.scan import BuildRoot, Scan, locate_fields, scan
 from gitops.sources.tree import Tree, follow, is_within

@@ -19,7 +19,8 @@ from gitops.model import Document, InstanceKey, ObjectId, Resource
 from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.instance import InstanceState, RenderMetadata
 from gitops.reconcile.tenancy import Tenancy
-from gitops.render.inputs import BuildRoots, Release
+from gitops.render.inputs import Release
+from gitops.render.scanned_roots import BuildRoots
 from gitops.sources.build_context import BuildContext, Omission
 from gitops.sources.manifests import FileContents, merge_contents
 from gitops.sources.scan import BuildRoot, Scan

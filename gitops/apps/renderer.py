@@ -23,11 +23,12 @@ from gitops.model import Document, Location, Notice, dig
 from gitops.render.build_root import render_root, with_stored_names
 from gitops.render.envsubst import Variables
 from gitops.render.helm.target import ChartTarget, NotShared
-from gitops.render.inputs import BuildRoots, Release
+from gitops.render.inputs import Release
 from gitops.render.jsonnet import Jsonnet, JsonnetVariable, render_jsonnet
 from gitops.render.kustomize import render_overlay
 from gitops.render.post_processing import post_process
 from gitops.render.runner import run_renderer
+from gitops.render.scanned_roots import BuildRoots
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.cache import key_of

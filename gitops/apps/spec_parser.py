@@ -37,8 +37,6 @@ def read_declared(document: Document, may_be_unfilled: bool = True) -> Declared 
         spec = {key: None for key in _REQUIRED if key in keys} | settings.mapping(manifest.get("spec", {}), ("spec",))
         if kind == "App" and spec.get("sources") is not None and spec.pop("source") is not None:
             raise FieldError(("spec", "sources"), "give source or sources, not both")
-        if "placeholderSecret" in spec and isinstance(source := spec.get("source"), dict):
-            spec["source"] = {**source, "placeholderSecret": spec.pop("placeholderSecret")}
         values, errors = convert_keys(_KINDS[kind], spec, ("spec",), _NOT_NULL)
         if kind == "Cluster":
             values["labels"] = convert(Labels, manifest["metadata"].get("labels", {}), ("metadata", "labels"))

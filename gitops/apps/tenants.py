@@ -13,7 +13,7 @@ from gitops.core.structs import replace
 from gitops.errors import Problem
 from gitops.model import InstanceKey
 from gitops.reconcile.tenancy import Limit, Tenancy
-from gitops.render.inputs import BuildRoots
+from gitops.render.scanned_roots import BuildRoots
 from gitops.sources.scan import BuildRoot
 from gitops.sources.tree import is_within, relative
 

@@ -2,15 +2,9 @@
 
 from enum import StrEnum
 
-from yaml.representer import Representer, SafeRepresenter
-
 
 class PlainStrEnum(StrEnum):
-    """Its members look like plain strings to `repr` and to PyYAML, whose safe dumpers refuse an ordinary StrEnum."""
+    """Its members look like plain strings to `repr`."""
 
     def __repr__(self) -> str:
         return repr(self.value)
-
-
-for _representer in (SafeRepresenter, Representer):
-    _representer.add_multi_representer(PlainStrEnum, lambda dumper, member: dumper.represent_str(member.value))

@@ -13,7 +13,7 @@ from gitops.engine.expansion import expand
 from gitops.engine.only import check_names, placed
 from gitops.errors import Problem
 from gitops.events import Began, Listener
-from gitops.model import Notice, Origin, Resource
+from gitops.model import AppResource, Notice, Origin
 from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.destination import flags_name_a_cluster, open_cluster
@@ -24,7 +24,7 @@ from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Target
 
 
-def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:
+def render(project: Project, listener: Listener) -> tuple[list[AppResource], list[Notice]]:
     """Asks the home cluster for its kinds only if a flag names it, so that rendering needs no credentials."""
     target = open_cluster(project, threading.Event()) if flags_name_a_cluster(project) else None
     with closing(target) if target else nullcontext():
@@ -34,7 +34,7 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     project.refuse(problem for _, problems in clusters for problem in problems)
     check_names(project.only, placed(home.layout))
     policy = project.policy("")
-    resources: list[Resource] = []
+    resources: list[AppResource] = []
     warnings: list[Notice] = []
     failures: list[Problem] = []
     skipped: set[str] = set()
@@ -42,7 +42,8 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
         chosen = {key for key, instance in desired.by_key.items() if policy.chooses(key.cluster, instance.lineage)}
         for id, resource in desired.graph.resources.items():
             if (key := desired.instance_of[id].key) in chosen and not key.is_asset:
-                resources.append(resource._replace(id=id._replace(cluster=key.cluster)))
+                resources.append(AppResource(id._replace(cluster=key.cluster), resource.manifest, resource.location))
+                resources[-1].app = key.app
         for instance in desired.instances:
             failures += instance.problems if instance.key in chosen else ()
             skipped |= instance.skipped_files

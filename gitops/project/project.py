@@ -28,7 +28,8 @@ from gitops.reconcile.health.rules import UserRule
 from gitops.reconcile.schema.kinds import Kinds, builtin_table
 from gitops.reconcile.sync_policy import DEFAULT_TIMEOUT
 from gitops.reconcile.target import Target
-from gitops.render.inputs import BuildRoots, Release
+from gitops.render.inputs import Release
+from gitops.render.scanned_roots import BuildRoots
 from gitops.render.sops import RenderInput
 from gitops.sources.build_context import BuildContext, Capabilities
 from gitops.sources.parse_cache import ParseCache

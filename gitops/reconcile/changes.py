@@ -205,6 +205,11 @@ class Change(Struct, frozen=True):
     makes_way: bool = False  # It is deleted at once, since a successor that exists needs what it holds.
 
     @property
+    def app(self) -> str:
+        """Empty outside any App."""
+        return self.instance.app
+
+    @property
     def keeps_pods(self) -> bool:
         """Whether it is a replace that resizes a StatefulSet's claims, and deletes nothing but the StatefulSet."""
         return self.growth is not None and not self.growth.obstacle

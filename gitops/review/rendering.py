@@ -31,7 +31,7 @@ _Objects = dict[ObjectId, Document]
 _SHARED_KINDS = frozenset({"ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding"})
 
 
-def render(project: Project, listener: Listener) -> tuple[list[Resource], list[Notice]]:
+def render(project: Project, listener: Listener) -> tuple[Sequence[Resource], list[Notice]]:
     """Renders any project, including the objects that its Flux and Argo CD objects deploy."""
     if project.only or not uses_flux_or_argo(project):
         return offline.render(project, listener)
@@ -56,7 +56,7 @@ def render(project: Project, listener: Listener) -> tuple[list[Resource], list[N
     return resources, warnings
 
 
-def _render_other_files(project: Project, taken: set[str]) -> tuple[list[Resource], list[Notice]]:
+def _render_other_files(project: Project, taken: set[str]) -> tuple[Sequence[Resource], list[Notice]]:
     """An invalid file is only a warning here: the settings of other tools often look like manifests."""
     rest = replace(project, compat_files=taken, earlier=project.scan)
     problems = () if project.layout.declarations.owned else rest.own.plain.problems

@@ -165,3 +165,16 @@ def test_a_slow_review_shows_progress_on_a_terminal_and_then_erases_it(folder, t
     output = on_a_terminal("diff", folder.path, "--base", "main", PATH=f"{slow.parent}:{os.environ['PATH']}")
     progress, _, report = output.rpartition(b"\r\x1b[K")
     assert b"Reviewing: " in progress and b"ConfigMap/default/a" in report and b"Reviewing" not in report
+
+
+@pytest.mark.parametrize("options", [gitops.Options(), gitops.Options(base="main")], ids=["target", "base"])
+def test_the_api_does_not_hide_a_broken_app(folder, options):
+    folder.write("apps/a/all.yaml", o.config_map("a"))
+    folder.write("apps/b/all.yaml", o.config_map("b"))
+    folder.committed(o.app("a"), o.app("b"))
+    assert [resource.app for resource in gitops.load(folder.path)] == ["a", "b"]
+    folder.write("apps/a/all.yaml", "kind: [")
+    folder.write("apps/b/all.yaml", o.config_map("b", {"key": "new"}))
+    with pytest.raises(gitops.IncompletePlan, match=r"apps/a/all\.yaml") as raised:
+        gitops.plan(folder.path, options)
+    assert [change.app for change in raised.value.plan.changes] == ["b"]

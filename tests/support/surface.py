@@ -16,6 +16,7 @@ from gitops.watch.metrics import Metrics
 from tests.support import objects as o
 from tests.support.workspace import Folder, run
 
+TUPLES = ("Resource", "Location", "ObjectId")  # Programs unpack these.
 PACKAGE = Path(gitops.__file__).parent
 
 
@@ -48,11 +49,12 @@ def _is_event(value):
 
 
 def _members(name, value):
-    """Each field or argument comes with its position, since callers may pass it by that."""
+    """An argument of a function comes with its position, since callers may pass it by that."""
     yield name
     if not inspect.isclass(value) or not issubclass(value, Exception):
         for position, parameter in enumerate(inspect.signature(value).parameters.values()):
-            yield f"{name}({'*' if parameter.kind is parameter.KEYWORD_ONLY else position}: {parameter.name})"
+            is_named = parameter.kind is parameter.KEYWORD_ONLY or (inspect.isclass(value) and name not in TUPLES)
+            yield f"{name}({'*' if is_named else position}: {parameter.name})"
     if inspect.isclass(value):
         yield from (f"{name}.{member}" for member in vars(value) if not member.startswith("_"))
 
