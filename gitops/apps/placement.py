@@ -281,8 +281,18 @@ class _Placer(Struct):
         if (first.spec.location, first.groups) != (placement.spec.location, placement.groups):
             group = f", in the group {first.groups[-1]}" if first.groups else ""
             message = f"the {placement.key.title} is also defined at {first.spec.location}{group}"
-            self.refuse("Duplicate", message, placement.spec)
+            if first.tenancy and placement.tenancy and first.groups and placement.groups:
+                self._fail_namesakes(first, placement, Problem("Duplicate", message, placement.spec.location))
+            else:
+                self.refuse("Duplicate", message, placement.spec)
         return first is placement
+
+    def _fail_namesakes(self, first: Placement, second: Placement, problem: Problem) -> None:
+        """Neither group fails, and neither prunes a child that it may still have."""
+        placements = self.layout.placements
+        placements[first.key] = replace(first, problems=(*first.problems, problem), is_incomplete=True)
+        if group := self.layout.innermost_group(second.key, second.groups):
+            placements[group.key] = replace(group, is_incomplete=True)
 
     def _with_missing_dependency(self, placement: Placement, name: str) -> Placement:
         declarations, field = self.layout.declarations, ("spec", "dependsOn")

@@ -135,7 +135,8 @@ class AppReader(Struct, frozen=True):
         self, app: App, placement: Placement, result: RenderedApp, build: BuildContext, files: SourceTree | None
     ) -> None:
         keys, parts = app.decryption.secret, app.parts
-        if keys and (not keys.is_optional or self.lookup.has(keys, result.namespace)):
+        # Without a cluster, only a file that is really encrypted needs the keys.
+        if keys and ((self.lookup.read_live and not keys.is_optional) or self.lookup.has(keys, result.namespace)):
             build = replace(build, sops_keys=self.lookup.data(keys, result.namespace)[0])
         if app.sources:
             self._read_parts(parts, placement, result, build)

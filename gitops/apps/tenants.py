@@ -82,7 +82,11 @@ class Tenants:
         count = len(self.accepted)
         for entry in list(self.accepted):
             tenancy = self.tenancy_of(entry.file)
-            if tenancy and (message := next(_overreach(entry, tenancy, users.get(entry.spec.name, ())), "")):
+            # Between two tenants, a shared name fails only the children that have it.
+            rivals = [
+                other for other in users.get(entry.spec.name, ()) if self.of(other.file) in (None, self.of(entry.file))
+            ]
+            if tenancy and (message := next(_overreach(entry, tenancy, rivals), "")):
                 self._drop(entry, message)
         return len(self.accepted) < count
 
@@ -139,6 +143,13 @@ def widenings(app: App, parent: Tenancy, keys: DataRef | None, is_on_cluster: bo
         yield "serviceAccount", f"the account {app.service_account} is outside the tenant's namespaces"
     if app.clusters and not is_on_cluster:
         yield "clusters", "its group is on the home cluster, and a tenant may not choose others"
+    if app.approval not in (None, "manual"):
+        yield "approval", "a tenant may not lift an approval"
+    if any(window.kind == "allow" for window in app.windows):
+        yield "windows", "a tenant may add only deny windows"
+    for name in (name for part in app.parts for name in (part.helm.namespace, part.helm.storage_namespace) if name):
+        if not parent.owns(name):
+            yield "helm", f"the namespace {name} is not the tenant's"
     refs = [("valuesFrom", ref) for ref in app.objects_read]
     for part in app.parts:
         refs += (("valuesFrom", ref) for ref in part.helm.default_values if ref.is_object)

@@ -53,7 +53,8 @@ def status(source: str, output: str, **given: Any) -> None:
         _print(output, document, lines, fleet_view.problems)
     # An unreachable cluster exits with 1, and a source that does not load with 2.
     is_broken = any(view.cycle.destroying for view in fleet_view.views)
-    sys.exit(REFUSED if is_broken else int(bool(fleet_view.problems) or not all(row.is_healthy for row in rows)))
+    is_fine = all(row.sync == "Synced" or row.is_suspended if given["as_adopted"] else row.is_healthy for row in rows)
+    sys.exit(REFUSED if is_broken else int(bool(fleet_view.problems) or not is_fine))
 
 
 def graph(source: str, output: str, id: str | None, **given: Any) -> None:

@@ -28,6 +28,7 @@ from gitops.project.instances import desired_of
 from gitops.project.inventory_store import InventoryStore
 from gitops.project.policies import app_health_rules, with_earlier_settings, with_policies
 from gitops.project.project import Project
+from gitops.project.tenant_checks import tenants_at_fault
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph.builder import Graph
@@ -41,6 +42,8 @@ from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target
 from gitops.sources.build_context import is_pull_request_job
 from gitops.sources.source import Source
+
+_Faults = Mapping[InstanceKey, Sequence[Problem]]
 
 
 class Cycle(Struct, frozen=True):
@@ -110,7 +113,7 @@ class Cycle(Struct, frozen=True):
             from gitops.project.buckets import target_with_buckets
 
             target = target_with_buckets(self.project, self.destination, desired, self.home, self.stop)
-        if any(instance.policy.account for instance in desired.instances):
+        if inventories.has_accounts or any(instance.policy.account for instance in desired.instances):
             from gitops.targets.tenants import TargetWithAccounts
 
             target = cast(Target, TargetWithAccounts(target, desired, inventories))
@@ -158,8 +161,8 @@ class Cycle(Struct, frozen=True):
             expansion = self.expand(store, is_applying)
             on_expanded(expansion)
             layout, precedence = expansion.layout, partial(self._precedence, expansion.layout, inventories)
-            desired, problems = desired_of(expansion, kinds, origin, inventories, earlier, self.cluster_ref, precedence)
-            desired = self._checked(desired, problems, store)
+            build = partial(desired_of, expansion, kinds, origin, inventories, earlier, self.cluster_ref, precedence)
+            desired = self._checked(build, expansion, store, on_expanded)
             if not (project.options.read_only or project.options.as_adopted):
                 desired = with_controls(desired, project, layout, inventories)
             rules = [*app_health_rules(desired, layout), *rules, *expansion.health_rules]
@@ -182,7 +185,32 @@ class Cycle(Struct, frozen=True):
         policy = Policy("", only=self.project.only)
         return controls.needs_approval, bool(controls.windows), policy.chooses(instance.key.cluster, instance.lineage)
 
-    def _checked(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> Desired:
+    def _checked(
+        self,
+        build: Callable[[_Faults], tuple[Desired, list[Problem]]],
+        expansion: Expansion,
+        store: InventoryStore,
+        on_expanded: Callable[[Expansion], None],
+    ) -> Desired:
+        """An error in a tenant's files fails only that tenant. Any other stops the run."""
+        faults: dict[InstanceKey, list[Problem]] = {}
+        while True:
+            desired, problems = build(faults)
+            known = {problem for each in faults.values() for problem in each}
+            problems = self._with_other_problems(desired, [each for each in problems if each not in known], store)
+            found = tenants_at_fault(problems, desired, expansion.layout)
+            if not found.keys() - faults.keys():
+                break
+            faults = found | faults
+            # A watcher renders again once a missing dependency exists.
+            expansion.lookup.asked.update(edge.target for _, edge in desired.graph.external_edges)
+            on_expanded(expansion)
+        self.project.refuse(problem for problem in problems if not any(problem in each for each in found.values()))
+        located = self.project.located
+        instances = [replace(instance, problems=tuple(located(instance.problems))) for instance in desired.instances]
+        return replace(desired, instances=instances)
+
+    def _with_other_problems(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> list[Problem]:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
         own = desired.instances[0]
         if any(is_tool_kind(id.group_kind) for id, _, _ in own.resources):
@@ -193,10 +221,7 @@ class Cycle(Struct, frozen=True):
         if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
             live = self.target.read_metadata({edge.target: "" for _, edge in desired.graph.external_edges})
             problems += missing_dependencies(desired, Observed(live))
-        self.project.refuse(problems)
-        located = self.project.located
-        instances = [replace(instance, problems=tuple(located(instance.problems))) for instance in desired.instances]
-        return replace(desired, instances=instances)
+        return problems
 
 
 def _refuse_without_entry_point(inventories: Iterable[Inventory]) -> None:

@@ -62,7 +62,11 @@ class Prefetch(threading.Thread):
             self._store = self._cycle.load_store()
             entries = self._store.inventories.entries
             self._has_store.set()
-            own = ((id, entry) for id, (inventory, entry) in entries.items() if not inventory.policy.account)
+            own = (
+                (id, entry)
+                for id, (inventory, entry) in entries.items()
+                if not (entry.account or inventory.policy.account)
+            )
             wanted = {id: entry.api_version for id, entry in own if id.group_kind != ASSET}
             self._live = self._cycle.target.read_metadata(wanted) if len(wanted) >= _PREFETCH_FROM else {}
         except GitopsError as error:
@@ -99,7 +103,7 @@ def apply(
     """Makes another pass each time that a kind or a right that the last pass lacked has appeared."""
     context, result = last = _apply_once(cycle, plan_filter, on_saved)
     while _has_changed_rights(last) or _await_kinds(cycle, last):
-        last = _apply_once(cycle, plan_filter, on_saved)
+        last = _apply_once(cycle, lambda planned: plan_filter(replace(planned, is_later_pass=True)), on_saved)
         context, result = last.context, followed_by(result, last.result)
     return Reconciled(context, result)
 

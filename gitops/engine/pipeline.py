@@ -142,7 +142,11 @@ def notes_by_instance(
 ) -> dict[InstanceKey, Sequence[RolloutNote]]:
     """The rollout states of the instances that have a rollout setting."""
     gates, inventories, time = cycle.gates(store, desired), store.inventories.by_instance, now()
-    waiting = {key for key in gates if any(outcome.reason in GATED for outcome in unfinished.get(key, {}).values())}
+    waiting = {
+        key
+        for key in gates
+        if any(each.reason in GATED and not each.elsewhere for each in unfinished.get(key, {}).values())
+    }
     return {
         key: rollout_notes(instance, inventories[key], gates.get(key), key in waiting, time)
         for key, instance in desired.by_key.items()

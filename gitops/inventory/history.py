@@ -26,7 +26,9 @@ def history_entry(result: Result, token: str, trigger: str, source: Source, time
     """None if the run did nothing, and nothing went wrong."""
     passing = {*INTERRUPTED, *WAITING} - {HoldReason.APPROVAL, HoldReason.WINDOW}
     outcomes = [(change, result.outcomes[change.id]) for change in result.plan.changes]
-    outcomes = [(change, outcome) for change, outcome in outcomes if outcome.reason not in passing]
+    outcomes = [
+        (change, outcome) for change, outcome in outcomes if outcome.reason not in passing and not outcome.elsewhere
+    ]
     # A rollback has its own entry.
     outcomes = [(change, outcome) for change, outcome in outcomes if outcome.reason != HoldReason.ROLLED_BACK]
     outcomes.sort(key=lambda pair: (pair[1].result == ResultName.DONE, pair[1].reason in KNOCK_ON))

@@ -34,6 +34,7 @@ class PlanContext(Struct, frozen=True, dict=True):
     observed: Observed
     plan: Plan
     policy: Policy
+    is_later_pass: bool = False  # This run has already written to the target.
 
     @property
     def has_writes(self) -> bool:
@@ -304,7 +305,7 @@ class PlanContext(Struct, frozen=True, dict=True):
                 entry = self._builder.with_claims(entry) if self.observed.claims else entry
                 if instance.state == "rendered" and not _has_place_in(instance, entry):
                     unit, shared_with = instance.build_root_of.get(entry.id, ""), instance.shared_with.get(entry.id, ())
-                    entry = replace(entry, unit=unit, shared_with=shared_with)
+                    entry = replace(entry, unit=unit, shared_with=shared_with, account=instance.policy.account or "")
                 yield entry, holder
         keeps_moved = is_before and len(self.desired.instances) > 1
         for entry in inventory.entries:
@@ -318,7 +319,8 @@ class PlanContext(Struct, frozen=True, dict=True):
 
 def _has_place_in(instance: Instance, entry: InventoryEntry) -> bool:
     is_same_unit = entry.unit == instance.build_root_of.get(entry.id, "")
-    return is_same_unit and entry.shared_with == instance.shared_with.get(entry.id, ())
+    is_same_account = entry.account == (instance.policy.account or "")
+    return is_same_unit and is_same_account and entry.shared_with == instance.shared_with.get(entry.id, ())
 
 
 def _is_done(id: ObjectId, outcomes: Mapping[ObjectId, Outcome]) -> bool:

@@ -22,7 +22,7 @@ from gitops.inventory.cluster_records import AppRef, app_ref_of
 from gitops.model import InstanceKey, Location, Notice, ObjectId, Origin, Resource
 from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.conflicts import Precedence, conflicts_among, with_one_holder
-from gitops.project.tenant_checks import violations
+from gitops.project.tenant_checks import outside_dependencies, violations
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance, removed_instance, suspended_instance
@@ -42,6 +42,7 @@ def desired_of(
     earlier: Desired | None = None,
     cluster_ref: ClusterRef = HOME,
     precedence: Precedence = lambda _: (),
+    known_faults: Mapping[InstanceKey, Sequence[Problem]] = {},
 ) -> tuple[Desired, list[Problem]]:
     """The returned problems stop the run on this cluster. The problems of one App are in its instance."""
     apps, layout, recorded = expansion.apps, expansion.layout, recorded or {}
@@ -59,7 +60,7 @@ def desired_of(
     if any(is_extra(instance.lineage) for instance in instances):
         instances = _fail_conflicting_extras(instances, recorded)
     if len(apps) > 1:
-        instances = _failing(instances, violations(instances, recorded), earlier)
+        instances = _failing(instances, {**violations(instances, recorded), **known_faults}, earlier)
         instances = _failing(instances, conflicts_among(instances), earlier)
     if expansion.unbounded or any(instance.state == "failed" for instance in instances):
         instances = _protect_failed_apps(instances, expansion.unbounded, recorded, warnings)
@@ -82,7 +83,7 @@ def desired_of(
         reason = f"it may have moved into {broken[0].title}, which failed."
         instances = [replace(instance, removal_hold=reason) for instance in instances]
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
-    if faults := _by_app(graph_problems, instances):
+    if faults := _by_app([*graph_problems, *outside_dependencies(instances, graph)], instances):
         instances = _protect_failed_apps(_failing(instances, faults, earlier), "", recorded, warnings)
         instances = with_one_holder(instances, recorded, precedence)
         graph, graph_problems = build_graph(instances, kinds, None)

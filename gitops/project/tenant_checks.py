@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from gitops.apps.placement import Layout
 from gitops.core.reasons import WarningReason
 from gitops.errors import Problem
 from gitops.model import InstanceKey, Location, ObjectId
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.releases import ReleaseId
@@ -24,6 +27,10 @@ def violations(
             claims.setdefault(resource.id, []).append(instance)
         for release in instance.releases:
             claims.setdefault(release.id, []).append(instance)
+    for instance in (instance for instance in instances if instance.state != "rendered"):
+        inventory = recorded.get(instance.key)
+        for id in {*instance.suspended_ids, *(entry.id for entry in (inventory.entries if inventory else ()))}:
+            claims.setdefault(id, []).append(instance)
     found = {instance.key: list(_problems(instance, claims, recorded.get(instance.key))) for instance in tenants}
     return {key: problems for key, problems in found.items() if problems}
 
@@ -40,7 +47,8 @@ def _problems(
         """Of two teams that define one object, the one that has it already goes on. The platform always does."""
         for other in claims[id] if id not in has else ():
             if other.tenancy is None or (other.tenancy.name != tenancy.name and _may_have(other, id)):
-                return f"{other.key.title} defines it too"
+                place = next((f", at {each.location}" for each in other.resources if each.id == id), "")
+                return f"{other.key.title} defines it too{place}"
         return ""
 
     for id, _, location in instance.resources:
@@ -57,3 +65,27 @@ def _may_have(instance: Instance, id: ObjectId | ReleaseId) -> bool:
     assert instance.tenancy is not None
     is_refused = isinstance(id, ObjectId) and instance.tenancy.refusal_of(id)
     return not is_refused and (not id.namespace or instance.tenancy.owns(id.namespace))
+
+
+def outside_dependencies(instances: Sequence[Instance], graph: Graph) -> Iterator[Problem]:
+    """A wait would report on another team's object."""
+    for instance in instances:
+        for id, _, location in instance.resources if instance.tenancy else ():
+            for edge in (edge for edge in graph.needs.get(id, ()) if edge.why == "depends-on"):
+                if instance.tenancy and edge.target.namespace and not instance.tenancy.owns(edge.target.namespace):
+                    message = f"{instance.key.title} may not depend on {edge.target}, which is outside its namespaces"
+                    yield Problem(WarningReason.NOT_ALLOWED, message, location, id, edge.field)
+
+
+def tenants_at_fault(problems: Sequence[Problem], desired: Desired, layout: Layout) -> dict[InstanceKey, list[Problem]]:
+    """The errors that would stop the whole run, and that are in a tenant's files."""
+    found: dict[InstanceKey, list[Problem]] = {}
+    for problem in problems:
+        holder = desired.instance_of.get(problem.id) if problem.id else None
+        tenant = layout.declarations.tenants.of(problem.location.file) if problem.location else None
+        if holder and holder.tenancy:
+            found.setdefault(holder.key, []).append(problem)
+        elif tenant:
+            for instance in (each for each in desired.instances if each.key.app == tenant.name):
+                found.setdefault(instance.key, []).append(problem)
+    return found

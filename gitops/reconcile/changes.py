@@ -216,7 +216,12 @@ class Change(Struct, frozen=True):
 
     @property
     def content_fields(self) -> tuple[FieldChange, ...]:
-        return tuple(field for field in self.fields if not is_ownership_mark(field.path, field.new))
+        """Without those that only say which tool manages the object."""
+        tool = self.live.tool if self.live else None
+        # A Job that loses its last label gets those of its pod template.
+        is_bare_job = self.id.kind == "Job" and self.write and not self.write.manifest["metadata"].get("labels")
+        fields = (field for field in self.fields if not (is_bare_job and field.path.startswith("metadata.labels")))
+        return tuple(field for field in fields if not is_ownership_mark(field.path, tool))
 
     @property
     def is_only_adopted(self) -> bool:
@@ -278,7 +283,7 @@ class Plan(Struct, frozen=True):
     failures: Sequence[Problem] = ()  # From the Apps that could not be fetched or rendered.
     files: Sequence[ChangedFile] = ()  # The files that differ from `base`.
     rehearsed: Rehearsed | None = None
-    elsewhere: Collection[InstanceKey] = ()  # The Apps that another tool still manages.
+    elsewhere: Mapping[InstanceKey, str] = {}  # The Apps that another tool still manages, each with that tool.
     release_saves: Sequence[ReleaseSave] = ()
     release_removals: Sequence[ReleaseRemoval] = ()
 
@@ -324,6 +329,7 @@ class Outcome(Struct, frozen=True):
     reason: str = ""
     live: ObjectMeta | None = None  # The object after the write.
     phase: str = ""  # For a hook that did not finish, the phase in which it stopped.
+    elsewhere: str = ""  # For a held change, the tool that manages its App.
 
 
 class Result(Struct, frozen=True):

@@ -121,6 +121,14 @@ class Inventories(Struct, frozen=True, dict=True):
     def entries(self) -> dict[ObjectId, tuple[Inventory, InventoryEntry]]:
         return {entry.id: (inventory, entry) for inventory in self.by_instance.values() for entry in inventory.entries}
 
+    @cached_property
+    def has_accounts(self) -> bool:
+        return any(entry.account for _, entry in self.entries.values())
+
+    def account_of(self, id: ObjectId, instance: Instance) -> str:
+        """An object that has left its App is removed by the account that applied it."""
+        return (self.entry(id).account if id in self.entries else "") or instance.policy.account or ""
+
     def entry(self, id: ObjectId) -> InventoryEntry:
         return self.entries[id][1]
 

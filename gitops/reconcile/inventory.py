@@ -46,6 +46,7 @@ class InventoryEntry(Struct, frozen=True, array_like=True, gc=False):
     ending: str = ""  # For a Job with a TTL. See `health/expiring_jobs.py`.
     shared_with: tuple[str, ...] = ()  # The other Apps that define it too.
     shown_as: tuple[str, ...] = ()  # Its namespace and name as they are printed, if either holds a secret value.
+    account: str = ""  # The service account of the App that last wanted it.
 
 
 class Revision(Struct, frozen=True):

@@ -138,6 +138,7 @@ def _managing_tool(meta: Manifest, id: ObjectId) -> OtherTool | None:
     labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
     if _TOOL_KEYS.isdisjoint(labels) and _TOOL_KEYS.isdisjoint(annotations):
         return None
+    instance = labels.get("app.kubernetes.io/instance", "")
     # Ignore the labels and annotations that we applied ourselves, as happens with an exported manifest.
     entries = mappings(meta.get("managedFields"))
     ours = fields_of(filter(is_ours, entries)).get("f:metadata", {})
@@ -154,8 +155,11 @@ def _managing_tool(meta: Manifest, id: ObjectId) -> OtherTool | None:
         # The tracking ID names its object, which tells it apart from a copy on a child.
         if not tracked or (tracked.startswith(f"{id.group}/{id.kind}:") and tracked.endswith(f"/{id.name}")):
             application = name
-    elif any(str(entry.get("manager")).startswith("argocd") for entry in entries):
-        application = labels.get("app.kubernetes.io/instance", "")
+    elif synced := [entry for entry in entries if str(entry.get("manager")).startswith("argocd")]:
+        # A chart sets this label too. It is Argo CD's as well if that has written since we did.
+        applied_at = max((str(entry.get("time")) for entry in entries if is_ours(entry)), default="")
+        is_newer = any(str(entry.get("time")) > applied_at and not entry.get("subresource") for entry in synced)
+        application = instance if is_newer else labels.get("app.kubernetes.io/instance", "")
     if application:
         namespace, _, name = application.rpartition("_")
         return OtherTool(f"Argo CD, through the Application {name}", ObjectId(*APPLICATION, namespace, name))
@@ -166,6 +170,7 @@ def _managing_tool(meta: Manifest, id: ObjectId) -> OtherTool | None:
     return OtherTool(f"kapp, as the app {labels[KAPP_APP]}") if KAPP_APP in labels else None
 
 
-def is_ownership_mark(path: str, new: object) -> bool:
+def is_ownership_mark(path: str, tool: OtherTool | None) -> bool:
     """Whether a field only says which tool manages its object. Argo CD may use the usual instance label for that."""
-    return path in _MARK_PATHS or (new is None and path == _INSTANCE_PATH)
+    is_argo = tool and tool.controller and tool.controller.group_kind == APPLICATION
+    return path in _MARK_PATHS or bool(is_argo and path == _INSTANCE_PATH)

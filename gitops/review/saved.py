@@ -147,7 +147,8 @@ class _PlanCheck(Struct, frozen=True):
 
     def __call__(self, context: PlanContext) -> PlanContext:
         """New drift in objects that the plan does not touch is left for another run."""
-        if problems := self._problems(context):
+        # In a later pass, the differences from the plan are this run's own writes.
+        if not context.is_later_pass and (problems := self._problems(context)):
             raise InputError([*problems, Problem("StalePlan", f"Nothing was written. {_PLAN_AGAIN}")])
         return self.narrowed(context)
 

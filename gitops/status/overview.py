@@ -94,17 +94,17 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         shared = [view.nodes[id] for id in (*instance.held_by_others, *instance.outside_checks) if id in view.nodes]
         nodes = sorted([*members.get(key, []), *shared], key=lambda node: node.object_health.rank)
         unhealthy, changes = [node for node in nodes if not node.is_healthy], context.changes_of.get(key, [])
-        holds = changes
-        if key in context.plan.elsewhere and is_moving_over:
+        holds, elsewhere = changes, context.plan.elsewhere.get(key, "")
+        if elsewhere and is_moving_over:
             changes = [change for change in changes if change.recorded and not (change.is_only_adopted or change.hook)]
         drifted = frozenset(change.id for change in changes if _is_drift(view, change))
         is_applied = instance.state == "rendered" and len(drifted) == len(changes)
         # The stored verdict is as old as the last run, and the App may have become healthy since.
         outdated = (RolloutState.FAILED, RolloutState.PROGRESSING) if is_applied and not unhealthy else ()
-        notes = [note for note in context.rollout_notes(instance) if note.state not in outdated]
+        notes = [note for note in context.rollout_notes(instance) if note.state not in outdated and not elsewhere]
         deployed = inventory.progress.current.commit if inventory.progress else ""
         yield Row(
-            *current_status(instance, inventory, holds, not unhealthy, notes),
+            *current_status(instance, inventory, holds, not unhealthy, notes, elsewhere, view.cycle.is_watching),
             revision=view.cycle.project.source.commit if is_applied else deployed or inventory.applied,
             rollout=notes,
             progress=inventory.progress if instance.controls.is_on else None,

@@ -83,6 +83,11 @@ def _read_cluster(cycle: Cycle, store: InventoryStore, desired: Desired) -> _Clu
     return _Cluster(cycle, store, ids, apps | {InstanceKey(app, name) for app in removed})
 
 
+def _is_tenant(cluster: _Cluster, key: InstanceKey) -> bool:
+    inventory = cluster.store.inventories.by_instance.get(key)
+    return inventory is not None and inventory.policy.tenant not in (None, key.app)
+
+
 def _resolve(
     text: str, clusters: Sequence[_Cluster], problems: Sequence[Problem]
 ) -> list[tuple[_Cluster, str, ObjectId | str]]:
@@ -90,7 +95,9 @@ def _resolve(
     app, _, at = text.partition("@")
     apps = [(cluster, key) for cluster in clusters for key in sorted(cluster.apps)]
     name = full_name(app, (key.app for _, key in apps))
-    if found := [(cluster, key) for cluster, key in apps if key.app == name and at in ("", key.cluster)]:
+    found = [(cluster, key) for cluster, key in apps if key.app == name and at in ("", key.cluster)]
+    # A tenant may give a child the name of the project.
+    if found and not any(app == cluster.cycle.project_name and _is_tenant(cluster, key) for cluster, key in found):
         return [(cluster, key.cluster, key.app) for cluster, key in found]
     named = [each for each in clusters if at in ("", each.cycle.cluster_ref.name, *each.cycle.cluster_ref.names)]
     if named and app == named[0].cycle.project_name:

@@ -34,8 +34,10 @@ class TargetWithAccounts:
         by_release: dict[ReleaseId, str] = {}
         for instance in desired.instances:
             inventory = inventories.by_instance[instance.key]
-            self._accounts |= dict.fromkeys((entry.id for entry in inventory.entries), instance.policy.account or "")
-            by_release |= dict.fromkeys((each.id for each in inventory.releases), instance.policy.account or "")
+            self._accounts |= {entry.id: inventories.account_of(entry.id, instance) for entry in inventory.entries}
+            for release in inventory.releases:
+                members = (entry.account for entry in inventory.entries if entry.id.namespace == release.id.namespace)
+                by_release[release.id] = next(filter(None, members), instance.policy.account or "")
         for instance in desired.instances:
             account = instance.policy.account or ""
             self._accounts |= dict.fromkeys(
@@ -59,7 +61,19 @@ class TargetWithAccounts:
     def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
         known = self._from_shared_lists(wanted)
         rest = {id: version for id, version in wanted.items() if id not in known}
-        return {**known, **self._read(rest, lambda target, part: target.read_metadata(part))}
+        found = self._read(rest, lambda target, part: target.read_metadata(part))
+        # An account may get its rights in this very run. Or it has lost them, and someone has deleted its objects.
+        denied = (id for id, live in found.items() if isinstance(live, Unreadable) and live.is_forbidden)
+        own = {id: wanted[id] for id in denied if self._accounts.get(id) and self._is_at_home(id)}
+        absent = [id for id, live in self._inner.read_metadata(own).items() if live is None]
+        return {**known, **found, **dict.fromkeys(absent)}
+
+    def _is_at_home(self, id: ObjectId) -> bool:
+        """Whether its App may know if it exists."""
+        instance = self._desired.instance_of.get(id)
+        if instance is None:
+            return id in self._inventories.entries
+        return instance.tenancy is None or instance.tenancy.owns(id.namespace)
 
     def _from_shared_lists(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | None]:
         """As a watch would, one list tells many tenants whether what they applied is there, and has changed."""
@@ -69,9 +83,8 @@ class TargetWithAccounts:
         shared = {id: at for id, at in wanted.items() if len(accounts[id.group_kind]) > _ACCOUNTS_AT_ONCE}
         known: dict[ObjectId, ObjectMeta | None] = {}
         for id, live in self._inner.read_metadata(shared).items():
-            instance, (_, entry) = self._desired.instance_of.get(id), self._inventories.entries.get(id, (None, None))
-            is_at_home = instance and (instance.tenancy is None or instance.tenancy.owns(id.namespace))
-            if live is None and is_at_home:
+            _, entry = self._inventories.entries.get(id, (None, None))
+            if live is None and self._is_at_home(id):
                 known[id] = None
             elif isinstance(live, ObjectMeta) and entry and entry.uid == live.uid:
                 known[id] = live

@@ -25,6 +25,7 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.target import Informer, Unreadable
+from gitops.reconcile.tenancy import ACCOUNT_KINDS
 from gitops.watch.scope import Relations, scope_of
 from gitops.watch.state import WatchState
 from gitops.watch.work_queue import WorkQueue
@@ -261,8 +262,17 @@ class Reconciler:
         self._requeue(context, {id: outcome for id, outcome in outcomes.items() if outcome.result != ResultName.DONE})
         if fatal := [error for error in result.errors if error.id is None and error.reason != "Interrupted"]:
             raise TargetError(fatal[0].message)
+        self._check_rights_again(context, result)
         self._repair_behind_holds(context)
         self._update_watches()
+
+    def _check_rights_again(self, context: PlanContext, result: Result) -> None:
+        """A change to a role or a binding may give a tenant rights, or take them away."""
+        done = (change for change in context.plan.changes if result.outcomes[change.id].result == ResultName.DONE)
+        namespaces = {change.id.namespace for change in done if change.id.group_kind in ACCOUNT_KINDS}
+        for instance in self.desired.instances if namespaces else ():
+            ids = (id for id, _, _ in instance.resources if "" in namespaces or id.namespace in namespaces)
+            self.queue.add(ids if instance.policy.account else (), time.monotonic())
 
     def _before_apply(self, postponed: _Postponed, context: PlanContext) -> PlanContext:
         postponed |= self._to_postpone(context) | _in_background(context)
@@ -349,7 +359,8 @@ class Reconciler:
                 drift = [(field.path, field.old) for field in change.fields]
                 self._recorder.drift(change, True, backoff=self.queue.repaired(change.id, drift, time.monotonic()))
             elif outcome.reason == HoldReason.READ_ONLY:
-                self._recorder.difference(change)
+                if not change.hook:
+                    self._recorder.difference(change)
             elif change.instance not in context.plan.elsewhere:
                 self._recorder.outcome(change, outcome)
 

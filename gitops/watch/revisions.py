@@ -119,7 +119,8 @@ class Revisions:
         if not cycle.newer_commit:
             store.set_revision(source)
         if not source.is_on_disk and (old is None or source is not earlier.source):
-            state.recorder.emit("revision", f"Applying {source.description}", commit=source.commit)
+            verb = "Comparing with" if options.read_only else "Applying"
+            state.recorder.emit("revision", f"{verb} {source.description}", commit=source.commit)
         for instance in desired.instances:
             state.recorder.problems(instance.key.title, instance.problems)
         return cycle, replace(desired, inputs=frozenset(self.inputs))

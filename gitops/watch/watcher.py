@@ -91,7 +91,9 @@ class Watcher:
         try:
             with leading(state, f"{project}.shard-{shard}" if shard else project) as (lock, informer):
                 state.is_standby = False
-                self._report_role(True, "This replica leads.")
+                self._report_role(
+                    True, "Nothing will be written." if state.options.read_only else "This replica leads."
+                )
                 supervisor.registry.load()
                 if shard:
                     self._relay(Revisions(state, supervisor, silent), lock, informer)

@@ -1,10 +1,12 @@
 """The whole move from Flux, Argo CD or Helm, and the way back, with each tool's marks and field managers."""
 
 import json
+import shlex
 
 import pytest
 import yaml
 
+from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import releases
 from tests.support.deploying import CM, Deploying
@@ -40,7 +42,7 @@ class Flux(Tool):
     manager, command = "kustomize-controller", "flux suspend kustomization"
 
     def install(self):
-        space = Deploying(self.space)
+        space = self.repo = Deploying(self.space)
         self.define("kustomize.toolkit.fluxcd.io", "Kustomization", "v1")
         self.kube.create(o.namespace("flux-system"))
         children = space.kustomization("infra", wait=True), space.kustomization("web", dependsOn=[{"name": "infra"}])
@@ -59,12 +61,15 @@ class Flux(Tool):
     def suspend(self, name):
         self.kube.patch(f"{KUSTOMIZATION}/flux-system/{name}", {"spec": {"suspend": True}}, "flux")
 
+    def resume(self, name):
+        self.kube.patch(f"{KUSTOMIZATION}/flux-system/{name}", {"spec": {"suspend": False}}, "flux")
+
 
 class Argo(Tool):
     manager, command = "argocd-controller", "argocd app set"
 
     def install(self):
-        space = Deploying(self.space)
+        space = self.repo = Deploying(self.space)
         self.define("argoproj.io", "Application", "v1alpha1")
         self.kube.create(o.namespace("argocd"))
         wave = "argocd.argoproj.io/sync-wave"
@@ -88,6 +93,9 @@ class Argo(Tool):
     def suspend(self, name):
         for each in (name, "root"):
             self.kube.patch(f"Application.argoproj.io/argocd/{each}", {"spec": {"syncPolicy": None}}, "argocd-server")
+
+    def resume(self, name):
+        self.kube.patch(f"Application.argoproj.io/argocd/{name}", {"spec": {"syncPolicy": {"automated": {}}}})
 
 
 class Helm(Tool):
@@ -157,7 +165,7 @@ def test_the_whole_move_and_the_way_back(tool):
 def test_nothing_is_added_to_an_app_that_is_managed_elsewhere(tool):
     space, folder = tool.space, "apps/infra/templates" if isinstance(tool, Helm) else "infra"
     space.write(f"{folder}/new.yaml", o.config_map("new"))
-    assert space.apply(code=1).holds[space.id(CM, "new")] == "ManagedByOtherTool"
+    assert space.apply(code=1).holds[space.id(CM, "new")].startswith("ManagedBy")
     assert space.diff("--as-adopted").actions[space.id(CM, "new")] == "create"
 
 
@@ -201,3 +209,81 @@ def test_a_read_only_watcher_names_the_apps_whose_secrets_it_cannot_read(cluster
         watcher.hears("status", app="plain", phase="Ready")
         assert "cannot be read" in watcher.hears("status", app="secret", phase="Error")["message"]
         assert "cannot list Secrets" in watcher.hears("status", app="chart", phase="Error")["message"]
+
+
+@pytest.mark.parametrize("tool", [Flux, Argo], indirect=True)
+def test_an_active_deployer_holds_all_of_its_app_even_without_marks(tool):
+    space = tool.space
+    space.write("web/new.yaml", o.config_map("new"))
+    assert set(space.apply("--adopt", "--only", "web", code=1).results.values()) == {"held"}
+    tool.suspend("web")
+    space.apply("--adopt", "--only", "web")
+    tool.resume("web")
+    space.write("web/new.yaml", o.config_map("new", {"key": "changed"}))
+    assert space.apply("--only", "web", code=1).holds[space.id(CM, "new")] == "ManagedByActiveController"
+
+
+@pytest.mark.parametrize("tool", [Flux], indirect=True)
+def test_commits_to_a_dependency_that_is_managed_elsewhere_block_nothing(tool):
+    space = tool.space
+    space.write("web/moved.yaml", o.config_map("moved"))
+    tool.suspend("web")
+    space.apply("--adopt", "--only", "web")
+    space.remove("web/moved.yaml")
+    space.write("infra/more.yaml", o.config_map("moved"), o.config_map("new"))
+    for name in ("first", "second"):
+        space.write(f"web/{name}.yaml", o.config_map(name))
+        assert space.apply(code=1).results[space.id(CM, name)] == "done"
+        tool.sync("infra", [o.config_map("moved")])
+        assert phases(space, code=1)["infra"] == "ManagedElsewhere"
+
+
+@pytest.mark.parametrize("tool", [Argo], indirect=True)
+def test_an_application_set_is_stopped_for_one_child_and_keeps_its_new_ones(tool):
+    space, repo = tool.space, tool.repo
+    tool.define("argoproj.io", "ApplicationSet", "v1alpha1")
+    theirs = {"name": "other", "jsonPointers": ["/spec/syncPolicy"]}
+    template, names = repo.application("{{name}}"), [{"name": "web"}, {"name": "new"}]
+    repo.declare(
+        written := f.application_set([{"list": {"elements": names}}], template, ignoreApplicationDifferences=[theirs])
+    )
+    repo.maps("new", "new")
+    uid = eventually(lambda: space.kube.apply(written, "kubectl"))["metadata"]["uid"]
+    owner = {"apiVersion": written["apiVersion"], "kind": "ApplicationSet", "name": "set", "uid": uid}
+    space.kube.patch("Application.argoproj.io/argocd/web", {"metadata": {"ownerReferences": [owner]}})
+    tool.suspend("web")
+    remedy = space.apply("--adopt", "--only", "web", code=1).change(space.id(CM, "web"))["held"]["remedy"]
+    space.kube.kubectl(*shlex.split(remedy.partition(": kubectl ")[2]))
+    assert space.get("ApplicationSet.argoproj.io/argocd/set")["spec"]["ignoreApplicationDifferences"][0] == theirs
+    space.apply("--adopt", "--only", "web")
+    assert space.apply(code=1).holds == {space.id(CM, "new"): "ManagedByOtherTool"}
+
+
+@pytest.mark.parametrize("tool", [Argo], indirect=True)
+def test_a_manual_application_waits_for_no_approval_to_move(tool):
+    space, repo = tool.space, tool.repo
+    space.write("root/all.yaml", *(repo.application(name, syncPolicy={}) for name in APPS))
+    tool.suspend("web")
+    space.apply("--adopt", "--only", "web")
+    assert phases(space).items() >= {"web": "Ready", "infra": "ManagedElsewhere"}.items()
+
+
+@pytest.mark.parametrize("tool", [Argo], indirect=True)
+def test_a_chart_and_a_job_with_argo_cds_tracking_label_are_no_change(tool):
+    space = tool.space
+    checksum = "{{ include (print $.Template.BasePath `/secret.yaml`) . | sha256sum }}"
+    deployment = o.deployment("db", {"replicas": 0})
+    deployment["spec"]["template"]["metadata"]["annotations"] = {"checksum/secret": checksum}
+    deployment["metadata"]["labels"] = {"app.kubernetes.io/instance": "release"}
+    templates = {"secret.yaml": releases.secret("db", password="randAlphaNum 20"), "job.yaml": o.job("seed")}
+    space.chart("db", templates | {"db.yaml": json.dumps(deployment)})
+    space.write("root/db.yaml", tool.repo.application("db"))
+    for manifest in yaml.safe_load_all(releases.helm(space, "template", "db", space.path / "db")):
+        manifest["metadata"] |= {"namespace": space.name, "labels": {"app.kubernetes.io/instance": "db"}}
+        space.kube.apply(manifest, tool.manager)
+    before = identities(space)
+    assert space.diff("--as-adopted", code=0).actions == {}
+    space.apply("--adopt", "--only", "db")
+    space.assert_in_sync("--only", "db")
+    assert identities(space) == before
+    space.run("status", "--as-adopted", code=0)

@@ -9,6 +9,7 @@ from tests.support import objects as o
 from tests.support import releases
 from tests.support.tenants import RBAC, Teams, rights
 from tests.support.watching import Watching
+from tests.support.workspace import run
 
 CM = "ConfigMap"
 
@@ -161,3 +162,45 @@ def test_many_tenants_share_a_list_and_still_write_as_themselves(cluster):
     cluster.kube.create(o.config_map("loose", namespace=names[0]))
     cluster.write(f"apps/{names[1]}/b.yaml", o.config_map("loose", namespace=names[0]))
     assert cluster.apply(code=1).holds == {f"{CM}/{names[0]}/loose": "Unreadable"}
+
+
+def test_a_review_needs_no_keys_to_check_the_limits(state):
+    teams = Teams(state)
+    teams.declare(**teams.allow, decryption={"secretRef": "keys"})
+    f.propose(teams)
+    teams.write("team/bad.yaml", o.namespace("mine"))
+    assert teams.review(code=2).warnings("NotAllowed")
+
+
+def test_a_move_to_another_namespace_prunes_as_the_old_account(teams):
+    teams.apply()
+    teams.write("new-rights.yaml", *rights(teams.other))
+    team = o.app("team", {"path": "team"}, namespace=teams.other, serviceAccount=f"{teams.other}/deployer")
+    teams.write("apps.yaml", team, o.app("other", {"path": "other"}, namespace=teams.other))
+    teams.remove("rights.yaml")
+    teams.apply()
+    assert teams.theirs(name="own") and teams.names(CM) == set() and teams.names(f"RoleBinding.{RBAC}") == set()
+
+
+def test_objects_that_the_account_cannot_delete_may_be_deleted_by_hand(teams):
+    teams.apply()
+    teams.kube.delete(teams.id(f"RoleBinding.{RBAC}", "deployer"))
+    teams.kube.delete(teams.id(CM, "own"))
+    teams.run("destroy", "--only", "team", code=0)
+
+
+def test_a_saved_plan_adds_a_tenant(teams, tmp_path, monkeypatch):
+    assert teams.diff("--out", tmp_path / "plan.json").actions[teams.id(CM, "own")] == "create"
+    monkeypatch.setenv("KUBECONFIG", str(teams.kubeconfig))
+    run("apply", "--plan", tmp_path / "plan.json", code=0)
+    assert teams.names(CM) == {"own"}
+
+
+def test_a_watcher_is_not_green_once_an_account_has_lost_its_rights(teams):
+    teams.commit()
+    with Watching(teams.space, "--listen", "0", "--interval", "1s") as watcher:
+        watcher.until(lambda: b"gitops_ok 1" in watcher.call("/metrics").data)
+        teams.write("rights.yaml", *rights(teams.name, [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]))
+        teams.commit()
+        watcher.hears("status", app="team", phase="Error")
+        watcher.until(lambda: b"gitops_ok 0" in watcher.call("/metrics").data)

@@ -177,3 +177,62 @@ def test_a_broken_tenant_holds_no_delete_of_another_team(limited):
     limited.write("new.yaml", o.config_map("new", namespace=limited.other))
     limited.refused()
     assert not limited.theirs("Secret") and limited.theirs(name="new")
+
+
+@pytest.mark.parametrize(
+    ("needed", "words"), [("Secret/typo", "in neither the source"), ("ConfigMap/{}/theirs", "may not depend on")]
+)
+def test_a_wrong_dependency_fails_only_its_tenant(limited, needed, words):
+    limited.write("team/bad.yaml", o.config_map("bad", notes={"gitops/depends-on": needed.format(limited.other)}))
+    assert words in limited.refused()
+
+
+def test_an_abandoned_folder_fails_only_its_tenant(teams):
+    child(teams)
+    teams.apply()
+    teams.remove("team/apps.yaml")
+    assert "still holds manifests" in teams.refused()
+
+
+def test_a_suspended_apps_object_cannot_be_taken(limited):
+    limited.write("policy/a.yaml", o.config_map("policy"))
+    for spec in ({}, {"suspend": True}):
+        limited.write("policy.yaml", o.app("policy", {"path": "policy"}, **spec))
+        limited.apply()
+    limited.write("team/bad.yaml", o.config_map("policy", {"key": "mine"}))
+    assert "App policy defines it too" in limited.refused()
+    assert limited.live(CM, "policy")["data"] == {"key": "value"}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"approval": "automatic"},
+        {"windows": [{"kind": "allow", "schedule": "* * * * *", "duration": "1h"}]},
+        {"helm": {"storageNamespace": "kube-system"}},
+    ],
+    ids=lambda spec: next(iter(spec)),
+)
+def test_a_child_cannot_loosen_other_settings(limited, spec):
+    child(limited, **spec)
+    assert f"its {next(iter(spec))} is not allowed" in limited.refused()
+
+
+def test_a_name_that_two_tenants_share_fails_only_those_children(teams):
+    other = o.app("other", {"path": "other"}, namespace=teams.other, allow={"namespaces": [teams.other]})
+    teams.write("apps.yaml", o.app("team", {"path": "team"}, namespace=teams.name, **teams.account), other)
+    teams.write("other/apps.yaml", o.app("child", {"path": "other/child"}))
+    teams.write("other/child/a.yaml", o.config_map("first"))
+    teams.apply()
+    child(teams)
+    assert "also defined at" in teams.refused()
+    assert teams.theirs(name="first") and not teams.live(CM, "child")
+
+
+def test_a_child_does_not_hide_the_project_from_a_pause(teams):
+    teams.write("team/child/a.yaml", o.config_map("child"))
+    teams.write("team/apps.yaml", o.app(teams.name, {"path": "team/child"}))
+    teams.apply()
+    teams.about("pause", teams.name)
+    teams.write("other/more.yaml", o.config_map("more"))
+    assert teams.apply(code=1).holds == {f"{CM}/{teams.other}/more": "Paused"}

@@ -127,7 +127,7 @@ def test_argo_cds_impersonation_uses_the_projects_account(live):
     accounts = [{"server": "*", "namespace": "*", "defaultServiceAccount": "nobody"}]
     live.declare(settings, project(live, destinationServiceAccounts=accounts), live.application("a", project="team"))
     live.maps("a", "a")
-    assert f"{live.name}:nobody" in live.diff().change(live.id(CM, "a"))["held"]["message"]
+    assert f"{live.name}:nobody" in live.errors(live.apply(code=1))
 
 
 @pytest.mark.parametrize("tool", ["flux", "argocd"])

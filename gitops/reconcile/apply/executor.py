@@ -41,7 +41,9 @@ def execute(
     run = _Run(Applier(target, desired, observed, plan, policy, options, recorded), listener, changes)
     for id, change in changes.items():
         if change.hold:
-            run.outcomes[id] = Outcome(ResultName.HELD, str(change.hold), change.hold.reason)
+            run.outcomes[id] = Outcome(
+                ResultName.HELD, str(change.hold), change.hold.reason, elsewhere=plan.elsewhere.get(change.instance, "")
+            )
     listener(Executing(len(changes) - len(run.outcomes)))
     tasks = tasks_of(run.applier)
     releases = ReleaseWriter(target.releases, policy) if target.releases else None

@@ -100,9 +100,9 @@ def _blocked_by(lead: str, cause: ObjectId, reasons: Mapping[ObjectId, HoldReaso
 
 
 def _is_met(change: Change, draft: DraftPlan) -> bool:
-    """What another tool still manages is a dependency like any other, which only has to exist and be healthy."""
+    """Of a dependency that another tool still manages, only the live objects count. They have to be healthy."""
     if change.instance in draft.elsewhere:
-        return change.verb != Verb.CREATE
+        return True
     return change.is_only_adopted and change.hold is not None and change.hold.reason == HoldReason.NOT_CHOSEN
 
 

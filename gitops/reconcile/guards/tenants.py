@@ -14,7 +14,7 @@ from gitops.reconcile.tenancy import ACCOUNT_KINDS
 def outside_allow(change: Change, draft: DraftPlan) -> Objection | None:
     """An App may have inherited the entry, by taking the name of another or by adopting a release."""
     tenancy = draft.instance(change).tenancy
-    refusal = tenancy.refusal_of(change.id) if tenancy else ""
+    refusal = tenancy.refusal_of(change.id) if tenancy and not draft.inventories.entry(change.id).account else ""
     return Objection(f"{refusal}.") if refusal else None
 
 
@@ -40,7 +40,7 @@ def keep_rights(draft: DraftPlan) -> None:
     """An account needs its rights to delete what it applied, since that never falls back to the run's own."""
     needed: dict[str, ObjectId] = {}  # By namespace, an object that still has to go. Empty for the whole cluster.
     for change in draft.changes.values():
-        account = draft.instance(change).policy.account
+        account = draft.inventories.account_of(change.id, draft.instance(change))
         if account and (
             change.verb in (Verb.DELETE, Verb.ORPHAN) or (change.hook and change.hook.occasion == "delete")
         ):

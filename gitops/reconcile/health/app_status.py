@@ -14,6 +14,7 @@ from gitops.reconcile.changes import Change, Outcome
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Condition, Inventory
 from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
+from gitops.reconcile.tenancy import LACKS_RIGHT
 
 
 class Phase(PlainStrEnum):
@@ -51,7 +52,6 @@ WAITING = (
     PendingError.reason,
 )
 KNOCK_ON = (OutcomeReason.SKIPPED, HoldReason.BLOCKED)  # The change is stuck only because another one is.
-_OTHER_TOOLS = (HoldReason.MANAGED_BY_OTHER_TOOL, HoldReason.MANAGED_BY_ACTIVE_CONTROLLER)
 CHILD = "ChildNotReady"
 # With --wait, an App that has one of these reasons is not Ready until it is healthy.
 _AWAITS_HEALTH = ("Applying", OutcomeReason.TIMEOUT, OutcomeReason.UNHEALTHY, OutcomeReason.UNKNOWN_ENDING)
@@ -87,7 +87,11 @@ def conditions_of(
     ]
     conditions: Conditions = APPLYING if is_applying or outcomes else _READY
     if causes and not is_applying:
-        conditions = not_ready(*(_managed_elsewhere(instance, inventory, causes) or _root_cause(causes)))
+        conditions = not_ready(*_root_cause(causes))
+    if not (instance.problems or problems) and (
+        elsewhere := next(filter(None, (o.elsewhere for o in outcomes.values())), "")
+    ):
+        conditions = not_ready(*_managed_by(elsewhere))
     is_deleting = instance.is_removed or (instance.is_empty and inventory.entries and conditions == APPLYING)
     return (*conditions, _DELETING) if is_deleting else conditions
 
@@ -120,8 +124,13 @@ def current_status(
     changes: Sequence[Change],
     is_healthy: bool,
     notes: Sequence[RolloutNote] = (),
+    elsewhere: str = "",
+    is_cached: bool = False,
 ) -> AppStatus:
-    """Corrects the stored status with a new plan. A group's children are not taken into account."""
+    """Corrects the stored status with a new plan. A group's children are not taken into account.
+
+    A plan from a watcher's cache cannot show that an App's account lacks a right.
+    """
 
     def status(phase: Phase, reason: str = "", message: str = "") -> AppStatus:
         return AppStatus(instance.key, instance.groups, phase, message, reason)
@@ -139,8 +148,10 @@ def current_status(
     stored_cause = [(stored.reason, stored.message)] if stored.message and stored.reason != CHILD else []
     if instance.is_removed:
         return status(Phase.DELETING, *[*causes, *stored_cause, ("LeftGit", "it has left Git")][0])
-    if elsewhere := _managed_elsewhere(instance, inventory, causes):
-        return status(Phase.ELSEWHERE, *elsewhere)
+    if elsewhere:
+        return status(Phase.ELSEWHERE, *_managed_by(elsewhere))
+    if is_cached and LACKS_RIGHT in stored.message and stored.reason != CHILD:
+        return stored
     if causes:
         reason, message = _root_cause(causes)
         return status(Phase.PROCESSING if reason in WAITING else Phase.ERROR, reason, message)
@@ -171,14 +182,8 @@ def group_conditions(inventories: Collection[Inventory], remote: Iterable[AppSta
     return {key: conditions(key) for key in sound if key in worst or stored[key].conditions[0].reason == CHILD}
 
 
-def _managed_elsewhere(
-    instance: Instance, inventory: Inventory, causes: Sequence[tuple[str, str]]
-) -> tuple[str, str] | None:
-    """The reason and the message for an App that has not been taken over yet."""
-    theirs = [message for reason, message in causes if reason in _OTHER_TOOLS]
-    if not (instance.key.app and theirs) or instance.problems or any(entry.uid for entry in inventory.entries):
-        return None
-    return Phase.ELSEWHERE.value, theirs[0].splitlines()[0]
+def _managed_by(manager: str) -> tuple[str, str]:
+    return Phase.ELSEWHERE.value, f"it is managed by {manager}"
 
 
 def _root_cause(causes: Iterable[tuple[str, str]]) -> tuple[str, str]:

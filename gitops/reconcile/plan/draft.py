@@ -38,6 +38,11 @@ class Contested(NamedTuple):
     what: str
 
 
+class LiveDeployer(NamedTuple):
+    id: ObjectId
+    how_to_stop: str  # Empty if it is stopped.
+
+
 class Observed(Struct):
     """What was read from the target. Planning knows nothing else about it."""
 
@@ -46,7 +51,7 @@ class Observed(Struct):
     previews: dict[ObjectId, Preview] = {}
     objects: dict[ObjectId, Manifest] = {}  # The live side of each preview.
     active_controllers: dict[ObjectId, str] = {}  # For each active Flux or Argo CD object, how to suspend it.
-    deployers: dict[InstanceKey, str] = {}  # For an App that owns nothing, the live deployer that runs it.
+    deployers: dict[InstanceKey, LiveDeployer] = {}  # Those that still stand for an App, or would create it.
     cascade_scan: CascadeScan = field(default_factory=lambda: CascadeScan([], {}))  # What deletes could cascade to.
     successions: dict[ObjectId, Succession] = {}  # By the object that was removed from Git.
     claims: dict[ObjectId, list[ObjectId] | Unreadable] = {}  # For a Secret that loses a password, its volumes.

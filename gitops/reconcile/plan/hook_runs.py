@@ -198,7 +198,9 @@ def _add_app_runs(group: _Group, draft: DraftPlan) -> None:
     if (
         changes
         and owns_nothing(inventory)
-        and all(each.is_only_adopted and each.live and each.live.tool for each in changes)
+        and all(
+            each.is_only_adopted and (instance.key.is_deployer or (each.live and each.live.tool)) for each in changes
+        )
     ):
         is_edited = False
     occasion: Occasion = "install" if _is_install(group, draft) else "upgrade"

@@ -173,9 +173,16 @@ class _Observer(Struct):
         for controller in {tool.controller for tool in tools if tool.controller}:
             if not self.policy.as_adopted and (remedy := deployers.how_to_stop(controller)):
                 self.observed.active_controllers[controller] = remedy
-        for instance in self._unowned() if self.desired.kinds.complete else ():
-            if running := deployers.running(instance):
-                self.observed.deployers[instance.key] = running
+        if self.policy.as_adopted or not self.desired.kinds.complete:
+            return
+        observed = self.observed
+        changing = (id for id, _, _ in resources if id in observed.previews or observed.is_absent(id))
+        keys = {self.desired.instance_of[id].key for id in changing}
+        keys.update(self.inventories.entries[id][0].key for id in self.unwanted if not self.policy.orphans)
+        for key in keys:
+            is_new = owns_nothing(self.inventories.by_instance[key])
+            if deployer := deployers.of(self.desired.by_key[key], is_new):
+                observed.deployers[key] = deployer
 
     def _unowned(self) -> Iterator[Instance]:
         """The Apps in scope of which the project owns nothing yet."""

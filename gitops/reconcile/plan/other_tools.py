@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import shlex
-from collections.abc import Iterator
 
 from gitops.core import metadata
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
-from gitops.model import CRD, NAMESPACE, GroupKind, Manifest, ObjectId, dig, group_of, mappings
-from gitops.reconcile.changes import Hold
+from gitops.model import CRD, NAMESPACE, GroupKind, InstanceKey, Manifest, ObjectId, dig, group_of, mappings
+from gitops.reconcile.changes import Hold, Verb
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.object_meta import APPLICATION, summarise
-from gitops.reconcile.plan.draft import DraftPlan
+from gitops.reconcile.plan.draft import DraftPlan, LiveDeployer
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import TargetReader, Unreadable
 
@@ -25,7 +25,6 @@ _KINDS: dict[str, GroupKind] = {
     "ApplicationSet": ("argoproj.io", "ApplicationSet"),
 }
 _RECONCILE = "fluxcd.controlplane.io/reconcile"
-_SPARE_SYNC_POLICY = '{"spec":{"ignoreApplicationDifferences":[{"jsonPointers":["/spec/syncPolicy"]}]}}'
 
 
 class LiveDeployers:
@@ -39,26 +38,29 @@ class LiveDeployers:
         """The commands that stop it and each parent that would put it back. Empty if it is stopped for good."""
         if isinstance(live := self._get(id), Unreadable):
             return f"Whether {id.kind} {id.name} is suspended cannot be read: {live.why}"
-        steps, seen = list[str](), set[ObjectId]()
+        steps, seen, child = list[str](), set[ObjectId](), ""
         while isinstance(live, dict) and (id := ObjectId.of(live)) not in seen:
             seen.add(id)
-            if command := _command_to_stop(live):
+            if command := _command_to_stop(live, child):
                 subject = f"the automated sync of {id}" if id.group_kind == APPLICATION else str(id)
-                why = ", which would put it back" if len(seen) > 1 else " first"
+                why = ", which would put it back" if child else " first"
                 steps.insert(0, f"Suspend {subject}{why}: {command}")
             elif not _may_be_put_back(live):
                 break
-            live = self._get(parent) if (parent := _parent_of(live)) else None
+            child, live = id.name, self._get(parent) if (parent := _parent_of(live)) else None
         return "\n".join(steps)
 
-    def running(self, instance: Instance) -> str:
-        """The deployer that this App stands for, if it exists, or else a group that would create it."""
-        for name in reversed(instance.lineage if instance.key.is_deployer and not instance.key.cluster else ()):
+    def of(self, instance: Instance, is_new: bool) -> LiveDeployer | None:
+        """The deployer that this App stands for. For a new App that has none, a group that would create it."""
+        if not instance.key.is_deployer or instance.key.cluster:
+            return None
+        for name in reversed(instance.lineage) if is_new else [instance.key.app]:
             kind, namespace, short = name.split("/")
-            live = self._get(id := ObjectId(*_KINDS[kind], namespace, short))
-            if isinstance(live, dict):
-                return str(id) if name == instance.key.app or _command_to_stop(live) else ""
-        return ""
+            if isinstance(live := self._get(id := ObjectId(*_KINDS[kind], namespace, short)), dict):
+                if name == instance.key.app:
+                    return LiveDeployer(id, self.how_to_stop(id))
+                return LiveDeployer(id, "") if kind == "ApplicationSet" or _command_to_stop(live) else None
+        return None
 
     def _get(self, id: ObjectId) -> Manifest | Unreadable | None:
         key = id.group_kind, id.namespace
@@ -83,18 +85,20 @@ def _parent_of(live: Manifest) -> ObjectId | None:
     return tool.controller if tool else None
 
 
-def _command_to_stop(live: Manifest) -> str:
-    """Empty if it is stopped."""
+def _command_to_stop(live: Manifest, child: str = "") -> str:
+    """Empty if it is stopped. An ApplicationSet only has to leave the sync policy of one child alone."""
     id, spec = ObjectId.of(live), live.get("spec")
     name, namespace = shlex.quote(id.name), shlex.quote(id.namespace)
     if id.kind == "ApplicationSet":
-        spares = "syncPolicy" in str(dig(spec, "ignoreApplicationDifferences"))
-        spares |= dig(spec, "syncPolicy", "applicationsSync") in ("create-only", "create-delete")
-        return (
-            ""
-            if spares
-            else f"kubectl -n {namespace} patch applicationset {name} --type merge -p '{_SPARE_SYNC_POLICY}'"
+        rules = mappings(dig(spec, "ignoreApplicationDifferences"))
+        spares = any(rule.get("name") in (None, child) and "syncPolicy" in str(rule) for rule in rules)
+        if spares or dig(spec, "syncPolicy", "applicationsSync") in ("create-only", "create-delete"):
+            return ""
+        rule, path = {"name": child, "jsonPointers": ["/spec/syncPolicy"]}, "/spec/ignoreApplicationDifferences"
+        patch = (
+            {"op": "add", "path": f"{path}/-", "value": rule} if rules else {"op": "add", "path": path, "value": [rule]}
         )
+        return f"kubectl -n {namespace} patch applicationset {name} --type json -p {shlex.quote(json.dumps([patch]))}"
     if id.kind == "ResourceSet":
         is_stopped = metadata.annotation(live, _RECONCILE) == "disabled"
         return "" if is_stopped else f"kubectl -n {namespace} annotate resourceset {name} {_RECONCILE}=disabled"
@@ -121,26 +125,43 @@ def owns_nothing(inventory: Inventory) -> bool:
 
 def hold_managed_elsewhere(draft: DraftPlan) -> None:
     """An App is taken over as a whole. Until then, nothing is added to it, and none of its hooks runs."""
-    for instance in draft.desired.instances:
-        is_adopted = draft.policy.adopt and draft.policy.chooses(instance.key.cluster, instance.lineage)
-        is_free = instance.key.app and not is_adopted and owns_nothing(draft.inventories.by_instance[instance.key])
-        if is_free and (manager := next(_managers(instance, draft), "")):
-            draft.elsewhere[instance.key] = manager
-    for change in list(draft.changes.values()) if draft.elsewhere else ():
-        is_held = change.hold and change.hold.reason != HoldReason.BLOCKED
-        if change.instance in draft.elsewhere and change.write and not is_held:
-            remedy = f"To take it over, run: gitops apply --adopt --only {shlex.quote(change.instance.app)}"
-            message = f"its App is managed by {draft.elsewhere[change.instance]}."
-            draft.put(replace(change, hold=Hold(HoldReason.MANAGED_BY_OTHER_TOOL, message, remedy)))
+    holds: dict[InstanceKey, Hold] = {}
+    for instance in (instance for instance in draft.desired.instances if instance.key.app):
+        if found := _manager_of(instance, draft):
+            draft.elsewhere[instance.key], remedy = found
+            reason = HoldReason.MANAGED_BY_ACTIVE_CONTROLLER if remedy else HoldReason.MANAGED_BY_OTHER_TOOL
+            remedy = remedy or f"To take it over, run: gitops apply --adopt --only {shlex.quote(instance.key.app)}"
+            holds[instance.key] = Hold(reason, f"its App is managed by {found[0]}.", remedy)
+    for change in list(draft.changes.values()) if holds else ():
+        if hold := holds.get(change.instance):
+            is_stronger = (
+                hold.reason == HoldReason.MANAGED_BY_ACTIVE_CONTROLLER
+                and change.hold
+                and change.hold.reason == HoldReason.MANAGED_BY_OTHER_TOOL
+            )
+            if change.verb != Verb.ORPHAN and (
+                not change.hold or change.hold.reason == HoldReason.BLOCKED or is_stronger
+            ):
+                draft.put(replace(change, hold=hold))
 
 
-def _managers(instance: Instance, draft: DraftPlan) -> Iterator[str]:
-    """Many Apps may ship one Namespace or CRD, so those prove nothing."""
-    for id, _, _ in instance.resources:
-        if id.group_kind not in (NAMESPACE, CRD) and (live := draft.observed.present(id)) and live.tool:
-            yield live.tool.description
-    if deployer := draft.observed.deployers.get(instance.key):
-        yield deployer
+def _manager_of(instance: Instance, draft: DraftPlan) -> tuple[str, str] | None:
+    """What manages the App, and how to stop that if it is active."""
+    observed, policy = draft.observed, draft.policy
+    deployer = observed.deployers.get(instance.key)
+    if deployer and deployer.how_to_stop:
+        return str(deployer.id), deployer.how_to_stop
+    if not owns_nothing(draft.inventories.by_instance[instance.key]):
+        return None
+    # Many Apps may ship one Namespace or CRD, so those prove nothing.
+    lives = (observed.present(id) for id, _, _ in instance.resources if id.group_kind not in (NAMESPACE, CRD))
+    tools = [live.tool for live in lives if live and live.tool]
+    for tool in tools:
+        if tool.controller in observed.active_controllers:
+            return tool.description, observed.active_controllers[tool.controller]
+    if policy.adopt and policy.chooses(instance.key.cluster, instance.lineage):
+        return None
+    return (tools[0].description, "") if tools else deployer and (str(deployer.id), "")
 
 
 def drop_ownership_marks(draft: DraftPlan) -> list[ObjectId]:

@@ -266,7 +266,7 @@ def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
         late_deletes=late_deletes(draft),
         on_failure=draft.on_failure,
         failures=[problem for instance in desired.instances for problem in instance.problems],
-        elsewhere=frozenset(draft.elsewhere),
+        elsewhere=draft.elsewhere,
         release_saves=saves,
         release_removals=removals,
     )

@@ -63,7 +63,8 @@ def _removal(id: ObjectId, draft: DraftPlan) -> Change | None:
     if live.project != draft.policy.project:
         draft.forgotten.add(id)
         why = f"project {live.project} has adopted it" if live.project else "it lacks this project's owner annotation"
-        draft.warn(WarningReason.NOT_OURS, f"it has left Git, and stays because {why}", id)
+        lead = "it stays" if draft.policy.destroying else "it has left Git, and stays"
+        draft.warn(WarningReason.NOT_OURS, f"{lead} because {why}", id)
         return None
     if succession and succession.in_use:
         draft.lingering.add(id)

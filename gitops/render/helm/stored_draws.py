@@ -20,7 +20,7 @@ from gitops.render.helm.fields import ObjectKey, fields_of, holds_any, with_hidd
 from gitops.render.helm.keeping import Kept, render_keeping, renewal_notices, with_generated_keys
 from gitops.render.helm.record import FORMAT, Notes, Record, load_record, packed, with_documents, without_unused_keys
 from gitops.render.helm.target import ChartTarget, Deployment
-from gitops.render.helm.unreleased import LiveObjects, as_applied_before
+from gitops.render.helm.unreleased import LiveObjects, as_applied_before, with_live_checksums
 from gitops.render.secret_errors import without_secrets
 from gitops.render.secret_fields import annotate_secret_fields
 from gitops.render.sops import RenderInput, secrets_of
@@ -57,6 +57,9 @@ class StoredDraws(Struct, frozen=True):
         documents = with_generated_keys(with_hidden_copies(contents.documents, kept.passwords), kept.passwords)
         follows_live = current.is_patched if current else old is None and bool(live.entries)
         documents = as_applied_before(documents, live) if follows_live else documents
+        if follows_live or old is None:
+            rendered, documents = documents, with_live_checksums(documents, live)
+            follows_live |= documents != rendered
         notes = Notes(
             format=FORMAT,
             revision=self.history[-1].number + 1 if self.history else 1,

@@ -24,6 +24,7 @@ from gitops.reconcile.target import Unreadable
 from gitops.render.helm.fields import fields_of, is_marker
 from gitops.render.helm.target import ChartTarget
 
+_CHECKSUM = re.compile(r"[0-9a-f]{32,64}")
 _FIXED_NAME = re.compile(r"(.+)-[0-9a-f]{5}")
 
 
@@ -87,6 +88,25 @@ def as_applied_before(documents: Sequence[Document], live: LiveObjects) -> list[
             if is_job and metadata.annotation(old, metadata.REPLACE):
                 manifest = metadata.with_annotation(manifest, metadata.REPLACE, "allow")
         result.append(Document(manifest, location))
+    return result
+
+
+def with_live_checksums(documents: Sequence[Document], live: LiveObjects) -> list[Document]:
+    """For a chart that Argo CD has rendered. Its checksum of a Secret had another random value than the Secret has."""
+    checksums = {
+        index: paths
+        for index, (manifest, _) in enumerate(documents)
+        if (paths := [path for path, text in fields_of(manifest) if is_marker(path) and _CHECKSUM.fullmatch(text)])
+    }
+    if not checksums or not live.has_data_of(documents):
+        return list(documents)
+    lives, result = live.of(documents[index].manifest for index in checksums), list(documents)
+    for index, paths in checksums.items():
+        manifest, location = documents[index]
+        if old := lives.get(live.id_of(manifest)):
+            present = {path for path, _ in fields_of(old)}
+            kept = with_live_values(manifest, old, [path for path in paths if path in present], unknown_schema())
+            result[index] = Document(kept, location)
     return result
 
 
