@@ -213,7 +213,7 @@ class Cycle(Struct, frozen=True):
     def _with_other_problems(self, desired: Desired, problems: list[Problem], store: InventoryStore) -> list[Problem]:
         problems += misspelt_since(desired.graph.resources, store.inventories.entries, desired.kinds)
         own = desired.instances[0]
-        if any(is_tool_kind(id.group_kind) for id, _, _ in own.resources):
+        if any(map(is_tool_kind, {(id.group, id.kind) for id, _, _ in own.resources})):
             from gitops.readers.deployed_folders import deployed_folders
 
             problems += deployed_folders(own, self.project.source)

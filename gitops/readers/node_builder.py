@@ -63,8 +63,8 @@ from gitops.readers.pruning import Pruning, Tool
 from gitops.readers.refusals import refuse_unread_fields
 from gitops.reconcile.releases import ChartRelease, ReleaseId
 from gitops.render.build_root import find_inputs
-from gitops.render.helm.api_server import Query as HelmQuery
 from gitops.render.helm.lookups import ObjectFinder, id_of
+from gitops.render.helm.queries import Query as HelmQuery
 from gitops.render.helm.target import ChartTarget
 from gitops.render.inputs import RootInputs
 from gitops.render.kustomize_files import KustomizeFiles

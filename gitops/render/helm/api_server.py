@@ -11,52 +11,23 @@ import json
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
-from gitops.errors import GitopsError, UnavailableError
-from gitops.model import Manifest, encode, group_of
+from gitops.errors import GitopsError
+from gitops.model import Manifest, encode
 from gitops.reconcile import release_format
 from gitops.reconcile.schema.kinds import Kind
+from gitops.render.helm.queries import SIGNALS, Cluster, NoLoopbackError, Query
 
-# Templates reach us by looking up objects of this API. It is not listed, so `.Capabilities` lacks it.
-_SIGNALS = "signals.gitops/v1"
 _SIGNAL_KINDS = ("Ask", "Report", "Crd", "End")
 _JSON = "application/json"
 _DISCOVERY = f"{_JSON};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
-
-
-class NoLoopbackError(UnavailableError):
-    """This machine cannot connect to itself, as in a new network namespace."""
-
-
-class Query(NamedTuple):
-    api_version: str
-    kind: str
-    namespace: str
-    name: str  # Empty for a list.
-
-    def __str__(self) -> str:
-        kind = f"{self.kind}.{group}" if (group := group_of(self.api_version)) else self.kind
-        return "/".join(filter(None, (kind, self.namespace, self.name or "*")))
-
-
-class Cluster(NamedTuple):
-    version: str
-    kinds: Sequence[Kind]
-    release: tuple[str, str, int]  # Its namespace, its name and its last revision, which is 0 for an install.
-    find: Callable[[Query], Manifest | None] | None  # With None, no lookup finds anything, whatever its API.
-    on_signal: Callable[[str, list[str]], str | None]
-
-
-def signal(kind: str, strings: str) -> str:
-    """A template expression that sends a list of strings to `on_signal`. Its result has the answer under `value`."""
-    return f"(lookup `{_SIGNALS}` `{kind}` `` ({strings} | toJson | b32enc))"
 
 
 class Server(ThreadingHTTPServer):
@@ -103,7 +74,7 @@ class Server(ThreadingHTTPServer):
         return None if found is None else (msgspec.json.encode(found), _JSON)
 
     def _within(self, api_version: str, path: list[str], query: str) -> Manifest | None:
-        if api_version == _SIGNALS:
+        if api_version == SIGNALS:
             return self._signal(path)
         if self.cluster.find is None and query and not path and api_version not in self._served:
             return _resource_list(api_version, ())
@@ -125,10 +96,10 @@ class Server(ThreadingHTTPServer):
 
     def _signal(self, path: list[str]) -> Manifest | None:
         if not path:
-            return _resource_list(_SIGNALS, (Kind("", name, name, False, ()) for name in _SIGNAL_KINDS))
+            return _resource_list(SIGNALS, (Kind("", name, name, False, ()) for name in _SIGNAL_KINDS))
         self._has_rendered |= path[0] == "End"
         value = self.cluster.on_signal(path[0], json.loads(base64.b32decode(path[1])))
-        return None if value is None else {"apiVersion": _SIGNALS, "kind": path[0], "value": value}
+        return None if value is None else {"apiVersion": SIGNALS, "kind": path[0], "value": value}
 
     def _groups(self, is_core: bool) -> bytes:
         groups: dict[str, list[Manifest]] = {}

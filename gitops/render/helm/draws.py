@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from gitops.render.helm.api_server import signal
 from gitops.render.helm.calls import ARITIES, CERTIFICATES, DERIVED, NOW, TEXTS, TIME_LAYOUT, Site
+from gitops.render.helm.queries import signal
 
 Turn = tuple[str, int]  # A site, and how many times it had run before.
 

@@ -18,12 +18,12 @@ from gitops.core.structs import replace
 from gitops.errors import SourceError
 from gitops.model import Document, Manifest, dig, mappings
 from gitops.reconcile.schema.kinds import Kind, Kinds, builtin_table, kind_defined_by
-from gitops.render.helm.api_server import Cluster, Query, serving, signal
 from gitops.render.helm.calls import NOW, Site, padded, restored, rewritten, sites_in
 from gitops.render.helm.chart import SCHEMA, Chart
 from gitops.render.helm.draws import Draw, DrawRecorder, helper_of
 from gitops.render.helm.fields import fields_of, is_marker
 from gitops.render.helm.program import by_template, run_helm
+from gitops.render.helm.queries import Cluster, Query, signal
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.parse import load_first
@@ -140,6 +140,8 @@ class DryRun:
         version = f"v{version.removeprefix('v')}"
         cluster = Cluster(version, self._served, (release.namespace, release.name, last_revision), find, on_signal)
         command, flags = "upgrade" if last_revision else "install", [*chart.arguments(files), *_FLAGS]
+        from gitops.render.helm.api_server import serving
+
         with serving(cluster) as server:
             try:
                 text = run_helm(command, self._with_probes(files), release.name, flags, True, server.kubeconfig)

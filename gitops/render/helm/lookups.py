@@ -18,8 +18,8 @@ from gitops.reconcile.releases import HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE, Rel
 from gitops.reconcile.schema.kinds import builtin_kinds, unknown_schema
 from gitops.reconcile.target import TargetReader, Unreadable
 from gitops.reconcile.tenancy import Tenancy
-from gitops.render.helm.api_server import Query
 from gitops.render.helm.fields import ObjectKey
+from gitops.render.helm.queries import Query
 from gitops.render.sops import stand_in
 from gitops.sources.cache import key_of
 

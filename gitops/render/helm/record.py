@@ -21,10 +21,10 @@ from gitops.reconcile.inventory import check_format
 from gitops.reconcile.object_meta import TOOL_LABELS
 from gitops.reconcile.releases import ReleaseId, StoredRevision, with_release_marks
 from gitops.reconcile.target import ReleaseStore
-from gitops.render.helm.api_server import Query
 from gitops.render.helm.draws import Draw
 from gitops.render.helm.dry_run import release_contents
 from gitops.render.helm.fields import ObjectKey
+from gitops.render.helm.queries import Query
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents
 from gitops.sources.yaml_writer import as_yaml

@@ -20,7 +20,6 @@ from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.schema.kinds import builtin_kinds, kind_defined_by
 from gitops.render import render_cache
 from gitops.render.helm.adoption import at_version, explains, has_same_inputs
-from gitops.render.helm.api_server import Query
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.comparison import Earlier
 from gitops.render.helm.draws import Draw, DrawRecorder
@@ -34,6 +33,7 @@ from gitops.render.helm.keeping import (
     with_generated_keys,
 )
 from gitops.render.helm.lookups import Lookups
+from gitops.render.helm.queries import Query
 from gitops.render.helm.record import (
     FORMAT,
     Notes,

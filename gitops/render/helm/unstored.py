@@ -13,12 +13,12 @@ from gitops.core.wording import listed
 from gitops.errors import SourceError
 from gitops.model import Location, Manifest, Notice
 from gitops.reconcile.releases import ReleaseId
-from gitops.render.helm.api_server import NoLoopbackError, Query
 from gitops.render.helm.chart import Chart
 from gitops.render.helm.draws import DrawRecorder
 from gitops.render.helm.dry_run import DryRun, Find, UnknownApiError, crd_contents
 from gitops.render.helm.lookups import Lookups, ObjectFinder
 from gitops.render.helm.program import template
+from gitops.render.helm.queries import NoLoopbackError, Query
 from gitops.render.helm.session import post_rendered
 from gitops.render.helm.stand_ins import Render, mark_what_varies, render_with_stand_ins
 from gitops.render.helm.target import ChartTarget
