@@ -10,6 +10,7 @@ from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import notes_by_instance, unfiltered
 from gitops.engine.restore import drift_behind_holds
+from gitops.engine.rollout_start import add_note
 from gitops.engine.tracker import Tracker
 from gitops.errors import Problem, SourceError, TargetError
 from gitops.events import Remark
@@ -56,6 +57,7 @@ def follow_rollouts(cycle: Cycle, store: InventoryStore, context: PlanContext, r
                     cycle.listener(Remark(remark))
             if cycle.stop.wait(max(0, tracker.next_due - time.monotonic())):
                 errors.append(Problem("Interrupted", "The run was interrupted. The next run continues from here."))
+                add_note(cycle, store, "The run was interrupted while it waited for a rollout", "interrupted")
                 break
     except TargetError as error:
         errors += error.problems

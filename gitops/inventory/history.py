@@ -66,7 +66,7 @@ def with_note(
     if not history or history[0].token != token:
         history = HistoryEntry(token, trigger, source.commit, time, {}, result, _subject(source)), *history[: KEPT - 1]
     notes = tuple(dict.fromkeys([*history[0].notes, hide_names(note)[:_LONGEST_NOTE]]))[-_CHANGES_KEPT:]
-    return replace(history[0], notes=notes, result=result if result == "failed" else history[0].result), *history[1:]
+    return replace(history[0], notes=notes, result=min(result, history[0].result, key=_WORST_FIRST.index)), *history[1:]
 
 
 def with_entry(history: Sequence[HistoryEntry], run: HistoryEntry) -> tuple[HistoryEntry, ...]:

@@ -1,6 +1,8 @@
 import shutil
+import signal
+import subprocess
 
-from tests.support.workspace import ROOT, run
+from tests.support.workspace import COMMAND, ROOT, run
 
 
 def test_the_example_applies_and_a_moved_channel_shows_once(tmp_path):
@@ -26,3 +28,14 @@ def test_the_rollout_example_soaks_and_waits_for_approval(tmp_path):
     run("approve", "web@prod", repo, code=0)
     run("apply", repo, code=0)
     run("status", repo, code=0)
+
+
+def test_history_says_that_a_soak_was_interrupted(tmp_path):
+    repo = shutil.copytree(ROOT / "examples/rollout", tmp_path / "rollout", ignore=shutil.ignore_patterns(".gitops"))
+    for file in repo.glob("*.yaml"):
+        file.write_text(file.read_text().replace("soak: 2s", "soak: 1h"))
+    with subprocess.Popen([*COMMAND, "apply", repo], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
+        assert any(b"soaks until" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert run("history", repo, "-o", "json", code=0).json["runs"][0]["result"] == "interrupted"

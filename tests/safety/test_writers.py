@@ -87,3 +87,12 @@ def test_a_signal_lets_the_call_in_flight_finish_saves_the_inventory_and_frees_t
     assert process.returncode == 1 and "interrupted" in err and "Traceback" not in err
     assert "c2" in made and len(made) < 50 and f"{len(made)} created" in out and lease_of(cluster) is None
     assert len(cluster.run("destroy", code=0).actions) == len(made)
+
+
+def test_history_says_that_a_wait_was_interrupted(cluster):
+    cluster.set(o.deployment("web"))
+    with cluster.spawn("apply", "--wait") as process:
+        eventually(lambda: cluster.names("Deployment.apps"))
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert [entry["result"] for entry in cluster.run("history", code=0).json["runs"]] == ["interrupted"]
