@@ -1,4 +1,4 @@
-"""Finds the Secrets inside a custom resource: as manifests, as text, and in the inputs of a ResourceSet."""
+"""Finds the secrets inside a custom resource: Secrets as manifests or text, a ResourceSet's inputs, and logins."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gitops.core.fieldpath import Item, with_leaves
-from gitops.model import Manifest, dig, group_of, mappings
+from gitops.model import Manifest, dig, group_of, is_tool_kind, mappings
 
 _Hide = Callable[[Any], Any]
 
@@ -20,6 +20,9 @@ _STRING = re.compile(r'"(?:\\.|[^"\\])*"|`[^`]*`')
 _ASSIGNMENT = re.compile(rf"\$\w+ *:?=(?:{_STRING.pattern}|[^\"`>}}])*")
 _ENTRY = re.compile(r"([ \t]*[\w.\"'-]+: +)?(.*)")
 _INPUT = re.compile(r"\binputs((?:\.\w+)*)")
+_ADDRESS_KEYS = ("repoURL", "url")
+_LOGIN = re.compile(r"^(\w+://[^/:@]*:|https?://(?=[^/:@]{20,}@))([^/]+)(?=@)")  # A password, or a token alone.
+_PLACEHOLDER = re.compile(r"\$[({]|\{\{|<<")
 _VARIABLE = re.compile(r"<<[^>]*(\$|[ (]\.|\binputs\b(?!\.))")
 
 
@@ -34,6 +37,8 @@ def with_embedded_secrets(manifest: Manifest, hide: _Hide) -> Manifest:
         return hide(value)
 
     result: Manifest = _hidden(manifest, hide_and_note)
+    if is_tool_kind((group, str(manifest.get("kind")))):
+        result = _with_hidden_logins(result, hide)
     if manifest.get("kind") == "ResourceSet" and found:
         return _with_hidden_inputs(result, "\n".join(map(str, found)), hide)
     return result
@@ -57,6 +62,16 @@ def _hidden(value: Any, hide: _Hide) -> Any:
     if dig(value, "target", "kind") == "Secret" and _DATA_PATH.search(str(value.get("patch"))):
         return value | {"patch": hide(value["patch"])}
     return {key: _hidden(child, hide) for key, child in value.items()}
+
+
+def _with_hidden_logins(value: Any, hide: _Hide, key: str = "") -> Any:
+    """Those in the address of a repository."""
+    if isinstance(value, list):
+        return [_with_hidden_logins(item, hide) for item in value]
+    if isinstance(value, dict):
+        return {name: _with_hidden_logins(child, hide, name) for name, child in value.items()}
+    found = _LOGIN.match(value) if key in _ADDRESS_KEYS and isinstance(value, str) else None
+    return f"{found[1]}{hide(found[2])}{value[found.end() :]}" if found and not _PLACEHOLDER.search(found[2]) else value
 
 
 def _hidden_in_template(text: str, hide: _Hide) -> str:

@@ -337,3 +337,18 @@ def test_a_folder_with_a_chart_and_a_kustomization_is_a_chart_only_if_the_applic
     folder.kustomization("web", configMapGenerator=[{"name": "a", "options": {"disableNameSuffixHash": True}}])
     folder.write("app.yaml", f.application("web", {"path": "web", "helm": helm}))
     assert list(f.rendered(folder)) == [f"ConfigMap/shop/{name}"]
+
+
+@pytest.mark.parametrize("login", ["deploy:{}", "{}"])
+@pytest.mark.parametrize("output", ["text", "markdown", "json"])
+def test_a_login_in_a_repository_address_is_not_shown(folder, login, output):
+    def declare(token):
+        source = {"repoURL": f"https://{login.format(token)}@git.example.com/team/other.git", "path": "web"}
+        folder.write("clusters/prod/all.yaml", f.application("web", source))
+
+    f.bootstrap(folder)
+    declare(old := "the-first-token-0123456789")
+    f.propose(folder)
+    declare(new := "the-second-token-0123456789")
+    ran = f.review(folder, "--offline", output=output)
+    assert "repoURL" in ran.out and old not in ran.out + ran.err and new not in ran.out + ran.err
