@@ -20,7 +20,8 @@ from gitops.sources.tree import relative
 
 
 def confined_build(build: BuildContext, tenancy: Tenancy) -> BuildContext:
-    return replace(build, check_remote=partial(_check_remote, tenancy), has_own_keys=tenancy.has_own_keys)
+    build = replace(build, check_remote=partial(_check_remote, tenancy), no_remote_bases=tenancy.no_remote_bases)
+    return replace(build, has_own_keys=tenancy.has_own_keys)
 
 
 def _check_remote(tenancy: Tenancy, remote: Remote) -> None:

@@ -213,7 +213,7 @@ class DeployTree(Expander[Node]):
         found = lockdown_in(document for node in trusted for document in node.documents)
         # It never loosens, since the App that renders it may itself fail under it.
         old = self._lockdown
-        self._lockdown = Lockdown(old.default_account or found.default_account, old.isolates or found.isolates)
+        self._lockdown = Lockdown._make(before or now for before, now in zip(old, found, strict=True))
         return self._lockdown != old
 
     def _wanted(self, node: Node) -> Omit | None:

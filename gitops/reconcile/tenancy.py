@@ -46,6 +46,7 @@ class Tenancy(Struct, frozen=True):
     folders: tuple[str, ...] | None = None  # The only ones that it may read in the repository. None means all.
     has_own_keys: bool = False  # It may decrypt with the SOPS keys of whoever runs gitops.
     is_self_declared: bool = False  # The App's spec is in the tenant's files, and so is not trusted.
+    no_remote_bases: bool = False  # Its kustomizations may name only files of its own source.
 
     def refusal_of(self, id: ObjectId) -> str:
         """Why it may not deploy the object, or ""."""

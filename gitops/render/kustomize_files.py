@@ -11,8 +11,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from gitops.core.network import without_credentials
 from gitops.core.structs import replace
-from gitops.errors import Cause, Problem, SourceError, UnavailableError
+from gitops.errors import Cause, NotAllowedError, Problem, SourceError, UnavailableError
 from gitops.model import dig
 from gitops.render import kustomization
 from gitops.render.chart_files import chart_files, chart_folder
@@ -145,6 +146,8 @@ class KustomizeFiles(Struct):
         """Copies the file or folder that an entry names. Returns a new entry that points at the copy."""
         here = posixpath.join(area, folder)
         if REMOTE.match(entry):
+            if self.build and self.build.no_remote_bases:
+                raise NotAllowedError(f"Flux runs with --no-remote-bases, and it names {without_credentials(entry)}")
             self.external.append(entry)
             remote, wanted = kustomization.parse_remote(entry)
             if (fetched := self._fetch(remote, _Skipped(None, entry), Omit.REMOTES)) is None:

@@ -99,6 +99,7 @@ class BuildContext(Struct):
     sops_keys: Mapping[str, bytes] = {}  # The data of the App's decryption Secret.
     has_own_keys: bool = True  # The SOPS keys of whoever runs gitops are tried too.
     check_remote: Callable[[Remote], None] = lambda _: None  # Raises if the App may not fetch it.
+    no_remote_bases: bool = False
 
     # What the build has read. Each App has its own set of these.
     fetched: dict[str, str] = {}  # By URL, the digest that a remote resolved to.

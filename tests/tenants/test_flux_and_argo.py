@@ -65,6 +65,18 @@ def test_a_flux_tenants_child_stays_with_it(local, namespace, spec, words):
     assert words in local.errors(local.apply(code=1)) and local.names(CM) == {"own"}
 
 
+@pytest.mark.parametrize("flag", ["--no-remote-bases=true", "--no-remote-bases=false"])
+def test_a_flux_tenant_gets_a_remote_base_only_if_flux_allows_it(local, web, flag):
+    flux_tenant(local, flag, serviceAccountName="deployer")
+    web.files["/base.yaml"] = local.write("base.txt", o.config_map("remote", namespace=local.name)).read_bytes()
+    local.write("team/kustomization.yaml", {"resources": ["all.yaml", f"{web.url}/base.yaml"]})
+    if flag.endswith("true"):
+        assert "--no-remote-bases" in local.errors(local.apply(code=1)) and local.names(CM) == set()
+    else:
+        local.apply()
+        assert local.names(CM) == {"own", "remote"}
+
+
 def test_a_flux_tenant_does_not_get_our_sops_keys(local, seal):
     flux_tenant(local, serviceAccountName="deployer", decryption={"provider": "sops"})
     local.write("team/sealed.yaml", o.secret("sealed", {"a": "b"}, namespace=local.name))

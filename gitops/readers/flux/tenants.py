@@ -18,17 +18,19 @@ SYSTEM = "flux-system"
 _CONTROLLERS = frozenset(f"{SYSTEM}/{name}" for name in ("kustomize-controller", "helm-controller", "flux-operator"))
 _DEFAULT_ACCOUNT = re.compile(r"--default-service-account=([a-z0-9.-]+)")
 _ISOLATION = re.compile(r"--no-cross-namespace-refs(?!=false)")
+_LOCAL_BASES = re.compile(r"--no-remote-bases(?!=false)")
 _REFERENCES = (("sourceRef",), ("chartRef",), ("chart", "spec", "sourceRef"))
 
 
 class Lockdown(NamedTuple):
     default_account: str = ""
     isolates: bool = False  # A reference may not name another namespace.
+    no_remote_bases: bool = False
 
 
 def lockdown_in(documents: Iterable[Document]) -> Lockdown:
     """From the controllers' flags, a FluxInstance, or the values of a chart that installs Flux."""
-    account, isolates = "", False
+    account, isolates, no_remote_bases = "", False, False
     for manifest, _ in documents:
         kind = kind_of(manifest)
         if kind in (FLUX_INSTANCE, HELM_RELEASE):
@@ -37,11 +39,13 @@ def lockdown_in(documents: Iterable[Document]) -> Lockdown:
             if cluster.get("multitenant") or (chart.get("enabled") and "flux" in manifest["metadata"]["name"]):
                 named = cluster.get("tenantDefaultServiceAccount") or chart.get("defaultServiceAccount")
                 account, isolates = as_text(named) or "default", True
+                no_remote_bases |= bool(cluster.get("multitenant"))
         if kind == FLUX_INSTANCE or is_controller(manifest):
             flags = " ".join(map(str, leaves(manifest.get("spec"))))
             account = found[1] if (found := _DEFAULT_ACCOUNT.search(flags)) else account
             isolates |= bool(_ISOLATION.search(flags))
-    return Lockdown(account, isolates)
+            no_remote_bases |= bool(_LOCAL_BASES.search(flags))
+    return Lockdown(account, isolates, no_remote_bases)
 
 
 def account_of(id: ObjectId, spec: Manifest, lockdown: Lockdown) -> str:
@@ -55,13 +59,14 @@ def is_tenant(tenancy: Tenancy | None) -> bool:
     return tenancy is not None and not (tenancy.account.startswith(f"{SYSTEM}/") and not tenancy.limits)
 
 
-def tenancy_of(name: str, account: str, parent: Tenancy | None) -> Tenancy | None:
+def tenancy_of(name: str, account: str, parent: Tenancy | None, lockdown: Lockdown) -> Tenancy | None:
     if parent and is_tenant(parent):
         return replace(parent, account=account or parent.account)
     if not account:
         return None
     namespace = account.partition("/")[0]
-    return Tenancy(name, account, homes=(namespace,), has_own_keys=namespace == SYSTEM)
+    tenancy = Tenancy(name, account, homes=(namespace,), has_own_keys=namespace == SYSTEM)
+    return replace(tenancy, no_remote_bases=lockdown.no_remote_bases)
 
 
 def crossings(id: ObjectId, spec: Manifest) -> Iterator[tuple[Steps, str]]:
