@@ -6,34 +6,45 @@ from pathlib import Path
 from benchmarks.timing import Cost, compare, cost_of, gitops, local, quiet_plane
 from benchmarks.workload import write_workload
 
-_SAMPLES = 7
-# The code that switches each one off.
-_WITHOUT = {
+_SAMPLES = 11
+# The code that switches each one off, by the work that it is for.
+_FOR_APPLY = {
+    "the write pool": "from gitops.targets.cluster import client; client.open_write_pool = lambda *_: None",
+}
+_FOR_COLD_DIFF = {
+    "the parallel parser": "from gitops.sources import parallel; parallel.spare_cores = lambda: 0",
+}
+_FOR_WARM_DIFF = {
     "the garbage collector's settings": "import gc; gc.set_threshold = gc.disable = lambda *_: None",
     "the exit without cleanup": "cli._exit_quickly = lambda _: None",
-    "the write pool": "from gitops.targets.cluster import client; client.open_write_pool = lambda *_: None",
+    "the parse cache": "from gitops.project import project; project.ParseCache = lambda _: None",
 }
 
 
 def gains(scratch: Path, objects: int, rounds: int) -> None:
     write_workload(repository := scratch / "repo", objects)
-    *for_diffs, for_writes = _WITHOUT
-    applies: dict[str, list[Cost]] = {"": [], for_writes: []}
+    applies: dict[str, list[Cost]] = {name: [] for name in ("", *_FOR_APPLY)}
     for number in range(rounds):
         for name, costs in applies.items():
             with quiet_plane(scratch / f"plane-{number}-{bool(name)}") as plane:
-                costs.append(cost_of(_without(name, gitops("apply", repository, plane))))
-    compare("First apply", applies[""], applies[for_writes], f"without {for_writes}")
+                costs.append(cost_of(_after(_FOR_APPLY.get(name, ""), gitops("apply", repository, plane))))
+    for name in _FOR_APPLY:
+        compare("First apply", applies[""], applies[name], f"without {name}")
 
     cost_of(local("apply", repository), cache=(cache := scratch / "cache"))
-    diffs: dict[str, list[Cost]] = {name: [] for name in ("", *for_diffs)}
+    _compare_diffs("an empty cache", repository, _FOR_COLD_DIFF, None)
+    _compare_diffs("a warm cache", repository, _FOR_WARM_DIFF, cache)
+
+
+def _compare_diffs(title: str, repository: Path, switches: dict[str, str], cache: Path | None) -> None:
+    diffs: dict[str, list[Cost]] = {name: [] for name in ("", *switches)}
     for _ in range(_SAMPLES):
         for name, costs in diffs.items():
-            costs.append(cost_of(_without(name, local("diff", repository)), cache=cache))
-    for name in for_diffs:
-        compare("Diff with no changes on a state file", diffs[""], diffs[name], f"without {name}")
+            costs.append(cost_of(_after(switches.get(name, ""), local("diff", repository)), cache=cache))
+    for name in switches:
+        compare(f"Diff with no changes on a state file, {title}", diffs[""], diffs[name], f"without {name}")
 
 
-def _without(name: str, command: list[str]) -> list[str]:
-    program = f"import gitops.cli.main as cli\n{_WITHOUT.get(name, '')}\ncli.main()"
+def _after(code: str, command: list[str]) -> list[str]:
+    program = f"import gitops.cli.main as cli\n{code}\ncli.main()"
     return [sys.executable, "-c", program, *command[len(local()) :]]
