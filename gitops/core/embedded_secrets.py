@@ -21,7 +21,8 @@ _ASSIGNMENT = re.compile(rf"\$\w+ *:?=(?:{_STRING.pattern}|[^\"`>}}])*")
 _ENTRY = re.compile(r"([ \t]*[\w.\"'-]+: +)?(.*)")
 _INPUT = re.compile(r"\binputs((?:\.\w+)*)")
 _ADDRESS_KEYS = ("repoURL", "url")
-_LOGIN = re.compile(r"^(\w+://[^/:@]*:|https?://(?=[^/:@]{20,}@))([^/]+)(?=@)")  # A password, or a token alone.
+# A token in place of the user name, or else a password.
+_LOGIN = re.compile(r"^(https?://(?=[^/:@]{20,}@|[\w-]{20,}:)|\w+://[^/:@]*:)([^/]+)(?=@)")
 _PLACEHOLDER = re.compile(r"\$[({]|\{\{|<<")
 _VARIABLE = re.compile(r"<<[^>]*(\$|[ (]\.|\binputs\b(?!\.))")
 

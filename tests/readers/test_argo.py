@@ -339,7 +339,7 @@ def test_a_folder_with_a_chart_and_a_kustomization_is_a_chart_only_if_the_applic
     assert list(f.rendered(folder)) == [f"ConfigMap/shop/{name}"]
 
 
-@pytest.mark.parametrize("login", ["deploy:{}", "{}"])
+@pytest.mark.parametrize("login", ["deploy:{}", "{}", "{}:x-oauth-basic"])
 @pytest.mark.parametrize("output", ["text", "markdown", "json"])
 def test_a_login_in_a_repository_address_is_not_shown(folder, login, output):
     def declare(token):
