@@ -152,7 +152,7 @@ class InstanceKey(NamedTuple):
 
 def is_named(app: str, name: str) -> bool:
     """An Asset, and an object of Flux or Argo CD, may also be called by its last part."""
-    has_short_name = app.startswith("Asset/") or app.count("/") == 2
+    has_short_name = app.startswith("Asset/") or InstanceKey(app).is_deployer
     return app == name or (has_short_name and app.rpartition("/")[2] == name)
 
 

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import objects, programs, servers
 from tests.support.control_plane import ControlPlane
+from tests.support.deploying import Deploying
 from tests.support.kube import Kube
 from tests.support.proxy import Proxy
 from tests.support.workspace import Folder, Workspace, call
@@ -120,6 +121,16 @@ def state(workspaces):
 @pytest.fixture
 def cluster(workspaces):
     return workspaces("cluster")
+
+
+@pytest.fixture
+def local(state):
+    return Deploying(state)
+
+
+@pytest.fixture
+def live(cluster):
+    return Deploying(cluster)
 
 
 @pytest.fixture(params=["state", "cluster"])

@@ -343,9 +343,8 @@ def _app_of(translation: Translation, node: Node) -> App:
 def _without_logins(spec: dict[str, Any]) -> dict[str, Any]:
     if "sources" in spec:
         return spec | {"sources": list(map(_without_logins, spec["sources"]))}
-    return spec | {
-        "source": {key: value for key, value in spec["source"].items() if not key.endswith(("ecretRef", "verify"))}
-    }
+    dropped = ("secretRef", "certSecretRef", "verify")
+    return spec | {"source": {key: value for key, value in spec["source"].items() if key not in dropped}}
 
 
 def _with_policy(app: App, node: Node) -> App:

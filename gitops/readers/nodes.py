@@ -99,19 +99,19 @@ class NodeContext(Inputs):
         return self.index.tree
 
     def refuse(self, what: str, remedy: str, *field: str | int, document: Document | None = None) -> None:
-        if (refusal := Refusal(what, remedy, field, document)) not in self.refusals:
-            self.refusals.append(refusal)
+        """For a setting that gitops does not support."""
+        self._add_refusal(Refusal(what, remedy, field, document))
 
     def reject(self, message: str, *field: str | int, document: Document | None = None) -> None:
-        if (
-            refusal := Refusal(f"the malformed {show(field)}", message, field, document, "InvalidApp")
-        ) not in self.refusals:
-            self.refusals.append(refusal)
+        """For a field that Flux or Argo CD would not accept either."""
+        self._add_refusal(Refusal(f"the malformed {show(field)}", message, field, document, "InvalidApp"))
 
     def forbid(self, message: str, *field: str | int) -> None:
-        if (
-            refusal := Refusal(f"its limit ({message})", message, field, None, WarningReason.NOT_ALLOWED)
-        ) not in self.refusals:
+        """For what a tenant may not do."""
+        self._add_refusal(Refusal(f"its limit ({message})", message, field, None, WarningReason.NOT_ALLOWED))
+
+    def _add_refusal(self, refusal: Refusal) -> None:
+        if refusal not in self.refusals:
             self.refusals.append(refusal)
 
     def document_of(self, id: ObjectId) -> Document | None:

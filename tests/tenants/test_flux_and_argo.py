@@ -5,21 +5,11 @@ import yaml
 
 from tests.support import compat as f
 from tests.support import objects as o
-from tests.support.deploying import CM, Deploying
+from tests.support.deploying import CM
 from tests.support.tenants import rights
 from tests.support.workspace import run
 
 LOCKDOWN = ["--default-service-account=deployer", "--no-cross-namespace-refs=true"]
-
-
-@pytest.fixture
-def live(cluster):
-    return Deploying(cluster)
-
-
-@pytest.fixture
-def local(state):
-    return Deploying(state)
 
 
 def controller(*flags):

@@ -327,9 +327,9 @@ def is_repair(change: Change, draft: DraftPlan) -> bool:
 
 
 def _gate(change: Change, draft: DraftPlan) -> Gate | None:
+    """Repairs of drift pass, except in a rollback, whose own writes look like drift until they are recorded."""
     if change.is_only_adopted and change.live and change.live.tool:
         return None  # It deploys nothing.
-    """Repairs of drift pass, except in a rollback, whose own writes look like drift until they are recorded."""
     gate = draft.policy.gates.get(change.instance)
     return gate if gate and (gate.is_rolling_back or not is_repair(change, draft)) else None
 
