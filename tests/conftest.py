@@ -42,7 +42,7 @@ _QUICK = (
     "project/",
     "formats/",
     "safety/test_guards",
-    "watch/test_work_queue",
+    "engine/test_work_queue",
     "report/test_fixtures",
 )
 _SERVERS = {"kube", "fresh_kube", "cluster", "registry"}

@@ -48,6 +48,7 @@ class Layout(Struct, dict=True):
     placements: dict[InstanceKey, Placement] = {}  # A group comes before its children.
     problems: list[Problem] = []  # They stop the whole run.
     unmatched: list[App] = []  # Their selectors match no Cluster.
+    needs_elsewhere: dict[InstanceKey, tuple[InstanceKey, ...]] = {}  # Dependencies that are on other clusters.
     keeps_deployers: bool = False  # `gitops.yaml` turns pruning off, and the objects of Flux and Argo CD stay too.
 
     @cached_property
@@ -59,7 +60,7 @@ class Layout(Struct, dict=True):
         return found
 
     @cached_property
-    def rollouts(self) -> Mapping[str, Mapping[str, int]]:
+    def steps(self) -> Mapping[str, Mapping[str, int]]:
         """By App, the rollout step of each of its clusters: the first step that selects it, or else a last one."""
         orders = {key.app: at.spec.rollout.steps for key, at in self.placements.items() if isinstance(at.spec, App)}
         steps: dict[str, dict[str, int]] = {}

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from gitops.apps.schema import Checked, Duration
 from gitops.core.fieldpath import Steps, show
 from gitops.core.wording import suggestion
-from gitops.reconcile.rollout.windows import Window
+from gitops.rollout.windows import Window
 from gitops.sources import settings
 from gitops.sources.settings import FieldError
 

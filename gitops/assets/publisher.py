@@ -8,7 +8,6 @@ from __future__ import annotations
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +20,7 @@ from gitops.assets.payload import Bucket, Payload
 from gitops.assets.publication import PUBLICATIONS, Publication, PublishedFile, load_publications
 from gitops.assets.stores import FileStore, RecordedStore, open_bucket
 from gitops.assets.webhooks import run_webhooks
+from gitops.core import threads
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.errors import ObjectError
@@ -166,8 +166,4 @@ class Publisher(Struct, dict=True):
                 raise ObjectError("the run was interrupted", "Stopped")
             return name, call(name)
 
-        pool = ThreadPoolExecutor(CONNECTIONS)
-        try:
-            return dict(pool.map(unless_stopped, names))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return dict(threads.parallel_map(unless_stopped, names, CONNECTIONS))

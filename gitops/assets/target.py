@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gitops.assets.payload import Payload, manifest_of
 from gitops.assets.publication import Publication
 from gitops.assets.publisher import Publisher
-from gitops.core import metadata
+from gitops.core import metadata, threads
 from gitops.core.background import Background
 from gitops.core.reasons import OutcomeReason
 from gitops.core.wording import listed
 from gitops.errors import ObjectError, PendingError
 from gitops.model import ASSET, OUR_API_VERSION, Manifest, ObjectId
 from gitops.reconcile.assets import ALTERED
+from gitops.reconcile.forwarding import ForwardingTarget
 from gitops.reconcile.health.verdict import HEALTHY, Health
 from gitops.reconcile.object_meta import ObjectMeta, OtherTool, summarise
 from gitops.reconcile.schema.kinds import Schema, unknown_schema
-from gitops.reconcile.target import Preview, Unreadable, Wanted, Write
+from gitops.reconcile.target import Preview, TargetWriter, Unreadable, Wanted, Write
 from gitops.sources.cache import key_of
 
 T = TypeVar("T")
@@ -28,15 +28,13 @@ T = TypeVar("T")
 _LISTED_AT_ONCE = 4
 
 
-class TargetWithBuckets:
+class TargetWithBuckets(ForwardingTarget):
     """Passes other objects to the cluster's target. It lasts for one plan or one apply, and lists each prefix once."""
 
-    def __init__(self, publisher: Publisher, background: Background | None) -> None:
-        self._inner, self._publisher, self._background = publisher.target, publisher, background
+    def __init__(self, inner: TargetWriter, publisher: Publisher, background: Background | None) -> None:
+        super().__init__(inner)
+        self._publisher, self._background = publisher, background
         self._live: dict[ObjectId, Manifest | Unreadable | None] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
 
     def schema(self, api_version: str, kind: str) -> Schema:
         return unknown_schema() if api_version == OUR_API_VERSION else self._inner.schema(api_version, kind)
@@ -71,17 +69,17 @@ class TargetWithBuckets:
         self._live[write.id] = live = self._as_object(new, new.etags)
         return live
 
-    def delete(self, meta: ObjectMeta) -> bool:
-        if meta.id.group_kind != ASSET:
-            return self._inner.delete(meta)
-        self._write(meta.id.name, "delete", self._publisher.unpublish)
+    def delete(self, planned: ObjectMeta) -> bool:
+        if planned.id.group_kind != ASSET:
+            return self._inner.delete(planned)
+        self._write(planned.id.name, "delete", self._publisher.unpublish)
         return True
 
     def _assets(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
         ids = [id for id in wanted if id.group_kind == ASSET]
         if unread := [id for id in ids if id not in self._live]:
-            with ThreadPoolExecutor(_LISTED_AT_ONCE) as pool:
-                self._live.update(zip(unread, pool.map(self._read, (id.name for id in unread)), strict=True))
+            found = threads.parallel_map(self._read, (id.name for id in unread), _LISTED_AT_ONCE)
+            self._live.update(zip(unread, found, strict=True))
         return {id: self._live[id] for id in ids}
 
     def _write(self, name: str, version: str, write: Callable[[str], T]) -> T:
@@ -97,7 +95,7 @@ class TargetWithBuckets:
             raise ObjectError("it is still being published", OutcomeReason.PREEMPTED) from None
 
     def _job(self, name: str) -> Hashable:
-        return "write", id(self._inner), name
+        return "write", id(self._publisher.target), name
 
     def _read(self, name: str) -> Manifest | Unreadable | None:
         old, payload = self._publisher.publications.get(name), self._publisher.payloads.get(name)
@@ -105,7 +103,7 @@ class TargetWithBuckets:
             return self._read_bucket(old, payload)
         if (job := self._background.jobs.get(self._job(name))) and not job.is_done:
             return Unreadable("it is still being published", is_pending=True)
-        key = "read", id(self._inner), name, key_of(old, payload and payload.manifest)
+        key = "read", id(self._publisher.target), name, key_of(old, payload and payload.manifest)
         try:
             live = self._background.run(key, lambda: self._read_bucket(old, payload), "")
         except PendingError:

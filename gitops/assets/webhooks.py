@@ -15,6 +15,7 @@ import urllib3
 from msgspec import Struct
 
 from gitops.assets.payload import Content, Webhook, digest_of
+from gitops.core import threads
 from gitops.core.network import cause_of
 from gitops.errors import ObjectError, SourceError
 from gitops.sources.checkout import FolderTree
@@ -97,7 +98,7 @@ def _post(webhook: Webhook, asset: str, batch: Sequence[_WebhookFile]) -> bytes:
     """The timeout covers the whole exchange, so a server that answers slowly cannot extend it."""
     body = msgspec.json.encode({"asset": asset, "parameters": webhook.parameters, "files": batch})
     answers: SimpleQueue[tuple[int, bytes] | Exception] = SimpleQueue()
-    threading.Thread(target=lambda: answers.put(_exchange(webhook, body)), name="webhook", daemon=True).start()
+    threads.start("webhook", lambda: answers.put(_exchange(webhook, body)))
     try:
         answer = answers.get(timeout=webhook.timeout)
     except Empty:

@@ -7,11 +7,10 @@ import io
 import os
 import signal
 import sys
-import threading
 from contextlib import suppress
 
 from gitops.cli.usage import gitops
-from gitops.core import gc_tuning, processes
+from gitops.core import gc_tuning, processes, threads
 
 __all__ = ["gitops", "main"]
 
@@ -30,7 +29,7 @@ def main() -> None:
     except SystemExit as exit:
         exits.append(exit)
         # Thread pools now refuse work, so a thread that still reads a cluster would print a traceback.
-        threading.excepthook = lambda _: None
+        threads.report_deaths(lambda *_: None)
         if signal.getsignal(signal.SIGTERM) is signal.SIG_IGN:  # The run was told to stop.
             _exit_quickly(exits)  # Python would first wait for the thread pools of an abandoned render.
         raise

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cache
 from typing import Any
 
 from gitops.cli.run import Interruption, running
-from gitops.core import gc_tuning
+from gitops.core import gc_tuning, threads
 from gitops.events import Event, Happened, Remark
 from gitops.options import Options
 from gitops.report.commit_status import CommitStatuses, find_forge, remote_of
@@ -45,7 +44,7 @@ def watch(source: str, output: str, listen: str | None, **given: Any) -> None:
             signal.signal(number, handler)
         state = watcher.state
         report_dead_threads(state)
-        threading.Thread(target=keep_evicting, args=(size_limit(), state.inbox.stop), name="cache", daemon=True).start()
+        threads.start("cache", keep_evicting, size_limit(), state.inbox.stop)
         notifier = Notifier(state.destination.project_name, lambda: state.receivers, state.recorder.listener)
         observers.append(stack.enter_context(closing(notifier)))
         forge = cache(lambda: find_forge(remote_of(state.first.source), os.environ))

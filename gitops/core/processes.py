@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from gitops.core import threads
 from gitops.errors import UnavailableError
 
 _POLL_INTERVAL = 0.1
@@ -160,7 +161,7 @@ def run_process(
     reader, writer = os.pipe()
     # `communicate` does not resume sending its input after a timeout, so a thread sends it.
     if stdin:
-        threading.Thread(target=_send, args=(writer, stdin), name="stdin", daemon=True).start()
+        threads.start("stdin", _send, writer, stdin)
     else:
         os.close(writer)
     with (

@@ -11,8 +11,8 @@ from gitops.core.wording import listed
 from gitops.engine.cluster_identities import HOME_IDENTITY
 from gitops.engine.cycle import Cycle
 from gitops.engine.expansion import origin_of
-from gitops.engine.registry import ClusterRegistry, SharedRevision
-from gitops.engine.rollout import Rollouts
+from gitops.engine.registry import ClusterRegistry, Reassignment, SharedRevision
+from gitops.engine.rollout.step_checks import find_obstacle
 from gitops.errors import GitopsError, InputError, LockedError, OlderCommitError, Problem
 from gitops.events import Listener, silent
 from gitops.inventory.cluster_records import AppRef
@@ -23,7 +23,8 @@ from gitops.project.instances import abandoned_folders
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.health.app_status import AppStatus, Phase, app_status_of
-from gitops.reconcile.rollout.progress import Failure
+from gitops.rollout.progress import Failure
+from gitops.rollout.steps import Obstacle, Steps
 
 
 class Coordinator:
@@ -33,7 +34,8 @@ class Coordinator:
         """`statuses` is by cluster. A watcher passes the same dict from one revision to the next."""
         self.home, self.registry, self.revision, self._statuses = home, registry, revision, statuses
         self._placements = revision.layout.placements if revision.layout else {}
-        self.rollouts = Rollouts(revision.layout.rollouts if revision.layout else {}, self._connect_by_name)
+        numbers, needs = (revision.layout.steps, revision.layout.needs_elsewhere) if revision.layout else ({}, {})
+        self.steps = Steps(numbers, needs, self._find_obstacle, home.clock)
         self.assumed_done: Collection[str] = ()  # The identities of the clusters whose deletes a diff assumes to pass.
         self.waits_for_moves = not revision.project.options.allow_delete
         self.instances_of: dict[str, list[InstanceKey]] = {}  # By App.
@@ -45,6 +47,9 @@ class Coordinator:
 
     def clusters(self) -> list[ClusterRef]:
         return self.registry.clusters(self.revision)
+
+    def cluster_of(self, key: InstanceKey) -> ClusterRef:
+        return next(cluster for cluster in self.clusters() if key.cluster in cluster.places)
 
     def clusters_to_visit(self) -> list[ClusterRef]:
         """A new Cluster that --only leaves out is still identified, if a chosen one may have been renamed to it."""
@@ -69,7 +74,7 @@ class Coordinator:
         return self.cycle_for(cluster, self.registry.connect(cluster, self.revision), listener)
 
     def cycle_for(self, cluster: ClusterRef, destination: Destination, listener: Listener) -> Cycle:
-        cycle = replace(self.home, destination=destination, listener=listener, cluster_ref=cluster)
+        cycle = replace(self.home, destination=destination, listener=listener, cluster_ref=cluster, steps=self.steps)
         home, layout = (None, None) if cluster.is_home else (self.revision.home, self.revision.layout)
         return replace(cycle, home=home, layout=layout, constraints=partial(self.constraints, cluster))
 
@@ -78,9 +83,7 @@ class Coordinator:
         total = sum(self._total.values()) - self._total.get(cluster.identity, 0)
         needed = self.pending_moves(cluster) | (self.needed_at_home() if cluster.is_home else {})
         children = list(self._group_children(cluster)) if cluster.is_home else []
-        return FleetConstraints(
-            self.rollouts.waiting(cluster.names), needed, (removed, total), children, self.failures()
-        )
+        return FleetConstraints(self.steps.waiting(cluster.places), needed, (removed, total), children, self.failures())
 
     def failures(self) -> dict[str, list[Failure]]:
         found: dict[str, list[Failure]] = {}
@@ -170,8 +173,13 @@ class Coordinator:
         groups = [name.removeprefix("Extras/") for name in app.lineage if name.startswith("Extras/")]
         return any(InstanceKey(group, app.cluster) in self._placements for group in groups)
 
-    def _connect_by_name(self, name: str) -> Cycle:
-        return self.connect(next(cluster for cluster in self.clusters() if name in cluster.names), silent)
+    def _find_obstacle(self, key: InstanceKey) -> Obstacle | None:
+        try:
+            return find_obstacle(self.connect(self.cluster_of(key), silent), key)
+        except GitopsError as error:
+            return Obstacle(str(error), is_permanent=True)
+        except Reassignment:
+            return Obstacle("its cluster has only just been identified")
 
 
 def revision_of(home: Cycle, expansion: Expansion, registry: ClusterRegistry) -> SharedRevision:

@@ -6,23 +6,24 @@ import shlex
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import cast
 
 from msgspec import Struct
 
 from gitops.apps.expansion import Expansion
 from gitops.apps.placement import Layout
 from gitops.apps.values import Lookup
+from gitops.core.clock import SYSTEM, Clock
 from gitops.core.structs import replace
 from gitops.engine.delete_hooks import with_delete_hooks
+from gitops.engine.earlier import Earlier
 from gitops.engine.expansion import expand, origin_of
+from gitops.engine.rollout.settings import controls_of, with_controls
 from gitops.errors import Problem, UsageError
 from gitops.events import Listener, Remark
-from gitops.inventory.overrides import now
+from gitops.inventory.history import with_note
 from gitops.model import InstanceKey, is_tool_kind
 from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
-from gitops.project.controls import controls_of, with_controls
 from gitops.project.destination import Destination
 from gitops.project.instances import desired_of
 from gitops.project.inventory_store import InventoryStore
@@ -36,14 +37,23 @@ from gitops.reconcile.instance import Instance, removed_instance, suspended_inst
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.planner import missing_dependencies
-from gitops.reconcile.rollout.gates import Gate, digest_of, gate_of, is_tracked
-from gitops.reconcile.rollout.progress import Failure, Version
 from gitops.reconcile.schema.identity import misspelt_since
-from gitops.reconcile.target import Target
+from gitops.reconcile.target import Target, TargetWriter
+from gitops.rollout.steps import Steps
 from gitops.sources.build_context import is_pull_request_job
 from gitops.sources.source import Source
 
 _Faults = Mapping[InstanceKey, Sequence[Problem]]
+
+
+class RunOptions(Struct, frozen=True, kw_only=True):
+    """How a run behaves. One that ends by itself needs none of these."""
+
+    will_retry: bool = False  # What fails is tried again, so a failed write does not fail a rollout yet.
+    holds_lock: bool = False  # Progress may be recorded even if no object is written.
+    follows_health: bool = False  # It sees each App become healthy, even without --wait.
+    records_load_errors: bool = False  # A source that does not load shows in the root inventory's status.
+    names_repairs: bool = False  # The history tells a pass that only undid drift from a deploy.
 
 
 class Cycle(Struct, frozen=True):
@@ -52,14 +62,19 @@ class Cycle(Struct, frozen=True):
     listener: Listener
     stop: threading.Event
     destroying: bool = False
+    goes_back: bool = False  # Someone has asked for this earlier commit.
     trigger: str = "apply"  # What the history gives as the cause of this run.
-    is_watching: bool = False
+    run: RunOptions = RunOptions()
+    clock: Clock = SYSTEM
+    cache: TargetWriter | None = None  # Answers the reads of objects in place of the target.
+    newer_commit: str = ""  # See `Policy`.
+    restoring: Source | None = None  # The earlier commit that some instances are returned to, or repaired to.
+    # The rest is for a fleet.
     cluster_ref: ClusterRef = HOME
     home: Lookup | None = None  # Reads the home cluster's Secrets and ConfigMaps. None on the home cluster itself.
-    constraints: Callable[[], FleetConstraints] = FleetConstraints
-    newer_commit: str = ""  # See `Policy`.
     layout: Layout | None = None  # The home cluster's. None on the home cluster itself.
-    restoring: Source | None = None  # The earlier commit that some instances are returned to, or repaired to.
+    constraints: Callable[[], FleetConstraints] = FleetConstraints
+    steps: Steps | None = None
 
     @property
     def target(self) -> Target:
@@ -85,46 +100,56 @@ class Cycle(Struct, frozen=True):
     @property
     def is_gated(self) -> bool:
         """Windows and approvals apply to new commits, and never to a way back."""
-        return self.trigger != "rollback" and self.restoring is None
+        return not self.goes_back and self.restoring is None
 
-    def gates(self, store: InventoryStore, desired: Desired) -> dict[InstanceKey, Gate]:
-        if not (tracked := list(filter(is_tracked, desired.instances)) if self.is_gated else []):
-            return {}
-        time, failures = None if self.project.options.ignore_windows else now(), self.constraints().failures
-        gates = {}
-        for instance in tracked:
-            inventory, shared = store.inventories.by_instance[instance.key], failures_for(instance, failures)
-            newest = self.version_of(instance, inventory)
-            if gate := gate_of(instance, inventory, newest, store.overrides.approvals, shared, time):
-                gates[instance.key] = gate
-        return gates
+    @property
+    def objects(self) -> TargetWriter:
+        """The target's objects, with the run's own rights."""
+        return self.cache or self.target
 
-    def version_of(self, instance: Instance, inventory: Inventory) -> Version:
-        source = self.project.source
-        run = self.project.token if source.is_on_disk else ""
-        return Version(source.commit, digest_of(instance, inventory), dict(instance.fetched), source.is_on_disk, run)
+    def as_accounts(self, desired: Desired, inventories: Inventories) -> TargetWriter:
+        """The target's objects, each with the rights of the App that has it."""
+        return self._with_accounts(self.objects, desired, inventories)
 
-    def target_for(self, desired: Desired, inventories: Inventories) -> Target:
-        """The target, extended with the tenants' accounts, and with buckets if the project has or had Assets."""
-        target = self.target
-        if self.destination.is_snapshot:
-            return target
-        if any(instance.key.is_asset for instance in desired.instances):
+    def target_for(self, desired: Desired, inventories: Inventories) -> TargetWriter:
+        """Like `as_accounts`, and with buckets if the project has or had Assets."""
+        target = self.objects
+        if any(instance.key.is_asset for instance in desired.instances) and not self.destination.is_snapshot:
             from gitops.project.buckets import target_with_buckets
 
-            target = target_with_buckets(self.project, self.destination, desired, self.home, self.stop)
-        if inventories.has_accounts or any(instance.policy.account for instance in desired.instances):
-            from gitops.targets.tenants import TargetWithAccounts
+            target = target_with_buckets(target, self.project, self.destination, desired, self.home, self.stop)
+        return self._with_accounts(target, desired, inventories)
 
-            target = cast(Target, TargetWithAccounts(target, desired, inventories))
-        return target
+    def _with_accounts(self, target: TargetWriter, desired: Desired, inventories: Inventories) -> TargetWriter:
+        has_accounts = inventories.has_accounts or any(instance.policy.account for instance in desired.instances)
+        if self.destination.is_snapshot or not has_accounts:
+            return target
+        from gitops.targets.tenants import TargetWithAccounts
+
+        return TargetWithAccounts(target, desired, inventories)
+
+    def without_steps(self) -> Cycle:
+        """For a run that does not check other clusters, and so assumes that each earlier step succeeds."""
+        return replace(self, constraints=lambda: replace(self.constraints(), waiting={}))
+
+    def earlier(self, store: InventoryStore) -> Earlier:
+        return Earlier(self.project, self.target.kinds(), self.cluster, self.home, self.deployed(store))
+
+    def history_token(self, trigger: str) -> str:
+        """Identifies the run across its clusters and passes."""
+        return f"{self.project.token}.{trigger}" + (f".{self.restoring.commit[:12]}" if self.restoring else "")
+
+    def add_note(self, store: InventoryStore, note: str, result: str = "converged") -> None:
+        source, token = self.restoring or self.project.source, self.history_token(self.trigger)
+        history = with_note(store.root.history, note, result, token, self.trigger, source, self.clock.now())
+        store.put([replace(store.root, history=history)])
 
     def load_store(self, for_update: bool = False) -> InventoryStore:
         return InventoryStore(self.destination, self.project.options.adopt, for_update)
 
     def deployed(self, store: InventoryStore, is_applying: bool = False) -> Deployed:
         namespace, inventories = self.project.record_namespace, store.inventories.by_instance
-        return Deployed(self.project_name, namespace, inventories, is_applying, self.trigger == "rollback")
+        return Deployed(self.project_name, namespace, inventories, is_applying, self.goes_back)
 
     def input_problems(self) -> list[Problem]:
         """The errors in the source that can be found without the target."""
@@ -169,7 +194,7 @@ class Cycle(Struct, frozen=True):
         self.target.use_health_rules(rules)
         desired = with_policies(desired, project, layout, inventories)
         desired = with_earlier_settings(desired, earlier, layout) if earlier and layout else desired
-        return with_delete_hooks(desired, project, self.deployed(store), self.cluster, self.destroying, self.home)
+        return with_delete_hooks(desired, self.earlier(store), self.destroying)
 
     def expand(self, store: InventoryStore, is_applying: bool = False) -> Expansion:
         project, deployed = self.project, self.deployed(store, is_applying)
@@ -218,8 +243,9 @@ class Cycle(Struct, frozen=True):
 
             problems += deployed_folders(own, self.project.source)
         # After any other error, a dependency may only seem to be missing because its file did not load.
-        if all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems):
-            live = self.target.read_metadata({edge.target: "" for _, edge in desired.graph.external_edges})
+        is_loaded = all(problem.reason in ("Duplicate", "Cycle", "InvalidDependency") for problem in problems)
+        if is_loaded and (outside := {edge.target: "" for _, edge in desired.graph.external_edges}):
+            live = self.as_accounts(desired, store.inventories).read_metadata(outside)
             problems += missing_dependencies(desired, Observed(live))
         return problems
 
@@ -233,12 +259,6 @@ def _refuse_without_entry_point(inventories: Iterable[Inventory]) -> None:
                     f"Project {inventory.project} was deployed from the entry point {origin.entry_point}.\n"
                     f"Pass --entry-point {shlex.quote(origin.entry_point)}, or set entryPoint in gitops.yaml."
                 )
-
-
-def failures_for(instance: Instance, failures: Mapping[str, Sequence[Failure]]) -> list[Failure]:
-    """The failures on other clusters that this instance shares. Without a rollout, each cluster is on its own."""
-    shared = failures.get(instance.key.app, ()) if instance.controls.has_steps and instance.controls.rolls_back else ()
-    return [failure for failure in shared if failure.cluster != instance.key.cluster]
 
 
 def count_skipped(skipped: Sequence[str], listener: Listener) -> None:

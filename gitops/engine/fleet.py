@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from gitops.apps.placement import Layout
-from gitops.engine import one_shot
+from gitops.core.clock import SYSTEM, Clock
+from gitops.engine import diff_run
 from gitops.engine.cycle import Cycle
 from gitops.engine.only import check_only
 from gitops.engine.pipeline import PlanFilter, unfiltered
@@ -31,12 +32,26 @@ ClusterPlans = Sequence[tuple[Cycle, PlanContext]]
 
 @contextmanager
 def open_fleet(
-    project: Project, listener: Listener, stop: threading.Event, destroying: bool = False, trigger: str = "apply"
+    project: Project,
+    listener: Listener,
+    stop: threading.Event,
+    destroying: bool = False,
+    goes_back: bool = False,
+    clock: Clock = SYSTEM,
 ) -> Iterator[Fleet]:
     destination = open_destination(project, stop)
     with closing(destination.target), closing(ClusterRegistry(destination, project, stop)) as registry:
         listener(Began(project.source.description, destination.description))
-        home = Cycle(project, destination, listener, stop, destroying, trigger)
+        home = Cycle(
+            project,
+            destination,
+            listener,
+            stop,
+            destroying,
+            goes_back,
+            "rollback" if goes_back else "apply",
+            clock=clock,
+        )
         try:
             registry.load()
         except TargetError:
@@ -75,10 +90,10 @@ class Fleet:
     def diff(self) -> tuple[Plan, ClusterPlans]:
         """Returns the merged plan, and the plan of each cluster."""
         # The prefetch has to start before `is_alone` reads the source.
-        prefetch = one_shot.Prefetch(self.home) if self.home.cluster and not self.registry.records else None
+        prefetch = diff_run.Prefetch(self.home) if self.home.cluster and not self.registry.records else None
         if not self.is_alone:
             return self.many.diff()
-        context = one_shot.diff(self.home, prefetch)
+        context = diff_run.diff(self.home, prefetch)
         return context.plan, [(self.home, context)]
 
     def visit(self, read: Callable[[Cycle], T]) -> tuple[list[tuple[Cycle, T]], list[Problem]]:
@@ -87,5 +102,7 @@ class Fleet:
 
     def apply(self, plan_filter_for: Callable[[Cycle], PlanFilter] = lambda _: unfiltered) -> Result:
         if self.is_alone:
-            return one_shot.apply(self.home, plan_filter_for(self.home)).result
+            from gitops.engine.apply_run import ApplyRun
+
+            return ApplyRun().until_settled(self.home, plan_filter_for(self.home))
         return self.many.apply(plan_filter_for)

@@ -1,13 +1,11 @@
-"""`diff` and `apply` on several clusters. Each gets its own thread, so that a dead or slow one delays no other."""
+"""`diff` and `apply` on several clusters."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from gitops.apps.expansion import Expansion
@@ -16,12 +14,13 @@ from gitops.apps.values import Lookup, live_reader
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.core.wording import duration, listed
-from gitops.engine import one_shot
+from gitops.engine import diff_run
+from gitops.engine.apply_run import ApplyRun
+from gitops.engine.cluster_threads import ClusterThreads
 from gitops.engine.coordinator import Coordinator, revision_of
 from gitops.engine.cycle import Cycle
 from gitops.engine.expansion import origin_of
-from gitops.engine.merged_results import joined_plans, joined_results, tagged_plan
-from gitops.engine.passes import Passes
+from gitops.engine.merged_results import joined_plans, joined_results, tagged_plan, tagged_result
 from gitops.engine.pipeline import PlanFilter
 from gitops.engine.registry import ClusterRegistry, Reassignment, SharedRevision
 from gitops.errors import GitopsError, InputError, OlderCommitError, Problem
@@ -30,6 +29,7 @@ from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Notice
 from gitops.project.cluster_ref import ClusterRef
 from gitops.reconcile.changes import Plan, Result
+from gitops.rollout.progress import Failure
 
 T = TypeVar("T")
 
@@ -42,6 +42,8 @@ class ManyClusters:
     def __init__(self, home: Cycle, registry: ClusterRegistry) -> None:
         self.home, self.registry = home, registry
         self._listener_mutex, self._has_written = threading.Lock(), False
+        self._runs: dict[str, ApplyRun] = {}  # By cluster.
+        self._run_at: dict[str, ApplyRun] = {}  # By the name that an instance has for its cluster.
 
     @cached_property
     def coordinator(self) -> Coordinator:
@@ -57,13 +59,11 @@ class ManyClusters:
     def diff(self) -> tuple[Plan, list[tuple[Cycle, PlanContext]]]:
         """Shows the end state: it assumes that every rollout step and every move succeeds."""
         self.coordinator.waits_for_moves = False
-        planned, failures = self.visit(
-            lambda cycle: one_shot.diff(replace(cycle, constraints=lambda: replace(cycle.constraints(), waiting={})))
-        )
+        planned, failures = self.visit(lambda cycle: diff_run.diff(cycle.without_steps()))
         if planned and _still_needed(planned[0][1].plan):
             unblocked = (cycle for cycle, context in planned if not any(change.hold for change in context.plan.changes))
             self.coordinator.assumed_done = {cycle.cluster_ref.identity for cycle in unblocked}
-            planned[0] = planned[0][0], one_shot.diff(planned[0][0])
+            planned[0] = planned[0][0], diff_run.diff(planned[0][0])
         plans = []
         for cycle, context in planned:
             warned = context.with_warnings(self._rollout_notices(context))
@@ -72,42 +72,74 @@ class ManyClusters:
 
     def apply(self, plan_filter_for: Callable[[Cycle], PlanFilter]) -> Result:
         self.coordinator = coordinator = self._new_coordinator(is_applying=True)
-        passes, stop = Passes(coordinator, self._cycle, plan_filter_for), self.home.stop
+        coordinator.steps.is_pending = self._is_pending
         needed_at_home, failed_before = coordinator.needed_at_home().keys(), coordinator.failures()
-
-        def can_finish_move(cluster: ClusterRef) -> bool:
-            kept = _still_needed(passes.results[cluster.key].plan) if cluster.key in passes.results else set()
-            return bool(kept and (kept & coordinator.instances_of.keys()) - coordinator.pending_moves(cluster).keys())
-
-        def must_roll_back(cluster: ClusterRef) -> bool:
-            failed = (app for app, failures in coordinator.failures().items() if failures != failed_before.get(app))
-            return any(
-                InstanceKey(app, name) in coordinator.instances_of.get(app, ())
-                for app in failed
-                for name in cluster.names
-            )
-
+        visit = partial(self._apply_to, plan_filter_for)
         with self.home.target.batch():
-            ended = _visit_all(self.coordinator.clusters_to_visit, passes.visit)
-            # A cluster can now delete an App that it kept until it ran elsewhere, or undo one that failed elsewhere.
-            due = [
-                cluster
-                for cluster, _ in ended
-                if (can_finish_move(cluster) or must_roll_back(cluster)) and not stop.is_set()
-            ]
-            again = {cluster.key: (cluster, error) for cluster, error in _visit_all(lambda: due, passes.visit)}
-            ended = [again.get(cluster.key, (cluster, error)) for cluster, error in ended]
+            ended = _visit_all(coordinator.clusters_to_visit, visit)
+            due = [each for each, _ in ended if self._can_finish_move(each) or self._must_undo(each, failed_before)]
+            if not self.home.stop.is_set():
+                again = {cluster.key: (cluster, error) for cluster, error in _visit_all(lambda: due, visit)}
+                ended = [again.get(cluster.key, (cluster, error)) for cluster, error in ended]
             if ended and (home := ended[0][0]).is_home and ended[0][1] is None:
                 try:
-                    if needed_at_home - coordinator.needed_at_home().keys() and not stop.is_set():
-                        passes.visit(home)
+                    if needed_at_home - coordinator.needed_at_home().keys() and not self.home.stop.is_set():
+                        visit(home)
                     elif self._has_written:
-                        passes.save_group_statuses(home)
+                        self._save_group_statuses(home)
                 except GitopsError as error:
                     ended[0] = home, error
             failures = self._split_failures(ended)[1]
-        results = [passes.results[cluster.key] for cluster, _ in ended if cluster.key in passes.results]
+        results = []
+        for cluster, _ in ended:
+            if (run := self._runs.get(cluster.key)) and run.result and run.desired:
+                results.append(tagged_result(run.result, cluster, run.desired))
         return joined_results(results, failures)
+
+    def _apply_to(self, plan_filter_for: Callable[[Cycle], PlanFilter], cluster: ClusterRef) -> None:
+        run = self._runs.setdefault(cluster.key, ApplyRun())
+        self._run_at |= dict.fromkeys(cluster.places, run)
+        try:
+            cycle = self._cycle(cluster)
+        except GitopsError:
+            run.pending = ()
+            raise
+        if self.coordinator.is_chosen(cluster):
+            run.until_settled(cycle, plan_filter_for(cycle), partial(self.coordinator.report_status, cluster))
+        run.pending = ()
+
+    def _is_pending(self, key: InstanceKey) -> bool:
+        if run := self._run_at.get(key.cluster):
+            return run.pending is None or key in run.pending
+        return not self.home.project.only or self.coordinator.is_chosen(self.coordinator.cluster_of(key))
+
+    def _can_finish_move(self, cluster: ClusterRef) -> bool:
+        """Whether it has kept an App that now runs elsewhere."""
+        run, coordinator = self._runs.get(cluster.key), self.coordinator
+        kept = _still_needed(run.result.plan) & coordinator.instances_of.keys() if run and run.result else set()
+        return bool(kept and kept - coordinator.pending_moves(cluster).keys())
+
+    def _must_undo(self, cluster: ClusterRef, failed_before: Mapping[str, list[Failure]]) -> bool:
+        """Whether it has an App that has failed elsewhere in this run."""
+        for app, failures in self.coordinator.failures().items():
+            keys = self.coordinator.instances_of.get(app, ())
+            if failures != failed_before.get(app) and any(key.cluster in cluster.names for key in keys):
+                return True
+        return False
+
+    def _save_group_statuses(self, home: ClusterRef) -> None:
+        """Updates the home cluster's groups, now that their children on other clusters are done."""
+        if not (statuses := self.coordinator.constraints(home).statuses):
+            return
+        cycle = self._cycle(home)
+        lock = cycle.target.lock(cycle.project_name)
+        try:
+            lock.acquire()
+            store = cycle.load_store(for_update=True)
+            store.set_conditions({}, cycle.project.source.commit, (), statuses)
+            store.save()
+        finally:
+            lock.release()
 
     def _new_coordinator(self, is_applying: bool) -> Coordinator:
         """Raises for errors in the source as a whole, before any cluster is written to."""
@@ -148,7 +180,7 @@ class ManyClusters:
         return [result for _, result in ended if not isinstance(result, GitopsError)], failures
 
     def _rollout_notices(self, context: PlanContext) -> Iterator[Notice]:
-        steps = self.coordinator.rollouts.steps
+        steps = self.coordinator.steps.numbers
         changed = {(name, key.cluster) for key in context.changes_of for name in context.desired.by_key[key].lineage}
         for app, cluster in sorted(pair for pair in changed if pair[1] in steps.get(pair[0], ())):
             if earlier := [name for name, step in steps[app].items() if step < steps[app][cluster]]:
@@ -170,38 +202,29 @@ def _visit_all(
     clusters: Callable[[], list[ClusterRef]], visit: Callable[[ClusterRef], T]
 ) -> list[tuple[ClusterRef, T | GitopsError]]:
     """Calls `clusters` again whenever a visit ends, because the visit may have identified a cluster."""
-    finished = SimpleQueue[tuple[ClusterRef, T | BaseException]]()
-    running: dict[str, ClusterRef] = {}
+    workers = ClusterThreads[T]()
     ended: dict[str, tuple[ClusterRef, T | GitopsError]] = {}
     deadline = time.monotonic() + _GRACE
 
-    def run(cluster: ClusterRef) -> None:
-        try:
-            finished.put((cluster, visit(cluster)))
-        except BaseException as error:
-            finished.put((cluster, error))
-
     def is_due(cluster: ClusterRef) -> bool:
         is_done = cluster.key in ended and ended[cluster.key][0].names == cluster.names
-        return not is_done and cluster.key not in running
+        return not is_done and cluster.key not in workers.running
 
     due = list(filter(is_due, clusters()))
-    while due or running:
-        all_identified = all(cluster.identity for cluster in (*due, *running.values()))
+    while due or workers.running:
+        all_identified = all(cluster.identity for cluster in (*due, *workers.running.values()))
         for cluster in due:
             # A cluster whose name left Git may only have been renamed, so it waits without a deadline.
             may_be_renamed = cluster.former and not cluster.is_home
             if all_identified or not cluster.identity or (time.monotonic() >= deadline and not may_be_renamed):
-                running[cluster.key] = cluster
-                threading.Thread(target=run, args=(cluster,), name=f"cluster {cluster.name}", daemon=True).start()
-        due = [cluster for cluster in due if cluster.key not in running]
-        with suppress(Empty):
-            cluster, outcome = finished.get(timeout=_GRACE / 5)
-            del running[cluster.key]
-            if isinstance(outcome, GitopsError) or not isinstance(outcome, BaseException):
+                workers.start(cluster, partial(visit, cluster))
+        due = [cluster for cluster in due if cluster.key not in workers.running]
+        outcomes, is_reassigned = workers.take_ended(_GRACE / 5), False
+        for cluster, outcome in outcomes:
+            if isinstance(outcome, Reassignment):
+                is_reassigned = True
+            else:
                 ended[cluster.key] = cluster, outcome
-            elif not isinstance(outcome, Reassignment):
-                raise outcome
-            if due or isinstance(outcome, Reassignment) or not running:
-                due = list(filter(is_due, clusters()))
+        if outcomes and (due or is_reassigned or not workers.running):
+            due = list(filter(is_due, clusters()))
     return sorted(ended.values(), key=lambda pair: pair[0].name)

@@ -8,7 +8,7 @@ from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId, Origin
 from gitops.reconcile.health.app_status import Phase, phase_of
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.rollout.progress import Failure
+from gitops.rollout.progress import Failure
 
 FORMAT = 1
 

@@ -6,17 +6,18 @@ They are stored apart from the inventories, because they are written while a wat
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec import Struct
 
+from gitops.core.clock import SYSTEM
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
-from gitops.reconcile.rollout.progress import Approval
 from gitops.reconcile.target import OVERRIDES, ProjectStore
+from gitops.rollout.progress import Approval
 
 FORMAT = 1
 
@@ -61,23 +62,18 @@ class Overrides(Struct, frozen=True):
     pin: Pin | None = None
     approvals: tuple[Approval, ...] = ()  # Each is removed when its instance begins a rollout.
 
-    @property
-    def active(self) -> list[Pause]:
-        return [pause for pause in self.pauses if pause.until is None or pause.until > now()]
+    def active(self, now: datetime) -> list[Pause]:
+        return [pause for pause in self.pauses if pause.until is None or pause.until > now]
 
-    def holds(self, project: str, cluster: str) -> dict[ObjectId | str, Hold]:
+    def holds(self, project: str, cluster: str, now: datetime) -> dict[ObjectId | str, Hold]:
         holds: dict[ObjectId | str, Hold] = {}
-        for pause in self.active:
+        for pause in self.active(now):
             remedy = f"To go on, run: gitops resume {pause.subject or project}{cluster and f'@{cluster}'}"
             holds |= dict.fromkeys((pause.subject, *pause.objects), Hold(HoldReason.PAUSED, f"it is {pause}", remedy))
         return holds
 
 
 _NOTES = Notes(OVERRIDES, Overrides, FORMAT, "The record of pauses")
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 def load_overrides(target: ProjectStore, project: str) -> Overrides:
@@ -87,7 +83,8 @@ def load_overrides(target: ProjectStore, project: str) -> Overrides:
 def edit_overrides(target: ProjectStore, project: str, edit: Callable[[Overrides], Overrides]) -> None:
     def edit_note(old: Overrides | None) -> Overrides | None:
         new = edit(old or Overrides())
-        return replace(new, pauses=tuple(new.active)) if new.active or new.pin or new.approvals else None
+        new = replace(new, pauses=tuple(new.active(SYSTEM.now())))
+        return new if new != Overrides() else None
 
     _NOTES.update(target, project, "", edit_note)
 

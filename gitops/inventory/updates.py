@@ -7,6 +7,7 @@ once its object is known to be gone, or has been orphaned.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 
 from msgspec import Struct
@@ -15,7 +16,6 @@ from gitops.core import metadata
 from gitops.core.reasons import GATED, OutcomeReason
 from gitops.core.structs import replace
 from gitops.inventory.entries import EntryBuilder
-from gitops.inventory.overrides import now
 from gitops.model import InstanceKey, Notice, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Outcome, Plan, Policy, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, Inventories, Reinstalls, reinstalls_of
@@ -23,7 +23,7 @@ from gitops.reconcile.instance import Instance, with_source_of
 from gitops.reconcile.inventory import Inventory, InventoryEntry, InventoryRelease
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.releases import ReleaseId
-from gitops.reconcile.rollout.gates import RolloutNote, rollout_notes
+from gitops.rollout.notes import RolloutNote, rollout_notes
 
 
 class PlanContext(Struct, frozen=True, dict=True):
@@ -61,10 +61,10 @@ class PlanContext(Struct, frozen=True, dict=True):
         inventories = [self._inventory(instance, outcomes, is_before=True) for instance in self.desired.instances]
         return [new for new in inventories if _essentials(new) - _essentials(self.inventories.by_instance[new.key])]
 
-    def inventories_after(self, result: Result, is_watching: bool = False) -> list[Inventory]:
-        """A failed Job loses its digest, so that the next `apply` runs it again. A watcher would do so for ever."""
+    def inventories_after(self, result: Result, will_retry: bool = False) -> list[Inventory]:
+        """A failed Job loses its digest, so that the next run repeats it. A run that retries would do so for ever."""
         failed = {error.id for error in result.errors if error.reason == OutcomeReason.UNHEALTHY}
-        failed -= {*self.desired.hooks, *(result.endings if is_watching else ())}
+        failed -= {*self.desired.hooks, *(result.endings if will_retry else ())}
         inventories = [self._inventory(instance, result.outcomes) for instance in self.desired.instances]
         for index, inventory in enumerate(inventories if result.removed_releases else ()):
             releases = tuple(release for release in inventory.releases if release.id not in result.removed_releases)
@@ -121,10 +121,21 @@ class PlanContext(Struct, frozen=True, dict=True):
     def stays_drifted(self, change: Change) -> bool:
         return not self.desired.by_key[change.instance].policy.repairs_drift and self.is_drift(change)
 
-    def rollout_notes(self, instance: Instance) -> Sequence[RolloutNote]:
+    def without_unrepaired(self) -> PlanContext:
+        """Without the drift in the Apps that do not heal themselves."""
+        unrepaired = {change.id for change in self.plan.changes if self.stays_drifted(change)}
+        return self.without(unrepaired)
+
+    def without(self, ids: Collection[ObjectId]) -> PlanContext:
+        return replace(self, plan=self.plan.without(ids)) if ids else self
+
+    def rollout_notes(self, instance: Instance, now: datetime) -> Sequence[RolloutNote]:
+        if not instance.is_tracked:
+            return ()
         key = instance.key
         is_waiting = any(change.hold and change.hold.reason in GATED for change in self.changes_of.get(key, ()))
-        return rollout_notes(instance, self.inventories.by_instance[key], self.policy.gates.get(key), is_waiting, now())
+        rollout = instance.rollout(self.inventories.by_instance[key])
+        return rollout_notes(rollout, self.policy.gates.get(key), is_waiting, now)
 
     def is_chosen(self, instance: Instance) -> bool:
         return self.policy.chooses(instance.key.cluster, instance.lineage)

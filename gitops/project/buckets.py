@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from typing import cast
 
 from gitops.apps.source_spec import DataRef
 from gitops.apps.values import Lookup, live_reader
@@ -13,13 +12,18 @@ from gitops.model import SECRET
 from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.target import Target
+from gitops.reconcile.target import TargetWriter
 from gitops.sources.remote.login import Login
 
 
 def target_with_buckets(
-    project: Project, destination: Destination, desired: Desired, home: Lookup | None, stop: threading.Event
-) -> Target:
+    inner: TargetWriter,
+    project: Project,
+    destination: Destination,
+    desired: Desired,
+    home: Lookup | None,
+    stop: threading.Event,
+) -> TargetWriter:
     def login(secret_ref: str) -> Login:
         if not secret_ref:
             return Login()
@@ -38,4 +42,4 @@ def target_with_buckets(
         project.options.adopt,
         stop,
     )
-    return cast(Target, TargetWithBuckets(publisher, project.build.background))
+    return TargetWithBuckets(inner, publisher, project.build.background)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gitops.inventory.cluster_records import Address
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.health.app_status import AppStatus
-from gitops.reconcile.rollout.progress import Failure
+from gitops.rollout.progress import Failure
 
 
 class ClusterRef(Struct, frozen=True):
@@ -31,6 +31,11 @@ class ClusterRef(Struct, frozen=True):
     def name(self) -> str:
         """The `@CLUSTER` for objects whose instance names no cluster."""
         return "" if self.is_home else next(iter((*self.names, *self.former)), self.identity)
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        """What the key of an instance here may have as its cluster."""
+        return ("", *self.names) if self.is_home else self.names
 
     def leaves_alone(self, key: InstanceKey) -> bool:
         """True for an unreached Cluster's instances, and for what was applied to this cluster as a home cluster."""

@@ -14,7 +14,7 @@ from gitops.project.destination import Destination
 from gitops.reconcile.desired import Inventories
 from gitops.reconcile.health.app_status import AppStatus, Conditions, group_conditions
 from gitops.reconcile.inventory import HistoryEntry, Inventory, Revision
-from gitops.reconcile.rollout.progress import Progress
+from gitops.rollout.progress import Progress
 from gitops.sources.source import Source
 
 _STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied", "history", "progress")

@@ -6,7 +6,6 @@ import posixpath
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ from gitops.apps.expansion import RenderedApp
 from gitops.apps.reader import AppReader
 from gitops.apps.spec import is_ours
 from gitops.apps.values import parse_values
+from gitops.core import threads
 from gitops.core.masking import is_secret, redact
 from gitops.core.structs import replace
 from gitops.errors import Problem, SourceError
@@ -65,8 +65,7 @@ def in_parallel(render: Callable[[T], R], items: Iterable[T]) -> list[R]:
         began, busy = time.monotonic(), time.thread_time()
         results.append(render(pending.popleft()))
         if time.monotonic() - began - (time.thread_time() - busy) > _WAITED and len(pending) > 1:
-            with ThreadPoolExecutor(min(spare_cores() + 2, 16)) as pool:
-                return [*results, *pool.map(render, pending)]
+            return results + threads.parallel_map(render, pending, min(spare_cores() + 2, 16))
     return results
 
 

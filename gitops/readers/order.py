@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from gitops.core.hooks import weight_of
 from gitops.model import InstanceKey, ObjectId
 from gitops.readers.deploy_tree import TOP, DeployTree
+from gitops.readers.installation import split_tool_objects
 from gitops.readers.objects import APPLICATION, APPLICATION_SET, app_name_of
 from gitops.reconcile.graph.waves import is_staged
 
@@ -21,11 +22,33 @@ class Order:
             self.children.setdefault(parent, []).append(key)
         self.waves = {parent: self._waves_of(parent) for parent in self.children}
         self.faults: dict[InstanceKey, str] = {}  # Why a deployer could never start.
-        self.unordered: set[InstanceKey] = set()  # Parents whose waves span clusters.
         self.needs: dict[InstanceKey, list[InstanceKey]] = {}
         for key in tree.nodes:
             self.needs[key] = self._needs_of(key)
+        self._order_parents()
         self._break_cycles()
+
+    def needs_here(self, key: InstanceKey) -> list[InstanceKey]:
+        """Those on its own cluster, including what it needs only by way of another cluster."""
+        needs = self._all_needs(key) if self._spans_clusters else self.needs[key]
+        return [other for other in needs if other.cluster == key.cluster]
+
+    def needs_elsewhere(self, key: InstanceKey) -> list[InstanceKey]:
+        needs = self._all_needs(key) if self._spans_clusters else []
+        nodes = self._tree.nodes
+        return [other for other in needs if other.cluster != key.cluster and not nodes[other].is_installation]
+
+    @cached_property
+    def _spans_clusters(self) -> bool:
+        return any(other.cluster != key.cluster for key, needs in self.needs.items() for other in needs)
+
+    def _all_needs(self, key: InstanceKey) -> list[InstanceKey]:
+        found, pending = dict[InstanceKey, None](), list(self.needs[key])
+        while pending:
+            if (other := pending.pop()) not in found:
+                found[other] = None
+                pending += self.needs[other]
+        return list(found)
 
     def _waves_of(self, parent: InstanceKey) -> dict[InstanceKey, int]:
         """Empty unless Argo CD would sync the children, and waves are in use."""
@@ -41,30 +64,37 @@ class Order:
         if key == TOP:
             return []
         node, parent = self._tree.nodes[key], self._tree.parents[key]
-        needs = [other for other in self.needs[parent] if other.cluster == key.cluster]
+        needs = list(self.needs[parent])
         for id in node.translation.depends_on:
             found = self._by_id.get(id)
             if found is None:
                 self.faults[key] = f"it depends on {app_name_of(id)}, which this entry point does not deploy"
-            elif found.cluster != key.cluster and not self._tree.nodes[found].is_installation:
-                self.faults[key] = f"it depends on {app_name_of(id)} on another cluster, which is not supported"
             else:
                 is_ancestor = any(each.key == found for each in self._tree.lineage(key))
                 needs += [found] if is_ancestor else self._members(found, set())
         needs += self._previous_wave(key, parent)
-        return [other for other in dict.fromkeys(needs) if other != key and other.cluster == key.cluster]
+        return [other for other in dict.fromkeys(needs) if other != key]
 
     def _previous_wave(self, key: InstanceKey, parent: InstanceKey) -> Iterator[InstanceKey]:
         waves = self.waves[parent]
         lower = {other: wave for other, wave in waves.items() if key in waves and wave < waves[key]}
-        members = [member for other in lower for member in self._members(other, set())]
-        if any(member.cluster != key.cluster for member in members):
-            self.unordered.add(parent)
-        here = {other: wave for other, wave in lower.items() if other.cluster == key.cluster}
-        nearest = max(here.values(), default=None)
+        nearest = max(lower.values(), default=None)
         for other, wave in lower.items():
-            if nearest is None or wave >= nearest:
+            if wave == nearest:
                 yield from self._members(other, set())
+
+    def _order_parents(self) -> None:
+        """A parent's own objects have waves too. A child on another cluster comes after all of them, or before all."""
+        for parent, waves in self.waves.items():
+            remote = {child: wave for child, wave in waves.items() if child.cluster != parent.cluster}
+            own = split_tool_objects(self._tree.nodes[parent].documents)[0] if remote else []
+            weights = [weight_of(manifest) for manifest, _ in own]
+            for child, wave in remote.items():
+                if any(weight < wave for weight in weights):
+                    for member in self._members(child, set()):
+                        self.needs[member].append(parent)
+                if any(weight > wave for weight in weights):
+                    self.needs[parent] += self._members(child, set())
 
     def _members(self, key: InstanceKey, seen: set[InstanceKey]) -> list[InstanceKey]:
         """The deployers that must be ready for this one to be."""

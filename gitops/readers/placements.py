@@ -50,6 +50,8 @@ class Placer:
             if node.id and not any(self._problems[each.key] for each in tree.lineage(node.key)[:-1]):
                 self._nodes[self._key_of(node)] = node
                 self.layout.placements[self._key_of(node)] = self._placement(node)
+            if needs := self._order.needs_elsewhere(node.key):
+                self.layout.needs_elsewhere[self._key_of(node)] = tuple(self._key_of(tree.nodes[key]) for key in needs)
 
     def own_files(self) -> RenderedApp:
         top, namespace = self.tree.nodes[TOP], self.tree.index.project.namespace
@@ -107,12 +109,13 @@ class Placer:
         frozen_by = next((each for each in (*above, *providers) if each.is_suspended and each is not node), None)
         may_have_children = node.key in self._order.children or not node.rendered or bool(node.missing)
         waves = self._order.waves.get(node.key, {})
+        needed = (tree.nodes[other] for other in self._order.needs_here(node.key))
         return Placement(
             key,
             spec,
             tuple(self._key_of(each).app for each in above if each.id),
             node.is_suspended,
-            tuple(self._key_of(tree.nodes[other]).app for other in self._order.needs[node.key] if tree.nodes[other].id),
+            tuple(self._key_of(other).app for other in needed if other.id),
             tuple(self._named(problem, key) for problem in problems if not node.is_suspended),
             is_incomplete=bool(problems or (node.is_suspended and not node.rendered)) and may_have_children,
             tenancy=node.tenancy,
@@ -217,11 +220,6 @@ class Placer:
             kinds = listed(sorted({manifest["kind"] for manifest, _ in idle}), 6)
             message = f"gitops runs neither Flux's image automation nor its alerts, and leaves out each {kinds}"
             yield Notice(WarningReason.NOT_APPLIED, message, None, idle[0].location)
-        for key in sorted(self._order.unordered):
-            message = "its sync waves span several clusters, and are kept only within each"
-            yield Notice(
-                WarningReason.NOT_APPLIED, message, self.tree.nodes[key].id, self.tree.nodes[key].document.location
-            )
 
     @cached_property
     def _tool_namespaces(self) -> frozenset[str]:

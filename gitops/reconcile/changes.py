@@ -21,8 +21,8 @@ from gitops.reconcile.diff.ignore_fields import IgnoreRule, ignored_paths
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta, is_ownership_mark
 from gitops.reconcile.releases import History, ReleaseId, Revision
-from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.target import Write
+from gitops.rollout.gates import Gate
 
 Method = Literal["state", "server", "predicted", "base", "rehearsal"]
 

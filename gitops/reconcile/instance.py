@@ -13,9 +13,10 @@ from gitops.errors import Problem
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, Resource
 from gitops.reconcile.inventory import Installation, Inventory, Package
 from gitops.reconcile.releases import ChartRelease
-from gitops.reconcile.rollout.controls import Controls
 from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.tenancy import Tenancy
+from gitops.rollout.controls import Controls
+from gitops.rollout.rollout import Rollout
 
 InstanceState = Literal["rendered", "failed", "suspended"]
 
@@ -78,6 +79,14 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     @property
     def lineage(self) -> tuple[str, ...]:
         return (*self.groups, self.key.app)
+
+    @property
+    def is_tracked(self) -> bool:
+        """Whether its rollouts are followed. A watcher enforces what a failed App last rendered, and gates that too."""
+        return self.controls.is_on and (self.state == "rendered" or bool(self.resources))
+
+    def rollout(self, inventory: Inventory) -> Rollout:
+        return Rollout(inventory.project, self.key, self.controls, self.content, inventory.salt, inventory.progress)
 
     @property
     def outside_checks(self) -> list[ObjectId]:

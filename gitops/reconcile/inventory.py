@@ -13,8 +13,8 @@ from gitops.core import hidden_names
 from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
 from gitops.reconcile.releases import ReleaseId
-from gitops.reconcile.rollout.progress import Progress, Version
 from gitops.reconcile.sync_policy import RemovalPolicy
+from gitops.rollout.progress import Progress, Version
 
 FORMAT = 1
 

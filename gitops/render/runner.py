@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
+from gitops.core import threads
 from gitops.core.masking import is_secret
 from gitops.errors import SourceError
 from gitops.render import render_cache
@@ -41,7 +41,7 @@ def run_renderer(
         files = {path: file.data for path, file in inputs.items()}
         doubles = {path: file.double for path, file in inputs.items()}
         check_aliases(files)
-        with ThreadPoolExecutor(1) as pool:
+        with threads.pool(1) as pool:
             double = pool.submit(renderer, doubles) if has_secrets else None
             try:
                 contents = renderer(files)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
+from gitops.core import threads
 from gitops.errors import GitopsError, SourceError, UsageError
 from gitops.events import Event, Happened, Listener
 from gitops.report.terminal import printable
@@ -109,10 +110,8 @@ class CommitStatuses:
         self._project, self._forge, self._listener = project, forge, listener
         self._queued: dict[tuple[str, str], Status] = {}  # By commit and context.
         self._pending: dict[str, str] = {}  # By context, the commit that was last reported as pending.
-        self._changed, self._thread = (
-            threading.Condition(),
-            threading.Thread(target=self._run, name="commit status", daemon=True),
-        )
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
 
     def __call__(self, event: Event) -> None:
         if not isinstance(event, Happened) or event.name != "commit":
@@ -126,8 +125,7 @@ class CommitStatuses:
             self._queued[commit, context] = Status(state, event.message)
             if len(self._queued) > _MAX_QUEUED:
                 del self._queued[next(iter(self._queued))]
-            if self._thread.ident is None:
-                self._thread.start()
+            self._thread = self._thread or threads.start("commit status", self._run)
             self._changed.notify_all()
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,16 +11,17 @@ from itertools import groupby
 from queue import Full, Queue
 from typing import Literal
 
+from gitops.core import threads
+from gitops.core.clock import SYSTEM
 from gitops.core.hidden_names import without_names
 from gitops.errors import SourceError
 from gitops.events import Event, Happened, Listener
-from gitops.inventory.overrides import now
 from gitops.project.config import Receiver
 from gitops.reconcile.health.app_status import CHILD
-from gitops.reconcile.rollout.gates import RolloutState
 from gitops.report.documents import Json
 from gitops.report.lists import truncated
 from gitops.report.terminal import printable
+from gitops.rollout.notes import RolloutState
 
 _BATCH_SECONDS, _TIMEOUT, _RETRY_DELAYS = 0.3, 10.0, (0, 1, 5)
 _MAX_QUEUED, _MAX_LINES = 5000, 10
@@ -58,7 +58,7 @@ class Notifier:
             for receiver in self._receivers():
                 if receiver not in self._queues:
                     self._queues[receiver] = Queue(_MAX_QUEUED)
-                    threading.Thread(target=self._deliver, args=(receiver,), name="notify", daemon=True).start()
+                    threads.start("notify", self._deliver, receiver)
                 with suppress(Full):
                     self._queues[receiver].put_nowait((transition, item))
 
@@ -114,7 +114,7 @@ class Notifier:
             # Slack needs only these three characters escaped to prevent links and mentions.
             return {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), "mrkdwn": False}
         commit = next(filter(None, (item["commit"] for item in items)), None)
-        header = {"event": transition, "project": self._project, "time": now().isoformat(timespec="seconds")}
+        header = {"event": transition, "project": self._project, "time": SYSTEM.now().isoformat(timespec="seconds")}
         return {**header, "commit": commit, "message": text, "items": items}
 
 

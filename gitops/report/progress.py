@@ -10,10 +10,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from gitops.core import processes
+from gitops.core import processes, threads
+from gitops.core.clock import SYSTEM
 from gitops.core.hidden_names import without_names
 from gitops.events import Began, Event, Executing, Finished, Happened, Remark, Waiting
 from gitops.report.documents import safe_for_logs
@@ -71,14 +71,12 @@ class Progress:
                 )
                 self._set_status(f"{title}: {time.monotonic() - began:.0f}s{runs}")
 
-        thread = threading.Thread(target=show, name="progress", daemon=True)
-        if self._is_terminal:
-            thread.start()
+        thread = threads.start("progress", show) if self._is_terminal else None
         try:
             yield
         finally:
             done.set()
-            if self._is_terminal:
+            if thread:
                 thread.join()
                 self._set_status("")
 
@@ -136,7 +134,7 @@ def write_event(stream: TextIO, event: Happened, as_json: bool) -> None:
     """Writes one line of a watcher's log."""
     if event.level == "debug":
         return
-    stamp = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    stamp = SYSTEM.now().isoformat(timespec="milliseconds").replace("+00:00", "Z")
     # A closed pipe or a full disk must not stop the watcher.
     with suppress(OSError):
         if as_json:

@@ -12,12 +12,12 @@ from gitops.core.wording import listed, utc
 from gitops.inventory.overrides import Pause, Pin
 from gitops.reconcile.changes import Change, Verb
 from gitops.reconcile.health.app_status import KNOCK_ON, Phase
-from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
-from gitops.reconcile.rollout.progress import Approval
 from gitops.report.documents import Json, change_document, error_document
 from gitops.report.lists import grouped
 from gitops.report.terminal import Line, Span, table
 from gitops.report.text import PAST_TENSE, change_lines
+from gitops.rollout.notes import RolloutNote, RolloutState
+from gitops.rollout.progress import Approval
 from gitops.status.causes import Step
 from gitops.status.fleet_view import FleetView
 from gitops.status.history import UNNAMED_HOME, Run

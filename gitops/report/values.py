@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
+from gitops.core.clock import SYSTEM
 from gitops.reconcile.diff.managed_fields import Writer
 from gitops.sources.yaml_reader import read_plain
 from gitops.sources.yaml_writer import as_yaml
@@ -49,7 +50,7 @@ def drift_note(writer: Writer) -> str:
 
 
 def _age(time: str) -> str:
-    seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+    seconds = (SYSTEM.now() - datetime.fromisoformat(time)).total_seconds()
     for unit, length in _UNITS:
         if (count := int(seconds // length)) > 0:
             return f"{count} {unit}{'s' if count > 1 else ''} ago"

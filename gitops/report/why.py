@@ -85,7 +85,7 @@ def why_document(why: Why) -> Json:
         "change": node.change and change_document(node.change, None),
         "waitingFor": [{"id": name(id), "until": until} for id, until in why.waiting_for],
         "pauses": list(map(pause_document, why.pauses)),
-        "rollout": rollout_document(view.context.rollout_notes(instance)),
+        "rollout": rollout_document(view.context.rollout_notes(instance, view.cycle.clock.now())),
         "notes": [{"reason": notice.reason, "message": notice.message} for notice in why.notices],
         "needs": links(owns=False, outgoing=True),
         "neededBy": links(owns=False, outgoing=False),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from functools import partial
 from typing import cast
 
@@ -15,19 +16,17 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.delete_hooks import delete_hooks
 from gitops.engine.merged_results import tagged_plan
 from gitops.engine.pipeline import Mode, reconcile
+from gitops.engine.rollout.settings import controls_of
 from gitops.events import silent
-from gitops.inventory.overrides import now
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Notice
 from gitops.project.config import Config, settings_changes
-from gitops.project.controls import controls_of
 from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Plan, Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_config_hashes
-from gitops.reconcile.rollout.windows import next_opening, opening
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.target import Target
@@ -35,6 +34,7 @@ from gitops.review.comparisons import Comparison
 from gitops.review.deployer_inputs import without_secret_inputs
 from gitops.review.snapshot import Snapshot
 from gitops.review.tool_rules import DeployerRules
+from gitops.rollout.windows import next_opening, opening
 from gitops.targets.memory import MemoryTarget
 
 PROJECT = "base"
@@ -97,7 +97,8 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     ).context
     changes, warnings = context.plan.changes, context.plan.warnings
     if comparison.pruning is None:
-        warnings = [*warnings, *_waits(context, head, comparison.expansions[1].layout), *_policy_changes(comparison)]
+        waits = _waits(context, head, comparison.expansions[1].layout, cycle.clock.now())
+        warnings = [*warnings, *waits, *_policy_changes(comparison)]
     else:
         changes = without_secret_inputs(changes, comparison.base, desired)
     if comparison.name:
@@ -127,13 +128,10 @@ def _policy_changes(comparison: Comparison) -> Iterator[Notice]:
             yield Notice(WarningReason.SETTINGS_CHANGED, f"{key.title}: {'; '.join(edits)}", None, new[key].location)
 
 
-def _waits(context: PlanContext, head: Project, layout: Layout) -> Iterator[Notice]:
+def _waits(context: PlanContext, head: Project, layout: Layout, time: datetime) -> Iterator[Notice]:
     """Says which changes would not be deployed at once if they were merged now."""
     for key in context.changes_of:
-        controls, time = (
-            controls_of(context.desired.by_key[key], head, layout, context.inventories.by_instance[key]),
-            now(),
-        )
+        controls = controls_of(context.desired.by_key[key], head, layout, context.inventories.by_instance[key])
         if controls.needs_approval:
             yield Notice(WarningReason.APPROVAL, f"{key.title}: once merged, its changes wait for gitops approve")
         opens_at = next_opening(controls.windows, time) if controls.windows else time

@@ -13,7 +13,7 @@ from gitops.engine.fleet import Fleet
 from gitops.engine.only import full_name
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.errors import Problem, UsageError
-from gitops.inventory.overrides import edit_overrides, now
+from gitops.inventory.overrides import edit_overrides
 from gitops.inventory.updates import PlanContext
 from gitops.project import provenance
 from gitops.project.inventory_store import InventoryStore
@@ -21,8 +21,7 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Revision
-from gitops.reconcile.rollout.gates import digest_of
-from gitops.reconcile.rollout.progress import Approval, Version, salted
+from gitops.rollout.progress import Approval, Version, salted
 from gitops.sources.source import Source
 from gitops.status.fleet_view import read_clusters
 from gitops.targets.holder import user_name
@@ -72,12 +71,18 @@ def _approved(cycle: Cycle, context: PlanContext, instance: Instance) -> Approve
 
     def approval(commit: str, salt: str, digest: str) -> Approval:
         return Approval(
-            app=key.app, cluster=key.cluster, commit=commit, salt=salt, digest=digest, by=user_name(), at=now()
+            app=key.app,
+            cluster=key.cluster,
+            commit=commit,
+            salt=salt,
+            digest=digest,
+            by=user_name(),
+            at=cycle.clock.now(),
         )
 
     if instance.state != "rendered" or context.desired.instances[0].is_empty:
         return Approved(approval(waiting.commit, inventory.salt, waiting.digest), ()) if waiting else None
-    if waiting and waiting.digest != digest_of(instance, inventory) and not _is_newer(source, waiting):
+    if waiting and waiting.digest != instance.rollout(inventory).digest and not _is_newer(source, waiting):
         commit = waiting.commit[:7]
         raise UsageError(
             f"{key.title} waits with {commit}, which renders differently from this source. Nothing was approved.\n"

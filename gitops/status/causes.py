@@ -44,7 +44,7 @@ class Causes(Struct):
         # The Events of a cluster-scoped object are in the default namespace.
         live, namespace = self.view.nodes[id].live, id.namespace or "default"
         if live and namespace not in self._warnings:
-            found = self.view.cycle.target.find(("", "Event"), namespace)
+            found = self.view.cycle.objects.find(("", "Event"), namespace)
             events = [] if isinstance(found, Unreadable) else sorted(found, key=_time)
             warnings = (event for event in events if event.get("type") == "Warning")
             self._warnings[namespace] = {dig(warning, "involvedObject", "uid"): warning for warning in warnings}

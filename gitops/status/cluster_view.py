@@ -12,8 +12,8 @@ from msgspec import Struct
 from gitops.core.fieldpath import show
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
-from gitops.engine.instance_health import WITHOUT_STATUS, has_health
 from gitops.engine.pipeline import Mode, reconcile
+from gitops.engine.rollout.health import WITHOUT_STATUS, has_health
 from gitops.inventory.overrides import Overrides, Pause
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Location, ObjectId
@@ -23,7 +23,7 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.ordering import is_gate
 from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, UNSEEN
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.target import Unreadable
+from gitops.reconcile.target import TargetReader, Unreadable
 
 WORST_FIRST = ("Degraded", "Missing", "Unknown", "Progressing", "Suspended", "Healthy")
 NOT_SHOWN = ("ControllerRevision", "EndpointSlice", "Endpoints", "Lease")
@@ -92,13 +92,21 @@ class ClusterView(Struct, dict=True):
         }
         return replace(self, nodes=nodes)
 
+    @cached_property
+    def pauses(self) -> list[Pause]:
+        return self.overrides.active(self.cycle.clock.now())
+
+    @cached_property
+    def target(self) -> TargetReader:
+        return self.cycle.as_accounts(self.context.desired, self.context.inventories)
+
     def pauses_of(self, instance: InstanceKey, id: ObjectId | None = None) -> list[Pause]:
         """With no `id`, the pauses of the instance, and those that came with objects from another App."""
         owner = self.context.desired.by_key[instance]
         ids = {id} if id else {resource.id for resource in owner.resources}
         return [
             pause
-            for pause in self.overrides.active
+            for pause in self.pauses
             if pause.subject in (id, *owner.lineage, WHOLE_PROJECT) or not ids.isdisjoint(pause.objects)
         ]
 
@@ -137,8 +145,7 @@ def view_cluster(
     list_children: ChildLister | None = None,
 ) -> ClusterView:
     """The children of unhealthy objects are always included."""
-    policy = cycle.policy if cycle.is_watching else replace(cycle.policy, waiting={})
-    context = reconcile(cycle, store, desired, Mode.PLAN, policy=policy).context
+    context = reconcile(cycle, store, desired, Mode.PLAN).context
     view, changes = ClusterView(cycle, context, store.overrides), {change.id: change for change in context.plan.changes}
     entries = ((id, pair) for id, pair in context.inventories.entries.items() if id not in context.plan.forgotten)
     places = {id: (inventory.key, Location(entry.file)) for id, (inventory, entry) in entries}
@@ -168,7 +175,7 @@ def view_cluster(
     _add_checked(view)
     _read_health(view, list(view.nodes))
     parents = (node for node in view.nodes.values() if node.live and (with_all_children or not node.is_healthy))
-    list_children = list_children or (lambda namespaces: cycle.target.scan(namespaces).objects)
+    list_children = list_children or (lambda namespaces: cycle.objects.scan(namespaces).objects)
     _read_health(view, _add_children(view, [node.id for node in parents], list_children))
     return view
 
@@ -183,7 +190,7 @@ def _add_checked(view: ClusterView) -> None:
     """The objects that a health check names, and that are not in Git."""
     instances = view.context.chosen if view.context.desired.kinds.complete else ()
     checked = {id: each.key for each in instances if each.state == "rendered" for id in each.outside_checks}
-    for id, live in view.cycle.target.read_metadata({id: "" for id in checked if id not in view.nodes}).items():
+    for id, live in view.target.read_metadata({id: "" for id in checked if id not in view.nodes}).items():
         node = view.nodes[id] = ObjectView(id, checked[id], None, live=live if isinstance(live, ObjectMeta) else None)
         if isinstance(live, Unreadable):
             node.object_health = ObjectHealth("Unknown", live.message)
@@ -193,9 +200,9 @@ def _add_checked(view: ClusterView) -> None:
 
 def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:
     wanted = {id: "" for id in ids if view.nodes[id].live and has_health(id, view.cycle)}
-    for id, live in view.cycle.target.read(wanted).items():
+    for id, live in view.target.read(wanted).items():
         if isinstance(live, dict):
-            health = view.cycle.target.health(live)
+            health = view.target.health(live)
             view.nodes[id].object_health = ObjectHealth(health.status, health.message)
         elif live:
             view.nodes[id].object_health = ObjectHealth("Unknown", live.message)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import TypeVar
 
 from msgspec import Struct
@@ -75,4 +74,7 @@ def read_clusters(
 
 
 def view_fleet(fleet: Fleet, with_all_children: bool) -> FleetView:
-    return FleetView(*read_clusters(fleet, partial(view_cluster, with_all_children=with_all_children)))
+    def view(cycle: Cycle, store: InventoryStore, desired: Desired) -> ClusterView:
+        return view_cluster(cycle.without_steps(), store, desired, with_all_children)
+
+    return FleetView(*read_clusters(fleet, view))

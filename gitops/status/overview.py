@@ -14,8 +14,8 @@ from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.reconcile.changes import Change
 from gitops.reconcile.health.app_status import CHILD, AppStatus, Phase, current_status
 from gitops.reconcile.inventory import Package
-from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
-from gitops.reconcile.rollout.progress import Progress
+from gitops.rollout.notes import RolloutNote, RolloutState
+from gitops.rollout.progress import Progress
 from gitops.status.causes import Causes, Step
 from gitops.status.cluster_view import WORST_FIRST, ClusterView, ObjectView
 
@@ -85,7 +85,7 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         members.setdefault(node.instance, []).append(node)
     has_assets = any(instance.key.is_asset for instance in context.desired.instances)
     publications = load_publications(view.cycle.target, view.cycle.project_name) if has_assets else {}
-    object_pauses = [(view.nodes[pause.id], pause) for pause in view.overrides.active if pause.id in view.nodes]
+    object_pauses = [(view.nodes[pause.id], pause) for pause in view.pauses if pause.id in view.nodes]
     additions = [each for each in context.plan.warnings if each.reason == WarningReason.DRIFT and each.id in view.nodes]
     # Once something has been taken over, the Apps that still wait for their turn are no fault.
     is_moving_over = bool(context.inventories.entries)
@@ -101,10 +101,11 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         is_applied = instance.state == "rendered" and len(drifted) == len(changes)
         # The stored verdict is as old as the last run, and the App may have become healthy since.
         outdated = (RolloutState.FAILED, RolloutState.PROGRESSING) if is_applied and not unhealthy else ()
-        notes = [note for note in context.rollout_notes(instance) if note.state not in outdated and not elsewhere]
+        notes = context.rollout_notes(instance, view.cycle.clock.now())
+        notes = [note for note in notes if note.state not in outdated and not elsewhere]
         deployed = inventory.progress.current.commit if inventory.progress else ""
         yield Row(
-            *current_status(instance, inventory, holds, not unhealthy, notes, elsewhere, view.cycle.is_watching),
+            *current_status(instance, inventory, holds, not unhealthy, notes, elsewhere, view.cycle.cache is not None),
             revision=view.cycle.project.source.commit if is_applied else deployed or inventory.applied,
             rollout=notes,
             progress=inventory.progress if instance.controls.is_on else None,

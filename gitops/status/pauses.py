@@ -14,7 +14,7 @@ from gitops.engine.fleet import Fleet
 from gitops.engine.only import full_name
 from gitops.engine.pipeline import PAUSE_TAKES_EFFECT_IN
 from gitops.errors import Problem, UsageError
-from gitops.inventory.overrides import Overrides, Pause, edit_overrides, now
+from gitops.inventory.overrides import Overrides, Pause, edit_overrides
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import WHOLE_PROJECT
@@ -34,6 +34,10 @@ class _Cluster(NamedTuple):
     ids: dict[ObjectId, str]  # Each with the name of its Cluster.
     apps: set[InstanceKey]
 
+    @property
+    def pauses(self) -> list[Pause]:
+        return self.store.overrides.active(self.cycle.clock.now())
+
     def set_pauses(self, subject: ObjectId | str, *pauses: Pause) -> None:
         def edit(old: Overrides) -> Overrides:
             return replace(old, pauses=(*(other for other in old.pauses if other.subject != subject), *pauses))
@@ -43,7 +47,7 @@ class _Cluster(NamedTuple):
 
 def pause(fleet: Fleet, text: str, reason: str, seconds: float | None) -> tuple[ClusterPauses, list[Problem]]:
     clusters, problems, _ = read_clusters(fleet, _read_cluster)
-    since, paused = now(), ClusterPauses()
+    since, paused = fleet.home.clock.now(), ClusterPauses()
     until = since + timedelta(seconds=seconds) if seconds else None
     subjects = _resolve(text, clusters, problems)
     for cluster, name, subject in subjects:
@@ -63,18 +67,18 @@ def resume(fleet: Fleet, text: str) -> tuple[ClusterPauses, list[Problem]]:
     clusters, problems, _ = read_clusters(fleet, _read_cluster)
     resumed = ClusterPauses()
     for cluster, name, subject in _resolve(text, clusters, problems):
-        if ended := [(name, other) for other in cluster.store.overrides.active if other.subject == subject]:
+        if ended := [(name, other) for other in cluster.pauses if other.subject == subject]:
             cluster.set_pauses(subject)
             resumed += ended
     if not resumed:
-        paused = sorted({other.title for cluster in clusters for other in cluster.store.overrides.active})
+        paused = sorted({other.title for cluster in clusters for other in cluster.pauses})
         raise UsageError(f"{text} is not paused. " + (f"These are: {listed(paused, 10)}." if paused else "Nothing is."))
     return resumed, problems
 
 
 def _read_cluster(cycle: Cycle, store: InventoryStore, desired: Desired) -> _Cluster:
     """Includes what is paused but has since left Git, so that it can be resumed."""
-    pauses, name = store.overrides.active, cycle.cluster_ref.name
+    pauses, name = store.overrides.active(cycle.clock.now()), cycle.cluster_ref.name
     ids = {other.id: name for other in pauses if other.id}
     ids |= {id: inventory.cluster for id, (inventory, _) in store.inventories.entries.items()}
     ids |= {id: instance.key.cluster for id, instance in desired.instance_of.items()}

@@ -11,7 +11,7 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet, open_fleet
 from gitops.errors import UNAVAILABLE, LockedError, Problem, UsageError
 from gitops.events import Executing, Listener, Remark, silent
-from gitops.inventory.overrides import Pin, edit_overrides, load_overrides, now, replace_pin
+from gitops.inventory.overrides import Pin, edit_overrides, load_overrides, replace_pin
 from gitops.options import Options, StrPath
 from gitops.project.loader import open_project
 from gitops.project.project import Project
@@ -26,7 +26,7 @@ def rollback(revision: str, source: StrPath, options: Options, listener: Listene
     present = open_project(source, options, listener, tolerate_bad_config=True)
     project = open_project(source, replace(options, ref=revision, allow_older=True), listener)
     project = replace(project, config=project.config.under(present.config))
-    with open_fleet(project, listener, stop, trigger="rollback") as fleet:
+    with open_fleet(project, listener, stop, goes_back=True) as fleet:
         try:
             if (lock := fleet.home.target.lock(fleet.home.project_name)).is_held():
                 lock.acquire(stop)
@@ -45,7 +45,9 @@ def _through_watcher(fleet: Fleet) -> Result | None:
         raise UsageError("A running watcher rolls back with its own flags. Only --allow-delete is passed on to it.")
     plan = fleet.diff()[0]
     project.refuse(problem for problem in plan.failures if problem.location and problem.reason not in UNAVAILABLE)
-    pin = Pin(commit=project.source.commit, by=user_name(), since=now(), allow_delete=project.options.allow_delete)
+    pin = Pin(
+        commit=project.source.commit, by=user_name(), since=home.clock.now(), allow_delete=project.options.allow_delete
+    )
     deadline = time.monotonic() + project.timeout
     home.listener(Executing(0))
     edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=pin))
@@ -82,7 +84,7 @@ def _is_accepted(home: Cycle, pin: Pin, deadline: float) -> bool:
 
 def _remaining(project: Project, stop: threading.Event) -> tuple[Plan, list[Problem]]:
     """The changes that are still pending, and the failures that the watcher recorded at this commit."""
-    with open_fleet(project, silent, stop, trigger="rollback") as fleet:
+    with open_fleet(project, silent, stop, goes_back=True) as fleet:
         plan, planned = fleet.diff()
     inventories = (inventory for _, context in planned for inventory in context.inventories.by_instance.values())
     statuses = (app_status_of(inventory) for inventory in inventories if inventory.attempted == project.source.commit)

@@ -112,7 +112,7 @@ def _unmanaged(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectVie
             if (
                 is_named
                 and id not in view.nodes
-                and isinstance(live := view.cycle.target.read_metadata({id: ""})[id], ObjectMeta)
+                and isinstance(live := view.target.read_metadata({id: ""})[id], ObjectMeta)
             ):
                 return view, ObjectView(
                     id, InstanceKey(), None, ObjectHealth("Unknown", "its health is not checked"), live

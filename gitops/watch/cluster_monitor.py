@@ -12,6 +12,7 @@ from copy import copy
 from functools import partial
 from typing import NamedTuple
 
+from gitops.core import threads
 from gitops.core.structs import replace
 from gitops.errors import GitopsError, Problem, TargetError
 from gitops.reconcile.desired import Inventories
@@ -50,7 +51,7 @@ class ClusterMonitor:
         self._build_errors: Sequence[Problem] = ()
         self._stopped = threading.Event()
         for name, run in (("status", self._keep_building), ("status probe", self._keep_probing)):
-            threading.Thread(target=run, name=name, daemon=True).start()
+            threads.start(name, run)
 
     @property
     def is_stopped(self) -> bool:
@@ -161,7 +162,7 @@ class ClusterMonitor:
         if self._cache is None or self._cache.informer is not informer:
             self._cache = ObjectCache(cycle.target, informer)
         cache, changes = self._cache, self._cache.changes
-        cycle = replace(cycle, destination=replace(cycle.destination, target=cache.as_target))
+        cycle = replace(cycle, cache=cache)
         cache.begin(desired)
         view = view_cluster(cycle, store, desired, True, partial(cache.children, ignored=NOT_SHOWN))
         rows = list(rows_in(view := replace(view, recent=recent)))

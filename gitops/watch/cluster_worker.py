@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection, Sequence
 from functools import partial
 
 from gitops.apps.expansion import Expansion
-from gitops.core.reasons import HoldReason
+from gitops.core.clock import NEVER
 from gitops.core.structs import replace
+from gitops.engine.controller import Controller
 from gitops.engine.coordinator import Coordinator
 from gitops.engine.cycle import Cycle
+from gitops.engine.enforcement.event_recorder import EventRecorder
+from gitops.engine.enforcement.inbox import Inbox
+from gitops.engine.enforcement.work_queue import backoff
 from gitops.engine.registry import Reassignment, Route
-from gitops.engine.rollout import rollouts_of
 from gitops.errors import GitopsError, InputError, LockedError, Problem, SourceError, UsageError
 from gitops.events import Listener, silent
 from gitops.inventory.history import load_failure
-from gitops.inventory.overrides import now
 from gitops.model import Notice, ObjectId
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory
 from gitops.watch.control_loop import ControlLoop
-from gitops.watch.event_recorder import EventRecorder
-from gitops.watch.inbox import Inbox
-from gitops.watch.reconciler import Reconciler
-from gitops.watch.revision_source import NEVER, Expiry, Offload, render_revision
+from gitops.watch.revision_source import Expiry, Offload, render_revision
 from gitops.watch.state import ClusterState, WatchState, leading
-from gitops.watch.work_queue import backoff
 
 _LONGEST_RETRY = 10.0
 
@@ -39,9 +36,14 @@ class ClusterWorker:
     expires_at = NEVER  # The supervisor handles expiry, because all clusters share what is fetched.
 
     def __init__(self, home: WatchState, coordinator: Coordinator, state: ClusterState, route: Route | None) -> None:
-        self.route, self.expiry, self._home, self._cluster_state, cluster = route, Expiry(), home, state, state.ref
+        self.route, self.expiry, self._home, self._cluster_state, cluster = (
+            route,
+            Expiry(home.clock),
+            home,
+            state,
+            state.ref,
+        )
         self.attempted = coordinator.revision.project.source.commit
-        self.crash: BaseException | None = None
         self.problems: Sequence[Problem] = ()
         self.inputs: Collection[ObjectId] = ()
         self._listener: Listener = silent
@@ -50,8 +52,6 @@ class ClusterWorker:
         self._desired: Desired | None = None
         self._inbox, self._recorder = Inbox(), EventRecorder(home.recorder.listener, cluster.name)
         self._inbox.triggers[home.push_id] = lambda: None  # Only the home cluster's copy means anything.
-        self.thread = threading.Thread(target=self._run, name=f"cluster {cluster.name}", daemon=True)
-        self.thread.start()
 
     def accept(self, coordinator: Coordinator, cluster: ClusterRef) -> None:
         if self._latest != (coordinator, cluster):
@@ -80,7 +80,7 @@ class ClusterWorker:
         except (InputError, SourceError, UsageError) as error:
             self._tried, self.problems = latest, self.report_failure(error)
             self._recorder.problems("source", self.problems)
-            store.add_history(load_failure(cycle.project.source, self.problems, now()))
+            store.add_history(load_failure(cycle.project.source, self.problems, cycle.clock.now()))
             return None
         self._tried = self._enforced = latest
         self._desired, self.problems = desired, ()
@@ -91,10 +91,9 @@ class ClusterWorker:
             self._recorder.problems(instance.key.title, instance.problems)
         return cycle, desired
 
-    def after_step(self, reconciler: Reconciler) -> None:
+    def after_step(self, controller: Controller) -> None:
         coordinator, cluster = self._enforced
-        coordinator.report_status(cluster, reconciler.store)
-        check_rollouts(coordinator, cluster, reconciler)
+        coordinator.report_status(cluster, controller.store)
 
     def report_failure(self, error: GitopsError) -> Sequence[Problem]:
         coordinator, cluster = self._latest
@@ -110,27 +109,22 @@ class ClusterWorker:
         self.inputs = expansion.inputs
         self.expiry.reset(expansion)
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        """Until it is stopped. Raises Reassignment."""
         failures = 0
-        try:
-            while not self._inbox.stop.is_set():
-                try:
-                    self._lead()
-                except LockedError as error:
-                    self._cluster_state.failure = error.problems
-                    self._recorder.warning(Notice("Locked", f"Cluster {self._recorder.cluster}: {error}"))
-                    self._inbox.stop.wait(backoff(1))
-                except GitopsError as error:
-                    if not self._inbox.stop.is_set():
-                        self._cluster_state.failure = self.report_failure(error)
-                        self._recorder.problems("target", self._cluster_state.failure)
-                    self._inbox.take(backoff(failures := failures + 1, _LONGEST_RETRY))
-        except Reassignment:
-            pass
-        except BaseException as error:
-            self.crash = error
-        finally:
-            self._home.inbox.urgent.set()  # The supervisor may have to replace this worker.
+        while not self._inbox.stop.is_set():
+            try:
+                self._lead()
+            except LockedError as error:
+                self._cluster_state.failure = error.problems
+                self._recorder.warning(Notice("Locked", f"Cluster {self._recorder.cluster}: {error}"))
+                self._inbox.stop.wait(backoff(1))
+            except GitopsError as error:
+                if not self._inbox.stop.is_set():
+                    self._cluster_state.failure = self.report_failure(error)
+                    self._recorder.problems("target", self._cluster_state.failure)
+                failures += 1
+                self._inbox.take(backoff(failures, _LONGEST_RETRY))
 
     def _lead(self) -> None:
         """The cluster's identity is checked each time that this worker becomes the leader."""
@@ -157,11 +151,3 @@ class ClusterWorker:
     def _register(self, inventories: Collection[Inventory], are_saved: bool) -> None:
         coordinator, cluster = self._enforced
         coordinator.registry.register(cluster, coordinator.revision, inventories, are_saved)
-
-
-def check_rollouts(coordinator: Coordinator, cluster: ClusterRef, reconciler: Reconciler) -> None:
-    """Starts health checks on the earlier steps of each rollout that holds a change on this cluster."""
-    if held := reconciler.waiting([HoldReason.ROLLOUT]):
-        rollouts, keys = coordinator.rollouts, {key for app in held for key in rollouts_of(reconciler.desired, app)}
-        for key in keys & rollouts.waiting(cluster.names).keys():
-            rollouts.check(rollouts.blockers(key))

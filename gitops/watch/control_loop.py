@@ -1,13 +1,17 @@
-"""Runs while this watcher is the leader: reads the inbox, and decides which cycle runs next."""
+"""Runs while this watcher is the leader: turns events and timers into the steps of one cluster's controller."""
 
 from __future__ import annotations
 
 import gc
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from gitops.core.background import Job
+from gitops.core.threads import Job
+from gitops.engine.cycle import Cycle
+from gitops.engine.enforcement.enforcer import Enforcer
+from gitops.engine.enforcement.inbox import Updates
+from gitops.engine.enforcement.watches import Watches
+from gitops.engine.enforcement.work_queue import backoff
 from gitops.errors import LockedError, StorageError, TargetError
 from gitops.events import Event, Listener, Waiting
 from gitops.model import InstanceKey, ObjectId
@@ -16,11 +20,8 @@ from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import app_status_of, not_ready
 from gitops.reconcile.target import Informer, Lock
-from gitops.watch.inbox import Updates
-from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import RevisionSource
 from gitops.watch.state import LOCK_CHECK_INTERVAL, Enforced, WatchState
-from gitops.watch.work_queue import backoff
 
 _INTERVALS_PER_RESYNC = 20
 _COMPARED_PER_INTERVAL = 50
@@ -36,13 +37,14 @@ class ControlLoop:
     ) -> None:
         self._state, self._lock, self._informer, self._recorder = state, lock, informer, state.recorder
         self._target, self._interval = state.destination.target, state.options.interval
+        self._now = state.clock.monotonic
         self._store: InventoryStore | None = None
-        self._reconciler: Reconciler | None = None
+        self._enforcer: Enforcer | None = None
         self._revisions = revisions(self._on_event)
         self._must_load = self._must_resync = True
         self._must_render_again = self._must_reload_overrides = self._must_compare = False
         self._to_compare: list[ObjectId] = []
-        self._ticks, self._next_tick = 0, time.monotonic() + self._interval
+        self._ticks, self._next_tick = 0, self._now() + self._interval
         self._unsaved_since: float | None = None
         self._uncollected = 0
 
@@ -68,8 +70,8 @@ class ControlLoop:
             self._state.cluster.enforced = None
 
     def _on_failure(self, error: TargetError, failures: int) -> None:
-        if self._reconciler:
-            self._reconciler.tracker.restart_timeouts()
+        if self._enforcer:
+            self._enforcer.controller.tracker.restart_timeouts()
         if isinstance(error, StorageError):
             self._store = None
         # A request that was only interrupted by an urgent update has not failed.
@@ -88,17 +90,17 @@ class ControlLoop:
         for warning in updates.warnings:
             if self._recorder.has_changed(warning, True):
                 self._recorder.emit("warning", warning, "warning")
-        if self._reconciler:
+        if self._enforcer:
             for id, fingerprint in updates.objects.items():
-                self._reconciler.object_changed(id, fingerprint)
+                self._enforcer.object_changed(id, fingerprint)
         if (
             self._revisions.take_expiry()
             or updates.render
             or any(id in self._revisions.inputs for id in updates.objects)
         ):
             self._must_load = self._must_render_again = True
-        if time.monotonic() >= self._next_tick:
-            self._ticks, self._next_tick = self._ticks + 1, time.monotonic() + self._interval
+        if self._now() >= self._next_tick:
+            self._ticks, self._next_tick = self._ticks + 1, self._now() + self._interval
             # File events can get lost, and a revision that failed may load now that the cluster has changed.
             self._must_load = self._must_compare = True
             self._must_render_again |= bool(self._revisions.problems)
@@ -107,18 +109,17 @@ class ControlLoop:
     def _step(self) -> float:
         """Does the work that is due, and returns the seconds until the next step."""
         store = self._current_store()
-        self._must_load |= bool(self._reconciler and self._reconciler.take_reread())
-        if self._reconciler and self._reconciler.take_new_kinds():
+        self._must_load |= bool(self._enforcer and self._enforcer.take_reread())
+        if self._enforcer and self._enforcer.controller.take_new_kinds():
             self._must_load = self._must_render_again = True
         if is_busy := self._must_load:
             self._load(store)
             store = self._current_store()
-        if reconciler := self._reconciler:
-            is_busy |= self._run_cycle(reconciler)
-            reconciler.track_rollouts()
+        if enforcer := self._enforcer:
+            is_busy |= self._run_cycle(enforcer)
         self._report_status(store)
 
-        now = time.monotonic()
+        now = self._now()
         if store.is_saved and not self._recorder.has_cluster_events:
             self._unsaved_since = None
         elif self._state.destination.state_file or not is_busy or now - (self._unsaved_since or now) > _SAVED_WITHIN:
@@ -129,41 +130,42 @@ class ControlLoop:
             self._uncollected = 0
             gc.collect()
         next_at = self._next_tick
-        if reconciler:
-            next_at = min(next_at, reconciler.queue.next_due, reconciler.reread_at, self._revisions.expires_at)
-            next_at = min(next_at, reconciler.tracker.next_due)
-        return max(0, min(next_at - time.monotonic(), _IDLE if self._unsaved_since else LOCK_CHECK_INTERVAL))
+        if enforcer:
+            next_at = min(next_at, enforcer.next_due, self._revisions.expires_at)
+        return max(0, min(next_at - self._now(), _IDLE if self._unsaved_since else LOCK_CHECK_INTERVAL))
 
     def _current_store(self) -> InventoryStore:
         if self._store is None:
             self._target.reload()
             self._store, self._must_resync = self._state.load_store(for_update=True), True
             self._state.cluster.store = self._store
-            if self._reconciler:
-                self._reconciler.store = self._store
+            if self._enforcer:
+                self._enforcer.controller.store = self._store
         if self._must_reload_overrides:
             self._store.reload_overrides()
             self._must_reload_overrides = False
         return self._store
 
-    def _run_cycle(self, reconciler: Reconciler) -> bool:
+    def _run_cycle(self, enforcer: Enforcer) -> bool:
         """False if nothing was due."""
-        began, due = time.monotonic(), reconciler.queue.take(time.monotonic())
-        if self._must_resync or reconciler.has_new_constraints:
+        began, due = self._now(), enforcer.queue.take(self._now())
+        if self._must_resync or enforcer.has_new_constraints:
             self._target.kinds(refresh=self._must_resync and self._ticks > 0)
-            reconciler.run(None)
+            enforcer.step(None)
             self._must_resync = False
-            self._to_compare = self._to_compare or (list(reconciler.desired.graph.resources) if self._ticks else [])
+            self._to_compare = self._to_compare or (
+                list(enforcer.controller.desired.graph.resources) if self._ticks else []
+            )
         elif due or not (self._must_compare and self._to_compare):
-            reconciler.run(due)
+            enforcer.step(due)
             if not due:
                 return False
         else:
             # Only a dry run shows that a mutating webhook has changed. That is costly, so it is done in batches.
             self._must_compare = False
-            reconciler.run(self._to_compare[:_COMPARED_PER_INTERVAL], refresh=True)
+            enforcer.step(self._to_compare[:_COMPARED_PER_INTERVAL], refresh=True)
             del self._to_compare[:_COMPARED_PER_INTERVAL]
-        seconds, objects = time.monotonic() - began, len(reconciler.desired.graph.resources)
+        seconds, objects = self._now() - began, len(enforcer.controller.desired.graph.resources)
         self._recorder.emit("cycle", f"A cycle took {seconds:.3f}s.", "debug", seconds=seconds, objects=objects)
         return True
 
@@ -176,37 +178,43 @@ class ControlLoop:
             self._must_load, self._must_render_again = True, even_if_same or self._must_render_again
             raise
         if loaded:
-            # The deployers of an entry point refer to each other, and so only the collector frees them.
-            self._uncollected += loaded[0].project.entry_point is not None
-            (store := self._current_store()).ensure(loaded[1].by_key)
-        if loaded and self._reconciler:
-            self._must_resync |= self._reconciler.accept(*loaded)
-        elif loaded:
-            self._reconciler = Reconciler(self._state, *loaded, store, self._informer)
-        if loaded:
-            self._state.cluster.enforced = Enforced(*loaded, self._informer, self._recorder.recent)
+            self._enforce(*loaded)
         self._state.cluster.problems = self._revisions.problems
+
+    def _enforce(self, cycle: Cycle, desired: Desired) -> None:
+        state, store = self._state, self._current_store()
+        # The deployers of an entry point refer to each other, and so only the collector frees them.
+        self._uncollected += cycle.project.entry_point is not None
+        store.ensure(desired.by_key)
+        if self._enforcer:
+            self._must_resync |= self._enforcer.accept(cycle, desired)
+        else:
+            watches = Watches(self._informer, state.inbox, [state.overrides_id, state.push_id])
+            self._enforcer = Enforcer(
+                cycle, desired, store, state.inbox, watches, self._recorder, lambda: state.source_watcher.last_event
+            )
+        state.cluster.enforced = Enforced(cycle, desired, self._informer, self._recorder.recent)
 
     def _offload(self, render: Callable[[], Desired]) -> Desired:
         """Keeps enforcing the current revision for as long as the next one takes to render."""
-        inbox, job = self._state.inbox, Job(render, self._state.inbox.urgent.set)
+        inbox, job = self._state.inbox, Job("render", render, self._state.inbox.urgent.set)
         while not job.wait(_IDLE):
             if inbox.stop.is_set():
                 raise TargetError("The watcher is stopping.")
             self._receive(inbox.take(0))
             self._lock.check()
-            if self._reconciler and not job.is_done:
+            if self._enforcer and not job.is_done:
                 self._current_store()
-                if self._run_cycle(self._reconciler):
+                if self._run_cycle(self._enforcer):
                     self._save()
-                self._reconciler.track_rollouts()
         return job.result()
 
     def _report_status(self, store: InventoryStore) -> None:
         problems = self._revisions.problems
-        if reconciler := self._reconciler:
-            reconciler.report_status(problems, self._revisions.attempted)
-            self._revisions.after_step(reconciler)
+        if enforcer := self._enforcer:
+            enforcer.report_status(problems, self._revisions.attempted)
+            self._revisions.after_step(enforcer.controller)
+            enforcer.controller.check_other_clusters()
         elif problems and not self._recorder.cluster:
             conditions = not_ready(problems[0].reason, str(problems[0]))
             store.set_conditions({InstanceKey(): conditions}, self._revisions.attempted, [InstanceKey()])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hmac
 import re
 import socket
-import threading
 from collections.abc import Callable, Mapping
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
@@ -15,6 +14,7 @@ from urllib.parse import parse_qsl
 
 from msgspec import Struct
 
+from gitops.core import threads
 from gitops.core.network import is_loopback
 from gitops.errors import UsageError
 from gitops.watch.metrics import Metrics
@@ -58,7 +58,7 @@ class Endpoints(ThreadingTCPServer):
             raise UsageError(f"Cannot listen on {address}: {error.strerror}.") from None
         host = f"[{match[1]}]" if match[1] else str(self.server_address[0])
         self.url = f"http://{host}:{self.server_address[1]}"
-        threading.Thread(target=self.serve_forever, name="listen", daemon=True).start()
+        threads.start("listen", self.serve_forever)
 
     def close(self) -> None:
         self.shutdown()

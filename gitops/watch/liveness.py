@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-
+from gitops.core import threads
 from gitops.errors import GitopsError, Problem
 from gitops.watch.state import WatchState
 
@@ -12,7 +11,7 @@ _FAILURES_FOR_OUTAGE = 2
 
 
 def start_probing(state: WatchState) -> None:
-    threading.Thread(target=_probe, args=(state,), name="probe", daemon=True).start()
+    threads.start("probe", _probe, state)
 
 
 def _probe(state: WatchState) -> None:
@@ -30,11 +29,9 @@ def _probe(state: WatchState) -> None:
 def report_dead_threads(state: WatchState) -> None:
     """From now on, an uncaught exception on any thread is logged and fails /healthz."""
 
-    def report(death: threading.ExceptHookArgs) -> None:
+    def report(thread: str, exception: str) -> None:
         if not state.inbox.stop.is_set():
-            name = death.thread.name if death.thread else "unknown"
-            # The exception's text is left out, since it could quote a manifest.
-            state.dead_thread = f"The thread {name} died of {death.exc_type.__name__}. Restart the watcher."
+            state.dead_thread = f"The thread {thread} died of {exception}. Restart the watcher."
             state.recorder.problems("thread", [Problem("ThreadDied", state.dead_thread)])
 
-    threading.excepthook = report
+    threads.report_deaths(report)

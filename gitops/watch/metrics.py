@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from gitops.events import Event, Happened
 from gitops.reconcile.health.app_status import Phase
-from gitops.reconcile.rollout.gates import RolloutState
+from gitops.rollout.notes import RolloutState
 from gitops.status.cluster_view import WORST_FIRST
 from gitops.watch.status_board import StatusBoard
 

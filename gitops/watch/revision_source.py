@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import operator
-import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Protocol
 
 from gitops.apps.expansion import Expansion
+from gitops.core.clock import NEVER, Clock
 from gitops.core.structs import replace
+from gitops.engine.controller import Controller
 from gitops.engine.cycle import Cycle
-from gitops.engine.earlier import desired_at, stored_resources
-from gitops.errors import GitopsError, InputError, PendingError, Problem, SourceError, UsageError
+from gitops.engine.enforcement.work_queue import backoff
+from gitops.engine.rollout.settings import content_of
+from gitops.errors import GitopsError, InputError, PendingError, Problem, SourceError
 from gitops.model import ObjectId
-from gitops.project.controls import content_of
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.rollout.progress import salted
-from gitops.sources.source import open_commit
-from gitops.watch.reconciler import Reconciler
-from gitops.watch.work_queue import backoff
-
-NEVER = float("inf")
+from gitops.rollout.progress import salted
 
 # Runs a render on another thread and returns its result. The control loop repairs drift in the meantime.
 Offload = Callable[[Callable[[], Desired]], Desired]
@@ -44,7 +40,7 @@ class RevisionSource(Protocol):
     def load(self, store: InventoryStore, even_if_same: bool, offload: Offload) -> tuple[Cycle, Desired] | None:
         """None if there is no new revision, or it does not load."""
 
-    def after_step(self, reconciler: Reconciler) -> None: ...
+    def after_step(self, controller: Controller) -> None: ...
 
     def report_failure(self, error: GitopsError) -> Sequence[Problem]:
         """Called when the target fails. Returns the error as the user should see it."""
@@ -53,8 +49,8 @@ class RevisionSource(Protocol):
 class Expiry:
     """The time of the next render: a remote source may move, and an App that failed may start to work."""
 
-    def __init__(self) -> None:
-        self.at, self._failures = NEVER, 0
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self.at, self._failures = clock, NEVER, 0
 
     def reset(self, expansion: Expansion) -> None:
         has_failed = any(app.placement and app.state == "failed" for app in expansion.apps)
@@ -64,10 +60,10 @@ class Expiry:
         polled = (
             app for app in expansion.apps if app.fetched or app.is_polled or (app.releases and expansion.looked_up)
         )
-        self.at = time.monotonic() + min([retry, *(app.interval for app in polled)])
+        self.at = self._clock.monotonic() + min([retry, *(app.interval for app in polled)])
 
     def take(self) -> bool:
-        if is_due := time.monotonic() >= self.at:
+        if is_due := self._clock.monotonic() >= self.at:
             self.at = NEVER
         return is_due
 
@@ -86,24 +82,19 @@ def render_revision(
 
 def _as_deployed(instance: Instance, cycle: Cycle, store: InventoryStore) -> Instance | None:
     """Has only the manifests that the inventory proves to be the deployed ones."""
-    project, inventory = cycle.project, store.inventories.by_instance.get(instance.key)
+    inventory = store.inventories.by_instance.get(instance.key)
     is_pending = any(problem.reason == PendingError.reason for problem in instance.problems)
     if instance.state != "failed" or instance.resources or is_pending or not (inventory and inventory.entries):
         return None
-    version = inventory.deployed
-    with suppress(InputError, SourceError, UsageError):
-        if version.commit:
-            source, kinds = open_commit(project.source, version.commit, project.build), cycle.target.kinds()
-            deployed = cycle.deployed(store)
-            earlier = desired_at(source, version.fetched, instance, project, kinds, cycle.cluster, cycle.home, deployed)
-            old = earlier.by_key.get(instance.key, instance)
+    version, earlier = inventory.deployed, cycle.earlier(store)
+    with suppress(SourceError):
+        if version.commit and (old := earlier.render(instance, version)[1]):
             if not version.digest:
                 old = replace(old, resources=tuple(filter(store.inventories.is_as_recorded, old.resources)))
             # Any other content would count as a new rollout.
             if old.resources and version.digest in ("", salted(content_of(old), inventory.salt)):
                 return replace(instance, resources=old.resources, payload=old.payload, releases=old.releases)
-    stored = stored_resources(inventory, cycle.target.kinds(), cycle.cluster)
-    resources = tuple(filter(store.inventories.is_as_recorded, stored))
+    resources = tuple(filter(store.inventories.is_as_recorded, earlier.stored_resources(inventory)))
     return replace(instance, resources=resources) if resources else None
 
 

@@ -9,11 +9,13 @@ from functools import partial
 
 from gitops.apps.expansion import Expansion
 from gitops.core.structs import replace
+from gitops.engine.controller import Controller
 from gitops.engine.cycle import Cycle
+from gitops.engine.enforcement.enforcer import ENFORCING
 from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageError
 from gitops.events import Listener
 from gitops.inventory.history import load_failure
-from gitops.inventory.overrides import Pin, now, replace_pin
+from gitops.inventory.overrides import Pin, replace_pin
 from gitops.model import ObjectId
 from gitops.project import provenance
 from gitops.project.config import Config, read_config
@@ -23,7 +25,6 @@ from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.sources.build_context import Memo
 from gitops.sources.source import Source, open_commit
-from gitops.watch.reconciler import Reconciler
 from gitops.watch.revision_source import Expiry, Offload, render_revision
 from gitops.watch.state import WatchState
 from gitops.watch.supervisor import Supervisor, inputs_at_home
@@ -39,7 +40,7 @@ class Revisions:
         self._latest: Source | None = None  # The pinned revision if there is one, or else the tip.
         self._good: tuple[Cycle, Desired] | None = None
         self._load_errors: Sequence[Problem] = ()
-        self._expiry = Expiry()
+        self._expiry = Expiry(state.clock)
         self.problems: Sequence[Problem] = ()
         self.inputs: Collection[ObjectId] = ()
         self.attempted = ""
@@ -51,8 +52,8 @@ class Revisions:
     def take_expiry(self) -> bool:
         return any([self._expiry.take(), self._supervisor.take_expiry()])
 
-    def after_step(self, reconciler: Reconciler | None) -> None:
-        self._supervisor.after_step(reconciler)
+    def after_step(self, controller: Controller | None) -> None:
+        self._supervisor.after_step()
 
     def report_failure(self, error: GitopsError) -> Sequence[Problem]:
         return error.problems
@@ -81,7 +82,7 @@ class Revisions:
             self._good, self._load_errors = self._render(source, store, offload), ()
         except (InputError, SourceError, UsageError) as error:
             self._load_errors = error.problems
-            store.add_history(load_failure(source, error.problems, now()))
+            store.add_history(load_failure(source, error.problems, self._state.clock.now()))
         self._state.broken_commit = source.commit if self._load_errors and not source.is_on_disk else ""
         self._state.recorder.problems("source", self._load_errors, "" if source.is_on_disk else source.commit)
         if self._good is None and not source.is_on_disk:
@@ -102,9 +103,19 @@ class Revisions:
         options = replace(state.options, allow_delete=True) if pin and pin.allow_delete else state.options
         build = replace(state.first.build, memo=Memo(earlier.build.memo), fetched={})
         project = with_outer_bases(Project(source, config, options, build, earlier.scan if old else None))
-        trigger, home = "rollback" if pin else "watch", self._supervisor.home
-        alone = Cycle(project, state.destination, self._listener, state.inbox.stop, False, trigger, True, home)
-        alone = replace(alone, newer_commit=self._newer_commit(store))
+        home = self._supervisor.home
+        alone = Cycle(
+            project,
+            state.destination,
+            self._listener,
+            state.inbox.stop,
+            goes_back=pin is not None,
+            trigger="rollback" if pin else "watch",
+            run=ENFORCING,
+            clock=state.clock,
+            newer_commit=self._newer_commit(store),
+            cluster_ref=home,
+        )
         expansions: list[Expansion] = []
 
         def on_expanded(expansion: Expansion) -> None:

@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from gitops.core.background import Job
+from gitops.core import threads
 from gitops.core.network import GIT_URL
+from gitops.core.threads import Job
+from gitops.engine.enforcement.inbox import Inbox
 from gitops.errors import SourceError, UsageError
 from gitops.options import Options
 from gitops.sources import checkout
@@ -23,7 +25,6 @@ from gitops.sources.repository import Repository
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
 from gitops.sources.source import Source, open_source, resolve_location, source_in, source_in_mirror
 from gitops.watch.files import FileEvents
-from gitops.watch.inbox import Inbox
 
 _DEBOUNCE, _LONGEST_DEBOUNCE = 0.1, 1.0
 # A fetch is overdue after one interval, but never sooner than this.
@@ -173,7 +174,7 @@ class RemoteWatcher(SourceWatcher):
             self._commit = self._fetcher.resolve(options.ref, offline=True)[0]
             self._fetched_at = self._fetcher.fetched_at
         # With a commit in the cache, a server that hangs must not keep the watcher from starting.
-        fetch = Job(self._fetch, lambda: None)
+        fetch = Job("fetch", self._fetch)
         while not fetch.wait(_FIRST_FETCH) and not self._commit:
             pass
         if not fetch.is_done:
@@ -181,7 +182,7 @@ class RemoteWatcher(SourceWatcher):
         elif not self._commit:
             fetch.result()
             raise SourceError(self._failure)
-        threading.Thread(target=self._poll, args=(fetch,), name="poll", daemon=True).start()
+        threads.start("poll", self._poll, fetch)
 
     @property
     def failure(self) -> str:
@@ -218,7 +219,7 @@ class RemoteWatcher(SourceWatcher):
             self._pushed.wait(self._options.interval)
             self._pushed.clear()
             if not self._is_closed:
-                fetch = Job(self._fetch, lambda: None)
+                fetch = Job("fetch", self._fetch)
 
     def _fetch(self) -> None:
         try:

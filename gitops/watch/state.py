@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from gitops.core.clock import SYSTEM, Clock
 from gitops.engine.cycle import Cycle
+from gitops.engine.enforcement.event_recorder import EventRecorder
+from gitops.engine.enforcement.inbox import Inbox
 from gitops.errors import GitopsError, Problem
 from gitops.model import CONFIG_MAP, ObjectId
 from gitops.options import Options
@@ -22,8 +25,6 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import AppStatus
 from gitops.reconcile.target import OVERRIDES, Informer, Lock
-from gitops.watch.event_recorder import EventRecorder
-from gitops.watch.inbox import Inbox
 from gitops.watch.source_watchers import SourceWatcher
 
 LOCK_CHECK_INTERVAL = 1.0
@@ -58,6 +59,7 @@ class WatchState(Struct):
     inbox: Inbox
     recorder: EventRecorder
     receivers: Sequence[Receiver] = ()  # From the latest gitops.yaml that could be read.
+    clock: Clock = SYSTEM
     is_ready: bool = False
     is_leader: bool = False
     is_standby: bool = False  # Another replica has the lock.

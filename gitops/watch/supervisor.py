@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -10,8 +9,10 @@ from contextlib import suppress
 from gitops.apps.expansion import Expansion
 from gitops.apps.placement import Layout
 from gitops.apps.spec import App
+from gitops.core.clock import NEVER
 from gitops.core.structs import replace
 from gitops.engine.cluster_identities import address_of
+from gitops.engine.cluster_threads import ClusterThreads
 from gitops.engine.coordinator import Coordinator, revision_of
 from gitops.engine.cycle import Cycle
 from gitops.engine.registry import ClusterRegistry, Route, route_to
@@ -21,9 +22,7 @@ from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.project import Project
 from gitops.reconcile.health.app_status import AppStatus, Phase
 from gitops.reconcile.inventory import Inventory
-from gitops.watch.cluster_worker import ClusterWorker, check_rollouts
-from gitops.watch.reconciler import Reconciler
-from gitops.watch.revision_source import NEVER
+from gitops.watch.cluster_worker import ClusterWorker
 from gitops.watch.state import ClusterState, WatchState
 
 _SHUTDOWN_TIMEOUT = 5.0
@@ -37,7 +36,7 @@ class Supervisor:
         self._coordinator: Coordinator | None = None
         self.home, self._is_home_outdated = HOME, False
         self._workers: dict[str, ClusterWorker] = {}
-        self._stopping: dict[str, ClusterWorker] = {}
+        self._threads = ClusterThreads[None](state.inbox.urgent.set)  # Also has the workers that are stopping.
         self._statuses: dict[str, list[AppStatus]] = {}
         self._cluster_states: dict[str, ClusterState] = {}
         self._next_load = 0.0
@@ -63,51 +62,44 @@ class Supervisor:
         self._is_home_outdated = False
         return self._coordinator.cycle_for(self.home, cycle.destination, cycle.listener)
 
-    def after_step(self, reconciler: Reconciler | None) -> None:
+    def after_step(self) -> None:
         if self._coordinator is None:
             return
-        for worker in (*self._workers.values(), *self._stopping.values()):
-            if worker.crash:
-                raise worker.crash
         # Another shard, or `gitops forget`, may have changed the cluster records.
-        if time.monotonic() >= self._next_load:
-            self._next_load = time.monotonic() + self._state.options.interval
+        if (now := self._state.clock.monotonic()) >= self._next_load:
+            self._next_load = now + self._state.options.interval
             self.registry.load()
         self._sync_workers(self._coordinator)
-        if reconciler:
-            check_rollouts(self._coordinator, self.home, reconciler)
 
     def close(self) -> None:
-        workers = [*self._workers.values(), *self._stopping.values()]
-        deadline = time.monotonic() + _SHUTDOWN_TIMEOUT
-        for worker in workers:
+        for worker in self._workers.values():
             worker.stop()
         self.registry.close()
-        for worker in workers:
-            worker.thread.join(max(0, deadline - time.monotonic()))
-        self._coordinator, self.home, self._workers, self._stopping = None, HOME, {}, {}
+        self._threads.join(_SHUTDOWN_TIMEOUT)
+        self._threads = ClusterThreads[None](self._state.inbox.urgent.set)
+        self._coordinator, self.home, self._workers = None, HOME, {}
         self._cluster_states, self._state.other_clusters, self._state.cluster.ref = {}, (), HOME
 
     def _sync_workers(self, coordinator: Coordinator) -> None:
+        self._threads.take_ended()
         home, *others = coordinator.clusters()
         self._is_home_outdated |= _render_inputs(home) != _render_inputs(self.home)
         self.home = self._state.cluster.ref = home
         routes = {cluster.key: self._route(cluster, coordinator) for cluster in others}
         ours = {cluster.key: cluster for cluster in others if self._is_ours(cluster, coordinator)}
         for key, worker in list(self._workers.items()):
-            if key not in ours or worker.route != routes[key] or not worker.thread.is_alive():
-                worker.stop()
-                self._stopping[key] = self._workers.pop(key)
+            if key not in ours or worker.route != routes[key] or key not in self._threads.running:
+                self._workers.pop(key).stop()
         self.registry.close(keep=routes.values())
-        self._stopping = {key: old for key, old in self._stopping.items() if old.thread.is_alive() or old.crash}
         for key in self._statuses.keys() - ours.keys():
             del self._statuses[key]
         self._publish(ours, coordinator)
         for key, cluster in ours.items():
             if key in self._workers:
                 self._workers[key].accept(coordinator, cluster)
-            elif key not in self._stopping:
+            elif key not in self._threads.running:
                 self._workers[key] = ClusterWorker(self._state, coordinator, self._cluster_states[key], routes[key])
+                self._threads.start(cluster, self._workers[key].run)
 
     def _publish(self, clusters: Mapping[str, ClusterRef], coordinator: Coordinator) -> None:
         """A cluster is on the status board from the moment that Git names it, whether or not it has a worker."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from contextlib import closing
 
 from gitops.core.background import Background
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.enforcement.event_recorder import EventRecorder
+from gitops.engine.enforcement.inbox import Inbox
 from gitops.engine.fleet import Fleet
 from gitops.engine.only import check_only
 from gitops.engine.registry import ClusterRegistry
@@ -26,8 +27,6 @@ from gitops.sources.build_context import BuildContext
 from gitops.sources.remote.git import GitMirror
 from gitops.sources.source import Source
 from gitops.watch.control_loop import ControlLoop
-from gitops.watch.event_recorder import EventRecorder
-from gitops.watch.inbox import Inbox
 from gitops.watch.liveness import start_probing
 from gitops.watch.revisions import Revisions
 from gitops.watch.source_watchers import DiskWatcher, open_source_watcher
@@ -113,10 +112,10 @@ class Watcher:
             updates = inbox.take(LOCK_CHECK_INTERVAL if next_tick else 0)
             lock.check()
             fingerprints |= updates.objects
-            is_tick = time.monotonic() >= next_tick
+            is_tick = state.clock.monotonic() >= next_tick
             is_stale = revisions.take_expiry() or updates.render or bool(updates.objects)
             if is_tick or is_stale or updates.source or updates.target:
-                next_tick = time.monotonic() + state.options.interval
+                next_tick = state.clock.monotonic() + state.options.interval
                 state.destination.target.reload()
                 even_if_same = is_stale or (is_tick and bool(revisions.problems))
                 revisions.load(state.load_store(for_update=False), even_if_same, lambda render: render())

@@ -18,11 +18,11 @@ from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
 from gitops.reconcile.object_meta import OtherTool, summarise
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.releases import HELM, ChartRelease, ReleaseId, Revision, StoredRevision
-from gitops.reconcile.rollout.gates import Gate
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.target import CascadeScan, Unreadable
 from gitops.reconcile.tenancy import Allow, Limit, Tenancy
+from gitops.rollout.gates import Gate
 
 APP, OTHER_APP = InstanceKey("shop"), InstanceKey("store")
 HERE = Origin("/repo", "default")

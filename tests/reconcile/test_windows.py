@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gitops.reconcile.rollout.windows import Window, next_opening
+from gitops.rollout.windows import Window, next_opening
 
 HOUR = 3600
 WEEKEND = Window("deny", "0 17 * * 5", 63 * HOUR, "Europe/Oslo")

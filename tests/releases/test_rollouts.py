@@ -83,7 +83,9 @@ def test_a_revision_that_changes_only_a_delete_hook_waits_for_approval(cluster):
 
 
 def test_a_watcher_retries_a_failed_hook_with_a_backoff(cluster):
-    code = "from gitops.watch import work_queue; work_queue.backoff = lambda *_: 3600; import gitops.__main__"
+    code = (
+        "from gitops.engine.enforcement import work_queue; work_queue.backoff = lambda *_: 3600; import gitops.__main__"
+    )
     cluster.chart("apps/web", {"a.yaml": o.config_map("a"), "hook.yaml": r.hook_job("fails", "pre-install")})
     cluster.committed(o.app("web"), o.config_map("other"))
     with (

@@ -71,8 +71,8 @@ class Applier(Struct):
 
     def write(self, change: Change, write: Write) -> Generator[Wait, None, ObjectMeta]:
         id = change.id
-        if "ownerReferences" in write.manifest["metadata"]:
-            uids = [self._uid(owner) for owner in self.desired.graph.owners(id)]
+        if "ownerReferences" in write.manifest["metadata"] and (owners := self.desired.graph.owners(id)):
+            uids = [self._uid(owner) for owner in owners]
             write = replace(write, manifest=with_owner_uids(write.manifest, uids))
         if change.verb == Verb.REPLACE:
             write = self._checked_replacement(change, write)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
 
+from gitops.core.clock import SYSTEM
 from gitops.core.structs import replace
 from gitops.errors import ObjectError, SourceError
 from gitops.reconcile import release_format
@@ -76,7 +76,7 @@ class ReleaseWriter(Struct):
         wanted = StoredRevision(revision.number, status, self.policy.project, revision.token, occasion, version)
         info = {"status": status, "description": description}
         if stored is None:
-            info["last_deployed"] = datetime.now(UTC).isoformat()
+            info["last_deployed"] = SYSTEM.now().isoformat()
             info |= {} if save.history else {"first_deployed": info["last_deployed"]}
         self.begun[save.id] = self._edit(save.id, wanted, revision.body, **info)
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from msgspec import Struct
 
+from gitops.core import threads
 from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.errors import ObjectError, TargetError
 from gitops.events import Listener, Waiting
@@ -79,7 +79,6 @@ class _Waiter(Struct):
 class Scheduler:
     def __init__(self, target: TargetWriter, options: ApplyOptions, listener: Listener) -> None:
         self._target, self._options, self._listener = target, options, listener
-        self._workers, self._poller = ThreadPoolExecutor(options.jobs), ThreadPoolExecutor(1)
         self._waiters: dict[Hashable, _Waiter] = {}
         self._is_polling, self._next_poll, self._interval = False, 0.0, _FIRST_POLL
         self.failure: TargetError | None = None
@@ -96,7 +95,7 @@ class Scheduler:
         for key, task in tasks.items():
             for earlier in task.after:
                 followers.setdefault(earlier, []).append(key)
-        try:
+        with threads.pool(1) as self._poller, threads.pool(self._options.jobs) as self._workers:
             for key in [key for key, count in unmet.items() if not count]:
                 self._start(key, tasks[key])
             while len(self._outcomes) < len(tasks):
@@ -116,9 +115,6 @@ class Scheduler:
                         self._settled.append((follower, _skipped_after(tasks[key], outcome)))
                     elif not unmet[follower] and follower not in self._outcomes and self._all_done(tasks[follower]):
                         self._start(follower, tasks[follower])
-        finally:
-            self._workers.shutdown(cancel_futures=True)
-            self._poller.shutdown(cancel_futures=True)
 
     def _all_done(self, task: Task) -> bool:
         return all(self._outcomes[key].result == ResultName.DONE for key in task.after)

@@ -15,10 +15,11 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.releases import HELM, latest_identity
-from gitops.reconcile.rollout.gates import Gate, approve_command
-from gitops.reconcile.rollout.windows import opening
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable
+from gitops.rollout.gates import Gate
+from gitops.rollout.rollout import approve_command
+from gitops.rollout.windows import opening
 
 GUARDED_KINDS = frozenset({NAMESPACE, CRD, PVC, PV})
 MASS_DELETE = 10
@@ -337,14 +338,14 @@ def _gate(change: Change, draft: DraftPlan) -> Gate | None:
 def rolled_back(change: Change, draft: DraftPlan) -> Objection | None:
     if not (gate := _gate(change, draft)) or not gate.rolled_back:
         return None
-    command = approve_command(draft.inventories.by_instance[change.instance])
+    command = approve_command(draft.policy.project, change.instance)
     return Objection("it failed, and was rolled back.", f"Commit a fix. To try the same again, run: {command}")
 
 
 def needs_approval(change: Change, draft: DraftPlan) -> Objection | None:
     if not (gate := _gate(change, draft)) or not gate.needs_approval:
         return None
-    command = approve_command(draft.inventories.by_instance[change.instance])
+    command = approve_command(draft.policy.project, change.instance)
     return Objection("it waits for approval.", f"To deploy it, run: {command}")
 
 
@@ -358,7 +359,8 @@ def waits_for_rollout(change: Change, draft: DraftPlan) -> Objection | None:
     """Repairs of drift do not wait."""
     if (gate := _gate(change, draft)) and (failure := gate.failed_elsewhere):
         return Objection(f"the rollout of {change.instance.app} has stopped at {failure.cluster}: {failure.message}")
-    lineage = draft.instance(change).lineage
+    # Only a native App follows the steps of its groups.
+    lineage = [change.app] if change.instance.is_deployer else draft.instance(change).lineage
     waits = (draft.policy.waiting.get(InstanceKey(name, change.instance.cluster)) for name in lineage)
     return Objection(why) if (why := next(filter(None, waits), None)) and not is_repair(change, draft) else None
 

@@ -13,8 +13,8 @@ from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Outcome
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Condition, Inventory
-from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
 from gitops.reconcile.tenancy import LACKS_RIGHT
+from gitops.rollout.notes import RolloutNote, RolloutState
 
 
 class Phase(PlainStrEnum):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct, field
 
-from gitops.core import metadata
+from gitops.core import metadata, threads
 from gitops.core.structs import replace
 from gitops.model import CRD, NAMESPACE, PV, PVC, SECRET, SERVICE, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.assets import is_asset
@@ -282,15 +282,9 @@ class _Observer(Struct):
         return uids
 
     def _preview(self, resources: list[Resource]) -> None:
-        if writes := [self._write(resource) for resource in resources]:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(_PREVIEWS_AT_ONCE) as pool:
-                try:
-                    previews = list(pool.map(self._compare, resources, writes))
-                finally:
-                    pool.shutdown(cancel_futures=True)
-            self.observed.previews |= {preview.write.id: preview for preview in previews}
+        pairs = [(resource, self._write(resource)) for resource in resources]
+        for preview in threads.parallel_map(lambda pair: self._compare(*pair), pairs, _PREVIEWS_AT_ONCE):
+            self.observed.previews[preview.write.id] = preview
 
     def _write(self, resource: Resource) -> Write:
         id = resource.id

@@ -19,6 +19,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from gitops.core import threads
 from gitops.errors import GitopsError
 from gitops.model import Manifest, encode
 from gitops.reconcile import release_format
@@ -162,8 +163,7 @@ def serving(cluster: Cluster) -> Iterator[Server]:
             wake()
         except OSError as error:
             raise NoLoopbackError(f"Helm needs to connect to 127.0.0.1: {error.strerror}") from None
-        thread = threading.Thread(target=serve, name="Helm's API server", daemon=True)
-        thread.start()
+        thread = threads.start("Helm's API server", serve)
         try:
             yield server
         finally:

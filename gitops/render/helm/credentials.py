@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cache
 
 import bcrypt
@@ -14,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from gitops.core.clock import SYSTEM
 from gitops.render.helm.draws import Draw
 
 _BCRYPT_READS = 72  # Bytes of a password.
@@ -26,7 +26,7 @@ def is_same_certificate(draw: Draw, old: str, issuer: str, must_last: bool) -> b
         if issuer:
             old_one.verify_directly_issued_by(_load(issuer))
         life = old_one.not_valid_after_utc - old_one.not_valid_before_utc
-        if must_last and old_one.not_valid_after_utc - datetime.now(UTC) < life / 3:
+        if must_last and old_one.not_valid_after_utc - SYSTEM.now() < life / 3:
             return False
         if draw.function.endswith("WithKey") and new_one.public_key() != old_one.public_key():
             return False
@@ -49,7 +49,7 @@ def throwaway_pair() -> tuple[bytes, bytes]:
     key, name, time = (
         ec.generate_private_key(ec.SECP256R1()),
         x509.Name.from_rfc4514_string("CN=stand-in"),
-        datetime.now(UTC),
+        SYSTEM.now(),
     )
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, time, time)
     certificate = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, SHA256())

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from msgspec import Struct, field
 
+from gitops.core import threads
 from gitops.errors import SourceError, UncheckedError
 from gitops.model import Document, InstanceKey, ObjectId
 from gitops.reconcile.inventory import Inventory
@@ -85,10 +85,9 @@ class ChartTarget(Struct, frozen=True):
 
     def map(self, render: Callable[[T], U], items: Sequence[T]) -> list[U]:
         """Rendering for a cluster mostly waits for Helm or for the API server, and so several renders run at once."""
-        if self.deployment is None or len(items) < 2:
+        if self.deployment is None:
             return list(map(render, items))
-        with ThreadPoolExecutor(_RENDERS_AT_ONCE) as pool:
-            return list(pool.map(render, items))
+        return threads.parallel_map(render, items, _RENDERS_AT_ONCE)
 
     def seed_for(self, release: str, build: BuildContext) -> str | None:
         """For stand-ins. None if random values are to be real."""

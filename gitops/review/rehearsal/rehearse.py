@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from gitops.core import metadata
+from gitops.core import metadata, threads
 from gitops.core.fieldpath import leaves, value_at
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
@@ -60,12 +60,13 @@ def _staged(server: RehearsalServer, timeout: float) -> Iterator[Stage]:
     stop = threading.Event()
 
     def time_out() -> None:
+        if stop.wait(timeout):
+            return
         stop.set()
         for process in list(server.processes.values()):
             process.kill()
 
-    timer = threading.Timer(timeout, time_out)
-    timer.start()
+    threads.start("rehearsal timeout", time_out)
     try:
         server.wait_until_ready(timeout)
         with closing(Stage(server, timeout, stop)) as stage:
@@ -77,7 +78,6 @@ def _staged(server: RehearsalServer, timeout: float) -> Iterator[Stage]:
             ) from None
         raise
     finally:
-        timer.cancel()
         stop.set()
 
 

@@ -7,18 +7,37 @@ order, so once a marker object that was written last has taken effect, so has ev
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import TypeVar
 
 from gitops.core import metadata
 from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
-from gitops.model import CRD, NAMESPACE, PVC, Manifest, ObjectId, dig, encode, same
+from gitops.events import silent
+from gitops.model import (
+    CRD,
+    NAMESPACE,
+    PVC,
+    InstanceKey,
+    Location,
+    Manifest,
+    ObjectId,
+    Origin,
+    Resource,
+    dig,
+    encode,
+    same,
+)
+from gitops.reconcile.apply.executor import execute
+from gitops.reconcile.apply.scheduler import ApplyOptions
+from gitops.reconcile.changes import Change, Plan, Policy, Result, Verb
+from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.graph.references import API_SERVICE, WEBHOOKS
-from gitops.reconcile.health.verdict import condition_of, why
+from gitops.reconcile.instance import Instance
+from gitops.reconcile.object_meta import ObjectMeta
+from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.observation import with_owner_uids
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.target import Write
@@ -26,11 +45,11 @@ from gitops.review.rehearsal.scenario import BINDING, ENFORCE, LIMIT_RANGE, POLI
 from gitops.targets.cluster.local_server import LocalServer
 from gitops.targets.cluster.target import ClusterTarget
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 _JOBS, _POLL_INTERVAL = 8, 0.02
 _MARKER = "gitops-rehearsal"
+_NOWHERE = Location("")
 _NEVER_STORED = frozenset({API_SERVICE, *WEBHOOKS})
 
 
@@ -40,6 +59,8 @@ class Stage:
         self._pool, self._stop, self._numbers = server.pool(1), stop, count()
         self.stored: dict[ObjectId, Manifest | None] = {}  # None for a CRD that has been updated.
         self._namespaces: dict[str, Manifest] = {}  # They are never deleted, since no controller would empty them.
+        self._live: dict[ObjectId, ObjectMeta] = {}
+        self._timeout = timeout
         self._policies: Objects = {}
         self._has_new_labels = False
 
@@ -51,8 +72,8 @@ class Stage:
         """Leaves exactly these objects, less those that the server rejects. `users` will need their namespaces."""
         self.activate({})
         stale = [id for id, manifest in self.stored.items() if manifest is None or not same(manifest, objects.get(id))]
-        for are_crds in (False, True):
-            in_parallel(self._delete, [id for id in stale if (id.group_kind == CRD) == are_crds])
+        self._delete(id for id in stale if id.group_kind != CRD)
+        self._delete(id for id in stale if id.group_kind == CRD)
         for name in {id.namespace for id in (*objects, *users)} | self._namespaces.keys():
             if name and ObjectId(*NAMESPACE, "", name) not in objects:
                 self._put_bare_namespace(name)
@@ -60,20 +81,19 @@ class Stage:
 
     def store(self, objects: Objects) -> dict[ObjectId, str]:
         """Creates or updates them, and returns the refusals."""
-        first = [id for id in objects if id.group_kind in (NAMESPACE, CRD)]
+        first = {id: manifest for id, manifest in objects.items() if id.group_kind in (NAMESPACE, CRD)}
         has_updated_crds = any(id in self.stored for id in first)
-        refusals = dict(zip(first, in_parallel(lambda id: self._put(id, objects[id]), first), strict=True))
+        refusals = self._put(first, waits=True)
         if has_updated_crds:
             self._await_crds()
-        rest = [id for id in objects if id not in refusals and id.group_kind not in _NEVER_STORED]
-        refusals |= zip(rest, in_parallel(lambda id: self._put(id, objects[id]), rest), strict=True)
-        return {id: refusal for id, refusal in refusals.items() if refusal}
+        rest = (id for id in objects if id not in first and id.group_kind not in _NEVER_STORED)
+        return refusals | self._put({id: objects[id] for id in rest})
 
     def activate(self, policies: Objects) -> None:
         """Returns once the server enforces these policies and no others."""
         if policies != self._policies:
             kinds = {id.group_kind for id in (*self._policies, *policies)}
-            in_parallel(self._delete, self._policies)
+            self._delete(self._policies)
             self.store(policies)
             self._policies = policies
             if kinds != {LIMIT_RANGE}:
@@ -100,33 +120,45 @@ class Stage:
         schema = self.target.schema(manifest["apiVersion"], id.kind) if is_served else unknown_schema()
         return Write(id, manifest, schema)
 
-    def _put(self, id: ObjectId, manifest: Manifest) -> str:
-        is_namespace, write = id.group_kind == NAMESPACE, self.write_of(id, manifest)
-        if is_namespace and same(manifest, self._namespaces.get(id.name)):
-            return ""
-        try:
-            if id.group_kind == CRD and dig(manifest, "spec", "conversion", "strategy") == "Webhook":
-                self.target.create(self.target.prepared(write), dry_run=True)
-                spec = {**manifest["spec"], "conversion": {"strategy": "None"}}
-                write = replace(write, manifest={**write.manifest, "spec": spec})
-            live = self.target.apply(write)
-        except ObjectError as error:
-            if is_namespace and id.name not in self._namespaces and manifest != _namespace(id.name):
+    def _put(self, objects: Objects, waits: bool = False) -> dict[ObjectId, str]:
+        """Returns the refusals. With `waits`, each CRD is served by then, or counts as refused."""
+        changes, refusals = [], {}
+        for id, manifest in objects.items():
+            if id.group_kind != NAMESPACE or not same(manifest, self._namespaces.get(id.name)):
+                try:
+                    changes.append(Change(Verb.CREATE, id, InstanceKey(), write=self._write_to_store(id, manifest)))
+                except ObjectError as error:
+                    refusals[id] = str(error)
+        result = self._execute(changes, waits)
+        for id, outcome in result.outcomes.items():
+            if outcome.live:
+                self._note_stored(id, objects[id], outcome.live)
+            elif id.group_kind == NAMESPACE and id.name not in self._namespaces and objects[id] != _namespace(id.name):
                 self._put_bare_namespace(id.name)
-            return str(error)
-        if is_namespace:
-            self._has_new_labels |= any(
-                dig(each, "metadata", "labels") for each in (manifest, self._namespaces.get(id.name))
-            )
+        return refusals | {error.id: error.message for error in result.errors if error.id}
+
+    def _write_to_store(self, id: ObjectId, manifest: Manifest) -> Write:
+        """A conversion webhook is checked, and then left out, since nothing would answer it."""
+        write = self.write_of(id, manifest)
+        if id.group_kind != CRD or dig(manifest, "spec", "conversion", "strategy") != "Webhook":
+            return write
+        self.target.create(self.target.prepared(write), dry_run=True)
+        spec = {**manifest["spec"], "conversion": {"strategy": "None"}}
+        return replace(write, manifest={**write.manifest, "spec": spec})
+
+    def _note_stored(self, id: ObjectId, manifest: Manifest, live: ObjectMeta) -> None:
+        if id.group_kind == NAMESPACE:
+            versions = manifest, self._namespaces.get(id.name)
+            self._has_new_labels |= any(dig(each, "metadata", "labels") for each in versions)
             self._namespaces[id.name] = manifest
-            return ""
+            return
         self.stored[id] = None if id.group_kind == CRD and id in self.stored else manifest
+        self._live[id] = live
         if id.group_kind == PVC:
-            self._bind(id, live)
-        return self._established(id) if id.group_kind == CRD else ""
+            self._bind(id, manifest)
 
     def _put_bare_namespace(self, name: str, labels: Manifest | None = None) -> None:
-        self._put(ObjectId(*NAMESPACE, "", name), _namespace(name, labels))
+        self._put({ObjectId(*NAMESPACE, "", name): _namespace(name, labels)})
 
     def _bind(self, id: ObjectId, claim: Manifest) -> None:
         """Only a bound claim may grow."""
@@ -134,21 +166,31 @@ class Stage:
         path = f"/api/v1/namespaces/{id.namespace}/persistentvolumeclaims/{id.name}/status"
         self._request("PATCH", path, {"status": status}, "application/merge-patch+json")
 
-    def _established(self, id: ObjectId) -> str:
-        """Returns why the CRD will never be served, if that is so."""
+    def _delete(self, ids: Iterable[ObjectId]) -> None:
+        """A failure is ignored, since the server's own objects cannot be deleted."""
+        stored = [id for id in ids if id in self.stored]
+        for id in stored:
+            del self.stored[id]
+        self._execute([Change(Verb.DELETE, id, InstanceKey(), live=self._live.pop(id)) for id in stored])
 
-        def verdict() -> Manifest | None:
-            live = self.target.read_at(id, "") or {}
-            return condition_of(live, "NamesAccepted", "False") or condition_of(live, "Established", "True")
-
-        condition = self._await(verdict)
-        return why(condition) if condition["type"] == "NamesAccepted" else ""
-
-    def _delete(self, id: ObjectId) -> None:
-        if self.stored.pop(id, False) is not False and (live := self.target.read_at(id, "")):
-            with suppress(ObjectError):  # The server's own objects cannot be deleted.
-                if not self.target.delete(self.target.metadata_of(live, id)):
-                    self._await(lambda: not self.target.read_at(id, ""))
+    def _execute(self, changes: Sequence[Change], waits: bool = False) -> Result:
+        """With no controllers, the objects' dependencies would never be healthy. So the graph has no edges."""
+        resources = {
+            change.id: Resource(
+                change.id, {"apiVersion": change.write.manifest["apiVersion"], "metadata": {}}, _NOWHERE
+            )
+            for change in changes
+            if change.write
+        }
+        instance = Instance(InstanceKey(), Origin("", ""), tuple(resources.values()))
+        desired = Desired([instance], Graph(resources, dict.fromkeys(resources, ())), self.target.kinds())
+        deletes = {change.id: () for change in changes if not change.write}
+        plan = Plan(changes, (), (), frozenset(), deletes, "rehearsal")
+        options = ApplyOptions(_JOBS, lambda _: self._timeout, [instance.key] if waits else [], self._stop)
+        result = execute(self.target, desired, Observed(), plan, Policy(_MARKER), options, silent)
+        if fatal := [error for error in result.errors if error.id is None]:
+            raise TargetError(fatal[0].message)
+        return result
 
     def _await_crds(self) -> None:
         plural, group = f"markers{next(self._numbers)}", f"{_MARKER}.invalid"
@@ -160,7 +202,7 @@ class Stage:
             "versions": [version],
         }
         id = ObjectId(*CRD, "", f"{plural}.{group}")
-        self._put(id, _manifest(id, spec))
+        self._put({id: _manifest(id, spec)}, waits=True)
         del self.stored[id]
         self._await(lambda: '"items"' in self._request("GET", f"/apis/{group}/v1/{plural}"))
 
@@ -176,7 +218,7 @@ class Stage:
         # Before Kubernetes 1.30, policies are not served.
         if not self.store({id: _manifest(id, spec) for id, spec in specs.items()}):
             self._await(lambda: f"'{name}'" in self._probe("configmaps", {}, "default"))
-            in_parallel(self._delete, specs)
+            self._delete(specs)
 
     def _await_limit_ranges(self) -> None:
         """The marker is a maximum, because a policy that refuses the probe would hide a default."""
@@ -189,10 +231,8 @@ class Stage:
             ObjectId(*LIMIT_RANGE, namespace, _MARKER),
             {"limits": [{"type": "Container", "max": {"cpu": limit}}]},
         )
-        self._put(
-            id,
-            {"apiVersion": "v1", "kind": id.kind, "metadata": {"name": id.name, "namespace": namespace}, "spec": spec},
-        )
+        meta = {"name": id.name, "namespace": namespace}
+        self._put({id: {"apiVersion": "v1", "kind": id.kind, "metadata": meta, "spec": spec}})
         del self.stored[id]
         self._await(lambda: f"per Container is {limit}," in self._probe("pods", pod, namespace))
 
@@ -216,11 +256,6 @@ class Stage:
             if self._stop.wait(_POLL_INTERVAL):
                 raise TargetError("The rehearsal was stopped.")
         return found
-
-
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(_JOBS) as pool:
-        return list(pool.map(work, list(items)))
 
 
 def _namespace(name: str, labels: Manifest | None = None) -> Manifest:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from gitops.core.fieldpath import value_at
 from gitops.core.masking import redact
 from gitops.core.structs import replace
+from gitops.core.threads import parallel_map
 from gitops.errors import ObjectError
 from gitops.model import (
     CRD,
@@ -30,7 +31,7 @@ from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Write
 from gitops.review.rehearsal import refusals
 from gitops.review.rehearsal.scenario import LIMIT_RANGE, POLICY, Scenario, Side, Subject, governs, is_builtin_group
-from gitops.review.rehearsal.stage import Stage, in_parallel
+from gitops.review.rehearsal.stage import Stage
 from gitops.targets.cluster.writer import APPLY
 
 # The server looks for the kind of a policy's parameters again only every 30 seconds.
@@ -94,7 +95,7 @@ class Trial(Struct, frozen=True):
         due = [id for id in subjects if id not in found.refused and id not in found.unchecked]
         # Services take their ports in turn. One may need a port that a later one gives up.
         services, others = ([id for id in due if (id.group_kind == SERVICE) == is_one] for is_one in (True, False))
-        answers = dict(zip(others, in_parallel(lambda id: self._ask(id, subjects[id], side), others), strict=True))
+        answers = dict(zip(others, parallel_map(lambda id: self._ask(id, subjects[id], side), others), strict=True))
         while services:
             answers |= {id: self._ask(id, subjects[id], side) for id in services}
             waiting = [id for id in services if "already allocated" in answers[id]]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any
 
+from gitops.core import threads
 from gitops.errors import FetchError, GitopsError
 from gitops.model import encode
 from gitops.sources import limits
@@ -78,7 +78,7 @@ def fetch_prefix(endpoint: str, region: str, bucket: str, prefix: str, login: Lo
         return client.get_object(Bucket=bucket, Key=row["Key"], IfMatch=row["ETag"])["Body"]
 
     def fill(packer: Packer) -> None:
-        with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+        with threads.pool(_PARALLEL_DOWNLOADS) as pool:
             for start in range(0, len(rows), _PARALLEL_DOWNLOADS):
                 batch = rows[start : start + _PARALLEL_DOWNLOADS]
                 for row, body in zip(batch, pool.map(open_object, batch), strict=True):

@@ -7,22 +7,26 @@ informer cannot watch is read from the server, so a broken watch never makes old
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from gitops.core.background import Job
+from gitops.core.threads import Job
 from gitops.errors import GitopsError
 from gitops.model import GroupKind, Manifest, ObjectId
+from gitops.reconcile.forwarding import ForwardingTarget
 from gitops.reconcile.object_meta import ObjectMeta
-from gitops.reconcile.target import CascadeScan, Preview, Target, Unreadable, Wanted, Write
+from gitops.reconcile.target import CascadeScan, Preview, TargetWriter, Unreadable, Wanted, Write
 from gitops.targets.cluster.informer import ClusterInformer, Scope
 
 T = TypeVar("T")
 
 _USUAL_CHILDREN = frozenset({("", "Pod"), ("apps", "ReplicaSet"), ("batch", "Job")})
 _KEPT_FOR, _UNWATCHED_KEPT_FOR, _RESCAN_AFTER = 30.0, 2.0, 30.0
+
+_Key = tuple[str, ObjectId, str]  # The account that has read it, the ID and the API version.
 
 
 class _Answer(NamedTuple):
@@ -31,32 +35,28 @@ class _Answer(NamedTuple):
     value: Any
 
 
-class ObjectCache:
+class ObjectCache(ForwardingTarget):
     """For reading only. A pass of reads lies between `begin` and `end`, and decides what is watched afterwards."""
 
-    def __init__(self, target: Target, informer: ClusterInformer) -> None:
-        self._target, self.informer = target, informer
+    def __init__(self, target: TargetWriter, informer: ClusterInformer) -> None:
+        super().__init__(target)
+        self.informer, self._account = informer, ""
         self.is_watched = False  # Whether the informer would report any change to the objects of the last pass.
         self._scopes: set[Scope] = set()
-        self._objects: dict[tuple[ObjectId, str], Manifest] = {}  # By ID and API version.
-        self._used: set[tuple[ObjectId, str]] = set()
+        self._objects: dict[_Key, Manifest] = {}
+        self._allowed: dict[_Key, str] = {}  # The resourceVersion of the metadata that an account has read itself.
+        self._used: set[_Key] = set()
         self._answers: dict[Hashable, _Answer] = {}
         self._revision: object = None
         self._missed: set[ObjectId] = set()
         self._child_kinds: frozenset[GroupKind] = _USUAL_CHILDREN
         self._scan: tuple[Job[None], Collection[str], int] | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._target, name)
-
-    @property
-    def as_target(self) -> Target:
-        return cast(Target, self)
-
-    def as_account(self, account: str) -> ObjectCache:
-        """The copy shares what is cached, and sends its own requests as the account."""
-        other = ObjectCache.__new__(ObjectCache)
-        vars(other).update(vars(self), _target=self._target.as_account(account))
+    def as_account(self, account: str) -> Self:
+        """The copy answers only with what that account has read. The informer tells it when to read again."""
+        other = copy(self)
+        other._inner, other._account = self._inner.as_account(account), account
+        other.releases = other._inner.releases
         return other
 
     @property
@@ -71,6 +71,7 @@ class ObjectCache:
 
     def end(self) -> None:
         self._objects = {key: live for key, live in dict(self._objects).items() if key in self._used}
+        self._allowed = {key: version for key, version in dict(self._allowed).items() if key in self._used}
         self.is_watched = not self._missed
         self.informer.remember(frozenset(self._scopes))
 
@@ -78,36 +79,53 @@ class ObjectCache:
         self.informer.remember(frozenset())
 
     def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
-        found, missed = self._look_up(wanted)
-        return {**found, **(self._target.read_metadata(missed) if missed else {})}
+        known, missed = self._look_up(wanted)
+        if not self._account:
+            return {**known, **(self._inner.read_metadata(missed) if missed else {})}
+        for id, meta in known.items():
+            if meta and self._allowed.get((self._account, id, wanted[id])) != meta.version:
+                missed[id] = wanted[id]
+        found = self._inner.read_metadata(missed) if missed else {}
+        for id, live in found.items():
+            if isinstance(live, ObjectMeta):
+                self._allowed[self._account, id, wanted[id]] = live.version
+        self._note_reads(wanted, found)
+        return {**known, **found}
 
     def read(self, wanted: Wanted) -> dict[ObjectId, Manifest | Unreadable | None]:
-        (known, missed), found = self._look_up(wanted), dict[ObjectId, Manifest | Unreadable | None]()
+        known, missed = self._look_up(wanted)
+        found: dict[ObjectId, Manifest | Unreadable | None] = {}
         for id, meta in known.items():
-            live = self._objects.get((id, wanted[id])) if meta else None
+            live = self._objects.get((self._account, id, wanted[id])) if meta else None
             if meta is None or (live and live["metadata"].get("resourceVersion") == meta.version):
                 found[id] = live
             else:
                 missed[id] = wanted[id]
-        found |= self._target.read(missed) if missed else {}
-        self._missed.update(id for id, live in found.items() if isinstance(live, Unreadable))
-        self._objects |= {(id, wanted[id]): live for id, live in found.items() if isinstance(live, dict)}
-        self._used.update(wanted.items())
+        found |= self._inner.read(missed) if missed else {}
+        self._objects |= {(self._account, id, wanted[id]): live for id, live in found.items() if isinstance(live, dict)}
+        self._note_reads(wanted, found)
         return found
 
-    def find(self, kind: GroupKind, namespace: str) -> list[Manifest] | Unreadable:
+    def _note_reads(self, wanted: Wanted, found: Mapping[ObjectId, object]) -> None:
+        self._missed.update(id for id, live in found.items() if isinstance(live, Unreadable))
+        self._used.update((self._account, *pair) for pair in wanted.items())
+
+    def find(self, kind: GroupKind, namespace: str, api_version: str = "") -> list[Manifest] | Unreadable:
         self._scopes.add((kind, namespace))
         watched = self.informer.watched(kind, namespace)
-        seconds, read = _KEPT_FOR if watched else _UNWATCHED_KEPT_FOR, partial(self._target.find, kind, namespace)
-        return self._once(("find", kind, namespace), watched and watched.changed_at, seconds, read)
+        seconds = _KEPT_FOR if watched else _UNWATCHED_KEPT_FOR
+        read = partial(self._inner.find, kind, namespace, api_version)
+        return self._once(
+            ("find", self._account, kind, namespace, api_version), watched and watched.changed_at, seconds, read
+        )
 
     def scan(self, namespaces: Collection[str] | None, only: GroupKind | None = None) -> CascadeScan:
         key = "scan", None if namespaces is None else frozenset(namespaces), only
-        scan = self._once(key, None, _KEPT_FOR, partial(self._target.scan, namespaces, only))
+        scan = self._once(key, None, _KEPT_FOR, partial(self._inner.scan, namespaces, only))
         return CascadeScan(list(scan.objects), dict(scan.unread))  # The caller may add to it.
 
     def preview(self, write: Write, live: Manifest | None, ask_server: bool) -> Preview:
-        ask = partial(self._target.preview, write, live, ask_server)
+        ask = partial(self._inner.preview, write, live, ask_server)
         return self._once(("preview", write.id, ask_server), (write, live), _KEPT_FOR, ask)
 
     def children(self, namespaces: Collection[str], ignored: Collection[str]) -> list[ObjectMeta]:
@@ -120,7 +138,7 @@ class ObjectCache:
             if all(watches):
                 found += (meta for watch in filter(None, set(watches)) for meta in list(watch.objects.values()))
             else:
-                scan = partial(self._target.scan, namespaces, kind)
+                scan = partial(self._inner.scan, namespaces, kind)
                 found += self._once(("children", kind), namespaces, _UNWATCHED_KEPT_FOR, scan).objects
         return [meta for meta in found if meta.owners and meta.id.namespace in namespaces]
 
@@ -134,10 +152,10 @@ class ObjectCache:
 
         def scan() -> None:
             with suppress(GitopsError):
-                owned = (meta.id for meta in self._target.scan(namespaces).objects if meta.owners)
+                owned = (meta.id for meta in self._inner.scan(namespaces).objects if meta.owners)
                 self._child_kinds = _USUAL_CHILDREN.union(id.group_kind for id in owned if id.kind not in ignored)
 
-        self._scan = Job(scan, lambda: None), namespaces, self.informer.changes
+        self._scan = Job("child kinds", scan), namespaces, self.informer.changes
 
     def _look_up(self, wanted: Wanted) -> tuple[dict[ObjectId, ObjectMeta | None], dict[ObjectId, str]]:
         """Returns what the informer knows, and the objects that it does not watch."""

@@ -7,11 +7,10 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gitops.core import processes
+from gitops.core import processes, threads
 from gitops.errors import TargetError
 from gitops.model import Manifest, mappings
 from gitops.targets.cluster.kubeconfig import file_or_data
@@ -92,8 +91,7 @@ def _relayed_stderr(tail: bytearray) -> Iterator[int]:
                 with suppress(OSError):
                     os.write(_STDERR, chunk)
 
-    thread = threading.Thread(target=relay, name="plugin-stderr", daemon=True)
-    thread.start()
+    thread = threads.start("plugin-stderr", relay)
     try:
         yield writer
     finally:

@@ -15,6 +15,7 @@ import msgspec
 from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
 
+from gitops.core import threads
 from gitops.errors import GitopsError
 from gitops.model import GroupKind, Manifest, ObjectId, dig
 from gitops.reconcile.object_meta import ObjectMeta, summarise
@@ -108,7 +109,7 @@ class Reflector:
         self.changed_at = 0.0
         self._stopped = threading.Event()
         self._response: BaseHTTPResponse | None = None
-        threading.Thread(target=self._run, name=f"watch {kind.plural}", daemon=True).start()
+        threads.start(f"watch {kind.plural}", self._run)
 
     def stop(self) -> None:
         self._stopped.set()

@@ -9,8 +9,10 @@ import os
 import threading
 import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+from gitops.core import threads
+from gitops.core.clock import SYSTEM
 from gitops.errors import GitopsError, LockedError, TargetError
 from gitops.model import Manifest, dig
 from gitops.targets.cluster.client import ApiError, Client
@@ -49,7 +51,7 @@ class Lease:
             cause = with_rbac_hint(error)
             raise TargetError(f"The lock Lease/{self._namespace}/{self._name} cannot be acquired: {cause}") from None
         self._released = threading.Event()
-        threading.Thread(target=self._keep_renewing, args=(self._released,), name="lease", daemon=True).start()
+        threads.start("lease", self._keep_renewing, self._released)
         return has_waited
 
     def check(self) -> None:
@@ -130,7 +132,7 @@ class Lease:
                 self._lost_to = _holder(current) or "whoever deleted the Lease"
 
     def _write(self, current: Manifest | None, within: float | None) -> None:
-        began, now = time.monotonic(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        began, now = time.monotonic(), SYSTEM.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         acquired = dig(current, "spec", "acquireTime") if _holder(current) == self._identity else now
         spec = {
             "holderIdentity": self._identity,
@@ -159,4 +161,4 @@ def _holder(lease: Manifest | None) -> str:
 
 def _is_long_expired(lease: Manifest) -> bool:
     renewed = dig(lease, "spec", "renewTime")
-    return bool(renewed) and datetime.now(UTC) - datetime.fromisoformat(renewed) > _CERTAINLY_EXPIRED
+    return bool(renewed) and SYSTEM.now() - datetime.fromisoformat(renewed) > _CERTAINLY_EXPIRED

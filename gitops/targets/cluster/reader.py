@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Sequence
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from gitops.core.threads import parallel_map
 from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.kinds import Kind, Kinds, Schema
@@ -16,10 +16,8 @@ from gitops.targets.cluster.client import JSON, ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
-_THREADS = 8
 _MAX_RESTARTS = 5  # Of a list whose continue token has expired.
 _MAX_NAMESPACED_LISTS = 3  # For more namespaces, one cluster-wide list is tried first.
 # These kinds own nothing, and there can be very many of them.
@@ -197,12 +195,3 @@ def list_objects(
         remaining = dig(page, "metadata", "remainingItemCount") or 0
         if only is not None and remaining > projection.page + projection.items_per_get * len(only):
             raise _ListTooLong
-
-
-def parallel_map(call: Callable[[T], U], items: Iterable[T]) -> Sequence[U]:
-    items = tuple(items)
-    if len(items) < 2:
-        return [call(item) for item in items]
-    # After an error or an interrupt, `map` cancels the calls that have not started.
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return tuple(pool.map(call, items))

@@ -9,13 +9,14 @@ from urllib.parse import quote
 
 from gitops.core import metadata
 from gitops.core.structs import replace
+from gitops.core.threads import parallel_map
 from gitops.errors import ObjectError
 from gitops.model import SECRET, Manifest, ObjectId, dig
 from gitops.reconcile.releases import HELM_SECRET_TYPE, PRIVATE_SECRET_TYPE, History, ReleaseId, StoredRevision
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.target import Unreadable
 from gitops.targets.cluster.client import ApiError, Client
-from gitops.targets.cluster.reader import METADATA, Projection, list_objects, parallel_map
+from gitops.targets.cluster.reader import METADATA, Projection, list_objects
 from gitops.targets.cluster.writer import MERGE_PATCH
 
 _TOKEN, _OCCASION = "gitops/revision", "gitops/hooks"

@@ -13,12 +13,12 @@ import time
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from hashlib import blake2b, sha256
 
 import msgspec
 
 from gitops.core import metadata
+from gitops.core.clock import SYSTEM
 from gitops.core.hidden_names import hide_names
 from gitops.errors import GitopsError, StorageError
 from gitops.model import CONFIG_MAP, InstanceKey, Manifest, dig
@@ -89,7 +89,7 @@ class ClusterStore:
 
     def record_event(self, project: str, key: InstanceKey, reason: str, message: str, is_warning: bool) -> None:
         namespace, name = self._storage_namespace, _inventory_name(project, key)
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = SYSTEM.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "metadata": {"name": f"{name}.{time.time_ns():x}"},
             "involvedObject": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": name},

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from gitops.core import threads
 from gitops.model import ObjectId
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.schema.kinds import builtin_table
@@ -142,7 +143,7 @@ class _FilePoller:
     def __init__(self, target: StateTarget, handler: EventHandler) -> None:
         self._closed = threading.Event()
         arguments = target, handler, stamp_of(target.overrides_file)
-        threading.Thread(target=self._run, args=arguments, name="state file", daemon=True).start()
+        threads.start("state file", self._run, *arguments)
 
     def follow(self, ids: Collection[ObjectId]) -> None:
         """All objects are in the same file, so there is nothing to select."""

@@ -14,7 +14,7 @@ from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.rollout.controls import Controls
+from gitops.rollout.controls import Controls
 
 
 def with_controls(
@@ -41,14 +41,14 @@ def controls_of(instance: Instance, project: Project, layout: Layout, inventory:
     levels: list[App | Config] = [*reversed(apps), project.config]
     allowed = ([window for window in level.windows if window.kind == "allow"] for level in levels)
     denied = (window for level in levels for window in level.windows if window.kind == "deny")
-    rollouts = [(app, steps) for app in apps if cluster in (steps := layout.rollouts.get(app.name, {}))]
+    stepped = [(app, steps) for app in apps if cluster in (steps := layout.steps.get(app.name, {}))]
     return Controls(
         rolls_back=next(filter(None, (level.on_failure for level in levels)), None) == "rollback",
         needs_approval=next(filter(None, (level.approval for level in levels)), None) == "manual",
         windows=(*next(filter(None, allowed), ()), *denied),
-        soak=max((app.rollout.soak for app, steps in rollouts if steps[cluster] < max(steps.values())), default=0),
+        soak=max((app.rollout.soak for app, steps in stepped if steps[cluster] < max(steps.values())), default=0),
         reports_to_commit=project.config.commit_status,
-        has_steps=bool(rollouts),
+        has_steps=bool(stepped),
     )
 
 

@@ -16,9 +16,9 @@ from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Outcome, ResultName, Verb
 from gitops.reconcile.health.app_status import CHILD, INTERRUPTED, WAITING, AppStatus, Phase, app_status_of
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.rollout.gates import RolloutNote, RolloutState
-from gitops.reconcile.rollout.progress import State
 from gitops.reconcile.target import ProjectStore
+from gitops.rollout.notes import RolloutNote, RolloutState
+from gitops.rollout.progress import State
 
 _PATHS_SHOWN = 5
 _FAILURES = (RolloutState.ROLLED_BACK, RolloutState.FAILED)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import NamedTuple
 
 from gitops.engine.cycle import Cycle
 from gitops.model import ASSET, CONFIG_MAP, SECRET, ObjectId
@@ -12,14 +11,9 @@ from gitops.reconcile.health.expiring_jobs import ending_after_expiry, failure_i
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.target import Unreadable
+from gitops.rollout.verdicts import Unhealthy
 
 WITHOUT_STATUS = frozenset({CONFIG_MAP, SECRET, ACCOUNT, ASSET, *ROLES, *BINDINGS})
-
-
-class Unhealthy(NamedTuple):
-    message: str
-    is_final: bool = False  # Waiting will not help.
-    is_known: bool = True  # False if an object cannot be read, which says nothing about the commit.
 
 
 def has_health(id: ObjectId, cycle: Cycle) -> bool:
@@ -39,7 +33,7 @@ def health_of(
         if policy.health_checks is None or entry.id in policy.health_checks
     }
     found = []
-    for id, live in cycle.target.read(judged).items():
+    for id, live in cycle.target.as_account(policy.account or "").read(judged).items():
         if isinstance(live, Unreadable):
             found.append(Unhealthy(f"{id} cannot be read: {live.why}", is_known=False))
         elif live is None and id.kind == "Job":  # Its TTL removes a Job.

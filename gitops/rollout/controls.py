@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from gitops.reconcile.rollout.windows import Window
+from gitops.rollout.windows import Window
 
 
 class Controls(Struct, frozen=True):

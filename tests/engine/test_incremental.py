@@ -6,15 +6,15 @@ from contextlib import closing
 
 import gitops
 from gitops.engine.cycle import Cycle
+from gitops.engine.enforcement.enforcer import Enforcer
+from gitops.engine.enforcement.event_recorder import EventRecorder
+from gitops.engine.enforcement.inbox import Inbox
+from gitops.engine.enforcement.watches import Watches
 from gitops.engine.fleet import open_fleet
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.events import silent
 from gitops.model import ObjectId
 from gitops.project.loader import open_project
-from gitops.watch.event_recorder import EventRecorder
-from gitops.watch.inbox import Inbox
-from gitops.watch.reconciler import Reconciler
-from gitops.watch.state import WatchState
 from tests.support import objects as o
 
 NAMES = "abcdef"
@@ -50,10 +50,9 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
     both.apply()
     with open_fleet(open_project(both.path, options), silent, threading.Event()) as fleet:
         cycle, destination, store = fleet.home, fleet.home.destination, fleet.home.load_store(for_update=True)
-        state = WatchState(str(both.path), cycle.project, destination, None, inbox, EventRecorder(silent))
         with closing(destination.target.follow(Inbox())) as live:
-            reconciler = Reconciler(state, cycle, cycle.render(store), store, live)
-            reconciler.run(None)
+            enforcer = Enforcer(cycle, cycle.render(store), store, inbox, Watches(live, inbox), EventRecorder(silent))
+            enforcer.step(None)
             store.save()
             compared = 0
             for _ in range(60):
@@ -69,17 +68,19 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
                     both.write(file, *(manifest for at, manifest in present.items() if files[at] == file))
                 both.commit()
                 cycle = Cycle(open_project(both.path, options), destination, silent, inbox.stop)
-                desired = cycle.render(store, earlier=reconciler.desired)
+                desired = cycle.render(store, earlier=enforcer.controller.desired)
                 assert desired.graph.needs == cycle.render(store).graph.needs
                 cold = gitops.plan(both.path, options)
 
-                reconciler.accept(cycle, desired)
-                due = reconciler.queue.take(float("inf"))
-                warm = reconcile(cycle, store, reconciler.scoped(due | reconciler.unfinished.keys()), Mode.PLAN).context
+                enforcer.accept(cycle, desired)
+                due = enforcer.queue.take(float("inf"))
+                warm = reconcile(
+                    cycle, store, enforcer.scoped(due | enforcer.controller.unfinished.keys()), Mode.PLAN
+                ).context
                 assert essence(warm.plan) == essence(cold)
                 assert ObjectId("", "Secret", both.name, "s0") not in warm.observed.live
-                reconciler.run(due)
-                reconciler.run(reconciler.queue.take(float("inf")))
+                enforcer.step(due)
+                enforcer.step(enforcer.queue.take(float("inf")))
                 store.save()
                 assert all(change.hold for change in gitops.plan(both.path, options).changes)
                 compared += bool(cold.changes)

@@ -1,7 +1,7 @@
 import pytest
 
+from gitops.engine.enforcement.work_queue import LONGEST_BACKOFF, WorkQueue
 from gitops.model import ObjectId
-from gitops.watch.work_queue import LONGEST_BACKOFF, WorkQueue
 
 A, B = (ObjectId("", "ConfigMap", "default", name) for name in "ab")
 

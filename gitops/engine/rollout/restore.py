@@ -8,19 +8,19 @@ from gitops.core.hooks import hook_of
 from gitops.core.reasons import GATED
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
-from gitops.engine.earlier import desired_at, stored_resources
-from gitops.engine.pipeline import Mode, PlanFilter, Preemption, Reconciled, reconcile
-from gitops.errors import InputError, PendingError, SourceError, UsageError
+from gitops.engine.pipeline import Mode, PlanFilter, Preemption, Reconciled, reconcile, unfiltered
+from gitops.engine.rollout.settings import content_of
+from gitops.errors import PendingError, SourceError
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
-from gitops.project.controls import content_of
 from gitops.project.inventory_store import InventoryStore
+from gitops.reconcile.changes import Policy
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.builder import build_graph
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
-from gitops.reconcile.rollout.progress import Progress, Version, salted
-from gitops.sources.source import Source, open_commit
+from gitops.rollout.progress import Progress, Version, salted
+from gitops.sources.source import Source
 
 
 class DifferentContent(SourceError):
@@ -66,7 +66,7 @@ class Restorer:
         """Writes only manifests that the inventory proves to be the deployed ones. Raises SourceError."""
         inventory = store.inventories.by_instance[key]
         version = inventory.deployed
-        stored = stored_resources(inventory, desired.kinds, cycle.cluster)
+        stored = replace(cycle.earlier(store), kinds=desired.kinds).stored_resources(inventory)
         if set(ids) <= {resource.id for resource in stored if store.inventories.is_as_recorded(resource)}:
             units = {entry.id: entry.unit for entry in inventory.entries}
             source, old = cycle.project.source, replace(desired.by_key[key], resources=stored, build_root_of=units)
@@ -84,12 +84,12 @@ class Restorer:
             }
             if due and due <= others:
                 raise DifferentContent(f"{version.commit[:7]} no longer renders what was deployed from it")
-            return plan_filter(replace(context, plan=context.plan.without(others)))
+            return plan_filter(context.without(others))
 
         cycle = replace(cycle, restoring=source, trigger="repair")
         scoped = replace(alone, scope=_with_needs(ids, alone) - alone.hooks.keys())
         policy = replace(cycle.policy, waiting={}, prune=False)
-        return reconcile(cycle, store, scoped, Mode.APPLY, policy=policy, plan_filter=only_drift, preemption=preemption)
+        return _apply(cycle, store, scoped, policy, only_drift, preemption)
 
     def roll_back(
         self, cycle: Cycle, store: InventoryStore, desired: Desired, key: InstanceKey, preemption: Preemption | None
@@ -112,7 +112,7 @@ class Restorer:
         # Consent to deletes was given for commits, and nobody has reviewed this plan.
         policy = replace(cycle.policy, waiting={}, allow_delete=False, allowed_deletes=(), adopt=False)
         policy = replace(policy, rollback_deletes=_deletes(progress, desired, key))
-        done = reconcile(cycle, store, replace(alone, scope=scope), Mode.APPLY, policy=policy, preemption=preemption)
+        done = _apply(cycle, store, replace(alone, scope=scope), policy, unfiltered, preemption)
         held = (change for change in done.context.plan.changes if change.hold)
         left = [f"{change.id} ({change.hold.message.rstrip('.')})" for change in held if change.hold]
         return cycle, done, [*left, *(["what its hooks did (they are not run again)"] if hooks else [])]
@@ -120,26 +120,33 @@ class Restorer:
     def _render(
         self, cycle: Cycle, store: InventoryStore, desired: Desired, inventory: Inventory, version: Version
     ) -> tuple[Source, Instance]:
-        key, project = inventory.key, cycle.project
+        key = inventory.key
         # What a chart renders depends on its stored release too.
         if key not in self._rendered or self._rendered[key][0] != version or inventory.releases:
             if not version.commit:
                 raise DifferentContent("what is deployed did not come from a commit")
-            source, kinds = open_commit(project.source, version.commit, project.build), cycle.target.kinds()
-            try:
-                instance, deployed = desired.by_key[key], cycle.deployed(store)
-                earlier = desired_at(
-                    source, version.fetched, instance, project, kinds, cycle.cluster, cycle.home, deployed
-                )
-            except (InputError, UsageError) as error:
-                raise SourceError(str(error)) from None
-            if (old := earlier.by_key.get(key)) is None or old.state == "suspended":
+            source, old = cycle.earlier(store).render(desired.by_key[key], version)
+            if old is None or old.state == "suspended":
                 raise DifferentContent(f"{version.commit[:7]} does not have {key.title}")
             if old.problems:
                 is_pending = old.problems[0].reason == PendingError.reason
                 raise (PendingError if is_pending else SourceError)(str(old.problems[0]))
             self._rendered[key] = version, source, old
         return self._rendered[key][1:]
+
+
+def _apply(
+    cycle: Cycle,
+    store: InventoryStore,
+    desired: Desired,
+    policy: Policy,
+    plan_filter: PlanFilter,
+    preemption: Preemption | None,
+) -> Reconciled:
+    waits = not (cycle.run.follows_health or desired.unserved)
+    return reconcile(
+        cycle, store, desired, Mode.APPLY, policy=policy, plan_filter=plan_filter, preemption=preemption, waits=waits
+    )
 
 
 def _alone(desired: Desired, old: Instance) -> Desired:

@@ -6,21 +6,19 @@ that nobody could see must get its full time to become healthy.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from datetime import datetime
 
-from gitops.core.hidden_names import hide_names
-from gitops.core.reasons import OutcomeReason
+from gitops.core.clock import NEVER
 from gitops.core.structs import replace
 from gitops.core.wording import utc
-from gitops.engine.cycle import Cycle, failures_for
-from gitops.engine.instance_health import health_of
+from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import Preemption, Reconciled
-from gitops.engine.restore import DifferentContent, Restorer, drift_behind_holds
-from gitops.engine.rollout_start import add_note, begin, note_version, spend_approvals
+from gitops.engine.rollout.gating import Unfinished, failures_for, gates_of
+from gitops.engine.rollout.health import health_of
+from gitops.engine.rollout.restore import DifferentContent, Restorer, drift_behind_holds
+from gitops.engine.rollout.start import begin, note_version, spend_approvals
 from gitops.errors import PendingError, SourceError
-from gitops.inventory.overrides import now
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
@@ -28,17 +26,14 @@ from gitops.reconcile.changes import WHOLE_PROJECT, Outcome, ResultName
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import INTERRUPTED
 from gitops.reconcile.instance import Instance
-from gitops.reconcile.rollout.gates import digest_of, failure_elsewhere, is_tracked, rollback_message
-from gitops.reconcile.rollout.progress import Failure, Progress, State
+from gitops.rollout.gates import failure_elsewhere
+from gitops.rollout.notes import rollback_message
+from gitops.rollout.progress import Failure, Progress, State
+from gitops.rollout.verdicts import Case, FailedWrite, Writes
 
-Unfinished = Mapping[ObjectId, Outcome]
+_Outcomes = Mapping[ObjectId, Outcome]
 
-NEVER = float("inf")
 _POLL, _SLOW_POLL = 1.0, 10.0
-_LONGEST_CAUSE = 300
-_UNHEALTHY = (OutcomeReason.UNHEALTHY, OutcomeReason.TIMEOUT)
-# The server will answer a retry in the same way. A watcher retries any other failed write until the timeout.
-_REJECTED = ("Invalid", "BadRequest", "Forbidden", "RequestEntityTooLarge")
 
 
 def has_work(cycle: Cycle, context: PlanContext) -> bool:
@@ -46,9 +41,9 @@ def has_work(cycle: Cycle, context: PlanContext) -> bool:
 
     def is_due(instance: Instance) -> bool:
         progress = (inventory := context.inventories.by_instance[instance.key]).progress
-        if not is_tracked(instance):
+        if not instance.is_tracked:
             return progress is not None and instance.state == "rendered"
-        if progress is None or not (version := progress.version_with(digest_of(instance, inventory))):
+        if progress is None or not (version := progress.version_with(instance.rollout(inventory).digest)):
             return True
         is_settled = progress.state == State.HEALTHY
         is_settled |= progress.state == State.ROLLED_BACK and version is not progress.current
@@ -73,7 +68,7 @@ class Tracker:
         self._failing_since.clear()
 
     def is_waiting(self, cycle: Cycle, store: InventoryStore, desired: Desired) -> bool:
-        """Whether `apply` has to go on following a rollout."""
+        """Whether a rollout that this run stays for has yet to end."""
         return any(
             progress.state in (State.PROGRESSING, State.SOAKING) and _is_watched(cycle, desired.by_key[key])
             for key in self._due
@@ -85,14 +80,14 @@ class Tracker:
         cycle: Cycle,
         store: InventoryStore,
         desired: Desired,
-        unfinished: Mapping[InstanceKey, Unfinished],
+        unfinished: Unfinished,
         preemption: Preemption | None = None,
     ) -> list[Reconciled]:
         """Makes the transitions that are due, and returns the rollbacks that ran. The caller must hold the lock."""
         rollbacks, due, self._due = [], self._due, {}
-        if not (tracked := list(filter(is_tracked, desired.instances))):
+        if not (tracked := [instance for instance in desired.instances if instance.is_tracked]):
             return []
-        policy, paused = cycle.policy, store.overrides.holds(cycle.project_name, "")
+        policy, paused = cycle.policy, store.overrides.holds(cycle.project_name, "", cycle.clock.now())
         for instance in (each for each in tracked if policy.chooses(each.key.cluster, each.lineage)):
             key, outcomes = instance.key, unfinished.get(instance.key, {})
             self._begin_without_writes(cycle, store, desired, instance, outcomes)
@@ -103,7 +98,7 @@ class Tracker:
             old = _progress(store, key)
             if failure := _shared_failure(cycle, instance, old):
                 self._move(cycle, store, instance, old.failed(failure, rolls_back=True))
-            elif old.state == State.APPLYING or due.get(key, 0) <= time.monotonic():
+            elif old.state == State.APPLYING or due.get(key, 0) <= cycle.clock.monotonic():
                 self._move(cycle, store, instance, self._judged(cycle, store, instance, outcomes))
             else:
                 self._due[key] = due[key]
@@ -111,7 +106,7 @@ class Tracker:
             if _progress(store, key).state == State.ROLLING_BACK:
                 rollbacks += self._roll_back(cycle, store, desired, instance, preemption)
             if interval := self._interval(key, _progress(store, key).state):
-                self._due[key] = time.monotonic() + interval
+                self._due[key] = cycle.clock.monotonic() + interval
         return rollbacks
 
     def _interval(self, key: InstanceKey, state: State) -> float:
@@ -123,76 +118,43 @@ class Tracker:
         return _SLOW_POLL if state in (State.FAILED, State.UNVERIFIED) else 0
 
     def _begin_without_writes(
-        self, cycle: Cycle, store: InventoryStore, desired: Desired, instance: Instance, outcomes: Unfinished
+        self, cycle: Cycle, store: InventoryStore, desired: Desired, instance: Instance, outcomes: _Outcomes
     ) -> None:
         """New content that needs no write is live already, as after a revert, or when a setting is turned on."""
         progress, resources = note_version(cycle, store, instance), desired.graph.resources
         if not progress.next or progress.state == State.ROLLING_BACK or any(map(desired.holder_of, outcomes)):
             return
         has_removals = any(entry.id not in resources for entry in store.inventories.by_instance[instance.key].entries)
-        if not (has_removals and instance.key in cycle.gates(store, desired)):
+        if not (has_removals and instance.key in gates_of(cycle, store, desired)):
             begin(cycle, store, instance, ())
             if store.overrides.approvals:
                 store.save()
                 spend_approvals(cycle, store, [instance.key])
 
-    def _judged(self, cycle: Cycle, store: InventoryStore, instance: Instance, outcomes: Unfinished) -> Progress:
-        key, controls, timeout = instance.key, instance.controls, instance.policy.seconds_to_wait
-        progress, inventory = _progress(store, key), store.inventories.by_instance[key]
-        state, is_watched = progress.state, _is_watched(cycle, instance)
-        # What was deployed before the setting was turned on is judged only when it is replaced.
-        if state == State.HEALTHY or progress.is_rolled_back or not progress.current.digest:
-            return progress
+    def _judged(self, cycle: Cycle, store: InventoryStore, instance: Instance, outcomes: _Outcomes) -> Progress:
+        key, controls, progress = instance.key, instance.controls, _progress(store, instance.key)
+        now = cycle.clock.monotonic()
+        state_since, failing_since = self._failing_since.pop(key, (progress.since, now))
+        failing_since = failing_since if state_since == progress.since else now
         # While newer content waits, the outcomes are about that content.
         wanted = None if progress.next else {resource.id for resource in instance.resources}
-        writes = {id: outcome for id, outcome in sorted(outcomes.items()) if wanted and id in wanted}
-        is_applied = state not in (State.APPLYING, State.FAILED) or (wanted is not None and not writes)
-        # A failure that starts long after the deploy is not the commit's fault.
-        is_on_trial = state in (State.APPLYING, State.PROGRESSING, State.SOAKING)
-        is_on_trial |= state == State.UNVERIFIED and is_watched and (now() - progress.since).total_seconds() < timeout
-
-        def failed(reason: str, message: str) -> Progress:
-            version = progress.current
-            failure = Failure(
-                version.commit, key.cluster, reason, hide_names(message)[:_LONGEST_CAUSE], now(), version.identity
-            )
-            return progress.failed(failure, controls.rolls_back and cycle.is_gated)
-
-        errors = [
-            (id, each)
-            for id, each in writes.items()
-            if each.result == ResultName.FAILED and each.reason not in INTERRUPTED
-        ]
-        for id, error in errors if is_on_trial else ():
-            is_rejected = error.reason in _REJECTED or not cycle.is_watching
-            if error.reason in _UNHEALTHY or (
-                not is_applied and (is_rejected or self._has_timed_out(key, progress, timeout))
-            ):
-                return failed(error.reason, f"{id}: {error.message}")
-        if not is_applied and errors:
-            return progress
-        if not is_applied and any(outcome.reason in INTERRUPTED for outcome in writes.values()):
-            self._failing_since.pop(key, None)  # The run's own waits have their timeouts.
-            return progress
-        if not (is_applied or is_on_trial):
-            return progress
-        if not (unhealthy := health_of(cycle, inventory, instance.policy, wanted)) or not unhealthy.is_known:
-            self._failing_since.pop(key, None)
-            return progress.seen_healthy(controls.soak, now()) if is_applied and not unhealthy else progress
-        if not is_on_trial:
-            return progress
-        if unhealthy.is_final:
-            return failed(OutcomeReason.UNHEALTHY, unhealthy.message)
-        if is_watched and self._has_timed_out(key, progress, timeout):
-            return failed(OutcomeReason.TIMEOUT, f"not healthy after {timeout:g}s: {unhealthy.message}")
-        return (
-            progress.moved_to(State.PROGRESSING if is_watched else State.UNVERIFIED, now()) if is_applied else progress
+        case = Case(
+            progress=progress,
+            cluster=key.cluster,
+            writes=_writes(outcomes, wanted),
+            now=cycle.clock.now(),
+            failing_for=now - failing_since,
+            timeout=instance.policy.seconds_to_wait,
+            soak=controls.soak,
+            rolls_back=controls.rolls_back and cycle.is_gated,
+            is_watched=_is_watched(cycle, instance),
+            will_retry=cycle.run.will_retry,
         )
-
-    def _has_timed_out(self, key: InstanceKey, progress: Progress, timeout: float) -> bool:
-        if key not in self._failing_since or self._failing_since[key][0] != progress.since:
-            self._failing_since[key] = progress.since, time.monotonic()
-        return time.monotonic() - self._failing_since[key][1] >= timeout
+        inventory = store.inventories.by_instance[key]
+        verdict = case.by_writes() or case.by_health(health_of(cycle, inventory, instance.policy, wanted))
+        if verdict.is_failing:
+            self._failing_since[key] = progress.since, failing_since
+        return verdict.progress
 
     def _move(self, cycle: Cycle, store: InventoryStore, instance: Instance, new: Progress) -> None:
         key, old = instance.key, _progress(store, instance.key)
@@ -200,9 +162,9 @@ class Tracker:
         if new.state == old.state:
             return
         if new.failure and instance.controls.awaits_health and new.failure.cluster == key.cluster:
-            add_note(cycle, store, f"{key.title} failed: {new.failure.message}", "failed")
+            cycle.add_note(store, f"{key.title} failed: {new.failure.message}", "failed")
         if new.state == State.SOAKING:
-            add_note(cycle, store, f"{key.title} soaks until {utc(new.soak_ends(instance.controls.soak))}")
+            cycle.add_note(store, f"{key.title} soaks until {utc(new.soak_ends(instance.controls.soak))}")
         if new.failure or new.state == State.SOAKING:
             store.save()
 
@@ -218,14 +180,16 @@ class Tracker:
         except DifferentContent as error:
             assert progress.rejected is not None and progress.failure is not None
             failure = replace(progress.failure, message=f"{progress.failure.message.rstrip('.')}. Also, {error}")
-            store.set_progress(key, Progress(State.FAILED, now(), progress.rejected, failure=failure))
+            store.set_progress(key, Progress(State.FAILED, cycle.clock.now(), progress.rejected, failure=failure))
             return []
         except SourceError as error:
             self.obstacles[key] = f"{progress.current.commit[:7]} cannot be rendered: {error}"
             return []
         if all(outcome.result in (ResultName.DONE, ResultName.HELD) for outcome in done.result.outcomes.values()):
-            store.set_progress(key, finished := replace(progress.moved_to(State.ROLLED_BACK, now()), left=tuple(left)))
-            add_note(restoring, store, f"{key.title}: {rollback_message(finished, key.cluster)}")
+            store.set_progress(
+                key, finished := replace(progress.moved_to(State.ROLLED_BACK, cycle.clock.now()), left=tuple(left))
+            )
+            restoring.add_note(store, f"{key.title}: {rollback_message(finished, key.cluster)}")
         elif done.result.errors:
             self.obstacles[key] = str(done.result.errors[0])
         store.save()
@@ -238,9 +202,21 @@ def _progress(store: InventoryStore, key: InstanceKey) -> Progress:
     return progress
 
 
+def _writes(outcomes: _Outcomes, wanted: set[ObjectId] | None) -> Writes:
+    if wanted is None:
+        return Writes(are_done=False)
+    unfinished = [(id, outcome) for id, outcome in sorted(outcomes.items()) if id in wanted]
+    failed = [
+        FailedWrite(id, outcome.reason, outcome.message)
+        for id, outcome in unfinished
+        if outcome.result == ResultName.FAILED and outcome.reason not in INTERRUPTED
+    ]
+    return Writes(not unfinished, failed, any(outcome.reason in INTERRUPTED for _, outcome in unfinished))
+
+
 def _is_watched(cycle: Cycle, instance: Instance) -> bool:
     """Whether this run stays to see the instance become healthy."""
-    return cycle.is_watching or instance.policy.wait or instance.controls.soak > 0
+    return cycle.run.follows_health or instance.policy.wait or instance.controls.soak > 0
 
 
 def _shared_failure(cycle: Cycle, instance: Instance, progress: Progress) -> Failure | None:

@@ -1,1 +1,0 @@
-"""Rollout control: windows, approvals, soak times and automatic rollback. See docs/rollouts.md."""
