@@ -49,7 +49,7 @@ class Project(Struct, frozen=True, dict=True):
     build: BuildContext = field(default_factory=BuildContext)
     earlier: Scan | None = None  # Of another revision, whose unchanged files need no parsing.
     alone: Collection[str] = ()  # See `BuildRoots`.
-    compat_files: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
+    foreign_files: Collection[str] = ()  # The paths of the files that are followed as Flux's or Argo CD's.
     left_out: Collection[str] = ()  # The names of plain files and folders that a review skips.
     token: str = field(default_factory=lambda: os.urandom(6).hex())  # Identifies this run in the history.
 
@@ -111,7 +111,7 @@ class Project(Struct, frozen=True, dict=True):
 
     @cached_property
     def own(self) -> OwnFiles:
-        return own_files(self.roots, self.scan, self.layout, self.compat_files, self.left_out)
+        return own_files(self.roots, self.scan, self.layout, self.foreign_files, self.left_out)
 
     @cached_property
     def health_rules(self) -> list[UserRule]:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import posixpath
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gitops.apps.spec import is_ours
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import count_skipped
@@ -20,17 +17,14 @@ from gitops.project.config import read_config, settings_changes
 from gitops.project.instances import abandoned_folders
 from gitops.project.project import Project
 from gitops.readers.entry_point import root_of
-from gitops.readers.objects import identity_problems
-from gitops.readers.paths import clean_path
 from gitops.reconcile.changes import Plan
 from gitops.review.changed_files import ChangedFiles
-from gitops.review.comparisons import Comparison, Unrendered, comparisons_of, trust
-from gitops.review.compat_review import review_flux_and_argo
+from gitops.review.comparisons import Comparison, Review, trust
 from gitops.review.coverage import Coverage
 from gitops.review.planning import plans_of
+from gitops.review.split import split
 from gitops.sources.repository import CommitTree, merge_base
 from gitops.sources.source import at_commit
-from gitops.sources.tree import is_within
 
 if TYPE_CHECKING:
     from gitops.review.rehearsal.server import RehearsalServer
@@ -69,38 +63,17 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
         base, head = _share_scans(base, head)
     old = base.source.tree if base else None
     changed = ChangedFiles(old if isinstance(old, CommitTree) else CommitTree(source.repository, commit), source)
-    compat = review_flux_and_argo(base, head, changed)
-    if compat.applies:
-        base, head = base and compat.remainder(base, changed), compat.remainder(head, changed)
-    # If nothing has changed at all, every invalid file is an error.
-    is_tolerant = changed.paths and head.entry_point is None
-    tolerated = list(_tolerated_problems(base, head, changed)) if base and is_tolerant else []
-    base, head = base and _without_files(base, tolerated), _without_files(head, tolerated)
-    own = comparisons_of(base, head)
-    comparisons = own + compat.comparisons
-    check_names(head.only, [each for side in own[0].expansions for each in placed(side.layout)])
+    review, base, head = split(base, head, changed)
+    check_names(head.only, [each for side in review.own[0].expansions for each in placed(side.layout)])
     settings = (base or head).config
-    plans = plans_of(comparisons, head, settings)
+    plans = plans_of(review.comparisons, head, settings)
     plan = joined_plans(plans)
-    former_apps = (
-        AppRef(instance.key.app, instance.key.cluster, instance.groups, instance.path, instance.bases, 0)
-        for comparison in own
-        for instance in comparison.base.instances
-        if instance.key.cluster
-    )
-    head.refuse(abandoned_folders(own[0].expansions[1], former_apps))
-
-    base_problems += dict.fromkeys(problem for comparison in own for problem in comparison.base_problems)
-    lead = f"the base, {commit[:7]}, does not fully load, so the objects that failed there show as new or not at all"
-    shown = (base.located(base_problems) if base else base_problems)[:_PROBLEMS_SHOWN]
-    warnings = [Notice(WarningReason.BASE_NOT_LOADED, f"{lead}: {problem}") for problem in shown]
+    _refuse_abandoned_folders(review, head)
+    warnings = _base_warnings(review, base, base_problems, commit)
     if edits := settings_changes(settings, head.config):
         warnings.append(Notice(WarningReason.SETTINGS_CHANGED, "; ".join(edits), None, Location("gitops.yaml")))
-    unrendered = compat.unrendered + [item for comparison in own for item in comparison.unrendered]
-    unrendered += [item for comparison in own for item in _unavailable_apps(comparison, changed)] + tolerated
-    projects = [base, head] if base else [head]
-    files, coverage_warnings = Coverage(projects, changed, comparisons, compat).report(unrendered)
-    warnings += [*coverage_warnings, *compat.warnings, *plan.warnings]
+    files, coverage_warnings = Coverage([base, head] if base else [head], changed, review).report()
+    warnings += [*coverage_warnings, *review.warnings, *plan.warnings]
     failures = head.located(problem for problem in plan.failures if problem.reason not in UNAVAILABLE)
     count_skipped(plan.skipped_files, listener)
     plan = replace(plan, failures=failures, method="base", base=commit, files=files)
@@ -109,7 +82,7 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
 
         # A new Kubernetes version bears on every object, and the base has not run on it.
         is_upgrade = (options.kube_version and not changed.paths) or (base and base.kube_version != head.kube_version)
-        reviewed = _everything(whole_head, changed) if is_upgrade else list(zip(comparisons, plans, strict=True))
+        reviewed = _everything(whole_head, changed) if is_upgrade else list(zip(review.comparisons, plans, strict=True))
         rehearsed, verdicts = rehearse(server, None if is_upgrade else base, head, reviewed)
         plan, warnings = replace(plan, method="rehearsal", rehearsed=rehearsed), [*verdicts, *warnings]
     return replace(plan, warnings=head.located(warnings))
@@ -117,10 +90,25 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
 
 def _everything(head: Project, changed: ChangedFiles) -> list[tuple[Comparison, Plan]]:
     """Compares the head with nothing, so that every object is rendered and counts as new."""
-    compat = review_flux_and_argo(None, head, changed)
-    head = compat.remainder(head, changed) if compat.applies else head
-    comparisons = comparisons_of(None, head) + compat.comparisons
-    return list(zip(comparisons, plans_of(comparisons, head, head.config), strict=True))
+    review, _, head = split(None, head, changed)
+    return list(zip(review.comparisons, plans_of(review.comparisons, head, head.config), strict=True))
+
+
+def _refuse_abandoned_folders(review: Review, head: Project) -> None:
+    former_apps = (
+        AppRef(instance.key.app, instance.key.cluster, instance.groups, instance.path, instance.bases, 0)
+        for comparison in review.own
+        for instance in comparison.base.instances
+        if instance.key.cluster
+    )
+    head.refuse(abandoned_folders(review.own[0].expansions[1], former_apps))
+
+
+def _base_warnings(review: Review, base: Project | None, problems: list[Problem], commit: str) -> list[Notice]:
+    problems = [*problems, *dict.fromkeys(problem for each in review.own for problem in each.base_problems)]
+    lead = f"the base, {commit[:7]}, does not fully load, so the objects that failed there show as new or not at all"
+    shown = (base.located(problems) if base else problems)[:_PROBLEMS_SHOWN]
+    return [Notice(WarningReason.BASE_NOT_LOADED, f"{lead}: {problem}") for problem in shown]
 
 
 def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem]]:
@@ -153,38 +141,3 @@ def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:
     trust(head, base.build.fetched)
     head.build.trusted_mirrors = base.mirrors
     return base, head
-
-
-def _unavailable_apps(comparison: Comparison, changed: ChangedFiles) -> Iterator[Unrendered]:
-    head = comparison.expansions[1]
-    for app in head.apps:
-        for problem in app.contents.problems:
-            if app.placement and app.key not in comparison.unchecked and problem.reason in UNAVAILABLE:
-                declared_in = posixpath.join(head.lookup.root, app.placement.spec.location.file)
-                files = frozenset(path for path in (*app.files, declared_in) if path in changed)
-                yield Unrendered(problem, True, problem.location, files)
-
-
-def _tolerated_problems(base: Project, head: Project, changed: ChangedFiles) -> Iterator[Unrendered]:
-    """The invalid plain files that do not fail a review: those that were invalid before, and other tools' templates."""
-    problems = {problem.location.file: problem for problem in reversed(_problems(head)) if problem.location}
-    earlier = set(_problems(base)) if problems else set()
-    for name, problem in problems.items():
-        path = head.scan.files.get(name) or clean_path(f"{head.source.root}/{name}")
-        if path not in changed and not any(is_within(other, path) for other in changed.paths):
-            if problem in earlier:
-                yield Unrendered(problem, False, problem.location)
-        elif head.source.config_file is None and problem.reason == "Syntax":
-            versions = changed.contents(path)
-            if versions and all(b"{{" in data or b"{%" in data for data in versions):
-                yield Unrendered(problem, True, problem.location, frozenset([path]))
-
-
-def _problems(project: Project) -> list[Problem]:
-    documents = [document for document in project.own.plain.documents if not is_ours(document)]
-    return [*project.own.plain.problems, *identity_problems(documents, project.namespace)]
-
-
-def _without_files(project: Project, invalid: list[Unrendered]) -> Project:
-    names = {item.location.file for item in invalid if item.location}
-    return replace(project, left_out={*project.left_out, *names}, earlier=project.scan) if names else project

@@ -27,8 +27,7 @@ from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.render.chart_files import is_values_file
 from gitops.render.sops import load_input, sops_format
 from gitops.review.changed_files import ChangedFiles
-from gitops.review.comparisons import Comparison, Unrendered
-from gitops.review.compat_review import CompatReview, top_level_keys
+from gitops.review.comparisons import Review, Unrendered
 from gitops.sources.manifests import is_tool_config, unchecked_documents
 from gitops.sources.scan import CONFIG_NAMES, KUSTOMIZATIONS, glob_matcher
 from gitops.sources.tree import follow, is_within, relative
@@ -45,10 +44,10 @@ _MAX_SEPARATE_WARNINGS, _NAMES_SHOWN, _CAUSES_SHOWN = 5, 5, 3
 class Coverage(Struct, frozen=True, dict=True):
     projects: Sequence[Project]  # The base, if it loads, and the head.
     changed: ChangedFiles
-    comparisons: Sequence[Comparison]
-    compat: CompatReview
+    review: Review
 
-    def report(self, unrendered: Sequence[Unrendered]) -> tuple[list[ChangedFile], list[Notice]]:
+    def report(self) -> tuple[list[ChangedFile], list[Notice]]:
+        unrendered = self.review.unrendered
         failed = {path: item.message for item in reversed(unrendered) for path in item.files}
         outside = (path for path in (*self._read, *failed) if path in self.changed)
         files, affected = [], [item for item in unrendered if item.is_affected]
@@ -103,7 +102,7 @@ class Coverage(Struct, frozen=True, dict=True):
 
     @cached_property
     def _apps(self) -> list[RenderedApp]:
-        return [app for comparison in self.comparisons for side in comparison.expansions for app in side.apps]
+        return [app for comparison in self.review.comparisons for side in comparison.expansions for app in side.apps]
 
     @cached_property
     def _parts(self) -> list[App]:
@@ -121,7 +120,7 @@ class Coverage(Struct, frozen=True, dict=True):
     def _read(self) -> set[str]:
         read = {path for app in self._apps if app.state == "rendered" or not app.app for path in app.files}
         read |= {project.source.config_file for project in self.projects if project.source.config_file}
-        return read | self._values_files | self.compat.read
+        return read | self._values_files | self.review.read
 
     @cached_property
     def _build_inputs(self) -> set[str]:
@@ -134,7 +133,7 @@ class Coverage(Struct, frozen=True, dict=True):
         skipped = {scan.files[name] for scan in scans for name in scan.skipped if name in scan.files}
         with_manifests = {scan.files.get(document.location.file) for scan in scans for document in scan.documents}
         of_apps = {path for app in self._apps if app.placement and not app.skipped_files for path in app.files}
-        return skipped.difference(with_manifests, of_apps, self._values_files, self._build_inputs, self.compat.inputs)
+        return skipped.difference(with_manifests, of_apps, self._values_files, self._build_inputs, self.review.inputs)
 
     @cached_property
     def _unused(self) -> set[str]:
@@ -150,7 +149,7 @@ class Coverage(Struct, frozen=True, dict=True):
     @cached_property
     def _deployed_folders(self) -> set[str]:
         """The top-level folders from which Flux or Argo CD deploys something."""
-        return {path.partition("/")[0] for path in self.compat.read if "/" in path}
+        return {path.partition("/")[0] for path in self.review.read if "/" in path}
 
     def _is_read(self, path: str) -> bool:
         """A link counts as read if its target is."""
@@ -164,9 +163,9 @@ class Coverage(Struct, frozen=True, dict=True):
     def _why_harmless(self, path: str) -> str:
         if path in self._unused:
             return "no instance of an App uses it"
-        if path in self.compat.read_elsewhere:
+        if path in self.review.read_elsewhere:
             return "only entry points or clusters that --only leaves out read it"
-        if not self.compat.applies or len(self.projects) < 2:
+        if not self.review.has_entry_points or len(self.projects) < 2:
             return ""
         is_excluded = all(glob_matcher(project.config.exclude)(self._name_of(path)) for project in self.projects)
         return "gitops.yaml excludes it" if is_excluded else ""
@@ -183,8 +182,8 @@ class Coverage(Struct, frozen=True, dict=True):
             return None
         if any(is_within(self._name_of(path), source) for source in idle):
             return because("its App was not rendered")
-        if path in self.compat.invalid and self._has_manifests(path):
-            return replace(because("invalid"), message=f"it is invalid: {self.compat.invalid[path]}")
+        if path in self.review.invalid and self._has_manifests(path):
+            return replace(because("invalid"), message=f"it is invalid: {self.review.invalid[path]}")
         if _PROGRAM.search(path):
             return because("no App renders it" if name.endswith("sonnet") else "gitops cannot render it")
         if path in self.changed.submodules:
@@ -196,13 +195,13 @@ class Coverage(Struct, frozen=True, dict=True):
 
     def _looks_like_settings(self, path: str) -> bool:
         name = posixpath.basename(path)
-        build_inputs = self.compat.build_inputs if self.compat.applies else self._build_inputs
+        build_inputs = self.review.build_inputs if self.review.has_entry_points else self._build_inputs
         if name in ("Chart.yaml", *KUSTOMIZATIONS) or _VALUES.search(path) or path in build_inputs:
             return True
-        if not self.compat.applies or not _MAY_HOLD_SETTINGS.search(name):
+        if not self.review.has_entry_points or not _MAY_HOLD_SETTINGS.search(name):
             return False
         keys = set[str]().union(*map(top_level_keys, self.changed.contents(path)))
-        is_like_values = 2 * len(keys & self.compat.value_keys) > len(keys)
+        is_like_values = 2 * len(keys & self.review.value_keys) > len(keys)
         is_nearby = path.partition("/")[0] in self._deployed_folders or _ENVIRONMENT.search(path)
         return is_like_values or bool(is_nearby and not keys >= {"apiVersion", "kind"})
 
@@ -210,6 +209,10 @@ class Coverage(Struct, frozen=True, dict=True):
         versions = self.changed.contents(path) if _MAY_HOLD_MANIFESTS.search(path) else ()
         texts = (data.replace(b"\0", b"") for data in versions if not _is_tool_settings(data))
         return any(all(key.search(text) for key in _TYPE_KEYS) for text in texts)
+
+
+def top_level_keys(data: bytes) -> set[str]:
+    return {key.decode() for key in re.findall(rb"^([\w-]+):", data, re.MULTILINE)}
 
 
 def _is_tool_settings(data: bytes) -> bool:

@@ -58,7 +58,7 @@ def render(project: Project, listener: Listener) -> tuple[Sequence[Resource], li
 
 def _render_other_files(project: Project, taken: set[str]) -> tuple[Sequence[Resource], list[Notice]]:
     """An invalid file is only a warning here: the settings of other tools often look like manifests."""
-    rest = replace(project, compat_files=taken, earlier=project.scan)
+    rest = replace(project, foreign_files=taken, earlier=project.scan)
     problems = () if project.layout.declarations.owned else rest.own.plain.problems
     invalid = {problem.location.file: problem for problem in problems if problem.location}
     resources, warnings = offline.render(replace(rest, left_out=invalid), silent)

@@ -98,19 +98,14 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
     nodes = 0
     value: Any
     while True:
+        # Read on until a value is complete.
         event = next_event()
         kind = type(event)
         if kind is ScalarEvent:
             nodes += 1
             value = event.value
             if event.tag is not None:
-                if not value and not event.style and event.tag not in _STANDARD_TAGS:
-                    parsed.typos.append((event.start_mark.line + first_line, UNQUOTED_TAG))
-                try:
-                    value = _read_tagged(event.tag, value)
-                except ValueError as error:
-                    parsed.json_errors.append((event.start_mark.line + first_line, str(error)))
-                    value = ""
+                value = _tagged_scalar(event, parsed, event.start_mark.line + first_line)
             elif value[:1] in _SPECIAL_STARTS and not event.style:
                 if not value.isascii() and _is_misindented(value, slot):
                     message = f"the indentation holds {NON_BREAKING_SPACE}"
@@ -132,13 +127,9 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
             parent, slot = ({}, _KEY) if kind is MappingStartEvent else ([], _ITEM)
             continue
         elif kind is AliasEvent:
-            if (anchored := anchors.get(event.anchor)) is None:
-                fault = "is inside its own anchor" if event.anchor in anchors else "has no anchor in this document"
-                message = f"the alias {fault}. A string that begins with * needs quotes"
-                raise ParseError(event.start_mark.line + first_line, message)
-            value = anchored[0]
-            nodes += anchored[1]
-            parsed.aliased += anchored[1]
+            value, size = _anchored(event.anchor, anchors, event.start_mark.line + first_line)
+            nodes += size
+            parsed.aliased += size
         else:
             value = parent
             parent, slot, anchor, nodes_before = stack.pop()
@@ -154,6 +145,7 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
                 parsed.json_errors.append((event.start_mark.line + first_line, str(error)))
                 value = ""
 
+        # Put the value in its parent.
         if slot is _KEY:
             slot = value
             if value == "<<" and kind is ScalarEvent and _is_merge_key(event):
@@ -177,6 +169,24 @@ def _read_document(next_event: Callable[[], Any], first_line: int, every_line: b
         else:
             parent[slot] = value
             slot = _KEY
+
+
+def _tagged_scalar(event: Any, parsed: Parsed, line: int) -> Any:
+    if not event.value and not event.style and event.tag not in _STANDARD_TAGS:
+        parsed.typos.append((line, UNQUOTED_TAG))
+    try:
+        return _read_tagged(event.tag, event.value)
+    except ValueError as error:
+        parsed.json_errors.append((line, str(error)))
+        return ""
+
+
+def _anchored(name: str, anchors: dict[str, tuple[Any, int] | None], line: int) -> tuple[Any, int]:
+    """The value of an alias, and the number of nodes in it."""
+    if (found := anchors.get(name)) is None:
+        fault = "is inside its own anchor" if name in anchors else "has no anchor in this document"
+        raise ParseError(line, f"the alias {fault}. A string that begins with * needs quotes")
+    return found
 
 
 def check_limits(value: Any, line: int) -> int:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from gitops.core import metadata
 from gitops.errors import Problem
 from gitops.model import CRD, NAMESPACE, SERVICE, Manifest, ObjectId, Resource, dig, group_of, same
-from gitops.reconcile.graph.ordering import Edge, is_gate, order_nodes
+from gitops.reconcile.graph.ordering import Edge, Ordering, is_gate, order_nodes
 from gitops.reconcile.graph.references import API_SERVICE, POD_TEMPLATES, WEBHOOKS, Reference, pod_labels, references_of
 from gitops.reconcile.graph.waves import Stages, is_staged, stages_of
 from gitops.reconcile.instance import Instance
@@ -44,34 +44,71 @@ def build_graph(
     Hooks are ordered as for an upgrade, except for those in `installing`.
     """
     by_id = {resource.id: resource for instance in instances for resource in instance.resources}
-    old = earlier.resources if earlier else {}
-    changed = {
-        id
-        for id, resource in by_id.items()
-        if (was := old.get(id)) is not resource and not (was and _is_same(was, resource))
-    }
+    changed = _changed_since(earlier, by_id)
     references = dict(earlier.references if earlier else {})
     references |= {id: references_of(id, by_id[id].manifest) for id in changed}
     problems: list[Problem] = []
 
     def edges_of(resource: Resource) -> list[Edge]:
-        inferred = _inferred(resource.id, references[resource.id], by_id, kinds)
-        return [*inferred, *_owners(resource, kinds), *_declared(resource, kinds, problems)]
+        edges = list(_inferred(resource.id, references[resource.id], by_id, kinds))
+        meta = resource.manifest["metadata"]
+        if "ownerReferences" in meta:
+            edges += _owners(resource, kinds)
+        if "annotations" in meta:
+            edges += _declared(resource, kinds, problems)
+        return edges
 
-    is_simple_edit = len(by_id) == len(old) and not any(each.depends_on or each.child_waves for each in instances)
-    is_simple_edit = is_simple_edit and all(
-        id in old and id.group_kind != CRD and not is_staged(by_id[id].manifest) for id in changed
-    )
-    if earlier and is_simple_edit and earlier.stages == Stages():
-        # Reuse the earlier order if no edge has changed. A webhook's edges depend on the labels of other objects.
+    if earlier and _may_keep_order(earlier, instances, by_id, changed):
+        # A webhook's edges depend on the labels of other objects.
         affected = [*changed, *(id for id in by_id if id.kind in _SERVED_KINDS)] if changed else []
         if all(edges_of(by_id[id]) == earlier.needs[id] for id in affected) and not problems:
-            return Graph({**old, **by_id}, earlier.needs, references, frozenset(changed), earlier.external_edges), []
+            resources = {**earlier.resources, **by_id}
+            return Graph(resources, earlier.needs, references, frozenset(changed), earlier.external_edges), []
         problems.clear()
+
     needs = {id: edges_of(resource) for id, resource in by_id.items()}
     stages = stages_of(instances, needs, installing, problems)
     for id, edges in stages.edges.items():
         needs[id] = [*needs.get(id, ()), *edges]
+    ordering = _order(needs)
+    problems += [_cycle_problem(cycle, by_id) for cycle in ordering.cycles]
+    if earlier:
+        changed.update(id for id in by_id if needs[id] != earlier.needs.get(id))
+    graph = Graph(
+        resources={id: by_id[id] for id in ordering.order if id in by_id},
+        needs={id: needs[id] for id in ordering.order},
+        references={id: references[id] for id in by_id},
+        changed=frozenset(changed),
+        external_edges=[(id, edge) for id, edges in needs.items() for edge in edges if edge.target not in needs],
+        stages=stages,
+    )
+    return graph, problems
+
+
+def _changed_since(earlier: Graph | None, by_id: Mapping[ObjectId, Resource]) -> set[ObjectId]:
+    if earlier is None:
+        return set(by_id)
+    changed = set()
+    for id, resource in by_id.items():
+        old = earlier.resources.get(id)
+        if old is not resource and not (old and _is_same(old, resource)):
+            changed.add(id)
+    return changed
+
+
+def _may_keep_order(
+    earlier: Graph, instances: Sequence[Instance], by_id: Mapping[ObjectId, Resource], changed: set[ObjectId]
+) -> bool:
+    """Whether only the edges of the changed objects can differ from the earlier graph's."""
+    if len(by_id) != len(earlier.resources) or earlier.stages != Stages():
+        return False
+    if any(instance.depends_on or instance.child_waves for instance in instances):
+        return False
+    return all(id in earlier.resources and id.group_kind != CRD and not is_staged(by_id[id].manifest) for id in changed)
+
+
+def _order(needs: dict[ObjectId, list[Edge]]) -> Ordering[ObjectId]:
+    """Also removes from `needs` the inferred edges that would close a cycle."""
     firmness: dict[ObjectId, dict[ObjectId, bool]] = {}
     for id, edges in needs.items():
         # Declared edges come last, so they win over an inferred edge to the same object.
@@ -79,12 +116,7 @@ def build_graph(
     ordering = order_nodes(firmness)
     for id, target in ordering.dropped:
         needs[id] = [edge for edge in needs[id] if edge.target != target]
-    problems += [_cycle_problem(cycle, by_id) for cycle in ordering.cycles]
-    changed |= {id for id in by_id if needs[id] != earlier.needs.get(id)} if earlier else set()
-    external = [(id, edge) for id, edges in needs.items() for edge in edges if edge.target not in needs]
-    ordered = {id: by_id[id] for id in ordering.order if id in by_id}
-    needs = {id: needs[id] for id in ordering.order}
-    return Graph(ordered, needs, {id: references[id] for id in by_id}, frozenset(changed), external, stages), problems
+    return ordering
 
 
 def _is_same(old: Resource, new: Resource) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gitops.core.reasons import DELAYS, GATED, HoldReason
 from gitops.core.structs import replace
-from gitops.model import NAMESPACE, ObjectId
+from gitops.model import NAMESPACE, InstanceKey, ObjectId
 from gitops.reconcile.changes import Change, Hold, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.ordering import gate, is_gate
@@ -44,46 +44,76 @@ def blocked(message: str) -> Hold:
     return Hold(HoldReason.BLOCKED, message)
 
 
+_Reasons = Mapping[ObjectId, HoldReason]
+
+
 def block_dependents(draft: DraftPlan) -> None:
     """A held write blocks its dependents. It also blocks its App's deletes, since it may succeed a deleted object."""
     if draft.policy.read_only:
         return
-    desired, changes, needs = draft.desired, draft.changes, draft.desired.graph.needs
-    reasons = {id: change.hold.reason for id, change in changes.items() if change.hold}
-    awaited = {name for instance in desired.instances for name in instance.depends_on}
-    roots = [
-        id
-        for id in reasons
-        if _blocks_dependents(changes[id], reasons[id], desired, awaited) and not _is_met(changes[id], draft)
-    ]
+    reasons = {id: change.hold.reason for id, change in draft.changes.items() if change.hold}
+    roots = _blocking_writes(draft, reasons)
     # A paused write blocks only deletes: the live object still uses what the write would have stopped using.
-    paused = {id: changes[id] for id in reasons if reasons[id] in _PAUSES and _comes_from_git(changes[id])}
-    # For each object, and for each App's deletes: the held write or failed App at the root of the block.
-    causes = {id: id for id in roots}
-    app_causes = {change.instance: id for id, change in paused.items()}
-    app_causes |= {desired.instance_of[id].key: id for id in reversed(roots)}
-    failed = (gate(gate_name(instance.key.app)) for instance in desired.instances if _is_never_ready(instance, draft))
-    causes |= {id: id for id in failed if id in needs}
-    if not causes and not app_causes:
+    paused = [id for id in reasons if reasons[id] in _PAUSES and _comes_from_git(draft.changes[id])]
+    causes = _block_writes(draft, roots, reasons)
+    if not causes and not paused:
         return
-
-    for id, edges in needs.items():
-        cause = next((causes[edge.target] for edge in edges if edge.target in causes), None)
-        if cause and id not in causes:
-            causes[id] = cause
-            # What is deployed did without the change that waits, so its drift is still repaired.
-            if id in changes and not (reasons.get(cause) in GATED and is_repair(changes[id], draft)):
-                draft.put(replace(changes[id], hold=_blocked_by("it needs", cause, reasons)))
-    # The successor of a removed App can be in any other App.
-    if creates := [id for id in roots if reasons[id] in GATED and changes[id].verb == Verb.CREATE]:
-        app_causes |= {instance.key: creates[0] for instance in desired.instances if instance.is_removed}
-    incomplete = {change.instance: causes.get(id, id) for id, change in changes.items() if id in causes or id in paused}
-    for key, successors in successors_of(changes.values(), draft.policy).items():
-        if waiting_for := successors & incomplete.keys():
-            app_causes.setdefault(key, incomplete[min(waiting_for)])
+    app_causes = _causes_for_deletes(draft, roots, paused, causes, reasons)
     for change in draft.with_verb(Verb.DELETE):
         if not change.hold and change.instance in app_causes:
             draft.put(replace(change, hold=_blocked_by("deletes wait for", app_causes[change.instance], reasons)))
+
+
+def _blocking_writes(draft: DraftPlan, reasons: _Reasons) -> list[ObjectId]:
+    awaited = {name for instance in draft.desired.instances for name in instance.depends_on}
+    roots = []
+    for id, reason in reasons.items():
+        change = draft.changes[id]
+        if _blocks_dependents(change, reason, draft.desired, awaited) and not _is_met(change, draft):
+            roots.append(id)
+    return roots
+
+
+def _block_writes(draft: DraftPlan, roots: list[ObjectId], reasons: _Reasons) -> dict[ObjectId, ObjectId]:
+    """Returns, for each object that is blocked, the held write or the failed App's gate that it all starts from."""
+    needs, causes = draft.desired.graph.needs, {id: id for id in roots}
+    for instance in draft.desired.instances:
+        if _is_never_ready(instance, draft) and (failed := gate(gate_name(instance.key.app))) in needs:
+            causes[failed] = failed
+    if not causes:
+        return causes
+    for id, edges in needs.items():
+        cause = next((causes[edge.target] for edge in edges if edge.target in causes), None)
+        if cause is None or id in causes:
+            continue
+        causes[id], change = cause, draft.changes.get(id)
+        # What is deployed did without the change that waits, so its drift is still repaired.
+        if change and not (reasons.get(cause) in GATED and is_repair(change, draft)):
+            draft.put(replace(change, hold=_blocked_by("it needs", cause, reasons)))
+    return causes
+
+
+def _causes_for_deletes(
+    draft: DraftPlan,
+    roots: list[ObjectId],
+    paused: list[ObjectId],
+    causes: Mapping[ObjectId, ObjectId],
+    reasons: _Reasons,
+) -> dict[InstanceKey, ObjectId]:
+    """For each App, the write that its deletes wait for."""
+    desired, changes = draft.desired, draft.changes
+    found = {changes[id].instance: id for id in paused}
+    for id in reversed(roots):
+        found[desired.instance_of[id].key] = id
+    # The successor of a removed App can be in any other App.
+    if creates := [id for id in roots if reasons[id] in GATED and changes[id].verb == Verb.CREATE]:
+        found |= {instance.key: creates[0] for instance in desired.instances if instance.is_removed}
+    stuck = {*causes, *paused}
+    incomplete = {change.instance: causes.get(id, id) for id, change in changes.items() if id in stuck}
+    for key, successors in successors_of(changes.values(), draft.policy).items():
+        if waiting_for := successors & incomplete.keys():
+            found.setdefault(key, incomplete[min(waiting_for)])
+    return found
 
 
 def _is_never_ready(instance: Instance, draft: DraftPlan) -> bool:
@@ -92,7 +122,7 @@ def _is_never_ready(instance: Instance, draft: DraftPlan) -> bool:
     return instance.state == "failed" or (instance.state == "suspended" and is_new)
 
 
-def _blocked_by(lead: str, cause: ObjectId, reasons: Mapping[ObjectId, HoldReason]) -> Hold:
+def _blocked_by(lead: str, cause: ObjectId, reasons: _Reasons) -> Hold:
     if is_gate(cause):
         return blocked(f"{lead} {cause.name}, which is not ready.")
     message = f"{lead} {cause}, which {_CAUSES.get(reasons[cause], 'is held')}."

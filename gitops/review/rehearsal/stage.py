@@ -174,11 +174,12 @@ class Stage:
         self._execute([Change(Verb.DELETE, id, InstanceKey(), live=self._live.pop(id)) for id in stored])
 
     def _execute(self, changes: Sequence[Change], waits: bool = False) -> Result:
-        """With no controllers, the objects' dependencies would never be healthy. So the graph has no edges."""
+        """With no controllers, the objects' dependencies would never be healthy. So the graph has no edges.
+
+        Nor does it have their annotations, which could make an object a hook.
+        """
         resources = {
-            change.id: Resource(
-                change.id, {"apiVersion": change.write.manifest["apiVersion"], "metadata": {}}, _NOWHERE
-            )
+            change.id: Resource(change.id, {**change.write.manifest, "metadata": {}}, _NOWHERE)
             for change in changes
             if change.write
         }

@@ -1,143 +1,25 @@
-"""Reviews a repository that Flux or Argo CD deploys: the comparisons and warnings of each affected entry point."""
+"""The warnings about one entry point's deployers, and what could not be rendered there."""
 
 from __future__ import annotations
 
 import posixpath
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from difflib import SequenceMatcher
-from functools import partial
-from itertools import product
-
-from msgspec import Struct
+from collections.abc import Collection, Iterator
 
 from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.core.wording import listed
-from gitops.errors import Cause, Problem, UsageError
+from gitops.errors import Cause, Problem
 from gitops.model import InstanceKey, Location, Notice
-from gitops.project.project import Project
 from gitops.readers.deploy_tree import TOP, DeployTree
 from gitops.readers.fields import unknown_fields
 from gitops.readers.flux.outcomes import not_applied, reinstall_cause
-from gitops.readers.index import Index, Purpose, uses_flux_or_argo
 from gitops.readers.nodes import Node, files_read
-from gitops.readers.objects import HELM_RELEASE
-from gitops.readers.root_finder import RootFinder, RootTrees
-from gitops.review.changed_files import ChangedFiles
-from gitops.review.comparisons import Comparison, Unrendered, trust
-from gitops.review.planning import PROJECT, plan_of
+from gitops.review.comparisons import Review, Unrendered
 from gitops.review.tree_diff import TreeDiff
-from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES
+from gitops.sources.scan import KUSTOMIZATIONS
 
 
-class CompatReview(Struct):
-    applies: bool = False  # The repository uses Flux or Argo CD. Otherwise every other field is empty.
-    is_mixed: bool = False  # gitops itself may deploy the files that no entry point reads.
-    comparisons: list[Comparison] = []
-    warnings: list[Notice] = []
-    unrendered: list[Unrendered] = []
-    read: set[str] = set()
-    inputs: set[str] = set()  # The files in `read` that were used, and not just scanned for manifests.
-    read_elsewhere: set[str] = set()  # Read by the entry points and clusters that `--only` leaves out.
-    build_inputs: set[str] = set()  # The files of every chart and kustomization.
-    value_keys: set[str] = set()  # The top-level values of the charts that render deployers.
-    invalid: dict[str, Problem] = {}  # The changed files that nothing reads, and that do not load.
-
-    def remainder(self, project: Project, changed: ChangedFiles) -> Project:
-        """The project with only the files that still have to be compared as gitops's own."""
-        scan, left_out = project.scan, set[str]()
-        taken = self.read | self.read_elsewhere
-        if not self.is_mixed:
-            taken |= {*scan.files.values(), *(build.file for build in scan.roots)}
-            left_out = {problem.location.file for problem in scan.problems if problem.location}
-        elif not project.layout.declarations.owned:
-            taken.update(path for path in scan.files.values() if path not in changed)
-        return replace(
-            project, options=replace(project.options, only=()), compat_files=taken, left_out=left_out, earlier=scan
-        )
-
-
-def review_flux_and_argo(base: Project | None, head: Project, changed: ChangedFiles) -> CompatReview:
-    projects = [base, head] if base else [head]
-    has_apps = any(project.layout.declarations.owned for project in projects)
-    if (head.only and has_apps) or not any(map(uses_flux_or_argo, projects)):
-        return CompatReview()
-    # To find the HelmReleases that use a changed chart of this repository, every kustomization has to be built.
-    urls, defers_leaves = set[str](), not any(map(changed.is_in_chart, changed.paths))
-    old = Index(base, Purpose.REVIEW, urls, defers_leaves, on_remotes=partial(trust, head)) if base else None
-    new = Index(head, Purpose.REVIEW, urls, defers_leaves)
-    finder = RootFinder([old, new])
-    # If HelmReleases are the only deployers, something other than Flux has to apply them.
-    kinds = {node.kind for entry in finder.found for node in entry.nodes if node.kind}
-    review = CompatReview(applies=True, is_mixed=has_apps or (kinds == {HELM_RELEASE} and not finder.has_clusters))
-    if not review.is_mixed:
-        finder.add_unreferenced(changed.paths)
-    only = {name.removeprefix("@") for name in head.options.only}
-    diffs = [TreeDiff(entry, changed, only) for entry in _match_renames(finder.found)]
-    _check_names(head.options.only, diffs)
-    for diff in diffs:
-        if diff.render_affected():
-            if head.options.rehearse:
-                diff.render_affected_clusters()
-            comparisons = list(diff.comparisons(base or head, head))
-            # A chart that was not rendered may provide the target of a dangling reference.
-            if diff.render_namespaces(_dangling_namespaces(comparisons, head)):
-                comparisons = list(diff.comparisons(base or head, head))
-            review.comparisons += comparisons
-        _add_findings(review, diff)
-    unique = {(found.reason, found.message, found.id, found.location): found for found in reversed(review.warnings)}
-    review.warnings = list(reversed(unique.values()))
-    review.build_inputs = new.build_inputs | (old.build_inputs if old else set())
-    for build, inputs in new.builds.items():
-        values = posixpath.join(build.folder, "values.yaml")
-        if build.kind == "chart" and inputs.has_deployers and values in new.files:
-            review.value_keys |= top_level_keys(new.read(values))
-    for path in changed.paths:
-        is_unread = path not in review.read and path.endswith(SUFFIXES) and path in new.files
-        if is_unread and new.is_standalone(path) and (problems := new.contents(path).problems):
-            review.invalid[path] = problems[0]
-    return review
-
-
-def top_level_keys(data: bytes) -> set[str]:
-    return {key.decode() for key in re.findall(rb"^([\w-]+):", data, re.MULTILINE)}
-
-
-def _dangling_namespaces(comparisons: Iterable[Comparison], head: Project) -> set[str]:
-    policy = replace(head.policy(PROJECT), only=())
-    warnings = (notice for comparison in comparisons for notice in plan_of(comparison, head, policy).warnings)
-    dangling = (notice for notice in warnings if notice.reason == WarningReason.DANGLING_REFERENCE and not notice.cause)
-    return {notice.id.namespace for notice in dangling if notice.id}
-
-
-def _match_renames(entries: Sequence[RootTrees]) -> list[RootTrees]:
-    """A removed entry point and an added one count as a rename if they share at least half of their deployers."""
-
-    def similarity(old: RootTrees, new: RootTrees) -> tuple[float, float]:
-        before, after = ({node.id for node in entry.nodes if node.id} for entry in (old, new))
-        names = SequenceMatcher(None, posixpath.basename(old.root.name), posixpath.basename(new.root.name))
-        return len(before & after) / (len(before | after) or 1), names.ratio()
-
-    result = list(entries)
-    removed, added = ([entry for entry in entries if entry.by_commit[side] is None] for side in (1, 0))
-    for old, new in sorted(product(removed, added), key=lambda both: similarity(*both), reverse=True):
-        if similarity(old, new)[0] >= 0.5 and old in result and new in result:
-            result[result.index(new)] = RootTrees(new.root, [old.by_commit[0], new.by_commit[1]])
-            result.remove(old)
-    return result
-
-
-def _check_names(only: Sequence[str], diffs: Sequence[TreeDiff]) -> None:
-    clusters = {node.key.cluster for diff in diffs for node in diff.entry.nodes}
-    names = {cluster or "in-cluster" for cluster in clusters}.union(*(diff.aliases for diff in diffs))
-    if unknown := [name for name in only if name.removeprefix("@") not in names]:
-        choices = listed(sorted((clusters | {diff.name for diff in diffs}) - {""}) or ["in-cluster"], 30)
-        raise UsageError(f"--only {unknown[0]}: there is no such entry point or cluster. There are: {choices}.")
-
-
-def _add_findings(review: CompatReview, diff: TreeDiff) -> None:
+def add_findings(review: Review, diff: TreeDiff) -> None:
     """Adds one entry point's warnings, what it could not render, and the files that it read."""
     left_out = diff.left_out()
     for key in diff.keys:
@@ -159,7 +41,7 @@ def _add_findings(review: CompatReview, diff: TreeDiff) -> None:
 
 
 class _NodeFindings:
-    def __init__(self, review: CompatReview, diff: TreeDiff, key: InstanceKey) -> None:
+    def __init__(self, review: Review, diff: TreeDiff, key: InstanceKey) -> None:
         self.review, self.diff, self.key = review, diff, key
         self.old, self.new = diff.at(key)
         self.sides = [node for node in (self.old, self.new) if node]
