@@ -5,7 +5,7 @@ import re
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import objects, programs, servers
+from tests.support import effort, objects, programs, servers
 from tests.support.control_plane import ControlPlane
 from tests.support.deploying import Deploying
 from tests.support.kube import Kube
@@ -50,8 +50,15 @@ _SERVERS = {"kube", "fresh_kube", "cluster", "registry"}
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the tests of the core that need no server")
+    parser.addoption("--effort", help="how many times as many inputs the seeded tests try")
 
 
+def pytest_configure(config):
+    if config.getoption("effort"):
+        os.environ[effort.VARIABLE] = config.getoption("effort")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def is_quick(item):
         target = item.callspec.params.get("both") if hasattr(item, "callspec") else None
@@ -60,6 +67,11 @@ def pytest_collection_modifyitems(config, items):
 
     if config.getoption("quick"):
         items[:] = filter(is_quick, items)
+    # Each worker would start the fleet's control planes, or MinIO, for itself.
+    for item in items:
+        names = {*item.fixturenames, item.callspec.params.get("fleet") if hasattr(item, "callspec") else None}
+        if group := "members" if "real" in names else "minio" if "minio" in names else None:
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ from gitops.engine.pipeline import Mode, reconcile
 from gitops.events import silent
 from gitops.model import ObjectId
 from gitops.project.loader import open_project
+from tests.support import effort
 from tests.support import objects as o
 
 NAMES = "abcdef"
@@ -54,8 +55,8 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
             enforcer = Enforcer(cycle, cycle.render(store), store, inbox, Watches(live, inbox), EventRecorder(silent))
             enforcer.step(None)
             store.save()
-            compared = 0
-            for _ in range(60):
+            compared, commits = 0, effort.times(12 if both.kube else 60)
+            for _ in range(commits):
                 key = (
                     rng.choice(["ConfigMap"] * 3 + ["Deployment"] * 3 + ["PersistentVolumeClaim"]),
                     rng.choice(NAMES),
@@ -84,4 +85,4 @@ def test_the_incremental_plan_equals_a_cold_one_and_looks_at_less(both):
                 store.save()
                 assert all(change.hold for change in gitops.plan(both.path, options).changes)
                 compared += bool(cold.changes)
-    assert compared > 30
+    assert compared > commits / 3

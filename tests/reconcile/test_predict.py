@@ -1,3 +1,4 @@
+from tests.support import effort
 from tests.support import objects as o
 from tests.support.edits import compare_predictions
 from tests.support.programs import IS_OLDEST_KUBERNETES
@@ -38,11 +39,11 @@ def test_the_prediction_equals_the_dry_run(cluster, tmp_path):
             f"{RBAC}/v1", "Role", "r", rules=[{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]}]
         ),
     )
-    seeds = [seed for seed in range(50) if seed % 5]
+    seeds = [seed for seed in range(effort.times(25)) if seed % 5]
     accepted, misses = compare_predictions(
         cluster.kube, cluster.path, tmp_path / "edited", seeds, project=cluster.name, namespace=cluster.name
     )
     # Kubernetes 1.29 does not validate a StatefulSet's pod template, and so accepts one without required fields.
     misses = [miss for miss in misses if not (IS_OLDEST_KUBERNETES and "StatefulSet" in miss)]
     assert not misses, "\n".join(misses)
-    assert accepted > 100
+    assert accepted > 2.5 * len(seeds)

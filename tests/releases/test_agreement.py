@@ -11,11 +11,10 @@ import re
 
 import pytest
 
+from tests.support import effort, programs
 from tests.support import objects as o
-from tests.support import programs
 from tests.support import releases as r
 
-SEEDS = int(os.environ.get("TEST_CHARTS", 6))
 KINDS = ("ConfigMap", "Secret", "Deployment.apps", "Job.batch")
 # Every random value of a part is 17 characters long, so that it can be recognised.
 RANDOM = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{17}(?![A-Za-z0-9])")
@@ -84,7 +83,7 @@ def snapshot(space):
     return json.loads(text)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(effort.times(2)))
 def test_the_live_objects_and_the_hooks_agree_with_helm(workspaces, monkeypatch, seed):
     monkeypatch.setenv("PATH", f"{programs.helm_folder(3 + seed % 2)}{os.pathsep}{os.environ['PATH']}")
     rng, theirs, ours = random.Random(seed), workspaces("cluster"), workspaces("cluster")

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from gitops.model import ObjectId
+from tests.support import effort
 from tests.support import objects as o
 from tests.support.crashes import failing
 
@@ -27,13 +28,18 @@ SECOND = [
 NEXT = [SECOND, FIRST, [STEADY, o.config_map("third")]]
 
 
+def next_repositories(target, at):
+    """What follows a failure is planned alike for both targets, so by default the cluster takes them in turn."""
+    return NEXT if target == "state" or effort.is_thorough() else [NEXT[at % len(NEXT)]]
+
+
 @pytest.mark.parametrize("target", ["state", "cluster"])
 @pytest.mark.parametrize("takes_effect", [False, True])
 @pytest.mark.parametrize("is_fatal", [False, True])
 def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
     failed_calls = set()
     for at in itertools.count(1):
-        for following in NEXT:
+        for following in next_repositories(target, at + takes_effect + 2 * is_fatal):
             space = workspaces(target)
             space.set(*FIRST)
             space.apply()

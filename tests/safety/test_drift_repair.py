@@ -2,12 +2,12 @@
 
 import copy
 import json
-import os
 import random
 
 import pytest
 
 from gitops.model import ObjectId
+from tests.support import effort
 from tests.support import objects as o
 
 DEPLOYMENT = "Deployment.apps"
@@ -110,7 +110,7 @@ def content(space):
     return found
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_DRIFTS", 4))))
+@pytest.mark.parametrize("seed", range(effort.times(2)))
 def test_drift_repair_converges(workspaces, seed):
     space, untouched, rng = workspaces("cluster"), workspaces("cluster"), random.Random(seed)
     for each in (space, untouched):

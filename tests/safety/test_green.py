@@ -1,7 +1,6 @@
 """Whatever fails or hangs, `status`, the page, the metrics and the log agree, and none of them is green."""
 
 import json
-import os
 import random
 import socket
 import ssl
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from tests.support import effort
 from tests.support import objects as o
 from tests.support.archives import manifest, tar
 from tests.support.git_server import GitServer
@@ -151,7 +151,7 @@ FAULTS = [(part, fault) for part in ("registry", "charts", "base") for fault in 
 FAULTS += [("api", "500"), ("rule", "slow")]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_FAULTS", 1))))
+@pytest.mark.parametrize("seed", range(effort.times(1)))
 def test_green_means_checked(cluster, proxy, relay, registry, web, tmp_path, seed):
     files = {
         "web/Chart.yaml": "{apiVersion: v2, name: web, version: 1.0.0}",

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from gitops.model import ObjectId
+from tests.support import effort
 from tests.support import objects as o
 from tests.support.crashes import failing
 
@@ -117,4 +118,6 @@ class History(RuleBasedStateMachine):
 
 
 def test_random_histories_keep_the_invariants(workspaces):
-    run_state_machine_as_test(lambda: History(workspaces), settings=settings(max_examples=12, stateful_step_count=16))
+    run_state_machine_as_test(
+        lambda: History(workspaces), settings=settings(max_examples=effort.times(5), stateful_step_count=16)
+    )

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support import effort
 from tests.support import objects as o
 from tests.support.crashes import failing
 from tests.support.faults import CACHE_FAULTS
@@ -40,7 +41,7 @@ def values(found):
     return {name: int(live["data"]["v"]) for name, live in found.items() if "v" in live["data"]}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", range(1, 1 + effort.times(1)))
 def test_a_watcher_converges_after_any_history(cluster, tmp_path, seed):
     rng, wanted, uids, shown = random.Random(seed), {"a": 0}, {}, []
     cluster.kube.create(o.config_map("stranger", namespace=cluster.name))

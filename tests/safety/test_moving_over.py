@@ -9,11 +9,12 @@ import yaml
 from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import releases
+from tests.support.control_plane import ControlPlane
 from tests.support.deploying import CM, Deploying
-from tests.support.kube import eventually
+from tests.support.kube import Kube, eventually
 from tests.support.watching import Watching
-from tests.support.workspace import Workspace
 
+pytestmark = pytest.mark.xdist_group("moving over")
 DEPLOYMENT, KUSTOMIZATION = "Deployment.apps", "Kustomization.kustomize.toolkit.fluxcd.io"
 APPS = ("infra", "web")
 READS = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
@@ -43,8 +44,6 @@ class Flux(Tool):
 
     def install(self):
         space = self.repo = Deploying(self.space)
-        self.define("kustomize.toolkit.fluxcd.io", "Kustomization", "v1")
-        self.kube.create(o.namespace("flux-system"))
         children = space.kustomization("infra", wait=True), space.kustomization("web", dependsOn=[{"name": "infra"}])
         space.declare(root := space.kustomization("root", targetNamespace=None))
         space.write("root/all.yaml", *children)
@@ -70,8 +69,6 @@ class Argo(Tool):
 
     def install(self):
         space = self.repo = Deploying(self.space)
-        self.define("argoproj.io", "Application", "v1alpha1")
-        self.kube.create(o.namespace("argocd"))
         wave = "argocd.argoproj.io/sync-wave"
         children = [space.application(name, notes={wave: str(number)}) for number, name in enumerate(APPS)]
         space.declare(root := space.application("root"))
@@ -114,13 +111,30 @@ class Helm(Tool):
         pass
 
 
+@pytest.fixture(scope="module")
+def kube(tmp_path_factory):
+    """The kinds of Flux and Argo CD would change what other tests see."""
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
+        kube, anything = Kube(plane), {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        kube.create(o.crd("kustomize.toolkit.fluxcd.io", "Kustomization", anything, ("v1",)))
+        kube.create(o.crd("argoproj.io", "Application", anything, ("v1alpha1",)))
+        kube.create(o.namespace("flux-system"))
+        kube.create(o.namespace("argocd"))
+        yield kube
+
+
 @pytest.fixture(params=[Flux, Argo, Helm])
-def tool(request, fresh_kube, tmp_path):
-    fresh_kube.create(o.namespace("shop"))
-    tool = request.param(Workspace(tmp_path / "shop", "shop", fresh_kube))
+def tool(request, cluster):
+    tool = request.param(cluster)
     tool.install()
     tool.space.commit()
-    return tool
+    yield tool
+    for kind, namespace in ((KUSTOMIZATION, "flux-system"), ("Application.argoproj.io", "argocd")):
+        for deployer in cluster.kube.list(kind, namespace):
+            cluster.kube.patch(
+                id := f"{kind}/{namespace}/{deployer['metadata']['name']}", {"metadata": {"finalizers": []}}
+            )
+            cluster.kube.delete(id)
 
 
 def identities(space):

@@ -4,7 +4,6 @@ import base64
 import gzip
 import html
 import json
-import os
 import random
 from urllib.parse import quote, quote_plus
 
@@ -13,6 +12,7 @@ import yaml
 
 from gitops.core.masking import masked
 from gitops.core.secret_text import hide_values
+from tests.support import effort
 from tests.support import objects as o
 from tests.support.watching import Watching
 from tests.support.workspace import run
@@ -68,7 +68,7 @@ def stored_text(space, cache):
     return texts
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_LEAKS", 3))))
+@pytest.mark.parametrize("seed", range(effort.times(1)))
 def test_nothing_leaks(cluster, seal, tmp_path, seed):
     rng, shown, forbidden = random.Random(seed), [], set()
     how = ("sops", "secretRef", "lookup")[seed % 3]

@@ -90,7 +90,7 @@ def test_a_signal_lets_the_call_in_flight_finish_saves_the_inventory_and_frees_t
 
 
 def test_history_says_that_a_wait_was_interrupted(cluster):
-    cluster.set(o.deployment("web"))
+    cluster.set(o.deployment("web", {"replicas": 1}))
     with cluster.spawn("apply", "--wait") as process:
         eventually(lambda: cluster.names("Deployment.apps"))
         process.send_signal(signal.SIGINT)

@@ -79,6 +79,7 @@ class ControlPlane(LocalServer):
             "--enable-aggregator-routing",
             "--service-cluster-ip-range=127.96.0.0/16",
             "--disable-admission-plugins=ServiceAccount",
+            "--enable-priority-and-fairness=false",
             *(audit if self._audits else ()),
         ]
 

@@ -7,6 +7,7 @@ import pytest
 from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import releases
+from tests.support.kube import eventually
 from tests.support.tenants import RBAC, Teams, rights
 from tests.support.watching import Watching
 from tests.support.workspace import run
@@ -149,16 +150,37 @@ def test_a_mistake_in_the_limits_never_lifts_them(state, spec, words):
     assert words in state.apply(code=2).err
 
 
-def test_many_tenants_share_a_list_and_still_write_as_themselves(cluster):
+def test_health_references_and_the_page_are_read_as_the_account(teams):
+    teams.kube.create(o.secret("outside", {"key": "value"}, namespace=teams.name))
+    container = {"envFrom": [{"secretRef": {"name": "outside"}}]}
+    teams.write("team/web.yaml", o.deployment("web", container=container, notes={"gitops/restart-on-change": "true"}))
+    teams.declare(**teams.account, onFailure="rollback")
+    teams.commit()
+    with teams.kube.audit():
+        teams.apply("--wait")
+        teams.run("status", code=0)
+        with Watching(teams.space, "--listen", "0") as watcher:
+            watcher.until(lambda: b"gitops_ok 1" in watcher.call("/metrics").data)
+    readers = {who for _, who in users_of(teams, "deployments/web") | users_of(teams, "secrets/outside")}
+    assert readers == {f"system:serviceaccount:{teams.name}:deployer"}
+
+
+def app_of(name):
+    return o.app(name, namespace=name, serviceAccount=f"{name}/deployer")
+
+
+def test_each_of_many_tenants_reads_as_itself(cluster):
     names = [f"{cluster.name}-{number}" for number in range(10)]
     for name in names:
-        app = o.app(name, namespace=name, serviceAccount=f"{name}/deployer")
-        cluster.write(f"{name}.yaml", o.namespace(name), *rights(name), app)
+        cluster.write(f"{name}.yaml", o.namespace(name), *rights(name), app_of(name))
         cluster.write(f"apps/{name}/a.yaml", o.config_map("a"))
     cluster.apply()
-    with cluster.kube.audit() as requests:
-        cluster.diff(code=0)
-    assert not [path for _, path in requests if "configmaps/a" in path]
+    cluster.diff(code=0)
+    cluster.write(f"{names[2]}.yaml", o.namespace(names[2]), *rights(names[2], []), app_of(names[2]))
+    cluster.apply(code=None)
+    assert eventually(lambda: cluster.diff(code=None).holds) == {f"{CM}/{names[2]}/a": "Unreadable"}
+    cluster.write(f"{names[2]}.yaml", o.namespace(names[2]), *rights(names[2]), app_of(names[2]))
+    eventually(lambda: cluster.apply(code=None).code == 0)
     cluster.kube.create(o.config_map("loose", namespace=names[0]))
     cluster.write(f"apps/{names[1]}/b.yaml", o.config_map("loose", namespace=names[0]))
     assert cluster.apply(code=1).holds == {f"{CM}/{names[0]}/loose": "Unreadable"}

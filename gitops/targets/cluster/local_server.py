@@ -57,7 +57,7 @@ class LocalServer:
             self.write_files()
             urls = (f"--listen-client-urls={_ETCD}", f"--advertise-client-urls={_ETCD}")
             # A single member has nobody to wait for, and its data need not survive a crash.
-            haste = ("--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=50")
+            haste = ("--unsafe-no-fsync", "--heartbeat-interval=40", "--election-timeout=200")
             self.start("etcd", "--data-dir=etcd-data", *urls, f"--listen-peer-urls={_ETCD_PEERS}", *haste)
             # The API server backs off for a second if its first connection fails.
             self._wait_for("etcd", (self.folder / _ETCD.removeprefix("unix://")).exists, 30)
