@@ -38,7 +38,9 @@ _OUTSIDE = (
 )
 _QUICK = (
     "engine/test_pipeline",
+    "engine/test_controller",
     "reconcile/",
+    "rollout/",
     "project/",
     "formats/",
     "safety/test_guards",
@@ -50,19 +52,13 @@ _SERVERS = {"kube", "fresh_kube", "cluster", "registry"}
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the tests of the core that need no server")
-    parser.addoption("--effort", help="how many times as many inputs the seeded tests try")
-
-
-def pytest_configure(config):
-    if config.getoption("effort"):
-        os.environ[effort.VARIABLE] = config.getoption("effort")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def is_quick(item):
-        target = item.callspec.params.get("both") if hasattr(item, "callspec") else None
-        needs_server = target == "cluster" or not _SERVERS.isdisjoint(item.fixturenames)
+        targets = [item.callspec.params.get(name) for name in ("both", "either")] if hasattr(item, "callspec") else []
+        needs_server = "cluster" in targets or not _SERVERS.isdisjoint(item.fixturenames)
         return item.nodeid.removeprefix("tests/").startswith(_QUICK) and not needs_server
 
     if config.getoption("quick"):
@@ -120,6 +116,7 @@ def workspaces(tmp_path, request):
             return Workspace(tmp_path / name, name, state=tmp_path / f"{name}.json")
         kube = request.getfixturevalue("kube")
         kube.create(objects.namespace(name))
+        request.addfinalizer(lambda: kube.tidy(name))
         return Workspace(tmp_path / name, name, kube)
 
     return make
@@ -148,6 +145,12 @@ def live(cluster):
 @pytest.fixture(params=["state", "cluster"])
 def both(request, workspaces):
     """The contract: a test that takes this runs on each target."""
+    return workspaces(request.param)
+
+
+@pytest.fixture(params=["state", "cluster"] if effort.is_thorough() else ["state"])
+def either(request, workspaces):
+    """For logic that lies above the targets, and that the tests with `both` already run through on a cluster."""
     return workspaces(request.param)
 
 

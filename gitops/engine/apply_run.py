@@ -87,10 +87,9 @@ def _patience_for_kinds(done: Pass, controller: Controller) -> float:
 
 
 def _has_changed_rights(session: Session) -> bool:
-    """Whether its pass has given a tenant the rights that it lacked, or has cleared the way to remove them."""
+    """Whether its pass was planned before a tenant had its rights, or has cleared the way to remove them."""
     context, result, unfinished, _ = session.done
-    stuck = session.controller.unfinished_by_app
-    if any(tenant.problems or tenant.key in stuck for tenant in session.done.tenants_with_new_rights):
+    if any(tenant.problems or tenant.key in context.changes_of for tenant in session.done.tenants_with_new_rights):
         return True
     if not any(id.group_kind in ACCOUNT_KINDS and each.result == ResultName.HELD for id, each in unfinished.items()):
         return False

@@ -24,19 +24,13 @@ class Order:
         self.faults: dict[InstanceKey, str] = {}  # Why a deployer could never start.
         self.needs: dict[InstanceKey, list[InstanceKey]] = {}
         for key in tree.nodes:
-            self.needs[key] = self._needs_of(key)
+            self.needs[key] = self._direct_needs(key)
         self._order_parents()
         self._break_cycles()
 
-    def needs_here(self, key: InstanceKey) -> list[InstanceKey]:
-        """Those on its own cluster, including what it needs only by way of another cluster."""
-        needs = self._all_needs(key) if self._spans_clusters else self.needs[key]
-        return [other for other in needs if other.cluster == key.cluster]
-
-    def needs_elsewhere(self, key: InstanceKey) -> list[InstanceKey]:
-        needs = self._all_needs(key) if self._spans_clusters else []
-        nodes = self._tree.nodes
-        return [other for other in needs if other.cluster != key.cluster and not nodes[other].is_installation]
+    def needs_of(self, key: InstanceKey) -> list[InstanceKey]:
+        """Each cluster orders only its own objects. So if clusters wait for each other, indirect needs are listed."""
+        return self._all_needs(key) if self._spans_clusters else self.needs[key]
 
     @cached_property
     def _spans_clusters(self) -> bool:
@@ -59,7 +53,7 @@ class Order:
         waves = {key: weight_of(nodes[key].document.manifest) for key in children}
         return waves if waves and any(is_staged(manifest) for manifest, _ in nodes[parent].documents) else {}
 
-    def _needs_of(self, key: InstanceKey) -> list[InstanceKey]:
+    def _direct_needs(self, key: InstanceKey) -> list[InstanceKey]:
         """A child exists only once its parent has been applied, so it inherits the parent's needs."""
         if key == TOP:
             return []

@@ -50,8 +50,8 @@ class Placer:
             if node.id and not any(self._problems[each.key] for each in tree.lineage(node.key)[:-1]):
                 self._nodes[self._key_of(node)] = node
                 self.layout.placements[self._key_of(node)] = self._placement(node)
-            if needs := self._order.needs_elsewhere(node.key):
-                self.layout.needs_elsewhere[self._key_of(node)] = tuple(self._key_of(tree.nodes[key]) for key in needs)
+            if elsewhere := self._needs(node)[1]:
+                self.layout.needs_elsewhere[self._key_of(node)] = elsewhere
 
     def own_files(self) -> RenderedApp:
         top, namespace = self.tree.nodes[TOP], self.tree.index.project.namespace
@@ -109,13 +109,12 @@ class Placer:
         frozen_by = next((each for each in (*above, *providers) if each.is_suspended and each is not node), None)
         may_have_children = node.key in self._order.children or not node.rendered or bool(node.missing)
         waves = self._order.waves.get(node.key, {})
-        needed = (tree.nodes[other] for other in self._order.needs_here(node.key))
         return Placement(
             key,
             spec,
             tuple(self._key_of(each).app for each in above if each.id),
             node.is_suspended,
-            tuple(self._key_of(other).app for other in needed if other.id),
+            self._needs(node)[0],
             tuple(self._named(problem, key) for problem in problems if not node.is_suspended),
             is_incomplete=bool(problems or (node.is_suspended and not node.rendered)) and may_have_children,
             tenancy=node.tenancy,
@@ -123,6 +122,17 @@ class Placer:
             frozen_by=self._key_of(frozen_by).app if frozen_by else "",
             child_waves={child.app: wave for child, wave in waves.items() if child.cluster == key.cluster},
         )
+
+    def _needs(self, node: Node) -> tuple[tuple[str, ...], tuple[InstanceKey, ...]]:
+        """The Apps that it waits for on its own cluster, and the instances on others."""
+        here, elsewhere, cluster = [], [], self._key_of(node).cluster
+        for other in (self.tree.nodes[key] for key in self._order.needs_of(node.key)):
+            key = self._key_of(other)
+            if key.cluster == cluster and other.id:
+                here.append(key.app)
+            elif key.cluster != cluster and not other.is_installation:
+                elsewhere.append(key)
+        return tuple(here), tuple(elsewhere)
 
     def _named(self, problem: Problem, key: InstanceKey) -> Problem:
         message = self.tree.redact(problem.message)

@@ -39,18 +39,18 @@ def test_a_rename_or_a_move_between_apps_deletes_nothing(both):
     assert len(both.run("destroy", code=0).actions) == 2
 
 
-def test_a_failed_app_keeps_its_objects_holds_possible_moves_and_blocks_only_its_dependents(both):
+def test_a_failed_app_keeps_its_objects_holds_possible_moves_and_blocks_only_its_dependents(either):
     apps = [o.app("db"), o.app("web", dependsOn=["db"])]
-    both.set(*apps, o.config_map("old"))
-    both.write("apps/db/a.yaml", o.config_map("db"))
-    both.write("apps/web/a.yaml", o.config_map("web"))
-    assert [id.rpartition("/")[2] for id in both.apply().actions][-2:] in (["db", "web"], ["old", "web"])
-    both.set(*apps, o.config_map("new"))
-    both.write("apps/db/a.yaml", "a: [")
-    both.write("apps/web/a.yaml", o.config_map("web", {"new": "1"}))
-    ran = both.apply(code=1)
-    assert ran.holds == {both.id(CM, "old"): "MayHaveMoved", both.id(CM, "web"): "Blocked"}
-    assert ran.json["errors"][0]["source"] == "apps/db/a.yaml:1" and both.names(CM) == {"db", "web", "old", "new"}
+    either.set(*apps, o.config_map("old"))
+    either.write("apps/db/a.yaml", o.config_map("db"))
+    either.write("apps/web/a.yaml", o.config_map("web"))
+    assert [id.rpartition("/")[2] for id in either.apply().actions][-2:] in (["db", "web"], ["old", "web"])
+    either.set(*apps, o.config_map("new"))
+    either.write("apps/db/a.yaml", "a: [")
+    either.write("apps/web/a.yaml", o.config_map("web", {"new": "1"}))
+    ran = either.apply(code=1)
+    assert ran.holds == {either.id(CM, "old"): "MayHaveMoved", either.id(CM, "web"): "Blocked"}
+    assert ran.json["errors"][0]["source"] == "apps/db/a.yaml:1" and either.names(CM) == {"db", "web", "old", "new"}
 
 
 def test_depends_on_waits_for_health(cluster):

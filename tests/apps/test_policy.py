@@ -45,16 +45,16 @@ def test_a_rename_does_not_delete_what_was_left_unpruned(state):
 
 
 @pytest.mark.parametrize("spec", [{}, {"suspend": True}])
-def test_on_remove_is_stored_even_if_no_object_changes(both, spec):
-    deploy(both, o.app("a"), o.app("b"), a=maps("a"), b=maps("b"))
-    both.apply()
-    deploy(both, o.app("a", onRemove="orphan", **spec), o.app("b"))
-    both.apply()
-    both.remove("apps/a/all.yaml")
-    deploy(both, o.app("b"))
-    assert both.apply().actions == {both.id(CM, "a"): "release"}
-    assert both.names(CM) == {"a", "b"}
-    both.assert_in_sync()
+def test_on_remove_is_stored_even_if_no_object_changes(either, spec):
+    deploy(either, o.app("a"), o.app("b"), a=maps("a"), b=maps("b"))
+    either.apply()
+    deploy(either, o.app("a", onRemove="orphan", **spec), o.app("b"))
+    either.apply()
+    either.remove("apps/a/all.yaml")
+    deploy(either, o.app("b"))
+    assert either.apply().actions == {either.id(CM, "a"): "release"}
+    assert either.names(CM) == {"a", "b"}
+    either.assert_in_sync()
 
 
 def test_the_innermost_setting_wins_also_after_the_app_has_left(state):
@@ -104,12 +104,12 @@ def test_without_self_healing_a_watcher_reports_drift_until_a_commit_turns_it_on
         eventually(lambda: cluster.live(CM, "a")["data"] == {"key": "value"})
 
 
-def test_only_an_app_that_allows_it_is_replaced(both):
+def test_only_an_app_that_allows_it_is_replaced(either):
     apps = o.app("a", replace="allow"), o.app("b")
     for value in "12":
-        deploy(both, *apps, **{name: [o.config_map(name, {"v": value}, immutable=True)] for name in "ab"})
-        applied = both.run("apply")
-    assert applied.holds == {both.id(CM, "b"): "ReplaceNotAllowed"} and both.live(CM, "a")["data"] == {"v": "2"}
+        deploy(either, *apps, **{name: [o.config_map(name, {"v": value}, immutable=True)] for name in "ab"})
+        applied = either.run("apply")
+    assert applied.holds == {either.id(CM, "b"): "ReplaceNotAllowed"} and either.live(CM, "a")["data"] == {"v": "2"}
 
 
 def test_a_run_waits_only_for_the_apps_that_ask_for_it(cluster):

@@ -158,18 +158,21 @@ def test_cycles_and_runaway_nesting_are_refused(state, files, words):
     assert words in state.apply(code=2).err
 
 
-def test_only_narrows_a_run_and_prunes_nothing_outside_it(both):
-    platform(both)
-    both.write("apps/db/more.yaml", o.config_map("moves"), o.config_map("goes"))
-    both.write("apps/web/more.yaml", o.config_map("stays"))
-    both.apply()
-    both.remove("apps/db/more.yaml")
-    both.write("apps/web/more.yaml", o.config_map("moves", {"new": "1"}))
-    assert both.apply("--only", "db").actions == {both.id(CM, "goes"): "delete"}
-    assert [manifest["metadata"]["name"] for manifest in both.run("render", "--only", "db").json] == ["db"]
-    assert "Did you mean web?" in both.apply("--only", "wbe", code=2).err
-    assert both.apply("--only", "platform").actions == {both.id(CM, "moves"): "update", both.id(CM, "stays"): "delete"}
-    assert both.run("destroy", "--only", "db", code=0).actions == {both.id(CM, "db"): "delete"}
+def test_only_narrows_a_run_and_prunes_nothing_outside_it(either):
+    platform(either)
+    either.write("apps/db/more.yaml", o.config_map("moves"), o.config_map("goes"))
+    either.write("apps/web/more.yaml", o.config_map("stays"))
+    either.apply()
+    either.remove("apps/db/more.yaml")
+    either.write("apps/web/more.yaml", o.config_map("moves", {"new": "1"}))
+    assert either.apply("--only", "db").actions == {either.id(CM, "goes"): "delete"}
+    assert [manifest["metadata"]["name"] for manifest in either.run("render", "--only", "db").json] == ["db"]
+    assert "Did you mean web?" in either.apply("--only", "wbe", code=2).err
+    assert either.apply("--only", "platform").actions == {
+        either.id(CM, "moves"): "update",
+        either.id(CM, "stays"): "delete",
+    }
+    assert either.run("destroy", "--only", "db", code=0).actions == {either.id(CM, "db"): "delete"}
 
 
 def test_a_move_into_a_suspended_app_is_held(state):

@@ -43,18 +43,18 @@ def test_a_new_namespace_or_chart_is_a_reinstall_in_a_pull_request_too(state, wo
     assert words in state.review().warnings("Reinstall")[0]["message"]
 
 
-def test_a_rename_that_would_change_the_release_name_is_held(both):
-    install(both)
-    both.set(o.app("shop", {"path": "apps/web"}))
+def test_a_rename_that_would_change_the_release_name_is_held(either):
+    install(either)
+    either.set(o.app("shop", {"path": "apps/web"}))
     for _ in range(2):
-        ran = both.apply(code=1)
+        ran = either.apply(code=1)
         assert set(ran.holds.values()) == {"ReleaseRenamed"} and set(ran.results.values()) == {"held"}
-    assert "releaseName: web" in ran.change(both.id(CM, "web-config"))["held"]["remedy"]
-    both.set(o.app("shop", {"path": "apps/web"}, releaseName="web"))
-    assert both.apply().actions == {}
-    both.set(o.app("store", {"path": "apps/web"}))
-    both.apply("--allow-delete")
-    assert both.names(CM) == {"common", "store-config"}
+    assert "releaseName: web" in ran.change(either.id(CM, "web-config"))["held"]["remedy"]
+    either.set(o.app("shop", {"path": "apps/web"}, releaseName="web"))
+    assert either.apply().actions == {}
+    either.set(o.app("store", {"path": "apps/web"}))
+    either.apply("--allow-delete")
+    assert either.names(CM) == {"common", "store-config"}
 
 
 def test_nothing_is_deleted_for_a_release_that_the_server_would_refuse(cluster):

@@ -294,6 +294,48 @@ def test_other_clusters_are_reached_through_the_secrets_of_both_tools(live, tmp_
         assert far.list(CM, live.name) == [] and far.list("Secret", live.name) == []
 
 
+def in_waves(local, **destinations):
+    """An app of apps, with one child for each keyword, in that order."""
+    clusters = [{"name": name, "server": f"https://{name}.invalid", "context": name} for name in ("east", "west")]
+    local.configure(entryPoint="clusters/prod", argocd={"clusters": clusters})
+    children = []
+    for wave, (name, cluster) in enumerate(destinations.items()):
+        place = {"destination": {"name": cluster, "namespace": local.name}} if cluster else {}
+        children.append(local.application(name, notes={"argocd.argoproj.io/sync-wave": str(wave)}, **place))
+        local.maps(name, name)
+    local.write("root/children.yaml", *children)
+    local.declare(local.application("root"))
+
+
+def test_waves_are_kept_across_clusters(local):
+    in_waves(local, first="east", second="", third="west", fourth="east")
+    ran = local.apply()
+    created = [line.split("/")[-1].split("@")[0] for line in ran.err.splitlines() if "created" in line]
+    assert created == ["first", "second", "third", "fourth"]
+    local.assert_in_sync()
+
+
+def test_a_later_wave_on_another_cluster_waits_while_an_earlier_one_is_broken(local):
+    in_waves(local, first="east", second="", third="west")
+    local.write("first/broken.yaml", "kind: [")
+    ran = local.apply(code=1)
+    assert set(ran.holds.values()) == {"Rollout"} and len(ran.holds) == 2 and local.names(CM) == set()
+    assert "it comes after Application argocd/first@east" in ran.change(local.id(CM, "second"))["held"]["message"]
+
+
+def test_a_wave_waits_for_an_application_whose_cluster_is_unknown(local):
+    in_waves(local, first="north", second="")
+    assert local.apply(code=1).holds == {local.id(CM, "second"): "Blocked"}
+
+
+def test_a_child_on_another_cluster_cannot_come_between_its_parents_objects(local):
+    in_waves(local, first="east")
+    waves = {"before": "-1", "after": "1"}
+    own = (o.config_map(name, notes={"argocd.argoproj.io/sync-wave": wave}) for name, wave in waves.items())
+    local.write("root/own.yaml", *own)
+    assert "wait for each other in a cycle" in local.errors(local.apply(code=1))
+
+
 def test_nothing_is_deleted_from_a_cluster_that_a_destination_no_longer_names(local):
     def declare(destination):
         local.declare(local.application("a", destination={"name": destination, "namespace": local.name}))

@@ -94,8 +94,8 @@ def test_what_is_left_dangling(both, case):
 
 
 @pytest.mark.parametrize("case", SOUND)
-def test_what_gives_no_warning(both, case):
-    assert warnings(both, *SOUND[case], "DanglingReference") == []
+def test_what_gives_no_warning(either, case):
+    assert warnings(either, *SOUND[case], "DanglingReference") == []
 
 
 def test_a_secret_that_a_controller_will_create_gives_no_warning(state):
@@ -112,7 +112,7 @@ def test_the_cluster_says_what_exists_and_who_else_uses_it(cluster):
     assert [name for name, _ in warnings(cluster, [o.config_map("ours")], [USER], "DanglingReference")] == ["stranger"]
 
 
-def test_who_restarts_and_who_keeps_old_values(both):
+def test_who_restarts_and_who_keeps_old_values(either):
     def version(n):
         mounted = {"volumes": [{"name": "v", "configMap": {"name": "a"}}]}
         return [
@@ -125,8 +125,8 @@ def test_who_restarts_and_who_keeps_old_values(both):
             o.deployment("stopped", container={"image": f"app:{n}"}),
         ]
 
-    assert warnings(both, version(0), version(1), "WillRestart") == [("rolls", "its 2 pods will restart")]
-    stale = dict(warnings(both, version(0), version(1), "WillNotRestart"))
+    assert warnings(either, version(0), version(1), "WillRestart") == [("rolls", "its 2 pods will restart")]
+    stale = dict(warnings(either, version(0), version(1), "WillNotRestart"))
     assert stale.keys() == {"stale", "mounts"} and "old values" in stale["stale"] and "mounted files" in stale["mounts"]
 
 
@@ -162,18 +162,18 @@ def binding(name, *users, to=("Role", "r")):
         ([role("get"), binding("b", "ci")], [role("get"), binding("renamed", "ci")], None),
     ],
 )
-def test_rights_gained(both, before, after, gain):
-    found = warnings(both, before, after, "RightsGained")
+def test_rights_gained(either, before, after, gain):
+    found = warnings(either, before, after, "RightsGained")
     assert [(m.startswith(gain[0]) and m.endswith(gain[1])) for _, m in found] == ([True] if gain else []), found
 
 
-def test_cascades_replacements_and_holds_are_warnings_too(both):
+def test_cascades_replacements_and_holds_are_warnings_too(either):
     owner = o.config_map("owner")
     before = [owner, o.config_map("child", owner=owner), o.claim("data"), WEB]
     after = [o.deployment("web", app="new", notes={"gitops/replace": "allow"})]
-    assert [name for name, _ in warnings(both, before, after, "DeleteHeld")] == ["data"]
-    assert both.diff().warnings("NeedsReplace")[0]["id"] == both.id("Deployment.apps", "web")
-    assert any("child" in warning["message"] for warning in both.diff().warnings("CascadingDelete"))
+    assert [name for name, _ in warnings(either, before, after, "DeleteHeld")] == ["data"]
+    assert either.diff().warnings("NeedsReplace")[0]["id"] == either.id("Deployment.apps", "web")
+    assert any("child" in warning["message"] for warning in either.diff().warnings("CascadingDelete"))
 
 
 def test_an_api_version_that_is_no_longer_served(both):

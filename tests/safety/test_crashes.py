@@ -33,13 +33,18 @@ def next_repositories(target, at):
     return NEXT if target == "state" or effort.is_thorough() else [NEXT[at % len(NEXT)]]
 
 
-@pytest.mark.parametrize("target", ["state", "cluster"])
-@pytest.mark.parametrize("takes_effect", [False, True])
-@pytest.mark.parametrize("is_fatal", [False, True])
+WAYS = list(itertools.product([False, True], repeat=2))
+CLUSTER_WAYS = WAYS if effort.is_thorough() else [(False, False), (True, True)]
+
+
+@pytest.mark.parametrize(
+    ("target", "takes_effect", "is_fatal"),
+    [*(("state", *way) for way in WAYS), *(("cluster", *way) for way in CLUSTER_WAYS)],
+)
 def test_a_failure_at_every_call(workspaces, target, takes_effect, is_fatal):
     failed_calls = set()
     for at in itertools.count(1):
-        for following in next_repositories(target, at + takes_effect + 2 * is_fatal):
+        for following in next_repositories(target, at + is_fatal):
             space = workspaces(target)
             space.set(*FIRST)
             space.apply()

@@ -37,26 +37,26 @@ def test_an_ancestor_of_the_recorded_commit_needs_consent(both):
 
 
 @pytest.mark.parametrize("depth", [[], ["--depth=1"]])
-def test_a_stale_clone_that_has_never_seen_the_recorded_commit_cannot_undo_it(both, tmp_path, depth):
-    both.set(o.config_map("a"))
-    both.commit()
-    both.git("clone", "-q", f"file://{both.path}", tmp_path / "laptop")
-    both.set(o.config_map("a"), o.config_map("b"))
-    both.commit()
-    both.git("clone", "-q", *depth, f"file://{both.path}", tmp_path / "ci")
-    both.apply(source=tmp_path / "ci")
+def test_a_stale_clone_that_has_never_seen_the_recorded_commit_cannot_undo_it(either, tmp_path, depth):
+    either.set(o.config_map("a"))
+    either.commit()
+    either.git("clone", "-q", f"file://{either.path}", tmp_path / "laptop")
+    either.set(o.config_map("a"), o.config_map("b"))
+    either.commit()
+    either.git("clone", "-q", *depth, f"file://{either.path}", tmp_path / "ci")
+    either.apply(source=tmp_path / "ci")
     Folder(tmp_path / "laptop").set(o.config_map("a", {"edited": "1"}))
-    assert both.apply(source=tmp_path / "laptop", code=2).json["errors"][0]["reason"] == "OlderCommit"
+    assert either.apply(source=tmp_path / "laptop", code=2).json["errors"][0]["reason"] == "OlderCommit"
 
 
-def test_a_newer_commit_that_changed_no_object_is_not_undone_either(both):
-    both.set(o.config_map("a"))
-    old = both.commit()
-    both.apply()
-    both.set(o.config_map("a", {"new": "1"}))
-    both.commit()
-    both.apply()
-    both.write("README.md", "Words\n")
-    both.commit()
-    both.apply()
-    both.apply("--ref", old, code=2)
+def test_a_newer_commit_that_changed_no_object_is_not_undone_either(either):
+    either.set(o.config_map("a"))
+    old = either.commit()
+    either.apply()
+    either.set(o.config_map("a", {"new": "1"}))
+    either.commit()
+    either.apply()
+    either.write("README.md", "Words\n")
+    either.commit()
+    either.apply()
+    either.apply("--ref", old, code=2)

@@ -1,12 +1,10 @@
-"""How many inputs the seeded tests and the sweeps try. `scripts/test --effort N` multiplies the default."""
+"""How many inputs the seeded tests and the sweeps try. `TEST_EFFORT=N` multiplies the default."""
 
 import os
 
-VARIABLE = "TEST_EFFORT"
-
 
 def times(count):
-    return count * int(os.environ.get(VARIABLE, 1))
+    return count * int(os.environ.get("TEST_EFFORT", 1))
 
 
 def is_thorough():

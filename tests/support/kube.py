@@ -69,6 +69,16 @@ class Kube:
     def delete(self, id):
         self.call("DELETE", self.path(id), {"propagationPolicy": "Background"}, absent_ok=True)
 
+    def tidy(self, project):
+        """Removes a test's inventories and CRDs, which every later run would have to list."""
+        path = f"/api/v1/namespaces/gitops-system/configmaps?labelSelector=gitops/project={project}"
+        self.call("DELETE", path, absent_ok=True)
+        crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+        accept = {**self._pool.headers, "Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+        for crd in self._pool.request("GET", crds, headers=accept).json()["items"] or ():
+            if crd["metadata"]["name"].endswith(f".{project}.example.com"):
+                self.call("DELETE", f"{crds}/{crd['metadata']['name']}", absent_ok=True)
+
     def kubectl(self, *arguments, stdin=None):
         command = [
             program("kubectl"),

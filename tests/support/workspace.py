@@ -76,7 +76,7 @@ class Folder:
             path.write_bytes(documents[0])
         else:
             texts = (
-                document if isinstance(document, str) else yaml.safe_dump(document, sort_keys=False)
+                document if isinstance(document, str) else yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False)
                 for document in documents
             )
             path.write_text("---\n".join(texts))

@@ -150,10 +150,21 @@ def test_a_mistake_in_the_limits_never_lifts_them(state, spec, words):
     assert words in state.apply(code=2).err
 
 
-def test_health_references_and_the_page_are_read_as_the_account(teams):
+def reads_outside_secret(teams):
     teams.kube.create(o.secret("outside", {"key": "value"}, namespace=teams.name))
     container = {"envFrom": [{"secretRef": {"name": "outside"}}]}
     teams.write("team/web.yaml", o.deployment("web", container=container, notes={"gitops/restart-on-change": "true"}))
+
+
+def test_what_was_planned_before_the_account_had_rights_is_planned_again(teams):
+    reads_outside_secret(teams)
+    teams.apply()
+    teams.assert_in_sync()
+
+
+def test_health_references_and_the_page_are_read_as_the_account(teams):
+    teams.apply()
+    reads_outside_secret(teams)
     teams.declare(**teams.account, onFailure="rollback")
     teams.commit()
     with teams.kube.audit():

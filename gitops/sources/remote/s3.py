@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from typing import Any
 
 from gitops.core import threads
@@ -54,6 +55,7 @@ def _client(endpoint: str, region: str, login: Login, ca_file: str | None) -> An
         login.value("AWS_SESSION_TOKEN") or None,
         botocore_session=core,
     )
+    core.register_component("data_loader", _model_loader())
     is_anonymous = login.is_withheld or session.get_credentials() is None
     config = Config(
         connect_timeout=10,
@@ -68,6 +70,14 @@ def _client(endpoint: str, region: str, login: Login, ca_file: str | None) -> An
     core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     region = region or session.region_name or "us-east-1"
     return session.client("s3", region, endpoint_url=endpoint or None, verify=ca_file, config=config)
+
+
+@cache
+def _model_loader() -> Any:
+    """It keeps the description of S3, which takes a tenth of a second to read. A watcher makes many clients."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
 
 
 def fetch_prefix(endpoint: str, region: str, bucket: str, prefix: str, login: Login) -> tuple[PackedTree, str]:
