@@ -100,7 +100,7 @@ def without_generated(manifest: Manifest) -> Manifest:
 
 def is_kept(meta: Manifest) -> bool:
     """Whether an annotation or a label, ours or another tool's, forbids pruning the object."""
-    return _has_any(meta, _KEEP)
+    return bool(_first_match(meta, _KEEP))
 
 
 def keep_keys(tags: Manifest | None) -> list[str]:
@@ -113,27 +113,30 @@ def delete_option(meta: Manifest) -> str:
     """The sync option of Argo CD that makes a delete of the object need consent, or ""."""
     if _ARGO_OPTIONS not in (meta.get("annotations") or ()):
         return ""
-    return next((option for option in _DELETE_OPTIONS if _has_any(meta, {_ARGO_OPTIONS: option.lower()})), "")
+    return next((option for option in _DELETE_OPTIONS if _first_match(meta, {_ARGO_OPTIONS: option.lower()})), "")
 
 
 def hands_off_key(meta: Manifest) -> str:
     """The key of the label or annotation that forbids every write to the object, or ""."""
-    keys = _matching_keys(meta.get("annotations"), _HANDS_OFF) or _matching_keys(meta.get("labels"), _HANDS_OFF)
-    return keys[0] if keys else ""
+    return _first_match(meta, _HANDS_OFF)
 
 
 def is_create_only(manifest: Manifest) -> bool:
-    return _has_any(manifest["metadata"], _CREATE_ONLY)
+    return bool(_first_match(manifest["metadata"], _CREATE_ONLY))
 
 
 def allows_replace(manifest: Manifest) -> bool:
     meta = manifest["metadata"]
-    is_forced_by_argo = all(_has_any(meta, {_ARGO_OPTIONS: option}) for option in ("force=true", "replace=true"))
-    return is_forced_by_argo or _has_any(meta, _REPLACE)
+    is_forced_by_argo = all(_first_match(meta, {_ARGO_OPTIONS: option}) for option in ("force=true", "replace=true"))
+    return is_forced_by_argo or bool(_first_match(meta, _REPLACE))
 
 
-def _has_any(meta: Manifest, values: dict[str, str]) -> bool:
-    return bool(_matching_keys(meta.get("annotations"), values) or _matching_keys(meta.get("labels"), values))
+def _first_match(meta: Manifest, values: dict[str, str]) -> str:
+    """It runs several times for every object, and few have any of the keys."""
+    for tags in (meta.get("annotations"), meta.get("labels")):
+        if tags and not values.keys().isdisjoint(tags) and (keys := _matching_keys(tags, values)):
+            return keys[0]
+    return ""
 
 
 def _matching_keys(tags: Manifest | None, values: dict[str, str]) -> list[str]:

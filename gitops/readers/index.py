@@ -74,7 +74,7 @@ class Index(Struct, frozen=True, dict=True):
 
     def read(self, path: str) -> bytes:
         with suppress(SourceError):
-            return self.tree.read(path)
+            return self.tree.read_once(path)
         return b""
 
     def is_in_scope(self, path: str) -> bool:

@@ -98,7 +98,8 @@ class Desired(Struct, frozen=True, dict=True):
     @cached_property
     def unserved(self) -> list[ObjectId]:
         """The objects whose kind a controller has yet to define."""
-        ids = (id for id in self.graph.resources if self.kinds.lacks(id.group_kind))
+        lacking = set(filter(self.kinds.lacks, {id[:2] for id in self.graph.resources}))
+        ids = [id for id in self.graph.resources if id[:2] in lacking] if lacking else []
         return [id for id in ids if not self.kinds.has_removed(self.graph.resources[id].manifest)]
 
     def with_manifests(self, manifests: Mapping[ObjectId, Manifest]) -> Desired:

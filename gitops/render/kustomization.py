@@ -77,9 +77,13 @@ def to_json(kustomization: bytes) -> bytes:
 def path_fields(config: dict[str, Any]) -> Iterator[tuple[str, _Parent, Any]]:
     """For each entry that names a file, yields its top-level field, its parent list or mapping, and its key there."""
     for name in (*_LISTS, *PLUGINS):
-        yield from ((name, config[name], index) for index in range(len(items_of(config.get(name)))))
+        if name in config:
+            for index in range(len(items_of(config[name]))):
+                yield name, config[name], index
     for name in ("patches", "patchesJson6902", "replacements"):
-        yield from ((name, item, "path") for item in mappings(config.get(name)) if "path" in item)
+        for item in mappings(config[name]) if name in config else ():
+            if "path" in item:
+                yield name, item, "path"
     if dig(config, "openapi", "path"):
         yield "openapi", config["openapi"], "path"
     for name in GENERATORS:
@@ -94,7 +98,7 @@ def rewrite_path(parent: _Parent, key: Any, copy_file: Callable[[str], str]) -> 
     entry = parent[key]
     is_inline = not isinstance(entry, str) or not entry or "\n" in entry or entry.lstrip().startswith("{")
     if not is_inline:
-        named = None if REMOTE.match(entry) else re.fullmatch(r"([\w.-]+=)(.+)", entry)
+        named = None if "=" not in entry or REMOTE.match(entry) else re.fullmatch(r"([\w.-]+=)(.+)", entry)
         parent[key] = named[1] + copy_file(named[2]) if named else copy_file(entry)
 
 
@@ -168,7 +172,7 @@ def find_resources(tree: Tree, top: str, lists_all: bool) -> Iterator[str]:
             elif entry is Entry.FOLDER and path not in visited:
                 visited.add(path)
                 pending.append(name)
-            elif entry is Entry.FILE and child.endswith((".yaml", ".yml")) and wanted.search(tree.read(path)):
+            elif entry is Entry.FILE and child.endswith((".yaml", ".yml")) and wanted.search(tree.read_once(path)):
                 yield name
 
 

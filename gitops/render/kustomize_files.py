@@ -61,10 +61,19 @@ class KustomizeFiles(Struct):
         return {*self.originals.values(), *self.chart_paths}
 
     def gather(self, tree: Tree, folder: str, edits: Edits | None = None) -> None:
-        """Reads everything it can, then raises the first error. With `edits`, the folder needs no kustomization."""
+        """Reads everything it can, then raises the first error. With `edits`, the folder needs no kustomization.
+
+        A review reads a kustomization to find its inputs, and again to render it. What fetches nothing is read once.
+        """
+        if earlier := tree.known.pop(key := ("gathered", folder, key_of(edits)), None):
+            for name in self.__struct_fields__[1:]:
+                setattr(self, name, getattr(earlier, name))
+            return
         self._gather(tree, folder, OWN_AREA, "", edits, is_top=True)
         if self._errors:
             raise self._errors[0]
+        if self.build is None and edits is not None and not self.external:
+            tree.known[key] = self
 
     def omissions(self, own_paths: Callable[[Collection[str]], Collection[str]]) -> Iterator[Omission]:
         for skipped in self._skipped:
@@ -217,7 +226,7 @@ class KustomizeFiles(Struct):
     def _copy(self, tree: Tree, path: str, area: str, to: str) -> None:
         if area == OWN_AREA:
             self.originals[to] = path  # It is an input even if it cannot be read.
-        self.files[to] = tree.read(path)
+        self.files[to] = tree.read_once(path)
 
     def _check_typos(self, path: str) -> None:
         check_typos(self.originals.get(path, path.partition("/")[2]), self.files.get(path, b""))

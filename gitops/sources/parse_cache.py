@@ -19,9 +19,11 @@ from msgspec import Struct
 from gitops.core import metadata
 from gitops.core.masking import is_secret
 from gitops.errors import SourceError
-from gitops.model import Document, Location, Manifest
+from gitops.model import Document, Location, Manifest, dig
 from gitops.sources.cache import cache_folder, key_of, read_entry, write_entry
-from gitops.sources.manifests import FileContents, read_manifests
+from gitops.sources.manifests import FileContents, is_manifest
+from gitops.sources.parse import parse
+from gitops.sources.validation import normalise
 from gitops.version import __version__
 
 _MIN_OBJECTS = 500  # Parsing fewer objects again is faster than rewriting the cache.
@@ -104,9 +106,17 @@ def _unpack(packed: bytes, file: str, data: Callable[[], bytes]) -> FileContents
         if isinstance(manifest, str):
             lines = lines or data().split(b"\n")
             own = lines[line - 1 : rows[index][0] - 1] if index < len(rows) else lines[line - 1 :]
-            found = read_manifests(file, b"\n".join(own))
-            if found.problems or [document.manifest["metadata"]["name"] for document in found.documents] != [manifest]:
+            if (secret := _parse_again(b"\n".join(own), manifest)) is None:
                 return None
-            manifest = found.documents[0].manifest
+            manifest = secret
         documents.append(Document(manifest, Location(file, line)))
     return FileContents(documents)
+
+
+def _parse_again(data: bytes, name: str) -> Manifest | None:
+    """The file is as it was when it was cached, and so it needs no validation."""
+    documents, errors = parse(data)
+    values = [parsed.value for parsed in documents if parsed.value]
+    if errors or len(values) != 1 or not is_manifest(values[0]) or dig(values[0], "metadata", "name") != name:
+        return None
+    return normalise(values[0])

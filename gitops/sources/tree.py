@@ -26,6 +26,9 @@ class OutsideError(SourceError):
     """A path uses `..` to go above the top of the tree."""
 
 
+_LARGEST_KEPT = 8192
+
+
 class Entry(Enum):
     FILE = auto()
     FOLDER = auto()
@@ -68,6 +71,13 @@ class Tree(ABC):
             raise missing_content(file, pointer, limits.TOO_LARGE)
         with self._stream_lfs(file, pointer) as (size, read):
             return read(size)
+
+    def read_once(self, file: str) -> bytes:
+        """Like `read`, for the small files that several stages look at. They are kept as long as the tree."""
+        data: bytes = self.known.get(key := ("content", file)) or self.read(file)
+        if len(data) <= _LARGEST_KEPT:
+            self.known[key] = data
+        return data
 
     def stream(self, file: str) -> AbstractContextManager[Stream]:
         """Opens a file that may be too large for `read`."""

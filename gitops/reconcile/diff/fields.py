@@ -79,12 +79,23 @@ def _compare(before: Manifest, after: Manifest, schema: Schema) -> tuple[FieldCh
 
 @lru_cache(64)  # A new chart version makes the same change to many objects.
 def _leaves(trees: bytes) -> list[tuple[list[int], str | None, str | None]]:
+    old, new = msgspec.msgpack.decode(trees)
+    if leaf := _only_leaf(old, new):
+        return [leaf]
     from deepdiff import DeepDiff
 
-    old, new = msgspec.msgpack.decode(trees)
     tree = DeepDiff(old, new, view="tree", threshold_to_diff_deeper=0, zip_ordered_iterables=True)
     levels = ((level.path(output_format="list"), level.t1, level.t2) for found in tree.values() for level in found)
     return sorted(levels, key=lambda level: level[0])
+
+
+def _only_leaf(old: Any, new: Any) -> tuple[list[int], str | None, str | None] | None:
+    """Most pull requests change one field of an object. Importing DeepDiff would be a tenth of such a review."""
+    path: list[int] = []
+    while isinstance(old, dict) and len(old) == 1:
+        path += old
+        old, new = old[path[-1]], new[path[-1]]
+    return None if isinstance(old, dict) or old == new else (path, old, new)
 
 
 def _with_hidden_fields(

@@ -148,7 +148,11 @@ class _Observer(Struct):
     def read_job_endings(self, resources: list[Resource]) -> None:
         running = {}
         for resource in resources:
-            if not expires(resource.manifest) or resource.id not in self.inventories.entries:
+            if (
+                resource.id.kind != "Job"
+                or not expires(resource.manifest)
+                or resource.id not in self.inventories.entries
+            ):
                 continue
             id, entry, live = resource.id, self.inventories.entry(resource.id), self.observed.present(resource.id)
             if live and (live.uid != entry.uid or entry.ending in ("", UNKNOWN_ENDING)):
@@ -176,7 +180,8 @@ class _Observer(Struct):
         if self.policy.as_adopted or not self.desired.kinds.complete:
             return
         observed = self.observed
-        changing = (id for id, _, _ in resources if id in observed.previews or observed.is_absent(id))
+        absent = {id for id, live in observed.live.items() if live is None}
+        changing = (id for id, _, _ in resources if id in observed.previews or id in absent)
         keys = {self.desired.instance_of[id].key for id in changing}
         keys.update(self.inventories.entries[id][0].key for id in self.unwanted if not self.policy.orphans)
         for key in keys:

@@ -347,9 +347,11 @@ def _object_warnings(draft: DraftPlan) -> Iterator[Notice]:
 
 def _template_additions(draft: DraftPlan) -> Iterator[Notice]:
     """What another client has added to a pod template stays, since a controller may need it. It changes what runs."""
-    for id, manifest, location in draft.desired.in_scope:
-        live = draft.observed.present(id)
-        if not (live and live.template_edits) or live.project != draft.policy.project:
+    edited = {
+        id: live for id, live in draft.observed.live.items() if isinstance(live, ObjectMeta) and live.template_edits
+    }
+    for id, manifest, location in draft.desired.in_scope if edited else ():
+        if (live := edited.get(id)) is None or live.project != draft.policy.project:
             continue
         schema = draft.desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
         preview, ignored = (

@@ -102,7 +102,10 @@ class Kinds(Struct, frozen=True):
         return kind is None or version not in kind.versions
 
     def can_apply(self, resource: Resource) -> bool:
-        return not (self.has_removed(resource.manifest) or self.lacks(resource.id.group_kind))
+        id, manifest, _ = resource
+        if (manifest["apiVersion"], id.kind) in REMOVED and self.has_removed(manifest):
+            return False
+        return id[:2] in self.known or not self.lacks(id.group_kind)
 
     def schema(self, api_version: str, name: str) -> Schema | None:
         kind = self.known.get((group_of(api_version), name))
