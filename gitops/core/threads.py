@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 U = TypeVar("U")
 
+_this_thread = threading.local()
+
 
 def start(name: str, run: Callable[..., object], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=run, args=arguments, name=name, daemon=True)
@@ -45,12 +47,18 @@ def pool(size: int) -> Iterator[Executor]:
         executor.shutdown(cancel_futures=True)
 
 
-def parallel_map(call: Callable[[T], U], items: Iterable[T], at_once: int = 8) -> list[U]:
+def parallel_map(call: Callable[[T], U], items: Iterable[T], at_once: int = 8, is_flat: bool = False) -> list[U]:
+    """With `is_flat`, once there are items for every thread, a `parallel_map` inside `call` starts no more."""
     items = list(items)
-    if len(items) < 2:
+    if len(items) < 2 or getattr(_this_thread, "is_last_level", False):
         return [call(item) for item in items]
+
+    def run(item: T) -> U:
+        _this_thread.is_last_level = is_flat and len(items) >= at_once
+        return call(item)
+
     with pool(at_once) as executor:
-        return list(executor.map(call, items))
+        return list(executor.map(run, items))
 
 
 class Job(Generic[T]):

@@ -99,7 +99,8 @@ class TargetWithAccounts(ForwardingTarget):
         parts: dict[str, dict[ObjectId, str]] = {}
         for id, version in wanted.items():
             parts.setdefault(self._accounts.get(id, ""), {})[id] = version
-        results = parallel_map(lambda account: read(self._as(account), parts[account]), parts)
+        # Each further thread would open a connection, which costs as much as several requests.
+        results = parallel_map(lambda account: read(self._as(account), parts[account]), parts, is_flat=True)
         return {
             id: replace(found, why=self._named(id, found.why)) if isinstance(found, Unreadable) else found
             for result in results
@@ -117,7 +118,7 @@ class _Releases:
         parts: dict[ReleaseStore, list[ReleaseId]] = {}
         for id in ids:
             parts.setdefault(self._for(id), []).append(id)
-        results = parallel_map(lambda store: store.histories(parts[store]), parts)
+        results = parallel_map(lambda store: store.histories(parts[store]), parts, is_flat=True)
         return {id: history for result in results for id, history in result.items()}
 
     def load(self, id: ReleaseId, number: int) -> bytes:

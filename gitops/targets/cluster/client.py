@@ -68,7 +68,7 @@ class Client:
         except HTTPError:
             raise UsageError(f"The server of {access.name} is not a URL.") from None
         self.check_lock: Callable[[], None] = lambda: None
-        self.is_read_only = False
+        self.is_read_only = self._has_small_reads = False
         self._access, self._connections, self._timeout, self._stop = access, connections, timeout, stop
         self._credentials = Credentials(access)
         self._pools: dict[bytes, tuple[urllib3.PoolManager, WritePool | None]] = {}  # By client certificate.
@@ -79,7 +79,9 @@ class Client:
         self._last_outage = -_WARM_UP
 
     def impersonating(self, user: str) -> Client:
+        """A tenant reads many small replies, one namespace at a time. Those are as fast to send as a write."""
         other = copy(self)
+        other._has_small_reads = True
         other._headers = [header for header in self._headers if not header[0].startswith("Impersonate-")]
         other._headers.append(("Impersonate-User", user))
         other.check_lock = lambda: self.check_lock()
@@ -199,8 +201,8 @@ class Client:
         own = {"Authorization": credential.authorization, **headers} if credential.authorization else headers
         merged = [*(header for header in self._headers if header[0] not in own), *own.items()]
         response: RawReply | BaseHTTPResponse
-        if write_pool and body is not None:
-            response = write_pool.send(method, url, merged, body, timeout)
+        if write_pool and (body is not None or (self._has_small_reads and not is_stream)):
+            response = write_pool.send(method, url, merged, body or b"", timeout)
         else:
             response = pool.urlopen(
                 method,

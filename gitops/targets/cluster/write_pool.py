@@ -1,7 +1,8 @@
 """A faster HTTP path for writes: urllib3 opens each connection, and llhttp parses each response.
 
 `http.client` spends more time on a write than all of our own code. With this pool, a first apply of 10,040 objects is
-1.2 times as fast (docs/performance.md). The client works without it: reads and proxied requests never use it.
+1.2 times as fast (docs/performance.md). A tenant's reads use it too. The client works without it, as it does
+behind a proxy.
 """
 
 from __future__ import annotations
