@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 from gitops import Options, load
-from gitops.sources import parallel, parse_cache
+from gitops.sources import manifests, parse_cache
+from gitops.sources.parse import parse
 from tests.support import objects as o
 
 SECRET = o.secret("login", {"password": "hunter2\n\n"})
@@ -47,9 +48,9 @@ def test_a_second_run_reads_the_same_and_no_secret_is_kept(large, tmp_path, text
 
 def test_only_secrets_and_what_has_changed_are_parsed_again(large, monkeypatch):
     loaded(large)
-    parsed, real = [], parse_cache.read_manifests
-    for module in (parse_cache, parallel):
-        monkeypatch.setattr(module, "read_manifests", lambda name, data: parsed.append(data) or real(name, data))
+    parsed = []
+    for module in (parse_cache, manifests):
+        monkeypatch.setattr(module, "parse", lambda data, **options: parsed.append(data) or parse(data, **options))
     large.write("new.yaml", o.config_map("new"))
     assert len(loaded(large)) == 503 and [len(data) < 200 for data in parsed] == [True, True]
     (file := large.path / "many.yaml").write_text(file.read_text().replace("1e3", "2e3"))
