@@ -71,6 +71,14 @@ class Layout(Struct, dict=True):
         return steps
 
     @cached_property
+    def needed_elsewhere(self) -> dict[InstanceKey, list[InstanceKey]]:
+        found: dict[InstanceKey, list[InstanceKey]] = {}
+        for key, needs in sorted(self.needs_elsewhere.items()):
+            for other in needs:
+                found.setdefault(other, []).append(key)
+        return found
+
+    @cached_property
     def catalogs(self) -> dict[str, Catalog]:
         return {catalog.name: catalog for catalog in self.declarations.of_kind(Catalog)}
 

@@ -62,6 +62,8 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
 
 def apply(source: str, output: str, plan: str | None, **given: Any) -> None:
     from gitops.review.saved import apply_plan, load_plan
+    from gitops.status.consent import apply_with_consent
+    from gitops.status.through_watcher import has_watcher
 
     with running(output) as run:
         saved, options = None if plan is None else load_plan(plan), Options(**given)
@@ -71,7 +73,13 @@ def apply(source: str, output: str, plan: str | None, **given: Any) -> None:
                 source = saved.source
             options = saved.completed(options)
         with open_fleet(open_project(source or ".", options, run), run, run.stop) as fleet:
-            result = apply_plan(saved, fleet) if saved else fleet.apply()
+            if saved:
+                result = apply_plan(saved, fleet)
+            elif (options.ignore_windows or options.allow_delete) and has_watcher(fleet):
+                run(Remark("A watcher holds the lock. It gets your consent for these changes."))
+                result = apply_with_consent(fleet, lambda shown: write_lines(sys.stderr, text.plan_lines(shown)))
+            else:
+                result = fleet.apply()
         finish(run, result, output)
 
 

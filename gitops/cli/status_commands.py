@@ -1,4 +1,4 @@
-"""The commands that inspect a running project, and `pause`, `resume`, `approve`, `rollback` and `forget`."""
+"""The commands that inspect a running project, and `pause`, `resume`, `approve`, `promote`, `rollback` and `forget`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gitops.errors import Problem, UsageError
 from gitops.model import InstanceKey
 from gitops.options import Options
 from gitops.report import graphs
-from gitops.report.documents import Json, as_json, error_document
+from gitops.report.documents import Json, as_json, change_document, error_document
 from gitops.report.status import (
     approval_document,
     history_document,
@@ -32,13 +32,14 @@ from gitops.report.terminal import Line, write_lines
 from gitops.report.text import change_lines, problem_lines
 from gitops.report.why import why_document, why_lines
 from gitops.status import pauses
-from gitops.status.approvals import approve as approve_waiting
+from gitops.status.approvals import Approved, find_approvals, store_approvals
 from gitops.status.fleet_view import open_as_enforced, view_fleet
 from gitops.status.forget import forget as forget_instances
 from gitops.status.history import history_of
 from gitops.status.network import around, network_of
 from gitops.status.overview import overview, rows_in
 from gitops.status.packages import packages_of
+from gitops.status.promotion import find_promotions
 from gitops.status.rollback import rollback as roll_back
 from gitops.status.why import locate
 from gitops.status.why import why as explain
@@ -108,14 +109,35 @@ def resume(id: str, source: str, output: str, **given: Any) -> None:
 
 def approve(app: str, source: str, output: str, **given: Any) -> None:
     with _fleet(source, output, given) as fleet:
-        approved, problems = approve_waiting(fleet, app)
-        lines: list[Line] = []
-        for approval, changes in approved:
-            lines += (line for change in changes for line in change_lines(replace(change, hold=None)))
-            at = f" at {approval.commit[:7]}" if approval.commit else ""
-            lines.append([(f"{approval.by} approved {InstanceKey(approval.app, approval.cluster).title}{at}", "bold")])
-        _print(output, {"approved": [approval_document(approval) for approval, _ in approved]}, lines, problems)
+        approved, problems = find_approvals(fleet, app)
+        _approve(approved, output, problems)
     sys.exit(NOT_CONVERGED if any(problem.location is None for problem in problems) else 0)
+
+
+def promote(app: str, source: str, output: str, from_cluster: str, to_cluster: str, **given: Any) -> None:
+    with _fleet(source, output, given) as fleet:
+        _approve(find_promotions(fleet, app, from_cluster, to_cluster), output, ())
+
+
+def _approve(approved: Sequence[Approved], output: str, problems: Sequence[Problem]) -> None:
+    """Prints the diff before it stores anything."""
+    changes = [
+        replace(change, id=change.id._replace(cluster=each.approval.cluster), hold=None)
+        for each in approved
+        for change in each.changes
+    ]
+    if output != "json":
+        write_lines(sys.stdout, [line for change in changes for line in change_lines(change)])
+    store_approvals(approved)
+    lines: list[Line] = []
+    for _, approval, _ in approved:
+        at = f" at {approval.commit[:7]}" if approval.commit else ""
+        lines.append([(f"{approval.by} approved {InstanceKey(approval.app, approval.cluster).title}{at}", "bold")])
+    document = {
+        "approved": [approval_document(each.approval) for each in approved],
+        "changes": [change_document(change, None) for change in changes],
+    }
+    _print(output, document, lines, problems)
 
 
 def forget(name: str, source: str, output: str, **given: Any) -> None:

@@ -298,12 +298,12 @@ def history() -> None:
 def rollback() -> None:
     """Apply an earlier commit, with the usual guards and the exit codes of apply.
 
-    If a watcher is running, it does the rollback, and stays at that commit until a newer commit arrives.
+    Each App stays at that commit until a later one changes what it renders. If a watcher is running, it does the work.
 
     \b
     Examples:
       gitops rollback HEAD~1 ./repo
-      gitops rollback 1a2b3c4 ./repo --allow-delete
+      gitops rollback 1a2b3c4 ./repo --only web@prod
     """
 
 
@@ -343,12 +343,29 @@ def resume() -> None:
 def approve() -> None:
     """Approve exactly what the source now renders for an App, a group or the whole project.
 
-    A later change needs a new approval. For an App that was rolled back, this tries the same content again.
+    A later change needs a new approval. With --ref, that commit is deployed even if a newer one waits. For an App
+    that was rolled back, this tries the same content again.
 
     \b
     Examples:
       gitops approve web ./repo
       gitops approve web@prod-eu ./repo --ref 1a2b3c4
+    """
+
+
+@_command("status_commands", "Approve the version that another cluster runs.")
+@click.argument("app")
+@click.option("--from", "from_cluster", required=True, metavar="CLUSTER", help="Where it is deployed and healthy.")
+@click.option("--to", "to_cluster", required=True, metavar="CLUSTER", help="Where it is to be deployed.")
+@flags.source
+@flags.target
+@flags.output("text", "json")
+def promote() -> None:
+    """Approve for one cluster the commit, and the remote sources, that an App runs on another. Prints the diff.
+
+    \b
+    Examples:
+      gitops promote web ./repo --from staging --to prod
     """
 
 

@@ -115,6 +115,7 @@ class HoldReason(PlainStrEnum):
     WINDOW = "Window"
     ROLLOUT = "Rollout"
     STILL_NEEDED = "StillNeeded"
+    KEPT_FOR_ROLLBACK = "KeptForRollback"
 
 
 # A new commit waits for its turn, and what is deployed stays enforced.

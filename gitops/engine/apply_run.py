@@ -43,7 +43,9 @@ class ApplyRun:
                 self.result = result = followed_by(self.result, session.run())
                 self.desired = session.done.context.desired
                 on_saved(session.controller.store)
-                if not (_has_changed_rights(session) or self._await_change(session, result)):
+                if not (
+                    _has_changed_rights(session) or _may_delete_now(session) or self._await_change(session, result)
+                ):
                     self.result = _with_current_reasons(result, session.controller)
                     return self.result
                 session = Session(cycle, later_filter)
@@ -84,6 +86,19 @@ def _patience_for_kinds(done: Pass, controller: Controller) -> float:
     """After a pass that wrote nothing, only --wait gives a reason to wait."""
     policies = (controller.desired.instance_of[id].policy for id in controller.awaiting_kinds)
     return max((policy.seconds_to_wait for policy in policies if done.context.has_writes or policy.wait), default=0)
+
+
+def _may_delete_now(session: Session) -> bool:
+    """Whether deletes have waited for a commit that is now healthy."""
+    controller = session.controller
+    if not controller.has_verdict or controller.cycle.stop.is_set():
+        return False
+    kept = (
+        controller.store.inventories.by_instance[key] for key in controller.held_for([HoldReason.KEPT_FOR_ROLLBACK])
+    )
+    return controller.tracker.has_soaked_removal or any(
+        each.entries and not (each.progress and each.progress.failure) for each in kept
+    )
 
 
 def _has_changed_rights(session: Session) -> bool:

@@ -13,7 +13,8 @@ from gitops.core.reasons import HoldReason, OutcomeReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import Mode, Preemption, Reconciled, reconcile
-from gitops.engine.rollout.gating import Unfinished, notes_by_instance
+from gitops.engine.rollout.gating import Unfinished, notes_by_instance, on_trial
+from gitops.engine.rollout.overrides import settle_overrides
 from gitops.engine.rollout.restore import drift_behind_holds
 from gitops.engine.rollout.tracker import Tracker
 from gitops.errors import PendingError, Problem, SourceError
@@ -101,6 +102,7 @@ class Controller:
             arguments = self.cycle, self.store, self.desired, self.unfinished_by_app, self._next_preemption()
             for rollback in self.tracker.advance(*arguments):
                 self._driver.after_restore(rollback)
+        settle_overrides(self.cycle, self.store, self.desired)
 
     @property
     def next_due(self) -> float:
@@ -111,6 +113,17 @@ class Controller:
     def is_following(self) -> bool:
         """Whether a rollout that this run stays for has yet to end."""
         return self.tracker.is_waiting(self.cycle, self.store, self.desired)
+
+    @property
+    def rollback_obstacles(self) -> dict[InstanceKey, str]:
+        found = ((key, inventory.progress) for key, inventory in self.store.inventories.by_instance.items())
+        return {key: progress.obstacle for key, progress in found if progress and progress.obstacle}
+
+    @property
+    def has_verdict(self) -> bool:
+        """Whether a rollout has come so far that what waited for it can go."""
+        kept = self.held_for([HoldReason.KEPT_FOR_ROLLBACK])
+        return self.tracker.has_soaked_removal or bool(kept and kept - on_trial(self.cycle, self.store, self.desired))
 
     @property
     def unfinished_by_app(self) -> Unfinished:
@@ -176,7 +189,8 @@ class Controller:
                 conditions[key] = conditions_of(
                     instance, inventory, unfinished.get(key, {}), problems(key), is_applying, notes.get(key, ())
                 )
-        self.store.set_conditions(conditions, commit, changed, cycle.constraints().statuses)
+        pinned = {each.key: each.pin.version.commit for each in self.desired.instances if each.pin}
+        self.store.set_conditions(conditions, commit, changed, cycle.constraints().statuses, pinned)
         return conditions.keys()
 
     def _reconcile(self, due: Desired, refresh: bool) -> Reconciled:
@@ -188,6 +202,7 @@ class Controller:
             return context
 
         policy = self.cycle.policy
+        self.tracker.has_soaked_removal &= due.scope is not None
         context, result = reconcile(
             self.cycle,
             self.store,

@@ -35,7 +35,7 @@ class Coordinator:
         self.home, self.registry, self.revision, self._statuses = home, registry, revision, statuses
         self._placements = revision.layout.placements if revision.layout else {}
         numbers, needs = (revision.layout.steps, revision.layout.needs_elsewhere) if revision.layout else ({}, {})
-        self.steps = Steps(numbers, needs, self._find_obstacle, home.clock)
+        self.steps = Steps({**self._steps_of_removed(), **numbers}, needs, self._find_obstacle, home.clock)
         self.assumed_done: Collection[str] = ()  # The identities of the clusters whose deletes a diff assumes to pass.
         self.waits_for_moves = not revision.project.options.allow_delete
         self.instances_of: dict[str, list[InstanceKey]] = {}  # By App.
@@ -48,8 +48,9 @@ class Coordinator:
     def clusters(self) -> list[ClusterRef]:
         return self.registry.clusters(self.revision)
 
-    def cluster_of(self, key: InstanceKey) -> ClusterRef:
-        return next(cluster for cluster in self.clusters() if key.cluster in cluster.places)
+    def cluster_of(self, key: InstanceKey) -> ClusterRef | None:
+        """None if that cluster has left Git, and has no Apps left."""
+        return next((cluster for cluster in self.clusters() if key.cluster in cluster.places), None)
 
     def clusters_to_visit(self) -> list[ClusterRef]:
         """A new Cluster that --only leaves out is still identified, if a chosen one may have been renamed to it."""
@@ -81,9 +82,11 @@ class Coordinator:
     def constraints(self, cluster: ClusterRef) -> FleetConstraints:
         removed = sum(self._removed.values()) - self._removed.get(cluster.identity, 0)
         total = sum(self._total.values()) - self._total.get(cluster.identity, 0)
-        needed = self.pending_moves(cluster) | (self.needed_at_home() if cluster.is_home else {})
+        moving = self.pending_moves(cluster)
+        needed = moving | (self.needed_at_home() if cluster.is_home else {})
         children = list(self._group_children(cluster)) if cluster.is_home else []
-        return FleetConstraints(self.steps.waiting(cluster.places), needed, (removed, total), children, self.failures())
+        waiting, counts = self.steps.waiting(cluster.places), (removed, total)
+        return FleetConstraints(waiting, needed, counts, children, self.failures(), moving, self.registry.all_apps)
 
     def failures(self) -> dict[str, list[Failure]]:
         found: dict[str, list[Failure]] = {}
@@ -173,9 +176,19 @@ class Coordinator:
         groups = [name.removeprefix("Extras/") for name in app.lineage if name.startswith("Extras/")]
         return any(InstanceKey(group, app.cluster) in self._placements for group in groups)
 
+    def _steps_of_removed(self) -> dict[str, dict[str, int]]:
+        """An App that has left Git is deleted in the order in which it was deployed."""
+        layout, numbers = self.revision.layout, dict[str, dict[str, int]]()
+        for app in self.registry.all_apps():
+            for name, step in app.steps.items():
+                if layout and not layout.placed_as(name):
+                    numbers.setdefault(name, {})[app.cluster] = step
+        return numbers
+
     def _find_obstacle(self, key: InstanceKey) -> Obstacle | None:
         try:
-            return find_obstacle(self.connect(self.cluster_of(key), silent), key)
+            cluster = self.cluster_of(key)
+            return find_obstacle(self.connect(cluster, silent), key) if cluster else None
         except GitopsError as error:
             return Obstacle(str(error), is_permanent=True)
         except Reassignment:

@@ -42,6 +42,7 @@ from gitops.reconcile.target import Target, TargetWriter
 from gitops.rollout.steps import Steps
 from gitops.sources.build_context import is_pull_request_job
 from gitops.sources.source import Source
+from gitops.targets.holder import user_name
 
 _Faults = Mapping[InstanceKey, Sequence[Problem]]
 
@@ -52,6 +53,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     will_retry: bool = False  # What fails is tried again, so a failed write does not fail a rollout yet.
     holds_lock: bool = False  # Progress may be recorded even if no object is written.
     follows_health: bool = False  # It sees each App become healthy, even without --wait.
+    paces_commits: bool = False  # Commits keep coming, so each step takes the newest that it may have.
     records_load_errors: bool = False  # A source that does not load shows in the root inventory's status.
     names_repairs: bool = False  # The history tells a pass that only undid drift from a deploy.
 
@@ -92,7 +94,8 @@ class Cycle(Struct, frozen=True):
     def policy(self) -> Policy:
         namespace = "" if self.destination.state_file else self.project.record_namespace
         policy = self.project.policy(self.project_name, namespace, self.destroying, self.cluster_ref)
-        policy, constraints = replace(policy, newer_commit=self.newer_commit), self.constraints()
+        constraints = self.constraints()
+        policy = replace(policy, newer_commit=self.newer_commit, moving=constraints.moving)
         return replace(
             policy, waiting=constraints.waiting, still_needed=constraints.still_needed, elsewhere=constraints.elsewhere
         )
@@ -101,6 +104,17 @@ class Cycle(Struct, frozen=True):
     def is_gated(self) -> bool:
         """Windows and approvals apply to new commits, and never to a way back."""
         return not self.goes_back and self.restoring is None
+
+    def gates(self, instance: Instance) -> bool:
+        return self.is_gated and not instance.is_rolled_back_by_hand
+
+    def watches(self, instance: Instance) -> bool:
+        """Whether this run stays to see the instance become healthy."""
+        return self.run.follows_health or instance.policy.wait or instance.controls.soak > 0
+
+    def user(self) -> str:
+        """Who runs this, for the record."""
+        return self.target.user() or user_name()
 
     @property
     def objects(self) -> TargetWriter:
@@ -132,8 +146,9 @@ class Cycle(Struct, frozen=True):
         """For a run that does not check other clusters, and so assumes that each earlier step succeeds."""
         return replace(self, constraints=lambda: replace(self.constraints(), waiting={}))
 
-    def earlier(self, store: InventoryStore) -> Earlier:
-        return Earlier(self.project, self.target.kinds(), self.cluster, self.home, self.deployed(store))
+    def earlier(self, store: InventoryStore, is_applying: bool = False) -> Earlier:
+        deployed = self.deployed(store, is_applying)
+        return Earlier(self.project, self.target.kinds(), self.cluster, self.home, deployed)
 
     def history_token(self, trigger: str) -> str:
         """Identifies the run across its clusters and passes."""
@@ -194,6 +209,7 @@ class Cycle(Struct, frozen=True):
         self.target.use_health_rules(rules)
         desired = with_policies(desired, project, layout, inventories)
         desired = with_earlier_settings(desired, earlier, layout) if earlier and layout else desired
+        self._order_removals(desired, inventories, layout)
         return with_delete_hooks(desired, self.earlier(store), self.destroying)
 
     def expand(self, store: InventoryStore, is_applying: bool = False) -> Expansion:
@@ -201,6 +217,17 @@ class Cycle(Struct, frozen=True):
         if project.entry_point is None and not project.layout.declarations.owned:
             _refuse_without_entry_point(store.inventories.by_instance.values())
         return expand(project, self.target.kinds(), self.cluster, self.cluster_ref, self.home, deployed, self.layout)
+
+    def _order_removals(
+        self, desired: Desired, inventories: Mapping[InstanceKey, Inventory], layout: Layout | None
+    ) -> None:
+        placed = layout.placements if layout else {}
+        for instance in desired.instances:
+            if self.steps and instance.is_removed and not (self.project.only or self.project.options.orphan):
+                own = inventories[instance.key].controls.get(instance.key.app)
+                if own and own.dependents:
+                    gone = (InstanceKey(*pair) for pair in own.dependents)
+                    self.steps.delete_after(instance.key, [key for key in gone if key not in placed])
 
     def _precedence(
         self, layout: Layout, inventories: Mapping[InstanceKey, Inventory], instance: Instance

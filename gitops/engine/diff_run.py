@@ -10,6 +10,7 @@ from gitops.core.threads import Job
 from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import Mode, Prefetched, reconcile
 from gitops.engine.plan_checks import checked, load_store
+from gitops.engine.rollout.pins import render_pinned
 from gitops.inventory.updates import PlanContext
 from gitops.model import ASSET, Notice
 from gitops.project import provenance
@@ -47,7 +48,7 @@ class Prefetch:
 
 def diff(cycle: Cycle, prefetch: Prefetch | None = None) -> PlanContext:
     store = load_store(cycle, prefetch.store.result if prefetch else partial(cycle.load_store, for_update=True))
-    desired = cycle.render(store, is_applying=False)
+    desired = render_pinned(cycle, store, is_applying=False)
     check, live = partial(checked, cycle, store), prefetch.live.result() if prefetch else None
     context = reconcile(cycle, store, desired, Mode.DIFF, plan_filter=check, prefetched=live).context
     warnings = list(context.plan.warnings)

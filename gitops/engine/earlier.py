@@ -11,11 +11,12 @@ from gitops.apps.values import Lookup
 from gitops.core.structs import replace
 from gitops.engine.expansion import expand
 from gitops.errors import InputError, SourceError, UsageError
-from gitops.model import Location, Resource
+from gitops.model import InstanceKey, Location, Origin, Resource
 from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import ClusterRef
 from gitops.project.config import read_config
 from gitops.project.instances import desired_of
+from gitops.project.policies import with_policies
 from gitops.project.project import Project
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
@@ -43,19 +44,24 @@ class Earlier(Struct, frozen=True):
 
     def render_from(self, source: Source, instance: Instance, pins: Mapping[str, str]) -> Instance | None:
         """`pins` has the digests that the remote sources had."""
-        build = replace(self.project.build, pins=pins, memo=Memo(self.project.build.memo), fetched={})
         cluster_ref = ClusterRef(self.home is None, names=tuple(filter(None, [instance.key.cluster])))
-        deployed = self.deployed._replace(is_applying=False, goes_back=True)
+        return self.render_all(source, cluster_ref, instance.origin, pins).get(instance.key)
+
+    def render_all(
+        self, source: Source, cluster_ref: ClusterRef, origin: Origin, pins: Mapping[str, str]
+    ) -> dict[InstanceKey, Instance]:
+        build = replace(self.project.build, pins=pins, memo=Memo(self.project.build.memo), fetched={})
+        deployed = self.deployed._replace(goes_back=True)
         try:
             project = replace(self.project, source=source, config=read_config(source), build=build)
             expansion = expand(project, self.kinds, self.cluster, cluster_ref, self.home, deployed)
-            desired, problems = desired_of(expansion, self.kinds, instance.origin, cluster_ref=cluster_ref)
+            desired, problems = desired_of(expansion, self.kinds, origin, cluster_ref=cluster_ref)
         except (InputError, UsageError) as error:
             raise SourceError(str(error)) from None
-        found = desired.by_key.get(instance.key)
-        if found is desired.instances[0] and problems:
-            return replace(found, state="failed", problems=tuple(problems))
-        return found
+        root, *others = with_policies(desired, project, expansion.layout, {}).instances
+        if problems:
+            root = replace(root, state="failed", problems=tuple(problems))
+        return {instance.key: instance for instance in (root, *others)}
 
     def stored_resources(self, inventory: Inventory) -> tuple[Resource, ...]:
         """The objects and hooks of the inventory's Helm releases, as gitops last stored them. It needs no Git."""

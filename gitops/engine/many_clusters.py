@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -55,6 +56,13 @@ class ManyClusters:
             return cycle, read(cycle)
 
         return self._split_failures(_visit_all(self.coordinator.clusters_to_visit, read_cluster))
+
+    def cycle_on(self, name: str) -> Cycle:
+        """For one Cluster of Git. No other is contacted."""
+        while True:
+            cluster = next(cluster for cluster in self.coordinator.clusters() if name in cluster.names)
+            with suppress(Reassignment):
+                return self._cycle(cluster)
 
     def diff(self) -> tuple[Plan, list[tuple[Cycle, PlanContext]]]:
         """Shows the end state: it assumes that every rollout step and every move succeeds."""
@@ -111,7 +119,8 @@ class ManyClusters:
     def _is_pending(self, key: InstanceKey) -> bool:
         if run := self._run_at.get(key.cluster):
             return run.pending is None or key in run.pending
-        return not self.home.project.only or self.coordinator.is_chosen(self.coordinator.cluster_of(key))
+        cluster = self.coordinator.cluster_of(key)
+        return cluster is not None and self.coordinator.is_chosen(cluster)
 
     def _can_finish_move(self, cluster: ClusterRef) -> bool:
         """Whether it has kept an App that now runs elsewhere."""

@@ -18,8 +18,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
-from gitops.engine.rollout.gating import gates_of
-from gitops.engine.rollout.start import spend_approvals, start_rollouts
+from gitops.engine.rollout.consents import consented_deletes, consents_in_force
+from gitops.engine.rollout.gating import gates_of, on_trial
+from gitops.engine.rollout.start import note_consented_deletes, spend_approvals, start_rollouts
 from gitops.errors import UsageError
 from gitops.inventory.history import history_entry
 from gitops.inventory.overrides import load_overrides
@@ -122,12 +123,16 @@ def _plan(
     store.ensure(instance.key for instance in desired.instances)
     paused = store.overrides.holds(policy.project, cycle.cluster_ref.name, cycle.clock.now())
     policy = replace(policy, paused=paused, gates=gates_of(cycle, store, desired))
+    if mode is Mode.APPLY:
+        policy = replace(policy, on_trial=on_trial(cycle, store, desired))
+    consents = consents_in_force(cycle, store, desired)
     if not cycle.destination.is_snapshot:
         cycle.target.hide_secrets_of(desired.graph.resources)
         desired = with_config_hashes(desired, cycle.as_accounts(desired, store.inventories), store.root.salt, policy)
-    check_creates = mode is Mode.DIFF and not cycle.destination.is_snapshot
+    check_creates = (mode is Mode.DIFF or policy.is_rollback) and not cycle.destination.is_snapshot
     inventories = with_leftovers(store.inventories, desired, policy)
     observed = observe(cycle.target_for(desired, inventories), desired, inventories, policy, check_creates, prefetched)
+    policy = replace(policy, consented=consented_deletes(consents, observed))
     desired = ordered_for_occasions(DraftPlan(desired, inventories, observed, policy))
     return PlanContext(desired, inventories, observed, plan(desired, inventories, observed, policy), policy)
 
@@ -160,6 +165,7 @@ def _record_start(cycle: Cycle, store: InventoryStore, context: PlanContext, is_
     if is_writing and context.plan.changes and not cycle.newer_commit:
         store.set_revision(source)
     begun = start_rollouts(cycle, store, context)
+    note_consented_deletes(cycle, store, context)
     extended = context.inventories_before() if is_writing else []
     if extended:
         store.put_entries(extended)
@@ -197,7 +203,7 @@ def _apply_options(cycle: Cycle, context: PlanContext, preemption: Preemption | 
 def _trigger(cycle: Cycle, context: PlanContext) -> str:
     if cycle.destroying:
         return "destroy"
-    if not cycle.run.names_repairs or context.policy.rollback_deletes is not None:
+    if not cycle.run.names_repairs or context.policy.is_rollback:
         return cycle.trigger
     writes = [change for change in context.plan.changes if not change.hold]
     return "repair" if writes and all(map(context.is_drift, writes)) else cycle.trigger

@@ -44,7 +44,11 @@ def _waiting(cycle: Cycle, store: InventoryStore, context: PlanContext) -> Itera
     for pause in store.overrides.active(now):
         yield Notice(HoldReason.PAUSED, f"{'it' if pause.id else pause.title} is {pause}", pause.id)
     for instance in context.chosen:
-        for note in context.rollout_notes(instance, now) if instance.key in context.policy.gates else ():
+        if instance.is_rolled_back_by_hand:
+            yield Notice(WarningReason.PINNED, f"{instance.key.title}: {instance.pin}")
+        for note in (
+            context.rollout_notes(instance, now) if instance.pin or instance.key in context.policy.gates else ()
+        ):
             if note.state in WARNINGS:
                 yield Notice(note.state, f"{instance.key.title}: {note.message}")
     for change in filter(context.stays_drifted, context.plan.changes):

@@ -11,6 +11,7 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import PlanFilter, Reconciled, must_write
 from gitops.engine.plan_checks import checked, load_store
 from gitops.engine.rollout.gating import notes_by_instance
+from gitops.engine.rollout.pins import render_pinned
 from gitops.engine.rollout.tracker import has_work
 from gitops.errors import Problem, TargetError
 from gitops.events import Remark
@@ -19,7 +20,7 @@ from gitops.inventory.updates import PlanContext
 from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
 from gitops.reconcile.changes import Outcome, Result, ResultName
-from gitops.rollout.notes import RolloutState
+from gitops.rollout.notes import FAILURES, RolloutState
 
 
 class _OutdatedPlan(Exception):
@@ -88,7 +89,7 @@ class Session:
     def _first_step(self) -> None:
         cycle = self._cycle
         store = load_store(cycle, partial(cycle.load_store, for_update=True), refresh_kinds=self._is_retry)
-        self.controller = Controller(cycle, cycle.render(store), store, self)
+        self.controller = Controller(cycle, render_pinned(cycle, store), store, self)
         try:
             self.controller.step(self.controller.desired, cycle.project.options.refresh)
         except _OutdatedPlan:
@@ -118,11 +119,12 @@ class Session:
 
     def _finish(self) -> Result:
         cycle, store, context, result = self._cycle, self.controller.store, self.done.context, self.done.result
-        for key, why in self.controller.tracker.obstacles.items():
-            self._errors.append(Problem("RollbackFailed", f"{key.title}: {why}"))
+        for key, why in self.controller.rollback_obstacles.items():
+            if key in context.desired.by_key and context.is_chosen(context.desired.by_key[key]):
+                self._errors.append(Problem("RollbackFailed", f"{key.title}: {why}"))
         self._update_status()
         for key, state, message in self._notes():
-            if state in (RolloutState.ROLLED_BACK, RolloutState.FAILED):
+            if state in FAILURES:
                 self._errors.append(Problem(state, f"{key.title}: {message}"))
         plan = replace(result.plan, warnings=[*result.plan.warnings, *self._warnings])
         result = replace(result, plan=plan, errors=[*context.plan.failures, *self._errors])

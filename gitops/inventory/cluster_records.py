@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from msgspec import Struct, field
 
+from gitops.core.structs import replace
 from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId, Origin
 from gitops.reconcile.health.app_status import Phase, phase_of
 from gitops.reconcile.inventory import Inventory
-from gitops.rollout.progress import Failure
+from gitops.rollout.progress import Failure, State, Version
 
 FORMAT = 1
 
@@ -33,6 +34,9 @@ class AppRef(Struct, frozen=True, array_like=True):
     objects: int
     has_arrived: bool = True  # It has been Ready there.
     failure: Failure | None = None  # Its rollout failed there. The other clusters that got that commit roll back.
+    steps: dict[str, int] = {}  # Its cluster's step, by the App or group that has the rollout.
+    passed: Version | None = None  # With steps, the newest version that has ended its soak there.
+    has_moved_on: bool = False  # That is not the newest version in Git.
 
     @property
     def key(self) -> InstanceKey:
@@ -58,6 +62,13 @@ CLUSTER_RECORDS = Notes("cluster", ClusterRecord, FORMAT, "The record of a Clust
 
 def app_ref_of(inventory: Inventory, had_arrived: bool = False) -> AppRef:
     has_arrived, objects = had_arrived or phase_of(inventory) == Phase.READY, len(inventory.entries)
-    failure = inventory.progress.failure if inventory.progress else None
-    own = failure if failure and failure.cluster == inventory.cluster else None
-    return AppRef(*inventory.key, inventory.groups, inventory.path, inventory.bases, objects, has_arrived, own)
+    app = AppRef(*inventory.key, inventory.groups, inventory.path, inventory.bases, objects, has_arrived)
+    app = replace(app, steps={name: each.step for name, each in inventory.controls.items() if each.step is not None})
+    if (progress := inventory.progress) is None:
+        return app
+    if progress.failure and progress.failure.cluster == inventory.cluster:
+        app = replace(app, failure=progress.failure)
+    if app.steps and (passed := progress.newest_passed):
+        has_moved_on = progress.state != State.HEALTHY or progress.next is not None or progress.is_behind
+        app = replace(app, passed=replace(passed, digest="", taken=()), has_moved_on=has_moved_on)
+    return app

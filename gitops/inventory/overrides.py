@@ -1,4 +1,4 @@
-"""What users set by command: pauses, approvals and a rollback's pin. See docs/formats.md.
+"""What users set by command: pauses, approvals, consents and rollbacks. See docs/formats.md.
 
 They are stored apart from the inventories, because they are written while a watcher holds the lock.
 """
@@ -17,6 +17,8 @@ from gitops.inventory.notes import Notes
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.changes import Hold
 from gitops.reconcile.target import OVERRIDES, ProjectStore
+from gitops.rollout.consent import OneTimeConsent
+from gitops.rollout.pins import Rollback
 from gitops.rollout.progress import Approval
 
 FORMAT = 1
@@ -45,6 +47,8 @@ class Pause(Struct, frozen=True, kw_only=True):
 
 
 class Pin(Struct, frozen=True, kw_only=True):
+    """Has a watcher read an earlier commit in place of the newest, which may not even load."""
+
     commit: str
     by: str
     since: datetime
@@ -53,7 +57,7 @@ class Pin(Struct, frozen=True, kw_only=True):
     refusal: str = ""  # Why the watcher cannot roll back.
 
     def __str__(self) -> str:
-        return f"{self.by} rolled the project back to {self.commit[:7]}, where a watcher keeps it until the next commit"
+        return f"{self.by} rolled the project back to {self.commit[:7]}, where each App stays until a commit changes it"
 
 
 class Overrides(Struct, frozen=True):
@@ -61,6 +65,8 @@ class Overrides(Struct, frozen=True):
     pauses: tuple[Pause, ...] = ()
     pin: Pin | None = None
     approvals: tuple[Approval, ...] = ()  # Each is removed when its instance begins a rollout.
+    rollbacks: tuple[Rollback, ...] = ()  # The newest is last.
+    consents: tuple[OneTimeConsent, ...] = ()
 
     def active(self, now: datetime) -> list[Pause]:
         return [pause for pause in self.pauses if pause.until is None or pause.until > now]
@@ -83,7 +89,8 @@ def load_overrides(target: ProjectStore, project: str) -> Overrides:
 def edit_overrides(target: ProjectStore, project: str, edit: Callable[[Overrides], Overrides]) -> None:
     def edit_note(old: Overrides | None) -> Overrides | None:
         new = edit(old or Overrides())
-        new = replace(new, pauses=tuple(new.active(SYSTEM.now())))
+        consents = tuple(consent for consent in new.consents if consent.until > SYSTEM.now())
+        new = replace(new, pauses=tuple(new.active(SYSTEM.now())), consents=consents)
         return new if new != Overrides() else None
 
     _NOTES.update(target, project, "", edit_note)

@@ -23,6 +23,7 @@ from gitops.reconcile.instance import Instance, with_source_of
 from gitops.reconcile.inventory import Inventory, InventoryEntry, InventoryRelease
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.releases import ReleaseId
+from gitops.rollout.controls import AppControls
 from gitops.rollout.notes import RolloutNote, rollout_notes
 
 
@@ -92,6 +93,8 @@ class PlanContext(Struct, frozen=True, dict=True):
                 return False
             if inventory.is_stored and inventory.policy != instance.policy.removal:
                 return False
+            if inventory.is_stored and inventory.controls != _controls_to_store(instance, inventory):
+                return False
             if inventory.is_stored and self._digests(instance, inventory, {}) != (
                 inventory.definition,
                 inventory.failed_inputs,
@@ -133,7 +136,7 @@ class PlanContext(Struct, frozen=True, dict=True):
         if not instance.is_tracked:
             return ()
         key = instance.key
-        is_waiting = any(change.hold and change.hold.reason in GATED for change in self.changes_of.get(key, ()))
+        is_waiting = any(change.hold and change.hold.reason in GATED for change in self.changes_under(key))
         rollout = instance.rollout(self.inventories.by_instance[key])
         return rollout_notes(rollout, self.policy.gates.get(key), is_waiting, now)
 
@@ -147,6 +150,18 @@ class PlanContext(Struct, frozen=True, dict=True):
             found.setdefault(change.instance, []).append(change)
         return found
 
+    def changes_under(self, key: InstanceKey) -> list[Change]:
+        """Those that obey the instance's controls: its own, and those to the objects that move out of it."""
+        return [*self.changes_of.get(key, ()), *self._moving_out.get(key, ())]
+
+    @cached_property
+    def _moving_out(self) -> dict[InstanceKey, list[Change]]:
+        found: dict[InstanceKey, list[Change]] = {}
+        for change in self.plan.changes:
+            if (holder := self.inventories.holder_of(change.id)) is not None and holder != change.instance:
+                found.setdefault(holder, []).append(change)
+        return found
+
     def _is_entry_current(self, resource: Resource, instance: Instance, inventory: Inventory, moved: set[int]) -> bool:
         id, manifest, _ = resource
         if id in self.desired.hooks:
@@ -156,6 +171,8 @@ class PlanContext(Struct, frozen=True, dict=True):
         if not (live := self.observed.present(id)) or live.project != self.policy.project:
             return True
         holder, entry = self.inventories.entries.get(id, (None, None))
+        if holder is not inventory and self._has_not_moved_yet(resource):
+            return True
         if entry is None or holder is not inventory or entry.uid != live.uid or entry.origins[-1] in moved:
             return False
         return not (
@@ -174,7 +191,9 @@ class PlanContext(Struct, frozen=True, dict=True):
         def is_in_git(inventory: Inventory) -> bool:
             instance = instances[inventory.key]
             is_planned = self.is_chosen(instance) and instance.state != "suspended"
-            return not instance.is_removed if is_planned else inventory.stays
+            if not is_planned or (instance.soaks_removal(inventory) and inventory.stays):
+                return inventory.stays
+            return not instance.is_removed
 
         kept = {each.key for each in inventories if each.app and each.key in instances and is_in_git(each)}
         alive = [each for each in inventories if each.entries or each.releases or each.key in kept]
@@ -238,6 +257,7 @@ class PlanContext(Struct, frozen=True, dict=True):
         if self.is_chosen(instance):
             definition, failed_inputs = self._digests(instance, old, outcomes)
             new = replace(new, policy=instance.policy.removal, definition=definition, failed_inputs=failed_inputs)
+            new = replace(new, controls=_controls_to_store(instance, old))
         if self._is_fully_applied(instance, outcomes):
             return with_source_of(new, instance)
         if instance.state == "rendered" and not instance.is_removed and self.is_chosen(instance):
@@ -300,6 +320,16 @@ class PlanContext(Struct, frozen=True, dict=True):
         remaining = {entry.origins[-1] for entry in unwanted if not self._is_gone(entry.id, outcomes)}
         return {entry.origins[-1] for entry in foreign} - remaining
 
+    def _has_not_moved_yet(self, resource: Resource) -> bool:
+        """An object stays with the App that has it, and under that App's controls, for as long as its change waits."""
+        id, scope = resource.id, self.desired.scope
+        if id not in self.inventories.entries or self.inventories.holder_of(id) == self.desired.instance_of[id].key:
+            return False
+        if (change := self._builder.changes.get(id)) is not None:
+            return change.hold is not None and change.hold.reason in GATED
+        is_unplanned = id in self.plan.deferred or (scope is not None and id not in scope)
+        return is_unplanned and not self.inventories.is_as_recorded(resource)
+
     def _is_gone(self, id: ObjectId, outcomes: Mapping[ObjectId, Outcome]) -> bool:
         return id in self.plan.forgotten or _is_done(id, outcomes)
 
@@ -310,6 +340,8 @@ class PlanContext(Struct, frozen=True, dict=True):
         recorded, scope = self.inventories.entries, self.desired.scope
         for resource in instance.resources:
             holder, entry = recorded.get(resource.id, (None, None))
+            if holder is not inventory and self._has_not_moved_yet(resource):
+                continue
             if scope is None or resource.id in scope:
                 entry = self._builder.wanted(resource, inventory, entry, outcomes.get(resource.id))
             if entry:
@@ -318,14 +350,20 @@ class PlanContext(Struct, frozen=True, dict=True):
                     unit, shared_with = instance.build_root_of.get(entry.id, ""), instance.shared_with.get(entry.id, ())
                     entry = replace(entry, unit=unit, shared_with=shared_with, account=instance.policy.account or "")
                 yield entry, holder
-        keeps_moved = is_before and len(self.desired.instances) > 1
+        has_others = len(self.desired.instances) > 1
         for entry in inventory.entries:
             if entry.id in self.desired.graph.resources:
                 # An object that moved to another App stays listed here until that App's inventory has been saved.
-                if keeps_moved and self.desired.instance_of[entry.id] is not instance:
+                has_moved = has_others and self.desired.instance_of[entry.id] is not instance
+                if has_moved and (is_before or self._has_not_moved_yet(self.desired.graph.resources[entry.id])):
                     yield entry, inventory
             elif not self._is_gone(entry.id, outcomes):
                 yield self._builder.unwanted(entry, outcomes.get(entry.id)), inventory
+
+
+def _controls_to_store(instance: Instance, inventory: Inventory) -> dict[str, AppControls]:
+    is_in_git = instance.state == "rendered" and not instance.is_removed
+    return instance.controls.by_app if is_in_git else inventory.controls
 
 
 def _has_place_in(instance: Instance, entry: InventoryEntry) -> bool:

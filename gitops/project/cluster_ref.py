@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from gitops.inventory.cluster_records import Address
+from gitops.inventory.cluster_records import Address, AppRef
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.health.app_status import AppStatus
 from gitops.rollout.progress import Failure
@@ -35,7 +35,7 @@ class ClusterRef(Struct, frozen=True):
     @property
     def places(self) -> tuple[str, ...]:
         """What the key of an instance here may have as its cluster."""
-        return ("", *self.names) if self.is_home else self.names
+        return (*(("",) if self.is_home else ()), *self.names, *self.former)
 
     def leaves_alone(self, key: InstanceKey) -> bool:
         """True for an unreached Cluster's instances, and for what was applied to this cluster as a home cluster."""
@@ -43,13 +43,15 @@ class ClusterRef(Struct, frozen=True):
 
 
 class FleetConstraints(Struct, frozen=True):
-    """`Policy` explains the first three fields."""
+    """`Policy` explains the first three fields, and `moving`."""
 
     waiting: Mapping[InstanceKey, str] = {}
     still_needed: Mapping[ObjectId | str, str] = {}
     elsewhere: tuple[int, int] = (0, 0)
     statuses: Sequence[AppStatus] = ()  # The children that this cluster's groups have on other clusters.
     failures: Mapping[str, Sequence[Failure]] = {}  # By App, its failed rollouts on any cluster.
+    moving: Collection[ObjectId | str] = ()
+    recorded: Callable[[], Iterable[AppRef]] = tuple  # The instances on every cluster.
 
 
 HOME = ClusterRef()

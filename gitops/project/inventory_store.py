@@ -82,6 +82,12 @@ class InventoryStore:
         if entry and (history := with_entry(self.root.history, entry)) != self.root.history:
             self.put([replace(self.root, history=history)])
 
+    def progress_of(self, key: InstanceKey) -> Progress:
+        """Only for an instance whose rollout is being followed."""
+        progress = self.inventories.by_instance[key].progress
+        assert progress is not None
+        return progress
+
     def set_progress(self, key: InstanceKey, progress: Progress | None) -> None:
         if progress != (inventory := self.inventories.by_instance[key]).progress:
             self.put([replace(inventory, progress=progress)])
@@ -92,6 +98,7 @@ class InventoryStore:
         commit: str,
         changed: Collection[InstanceKey],
         remote: Iterable[AppStatus] = (),
+        pinned: Mapping[InstanceKey, str] = {},
     ) -> None:
         """To save writes, an instance moves to `commit` only if its conditions change or it is in `changed`."""
         old = self.inventories.by_instance
@@ -99,7 +106,7 @@ class InventoryStore:
         updated = []
         for key, new in {**conditions, **group_conditions(proposed.values(), remote)}.items():
             is_ready = any(condition.type == "Ready" and condition.status for condition in new)
-            applied = commit if is_ready else old[key].applied
+            applied = pinned.get(key, commit) if is_ready else old[key].applied
             is_new_commit = (commit, applied) != (old[key].attempted, old[key].applied)
             if new != old[key].conditions or (key in changed and is_new_commit):
                 updated.append(replace(old[key], conditions=new, attempted=commit, applied=applied))

@@ -71,6 +71,7 @@ class Policy(Struct, frozen=True):
     orphans: bool = False  # Objects are orphaned instead of deleted, and releases are handed to Helm.
     allow_delete: bool = False
     allowed_deletes: tuple[str, ...] = ()  # Globs.
+    consented: Mapping[ObjectId, str] = {}  # The deletes that someone has allowed a watcher, each with that person.
     newer_commit: str = ""  # Set if a watcher started on a clone that is behind this applied commit.
     adopt: bool = False
     as_adopted: bool = False  # Ownership marks are no change. Such a plan is never applied.
@@ -82,12 +83,18 @@ class Policy(Struct, frozen=True):
     only: tuple[InstanceKey, ...] = ()  # An empty name matches every App, or every cluster.
     paused: Mapping[ObjectId | str, Hold] = {}  # By object, App or group.
     gates: Mapping[InstanceKey, Gate] = {}
+    on_trial: Collection[InstanceKey] = ()  # They may yet be rolled back, or have given objects to one that may.
     # Set in an automatic rollback: the objects that it may delete, or else why it may not.
     rollback_deletes: Mapping[ObjectId, str] | None = None
     # The rest are constraints from the other clusters of a fleet.
     waiting: Mapping[InstanceKey, str] = {}  # By App or group: why its rollout has not reached this cluster.
     still_needed: Mapping[ObjectId | str, str] = {}  # By Secret, group or App: why it cannot be deleted yet.
+    moving: Collection[ObjectId | str] = ()  # Those of them that only wait for the App to run on another cluster.
     elsewhere: tuple[int, int] = (0, 0)  # On other clusters: the objects of removed Apps, and all objects.
+
+    @property
+    def is_rollback(self) -> bool:
+        return self.rollback_deletes is not None
 
     def pause_of(self, id: ObjectId, lineage: Sequence[str]) -> Hold | None:
         subjects: list[ObjectId | str] = [id, *lineage, WHOLE_PROJECT]

@@ -16,6 +16,7 @@ from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry, InventoryRelease
 from gitops.reconcile.releases import ChartRelease, ReleaseId, Revision
 from gitops.reconcile.schema.kinds import Kinds
+from gitops.rollout.pins import Rollback
 
 # Maps an instance that must be reinstalled to the one whose objects are deleted first.
 # The two differ if the App or its Cluster was also renamed.
@@ -36,6 +37,8 @@ class Desired(Struct, frozen=True, dict=True):
     inputs: frozenset[ObjectId] = frozenset()  # The objects that rendering read, or looked for.
     # The objects to plan, with their dependencies. Others keep their inventory entries. None means every object.
     scope: frozenset[ObjectId] | None = None
+    spared: frozenset[ObjectId] = frozenset()  # Git has moved them to an App that is pinned to an earlier commit.
+    rollbacks: Sequence[tuple[Rollback, Rollback | None]] = ()  # Each that is stored, with what is left of it.
 
     @cached_property
     def in_scope(self) -> Sequence[Resource]:
@@ -106,10 +109,12 @@ class Desired(Struct, frozen=True, dict=True):
         """Replaces manifests without rebuilding the graph, so their IDs and references must not change."""
         old = self.graph.resources
         resources = {**old, **{id: old[id]._replace(manifest=manifest) for id, manifest in manifests.items()}}
-        instances = [
-            replace(instance, resources=tuple(resources[r.id] for r in instance.resources))
-            for instance in self.instances
-        ]
+        instances = []
+        for instance in self.instances:
+            if any(id in manifests for id, _, _ in instance.resources):
+                own = tuple(resources[id] for id, _, _ in instance.resources)
+                instance = replace(instance, resources=own, as_rendered=instance.as_rendered or instance.resources)
+            instances.append(instance)
         return replace(self, instances=instances, graph=replace(self.graph, resources=resources))
 
 
@@ -130,6 +135,9 @@ class Inventories(Struct, frozen=True, dict=True):
         """An object that has left its App is removed by the account that applied it."""
         return (self.entry(id).account if id in self.entries else "") or instance.policy.account or ""
 
+    def holder_of(self, id: ObjectId) -> InstanceKey | None:
+        return self.entries[id][0].key if id in self.entries else None
+
     def entry(self, id: ObjectId) -> InventoryEntry:
         return self.entries[id][1]
 
@@ -142,7 +150,8 @@ class Inventories(Struct, frozen=True, dict=True):
         """The objects that were removed from Git. That is unknown for a failed or suspended App, so it has none."""
         rendered = {instance.key for instance in desired.instances if instance.state == "rendered"}
         ids = self.entries if desired.scope is None else sorted(desired.scope & self.entries.keys())
-        gone = ((self.entries[id][0].key, id) for id in ids if id not in desired.graph.resources)
+        resources, spared = desired.graph.resources, desired.spared
+        gone = ((self.entries[id][0].key, id) for id in ids if id not in resources and id not in spared)
         return [id for key, id in gone if key in rendered and (key, id.kind, id.name) not in desired.earlier_hooks]
 
     def unwanted_releases(self, desired: Desired) -> list[tuple[Instance, InventoryRelease]]:

@@ -16,6 +16,8 @@ from gitops.reconcile.releases import ChartRelease
 from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.tenancy import Tenancy
 from gitops.rollout.controls import Controls
+from gitops.rollout.pins import VersionPin
+from gitops.rollout.progress import State
 from gitops.rollout.rollout import Rollout
 
 InstanceState = Literal["rendered", "failed", "suspended"]
@@ -75,10 +77,18 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     tenancy: Tenancy | None = None  # Only while it is in Git. `policy` has what outlasts that.
     controls: Controls = Controls()
     content: bytes = b""  # With a rollout setting, a digest of its manifests as they were rendered.
+    as_rendered: tuple[Resource, ...] = ()  # Only if planning has added to its manifests.
+    pin: VersionPin | None = None  # Why it is rendered from another commit.
+    unpinned: Instance | None = None  # If so, what the newest commit has for it.
 
     @property
     def lineage(self) -> tuple[str, ...]:
         return (*self.groups, self.key.app)
+
+    @property
+    def step_givers(self) -> tuple[str, ...]:
+        """The Apps whose steps it follows. Only a native App follows those of its groups."""
+        return (self.key.app,) if self.key.is_deployer else self.lineage
 
     @property
     def is_tracked(self) -> bool:
@@ -86,7 +96,21 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
         return self.controls.is_on and (self.state == "rendered" or bool(self.resources))
 
     def rollout(self, inventory: Inventory) -> Rollout:
-        return Rollout(inventory.project, self.key, self.controls, self.content, inventory.salt, inventory.progress)
+        progress = inventory.progress
+        return Rollout(inventory.project, self.key, self.controls, self.content, inventory.salt, progress, self.pin)
+
+    @property
+    def is_rolled_back_by_hand(self) -> bool:
+        return self.pin is not None and self.pin.reason == "rollback"
+
+    def soaks_removal(self, inventory: Inventory) -> bool:
+        """Whether it has left Git, and later steps have yet to wait for that to soak."""
+        if not (self.is_removed and self.controls.soak):
+            return False
+        progress = inventory.progress
+        return not (
+            progress and progress.state == State.HEALTHY and progress.current.digest == self.rollout(inventory).digest
+        )
 
     @property
     def outside_checks(self) -> list[ObjectId]:
@@ -107,7 +131,7 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
         varying = [release for release in self.releases if release.content]
         covered = {id for release in varying for id in release.objects}
         content: list[tuple[ObjectId, Manifest | str]] = [
-            (id, manifest) for id, manifest, _ in self.resources if id not in covered
+            (id, manifest) for id, manifest, _ in self.as_rendered or self.resources if id not in covered
         ]
         content += [(release.id._replace(name="").secret(0), release.content) for release in varying]
         return sorted(content, key=lambda pair: pair[0])

@@ -14,6 +14,7 @@ from gitops.errors import StorageError
 from gitops.model import InstanceKey, Manifest, ObjectId, Origin, encode
 from gitops.reconcile.releases import ReleaseId
 from gitops.reconcile.sync_policy import RemovalPolicy
+from gitops.rollout.controls import AppControls
 from gitops.rollout.progress import Progress, Version
 
 FORMAT = 1
@@ -121,6 +122,7 @@ class Inventory(Struct, frozen=True, kw_only=True):
     releases: tuple[InventoryRelease, ...] = ()
     package: Package | None = None
     policy: RemovalPolicy = RemovalPolicy()
+    controls: dict[str, AppControls] = {}  # By App: its own, and those of its groups.
     definition: str = ""  # See `Instance`. It is salted, as is the next.
     failed_inputs: str = ""  # As they were when the project last had nothing to delete.
     stays: bool = False  # Store it even with no entries, because the App is in Git or still has children.

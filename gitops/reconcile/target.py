@@ -68,6 +68,7 @@ class Preview(Struct, frozen=True):
     refusal: str = ""
     warnings: tuple[str, ...] = ()
     read_only: bool = False  # Predicted locally, because RBAC forbids the dry run.
+    may_pass_later: bool = False  # The refusal is a fault of the server or of a webhook.
 
 
 class CascadeScan(Struct, frozen=True):
@@ -214,6 +215,10 @@ class Target(TargetWriter, ProjectStore, Protocol):
 
     def version(self) -> str:
         """The Kubernetes version, such as `v1.34.3`."""
+
+    def user(self) -> str:
+        """The name under which the target knows this client. Empty if it does not say."""
+        return ""
 
     def hide_secrets_of(self, resources: Mapping[ObjectId, Resource]) -> None:
         """From now on, their secret values are hidden in all text that the target returns."""

@@ -29,7 +29,7 @@ _GITLAB_HOSTS = ("gitlab.com", "www.gitlab.com", "altssh.gitlab.com")
 
 
 class Status(NamedTuple):
-    state: str  # pending, success or failure.
+    state: str  # pending, success, failure or superseded.
     description: str
 
 
@@ -46,10 +46,11 @@ class Forge(NamedTuple):
         text = "".join(char for char in printable(" ".join(status.description.split())) if ord(char) <= 0xFFFF)
         if self.is_github:
             headers |= {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-            body = {"state": status.state, "context": context, "description": _cut(text, 140)}
+            state = "error" if status.state == "superseded" else status.state
+            body = {"state": state, "context": context, "description": _cut(text, 140)}
         else:
             headers["PRIVATE-TOKEN"] = self.token
-            state = "failed" if status.state == "failure" else status.state
+            state = {"failure": "failed", "superseded": "canceled"}.get(status.state, status.state)
             body = {"state": state, "name": context, "description": _cut(text, 255)}
         with pool_for(self.url) as pool:
             url = self.url + commit
@@ -120,7 +121,7 @@ class CommitStatuses:
         context = "/".join(filter(None, ("gitops", self._project, event.details["cluster"])))
         with self._changed:
             if (older := self._pending.pop(context, commit)) != commit:
-                self._queued[older, context] = Status("pending", f"Superseded by {commit[:7]}")
+                self._queued[older, context] = Status("superseded", f"Superseded by {commit[:7]}")
             self._pending |= {context: commit} if state == "pending" else {}
             self._queued[commit, context] = Status(state, event.message)
             if len(self._queued) > _MAX_QUEUED:

@@ -130,6 +130,8 @@ def _row_details(row: Row) -> Iterator[Line]:
         yield [(f"    {row.reason}: {' '.join(row.message.splitlines())}", colour)]
     for note in (note for note in row.rollout if note.state != row.reason):
         yield [(f"    {note.state}: {' '.join(note.message.splitlines())}", "cyan")]
+    if row.pin and row.pin.reason == "rollback":
+        yield [(f"    Pinned: {row.pin}", "cyan")]
     if approval := row.progress and not row.progress.next and row.progress.approval:
         yield [(f"    {approval.by} approved it at {utc(approval.at)}", "dim")]
     for steps in row.causes:
@@ -173,6 +175,7 @@ def _row_document(row: Row, with_files: bool) -> Json:
         "additions": [{"id": str(notice.id), "message": notice.message} for notice in row.additions],
         "pauses": list(map(pause_document, row.pauses)),
         "rollout": rollout_document(row.rollout),
+        "pin": row.pin and {"reason": row.pin.reason, "commit": row.pin.version.commit, "by": row.pin.by or None},
         "approved": row.progress and row.progress.approval and approval_document(row.progress.approval),
         "pendingDiff": [change_document(change, None) for change in row.changes]
         if with_files and pending_diff(row)

@@ -53,3 +53,12 @@ def gate_of(
         if opens_at is None or opens_at > now:
             gate.is_outside_window, gate.opens_at = True, opens_at
     return None if gate == Gate(gate.digest) else gate
+
+
+def is_on_trial(rollout: Rollout, has_objects: bool) -> bool:
+    """Whether the content that Git has for it may yet be rolled back."""
+    progress = rollout.progress
+    if progress is None or progress.current.digest != rollout.digest:
+        return has_objects
+    is_unproven = progress.state in (State.APPLYING, State.PROGRESSING, State.SOAKING) and not progress.has_soaked
+    return is_unproven and progress.can_roll_back

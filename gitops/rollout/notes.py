@@ -21,11 +21,16 @@ class RolloutState(PlainStrEnum):
     """What users are shown. Each is also the reason of the App's Ready condition, or of a warning."""
 
     ROLLED_BACK = "RolledBack"
+    ROLLING_BACK = "RollingBack"
     FAILED = "RolloutFailed"
     APPROVAL = "Approval"
     WINDOW = "Window"
+    STEP = "Rollout"
     SOAKING = "Soaking"
     PROGRESSING = "Progressing"
+
+
+FAILURES = (RolloutState.ROLLED_BACK, RolloutState.ROLLING_BACK, RolloutState.FAILED)
 
 
 class RolloutNote(NamedTuple):
@@ -39,6 +44,8 @@ def rollout_notes(rollout: Rollout, gate: Gate | None, is_waiting: bool, now: da
     notes: list[RolloutNote] = []
     if rollout.progress:
         notes += _progress_notes(rollout.progress, rollout.controls, rollout.key.cluster, now)
+    if (pin := rollout.pin) and pin.reason != "rollback":
+        notes.append(RolloutNote(RolloutState.APPROVAL if pin.reason == "approval" else RolloutState.STEP, str(pin)))
     if not gate or not is_waiting or gate.rolled_back:
         return notes
     if gate.needs_approval:
@@ -53,7 +60,8 @@ def _progress_notes(progress: Progress, controls: Controls, cluster: str, now: d
     state, failure = progress.state, progress.failure
     commit = progress.current.commit[:7] or "its content"
     if failure and progress.is_rolled_back:
-        yield RolloutNote(RolloutState.ROLLED_BACK, rollback_message(progress, cluster))
+        shown = RolloutState.ROLLED_BACK if state == State.ROLLED_BACK else RolloutState.ROLLING_BACK
+        yield RolloutNote(shown, rollback_message(progress, cluster))
     elif not controls.awaits_health:
         return
     elif failure:
@@ -61,6 +69,8 @@ def _progress_notes(progress: Progress, controls: Controls, cluster: str, now: d
         yield RolloutNote(RolloutState.FAILED, f"{commit} failed: {failure.message.rstrip('.')}.{ending}")
     elif state == State.SOAKING and now < (end := progress.soak_ends(controls.soak)):
         yield RolloutNote(RolloutState.SOAKING, f"{commit} is healthy, and soaks until {utc(end)}", end)
+    elif state == State.SOAKING and controls.soak:
+        yield RolloutNote(RolloutState.SOAKING, f"{commit} has not been seen to be healthy for its whole soak time")
     elif state == State.PROGRESSING:
         yield RolloutNote(RolloutState.PROGRESSING, f"{commit} is applied, and is not healthy yet")
 
@@ -75,4 +85,5 @@ def rollback_message(progress: Progress, cluster: str) -> str:
         bad, good = "a new version of its source", f"the one before, at {good}"
     what = f"{bad} failed{place}, so it {verb} rolled back to {good}"
     left = f" Left as it is: {listed(progress.left, _MOST_LEFT_SHOWN)}." if progress.left else ""
-    return f"{what}: {failure.message.rstrip('.')}.{left}"
+    obstacle = f" That has not finished: {progress.obstacle.rstrip('.')}." if progress.obstacle else ""
+    return f"{what}: {failure.message.rstrip('.')}.{obstacle}{left}"

@@ -15,7 +15,9 @@ from msgspec import Struct
 
 from gitops.core.enums import PlainStrEnum
 from gitops.core.structs import replace
-from gitops.model import ObjectId, encode
+from gitops.model import InstanceKey, ObjectId, encode
+
+_LONGEST_GAP = timedelta(seconds=10)  # Between two checks of a soak. A longer one does not count as healthy time.
 
 
 class State(PlainStrEnum):
@@ -29,6 +31,19 @@ class State(PlainStrEnum):
     ROLLED_BACK = "RolledBack"
 
 
+class Taken(Struct, frozen=True):
+    """Objects that were healthy in another App. A rollback returns them to what that App rendered."""
+
+    app: str
+    cluster: str
+    version: Version
+    ids: tuple[ObjectId, ...]
+
+    @property
+    def key(self) -> InstanceKey:
+        return InstanceKey(self.app, self.cluster)
+
+
 class Version(Struct, frozen=True):
     """One rendering of an instance."""
 
@@ -37,11 +52,20 @@ class Version(Struct, frozen=True):
     fetched: dict[str, str] = {}  # For each remote source, the digest that it resolved to.
     on_disk: bool = False  # It was read from a working tree, which may differ from the commit.
     run: str = ""  # If so, the run that first saw it.
+    taken: tuple[Taken, ...] = ()  # The objects that have since moved in from other Apps.
+    only_taken: bool = False  # The App is new, and had none of its own.
 
     @property
     def identity(self) -> str:
         """The same on each cluster that got the same change. A remote source or an edit on disk needs no commit."""
         return blake2b(encode([self.commit, sorted(self.fetched.items()), self.run]), digest_size=8).hexdigest()
+
+    def taking(self, taken: Taken) -> Version:
+        if not self.commit:
+            return Version(taken.version.commit, taken=(taken,), only_taken=True)
+        known = {id for other in self.taken for id in other.ids}
+        ids = tuple(id for id in taken.ids if id not in known)
+        return replace(self, taken=(*self.taken, replace(taken, ids=ids))) if ids else self
 
 
 class Approval(Struct, frozen=True, kw_only=True):
@@ -52,6 +76,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     digest: str
     by: str
     at: datetime
+    pins: bool = False  # That commit is deployed even if a newer one waits.
+    fetched: dict[str, str] = {}
 
 
 class Failure(Struct, frozen=True):
@@ -75,10 +101,31 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     left: tuple[str, ...] = ()  # What the rollback did not undo.
     approval: Approval | None = None  # Of the last version that was let through.
     needs_approval: bool = False  # Kept for when the App, and its settings with it, leave Git.
+    obstacle: str = ""  # Why the rollback has not finished.
+    seen: datetime | None = None  # How far the soak is known to have come. It is stored only now and then.
+    keeps: bool = False  # Deletes wait, since a rollback would need those objects.
+    has_soaked: bool = False  # It has soaked with those objects, and now soaks without them.
+    passed: Version | None = None  # The last one before `current` that ended its soak.
+    is_behind: bool = False  # It is pinned, and Git has newer content.
 
     @property
     def is_rolled_back(self) -> bool:
         return self.state in (State.ROLLING_BACK, State.ROLLED_BACK)
+
+    @property
+    def is_running(self) -> bool:
+        return self.keeps or self.state in (State.APPLYING, State.PROGRESSING, State.SOAKING)
+
+    @property
+    def newest_passed(self) -> Version | None:
+        return self.current if self.state == State.HEALTHY else self.passed
+
+    @property
+    def last_healthy(self) -> Version | None:
+        """One that nobody has judged counts, since nothing is known against it."""
+        if self.state in (State.HEALTHY, State.UNVERIFIED) or self.is_rolled_back:
+            return self.current
+        return self.previous or (self.current if self.state in (State.PROGRESSING, State.SOAKING) else None)
 
     def version_with(self, digest: str) -> Version | None:
         known = (self.current, self.rejected, self.next)
@@ -100,17 +147,29 @@ class Progress(Struct, frozen=True, omit_defaults=True):
         # An interrupted rollback has not deleted what it was going to.
         earlier = () if previous is self.current and self.state != State.ROLLING_BACK else self.added
         added = tuple(dict.fromkeys([*earlier, *created])) if previous else ()
-        return Progress(
-            State.APPLYING, now, version, None, previous, added, approval=approval, needs_approval=self.needs_approval
-        )
+        begun = Progress(State.APPLYING, now, version, None, previous, added, approval=approval)
+        return replace(begun, needs_approval=self.needs_approval, is_behind=self.is_behind)
 
     def reverted(self, now: datetime) -> Progress:
         """Git has gone back to what was restored, so the failure is over."""
         return replace(self.moved_to(State.HEALTHY, now), failure=None, rejected=None, added=(), left=())
 
-    def seen_healthy(self, soak: float, now: datetime) -> Progress:
-        is_soaked = not soak or (self.state == State.SOAKING and now >= self.soak_ends(soak))
-        return replace(self.moved_to(State.HEALTHY if is_soaked else State.SOAKING, now), failure=None)
+    def seen_healthy(self, soak: float, now: datetime, last_seen: datetime | None = None) -> Progress:
+        """`last_seen` is when this process last found it healthy."""
+        if not soak:
+            return replace(self.moved_to(State.HEALTHY, now), failure=None, seen=None)
+        if self.state != State.SOAKING:
+            return replace(self.moved_to(State.SOAKING, now), failure=None, seen=now)
+        soaking = self
+        if last_seen is None or now - last_seen > _LONGEST_GAP:
+            unseen = now - (last_seen or self.seen or self.since)
+            soaking = replace(self, since=self.since + unseen, seen=now)
+        if now < soaking.soak_ends(soak):
+            is_recent = soaking.seen and (now - soaking.seen).total_seconds() < max(2, soak / 10)
+            return soaking if is_recent else replace(soaking, seen=now)
+        if self.keeps and not self.has_soaked:
+            return replace(self, since=now, seen=now, has_soaked=True)
+        return replace(self.moved_to(State.HEALTHY, now), seen=None)
 
     @property
     def can_roll_back(self) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gitops.model import InstanceKey
 from gitops.rollout.controls import Controls
+from gitops.rollout.pins import VersionPin
 from gitops.rollout.progress import Approval, Progress, salted
 
 
@@ -18,6 +19,7 @@ class Rollout(Struct, frozen=True):
     content: bytes  # A digest of what Git has for the instance.
     salt: str  # Of its inventory.
     progress: Progress | None
+    pin: VersionPin | None = None
 
     @property
     def digest(self) -> str:

@@ -46,11 +46,16 @@ class Steps:
         clock: Clock,
     ) -> None:
         """`numbers` has each cluster's step, by App. `needs` has an instance's dependencies on other clusters."""
-        self.numbers, self._needs, self._find_obstacle, self._clock = numbers, needs, find_obstacle, clock
+        self.numbers, self._needs, self._find_obstacle, self._clock = numbers, dict(needs), find_obstacle, clock
         # Whether this run has yet to apply an instance. Until it has, a check would find it out of date.
         self.is_pending: Callable[[InstanceKey], bool] = lambda _: False
         self._checks: dict[InstanceKey, _Check] = {}
         self._mutex = threading.Lock()
+
+    def delete_after(self, key: InstanceKey, dependents: Sequence[InstanceKey]) -> None:
+        """For an instance that has left Git. Only its own cluster knows what depended on it."""
+        with self._mutex:
+            self._needs = {**self._needs, key: dependents}
 
     def waiting(self, clusters: Collection[str]) -> dict[InstanceKey, str]:
         """The instances on these clusters that may not change yet, each with the reason."""
@@ -109,5 +114,5 @@ class Steps:
             now = self._clock.monotonic()
             pause = min(max((now - check.since) / 5, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
             if obstacle and obstacle.until:
-                pause = min(pause, (obstacle.until - self._clock.now()).total_seconds())
+                pause = max(min(pause, (obstacle.until - self._clock.now()).total_seconds()), _SHORTEST_INTERVAL)
             check.obstacle, check.has_passed, check.next_at = obstacle, obstacle is None, now + pause

@@ -57,6 +57,7 @@ class Case(Struct, frozen=True, kw_only=True):
     rolls_back: bool
     is_watched: bool  # The run stays to see it become healthy.
     will_retry: bool  # A failed write is tried again until the timeout.
+    last_seen: datetime | None = None  # When this process last found it healthy.
 
     def by_writes(self) -> Verdict | None:
         progress, writes = self.progress, self.writes
@@ -79,7 +80,7 @@ class Case(Struct, frozen=True, kw_only=True):
     def by_health(self, unhealthy: Unhealthy | None) -> Verdict:
         progress = self.progress
         if unhealthy is None:
-            return Verdict(progress.seen_healthy(self.soak, self.now) if self._is_applied else progress)
+            return Verdict(progress.seen_healthy(self.soak, self.now, self.last_seen) if self._is_applied else progress)
         if not unhealthy.is_known or not self._is_on_trial:
             return Verdict(progress)
         if unhealthy.is_final:

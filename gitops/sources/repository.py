@@ -52,6 +52,7 @@ class Repository:
         self._cannot_start = git.GitCommandNotFound
         self._pipe = threading.Lock()  # All blobs are read from one `git cat-file` pipe.
         self._prefetched: dict[str, bytes] = {}
+        self._ancestry: dict[tuple[str, str], bool] = {}
         self._git = git.Git("/" if is_bare else top)  # A mirror may be deleted at any time, with its parent.
         variables = dict(environment or {})
         if is_bare:
@@ -99,6 +100,17 @@ class Repository:
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.run("merge-base", "--is-ancestor", older, newer)[0] == 0
+
+    def precedes(self, older: str, newer: str) -> bool:
+        """Like `is_ancestor`, for the IDs of commits that are asked about again and again."""
+        if older == newer or not (older and newer):
+            return bool(older) and older == newer
+        if (older, newer) not in self._ancestry:
+            status = self.run("merge-base", "--is-ancestor", older, newer)[0]
+            if status > 1:
+                return False  # One of them may yet be fetched.
+            self._ancestry[older, newer] = status == 0
+        return self._ancestry[older, newer]
 
     def fetch(self, remote: str, flags: list[str], wanted: list[str]) -> str:
         """Returns Git's error message, or "" on success."""

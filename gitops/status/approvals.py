@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gitops.core.structs import replace
@@ -12,9 +12,11 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet
 from gitops.engine.only import full_name
 from gitops.engine.pipeline import Mode, reconcile
+from gitops.engine.rollout.settings import content_of
 from gitops.errors import Problem, UsageError
 from gitops.inventory.overrides import edit_overrides
 from gitops.inventory.updates import PlanContext
+from gitops.model import InstanceKey
 from gitops.project import provenance
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Change
@@ -24,35 +26,67 @@ from gitops.reconcile.inventory import Revision
 from gitops.rollout.progress import Approval, Version, salted
 from gitops.sources.source import Source
 from gitops.status.fleet_view import read_clusters
-from gitops.targets.holder import user_name
 
 
 class Approved(NamedTuple):
+    """An approval that is not stored yet."""
+
+    cycle: Cycle
     approval: Approval
     changes: Sequence[Change]  # Empty if the App cannot be rendered here.
 
 
-def approve(fleet: Fleet, text: str) -> tuple[list[Approved], list[Problem]]:
+def find_approvals(fleet: Fleet, text: str) -> tuple[list[Approved], list[Problem]]:
     """`text` is an App, a group or the project, with or without `@CLUSTER`."""
-    clusters, problems, _ = read_clusters(fleet, _plan)
+    clusters, problems, _ = read_clusters(fleet, _plan, with_pins=False)
     name, _, at = text.partition("@")
-    known = {app for _, context in clusters for instance in context.chosen for app in instance.lineage if app}
+    app = app_named(name, (instance for _, context in clusters for instance in context.chosen), fleet, problems)
+    found = [each for cycle, context in clusters for each in _waiting(cycle, context, app, at)]
+    if not found:
+        raise UsageError("\n".join([*map(str, problems), f"Nothing of {text} waits for approval."]))
+    return found, problems
+
+
+def app_named(name: str, instances: Iterable[Instance], fleet: Fleet, problems: Sequence[Problem]) -> str:
+    """Empty for the whole project."""
+    known = {app for instance in instances for app in instance.lineage if app}
     app = full_name(name, known)
     if not app and name != fleet.home.project_name:
         hint = suggestion(name, {*known, fleet.home.project_name})
         raise UsageError("\n".join([*map(str, problems), f"{name} is neither an App nor the project.{hint}"]))
-    found = [(cycle, list(_waiting(cycle, context, app, at))) for cycle, context in clusters]
-    if not any(waiting for _, waiting in found):
-        raise UsageError("\n".join([*map(str, problems), f"Nothing of {text} waits for approval."]))
-    for cycle, waiting in found:
-        _store(cycle, [each.approval for each in waiting])
-    return [each for _, waiting in found for each in waiting], problems
+    return app
+
+
+def plan_without_approvals(cycle: Cycle, store: InventoryStore, desired: Desired) -> PlanContext:
+    """Approving twice does no harm. An approver may lack the right to dry-run."""
+    store.overrides = replace(store.overrides, approvals=())
+    return reconcile(cycle, store, desired, Mode.PLAN, policy=replace(cycle.policy, predict=True)).context
+
+
+def approval_of(cycle: Cycle, context: PlanContext, instance: Instance, commit: str, pins: bool) -> Approved | None:
+    """None if the instance has nothing to deploy."""
+    key, salt = instance.key, os.urandom(16).hex()
+    if not (changes := [change for change in context.changes_under(key) if not context.is_drift(change)]):
+        return None
+    approval = _approval(cycle, key, commit, salt, salted(content_of(instance), salt))
+    return Approved(cycle, replace(approval, pins=True, fetched=dict(instance.fetched)) if pins else approval, changes)
+
+
+def store_approvals(found: Sequence[Approved]) -> None:
+    for key, cycle in {each.cycle.cluster_ref.key: each.cycle for each in found}.items():
+        _store(cycle, [each.approval for each in found if each.cycle.cluster_ref.key == key])
 
 
 def _plan(cycle: Cycle, store: InventoryStore, desired: Desired) -> tuple[Cycle, PlanContext]:
-    """Ignores earlier approvals, so that approving twice does no harm. An approver may lack the right to dry-run."""
-    store.overrides = replace(store.overrides, approvals=())
-    return cycle, reconcile(cycle, store, desired, Mode.PLAN, policy=replace(cycle.policy, predict=True)).context
+    """An App may have begun to need approvals since the commit that `--ref` names."""
+    instances = []
+    for instance in desired.instances:
+        inventory = store.inventories.by_instance.get(instance.key)
+        if cycle.project.options.ref and inventory and inventory.progress and inventory.progress.needs_approval:
+            controls = replace(instance.controls, needs_approval=True)
+            instance = replace(instance, controls=controls, content=content_of(instance))
+        instances.append(instance)
+    return cycle, plan_without_approvals(cycle, store, replace(desired, instances=instances))
 
 
 def _waiting(cycle: Cycle, context: PlanContext, app: str, at: str) -> Iterator[Approved]:
@@ -69,30 +103,25 @@ def _approved(cycle: Cycle, context: PlanContext, instance: Instance) -> Approve
     progress = inventory.progress
     waiting = progress.next if progress and (progress.needs_approval or progress.next == progress.rejected) else None
 
-    def approval(commit: str, salt: str, digest: str) -> Approval:
-        return Approval(
-            app=key.app,
-            cluster=key.cluster,
-            commit=commit,
-            salt=salt,
-            digest=digest,
-            by=user_name(),
-            at=cycle.clock.now(),
-        )
-
     if instance.state != "rendered" or context.desired.instances[0].is_empty:
-        return Approved(approval(waiting.commit, inventory.salt, waiting.digest), ()) if waiting else None
-    if waiting and waiting.digest != instance.rollout(inventory).digest and not _is_newer(source, waiting):
+        if not waiting or (cycle.project.options.ref and waiting.commit != source.commit):
+            return None
+        return Approved(cycle, _approval(cycle, key, waiting.commit, inventory.salt, waiting.digest), ())
+    pins = cycle.project.options.ref is not None and instance.controls.needs_approval
+    if waiting and waiting.digest != instance.rollout(inventory).digest and not (pins or _is_newer(source, waiting)):
         commit = waiting.commit[:7]
         raise UsageError(
             f"{key.title} waits with {commit}, which renders differently from this source. Nothing was approved.\n"
             f"Pull first, or pass --ref {commit}."
         )
-    changes = [change for change in context.changes_of.get(key, ()) if not context.is_drift(change)]
-    if not (gate and changes and (gate.needs_approval or gate.rolled_back or gate.failed_elsewhere)):
+    if not (gate and (gate.needs_approval or gate.rolled_back or gate.failed_elsewhere)):
         return None
-    salt = os.urandom(16).hex()
-    return Approved(approval(source.commit, salt, salted(instance.content, salt)), changes)
+    return approval_of(cycle, context, instance, source.commit, pins)
+
+
+def _approval(cycle: Cycle, key: InstanceKey, commit: str, salt: str, digest: str) -> Approval:
+    by, now = cycle.user(), cycle.clock.now()
+    return Approval(app=key.app, cluster=key.cluster, commit=commit, salt=salt, digest=digest, by=by, at=now)
 
 
 def _is_newer(source: Source, waiting: Version) -> bool:

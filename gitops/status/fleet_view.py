@@ -13,6 +13,7 @@ from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.expansion import origin_of
 from gitops.engine.fleet import Fleet, open_fleet
+from gitops.engine.rollout.pins import render_pinned
 from gitops.errors import InputError, Problem
 from gitops.events import Listener, Remark, silent
 from gitops.inventory.overrides import load_overrides
@@ -53,11 +54,11 @@ def open_as_enforced(
 
 
 def read_clusters(
-    fleet: Fleet, read: Callable[[Cycle, InventoryStore, Desired], T]
+    fleet: Fleet, read: Callable[[Cycle, InventoryStore, Desired], T], with_pins: bool = True
 ) -> tuple[list[T], list[Problem], list[AppStatus]]:
     def with_source(cycle: Cycle) -> T:
         store = cycle.load_store()
-        return read(cycle, store, cycle.render(store, is_applying=False))
+        return read(cycle, store, render_pinned(cycle, store, False) if with_pins else cycle.render(store, False))
 
     def without_source(cycle: Cycle) -> T:
         store, origin = cycle.load_store(), origin_of(cycle.project, cycle.destination.state_file)

@@ -15,6 +15,7 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.health.app_status import CHILD, AppStatus, Phase, current_status
 from gitops.reconcile.inventory import Package
 from gitops.rollout.notes import RolloutNote, RolloutState
+from gitops.rollout.pins import VersionPin
 from gitops.rollout.progress import Progress
 from gitops.status.causes import Causes, Step
 from gitops.status.cluster_view import WORST_FIRST, ClusterView, ObjectView
@@ -44,6 +45,7 @@ class Row(Struct):
     publication: Publication | None = None
     rollout: Sequence[RolloutNote] = ()
     progress: Progress | None = None
+    pin: VersionPin | None = None
 
     @property
     def is_healthy(self) -> bool:
@@ -104,9 +106,11 @@ def rows_in(view: ClusterView) -> Iterator[Row]:
         notes = context.rollout_notes(instance, view.cycle.clock.now())
         notes = [note for note in notes if note.state not in outdated and not elsewhere]
         deployed = inventory.progress.current.commit if inventory.progress else ""
+        wanted = instance.pin.version.commit if instance.pin else view.cycle.project.source.commit
         yield Row(
             *current_status(instance, inventory, holds, not unhealthy, notes, elsewhere, view.cycle.cache is not None),
-            revision=view.cycle.project.source.commit if is_applied else deployed or inventory.applied,
+            revision=wanted if is_applied else deployed or inventory.applied,
+            pin=instance.pin,
             rollout=notes,
             progress=inventory.progress if instance.controls.is_on else None,
             sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",

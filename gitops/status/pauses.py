@@ -21,7 +21,6 @@ from gitops.reconcile.changes import WHOLE_PROJECT
 from gitops.reconcile.desired import Desired
 from gitops.status.fleet_view import read_clusters
 from gitops.status.object_names import the_object
-from gitops.targets.holder import user_name
 
 ClusterPauses = list[tuple[str, Pause]]  # Each with the name of its cluster.
 
@@ -54,7 +53,7 @@ def pause(fleet: Fleet, text: str, reason: str, seconds: float | None) -> tuple[
         id, app = (subject, "") if isinstance(subject, ObjectId) else (None, subject)
         entries = cluster.store.inventories.entries.items()
         objects = tuple(id for id, (inventory, _) in entries if app and app in (*inventory.groups, inventory.app))
-        new = Pause(id=id, app=app, reason=reason, by=user_name(), since=since, until=until, objects=objects)
+        new = Pause(id=id, app=app, reason=reason, by=cluster.cycle.user(), since=since, until=until, objects=objects)
         cluster.set_pauses(subject, new)
         paused.append((name, new))
     # A run in progress polls for pauses. Once this command has returned, it must be safe to edit the object.

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import threading
 import time
+from functools import partial
 
-from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet, open_fleet
-from gitops.errors import UNAVAILABLE, LockedError, Problem, UsageError
-from gitops.events import Executing, Listener, Remark, silent
-from gitops.inventory.overrides import Pin, edit_overrides, load_overrides, replace_pin
+from gitops.errors import UNAVAILABLE, LockedError, UsageError
+from gitops.events import Executing, Listener, Remark
+from gitops.inventory.overrides import Overrides, Pin, edit_overrides, load_overrides, replace_pin
 from gitops.options import Options, StrPath
 from gitops.project.loader import open_project
-from gitops.project.project import Project
-from gitops.reconcile.changes import Outcome, Plan, Result, ResultName
-from gitops.reconcile.health.app_status import WAITING, Phase, app_status_of, phase_of
-from gitops.targets.holder import user_name
-
-_POLL_INTERVAL = 0.1
+from gitops.reconcile.changes import Result
+from gitops.rollout.pins import Rollback
+from gitops.status.consent import consents_for, give, withdraw
+from gitops.status.through_watcher import POLL_INTERVAL, await_watcher, has_watcher, is_locked, statuses_in
 
 
 def rollback(revision: str, source: StrPath, options: Options, listener: Listener, stop: threading.Event) -> Result:
@@ -27,78 +25,93 @@ def rollback(revision: str, source: StrPath, options: Options, listener: Listene
     project = open_project(source, replace(options, ref=revision, allow_older=True), listener)
     project = replace(project, config=project.config.under(present.config))
     with open_fleet(project, listener, stop, goes_back=True) as fleet:
-        try:
-            if (lock := fleet.home.target.lock(fleet.home.project_name)).is_held():
-                lock.acquire(stop)
-                lock.release()
-        except LockedError:
-            if result := _through_watcher(fleet):
-                return result
-        listener(Remark("The next apply undoes a rollback. To keep it, revert the later commits in Git.", closing=True))
-        return fleet.apply()
-
-
-def _through_watcher(fleet: Fleet) -> Result | None:
-    """Returns None if the lock was held by a one-off run, which has since finished."""
-    home, project = fleet.home, fleet.home.project
-    if project.options.only or project.options.adopt or not project.options.prune:
-        raise UsageError("A running watcher rolls back with its own flags. Only --allow-delete is passed on to it.")
-    plan = fleet.diff()[0]
-    project.refuse(problem for problem in plan.failures if problem.location and problem.reason not in UNAVAILABLE)
-    pin = Pin(
-        commit=project.source.commit, by=user_name(), since=home.clock.now(), allow_delete=project.options.allow_delete
-    )
-    deadline = time.monotonic() + project.timeout
-    home.listener(Executing(0))
-    edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=pin))
-    if not _is_accepted(home, pin, deadline):
-        return None
-    if load_overrides(home.target, home.project_name).pin:
-        kept = f"The watcher keeps the project at {pin.commit[:7]} until a newer commit arrives."
-        home.listener(Remark(kept, closing=True))
-    while True:
-        home.target.reload()
-        root = home.load_store().root
-        is_done = root.attempted == pin.commit and phase_of(root) != Phase.PROCESSING
-        if (is_over := time.monotonic() > deadline or home.stop.wait(_POLL_INTERVAL)) or is_done:
-            rest, failed = _remaining(project, home.stop)
-            if is_over or failed or all(change.hold and change.hold.reason not in WAITING for change in rest.changes):
-                return _result(plan, rest, failed)
-
-
-def _is_accepted(home: Cycle, pin: Pin, deadline: float) -> bool:
-    target, name = home.target, home.project_name
-    while (stored := load_overrides(target, name).pin) and stored.since == pin.since and not stored.over:
-        is_free = not target.lock(name).is_held()
-        if is_free or stored.refusal or time.monotonic() > deadline or home.stop.wait(_POLL_INTERVAL):
-            replace_pin(target, name, pin, None)
-            if is_free:
-                return False
-            raise LockedError(
-                f"The watcher cannot roll back: {stored.refusal}."
-                if stored.refusal
-                else "The process that holds the lock has not accepted the rollback."
-            )
-    return True
-
-
-def _remaining(project: Project, stop: threading.Event) -> tuple[Plan, list[Problem]]:
-    """The changes that are still pending, and the failures that the watcher recorded at this commit."""
-    with open_fleet(project, silent, stop, goes_back=True) as fleet:
-        plan, planned = fleet.diff()
-    inventories = (inventory for _, context in planned for inventory in context.inventories.by_instance.values())
-    statuses = (app_status_of(inventory) for inventory in inventories if inventory.attempted == project.source.commit)
-    failed = [Problem(status.reason, status.message) for status in statuses if status.phase == Phase.ERROR]
-    return plan, [*plan.failures, *failed]
-
-
-def _result(plan: Plan, rest: Plan, errors: list[Problem]) -> Result:
-    changes = {other.id: other for other in (*plan.changes, *rest.changes)}
-    outcomes = dict.fromkeys(changes, Outcome(ResultName.DONE))
-    for change in rest.changes:
-        if change.hold:
-            outcomes[change.id] = Outcome(ResultName.HELD, str(change.hold), change.hold.reason)
+        home = fleet.home
+        request = Rollback(
+            commit=project.source.commit, by=home.user(), since=home.clock.now(), only=tuple(options.only)
+        )
+        if request.commit != present.source.commit:
+            lasts = f"Each App stays at {request.commit[:7]} until a commit changes what it renders."
         else:
-            outcomes[change.id] = Outcome(ResultName.SKIPPED, "the watcher has not applied it")
-    warnings = [notice for notice in plan.warnings if notice.reason != WarningReason.PINNED]
-    return Result(replace(plan, changes=list(changes.values()), warnings=warnings), outcomes, errors)
+            lasts = "No earlier rollback of these Apps is in force now."
+        if has_watcher(fleet):
+            result = _through_watcher(fleet, request)
+        else:
+            deadline = time.monotonic() + project.timeout
+            while is_locked(fleet) and time.monotonic() < deadline and not stop.wait(POLL_INTERVAL):
+                pass  # A one-off run is about to finish.
+            result = fleet.apply()
+            _store(fleet, replace(request, over=present.source.commit))
+        listener(Remark(lasts, closing=True))
+        return result
+
+
+def _through_watcher(fleet: Fleet, request: Rollback) -> Result:
+    home, project = fleet.home, fleet.home.project
+    if project.options.adopt or not project.options.prune:
+        raise UsageError("A running watcher rolls back with its own flags. Only --allow-delete is passed on to it.")
+    plan, planned = fleet.diff()
+    project.refuse(problem for problem in plan.failures if problem.location and problem.reason not in UNAVAILABLE)
+    deadline, before = time.monotonic() + project.timeout, statuses_in(planned)
+    home.listener(Executing(0))
+    if not request.only:
+        pin = Pin(commit=request.commit, by=request.by, since=request.since, allow_delete=project.options.allow_delete)
+        edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=pin))
+        _store(fleet, replace(request, over=_accepted_pin(home, pin, deadline)))
+        return await_watcher(fleet, plan, before)
+    # The rollback of the whole project goes on for each App, since that was stored too.
+    edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=None))
+    cycles = [cycle for cycle, context in planned if context.chosen]
+    for cycle in cycles:
+        edit_overrides(cycle.target, cycle.project_name, partial(_with, request))
+    try:
+        for cycle in cycles:
+            _await_acceptance(cycle, request, deadline)
+    except LockedError:
+        for cycle in cycles:
+            edit_overrides(cycle.target, cycle.project_name, partial(_without, request))
+        raise
+    given = [(cycle, list(consents_for(cycle, context))) for cycle, context in planned]
+    try:
+        give(given)
+        return await_watcher(fleet, plan, before)
+    finally:
+        withdraw(given)
+
+
+def _store(fleet: Fleet, rollback: Rollback) -> None:
+    """On each cluster that can be reached. The others were not rolled back."""
+    fleet.visit(lambda cycle: edit_overrides(cycle.target, cycle.project_name, partial(_with, rollback)))
+
+
+def _with(rollback: Rollback, old: Overrides) -> Overrides:
+    return replace(old, rollbacks=(*(old.rollbacks if rollback.only else ()), rollback))
+
+
+def _without(rollback: Rollback, old: Overrides) -> Overrides:
+    return replace(old, rollbacks=tuple(other for other in old.rollbacks if other.since != rollback.since))
+
+
+def _await_acceptance(cycle: Cycle, request: Rollback, deadline: float) -> None:
+    while True:
+        cycle.target.reload()
+        stored = load_overrides(cycle.target, cycle.project_name).rollbacks
+        if (ours := next((other for other in stored if other.since == request.since), None)) is None or ours.over:
+            return
+        if ours.refusal or time.monotonic() > deadline or cycle.stop.wait(POLL_INTERVAL):
+            raise _refusal(ours.refusal)
+
+
+def _accepted_pin(home: Cycle, pin: Pin, deadline: float) -> str:
+    """Returns the watcher's newest commit. It drops a pin to that commit at once."""
+    target, name = home.target, home.project_name
+    while (stored := load_overrides(target, name).pin) and stored.since == pin.since:
+        if stored.over:
+            return stored.over
+        if stored.refusal or time.monotonic() > deadline or home.stop.wait(POLL_INTERVAL):
+            replace_pin(target, name, pin, None)
+            raise _refusal(stored.refusal)
+    return pin.commit
+
+
+def _refusal(why: str) -> LockedError:
+    return LockedError(f"The watcher cannot roll back: {why}." if why else "The watcher has not accepted the rollback.")

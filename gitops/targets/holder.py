@@ -6,6 +6,7 @@ import getpass
 import os
 import platform
 
+WATCHER = " of gitops watch"  # Ends the name of a holder that is a watcher.
 IF_LOCKED = "Try again when it has finished. If it is a watcher, commit your change, or stop it first."
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from gitops.core.threads import Job
 from gitops.engine.cycle import Cycle
@@ -12,6 +13,8 @@ from gitops.engine.enforcement.enforcer import Enforcer
 from gitops.engine.enforcement.inbox import Updates
 from gitops.engine.enforcement.watches import Watches
 from gitops.engine.enforcement.work_queue import backoff
+from gitops.engine.rollout.pins import Pinner
+from gitops.engine.rollout.wanted_pins import wanted_pins
 from gitops.errors import LockedError, StorageError, TargetError
 from gitops.events import Event, Listener, Waiting
 from gitops.model import InstanceKey, ObjectId
@@ -40,6 +43,8 @@ class ControlLoop:
         self._now = state.clock.monotonic
         self._store: InventoryStore | None = None
         self._enforcer: Enforcer | None = None
+        self._newest: tuple[Cycle, Desired] | None = None  # The latest revision, without its pins.
+        self._pinned_for: object = None
         self._revisions = revisions(self._on_event)
         self._must_load = self._must_resync = True
         self._must_render_again = self._must_reload_overrides = self._must_compare = False
@@ -104,6 +109,10 @@ class ControlLoop:
             # File events can get lost, and a revision that failed may load now that the cluster has changed.
             self._must_load = self._must_compare = True
             self._must_render_again |= bool(self._revisions.problems)
+            if self._enforcer and any(
+                each.pin and each.problems for each in self._enforcer.controller.desired.instances
+            ):
+                self._pinned_for = None
             self._must_resync |= self._ticks % _INTERVALS_PER_RESYNC == 0
 
     def _step(self) -> float:
@@ -115,9 +124,11 @@ class ControlLoop:
         if is_busy := self._must_load:
             self._load(store)
             store = self._current_store()
+        if self._has_new_pins(store):
+            self._enforce()
         if enforcer := self._enforcer:
             is_busy |= self._run_cycle(enforcer)
-        self._report_status(store)
+        self._report_status(store := self._current_store())
 
         now = self._now()
         if store.is_saved and not self._recorder.has_cluster_events:
@@ -178,10 +189,31 @@ class ControlLoop:
             self._must_load, self._must_render_again = True, even_if_same or self._must_render_again
             raise
         if loaded:
-            self._enforce(*loaded)
+            self._newest, self._pinned_for = loaded, None
+            self._enforce()
         self._state.cluster.problems = self._revisions.problems
 
-    def _enforce(self, cycle: Cycle, desired: Desired) -> None:
+    def _pin_inputs(self, store: InventoryStore) -> tuple[object, ...]:
+        assert self._newest is not None
+        cycle, newest = self._newest
+        return wanted_pins(cycle, store, newest), store.overrides.rollbacks
+
+    def _has_new_pins(self, store: InventoryStore) -> bool:
+        return self._newest is not None and self._pin_inputs(store) != self._pinned_for
+
+    def _pinned(self) -> Desired:
+        assert self._newest is not None
+        (cycle, newest), store = self._newest, self._current_store()
+        store.ensure(newest.by_key)
+        inputs, enforced = self._pin_inputs(store), self._enforcer.controller.desired if self._enforcer else None
+        pin = partial(Pinner(cycle, store, newest, is_applying=True).pinned, enforced)
+        desired = self._offload(pin) if any(inputs) else pin()
+        self._pinned_for = inputs
+        return desired
+
+    def _enforce(self) -> None:
+        assert self._newest is not None
+        cycle, desired = self._newest[0], self._pinned()
         state, store = self._state, self._current_store()
         # The deployers of an entry point refer to each other, and so only the collector frees them.
         self._uncollected += cycle.project.entry_point is not None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from gitops.reconcile.health.app_status import CHILD
 from gitops.report.documents import Json
@@ -76,4 +77,7 @@ def _notices(snapshot: Snapshot, ages: Mapping[str, float | None], commit: str) 
         elif cluster.freshness == "stale":
             yield notice("yellow", cluster.doubt, age)
     if pin := next((view.overrides.pin for view in snapshot.fleet_view.views if view.overrides.pin), None):
-        yield notice("yellow", f"{pin.by} rolled back to {pin.commit[:7]}. It stays there until the next commit.")
+        yield notice("yellow", f"{pin.by} rolled back to {pin.commit[:7]}. It stays there until a commit changes it.")
+    instances = (each for view in snapshot.fleet_view.views for each in view.context.desired.instances)
+    for instance in islice((each for each in instances if each.is_rolled_back_by_hand), 5):
+        yield notice("yellow", f"{instance.key.title}: {instance.pin}.")

@@ -11,7 +11,7 @@ from gitops.model import InstanceKey, Location, ObjectId, Origin, Resource
 from gitops.reconcile.changes import Change, Hold, Policy
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.graph.builder import Graph
-from gitops.reconcile.guards import rules, tenants
+from gitops.reconcile.guards import rollouts, rules, tenants
 from gitops.reconcile.guards.table import GUARDS, Consent, Stage, hold_for
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Installation, Inventory, InventoryEntry
@@ -31,6 +31,7 @@ CHILD = ObjectId("", "ConfigMap", "default", "child")
 CLAIM = ObjectId("", "PersistentVolumeClaim", "default", "data")
 NAMESPACE = ObjectId("", "Namespace", "", "team")
 CRON_JOB = ObjectId("batch", "CronJob", "default", "nightly")
+JOB = ObjectId("batch", "Job", "default", "seed")
 WIDGET = ObjectId("example.com", "Widget", "default", "settings")
 FLUX = ObjectId("kustomize.toolkit.fluxcd.io", "Kustomization", "flux-system", "apps")
 SHOP = ReleaseId("default", "shop")
@@ -67,6 +68,7 @@ def case(verb="delete", id=CONFIG, *, live=(), app=(), other_app=(), policy=(), 
         Policy("mine", **dict(policy)),
         changes,
         cascades,
+        trying={APP},
     )
 
 
@@ -136,11 +138,13 @@ OBJECTIONS = {
     ),
     rules.not_chosen: (case(policy={"only": (OTHER_APP,)}), "--only"),
     rules.paused: (case(policy={"paused": {"shop": Hold(HoldReason.PAUSED, "it is paused")}}), "it is paused"),
-    rules.waits_for_rollout: (case(policy={"waiting": {APP: "canary comes first"}}), "canary comes first"),
-    rules.unsafe_to_roll_back: (case(policy={"rollback_deletes": {}}), "did not create it"),
-    rules.rolled_back: (case(policy={"gates": {APP: Gate("1", rolled_back="1a2b3c4")}}), "was rolled back"),
-    rules.needs_approval: (case(policy={"gates": {APP: Gate("1", needs_approval=True)}}), "waits for approval"),
-    rules.outside_window: (case(policy={"gates": {APP: Gate("1", is_outside_window=True)}}), "no opening"),
+    rollouts.waits_for_rollout: (case(policy={"waiting": {APP: "canary comes first"}}), "canary comes first"),
+    rollouts.not_added_by_failure: (case(policy={"rollback_deletes": {}}), "did not create it"),
+    rollouts.rolled_back: (case(policy={"gates": {APP: Gate("1", rolled_back="1a2b3c4")}}), "was rolled back"),
+    rollouts.needs_approval: (case(policy={"gates": {APP: Gate("1", needs_approval=True)}}), "waits for approval"),
+    rollouts.outside_window: (case(policy={"gates": {APP: Gate("1", is_outside_window=True)}}), "no opening"),
+    rollouts.cannot_go_back: (case("replace", JOB, policy={"rollback_deletes": {}}), "has run already"),
+    rollouts.kept_for_rollback: (case(policy={"on_trial": [APP]}), "until the commit is healthy"),
     rules.still_needed: (case(policy={"still_needed": {CONFIG: "edge reads it"}}), "edge reads it"),
     rules.used_by_other_project: (case(cascade=[meta(CHILD, project="theirs")]), f"theirs still has {CHILD}"),
     rules.cascade_unknown: (

@@ -23,14 +23,19 @@ from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Change, Outcome, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, reinstalls_of
-from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING, app_status_of
+from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING, AppStatus, Phase, app_status_of
 from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, expires
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.target import Unreadable
 
 ENFORCING = RunOptions(
-    will_retry=True, holds_lock=True, follows_health=True, records_load_errors=True, names_repairs=True
+    will_retry=True,
+    holds_lock=True,
+    follows_health=True,
+    paces_commits=True,
+    records_load_errors=True,
+    names_repairs=True,
 )
 
 _QUIET_PERIOD = 2.0  # An editor's save can remove a file for a moment, so deletes wait this long after a file event.
@@ -52,6 +57,8 @@ _fields_of = attrgetter(
     "installation",
     "package",
     "policy",
+    "pin",
+    "controls",
 )
 
 # The changes that were taken out of a plan, each with its outcome. None means that nothing is wrong.
@@ -79,6 +86,7 @@ class Enforcer:
         self._now = cycle.clock.monotonic
         self._relations = Relations(desired)
         self._gates: object = {}  # Those of the last pass over every object.
+        self._consents: object = ()
         self._planned_with: object = None  # The constraints of the last pass.
         self._retry_after_next, self._is_new_revision = False, True
         self._changed_at = self._read_at = self._reread_requested_at = self._now()
@@ -121,7 +129,9 @@ class Enforcer:
     def has_new_constraints(self) -> bool:
         """Whether what a change waits for has changed since the last pass: a gate, a pause or another cluster."""
         controller = self.controller
-        if gates_of(controller.cycle, controller.store, controller.desired) != self._gates:
+        if gates_of(controller.cycle, controller.store, controller.desired) != self._gates or controller.has_verdict:
+            return True
+        if controller.store.overrides.consents != self._consents:
             return True
         inventories = controller.store.inventories.by_instance
         is_deleting = any(each.is_removed and inventories[each.key].stays for each in controller.desired.instances)
@@ -136,7 +146,7 @@ class Enforcer:
         """None means every object. After a TargetError, the objects that were due stay in the queue."""
         scoped = self.scoped(due) if due is None or due else None
         if scoped:
-            self._planned_with = self._constraints()
+            self._planned_with, self._consents = self._constraints(), self.controller.store.overrides.consents
             self._update_watches()
         try:
             self.controller.step(scoped, refresh)
@@ -150,7 +160,7 @@ class Enforcer:
         if self._retry_after_next:
             self._retry_after_next = False
             self.queue.add(self.controller.unfinished, self._now())
-        for key, why in self.controller.tracker.obstacles.items():
+        for key, why in self.controller.rollback_obstacles.items():
             self._recorder.warning(Notice("RollbackFailed", f"{key.title} is not rolled back yet: {why}"))
 
     def scoped(self, due: Collection[ObjectId] | None) -> Desired:
@@ -177,6 +187,8 @@ class Enforcer:
         # A fetch that fails says nothing about the commit that is deployed.
         if cycle.project.config.commit_status and (not problems or commit != cycle.project.source.commit):
             statuses = [app_status_of(inventories[key]) for key in keys]
+            for each in (each for each in controller.desired.instances if each.is_rolled_back_by_hand):
+                statuses.append(AppStatus(each.key, each.groups, Phase.ERROR, str(each.pin), HoldReason.ROLLED_BACK))
             self._recorder.commit_status(cycle.project, cycle.cluster_ref, commit, statuses, is_applying=bool(applying))
 
     def before_pass(self, context: PlanContext) -> tuple[PlanContext, Mapping[ObjectId, Outcome]]:

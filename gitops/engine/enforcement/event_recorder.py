@@ -17,11 +17,10 @@ from gitops.reconcile.changes import Change, Outcome, ResultName, Verb
 from gitops.reconcile.health.app_status import CHILD, INTERRUPTED, WAITING, AppStatus, Phase, app_status_of
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.target import ProjectStore
-from gitops.rollout.notes import RolloutNote, RolloutState
+from gitops.rollout.notes import FAILURES, RolloutNote, RolloutState
 from gitops.rollout.progress import State
 
 _PATHS_SHOWN = 5
-_FAILURES = (RolloutState.ROLLED_BACK, RolloutState.FAILED)
 _MOST_REMEMBERED, _MOST_RECENT = 20_000, 1000
 
 
@@ -139,7 +138,7 @@ class EventRecorder:
         # A rollback is reported when it has finished, with what it left.
         current = {} if progress and progress.state == State.ROLLING_BACK else {note.state: note for note in notes}
         for state in RolloutState if current or ("rollouts", key) in self._states else ():
-            note, is_failure = current.get(state), state in _FAILURES
+            note, is_failure = current.get(state), state in FAILURES
             waiting = progress.next if progress and not is_failure else None
             if self.has_changed((state, key), note and (note.message, waiting and waiting.digest)) and note:
                 until = note.until and note.until.isoformat(timespec="seconds")
@@ -159,14 +158,16 @@ class EventRecorder:
         if project.source.is_on_disk or not project.config.commit_status or project.options.read_only:
             return
         own = (status for status in statuses if not status.phase.is_settled and status.reason != CHILD)
-        worst = min(own, key=lambda status: (status.reason not in _FAILURES, status.phase.rank), default=None)
+        worst = min(own, key=lambda status: (status.reason not in FAILURES, status.phase.rank), default=None)
         state, text = "success", "Deployed"
         if is_applying:
             state, text = "pending", "Applying"
         elif worst:
             state = "failure" if worst.phase == Phase.ERROR else "pending"
             text = f"{worst.key.app}: " * bool(worst.key.app) + (worst.message or worst.phase)
-        if self._succeeded == commit and not (worst and worst.reason == RolloutState.ROLLED_BACK):
+        if self._succeeded == commit and not (
+            worst and worst.reason in (RolloutState.ROLLED_BACK, RolloutState.ROLLING_BACK)
+        ):
             return
         self._succeeded = commit if state == "success" else ""
         if self.has_changed("commit", (commit, state, text)):

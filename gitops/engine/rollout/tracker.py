@@ -10,15 +10,18 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from gitops.core.clock import NEVER
+from gitops.core.hidden_names import hide_names
+from gitops.core.reasons import GATED, HoldReason
 from gitops.core.structs import replace
 from gitops.core.wording import utc
 from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import Preemption, Reconciled
 from gitops.engine.rollout.gating import Unfinished, failures_for, gates_of
 from gitops.engine.rollout.health import health_of
-from gitops.engine.rollout.restore import DifferentContent, Restorer, drift_behind_holds
+from gitops.engine.rollout.pods import cause_in_pods
+from gitops.engine.rollout.restore import Restorer, drift_behind_holds
+from gitops.engine.rollout.rollbacks import Rollbacks
 from gitops.engine.rollout.start import begin, note_version, spend_approvals
-from gitops.errors import PendingError, SourceError
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
@@ -27,7 +30,6 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import INTERRUPTED
 from gitops.reconcile.instance import Instance
 from gitops.rollout.gates import failure_elsewhere
-from gitops.rollout.notes import rollback_message
 from gitops.rollout.progress import Failure, Progress, State
 from gitops.rollout.verdicts import Case, FailedWrite, Writes
 
@@ -47,7 +49,8 @@ def has_work(cycle: Cycle, context: PlanContext) -> bool:
             return True
         is_settled = progress.state == State.HEALTHY
         is_settled |= progress.state == State.ROLLED_BACK and version is not progress.current
-        is_settled |= progress.state == State.UNVERIFIED and not _is_watched(cycle, instance)
+        is_settled |= progress.state == State.UNVERIFIED and not cycle.watches(instance)
+        is_settled &= not (version is progress.current and (progress.next or progress.keeps))
         return not is_settled or _shared_failure(cycle, instance, progress) is not None
 
     return any(map(is_due, context.chosen)) or bool(drift_behind_holds(context))
@@ -56,7 +59,9 @@ def has_work(cycle: Cycle, context: PlanContext) -> bool:
 class Tracker:
     def __init__(self) -> None:
         self.restorer = Restorer()
-        self.obstacles: dict[InstanceKey, str] = {}  # Why a rollback has not finished.
+        self.has_soaked_removal = False  # Until the next pass, which drops that App's inventory.
+        self._rollbacks = Rollbacks(self.restorer)
+        self._seen_healthy: dict[InstanceKey, datetime] = {}
         self._due: dict[InstanceKey, float] = {}
         self._failing_since: dict[InstanceKey, tuple[datetime, float]] = {}  # With `Progress.since`, which resets it.
 
@@ -66,14 +71,18 @@ class Tracker:
 
     def restart_timeouts(self) -> None:
         self._failing_since.clear()
+        self._seen_healthy.clear()
 
     def is_waiting(self, cycle: Cycle, store: InventoryStore, desired: Desired) -> bool:
         """Whether a rollout that this run stays for has yet to end."""
-        return any(
-            progress.state in (State.PROGRESSING, State.SOAKING) and _is_watched(cycle, desired.by_key[key])
-            for key in self._due
-            if (progress := store.inventories.by_instance[key].progress)
-        )
+        for key in self._due:
+            progress = store.progress_of(key)
+            is_restoring = progress.state == State.ROLLING_BACK and not progress.obstacle
+            if (is_restoring or progress.state in (State.PROGRESSING, State.SOAKING)) and cycle.watches(
+                desired.by_key[key]
+            ):
+                return True
+        return False
 
     def advance(
         self,
@@ -84,7 +93,7 @@ class Tracker:
         preemption: Preemption | None = None,
     ) -> list[Reconciled]:
         """Makes the transitions that are due, and returns the rollbacks that ran. The caller must hold the lock."""
-        rollbacks, due, self._due = [], self._due, {}
+        rollbacks, due, self._due = list[Reconciled](), self._due, {}
         if not (tracked := [instance for instance in desired.instances if instance.is_tracked]):
             return []
         policy, paused = cycle.policy, store.overrides.holds(cycle.project_name, "", cycle.clock.now())
@@ -92,10 +101,13 @@ class Tracker:
             key, outcomes = instance.key, unfinished.get(instance.key, {})
             self._begin_without_writes(cycle, store, desired, instance, outcomes)
             # Whoever has paused an App is working on it by hand.
-            if instance.is_removed or not paused.keys().isdisjoint((*instance.lineage, WHOLE_PROJECT)):
+            is_paused = not paused.keys().isdisjoint((*instance.lineage, WHOLE_PROJECT))
+            if is_paused or (instance.is_removed and not instance.controls.soak):
                 self._failing_since.pop(key, None)
+                self._seen_healthy.pop(key, None)
                 continue
-            old = _progress(store, key)
+            keeps = any(outcome.reason == HoldReason.KEPT_FOR_ROLLBACK for outcome in outcomes.values())
+            store.set_progress(key, old := replace(store.progress_of(key), keeps=keeps))
             if failure := _shared_failure(cycle, instance, old):
                 self._move(cycle, store, instance, old.failed(failure, rolls_back=True))
             elif old.state == State.APPLYING or due.get(key, 0) <= cycle.clock.monotonic():
@@ -103,36 +115,39 @@ class Tracker:
             else:
                 self._due[key] = due[key]
                 continue
-            if _progress(store, key).state == State.ROLLING_BACK:
-                rollbacks += self._roll_back(cycle, store, desired, instance, preemption)
-            if interval := self._interval(key, _progress(store, key).state):
+            if store.progress_of(key).state == State.ROLLING_BACK:
+                rollbacks += self._rollbacks.advance(cycle, store, desired, instance, preemption)
+            if interval := self._interval(key, store.progress_of(key)):
                 self._due[key] = cycle.clock.monotonic() + interval
         return rollbacks
 
-    def _interval(self, key: InstanceKey, state: State) -> float:
+    def _interval(self, key: InstanceKey, progress: Progress) -> float:
         """Zero if only an event can change the state."""
+        state = progress.state
         if state in (State.PROGRESSING, State.SOAKING) or (state == State.APPLYING and key in self._failing_since):
             return _POLL
         if state == State.ROLLING_BACK:
-            return _SLOW_POLL if key in self.obstacles else _POLL
+            return _SLOW_POLL if progress.obstacle else _POLL
         return _SLOW_POLL if state in (State.FAILED, State.UNVERIFIED) else 0
 
     def _begin_without_writes(
         self, cycle: Cycle, store: InventoryStore, desired: Desired, instance: Instance, outcomes: _Outcomes
     ) -> None:
         """New content that needs no write is live already, as after a revert, or when a setting is turned on."""
-        progress, resources = note_version(cycle, store, instance), desired.graph.resources
+        progress = note_version(cycle, store, instance)
         if not progress.next or progress.state == State.ROLLING_BACK or any(map(desired.holder_of, outcomes)):
             return
-        has_removals = any(entry.id not in resources for entry in store.inventories.by_instance[instance.key].entries)
-        if not (has_removals and instance.key in gates_of(cycle, store, desired)):
-            begin(cycle, store, instance, ())
+        entries = store.inventories.by_instance[instance.key].entries
+        has_removals = any(desired.instance_of.get(entry.id) is not instance for entry in entries)
+        is_held = any(outcome.reason in GATED for outcome in outcomes.values())
+        if not (has_removals and (is_held or instance.key in gates_of(cycle, store, desired))):
+            begin(cycle, store, desired, instance, ())
             if store.overrides.approvals:
                 store.save()
                 spend_approvals(cycle, store, [instance.key])
 
     def _judged(self, cycle: Cycle, store: InventoryStore, instance: Instance, outcomes: _Outcomes) -> Progress:
-        key, controls, progress = instance.key, instance.controls, _progress(store, instance.key)
+        key, controls, progress = instance.key, instance.controls, store.progress_of(instance.key)
         now = cycle.clock.monotonic()
         state_since, failing_since = self._failing_since.pop(key, (progress.since, now))
         failing_since = failing_since if state_since == progress.since else now
@@ -141,65 +156,42 @@ class Tracker:
         case = Case(
             progress=progress,
             cluster=key.cluster,
-            writes=_writes(outcomes, wanted),
+            writes=_deletes(outcomes) if instance.is_removed and not progress.next else _writes(outcomes, wanted),
             now=cycle.clock.now(),
             failing_for=now - failing_since,
             timeout=instance.policy.seconds_to_wait,
             soak=controls.soak,
-            rolls_back=controls.rolls_back and cycle.is_gated,
-            is_watched=_is_watched(cycle, instance),
+            rolls_back=controls.rolls_back and cycle.gates(instance) and not instance.is_removed,
+            is_watched=cycle.watches(instance),
             will_retry=cycle.run.will_retry,
+            last_seen=self._seen_healthy.get(key),
         )
         inventory = store.inventories.by_instance[key]
-        verdict = case.by_writes() or case.by_health(health_of(cycle, inventory, instance.policy, wanted))
+        if (verdict := case.by_writes()) is None:
+            unhealthy = health_of(cycle, inventory, instance.policy, wanted)
+            verdict = case.by_health(unhealthy)
+            if unhealthy is None:
+                self._seen_healthy[key] = case.now
         if verdict.is_failing:
             self._failing_since[key] = progress.since, failing_since
+        failure = verdict.progress.failure
+        if failure and failure != progress.failure and (cause := cause_in_pods(cycle, instance, failure.message)):
+            message = f"{failure.message.rstrip('.')}. {hide_names(cause)}"
+            return replace(verdict.progress, failure=replace(failure, message=message))
         return verdict.progress
 
     def _move(self, cycle: Cycle, store: InventoryStore, instance: Instance, new: Progress) -> None:
-        key, old = instance.key, _progress(store, instance.key)
+        key, old = instance.key, store.progress_of(instance.key)
         store.set_progress(key, new)
         if new.state == old.state:
             return
+        self.has_soaked_removal |= instance.is_removed and new.state == State.HEALTHY
         if new.failure and instance.controls.awaits_health and new.failure.cluster == key.cluster:
             cycle.add_note(store, f"{key.title} failed: {new.failure.message}", "failed")
         if new.state == State.SOAKING:
             cycle.add_note(store, f"{key.title} soaks until {utc(new.soak_ends(instance.controls.soak))}")
         if new.failure or new.state == State.SOAKING:
             store.save()
-
-    def _roll_back(
-        self, cycle: Cycle, store: InventoryStore, desired: Desired, instance: Instance, preemption: Preemption | None
-    ) -> list[Reconciled]:
-        key, progress = instance.key, _progress(store, instance.key)
-        self.obstacles.pop(key, None)
-        try:
-            restoring, done, left = self.restorer.roll_back(cycle, store, desired, key, preemption)
-        except PendingError:
-            return []
-        except DifferentContent as error:
-            assert progress.rejected is not None and progress.failure is not None
-            failure = replace(progress.failure, message=f"{progress.failure.message.rstrip('.')}. Also, {error}")
-            store.set_progress(key, Progress(State.FAILED, cycle.clock.now(), progress.rejected, failure=failure))
-            return []
-        except SourceError as error:
-            self.obstacles[key] = f"{progress.current.commit[:7]} cannot be rendered: {error}"
-            return []
-        if all(outcome.result in (ResultName.DONE, ResultName.HELD) for outcome in done.result.outcomes.values()):
-            store.set_progress(
-                key, finished := replace(progress.moved_to(State.ROLLED_BACK, cycle.clock.now()), left=tuple(left))
-            )
-            restoring.add_note(store, f"{key.title}: {rollback_message(finished, key.cluster)}")
-        elif done.result.errors:
-            self.obstacles[key] = str(done.result.errors[0])
-        store.save()
-        return [done]
-
-
-def _progress(store: InventoryStore, key: InstanceKey) -> Progress:
-    progress = store.inventories.by_instance[key].progress
-    assert progress is not None
-    return progress
 
 
 def _writes(outcomes: _Outcomes, wanted: set[ObjectId] | None) -> Writes:
@@ -214,14 +206,15 @@ def _writes(outcomes: _Outcomes, wanted: set[ObjectId] | None) -> Writes:
     return Writes(not unfinished, failed, any(outcome.reason in INTERRUPTED for _, outcome in unfinished))
 
 
-def _is_watched(cycle: Cycle, instance: Instance) -> bool:
-    """Whether this run stays to see the instance become healthy."""
-    return cycle.run.follows_health or instance.policy.wait or instance.controls.soak > 0
+def _deletes(outcomes: _Outcomes) -> Writes:
+    """For a removed App. What a guard keeps may stay for good."""
+    pending = (HoldReason.KEPT_FOR_ROLLBACK, *GATED)
+    return Writes(all(each.result == ResultName.HELD and each.reason not in pending for each in outcomes.values()))
 
 
 def _shared_failure(cycle: Cycle, instance: Instance, progress: Progress) -> Failure | None:
     """The failure, on another cluster, of the version that is deployed here."""
-    if not (instance.controls.has_steps and progress.can_roll_back and cycle.is_gated):
+    if not (instance.controls.has_steps and progress.can_roll_back and cycle.gates(instance)) or instance.is_removed:
         return None
     failures = failures_for(instance, cycle.constraints().failures)
     return failure_elsewhere(progress.current, progress.approval, failures)

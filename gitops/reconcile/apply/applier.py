@@ -151,6 +151,8 @@ class Applier(Struct):
 
     def healthy(self, id: ObjectId, manifest: Manifest | None, is_needed: bool = True) -> Iterator[Wait]:
         """Suspended counts as healthy, except for a Job that another object needs, since that Job has not run."""
+        if self.policy.is_rollback and id.group_kind != CRD:
+            return  # One object that stays unhealthy must not keep the others from being restored.
         good = ("Healthy",) if is_needed and id.kind == "Job" else ("Healthy", "Suspended")
         has_ttl = manifest is not None and expires(manifest)
         if id not in self.uids and id in self.observed.endings and self.observed.is_absent(id):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gitops.core import metadata
 from gitops.core.reasons import HoldReason
 from gitops.core.wording import listed
-from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, InstanceKey, ObjectId
+from gitops.model import ASSET, CRD, NAMESPACE, PV, PVC, ObjectId
 from gitops.reconcile.changes import Change, Policy, Verb
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
@@ -17,9 +17,6 @@ from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.releases import HELM, latest_identity
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Unreadable
-from gitops.rollout.gates import Gate
-from gitops.rollout.rollout import approve_command
-from gitops.rollout.windows import opening
 
 GUARDED_KINDS = frozenset({NAMESPACE, CRD, PVC, PV})
 MASS_DELETE = 10
@@ -36,7 +33,7 @@ def is_in_allow_delete(id: ObjectId, policy: Policy) -> bool:
 
 
 def may_delete(id: ObjectId, policy: Policy) -> bool:
-    return policy.allow_delete or is_in_allow_delete(id, policy)
+    return policy.allow_delete or id in policy.consented or is_in_allow_delete(id, policy)
 
 
 def is_inventory_namespace(id: ObjectId, policy: Policy) -> bool:
@@ -108,7 +105,8 @@ def hook_exists(change: Change, draft: DraftPlan) -> Objection | None:
 def replace_not_allowed(change: Change, draft: DraftPlan) -> Objection | None:
     manifest = draft.desired.graph.resources[change.id].manifest
     is_allowed = draft.instance(change).policy.replace == "allow" or metadata.allows_replace(manifest)
-    if not change.immutable or change.instance in draft.reinstalls or is_allowed:
+    # A rollback only undoes a replace that was allowed.
+    if not change.immutable or change.instance in draft.reinstalls or is_allowed or draft.policy.is_rollback:
         return None
     growth = "Its claims can be resized, and its pods can stay while it is recreated." if change.keeps_pods else ""
     return Objection(f"{', '.join(change.immutable)} cannot change on a live object.", growth)
@@ -327,58 +325,12 @@ def is_repair(change: Change, draft: DraftPlan) -> bool:
     return resource is not None and change.hook is None and draft.inventories.is_as_recorded(resource)
 
 
-def _gate(change: Change, draft: DraftPlan) -> Gate | None:
-    """Repairs of drift pass, except in a rollback, whose own writes look like drift until they are recorded."""
-    if change.is_only_adopted and change.live and change.live.tool:
-        return None  # It deploys nothing.
-    gate = draft.policy.gates.get(change.instance)
-    return gate if gate and (gate.is_rolling_back or not is_repair(change, draft)) else None
-
-
-def rolled_back(change: Change, draft: DraftPlan) -> Objection | None:
-    if not (gate := _gate(change, draft)) or not gate.rolled_back:
-        return None
-    command = approve_command(draft.policy.project, change.instance)
-    return Objection("it failed, and was rolled back.", f"Commit a fix. To try the same again, run: {command}")
-
-
-def needs_approval(change: Change, draft: DraftPlan) -> Objection | None:
-    if not (gate := _gate(change, draft)) or not gate.needs_approval:
-        return None
-    command = approve_command(draft.policy.project, change.instance)
-    return Objection("it waits for approval.", f"To deploy it, run: {command}")
-
-
-def outside_window(change: Change, draft: DraftPlan) -> Objection | None:
-    return (
-        Objection(f"{opening(gate.opens_at)}.") if (gate := _gate(change, draft)) and gate.is_outside_window else None
-    )
-
-
-def waits_for_rollout(change: Change, draft: DraftPlan) -> Objection | None:
-    """Repairs of drift do not wait."""
-    if (gate := _gate(change, draft)) and (failure := gate.failed_elsewhere):
-        return Objection(f"the rollout of {change.instance.app} has stopped at {failure.cluster}: {failure.message}")
-    # Only a native App follows the steps of its groups.
-    lineage = [change.app] if change.instance.is_deployer else draft.instance(change).lineage
-    waits = (draft.policy.waiting.get(InstanceKey(name, change.instance.cluster)) for name in lineage)
-    return Objection(why) if (why := next(filter(None, waits), None)) and not is_repair(change, draft) else None
-
-
-def unsafe_to_roll_back(change: Change, draft: DraftPlan) -> Objection | None:
-    if (deletes := draft.policy.rollback_deletes) is None:
-        return None
-    if change.id.group_kind == CRD and change.verb in (Verb.UPDATE, Verb.REPLACE):
-        return Objection("objects may already be stored under the newer definition.")
-    is_removal = change.verb in (Verb.DELETE, Verb.ORPHAN)
-    why = deletes.get(change.id, "the failed commit did not create it.") if is_removal else ""
-    return Objection(why) if why else None
-
-
 def still_needed(change: Change, draft: DraftPlan) -> Objection | None:
     pinned = draft.policy.still_needed
     if change.verb == Verb.DELETE and (why := pinned.get(change.id)):
         return Objection(why)
+    if change.id in draft.policy.consented and change.instance.app in draft.policy.moving:
+        return None
     is_leaving = draft.instance(change).is_removed and change.id not in draft.desired.graph.resources
     return Objection(why) if is_leaving and (why := pinned.get(change.instance.app)) else None
 

@@ -15,7 +15,7 @@ from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Hold, Policy
-from gitops.reconcile.guards import rules, tenants
+from gitops.reconcile.guards import rollouts, rules, tenants
 from gitops.reconcile.plan.draft import DraftPlan
 
 
@@ -23,6 +23,7 @@ class Stage(Enum):
     """The step of planning at which a guard is checked. A stage may use the results of the earlier ones."""
 
     WRITE = auto()  # An update or a replace.
+    RESTORE = auto()  # A write in an automatic rollback. A hold replaces an earlier hold.
     HOOK = auto()  # A hook is about to run.
     RELEASE = auto()  # A release is about to get a new revision. A hold applies to all of that revision's changes.
     REMOVAL = auto()  # An object has left Git, whether it would be deleted or orphaned.
@@ -83,6 +84,7 @@ GUARDS = (
     Guard(Stage.WRITE, HoldReason.GUARDED_KIND, rules.guarded_kind, Consent.DELETE),
     Guard(Stage.WRITE, HoldReason.GENERATED_VALUE, rules.generated_value_lost, Consent.LOSS),
     Guard(Stage.WRITE, HoldReason.OLDER_COMMIT, rules.stale_clone, Consent.OLDER),
+    Guard(Stage.RESTORE, HoldReason.NOT_ROLLED_BACK, rollouts.cannot_go_back, Consent.COMMIT),
     Guard(Stage.HOOK, HoldReason.UNKNOWN_KIND, rules.unknown_kind, Consent.IN_TURN),
     Guard(Stage.HOOK, HoldReason.UNREADABLE, rules.unreadable, Consent.NONE),
     Guard(Stage.HOOK, HoldReason.OWNED_BY_OTHER_PROJECT, rules.owned_by_other_project, Consent.ADOPT),
@@ -113,12 +115,13 @@ GUARDS = (
     Guard(Stage.DEFERRAL, HoldReason.NOT_CHOSEN, rules.not_chosen, Consent.IN_TURN),
     Guard(Stage.DEFERRAL, HoldReason.READ_ONLY, rules.read_only, Consent.NONE),
     Guard(Stage.DEFERRAL, HoldReason.PAUSED, rules.paused, Consent.RESUME),
-    Guard(Stage.DEFERRAL, HoldReason.NOT_ROLLED_BACK, rules.unsafe_to_roll_back, Consent.COMMIT),
-    Guard(Stage.DEFERRAL, HoldReason.ROLLED_BACK, rules.rolled_back, Consent.RETRY),
-    Guard(Stage.DEFERRAL, HoldReason.APPROVAL, rules.needs_approval, Consent.APPROVE),
-    Guard(Stage.DEFERRAL, HoldReason.WINDOW, rules.outside_window, Consent.IGNORE_WINDOWS),
-    Guard(Stage.DEFERRAL, HoldReason.ROLLOUT, rules.waits_for_rollout, Consent.IN_TURN),
+    Guard(Stage.DEFERRAL, HoldReason.NOT_ROLLED_BACK, rollouts.not_added_by_failure, Consent.COMMIT),
+    Guard(Stage.DEFERRAL, HoldReason.ROLLED_BACK, rollouts.rolled_back, Consent.RETRY),
+    Guard(Stage.DEFERRAL, HoldReason.APPROVAL, rollouts.needs_approval, Consent.APPROVE),
+    Guard(Stage.DEFERRAL, HoldReason.WINDOW, rollouts.outside_window, Consent.IGNORE_WINDOWS),
+    Guard(Stage.DEFERRAL, HoldReason.ROLLOUT, rollouts.waits_for_rollout, Consent.IN_TURN),
     Guard(Stage.DEFERRAL, HoldReason.STILL_NEEDED, rules.still_needed, Consent.IN_TURN),
+    Guard(Stage.DEFERRAL, HoldReason.KEPT_FOR_ROLLBACK, rollouts.kept_for_rollback, Consent.IN_TURN),
     Guard(Stage.CONTENTS, HoldReason.USED_BY_OTHER_PROJECT, rules.used_by_other_project, Consent.NONE),
     Guard(Stage.CONTENTS, HoldReason.CASCADE_UNKNOWN, rules.cascade_unknown, Consent.NONE),
     Guard(Stage.CASCADE, HoldReason.HOLDS_RECORD, rules.holds_inventory, Consent.DESTROY),

@@ -45,6 +45,7 @@ INTERRUPTED = (
 WAITING = (
     *DELAYS,
     HoldReason.STILL_NEEDED,
+    HoldReason.KEPT_FOR_ROLLBACK,
     HoldReason.HANDS_OFF,
     HoldReason.READ_ONLY,
     RolloutState.SOAKING,

@@ -34,6 +34,7 @@ from gitops.reconcile.plan.other_tools import drop_ownership_marks, hold_managed
 from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
 from gitops.reconcile.plan.release_steps import hold_behind_lookups, hold_releases, release_removals, release_saves
 from gitops.reconcile.plan.tool_outcomes import add_tool_outcomes
+from gitops.reconcile.plan.way_back import find_way_back, leave_what_cannot_go_back
 from gitops.reconcile.schema.cleanup import cleaned
 from gitops.reconcile.schema.kinds import unknown_schema
 from gitops.reconcile.schema.removed import REMOVED
@@ -60,6 +61,7 @@ def plan(desired: Desired, inventories: Inventories, observed: Observed, policy:
     writes = {id: draft.changes[id] for id, _, _ in desired.in_scope if id in draft.changes}
     draft.changes = _new_namespaces(draft) | writes | draft.changes
     _refuse_releases_without_namespace(draft)
+    leave_what_cannot_go_back(draft)
     hold_managed_elsewhere(draft)
     hold_releases(draft)
     _defer(draft)
@@ -234,7 +236,8 @@ def _defer(draft: DraftPlan) -> None:
     for asset, secret in bucket_secrets(held, draft.inventories):
         needed[secret] = f"{asset} may still need it."
     policy = draft.policy = replace(draft.policy, still_needed={**needed, **draft.policy.still_needed})
-    is_limited = policy.rollback_deletes is not None or policy.read_only
+    find_way_back(draft)
+    is_limited = policy.is_rollback or policy.read_only or policy.on_trial
     if policy.only or policy.waiting or policy.still_needed or policy.paused or policy.gates or is_limited:
         draft.changes = {id: guarded(change, draft, Stage.DEFERRAL) for id, change in draft.changes.items()}
 

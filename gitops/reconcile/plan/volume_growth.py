@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from copy import deepcopy
 from decimal import Decimal
 
 from gitops.model import PVC, STATEFUL_SET, STORAGE_CLASS, Manifest, ObjectId, dig, mappings, same
@@ -38,6 +39,17 @@ def volume_growth(target: TargetReader, preview: Preview) -> VolumeGrowth | None
                 obstacle=f"{storage_class if name else 'a claim with no class'} does not allow expansion"
             )
     return VolumeGrowth({ObjectId.of(claim): size for claim, size in bound}, unbound)
+
+
+def with_live_sizes(manifest: Manifest, live: Manifest) -> Manifest | None:
+    """The StatefulSet with each claim template as large as the live one. None if none is smaller."""
+    sizes = {dig(each, "metadata", "name"): _size(each) for each in mappings(dig(live, "spec", "volumeClaimTemplates"))}
+    grown = deepcopy(manifest)
+    for template in mappings(dig(grown, "spec", "volumeClaimTemplates")):
+        size = sizes.get(dig(template, "metadata", "name"), "0")
+        if 0 < _bytes(_size(template)) < _bytes(size):
+            template["spec"]["resources"]["requests"]["storage"] = size
+    return None if grown == manifest else grown
 
 
 def _grown_sizes(preview: Preview) -> dict[str, str]:

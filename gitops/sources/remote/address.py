@@ -39,6 +39,11 @@ class Remote(Struct, frozen=True):
         url = split_reference(self.url)[0] if self.kind == "oci" else without_credentials(self.url).partition("?")[0]
         return f"{url.rstrip('/') or 's3:/'}/{self.name}" if self.name else url
 
+    @property
+    def asked(self) -> str:
+        """With the version as Git names it, so that a pin never stands for another version."""
+        return f"{self.place}#{self.version or (split_reference(self.url)[1] if self.kind == 'oci' else '')}"
+
     def mirrored(self, mirrors: Mirrors) -> Remote:
         if not mirrors or self.kind == "s3":
             return self

@@ -33,7 +33,10 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
     build.check_remote(remote)
     if not build.is_trusted(place, remote.mirrored):
         login = replace(login, is_withheld=True)
-    if (pin := build.pins.get(place)) and remote.kind in ("git", "http", "oci"):
+    asked, given = remote.asked, remote
+    # Pins that an earlier release stored do not say which version was asked for.
+    names_versions = any(key.startswith(f"{place}#") for key in build.pins)
+    if (pin := build.pins.get(asked if names_versions else place)) and remote.kind in ("git", "http", "oci"):
         # A pinned digest was verified when it was first applied.
         is_oci = remote.kind == "oci"
         remote = replace(remote, url=f"{place}@{pin}" if is_oci else remote.url, version="" if is_oci else pin)
@@ -73,9 +76,12 @@ def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys:
         fetched = build.memo.get(key, resolve, is_fresh)
     if build.background:
         build.background.succeeded_at[key] = fetched.fetched_at
+    if pin and fetched.digest != pin and remote.kind == "helm" and remote.version != pin:
+        exact = replace(given, version=pin)
+        fetched = fetch(exact, replace(build, pins={}, fetched={}), login, keys)
     if pin and fetched.digest != pin:
         raise FetchError(f"{remote.place} no longer resolves to {pin}")
-    build.fetched[place] = fetched.digest
+    build.fetched[place] = build.fetched[asked] = fetched.digest
     return fetched
 
 

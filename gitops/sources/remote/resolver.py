@@ -61,7 +61,7 @@ def resolve_pack(remote: Remote, login: Login, keys: TrustedKeys, build: BuildCo
     last_resolved = cache_folder("resolved") / key_of(
         astuple(remote), keys.cosign, build.allows_stale_index, *mirrors, *keys.identities
     )
-    is_pinned = bool(_EXACT.fullmatch(remote.version) and remote.kind == "helm") or "@sha256:" in remote.url
+    is_pinned = (remote.kind == "helm" and _is_exact(remote.version)) or "@sha256:" in remote.url
     if build.offline or is_pinned:
         with suppress(OSError, ValueError):
             name, digest = last_resolved.read_text().split()
@@ -114,7 +114,7 @@ def _fetch_artifact(
     repository: str, version: str, remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext
 ) -> _Resolved:
     registry = Registry(repository, login, remote.insecure, build.log, remote.kind == "helm")
-    if remote.kind == "helm" and not _EXACT.fullmatch(version):
+    if remote.kind == "helm" and not _is_exact(version):
         version = _choose_version(remote.name, version, [tag.replace("_", "+") for tag in registry.tags()])
     elif remote.kind == "oci" and remote.version and not version.startswith("sha256:"):
         version = _choose_version(repository, remote.version, _filter_tags(registry.tags(), remote.tag_filter))
@@ -123,6 +123,10 @@ def _fetch_artifact(
     if keys.cosign or keys.identities:
         signatures.verify_artifact(registry, digest, keys)
     return tree, digest
+
+
+def _is_exact(version: str) -> bool:
+    return version.startswith("sha256:") or bool(_EXACT.fullmatch(version))
 
 
 def _filter_tags(tags: list[str], pattern: str) -> list[str]:
@@ -170,7 +174,8 @@ def _find_archive(repository: str, chart: str, wanted: str, login: Login) -> tup
         raise SourceError(f"{without_credentials(repository)} has no chart {chart}.{suggestion(chart, entries)}")
     downloadable = [row for row in mappings(entries[chart]) if isinstance(row.get("urls"), list) and row["urls"]]
     rows = {str(row.get("version")): row for row in downloadable}
-    row = rows[_choose_version(chart, wanted, list(rows))]
+    by_digest = {f"sha256:{str(row.get('digest')).lower().removeprefix('sha256:')}": row for row in downloadable}
+    row = by_digest.get(wanted) or rows[_choose_version(chart, wanted, list(rows))]
     return helm_archive_url(url, str(row["urls"][0])), str(row.get("digest") or "")
 
 

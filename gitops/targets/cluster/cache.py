@@ -44,7 +44,7 @@ class ObjectCache(ForwardingTarget):
         self.is_watched = False  # Whether the informer would report any change to the objects of the last pass.
         self._scopes: set[Scope] = set()
         self._objects: dict[_Key, Manifest] = {}
-        self._allowed: dict[_Key, str] = {}  # The resourceVersion of the metadata that an account has read itself.
+        self._allowed: dict[_Key, str] = {}  # The resourceVersion that an account has read itself, or "" if absent.
         self._used: set[_Key] = set()
         self._answers: dict[Hashable, _Answer] = {}
         self._revision: object = None
@@ -83,12 +83,12 @@ class ObjectCache(ForwardingTarget):
         if not self._account:
             return {**known, **(self._inner.read_metadata(missed) if missed else {})}
         for id, meta in known.items():
-            if meta and self._allowed.get((self._account, id, wanted[id])) != meta.version:
+            if self._allowed.get((self._account, id, wanted[id])) != (meta.version if meta else ""):
                 missed[id] = wanted[id]
         found = self._inner.read_metadata(missed) if missed else {}
         for id, live in found.items():
-            if isinstance(live, ObjectMeta):
-                self._allowed[self._account, id, wanted[id]] = live.version
+            if not isinstance(live, Unreadable):
+                self._allowed[self._account, id, wanted[id]] = live.version if live else ""
         self._note_reads(wanted, found)
         return {**known, **found}
 
@@ -97,12 +97,14 @@ class ObjectCache(ForwardingTarget):
         found: dict[ObjectId, Manifest | Unreadable | None] = {}
         for id, meta in known.items():
             live = self._objects.get((self._account, id, wanted[id])) if meta else None
-            if meta is None or (live and live["metadata"].get("resourceVersion") == meta.version):
+            is_absent = meta is None and (not self._account or self._allowed.get((self._account, id, wanted[id])) == "")
+            if is_absent or (meta and live and live["metadata"].get("resourceVersion") == meta.version):
                 found[id] = live
             else:
                 missed[id] = wanted[id]
         found |= self._inner.read(missed) if missed else {}
         self._objects |= {(self._account, id, wanted[id]): live for id, live in found.items() if isinstance(live, dict)}
+        self._allowed |= {(self._account, id, wanted[id]): "" for id, live in found.items() if live is None}
         self._note_reads(wanted, found)
         return found
 

@@ -16,12 +16,11 @@ from gitops.core.clock import SYSTEM
 from gitops.errors import GitopsError, LockedError, TargetError
 from gitops.model import Manifest, dig
 from gitops.targets.cluster.client import ApiError, Client
-from gitops.targets.holder import IF_LOCKED, holder_name
+from gitops.targets.holder import IF_LOCKED, WATCHER, holder_name
 
 DURATION = 12.0
 # Fractions of the duration. A holder renews, or else stops writing, well before another may take over.
 _RENEW_AFTER, _WRITE_FOR, _POLL_AFTER = 1 / 6, 2 / 3, 1 / 48
-_WATCHER = " of gitops watch"  # Ends the identity of a watcher.
 _CERTAINLY_EXPIRED = timedelta(minutes=10)
 
 
@@ -31,7 +30,7 @@ class Lease:
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._name = f"gitops.{project}"
         self._path = f"{self._leases}/{self._name}"
-        self._identity = f"{holder_name()}, run {os.urandom(3).hex()}{_WATCHER if is_watcher else ''}"
+        self._identity = f"{holder_name()}, run {os.urandom(3).hex()}{WATCHER if is_watcher else ''}"
         self._mutex = threading.RLock()
         self._held: Manifest | None = None
         self._renewed = 0.0
@@ -42,7 +41,7 @@ class Lease:
         return bool(self._other_holder())
 
     def is_held_by_watcher(self) -> bool:
-        return self._other_holder().endswith(_WATCHER)
+        return self._other_holder().endswith(WATCHER)
 
     def acquire(self, stop: threading.Event | None = None) -> bool:
         try:

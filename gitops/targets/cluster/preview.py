@@ -58,6 +58,7 @@ class Previewer:
             preview = _predict(write, live)
             if _NO_DRY_RUN not in str(error):
                 preview = replace(preview, checked=True, immutable=(), refusal=explain_error(error, write))
+                preview = replace(preview, may_pass_later=error.reason in ("InternalError", "ServerError"))
         warnings = tuple(redact(warning, write.manifest, live) for warning in preview.warnings)
         return replace(preview, refusal=redact(preview.refusal, write.manifest, live), warnings=warnings)
 

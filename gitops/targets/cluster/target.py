@@ -11,7 +11,7 @@ from typing import Self, TypeVar, cast
 from gitops.core.fieldpath import leaves
 from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
-from gitops.model import NAMESPACE, SECRET, GroupKind, Manifest, ObjectId, Resource, same
+from gitops.model import NAMESPACE, SECRET, GroupKind, Manifest, ObjectId, Resource, dig, same
 from gitops.reconcile.health.rules import NEVER_REPORTS, STATUS_DELAY, UserRule, is_younger, judge
 from gitops.reconcile.health.verdict import NO_CONTROLLER, NO_STATUS_YET, NO_VERDICT_YET, Health, is_guess
 from gitops.reconcile.object_meta import ObjectMeta, summarise
@@ -72,6 +72,14 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
             return str(self._client.get("/version").get("gitVersion"))
         except ApiError as error:
             raise TargetError(f"Cannot read the version of {self._client.server}: {error}") from None
+
+    def user(self) -> str:
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        try:
+            answer = self._client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review).body
+        except ApiError:
+            return ""  # Kubernetes has this since 1.28.
+        return str(dig(answer, "status", "userInfo", "username") or "")
 
     def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
         return self.fetch(wanted, METADATA)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gitops.errors import LockedError, StorageError
-from gitops.targets.holder import IF_LOCKED, holder_name
+from gitops.targets.holder import IF_LOCKED, WATCHER, holder_name
 from gitops.targets.state.file import Section, make_folder, read_state, stamp_of, write_state
 
 _LOCK_TIMEOUT = 2.0
@@ -24,6 +24,7 @@ class StateStore:
         self._holder_file = Path(f"{self.path}.holder")
         self._file_lock: Any = None  # The operating system releases it if the process dies.
         self._holders, self._batches, self._is_dirty = 0, 0, False
+        self.is_watcher = False
 
     def is_stale(self) -> bool:
         with self.mutex:
@@ -31,6 +32,11 @@ class StateStore:
 
     def is_locked_by_another(self) -> bool:
         return self._file_lock is None and self._holder_file.exists()
+
+    def is_locked_by_watcher(self) -> bool:
+        with suppress(OSError):
+            return self._file_lock is None and self._holder_file.read_text().endswith(WATCHER)
+        return False
 
     def section(self, cluster: str) -> Section:
         with self.mutex:
@@ -99,7 +105,7 @@ class StateStore:
             make_folder(self.path)
             lock.acquire(timeout=_LOCK_TIMEOUT)
             self._file_lock = lock
-            self._holder_file.write_text(holder_name())
+            self._holder_file.write_text(holder_name() + (WATCHER if self.is_watcher else ""))
         except Timeout:
             holder = "another process"
             with suppress(OSError):

@@ -53,6 +53,7 @@ class StateTarget(MemoryTarget, Target):
         self._reset(self._section.objects, self.store.state.salt)
 
     def lock(self, project: str, is_watcher: bool = False) -> Lock:
+        self.store.is_watcher |= is_watcher
         return _SharedLock(self)
 
     def load_inventories(self, project: str, for_update: bool = True) -> list[Inventory]:
@@ -119,7 +120,7 @@ class _SharedLock:
         return self._target.store.is_locked_by_another()
 
     def is_held_by_watcher(self) -> bool:
-        return False  # It makes no difference, since notes are in the locked file too.
+        return self._target.store.is_locked_by_watcher()
 
     def acquire(self, stop: threading.Event | None = None) -> bool:
         self._target.store.acquire()

@@ -1,0 +1,35 @@
+"""The planning steps for automatic rollback: before one may be needed, and during one."""
+
+from __future__ import annotations
+
+from gitops.core.structs import replace
+from gitops.reconcile.changes import Verb
+from gitops.reconcile.guards.rules import is_repair
+from gitops.reconcile.guards.table import Stage, hold_for
+from gitops.reconcile.plan.delete_order import early_deletes
+from gitops.reconcile.plan.draft import DraftPlan
+
+
+def find_way_back(draft: DraftPlan) -> None:
+    """Works out which deletes can wait for the verdict on a commit."""
+    if not draft.policy.on_trial:
+        return
+    draft.in_the_way = {contested.holder for contested in draft.observed.contested}
+    for ids in early_deletes(draft.with_verb(Verb.DELETE), draft).values():
+        draft.in_the_way.update(ids)
+    for key in draft.policy.on_trial:
+        instance, inventory = draft.desired.by_key[key], draft.inventories.by_instance[key]
+        progress = inventory.progress
+        is_kept = progress and progress.keeps and progress.current.digest == instance.rollout(inventory).digest
+        if is_kept or instance.is_removed:
+            draft.trying.add(key)
+    for change in draft.changes.values():
+        if change.write and not is_repair(change, draft):
+            draft.trying.update({change.instance, draft.inventories.holder_of(change.id) or change.instance})
+
+
+def leave_what_cannot_go_back(draft: DraftPlan) -> None:
+    for change in list(draft.changes.values()) if draft.policy.is_rollback else ():
+        is_write = change.id in draft.desired.graph.resources
+        if is_write and (hold := hold_for(change, draft, Stage.RESTORE)):
+            draft.put(replace(change, hold=hold, refusal=""))
