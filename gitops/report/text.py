@@ -88,7 +88,7 @@ def method_sentence(plan: Plan) -> str:
 def file_lists(plan: Plan) -> list[tuple[str, list[str]]]:
     """The changed files of a review that were not read. If no object changes, the other changed files too."""
     lists = [("Not read", [file.path for file in plan.files if file.status == "not-read"])]
-    if not plan.changes:
+    if not (plan.changes or plan.failures):
         lists.append(("Read, and no object differs", [file.path for file in plan.files if file.status == "rendered"]))
         lists.append(("No effect", [file.path for file in plan.files if file.status == "no-effect" and file.message]))
     return [(title, paths) for title, paths in lists if paths]

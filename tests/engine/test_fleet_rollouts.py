@@ -126,9 +126,11 @@ def test_the_watcher_is_killed_at_each_stage(three, forge):
         return watcher.said("rollout", state="Soaking", cluster="a")
 
     ends = until_killed(soaks)[0]["until"]
-    assert until_killed(soaks)[0]["until"] == ends and live(three)[1] == ("app:1", 1)
+    time.sleep(1)
+    later = until_killed(soaks)[-1]["until"]
+    assert later > ends and live(three)[1] == ("app:1", 1)
     until_killed(lambda _: live(three)[1][0] == "app:3")
-    assert time.time() >= datetime.fromisoformat(ends).timestamp()
+    assert time.time() >= datetime.fromisoformat(later).timestamp()
     until_killed(lambda _: states(forge, three, fixed) == ["success"] * 3)
     assert live(three) == [("app:3", 4), ("app:3", 2), ("app:3", 2)]
 
@@ -173,3 +175,45 @@ def test_a_failure_with_no_new_commit_rolls_back_only_the_clusters_that_got_it(t
     publish("app:4")
     three.apply("--wait", "--timeout", "6s")
     assert [image for image, _ in live(three)] == ["app:4"] * 3
+
+
+def test_dev_staging_and_production_run_three_versions(three):
+    def push(image):
+        three.write("apps/web/web.yaml", o.deployment("web", {"replicas": 1}, {"image": image}))
+        approvals = zip(CLUSTERS, ("automatic", "manual", "manual"), strict=True)
+        clusters = [
+            o.cluster(name, values={"approval": approval}, **({"home": True} if name == "c" else {}))
+            for name, approval in approvals
+        ]
+        app = o.app("web", clusters={}, approval="${cluster.values.approval}", onFailure="rollback")
+        return three.committed(app, *clusters)
+
+    def runs(*images):
+        watcher.until(lambda: [found and found[0] for found in live(three)] == list(images))
+
+    def promote(source, target, code=0):
+        return three.about("promote", "web", "--from", source, "--to", target, code=code)
+
+    def promoted(source, target):
+        return watcher.until(lambda: promote(source, target, code=None).json.get("approved"))[0]["commit"]
+
+    first = push("app:1")
+    with Watching(three.space, *FLAGS) as watcher:
+        runs("app:1", None, None)
+        assert "no commit of it is deployed there" in promote("b", "c", code=2).err
+        assert promoted("a", "b") == promoted("b", "c") == first
+        runs("app:1", "app:1", "app:1")
+        second = push("app:2")
+        runs("app:2", "app:1", "app:1")
+        assert promoted("a", "b") == second
+        third = push("app:3")
+        runs("app:3", "app:2", "app:1")
+        rows = three.run("status", code=1).json["apps"]
+        assert {row["cluster"]: row["revision"] for row in rows} == {"a": third, "b": second, "c": first}
+        push("broken:4")
+        runs("broken:4", "app:2", "app:1")
+        assert "cannot be promoted" in promote("a", "b", code=2).err
+        assert promoted("b", "c") == second
+        watcher.hears("rollout", state="RolledBack", cluster="a")
+        runs("app:3", "app:2", "app:2")
+    assert f"admin approved App web@c at {second[:7]}" in three.run("history", output="text").out

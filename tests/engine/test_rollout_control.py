@@ -168,7 +168,9 @@ def test_approve_needs_no_source_and_refuses_a_stale_one(both, tmp_path):
     first = both.committed(o.secret("db", {"password": "first-canary"}))
     second = both.committed(o.secret("db", {"password": "second-canary"}))
     both.apply(code=1)
-    assert f"pass --ref {second[:7]}" in both.about("approve", both.name, "--ref", first, code=2).err
+    both.git("checkout", "-q", first)
+    assert f"pass --ref {second[:7]}" in both.about("approve", both.name, code=2).err
+    both.git("checkout", "-q", "main")
     (empty := tmp_path / "empty").mkdir()
     assert run("approve", both.name, empty, *both.flags, "-o", "json", code=0).json["approved"][0]["commit"] == second
     assert "canary" not in both.run("status", code=1).out + both.run("status", output="text", code=1).out
@@ -244,7 +246,7 @@ def test_a_rejected_commit_is_rolled_back_even_if_it_turns_the_setting_on(cluste
     assert row(cluster, code=0)["rollout"] == []
 
 
-def test_a_rollback_does_not_delete_what_moved_in_from_another_app(cluster):
+def test_a_rollback_restores_what_moved_in_from_another_app(cluster):
     cluster.write("apps/other/moved.yaml", o.numbered(1, "moved"))
     two_apps(cluster, [o.numbered(1)], onFailure="rollback")
     cluster.apply("--wait")
@@ -252,8 +254,8 @@ def test_a_rollback_does_not_delete_what_moved_in_from_another_app(cluster):
     two_apps(
         cluster, [o.numbered(2), o.numbered(2, "moved"), o.service("web", {"type": "Nonsense"})], onFailure="rollback"
     )
-    assert "the failed commit did not create it" in cluster.apply("--wait", code=1).err
-    assert value(cluster) == "1" and "moved" in cluster.names("ConfigMap")
+    assert "Left as it is" not in cluster.apply("--wait", code=1).err
+    assert (value(cluster), value(cluster, "moved")) == ("1", "1")
 
 
 def test_with_no_healthy_commit_it_stops_and_says_so(running):

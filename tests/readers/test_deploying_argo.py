@@ -294,6 +294,9 @@ def test_other_clusters_are_reached_through_the_secrets_of_both_tools(live, tmp_
         assert far.list(CM, live.name) == [] and far.list("Secret", live.name) == []
 
 
+SKIP = "argocd.argoproj.io/skip-reconcile"
+
+
 def in_waves(local, **destinations):
     """An app of apps, with one child for each keyword, in that order."""
     clusters = [{"name": name, "server": f"https://{name}.invalid", "context": name} for name in ("east", "west")]
@@ -313,6 +316,18 @@ def test_waves_are_kept_across_clusters(local):
     created = [line.split("/")[-1].split("@")[0] for line in ran.err.splitlines() if "created" in line]
     assert created == ["first", "second", "third", "fourth"]
     local.assert_in_sync()
+    ran = local.run("destroy", "--yes", code=0)
+    assert [line.split("/")[-1].split("@")[0] for line in ran.err.splitlines() if "deleted" in line] == created[::-1]
+
+
+def test_a_suspended_wave_on_another_cluster_blocks_nothing(local):
+    in_waves(local, first="east", second="")
+    local.apply()
+    children = (local.path / "root/children.yaml").read_text()
+    local.write("root/children.yaml", children.replace("annotations:", f"annotations:\n    {SKIP}: 'true'", 1))
+    local.maps("second", "second", "more")
+    local.apply()
+    assert local.names(CM) == {"second", "more"}
 
 
 def test_a_later_wave_on_another_cluster_waits_while_an_earlier_one_is_broken(local):

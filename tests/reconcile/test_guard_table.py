@@ -218,7 +218,11 @@ def test_a_mass_delete_is_more_than_ten_and_more_than_half(deletes, is_held):
 @pytest.mark.parametrize(("heading", "of_writes"), [("Held deletes", False), ("Held writes", True)])
 def test_the_docs_list_the_guards_in_order_with_their_consent(heading, of_writes):
     section = (Path(__file__).parents[2] / "docs/safety.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
-    guards = (guard for guard in GUARDS if (guard.stage in (Stage.WRITE, Stage.HOOK, Stage.RELEASE)) == of_writes)
+    guards = (
+        guard
+        for guard in GUARDS
+        if (guard.stage in (Stage.WRITE, Stage.RESTORE, Stage.HOOK, Stage.RELEASE)) == of_writes
+    )
     rows = list(dict.fromkeys((guard.reason.value, guard.consent.value) for guard in guards))
     assert re.findall(r"^\| `(\w+)` \| .+ \| (.+) \|$", section, re.MULTILINE) == rows
 

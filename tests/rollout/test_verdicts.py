@@ -54,3 +54,24 @@ def failed(reason):
 )
 def test_the_next_state(state, facts, expected):
     assert judged(state, **facts) == expected
+
+
+def at(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize(
+    ("stored", "last_seen", "now", "ends"),
+    [(None, 29, 30, None), (None, 9, 10, 30), (None, None, 100, 130), (12, None, 100, 118), (3, 5, 100, 125)],
+    ids=["watched", "running", "never seen", "restarted", "out of reach"],
+)
+def test_a_soak_counts_only_the_time_that_was_seen(stored, last_seen, now, ends):
+    soaking = Progress(State.SOAKING, START, NEW, seen=stored and at(stored))
+    after = soaking.seen_healthy(30, at(now), last_seen and at(last_seen))
+    assert (after.soak_ends(30) if after.state == State.SOAKING else None) == (ends and at(ends))
+
+
+def test_deletes_that_waited_for_a_soak_get_a_soak_too():
+    again = Progress(State.SOAKING, START, NEW, keeps=True).seen_healthy(30, at(30), at(29))
+    assert (again.state, again.has_soaked, again.soak_ends(30)) == (State.SOAKING, True, at(60))
+    assert again.seen_healthy(30, at(60), at(59)).state == State.HEALTHY

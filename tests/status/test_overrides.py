@@ -64,21 +64,27 @@ def test_a_rollback_has_the_usual_guards(both):
     assert set(both.about("rollback", "HEAD~1", code=1).holds.values()) == {"GuardedKind"} and value(both) == "1"
     assert both.run("history").json["runs"][0]["trigger"] == "rollback"
     assert "no commit, branch or tag" in both.about("rollback", "nosuch", code=2).err
-    both.apply()
-    assert value(both) == "2"
+    assert both.apply(code=1).warnings("Pinned") and value(both) == "1"
+    both.about("rollback", "HEAD")
+    assert not both.apply().warnings("Pinned") and value(both) == "2"
 
 
-def test_under_a_watcher_a_rollback_is_pinned_until_the_next_commit(both):
+def test_under_a_watcher_a_rollback_is_pinned_until_a_commit_changes_the_app(both):
     first = both.committed(o.numbered(1))
     second = both.committed(o.numbered(2), o.claim("data"))
     with Watching(both, "--interval", "0.1s") as watch:
         watch.applies(second)
         assert set(both.about("rollback", first, "--allow-delete").results.values()) == {"done"}
         assert (
-            value(both) == "1" and both.run("status").json["pin"]["commit"] == first and both.diff().warnings("Pinned")
+            value(both) == "1"
+            and both.run("status").json["pin"]["commit"] == first
+            and both.diff(code=0).warnings("Pinned")
         )
     with Watching(both) as watch:
         watch.applies(first)
+        assert value(both) == "1"
+        both.write("README.md", "Notes on the incident.")
+        watch.hears("status", attempted=both.commit(), applied=first)
         assert value(both) == "1"
         watch.pushes(o.numbered(3))
         assert value(both) == "3" and both.run("status").json["pin"] is None

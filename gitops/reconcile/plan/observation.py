@@ -342,7 +342,9 @@ class _Observer(Struct):
         for edge in self.desired.graph.needs[id]:
             if edge.why in ("crd", "owner") and self.observed.is_absent(edge.target):
                 return True
-            preview = self.observed.previews.get(edge.target) if edge.why == "crd" else None
+            preview = (
+                self.observed.previews.get(edge.target) if edge.why == "crd" and not self.policy.is_rollback else None
+            )
             if preview and preview.before and not same(preview.before.get("spec"), preview.after.get("spec")):
                 return True
         return False
