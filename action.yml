@@ -5,9 +5,10 @@ inputs:
     description: The folder of manifests.
     default: .
   base:
-    description: The revision whose merge base to compare with. The default is the pull request's base branch.
-    # Not `pull_request.base.sha`. That lags behind the branch, so other people's merges would show as this change.
-    default: origin/${{ github.base_ref }}
+    description: >-
+      The revision whose merge base to compare with. The default is a pull request's base branch, a merge group's base,
+      or the commit before a push.
+    default: ""
   rehearse:
     description: Whether to also try the change on a throwaway API server. Add Refused to fail-on to gate on that.
     default: "false"
@@ -38,8 +39,12 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        "$PYTHON" -I -m venv gitops
+        # The job's environment is left alone. On a self-hosted runner, Python finds its library only through this path.
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        "$PYTHON" -I -m venv --clear gitops
         gitops/bin/python -I -m pip install --quiet "$GITHUB_ACTION_PATH"
+        printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$LD_LIBRARY_PATH" "$PWD/gitops/bin/gitops" >gitops/run
+        chmod +x gitops/run
     - name: Install programs
       shell: bash
       env:
@@ -51,7 +56,7 @@ runs:
         if [[ $REHEARSE == true ]]; then wanted+=(etcd kube-apiserver); fi
         # The source's gitops.yaml may name a Kubernetes version.
         if [[ -d $SOURCE ]]; then cd -- "$SOURCE"; fi
-        if ((${#wanted[@]})); then "$RUNNER_TEMP/gitops/bin/gitops" tools install "${wanted[@]}"; fi
+        if ((${#wanted[@]})); then "$RUNNER_TEMP/gitops/run" tools install "${wanted[@]}"; fi
     - if: inputs.cache == 'true'
       uses: actions/cache/restore@v4
       with:
@@ -67,10 +72,19 @@ runs:
         SOURCE: ${{ inputs.path }}
         BASE: ${{ inputs.base }}
         FAIL_ON: ${{ inputs.fail-on }}
+        # Not `pull_request.base.sha`. That lags behind the branch, so other people's merges would show as this change.
+        BASE_BRANCH: ${{ github.base_ref }}
+        GROUP_BASE: ${{ github.event.merge_group.base_sha }}
+        BEFORE: ${{ github.event.before }}
+        DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
       run: |
+        # The first push of a branch has only zeros for the commit before it.
+        if [[ $BEFORE != *[^0]* ]]; then BEFORE=origin/$DEFAULT_BRANCH; fi
+        BASE=${BASE:-${BASE_BRANCH:+origin/$BASE_BRANCH}}
+        BASE=${BASE:-${GROUP_BASE:-$BEFORE}}
         code=0 flags=()
         if [[ $REHEARSE == true ]]; then flags+=(--rehearse); fi
-        "$RUNNER_TEMP/gitops/bin/gitops" diff --base="$BASE" --exit-zero --fail-on="$FAIL_ON" -o markdown \
+        "$RUNNER_TEMP/gitops/run" diff --base="$BASE" --exit-zero --fail-on="$FAIL_ON" -o markdown \
           "${flags[@]}" -- "$SOURCE" >"$RUNNER_TEMP/gitops.md" || code=$?
         cat "$RUNNER_TEMP/gitops.md" >>"$GITHUB_STEP_SUMMARY"
         echo "code=$code" >>"$GITHUB_OUTPUT"
@@ -87,7 +101,7 @@ runs:
         SOURCE: ${{ inputs.path }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: |
-        "$RUNNER_TEMP/gitops/bin/gitops" comment --key="$SOURCE" "$RUNNER_TEMP/gitops.md" ||
+        "$RUNNER_TEMP/gitops/run" comment --key="$SOURCE" "$RUNNER_TEMP/gitops.md" ||
           echo "::warning::No comment was posted. A fork's token cannot post one. The diff is in the job summary."
     - name: Verdict
       shell: bash

@@ -1,6 +1,6 @@
 # Copy this to .github/workflows/gitops.yml, and replace OWNER/gitops@main with where you keep gitops.
 name: gitops
-on: pull_request
+on: [pull_request, merge_group]
 permissions:
   contents: read
   pull-requests: write

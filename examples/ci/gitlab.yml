@@ -19,7 +19,9 @@ gitops-diff:
     - if [ -n "$(git ls-files .gitops-cache)" ]; then rm -rf .gitops-cache; fi
     - export XDG_CACHE_HOME="$PWD/.gitops-cache"
     - code=0
-    - gitops diff --ref=HEAD --base="origin/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME" --exit-zero --fail-on="$FAIL_ON"
+    # In a fork's pipeline, origin is the fork. The first variable is set only if HEAD is the merged result.
+    - base="${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
+    - gitops diff --ref=HEAD --base="$base" --exit-zero --fail-on="$FAIL_ON"
       -o markdown >/tmp/gitops.$$.md || code=$?
     # The merge request could hold a link of this name, to a file outside the checkout.
     - rm -rf gitops.md && mv /tmp/gitops.$$.md gitops.md

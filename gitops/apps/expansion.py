@@ -26,6 +26,7 @@ from gitops.sources.manifests import FileContents, merge_contents
 from gitops.sources.scan import BuildRoot, Scan
 
 if TYPE_CHECKING:
+    from gitops.render.helm.chart import Chart
     from gitops.render.helm.target import ChartTarget
 
 # Decides whether to render a build root. With None, it decides for the plain files and the Apps.
@@ -46,6 +47,7 @@ class RenderedApp(RenderMetadata):
     suspended_documents: Sequence[Document] = ()  # What it would render, if it is suspended and its source is local.
     invalid: Sequence[Document] = ()  # What it rendered despite its problems. None of it is applied.
     chart: str = ""  # The name of the chart that it rendered.
+    charts: list[Chart] = []  # Only in a review.
     has_children: bool = False  # It renders objects of Flux or Argo CD, which are not among its contents.
     is_polled: bool = False  # It has read something whose change gives no event.
     interval: float = 300  # For how long what it fetched counts as current.
@@ -138,7 +140,7 @@ def render_own_files(
     """`top` is the name of the repository's folder, which is the default release name of a chart at its top."""
     plain = own.plain if chooses(None) else Scan()
     result = RenderedApp(None, release.namespace, skipped_files=frozenset(plain.skipped))
-    build, outputs = replace(shared, fetched=result.fetched, files=result.files), result.outputs
+    build, outputs = replace(shared, fetched=result.fetched, files=result.files, charts=result.charts), result.outputs
     if chosen := list(filter(chooses, own.roots)):
         from gitops.render.build_root import render_root, with_stored_names
 

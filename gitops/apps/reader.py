@@ -158,7 +158,7 @@ class AppReader(Struct, frozen=True):
             # Its name is that of the folder in which a remote source's files are shown.
             part = replace(part, name=part.release_name or part.name)
             one = RenderedApp(placement, result.namespace, fetched=result.fetched, files=result.files)
-            one.omitted = result.omitted
+            one.omitted, one.charts = result.omitted, result.charts
             if part.source.remote and build.omit in (Omit.CHARTS, Omit.REMOTES):
                 result.omitted.append(self._omission(part, None, build))
                 continue

@@ -91,6 +91,7 @@ class Renderer(Struct, frozen=True):
         into.fetched.update(shared.fetched)
         into.files.update(shared.files)
         into.omitted += shared.omitted
+        into.charts += shared.charts
         return cached.chart
 
     def _render(self, inputs: RenderInputs, build: BuildContext, target: ChartTarget) -> _CachedRender:
@@ -103,7 +104,7 @@ class Renderer(Struct, frozen=True):
             version, served, is_assumed = asked[-1]
             return Capabilities(app.kube_version or version, tuple(sorted({*served, *app.api_versions})), is_assumed)
 
-        build = replace(build, fetched=result.fetched, files=result.files, omitted=result.omitted)
+        build = replace(build, fetched=result.fetched, files=result.files, omitted=result.omitted, charts=result.charts)
         build.capabilities = capabilities
         render_plain = self._kustomize if app.kustomize is not None or app.post_build else self._render_folder
         may_declare = not digest and not is_package

@@ -14,7 +14,7 @@ from gitops.core import metadata
 from gitops.core.hidden_names import without_names
 from gitops.core.masking import masked, register_names
 from gitops.core.network import GIT_URL
-from gitops.core.reasons import WarningReason
+from gitops.core.reasons import Verdict, WarningReason
 from gitops.core.text import decode
 from gitops.engine.fleet import open_fleet
 from gitops.errors import UsageError
@@ -29,8 +29,19 @@ from gitops.sources.yaml_writer import as_yaml
 CHANGES = 1
 
 
-def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str | None, **given: Any) -> None:
+def diff(
+    source: str, output: str, exit_zero: bool, fail_on: set[str], out: str | None, staged: bool, **given: Any
+) -> None:
     with running(output) as run:
+        if staged:
+            from gitops.sources.staged import staged_commits
+
+            if given["ref"]:
+                raise UsageError("--staged reads the index, and so takes no --ref.")
+            base, given["ref"] = staged_commits(source)
+            given["base"] = given["base"] or base
+        if given["base"] is None and not fail_on.isdisjoint(Verdict):
+            raise UsageError("Only a review has a verdict to fail on. Pass --base.")
         project = open_project(source, Options(**given), run)
         if project.options.as_adopted and (out is not None or project.options.base is not None):
             raise UsageError("--as-adopted only answers a question about a target. It takes neither --out nor --base.")
@@ -53,7 +64,10 @@ def diff(source: str, output: str, exit_zero: bool, fail_on: set[str], out: str 
         _print(output, plan)
         write_lines(sys.stderr, text.problem_lines(plan.refusals))
         verbs = {change.verb for change in plan.changes if not change.counterpart}
-        if met := fail_on & {*verbs, *(notice.reason for notice in plan.warnings)}:
+        reasons = {notice.reason for notice in plan.warnings}
+        met = fail_on & {*verbs, *reasons, *(plan.verdict.gates if plan.verdict else ())}
+        # What no longer renders passes no gate.
+        if met := met | (reasons & {WarningReason.RENDER_FAILED}):
             write_lines(sys.stderr, [[(f"Failing on: {', '.join(sorted(met))}", "red")]])
     is_refused = any(notice.reason == WarningReason.REFUSED for notice in plan.warnings)
     differs = (plan.changes or is_refused or not plan.is_complete) and not exit_zero and not fail_on

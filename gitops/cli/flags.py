@@ -33,10 +33,13 @@ def _kube_version(context: click.Context, parameter: click.Parameter, given: str
 
 
 def _fail_on(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> set[str]:
-    from gitops.core.reasons import WARNINGS
+    from gitops.core.reasons import WARNINGS, Verdict
     from gitops.core.wording import suggestion
 
-    known = {name.lower(): name for name in (*WARNINGS, "create", "update", "replace", "delete", "run")}
+    known = {
+        name.lower(): name
+        for name in (*WARNINGS, "create", "update", "replace", "delete", "run", *Verdict.BROKEN.gates)
+    }
     words = ",".join(given).replace(",", " ").split()
     for word in words:
         if word.lower() not in known:
@@ -132,6 +135,7 @@ apply_options = _together(
 kube_version = click.option("--kube-version", callback=_kube_version, metavar="1.N", help="The version of Kubernetes.")
 review = _together(
     click.option("--base", metavar="REV", help="Compare with the merge base of REV, not with a target."),
+    click.option("--staged", is_flag=True, help="Review Git's index, by default against HEAD."),
     click.option("--rehearse", is_flag=True, help="With --base, also try the change on a throwaway API server."),
     kube_version,
     click.option("--timeout", type=Duration(), default="5m", help="The time limit of a rehearsal. [5m]"),
@@ -143,7 +147,7 @@ review = _together(
         multiple=True,
         callback=_fail_on,
         metavar="REASON,...",
-        help="Exit with 1 only for these warning reasons or actions, such as delete.",
+        help="Exit with 1 only for these warning reasons, actions or verdicts, such as delete.",
     ),
 )
 

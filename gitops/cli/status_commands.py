@@ -12,10 +12,11 @@ from typing import Any
 from gitops.cli.commands import finish
 from gitops.cli.run import NOT_CONVERGED, REFUSED, running
 from gitops.core.structs import replace
-from gitops.engine.fleet import Fleet
+from gitops.engine.fleet import Fleet, open_fleet
 from gitops.errors import Problem, UsageError
 from gitops.model import InstanceKey
 from gitops.options import Options
+from gitops.project.loader import open_project
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, change_document, error_document
 from gitops.report.status import (
@@ -108,18 +109,18 @@ def resume(id: str, source: str, output: str, **given: Any) -> None:
 
 
 def approve(app: str, source: str, output: str, **given: Any) -> None:
-    with _fleet(source, output, given) as fleet:
+    with _newest(source, output, given) as fleet:
         approved, problems = find_approvals(fleet, app)
-        _approve(approved, output, problems)
+        _approve(fleet, approved, output, problems)
     sys.exit(NOT_CONVERGED if any(problem.location is None for problem in problems) else 0)
 
 
 def promote(app: str, source: str, output: str, from_cluster: str, to_cluster: str, **given: Any) -> None:
-    with _fleet(source, output, given) as fleet:
-        _approve(find_promotions(fleet, app, from_cluster, to_cluster), output, ())
+    with _newest(source, output, given) as fleet:
+        _approve(fleet, find_promotions(fleet, app, from_cluster, to_cluster), output, ())
 
 
-def _approve(approved: Sequence[Approved], output: str, problems: Sequence[Problem]) -> None:
+def _approve(fleet: Fleet, approved: Sequence[Approved], output: str, problems: Sequence[Problem]) -> None:
     """Prints the diff before it stores anything."""
     changes = [
         replace(change, id=change.id._replace(cluster=each.approval.cluster), hold=None)
@@ -128,7 +129,7 @@ def _approve(approved: Sequence[Approved], output: str, problems: Sequence[Probl
     ]
     if output != "json":
         write_lines(sys.stdout, [line for change in changes for line in change_lines(change)])
-    store_approvals(approved)
+    store_approvals(fleet, approved)
     lines: list[Line] = []
     for _, approval, _ in approved:
         at = f" at {approval.commit[:7]}" if approval.commit else ""
@@ -172,6 +173,15 @@ def _fleet(source: str, output: str, given: dict[str, Any], destroying: bool = F
         if id.isalpha() and re.fullmatch(r"[\w-]+", source) and not os.path.exists(source):
             raise UsageError(f"{source}: no such file or folder. Did you mean the one ID {id}/{source}?")
         with open_as_enforced(source, Options(**given), run, run.stop, destroying) as fleet:
+            yield fleet
+
+
+@contextmanager
+def _newest(source: str, output: str, given: dict[str, Any]) -> Iterator[Fleet]:
+    """Unlike `_fleet`, it does not follow a rollback."""
+    with running(output) as run:
+        project = open_project(source, Options(**given), run, tolerate_bad_config=True)
+        with open_fleet(project, run, run.stop) as fleet:
             yield fleet
 
 

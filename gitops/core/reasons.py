@@ -1,17 +1,24 @@
 """The reasons of warnings, holds and outcomes. Scripts rely on their values."""
 
+from __future__ import annotations
+
 from gitops.core.enums import PlainStrEnum
 
 
 class WarningReason(PlainStrEnum):
     """The most serious comes first. docs/pull-requests.md explains each."""
 
+    RENDER_FAILED = "RenderFailed"
     REFUSED = "Refused"
     NOT_ALLOWED = "NotAllowed"
     BASE_NOT_LOADED = "BaseNotLoaded"
     NOT_EXPANDED = "NotExpanded"
     SETTINGS_CHANGED = "SettingsChanged"
+    VALUE_DROPPED = "ValueDropped"
+    EXPOSED = "Exposed"
+    CRD_BREAKING = "CrdBreaking"
     INVALID_FIELD = "InvalidField"
+    VARIABLE_CONVERTED = "VariableConverted"
     UNDEFINED_VARIABLE = "UndefinedVariable"
     API_VERSION_REMOVED = "ApiVersionRemoved"
     DANGLING_REFERENCE = "DanglingReference"
@@ -65,8 +72,24 @@ ROUTINE = frozenset(
         WarningReason.ASSUMED_CAPABILITIES,
     }
 )
-# With either of these, an empty plan does not prove that nothing changes.
-INCOMPLETE = frozenset({WarningReason.BASE_NOT_LOADED, WarningReason.NOT_EXPANDED})
+# With any of these, an empty plan does not prove that nothing changes.
+INCOMPLETE = frozenset({WarningReason.BASE_NOT_LOADED, WarningReason.NOT_EXPANDED, WarningReason.RENDER_FAILED})
+
+
+class Verdict(PlainStrEnum):
+    """What a review says of a whole change. The best comes first."""
+
+    NONE = "none"
+    ROUTINE = "routine"
+    ATTENTION = "attention"
+    INCOMPLETE = "incomplete"
+    BROKEN = "broken"
+
+    @property
+    def gates(self) -> list[Verdict]:
+        """The values of `--fail-on` that it meets."""
+        verdicts = list(Verdict)
+        return verdicts[verdicts.index(Verdict.ATTENTION) : verdicts.index(self) + 1]
 
 
 class HoldReason(PlainStrEnum):

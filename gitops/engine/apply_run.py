@@ -93,9 +93,7 @@ def _may_delete_now(session: Session) -> bool:
     controller = session.controller
     if not controller.has_verdict or controller.cycle.stop.is_set():
         return False
-    kept = (
-        controller.store.inventories.by_instance[key] for key in controller.held_for([HoldReason.KEPT_FOR_ROLLBACK])
-    )
+    kept = (controller.store.inventories.by_instance[key] for key in controller.judged)
     return controller.tracker.has_soaked_removal or any(
         each.entries and not (each.progress and each.progress.failure) for each in kept
     )

@@ -89,6 +89,7 @@ class Controller:
         self._driver, self._preemption = driver, preemption
         self._instance_of: dict[ObjectId, InstanceKey] = {}  # For each unfinished object.
         self._next_discovery, self._discovery_pause = 0.0, _FIRST_DISCOVERY
+        self._keeping_releases = set[InstanceKey]()
 
     def step(self, due: Desired | None = None, refresh: bool = False) -> None:
         """Reconciles the objects in the scope of `due`, if it is given, and then advances the rollouts."""
@@ -122,8 +123,13 @@ class Controller:
     @property
     def has_verdict(self) -> bool:
         """Whether a rollout has come so far that what waited for it can go."""
-        kept = self.held_for([HoldReason.KEPT_FOR_ROLLBACK])
-        return self.tracker.has_soaked_removal or bool(kept and kept - on_trial(self.cycle, self.store, self.desired))
+        return self.tracker.has_soaked_removal or bool(self.judged)
+
+    @property
+    def judged(self) -> set[InstanceKey]:
+        """Those that have kept an object or a release for a rollback, and are no longer on trial."""
+        kept = self.held_for([HoldReason.KEPT_FOR_ROLLBACK]) | self._keeping_releases
+        return kept and kept - on_trial(self.cycle, self.store, self.desired)
 
     @property
     def unfinished_by_app(self) -> Unfinished:
@@ -216,6 +222,8 @@ class Controller:
         )
         if context.has_writes:
             self._next_discovery, self._discovery_pause = 0.0, _FIRST_DISCOVERY
+        unwanted = self.store.inventories.unwanted_releases(due) if context.policy.on_trial else ()
+        self._keeping_releases = {instance.key for instance, _ in unwanted if instance.key in context.policy.on_trial}
         unfinished = _unfinished_in(result, postponed)
         self._driver.after_pass(Pass(context, result, unfinished, self._replace_unfinished(context, unfinished)))
         return Reconciled(context, result)

@@ -193,9 +193,10 @@ class ManyClusters:
         changed = {(name, key.cluster) for key in context.changes_of for name in context.desired.by_key[key].lineage}
         for app, cluster in sorted(pair for pair in changed if pair[1] in steps.get(pair[0], ())):
             if earlier := [name for name, step in steps[app].items() if step < steps[app][cluster]]:
-                soak = max(
-                    each.rollout.soak for each in self.home.project.layout.declarations.of_kind(App) if each.name == app
-                )
+                apps = self.home.project.layout.declarations.of_kind(App)
+                if (soak := max((each.rollout.soak for each in apps if each.name == app), default=None)) is None:
+                    yield Notice(HoldReason.ROLLOUT, f"App {app} is deleted here only after {listed(earlier, 5)}")
+                    continue
                 health = f"has been healthy for {duration(soak)}" if soak else "is healthy"
                 message = f"App {app} changes here only once it {health} on {listed(earlier, 5)}"
                 yield Notice(HoldReason.ROLLOUT, message)

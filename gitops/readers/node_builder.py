@@ -191,7 +191,7 @@ class NodeBuilder(Struct):
         reader = replace(reader, lookup=replace(node.context.lookup, in_git={}), build=build, target=target)
         place = self._place(node, app) if node.translation.artifact else None
         if place and follow(place.tree, place.start)[1] is None:
-            raise NotExpandedError(f"its source has no {place.start}")
+            raise NotExpandedError(f"its source has no {place.start}", Cause("no such file", place.start))
         rendered = reader.read(
             Placement(node.key, app, tenancy=node.tenancy if node.context.is_deploy else None), place
         )

@@ -11,7 +11,7 @@ from msgspec import Struct
 from gitops.core.enums import PlainStrEnum
 from gitops.core.fieldpath import Pattern
 from gitops.core.hooks import Hook, Occasion, When
-from gitops.core.reasons import INCOMPLETE, HoldReason, WarningReason
+from gitops.core.reasons import INCOMPLETE, HoldReason, Verdict, WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Problem
@@ -204,6 +204,7 @@ class Change(Struct, frozen=True):
     live: ObjectMeta | None = None
     recorded: bool = True  # False for a Namespace from --create-namespace, which never enters the inventory.
     hook: HookRun | None = None
+    is_rerun: bool = False  # A hook whose earlier version is known. `fields` has what differs from that.
     reinstalls: bool = False
     counterpart: ObjectId | None = None  # The same ConfigMap or Secret with another name hash. The pair is one edit.
     growth: VolumeGrowth | None = None
@@ -264,6 +265,15 @@ class ChangedFile(Struct, frozen=True):
     path: str
     status: Literal["rendered", "no-effect", "not-read"]
     message: str = ""
+    tool: str = ""  # The other tool that a file which was not read seems to belong to.
+
+
+class ChartBump(Struct, frozen=True):
+    app: str
+    chart: str
+    old: str
+    new: str
+    bump: str  # major, minor, patch, downgrade or other.
 
 
 class Rehearsed(Struct, frozen=True):
@@ -289,6 +299,9 @@ class Plan(Struct, frozen=True):
     on_failure: Sequence[Change] = ()  # Hooks that run only if their App fails.
     failures: Sequence[Problem] = ()  # From the Apps that could not be fetched or rendered.
     files: Sequence[ChangedFile] = ()  # The files that differ from `base`.
+    charts: Sequence[ChartBump] = ()  # Those whose version differs from that at `base`.
+    verdict: Verdict | None = None  # Only with `base`.
+    verdict_reason: str = ""
     rehearsed: Rehearsed | None = None
     elsewhere: Mapping[InstanceKey, str] = {}  # The Apps that another tool still manages, each with that tool.
     release_saves: Sequence[ReleaseSave] = ()

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from gitops.core.text import decode
 from gitops.errors import SourceError
-from gitops.model import dig
+from gitops.model import dig, encode
 from gitops.render.sops import RenderInput
 from gitops.sources.parse import load_first
 
 _OPT_OUT_KEY = "kustomize.toolkit.fluxcd.io/substitute"
 _TOKEN = re.compile(r"\$\$|\$\{|\}")
+_WHOLE_VALUE = re.compile(rb"(?:: |- )\$\{(\w+)(?::?[-=][^}\n]*)?\}$", re.MULTILINE)
 _FORM = re.compile(r"(#?)(\w+)(:[-=+?]|=|:|//|/#|/%|/|\^\^?|,,?|##?|%%?|$)(.*)", re.DOTALL)
 
 
@@ -33,6 +34,19 @@ def substitute_output(output: bytes, values: Mapping[str, str], variables: Varia
         text if _opts_out(text) else envsubst(text, values, variables.keeps_unknown, undefined) for text in documents
     )
     return "\n---\n".join(filled).encode(), sorted(undefined)
+
+
+def converted_variables(output: bytes, values: Mapping[str, str]) -> list[str]:
+    """Those that stand alone as a value, and whose text YAML then reads as something else, as with 010 or 1.10.
+
+    kustomize drops the quotes around a variable, under Flux too.
+    """
+    found = []
+    for name in sorted({name.decode() for name in _WHOLE_VALUE.findall(output)} & values.keys()):
+        read = dig(load_first(f"value: {values[name]}".encode()), "value")
+        if isinstance(read, bool | int | float) and encode(read).decode() != values[name].strip():
+            found.append(name)
+    return found
 
 
 def envsubst(

@@ -14,7 +14,7 @@ from gitops.core.processes import KUSTOMIZE
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.model import Document, Location, Notice, encode
-from gitops.render.envsubst import Variables, substitute_output
+from gitops.render.envsubst import Variables, converted_variables, substitute_output
 from gitops.render.helm.inflation import Inflate, Inflation
 from gitops.render.helm.target import ChartTarget
 from gitops.render.kustomization import Edits, apply_edits
@@ -30,6 +30,11 @@ from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.temp_files import Files, temp_folder
 from gitops.sources.tree import Tree, relative
 
+_UNDEFINED = WarningReason.UNDEFINED_VARIABLE, "has no value and no default, so it is replaced with nothing"
+_CONVERTED = (
+    WarningReason.VARIABLE_CONVERTED,
+    "becomes a number or a boolean with another spelling, even in quotes. To keep the text, put quotes into its value",
+)
 _VARIABLES = "variables.json"
 _ORIGIN = "config.kubernetes.io/origin"
 
@@ -76,15 +81,17 @@ def render_overlay(
             files[output] = as_resource_file(chart, contents)
         # Clusters that differ only in their variables share the build.
         text = build.memo.once(("build", here, key_of(files)), lambda: _build(files, here, has_secrets))
-        undefined: list[str] = []
+        faults: dict[str, tuple[WarningReason, str]] = {}
         if variables:
-            text, undefined = substitute_output(text, json.loads(given[_VARIABLES]), variables)
+            values = json.loads(given[_VARIABLES])
+            faults = dict.fromkeys(converted_variables(text, values), _CONVERTED)
+            text, undefined = substitute_output(text, values, variables)
+            faults |= dict.fromkeys(undefined, _UNDEFINED)
         contents = _locate(text, kustomization, name_of, overlay.asks_for_origins)
-        for name in undefined:
+        for name, (reason, fault) in faults.items():
             users = (name_of_copy(path) for path, data in files.items() if b"${%b" % name.encode() in data)
-            message = f"the variable {name} has no value and no default, so it is replaced with nothing"
             location = Location(next(users, "") or kustomization, 1)
-            contents.warnings.append(Notice(WarningReason.UNDEFINED_VARIABLE, message, None, location))
+            contents.warnings.append(Notice(reason, f"the variable {name} {fault}", None, location))
         return contents
 
     inputs |= {_VARIABLES: variables.values} if variables else {}

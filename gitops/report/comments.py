@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from gitops.errors import GitopsError, UsageError
 from gitops.model import dig, mappings
-from gitops.report.commit_status import token_in
+from gitops.report.commit_status import rate_limit, token_in
 from gitops.sources.remote.web import pool_for
 from gitops.version import __version__
 
@@ -75,8 +75,9 @@ class CommentThread(Struct, frozen=True):
             url = f"{self.api}{self.comments_path}{query}"
 
     def _call(self, method: str, url: str, body: Any = None) -> tuple[Any, Mapping[str, str]]:
-        # urllib3 does not retry a POST, which could leave two comments.
+        # A POST is not retried, since that could leave two comments.
         retries = urllib3.Retry(3, backoff_factor=0.3, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
+        retries = retries.new(allowed_methods=("GET", "PUT", "PATCH"))
         headers = {**self.headers, "User-Agent": f"gitops/{__version__}"}
         try:
             with pool_for(url) as pool:
@@ -87,6 +88,8 @@ class CommentThread(Struct, frozen=True):
             content = json.loads(reply.data) if is_json and reply.data else None
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise ForgeError(f"Cannot reach {self.api}: {type(error).__name__}") from None
+        if rate_limit(reply):
+            raise ForgeError(f"{self.api} limits the rate of requests. Try again later.")
         if reply.status >= 300:
             hint = " The token needs the right to write comments." if reply.status in (401, 403, 404) else ""
             message = dig(content, "message") or "no message"

@@ -166,7 +166,7 @@ class CommitStatuses:
         # GitLab refuses to set the state that a commit has already.
         if reply.status < 300 or (reply.status == 400 and b"Cannot transition status" in reply.data):
             return "", 0
-        if pause := _rate_limit(reply):
+        if pause := rate_limit(reply):
             return "the forge limits the rate of requests", min(pause, _LONGEST_PAUSE)
         hint = ". The token needs the right to set commit statuses" if reply.status in (401, 403, 404) else ""
         # GitLab answers 409 while it is still busy with the last update.
@@ -175,7 +175,7 @@ class CommitStatuses:
         )
 
 
-def _rate_limit(reply: BaseHTTPResponse) -> float:
+def rate_limit(reply: BaseHTTPResponse) -> float:
     """The seconds to wait, or zero if the request was refused for another reason."""
     headers = reply.headers
     if reply.status not in (403, 429):

@@ -6,12 +6,14 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import asdict
+
 from gitops.core.hidden_names import without_names
 from gitops.errors import Problem
 from gitops.model import Notice
 from gitops.reconcile.changes import Change, Outcome, Plan, Result
 from gitops.reconcile.diff.fields import FieldChange
-from gitops.report.images import image_changes
+from gitops.reconcile.impact.images import image_changes
 
 Json = dict[str, Any]
 
@@ -31,8 +33,11 @@ def plan_document(plan: Plan) -> Json:
         counts = {"checked": rehearsed.checked, "unchecked": rehearsed.unchecked, "runs": rehearsed.runs}
         document["rehearsal"] = {"kubeVersion": rehearsed.kube_version or None, **counts}
     if plan.base:
+        document["verdict"], document["verdictReason"] = plan.verdict, plan.verdict_reason
+        document["charts"] = [asdict(bump) for bump in plan.charts]
         document["files"] = [
-            {"path": file.path, "status": file.status, **_if_set(message=file.message)} for file in plan.files
+            {"path": file.path, "status": file.status, **_if_set(message=file.message, tool=file.tool)}
+            for file in plan.files
         ]
         document["images"] = [
             {"old": image.old, "new": image.new, "ids": list(map(str, image.ids))} for image in image_changes(plan)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
@@ -10,10 +9,10 @@ from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.model import Notice, ObjectId, encode
 from gitops.reconcile.changes import Change, Outcome, Plan, Verb
+from gitops.reconcile.diff.version_marks import is_chart_label
 from gitops.report.lists import grouped
 
 _MAX_CLUSTERS, _MAX_ENTRY_POINTS = 12, 6
-_CHART_LABEL = re.compile(r'metadata\.labels(\.chart|\["(helm\.sh/chart|app\.kubernetes\.io/version)"\])$')
 
 
 def fold_clusters(plan: Plan, outcomes: Mapping[ObjectId, Outcome]) -> tuple[Plan, Mapping[ObjectId, list[str]]]:
@@ -76,7 +75,20 @@ def warnings_by_change(
 def only_relabels(change: Change) -> bool:
     """Whether only the labels that carry a chart's version change."""
     is_plain_update = change.verb == Verb.UPDATE and not change.hold and not change.adopted and bool(change.fields)
-    return is_plain_update and all(_CHART_LABEL.search(field.path) and not field.drift for field in change.fields)
+    return is_plain_update and all(map(is_chart_label, change.fields))
+
+
+def only_reruns(change: Change) -> bool:
+    """Whether it is a hook that is as it was, but for those labels."""
+    return change.is_rerun and not change.hold and all(map(is_chart_label, change.fields))
+
+
+def rerun_sentence(changes: Sequence[Change]) -> str:
+    names = list(dict.fromkeys(f"{change.id.kind}/{change.id.name}" for change in changes if only_reruns(change)))
+    jobs = [name for name in names if name.startswith(("Job/", "Pod/"))]
+    subject = "1 unchanged hook runs" if len(names) == 1 else f"{len(names)} unchanged hooks run"
+    lead = ", among them" if jobs and jobs != names else ":"
+    return f"{subject} again{lead} {listed(jobs or names, 4)}" if names else ""
 
 
 def relabel_sentence(changes: Sequence[Change]) -> str:

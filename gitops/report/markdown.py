@@ -1,4 +1,4 @@
-"""A plan as a pull-request comment: the summary, deletes and risks, images, and then each change.
+"""A plan as a pull-request comment: the verdict, deletes and risks, images, and then each change by its risk.
 
 All text from a manifest passes through `_code`, `_prose`, `_html_code` or `_fenced`, so it can never act as markup.
 """
@@ -19,11 +19,29 @@ from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
 from gitops.reconcile.changes import Change, Plan, Result, Verb
 from gitops.reconcile.diff.fields import comparable
-from gitops.report.folding import fold_clusters, fold_entry_points, only_relabels, relabel_sentence
-from gitops.report.images import image_changes
+from gitops.reconcile.diff.version_marks import is_chart_label
+from gitops.reconcile.graph.references import BINDINGS, POD_TEMPLATES, ROLES
+from gitops.reconcile.impact.images import image_changes
+from gitops.report.folding import (
+    fold_clusters,
+    fold_entry_points,
+    only_relabels,
+    relabel_sentence,
+    rerun_sentence,
+)
 from gitops.report.lists import grouped, truncated
 from gitops.report.terminal import printable
-from gitops.report.text import ALWAYS_COUNTED, file_lists, method_sentence, remarks, summary_sentence
+from gitops.report.text import (
+    ALWAYS_COUNTED,
+    VERDICTS,
+    chart_bumps,
+    crd_summaries,
+    file_lists,
+    is_shown_apart,
+    method_sentence,
+    remarks,
+    summary_sentence,
+)
 from gitops.report.values import drift_note, inline, is_multiline, line_diff
 from gitops.sources.yaml_writer import as_yaml
 
@@ -32,6 +50,7 @@ _LIMIT = 65_000
 _FOOTER_ROOM, _LIST_ROOM = 300, 4_000
 _MAX_MESSAGE, _MAX_LINE, _MAX_GROUP_MEMBERS = 600, 400, 50
 _DIFF_LINE_LIMITS = (2000, 200, 40, 10)  # Tried in turn, until all changes fit.
+_REACHABLE = ("Service", "Ingress", "Gateway", "HTTPRoute", "GRPCRoute", "NetworkPolicy")
 # GitHub and GitLab never turn a plain word into a link, mention, emoji or command.
 _PLAIN_WORD = re.compile(r"(?:[A-Za-z]+(?:'s)?|\d{1,6})")
 
@@ -41,18 +60,22 @@ def plan_markdown(plan: Plan, result: Result | None = None) -> str:
     risks, notes = _by_severity(plan)
     risk_counts, note_counts = _warning_counts("Warnings", risks), _warning_counts("Notes", notes)
     lists = _images_and_files(plan)
-    labels = f"{_prose(relabelled)}.\n\n" if (relabelled := relabel_sentence(plan.changes)) else ""
-    reserved = _size(risk_counts + note_counts + lists + labels)
+    sentences = relabel_sentence(plan.changes), rerun_sentence(plan.changes)
+    labels = "".join(f"{_prose(sentence)}.\n\n" for sentence in sentences if sentence)
+    summaries = (f"{_code(id.partition('/')[2])}: {_prose(_cut(summary))}" for id, summary in crd_summaries(plan))
+    crds = _bullets("CRDs", list(summaries), _LIST_ROOM)
+    reserved = _size(risk_counts + note_counts + lists + labels + crds)
 
     plan = fold_entry_points(plan)
     text += _deletes(plan, _LIMIT - _size(text) - reserved - 3 * _FOOTER_ROOM)
     plan, other_clusters = fold_clusters(plan, {})
-    groups = _group_changes([change for change in plan.changes if not only_relabels(change)], other_clusters)
+    shown = [change for change in plan.changes if not (only_relabels(change) or is_shown_apart(change, plan))]
+    groups = _group_changes(list(map(_without_chart_labels, shown)), other_clusters)
     room = (_LIMIT - _size(text) - reserved - _FOOTER_ROOM) // (2 if groups else 1)
     risks, notes = _by_severity(plan)
     risk_list = _warning_list(risks, room)
     text += risk_counts + risk_list + lists + note_counts + _warning_list(notes, room - _size(risk_list))
-    return text + _changes(groups, labels, _LIMIT - _size(text))
+    return text + _changes(groups, labels, _LIMIT - _size(text + crds)) + crds
 
 
 def error_markdown(problems: Iterable[Problem]) -> str:
@@ -65,8 +88,20 @@ def _summary(plan: Plan, result: Result | None) -> str:
     rows = ([name.capitalize() for name in names], ["---:"] * len(names), [str(summary[name]) for name in names])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     title = "diff" if result is None else "apply: converged" if result.converged else "apply: not converged"
-    verdict = "" if plan.changes else f"{summary_sentence(plan)}. "
-    return f"### gitops {title}\n\n{table}\n{verdict}{_prose(method_sentence(plan))}\n\n"
+    lead = "" if plan.changes else f"{summary_sentence(plan)}. "
+    return f"### gitops {title}\n\n{_verdict(plan)}{table}\n{lead}{_prose(method_sentence(plan))}\n\n"
+
+
+def _verdict(plan: Plan) -> str:
+    if plan.verdict is None:
+        return ""
+    charts = []
+    for bump, apps in chart_bumps(plan):
+        mark = f" (**{bump.bump}**)" if bump.bump in ("major", "downgrade") else ""
+        name, old, new = (_code(_cut(text, 100)) for text in (bump.chart, bump.old, bump.new))
+        charts.append(f"Chart {name} {old} to {new}{mark} in {listed([_code(_cut(app)) for app in apps], 3)}")
+    line = f"**{VERDICTS[plan.verdict]}:** {_prose(_cut(plan.verdict_reason, _MAX_MESSAGE))}.\n\n"
+    return line + _bullets("", charts, _LIST_ROOM)
 
 
 def _errors(problems: Iterable[Problem], room: int) -> str:
@@ -147,12 +182,22 @@ def _bullets(title: str, lines: Sequence[str], room: int) -> str:
     return f"{text}\n" if lines else ""
 
 
-def _group_changes(changes: Sequence[Change], other_clusters: Mapping[ObjectId, list[str]]) -> list[list[Change]]:
+def _without_chart_labels(change: Change) -> Change:
+    return replace(change, fields=tuple(field for field in change.fields if not is_chart_label(field)) or change.fields)
+
+
+def _risk(change: Change) -> tuple[bool, int]:
     """Creates come last: they are the longest, and changes to running objects matter more."""
+    kind = change.id.group_kind
+    groups = kind in POD_TEMPLATES, change.id.kind in _REACHABLE, kind in BINDINGS | ROLES, True
+    return change.verb in (Verb.CREATE, Verb.RUN) and not change.is_rerun, groups.index(True)
+
+
+def _group_changes(changes: Sequence[Change], other_clusters: Mapping[ObjectId, list[str]]) -> list[list[Change]]:
     groups: dict[object, list[Change]] = {}
-    for change in sorted(changes, key=lambda change: change.verb == Verb.CREATE):
+    for change in sorted(changes, key=_risk):
         copies = [replace(change, id=change.id._replace(cluster=name)) for name in other_clusters.get(change.id, ())]
-        if change.verb in (Verb.CREATE, Verb.RUN):
+        if change.verb in (Verb.CREATE, Verb.RUN) and not change.is_rerun:
             groups[change.instance, change.id] = [change, *copies]
         elif change.verb not in (Verb.DELETE, Verb.ORPHAN) or change.fields:
             fields = repr([replace(field, steps=()) for field in change.fields])
@@ -197,7 +242,8 @@ def _details_block(group: list[Change], diff: list[str], limit: int) -> str:
 
 
 def _diff(change: Change) -> Iterator[str]:
-    if change.verb in (Verb.CREATE, Verb.RUN) and change.write and not (change.counterpart or change.instance.is_asset):
+    is_new = change.verb in (Verb.CREATE, Verb.RUN) and not (change.counterpart or change.is_rerun)
+    if is_new and change.write and not change.instance.is_asset:
         yield from (f"+ {line}" for line in as_yaml(comparable(masked(change.write.manifest))).split("\n")[:-1])
     for field in change.fields:
         old, new = field.old, field.new

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from gitops.assets.payload import base_url_of
-from gitops.core.reasons import HoldReason
+from gitops.core.reasons import HoldReason, Verdict
+from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Problem
 from gitops.model import Notice, ObjectId
-from gitops.reconcile.changes import Change, Outcome, Plan, Result, ResultName, Verb
+from gitops.reconcile.changes import Change, ChartBump, Outcome, Plan, Result, ResultName, Verb
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.report import folding
+from gitops.report.crds import crd_summary, is_summed_up
+from gitops.report.lists import grouped
 from gitops.report.terminal import Line
 from gitops.report.values import drift_note, inline, is_multiline, line_diff
 
@@ -27,6 +30,13 @@ _SIGNS = {
 }
 PAST_TENSE = {verb: f"{verb}d" for verb in ("create", "update", "replace", "delete", "release")} | {"run": "run"}
 ALWAYS_COUNTED = ("create", "update", "delete")
+VERDICTS = {
+    Verdict.NONE: "Nothing to review",
+    Verdict.ROUTINE: "Routine",
+    Verdict.ATTENTION: "Needs attention",
+    Verdict.INCOMPLETE: "Incomplete",
+    Verdict.BROKEN: "Broken",
+}
 _LINE_COLOURS = {"+": "green", "-": "red"}
 _NOTE_COLUMN = 62
 # A change's own lines already say what these warnings say.
@@ -36,11 +46,19 @@ _WHY_UNCHECKED = "A dry run cannot check an object whose Namespace, CRD or owner
 
 
 def plan_lines(plan: Plan) -> list[Line]:
-    lines = list(_changes(folding.fold_entry_points(plan), None))
+    lines: list[Line] = []
+    if plan.verdict:
+        lines.append([(f"{VERDICTS[plan.verdict]}: {plan.verdict_reason}.", "bold")])
+        lines += ([(f"Chart {chart_step(bump)} in {listed(apps, 3)}", "")] for bump, apps in chart_bumps(plan))
+        lines.append([])
+    lines += _changes(folding.fold_entry_points(plan), None)
     if plan.base and (relabelled := folding.relabel_sentence(plan.changes)):
         lines.append([(f"~ {relabelled}", "yellow")])
+    if reruns := folding.rerun_sentence(plan.changes):
+        lines.append([(f"> {reruns}", "cyan")])
+    lines += ([(f"~ {id}: {summary}", "yellow")] for id, summary in crd_summaries(plan))
     lines += ([(f"{title}: {listed(paths, _MAX_FILES)}", "yellow")] for title, paths in file_lists(plan))
-    lines += [[]] if lines else []
+    lines += [[]] if lines and lines[-1] else []
     lines.append([(method_sentence(plan), "dim")])
     if plan.method == "server" and any(map(_is_unchecked, plan.changes)):
         lines.append([(_WHY_UNCHECKED, "dim")])
@@ -85,9 +103,34 @@ def method_sentence(plan: Plan) -> str:
     }[plan.method]
 
 
+def chart_bumps(plan: Plan) -> list[tuple[ChartBump, list[str]]]:
+    """Each with the Apps that have it."""
+    groups = grouped(plan.charts, lambda bump: replace(bump, app=""))
+    return [(bump, [each.app for each in group]) for bump, group in groups.items()]
+
+
+def chart_step(bump: ChartBump) -> str:
+    return f"{bump.chart} {bump.old} to {bump.new}" + (f" ({bump.bump})" if bump.bump in ("major", "downgrade") else "")
+
+
+def crd_summaries(plan: Plan) -> list[tuple[str, str]]:
+    """Only in a review."""
+    crds = filter(is_summed_up, plan.changes if plan.base else ())
+    return list(dict.fromkeys((change.id.local, crd_summary(change)) for change in crds))
+
+
+def is_shown_apart(change: Change, plan: Plan) -> bool:
+    """Whether a line that sums up several changes, or a whole CRD, takes the place of its diff."""
+    return bool(plan.base) and (folding.only_relabels(change) or folding.only_reruns(change) or is_summed_up(change))
+
+
 def file_lists(plan: Plan) -> list[tuple[str, list[str]]]:
     """The changed files of a review that were not read. If no object changes, the other changed files too."""
-    lists = [("Not read", [file.path for file in plan.files if file.status == "not-read"])]
+    unread = grouped((file for file in plan.files if file.status == "not-read"), lambda file: file.tool)
+    lists = [
+        (f"Not read, and seemingly for {tool}" if tool else "Not read", [file.path for file in files])
+        for tool, files in unread.items()
+    ]
     if not (plan.changes or plan.failures):
         lists.append(("Read, and no object differs", [file.path for file in plan.files if file.status == "rendered"]))
         lists.append(("No effect", [file.path for file in plan.files if file.status == "no-effect" and file.message]))
@@ -176,7 +219,7 @@ def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterato
         """A hashed name's delete is shown as part of its successor's create, unless the delete needs attention."""
         needs_attention = change.hold or (outcomes and outcomes[change.id].result != ResultName.DONE)
         is_folded = (change.instance, change.id) in renamed and not needs_attention
-        return not is_folded and not (plan.base and folding.only_relabels(change))
+        return not is_folded and not is_shown_apart(change, plan)
 
     shown = list(filter(is_shown, plan.changes))
     paused = {change.id for change in shown if change.hold and change.hold.reason == HoldReason.PAUSED}

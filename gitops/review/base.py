@@ -19,10 +19,12 @@ from gitops.project.project import Project
 from gitops.readers.entry_point import root_of
 from gitops.reconcile.changes import Plan
 from gitops.review.changed_files import ChangedFiles
+from gitops.review.charts import compare_charts
 from gitops.review.comparisons import Comparison, Review, trust
 from gitops.review.coverage import Coverage
 from gitops.review.planning import plans_of
 from gitops.review.split import split
+from gitops.review.verdict import verdict_of
 from gitops.sources.repository import CommitTree, merge_base
 from gitops.sources.source import at_commit
 
@@ -73,10 +75,11 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
     if edits := settings_changes(settings, head.config):
         warnings.append(Notice(WarningReason.SETTINGS_CHANGED, "; ".join(edits), None, Location("gitops.yaml")))
     files, coverage_warnings = Coverage([base, head] if base else [head], changed, review).report()
-    warnings += [*coverage_warnings, *review.warnings, *plan.warnings]
+    charts, chart_warnings = compare_charts(review.comparisons, head)
+    warnings += [*coverage_warnings, *chart_warnings, *review.warnings, *plan.warnings]
     failures = head.located(problem for problem in plan.failures if problem.reason not in UNAVAILABLE)
     count_skipped(plan.skipped_files, listener)
-    plan = replace(plan, failures=failures, method="base", base=commit, files=files)
+    plan = replace(plan, failures=failures, method="base", base=commit, files=files, charts=charts)
     if server:
         from gitops.review.rehearsal.rehearse import rehearse
 
@@ -85,7 +88,9 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
         reviewed = _everything(whole_head, changed) if is_upgrade else list(zip(review.comparisons, plans, strict=True))
         rehearsed, verdicts = rehearse(server, None if is_upgrade else base, head, reviewed)
         plan, warnings = replace(plan, method="rehearsal", rehearsed=rehearsed), [*verdicts, *warnings]
-    return replace(plan, warnings=head.located(warnings))
+    plan = replace(plan, warnings=head.located(warnings))
+    verdict, reason = verdict_of(plan)
+    return replace(plan, verdict=verdict, verdict_reason=reason)
 
 
 def _everything(head: Project, changed: ChangedFiles) -> list[tuple[Comparison, Plan]]:

@@ -37,6 +37,10 @@ class ChangedFiles:
         """The content of the file at the base and at the head, where it exists."""
         return [data for tree in self._trees if (data := _content(tree, path)) is not None]
 
+    def names_in(self, folder: str) -> set[str]:
+        """At either commit."""
+        return {name for tree in self._trees for name in _entries(tree, folder)}
+
     def is_in_chart(self, path: str) -> bool:
         folders = ["", *with_parents(path)[:-1]]
         return any("Chart.yaml" in _entries(tree, folder) for folder in folders for tree in self._trees)

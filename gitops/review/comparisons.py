@@ -30,6 +30,7 @@ class Unrendered(Struct, frozen=True):
     files: frozenset[str] = frozenset()  # Its inputs that have changed.
     entry_point: str = ""
     id: ObjectId | None = None  # Set for a deployer.
+    is_broken: bool = False  # The change itself makes it fail, here and wherever it is deployed.
 
     @property
     def cause(self) -> str:
@@ -81,12 +82,12 @@ class Review(Struct):
     unrendered: list[Unrendered] = []
     # The rest is empty unless Flux or Argo CD deploys the repository.
     has_entry_points: bool = False
+    knows_what_is_deployed: bool = False  # Some entry point leads to this repository's files.
     is_mixed: bool = False  # gitops itself may deploy the files that no entry point reads.
     read: set[str] = set()
     inputs: set[str] = set()  # The files in `read` that were used, and not just scanned for manifests.
     read_elsewhere: set[str] = set()  # Read by the entry points and clusters that `--only` leaves out.
     build_inputs: set[str] = set()  # The files of every chart and kustomization.
-    value_keys: set[str] = set()  # The top-level values of the charts that render deployers.
     invalid: dict[str, Problem] = {}  # The changed files that nothing reads, and that do not load.
 
     @property

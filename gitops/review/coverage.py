@@ -28,15 +28,13 @@ from gitops.render.chart_files import is_values_file
 from gitops.render.sops import load_input, sops_format
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Review, Unrendered
+from gitops.review.file_kinds import is_inert, tool_of
 from gitops.sources.manifests import is_tool_config, unchecked_documents
-from gitops.sources.scan import CONFIG_NAMES, KUSTOMIZATIONS, glob_matcher
+from gitops.sources.scan import CONFIG_NAMES, SUFFIXES, glob_matcher
 from gitops.sources.tree import follow, is_within, relative
 
 _MAY_HOLD_MANIFESTS = re.compile(r"\.(ya?ml|json|tpl|tmpl|gotmpl|template|j2|jinja2?|envsubst)(\.\w+)?$", re.IGNORECASE)
-_MAY_HOLD_SETTINGS = re.compile(r"\.(ya?ml|env|tpl|gotmpl)$", re.IGNORECASE)
-_ENVIRONMENT = re.compile(r"^(envs?|environments|clusters?|sites|overlays)/")
-_PROGRAM = re.compile(r"\.(jsonnet|libsonnet|cue|dhall|pkl)$|(^|/)helmfile[^/]*(/.*)?\.(ya?ml|gotmpl)$")
-_VALUES = re.compile(r"(^|/)(values(/.+)?|(.+[-_.])?values([-_.][^/]+)?)\.ya?ml(\.gotmpl)?$")
+_PROGRAM = re.compile(r"\.(jsonnet|libsonnet|cue|dhall|pkl)$")
 _TYPE_KEYS = [re.compile(rb"""(^|[\s{,"'])%b["']?\s*:""" % key) for key in (b"apiVersion", b"kind", b"metadata")]
 _MAX_SEPARATE_WARNINGS, _NAMES_SHOWN, _CAUSES_SHOWN = 5, 5, 3
 
@@ -50,7 +48,7 @@ class Coverage(Struct, frozen=True, dict=True):
         unrendered = self.review.unrendered
         failed = {path: item.message for item in reversed(unrendered) for path in item.files}
         outside = (path for path in (*self._read, *failed) if path in self.changed)
-        files, affected = [], [item for item in unrendered if item.is_affected]
+        files, affected = [], [item for item in unrendered if item.is_affected and not item.is_broken]
         for path in sorted({*self.changed.paths, *outside}):
             name = self._name_of(path)
             if path in failed:
@@ -60,13 +58,14 @@ class Coverage(Struct, frozen=True, dict=True):
             elif why := self._why_harmless(path):
                 files.append(ChangedFile(name, "no-effect", why))
             elif problem := self._why_unread(path):
-                files.append(ChangedFile(name, "not-read", problem.message))
+                files.append(ChangedFile(name, "not-read", problem.message, tool_of(path, self.changed)))
                 message = f"this file has changed and was not compared, because {problem.message}"
                 affected.append(Unrendered(replace(problem, message=message), True, Location(name)))
             else:
                 files.append(ChangedFile(name, "no-effect"))
         unchecked = _unchecked_warning(item for item in unrendered if not item.is_affected)
-        return files, [*self._not_expanded_warnings(affected), *unchecked, *self._encrypted_values_warnings()]
+        broken = _broken_warnings(item for item in unrendered if item.is_broken)
+        return files, [*broken, *self._not_expanded_warnings(affected), *unchecked, *self._encrypted_values_warnings()]
 
     def _not_expanded_warnings(self, affected: Sequence[Unrendered]) -> Iterator[Notice]:
         """A few failures each get their own warning. Many are grouped by cause."""
@@ -146,11 +145,6 @@ class Coverage(Struct, frozen=True, dict=True):
             unused.update(idle, *(inputs.paths for build, inputs in builds.items() if build.file in idle))
         return unused
 
-    @cached_property
-    def _deployed_folders(self) -> set[str]:
-        """The top-level folders from which Flux or Argo CD deploys something."""
-        return {path.partition("/")[0] for path in self.review.read if "/" in path}
-
     def _is_read(self, path: str) -> bool:
         """A link counts as read if its target is."""
         for project in self.projects if path not in self._read else ():
@@ -165,13 +159,13 @@ class Coverage(Struct, frozen=True, dict=True):
             return "no instance of an App uses it"
         if path in self.review.read_elsewhere:
             return "only entry points or clusters that --only leaves out read it"
-        if not self.review.has_entry_points or len(self.projects) < 2:
+        if len(self.projects) < 2:
             return ""
         is_excluded = all(glob_matcher(project.config.exclude)(self._name_of(path)) for project in self.projects)
         return "gitops.yaml excludes it" if is_excluded else ""
 
     def _why_unread(self, path: str) -> Problem | None:
-        """None if the file's name, folder and content show that it cannot affect any object."""
+        """None only for a kind of file that is known to deploy nothing."""
 
         def because(summary: str) -> Problem:
             return Problem("NotExpanded", summary, cause=Cause(summary, self._name_of(path)))
@@ -190,20 +184,14 @@ class Coverage(Struct, frozen=True, dict=True):
             return because("it is a submodule that is not checked out")
         if is_values_file(name) and self.changed.contents(posixpath.join(folder, "Chart.yaml")):
             return because("neither --values nor an App passes it to the chart")
-        is_input = self._has_manifests(path) or ("/." not in f"/{path}" and self._looks_like_settings(path))
-        return because("nothing that was rendered reads it") if is_input else None
-
-    def _looks_like_settings(self, path: str) -> bool:
-        name = posixpath.basename(path)
+        tool = tool_of(path, self.changed)
         build_inputs = self.review.build_inputs if self.review.has_entry_points else self._build_inputs
-        if name in ("Chart.yaml", *KUSTOMIZATIONS) or _VALUES.search(path) or path in build_inputs:
-            return True
-        if not self.review.has_entry_points or not _MAY_HOLD_SETTINGS.search(name):
-            return False
-        keys = set[str]().union(*map(top_level_keys, self.changed.contents(path)))
-        is_like_values = 2 * len(keys & self.review.value_keys) > len(keys)
-        is_nearby = path.partition("/")[0] in self._deployed_folders or _ENVIRONMENT.search(path)
-        return is_like_values or bool(is_nearby and not keys >= {"apiVersion", "kind"})
+        if not (path in build_inputs or self._has_manifests(path)):
+            versions = self.changed.contents(path)
+            is_settings = not tool and path.endswith(SUFFIXES) and all(map(_is_tool_settings, versions))
+            if is_settings or is_inert(path, tool):
+                return None
+        return because(f"it seems to belong to {tool}" if tool else "nothing that was rendered reads it")
 
     def _has_manifests(self, path: str) -> bool:
         versions = self.changed.contents(path) if _MAY_HOLD_MANIFESTS.search(path) else ()
@@ -211,13 +199,14 @@ class Coverage(Struct, frozen=True, dict=True):
         return any(all(key.search(text) for key in _TYPE_KEYS) for text in texts)
 
 
-def top_level_keys(data: bytes) -> set[str]:
-    return {key.decode() for key in re.findall(rb"^([\w-]+):", data, re.MULTILINE)}
-
-
 def _is_tool_settings(data: bytes) -> bool:
     documents = unchecked_documents("", data)
     return bool(documents) and all(is_tool_config(manifest) for manifest, _ in documents)
+
+
+def _broken_warnings(broken: Iterable[Unrendered]) -> Iterator[Notice]:
+    for item in (item for group in _grouped(broken, lambda item: item.message) for item in group):
+        yield Notice(WarningReason.RENDER_FAILED, item.message, item.id, item.location, app=item.entry_point)
 
 
 def _unchecked_warning(unaffected: Iterable[Unrendered]) -> Iterator[Notice]:

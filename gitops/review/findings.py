@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
-from gitops.errors import Cause, Problem
+from gitops.errors import UNAVAILABLE, Cause, Problem
 from gitops.model import InstanceKey, Location, Notice
 from gitops.readers.deploy_tree import TOP, DeployTree
 from gitops.readers.fields import unknown_fields
@@ -54,7 +54,21 @@ class _NodeFindings:
         if self.is_affected:
             hidden = (node for key in self.diff.hidden_by(self.key) for node in self.diff.at(key) if node)
             files.update(self._defining_files(), self.diff.maybe_read(self.key), files_read(hidden))
-        self._add(problem, self.is_affected, files)
+        self._add(problem, self.is_affected, files, self._is_broken)
+
+    @property
+    def _is_broken(self) -> bool:
+        """A deployer that has gained a variable, or is new and may lack its values, may still work on its cluster."""
+        old, new = self.old, self.new
+        if not (self.is_affected and new and new.problem) or (old and old.problem):
+            return False
+        is_missing = new.problem.cause is not None and new.problem.cause.summary == "no such file"
+        if new.problem.reason in UNAVAILABLE and not (old and is_missing):
+            return False
+        if _variables(new) - (_variables(old) if old else set()):
+            return False
+        lacks_input = any(query.name and not found for query, found in new.context.lookups.items())
+        return old is not None or not (lacks_input or self.diff.entry.root.is_unreferenced)
 
     def check_omissions(self) -> None:
         old, new = ({item.digest: item for item in node.omissions} if node else {} for node in (self.old, self.new))
@@ -107,7 +121,7 @@ class _NodeFindings:
         if is_chart and self.old and self.new and self.old.documents == self.new.documents:
             message = "no entry point leads to this chart, and with its default values the change has no effect"
             self._not_expanded(message, files_read(self.sides))
-        else:
+        elif self.review.knows_what_is_deployed:
             location = Location(entry.root.name or self.node.context.repository.name_of(entry.root.files[0]))
             message = "no entry point leads here, so it is compared by itself and may not be deployed"
             self.review.warnings.append(Notice(WarningReason.UNREFERENCED, message, None, location))
@@ -115,12 +129,14 @@ class _NodeFindings:
     def _not_expanded(self, message: str, files: Collection[str], cause: Cause | None = None) -> None:
         self._add(Problem("NotExpanded", message, cause=cause), True, files)
 
-    def _add(self, problem: Problem, is_affected: bool, files: Collection[str]) -> None:
+    def _add(self, problem: Problem, is_affected: bool, files: Collection[str], is_broken: bool = False) -> None:
         diff, location = self.diff, self.node.document.location
         cause = problem.cause and problem.cause._replace(subject=diff.redact(problem.cause.subject))
         problem = replace(problem, message=diff.redact(problem.message), cause=cause)
         changed = frozenset(path for path in files if path in diff.changed)
-        self.review.unrendered.append(Unrendered(problem, is_affected, location, changed, diff.name, self.node.id))
+        self.review.unrendered.append(
+            Unrendered(problem, is_affected, location, changed, diff.name, self.node.id, is_broken)
+        )
 
     def _warn(self, reason: str, message: str, location: Location | None = None) -> None:
         message, location = self.diff.redact(message), location or self.node.document.location
@@ -154,6 +170,10 @@ def _defining_files(
             origins = {path_of(location.file) for _, location in provider.documents}
             yield from provider.files - {path for path in origins if posixpath.basename(path) not in KUSTOMIZATIONS}
             yield from _defining_files(tree, other, provider_key, visited)
+
+
+def _variables(node: Node) -> set[str]:
+    return {value for value in leaves(node.manifests_read) if isinstance(value, str) and "${" in value}
 
 
 def _unsubstituted(node: Node) -> set[str]:

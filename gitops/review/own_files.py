@@ -21,6 +21,7 @@ from gitops.project.instances import desired_of
 from gitops.project.policies import with_policies
 from gitops.project.project import Project
 from gitops.readers.paths import read_file
+from gitops.reconcile.instance import Instance
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.review.comparisons import Comparison, Unrendered, trust
 from gitops.review.rendering import expansion_of
@@ -30,17 +31,20 @@ from gitops.sources.scan import BuildRoot
 _Group = frozenset[str]
 
 
-def comparisons_of(base: Project | None, head: Project) -> list[Comparison]:
-    """The home cluster's comparisons, of which the first has its Apps, and then one for each other cluster."""
-    splitter = _Splitter(base, head)
+def comparisons_of(base: Project | None, head: Project, is_tolerant: bool) -> list[Comparison]:
+    """The home cluster's comparisons, of which the first has its Apps, and then one for each other cluster.
+
+    If `is_tolerant`, an App that fails alike at both commits, and that the change leaves alone, is only unchecked.
+    """
+    splitter = _Splitter(base, head, is_tolerant)
     home = splitter.home_cluster()
     others = {identity for side in splitter.identities for identity in side.values()} - {HOME_IDENTITY}
     return home + [splitter.other_cluster(identity, home[0]) for identity in sorted(others)]
 
 
 class _Splitter:
-    def __init__(self, base: Project | None, head: Project) -> None:
-        self.base, self.head = base, head
+    def __init__(self, base: Project | None, head: Project, is_tolerant: bool) -> None:
+        self.base, self.head, self.is_tolerant = base, head, is_tolerant
         self.old_layout = self._layout_of(base) if base else None
         self.new_layout = self._layout_of(head)
         old = _addresses(self.old_layout, base) if base and self.old_layout else {}
@@ -131,14 +135,22 @@ class _Splitter:
             name, (old, new), self.head.namespace, desired, problems, cluster_ref=new_ref, project=self.head
         )
         new_apps = {app.key: app for app in new.apps[1:]}
+        has_failures = self.is_tolerant and any(instance.problems for instance in desired.instances)
+        failing = comparison.desired_head()[0].by_key if has_failures else {}
         for before in old.apps[1:]:
             after = new_apps.get(before.key)
             problems = after.contents.problems if after else []
-            if not (after and problems and all(problem.reason in UNAVAILABLE for problem in problems)):
-                comparison.base_problems += before.contents.problems
-            elif _is_same_app(before, after, old, new) and not any(map(self._differs, before.files | after.files)):
+            is_unavailable = bool(problems) and all(problem.reason in UNAVAILABLE for problem in problems)
+            if before.key in failing and _fail_alike(desired.by_key[before.key], failing[before.key]):
+                problems = list(failing[before.key].problems)
+            elif not is_unavailable:
+                problems = []
+            is_left_alone = after and problems and _is_same_app(before, after, old, new)
+            if after and is_left_alone and not any(map(self._differs, before.files | after.files)):
                 comparison.unchecked.add(before.key)
                 comparison.unrendered += [Unrendered(problem, False, problem.location) for problem in problems]
+            elif not is_unavailable:
+                comparison.base_problems += before.contents.problems
         return comparison
 
     def _differs(self, path: str) -> bool:
@@ -166,6 +178,11 @@ def _find_move(by_group: Mapping[_Group, Comparison]) -> tuple[_Group, _Group] |
         if moved and old[source].isdisjoint(old[target]) and new[source].isdisjoint(new[target]):
             return source, target
     return None
+
+
+def _fail_alike(before: Instance, after: Instance) -> bool:
+    old, new = ([(problem.reason, problem.message) for problem in each.problems] for each in (before, after))
+    return bool(old) and old == new
 
 
 def _is_same_app(before: RenderedApp, after: RenderedApp, old: Expansion, new: Expansion) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import cast
@@ -19,12 +19,13 @@ from gitops.engine.pipeline import Mode, reconcile
 from gitops.engine.rollout.settings import controls_of
 from gitops.events import silent
 from gitops.inventory.updates import PlanContext
-from gitops.model import InstanceKey, Notice
+from gitops.model import InstanceKey, Manifest, Notice, ObjectId
 from gitops.project.config import Config, settings_changes
 from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Plan, Policy
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.diff.fields import field_changes
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_config_hashes
 from gitops.reconcile.schema.identity import misspelt_since
@@ -141,7 +142,9 @@ def _waits(context: PlanContext, head: Project, layout: Layout, time: datetime) 
 
 def _reviewed(comparison: Comparison, context: PlanContext) -> PlanContext:
     """Drops the warnings about objects and files that the change does not touch."""
-    changes = list(map(_without_drift, context.plan.changes))
+    earlier = {id: comparison.base.graph.resources[id].manifest for id in comparison.base.hooks}
+    context.observed.earlier_hooks = earlier
+    changes = [_as_rerun(_without_drift(change), earlier, context.desired) for change in context.plan.changes]
     touched = {change.id for change in changes} | {change.location.file for change in changes if change.location}
     # What a chart's lookups left unchecked matters once the chart is edited, even if no object differs.
     before = {release.content for instance in comparison.base.instances for release in instance.releases}
@@ -149,6 +152,13 @@ def _reviewed(comparison: Comparison, context: PlanContext) -> PlanContext:
     touched |= {release.unit for release in after if release.content not in before}
     warnings = [notice for notice in context.plan.warnings if _is_relevant(notice, touched, bool(changes))]
     return replace(context, plan=replace(context.plan, changes=changes, warnings=warnings))
+
+
+def _as_rerun(change: Change, earlier: Mapping[ObjectId, Manifest], desired: Desired) -> Change:
+    if change.write is None or change.id not in earlier or change.id not in desired.hooks:
+        return change
+    fields = field_changes(earlier[change.id], desired.graph.resources[change.id].manifest, change.write.schema)
+    return replace(change, fields=fields, is_rerun=True)
 
 
 def _without_drift(change: Change) -> Change:

@@ -61,7 +61,13 @@ def _render_other_files(project: Project, taken: set[str]) -> tuple[Sequence[Res
     rest = replace(project, foreign_files=taken, earlier=project.scan)
     problems = () if project.layout.declarations.owned else rest.own.plain.problems
     invalid = {problem.location.file: problem for problem in problems if problem.location}
-    resources, warnings = offline.render(replace(rest, left_out=invalid), silent)
+    rest = replace(rest, left_out=invalid)
+    if not project.layout.declarations.owned:
+        outputs = rest.expansion(builtin_kinds()).apps[0].outputs
+        failed = {root: output.problems[0] for root, output in outputs.items() if output.problems}
+        invalid = invalid | {root.name: problem for root, problem in failed.items()}
+        rest = replace(rest, foreign_files={*taken, *(root.file for root in failed)})
+    resources, warnings = offline.render(rest, silent)
     for problem in invalid.values():
         warnings.append(
             Notice(WarningReason.NOT_EXPANDED, f"it is left out: {problem.message}", None, problem.location)

@@ -20,10 +20,9 @@ from gitops.readers.paths import clean_path
 from gitops.readers.root_finder import RootFinder, RootTrees
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Review, Unrendered, trust
-from gitops.review.coverage import top_level_keys
 from gitops.review.findings import add_findings
-from gitops.review.own_files import comparisons_of
 from gitops.review.planning import PROJECT, plan_of
+from gitops.review.sites import comparisons_by_site
 from gitops.review.tree_diff import TreeDiff
 from gitops.sources.scan import SUFFIXES
 from gitops.sources.tree import is_within
@@ -40,7 +39,7 @@ def split(base: Project | None, head: Project, changed: ChangedFiles) -> tuple[R
     is_tolerant = changed.paths and head.entry_point is None
     tolerated = list(_tolerated_problems(base, head, changed)) if base and is_tolerant else []
     base, head = base and _without_files(base, tolerated), _without_files(head, tolerated)
-    own = comparisons_of(base, head)
+    own = comparisons_by_site(base, head, changed)
     review.comparisons = own + review.comparisons
     review.unrendered += (item for comparison in own for item in comparison.unrendered)
     review.unrendered += (item for comparison in own for item in _unavailable_apps(comparison, changed))
@@ -59,6 +58,10 @@ def _add_entry_points(
     # If HelmReleases are the only deployers, something other than Flux has to apply them.
     kinds = {node.kind for entry in finder.found for node in entry.nodes if node.kind}
     review.has_entry_points, review.is_mixed = True, has_apps or (kinds == {HELM_RELEASE} and not finder.has_clusters)
+    deployers = (node for entry in finder.found for node in entry.nodes if node.id)
+    review.knows_what_is_deployed = finder.has_clusters or any(
+        node.files or node.kind == HELM_RELEASE for node in deployers
+    )
     if not review.is_mixed:
         finder.add_unreferenced(changed.paths)
     only = {name.removeprefix("@") for name in head.options.only}
@@ -87,10 +90,6 @@ def _affected_comparisons(diff: TreeDiff, base: Project, head: Project) -> list[
 def _add_unread_files(review: Review, old: Index | None, new: Index, changed: ChangedFiles) -> None:
     """Notes what tells whether a changed file that nothing has read was meant to be read."""
     review.build_inputs = new.build_inputs | (old.build_inputs if old else set())
-    for build, inputs in new.builds.items():
-        values = posixpath.join(build.folder, "values.yaml")
-        if build.kind == "chart" and inputs.has_deployers and values in new.files:
-            review.value_keys |= top_level_keys(new.read(values))
     for path in changed.paths:
         is_unread = path not in review.read and path.endswith(SUFFIXES) and path in new.files
         if is_unread and new.is_standalone(path) and (problems := new.contents(path).problems):

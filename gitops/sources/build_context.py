@@ -105,6 +105,7 @@ class BuildContext(Struct):
     fetched: dict[str, str] = {}  # By URL, the digest that a remote resolved to.
     files: set[str] = set()  # Paths in the user's own tree.
     omitted: list[Omission] = []
+    charts: list[Any] = []  # Each `Chart`, but only with stand-ins, since a review may want to render it again.
     own_tree: object = None
 
     def get_slow(

@@ -112,6 +112,19 @@ class Repository:
             self._ancestry[older, newer] = status == 0
         return self._ancestry[older, newer]
 
+    def was_undone_and_redone(self, old: str, new: str, tip: str) -> bool:
+        """Whether, after `new`, some file has been as at `old` and also as at `new` again."""
+
+        def edits(*command: str) -> list[tuple[str, ...]]:
+            lines = self.run(*command, "--raw", "--no-abbrev", "--no-renames", "--")[1].splitlines()
+            return [(*line.split()[2:4], line.partition("\t")[2]) for line in lines if line.startswith(":")]
+
+        if (key := (f"{old} {new}", tip)) not in self._ancestry:
+            later = {(blob, path) for _, blob, path in edits("log", "--format=", f"{new}..{tip}")}
+            made = edits("diff-tree", "-r", old, new) if later else []
+            self._ancestry[key] = any({(was, path), (now, path)} <= later for was, now, path in made)
+        return self._ancestry[key]
+
     def fetch(self, remote: str, flags: list[str], wanted: list[str]) -> str:
         """Returns Git's error message, or "" on success."""
         flags = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", *flags]

@@ -14,7 +14,7 @@ from gitops.engine.only import full_name
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.engine.rollout.settings import content_of
 from gitops.errors import Problem, UsageError
-from gitops.inventory.overrides import edit_overrides
+from gitops.inventory.overrides import edit_overrides, load_overrides
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey
 from gitops.project import provenance
@@ -72,7 +72,11 @@ def approval_of(cycle: Cycle, context: PlanContext, instance: Instance, commit: 
     return Approved(cycle, replace(approval, pins=True, fetched=dict(instance.fetched)) if pins else approval, changes)
 
 
-def store_approvals(found: Sequence[Approved]) -> None:
+def store_approvals(fleet: Fleet, found: Sequence[Approved]) -> None:
+    """An approval ends its App's rollback. The other Apps stay rolled back, since that is stored for each too."""
+    home = fleet.home
+    if load_overrides(home.target, home.project_name).pin:
+        edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=None))
     for key, cycle in {each.cycle.cluster_ref.key: each.cycle for each in found}.items():
         _store(cycle, [each.approval for each in found if each.cycle.cluster_ref.key == key])
 
@@ -116,7 +120,23 @@ def _approved(cycle: Cycle, context: PlanContext, instance: Instance) -> Approve
         )
     if not (gate and (gate.needs_approval or gate.rolled_back or gate.failed_elsewhere)):
         return None
+    if pins and not _is_on_branch(source, context):
+        raise UsageError(
+            f"{source.commit[:7]} is not a commit of the branch that is deployed. Merge it, or pull first."
+        )
     return approval_of(cycle, context, instance, source.commit, pins)
+
+
+def _is_on_branch(source: Source, context: PlanContext) -> bool:
+    """As far as can be told here. Whoever deploys it checks that again."""
+    inventories = context.inventories.by_instance.values()
+    seen = {commit for each in inventories for commit in (each.revision.commit, each.attempted) if commit}
+    if source.url and not seen:
+        return True
+    tips = (*seen, *filter(None, map(source.repository.find_commit, ("HEAD", "origin/HEAD"))))
+    if any(source.repository.precedes(source.commit, tip) for tip in tips):
+        return True
+    return bool(source.url) and any(source.repository.precedes(commit, source.commit) for commit in seen)
 
 
 def _approval(cycle: Cycle, key: InstanceKey, commit: str, salt: str, digest: str) -> Approval:

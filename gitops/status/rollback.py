@@ -9,7 +9,7 @@ from functools import partial
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet, open_fleet
-from gitops.errors import UNAVAILABLE, LockedError, UsageError
+from gitops.errors import UNAVAILABLE, InputError, LockedError, Problem, UsageError
 from gitops.events import Executing, Listener, Remark
 from gitops.inventory.overrides import Overrides, Pin, edit_overrides, load_overrides, replace_pin
 from gitops.options import Options, StrPath
@@ -33,8 +33,11 @@ def rollback(revision: str, source: StrPath, options: Options, listener: Listene
             lasts = f"Each App stays at {request.commit[:7]} until a commit changes what it renders."
         else:
             lasts = "No earlier rollback of these Apps is in force now."
+        if request.only:
+            _refuse_half_moves(fleet, request.commit)
         if has_watcher(fleet):
-            result = _through_watcher(fleet, request)
+            # With no pin to an earlier commit, the watcher's gates apply.
+            result = _through_watcher(fleet, request, bool(request.only) and request.commit == present.source.commit)
         else:
             deadline = time.monotonic() + project.timeout
             while is_locked(fleet) and time.monotonic() < deadline and not stop.wait(POLL_INTERVAL):
@@ -45,7 +48,7 @@ def rollback(revision: str, source: StrPath, options: Options, listener: Listene
         return result
 
 
-def _through_watcher(fleet: Fleet, request: Rollback) -> Result:
+def _through_watcher(fleet: Fleet, request: Rollback, is_gated: bool) -> Result:
     home, project = fleet.home, fleet.home.project
     if project.options.adopt or not project.options.prune:
         raise UsageError("A running watcher rolls back with its own flags. Only --allow-delete is passed on to it.")
@@ -73,9 +76,27 @@ def _through_watcher(fleet: Fleet, request: Rollback) -> Result:
     given = [(cycle, list(consents_for(cycle, context))) for cycle, context in planned]
     try:
         give(given)
-        return await_watcher(fleet, plan, before)
+        return await_watcher(Fleet(replace(home, goes_back=not is_gated), fleet.registry), plan, before)
     finally:
         withdraw(given)
+
+
+def _refuse_half_moves(fleet: Fleet, commit: str) -> None:
+    """An object that has since moved to another App can go back only with both."""
+
+    def check(cycle: Cycle) -> None:
+        store, policy = cycle.load_store(), cycle.policy
+        desired = cycle.render(store, is_applying=False)
+        for id, then in desired.instance_of.items():
+            if (now := desired.by_key.get(store.inventories.holder_of(id) or then.key, then)).key == then.key:
+                continue
+            left_out = [each.key for each in (then, now) if not policy.chooses(each.key.cluster, each.lineage)]
+            if len(left_out) == 1:
+                remedy = f"Add --only {left_out[0]}." if left_out[0].app else "Leave out --only."
+                message = f"it was in {then.key.title} at {commit[:7]}, and is now in {now.key.title}. {remedy}"
+                raise InputError([Problem(UsageError.reason, message, None, id)])
+
+    fleet.visit(check)
 
 
 def _store(fleet: Fleet, rollback: Rollback) -> None:

@@ -196,7 +196,8 @@ class ControlLoop:
     def _pin_inputs(self, store: InventoryStore) -> tuple[object, ...]:
         assert self._newest is not None
         cycle, newest = self._newest
-        return wanted_pins(cycle, store, newest), store.overrides.rollbacks
+        rollbacks = store.overrides.rollbacks
+        return wanted_pins(cycle, store, newest), rollbacks, rollbacks and store.overrides.approvals
 
     def _has_new_pins(self, store: InventoryStore) -> bool:
         return self._newest is not None and self._pin_inputs(store) != self._pinned_for

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -57,13 +58,21 @@ def assert_shows_only_the_change(forge, summary):
     assert summary.read_text().strip() in comment["body"]
 
 
-def test_the_action_posts_the_diff_and_then_fails_on_its_gate(upstream, tmp_path):
+@pytest.mark.parametrize("event", ["pull_request", "merge_group", "push"])
+def test_the_action_posts_the_diff_and_then_fails_on_its_gate(upstream, tmp_path, event):
     checkout = shallow_checkout(upstream, "merge", tmp_path / "checkout")
     # The step named Install needs a package index. This environment stands in for the one that it makes.
-    (tmp_path / "gitops").symlink_to(Path(sys.executable).parents[1])
+    (tmp_path / "gitops").mkdir()
+    (tmp_path / "gitops/run").symlink_to(Path(sys.executable).with_name("gitops"))
     summary, output = tmp_path / "summary", tmp_path / "output"
     runner = {"RUNNER_TEMP": tmp_path, "GITHUB_STEP_SUMMARY": summary, "GITHUB_OUTPUT": output}
-    context = {"github.base_ref": "main", "github.token": TOKEN, "runner.temp": str(tmp_path)}
+    before = upstream.git("rev-parse", "merge^1")
+    given = {
+        "pull_request": {"github.base_ref": "main"},
+        "merge_group": {"github.event.merge_group.base_sha": before},
+        "push": {"github.event.before": before},
+    }
+    context = defaultdict(str, {"github.token": TOKEN, "runner.temp": str(tmp_path), **given[event]})
 
     def expand(text):
         return re.sub(r"\$\{\{ (\S+) \}\}", lambda found: context[found[1]], text)
@@ -87,7 +96,8 @@ def test_the_gitlab_job_posts_the_diff_and_then_fails_on_its_gate(upstream, tmp_
     checkout = shallow_checkout(upstream, branch, tmp_path / "checkout")
     variables = JOB["variables"] | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main",
+        "CI_MERGE_REQUEST_DIFF_BASE_SHA": upstream.git("merge-base", "main", "change"),
+        "CI_MERGE_REQUEST_TARGET_BRANCH_SHA": upstream.git("rev-parse", "main~1") if branch == "merge" else "",
     }
     with Forge("gitlab", tmp_path) as forge:
         script = "\n".join([*JOB["before_script"][1:], *JOB["script"]])
@@ -99,11 +109,15 @@ def test_the_gitlab_job_posts_the_diff_and_then_fails_on_its_gate(upstream, tmp_
 def test_the_pre_commit_hook_fails_only_on_a_broken_change(folder, monkeypatch):
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     arguments = [*shlex.split(hook["entry"])[1:], *hook["args"]]
-    folder.committed(WEB, o.config_map("a"))
+    folder.git("init", "-q")
     monkeypatch.chdir(folder.path)
-    folder.set(WEB, o.config_map("a"), o.config_map("b"))
-    assert "ConfigMap/default/b" in run(*arguments, code=0).out
+    folder.set(WEB, o.config_map("a"))
+    folder.git("add", "-A")
+    assert "ConfigMap/default/a" in run(*arguments, code=0).out
+    folder.commit()
     folder.set(WEB)
+    folder.git("add", "-A")
+    folder.write("untracked.yaml", o.config_map("a"))
     assert "still refers" in run(*arguments, code=1).out
 
 

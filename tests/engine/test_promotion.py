@@ -59,21 +59,28 @@ def test_a_commit_of_another_branch_is_not_deployed(state):
     state.git("checkout", "-qb", "unreviewed")
     other = push(state, 2, approval="manual")
     state.git("checkout", "-q", "main")
+    assert "not a commit of the branch" in state.about("approve", "web", "--ref", other, code=2).err
+    state.git("checkout", "-q", "unreviewed")
     state.about("approve", "web", "--ref", other)
+    state.git("checkout", "-q", "main")
     assert state.apply(code=1).holds and value(state) is None
 
 
+@pytest.mark.parametrize("is_seen", [False, True])
 @pytest.mark.parametrize("names_commit", [False, True])
-def test_an_unused_approval_does_not_outlive_a_revert(state, names_commit):
+def test_an_unused_approval_does_not_outlive_a_revert(state, names_commit, is_seen):
     push(state, 1, approval="manual")
     state.about("approve", "web")
     state.apply()
     second = push(state, 2, approval="manual")
     state.about("approve", "web", *(["--ref", second] if names_commit else []))
     push(state, 1, approval="manual")
-    state.apply()
+    if is_seen:
+        state.apply()
     push(state, 2, approval="manual")
     assert state.apply(code=1).holds and value(state) == "1"
+    state.about("approve", "web")
+    state.apply()
 
 
 def test_promote_takes_what_staging_runs_and_says_when_it_cannot(fleet):
@@ -189,6 +196,38 @@ def test_a_rollback_brings_back_a_removed_app_and_undoes_a_rename(state):
     assert state.apply().actions == {} and (value(state), value(state, "b")) == ("1", "1")
 
 
+def test_a_rollback_follows_its_app_through_a_rename(state):
+    good = push(state, 1)
+    push(state, "bad")
+    state.apply()
+    state.about("rollback", good, "--only", "web")
+    state.committed(o.app("site", {"path": "apps/web"}))
+    for _ in range(2):
+        assert state.apply().warnings("Pinned") and value(state) == "1"
+    state.write("apps/web/a.yaml", o.numbered(3))
+    state.commit()
+    assert not state.apply().warnings("Pinned") and value(state) == "3"
+
+    assert "Add --only web" in state.about("rollback", good, "--only", "site", code=2).err
+    state.about("rollback", good, "--only", "site", "--only", "web")
+    assert state.apply().actions == {} and value(state) == "1" and state.run("status", code=0)
+    state.write("apps/web/a.yaml", o.numbered(4))
+    state.commit()
+    assert not state.apply().warnings("Pinned") and value(state) == "4"
+
+
+def test_a_promotion_ends_a_rollback(fleet):
+    commits = []
+    for n in (1, 2, 3):
+        commits.append(push(fleet, n, *STAGES, **STAGED))
+        fleet.apply(code=1)
+    fleet.about("rollback", commits[0], "--only", "web@prod")
+    assert values(fleet, "prod") == ["1"]
+    fleet.about("promote", "web", *PROMOTE)
+    for _ in range(2):
+        assert not fleet.apply().warnings("Pinned") and values(fleet, "prod") == ["3"]
+
+
 def test_an_object_that_has_moved_to_a_pinned_app_is_not_deleted(state):
     state.write("apps/other/b.yaml", o.numbered(1, "b"), o.numbered(1, "stays"))
     push(state, 1, o.app("other"), approval="manual")
@@ -242,6 +281,7 @@ def test_a_removed_app_goes_in_the_order_of_its_steps(fleet, command):
     fleet.apply()
     fleet.git("rm", "-rq", "apps")
     fleet.committed(*RINGS)
+    assert "deleted here only after canary" in fleet.diff().warnings("Rollout")[0]["message"]
     if command == "apply":
         assert set(fleet.apply("--only", "@prod", code=1).holds.values()) == {"Rollout"}
         assert "soaks until" in fleet.apply().err

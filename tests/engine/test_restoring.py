@@ -119,6 +119,34 @@ def test_a_service_gets_back_the_node_port_that_its_successor_took(space):
     assert "Left as it is" not in fails(space, "--allow-delete") and space.names("Service") == {"old"}
 
 
+def test_a_second_commit_deletes_nothing_while_the_first_is_on_trial(space):
+    first = space.committed(web("app:1"), o.service("front"))
+    with Watching(space, "--timeout", "4s") as watcher:
+        watcher.applies(first)
+        uid = space.uid("Service", "front")
+        watcher.hears("rollout", state="Progressing", attempted=space.committed(web("broken:2"), o.service("front")))
+        space.committed(web("broken:2"))
+        watcher.hears("rollout", state="RolledBack")
+    assert space.uid("Service", "front") == uid
+
+
+def test_a_release_that_got_another_name_comes_back_with_its_key(space):
+    def commit(release, tag):
+        space.chart("chart", {"key.yaml": r.secret('"{{ .Release.Name }}-key"', key="randAlphaNum 20")})
+        space.write("chart/templates/web.yaml", web(tag, "{{ .Release.Name }}", app="web"))
+        return space.committed(o.app("shop", {"path": "chart"}, releaseName=release))
+
+    first = commit("one", "app:1")
+    with Watching(space, "--timeout", "3s") as watcher:
+        watcher.applies(first)
+        key = r.secret_data(space, "one-key")
+        commit("two", "broken:2")
+        watcher.hears("rollout", state="RolledBack")
+        assert r.secret_data(space, "one-key") == key and "two-key" not in space.names("Secret")
+        watcher.applies(commit("two", "app:3"))
+        watcher.until(lambda: all(".two." in name or name == "two-key" for name in space.names("Secret")))
+
+
 class Model:
     """Two Apps. The first is a chart with generated keys."""
 

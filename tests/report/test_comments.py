@@ -32,3 +32,13 @@ def test_a_refusal_is_explained_without_the_token(forge, folder):
     forge.is_read_only = True
     error = run("comment", folder.write("diff.md", "text"), code=2).err
     assert "403" in error and "right to write" in error and TOKEN not in error
+
+
+def test_an_edit_is_retried_and_a_rate_limit_is_called_one(forge, folder):
+    run("comment", folder.write("diff.md", "first"), code=0)
+    forge.refusals.append((502, {}))
+    run("comment", folder.write("diff.md", "second"), code=0)
+    assert forge.comments[-1]["body"].endswith("second")
+    forge.refusals.append((403, {"message": "API rate limit exceeded"}))
+    error = run("comment", folder.write("diff.md", "third"), code=2).err
+    assert "limits the rate" in error and "right to write" not in error

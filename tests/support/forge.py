@@ -88,6 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(200, ordered[(page - 1) * size : page * size], more if ordered[page * size :] else {})
         if len(sent.get("body", "")) > 65536:
             return self.answer(422, {"message": "Body is too long"})
+        if forge.refusals:
+            return self.answer(*forge.refusals.pop(0))
         forge.writes += 1
         if (self.command, url.path) == ("POST", listing):
             return self.answer(201, forge.add(sent["body"], BOT))

@@ -337,7 +337,7 @@ class Enforcer:
         for change in context.plan.changes:
             if (outcome := result.outcomes[change.id]).result == ResultName.DONE:
                 self._recorder.remember(change)
-            if outcome.result == ResultName.DONE and context.is_drift(change):
+            if outcome.result == ResultName.DONE and context.is_drift(change) and not context.policy.is_rollback:
                 drift = [(field.path, field.old) for field in change.fields]
                 self._recorder.drift(change, True, backoff=self.queue.repaired(change.id, drift, self._now()))
             elif outcome.reason == HoldReason.READ_ONLY:

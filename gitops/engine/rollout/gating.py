@@ -8,6 +8,7 @@ from gitops.core.reasons import GATED
 from gitops.engine.cycle import Cycle
 from gitops.engine.rollout.consents import consents_in_force
 from gitops.engine.rollout.moves import donors_of
+from gitops.engine.rollout.wanted_pins import is_outdated
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Outcome
@@ -32,7 +33,9 @@ def gates_of(cycle: Cycle, store: InventoryStore, desired: Desired) -> dict[Inst
         now = None if is_let_through else cycle.clock.now()
         inventory = store.inventories.by_instance[instance.key]
         newest, shared = version_of(cycle, instance, inventory), failures_for(instance, failures)
-        if gate := gate_of(instance.rollout(inventory), newest, store.overrides.approvals, shared, now):
+        own = (each for each in store.overrides.approvals if (each.app, each.cluster) == instance.key)
+        approvals = [each for each in own if not is_outdated(each, cycle, instance.unpinned or instance, inventory)]
+        if gate := gate_of(instance.rollout(inventory), newest, approvals, shared, now):
             gates[instance.key] = gate
     return gates
 

@@ -87,7 +87,8 @@ class Pinner:
         """It keeps today's settings, and its place among the other Apps."""
         today, before = self._newest.by_key.get(key), enforced.by_key.get(key) if enforced else None
         try:
-            old = self._render(pin.version, pins).get(key)
+            earlier = self._render(pin.version, pins)
+            old = earlier.get(key) or (today and _predecessor(today, earlier, self._newest.by_key, pins))
         except SourceError as error:
             message = f"{pin.version.commit[:7]} cannot be rendered: {error}"
             old = _failed(today or self._newest.instances[0], [Problem(error.reason, message)])
@@ -155,20 +156,32 @@ class Pinner:
         old = self._render_or_none(rollback.commit, must_render)
         is_same_commit = rollback.over == source.commit and not source.is_on_disk
         over = newest if is_same_commit or must_render else self._render_or_none(rollback.over, must_render)
-        policy, held, ended = Policy("", only=rollback.selectors), [], []
+        policy, held, ended = Policy("", only=rollback.selectors), list[InstanceKey](), list[InstanceKey]()
+        renamed = _renamed(over, newest) if over else {}
+        approved = {(each.app, each.cluster) for each in self._store.overrides.approvals if each.at > rollback.since}
         for key, instance in {**(old or {}), **newest}.items():
-            if not policy.chooses(key.cluster, instance.lineage) or key in rollback.ended:
+            was = over[renamed[key]] if over and key in renamed else instance
+            is_covered = policy.chooses(key.cluster, was.lineage) and {key, was.key}.isdisjoint(rollback.ended)
+            if not is_covered or key in renamed.values():
                 continue
             if must_render and old and key in old and old[key].problems:
                 first = old[key].problems[0]
                 raise (PendingError if first.reason == PendingError.reason else SourceError)(str(first))
             now = _content(newest, key)
-            is_changed = now is not None and over is not None and _is_known(over, key) and now != _content(over, key)
-            if key in covered or is_changed:
+            is_changed = (
+                now is not None and over is not None and _is_known(over, key) and now != _content(over, was.key)
+            )
+            if key in covered or key in approved or is_changed:
                 ended.append(key)
-            elif instance.state != "suspended" and (now is None or old is None or now != _content(old, key)):
+            elif instance.state != "suspended" and (now is None or old is None or now != _content(old, was.key)):
                 held.append(key)
             covered.add(key)
+        # An App that only the earlier commit has ends with the App that now has its objects.
+        followed = {id for key, each in newest.items() if key not in held for id, _, _ in each.resources}
+        for key in [key for key in held if old and _content(newest, key) == b"" and key in old]:
+            if old and any(id in followed for id, _, _ in old[key].resources):
+                held.remove(key)
+                ended.append(key)
         return held, ended
 
     def _render_or_none(self, commit: str, must_render: bool) -> _Instances | None:
@@ -186,6 +199,21 @@ def _content(instances: _Instances, key: InstanceKey) -> bytes | None:
     if instance is None or instance.is_removed:
         return b""
     return content_of(instance) if instance.state == "rendered" else None
+
+
+def _renamed(before: _Instances, after: _Instances) -> dict[InstanceKey, InstanceKey]:
+    """For each new App that has exactly the content of one that has gone, that one."""
+    gone = {_content(before, key): key for key in before if _content(after, key) == b"" and before[key].resources}
+    new = (key for key in after if key not in before and (content := _content(after, key)) and content in gone)
+    return {key: gone[_content(after, key)] for key in new}
+
+
+def _predecessor(today: Instance, earlier: _Instances, newest: _Instances, pins: Pins) -> Instance | None:
+    """The App that it was before a rename, unless that one is brought back too."""
+    ids = {id for id, _, _ in today.resources}
+    gone = (each for key, each in earlier.items() if _content(newest, key) == b"" and key not in pins)
+    found = next((each for each in gone if any(id in ids for id, _, _ in each.resources)), None)
+    return found and replace(found, groups=today.groups)
 
 
 def _is_known(instances: _Instances, key: InstanceKey) -> bool:

@@ -37,8 +37,15 @@ def wanted_pins(cycle: Cycle, store: InventoryStore, desired: Desired) -> dict[I
 def is_outdated(approval: Approval, cycle: Cycle, instance: Instance, inventory: Inventory) -> bool:
     """Whether an unused approval has ended: at any later change, or, if it names its commit, at a revert."""
     source = cycle.project.source
-    if instance.state != "rendered" or not instance.is_tracked or _is_for(approval, instance):
+    if instance.state != "rendered" or not instance.is_tracked:
         return False
+    if _is_for(approval, instance):
+        # No run need have seen the revert.
+        commits = inventory.deployed.commit, approval.commit, source.commit
+        is_between = (
+            len(set(commits)) == len(commits) and _precedes(cycle, *commits[:2]) and _precedes(cycle, *commits[1:])
+        )
+        return is_between and source.repository.was_undone_and_redone(*commits)
     # The approver may have a commit that this run has yet to see.
     if approval.commit != source.commit and not _precedes(cycle, approval.commit, source.commit):
         return False

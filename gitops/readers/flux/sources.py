@@ -73,12 +73,22 @@ class SourceResolver(Struct, frozen=True):
         if is_filtered and id.kind != "HelmRepository":
             self.translation.artifact = self._artifact(id, spec, 0)
         if is_own:
-            return {"path": self.context.repository.name_of(path)}
+            is_pushed = ref.get("kind") in ("OCIRepository", "Bucket") and not self.translation.artifact
+            return {"path": self.context.repository.name_of(self._in_artifact(path) if is_pushed else path)}
         if dig(spec, "layerSelector", "mediaType") not in (None, *_LAYER_TYPES):
             self.translation.unsupported.append(what := "the layerSelector of its OCIRepository")
             remedy = "Publish the files as a Helm chart or a Flux artifact."
             self.context.refuse(what, remedy, "spec", "layerSelector", document=self.context.document_of(id))
         return _remote(id.kind, spec, path, version) | _logins(id, spec) | self._keyless(id, spec)
+
+    def _in_artifact(self, path: str) -> str:
+        """An artifact may be pushed from a subfolder. A deploy takes only its own source for that, and guesses none."""
+        repository, index = self.context.repository, self.context.index
+        folders = [index.project.source.start]
+        if not self.context.is_deploy:
+            folders += sorted({folder for file in index.written for folder in with_parents(file)[:-1]}, key=len)
+        candidates = (clean_path(f"{folder}/{path}") for folder in ("", *folders))
+        return next(filter(repository.has, candidates), path)
 
     def _keyless(self, id: ObjectId, spec: Manifest) -> dict[str, Any]:
         """Without a list of identities, Flux accepts a signature by anyone."""

@@ -147,8 +147,10 @@ def current_status(
     causes = [*((note.state, note.message) for note in notes), *causes]
     stored = app_status_of(inventory)
     stored_cause = [(stored.reason, stored.message)] if stored.message and stored.reason != CHILD else []
-    if instance.is_removed:
+    if instance.is_removed and (inventory.entries or not instance.pin):
         return status(Phase.DELETING, *[*causes, *stored_cause, ("LeftGit", "it has left Git")][0])
+    if instance.is_removed:
+        return status(Phase.READY)  # It is pinned to a commit that did not have it.
     if elsewhere:
         return status(Phase.ELSEWHERE, *_managed_by(elsewhere))
     if is_cached and LACKS_RIGHT in stored.message and stored.reason != CHILD:

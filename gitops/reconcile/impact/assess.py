@@ -15,13 +15,15 @@ from gitops.model import CONFIG_MAP, SECRET, Manifest, Notice, ObjectId, dig, ma
 from gitops.reconcile.changes import Change, Plan, Verb
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.graph.references import ROLLING, Reference
+from gitops.reconcile.impact.crds import breaking_crds
 from gitops.reconcile.impact.dangling import dangling_references, idle_services
+from gitops.reconcile.impact.exposure import exposures
 from gitops.reconcile.impact.rights import rights_gained
 from gitops.reconcile.impact.view import ImpactView, read_view
 from gitops.reconcile.plan.config_hash import configuration_of
 from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.schema.canonical import canonical
-from gitops.reconcile.schema.validation import schema_errors
+from gitops.reconcile.schema.validation import may_be_newer, schema_errors
 from gitops.reconcile.target import TargetReader
 
 
@@ -29,7 +31,16 @@ def assess(target: TargetReader, desired: Desired, observed: Observed, plan: Pla
     if not plan.changes:
         return []
     view = read_view(target, desired, observed, plan)
-    checks = (_invalid_fields, dangling_references, idle_services, _consequences, rights_gained, _restarts)
+    checks = (
+        _invalid_fields,
+        dangling_references,
+        idle_services,
+        _consequences,
+        rights_gained,
+        exposures,
+        breaking_crds,
+        _restarts,
+    )
     return [_redacted(notice, view) for check in checks for notice in check(view)]
 
 
@@ -57,7 +68,12 @@ def _invalid_fields(view: ImpactView) -> Iterator[Notice]:
         if is_unchecked and (schema := desired.kinds.schema(manifest["apiVersion"], id.kind)):
             for steps, message in schema_errors(manifest, schema):
                 # A placeholder for a secret value need not have the right type.
-                if view.plan.method != "state" or value_at(masked(manifest), steps) != MASK or id.kind == "Secret":
+                if view.plan.method == "state" and value_at(masked(manifest), steps) == MASK and id.kind != "Secret":
+                    continue
+                if schema.builtin and may_be_newer(steps, message):
+                    message = f"{message.rstrip('.')} in Kubernetes 1.34. It may be a newer one"
+                    yield view.notice(WarningReason.UNCHECKED, message, id, steps)
+                else:
                     yield view.notice(WarningReason.INVALID_FIELD, message, id, steps)
 
 

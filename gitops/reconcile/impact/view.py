@@ -35,6 +35,14 @@ _REFERRING_KINDS = (
 )
 _REFERRED_KINDS = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
 _READ_IF_DELETED = frozenset({*POD_TEMPLATES, *BINDINGS, *ROLES})
+ENTRANCES = frozenset(
+    {
+        SERVICE,
+        ("networking.k8s.io", "Ingress"),
+        ("route.openshift.io", "Route"),
+        *(("gateway.networking.k8s.io", f"{protocol}Route") for protocol in ("HTTP", "GRPC", "TLS", "TCP", "UDP")),
+    }
+)
 
 
 class ImpactView(Struct, frozen=True, dict=True):
@@ -68,6 +76,8 @@ class ImpactView(Struct, frozen=True, dict=True):
         return {**self.desired.graph.references, **live}
 
     def before(self, id: ObjectId) -> Manifest | None:
+        if id in self.observed.earlier_hooks and id in self.desired.hooks:
+            return self.observed.earlier_hooks[id]
         if preview := self.observed.previews.get(id):
             return preview.before
         if id in self.desired.hooks and not self.observed.is_absent(id):
@@ -90,7 +100,8 @@ class ImpactView(Struct, frozen=True, dict=True):
 
 def read_view(target: TargetReader, desired: Desired, observed: Observed, plan: Plan) -> ImpactView:
     view, resources = ImpactView(desired, observed, plan), desired.graph.resources
-    wanted = {id: "" for id in view.deleted if id.group_kind in _READ_IF_DELETED and id in view.changes}
+    deleted = (id for id in view.deleted if id in view.changes)
+    wanted = {id: "" for id in deleted if id.group_kind in _READ_IF_DELETED or id.group_kind in ENTRANCES}
     # Read what the changed objects refer to and Git lacks. Someone else may have created it, or added the key.
     for reference in (reference for id in view.written for reference in desired.graph.references[id]):
         named = resources.get(reference.target)

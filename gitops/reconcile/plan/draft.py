@@ -60,6 +60,7 @@ class Observed(Struct):
     growths: dict[ObjectId, VolumeGrowth] = {}  # By StatefulSet.
     endings: dict[ObjectId, str] = {}  # Of the applied Jobs that have a TTL.
     contested: list[Contested] = []
+    earlier_hooks: dict[ObjectId, Manifest] = {}  # In a review, each as the base has it.
 
     def present(self, id: ObjectId) -> ObjectMeta | None:
         return live if isinstance(live := self.live.get(id), ObjectMeta) else None
@@ -97,7 +98,7 @@ class DraftPlan(Struct, dict=True):
     warnings: list[Notice] = []
     forgotten: set[ObjectId] = set()
     in_the_way: set[ObjectId] = set()  # They have to be deleted before a write can work.
-    trying: set[InstanceKey] = set()  # Of those on trial, the ones whose commit does more than delete.
+    trying: set[InstanceKey] = set()  # Of those on trial, the ones with more than deletes since they were healthy.
     lingering: set[ObjectId] = set()
     unpruned: set[ObjectId] = set()  # They have left Git, and stay because of `prune: false`.
     on_failure: list[Change] = []

@@ -18,10 +18,8 @@ def find_way_back(draft: DraftPlan) -> None:
     for ids in early_deletes(draft.with_verb(Verb.DELETE), draft).values():
         draft.in_the_way.update(ids)
     for key in draft.policy.on_trial:
-        instance, inventory = draft.desired.by_key[key], draft.inventories.by_instance[key]
-        progress = inventory.progress
-        is_kept = progress and progress.keeps and progress.current.digest == instance.rollout(inventory).digest
-        if is_kept or instance.is_removed:
+        progress = draft.inventories.by_instance[key].progress
+        if draft.desired.by_key[key].is_removed or (progress and progress.is_running and progress.can_roll_back):
             draft.trying.add(key)
     for change in draft.changes.values():
         if change.write and not is_repair(change, draft):

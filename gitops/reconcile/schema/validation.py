@@ -5,8 +5,9 @@ No message quotes a value, because it may be secret.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from gitops.core.fieldpath import Steps, show, value_at
@@ -14,7 +15,7 @@ from gitops.core.wording import suggestion
 from gitops.model import CONFIG_MAP, CRD, PVC, SECRET, SERVICE, GroupKind, Manifest, group_of, same
 from gitops.reconcile.schema.canonical import QUANTITY
 from gitops.reconcile.schema.defaults import RBAC
-from gitops.reconcile.schema.kinds import ANY, Schema
+from gitops.reconcile.schema.kinds import ANY, Schema, builtin_table
 
 _TYPES = {
     "array": "a list",
@@ -24,6 +25,7 @@ _TYPES = {
     "object": "a mapping",
     "string": "a string",
 }
+_FIELD_NAME = re.compile(r"[a-z][A-Za-z0-9]*")
 _QUANTITY = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+|[KMGTPE]i|[numkMGTPE])?\s*$"
 
 _IMMUTABLE: dict[GroupKind, str] = {
@@ -86,6 +88,18 @@ def schema_errors(manifest: Manifest, schema: Schema) -> Iterator[tuple[Steps, s
                 yield steps, f"{path} must be one of {options}."
             case _:
                 yield steps, f"{path} must be a quantity, such as 500m or 128Mi."
+
+
+def may_be_newer(steps: Steps, message: str) -> bool:
+    """Whether an unknown field is neither like one that belongs there, nor one that belongs somewhere else."""
+    is_unknown = message.startswith("there is no field") and message.endswith(".") and "Did you mean" not in message
+    name = str(steps[-1]) if steps else ""
+    return is_unknown and len(steps) > 1 and bool(_FIELD_NAME.fullmatch(name)) and name not in _builtin_fields()
+
+
+@cache
+def _builtin_fields() -> set[str]:
+    return {name for each in builtin_table()["types"].values() for name in each.get("properties", ())}
 
 
 @lru_cache(maxsize=256)

@@ -148,7 +148,10 @@ def prepare_chart(tree: Tree, folder: str, shown: str, release: Release, build: 
     inputs |= _chart_inputs(files, given, shown, build) | defaults
     notices = list(_notices(files, shown, release, capabilities if uses_capabilities else None))
     schemas = {} if release.skips_schema else _schemas(files, shown, build, notices)
-    return Chart(release, shown, inputs, capabilities, notices, build.stand_in_salt is not None, schemas)
+    chart = Chart(release, shown, inputs, capabilities, notices, build.stand_in_salt is not None, schemas)
+    if chart.uses_stand_ins:
+        build.charts.append(chart)
+    return chart
 
 
 def _schemas(files: Files, shown: str, build: BuildContext, notices: list[Notice]) -> Files:

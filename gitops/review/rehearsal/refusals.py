@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from gitops.core import fieldpath
 from gitops.core.fieldpath import Item, Steps
+from gitops.core.secret_text import MASK
 
 _CAUSE = re.compile(
     r"(?<![^\s\[])([\w<][\w.\[\]/<>-]*): (?=Invalid value|Required value|Not found|Forbidden|Unsupported value"
@@ -20,6 +21,7 @@ _CLUSTER_SETTINGS = re.compile(
     r"not in the valid range\. The range of valid IPs|provided network does not match|does not match the current range"
     r"|not configured (on this cluster|for dual-stack)|no params found for policy binding"
 )
+_SECRET = re.compile(rf"{re.escape(MASK)}|seal[0-9a-f]{{20}}")
 _NOT_READY = re.compile(r"not yet synced to use for admission|failed to find resource referenced by paramKind")
 
 
@@ -35,6 +37,12 @@ def depends_on_cluster(refusal: str) -> bool:
 def is_premature(refusal: str) -> bool:
     """A policy has yet to load its parameters."""
     return bool(_NOT_READY.search(refusal))
+
+
+def has_cause_besides_secrets(refusal: str) -> bool:
+    """Whether some cause names a field whose value is no stand-in. The refusal must have been redacted."""
+    _, *pieces = _CAUSE.split(refusal)
+    return bool(_POD_SECURITY.search(refusal)) or any(not _SECRET.search(text) for text in pieces[1::2])
 
 
 def field_of(refusal: str) -> Steps:

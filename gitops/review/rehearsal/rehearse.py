@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from gitops.core import metadata, threads
@@ -19,11 +19,13 @@ from gitops.project.project import Project
 from gitops.readers.pruning import Pruning, Tool
 from gitops.reconcile.changes import Change, Plan, Rehearsed, Verb
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.graph.references import POD_TEMPLATES
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.review.comparisons import Comparison
+from gitops.review.rehearsal.quotas import QUOTA, is_scoped, quota_refusals
 from gitops.review.rehearsal.refusals import field_of
-from gitops.review.rehearsal.scenario import VARIABLE, Scenario, Subject, scenario_of
+from gitops.review.rehearsal.scenario import LIMIT_RANGE, VARIABLE, Objects, Scenario, Subject, scenario_of
 from gitops.review.rehearsal.server import RehearsalServer
 from gitops.review.rehearsal.stage import Stage
 from gitops.review.rehearsal.trial import Trial, Verdicts
@@ -108,11 +110,18 @@ class _Case:
         self.scenario: Scenario
         self.scenario, self._unchecked = scenario_of(before, after, changed, gone_first, has_unknown)
         self.key = self.scenario.key
+        self._over_quota = _over_quota(before, after, changed.keys())
+        scoped = {id.namespace for id, manifest in after.items() if id.group_kind == QUOTA and is_scoped(manifest)}
+        for id in self.scenario.subjects:
+            if id.group_kind in POD_TEMPLATES and id.namespace in scoped:
+                self._unchecked[id] = "a ResourceQuota with a scope may refuse its pods"
 
     def conclude(self, verdicts: Verdicts) -> tuple[list[Notice], int]:
         """The warnings, and how many objects passed."""
         comparison, unchecked, notices = self._comparison, {**self._unchecked, **verdicts.unchecked}, []
-        for id, refusal in verdicts.refused.items():
+        refused = self._over_quota | verdicts.refused
+        unchecked = {id: why for id, why in unchecked.items() if id not in refused}
+        for id, refusal in refused.items():
             # Another tool may fill in a placeholder in a way that the repository does not show.
             if comparison.pruning is not None and _may_be_placeholder(refusal, self._resources[id]):
                 unchecked[id] = "it has a variable that is not resolved here"
@@ -120,7 +129,7 @@ class _Case:
                 notices.append(
                     Notice(WarningReason.REFUSED, refusal, id, self._resources[id].location, field_of(refusal))
                 )
-        accepted = len(self.scenario.subjects.keys() - unchecked.keys() - verdicts.refused.keys())
+        accepted = len(self.scenario.subjects.keys() - unchecked.keys() - refused.keys())
         for id, why in unchecked.items():
             notices.append(
                 Notice(WarningReason.UNCHECKED, f"it is not rehearsed: {why}", id, self._resources[id].location)
@@ -150,6 +159,17 @@ class _Case:
         """Argo CD retries until a pruned object has freed its port. So, in effect, do two separate deployers."""
         pruning = self._pruning(self._comparison.base, id)
         return change.reinstalls or bool(pruning and (pruning.tool is Tool.ARGO_CD or not writes_a_service))
+
+
+def _over_quota(before: Objects, after: Objects, changed: Collection[ObjectId]) -> dict[ObjectId, str]:
+    """The refusals that the change causes. Of those that share a total, the changed objects get the blame."""
+    earlier, found = quota_refusals(before), {}
+    limited = {id.namespace for id in changed if id.group_kind in (QUOTA, LIMIT_RANGE)}
+    for id, refusals in quota_refusals(after).items():
+        new = [text for key, text in refusals.items() if key not in earlier.get(id, ())]
+        if new and (id in changed or id.namespace in limited):
+            found[id] = new[0]
+    return found
 
 
 def _may_be_placeholder(refusal: str, resource: Resource) -> bool:

@@ -36,6 +36,7 @@ LIMIT_RANGE = ("", "LimitRange")
 ENFORCE = "pod-security.kubernetes.io/enforce"
 VARIABLE = re.compile(r"\$\{\w[^}]*\}|<path:[^>]+>")
 _STAND_IN = re.compile(rb"seal[0-9a-f]{20}")
+STAND_IN = "it has a stand-in for a secret value"
 
 Objects = Mapping[ObjectId, Manifest]
 
@@ -180,6 +181,10 @@ def _holds_address(manifest: Manifest) -> bool:
     return bool(has_port) or dig(spec, "clusterIP") not in (None, "", "None")
 
 
+def has_stand_in(manifest: Manifest, text: bytes = b"") -> bool:
+    return bool(metadata.annotation(manifest, metadata.HIDDEN) or _STAND_IN.search(text or encode(manifest)))
+
+
 def _unknown_content(manifest: Manifest, has_unknown: bool) -> str:
     if manifest["kind"] == CRD[1]:
         return ""
@@ -187,7 +192,8 @@ def _unknown_content(manifest: Manifest, has_unknown: bool) -> str:
     for value in leaves(manifest.get("data")) if is_secret(manifest) else ():
         with suppress(ValueError, TypeError):
             text += base64.b64decode(value)
-    if metadata.annotation(manifest, metadata.HIDDEN) or _STAND_IN.search(text):
-        return "it has a stand-in for a secret value"
+    # Most of a workload does not depend on a secret value. `refusals` tells whether the answer does.
+    if ObjectId.of(manifest).group_kind not in POD_TEMPLATES and has_stand_in(manifest, text):
+        return STAND_IN
     is_unresolved = has_unknown and VARIABLE.search(text.decode(errors="replace"))
     return "it has a variable that is not resolved here" if is_unresolved else ""

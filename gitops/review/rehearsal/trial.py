@@ -30,7 +30,17 @@ from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.reconcile.schema.removed import REMOVED
 from gitops.reconcile.target import Write
 from gitops.review.rehearsal import refusals
-from gitops.review.rehearsal.scenario import LIMIT_RANGE, POLICY, Scenario, Side, Subject, governs, is_builtin_group
+from gitops.review.rehearsal.scenario import (
+    LIMIT_RANGE,
+    POLICY,
+    STAND_IN,
+    Scenario,
+    Side,
+    Subject,
+    governs,
+    has_stand_in,
+    is_builtin_group,
+)
 from gitops.review.rehearsal.stage import Stage
 from gitops.targets.cluster.writer import APPLY
 
@@ -110,6 +120,8 @@ class Trial(Struct, frozen=True):
                 found.unchecked[id] = f"the answer depends on who applies it: {refusal}"
             elif refusals.depends_on_cluster(refusal) or refusals.is_premature(refusal):
                 found.unchecked[id] = f"the answer depends on the cluster: {refusal}"
+            elif refusal and has_stand_in(side.objects[id]) and not refusals.has_cause_besides_secrets(refusal):
+                found.unchecked[id] = STAND_IN
             elif refusal:
                 found.refused[id] = refusal
         return found

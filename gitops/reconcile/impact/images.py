@@ -11,6 +11,7 @@ from gitops.core.masking import masked
 from gitops.core.secret_text import MASK
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Plan
+from gitops.reconcile.diff.fields import FieldChange
 
 _REFERENCE = re.compile(r"(^|\.)(image|imageName|image\.reference)$")
 # Charts and operators often split an image into several fields.
@@ -34,6 +35,11 @@ def image_changes(plan: Plan) -> list[ImageChange]:
             for old, new in _images(change):
                 found.setdefault((old, new), {})[id] = None
     return [ImageChange(old, new, list(ids)) for (old, new), ids in found.items() if MASK not in old + new]
+
+
+def is_image_field(field: FieldChange) -> bool:
+    is_edit = isinstance(field.old, str) and isinstance(field.new, str)
+    return is_edit and bool(_REFERENCE.search(field.path) or _COMPONENT.search(field.path))
 
 
 def _images(change: Change) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,311 @@
+"""The verdict of a review, and what it says that an upgrade breaks."""
+
+import json
+
+import pytest
+
+from gitops.core.versions import bump_between
+from tests.support import compat as f
+from tests.support import objects as o
+from tests.support.archives import tar
+from tests.support.workspace import run
+
+HOOK = {"helm.sh/hook": "pre-install,pre-upgrade"}
+RBAC = "rbac.authorization.k8s.io/v1"
+LABELS = {"helm.sh/chart": "web-{{ .Chart.Version }}"}
+
+
+def labelled(manifest):
+    return manifest | {"metadata": manifest["metadata"] | {"labels": LABELS}}
+
+
+WEB = labelled(o.deployment("web", container={"image": "web:{{ .Chart.Version }}"}))
+
+
+@pytest.fixture
+def bump(state, web):
+    """Reviews a HelmRelease that goes from one chart to another. Each is given by its files."""
+
+    def review(old, new, version="1.0.1", values=None, *flags, code=1, output="json"):
+        rows = []
+        for number, files in (("1.0.0", old), (version, new)):
+            files = {"Chart.yaml": {"apiVersion": "v2", "name": "web", "version": number}, **files}
+            texts = {f"web/{name}": text if isinstance(text, str) else json.dumps(text) for name, text in files.items()}
+            web.files[f"/{number}.tgz"] = tar({name: text.encode() for name, text in texts.items()})
+            rows.append({"name": "web", "version": number, "urls": [f"{number}.tgz"]})
+        web.files["/index.yaml"] = json.dumps({"entries": {"web": rows}}).encode()
+        for number in ("1.0.0", version):
+            state.commit()
+            release = f.release("web", version=number, values=values or {})
+            state.write("clusters/prod/web.yaml", f.source("HelmRepository", "charts", web.url), release)
+        return state.review(*flags, code=code, output=output)
+
+    return review
+
+
+def templates(*manifests):
+    return {f"templates/{number}.yaml": manifest for number, manifest in enumerate(manifests)}
+
+
+def messages(review, reason):
+    return [warning["message"] for warning in review.warnings(reason)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "size"),
+    [
+        ("1.2.3", "1.2.10", "patch"),
+        ("v1.2.3", "1.3.0", "minor"),
+        ("15-alpine", "16-alpine", "major"),
+        ("2.0.0", "1.9.0", "downgrade"),
+        ("1.2.3", "1.3.0-rc.1", "other"),
+        ("1a2b3c4", "1f00ba4", "other"),
+        ("latest", "1.0.0", "other"),
+    ],
+)
+def test_the_size_of_a_bump(old, new, size):
+    assert bump_between(old, new) == size
+
+
+def test_a_patch_with_unchanged_hooks_is_routine_and_short(bump):
+    role = o.manifest(
+        RBAC, "Role", "setup", HOOK, rules=[{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]
+    )
+    subjects, ref = [{"kind": "ServiceAccount", "name": "setup"}], {"kind": "Role", "name": "setup"}
+    binding = o.manifest(RBAC, "RoleBinding", "setup", HOOK, subjects=subjects, roleRef=ref)
+    job = o.job("migrate", container={"image": "migrate:{{ .Chart.Version }}"}, notes=HOOK)
+    chart = templates(WEB, labelled(role), labelled(binding), job, o.manifest("v1", "ServiceAccount", "setup", HOOK))
+    review = bump(chart, chart, "1.0.1", None, "--fail-on", "attention", code=0).json
+    assert review["verdict"] == "routine" and "RightsGained" not in str(review["warnings"])
+    assert review["charts"] == [
+        {"app": "HelmRelease/shop/web", "chart": "web", "old": "1.0.0", "new": "1.0.1", "bump": "patch"}
+    ]
+    assert {image["new"] for image in review["images"]} == {"web:1.0.1", "migrate:1.0.1"}
+    comment = bump(chart, chart, output="markdown").out
+    assert comment.splitlines()[2].startswith("**Routine:**") and "3 unchanged hooks run again" in comment
+    assert "restartPolicy" not in comment
+
+
+@pytest.mark.parametrize(
+    ("version", "new", "reason"),
+    [
+        ("2.0.0", [WEB], "web takes a major step from 1.0.0 to 2.0.0"),
+        ("1.0.1", [WEB, o.config_map("new")], "more than images and versions change in 1 object"),
+        ("1.0.1", [WEB, o.job("migrate", notes=HOOK)], "more than images and versions change in 1 object"),
+        ("1.0.1", [labelled(o.deployment("web", container={"image": "other:1.0.1"}))], "the image web becomes other"),
+        ("1.0.1", [labelled(o.deployment("web", container={"image": "web:2.0"}))], "the image web takes a major step"),
+    ],
+)
+def test_anything_more_needs_attention(bump, version, new, reason):
+    review = bump(templates(WEB), templates(*new), version, None, "--fail-on", "attention").json
+    assert review["verdict"] == "attention" and reason in review["verdictReason"]
+
+
+def test_a_major_bump_of_a_wrapped_chart_is_not_routine(state):
+    def commit(version):
+        state.chart("app/charts/db", {"db.yaml": o.config_map("db")}, version=version)
+        state.chart("app", {})
+
+    commit("1.0.0")
+    state.commit()
+    commit("2.0.0")
+    review = state.review(code=0).json
+    assert (review["verdict"], review["charts"][0]["chart"], review["charts"][0]["bump"]) == (
+        "attention",
+        "db",
+        "major",
+    )
+
+
+@pytest.mark.parametrize("flags", [("--exit-zero",), ("--fail-on", "delete"), ("--fail-on", "broken")])
+def test_a_chart_that_rejects_the_values_fails_every_gate(bump, flags):
+    strict = templates(WEB) | {"values.schema.json": {"type": "object", "additionalProperties": False}}
+    review = bump(templates(WEB), strict, "2.0.0", {"logging": "info"}, *flags)
+    assert review.json["verdict"] == "broken" and "logging" in messages(review, "RenderFailed")[0]
+
+
+def test_a_chart_that_cannot_be_fetched_is_only_incomplete(bump):
+    review = bump(templates(WEB), templates(WEB), "2.0.0", None, "--offline", "--fail-on", "broken", code=0)
+    assert review.json["verdict"] == "incomplete"
+
+
+def test_only_a_value_that_had_an_effect_and_now_has_none_is_named(bump, state):
+    def chart(defaults, **data):
+        return {"values.yaml": defaults, "templates/a.yaml": o.templated("a", **data)}
+
+    old = chart(
+        {"metrics": {"enabled": True}},
+        exposure=".Values.service.exposure",
+        debug=".Values.log.debug",
+        level=".Values.log.level",
+        size=".Values.size",
+        mode=".Values.mode",
+        port="and .Values.metrics.enabled .Values.metrics.port",
+    )
+    new = chart(
+        {"metrics": {"enabled": False}, "size": 3, "mode": "fast"},
+        size='get $.Values (print "si" "ze")',
+        mode='eq (get $.Values (print "mo" "de")) "fast"',
+        port="and .Values.metrics.enabled .Values.metrics.port",
+    )
+    values = {
+        "service": {"exposure": "ClusterIP"},
+        "log": {"debug": False, "level": "info"},
+        "size": 3,
+        "mode": "slow",
+        "metrics": {"port": 9090},
+        "neverRead": "at all",
+    }
+    found = bump(old, new, "2.0.0", values).warnings("ValueDropped")
+    lines = (state.path / "clusters/prod/web.yaml").read_text().splitlines()
+    places = {each["message"].split()[0]: lines[int(each["source"].rpartition(":")[2]) - 1].strip() for each in found}
+    assert places == {"service.exposure": "exposure: ClusterIP", "log": "log:", "metrics.port": "port: 9090"}
+
+
+def test_a_dropped_value_is_found_in_the_file_that_sets_it(state):
+    state.write("prod.yaml", "# Production\nreplicas: 2\ncolour: blue\n")
+    state.chart("chart", {"a.yaml": o.templated("a", n=".Values.replicas", c=".Values.colour")})
+    state.committed(o.app("web", {"path": "chart"}, valuesFrom=[{"file": "prod.yaml"}]))
+    state.chart("chart", {"a.yaml": o.templated("a", n=".Values.replicas", c=".Values.color")})
+    (found,) = state.review().warnings("ValueDropped")
+    assert (found["source"], found["message"].split()[0]) == ("prod.yaml:3", "colour")
+
+
+def test_a_crd_names_what_it_loses_and_who_uses_that_and_comes_last(state):
+    def fields(**properties):
+        return {"type": "object", "properties": properties}
+
+    size, group = {"type": "integer", "description": "old words"}, state.group
+    users = (
+        o.widget(group, "coloured", {"colour": "red"}),
+        o.widget(group, "early", version="v1beta1"),
+        o.widget(group, "w"),
+    )
+    before = o.crd(group, spec=fields(size=size, colour={"type": "string"}), versions=("v1", "v1beta1"))
+    state.committed(before, *users, o.service("web"))
+    after = o.crd(group, spec=fields(size=size | {"description": "new words"}, shade={"type": "string"}))
+    state.set(after, users[0], users[2], o.service("web", {"type": "LoadBalancer"}))
+    (message,) = messages(state.review(), "CrdBreaking")
+    assert f"spec.colour is removed, which concerns Widget.{group}/{state.name}/coloured;" in message
+    assert "v1beta1 is no longer served" in message and "/w" not in message
+    comment = state.review(output="markdown").out
+    assert "new words" not in comment and comment.index("+ LoadBalancer") < comment.index("#### CRDs")
+    assert "adds `spec.shade`; removes `v1beta1`, `spec.colour`; rewords 1 description" in comment
+
+
+def balancer(name="web", **spec):
+    return o.service(name, {"type": "LoadBalancer", **spec})
+
+
+def ingress(host):
+    return o.manifest("networking.k8s.io/v1", "Ingress", "web", spec={"rules": [{"host": host}]})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gain"),
+    [
+        (o.service("web", {"type": "NodePort"}), balancer(), "port 80 through a load balancer"),
+        (balancer(loadBalancerSourceRanges=["10.0.0.0/8"]), balancer(), "port 80 through a load balancer"),
+        (balancer(), o.service("web", {"type": "NodePort"}), None),
+        (balancer(), balancer("renamed"), None),
+        (ingress("a.example.com"), ingress("b.example.com"), "at b.example.com"),
+        (o.deployment("web"), o.deployment("web", pod={"hostNetwork": True}), "the host's network"),
+        (
+            o.deployment("web"),
+            o.deployment("web", container={"securityContext": {"privileged": True}}),
+            "a privileged container",
+        ),
+        (o.deployment("web", pod={"hostPID": True}), o.deployment("web", {"replicas": 2}, pod={"hostPID": True}), None),
+    ],
+)
+def test_what_becomes_exposed(state, old, new, gain):
+    state.committed(old)
+    state.set(new)
+    assert [message.partition(": ")[2] for message in messages(state.review(), "Exposed")] == [gain] * bool(gain)
+
+
+@pytest.mark.parametrize(
+    ("beside", "path", "tool"),
+    [
+        ("helmfile.yaml", "settings/default.env", "helmfile"),
+        ("web/fleet.yaml", "web/fleet.yaml", "Fleet"),
+        ("jsonnetfile.json", "environments/prod/spec.json", "Tanka"),
+        ("cdk8s.yaml", "main.ts", "cdk8s"),
+        ("README.md", "config/versions.toml", ""),
+        ("helmfile.yaml", "scripts/release.sh", None),
+        ("README.md", "terraform/main.tf", None),
+        ("README.md", ".gitlab-ci.yml", None),
+        ("README.md", "docs/diagram.png", None),
+    ],
+)
+def test_a_file_has_no_effect_only_if_that_is_known(state, beside, path, tool):
+    state.write(beside, '{"a": 1}')
+    state.write(path, '{"tag": 1}')
+    state.committed(o.config_map("a"))
+    state.write(path, '{"tag": 2}')
+    review = state.review(code=int(tool is not None)).json
+    (file,) = review["files"]
+    expected = ("none", "no-effect", None) if tool is None else ("incomplete", "not-read", tool or None)
+    assert (review["verdict"], file["status"], file.get("tool")) == expected
+
+
+def test_folders_that_define_the_same_objects_are_reviewed_apart(state):
+    for site in ("north", "south", "west"):
+        state.write(f"sites/{site}/a.yaml", o.numbered(1))
+    state.commit()
+    for n, site in enumerate(("north", "south"), 2):
+        state.write(f"sites/{site}/a.yaml", o.numbered(n))
+    review = state.review()
+    assert sorted(change["fields"][0]["new"] for change in review.json["changes"]) == ["2", "3"]
+    assert review.warnings("Unchecked")
+
+
+def test_apps_that_were_broken_already_do_not_stop_a_review(state):
+    for n, name in enumerate(("one", "two")):
+        state.write(f"apps/{name}/a.yaml", o.numbered(n))
+    state.chart("apps/failing", {"a.yaml": '{{ fail "no" }}'})
+    state.write("apps/web/b.yaml", o.numbered(1, "b"))
+    state.committed(*map(o.app, ("one", "two", "failing", "web")))
+    state.write("apps/web/b.yaml", o.numbered(2, "b"))
+    review = state.review()
+    assert review.actions == {state.id("ConfigMap", "b"): "update"} and review.json["verdict"] == "attention"
+    state.write("apps/one/a.yaml", o.numbered(7))
+    assert state.review(code=2).json["verdict"] == "broken"
+
+
+@pytest.mark.parametrize(
+    ("field", "reason"), [("tidalPolicy", "Unchecked"), ("hostNetwrk", "InvalidField"), ("image", "InvalidField")]
+)
+def test_a_field_that_may_be_newer_than_our_schemas_is_not_called_invalid(state, field, reason):
+    state.committed(o.deployment("web"))
+    state.set(o.deployment("web", pod={field: "x"}))
+    assert [warning["reason"] for warning in state.review().json["warnings"]] == [reason]
+
+
+def test_a_variable_that_changes_its_spelling_is_named(state):
+    state.write("apps/web/a.yaml", o.widget("example.com", "w", {"branch": "${BRANCH}", "size": "${SIZE}"}))
+    state.set(o.app("web", postBuild={"substitute": {"BRANCH": "010", "SIZE": "3"}}))
+    warnings = run("render", state.path, code=0).err
+    assert "BRANCH" in warnings and "SIZE" not in warnings
+
+
+def test_an_artifact_that_is_pushed_from_a_subfolder_is_followed(state):
+    apps = f.kustomization(
+        "apps", "./apps", targetNamespace="shop", sourceRef={"kind": "OCIRepository", "name": "flux-system"}
+    )
+    state.write("deploy/clusters/prod/apps.yaml", apps)
+    state.write("deploy/apps/a.yaml", o.numbered(1))
+    state.commit()
+    state.write("deploy/apps/a.yaml", o.numbered(2))
+    review = state.review()
+    assert review.actions == {"ConfigMap/shop/a": "update"} and not review.json["warnings"]
+
+
+def test_nothing_is_unreferenced_if_the_applications_live_elsewhere(state):
+    state.write("bootstrap/root.yaml", f.application("root", {"repoURL": "https://git.invalid/other.git", "path": "x"}))
+    state.kustomization("web", resources=["a.yaml"])
+    state.write("web/a.yaml", o.numbered(1))
+    state.commit()
+    state.write("web/a.yaml", o.numbered(2))
+    review = state.review("--offline")
+    assert review.actions and not review.warnings("Unreferenced")
