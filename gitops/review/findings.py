@@ -14,6 +14,8 @@ from gitops.readers.deploy_tree import TOP, DeployTree
 from gitops.readers.fields import unknown_fields
 from gitops.readers.flux.outcomes import not_applied, reinstall_cause
 from gitops.readers.nodes import Node, files_read
+from gitops.readers.objects import KUSTOMIZATION
+from gitops.readers.order import Order
 from gitops.review.comparisons import Review, Unrendered
 from gitops.review.tree_diff import TreeDiff
 from gitops.sources.scan import KUSTOMIZATIONS
@@ -31,6 +33,8 @@ def add_findings(review: Review, diff: TreeDiff) -> None:
             findings.check_fields()
             if findings.is_affected:
                 findings.check_render()
+    for key, fault in _new_order_faults(diff).items():
+        _NodeFindings(review, diff, key).warn(WarningReason.DANGLING_REFERENCE, f"it would never start: {fault}")
     if diff.entry.root.is_unreferenced and TOP in diff.keys:
         _NodeFindings(review, diff, TOP).add_unreferenced()
     for node in diff.entry.nodes:
@@ -38,6 +42,21 @@ def add_findings(review: Review, diff: TreeDiff) -> None:
         read.update(node.files, node.context.assumed)
         skipped = node.rendered.skipped_files if node.rendered else ()
         review.inputs |= node.files.difference(map(node.context.repository.path_of, skipped))
+
+
+def _new_order_faults(diff: TreeDiff) -> dict[InstanceKey, str]:
+    """The dependencies that the change breaks. A deployer that was not rendered may deploy what seems missing."""
+    if not diff.new or diff.entry.root.is_unreferenced:
+        return {}
+    nodes = diff.new.nodes
+    if not any(node.translation.depends_on for node in nodes.values()):
+        return {}
+    if any(node.kind == KUSTOMIZATION and (node.problem or node.omissions) for node in nodes.values()):
+        return {}
+    if not (faults := Order(diff.new).faults):
+        return {}
+    known = Order(diff.old).faults if diff.old else {}
+    return {key: fault for key, fault in faults.items() if known.get(key) != fault and diff.is_selected(key)}
 
 
 class _NodeFindings:
@@ -90,7 +109,7 @@ class _NodeFindings:
         old, new = self.old, self.new
         if old and old.problem:
             message = f"it does not load at the base, so all that it deploys shows as new: {old.problem}"
-            self._warn("BaseNotLoaded", message)
+            self.warn("BaseNotLoaded", message)
             if dropped := [path for path in old.files - self.node.files if path in self.diff.changed]:
                 self._not_expanded("it does not load at the base, so what the change removes is not shown", dropped)
         if files := self.diff.maybe_read(self.key):
@@ -99,16 +118,16 @@ class _NodeFindings:
         if not new:
             return
         for reason, message in dict.fromkeys(new.context.warnings):
-            self._warn(reason, message)
+            self.warn(reason, message)
         for message in not_applied(old, new, lambda path: path in self.diff.changed):
-            self._warn(WarningReason.NOT_APPLIED, message)
+            self.warn(WarningReason.NOT_APPLIED, message)
         if change := reinstall_cause(old, new):
-            self._warn(WarningReason.REINSTALL, f"Flux uninstalls the release, and installs it again: {change}")
+            self.warn(WarningReason.REINSTALL, f"Flux uninstalls the release, and installs it again: {change}")
         known = {notice.message for notice in old.undefined_variables} if old else set()
         for notice in new.undefined_variables:
             if notice.message not in known:
                 message = f"{notice.message}. From kustomize-controller 1.9 on, Flux fails instead"
-                self._warn(notice.reason, message, notice.location)
+                self.warn(notice.reason, message, notice.location)
         if new.missing and _unsubstituted(new) - (_unsubstituted(old) if old else set()):
             self._not_expanded(new.missing_variables, (), Cause("variables that exist only in the cluster"))
 
@@ -138,7 +157,7 @@ class _NodeFindings:
             Unrendered(problem, is_affected, location, changed, diff.name, self.node.id, is_broken)
         )
 
-    def _warn(self, reason: str, message: str, location: Location | None = None) -> None:
+    def warn(self, reason: str, message: str, location: Location | None = None) -> None:
         message, location = self.diff.redact(message), location or self.node.document.location
         self.review.warnings.append(Notice(reason, message, self.node.id, location, app=self.diff.name))
 

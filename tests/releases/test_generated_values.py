@@ -155,6 +155,10 @@ def test_helm_charts_in_a_kustomization_keep_their_values_too(both):
         both.assert_in_sync()
         return changed
 
+    def stored():
+        return {secret["metadata"]["name"] for secret in both.kube.list("Secret", "gitops-system")}
+
+    of_others = both.kube and stored()
     apply(1)
     before = both.kube and r.secret_data(both, "a-login")["ini"]
     assert apply(1, configMapGenerator=[{"name": "x", "options": {"disableNameSuffixHash": True}}]) == {
@@ -163,8 +167,9 @@ def test_helm_charts_in_a_kustomization_keep_their_values_too(both):
     assert apply(2) == {both.id("Secret", "a-login"), both.id(CM, "a-sum"), both.id(CM, "a-x")}
     if both.kube:
         assert r.secret_data(both, "a-login")["ini"] == before[:-1] + "2" and not r.release_secrets(both)
+        assert stored() > of_others
         both.run("destroy", code=0)
-        assert both.kube.list("Secret", "gitops-system") == []
+        assert stored() == of_others
 
 
 def test_without_a_cluster_an_edit_beside_a_random_value_shows_and_nothing_else_does(state):

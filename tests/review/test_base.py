@@ -64,13 +64,14 @@ def test_a_broken_base_is_reported_and_does_not_block_its_fix(folder, file):
     assert f"{file}:1" in warning["message"]
 
 
-@pytest.mark.parametrize("file", [".deploy/a.yaml", "drafts/a.yaml", "a.yaml.j2", "main.jsonnet"])
+@pytest.mark.parametrize("file", [".deploy/a.yaml", "a.yaml.j2", "main.jsonnet"])
 def test_a_changed_manifest_that_no_render_read_is_never_no_changes(folder, file):
     folder.configure(exclude=["drafts"])
     folder.write(file, o.config_map("a"))
     folder.write(".github/workflows/ci.yaml", "on: push\n")
     folder.commit()
     folder.write(".github/workflows/ci.yaml", "on: pull_request\n")
+    folder.write("drafts/a.yaml", o.config_map("draft"))
     diff(folder, code=0)
     folder.write(file, o.config_map("a", {"new": "1"}))
     assert [warning["source"] for warning in diff(folder).warnings("NotExpanded")] == [file]

@@ -309,3 +309,20 @@ def test_nothing_is_unreferenced_if_the_applications_live_elsewhere(state):
     state.write("web/a.yaml", o.numbered(2))
     review = state.review("--offline")
     assert review.actions and not review.warnings("Unreferenced")
+
+
+@pytest.mark.parametrize(("needed", "fault"), [("db", None), ("bd", "it depends on"), ("api", "cycle")])
+def test_a_dependency_that_could_never_be_met_is_named(state, needed, fault):
+    def declare(**web):
+        after = {"dependsOn": [{"name": "web"}]}
+        specs = {"db": {}, "web": web, "api": after, "stuck": {"dependsOn": [{"name": "gone"}]}}
+        state.write("clusters/prod/all.yaml", *(f.kustomization(name, name, **spec) for name, spec in specs.items()))
+
+    f.bootstrap(state)
+    for name in ("db", "web", "api", "stuck"):
+        state.write(f"{name}/a.yaml", o.config_map(name))
+    declare()
+    state.commit()
+    declare(dependsOn=[{"name": needed}])
+    found = messages(state.review(), "DanglingReference")
+    assert bool(found) == bool(fault) and all(fault in message and "gone" not in message for message in found)

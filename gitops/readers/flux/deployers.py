@@ -51,6 +51,10 @@ def translate_flux(id: ObjectId, manifest: Manifest, context: NodeContext) -> Tr
     )
     app_spec = _kustomization if id.group_kind == KUSTOMIZATION else _helm_release
     translation.spec = app_spec(id, spec, SourceResolver(context, translation)) | pick(spec, ["commonMetadata"])
+    translation.depends_on = [
+        id._replace(namespace=str(item.get("namespace") or id.namespace), name=str(item.get("name")))
+        for item in mappings(spec.get("dependsOn"))
+    ]
     if context.reads_policy:
         read_policy(id, manifest, translation, context)
     if spec.get("suspend"):

@@ -43,10 +43,6 @@ def read_policy(id: ObjectId, manifest: Manifest, translation: Translation, cont
     }
     translation.policy |= compact(shared) | read(id, spec, translation, context)
     translation.policy |= {"readiness": "kstatus"} if translation.policy.get("wait") else {}
-    translation.depends_on = [
-        id._replace(namespace=str(item.get("namespace") or id.namespace), name=str(item.get("name")))
-        for item in mappings(spec.get("dependsOn"))
-    ]
     if spec.get("kubeConfig") is not None and not translation.destination:
         context.reject("spec.kubeConfig names no Secret", "spec", "kubeConfig")
     if secret := section(spec, "kubeConfig", "secretRef"):

@@ -75,6 +75,8 @@ def waits_for_rollout(change: Change, draft: DraftPlan) -> Objection | None:
             why = draft.policy.waiting.get(InstanceKey(name, instance.key.cluster))
             if why and not is_repair(change, draft):
                 return Objection(why)
+        if instance.controls.has_steps:
+            break  # They order the move too. The App that it leaves may have other changes that never finish.
     return None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gitops.core import metadata
-from gitops.core.fieldpath import value_at
+from gitops.core.fieldpath import show, value_at
 from gitops.core.masking import masked, redact
 from gitops.core.reasons import WarningReason
 from gitops.core.secret_text import MASK
@@ -71,7 +71,7 @@ def _invalid_fields(view: ImpactView) -> Iterator[Notice]:
                 if view.plan.method == "state" and value_at(masked(manifest), steps) == MASK and id.kind != "Secret":
                     continue
                 if schema.builtin and may_be_newer(steps, message):
-                    message = f"{message.rstrip('.')} in Kubernetes 1.34. It may be a newer one"
+                    message = f"Kubernetes 1.34 has no field {show(steps)}. It may be a newer one"
                     yield view.notice(WarningReason.UNCHECKED, message, id, steps)
                 else:
                     yield view.notice(WarningReason.INVALID_FIELD, message, id, steps)

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from gitops.core.fieldpath import Steps, show, value_at
-from gitops.core.wording import suggestion
+from gitops.core.wording import nearest, suggestion
 from gitops.model import CONFIG_MAP, CRD, PVC, SECRET, SERVICE, GroupKind, Manifest, group_of, same
 from gitops.reconcile.schema.canonical import QUANTITY
 from gitops.reconcile.schema.defaults import RBAC
@@ -91,10 +91,11 @@ def schema_errors(manifest: Manifest, schema: Schema) -> Iterator[tuple[Steps, s
 
 
 def may_be_newer(steps: Steps, message: str) -> bool:
-    """Whether an unknown field is neither like one that belongs there, nor one that belongs somewhere else."""
-    is_unknown = message.startswith("there is no field") and message.endswith(".") and "Did you mean" not in message
-    name = str(steps[-1]) if steps else ""
-    return is_unknown and len(steps) > 1 and bool(_FIELD_NAME.fullmatch(name)) and name not in _builtin_fields()
+    """Whether an unknown field is neither a known one in the wrong place, nor a slip of the keyboard away from one."""
+    if not message.startswith("there is no field") or len(steps) < 2:
+        return False
+    name = str(steps[-1])
+    return bool(_FIELD_NAME.fullmatch(name)) and not nearest(name, _builtin_fields(), cutoff=0.85)
 
 
 @cache
