@@ -176,6 +176,25 @@ def test_health_references_and_the_page_are_read_as_the_account(teams):
     assert readers == {f"system:serviceaccount:{teams.name}:deployer"}
 
 
+def test_the_page_does_not_tell_a_tenant_which_of_another_teams_objects_exist(teams):
+    teams.apply()
+    teams.kube.create(o.config_map("there", namespace=teams.other))
+    teams.write("team/probe.yaml", *(o.config_map(name, namespace=teams.other) for name in ("there", "absent")))
+    teams.commit()
+    with Watching(teams.space, "--listen", "0") as watcher:
+
+        def shown(name):
+            return watcher.call(f"/api/object?id={CM}/{teams.other}/{name}").data.decode().replace(name, "NAME")
+
+        watcher.until(lambda: "Unreadable" in shown("there"))
+        for turn in range(3):  # Later passes are answered from the informer.
+            teams.write("other/turn.yaml", o.config_map(f"turn-{turn}"))
+            teams.commit()
+            watcher.until(lambda turn=turn: "Synced" in shown(f"turn-{turn}"))
+        there, absent = (json.loads(shown(name)) for name in ("there", "absent"))
+    assert there["why"][1:] == absent["why"][1:] and there["diff"] == absent["diff"]
+
+
 def app_of(name):
     return o.app(name, namespace=name, serviceAccount=f"{name}/deployer")
 
