@@ -2,7 +2,7 @@
 
     python -m benchmarks.bumps CLONES [--keep FOLDER]
 
-CLONES has a clone of each repository in `CHARTS`, as OWNER+NAME. Each version is the chart at its last commit,
+CLONES has a clone of each repository in `CHARTS`, as OWNER+NAME. Each version is the chart at its first commit,
 packaged and served on loopback. docs/performance.md has the method and the results.
 """
 
@@ -20,6 +20,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,20 +123,24 @@ def _git(clone: Path, *arguments: str) -> bytes:
     return subprocess.run(["git", "-C", clone, *arguments], capture_output=True, check=True).stdout
 
 
-def _bumps(clone: Path, chart: Chart) -> Iterator[tuple[Version, Version]]:
-    file, wanted, newer = f"{chart.folder}/Chart.yaml", Counter(_EACH), None
+def _versions(clone: Path, chart: Chart) -> Iterator[Version]:
+    """Newest first. Later commits with the same number may have changes that were released only with the next."""
+    file = f"{chart.folder}/Chart.yaml"
     commits = _git(clone, "log", "--first-parent", f"-{_DEEPEST_HISTORY}", "--format=%H", "--", file).decode().split()
-    for commit in commits:
-        number = str(yaml.safe_load(_git(clone, "show", f"{commit}:{file}"))["version"])
-        if "-" in number or (newer and number == newer.number):
-            continue
-        version = Version(number, commit)
-        if newer and wanted[bump := bump_between(number, newer.number)]:
+    found = (Version(str(yaml.safe_load(_git(clone, "show", f"{each}:{file}"))["version"]), each) for each in commits)
+    for number, same in groupby(found, key=lambda version: version.number):
+        if "-" not in number:
+            yield list(same)[-1]
+
+
+def _bumps(clone: Path, chart: Chart) -> Iterator[tuple[Version, Version]]:
+    wanted = Counter(_EACH)
+    for newer, older in pairwise(_versions(clone, chart)):
+        if wanted[bump := bump_between(older.number, newer.number)]:
             wanted[bump] -= 1
-            yield version, newer
+            yield older, newer
         if not wanted.total():
             return
-        newer = version
 
 
 def _archive(clone: Path, chart: Chart, version: Version) -> bytes:

@@ -179,7 +179,8 @@ def test_health_references_and_the_page_are_read_as_the_account(teams):
 def test_the_page_does_not_tell_a_tenant_which_of_another_teams_objects_exist(teams):
     teams.apply()
     teams.kube.create(o.config_map("there", namespace=teams.other))
-    teams.write("team/probe.yaml", *(o.config_map(name, namespace=teams.other) for name in ("there", "absent")))
+    for name in ("there", "absent"):
+        teams.write(f"team/{name}.yaml", o.config_map(name, namespace=teams.other))
     teams.commit()
     with Watching(teams.space, "--listen", "0") as watcher:
 
@@ -191,8 +192,7 @@ def test_the_page_does_not_tell_a_tenant_which_of_another_teams_objects_exist(te
             teams.write("other/turn.yaml", o.config_map(f"turn-{turn}"))
             teams.commit()
             watcher.until(lambda turn=turn: "Synced" in shown(f"turn-{turn}"))
-        there, absent = (json.loads(shown(name)) for name in ("there", "absent"))
-    assert there["why"][1:] == absent["why"][1:] and there["diff"] == absent["diff"]
+        assert shown("there") == shown("absent")
 
 
 def app_of(name):
