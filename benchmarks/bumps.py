@@ -195,7 +195,7 @@ def _review(
 
 
 def _diff(repo: Folder, output: str, cache: Path, skips_values: bool = False) -> tuple[str, float]:
-    patch = "import gitops.review.dropped_values as d; d.dropped_values = lambda *_: []; " if skips_values else ""
+    patch = "import gitops.review.dropped_values as d; d.dropped_values = lambda *_: {}; " if skips_values else ""
     command = [
         sys.executable,
         "-c",

@@ -154,7 +154,7 @@ class Lookup(Struct):
                     _set_value(result, ref.target_path, value)
                 else:
                     bare = value.strip("'\"") if _is_quoted(value) else value
-                    _set_as_helm(result, f"{ref.target_path}={bare}", _is_quoted(value))
+                    set_as_helm(result, f"{ref.target_path}={bare}", _is_quoted(value))
         return with_stand_ins(*(merge_values(pair) for pair in zip(results, inlines, strict=True)))
 
     def has(self, ref: DataRef, namespace: str) -> bool:
@@ -286,7 +286,7 @@ def _set_value(values: dict[str, Any], path: str, value: Any) -> None:
     _set(values, steps, value)
 
 
-def _set_as_helm(values: dict[str, Any], line: str, as_strings: bool = False) -> None:
+def set_as_helm(values: dict[str, Any], line: str, as_strings: bool = False) -> None:
     """`line` is an argument of `--set`, or of `--set-string`: an unescaped comma starts another assignment."""
     if _ASSIGNMENT.sub("", line):
         raise SourceError(f"the value for {line.partition('=')[0]} has a comma, which Helm takes for the next key")

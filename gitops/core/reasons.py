@@ -17,6 +17,7 @@ class WarningReason(PlainStrEnum):
     VALUE_DROPPED = "ValueDropped"
     EXPOSED = "Exposed"
     CRD_BREAKING = "CrdBreaking"
+    HOOK_CHANGED = "HookChanged"
     INVALID_FIELD = "InvalidField"
     VARIABLE_CONVERTED = "VariableConverted"
     UNDEFINED_VARIABLE = "UndefinedVariable"

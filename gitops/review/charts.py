@@ -19,11 +19,12 @@ from gitops.sources.parse import load_first
 if TYPE_CHECKING:
     from gitops.render.helm.chart import Chart
 
+_TOP = "chart/Chart.yaml"
 _DESCRIPTION = re.compile(r"chart/(charts/[^/]+/)?Chart\.yaml")
 
 
 def compare_charts(comparisons: Sequence[Comparison], head: Project) -> tuple[list[ChartBump], list[Notice]]:
-    bumps, notices, dropped = list[ChartBump](), list[Notice](), dict[tuple[str, str], list[Steps]]()
+    bumps, notices, dropped = list[ChartBump](), list[Notice](), dict[tuple[str, str], dict[Steps, object]]()
     for comparison in comparisons:
         for app, old, new in _pairs(*comparison.expansions):
             if _own_files(old) == _own_files(new):
@@ -35,10 +36,12 @@ def compare_charts(comparisons: Sequence[Comparison], head: Project) -> tuple[li
             # Clusters often share both the chart and its values.
             if (key := (old.release_digest, new.release_digest)) not in dropped:
                 dropped[key] = dropped_values(old, new, head.build)
-            name, version = _described(new)["chart/Chart.yaml"]
-            for steps in dropped[key]:
-                message = f"{show(steps)} is set, and {name} {version} no longer reads it"
-                place = place_of_value(steps, app, comparison.expansions[1], head)
+            was, now = _described(old), _described(new)
+            # A wrapper often keeps its own version.
+            name, version = next((now[path] for path in sorted(now) if now[path] != was.get(path)), now[_TOP])
+            for steps, value in dropped[key].items():
+                message = f"{show(steps)} is set for {new.release.name}, and {name} {version} no longer reads it"
+                place = place_of_value(steps, value, app, comparison.expansions[1], head)
                 notices.append(Notice(WarningReason.VALUE_DROPPED, message, None, place))
     return list(dict.fromkeys(bumps)), list(dict.fromkeys(notices))
 
@@ -67,7 +70,7 @@ def _described(chart: Chart) -> dict[str, tuple[str, str]]:
 def _bumps(app: str, old: Chart, new: Chart) -> Iterator[ChartBump]:
     """A dependency counts if the chart is only a wrapper around it, or if its bump is a major one."""
     before, after = _described(old), _described(new)
-    (_, was), (name, now) = before.pop("chart/Chart.yaml"), after.pop("chart/Chart.yaml")
+    (_, was), (name, now) = before.pop(_TOP), after.pop(_TOP)
     if was != now:
         yield ChartBump(app, name, was, now, bump_between(was, now))
     versions = dict(before.values())

@@ -12,6 +12,7 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
+from gitops.apps.values import set_as_helm
 from gitops.core import metadata, threads
 from gitops.core.fieldpath import Steps, leaves, value_at
 from gitops.core.structs import replace
@@ -30,26 +31,24 @@ _WORD = re.compile(rb"""[."](\w[\w-]*)""")
 _SHORTEST_TRACE = 3
 
 
-def dropped_values(old: Chart, new: Chart, build: BuildContext) -> list[Steps]:
-    """A mapping stands for its values if none of them is read any more."""
+def dropped_values(old: Chart, new: Chart, build: BuildContext) -> dict[Steps, Any]:
+    """Each with the value in force. A mapping stands for its values, with None, if none of them is read any more."""
     before, after = _Probe(old, build), _Probe(new, build)
     shared = [steps for steps in after.values if steps in before.values]
     suspects = [steps for steps in shared if _is_suspect(steps, before, after)]
     if not suspects or before.output is None or after.output is None:
-        return []
+        return {}
     groups = _outermost(after.ignored_among(suspects), after.values)
     verdicts = threads.parallel_map(lambda group: before.reads(groups[group]), list(groups))
-    return [group for group, was_read in zip(groups, verdicts, strict=True) if was_read]
+    return {group: after.values.get(group) for group, was_read in zip(groups, verdicts, strict=True) if was_read}
 
 
 class _Probe:
     """One version of the chart. Secret values are seen only as their stand-ins."""
 
     def __init__(self, chart: Chart, build: BuildContext) -> None:
-        self._chart, self._build = chart, build
-        self._layers = {
-            path: load_first(file.double) for path, file in chart.inputs.items() if path.startswith("values/")
-        }
+        self._chart, self._build = _with_parameters_as_values(chart), build
+        self._layers = {path: load_first(self._chart.inputs[path].double) for path in _layer_paths(self._chart)}
         self.values = {steps: value for layer in self._layers.values() for steps, value in _leaves(layer, ())}
 
     @cached_property
@@ -106,6 +105,34 @@ class _Probe:
         except SourceError:
             return None
         return None if contents.problems else [_comparable(manifest) for manifest, _ in contents.documents]
+
+
+def _layer_paths(chart: Chart) -> Iterator[str]:
+    """The values.yaml of a chart in the repository is the user's own, if that chart wraps others."""
+    is_wrapper = ":" not in chart.shown and any(path.startswith("chart/charts/") for path in chart.inputs)
+    if is_wrapper and "chart/values.yaml" in chart.inputs:
+        yield "chart/values.yaml"
+    yield from (path for path in chart.inputs if path.startswith("values/"))
+
+
+def _with_parameters_as_values(chart: Chart) -> Chart:
+    """A parameter that sets an item of a list stays one, since a layer of values would replace the whole list."""
+    values, kept = dict[str, Any](), []
+    for parameter in chart.release.parameters:
+        text = parameter.value.double.decode(errors="replace")
+        try:
+            if "[" in parameter.name or parameter.flag == "set-file":
+                kept.append(parameter)
+            else:
+                set_as_helm(values, f"{parameter.name}={text}", parameter.flag == "set-string")
+        except SourceError:
+            kept.append(parameter)
+    if not values:
+        return chart
+    inputs = {path: file for path, file in chart.inputs.items() if not path.startswith("parameters/")}
+    inputs |= {f"parameters/{number}": parameter.value for number, parameter in enumerate(kept)}
+    inputs["values/parameters.yaml"] = RenderInput.plain(encode(values))
+    return replace(chart, inputs=inputs, release=replace(chart.release, parameters=kept))
 
 
 def _comparable(manifest: Manifest) -> Manifest:

@@ -26,10 +26,12 @@ _DEPLOY_CODE = ("cdk8s", "Pulumi")
 
 _DOCUMENTS = re.compile(
     r"\.(md|mdx|markdown|rst|adoc|txt|pdf|png|jpe?g|gif|svg|ico|webp|drawio|excalidraw|puml)$"
-    r"|(^|/)(licen[cs]e|copying|notice|authors|owners(_aliases)?|codeowners|maintainers|changelog|readme)[^/]*$"
-    r"|(^|/)(docs?|mkdocs\.ya?ml)(/|$)",
+    r"|(^|/)(licen[cs]e|copying|notice|authors|owners(_aliases)?|codeowners|maintainers|changelog|readme)[^/.]*$"
+    r"|^docs?/|(^|/)mkdocs\.ya?ml$",
     re.IGNORECASE,
 )
+# Whatever else its name or its folder suggests.
+_VALUES = re.compile(r"(^|/)[^/]*(values|secrets)[^/]*\.(ya?ml|json|gotmpl)$", re.IGNORECASE)
 _DEVELOPMENT = re.compile(
     r"(^|/)\.(?!env\b|secrets?\b|argocd-|sourceignore|helmignore)[^/]*$"
     r"|^\.(github|gitlab|gitea|forgejo|circleci|buildkite|woodpecker|ci|renovate|vscode|idea|devcontainer|husky|task(file)?s?"
@@ -60,4 +62,6 @@ def is_inert(path: str, tool: str) -> bool:
     if _CODE.search(path):
         return tool not in _DEPLOY_CODE
     is_mark = any(mark.fullmatch(posixpath.basename(path)) for mark in _MARKS.values())
-    return not is_mark and bool(_DOCUMENTS.search(path) or _DEVELOPMENT.search(path))
+    return not (is_mark or (tool and _VALUES.search(path))) and bool(
+        _DOCUMENTS.search(path) or _DEVELOPMENT.search(path)
+    )

@@ -20,7 +20,7 @@ from gitops.engine.rollout.settings import controls_of
 from gitops.events import silent
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Manifest, Notice, ObjectId
-from gitops.project.config import Config, settings_changes
+from gitops.project.config import Config
 from gitops.project.destination import Destination
 from gitops.project.project import Project
 from gitops.reconcile.changes import Change, Plan, Policy
@@ -29,17 +29,17 @@ from gitops.reconcile.diff.fields import field_changes
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.plan.config_hash import with_config_hashes
 from gitops.reconcile.schema.identity import misspelt_since
-from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.reconcile.target import Target
+from gitops.review.app_settings import app_settings_changes
 from gitops.review.comparisons import Comparison
 from gitops.review.deployer_inputs import without_secret_inputs
+from gitops.review.idle_hooks import idle_hook_changes
 from gitops.review.snapshot import Snapshot
 from gitops.review.tool_rules import DeployerRules
 from gitops.rollout.windows import next_opening, opening
 from gitops.targets.memory import MemoryTarget
 
 PROJECT = "base"
-_POLICY_KEYS = (*SyncPolicy.__struct_fields__, "health", "service_account", "allow")
 
 
 def plans_of(comparisons: Sequence[Comparison], head: Project, settings: Config) -> list[Plan]:
@@ -96,10 +96,11 @@ def _plan(comparison: Comparison, head: Project, policy: Policy) -> Plan:
     context = reconcile(
         cycle, store, desired, Mode.DIFF, policy=policy, plan_filter=partial(_reviewed, comparison)
     ).context
-    changes, warnings = context.plan.changes, context.plan.warnings
+    changes = context.plan.changes
+    warnings = [*context.plan.warnings, *idle_hook_changes(comparison, changes)]
     if comparison.pruning is None:
         waits = _waits(context, head, comparison.expansions[1].layout, cycle.clock.now())
-        warnings = [*warnings, *waits, *_policy_changes(comparison)]
+        warnings = [*warnings, *waits, *app_settings_changes(comparison)]
     else:
         changes = without_secret_inputs(changes, comparison.base, desired)
     if comparison.name:
@@ -119,14 +120,6 @@ def _with_known_rules(desired: Desired, base: Desired) -> Desired:
         return replace(instance, policy=replace(instance.policy, ignore=rules))
 
     return replace(desired, instances=list(map(without_new_rules, desired.instances)))
-
-
-def _policy_changes(comparison: Comparison) -> Iterator[Notice]:
-    """No object differs, but what a later commit deletes may."""
-    old, new = ({app.key: app.app for app in side.apps if app.app} for side in comparison.expansions)
-    for key in (key for key in new if key in old):
-        if edits := settings_changes(old[key], new[key], _POLICY_KEYS):
-            yield Notice(WarningReason.SETTINGS_CHANGED, f"{key.title}: {'; '.join(edits)}", None, new[key].location)
 
 
 def _waits(context: PlanContext, head: Project, layout: Layout, time: datetime) -> Iterator[Notice]:

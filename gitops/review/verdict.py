@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gitops.core.reasons import INCOMPLETE, WARNINGS, Verdict, WarningReason
-from gitops.core.versions import bump_between
+from gitops.core.versions import bump_between, describe_step
 from gitops.core.wording import listed
 from gitops.model import is_tool_kind
 from gitops.reconcile.changes import Change, Plan, Verb
 from gitops.reconcile.diff.fields import FieldChange
 from gitops.reconcile.diff.version_marks import is_version_mark
-from gitops.reconcile.impact.images import image_changes, is_image_field
+from gitops.reconcile.impact.images import image_changes, image_concern, is_image_field, is_small_image_bump
 
 # They say when or how an ordinary change is deployed.
 _HARMLESS = frozenset(
@@ -33,7 +33,7 @@ _SMALL = ("patch", "minor")
 _SOURCE_VERSION = re.compile(
     r"spec\.(chart\.spec\.version|version|ref\.(tag|digest|commit|semver)|(source|sources\[.*\])\.targetRevision)"
 )
-_IMAGE_VALUE = re.compile(r"(?i)(^|\.)(image|tag|\w*imageTag|newTag|digest)$")
+_TAG_VALUE = re.compile(r"\.(tag|newTag)$")
 
 
 def verdict_of(plan: Plan) -> tuple[Verdict, str]:
@@ -61,27 +61,25 @@ def _concerns(plan: Plan, reasons: Counter[str]) -> Iterator[str]:
         yield f"it deletes {_count(deletes, 'object')}"
     for chart in plan.charts:
         if chart.bump not in _SMALL:
-            yield f"{chart.chart} {_step(chart.bump, chart.old, chart.new)}"
+            yield f"{chart.chart} {describe_step(chart.bump, chart.old, chart.new)}"
     if risks := [reason for reason in WARNINGS if reason in reasons and reason not in _HARMLESS]:
         yield listed([f"{reasons[reason]} {reason}" for reason in risks], 4)
-    for old, new, _ in image_changes(plan):
-        (was, old_tag), (now, new_tag) = _split(old), _split(new)
-        if was != now:
-            yield f"the image {was} becomes {now}"
-        elif old_tag != new_tag and (bump := bump_between(old_tag, new_tag)) not in _SMALL:
-            yield f"the image {now.rpartition('/')[2]} {_step(bump, old_tag, new_tag)}"
-    judged = {id for _, _, ids in image_changes(plan) for id in ids}
-    if others := {change.id.local for change in plan.changes if not _is_routine(change, change.id in judged)}:
+    named = {concern: ids for old, new, ids in image_changes(plan) if (concern := image_concern(old, new))}
+    yield from named
+    explained = {id for ids in named.values() for id in ids}
+    if others := {change.id.local for change in plan.changes if not _is_routine(change, change.id in explained)}:
         yield f"more than images and versions change in {_count(len(others), 'object')}"
 
 
-def _is_routine(change: Change, has_judged_image: bool) -> bool:
-    """An image that is not among the plan's images, such as one that is secret, has not been judged."""
+def _is_routine(change: Change, has_image_concern: bool) -> bool:
+    """Apart from an image that is a concern of its own already."""
     if change.hold or not (change.verb == Verb.UPDATE or change.is_rerun):
         return False
     is_deployer = is_tool_kind(change.id.group_kind) or change.id.group == "source.toolkit.fluxcd.io"
     for field in change.fields:
-        is_image = has_judged_image and is_image_field(field) and not field.sensitive
+        is_image = change.id.kind != "ConfigMap" and (is_image_field if has_image_concern else is_small_image_bump)(
+            field
+        )
         if not (is_image or is_version_mark(field) or (is_deployer and _is_small_bump(field))):
             return False
     return True
@@ -90,22 +88,9 @@ def _is_routine(change: Change, has_judged_image: bool) -> bool:
 def _is_small_bump(field: FieldChange) -> bool:
     if field.old is None or field.new is None or field.sensitive:
         return False
-    if not (_SOURCE_VERSION.fullmatch(field.path) or _IMAGE_VALUE.search(field.path)):
-        return False
-    is_digest = field.path.endswith(("digest", "commit"))
-    old, new = (str(side).partition("@")[0].rpartition(":")[2] for side in (field.old, field.new))
-    return is_digest or old == new or bump_between(old, new) in _SMALL
-
-
-def _split(reference: str) -> tuple[str, str]:
-    """Its name and tag."""
-    name, _, tag = (whole := reference.partition("@")[0]).rpartition(":")
-    return (name, tag) if name and "/" not in tag else (whole, "latest")
-
-
-def _step(bump: str, old: str, new: str) -> str:
-    words = {"major": "takes a major step", "downgrade": "goes back"}.get(bump, "goes")
-    return f"{words} from {old} to {new}"
+    if _SOURCE_VERSION.fullmatch(field.path):
+        return field.path.endswith(("digest", "commit")) or bump_between(str(field.old), str(field.new)) in _SMALL
+    return bool(_TAG_VALUE.search(field.path)) and not image_concern(f"image:{field.old}", f"image:{field.new}")
 
 
 def _count(number: int, noun: str) -> str:

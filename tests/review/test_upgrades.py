@@ -5,6 +5,7 @@ import json
 import pytest
 
 from gitops.core.versions import bump_between
+from gitops.reconcile.impact.images import image_concern
 from tests.support import compat as f
 from tests.support import objects as o
 from tests.support.archives import tar
@@ -326,3 +327,100 @@ def test_a_dependency_that_could_never_be_met_is_named(state, needed, fault):
     declare(dependsOn=[{"name": needed}])
     found = messages(state.review(), "DanglingReference")
     assert bool(found) == bool(fault) and all(fault in message and "gone" not in message for message in found)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_routine"),
+    [
+        ("web:1.2.3-alpine3.19", "web:1.2.4-alpine3.20", True),
+        ("web:1.2.3-debian-12-r9", "web:1.2.4-debian-12-r0", True),
+        ("web:1.2.3-ls99", "web:1.2.3-ls100", True),
+        ("web:1.2.3-g1a2b3c4", "web:1.2.4-g0f9e8d7", True),
+        ("web:1.3.0-rc.1", "web:1.3.0", True),
+        ("host:5000/web:1.2", f"host:5000/web:1.2@sha256:{'a' * 64}", True),
+        (f"web:1.2@sha256:{'a' * 64}", f"web:1.2@sha256:{'b' * 64}", True),
+        (f"web@sha256:{'a' * 64}", f"web@sha256:{'b' * 64}", False),
+        (f"web:1.2@sha256:{'a' * 64}", "web:1.2", False),
+        ("web:1.2.3-pg15", "web:1.2.3-pg16", False),
+        ("web:1.2.3-debian-11-r9", "web:1.2.4-debian-12-r0", False),
+        ("web:1.2.3-r9", "web:1.2.3-r1", False),
+        ("web:1.2.3-alpine", "web:1.2.4-debug", False),
+        ("web:1.2.3", "web:1.2.4-${TAG}", False),
+    ],
+)
+def test_which_image_bumps_are_routine(old, new, is_routine):
+    assert (image_concern(old, new) == "") == is_routine
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"image": {"registry": "a.example", "tag": "1.0"}}, {"image": {"registry": "b.example", "tag": "1.0"}}),
+        ({"image": {"tag": "1.0"}}, {"image": {"tag": "9.0"}}),
+        ({"metadata": {"annotations": {"checksum": "true"}}}, {"metadata": {"annotations": {"checksum": "false"}}}),
+    ],
+)
+def test_a_small_bump_does_not_cover_for_the_rest_of_its_object(state, old, new):
+    state.committed(o.widget("example.com", "w", {"imageName": "pg:16.1", "more": old}))
+    state.set(o.widget("example.com", "w", {"imageName": "pg:16.2", "more": old}))
+    assert state.review().json["verdict"] == "routine"
+    state.set(o.widget("example.com", "w", {"imageName": "pg:16.2", "more": new}))
+    assert state.review().json["verdict"] == "attention"
+
+
+def hook(name, when, **container):
+    job = o.job("a", container={"image": "tool:{{ .Chart.Version }}", **container})
+    return job | {"metadata": {"name": name, "annotations": {"helm.sh/hook": when}}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ([hook("a", "pre-delete")], [hook("a", "pre-delete")], None),
+        ([hook("a-0", "post-install")], [hook("a-1", "post-install")], None),
+        ([], [hook("a", "test")], None),
+        ([hook("a", "pre-upgrade")], [], "the pre-upgrade hook Job/a is removed"),
+        ([], [hook("a", "post-install")], "the post-install hook Job/a is new"),
+        ([hook("a", "pre-delete")], [hook("a", "pre-delete", command=["wipe"])], "].command"),
+        ([], [hook("a", "pre-rollback")], "the template of this pre-rollback hook changes"),
+    ],
+)
+def test_a_hook_that_does_not_run_now_is_compared_too(bump, old, new, said):
+    review = bump(templates(WEB, *old), templates(WEB, *new))
+    assert review.json["verdict"] == ("attention" if said else "routine")
+    assert [said in message for message in messages(review, "HookChanged")] == [True] * bool(said)
+
+
+@pytest.mark.parametrize("setting", [{"suspend": True}, {"helm": {"skipHooks": True}}, {"approval": "manual"}])
+def test_a_setting_that_no_object_shows_needs_attention(state, setting):
+    state.chart("apps/web", {"a.yaml": o.config_map("a")})
+    state.committed(o.app("web"))
+    state.set(o.app("web", **setting))
+    review = state.review("--fail-on", "attention")
+    assert next(iter(setting)) in messages(review, "SettingsChanged")[0]
+
+
+def test_dropped_values_of_a_wrapper_and_of_parameters_are_found_where_they_are_in_force(state):
+    def subchart(version, *read):
+        data = {name: f".Values.{name}" for name in read}
+        state.chart("apps/web/charts/db", {"db.yaml": o.templated("db", **data)}, version=version)
+
+    state.chart("apps/web", {})
+    state.write("apps/web/values.yaml", "db:\n  a: one\n  b: overridden\n  c: kept\n")
+    subchart("1.0.0", "a", "b", "c")
+    state.committed(o.app("web", helm={"parameters": [{"name": "db.b", "value": "two"}]}))
+    subchart("1.1.0", "c")
+    line = (state.path / "app.yaml").read_text().partition("value: two")[0].count("\n") + 1
+    assert {each["message"]: each["source"] for each in state.review().warnings("ValueDropped")} == {
+        "db.a is set for web, and db 1.1.0 no longer reads it": "apps/web/values.yaml:2",
+        "db.b is set for web, and db 1.1.0 no longer reads it": f"app.yaml:{line}",
+    }
+
+
+@pytest.mark.parametrize("file", ["apps/docs/values.yaml", "apps/license-server.yaml", ".values.yaml"])
+def test_values_with_the_name_of_a_document_are_not_taken_for_one(state, file):
+    state.write("helmfile.yaml", {"releases": [{"name": "web", "chart": "a/web", "values": [file]}]})
+    state.write(file, "replicas: 1\n")
+    state.committed(o.config_map("a"))
+    state.write(file, "replicas: 0\n")
+    assert state.review().json["verdict"] == "incomplete"

@@ -179,7 +179,7 @@ def test_health_references_and_the_page_are_read_as_the_account(teams):
 def test_the_page_does_not_tell_a_tenant_which_of_another_teams_objects_exist(teams):
     teams.apply()
     teams.kube.create(o.config_map("there", namespace=teams.other))
-    for name in ("there", "absent"):
+    for name in ("a-first", "there", "absent"):  # The App's condition names only its first error.
         teams.write(f"team/{name}.yaml", o.config_map(name, namespace=teams.other))
     teams.commit()
     with Watching(teams.space, "--listen", "0") as watcher:

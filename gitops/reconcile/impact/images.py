@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gitops.core.fieldpath import Steps, value_at
 from gitops.core.masking import masked
 from gitops.core.secret_text import MASK
+from gitops.core.versions import bump_between, describe_step
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Plan
 from gitops.reconcile.diff.fields import FieldChange
@@ -16,6 +17,9 @@ from gitops.reconcile.diff.fields import FieldChange
 _REFERENCE = re.compile(r"(^|\.)(image|imageName|image\.reference)$")
 # Charts and operators often split an image into several fields.
 _COMPONENT = re.compile(r"[iI]mage\.(registry|repository|tag|digest)$")
+_BUMPED = re.compile(r"(?i)(^|\.)(image(Name|\.reference)?|\w*image\.?(tag|digest))$")
+_PARTS = re.compile(r"([\w.:/-]+?)(?::(\w[\w.-]*))?(?:@(\w+:[a-f\d]{32,}))?")
+_SMALL = ("patch", "minor")
 _DEPLOYERS = ("HelmRelease", "Application")
 
 
@@ -37,9 +41,34 @@ def image_changes(plan: Plan) -> list[ImageChange]:
     return [ImageChange(old, new, list(ids)) for (old, new), ids in found.items() if MASK not in old + new]
 
 
+def image_concern(old: str, new: str) -> str:
+    """Why a person should look at this change of an image. Empty for a small step forward."""
+    before, after = _PARTS.fullmatch(old), _PARTS.fullmatch(new)
+    if not (before and after):
+        return f"the image {old} becomes {new}"
+    if before[1] != after[1]:
+        return f"the image {before[1]} becomes {after[1]}"
+    name, old_tag, new_tag = after[1].rpartition("/")[2], before[2] or "latest", after[2] or "latest"
+    if before[3] and not after[3]:
+        return f"the image {name} loses its digest"
+    bump = bump_between(old_tag, new_tag)
+    if old_tag != new_tag:
+        return "" if bump in _SMALL else f"the image {name} {describe_step(bump, old_tag, new_tag)}"
+    is_unversioned = before[3] and not re.search(r"\d", new_tag)
+    return f"the image {name} gets a new digest, and its tag names no version" if is_unversioned else ""
+
+
 def is_image_field(field: FieldChange) -> bool:
-    is_edit = isinstance(field.old, str) and isinstance(field.new, str)
-    return is_edit and bool(_REFERENCE.search(field.path) or _COMPONENT.search(field.path))
+    return bool(_REFERENCE.search(field.path) or _COMPONENT.search(field.path))
+
+
+def is_small_image_bump(field: FieldChange) -> bool:
+    """For a whole reference, or for the tag or the digest of one that is split into fields."""
+    if field.sensitive or field.old is None or field.new is None or not _BUMPED.search(field.path):
+        return False
+    key = str(field.steps[-1]).lower()
+    start = "image:1@" if key.endswith("digest") else "image:" if key.endswith("tag") else ""
+    return not image_concern(f"{start}{field.old}", f"{start}{field.new}")
 
 
 def _images(change: Change) -> Iterator[tuple[str, str]]:
