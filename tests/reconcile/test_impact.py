@@ -217,9 +217,10 @@ def test_misspelt_fields_and_wrong_types_are_caught_offline_at_their_line(state)
     }
 
 
-def test_kube_prometheus_raises_nothing_but_the_rights_that_it_does_grant(state):
+def test_kube_prometheus_raises_nothing_but_the_rights_and_host_access_that_it_does_grant(state):
     found = state.diff(source=public_data("kube-prometheus/manifests")).json["warnings"]
-    assert {warning["reason"] for warning in found} == {"RightsGained"}
+    assert {warning["reason"] for warning in found} == {"RightsGained", "Exposed"}
+    assert [each["id"] for each in found if each["reason"] == "Exposed"] == ["DaemonSet.apps/monitoring/node-exporter"]
 
 
 def test_a_new_namespace_and_crd_show_as_unchecked_creates_and_nothing_is_written(cluster):
