@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+SMALL_BUMPS = ("patch", "minor")
+
 _NUMBERS = re.compile(r"(\D*)(\d+(?:\.\d+)*)(.*)")
 _PRE_RELEASE = re.compile(r"[-._]?(alpha|beta|rc|pre|dev|snapshot|nightly)", re.IGNORECASE)
 _COMMIT = re.compile(r"(?<![a-z\d])g?(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{7,40}(?![a-z\d])|\+.*")

@@ -19,7 +19,7 @@ from gitops.reconcile.sync_policy import SyncPolicy
 from gitops.review.comparisons import Comparison
 
 _QUOTED = (*SyncPolicy.__struct_fields__, "health", "service_account", "allow", "suspend", "approval", "on_failure")
-# What these do is in the objects, which are compared.
+# The effect of these shows in the rendered objects, which are compared anyway.
 _RENDERED = (
     "source sources namespace create_namespace release_name values values_from substitute clusters kustomize "
     "post_build post_renderers directory common_metadata namespace_metadata omit skip_crds api_versions kube_version"

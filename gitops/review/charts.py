@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gitops.apps.expansion import Expansion, RenderedApp
 from gitops.core.fieldpath import Steps, show
 from gitops.core.reasons import WarningReason
-from gitops.core.versions import bump_between
+from gitops.core.versions import SMALL_BUMPS, bump_between
 from gitops.model import Notice, dig
 from gitops.project.project import Project
 from gitops.reconcile.changes import ChartBump
@@ -77,5 +77,5 @@ def _bumps(app: str, old: Chart, new: Chart) -> Iterator[ChartBump]:
     for dependency, version in after.values():
         if versions.get(dependency, version) != version:
             bump = bump_between(versions[dependency], version)
-            if was == now or bump not in ("patch", "minor") or len(after) == 1:
+            if was == now or bump not in SMALL_BUMPS or len(after) == 1:
                 yield ChartBump(app, dependency, versions[dependency], version, bump)

@@ -32,7 +32,7 @@ _SHORTEST_TRACE = 3
 
 
 def dropped_values(old: Chart, new: Chart, build: BuildContext) -> dict[Steps, Any]:
-    """Each with the value in force. A mapping stands for its values, with None, if none of them is read any more."""
+    """The path and effective value of each. If a whole mapping is dropped, it is listed once, with None."""
     before, after = _Probe(old, build), _Probe(new, build)
     shared = [steps for steps in after.values if steps in before.values]
     suspects = [steps for steps in shared if _is_suspect(steps, before, after)]

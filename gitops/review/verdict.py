@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gitops.core.reasons import INCOMPLETE, WARNINGS, Verdict, WarningReason
-from gitops.core.versions import bump_between, describe_step
+from gitops.core.versions import SMALL_BUMPS, bump_between, describe_step
 from gitops.core.wording import listed
 from gitops.model import is_tool_kind
 from gitops.reconcile.changes import Change, Plan, Verb
@@ -28,7 +28,6 @@ _HARMLESS = frozenset(
         WarningReason.PACKAGE_CHANGED,
     }
 )
-_SMALL = ("patch", "minor")
 # In an object of Flux or Argo CD. What the new version deploys is compared too.
 _SOURCE_VERSION = re.compile(
     r"spec\.(chart\.spec\.version|version|ref\.(tag|digest|commit|semver)|(source|sources\[.*\])\.targetRevision)"
@@ -60,7 +59,7 @@ def _concerns(plan: Plan, reasons: Counter[str]) -> Iterator[str]:
     if deletes := sum(change.verb == Verb.DELETE and not change.counterpart for change in plan.changes):
         yield f"it deletes {_count(deletes, 'object')}"
     for chart in plan.charts:
-        if chart.bump not in _SMALL:
+        if chart.bump not in SMALL_BUMPS:
             yield f"{chart.chart} {describe_step(chart.bump, chart.old, chart.new)}"
     if risks := [reason for reason in WARNINGS if reason in reasons and reason not in _HARMLESS]:
         yield listed([f"{reasons[reason]} {reason}" for reason in risks], 4)
@@ -72,14 +71,13 @@ def _concerns(plan: Plan, reasons: Counter[str]) -> Iterator[str]:
 
 
 def _is_routine(change: Change, has_image_concern: bool) -> bool:
-    """Apart from an image that is a concern of its own already."""
+    """If the verdict already names one of its images, those fields are not counted a second time."""
     if change.hold or not (change.verb == Verb.UPDATE or change.is_rerun):
         return False
     is_deployer = is_tool_kind(change.id.group_kind) or change.id.group == "source.toolkit.fluxcd.io"
+    is_covered = is_image_field if has_image_concern else is_small_image_bump
     for field in change.fields:
-        is_image = change.id.kind != "ConfigMap" and (is_image_field if has_image_concern else is_small_image_bump)(
-            field
-        )
+        is_image = change.id.kind != "ConfigMap" and is_covered(field)
         if not (is_image or is_version_mark(field) or (is_deployer and _is_small_bump(field))):
             return False
     return True
@@ -89,7 +87,7 @@ def _is_small_bump(field: FieldChange) -> bool:
     if field.old is None or field.new is None or field.sensitive:
         return False
     if _SOURCE_VERSION.fullmatch(field.path):
-        return field.path.endswith(("digest", "commit")) or bump_between(str(field.old), str(field.new)) in _SMALL
+        return field.path.endswith(("digest", "commit")) or bump_between(str(field.old), str(field.new)) in SMALL_BUMPS
     return bool(_TAG_VALUE.search(field.path)) and not image_concern(f"image:{field.old}", f"image:{field.new}")
 
 

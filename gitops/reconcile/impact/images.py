@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gitops.core.fieldpath import Steps, value_at
 from gitops.core.masking import masked
 from gitops.core.secret_text import MASK
-from gitops.core.versions import bump_between, describe_step
+from gitops.core.versions import SMALL_BUMPS, bump_between, describe_step
 from gitops.model import ObjectId
 from gitops.reconcile.changes import Change, Plan
 from gitops.reconcile.diff.fields import FieldChange
@@ -19,7 +19,6 @@ _REFERENCE = re.compile(r"(^|\.)(image|imageName|image\.reference)$")
 _COMPONENT = re.compile(r"[iI]mage\.(registry|repository|tag|digest)$")
 _BUMPED = re.compile(r"(?i)(^|\.)(image(Name|\.reference)?|\w*image\.?(tag|digest))$")
 _PARTS = re.compile(r"([\w.:/-]+?)(?::(\w[\w.-]*))?(?:@(\w+:[a-f\d]{32,}))?")
-_SMALL = ("patch", "minor")
 _DEPLOYERS = ("HelmRelease", "Application")
 
 
@@ -53,7 +52,7 @@ def image_concern(old: str, new: str) -> str:
         return f"the image {name} loses its digest"
     bump = bump_between(old_tag, new_tag)
     if old_tag != new_tag:
-        return "" if bump in _SMALL else f"the image {name} {describe_step(bump, old_tag, new_tag)}"
+        return "" if bump in SMALL_BUMPS else f"the image {name} {describe_step(bump, old_tag, new_tag)}"
     is_unversioned = before[3] and not re.search(r"\d", new_tag)
     return f"the image {name} gets a new digest, and its tag names no version" if is_unversioned else ""
 
