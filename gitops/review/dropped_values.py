@@ -12,7 +12,7 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
-from gitops.apps.values import set_as_helm
+from gitops.apps.values import merge_values, parse_values, set_as_helm
 from gitops.core import metadata, threads
 from gitops.core.fieldpath import Steps, leaves, value_at
 from gitops.core.structs import replace
@@ -116,22 +116,22 @@ def _layer_paths(chart: Chart) -> Iterator[str]:
 
 
 def _with_parameters_as_values(chart: Chart) -> Chart:
-    """A parameter that sets an item of a list stays one, since a layer of values would replace the whole list."""
-    values, kept = dict[str, Any](), []
+    """Merges the values into one layer, and sets the parameters in it, as Helm does."""
+    if not chart.release.parameters:
+        return chart
+    layers = (parse_values(file.double, path) for path, file in chart.inputs.items() if path.startswith("values/"))
+    values, kept = merge_values(layers), []
     for parameter in chart.release.parameters:
         text = parameter.value.double.decode(errors="replace")
+        if parameter.flag == "set-file":
+            text = re.sub(r"([\\,{])", r"\\\1", text)
         try:
-            if "[" in parameter.name or parameter.flag == "set-file":
-                kept.append(parameter)
-            else:
-                set_as_helm(values, f"{parameter.name}={text}", parameter.flag == "set-string")
+            set_as_helm(values, f"{parameter.name}={text}", parameter.flag != "set")
         except SourceError:
             kept.append(parameter)
-    if not values:
-        return chart
-    inputs = {path: file for path, file in chart.inputs.items() if not path.startswith("parameters/")}
+    inputs = {path: file for path, file in chart.inputs.items() if path.startswith("chart/")}
     inputs |= {f"parameters/{number}": parameter.value for number, parameter in enumerate(kept)}
-    inputs["values/parameters.yaml"] = RenderInput.plain(encode(values))
+    inputs["values/0.yaml"] = RenderInput.plain(encode(values))
     return replace(chart, inputs=inputs, release=replace(chart.release, parameters=kept))
 
 

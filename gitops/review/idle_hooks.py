@@ -21,6 +21,8 @@ from gitops.review.comparisons import Comparison
 _FLUX_ONLY = re.compile(
     rb"""helm\.sh/hook["']?: *["']?(test|(?:pre|post)-rollback)(?![^\n"']*(install|upgrade|delete))"""
 )
+_SHARED_INPUT = re.compile(r"chart/(.*/)?(values\.yaml|templates/(.*/)?_[^/]*)")  # Defaults and helpers.
+_USES_SHARED_INPUT = re.compile(rb"\.Values\b|\b(include|template|tpl) ")
 _Name = tuple[str, str]  # A kind and a name.
 
 
@@ -46,11 +48,17 @@ def idle_hook_changes(comparison: Comparison, changes: Collection[Change]) -> It
 def _flux_only_hooks(before: RenderedApp, after: RenderedApp, runs_tests: bool) -> Iterator[Notice]:
     """Test and rollback hooks are never rendered, since gitops does not run them. So their templates are compared."""
     for old, new in zip(before.charts, after.charts, strict=False):
-        for path in sorted({path for path, _ in old.files.items() ^ new.files.items() if "/templates/" in path}):
+        changed = {path for path, _ in old.files.items() ^ new.files.items()}
+        inputs = sorted(path.removeprefix("chart/") for path in changed if _SHARED_INPUT.fullmatch(path))
+        for path in sorted(path for path in {*old.files, *new.files} if "/templates/" in path):
             found = _FLUX_ONLY.search(new.files.get(path, b"")) or _FLUX_ONLY.search(old.files.get(path, b""))
-            if found and (runs_tests or b"rollback" in found[1]):
-                location = Location(posixpath.join(new.shown, path.removeprefix("chart/")), 1)
-                message = f"the template of this {found[1].decode()} hook changes"
+            if not (found and (runs_tests or b"rollback" in found[1])):
+                continue
+            location, when = Location(posixpath.join(new.shown, path.removeprefix("chart/")), 1), found[1].decode()
+            if path in changed:
+                yield Notice(WarningReason.HOOK_CHANGED, f"the template of this {when} hook changes", None, location)
+            elif inputs and _USES_SHARED_INPUT.search(new.files[path]):
+                message = f"this {when} hook is not rendered, and may change with {listed(inputs, 3)}"
                 yield Notice(WarningReason.HOOK_CHANGED, message, None, location)
 
 

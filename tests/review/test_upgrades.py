@@ -424,3 +424,23 @@ def test_values_with_the_name_of_a_document_are_not_taken_for_one(state, file):
     state.committed(o.config_map("a"))
     state.write(file, "replicas: 0\n")
     assert state.review().json["verdict"] == "incomplete"
+
+
+def test_a_rollback_hook_may_change_through_a_helper(bump):
+    def chart(word):
+        job = hook("a", "pre-rollback", command=["{{ include `word` . }}"])
+        return templates(WEB, job) | {"templates/_helpers.tpl": f"{{{{ define `word` }}}}{word}{{{{ end }}}}"}
+
+    review = bump(chart("echo"), chart("wipe"))
+    assert review.json["verdict"] == "attention" and "templates/_helpers.tpl" in messages(review, "HookChanged")[0]
+
+
+@pytest.mark.parametrize(
+    "parameter", [{"name": "old[0]", "value": "x"}, {"name": "old", "value": "{a,b", "literal": True}]
+)
+def test_any_kind_of_parameter_may_be_dropped(state, parameter):
+    state.chart("apps/web", {"a.yaml": o.templated("a", key=".Values.old")})
+    state.committed(o.app("web", helm={"parameters": [parameter]}))
+    state.chart("apps/web", {"a.yaml": o.templated("a", key=".Chart.Name")})
+    (message,) = messages(state.review(), "ValueDropped")
+    assert message.startswith("old is set for web")
