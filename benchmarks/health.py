@@ -1,4 +1,4 @@
-"""Scores the health rules against Argo CD's labels: python -m benchmarks.health CASES.jsonl [--lua FOLDER]"""
+"""Scores the health rules against labels: python -m benchmarks.health CASES.jsonl [--unseen FILE] [--lua FOLDER]"""
 
 from __future__ import annotations
 
@@ -12,33 +12,57 @@ from typing import Any
 import yaml
 
 import gitops
-from gitops.model import Manifest, group_of
-from gitops.reconcile.health.general import general_health, standard_health
+from gitops.model import group_of
+from gitops.reconcile.health.crd_hints import hints_from
+from gitops.reconcile.health.rules import judge
+from gitops.reconcile.health.verdict import NO_STATUS_YET, NO_VERDICT_YET
+from gitops.reconcile.schema.kinds import custom_schema
 
-_Case = tuple[Manifest, str]
+_Case = dict[str, Any]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.health")
     parser.add_argument("cases", type=Path, help="one JSON object a line, with the keys object and expected")
     parser.add_argument("--lua", type=Path, help="Argo CD's resource_customizations, whose own tests are run")
+    parser.add_argument("--unseen", type=Path, help="cases of other operators, each with its CRD under the key crd")
     arguments = parser.parse_args()
-    cases = [(row["object"], row["expected"]) for row in map(json.loads, arguments.cases.read_text().splitlines())]
-    held_out = [case for case in cases if zlib.crc32(group_of(case[0]["apiVersion"]).encode()) % 4 == 3]
-    _score("All rules", cases, lambda live: gitops.health(live).status)
-    _score("The general rule alone", cases, _general)
-    _score("The general rule, on the held-out groups", held_out, _general)
+    cases = _read(arguments.cases)
+    held_out = [case for case in cases if zlib.crc32(group_of(case["object"]["apiVersion"]).encode()) % 4 == 3]
+    _score("All rules", cases, _by_all_rules)
+    _score("The general rule alone", cases, _by_general_rule)
+    _score("The general rule, on the held-out groups", held_out, _by_general_rule)
+    if arguments.unseen:
+        unseen = _read(arguments.unseen)
+        _score("Unseen groups, from the object alone", unseen, _by_all_rules)
+        _score("Unseen groups, with the CRD", unseen, _with_crd)
     if arguments.lua:
         _run_script_tests(arguments.lua)
 
 
-def _general(live: Manifest) -> str:
-    is_deleting = "deletionTimestamp" in live.get("metadata", {})
-    return "Progressing" if is_deleting else (standard_health(live) or general_health(live)).status
+def _read(file: Path) -> list[_Case]:
+    return [json.loads(line) for line in file.read_text().splitlines()]
 
 
-def _score(title: str, cases: Sequence[_Case], judge: Callable[[Manifest], str]) -> None:
-    pairs = [(judge(live), expected) for live, expected in cases]
+def _by_all_rules(case: _Case) -> str:
+    return gitops.health(case["object"]).status
+
+
+def _by_general_rule(case: _Case) -> str:
+    """No other rule knows this group."""
+    return gitops.health(case["object"] | {"apiVersion": "unknown.example/v1"}).status
+
+
+def _with_crd(case: _Case) -> str:
+    """As on a cluster, once the time that a controller gets to report has passed."""
+    version = case["crd"]["spec"]["versions"][0]
+    status = custom_schema(version["schema"]["openAPIV3Schema"]).field("status")
+    found = judge(case["object"], hints=hints_from(status, case["crd"], version["name"]))
+    return "Healthy" if found in (NO_STATUS_YET, NO_VERDICT_YET) else found.status
+
+
+def _score(title: str, cases: Sequence[_Case], status_of: Callable[[_Case], str]) -> None:
+    pairs = [(status_of(case), case["expected"]) for case in cases]
     shares = {
         "exact": [found == expected for found, expected in pairs],
         "unhealthy called Healthy": [found == "Healthy" for found, expected in pairs if expected != "Healthy"],

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from gitops.model import Manifest, ObjectId, dig, group_of
 from gitops.reconcile.health.builtin import BUILTIN_RULES
-from gitops.reconcile.health.general import general_health, standard_health
+from gitops.reconcile.health.crd_hints import NO_HINTS, CrdHints
+from gitops.reconcile.health.general import general_health
+from gitops.reconcile.health.standard import standard_health
 from gitops.reconcile.health.table import table_health
 from gitops.reconcile.health.verdict import HEALTHY, NO_STATUS_YET, Health
 from gitops.reconcile.schema.kinds import builtin_kinds
@@ -30,7 +32,7 @@ class UserRule(NamedTuple):
         return fnmatchcase("/".join(id.group_kind), self.pattern) and (self.ids is None or id in self.ids)
 
 
-def judge(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:
+def judge(manifest: Manifest, rules: Sequence[UserRule] = (), hints: CrdHints = NO_HINTS) -> Health:
     """The result may be one of the two verdicts that only time can settle. See `verdict.py`."""
     kind = (group_of(str(manifest.get("apiVersion"))), str(manifest.get("kind")))
     id = ObjectId(*kind, *(str(dig(manifest, "metadata", key) or "") for key in ("namespace", "name")))
@@ -43,7 +45,7 @@ def judge(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:
         return builtin(manifest)
     if kind in builtin_kinds().known:
         return HEALTHY
-    return standard_health(manifest) or table_health(manifest, kind) or general_health(manifest)
+    return standard_health(manifest) or table_health(manifest, kind) or general_health(manifest, hints)
 
 
 def health(manifest: Manifest, rules: Sequence[UserRule] = ()) -> Health:

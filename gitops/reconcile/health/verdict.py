@@ -22,7 +22,7 @@ UNOBSERVED = Health("Progressing", "its controller has not seen the latest chang
 NO_CONTROLLER = Health("Progressing", "no controller has reported on it. Check that its operator is running")
 # For these two, only time tells whether the controller has yet to report, or never will.
 NO_STATUS_YET = Health("Progressing", "it has no status yet")
-NO_VERDICT_YET = Health("Progressing", "a guess: none of its conditions says yet that it is ready")
+NO_VERDICT_YET = Health("Progressing", "a guess: nothing in its status says yet that it is ready")
 
 
 def is_guess(health: Health) -> bool:

@@ -19,6 +19,7 @@ from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
 from gitops.reconcile.tenancy import user_of
 from gitops.targets.cluster.client import ApiError, Client
+from gitops.targets.cluster.crd_hints import CrdHintCache
 from gitops.targets.cluster.informer import ClusterInformer
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.late_binding import LateBinding
@@ -44,6 +45,7 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         self.description = f"{access.name} ({client.server})"
         self.releases = ClusterReleases(client)
         self._previewer, self._late_binding = Previewer(self), LateBinding(self)
+        self._crd_hints = CrdHintCache(self)
         self._health_rules: Sequence[UserRule] = ()
         self._masker = Masker(lambda namespace: self.find(SECRET, namespace))
         self._by_account = {"": self}
@@ -103,8 +105,10 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         if self._late_binding.waits_for_consumer(live):
             return Health("Healthy", "it is bound once a pod uses it")
         found = judge(live, self._health_rules)
-        if is_guess(found) and self._lacks_controller(live):
-            return NO_CONTROLLER
+        if is_guess(found):
+            if self._lacks_controller(live):
+                return NO_CONTROLLER
+            found = judge(live, self._health_rules, self._crd_hints.of(live))
         if found is NO_STATUS_YET or found is NO_VERDICT_YET:
             return found if is_younger(live, self._status_delay(live)) else NEVER_REPORTS
         # Most messages are our own words about replica counts. Masking those would list Secrets for nothing.
@@ -158,12 +162,12 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         self._client.close()
 
     def _lacks_controller(self, live: Manifest) -> bool:
-        """Whether its CRD declares conditions, and its status is still as the server created it."""
+        """Whether its CRD declares conditions or prints a state, and its status is still as the server created it."""
         status = self.schema(live["apiVersion"], live["kind"]).field("status")
         # A route of the Gateway API has conditions for each of its parents.
         holders = [status, *(status.field(name).item for name in status.properties)]
         if not any("conditions" in holder.properties for holder in holders):
-            return False
+            return not live.get("status") and bool(self._crd_hints.of(live).fields)
         initial = canonical(status.raw.get("default") or {}, status, defaults=True)
         return same(live.get("status") or initial, initial)
 
