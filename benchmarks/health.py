@@ -1,4 +1,4 @@
-"""Scores the health rules against labels: python -m benchmarks.health CASES.jsonl [--unseen FILE] [--lua FOLDER]"""
+"""Scores the health rules against labels: python -m benchmarks.health CASES.jsonl [--lua FOLDER]"""
 
 from __future__ import annotations
 
@@ -25,17 +25,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.health")
     parser.add_argument("cases", type=Path, help="one JSON object a line, with the keys object and expected")
     parser.add_argument("--lua", type=Path, help="Argo CD's resource_customizations, whose own tests are run")
-    parser.add_argument("--unseen", type=Path, help="cases of other operators, each with its CRD under the key crd")
     arguments = parser.parse_args()
     cases = _read(arguments.cases)
     held_out = [case for case in cases if zlib.crc32(group_of(case["object"]["apiVersion"]).encode()) % 4 == 3]
     _score("All rules", cases, _by_all_rules)
     _score("The general rule alone", cases, _by_general_rule)
     _score("The general rule, on the held-out groups", held_out, _by_general_rule)
-    if arguments.unseen:
-        unseen = _read(arguments.unseen)
-        _score("Unseen groups, from the object alone", unseen, _by_all_rules)
-        _score("Unseen groups, with the CRD", unseen, _with_crd)
+    unseen = _read(Path(__file__).with_name("unseen_health.jsonl"))
+    _score("Unseen groups, from the object alone", unseen, _by_all_rules)
+    _score("Unseen groups, with the CRD", unseen, _with_crd)
     if arguments.lua:
         _run_script_tests(arguments.lua)
 

@@ -43,9 +43,9 @@ def measure(repository: Path, plane: ControlPlane, full_applies: list[Cost], com
         for name, act in (("Commit to live", commit), ("Drift to repair", drift)):
             times = [(act(n), time.sleep(0.5))[0] for n in range(_SAMPLES)]
             compare(name, [Cost(seconds, megabytes(watcher.pid)) for seconds in times], full_applies, "kubectl's apply")
-        before = _cpu_seconds(watcher.pid)
+        before = cpu_seconds(watcher.pid)
         time.sleep(_REST)
-        print(f"At rest: {(_cpu_seconds(watcher.pid) - before) / _REST:.2%} of a core", flush=True)
+        print(f"At rest: {(cpu_seconds(watcher.pid) - before) / _REST:.2%} of a core", flush=True)
         for n in range(1, commits + 1):
             commit(_SAMPLES + n)
             if n % max(commits // 5, 1) == 0:
@@ -68,7 +68,7 @@ def seconds_until(check: Callable[[], bool]) -> float:
     return time.monotonic() - began
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     """With those of the programs that it has run."""
     return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])) / os.sysconf(
         "SC_CLK_TCK"

@@ -25,6 +25,7 @@ from gitops.core.structs import replace
 from gitops.errors import Cause, Problem, SourceError, UnavailableError
 from gitops.model import ASSET, Document, InstanceKey, Location, ObjectId, Resource
 from gitops.reconcile.diff.ignore_fields import on_cluster
+from gitops.reconcile.instance import Offered
 from gitops.reconcile.inventory import Installation
 from gitops.reconcile.tenancy import Tenancy
 from gitops.render.envsubst import Variables
@@ -68,7 +69,11 @@ class AppReader(Struct, frozen=True):
                 # What it renders will not be applied, so no other App may read its Secrets.
                 lookup = replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git))
                 reader = replace(self, lookup=lookup, target=ChartTarget(self.target.kinds, answers_lookups=False))
-                result.suspended_documents = reader.read(replace(placement, is_suspended=False)).contents.documents
+                resumed = reader.read(replace(placement, is_suspended=False))
+                result.suspended_documents, result.suspended_files = (
+                    resumed.contents.documents,
+                    frozenset(resumed.files),
+                )
             return result
         build = replace(self.build, fetched=result.fetched, files=result.files, omitted=result.omitted)
         build.interval, build.is_for_app = spec.interval, True
@@ -112,6 +117,7 @@ class AppReader(Struct, frozen=True):
 
     def _read_catalog(self, spec: Catalog, result: RenderedApp, build: BuildContext) -> None:
         catalog = open_catalog(spec, self.namespace, self.lookup, build)
+        result.offers = {name: Offered(tuple(each.versions), each.channels) for name, each in catalog.offers.items()}
         cluster = self.layout.clusters.get(result.key.cluster)
         if cluster and spec.publish_to and spec.publish_to.matches(cluster.labels):
             result.contents.documents.append(Document(catalog.config_map(self.record_namespace), spec.location))

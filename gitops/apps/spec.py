@@ -32,6 +32,7 @@ from gitops.reconcile.sync_policy import OnRemove, Prune
 from gitops.reconcile.tenancy import Allow
 from gitops.render.kustomization import Edits, read_edits
 from gitops.sources import settings
+from gitops.sources.cache import key_of
 from gitops.sources.remote.address import Remote
 from gitops.sources.settings import FieldError
 
@@ -158,6 +159,12 @@ class _WebhookSpec(Webhook, frozen=True, forbid_unknown_fields=True):
     timeout: Duration = 30
 
 
+_CONTENT_FIELDS = (
+    *("source", "sources", "namespace", "release_name", "channel", "values", "values_from", "substitute", "post_build"),
+    *("kustomize", "post_renderers", "directory", "common_metadata", "omit", "skip_crds", "helm", "bucket", "include"),
+)
+
+
 class _Declaration(Spec, frozen=True):
     name: Internal[str]
     location: Internal[Location]
@@ -200,6 +207,11 @@ class Deployable(_Declaration, frozen=True):
     def objects_read(self) -> list[DataRef]:
         """The Secrets and ConfigMaps that its values come from."""
         return []
+
+    @property
+    def digest(self) -> str:
+        """Of the settings that decide what it renders."""
+        return key_of(repr([getattr(self, name, None) for name in _CONTENT_FIELDS]))
 
     def key_on(self, cluster: str) -> InstanceKey:
         return InstanceKey(self.name if isinstance(self, App) else f"{type(self).__name__}/{self.name}", cluster)

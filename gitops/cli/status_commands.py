@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,16 +20,10 @@ from gitops.options import Options
 from gitops.project.loader import open_project
 from gitops.report import graphs
 from gitops.report.documents import Json, as_json, change_document, error_document
-from gitops.report.status import (
-    approval_document,
-    history_document,
-    history_lines,
-    packages_document,
-    packages_lines,
-    pause_document,
-    status_document,
-    status_lines,
-)
+from gitops.report.history import history_document, history_lines
+from gitops.report.packages import packages_document, packages_lines
+from gitops.report.status import approval_document, pause_document, status_document
+from gitops.report.status_text import status_lines
 from gitops.report.terminal import Line, write_lines
 from gitops.report.text import change_lines, problem_lines
 from gitops.report.why import why_document, why_lines
@@ -51,8 +46,8 @@ def status(source: str, output: str, **given: Any) -> None:
         fleet_view = view_fleet(fleet, with_all_children=False)
         project = fleet.home.project_name
         rows = overview((row for view in fleet_view.views for row in rows_in(view)), fleet_view.unreached)
-        document, lines = status_document(fleet_view, rows, project), status_lines(fleet_view, rows, project)
-        _print(output, document, lines, fleet_view.problems)
+        lines = status_lines(fleet_view, rows, project, shutil.get_terminal_size((160, 24)).columns)
+        _print(output, status_document(fleet_view, rows, project), lines, fleet_view.problems)
     # An unreachable cluster exits with 1, and a source that does not load with 2.
     is_broken = any(view.cycle.destroying for view in fleet_view.views)
     is_fine = all(row.sync == "Synced" or row.is_suspended if given["as_adopted"] else row.is_healthy for row in rows)

@@ -5,25 +5,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from gitops.core.clock import NEVER
 from gitops.core.reasons import HoldReason, OutcomeReason, WarningReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
+from gitops.engine.deployed_commits import deployed_commits
 from gitops.engine.pipeline import Mode, Preemption, Reconciled, reconcile
 from gitops.engine.rollout.gating import Unfinished, notes_by_instance, on_trial
 from gitops.engine.rollout.overrides import settle_overrides
 from gitops.engine.rollout.restore import drift_behind_holds
 from gitops.engine.rollout.tracker import Tracker
 from gitops.errors import PendingError, Problem, SourceError
+from gitops.inventory.history import with_convergence
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Outcome, Result, ResultName
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.health.app_status import Conditions, conditions_of
+from gitops.reconcile.health.app_status import Conditions, Phase, conditions_of
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.tenancy import ACCOUNT_KINDS
 from gitops.rollout.notes import RolloutNote
@@ -90,6 +93,7 @@ class Controller:
         self._instance_of: dict[ObjectId, InstanceKey] = {}  # For each unfinished object.
         self._next_discovery, self._discovery_pause = 0.0, _FIRST_DISCOVERY
         self._keeping_releases = set[InstanceKey]()
+        self._left: tuple[str, Result] | None = None  # What the passes of one run have left unfinished, by its token.
 
     def step(self, due: Desired | None = None, refresh: bool = False) -> None:
         """Reconciles the objects in the scope of `due`, if it is given, and then advances the rollouts."""
@@ -183,21 +187,34 @@ class Controller:
     ) -> Collection[InstanceKey]:
         """Sets the conditions of the instances that this run is responsible for, and returns their keys."""
         cycle, unfinished, notes = self.cycle, self.unfinished_by_app, self.rollout_notes()
-        policy, conditions = cycle.policy, dict[InstanceKey, Conditions]()
-        for instance in self.desired.instances:
+        conditions = dict[InstanceKey, Conditions]()
+        for instance in self._reported():
             key, inventory = instance.key, self.store.inventories.by_instance[instance.key]
+            # What the pass will leave unfinished is not known yet, so the others keep their status.
+            if not applying or key in applying or not key.app:
+                conditions[key] = conditions_of(
+                    instance, inventory, unfinished.get(key, {}), problems(key), bool(applying), notes.get(key, ())
+                )
+        pinned = {each.key: each.pin.version.commit for each in self.desired.instances if each.pin}
+        self.store.set_conditions(conditions, commit, changed, cycle.constraints().statuses, pinned)
+        self.store.set_commits(deployed_commits(cycle, self.store, self.desired, unfinished, applying))
+        is_ready = not applying and all(
+            first.status or first.reason == Phase.ELSEWHERE for first, *_ in conditions.values()
+        )
+        if is_ready and not cycle.project.only and all(each.elsewhere for each in self.unfinished.values()):
+            self.store.set_history(with_convergence(self.store.root.history, cycle.run_id()))
+        return conditions.keys()
+
+    def _reported(self) -> Iterator[Instance]:
+        cycle, policy = self.cycle, self.cycle.policy
+        for instance in self.desired.instances:
+            key = instance.key
             if cycle.run.records_load_errors and not key.app:
                 is_ours = cycle.cluster_ref.is_home  # Even under --only.
             else:
                 is_ours = instance.state != "suspended" and policy.chooses(key.cluster, instance.lineage)
-            if is_ours and (inventory.is_stored or not instance.is_removed):
-                is_applying = key in applying or (bool(applying) and not key.app)
-                conditions[key] = conditions_of(
-                    instance, inventory, unfinished.get(key, {}), problems(key), is_applying, notes.get(key, ())
-                )
-        pinned = {each.key: each.pin.version.commit for each in self.desired.instances if each.pin}
-        self.store.set_conditions(conditions, commit, changed, cycle.constraints().statuses, pinned)
-        return conditions.keys()
+            if is_ours and not instance.is_gone(self.store.inventories.by_instance[key]):
+                yield instance
 
     def _reconcile(self, due: Desired, refresh: bool) -> Reconciled:
         postponed: dict[ObjectId, Outcome] = {}
@@ -219,6 +236,7 @@ class Controller:
             preemption=self._next_preemption(),
             # A workload may need an object whose kind is not served yet. The pass that applies that does the waiting.
             waits=self.cycle.run.will_retry or not due.unserved,
+            for_history=partial(self._with_earlier_passes, due.scope),
         )
         if context.has_writes:
             self._next_discovery, self._discovery_pause = 0.0, _FIRST_DISCOVERY
@@ -227,6 +245,14 @@ class Controller:
         unfinished = _unfinished_in(result, postponed)
         self._driver.after_pass(Pass(context, result, unfinished, self._replace_unfinished(context, unfinished)))
         return Reconciled(context, result)
+
+    def _with_earlier_passes(self, scope: Collection[ObjectId] | None, result: Result) -> Result:
+        """A pass over some of the objects must not make a commit look converged while others are held or failed."""
+        token = self.cycle.project.token
+        if scope is not None and self._left and self._left[0] == token:
+            result = _with_unfinished_of(self._left[1], result, scope)
+        self._left = token, result
+        return result
 
     def _replace_unfinished(self, context: PlanContext, unfinished: dict[ObjectId, Outcome]) -> set[ObjectId]:
         """Returns the objects that are no longer unfinished."""
@@ -260,11 +286,27 @@ class Controller:
 
 def _unfinished_in(result: Result, postponed: Mapping[ObjectId, Outcome]) -> dict[ObjectId, Outcome]:
     """The changes that are not done, and the objects that have not become healthy."""
-    outcomes = {**result.outcomes, **postponed, **dict.fromkeys(result.unwatched, _UNWATCHED)}
+    planned = {**result.outcomes, **postponed}
+
+    def is_written(id: ObjectId) -> bool:
+        return id not in planned or planned[id].result == ResultName.DONE
+
+    outcomes = planned | {id: replace(_UNWATCHED, is_written=is_written(id)) for id in result.unwatched}
     for error in result.errors:
         if error.id and (error.id not in outcomes or outcomes[error.id].result == ResultName.DONE):
-            outcomes[error.id] = Outcome(ResultName.FAILED, error.message, error.reason)
+            outcomes[error.id] = Outcome(ResultName.FAILED, error.message, error.reason, is_written=True)
     return {id: outcome for id, outcome in outcomes.items() if outcome.result != ResultName.DONE}
+
+
+def _with_unfinished_of(earlier: Result, result: Result, scope: Collection[ObjectId]) -> Result:
+    outside = (change for change in earlier.plan.changes if change.id not in scope and change.id not in result.outcomes)
+    changes = [change for change in outside if earlier.outcomes[change.id].result != ResultName.DONE]
+    return replace(
+        result,
+        plan=replace(result.plan, changes=[*result.plan.changes, *changes]),
+        outcomes={**result.outcomes, **{change.id: earlier.outcomes[change.id] for change in changes}},
+        errors=[*result.errors, *(error for error in earlier.errors if error.id and error.id not in scope)],
+    )
 
 
 def _owner_of(id: ObjectId, context: PlanContext) -> InstanceKey:

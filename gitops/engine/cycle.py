@@ -20,7 +20,7 @@ from gitops.engine.expansion import expand, origin_of
 from gitops.engine.rollout.settings import controls_of, with_controls
 from gitops.errors import Problem, UsageError
 from gitops.events import Listener, Remark
-from gitops.inventory.history import with_note
+from gitops.inventory.history import RunId, with_note
 from gitops.model import InstanceKey, is_tool_kind
 from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
@@ -150,14 +150,13 @@ class Cycle(Struct, frozen=True):
         deployed = self.deployed(store, is_applying)
         return Earlier(self.project, self.target.kinds(), self.cluster, self.home, deployed)
 
-    def history_token(self, trigger: str) -> str:
-        """Identifies the run across its clusters and passes."""
-        return f"{self.project.token}.{trigger}" + (f".{self.restoring.commit[:12]}" if self.restoring else "")
+    def run_id(self, trigger: str = "") -> RunId:
+        trigger = trigger or self.trigger
+        token = f"{self.project.token}.{trigger}" + (f".{self.restoring.commit[:12]}" if self.restoring else "")
+        return RunId(token, trigger, self.restoring or self.project.source, self.clock.now())
 
     def add_note(self, store: InventoryStore, note: str, result: str = "converged") -> None:
-        source, token = self.restoring or self.project.source, self.history_token(self.trigger)
-        history = with_note(store.root.history, note, result, token, self.trigger, source, self.clock.now())
-        store.put([replace(store.root, history=history)])
+        store.set_history(with_note(store.root.history, note, result, self.run_id()))
 
     def load_store(self, for_update: bool = False) -> InventoryStore:
         return InventoryStore(self.destination, self.project.options.adopt, for_update)

@@ -22,7 +22,7 @@ from gitops.engine.rollout.consents import consented_deletes, consents_in_force
 from gitops.engine.rollout.gating import gates_of, on_trial
 from gitops.engine.rollout.start import note_consented_deletes, spend_approvals, start_rollouts
 from gitops.errors import UsageError
-from gitops.inventory.history import history_entry
+from gitops.inventory.history import with_result
 from gitops.inventory.overrides import load_overrides
 from gitops.inventory.updates import PlanContext
 from gitops.model import ObjectId
@@ -85,10 +85,11 @@ def reconcile(
     preemption: Preemption | None = None,
     prefetched: Prefetched | None = None,
     waits: bool = True,
+    for_history: Callable[[Result], Result] = lambda result: result,
 ) -> Reconciled:
     """To apply, the caller must hold the lock by the time `plan_filter` returns, and must save `store` afterwards.
 
-    Without `waits`, the caller sees to the health that --wait asks for.
+    Without `waits`, the caller sees to the health that --wait asks for. `for_history` adds what earlier passes left.
     """
     policy = policy or cycle.policy
     if mode is Mode.APPLY and policy.as_adopted and not policy.read_only:
@@ -99,7 +100,7 @@ def reconcile(
         context = _plan(cycle, store, desired, policy, mode, {})
     context = plan_filter(context)
     if mode is Mode.APPLY:
-        return Reconciled(context, _apply(cycle, store, context, preemption, waits))
+        return Reconciled(context, _apply(cycle, store, context, preemption, waits, for_history))
     if mode is Mode.DIFF and context.plan.changes:
         from gitops.reconcile.impact.assess import assess
 
@@ -138,7 +139,12 @@ def _plan(
 
 
 def _apply(
-    cycle: Cycle, store: InventoryStore, context: PlanContext, preemption: Preemption | None, waits: bool
+    cycle: Cycle,
+    store: InventoryStore,
+    context: PlanContext,
+    preemption: Preemption | None,
+    waits: bool,
+    for_history: Callable[[Result], Result],
 ) -> Result:
     from gitops.reconcile.apply.executor import execute
     from gitops.reconcile.impact.assess import broken_by_deletes
@@ -153,8 +159,9 @@ def _apply(
     if is_writing:
         store.put_entries(context.inventories_after(result, cycle.run.will_retry))
     if is_writing or cycle.run.holds_lock:
-        trigger, source = _trigger(cycle, context), cycle.restoring or cycle.project.source
-        store.add_history(history_entry(result, cycle.history_token(trigger), trigger, source, cycle.clock.now()))
+        run = cycle.run_id(_trigger(cycle, context))
+        whole = result if run.trigger == "repair" else for_history(result)
+        store.set_history(with_result(store.root.history, whole, run, store.inventories, desired))
     return result
 
 

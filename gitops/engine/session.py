@@ -15,10 +15,12 @@ from gitops.engine.rollout.pins import render_pinned
 from gitops.engine.rollout.tracker import has_work
 from gitops.errors import Problem, TargetError
 from gitops.events import Remark
+from gitops.inventory.history import ends_badly
 from gitops.inventory.overrides import replace_pin
 from gitops.inventory.updates import PlanContext
 from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
+from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Outcome, Result, ResultName
 from gitops.rollout.notes import FAILURES, RolloutState
 
@@ -63,7 +65,7 @@ class Session:
         if refusal := provenance.older_commit(cycle.project, context):
             raise refusal
         context = self._plan_filter(context).without_unrepaired()
-        self.holds_lock = must_write(cycle, context) or has_work(cycle, context)
+        self.holds_lock = must_write(cycle, context) or has_work(cycle, context) or _ends_a_failure(store, context)
         if self.holds_lock and not self._is_acquired:
             self._is_acquired = True
             # Taking the lock creates its namespace, which the plan may have assumed to be absent.
@@ -156,3 +158,9 @@ class Session:
                     outcomes[id] = Outcome(ResultName.FAILED, str(error), error.reason)
             return Result(result.plan, outcomes, errors)
         return result
+
+
+def _ends_a_failure(store: InventoryStore, context: PlanContext) -> bool:
+    """After a revert there is nothing to write, but the history and the stored status must not stay at the failure."""
+    is_clean = not (context.plan.changes or context.plan.failures or context.policy.only)
+    return is_clean and ends_badly(store.root.history)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from gitops.core.hidden_names import hide_names
-from gitops.core.reasons import HoldReason
+from gitops.core.reasons import DELAYS, HoldReason
 from gitops.core.structs import replace
-from gitops.errors import Problem, SourceError
-from gitops.reconcile.changes import Result, ResultName
+from gitops.core.wording import listed
+from gitops.errors import Problem
+from gitops.model import ObjectId
+from gitops.reconcile.changes import Change, Outcome, Result, ResultName, Verb
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING
 from gitops.reconcile.inventory import HistoryEntry
 from gitops.sources.source import Source
@@ -19,65 +22,75 @@ from gitops.sources.source import Source
 KEPT = 50
 _CHANGES_KEPT, _LONGEST_TEXT, _LONGEST_NOTE = 10, 300, 600
 _UNFINISHED = ("failed", "skipped", "held")
-_WORST_FIRST = ("failed", "interrupted", "held", "converged")
+_WORST_FIRST = ("failed", "interrupted", "held", "waiting", "converged")
+# These leave no trace: the change goes on by itself, or a rollback has its own entry.
+_PASSING = {*INTERRUPTED, *WAITING, HoldReason.ROLLED_BACK} - set(DELAYS)
+# These are shown while they last. Any other hold stays in the history after it is lifted.
+_SHORT_HOLDS = (HoldReason.ROLLOUT, HoldReason.UNKNOWN_KIND, HoldReason.BLOCKED, HoldReason.UNREADABLE)
+
+History = tuple[HistoryEntry, ...]
 
 
-def history_entry(result: Result, token: str, trigger: str, source: Source, time: datetime) -> HistoryEntry | None:
-    """None if the run did nothing, and nothing went wrong."""
-    passing = {*INTERRUPTED, *WAITING} - {HoldReason.APPROVAL, HoldReason.WINDOW}
-    outcomes = [(change, result.outcomes[change.id]) for change in result.plan.changes]
-    outcomes = [
-        (change, outcome) for change, outcome in outcomes if outcome.reason not in passing and not outcome.elsewhere
-    ]
-    # A rollback has its own entry.
-    outcomes = [(change, outcome) for change, outcome in outcomes if outcome.reason != HoldReason.ROLLED_BACK]
-    outcomes.sort(key=lambda pair: (pair[1].result == ResultName.DONE, pair[1].reason in KNOCK_ON))
-    counts = Counter[str](change.verb if each.result == ResultName.DONE else each.result for change, each in outcomes)
-    errors = [error for error in (*result.errors, *result.plan.failures) if error.reason not in passing]
-    if errors:
-        verdict = "interrupted" if {error.reason for error in errors} == {"Interrupted"} else "failed"
-    else:
-        verdict = "held" if counts["held"] else "converged"
-    if counts.keys() <= set(_UNFINISHED) and verdict not in ("failed", "held"):
-        return None
-    held = (f"{change.id}: {each.message}" for change, each in outcomes if each.result == ResultName.HELD)
-    message = hide_names(str(errors[0]) if errors else next(held, ""))[:_LONGEST_TEXT]
-    changes = tuple(
-        (hide_names(str(change.id._replace(cluster=change.instance.cluster))), str(change.verb), str(outcome.result))
-        for change, outcome in outcomes[:_CHANGES_KEPT]
+class RunId(NamedTuple):
+    token: str  # The same on each cluster, and in each pass.
+    trigger: str
+    source: Source
+    time: datetime
+
+    def entry(self, result: str) -> HistoryEntry:
+        return HistoryEntry(self.token, self.trigger, self.source.commit, self.time, {}, result, _subject(self.source))
+
+
+def with_result(history: History, result: Result, run: RunId, inventories: Inventories, desired: Desired) -> History:
+    """A delete stays with the run that sent it, however many commits its object outlasts."""
+    earlier = {name for entry in history for name in entry.terminating}
+    if not earlier:
+        return with_entry(history, _entry_for(result, run, ()))
+    known = {change.id for change in result.plan.changes if change.verb == Verb.DELETE and _name(change) in earlier}
+    unwanted = (pair for id, pair in inventories.entries.items() if id not in desired.graph.resources)
+    remaining = {hide_names(str(entry.id._replace(cluster=inventory.cluster))) for inventory, entry in unwanted}
+    history = tuple(
+        replace(entry, terminating=tuple(filter(remaining.__contains__, entry.terminating))) for entry in history
     )
-    return HistoryEntry(token, trigger, source.commit, time, dict(counts), verdict, _subject(source), message, changes)
+    return with_entry(history, _entry_for(result, run, known))
+
+
+def with_convergence(history: History, run: RunId) -> History:
+    """For when all is well again and nothing had to be written, as after a revert."""
+    return (run.entry("converged"), *history[: KEPT - 1]) if ends_badly(history) else history
+
+
+def ends_badly(history: History) -> bool:
+    return bool(history) and history[0].result != "converged"
 
 
 def load_failure(source: Source, problems: Sequence[Problem], time: datetime) -> HistoryEntry | None:
     """A watcher's entry for a commit that does not load. Files that are being edited get none."""
     if source.is_on_disk or not problems:
         return None
-    message = hide_names(f"The commit did not load: {problems[0]}")[:_LONGEST_TEXT]
-    return HistoryEntry(
-        f"{source.commit[:12]}.load", "watch", source.commit, time, {}, "failed", _subject(source), message
-    )
+    entry = RunId(f"{source.commit[:12]}.load", "watch", source, time).entry("failed")
+    return replace(entry, message=hide_names(f"The commit did not load: {problems[0]}")[:_LONGEST_TEXT])
 
 
-def with_note(
-    history: Sequence[HistoryEntry], note: str, result: str, token: str, trigger: str, source: Source, time: datetime
-) -> tuple[HistoryEntry, ...]:
+def with_note(history: History, note: str, result: str, run: RunId) -> History:
     """Adds the note to the latest entry if that is of the same run, and otherwise starts one."""
-    if not history or history[0].token != token:
-        history = HistoryEntry(token, trigger, source.commit, time, {}, result, _subject(source)), *history[: KEPT - 1]
+    if not history or history[0].token != run.token:
+        history = run.entry(result), *history[: KEPT - 1]
     notes = tuple(dict.fromkeys([*history[0].notes, hide_names(note)[:_LONGEST_NOTE]]))[-_CHANGES_KEPT:]
     return replace(history[0], notes=notes, result=min(result, history[0].result, key=_WORST_FIRST.index)), *history[1:]
 
 
-def with_entry(history: Sequence[HistoryEntry], run: HistoryEntry) -> tuple[HistoryEntry, ...]:
+def with_entry(history: History, run: HistoryEntry | None) -> History:
     """A later pass of the same run adds to the counts of finished changes, and replaces the other counts."""
-    if _is_repeat(history, run):
-        return tuple(history)
-    if not history or history[0].token != run.token:
+    if run is None or _is_repeat(history, run):
+        return history
+    if not history or history[0].token != run.token or run.holds < history[0].holds:
         return run, *history[: KEPT - 1]
-    done = Counter({verb: count for verb, count in history[0].counts.items() if verb not in _UNFINISHED})
-    changes = _first_changes([*run.changes, *(change for change in history[0].changes if change[2] == ResultName.DONE)])
-    return replace(run, counts=dict(done + Counter(run.counts)), changes=changes, notes=history[0].notes), *history[1:]
+    old = history[0]
+    done = Counter({verb: count for verb, count in old.counts.items() if verb not in _UNFINISHED})
+    changes = _first_changes([*run.changes, *(change for change in old.changes if change[2] == ResultName.DONE)])
+    merged = replace(run, counts=dict(done + Counter(run.counts)), changes=changes, notes=old.notes)
+    return replace(merged, terminating=(*old.terminating, *run.terminating)), *history[1:]
 
 
 def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[HistoryEntry, list[str]]]:
@@ -85,7 +98,7 @@ def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[His
     by_run: dict[tuple[str, int], list[tuple[str, HistoryEntry]]] = {}
     repeats = Counter[tuple[str, str]]()
     for cluster, run in runs:
-        by_run.setdefault((run.token, repeats[cluster, run.token]), []).append((cluster, run))
+        by_run.setdefault((run.token, repeats[cluster, run.token]), []).append((cluster, _as_shown(run)))
         repeats[cluster, run.token] += 1
 
     def merged(entries: list[HistoryEntry]) -> HistoryEntry:
@@ -97,6 +110,64 @@ def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[His
 
     joined = ((merged([run for _, run in entries]), [name for name, _ in entries]) for entries in by_run.values())
     return sorted(joined, key=lambda pair: pair[0].time, reverse=True)[:KEPT]
+
+
+def _entry_for(result: Result, run: RunId, left_out: Container[ObjectId]) -> HistoryEntry | None:
+    """None if the run did nothing, and nothing went wrong."""
+    outcomes, terminating = [], []
+    for change in result.plan.changes:
+        outcome = result.outcomes[change.id]
+        if change.id in left_out or outcome.elsewhere:
+            continue
+        if change.verb == Verb.DELETE and change.id in result.terminating:
+            terminating.append(_name(change))
+            outcomes.append((change, Outcome(ResultName.DONE)))
+        elif outcome.reason not in _PASSING:
+            outcomes.append((change, outcome))
+    outcomes.sort(key=lambda pair: (pair[1].result == ResultName.DONE, pair[1].reason in KNOCK_ON))
+    counts = Counter[str](change.verb if each.result == ResultName.DONE else each.result for change, each in outcomes)
+    held = [(change, outcome) for change, outcome in outcomes if outcome.result == ResultName.HELD]
+    errors = [
+        each
+        for each in (*result.errors, *result.plan.failures)
+        if each.reason not in _PASSING and each.id not in left_out
+    ]
+    if errors:
+        verdict = "interrupted" if {error.reason for error in errors} == {"Interrupted"} else "failed"
+        message = str(errors[0])
+    elif held:
+        verdict, message = "held", f"{held[0][0].id}: {held[0][1].message}"
+    else:
+        verdict, message = "converged", ""
+    if counts.keys() <= set(_UNFINISHED) and verdict not in ("failed", "held"):
+        return None
+    return replace(
+        run.entry(verdict),
+        counts=dict(counts),
+        message=hide_names(message)[:_LONGEST_TEXT],
+        changes=tuple((_name(change), str(change.verb), str(each.result)) for change, each in outcomes[:_CHANGES_KEPT]),
+        holds=sum(outcome.reason not in _SHORT_HOLDS for _, outcome in held),
+        terminating=tuple(terminating),
+    )
+
+
+def _as_shown(run: HistoryEntry) -> HistoryEntry:
+    if not run.terminating:
+        return run
+    counts = Counter(run.counts) - Counter(delete=len(run.terminating)) + Counter(waiting=len(run.terminating))
+    return replace(
+        run,
+        counts=dict(counts),
+        result=min(run.result, "waiting", key=_WORST_FIRST.index),
+        message=run.message or f"The delete of {listed(run.terminating, 3)} has been accepted, and has not finished.",
+        changes=tuple(
+            (name, verb, "waiting" if name in run.terminating else result) for name, verb, result in run.changes
+        ),
+    )
+
+
+def _name(change: Change) -> str:
+    return hide_names(str(change.id._replace(cluster=change.instance.cluster)))
 
 
 def _is_repeat(history: Sequence[HistoryEntry], run: HistoryEntry) -> bool:
@@ -119,9 +190,4 @@ def _first_changes(changes: Iterable[tuple[str, str, str]]) -> tuple[tuple[str, 
 
 
 def _subject(source: Source) -> str:
-    with suppress(SourceError):
-        if source.commit:
-            return source.repository.output("log", "-1", "--no-show-signature", "--format=%s", source.commit, "--")[
-                :_LONGEST_TEXT
-            ]
-    return ""
+    return source.repository.subject(source.commit)[:_LONGEST_TEXT] if source.commit else ""

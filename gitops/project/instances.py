@@ -234,6 +234,7 @@ def _instance(
         instance,
         path=next(iter(folders), None),
         bases=(*instance.bases, *(f"{folder}/" for folder in folders[1:])),
+        spec_digest=spec.digest,
         health_checks=app.app.health_checks if app.app else None,
         child_waves=placement.child_waves,
         groups=placement.groups,

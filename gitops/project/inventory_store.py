@@ -13,11 +13,11 @@ from gitops.project import provenance
 from gitops.project.destination import Destination
 from gitops.reconcile.desired import Inventories
 from gitops.reconcile.health.app_status import AppStatus, Conditions, group_conditions
-from gitops.reconcile.inventory import HistoryEntry, Inventory, Revision
+from gitops.reconcile.inventory import DeployedCommit, HistoryEntry, Inventory, Revision
 from gitops.rollout.progress import Progress
 from gitops.sources.source import Source
 
-_STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied", "history", "progress")
+_STATUS_FIELDS = ("identities", "revision", "conditions", "attempted", "applied", "history", "commits", "progress")
 
 
 class InventoryStore:
@@ -79,8 +79,16 @@ class InventoryStore:
         self.put(inventory for inventory in merged if inventory != known[inventory.key])
 
     def add_history(self, entry: HistoryEntry | None) -> None:
-        if entry and (history := with_entry(self.root.history, entry)) != self.root.history:
+        if entry:
+            self.set_history(with_entry(self.root.history, entry))
+
+    def set_history(self, history: tuple[HistoryEntry, ...]) -> None:
+        if history != self.root.history:
             self.put([replace(self.root, history=history)])
+
+    def set_commits(self, commits: dict[str, DeployedCommit]) -> None:
+        if commits != self.root.commits:
+            self.put([replace(self.root, commits=commits)])
 
     def progress_of(self, key: InstanceKey) -> Progress:
         """Only for an instance whose rollout is being followed."""

@@ -251,8 +251,14 @@ class Project(Struct, frozen=True, dict=True):
         )
 
     def refuse(self, problems: Iterable[Problem]) -> None:
-        if located := self.located(problems):
-            raise InputError(located)
+        if not (located := self.located(problems)):
+            return
+        if None in self.layout.declarations.incomplete:
+            # The Apps in a broken file are unknown, so their folders only seem to have no owner.
+            located = [
+                each for each in located if each.reason not in ("AbandonedFolder", "AmbiguousSource", "Duplicate")
+            ] or located
+        raise InputError(located)
 
     def _values(self, path: StrPath) -> RenderInput:
         """A file in the repository is read at the same commit as the chart."""

@@ -200,6 +200,7 @@ class Placer:
         result.implied_namespaces, result.definition = self._tool_namespaces, node.fingerprint if key else ""
         result.is_unbounded = False
         if placement and placement.is_suspended:
+            result.suspended_files = frozenset(result.files)
             return replace(result, contents=FileContents(), suspended_documents=deployed, releases=())
         if problems:
             contents = FileContents(problems=list(problems))

@@ -350,6 +350,7 @@ class Outcome(Struct, frozen=True):
     live: ObjectMeta | None = None  # The object after the write.
     phase: str = ""  # For a hook that did not finish, the phase in which it stopped.
     elsewhere: str = ""  # For a held change, the tool that manages its App.
+    is_written: bool = False  # The object is as in Git, and only the wait for its health has not succeeded.
 
 
 class Result(Struct, frozen=True):
@@ -359,6 +360,7 @@ class Result(Struct, frozen=True):
     unwatched: Sequence[ObjectId] = ()  # Their health waits were cut short for more urgent work.
     removed_releases: Collection[ReleaseId] = ()
     endings: Mapping[ObjectId, str] = {}  # Of the Jobs with a TTL that this run has waited for.
+    terminating: Collection[ObjectId] = ()  # Their deletes were accepted, and they have not been seen to be gone.
 
     @property
     def converged(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -23,6 +23,11 @@ from gitops.rollout.rollout import Rollout
 InstanceState = Literal["rendered", "failed", "suspended"]
 
 
+class Offered(NamedTuple):
+    versions: tuple[str, ...]
+    channels: Mapping[str, str]
+
+
 class RenderMetadata(Struct, kw_only=True):
     """What rendering finds out besides the manifests. A `RenderedApp` collects it, and hands it to its `Instance`."""
 
@@ -38,6 +43,8 @@ class RenderMetadata(Struct, kw_only=True):
     implied_namespaces: frozenset[str] = frozenset()  # Flux's or Argo CD's own, which are created if they are needed.
     definition: str = ""  # For an object of Flux or Argo CD, a digest of its spec and of the objects that it reads.
     failed_inputs: str = ""  # If it failed, a digest of all that it would deploy from. Empty if that is unknown.
+    suspended_files: frozenset[str] = frozenset()  # The paths that it would read, if it were not suspended.
+    offers: Mapping[str, Offered] = {}  # The packages of a Catalog.
     payload: Any = None  # What the target needs besides the manifest: the files of an Asset.
 
     def render_metadata(self) -> dict[str, Any]:
@@ -53,6 +60,7 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     state: InstanceState = "rendered"
     problems: tuple[Problem, ...] = ()  # Why it failed.
     path: str | None = None  # Its folder, if that is in the repository.
+    spec_digest: str = ""  # Of the settings that decide what it renders.
     build_root_of: Mapping[ObjectId, str] = {}  # The kustomization or chart that renders each object.
     groups: tuple[str, ...] = ()  # The Apps that own it, the outermost first.
     takes_moves: bool = True  # Whether an object that another instance has dropped could have moved here.
@@ -102,6 +110,10 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     @property
     def is_rolled_back_by_hand(self) -> bool:
         return self.pin is not None and self.pin.reason == "rollback"
+
+    def is_gone(self, inventory: Inventory) -> bool:
+        """Whether it has left Git, and nothing of it is left."""
+        return self.is_removed and not inventory.is_stored
 
     def soaks_removal(self, inventory: Inventory) -> bool:
         """Whether it has left Git, and later steps have yet to wait for that to soak."""

@@ -96,11 +96,21 @@ class HistoryEntry(Struct, frozen=True):
     commit: str
     time: datetime
     counts: dict[str, int]  # Finished changes by verb, and the others by result.
-    result: str  # converged, held, interrupted or failed.
+    result: str  # converged, held, interrupted or failed. With `terminating`, the first is shown as waiting.
     subject: str = ""  # Of the commit.
     message: str = ""  # Why it did not converge.
     changes: tuple[tuple[str, str, str], ...] = ()  # The first few, each as ID, verb and result.
     notes: tuple[str, ...] = ()  # Approvals, ignored windows, soak times and the cause of a rollback.
+    holds: int = 0  # The changes that waited for a person or a window. Once they go on, that is a new entry.
+    terminating: tuple[str, ...] = ()  # The objects that it deleted, and that are still there.
+
+
+class DeployedCommit(Struct, frozen=True, omit_defaults=True):
+    """The newest commit at which all of an instance's changes were written, whether or not it became healthy."""
+
+    commit: str = ""
+    spec: str = ""  # A salted digest of its spec at that commit.
+    behind_since: datetime | None = None  # When a newer commit was first tried, and was not written in full.
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
@@ -127,6 +137,8 @@ class Inventory(Struct, frozen=True, kw_only=True):
     failed_inputs: str = ""  # As they were when the project last had nothing to delete.
     stays: bool = False  # Store it even with no entries, because the App is in Git or still has children.
     history: tuple[HistoryEntry, ...] = ()  # Newest first. Only the root inventory has it.
+    # By instance. Only the root inventory has it, so that a commit costs one write and not one for each App.
+    commits: dict[str, DeployedCommit] = {}
     progress: Progress | None = None  # Only with a rollout setting.
     origins: tuple[Origin, ...] = ()
     entries: tuple[InventoryEntry, ...] = ()
@@ -142,6 +154,12 @@ class Inventory(Struct, frozen=True, kw_only=True):
     @property
     def deployed(self) -> Version:
         return self.progress.current if self.progress else Version(self.applied, "", self.fetched)
+
+    def deployed_commit(self, other: Inventory) -> DeployedCommit:
+        """For the root inventory. A new instance is as at the last commit without it."""
+        if found := self.commits.get(str(other.key)):
+            return found
+        return DeployedCommit(other.deployed.commit or self.commits.get("", DeployedCommit()).commit)
 
     def digest(self, manifest: Manifest) -> str:
         return blake2b(encode(manifest), digest_size=10, key=self.salt.encode()[:64]).hexdigest()

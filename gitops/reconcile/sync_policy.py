@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from gitops.core.structs import replace
 from gitops.model import Manifest, ObjectId
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
+from gitops.reconcile.health.builtin import only_lacks_metrics
 from gitops.reconcile.health.kstatus import is_awaited
 
 DEFAULT_TIMEOUT = 300.0
@@ -58,7 +59,7 @@ class SyncPolicy(Struct, frozen=True):
 
     def waits_for(self, live: Manifest) -> bool:
         """Whether the object holds up a wait for as long as it is not healthy."""
-        return self.ruled_kinds is None or is_awaited(live, self.ruled_kinds)
+        return not only_lacks_metrics(live) if self.ruled_kinds is None else is_awaited(live, self.ruled_kinds)
 
     def keeps(self, id: ObjectId) -> bool:
         return any(fnmatchcase(str(id), glob) for glob in self.keep)

@@ -10,7 +10,7 @@ from gitops.report.documents import Json
 from gitops.report.lists import grouped
 from gitops.report.status import coloured
 from gitops.report.terminal import Line, printable
-from gitops.status.cluster_view import Link
+from gitops.status.cluster_view import Link, ObjectView
 from gitops.status.network import Network
 
 _FILLS = {
@@ -34,6 +34,7 @@ def graph_document(network: Network) -> Json:
             "health": node.object_health.status,
             "message": node.object_health.message or None,
             "sync": node.sync,
+            "mark": node.mark or None,
             "follows": network.follows.get(id, []),
         }
         for id, node in network.nodes.items()
@@ -64,8 +65,8 @@ def tree_lines(network: Network, project: str) -> Iterator[Line]:
             if isinstance(item, str):
                 yield [branch, (item, "dim")]
                 continue
-            health, sync = network.nodes[item].object_health, network.nodes[item].sync
-            state = [coloured(health.status), (", OutOfSync" if sync == "OutOfSync" else "", "yellow")]
+            health, mark = network.nodes[item].object_health, network.nodes[item].mark
+            state = [coloured(health.status), (mark and f", {mark}", "yellow")]
             yield [branch, (f"{item}  ", ""), *state, (health.message and f"  {health.message}", "dim")]
             children: list[ObjectId | str] = [f"follows {name}" for name in network.follows.get(item, ())]
             children += [f"needs {target}" for _, target, kind in edges.get(item, ()) if kind == "needs"]
@@ -81,8 +82,7 @@ def dot_text(network: Network) -> str:
 
     lines = ["digraph gitops {", "  rankdir=LR;", "  node [shape=box, style=filled];"]
     for id, node in network.nodes.items():
-        status = node.object_health.status
-        lines.append(f'  "{escape(id)}" [label="{escape(id)}\\n{status}", fillcolor="{_FILLS[status]}"];')
+        lines.append(f'  "{escape(id)}" [label="{escape(id)}\\n{_caption(node)}", fillcolor="{_FILLS[_tone(node)]}"];')
     for source, target, kind in _edges(network.links):
         style = ", style=dashed" if kind == "needs" else ""
         lines.append(f'  "{escape(source)}" -> "{escape(target)}" [label="{kind}"{style}];')
@@ -93,10 +93,18 @@ def mermaid_text(network: Network) -> str:
     numbers, lines = {id: number for number, id in enumerate(network.nodes)}, ["flowchart LR"]
     for id, node in network.nodes.items():
         label = re.sub(r"[^A-Za-z0-9./@-]", lambda match: f"#{ord(match[0])};", str(id))
-        lines.append(f'  n{numbers[id]}["{label}<br>{node.object_health.status}"]:::{node.object_health.status}')
+        lines.append(f'  n{numbers[id]}["{label}<br>{_caption(node)}"]:::{_tone(node)}')
     for source, target, kind in _edges(network.links):
         lines.append(f"  n{numbers[source]} {'-->' if kind == 'owns' else '-.->'}|{kind}| n{numbers[target]}")
     return "\n".join([*lines, *(f"  classDef {name} fill:{fill},color:#000" for name, fill in _FILLS.items()), ""])
+
+
+def _caption(node: ObjectView) -> str:
+    return ", ".join(filter(None, (node.object_health.status, node.mark)))
+
+
+def _tone(node: ObjectView) -> str:
+    return "Progressing" if node.mark and node.is_healthy else node.object_health.status
 
 
 def _edges(links: Iterable[Link]) -> Iterable[tuple[ObjectId, ObjectId, str]]:

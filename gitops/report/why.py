@@ -38,7 +38,8 @@ def why_sections(why: Why) -> Iterator[tuple[str, list[Line]]]:
     names = (node.instance.app and node.instance.title, *(f"in the group {name}" for name in reversed(owner["groups"])))
     owners = ", ".join(filter(None, (owner["project"] and f"project {owner['project']}", *names, owner["tool"])))
     yield "Owner", _plain(owners) + related("ownedBy")
-    yield "State", [[coloured(node.object_health.status), *([(", ", ""), coloured(node.sync)] if node.sync else [])]]
+    state = [coloured(node.object_health.status), *([(", ", ""), coloured(node.sync)] if node.sync else [])]
+    yield "State", [[*state, (f" ({node.mark})", "yellow")] if node.is_drifted or (change and change.hold) else state]
     yield "Cause", list(cause_lines(why.causes, ""))
     yield "Paused", _plain(*(f"{pause.title} is {pause}" for pause in why.pauses))
     yield "Rollout", _plain(*(f"{note['state']}: {note['message']}" for note in document["rollout"]))

@@ -29,6 +29,7 @@ COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SUBMODULE = "160000"
 _MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
 _STALL_TIMEOUT = 30
+_MOST_COUNTED = 2000  # Commits.
 _STREAM_ABOVE_BYTES, _PREFETCHED_BYTES = 4 * 2**20, 256 * 2**20
 _TRANSIENT = re.compile(r"error: (5\d\d|429)|reset by peer|early EOF|Empty reply|hung up")
 _DEEPEN_FLAGS = ("--deepen=32", "--deepen=1024", "--unshallow")
@@ -53,6 +54,9 @@ class Repository:
         self._pipe = threading.Lock()  # All blobs are read from one `git cat-file` pipe.
         self._prefetched: dict[str, bytes] = {}
         self._ancestry: dict[tuple[str, str], bool] = {}
+        self._subjects: dict[str, str] = {}
+        self._first_parents: tuple[str, dict[str, int]] = "", {}
+        self._changed_paths: dict[tuple[str, str], list[str] | None] = {}
         self._git = git.Git("/" if is_bare else top)  # A mirror may be deleted at any time, with its parent.
         variables = dict(environment or {})
         if is_bare:
@@ -97,6 +101,39 @@ class Repository:
         listed = self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]
         header = self.output("cat-file", "commit", commit).partition("\n\n")[0]
         return listed or [line.split()[1] for line in header.split("\n") if line.startswith("parent ")]
+
+    def subject(self, commit: str) -> str:
+        """Empty if the commit cannot be read."""
+        if commit not in self._subjects:
+            with suppress(SourceError):
+                self._subjects[commit] = self.output("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+        return self._subjects.get(commit, "")
+
+    def commits_between(self, older: str, newer: str) -> int | None:
+        """Along first parents, so that a merged branch counts as one. None if `older` is not found there."""
+        if self._first_parents[0] != newer:
+            self._first_parents = newer, {commit: number for number, commit in enumerate(self._lineage(newer))}
+        return self._first_parents[1].get(older)
+
+    def _lineage(self, commit: str) -> list[str]:
+        """A shallow mirror may still have the commits of earlier fetches, beyond its boundary."""
+        found = [commit]
+        while len(found) < _MOST_COUNTED:
+            status, listed, _ = self.run("rev-list", "--first-parent", f"--max-count={_MOST_COUNTED}", found[-1], "--")
+            found += listed.split()[1:]
+            header = "" if status else self.run("cat-file", "commit", found[-1])[1].partition("\n\n")[0]
+            if not (parent := re.search(r"^parent (\w+)", header, re.MULTILINE)):
+                break
+            found.append(parent[1])
+        return found
+
+    def changed_paths(self, old: str, new: str) -> list[str] | None:
+        """None if either commit is missing."""
+        if (old, new) not in self._changed_paths:
+            status, output, _ = self.run("diff-tree", "-r", "-z", "--name-only", old, new, "--")
+            self._changed_paths = {key: paths for key, paths in self._changed_paths.items() if key[1] == new}
+            self._changed_paths[old, new] = None if status else output.split("\0")[:-1]
+        return self._changed_paths.get((old, new))
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.run("merge-base", "--is-ancestor", older, newer)[0] == 0

@@ -16,7 +16,7 @@ from gitops.engine.pipeline import Mode, reconcile
 from gitops.engine.rollout.health import WITHOUT_STATUS, has_health
 from gitops.inventory.overrides import Overrides, Pause
 from gitops.inventory.updates import PlanContext
-from gitops.model import InstanceKey, Location, ObjectId
+from gitops.model import InstanceKey, Location, ObjectId, dig, mappings
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import WHOLE_PROJECT, Change, Verb
 from gitops.reconcile.desired import Desired
@@ -42,6 +42,7 @@ class ObjectHealth(NamedTuple):
 
 
 HEALTHY = ObjectHealth("Healthy")
+_UNAPPLIED = ObjectHealth("Missing", "it has not been applied")
 
 
 class Link(NamedTuple):
@@ -59,6 +60,22 @@ class ObjectView(Struct):
     live: ObjectMeta | None = None
     change: Change | None = None
     is_compared: bool = True
+    is_drifted: bool = False  # Its change undoes one that was made outside Git.
+    has_ended: bool = False  # It has failed for good.
+    changed_at: str = ""  # When it was created, or one of its conditions last changed.
+
+    @property
+    def mark(self) -> str:
+        """Why it is not in sync, in a word or three."""
+        if self.change is None:
+            return ""
+        if self.is_drifted:
+            return "drifted"
+        return f"{self.change.verb} held" if self.change.hold else "out of sync"
+
+    @property
+    def is_unapplied(self) -> bool:
+        return self.object_health == _UNAPPLIED
 
     @property
     def is_healthy(self) -> bool:
@@ -88,7 +105,7 @@ class ClusterView(Struct, dict=True):
         """The same objects, with none called healthy or in sync. Nothing that uses the copy reads the cluster."""
         unknown = ObjectHealth("Unknown", why)
         nodes = {
-            id: ObjectView(id, n.instance, n.location, unknown, None, n.change, False) for id, n in self.nodes.items()
+            id: replace(node, object_health=unknown, live=None, is_compared=False) for id, node in self.nodes.items()
         }
         return replace(self, nodes=nodes)
 
@@ -99,6 +116,10 @@ class ClusterView(Struct, dict=True):
     @cached_property
     def target(self) -> TargetReader:
         return self.cycle.as_accounts(self.context.desired, self.context.inventories)
+
+    def is_drift(self, change: Change) -> bool:
+        """Drift is still drift while a pause holds its repair."""
+        return self.context.is_drift(replace(change, hold=None) if change.hold else change)
 
     def pauses_of(self, instance: InstanceKey, id: ObjectId | None = None) -> list[Pause]:
         """With no `id`, the pauses of the instance, and those that came with objects from another App."""
@@ -158,14 +179,15 @@ def view_cluster(
     for id, (key, location) in sorted(places.items()):
         is_compared = desired.by_key[key].state == "rendered"
         node = view.nodes[id] = ObjectView(id, key, location, change=changes.get(id), is_compared=is_compared)
+        node.is_drifted = node.change is not None and view.is_drift(node.change)
         if isinstance(live := observed[id], ObjectMeta):
-            node.live = live
-            node.object_health = ObjectHealth("Progressing", "it is being deleted") if live.deleting else HEALTHY
+            node.live, node.object_health = live, _being_deleted(live) or HEALTHY
         elif isinstance(live, Unreadable):
             node.object_health = ObjectHealth("Unknown", live.message)
         elif node.change and node.change.verb == Verb.CREATE:
-            why = "it was deleted outside Git" if node.change.vanished else "it has not been applied"
-            node.object_health = ObjectHealth("Missing", why)
+            node.object_health = (
+                ObjectHealth("Missing", "it was deleted outside Git") if node.change.vanished else _UNAPPLIED
+            )
         elif failure := context.observed.failure_of_expired(id):
             node.object_health = ObjectHealth("Degraded", failure)
         elif context.observed.endings.get(id) == UNKNOWN_ENDING:
@@ -178,6 +200,13 @@ def view_cluster(
     list_children = list_children or (lambda namespaces: cycle.objects.scan(namespaces).objects)
     _read_health(view, _add_children(view, [node.id for node in parents], list_children))
     return view
+
+
+def _being_deleted(live: ObjectMeta | None) -> ObjectHealth | None:
+    if not (live and live.deleting):
+        return None
+    waits = f", and waits for the finalizer {', '.join(live.finalizers)}" if live.finalizers else ""
+    return ObjectHealth("Progressing", f"it is being deleted{waits}")
 
 
 def _should_exist(id: ObjectId, context: PlanContext) -> bool:
@@ -202,8 +231,12 @@ def _read_health(view: ClusterView, ids: Collection[ObjectId]) -> None:
     wanted = {id: "" for id in ids if view.nodes[id].live and has_health(id, view.cycle)}
     for id, live in view.target.read(wanted).items():
         if isinstance(live, dict):
-            health = view.target.health(live)
-            view.nodes[id].object_health = ObjectHealth(health.status, health.message)
+            health, node = view.target.health(live), view.nodes[id]
+            node.object_health = _being_deleted(node.live) or ObjectHealth(health.status, health.message)
+            if not node.is_healthy:
+                times = (each.get("lastTransitionTime") for each in mappings(dig(live, "status", "conditions")))
+                node.changed_at = max(str(time or "") for time in (*times, live["metadata"].get("creationTimestamp")))
+                node.has_ended = health.final
         elif live:
             view.nodes[id].object_health = ObjectHealth("Unknown", live.message)
         else:

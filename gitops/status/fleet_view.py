@@ -16,7 +16,7 @@ from gitops.engine.fleet import Fleet, open_fleet
 from gitops.engine.rollout.pins import render_pinned
 from gitops.errors import InputError, Problem
 from gitops.events import Listener, Remark, silent
-from gitops.inventory.overrides import load_overrides
+from gitops.inventory.overrides import Pin, load_overrides
 from gitops.options import Options, StrPath
 from gitops.project.inventory_store import InventoryStore
 from gitops.project.loader import open_project
@@ -33,6 +33,10 @@ class FleetView(Struct, frozen=True):
     views: Sequence[ClusterView]
     problems: Sequence[Problem] = ()  # Why the source, or a cluster, is missing from the view.
     unreached: Sequence[AppStatus] = ()
+
+    @property
+    def pin(self) -> Pin | None:
+        return next((view.overrides.pin for view in self.views if view.overrides.pin), None)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from itertools import islice
 from msgspec import Struct
 
 from gitops.core.fieldpath import show
-from gitops.core.reasons import WarningReason
+from gitops.core.reasons import HoldReason, WarningReason
 from gitops.errors import SourceError, TargetError, UsageError
 from gitops.inventory.overrides import Pause
 from gitops.model import InstanceKey, Notice, ObjectId
@@ -95,10 +95,17 @@ def _field_of_stage(view: ClusterView, node: ObjectView, edge: Edge) -> str:
 
 
 def _last_failure(view: ClusterView, node: ObjectView) -> list[Notice]:
-    inventory = view.context.inventories.by_instance.get(node.instance) if node.change else None
+    inventory = (
+        view.context.inventories.by_instance.get(node.instance) if node.change and not node.change.hold else None
+    )
     status = inventory and app_status_of(inventory)
     # A stored condition has no field for the object, which it names only in its message.
-    if status and status.phase == Phase.ERROR and str(node.id) in status.message:
+    if (
+        status
+        and status.phase == Phase.ERROR
+        and status.reason not in set(HoldReason)
+        and f"{node.id}:" in status.message
+    ):
         return [Notice(status.reason, f"the last attempt failed: {status.message}")]
     return []
 

@@ -32,6 +32,12 @@ class Metrics:
         self._rollout = Gauge(
             "gitops_rollout", "1 for each rollout state of an instance.", ["app", "cluster", "state"], registry=registry
         )
+        self._state = Gauge(
+            "gitops_state", "1 for each instance's state.", ["app", "cluster", "state"], registry=registry
+        )
+        self._behind = Gauge(
+            "gitops_commits_behind", "How far an instance is behind.", ["app", "cluster"], registry=registry
+        )
         self._rollbacks = Counter("gitops_rollbacks", "Automatic rollbacks.", ["app", "cluster"], registry=registry)
         self._ok = Gauge("gitops_ok", "Whether everything is known to be in sync and healthy.", registry=registry)
         self._reachable = Gauge(
@@ -72,11 +78,22 @@ class Metrics:
 
     def _read(self, board: StatusBoard) -> None:
         snapshot, ages = board.snapshot(), board.ages()
-        for gauge in (self._phase, self._sync, self._health, self._rollout, self._reachable, self._age):
+        for gauge in (
+            self._phase,
+            self._sync,
+            self._health,
+            self._rollout,
+            self._state,
+            self._behind,
+            self._reachable,
+            self._age,
+        ):
             gauge.clear()
         self._ok.set(snapshot.is_ok)
         self._fetch_age.set(board.fetch_age)
         for row in snapshot.every_row:
+            self._state.labels(*row.key, row.state).set(1)
+            self._behind.labels(*row.key).set((row.lag.commits or 1) if row.lag else 0)
             for phase in Phase:
                 self._phase.labels(*row.key, phase).set(phase == row.phase)
             for sync in ("Synced", "OutOfSync", "Unknown"):

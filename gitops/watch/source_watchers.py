@@ -29,6 +29,7 @@ from gitops.watch.files import FileEvents
 _DEBOUNCE, _LONGEST_DEBOUNCE = 0.1, 1.0
 # A fetch is overdue after one interval, but never sooner than this.
 _SHORTEST_FETCH, _FIRST_FETCH = 3.0, 5.0
+_LATER_DEPTH = 30  # With the commits between two polls, the status can say how far behind an App is.
 _ELAPSED = re.compile(r" after \d+ ms")  # It would make each failure look like a new one.
 
 
@@ -182,6 +183,7 @@ class RemoteWatcher(SourceWatcher):
         elif not self._commit:
             fetch.result()
             raise SourceError(self._failure)
+        self._fetcher.depth = _LATER_DEPTH
         threads.start("poll", self._poll, fetch)
 
     @property

@@ -19,16 +19,16 @@ from gitops.model import InstanceKey
 from gitops.project.cluster_ref import ClusterRef
 from gitops.reconcile.desired import Inventories
 from gitops.reconcile.health.app_status import AppStatus, Phase, app_status_of
+from gitops.reconcile.inventory import Inventory
 from gitops.status.cluster_view import ClusterView
 from gitops.status.fleet_view import FleetView
-from gitops.status.overview import UNREACHABLE, Row, overview
+from gitops.status.overview import overview
+from gitops.status.row import NOT_CURRENT, UNREACHABLE, Row
 from gitops.watch.cluster_monitor import STALE_AFTER, Built, ClusterMonitor
 from gitops.watch.state import ClusterState, WatchState
 
 _STOP_AFTER = 300.0  # Without a request. It is longer than any usual scrape interval.
 _FIRST_WAIT, _WAIT, _WAIT_STEP = 1.5, 0.3, 0.02
-
-NOT_CURRENT = "NotCurrent"
 
 Freshness = Literal["current", "loading", "stale", "unreachable"]
 
@@ -41,6 +41,7 @@ class ClusterStatus(Struct, frozen=True, dict=True):
     built: Built | None
     inventories: Inventories | None
     apps: Sequence[AppStatus]
+    current_at: float | None  # If its data is not current, when it last was.
 
     @property
     def title(self) -> str:
@@ -65,7 +66,7 @@ class ClusterStatus(Struct, frozen=True, dict=True):
             if self.failure:
                 yield replace(row.doubted(), phase=Phase.ERROR, reason=UNREACHABLE, message=self.failure[0].message)
                 continue
-            if self.doubt and (row.is_healthy or not (self.built or row.message)):
+            if self.doubt and not (row.state.needs_attention and (self.built or row.message)):
                 row = replace(row.doubted(), reason=NOT_CURRENT, message=self.doubt)
             if self.problems and not row.is_suspended and row.phase != Phase.ERROR:
                 row = replace(row, phase=Phase.ERROR, reason=self.problems[0].reason, message=str(self.problems[0]))
@@ -76,10 +77,10 @@ class ClusterStatus(Struct, frozen=True, dict=True):
         """Without a current view, the Apps come from the inventories and from Git, so that none of them vanishes."""
         rows = {row.key: row for row in self.built.rows} if self.built else {}
         if self.doubt:
-            for key, inventory in self.inventories.by_instance.items() if self.inventories else ():
+            by_instance = self.inventories.by_instance if self.inventories else {}
+            for key, inventory in by_instance.items():
                 if inventory.is_stored if key.app else self.ref.is_home:
-                    stored = app_status_of(inventory)
-                    rows.setdefault(key, Row(*stored, revision=inventory.applied, objects=len(inventory.entries)))
+                    rows.setdefault(key, _stored_row(inventory, by_instance[InstanceKey()]))
             rows = {app.key: Row(*app) for app in self.apps} | rows
         return (row for row in rows.values() if self.ref.is_home or row.key.app or row.objects)
 
@@ -91,12 +92,18 @@ class ClusterStatus(Struct, frozen=True, dict=True):
         )
 
 
+def _stored_row(inventory: Inventory, root: Inventory) -> Row:
+    commit = root.deployed_commit(inventory).commit if inventory.entries or inventory.applied else ""
+    return Row(*app_status_of(inventory), revision=commit, objects=len(inventory.entries))
+
+
 class Snapshot(Struct, frozen=True, dict=True):
     clusters: Sequence[ClusterStatus]  # Empty on a standby.
     problems: Sequence[Problem]  # Of the source.
     broken_commit: str  # The commit that does not load, if that is the problem.
     newest_commit: str
     faults: Sequence[Problem]  # Of the watcher itself.
+    is_partial: bool  # The watcher is a shard, or has --only.
 
     @cached_property
     def every_row(self) -> list[Row]:
@@ -149,16 +156,19 @@ class StatusBoard:
         began = self._requested_at = time.monotonic()
         with self._mutex:
             monitors = self._sync_monitors()
-        for monitor in monitors:
+        for monitor in [monitor for monitor in monitors if not monitor.refresh()]:
             deadline = max(monitor.started_at + _FIRST_WAIT, began + _WAIT)
-            while not (monitor.is_up_to_date or monitor.failure) and time.monotonic() < deadline:
+            while not (monitor.refresh() or monitor.failure) and time.monotonic() < deadline:
                 time.sleep(_WAIT_STEP)
         with self._mutex:
             state, old = self._state, self._snapshot
             clusters = [self._status_of(monitor) for monitor in self._sync_monitors()]
             faults = [Problem("ThreadDied", state.dead_thread)] if state.dead_thread else []
             faults += () if state.cluster in self._monitors else state.outage
-            new = Snapshot(clusters, state.cluster.problems, state.broken_commit, state.newest_commit, faults)
+            is_partial = state.options.shard[1] > 1 or bool(state.options.only)
+            new = Snapshot(
+                clusters, state.cluster.problems, state.broken_commit, state.newest_commit, faults, is_partial
+            )
             if old and len(old.clusters) == len(clusters) and replace(old, clusters=()) == replace(new, clusters=()):
                 new = old if all(map(ClusterStatus.is_same, old.clusters, clusters)) else new
             self._snapshot = new
@@ -170,9 +180,10 @@ class StatusBoard:
         fetched_at = self._state.source_watcher.fetched_at
         return 0 if fetched_at is None else time.time() - fetched_at
 
-    def ages(self) -> dict[str, float | None]:
+    def ages(self) -> dict[str, float]:
         """The age of each cluster's data, by name."""
-        return {cluster.ref.name: monitor.age for cluster, monitor in dict(self._monitors).items()}
+        times = ((cluster.ref.name, monitor.current_at) for cluster, monitor in dict(self._monitors).items())
+        return {name: time.monotonic() - at for name, at in times if at is not None}
 
     def _sync_monitors(self) -> list[ClusterMonitor]:
         state = self._state
@@ -184,23 +195,27 @@ class StatusBoard:
         }
         for cluster in running.keys() - self._monitors.keys():
             running[cluster].stop()
+        for monitor in self._monitors.values():
+            monitor.fleet_size = len(wanted)
         return list(self._monitors.values())
 
     def _is_wanted(self) -> bool:
         return time.monotonic() - self._requested_at < _STOP_AFTER and not self._state.inbox.stop.is_set()
 
     def _status_of(self, monitor: ClusterMonitor) -> ClusterStatus:
-        cluster, age = monitor.cluster, monitor.age
+        monitor.refresh()
+        cluster, current_at = monitor.cluster, monitor.current_at
         failure = monitor.failure or (self._state.outage if cluster is self._state.cluster else ())
         freshness: Freshness = "current"
         if failure:
             freshness = "unreachable"
-        elif age is None or cluster.enforced is None:
+        elif current_at is None or cluster.enforced is None:
             is_overdue = time.monotonic() - monitor.started_at > STALE_AFTER and not cluster.problems
             freshness = "stale" if is_overdue else "loading"
-        elif age > STALE_AFTER:
+        elif time.monotonic() - current_at > STALE_AFTER:
             freshness = "stale"
         inventories = cluster.store.inventories if cluster.store else None
+        since = None if freshness == "current" else current_at
         return ClusterStatus(
-            cluster.ref, freshness, failure, cluster.problems, monitor.built, inventories, cluster.apps
+            cluster.ref, freshness, failure, cluster.problems, monitor.built, inventories, cluster.apps, since
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 import ipaddress
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
@@ -24,8 +25,11 @@ class PageAccess:
     def __init__(self, environment: Mapping[str, str], project: str = "") -> None:
         self._token, self._project = environment.get(TOKEN_VARIABLE, "").strip().encode(), project
         self._hosts = {"localhost", *environment.get(HOSTS_VARIABLE, "").lower().replace(",", " ").split()}
-        # The cookie holds an HMAC, so the browser never stores the token.
-        self._session = hmac.new(self._token, b"page", "sha256").hexdigest()
+        self._ended = set[str]()  # The sessions that have signed out.
+
+    @property
+    def has_sign_in(self) -> bool:
+        return bool(self._token)
 
     def check(self, request: Request) -> Response | None:
         """Returns None if the request may proceed, and otherwise an error, the form or the redirect that signs in."""
@@ -35,31 +39,59 @@ class PageAccess:
             return Response(403, f"The page needs {TOKEN_VARIABLE} unless it listens only on loopback.\n".encode())
         if not self._token:
             return None
+        if request.form is not None and "sign-out" in request.form:
+            return self._sign_out(request)
         given = (request.form or request.query).get("token", "")
         # A `+` that is pasted into a URL arrives as a space.
         if any(hmac.compare_digest(text.encode(), self._token) for text in (given.strip(), given.replace(" ", "+"))):
-            cookie = f"{self._cookie_name(request)}={self._session}; HttpOnly; SameSite=Lax"
-            return Response(303, b"", headers={"Location": "./", "Set-Cookie": cookie})
-        if self._is_authenticated(request):
+            return self._redirect(request, self._signed(secrets.token_hex(16)))
+        # No page answers a POST, so Back has nothing to send again.
+        if request.form is not None:
+            return Response(303, b"", headers={"Location": "./?wrong=1"})
+        if self._session_of(request) or self._has_bearer_token(request):
             return None
         if request.path != "/":
             return Response(401, b"Sign in at /, or send the token as a bearer token.\n", headers=_CHALLENGE)
         form = files(__package__).joinpath("static", "sign-in.html").read_bytes()
-        form = form.replace(b'role="alert" hidden', b'role="alert"') if given else form
+        if given or "wrong" in request.query:
+            form = form.replace(b'role="alert" hidden', b'role="alert"')
         return Response(401, form, "text/html; charset=utf-8", {**_CHALLENGE, "Content-Security-Policy": _FORM_POLICY})
+
+    def _sign_out(self, request: Request) -> Response:
+        if session := self._session_of(request):
+            self._ended.add(session)
+            return self._redirect(request, "")
+        return Response(303, b"", headers={"Location": "./"})
+
+    def _redirect(self, request: Request, session: str) -> Response:
+        cookie = f"{self._cookie_name(request)}={session}; HttpOnly; SameSite=Lax"
+        if request.headers.get("X-Forwarded-Proto") == "https":
+            cookie += "; Secure"
+        return Response(
+            303, b"", headers={"Location": "./", "Set-Cookie": cookie if session else f"{cookie}; Max-Age=0"}
+        )
+
+    def _signed(self, nonce: str) -> str:
+        """The cookie holds an HMAC, so the browser never stores the token, and every replica accepts it."""
+        return f"{nonce}.{hmac.new(self._token, nonce.encode(), 'sha256').hexdigest()}"
 
     def _cookie_name(self, request: Request) -> str:
         """A browser sends a host's cookies to all of its ports, so each watcher needs a name of its own."""
         place = f"{self._project} {request.headers.get('Host', '')}"
         return f"gitops-page-{sha256(place.encode()).hexdigest()[:12]}"
 
-    def _is_authenticated(self, request: Request) -> bool:
+    def _session_of(self, request: Request) -> str:
         # The header is split by hand, because `http.cookies` rejects all of it for one odd cookie of another site.
-        cookies = (text.strip().partition("=") for text in request.headers.get("Cookie", "").split(";"))
-        sessions = (value for name, _, value in cookies if name == self._cookie_name(request))
+        for text in request.headers.get("Cookie", "").split(";"):
+            name, _, session = text.strip().partition("=")
+            is_signed = hmac.compare_digest(session.encode(), self._signed(session.partition(".")[0]).encode())
+            if name == self._cookie_name(request) and is_signed and session not in self._ended:
+                return session
+        return ""
+
+    def _has_bearer_token(self, request: Request) -> bool:
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        has_session = any(hmac.compare_digest(value.encode(), self._session.encode()) for value in sessions)
-        return has_session or hmac.compare_digest(bearer.encode("latin-1"), self._token)
+        return hmac.compare_digest(bearer.encode("latin-1"), self._token)
 
     def _is_allowed_host(self, header: str) -> bool:
         """Prevents DNS rebinding, where another site points its own name at us. An IP address cannot be rebound."""

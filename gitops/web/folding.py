@@ -36,7 +36,7 @@ class Box(NamedTuple):
             "kind": node.id.kind,
             "name": name,
             "health": status,
-            "sync": node.sync,
+            "mark": node.mark,
             "count": self.size,
         }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from hashlib import blake2b
 from importlib.resources import files
 
 from gitops.core.hidden_names import hide_names, without_names
@@ -13,25 +14,30 @@ from gitops.core.structs import replace
 from gitops.errors import GitopsError, TargetError, UsageError
 from gitops.model import ASSET, InstanceKey
 from gitops.report.documents import Json
-from gitops.report.status import history_document
+from gitops.report.history import history_document
+from gitops.report.status import status_document
 from gitops.report.text import change_lines
 from gitops.report.why import why_sections
 from gitops.sources.yaml_writer import as_yaml
 from gitops.status.cluster_view import ClusterView, ObjectView
-from gitops.status.history import history_of
+from gitops.status.history import UNNAMED_HOME, history_of
 from gitops.status.network import around, network_of
 from gitops.status.object_names import spellings
 from gitops.status.why import why
 from gitops.watch.endpoints import Request, Response
 from gitops.watch.status_board import Snapshot, StatusBoard
 from gitops.web.access import PageAccess
+from gitops.web.apps import app_document, grid_document
 from gitops.web.layout import lay_out
 from gitops.web.summary import summary_document
 
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "views", "graph", "dom")},
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("page", "feed", "grid", "app", "views", "graph", "dom")
+    },
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
@@ -48,6 +54,8 @@ class Page:
         self._cached: tuple[Snapshot | None, dict[object, Response]] = None, {}
         self._routes = {
             "/api/status": self._status,
+            "/api/fleet": self._fleet,
+            "/api/app": self._app,
             "/api/graph": _graph,
             "/api/object": _object,
             "/api/search": _search,
@@ -69,17 +77,41 @@ class Page:
         cached_for, answers = self._cached
         if cached_for is not snapshot or len(answers) > _MAX_CACHED:
             self._cached = snapshot, (answers := {})
-        if key not in answers or request.path == "/api/status":
-            try:
-                status, document = 200, self._routes[request.path](snapshot, request.query)
-            except GitopsError as error:
-                status = 404 if isinstance(error, UsageError) else 502
-                document = {"error": str(error)}
-            answers[key] = Response(status, json.dumps(without_names(document)).encode(), "application/json")
-        return answers[key]
+        if key not in answers:
+            answers[key] = self._answer(snapshot, request)
+        answer = answers[key]
+        if request.headers.get("If-None-Match", "").removeprefix("W/") == answer.headers["ETag"]:
+            return replace(answer, status=304, body=b"")
+        return answer
+
+    def _answer(self, snapshot: Snapshot, request: Request) -> Response:
+        try:
+            status, document = 200, self._routes[request.path](snapshot, request.query)
+        except GitopsError as error:
+            status, document = 404 if isinstance(error, UsageError) else 502, {"error": str(error)}
+        body = json.dumps(without_names(document), separators=(",", ":")).encode()
+        return Response(status, body, "application/json", {"ETag": f'"{blake2b(body, digest_size=12).hexdigest()}"'})
 
     def _status(self, snapshot: Snapshot, query: Mapping[str, str]) -> Json:
-        return summary_document(snapshot, self._board.ages(), self._project)
+        """What `gitops status -o json` prints, and more."""
+        document = status_document(snapshot.fleet_view, snapshot.rows, self._project, with_files=False)
+        return document | summary_document(snapshot, self._project)
+
+    def _fleet(self, snapshot: Snapshot, query: Mapping[str, str]) -> Json:
+        return (
+            grid_document(snapshot)
+            | summary_document(snapshot, self._project)
+            | {"canSignOut": self._access.has_sign_in}
+        )
+
+    def _app(self, snapshot: Snapshot, query: Mapping[str, str]) -> Json:
+        name, cluster = query.get("app", ""), query.get("cluster")
+        # The script has only the names as they are shown.
+        name = next((row.key.app for row in snapshot.rows if MASK in name and hide_names(row.key.app) == name), name)
+        document = app_document(snapshot, self._project, name, "" if cluster == UNNAMED_HOME else cluster)
+        if instance := document["instance"]:
+            document["graph"] = _graph(snapshot, {**query, "app": name, "cluster": instance["cluster"] or ""})
+        return document
 
 
 def _graph(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
@@ -88,14 +120,12 @@ def _graph(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
         selected = [(view, around(view, node.id))]
     else:
         key = InstanceKey(query.get("app", ""), query.get("cluster", ""))
-        selected = []
-        for view in snapshot.fleet_view.views:
-            keys = {
-                instance.key
-                for instance in view.context.desired.instances
-                if instance.key == key or (key.app in instance.groups and key.cluster in ("", instance.key.cluster))
-            }
-            selected.append((view, [id for id, node in view.nodes.items() if node.instance in keys]))
+        views = snapshot.fleet_view.views
+        selected = [
+            (view, [id for id, node in view.nodes.items() if node.instance == key])
+            for view in views
+            if key in view.context.desired.by_key
+        ]
     unfolded = query.get("open", "").split() if "fold" in query else None
     return lay_out(network_of(selected), _page_number(query), query.get("id", ""), unfolded)
 
@@ -123,16 +153,15 @@ def _search(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
         for id, node in view.nodes.items():
             shown, health = view.shown(id), node.object_health
             forms = spellings(shown) if paths else set()
-            held = "held" if node.change and node.change.hold else ""
-            text = f"{shown} {node.instance.app} {health.status} {node.sync or ''} {held} {' '.join(forms)}"
+            text = f"{shown} {node.instance.app} {health.status} {node.sync or ''} {node.mark} {' '.join(forms)}"
             text = hide_names(text).lower()
             if all(word in text for word in words):
                 is_exact = id.name.lower() in words or not forms.isdisjoint(paths)
-                matches.append((not is_exact, health.rank, not node.change, str(shown), health.status, node.sync))
+                matches.append((not is_exact, health.rank, not node.change, str(shown), health.status, node.mark))
     pages = max(1, -(-len(matches) // _RESULTS_PER_PAGE))
     page = min(_page_number(query) or 0, pages - 1)
     on_page = sorted(matches)[page * _RESULTS_PER_PAGE :][:_RESULTS_PER_PAGE]
-    found = [{"id": name, "health": status, "sync": sync} for *_, name, status, sync in on_page]
+    found = [{"id": name, "health": status, "mark": mark} for *_, name, status, mark in on_page]
     return {"total": len(matches), "found": found, "page": page, "pages": pages}
 
 

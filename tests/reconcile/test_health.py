@@ -23,7 +23,7 @@ def conditions(**states):
     ("status", "expected"),
     [
         (None, "Healthy"),
-        ("nonsense", "Healthy"),
+        ("nonsense", "Progressing"),
         (conditions(Ready="True"), "Healthy"),
         (conditions(Available="True"), "Healthy"),
         (conditions(Ready="False"), "Degraded"),

@@ -30,7 +30,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server.authorizations.append(given := self.headers.get("Authorization"))
         if server.is_down:
-            return self.answer(404, [])
+            return self.answer(404 if server.is_down is True else server.is_down, [])
         if server.login and given != f"Basic {base64.b64encode(server.login.encode()).decode()}":
             return self.answer(401, [("WWW-Authenticate", 'Basic realm="git"')])
         if server.redirect_to:

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import objects as o
+from tests.support.agreement import assert_all_agree
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import PROD, Fleet
 from tests.support.kube import Kube
@@ -11,24 +12,6 @@ from tests.support.watching import Watching
 from tests.support.workspace import Workspace
 
 GREEN = "In sync and healthy"
-
-
-def states(document):
-    return {(app["app"], app["cluster"]): (app["phase"], app["sync"], app["health"]) for app in document["apps"]}
-
-
-def assert_all_agree(space, watch):
-    def agree():
-        status, page, metrics = space.run("status").json, watch.call("/api/status").json(), watch.call("/metrics").data
-        lines = [f"gitops_ok {float(status['ok'])}"] + [
-            f'gitops_{name}{{app="{app or ""}",cluster="{cluster or ""}",{name}="{value}"}} 1.0'
-            for (app, cluster), values in states(status).items()
-            for name, value in zip(("phase", "sync", "health"), values, strict=True)
-        ]
-        is_same = (states(status), status["ok"]) == (states(page), page["ok"])
-        return is_same and set(lines) <= set(metrics.decode().splitlines())
-
-    watch.until(agree)
 
 
 def test_a_rollout_fails_and_recovers_and_so_does_a_broken_commit(cluster, browser):
@@ -43,7 +26,7 @@ def test_a_rollout_fails_and_recovers_and_so_does_a_broken_commit(cluster, brows
         browser.get(watch.url)
         watch.until(lambda: GREEN in browser.text("#summary"))
         push("web:broken")
-        watch.until(lambda: "Back-off pulling image" in browser.text(".card"))
+        watch.until(lambda: "Back-off pulling image" in browser.text(".why"))
         assert "needs attention" in browser.text("#summary")
         assert_all_agree(cluster, watch)
         good = push("web:2")
@@ -52,7 +35,7 @@ def test_a_rollout_fails_and_recovers_and_so_does_a_broken_commit(cluster, brows
         cluster.write("typo.yaml", "a: [")
         bad = cluster.commit("Add a typo")
         watch.until(lambda: f"Commit {bad[:7]} does not load, so deploys have stopped" in browser.text("#notices"))
-        assert "Needs attention" in browser.text("#summary") and "typo.yaml" in browser.text(".card.Degraded")
+        assert "Needs attention" in browser.text("#summary") and "typo.yaml" in browser.cell("web@(home)")
         assert_all_agree(cluster, watch)
         browser.shoot("broken")
         browser.find_element("link text", "History").click()
@@ -63,6 +46,7 @@ def test_a_rollout_fails_and_recovers_and_so_does_a_broken_commit(cluster, brows
         cluster.remove("typo.yaml")
         cluster.commit()
         watch.until(lambda: GREEN in browser.text("#summary") and not browser.text("#notices"))
+        watch.until(lambda: browser.text("table .badge") == "converged")
 
         def is_served_without_reads():
             with cluster.kube.audit() as requests:
@@ -104,7 +88,7 @@ def test_a_hung_cluster_a_hung_watcher_and_a_home_outage(pair, browser):
 
         with pair.kubes["edge"].plane.hung():
             says("Cluster edge cannot be reached")
-            assert "web" in browser.text(".card.Degraded") and "db" in browser.text(".card.Healthy")
+            assert ": Unreachable" in browser.cell("web@edge") and ": Healthy" in browser.cell("db@(home)")
             assert b'gitops_cluster_reachable{cluster="edge"} 0.0' in watch.call("/metrics").data
             browser.shoot("hung")
             for name in ("a", "never-seen"):
@@ -117,12 +101,12 @@ def test_a_hung_cluster_a_hung_watcher_and_a_home_outage(pair, browser):
 
         with watch.hung():
             says("The watcher does not answer")
-            assert not browser.text(".card.Healthy") and browser.title.startswith("(?)")
+            assert set(browser.all(".cell b")) == {"Unknown"} and browser.title.startswith("(?)")
         recovers()
 
         pair.kube.plane.stop("kube-apiserver")
         says("The home cluster cannot be reached. Deploys have stopped.")
-        assert "Needs attention" in browser.text("#summary") and "db" in browser.text(".card.Degraded")
+        assert "Needs attention" in browser.text("#summary") and ": Unreachable" in browser.cell("db@(home)")
         assert b'gitops_phase{app="db",cluster="",phase="Error"} 1.0' in watch.call("/metrics").data
         pair.kube.plane.start_api_server()
         recovers()
@@ -142,21 +126,29 @@ def test_a_cluster_that_was_never_reached_and_a_standby_are_not_ok(cluster):
             assert (page["ok"], page["state"]) == (False, "idle")
 
 
-def test_cards_explain_a_held_delete_and_drift(cluster, browser):
+def test_a_held_delete_and_drift_are_explained_and_marked_in_the_graph(cluster, browser):
     cluster.write("apps/web/a.yaml", o.numbered(1))
-    cluster.write("apps/db/a.yaml", o.claim("data"), o.config_map("db"))
+    cluster.write("apps/db/a.yaml", o.claim("data"), o.config_map("db"), o.deployment("db"))
     cluster.committed(o.app("web"), o.app("db"))
+    claim = cluster.id("PersistentVolumeClaim", "data")
     with Watching(cluster, "--listen", "0", "--no-self-heal") as watch:
         watch.hears("status", app="db", phase="Ready")
         cluster.write("apps/db/a.yaml", o.config_map("db"))
         commit = cluster.commit("Drop the claim")
-        browser.get(watch.url)
-        watch.until(lambda: "is held, so nothing was deleted" in browser.text(".card.Degraded"))
-        assert "allowDelete" in browser.text(".card.Degraded")
-        cluster.kube.patch(id := cluster.id("ConfigMap", "a"), {"data": {"v": "edited"}})
-        watch.until(lambda: f"{id} has drifted" in browser.text(".card.Progressing"))
-        assert commit[:7] in browser.text(".card.Progressing")
+        browser.get(f"{watch.url}/#view=app&app=db&id={claim}")
+        watch.until(lambda: f"{claim} is kept" in browser.text(".facts") and "Deployment" not in browser.text("main"))
+        assert "allowDelete" in browser.text(".facts") and "delete held" in browser.cell(claim)
+        watch.until(lambda: "GuardedKind" in browser.text("#panel"))
+        for text in (browser.text("body"), cluster.run("status", output="text").out):
+            assert f"{claim} is kept" in text and "othing was deleted" not in text and "attempt failed" not in text
         browser.shoot("held")
+
+        cluster.kube.patch(id := cluster.id("ConfigMap", "a"), {"data": {"v": "edited"}})
+        browser.get(watch.url)
+        watch.until(lambda: f"Drifted, {commit[:7]}, {id} has drifted" in browser.cell("web@(home)"))
+        browser.follow("web@(home)")
+        watch.until(lambda: browser.text(".node.marked .sign") == "≠" and "drifted" in browser.text(".node .kind"))
+        assert f"{id}  Healthy, drifted" in cluster.run("graph", output="tree").out
         assert [found["id"] for found in watch.call("/api/search?q=OutOfSync+cm/a").json()["found"]] == [id]
         assert_all_agree(cluster, watch)
         held, _ = watch.until(lambda: len(runs := cluster.run("history").json["runs"]) == 2 and runs)

@@ -1,7 +1,5 @@
 from selenium.webdriver import Keys
 
-from gitops.watch.endpoints import Request
-from gitops.web.access import PageAccess
 from tests.support import objects as o
 from tests.support.kubelet import Kubelet
 from tests.support.watching import Watching
@@ -21,8 +19,10 @@ def test_the_page_shows_it_all_live_and_by_keyboard(cluster, browser):
     push(1)
     with Watching(cluster, "--listen", "0") as watch:
         browser.get(watch.url)
-        watch.until(lambda: "Pod/" in browser.text(".card.Progressing"))
-        browser.press(Keys.TAB * 5, Keys.ENTER)
+        watch.until(lambda: "Pod/" in browser.text(".why"))
+        while browser.focused() != "web@(home)":
+            browser.press(Keys.TAB)
+        browser.press(Keys.ENTER)
         watch.until(lambda: "ReplicaSet" in browser.text("svg") and browser.text(".node.Healthy"))
         browser.execute_script("document.querySelector('.node[data-key^=Deployment]').focus()")
         browser.press(Keys.ARROW_RIGHT)
@@ -61,30 +61,6 @@ def test_a_large_graph_comes_a_page_at_a_time(state):
     assert [len(page["nodes"]) for page in pages] == [200, 200, 51] and len(pages[0]["edges"]) == 1
 
 
-def test_the_host_is_checked_and_a_token_is_asked_for_where_one_is_set(state, monkeypatch):
-    monkeypatch.setenv("GITOPS_PAGE_TOKEN", "t0ken")
-    state.committed(o.config_map("a"))
-    with Watching(state, "--listen", "0") as watch:
-        bearer = {"Authorization": "Bearer t0ken"}
-        assert [watch.call(path).status for path in ("/", "/api/status", "/?token=wrong", "/healthz")] == [
-            401,
-            401,
-            401,
-            200,
-        ]
-        assert watch.call("/", headers=bearer).status == 200
-        assert watch.call("/", headers=bearer | {"Host": "rebound.example.com"}).status == 403
-        cookie = watch.call("/?token=t0ken").headers["Set-Cookie"].partition(";")[0]
-        assert "t0ken" not in cookie and watch.call("/api/history", headers={"Cookie": cookie}).status == 200
-
-
-def test_off_loopback_there_is_no_page_without_a_token():
-    request = Request("/", {}, {"Host": "gitops.example.com", "Authorization": "Bearer t0ken"}, is_on_loopback=False)
-    hosts = {"GITOPS_PAGE_HOSTS": "gitops.example.com"}
-    assert b"needs GITOPS_PAGE_TOKEN" in PageAccess(hosts).check(request).body
-    assert PageAccess(hosts | {"GITOPS_PAGE_TOKEN": "t0ken"}).check(request) is None
-
-
 def test_a_failure_stands_out_among_many_and_search_pages_on_any_screen(cluster, browser):
     pod = o.template("job", o.reads("settings"), {"restartPolicy": "Never"})
     spec = {"schedule": "0 0 29 2 *", "jobTemplate": {"spec": {"template": pod}}}
@@ -112,35 +88,24 @@ def test_a_failure_stands_out_among_many_and_search_pages_on_any_screen(cluster,
         browser.find_element("link text", "Next").click()
         watch.until(lambda: last in browser.text("main") and not run("return main.scrollTop"))
 
-        phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-        places = {"": ".card", "view=history": "td a", "view=search&q=web": ".results", "view=graph": ".tree"}
+        browser.become_phone()
+        places = {"": ".cell", "view=history": "td a", "view=search&q=web": ".results", "view=graph": ".tree"}
         for number, (place, selector) in enumerate((places | {f"view=graph&id={last}": ".chosen"}).items()):
             browser.get(f"{watch.url}/#{place}")
             watch.until(lambda selector=selector: browser.text(selector))
             browser.shoot(f"phone-{number}")
-            assert not run("return [document.documentElement, main, panel].some((e) => e.scrollWidth > e.clientWidth)")
+            assert not browser.overflows()
             heights = run("return [...document.querySelectorAll('a, button, input')].map((e) => e.offsetHeight)")
             assert min(filter(None, heights)) >= 44
 
 
-def test_signing_in_to_two_watchers_on_one_host(workspaces, browser, monkeypatch):
-    def start(token):
-        monkeypatch.setenv("GITOPS_PAGE_TOKEN", token)
-        (space := workspaces("state")).committed(o.config_map("a"))
-        return Watching(space, "--listen", "0")
-
-    with start("a+b/c=") as first, start("+other") as second:
-        browser.get(f"{first.url}/#view=history")
-        browser.find_element("name", "token").send_keys("wrong", Keys.ENTER)
-        first.until(lambda: browser.text("[role=alert]:not([hidden])"))
-        browser.find_element("name", "token").send_keys("a+b/c=", Keys.ENTER)
-        first.until(lambda: browser.text("main h2") == "History")
-        for url in (f"{second.url}/?token=+other", first.url):
-            browser.get(url)
-            first.until(lambda: "In sync and healthy" in browser.text("#summary"))
-        browser.delete_all_cookies()
-        first.until(lambda: "signed out" in browser.text("#notices"))
-        assert "does not answer" not in browser.text("body") and "healthy" not in browser.text("#summary")
-        browser.find_element("name", "token").send_keys("a+b/c=", Keys.ENTER)
-        first.until(lambda: "In sync and healthy" in browser.text("#summary"))
+def test_no_label_overflows_its_box(state, browser):
+    names = ("W" * 60, "漢" * 30, "m" * 23, "short")
+    state.committed(*(o.manifest("rbac.authorization.k8s.io/v1", "ClusterRole", name, rules=[]) for name in names))
+    overflows = """return [...document.querySelectorAll('.node')].flatMap((node) => [...node.querySelectorAll('text')]
+        .filter((text) => text.getBoundingClientRect().right > node.querySelector('rect').getBoundingClientRect().right)
+        .map((text) => text.textContent))"""
+    with Watching(state, "--listen", "0") as watch:
+        browser.get(f"{watch.url}/#view=app")
+        watch.until(lambda: len(browser.all(".node")) == len(names))
+        assert not browser.execute_script(overflows) and "short" in browser.all(".node text")

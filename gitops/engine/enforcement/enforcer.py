@@ -184,6 +184,9 @@ class Enforcer:
                 self._recorder.rollout(inventories[key], notes, commit)
         for key in keys:
             self._recorder.status(inventories[key])
+        for instance in controller.desired.instances:
+            if instance.is_gone(inventories[instance.key]):
+                self._recorder.removed(instance.key)
         # A fetch that fails says nothing about the commit that is deployed.
         if cycle.project.config.commit_status and (not problems or commit != cycle.project.source.commit):
             statuses = [app_status_of(inventories[key]) for key in keys]

@@ -130,6 +130,10 @@ class EventRecorder:
             if phase != Phase.PROCESSING:
                 self._cluster_events[key, reason if is_error else phase] = text, is_error
 
+    def removed(self, key: InstanceKey) -> None:
+        if key.app and self.has_changed(("status", key), "removed"):
+            self.emit("removed", f"{key} is removed", **_app_details(key))
+
     def rollout(self, inventory: Inventory, notes: Sequence[RolloutNote], commit: str) -> None:
         key, progress = inventory.key, inventory.progress
         name, about = str(key) or inventory.project, {**_app_details(key), "attempted": commit or None}

@@ -1,32 +1,13 @@
-"""Looks at the pods of a workload: for why it failed, and for those that a rollback has to replace."""
+"""Replaces the pods that a rollback of their StatefulSet would otherwise wait for."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from gitops.core.masking import redact
 from gitops.engine.cycle import Cycle
 from gitops.model import STATEFUL_SET, Manifest, ObjectId, dig, mappings
-from gitops.reconcile.graph.references import POD_TEMPLATES, pod_labels
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.target import TargetReader, Unreadable
-
-_LONGEST_CAUSE = 200
-
-
-def cause_in_pods(cycle: Cycle, instance: Instance, failure: str) -> str:
-    """What is wrong with a pod of the workload that `failure` names. A rollback is about to remove that evidence."""
-    target = cycle.target.as_account(instance.policy.account or "")
-    for id, manifest, _ in instance.resources:
-        if id.group_kind not in POD_TEMPLATES or not any(f"{id}{end}" in failure for end in " :"):
-            continue
-        labels = pod_labels(id, manifest)
-        for pod in _pods_in(target, id.namespace):
-            is_its = pod["metadata"]["name"].startswith(f"{id.name}-")
-            is_its = is_its and labels.items() <= (pod["metadata"].get("labels") or {}).items()
-            if is_its and (health := target.health(pod)).status != "Healthy" and health.message:
-                return redact(f"{ObjectId.of(pod)} is {health.status}: {health.message}", manifest)[:_LONGEST_CAUSE]
-    return ""
 
 
 def replace_stuck_pods(cycle: Cycle, instance: Instance, ids: Collection[ObjectId]) -> list[ObjectId]:
@@ -46,7 +27,8 @@ def _stuck_pods(target: TargetReader, id: ObjectId, live: Manifest) -> Iterator[
         return
     first = dig(live, "spec", "ordinals", "start") or 0
     first += dig(live, "spec", "updateStrategy", "rollingUpdate", "partition") or 0
-    for pod in _pods_in(target, id.namespace):
+    pods = target.find(("", "Pod"), id.namespace)
+    for pod in [] if isinstance(pods, Unreadable) else pods:
         meta, ordinal = pod["metadata"], pod["metadata"]["name"].rpartition("-")[2]
         is_its = any(owner.get("uid") == live["metadata"]["uid"] for owner in mappings(meta.get("ownerReferences")))
         if not is_its or meta.get("deletionTimestamp") or not ordinal.isdecimal() or int(ordinal) < first:
@@ -55,7 +37,3 @@ def _stuck_pods(target: TargetReader, id: ObjectId, live: Manifest) -> Iterator[
         is_ready = any(each.get("type") == "Ready" and each.get("status") == "True" for each in conditions)
         if not is_ready and dig(meta, "labels", "controller-revision-hash") != revision:
             yield pod
-
-
-def _pods_in(target: TargetReader, namespace: str) -> list[Manifest]:
-    return [] if isinstance(pods := target.find(("", "Pod"), namespace), Unreadable) else pods

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from gitops.core.clock import NEVER
-from gitops.core.hidden_names import hide_names
 from gitops.core.reasons import GATED, HoldReason
 from gitops.core.structs import replace
 from gitops.core.wording import utc
@@ -18,13 +17,13 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.pipeline import Preemption, Reconciled
 from gitops.engine.rollout.gating import Unfinished, failures_for, gates_of
 from gitops.engine.rollout.health import health_of
-from gitops.engine.rollout.pods import cause_in_pods
 from gitops.engine.rollout.restore import Restorer, drift_behind_holds
 from gitops.engine.rollout.rollbacks import Rollbacks
 from gitops.engine.rollout.start import begin, note_version, spend_approvals
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
+from gitops.reconcile.apply.pod_causes import with_cause_in_pods
 from gitops.reconcile.changes import WHOLE_PROJECT, Outcome, ResultName
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import INTERRUPTED
@@ -175,9 +174,8 @@ class Tracker:
         if verdict.is_failing:
             self._failing_since[key] = progress.since, failing_since
         failure = verdict.progress.failure
-        if failure and failure != progress.failure and (cause := cause_in_pods(cycle, instance, failure.message)):
-            message = f"{failure.message.rstrip('.')}. {hide_names(cause)}"
-            return replace(verdict.progress, failure=replace(failure, message=message))
+        if failure and failure != progress.failure:
+            return replace(verdict.progress, failure=_explained(failure, cycle, instance))
         return verdict.progress
 
     def _move(self, cycle: Cycle, store: InventoryStore, instance: Instance, new: Progress) -> None:
@@ -192,6 +190,15 @@ class Tracker:
             cycle.add_note(store, f"{key.title} soaks until {utc(new.soak_ends(instance.controls.soak))}")
         if new.failure or new.state == State.SOAKING:
             store.save()
+
+
+def _explained(failure: Failure, cycle: Cycle, instance: Instance) -> Failure:
+    """Adds what is wrong with a pod of the workload that it names. A rollback is about to remove that evidence."""
+    for resource in instance.resources:
+        if any(f"{resource.id}{end}" in failure.message for end in " :"):
+            target = cycle.target.as_account(instance.policy.account or "")
+            return replace(failure, message=with_cause_in_pods(failure.message, resource, target))
+    return failure
 
 
 def _writes(outcomes: _Outcomes, wanted: set[ObjectId] | None) -> Writes:

@@ -63,6 +63,7 @@ class Applier(Struct):
     options: ApplyOptions
     recorded: Container[ObjectId] = ()  # The objects that were in an inventory before this run.
     uids: dict[ObjectId, str] = {}  # Of the objects that this run has applied.
+    terminating: set[ObjectId] = set()  # Deleted, and not seen to be gone.
     healths: dict[ObjectId, Health] = {}  # From the response to each apply.
     crds_changed: dict[ObjectId, float] = {}
     started_hooks: dict[ObjectId, ObjectMeta] = {}
@@ -136,7 +137,9 @@ class Applier(Struct):
         if change.id.group_kind in (NAMESPACE, CRD) and not change.live.deleting:
             self._check_contents(change)
         if not self.target.delete(change.live):
+            self.terminating.add(change.id)
             yield _until_gone(change.live)
+            self.terminating.discard(change.id)
 
     def orphan(self, live: ObjectMeta, key: InstanceKey) -> Iterator[Wait]:
         if any(removal.hands_over and live.id in removal.objects for removal in self.plan.release_removals):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Container, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -11,10 +12,11 @@ from msgspec import Struct
 from gitops.core.hooks import RUNS_TO_COMPLETION
 from gitops.core.reasons import OutcomeReason
 from gitops.core.structs import replace
-from gitops.errors import Problem
+from gitops.errors import Problem, TargetError
 from gitops.events import Executing, Finished, Listener, Remark
 from gitops.model import InstanceKey, ObjectId
 from gitops.reconcile.apply.applier import Applier
+from gitops.reconcile.apply.pod_causes import with_cause_in_pods
 from gitops.reconcile.apply.release_writer import ReleaseWriter
 from gitops.reconcile.apply.scheduler import DONE, ApplyOptions, Scheduler, Task
 from gitops.reconcile.apply.tasks import Tasks, begin_releases, in_sequence, tasks_of
@@ -25,6 +27,7 @@ from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.target import TargetWriter
 
 _Outcomes = dict[ObjectId, Outcome]
+_MOST_EXPLAINED = 20
 
 
 def execute(
@@ -58,7 +61,7 @@ def execute(
         run.errors.append(Problem("Interrupted", "The run was interrupted. The next run continues from here."))
     removed = releases.removed if releases else ()
     endings = {id: ending for id, ending in run.applier.endings.items() if id not in desired.hooks}
-    return Result(plan, run.outcomes, run.errors, run.unwatched, removed, endings)
+    return Result(plan, run.outcomes, run.errors, run.unwatched, removed, endings, run.applier.terminating)
 
 
 class _Run(Struct):
@@ -76,6 +79,11 @@ class _Run(Struct):
 
         def finished(key: Hashable, outcome: Outcome) -> None:
             id, phase = tasks[key].id, tasks[key].phase
+            if outcome.result == ResultName.FAILED and outcome.reason in (
+                OutcomeReason.TIMEOUT,
+                OutcomeReason.UNHEALTHY,
+            ):
+                outcome = self._explained(id, outcome)
             results[id] = outcome
             is_cut_short = outcome.reason in (OutcomeReason.PREEMPTED, OutcomeReason.STOPPED, OutcomeReason.TIMEOUT)
             if id in self.applier.started_hooks and is_cut_short:
@@ -97,6 +105,13 @@ class _Run(Struct):
         self.errors += scheduler.failure.problems if scheduler.failure else ()
         self.has_lost_target |= scheduler.failure is not None
         return results
+
+    def _explained(self, id: ObjectId, outcome: Outcome) -> Outcome:
+        """Only the first few, since each lists the pods of a namespace."""
+        if len(self.errors) < _MOST_EXPLAINED and (resource := self.applier.desired.graph.resources.get(id)):
+            with suppress(TargetError):
+                return replace(outcome, message=with_cause_in_pods(outcome.message, resource, self.applier.target))
+        return outcome
 
     def _record(self, change: Change, outcome: Outcome) -> None:
         """A hook with several phases gets one outcome: that of its first unfinished phase, or else of its last."""

@@ -1,4 +1,4 @@
-"""The health of Kubernetes' own kinds. Where Argo CD has a rule for a kind, this agrees with it."""
+"""The health of Kubernetes' own kinds. docs/health.md says where it differs from Argo CD's."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import Any
 
 from gitops.model import CRD, PVC, SERVICE, GroupKind, Manifest, dig, mappings
 from gitops.reconcile.graph.references import API_SERVICE, HPA
+from gitops.reconcile.health.pods import pod_health
 from gitops.reconcile.health.verdict import HEALTHY, UNOBSERVED, Health, condition_of, why
 
-_HPA_FAILURES = frozenset({"FailedGetScale", "FailedUpdateScale", "FailedGetResourceMetric", "InvalidSelector"})
+_HPA_FAILURES = frozenset({"FailedGetScale", "FailedUpdateScale", "InvalidSelector"})
 
 
 def _count(manifest: Manifest, *keys: str, default: int = 0) -> int:
@@ -89,28 +90,6 @@ def _job(manifest: Manifest) -> Health:
     return Health("Progressing", "it has not completed")
 
 
-def _pod(manifest: Manifest) -> Health:
-    phase, message = dig(manifest, "status", "phase"), dig(manifest, "status", "message")
-    containers = mappings(dig(manifest, "status", "containerStatuses"))
-    runs_forever = dig(manifest, "spec", "restartPolicy") in (None, "Always")
-    for container in containers if runs_forever else ():
-        reason = str(dig(container, "state", "waiting", "reason"))
-        if reason.startswith("Err") or reason.endswith(("Error", "BackOff")):
-            return Health("Degraded", f"container {container.get('name')}: {why(container['state']['waiting'])}")
-    if phase == "Failed":
-        return Health("Degraded", str(message or "it failed"), final=True)
-    if phase == "Succeeded":
-        return HEALTHY
-    if phase == "Running" and runs_forever:
-        if condition_of(manifest, "Ready", "True"):
-            return HEALTHY
-        for container in containers:
-            if dig(container, "lastState", "terminated") is not None:
-                return Health("Degraded", f"container {container.get('name')} has crashed")
-        return Health("Progressing", "it is not ready")
-    return Health("Progressing", str(message or f"it is {phase or 'Pending'}"))
-
-
 def _claim(manifest: Manifest) -> Health:
     phase = dig(manifest, "status", "phase")
     if phase == "Lost":
@@ -128,17 +107,50 @@ def _service(manifest: Manifest) -> Health:
     return _addressed(manifest) if dig(manifest, "spec", "type") == "LoadBalancer" else HEALTHY
 
 
+def _volume(manifest: Manifest) -> Health:
+    if dig(manifest, "status", "phase") == "Failed":
+        return Health("Degraded", str(dig(manifest, "status", "message") or "it could not be reclaimed"))
+    return HEALTHY
+
+
+def _node(manifest: Manifest) -> Health:
+    if (ready := condition_of(manifest, "Ready")) is None:
+        return Health("Progressing", "its kubelet has not reported")
+    return HEALTHY if ready.get("status") == "True" else Health("Degraded", f"it is not Ready: {why(ready)}")
+
+
 def _autoscaler(manifest: Manifest) -> Health:
+    conditions = _autoscaler_conditions(manifest)
+    for condition in conditions:
+        if condition.get("reason") in _HPA_FAILURES:
+            return Health("Degraded", why(condition))
+        is_inactive = (condition.get("type"), condition.get("status")) == ("ScalingActive", "False")
+        # A workload that is scaled to zero turns its autoscaler off on purpose.
+        if is_inactive and condition.get("reason") != "ScalingDisabled":
+            return Health("Degraded", f"it does not scale: {why(condition)}")
+    if any(
+        each.get("type") in ("AbleToScale", "ScalingLimited") and each.get("status") == "True" for each in conditions
+    ):
+        return HEALTHY
+    return Health("Progressing", "it has not begun to scale")
+
+
+def _autoscaler_conditions(manifest: Manifest) -> list[Manifest]:
     conditions: Any = dig(manifest, "status", "conditions")
     if text := dig(manifest, "metadata", "annotations", "autoscaling.alpha.kubernetes.io/conditions"):
         with suppress(ValueError):
             conditions = json.loads(text)
-    for condition in mappings(conditions):
-        if condition.get("reason") in _HPA_FAILURES:
-            return Health("Degraded", why(condition))
-        if condition.get("type") in ("AbleToScale", "ScalingLimited") and condition.get("status") == "True":
-            return HEALTHY
-    return Health("Progressing", "it has not begun to scale")
+    return list(mappings(conditions))
+
+
+def only_lacks_metrics(manifest: Manifest) -> bool:
+    """Whether it is an autoscaler that works, but for its metrics. Those may need traffic, or a later App."""
+    if manifest.get("kind") != HPA[1] or not str(manifest.get("apiVersion")).startswith(f"{HPA[0]}/"):
+        return False
+    reasons = {str(condition.get("reason")) for condition in _autoscaler_conditions(manifest)}
+    return reasons.isdisjoint(_HPA_FAILURES) and any(
+        reason.endswith(("Metric", "MetricsReplicas")) for reason in reasons
+    )
 
 
 def _api_service(manifest: Manifest) -> Health:
@@ -172,7 +184,10 @@ def _disruption_budget(manifest: Manifest) -> Health:
 
 
 BUILTIN_RULES: dict[GroupKind, Callable[[Manifest], Health]] = {
-    ("", "Pod"): _pod,
+    ("", "Node"): _node,
+    ("", "PersistentVolume"): _volume,
+    ("", "Pod"): pod_health,
+    ("", "ReplicationController"): _replica_set,
     ("apps", "DaemonSet"): _daemon_set,
     ("apps", "Deployment"): _deployment,
     ("apps", "ReplicaSet"): _replica_set,

@@ -52,6 +52,7 @@ class GitMirror:
         self.repository = Repository(top, config, environment, is_bare=True)  # For reading commits.
         self._writer = Repository(top, config, environment, is_bare=True)  # For use under the lock.
         self._config, self._environment, self._follow_redirect = config, environment, follow_redirect
+        self.depth = 1  # Of each fetch.
 
     def resolve(self, ref: str | None, offline: bool = False) -> tuple[str, str]:
         """Fetches `ref`. Returns its commit, and the object that it points at, which differs for an annotated tag."""
@@ -152,7 +153,9 @@ class GitMirror:
         if name in refs and repository.run("rev-parse", "--verify", "--quiet", local)[1] == refs[name]:
             return
         is_exact = name in refs or COMMIT_ID.fullmatch(name)
-        failure = repository.fetch("origin", ["--depth=1"], [f"+{name}:{local}"]) if is_exact else "abbreviated"
+        failure = (
+            repository.fetch("origin", [f"--depth={self.depth}"], [f"+{name}:{local}"]) if is_exact else "abbreviated"
+        )
         if failure and name not in refs:
             # Some servers refuse to fetch a commit by its ID, and none accept an abbreviated ID.
             deepen = ["--unshallow"] if repository.is_shallow() else []

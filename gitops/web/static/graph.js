@@ -2,7 +2,8 @@
 
 import { draw, linkTo, make, place } from "./dom.js";
 
-const WIDTH = 196, HEIGHT = 44, COLUMN = 240, ROW = 56, MARGIN = 6, LETTERS = 24;
+const WIDTH = 196, HEIGHT = 44, COLUMN = 240, ROW = 56, MARGIN = 6, TEXT_LEFT = 28, TEXT_WIDTH = WIDTH - TEXT_LEFT - 8;
+const ruler = document.createElement("canvas").getContext("2d");
 const SIGNS = { Healthy: "✓", Progressing: "…", Degraded: "✕", Missing: "∅", Suspended: "‖", Unknown: "?" };
 const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -20,10 +21,9 @@ export function drawGraph({ nodes, edges }) {
       attributes(node),
       draw("title", {}, attributes(node)["aria-label"]),
       draw("rect", { x: left(node), y: top(node), width: WIDTH, height: HEIGHT, rx: 7 }),
-      draw("text", { x: left(node) + 9, y: top(node) + 28, class: "sign" }, SIGNS[node.health]),
-      draw("text", { x: left(node) + 28, y: top(node) + 17, class: "kind" },
-        shortened(caption(node), LETTERS + 4)),
-      draw("text", { x: left(node) + 28, y: top(node) + 34 }, shortened(node.name, LETTERS - 2)),
+      draw("text", { x: left(node) + 9, y: top(node) + 28, class: "sign" }, sign(node)),
+      draw("text", { x: left(node) + TEXT_LEFT, y: top(node) + 17, class: "kind" }, fitted(caption(node), 11, caption(node).length - node.kind.length)),
+      draw("text", { x: left(node) + TEXT_LEFT, y: top(node) + 34 }, fitted(node.name, 12.5, 6)),
     );
   });
   const arrow = draw("marker", { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
@@ -47,7 +47,7 @@ export function listGraph({ nodes, edges }) {
     seen.add(index);
     const node = nodes[index], below = owned.filter(([from]) => from === index).map(([, to]) => item(to));
     const label = make("span", {}, make("span", { class: "kind" }, caption(node)), node.name);
-    return make("li", {}, make("a", attributes(node), make("span", { class: "sign" }, SIGNS[node.health]), label), below.length > 0 && make("ul", {}, below));
+    return make("li", {}, make("a", attributes(node), make("span", { class: "sign" }, sign(node)), label), below.length > 0 && make("ul", {}, below));
   };
   const rootOf = (index, depth = 0) => (children.has(index) && depth < nodes.length ? rootOf(owned.find(([, to]) => to === index)[0], depth + 1) : index);
   return make("ul", { class: "tree", "aria-label": "Objects and what they own" }, nodes.map((_, index) => item(rootOf(index))));
@@ -56,10 +56,10 @@ export function listGraph({ nodes, edges }) {
 // A box for many siblings unfolds them.
 function attributes(node) {
   const at = place(), isFold = node.count > 1;
-  const state = [node.health, node.sync === "OutOfSync" && "out of sync"].filter(Boolean).join(", ");
+  const state = [node.health, node.mark].filter(Boolean).join(", ");
   return {
     href: linkTo(isFold ? { ...at, open: `${at.open ?? ""} ${node.id}`.trim() } : { ...at, id: node.id }),
-    class: `node ${node.health} ${isFold ? "fold" : ""} ${node.id === at.id ? "chosen" : ""}`,
+    class: `node ${node.health} ${isMarked(node) ? "marked" : ""} ${isFold ? "fold" : ""} ${node.id === at.id ? "chosen" : ""}`,
     "data-key": node.id,
     "aria-label": isFold ? `Show ${node.name} objects of kind ${node.kind}` : `${node.id}, ${state}`,
     tabindex: 0,
@@ -67,7 +67,16 @@ function attributes(node) {
 }
 
 function caption(node) {
-  return node.kind + (node.count > 1 ? " · show all" : node.sync === "OutOfSync" ? " · out of sync" : "");
+  return node.kind + (node.count > 1 ? " · show all" : node.mark && ` · ${node.mark}`);
+}
+
+// An object that works, but is not as Git wants it, must not look fine.
+function isMarked(node) {
+  return Boolean(node.mark) && (node.health === "Healthy" || node.health === "Suspended");
+}
+
+function sign(node) {
+  return !isMarked(node) ? SIGNS[node.health] : node.mark.endsWith("held") ? "!" : "≠";
 }
 
 function nearest(nodes, from, [dx, dy]) {
@@ -76,6 +85,13 @@ function nearest(nodes, from, [dx, dy]) {
   return nodes.filter((node) => ahead(node) > 0).sort((a, b) => distance(a) - distance(b))[0];
 }
 
-function shortened(text, most) {
-  return text.length > most ? `${text.slice(0, most - 7)}…${text.slice(-6)}` : text;
+// Cuts the middle out of a text that is too wide for its box. The sizes are those in page.css.
+function fitted(text, size, keptAtEnd) {
+  ruler.font = `${size}px system-ui, sans-serif`;
+  const letters = [...text], end = keptAtEnd ? letters.slice(-keptAtEnd).join("") : "";
+  let shown = text;
+  for (let count = Math.min(letters.length - keptAtEnd - 1, 60); count >= 0 && ruler.measureText(shown).width > TEXT_WIDTH; count--) {
+    shown = `${letters.slice(0, count).join("")}…${end}`;
+  }
+  return shown;
 }

@@ -1,110 +1,81 @@
-// Polls the watcher every second, and redraws only what has changed. An answer that is late counts as no answer.
+// Follows the URL fragment, and redraws only what has changed.
 
-import { linkTo, make, place } from "./dom.js";
-import { graphView, historyView, objectView, overview, searchView } from "./views.js";
+import { appView } from "./app.js";
+import { duration, linkTo, make, place, tick } from "./dom.js";
+import { Feed, now } from "./feed.js";
+import { gridView } from "./grid.js";
+import { historyView, objectView, relationsView, searchView } from "./views.js";
 
-const POLL_MS = 1000, SILENT_MS = 5000, GIVE_UP_MS = 15000;
-const VIEWS = { graph: graphView, history: historyView, search: searchView };
+const VIEWS = { app: appView, graph: relationsView, history: historyView, search: searchView };
 const [main, panel, search, summary, notices] = ["main", "panel", "search", "summary", "notices"].map((id) => document.getElementById(id));
 const narrow = matchMedia("(max-width: 800px)");
+const status = new Feed(render, true), content = new Feed(render), object = new Feed(render);
 const drawn = new Map();
+const positions = new Map(); // By entry of the browser's history: where `main` was scrolled to, and which link had the focus.
+let at = {}, entry = null, focused = null, arrival = null, wantsResult = false;
 
-// Each route is polled on its own, so that a slow one cannot hold back the status.
-class Feed {
-  follow(name, settings = {}) {
-    const url = name && `api/${name}?${new URLSearchParams(settings)}`;
-    if (url === this.url) return;
-    Object.assign(this, { url, data: null, error: null, at: Date.now() });
-    this.poll();
-  }
-
-  async poll() {
-    clearTimeout(this.timer);
-    this.request?.abort();
-    const request = (this.request = new AbortController());
-    if (!this.url) return;
-    const giveUp = setTimeout(() => request.abort(), GIVE_UP_MS);
-    const result = await ask(this.url, request.signal);
-    clearTimeout(giveUp);
-    if (request !== this.request) return;
-    Object.assign(this, result);
-    if (!document.hidden || this === status) this.timer = setTimeout(() => this.poll(), POLL_MS);
-    render();
-  }
-
-  get isSilent() {
-    return Boolean(this.url) && (Boolean(this.error) || Date.now() - this.at > SILENT_MS);
-  }
-}
-
-async function ask(url, signal) {
-  try {
-    const answer = await fetch(url, { signal });
-    if (answer.headers.get("Content-Type")?.includes("json")) return { data: await answer.json(), error: null, at: Date.now() };
-    return { error: { code: answer.status, text: (await answer.text()).slice(0, 200) } };
-  } catch {
-    return { error: {} };
-  }
-}
-
-const status = new Feed(), content = new Feed(), object = new Feed();
-let at = {}, arrival = null, wantsResult = false;
-
-const keyed = (element, key) => [...element.querySelectorAll("[data-key]")].find((link) => link.dataset.key === key);
+const keyed = (element, key) => key && element.querySelector(`[data-key="${CSS.escape(key)}"]`);
 
 // A redraw keeps the keyboard focus, on the same link if that is still there.
-function show(element, data, build) {
-  const text = JSON.stringify(data);
+function show(element, inputs, build) {
+  const text = JSON.stringify(inputs);
   if (drawn.get(element) === text) return;
   drawn.set(element, text);
   const hadFocus = element.contains(document.activeElement), { key } = document.activeElement.dataset;
   element.replaceChildren(...[build()].flat(Infinity).filter(Boolean));
-  if (hadFocus) ((key && keyed(element, key)) || element).focus({ preventScroll: true });
+  if (hadFocus) (keyed(element, key) || element).focus({ preventScroll: true });
 }
 
 function render() {
-  const known = status.data && (status.isSilent ? doubted(status.data) : status.data);
-  showHeader(known);
-  showNotices(known);
-  main.classList.toggle("stale", status.isSilent || content.isSilent);
-  panel.classList.toggle("stale", status.isSilent || object.isSilent);
+  const isSilent = status.isSilent;
+  showHeader(status.data);
+  showNotices(isSilent ? null : status.data);
+  main.classList.toggle("stale", isSilent || content.isSilent);
+  panel.classList.toggle("stale", isSilent || object.isSilent);
   panel.hidden = !at.id;
   const shown = object.data ?? { error: object.isSilent ? "The watcher does not answer." : "Reading…" };
-  if (at.id) show(panel, [at, shown], () => objectView(shown, at));
-  if (!known || (content.url && !content.data)) {
-    if (content.isSilent) show(main, null, () => make("p", {}, "The watcher does not answer."));
-    return;
+  if (at.id) show(panel, [at, object.version ?? shown], () => objectView(shown, at));
+  if (status.data && (content.data || !content.url)) {
+    show(main, [at, status.version, content.version, isSilent, narrow.matches], () => {
+      const fleet = isSilent ? doubted(status.data) : status.data;
+      return content.url ? VIEWS[at.view](content.data, at, { fleet, isNarrow: narrow.matches }) : gridView(fleet, at);
+    });
+    arrive();
+  } else if (content.isSilent) {
+    show(main, null, () => make("p", {}, "The watcher does not answer."));
   }
-  const row = known.apps.find((app) => at.view === "graph" && !at.around && (app.app ?? "") === (at.app ?? "") && (app.cluster ?? "") === (at.cluster ?? ""));
-  const context = { row, project: known.project, isNarrow: narrow.matches }, { data } = content;
-  show(main, [at, data ?? known.apps, context], () => (data?.error ? make("p", {}, data.error) : data ? VIEWS[at.view](data, at, context) : overview(known, at)));
-  arrive();
+  tick(now());
 }
 
-function doubted(data) {
-  const apps = data.apps.map((app) => ({ ...app, ok: false, sync: "Unknown", health: "Unknown" }));
-  return { ...data, apps, ok: false, notices: [] };
+function doubted(fleet) {
+  const apps = fleet.apps.map((app) => ({ ...app, cells: app.cells.map(({ cluster, commit }) => ({ cluster, commit, state: "Unknown" })) }));
+  return { ...fleet, apps };
 }
 
-function showHeader(known) {
+function showHeader(fleet) {
   const isSignedOut = status.error?.code === 401;
-  const [verdict, tone] = isSignedOut ? ["Signed out", "red"] : status.isSilent ? ["Status unknown", "red"] : [known?.verdict, known?.tone];
-  show(summary, [verdict, tone, known?.commit], () => [known?.commit && make("code", {}, known.commit.slice(0, 7)), make("span", { class: tone }, verdict)]);
+  const [verdict, tone] = isSignedOut ? ["Signed out", "red"] : status.isSilent ? ["Status unknown", "red"] : [fleet?.verdict, fleet?.tone];
+  const ailing = fleet ? fleet.apps.reduce((sum, app) => sum + app.cells.filter((cell) => fleet.states[cell.state].attention).length, 0) : 0;
+  show(summary, [verdict, tone, fleet?.commit, ailing > 0], () => [
+    fleet?.commit && make("code", {}, fleet.commit.slice(0, 7)),
+    ailing > 0 ? make("a", { class: tone, href: linkTo({ state: "attention" }), "data-key": "verdict" }, verdict) : make("span", { class: tone }, verdict),
+  ]);
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.view === (at.view ?? "overview") ? "page" : null;
-  if (!known) return;
-  const mark = status.isSilent ? "?" : known.apps.filter((app) => !app.ok).length || (known.tone === "red" && "!");
-  document.title = `${mark ? `(${mark}) ` : ""}${known.project} · gitops`;
-  document.getElementById("project").textContent = known.project;
+  document.getElementById("sign-out").hidden = !fleet?.canSignOut || isSignedOut;
+  if (!fleet) return;
+  const mark = status.isSilent ? "?" : (fleet.state === "live" && ailing) || (fleet.tone === "red" && "!");
+  document.title = `${mark ? `(${mark}) ` : ""}${fleet.project} · gitops`;
+  document.getElementById("project").textContent = fleet.project;
 }
 
-function showNotices(known) {
-  const silent = [status, content, object].find((feed) => feed.isSilent), since = (feed) => (Date.now() - feed.at) / 1000;
-  const all = (known?.notices ?? []).map((notice) => ({ ...notice, age: notice.age && notice.age + since(status) }));
-  if (silent) all.unshift({ tone: "red", ...silence(silent), age: silent.data && since(silent) });
+function showNotices(fleet) {
+  const silent = [status, content, object].find((feed) => feed.isSilent);
+  const all = (fleet?.notices ?? []).map((notice) => ({ ...notice, age: notice.currentAt && now() / 1000 - notice.currentAt }));
+  if (silent) all.unshift({ tone: "red", ...silence(silent), age: silent.data && (Date.now() - silent.at) / 1000 });
   const paragraph = ({ tone, text, form }) => make("div", { class: `notice ${tone}` }, make("p", {}, text, " ", make("span", { class: "age", "aria-live": "off" })), form && signIn());
   show(notices, all.map(({ text }) => text), () => all.map(paragraph));
   // The ages change in place, so that a screen reader does not repeat each notice every second.
-  notices.querySelectorAll(".age").forEach((span, index) => (span.textContent = all[index].age ? `The data is ${duration(all[index].age)} old.` : ""));
+  notices.querySelectorAll(".age").forEach((span, index) => (span.textContent = all[index].age > 0 ? `The data is ${duration(all[index].age)} old.` : ""));
 }
 
 function silence({ error }) {
@@ -118,16 +89,14 @@ function signIn() {
   return make("form", { method: "post" }, token, " ", make("button", { type: "submit" }, "Sign in"));
 }
 
-function duration(seconds) {
-  return seconds < 120 ? `${Math.round(seconds)} s` : seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
-}
-
 function navigate() {
-  const from = at, without = ({ id, open, all, ...rest }) => JSON.stringify(rest);
-  at = place();
-  arrival = { isNewView: without(from) !== without(at) || arrival?.isNewView, closed: !at.id && from.id };
+  const from = at, without = ({ id, open, more, ...rest }) => JSON.stringify(rest);
+  if (!arrival) positions.set(entry, { top: main.scrollTop, left: main.scrollLeft, key: focused });
+  if (!history.state?.entry) history.replaceState({ entry: Math.random() }, "");
+  [at, entry] = [place(), history.state.entry];
+  arrival = { isNewView: without(from) !== without(at) || arrival?.isNewView, closed: !at.id && from.id, position: positions.get(entry) };
   if ((at.q ?? "").trim() !== search.value.trim()) search.value = at.q ?? "";
-  content.follow(Object.hasOwn(VIEWS, at.view) && at.view, at.view === "graph" ? { ...at, fold: 1 } : at);
+  content.follow(Object.hasOwn(VIEWS, at.view) && at.view, at.view === "graph" || at.view === "app" ? { ...at, fold: 1 } : at);
   object.follow(at.id && "object", { id: at.id });
   const wasInPanel = panel.contains(document.activeElement);
   render();
@@ -144,11 +113,20 @@ function arrive() {
     if (document.activeElement === search) main.querySelector("a")?.focus();
   }
   if (!arrival) return;
-  if (arrival.isNewView) main.scrollTo(0, 0);
-  if (arrival.closed && document.activeElement === main) keyed(main, arrival.closed)?.focus();
-  if (at.id) keyed(main, at.id)?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  const { isNewView, closed, position } = arrival;
   arrival = null;
+  if (position) {
+    main.scrollTo(position.left, position.top);
+    if (!at.id) keyed(main, position.key)?.focus({ preventScroll: true });
+    return;
+  }
+  if (isNewView) main.scrollTo(0, 0);
+  if (closed && document.activeElement === main) keyed(main, closed)?.focus();
+  if (at.id) keyed(main, at.id)?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
+
+// Safari gives a link no focus when it is clicked.
+for (const type of ["focusin", "click"]) main.addEventListener(type, (event) => (focused = event.target.closest("[data-key]")?.dataset.key));
 
 search.addEventListener("input", () => {
   const target = search.value.trim() ? linkTo({ view: "search", q: search.value }) : "#";
@@ -179,6 +157,6 @@ document.getElementById("theme").addEventListener("click", () => {
 addEventListener("hashchange", navigate);
 narrow.addEventListener("change", render);
 document.addEventListener("visibilitychange", () => document.hidden || [status, content, object].forEach((feed) => feed.poll()));
-setInterval(render, POLL_MS / 2);
-status.follow("status");
+setInterval(render, 500);
+status.follow("fleet");
 navigate();

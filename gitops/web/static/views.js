@@ -1,61 +1,13 @@
-// Builds each view from the watcher's JSON. `at` is the place in the URL fragment.
+// The graph, the history, the search results and one object. `at` is the place in the URL fragment.
 
-import { badge, linkTo, make } from "./dom.js";
+import { badge, line, link, linkTo, make, utc } from "./dom.js";
 import { drawGraph, listGraph } from "./graph.js";
+import { counted, FACETS, instancesOf } from "./grid.js";
 
-const CARDS = 60, PENDING = 3;
+const MOST_FOUND = 20;
 
-const link = (settings, key, ...children) => make("a", { href: linkTo(settings), "data-key": key }, children);
-const objectLink = (id, key = id) => link({ view: "graph", around: id, id }, key, id);
-const line = (spans) => make("div", {}, spans.map(([text, colour]) => make("span", { class: colour }, text)));
-const sentence = (text) => text.replace(/\.?$/, ".");
-
-export function overview(status, at) {
-  return status.clusters.map(({ cluster, ailing }) => {
-    const name = cluster ?? "(home)", rows = status.apps.filter((app) => app.cluster === cluster);
-    const most = at.all === name ? rows.length : Math.max(8, Math.floor(CARDS / status.clusters.length));
-    const hidden = ailing > most ? `, of which ${ailing} need attention` : "";
-    const more = rows.length > most && make("p", { class: "tools" }, link({ all: name }, name, `Show all ${rows.length}${hidden}`));
-    return make("section", {}, make("h2", {}, cluster ?? "Home cluster"), make("div", { class: "cards" }, rows.slice(0, most).map((row) => card(row, status))), more);
-  });
-}
-
-function card(row, status) {
-  const href = linkTo({ view: "graph", app: row.app, cluster: row.cluster });
-  const tone = row.phase === "Error" ? "Degraded" : row.ok || row.health !== "Healthy" ? row.health : "Progressing";
-  return make("a", { href, class: `card ${tone}`, "data-key": href }, make("h3", {}, row.app ?? status.project), facts(row));
-}
-
-function facts(row) {
-  const step = row.causes[0]?.at(-1);
-  const details = [`${row.objects} object${row.objects === 1 ? "" : "s"}`, row.revision?.slice(0, 7), row.package?.version, row.groups.length && `in ${row.groups.at(-1)}`];
-  const firstHeld = row.pending.find((change) => change.held && change.held.reason !== "Paused" && !row.rollout.some((note) => note.state === change.held.reason));
-  const pending = row.pending.filter((change) => change !== firstHeld).slice(0, PENDING);
-  const more = row.changes - pending.length - (firstHeld ? 1 : 0);
-  return [
-    make("p", {}, [row.suspended ? "Suspended" : row.phase, row.sync, row.health].map(badge), firstHeld && badge("held"), row.rollout.map((note) => badge(note.state))),
-    make("p", { class: "dim" }, details.filter(Boolean).join(" · ")),
-    row.message && row.reason !== firstHeld?.held.reason && make("p", {}, row.message),
-    row.rollout.map((note) => note.state !== row.reason && make("p", { class: "cyan" }, note.message)),
-    row.approved && !row.changes && make("p", { class: "dim" }, `Approved by ${row.approved.by}`),
-    firstHeld && hold(firstHeld),
-    row.diff.length ? make("pre", {}, row.diff.map(line)) : pending.map((change) => make("p", {}, pendingText(change))),
-    more > 0 && !row.diff.length && make("p", { class: "dim" }, `and ${more} more`),
-    step && make("p", {}, `${step.id}: ${step.message}`),
-    row.additions.map(({ id, message }) => make("p", { class: "yellow" }, `${id}: ${message}`)),
-    row.pauses.map((pause) => make("p", { class: "cyan" }, `${pause.id ?? pause.app ?? "The whole project"} is paused by ${pause.by}${pause.reason ? `: ${pause.reason}` : ""}`)),
-    row.asset && make("p", { class: "dim" }, row.asset.baseUrl),
-  ];
-}
-
-function hold({ id, action, held }) {
-  const effect = action === "delete" || action === "replace" ? ", so nothing was deleted" : "";
-  return [make("p", {}, `The ${action} of ${id} is held${effect}: ${sentence(held.message)}`), held.remedy && make("p", { class: "yellow" }, held.remedy)];
-}
-
-function pendingText({ id, action, drift, held }) {
-  if (drift) return `${id} has drifted: it was ${action === "create" ? "deleted" : "changed"} outside Git.`;
-  return held ? `The ${action} of ${id} is held.` : `To ${action}: ${id}`;
+export function objectLink(id, key = id) {
+  return link({ view: "graph", around: id, id }, key, id);
 }
 
 function pager({ page, pages }, at) {
@@ -63,14 +15,15 @@ function pager({ page, pages }, at) {
   return pages > 1 && [make("span", {}, `Page ${page + 1} of ${pages}`), turn("Previous", page - 1), turn("Next", page + 1)];
 }
 
-export function graphView(graph, at, { row, project, isNarrow }) {
-  const title = at.around ? `Around ${at.around}` : [at.app ?? project, at.cluster].filter(Boolean).join(" on ");
+export function relationsView(graph, at, context) {
+  if (graph.error) return make("p", {}, graph.error);
+  return [make("h2", {}, at.around ? `Around ${at.around}` : context.fleet.project), graphView(graph, at, context)];
+}
+
+export function graphView(graph, at, { isNarrow }) {
   const legend = !isNarrow && [make("span", {}, "── owns"), make("span", {}, "╌╌ needs")];
   const refold = at.open && link({ ...at, open: null, page: null }, "fold", "Fold healthy objects");
   return [
-    make("h2", {}, title),
-    row && facts(row),
-    row?.diff.length > 0 && [make("h3", {}, "Waiting for approval"), make("pre", {}, row.diff.map(line))],
     graph.total > 0 && make("p", { class: "dim tools" }, legend, make("span", {}, `${graph.total} in all`), pager(graph, at), refold),
     isNarrow ? listGraph(graph) : drawGraph(graph),
   ];
@@ -83,20 +36,49 @@ export function historyView({ runs }) {
     const more = counts.reduce((sum, [, count]) => sum + count, 0) - run.changes.length;
     const item = ({ id, action, result }) => make("li", {}, make("span", { class: "dim" }, result === "done" ? `${action} ` : `${action} (${result}) `), objectLink(id, `${run.time} ${id}`));
     return [
-      counts.map(([name, count]) => `${count} ${name}`).join(", "),
+      counts.map(([name, count]) => `${count} ${name}`).join(", ") || "none",
       [run.message, ...run.notes].map((text) => text && make("p", {}, text)),
       make("ul", {}, run.changes.map(item), run.changes.length > 0 && more > 0 && make("li", { class: "dim" }, `and ${more} more`)),
     ];
   };
-  const cells = (run) => [new Date(run.time).toLocaleString(), [make("code", {}, run.commit?.slice(0, 7)), " ", run.subject], run.trigger, badge(run.result), [run.home, ...run.clusters].filter(Boolean).join(", "), changes(run)];
+  const cells = (run) => [utc(run.time), [make("code", {}, run.commit?.slice(0, 7)), " ", run.subject], run.trigger, badge(run.result), [run.home, ...run.clusters].filter(Boolean).join(", "), changes(run)];
   const heading = make("tr", {}, titles.map((text) => make("th", {}, text)));
   const rows = runs.map((run) => make("tr", {}, cells(run).map((cell, column) => make("td", { "data-title": titles[column] }, cell))));
-  return [make("h2", {}, "History"), runs.length ? make("table", {}, heading, rows) : make("p", {}, "No runs are known.")];
+  return [make("h2", {}, "History"), runs.length ? make("table", { class: "list" }, heading, rows) : make("p", {}, "No runs are known.")];
 }
 
-export function searchView(results, at) {
-  const item = ({ id, health, sync }) => make("li", {}, badge(health), sync === "OutOfSync" && badge(sync), objectLink(id));
-  return [make("h2", {}, `${results.total} found`), make("ul", { class: "results" }, results.found.map(item)), make("p", { class: "dim tools" }, pager(results, at))];
+export function searchView(objects, at, { fleet }) {
+  const named = namedLike(at.q ?? "", fleet);
+  const item = ({ id, health, mark }) => make("li", {}, badge(health), mark && badge(mark, "yellow"), objectLink(id));
+  const more = named.length > MOST_FOUND && make("li", { class: "dim" }, `and ${named.length - MOST_FOUND} more`);
+  return [
+    make("h2", {}, `${named.length + objects.total} found`),
+    !objects.page && make("ul", { class: "results" }, named.slice(0, MOST_FOUND).map(({ kind, name, to, note }) => make("li", {}, badge(kind, "dim"), link(to, `${kind}:${name}`, name), make("span", { class: "dim" }, ` ${note}`))), more),
+    make("ul", { class: "results" }, objects.found.map(item)),
+    make("p", { class: "dim tools" }, pager(objects, at)),
+  ];
+}
+
+// The Apps, groups, packages, clusters, labels and states that have every word.
+function namedLike(query, fleet) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean), instances = instancesOf(fleet);
+  const groups = new Set(fleet.apps.flatMap((app) => app.groups)), found = [];
+  for (const app of fleet.apps) {
+    const to = { view: "app", app: app.name }, name = app.name || fleet.project;
+    found.push({ kind: groups.has(app.name) ? "Group" : "App", name, to, note: app.cells[0].state });
+    found.push(...app.packages.map((each) => ({ kind: "Package", name: each, to, note: `in ${name}` })));
+  }
+  for (const facet of FACETS.filter(({ key }) => key !== "group")) {
+    for (const [name, count] of counted(instances, facet)) found.push({ kind: facet.title, name, to: { [facet.key]: name }, note: `${count} in all` });
+  }
+  const isExact = ({ name }) => Number(words.includes(name.toLowerCase()));
+  const matching = found.filter(({ name }) => words.every((word) => name.toLowerCase().includes(word)));
+  // Several words may name one cell, as in "web prod-1" or "web degraded".
+  for (const { app, cell } of words.length > 1 || query.includes("@") ? instances : []) {
+    const name = `${app.name || fleet.project}@${cell.cluster}`, text = `${name} ${cell.state}`.toLowerCase();
+    if (cell.cluster && words.every((word) => text.includes(word))) matching.push({ kind: "App", name, to: { view: "app", app: app.name, cluster: cell.cluster }, note: cell.state });
+  }
+  return matching.sort((a, b) => isExact(b) - isExact(a));
 }
 
 export function objectView(object, at) {

@@ -1,0 +1,224 @@
+"""Incidents in which the status, the log or the history could say something that is no longer, or never was, true."""
+
+import re
+
+import pytest
+
+from tests.support import objects as o
+from tests.support.agreement import assert_all_agree
+from tests.support.git_server import GitServer
+from tests.support.kube import eventually
+from tests.support.watching import Watching
+
+
+def rows(space, code=None):
+    return {row["app"]: row for row in space.run("status", code=code).json["apps"]}
+
+
+def history(space):
+    return [(run["subject"], run["result"]) for run in space.run("history").json["runs"]]
+
+
+def two_apps(space, version=1, message="Change", **web):
+    space.write("apps/web/a.yaml", o.numbered(version, "web"))
+    space.write("apps/db/a.yaml", o.numbered(1, "db"))
+    space.set(o.app("web", **web), o.app("db"))
+    return space.commit(message)
+
+
+def test_a_removed_app_goes_with_its_objects(state):
+    two_apps(state)
+    with Watching(state, "--listen", "0") as watch:
+        watch.hears("status", app="web", phase="Ready")
+        state.remove("apps/web/a.yaml")
+        state.committed(o.app("db"))
+        watch.hears("removed", app="web")
+        assert [(name, row["ok"]) for name, row in assert_all_agree(state, watch).items()] == [("db", True)]
+
+
+@pytest.mark.parametrize("edit", ["files", "spec", "nothing"])
+def test_a_suspended_app_is_behind_once_a_commit_changes_it(state, edit):
+    def commit(suspend, version=1, **spec):
+        state.write("apps/web/a.yaml", o.numbered(version))
+        state.write("apps/web/kustomization.yaml", {"resources": ["a.yaml"]})
+        state.write("apps/db/a.yaml", o.numbered(version + len(spec) + 1, "db"))
+        web = o.app("web", clusters={}, suspend=suspend, kustomize={"namePrefix": "p-"}, **spec)
+        return state.committed(o.cluster("a"), web, o.app("db"))
+
+    first = commit(False)
+    state.apply()
+    commit(True)
+    assert "In sync and healthy, with 1 suspended" in state.run("status", code=0, output="text").out
+    commit(True, **{"files": {"version": 2}, "spec": {"namespace": "other"}, "nothing": {"timeout": "1m"}}[edit])
+    state.apply()
+    web = rows(state, code=int(edit != "nothing"))["web"]
+    assert (web["state"], web["revision"], web["attention"]) == ("Suspended", first, False)
+    assert (web["behind"] and web["behind"]["commits"]) == (None if edit == "nothing" else 2)
+    assert ("1 suspended and behind" in state.run("status", output="text").out) == (edit != "nothing")
+
+
+def test_a_broken_file_of_apps_gives_only_its_own_error(state):
+    two_apps(state)
+    state.write("apps/db/a.yaml", o.numbered(1, "web"))
+    state.set(o.app("web"), o.app("db", namespace="db"))
+    state.apply()
+    state.set("{apiVersion: gitops/v1, kind: App, metadata: {name: web, spec: {source: {path: apps/web}}}\n")
+    for command in ("status", "apply", "diff"):
+        assert [error["source"][:9] for error in state.run(command, code=2).json["errors"]] == ["app.yaml:"]
+
+
+def test_the_commit_of_an_app_never_goes_back_and_a_group_has_that_of_its_child(state):
+    def commit(version, **spec):
+        state.write("apps/web/a.yaml", o.numbered(version))
+        state.write("platform/web.yaml", o.app("web", clusters={}, **spec))
+        return state.committed(o.cluster("a"), o.app("platform", {"path": "platform"}))
+
+    commit(1)
+    with Watching(state, "--listen", "0") as watch:
+        watch.hears("status", app="web", phase="Ready")
+        state.write("README.md", "Hello")
+        readme = state.commit()
+        watch.until(lambda: {row["revision"] for row in assert_all_agree(state, watch).values()} == {readme})
+        held = commit(2, approval="manual")
+        watch.hears("rollout", state="Approval")
+        for row in assert_all_agree(state, watch).values():
+            assert (row["state"], row["revision"], row["behind"]["waiting"]) == ("Approval", readme, held)
+
+
+def test_without_a_watcher_the_commit_is_the_one_that_was_applied(state):
+    first = two_apps(state)
+    state.apply()
+    state.write("README.md", "Hello")
+    state.commit()
+    state.apply()
+    assert rows(state, code=0)["web"]["revision"] == first
+    second = two_apps(state, 2)
+    assert (rows(state)["web"]["revision"], rows(state)["web"]["behind"]["commits"]) == (first, 2)
+    state.apply()
+    assert {(row["revision"], row["behind"]) for row in rows(state).values()} == {(second, None)}
+
+
+def test_a_held_app_is_never_logged_as_ready_and_the_history_keeps_the_hold(state):
+    first = two_apps(state, message="First", approval="manual")
+    with Watching(state) as watch:
+        watch.hears("status", app="db", phase="Ready")
+        watch.hears("rollout", state="Approval")
+        assert not watch.said("status", app="web", phase="Ready")
+        watch.until(lambda: history(state) == [("First", "held")])
+        state.about("approve", "web")
+        watch.hears("status", app="web", phase="Ready", applied=first)
+        watch.until(lambda: history(state) == [("First", "converged"), ("First", "held")])
+
+
+def test_the_history_has_a_commit_that_an_earlier_step_holds(state):
+    state.write("apps/web/a.yaml", o.numbered(1))
+    rollout = {"steps": [{"matchLabels": {"ring": "0"}}], "soak": "1h"}
+    state.committed(o.cluster("a", {"ring": "0"}), o.cluster("b"), o.app("web", clusters={}, rollout=rollout))
+    with Watching(state) as watch:
+        (run,) = watch.until(
+            lambda: [run for run in state.run("history").json["runs"] if run["clusters"] == ["a", "b"]]
+        )
+        assert (run["result"], run["counts"]["held"]) == ("held", 1)
+
+
+def test_a_revert_ends_a_failure_with_nothing_to_write(state):
+    two_apps(state, message="First")
+    state.apply()
+    state.write("apps/web/a.yaml", "a: [")
+    state.write("apps/db/b.yaml", o.config_map("more"))
+    state.commit("Break")
+    state.apply(code=None)
+    two_apps(state, message="Revert")
+    for _ in range(2):
+        state.apply()
+        assert history(state) == [("Revert", "converged"), ("Break", "failed"), ("First", "converged")]
+
+
+@pytest.mark.parametrize("whose", ["project", "app"])
+def test_the_error_of_a_git_server_is_the_current_one(state, workspaces, tmp_path, whose):
+    (remote := workspaces("state")).committed(o.config_map("a"))
+    with GitServer(tmp_path) as server:
+        url = f"{server.url}/{remote.name}"
+        state.committed(o.app("web", {"git": {"url": url}}, interval="1s"))
+        with Watching(state, "--listen", "0", "--interval", "1s", source=url if whose == "project" else None) as watch:
+            watch.until(lambda: watch.call("/api/status").json()["ok"])
+            for code in (503, 403):
+                server.is_down = code
+                watch.until(
+                    lambda: (
+                        set(re.findall(r"error: (\d+)", watch.call("/api/status").data.decode()))
+                        == {str(server.is_down)}
+                    )
+                )
+                assert f"error: {code}" in watch.hears("status", phase="Error")["message"]
+            server.is_down = False
+            watch.until(lambda: watch.call("/api/status").json()["ok"])
+
+
+def test_a_watcher_of_a_url_counts_the_commits_between_two_polls(state, tmp_path):
+    two_apps(state)
+    state.git("branch", "live")
+    with GitServer(tmp_path) as server:
+        source = f"{server.url}/{state.name}"
+        with Watching(state, "--listen", "0", "--interval", "1s", "--ref", "live", source=source) as watch:
+            watch.hears("status", app="web", phase="Ready")
+            for version in (2, 3, 4):
+                two_apps(state, version, approval="manual")
+            state.git("branch", "-f", "live")
+            watch.until(lambda: b'gitops_commits_behind{app="web",cluster=""} 3.0' in watch.call("/metrics").data)
+
+
+def test_a_delete_that_waits_on_a_finalizer_stays_with_its_commit(cluster):
+    def runs():
+        return [
+            (run["subject"], run["result"], {k: v for k, v in run["counts"].items() if v})
+            for run in cluster.run("history").json["runs"][:2]
+        ]
+
+    cluster.committed(o.numbered(1), o.claim("data"))
+    with Watching(cluster, "--allow-delete") as watch:
+        watch.hears("status", phase="Ready")
+        claim = cluster.id("PersistentVolumeClaim", "data")
+        cluster.kube.patch(claim, {"metadata": {"finalizers": ["example.com/backup"]}})
+        cluster.set(o.numbered(1))
+        cluster.commit("Drop the claim")
+        watch.until(lambda: runs()[:1] == [("Drop the claim", "waiting", {"waiting": 1})])
+        assert "the finalizer example.com/backup" in rows(cluster)[None]["cause"]
+        cluster.set(o.numbered(2))
+        cluster.commit("Edit")
+        watch.until(lambda: runs()[0][0] == "Edit")
+        cluster.kube.patch(claim, {"metadata": {"finalizers": None}})
+        watch.until(
+            lambda: runs() == [("Edit", "converged", {"update": 1}), ("Drop the claim", "converged", {"delete": 1})]
+        )
+
+
+def crash(cluster):
+    pod = eventually(lambda: cluster.kube.list("Pod", cluster.name))[0]["metadata"]
+    container = {"name": "app", "image": "app:1", "imageID": "", "ready": False, "restartCount": 5}
+    container["state"] = {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 5m0s restarting"}}
+    container["lastState"] = {"terminated": {"reason": "OOMKilled", "exitCode": 137}}
+    cluster.kube.patch(
+        cluster.id("Pod", pod["name"]), {"status": {"containerStatuses": [container]}}, subresource="status"
+    )
+    return pod
+
+
+def test_the_cause_is_the_worst_current_one_and_a_wait_names_it_too(cluster):
+    cluster.set(o.deployment("web", {"replicas": 1}), o.service("a-balancer", {"type": "LoadBalancer"}))
+    cluster.apply()
+    pod = crash(cluster)
+    about = {"kind": "Pod", "namespace": cluster.name, "name": pod["name"], "uid": pod["uid"]}
+    event = {
+        "type": "Warning",
+        "reason": "FailedScheduling",
+        "message": "no nodes",
+        "lastTimestamp": "2020-01-01T00:00:00Z",
+    }
+    cluster.kube.create(o.manifest("v1", "Event", "old", namespace=cluster.name, involvedObject=about, **event))
+    row = rows(cluster)[None]
+    cause = "container app keeps crashing, last with exit code 137 (OOMKilled): back-off 5m0s restarting"
+    assert (row["state"], row["cause"]) == ("Failing", f"{cluster.id('Pod', pod['name'])}: {cause}, and 1 more")
+    assert "no nodes" not in str(row)
+    errors = cluster.apply("--wait", "--timeout", "0.2s", code=1).json["errors"]
+    assert sum(f"{pod['name']} is Degraded: {cause}" in error["message"] for error in errors) == 1
