@@ -218,6 +218,11 @@ class Change(Struct, frozen=True):
         return self.instance.app
 
     @property
+    def is_under_way(self) -> bool:
+        """Whether it is a delete that the cluster has accepted already."""
+        return self.verb == Verb.DELETE and self.live is not None and self.live.deleting
+
+    @property
     def keeps_pods(self) -> bool:
         """Whether it is a replace that resizes a StatefulSet's claims, and deletes nothing but the StatefulSet."""
         return self.growth is not None and not self.growth.obstacle

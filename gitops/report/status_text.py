@@ -100,7 +100,7 @@ def _details(row: Row) -> Iterator[Line]:
         yield [(f"{row.lag.waiting[:7]} is not deployed{since}: {row.lag.subject}", "dim")]
     if row.upgrade and row.package:
         yield [(f"{row.package.name} {row.package.version} is installed, and Git asks for {row.upgrade}", "cyan")]
-    if row.approval:
+    if row.approval and (row.lag or not row.key.cluster):
         yield [(f"{row.approval.by} approved it at {utc(row.approval.at)}", "dim")]
     explained = row.causes[: row.unhealthy - row.unapplied] if waiting_changes(row) else row.causes
     for steps in explained:

@@ -71,6 +71,8 @@ class ObjectView(Struct):
             return ""
         if self.is_drifted:
             return "drifted"
+        if self.change.is_under_way:
+            return "deleting"
         return f"{self.change.verb} held" if self.change.hold else "out of sync"
 
     @property

@@ -64,7 +64,10 @@ def _row(view: ClusterView, instance: Instance, nodes: Sequence[ObjectView], cau
     context, cycle, key = view.context, view.cycle, instance.key
     inventory, elsewhere = context.inventories.by_instance[key], context.plan.elsewhere.get(key, "")
     unhealthy = causes.worst_first(node.id for node in nodes if not node.is_healthy)
-    changes = planned = context.changes_of.get(key, [])
+    # No guard can keep an object that is being deleted already, whoever asked for that.
+    changes = planned = [
+        replace(each, hold=None) if each.is_under_way else each for each in context.changes_of.get(key, ())
+    ]
     # Once something has been taken over, the Apps that still wait for their turn are no fault.
     if elsewhere and context.inventories.entries:
         changes = [change for change in changes if change.recorded and not (change.is_only_adopted or change.hook)]

@@ -202,7 +202,7 @@ class Row(Struct, frozen=True, dict=True):
         unpaused = [change for change in self.changes if not (change.hold and change.hold.reason == HoldReason.PAUSED)]
         if drifted := [change for change in unpaused if change.id in self.drifted]:
             found.append((State.DRIFTED, _and_more(drift_sentence(drifted[0]), len(drifted))))
-        due = [change for change in unpaused if not change.hold and change.id not in self.drifted]
+        due = [change for change in unpaused if not (change.hold or change.is_under_way or change.id in self.drifted)]
         if due and not (self.phase == Phase.PROCESSING and self.reason in (*WAITING, "Applying")):
             found.append((State.OUT_OF_SYNC, _and_more(f"{due[0].id} needs a {due[0].verb}", len(due))))
         return found
@@ -223,7 +223,11 @@ class Row(Struct, frozen=True, dict=True):
         elif self.reason in _STATES_OF_WAITS:
             found.append((_STATES_OF_WAITS[self.reason], self.message or "its changes are being applied"))
         elif self.reason in WAITING:
-            found.append((State.WAITING, self.message))
+            # It waits as a whole, so the first of its objects need not be named.
+            subject, _, rest = self.message.partition(": ")
+            found.append(
+                (State.WAITING, rest if self.reason == HoldReason.ROLLOUT and "/" in subject else self.message)
+            )
         elif self.phase == Phase.ERROR and is_explained:
             found.append((State.ERROR, self._of_health()[0][1]))
         elif self.phase == Phase.ERROR and not any(each.hold and each.hold.reason == self.reason for each in self.held):

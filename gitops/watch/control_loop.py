@@ -257,11 +257,14 @@ class ControlLoop:
             )
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, Waiting) and self._recorder.has_changed(("waiting", event.id), event.message):
+        if not isinstance(event, Waiting):
+            return
+        if self._recorder.has_changed(("waiting", event.id), event.message):
             id = self._recorder.shown(event.id)
             self._recorder.emit("waiting", f"Waiting for {id}: {event.message}", id=str(id))
-            with suppress(TargetError):
-                self._save()
+        # The pass may now last until its timeout.
+        with suppress(TargetError):
+            self._save()
 
     def _save(self) -> None:
         if self._store:

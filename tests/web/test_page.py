@@ -89,7 +89,7 @@ def test_a_failure_stands_out_among_many_and_search_pages_on_any_screen(cluster,
         watch.until(lambda: last in browser.text("main") and not run("return main.scrollTop"))
 
         browser.become_phone()
-        places = {"": ".cell", "view=history": "td a", "view=search&q=web": ".results", "view=graph": ".tree"}
+        places = {"": ".cell", "view=history": "td a", "view=search&q=web": ".results li", "view=graph": ".tree"}
         for number, (place, selector) in enumerate((places | {f"view=graph&id={last}": ".chosen"}).items()):
             browser.get(f"{watch.url}/#{place}")
             watch.until(lambda selector=selector: browser.text(selector))

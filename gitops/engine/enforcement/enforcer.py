@@ -87,6 +87,7 @@ class Enforcer:
         self._relations = Relations(desired)
         self._gates: object = {}  # Those of the last pass over every object.
         self._consents: object = ()
+        self._terminating: dict[ObjectId, Change] = {}  # Deletes that were accepted, and have not been reported.
         self._planned_with: object = None  # The constraints of the last pass.
         self._retry_after_next, self._is_new_revision = False, True
         self._changed_at = self._read_at = self._reread_requested_at = self._now()
@@ -337,7 +338,12 @@ class Enforcer:
     def _report_changes(self, context: PlanContext, result: Result) -> None:
         for notice in result.plan.warnings:
             self._recorder.warning(notice)
+        for id in context.plan.forgotten.intersection(self._terminating):
+            self._recorder.outcome(self._terminating.pop(id), Outcome(ResultName.DONE))
         for change in context.plan.changes:
+            self._terminating.pop(change.id, None)
+            if change.verb == Verb.DELETE and change.id in result.terminating:
+                self._terminating[change.id] = change
             if (outcome := result.outcomes[change.id]).result == ResultName.DONE:
                 self._recorder.remember(change)
             if outcome.result == ResultName.DONE and context.is_drift(change) and not context.policy.is_rollback:

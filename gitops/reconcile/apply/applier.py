@@ -138,7 +138,7 @@ class Applier(Struct):
             self._check_contents(change)
         if not self.target.delete(change.live):
             self.terminating.add(change.id)
-            yield _until_gone(change.live)
+            yield replace(_until_gone(change.live), follows_write=not change.live.deleting)
             self.terminating.discard(change.id)
 
     def orphan(self, live: ObjectMeta, key: InstanceKey) -> Iterator[Wait]:

@@ -51,6 +51,7 @@ class Wait(Struct, frozen=True):
     # Takes the live object or None. Says what it is still waiting for, or "" when done. It may raise ObjectError.
     pending: Callable[[Manifest | None], str]
     may_lapse: Callable[[], bool] = lambda: False  # If this is true at the timeout, the wait succeeds.
+    follows_write: bool = False  # If it takes long, a watcher preempts it once, to report the write.
 
     @property
     def grace_period(self) -> float:
@@ -233,6 +234,7 @@ class Scheduler:
                 self._submit(key, waiter.steps, False)
             elif pending != waiter.announced and now - waiter.since >= _ANNOUNCED_AFTER:
                 waiter.announced = pending
+                self._has_written |= waiter.wait.follows_write
                 self._listener(Waiting(waiter.wait.id, pending))
 
 

@@ -1,6 +1,6 @@
 // One App's page: the chosen instance, the rollout across the clusters, what waits, and what a group or a Catalog has.
 
-import { badge, HOME, line, link, make, moment } from "./dom.js";
+import { badge, HOME, line, link, make, moment, withoutCommand } from "./dom.js";
 import { cellLink, grid, instancesOf } from "./grid.js";
 import { graphView, objectLink } from "./views.js";
 
@@ -35,8 +35,10 @@ function facts(row, fleet) {
     { class: "facts" },
     make("p", {}, badge(row.state, tone(row.state)), [row.phase, row.sync, row.health].filter((word) => word !== row.state).map((word) => badge(word, row.ok ? word : "dim"))),
     make("p", { class: "dim" }, details.filter(Boolean).join(" · "), groups),
-    row.findings.map(({ state, cause }) => make("p", {}, make("b", { class: tone(state) }, state), `: ${cause}`)),
-    row.remedies.map((remedy) => make("p", { class: "yellow" }, remedy)),
+    row.findings.map(({ state, cause }) => [
+      make("p", {}, make("b", { class: tone(state) }, state), `: ${cause}`),
+      state === "Held" && row.remedies.map((remedy) => make("p", { class: "yellow" }, remedy)),
+    ]),
     explained.map((steps) => make("ul", { class: "chain" }, steps.map(step))),
     row.additions.map(({ id, message }) => make("p", { class: "yellow" }, `${id}: ${message}`)),
     row.asset && make("p", { class: "dim" }, row.asset.baseUrl),
@@ -56,7 +58,7 @@ function stepPart({ cells, cause, behind, rollout, approved, upgrade, command, .
     make("div", { class: "cells" }, cells.map((cell) => cellLink(cell, name, fleet))),
     behind && make("p", {}, make("code", {}, behind.waiting.slice(0, 7)), behind.subject && ` “${behind.subject}”`, behind.since ? [" has waited since ", moment(behind.since)] : " is not deployed"),
     upgrade && make("p", {}, `${part.package.name} goes from ${part.package.version} to ${upgrade}`),
-    cause && !ending.some((note) => note.message === cause) && make("p", {}, cause.replace(/\.? To deploy them, run: .*/, "")),
+    cause && !ending.some((note) => note.message === cause) && make("p", {}, make("b", { class: fleet.states[part.state].tone }, part.state), `: ${withoutCommand(cause)}`),
     ending.map((note) => make("p", {}, UNTIL[note.state], moment(note.until))),
     approved && make("p", { class: "dim" }, `Approved by ${approved.by} at `, moment(approved.at)),
     command && copyable(command, cells[0].cluster || HOME),

@@ -45,6 +45,11 @@ export function listed(names, most) {
   return names.slice(0, most).join(", ") + (names.length > most ? `, and ${names.length - most} more` : "");
 }
 
+// For a message that stands for several clusters. Its command names only one.
+export function withoutCommand(message) {
+  return message.replace(/\. To deploy them, run: .*/, "");
+}
+
 // Messages from the watcher name times in UTC, and so does everything else.
 export function utc(time) {
   return `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;

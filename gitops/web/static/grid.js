@@ -1,6 +1,6 @@
 // The first screen: Apps by clusters, with counts that filter them. `at` is the place in the URL fragment.
 
-import { HOME, link, linkTo, listed, make } from "./dom.js";
+import { HOME, link, linkTo, listed, make, withoutCommand } from "./dom.js";
 
 const ATTENTION = "attention", BEHIND = "behind", MOST_CHIPS = 12, MOST_CAUSES = 2;
 const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -94,7 +94,7 @@ function causes(instances) {
   const byState = [...Map.groupBy(instances.filter(({ cell }) => cell.cause), ({ cell }) => cell.state)];
   return byState.slice(0, MOST_CAUSES).map(([state, alike]) => {
     const clusters = alike.map(({ cell }) => cell.cluster).filter(Boolean).sort(naturally);
-    return make("p", {}, make("b", { class: alike[0].tone }, state, clusters.length > 0 && ` on ${listed(clusters, 3)}`), `: ${alike[0].cell.cause}`);
+    return make("p", {}, make("b", { class: alike[0].tone }, state, clusters.length > 0 && ` on ${listed(clusters, 3)}`), `: ${alike.length > 1 ? withoutCommand(alike[0].cell.cause) : alike[0].cell.cause}`);
   });
 }
 
