@@ -27,11 +27,12 @@ def deployed_commits(
         if is_tried and instance.state != "suspended":
             is_written = not applying and all(outcome.is_written for outcome in unfinished.get(key, {}).values())
             new = replace(old, behind_since=old.behind_since or now)
-            if is_written and instance.state == "rendered" and instance.pin:
+            is_written &= instance.state == "rendered"
+            if is_written and instance.pin:
                 new = replace(new, commit=instance.pin.version.commit)
-            elif is_written and instance.state == "rendered":
-                new = DeployedCommit(cycle.project.source.commit, root.salted(instance.spec_digest))
             elif inventory.progress and inventory.progress.is_rolled_back:
                 new = replace(new, commit=inventory.progress.current.commit)
+            elif is_written:
+                new = DeployedCommit(cycle.project.source.commit, root.salted(instance.spec_digest))
         found[str(key)] = new
     return found

@@ -23,8 +23,8 @@ def test_it_plans_waits_repairs_drift_and_deploys_once_approved(cluster):
         cluster.configure(approval="manual")
         second = cluster.committed(o.numbered(2))
         watcher.hears("rollout", state="Approval", attempted=second)
-        (row,) = watcher.until(lambda: [row for row in watcher.call("/api/status").json()["apps"] if row["diff"]])
-        assert row["reason"] == "Approval" and "data.v" in str(row["diff"])
+        page = watcher.until(lambda: (page := watcher.call("/api/app").json()).get("diff") and page)
+        assert page["instance"]["reason"] == "Approval" and "data.v" in str(page["diff"])
         for _ in range(2):
             cluster.kube.patch(cluster.id("ConfigMap", "a"), {"data": {"v": "by hand"}})
             cluster.kube.delete(cluster.id("ConfigMap", "old"))
