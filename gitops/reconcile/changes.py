@@ -241,6 +241,11 @@ class Change(Struct, frozen=True):
         return self.adopted and self.verb == Verb.UPDATE and not (self.refusal or self.content_fields)
 
     @property
+    def alters_content(self) -> bool:
+        """Whether more would happen than a take-over, with its hooks and its release."""
+        return self.recorded and not (self.is_only_adopted or self.hook)
+
+    @property
     def action(self) -> str:
         """The verb, or "hold". A replace that only lacks its annotation is still shown as a replace."""
         return "hold" if self.hold and self.hold.reason != HoldReason.REPLACE_NOT_ALLOWED else self.verb

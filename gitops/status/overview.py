@@ -70,7 +70,7 @@ def _row(view: ClusterView, instance: Instance, nodes: Sequence[ObjectView], cau
     ]
     # Once something has been taken over, the Apps that still wait for their turn are no fault.
     if elsewhere and context.inventories.entries:
-        changes = [change for change in changes if change.recorded and not (change.is_only_adopted or change.hook)]
+        changes = [change for change in changes if change.alters_content]
     drifted = frozenset(change.id for change in changes if view.is_drift(change))
     is_applied = instance.state == "rendered" and len(drifted) == len(changes)
     # The stored verdict is as old as the last run, and the App may have become healthy since.

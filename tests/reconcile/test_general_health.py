@@ -159,10 +159,13 @@ def test_a_printer_column_names_the_status_and_its_crd_is_read_once(cluster):
             out = cluster.run("status", code=code).out
         return out, sum(path.endswith(f"/widgets.{cluster.group}") for _, path in requests)
 
-    out, reads = status_after({"mode": "Broken by hunter2-hunter2"}, code=1)
+    broken, ready = {"mode": "Broken by hunter2-hunter2"}, {"conditions": [{"type": "Ready", "status": "True"}]}
+    out, _ = status_after(broken, code=1)
     assert "mode is Broken by" in out and "hunter2" not in out
-    _, reads_when_ready = status_after({"mode": "Up", "conditions": [{"type": "Ready", "status": "True"}]}, code=0)
-    assert reads == reads_when_ready + 1
+    # Until the server has published the kind's schema, that is read from the CRD too.
+    eventually(
+        lambda: status_after(broken | {"conditions": None}, 1)[1] == status_after(ready | {"mode": "Up"}, 0)[1] + 1
+    )
 
 
 def test_the_schema_still_counts_if_the_crd_cannot_be_read(cluster):

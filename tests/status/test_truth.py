@@ -110,6 +110,19 @@ def test_a_held_app_is_never_logged_as_ready_and_the_history_keeps_the_hold(stat
         watch.until(lambda: history(state) == [("First", "converged"), ("First", "held")])
 
 
+def test_an_app_that_helm_has_is_an_error_once_it_differs(cluster):
+    cluster.kube.create(
+        o.numbered(1, "web")
+        | {"metadata": {"name": "web", "namespace": cluster.name, "annotations": {"meta.helm.sh/release-name": "web"}}}
+    )
+    two_apps(cluster)
+    with Watching(cluster) as watch:
+        watch.hears("status", app="web", phase="ManagedElsewhere")
+        two_apps(cluster, 2)
+        watch.hears("status", app="web", phase="Error", reason="ManagedByOtherTool")
+        assert not watch.said("status", app="web", phase="Ready")
+
+
 def test_the_history_has_a_commit_that_an_earlier_step_holds(state):
     state.write("apps/web/a.yaml", o.numbered(1))
     rollout = {"steps": [{"matchLabels": {"ring": "0"}}], "soak": "1h"}

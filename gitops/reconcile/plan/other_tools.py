@@ -145,6 +145,16 @@ def hold_managed_elsewhere(draft: DraftPlan) -> None:
                 draft.put(replace(change, hold=hold))
 
 
+def left_to_other_tools(draft: DraftPlan) -> dict[InstanceKey, str]:
+    """Helm and kapp follow no repository. So if one of our own Apps differs from Git, nothing will deploy that."""
+    stranded = set[InstanceKey]()
+    for change in draft.changes.values() if draft.elsewhere else ():
+        is_passive = change.hold is not None and change.hold.reason == HoldReason.MANAGED_BY_OTHER_TOOL
+        if is_passive and change.alters_content and not change.instance.is_deployer:
+            stranded.add(change.instance)
+    return {key: tool for key, tool in draft.elsewhere.items() if key not in stranded}
+
+
 def _manager_of(instance: Instance, draft: DraftPlan) -> tuple[str, str] | None:
     """What manages the App, and how to stop that if it is active."""
     observed, policy = draft.observed, draft.policy

@@ -30,7 +30,7 @@ from gitops.reconcile.plan.delete_order import delete_order, early_deletes, late
 from gitops.reconcile.plan.draft import DraftPlan, Observed
 from gitops.reconcile.plan.handovers import add_handovers
 from gitops.reconcile.plan.hook_runs import add_delete_hooks, add_hook_runs
-from gitops.reconcile.plan.other_tools import drop_ownership_marks, hold_managed_elsewhere
+from gitops.reconcile.plan.other_tools import drop_ownership_marks, hold_managed_elsewhere, left_to_other_tools
 from gitops.reconcile.plan.prune import add_cascades, add_removals, guard_deletes
 from gitops.reconcile.plan.release_steps import hold_behind_lookups, hold_releases, release_removals, release_saves
 from gitops.reconcile.plan.tool_outcomes import add_tool_outcomes
@@ -269,7 +269,7 @@ def _finished(draft: DraftPlan, unchanged: list[ObjectId]) -> Plan:
         late_deletes=late_deletes(draft),
         on_failure=draft.on_failure,
         failures=[problem for instance in desired.instances for problem in instance.problems],
-        elsewhere=draft.elsewhere,
+        elsewhere=left_to_other_tools(draft),
         release_saves=saves,
         release_removals=removals,
     )
