@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ from gitops.readers.argocd.clusters import is_cluster_secret
 from gitops.readers.flux.deployers import bootstrapped_folders, listing_edits, root_kustomizations
 from gitops.readers.flux.tenants import Lockdown, is_tenant, lockdown_in
 from gitops.readers.index import Index, Purpose
+from gitops.readers.leaves import Clue, answering
 from gitops.readers.node_builder import NodeBuilder, set_output
 from gitops.readers.nodes import ListLive, Node
 from gitops.readers.objects import (
@@ -84,7 +85,8 @@ class DeployTree(Expander[Node]):
         self._requests: dict[InstanceKey, Omit] = {}
         self._translated: dict[tuple[ObjectId, str, Location, object], Node] = {}
         self._lockdown = Lockdown()
-        self._renders_leaves = self._renders_all = False
+        self._renders_all = False
+        self._clues = set(index.clues)  # The leaves that match one are built.
         self.written_top = self._read_top()
         self.walk()
 
@@ -107,10 +109,13 @@ class DeployTree(Expander[Node]):
             self.walk()
         return needs_render
 
-    def render_leaves(self) -> None:
-        self._renders_leaves = True
-        if any(map(self._needs_render, self.nodes.values())):
+    def request_leaves(self, clues: Iterable[Clue]) -> bool:
+        """Builds the leaves that match any clue. Returns whether there were any."""
+        new = set(clues) - self._clues
+        self._clues |= new
+        if is_wanted := self._request_matching(new, self.nodes.values()):
             self.walk()
+        return is_wanted
 
     def render_all(self) -> None:
         """For a deploy: renders in full each node that may be applied. A second call renders the charts again."""
@@ -160,7 +165,8 @@ class DeployTree(Expander[Node]):
             self.index.on_remotes(node.context.build.fetched)
             remotes = (part.source.remote for part in node.app.parts) if node.app else ()
             self.index.on_remotes([remote.place for remote in remotes if remote])
-        return any([self._has_new_lockdown(), self._request_providers()])
+        matched = self._request_matching(self._clues, self.nodes.values())
+        return any([self._has_new_lockdown(), self._request_providers(), matched])
 
     def is_input(self, kind: GroupKind) -> bool:
         return super().is_input(kind) or is_source(kind) or kind == APP_PROJECT
@@ -169,22 +175,26 @@ class DeployTree(Expander[Node]):
         """A review cannot always tell which destinations are the same cluster."""
         return cluster if self.index.purpose is Purpose.DEPLOY else ""
 
+    def _request_matching(self, clues: Collection[Clue], nodes: Iterable[Node]) -> bool:
+        leaves = (node for node in nodes if node.is_unbuilt_leaf) if clues else ()
+        keys = [node.key for node in leaves if node.leaf and any(map(node.leaf.matches, clues))]
+        self._requests = dict.fromkeys(keys, Omit.CHARTS) | self._requests
+        return bool(keys)
+
     def _request_providers(self) -> bool:
-        """Requests each unbuilt leaf that mentions the kind and name of an object needed to find more files."""
-        words = {
-            (query.kind[1:].encode(), (query.name or query.namespace).encode(errors="replace"))
-            for node in self.nodes.values()
+        """Requests the leaves that may answer a lookup. Of two objects with one ID, the earlier node's counts."""
+        nodes = list(self.nodes.values())
+        if not any(node.is_unbuilt_leaf for node in nodes):
+            return False
+        positions = {key: position for position, key in enumerate(self.nodes)}
+        ends = {
+            query: positions.get(found[query].provider, len(nodes)) if query in found else len(nodes)
+            for node in nodes
+            if node.kind != HELM_RELEASE or node.key in self._requests or node.problem or node.context.assumed
             for query, found in node.context.lookups.items()
-            if node.kind != HELM_RELEASE and not (found and query.name)
         }
-        providers = [
-            key
-            for key, node in self.nodes.items()
-            if node.leaf_inputs and not (node.rendered or node.problem)
-            if any(name in data and kind in data for data in node.leaf_inputs for kind, name in words)
-        ]
-        self._requests |= dict.fromkeys(providers, Omit.CHARTS)
-        return bool(providers)
+        are_wanted = [self._request_matching([answering(query)], nodes[:end]) for query, end in ends.items()]
+        return any(are_wanted)
 
     def _deployers_of(self, node: Node) -> Iterator[tuple[ObjectId, Document]]:
         """A deploy follows none whose variables are missing, since its URLs and paths may be wrong."""
@@ -230,7 +240,7 @@ class DeployTree(Expander[Node]):
     def _needs_render(self, node: Node) -> bool:
         wanted = self._wanted(node)
         if node.rendered is None and node.problem is None:
-            return wanted is not None or not (node.is_deferred or (node.leaf_inputs and not self._renders_leaves))
+            return wanted is not None or not (node.is_deferred or (node.leaf and not node.leaf.outline.remotes))
         if node.app is None or wanted in (None, node.omit):
             return False
         if wanted is Omit.NOTHING:
@@ -238,7 +248,10 @@ class DeployTree(Expander[Node]):
         return wanted is Omit.REMOTES or any(omission.problem is None for omission in node.omissions)
 
     def _render(self, node: Node) -> None:
-        self.builder.render(node, self._wanted(node) or node.omit)
+        if (wanted := self._wanted(node)) is None:
+            self.builder.check_remotes(node)
+        if wanted or not node.leaf:
+            self.builder.render(node, wanted or node.omit)
 
     def _read_top(self) -> Node:
         """The entry point's folder or files, as they are written."""
@@ -255,7 +268,7 @@ class DeployTree(Expander[Node]):
             return node
         node.translation.spec = self._top_spec(name)
         try:
-            node = replace(self.builder.prepare(node, node.translation), is_deferred=False, leaf_inputs=None)
+            node = replace(self.builder.prepare(node, node.translation), is_deferred=False, leaf=None)
             if not node.problem:
                 self.builder.render(node, Omit.CHARTS)
         except SourceError as error:
@@ -292,7 +305,7 @@ class DeployTree(Expander[Node]):
                 id = ObjectId.of(document.manifest)
                 node = self._node_for(id._replace(namespace=id.namespace or "flux-system"), document, "")
                 if node.app and not node.app.source.remote and not node.translation.destination:
-                    node.key, node.leaf_inputs = TOP, None
+                    node.key, node.leaf = TOP, None
                     return node
         if self.root.kind is RootKind.BOOTSTRAPPED:
             written.translation.pruning = Pruning(Tool.KUSTOMIZE_CONTROLLER)
@@ -310,6 +323,6 @@ class DeployTree(Expander[Node]):
                 self.assume(TOP, written.draft, written.provided[1])
                 node = self._node_for(id._replace(namespace=id.namespace or written.provided[1]), document, "")
                 if repository.is_own(source.get("repoURL")) and not node.translation.destination:
-                    node.key, node.leaf_inputs = TOP, None
+                    node.key, node.leaf = TOP, None
                     return node
         return None

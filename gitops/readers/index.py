@@ -14,17 +14,22 @@ from msgspec import Struct
 from gitops.errors import SourceError
 from gitops.model import Location, Manifest
 from gitops.project.project import Project
+from gitops.readers.leaves import Clue
 from gitops.readers.objects import DEPLOYERS, FLUX_INSTANCE, SOURCE_GROUP, kind_of
 from gitops.readers.own_repository import OwnRepository
-from gitops.readers.paths import files_of
-from gitops.render.build_root import find_inputs, render_root
+from gitops.readers.paths import files_of, with_parents
+from gitops.render.build_root import render_root
 from gitops.render.inputs import Release, RootInputs
+from gitops.render.root_inputs import find_inputs
 from gitops.sources.manifests import FileContents, mentions_deployers, read_manifests, unchecked_documents
+from gitops.sources.parse_cache import is_cacheable
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, BuildRoot, glob_matcher
-from gitops.sources.tree import Tree, is_within, relative
+from gitops.sources.tree import Entry, Tree, is_within, relative
+from gitops.sources.tree_index import Reading, tree_index
 
 T = TypeVar("T")
 
+_Manifests = list[Manifest]
 _KINDS = frozenset(kind for _, kind in DEPLOYERS)
 
 
@@ -50,7 +55,7 @@ class Index(Struct, frozen=True, dict=True):
     project: Project
     purpose: Purpose = Purpose.REVIEW
     urls_in_use: set[str] = set()  # See `OwnRepository`.
-    defers_leaves: bool = False  # See `Node.leaf_inputs`.
+    clues: list[Clue] = []  # A review builds the leaves that match one, below every entry point.
     on_remotes: Callable[[Iterable[str]], None] = lambda _: None  # Gets the remote sources that deployers use.
 
     @property
@@ -60,6 +65,13 @@ class Index(Struct, frozen=True, dict=True):
     @cached_property
     def files(self) -> dict[str, str]:
         return self._of_tree("files", lambda: files_of(self.tree))
+
+    @cached_property
+    def has_links_to_folders(self) -> bool:
+        folders = {"", *(folder for path in self.files for folder in with_parents(path)[:-1])}
+        entries = ((folder, *item) for folder in folders for item in self.tree.entries(folder).items())
+        links = (posixpath.join(folder, name) for folder, name, entry in entries if entry is Entry.LINK)
+        return any(link not in self.files for link in links)
 
     @cached_property
     def hidden_files(self) -> list[str]:
@@ -102,13 +114,19 @@ class Index(Struct, frozen=True, dict=True):
         return result
 
     def _find_deployers(self) -> dict[str, list[Manifest]]:
-        templates, found = tuple(posixpath.join(chart.folder, "templates/") for chart in self._charts), {}
+        templates, found = tuple(posixpath.join(chart.folder, "templates/") for chart in self.charts), {}
         for path in self.files.values():
-            if path.lower().endswith(SUFFIXES) and "/." not in f"/{path}" and not path.startswith(templates):
-                data = self.read(path)
-                if mentions_deployers(data) or SOURCE_GROUP.encode() in data or b"FluxInstance" in data:
-                    found[path] = self.project.build.memo.get(("deployers", data), partial(_objects_to_index, data))
+            if not path.lower().endswith(SUFFIXES) or "/." in f"/{path}" or path.startswith(templates):
+                continue
+            if objects := tree_index.get(self.tree, path, "", _Manifests, partial(self._read_deployers, path)):
+                found[path] = objects
         return found
+
+    def _read_deployers(self, path: str) -> Reading:
+        data, objects = self.read(path), list[Manifest]()
+        if mentions_deployers(data) or SOURCE_GROUP.encode() in data or b"FluxInstance" in data:
+            objects = self.project.build.memo.get(("deployers", data), partial(_objects_to_index, data))
+        return Reading(objects, () if data and all(map(is_cacheable, objects)) else None)
 
     @cached_property
     def sources(self) -> dict[tuple[str, str], list[tuple[str, Manifest]]]:
@@ -131,7 +149,7 @@ class Index(Struct, frozen=True, dict=True):
     def builds(self) -> dict[BuildRoot, RootInputs]:
         """Every chart and kustomization in the source. Unlike a scan, this includes those below another."""
         known = self.project.roots.inputs
-        builds = (*self._charts, *self._build_roots("kustomization", KUSTOMIZATIONS))
+        builds = (*self.charts, *self._build_roots("kustomization", KUSTOMIZATIONS))
         in_scope = (build for build in builds if self.is_in_scope(build.file))
         return {build: known.get(build) or find_inputs(self.tree, build) for build in in_scope}
 
@@ -161,7 +179,7 @@ class Index(Struct, frozen=True, dict=True):
 
     def is_standalone(self, path: str) -> bool:
         """Whether the file is in scope, and belongs to no chart or kustomization."""
-        is_in_build = path in self.build_inputs or any(is_within(path, chart.folder) for chart in self._charts)
+        is_in_build = path in self.build_inputs or any(is_within(path, chart.folder) for chart in self.charts)
         return self.is_in_scope(path) and not is_in_build
 
     def contents(self, path: str) -> FileContents:
@@ -181,7 +199,7 @@ class Index(Struct, frozen=True, dict=True):
         return {name: contents for (name, _), contents in self.project.scan.contents.items()}
 
     @cached_property
-    def _charts(self) -> list[BuildRoot]:
+    def charts(self) -> list[BuildRoot]:
         return self._build_roots("chart", ["Chart.yaml"])
 
     @cached_property

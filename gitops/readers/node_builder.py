@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -46,6 +44,7 @@ from gitops.readers.flux.deployers import translate_flux
 from gitops.readers.flux.resource_sets import expand_resource_set
 from gitops.readers.index import Index
 from gitops.readers.installation import installs_a_tool
+from gitops.readers.leaves import Leaf
 from gitops.readers.nodes import ListLive, Node, NodeContext, Translation
 from gitops.readers.objects import (
     APPLICATION,
@@ -62,22 +61,18 @@ from gitops.readers.paths import clean_path, file_at
 from gitops.readers.pruning import Pruning, Tool
 from gitops.readers.refusals import refuse_unread_fields
 from gitops.reconcile.releases import ChartRelease, ReleaseId
-from gitops.render.build_root import find_inputs
 from gitops.render.helm.lookups import ObjectFinder, id_of
 from gitops.render.helm.queries import Query as HelmQuery
 from gitops.render.helm.target import ChartTarget
 from gitops.render.inputs import RootInputs
-from gitops.render.kustomize_files import KustomizeFiles
+from gitops.render.root_inputs import find_inputs, overlay_inputs
 from gitops.render.secret_fields import annotate_secret_fields
 from gitops.render.sops import stand_in
 from gitops.sources.build_context import Omit
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.scan import BuildRoot
-from gitops.sources.tree import ComposedTree, follow
-
-# Matches a deployer that names a folder, or a HelmRelease that may name files outside its chart.
-_NOT_A_LEAF = re.compile(rb"kustomize\.toolkit\.fluxcd\.io/v|argoproj\.io/v|fluxcd\.controlplane\.io/v|valuesFiles")
+from gitops.sources.tree import ComposedTree, Entry, follow
 
 
 class NodeBuilder(Struct):
@@ -142,8 +137,8 @@ class NodeBuilder(Struct):
             is_deferred for is_deferred, part in zip(deferred, app.parts, strict=True) if part.source.remote
         ):
             node.omit = Omit.UNAVAILABLE
-        if app.kustomize is not None and self.index.defers_leaves and not node.is_deferred and not app.source.remote:
-            node.leaf_inputs = self._leaf_inputs(node, app)
+        if app.kustomize is not None and not (node.context.reads_policy or node.is_deferred or app.source.remote):
+            node.leaf = self._leaf(node, app)
         described = repr(replace(app, location=Location(""), double=None))
         data = [_data_read(named, manifest) for named, manifest in objects.items()]
         node.fingerprint = key_of(described, data, artifact and artifact.key)
@@ -241,21 +236,38 @@ class NodeBuilder(Struct):
         node.context.build.record_reads(tree, [*inputs.paths, *(file_at(tree, path) or path for path in defaults)])
         return inputs
 
-    def _leaf_inputs(self, node: Node, app: App) -> Collection[bytes] | None:
-        tree, _, folder, _ = self._place(node, app)
+    def _leaf(self, node: Node, app: App) -> Leaf | None:
+        tree, _, start, _ = self._place(node, app)
+        try:
+            folder, entry = follow(tree, start)
+            inputs = overlay_inputs(tree, folder, app.kustomize) if entry is Entry.FOLDER else RootInputs()
+        except SourceError:
+            return None
+        if inputs.error:
+            return None
+        node.context.build.record_reads(tree, inputs.paths)
+        if inputs.outline.leads_further or not inputs.paths:
+            return None
+        namespace, post_build, lookup = app.namespace or self.reader.namespace, app.post_build, node.context.lookup
 
-        def gather() -> tuple[set[str], Collection[bytes] | None]:
-            overlay = KustomizeFiles(None)
-            overlay.gather(tree, follow(tree, folder)[0], app.kustomize)
-            texts = overlay.files.values()
-            is_leaf = not overlay.external and not any(map(_NOT_A_LEAF.search, (*texts, encode(app.kustomize))))
-            return overlay.paths, texts if is_leaf else None
+        def variables() -> dict[str, str]:
+            return (
+                lookup.variables(post_build.substitute_from, namespace)[0] | post_build.substitute if post_build else {}
+            )
 
-        with suppress(SourceError):
-            paths, inputs = self.reader.build.memo.once(("leaf", id(tree), folder, key_of(app.kustomize)), gather)
-            node.context.build.record_reads(tree, paths)
-            return inputs if paths else None
-        return None
+        def read() -> list[bytes]:
+            return [*map(tree.read_once, inputs.paths), encode(app.kustomize).replace(b"\\n", b"\n")]
+
+        return Leaf(inputs.outline, read, variables, namespace)
+
+    def check_remotes(self, node: Node) -> None:
+        """What a leaf's remote resources hold may make it no leaf."""
+        if node.leaf and node.leaf.outline.remotes:
+            try:
+                node.leaf.add_remotes(replace(node.context.build, omit=Omit.CHARTS, is_for_app=True))
+                node.leaf = None if node.leaf.outline.leads_further else node.leaf
+            except SourceError:
+                node.leaf = None
 
     def _may_make_applications(self, app: App, values_files: Collection[str]) -> bool:
         """A remote chart such as argocd-apps makes Applications from its values, which may point back here."""

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
@@ -22,6 +22,7 @@ from gitops.errors import Problem
 from gitops.model import Document, GroupKind, InstanceKey, Manifest, Notice, ObjectId
 from gitops.readers.flux.tenants import is_tenant
 from gitops.readers.index import Index, Purpose
+from gitops.readers.leaves import Leaf
 from gitops.readers.objects import section
 from gitops.readers.own_repository import OwnRepository
 from gitops.readers.paths import files_of
@@ -172,8 +173,7 @@ class Node(Struct):
     problem: Problem | None = None
     draft: Sequence[Document] = ()  # The output, kept even if some objects are invalid.
     is_deferred: bool = False  # It needs Helm or a fetch, so it is rendered only on request.
-    # The file contents of a leaf: a kustomization that leads to no more files. It is built only if that can matter.
-    leaf_inputs: Collection[bytes] | None = None
+    leaf: Leaf | None = None  # Set in a review, if it is built only on request.
     omit: Omit = Omit.CHARTS  # What it was rendered without.
     missing: list[ObjectId] = []  # The `substituteFrom` objects that are not in Git.
     tenancy: Tenancy | None = None
@@ -197,6 +197,10 @@ class Node(Struct):
         documents = self.draft if self.context.is_deploy and self.problem else self.documents
         namespace = (self.output or self.context.index.project).namespace
         return offered_by(self.tenancy if is_tenant(self.tenancy) else None, documents, namespace), namespace
+
+    @property
+    def is_unbuilt_leaf(self) -> bool:
+        return self.leaf is not None and not (self.rendered or self.problem)
 
     @property
     def chart(self) -> str:

@@ -1,4 +1,4 @@
-"""Finds the inputs of one chart, kustomization or SOPS file, and renders it."""
+"""Renders one chart, kustomization or SOPS file."""
 
 from __future__ import annotations
 
@@ -8,53 +8,19 @@ from collections.abc import Mapping
 
 from gitops.core.structs import replace
 from gitops.errors import SourceError
-from gitops.model import OUR_API_VERSION, Location, dig
-from gitops.render.chart_files import chart_files
+from gitops.model import Location
 from gitops.render.helm.chart import prepare_chart
 from gitops.render.helm.release import render_chart
 from gitops.render.helm.target import ChartTarget
-from gitops.render.inputs import Release, RootInputs
+from gitops.render.inputs import Release
 from gitops.render.kustomize import render_overlay
-from gitops.render.kustomize_files import KustomizeFiles
 from gitops.render.runner import run_renderer
 from gitops.render.sops import load_input
 from gitops.sources.build_context import BuildContext
 from gitops.sources.cache import key_of
-from gitops.sources.manifests import FileContents, mentions_deployers, read_output
-from gitops.sources.parse import load_first
+from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.scan import BuildRoot
-from gitops.sources.tree import OutsideError, Tree
-
-
-def find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
-    if (key := (root.kind, root.file)) not in tree.known:
-        tree.known[key] = _find_inputs(tree, root)
-    inputs: RootInputs = tree.known[key]
-    return inputs
-
-
-def _find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
-    overlay = KustomizeFiles(None)
-    try:
-        if root.kind == "sealed":
-            return RootInputs(frozenset([root.file]), key_of(tree.read(root.file)))
-        if root.kind == "chart":
-            files, paths = chart_files(tree, root.folder, None)
-            is_library = dig(load_first(files.get("Chart.yaml", b"")), "type") == "library"
-            has_deployers = any(map(mentions_deployers, files.values()))
-            return RootInputs(frozenset(paths), key_of(files), is_library, has_deployers=has_deployers)
-        overlay.gather(tree, root.folder)
-        inputs = RootInputs(frozenset(overlay.paths), _digest(tree, overlay), overlay.is_component)
-    except SourceError as error:
-        # The digest includes the error, so a root that is broken alike before and after a change counts as unchanged.
-        paths, digest = {root.file, *overlay.paths}, key_of(_digest(tree, overlay), str(error))
-        inputs = RootInputs(frozenset(paths), digest, error=str(error), reads_outside=isinstance(error, OutsideError))
-    may_declare = any(OUR_API_VERSION.encode() in data for data in overlay.files.values())
-    return replace(inputs, may_declare=may_declare, has_deployers=any(map(mentions_deployers, overlay.files.values())))
-
-
-def _digest(tree: Tree, overlay: KustomizeFiles) -> str:
-    return key_of(overlay.files, overlay.external, [tree.read(path) for path in sorted(overlay.chart_paths)])
+from gitops.sources.tree import Tree
 
 
 def render_root(

@@ -46,7 +46,19 @@ class Release(Struct, frozen=True):
         return self.objects_namespace or self.namespace
 
 
-class RootInputs(Struct, frozen=True):
+class Outline(Struct, frozen=True, omit_defaults=True):
+    """How far the text of a kustomization's files tells what it builds."""
+
+    leads_further: bool = False  # It may hold a chart, or a deployer that reads other files.
+    remotes: tuple[str, ...] = ()  # Its remote resources, as they are written.
+    namespace: str = ""  # Set if all its namespaced objects are put there.
+    generates: bool = False  # It may have ConfigMaps and Secrets that are written in another form.
+    renames: bool = False  # It adds a prefix or a suffix to names.
+    copies_fields: bool = False  # It may also put namespaces together from parts.
+    hides_words: bool = False  # With escapes, encryption or another encoding.
+
+
+class RootInputs(Struct, frozen=True, omit_defaults=True):
     """The files that a build root reads from its tree, found without fetching or rendering."""
 
     paths: frozenset[str] = frozenset()
@@ -56,3 +68,4 @@ class RootInputs(Struct, frozen=True):
     may_declare: bool = False  # It is a kustomization that may render Apps, Clusters, Catalogs or Assets.
     has_deployers: bool = False  # It may render Flux or Argo CD objects.
     reads_outside: bool = False  # The fault is a path that leads above the top of the tree.
+    outline: Outline = Outline()

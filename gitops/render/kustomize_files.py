@@ -26,7 +26,7 @@ from gitops.sources.parse import check_typos, load_all
 from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetch import fetch
 from gitops.sources.scan import KUSTOMIZATIONS
-from gitops.sources.tree import Entry, Tree, follow, is_within
+from gitops.sources.tree import ComposedTree, Entry, Tree, follow, is_within
 
 OWN_AREA = "own"  # The folder for copies from the user's tree. Each remote gets a folder `remote-N` beside it.
 _OMITTED = "(omitted)"
@@ -48,7 +48,10 @@ class KustomizeFiles(Struct):
     ksops: list[KsopsGenerator] = []
     external: list[object] = []  # The remote resources and charts that it names. `files` has only rewritten entries.
     resources: set[str] = set()  # The copies that are listed as resources.
-    copies_fields: bool = False  # It may copy a field of one object into another, as `replacements` does.
+    fields: set[str] = set()  # Those that any of its kustomizations sets, in lower case.
+    namespace: str = ""  # Set if the outermost kustomization puts every object there.
+    folders: set[str] = set()  # Those of its kustomizations, in the user's tree.
+    follows_links: bool = False
     is_component: bool = False
     asks_for_origins: bool = False
     _errors: list[SourceError] = []
@@ -60,20 +63,21 @@ class KustomizeFiles(Struct):
     def paths(self) -> set[str]:
         return {*self.originals.values(), *self.chart_paths}
 
-    def gather(self, tree: Tree, folder: str, edits: Edits | None = None) -> None:
-        """Reads everything it can, then raises the first error. With `edits`, the folder needs no kustomization.
+    @property
+    def copies_fields(self) -> bool:
+        """Whether it may copy a field of one object into another, as `replacements` does."""
+        return not self.fields.isdisjoint(_COPYING_FIELDS)
 
-        A review reads a kustomization to find its inputs, and again to render it. What fetches nothing is read once.
-        """
-        if earlier := tree.known.pop(key := ("gathered", folder, key_of(edits)), None):
-            for name in self.__struct_fields__[1:]:
-                setattr(self, name, getattr(earlier, name))
-            return
+    def gather(self, tree: Tree, folder: str, edits: Edits | None = None) -> None:
+        """Reads everything it can, then raises the first error. With `edits`, the folder needs no kustomization."""
         self._gather(tree, folder, OWN_AREA, "", edits, is_top=True)
         if self._errors:
             raise self._errors[0]
-        if self.build is None and edits is not None and not self.external:
-            tree.known[key] = self
+
+    def gather_remote(self, entry: str) -> None:
+        self._copy_entry(entry, ComposedTree({}), "", OWN_AREA, "")
+        if self._errors:
+            raise self._errors[0]
 
     def omissions(self, own_paths: Callable[[Collection[str]], Collection[str]]) -> Iterator[Omission]:
         for skipped in self._skipped:
@@ -93,6 +97,8 @@ class KustomizeFiles(Struct):
             raise SourceError(f"{folder or 'the top folder'} has {count} kustomization.yaml")
         if (own_copy := posixpath.join(here, (names or KUSTOMIZATIONS)[0])) in self.files:
             return
+        if area == OWN_AREA:
+            self.folders.add(folder)
         if names:
             settings = self._read(tree, posixpath.join(folder, names[0]), area, own_copy)
         else:
@@ -132,13 +138,15 @@ class KustomizeFiles(Struct):
             except SourceError as error:
                 self._errors.append(error)
         if is_top:
+            # These patches are applied after the namespace is set.
+            self.namespace = "" if settings.get("patchesJson6902") else namespace
             self.is_component = settings.get("kind") == "Component"
             asked = items_of(settings.get("buildMetadata"))
             self.asks_for_origins = "originAnnotations" in asked
             settings["buildMetadata"] = [*asked, *([] if self.asks_for_origins else ["originAnnotations"])]
         resources = (posixpath.join(here, str(entry)) for entry in items_of(settings.get("resources")))
         self.resources.update(path for path in resources if path in self.files)
-        self.copies_fields |= any(key.lower() in _COPYING_FIELDS and value for key, value in settings.items())
+        self.fields.update(key.lower() for key, value in settings.items() if value)
         for name in (name for name in kustomization.RESOURCES if isinstance(settings.get(name), list)):
             settings[name] = [entry for entry in settings[name] if entry != _OMITTED]
         # kustomize refuses a kustomization that is empty.
@@ -172,6 +180,7 @@ class KustomizeFiles(Struct):
             path, kind = follow(tree, wanted)
         except SourceError as error:
             raise type(error)(f"{entry}: {error}") from None
+        self.follows_links = self.follows_links or (path != wanted and path != posixpath.normpath(wanted))
         if kind is Entry.FOLDER:
             self._gather(tree, path, area, namespace)
             return posixpath.relpath(f"/{area}/{path}", f"/{here}")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 
 from gitops.core import threads
 from gitops.core.masking import is_secret
@@ -14,7 +12,7 @@ from gitops.render.secret_errors import without_secrets
 from gitops.render.secret_fields import annotate_secret_fields
 from gitops.render.sops import RenderInput, secrets_of
 from gitops.sources.build_context import BuildContext
-from gitops.sources.cache import key_of
+from gitops.sources.cache import digest_of, key_of
 from gitops.sources.manifests import FileContents
 from gitops.sources.parse import check_aliases
 from gitops.sources.temp_files import Files
@@ -61,8 +59,3 @@ def render_key(inputs: Mapping[str, RenderInput], settings: object, build: Build
     digests = {path: digest_of(file.data) for path, file in inputs.items()}
     has_secrets = any(file.is_secret for file in inputs.values())
     return key_of(__version__, settings, digests, has_secrets, build.stand_in_salt is not None)
-
-
-@lru_cache(8192)  # Many renders share a file.
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

@@ -22,7 +22,7 @@ class BuildRoots(Struct, frozen=True, dict=True):
         if not self.found:
             return {}
         # Plain manifests need none of the renderers, which take long to import.
-        from gitops.render.build_root import find_inputs
+        from gitops.render.root_inputs import find_inputs
 
         return {root: find_inputs(self.tree, root) for root in self.found}
 

@@ -18,15 +18,17 @@ from gitops.project.instances import abandoned_folders
 from gitops.project.project import Project
 from gitops.readers.entry_point import root_of
 from gitops.reconcile.changes import Plan
-from gitops.review.changed_files import ChangedFiles
+from gitops.review.changed_files import RENDERED_SUFFIXES, ChangedFiles
 from gitops.review.charts import compare_charts
 from gitops.review.comparisons import Comparison, Review, trust
 from gitops.review.coverage import Coverage
 from gitops.review.planning import plans_of
 from gitops.review.split import split
 from gitops.review.verdict import verdict_of
+from gitops.sources.checkout import FolderTree
 from gitops.sources.repository import CommitTree, merge_base
 from gitops.sources.source import at_commit
+from gitops.sources.tree_index import tree_index
 
 if TYPE_CHECKING:
     from gitops.review.rehearsal.server import RehearsalServer
@@ -57,15 +59,14 @@ def _compare(head: Project, listener: Listener, server: RehearsalServer | None) 
     assert options.base is not None
     commit = merge_base(source.repository, source.commit, options.base, options.offline, lambda m: listener(Remark(m)))
     base, base_problems = _open_base(head, commit)
-    if base:
-        trees = [tree for tree in (base.source.tree, source.tree) if isinstance(tree, CommitTree)]
-        # Plain files that are the same on disk are never read from the base.
-        if not source.is_on_disk or head.scan.roots:
-            source.repository.prefetch(digest for tree in trees for digest in tree.digests((".yaml", ".yml", ".tpl")))
-        base, head = _share_scans(base, head)
     old = base.source.tree if base else None
     changed = ChangedFiles(old if isinstance(old, CommitTree) else CommitTree(source.repository, commit), source)
+    tree_index.load(source.top.name)
+    if base:
+        _share_files(changed, head)
+        base, head = _share_scans(base, head)
     review, base, head = split(base, head, changed)
+    tree_index.save(source.top.name)
     check_names(head.only, [each for side in review.own[0].expansions for each in placed(side.layout)])
     settings = (base or head).config
     plans = plans_of(review.comparisons, head, settings)
@@ -136,6 +137,16 @@ def _open_base(head: Project, commit: str) -> tuple[Project | None, list[Problem
     except UsageError:
         return None, problems  # The change adds this entry point.
     return base, problems
+
+
+def _share_files(changed: ChangedFiles, head: Project) -> None:
+    """Files that are the same on disk are never read from the base. The rest are read at once."""
+    if isinstance(changed.head, FolderTree):
+        changed.head.find_object_id = changed.id_on_disk
+        if not (head.scan.roots and changed.paths):
+            return
+    trees = [tree for tree in (changed.base, changed.head) if isinstance(tree, CommitTree)]
+    head.source.repository.prefetch(digest for tree in trees for digest in tree.digests(RENDERED_SUFFIXES))
 
 
 def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:

@@ -9,10 +9,13 @@ from contextlib import suppress
 from functools import cached_property
 
 from gitops.errors import SourceError
-from gitops.readers.paths import entry_at, with_parents
+from gitops.readers.paths import entry_at
 from gitops.sources.repository import CommitTree
 from gitops.sources.source import Source
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within
+
+RENDERED_SUFFIXES = (".yaml", ".yml", ".tpl")
+_LARGEST_SHARED = 2**16
 
 
 class ChangedFiles:
@@ -21,11 +24,38 @@ class ChangedFiles:
         self._trees: list[Tree] = [self.base, self.head]
         self._known: dict[str, bool] = {}
         self._start = follow(self.head, source.start)[0]
-        paths = {path for path in self._candidates(posixpath.dirname(self._start)) if path in self}
-        # The submodules that point to another commit, and whose files are not available to compare.
-        self.submodules = set(self._unreadable_submodules())
+        self._ids: dict[str, str | None] = {}
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Within the source, and including symbolic links."""
+        paths = (path for path in self._candidates(posixpath.dirname(self._start)) if path in self)
         outside = {path for path in paths if not any(is_within(path, top) for top in self.submodules)}
-        self.paths = sorted(outside | self.submodules)  # Within the source, and including symbolic links.
+        return sorted(outside | self.submodules)
+
+    @cached_property
+    def submodules(self) -> set[str]:
+        """Those that point to another commit, and whose files are not available to compare."""
+        if not any(".gitmodules" in _entries(tree, "") for tree in self._trees):
+            return set()
+        old, new = self.base.submodules, self._committed.submodules
+        moved = (path for path in {*old, *new} if old.get(path) != new.get(path) and is_within(path, self._start))
+        return {path for path in moved if not all(_entries(tree, path) for tree in self._trees)}
+
+    def id_on_disk(self, path: str) -> str | None:
+        """A file or folder on disk has the object ID of the base's, if it is the same."""
+        if path not in self._ids:
+            id = self.base.object_id(path)
+            self._ids[path] = id if id is not None and self._is_same_on_disk(path) else None
+        return self._ids[path]
+
+    def _is_same_on_disk(self, path: str) -> bool:
+        if (entry := _entry(self.base, path)) is not _entry(self.head, path):
+            return False
+        if entry is not Entry.FOLDER:
+            return path not in self
+        names = _entries(self.base, path)
+        return names == _entries(self.head, path) and all(self.id_on_disk(f"{path}/{name}") for name in names)
 
     def __contains__(self, path: str) -> bool:
         """Whether a path has changed. It may be outside the source."""
@@ -41,26 +71,15 @@ class ChangedFiles:
         """At either commit."""
         return {name for tree in self._trees for name in _entries(tree, folder)}
 
-    def is_in_chart(self, path: str) -> bool:
-        folders = ["", *with_parents(path)[:-1]]
-        return any("Chart.yaml" in _entries(tree, folder) for folder in folders for tree in self._trees)
-
     @cached_property
     def _committed(self) -> CommitTree:
         source = self._source
         return self.head if isinstance(self.head, CommitTree) else CommitTree(source.repository, source.commit)
 
-    def _unreadable_submodules(self) -> list[str]:
-        if not any(".gitmodules" in _entries(tree, "") for tree in self._trees):
-            return []
-        old, new = self.base.submodules, self._committed.submodules
-        moved = (path for path in {*old, *new} if old.get(path) != new.get(path) and is_within(path, self._start))
-        return [path for path in moved if not all(_entries(tree, path) for tree in self._trees)]
-
     def _candidates(self, folder: str) -> Iterator[str]:
         old, new = _entries(self.base, folder), _entries(self.head, folder)
         for name in {*old, *new} - {".git"}:
-            path, kinds = posixpath.join(folder, name), {old.get(name), new.get(name)}
+            path, kinds = f"{folder}/{name}" if folder else name, {old.get(name), new.get(name)}
             is_ignored = name not in old and self.head.is_ignored(path, new[name])
             is_in_scope = is_within(path, self._start) or is_within(self._start, path)
             if is_ignored or Entry.ABSENT in kinds or not is_in_scope:
@@ -84,7 +103,9 @@ class ChangedFiles:
             return _content(self.base, path) != _content(self.head, path)
         if digest := self.head.digest(path):
             return digest != self.base.digest(path)
-        if blob_digest(data := _content(self.head, path) or b"") == self.base.digest(path):
+        if (digest := blob_digest(data := _content(self.head, path) or b"")) == self.base.digest(path):
+            if path.endswith(RENDERED_SUFFIXES) and len(data) < _LARGEST_SHARED:
+                self.base.repository.remember(digest, data)
             return False
         with suppress(SourceError):
             if (pointer := self.base.pointer(path)) and not self.head.pointer(path):
@@ -97,13 +118,15 @@ class ChangedFiles:
 
 
 def _entries(tree: Tree, folder: str) -> Mapping[str, Entry]:
-    with suppress(SourceError):
+    try:
         return tree.entries(folder)
-    return {}
+    except SourceError:
+        return {}
 
 
 def _entry(tree: Tree, path: str) -> Entry | None:
-    return _entries(tree, posixpath.dirname(path)).get(posixpath.basename(path))
+    folder, _, name = path.rpartition("/")
+    return _entries(tree, folder).get(name)
 
 
 def _content(tree: Tree, path: str) -> bytes | None:

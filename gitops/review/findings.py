@@ -33,7 +33,7 @@ def add_findings(review: Review, diff: TreeDiff) -> None:
             findings.check_fields()
             if findings.is_affected:
                 findings.check_render()
-    for key, fault in _new_order_faults(diff).items():
+    for key, fault in new_order_faults(diff).items():
         _NodeFindings(review, diff, key).warn(WarningReason.DANGLING_REFERENCE, f"it would never start: {fault}")
     if diff.entry.root.is_unreferenced and TOP in diff.keys:
         _NodeFindings(review, diff, TOP).add_unreferenced()
@@ -44,7 +44,7 @@ def add_findings(review: Review, diff: TreeDiff) -> None:
         review.inputs |= node.files.difference(map(node.context.repository.path_of, skipped))
 
 
-def _new_order_faults(diff: TreeDiff) -> dict[InstanceKey, str]:
+def new_order_faults(diff: TreeDiff) -> dict[InstanceKey, str]:
     """The dependencies that the change breaks. A deployer that was not rendered may deploy what seems missing."""
     if not diff.new or diff.entry.root.is_unreferenced:
         return {}

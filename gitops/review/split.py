@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import product
@@ -15,12 +15,15 @@ from gitops.core.wording import listed
 from gitops.errors import UNAVAILABLE, Problem, UsageError
 from gitops.project.project import Project
 from gitops.readers.index import Index, Purpose, uses_flux_or_argo
+from gitops.readers.leaves import EVERY_LEAF, Clue
+from gitops.readers.nodes import Node
 from gitops.readers.objects import HELM_RELEASE, identity_problems
 from gitops.readers.paths import clean_path
 from gitops.readers.root_finder import RootFinder, RootTrees
+from gitops.review import clues
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Review, Unrendered, trust
-from gitops.review.findings import add_findings
+from gitops.review.findings import add_findings, new_order_faults
 from gitops.review.planning import PROJECT, plan_of
 from gitops.review.sites import comparisons_by_site
 from gitops.review.tree_diff import TreeDiff
@@ -50,10 +53,10 @@ def split(base: Project | None, head: Project, changed: ChangedFiles) -> tuple[R
 def _add_entry_points(
     review: Review, base: Project | None, head: Project, changed: ChangedFiles, has_apps: bool
 ) -> None:
-    # To find the HelmReleases that use a changed chart of this repository, every kustomization has to be built.
-    urls, defers_leaves = set[str](), not any(map(changed.is_in_chart, changed.paths))
-    old = Index(base, Purpose.REVIEW, urls, defers_leaves, on_remotes=partial(trust, head)) if base else None
-    new = Index(head, Purpose.REVIEW, urls, defers_leaves)
+    urls, wanted = set[str](), list[Clue]()
+    old = Index(base, Purpose.REVIEW, urls, wanted, on_remotes=partial(trust, head)) if base else None
+    new = Index(head, Purpose.REVIEW, urls, wanted)
+    wanted += clues.readers_of_files([old, new] if old else [new], changed)
     finder = RootFinder([old, new])
     # If HelmReleases are the only deployers, something other than Flux has to apply them.
     kinds = {node.kind for entry in finder.found for node in entry.nodes if node.kind}
@@ -68,16 +71,29 @@ def _add_entry_points(
     diffs = [TreeDiff(entry, changed, only) for entry in _match_renames(finder.found)]
     _check_names(head.options.only, diffs)
     for diff in diffs:
-        review.comparisons += _affected_comparisons(diff, base or head, head)
+        review.comparisons += _affected_comparisons(diff, partial(_find_uses, diffs, old, head), base or head, head)
         add_findings(review, diff)
     unique = {(found.reason, found.message, found.id, found.location): found for found in reversed(review.warnings)}
     review.warnings = list(reversed(unique.values()))
     _add_unread_files(review, old, new, changed)
 
 
-def _affected_comparisons(diff: TreeDiff, base: Project, head: Project) -> list[Comparison]:
-    if not diff.render_affected():
+def _find_uses(diffs: Sequence[TreeDiff], base: Index | None, head: Project, nodes: Sequence[Node]) -> bool:
+    """Builds the base's leaves that may use the nodes' remote sources. Returns whether there were any."""
+    remotes = (part.source.remote for node in nodes if node.app for part in node.app.parts)
+    places = {remote.place for remote in remotes if remote}.difference(head.build.trusted or ())
+    wanted = set(clues.users_of(places, base)) if base else set()
+    has_built = [diff.request_leaves(wanted) for diff in diffs if wanted]
+    return any(has_built)
+
+
+def _affected_comparisons(
+    diff: TreeDiff, find_uses: Callable[[Sequence[Node]], bool], base: Project, head: Project
+) -> list[Comparison]:
+    if not diff.render_affected(find_uses):
         return []
+    if new_order_faults(diff):
+        diff.request_leaves([EVERY_LEAF])
     if head.options.rehearse:
         diff.render_affected_clusters()
     comparisons = list(diff.comparisons(base, head))

@@ -4,32 +4,33 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import UNAVAILABLE, Problem
-from gitops.model import CONFIG_MAP, PVC, SECRET, SERVICE, InstanceKey, Manifest, ObjectId, Origin, same
+from gitops.model import InstanceKey, Manifest, ObjectId, Origin, same
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.readers.deploy_tree import TOP, DeployTree
 from gitops.readers.flux.outcomes import reinstall_cause
+from gitops.readers.leaves import EVERY_LEAF, Clue
 from gitops.readers.nodes import Node, files_read
 from gitops.readers.objects import KUSTOMIZATION
 from gitops.readers.pruning import Pruning
 from gitops.readers.root_finder import RootTrees
 from gitops.readers.roots import possible_inputs
-from gitops.reconcile.graph.references import ACCOUNT
+from gitops.reconcile.impact.view import REFERRED_KINDS
 from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.review import clues
 from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison
-from gitops.review.rendering import cluster_groups, expansion_of
+from gitops.review.rendering import ClusterGroup, cluster_groups, expansion_of
 from gitops.sources.build_context import Omit
 from gitops.sources.tree import is_within
 
 _NEVER_AN_INPUT = re.compile(r"\.md$|^\.")
-_REFERENCED_KINDS = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
 
 
 class TreeDiff:
@@ -87,20 +88,51 @@ class TreeDiff:
         paths = (path for path in self.changed.paths if path not in known and not _NEVER_AN_INPUT.search(path))
         return [path for path in paths if any(is_within(path, folder) for folder in inputs)]
 
-    def render_affected(self) -> bool:
-        """Repeats, because a render may change or reveal more nodes. Returns whether the change affects anything."""
+    def render_affected(self, trust: Callable[[Sequence[Node]], bool]) -> bool:
+        """Repeats, because a render may change or reveal more nodes. Returns whether the change affects anything.
+
+        `trust` looks for the base's uses of the remote sources that these nodes of the head are about to fetch.
+        """
+        while self._align_leaves():
+            pass
         if not any(map(self.is_affected, self.keys)):
             return False
-        for tree in self.entry.trees:
-            tree.render_leaves()
-        while (
-            self._request(list(filter(self.is_affected, self.keys)))
-            or self._request(self._possible_providers())
-            or self._request(self._possible_users())
-            or self._align_omissions()
-        ):
+        while self._render_more(trust):
             pass
         return True
+
+    def _render_more(self, trust: Callable[[Sequence[Node]], bool]) -> bool:
+        affected = list(filter(self.is_affected, self.keys))
+        return (
+            self._align_leaves()
+            or trust([new for _, new in map(self.at, affected) if new and _is_waiting(new)])
+            or self._request(affected)
+            or self._request_related(affected)
+            or self._request(self._possible_providers(affected))
+            or self._request(self._possible_users())
+            or self._align_omissions()
+        )
+
+    def request_leaves(self, wanted: Collection[Clue]) -> bool:
+        has_built = [tree.request_leaves(wanted) for tree in self.entry.trees]
+        while any(has_built) and self._align_leaves():
+            pass
+        return any(has_built)
+
+    def _request_related(self, affected: Sequence[InstanceKey]) -> bool:
+        nodes, sides = self.entry.nodes, list(map(self.at, affected))
+        if not any(node.is_unbuilt_leaf for node in nodes):
+            return False
+        wanted = {clue for old, new in sides for clue in clues.related_to(old, new)}
+        if not all(old and new and old.translation.depends_on == new.translation.depends_on for old, new in sides):
+            wanted.update(clues.dependencies(nodes))
+        return self.request_leaves(wanted)
+
+    def _align_leaves(self) -> bool:
+        """A leaf that is built at one commit is built at both, or its objects would show as created or deleted."""
+        built = {node.key for node in self.entry.nodes if node.rendered or node.problem}
+        keys = [node.key for node in self.entry.nodes if node.is_unbuilt_leaf and node.key in built]
+        return bool(keys) and self._request(keys, Omit.CHARTS)
 
     def render_affected_clusters(self) -> None:
         """For a rehearsal. Any chart may hold a CRD, a policy, a Namespace or a port that bears on the change."""
@@ -109,8 +141,13 @@ class TreeDiff:
             pass
 
     def render_namespaces(self, namespaces: Collection[str]) -> bool:
+        if not namespaces:
+            return False
+        self.request_leaves([Clue(namespace=namespace) for namespace in namespaces])
         keys = (node.key for node in self.entry.nodes if node.app and node.app.namespace in namespaces)
         has_rendered = self._request(list(filter(self.is_selected, keys)))
+        while self._align_leaves():
+            pass
         return self._align_omissions() or has_rendered
 
     def left_out(self) -> set[InstanceKey]:
@@ -135,7 +172,7 @@ class TreeDiff:
         return text
 
     def comparisons(self, base: Project, head: Project) -> Iterator[Comparison]:
-        for group in cluster_groups([self.old, self.new], self.left_out()):
+        for group in self._groups():
             if affected := {InstanceKey(key.app) for key in group.keys if self.is_affected(key)}:
                 old, new = expansion_of(group.apps[0], base), expansion_of(group.apps[1], head)
                 for app in new.apps:
@@ -147,6 +184,12 @@ class TreeDiff:
                 pruning = {InstanceKey(key.app): self._pruning(key) for key in group.keys}
                 words = (self.name, group.destination, group.conflicting and f"({group.conflicting})")
                 yield Comparison(" ".join(filter(None, words)), (old, new), head.namespace, desired, pruning=pruning)
+
+    def _groups(self) -> list[ClusterGroup]:
+        """Once an affected node conflicts with another, its group depends on all the rest."""
+        groups = cluster_groups([self.old, self.new], self.left_out())
+        keys = (key for group in groups if group.conflicting for key in group.keys)
+        return self._groups() if any(map(self.is_affected, keys)) and self.request_leaves([EVERY_LEAF]) else groups
 
     def _pruning(self, key: InstanceKey) -> Pruning:
         old, new = self.at(key)
@@ -167,13 +210,12 @@ class TreeDiff:
         has_rendered = [tree.request(keys, omit) for tree in self.entry.trees]
         return any(has_rendered)
 
-    def _possible_providers(self) -> list[InstanceKey]:
+    def _possible_providers(self, affected: Sequence[InstanceKey]) -> list[InstanceKey]:
         """If an affected deployer lacks an object, a Kustomization of another repository may provide it."""
-        nodes = self.entry.nodes
-        affected = (node for node in nodes if (node.problem or node.missing) and self.is_affected(node.key))
-        if not any(query.name and not found for node in affected for query, found in node.context.lookups.items()):
+        lacking = (node for key in affected for node in self.at(key) if node and (node.problem or node.missing))
+        if not any(query.name and not found for node in lacking for query, found in node.context.lookups.items()):
             return []
-        return [node.key for node in nodes if node.kind == KUSTOMIZATION]
+        return [node.key for node in self.entry.nodes if node.kind == KUSTOMIZATION and not node.is_unbuilt_leaf]
 
     def _possible_users(self) -> list[InstanceKey]:
         """The unrendered charts whose values name an object that is changed or removed. They may refer to it."""
@@ -207,4 +249,4 @@ def _is_waiting(node: Node) -> bool:
 
 def _referenced_objects(tree: DeployTree | None) -> dict[ObjectId, Manifest]:
     manifests = (manifest for node in (tree.nodes.values() if tree else ()) for manifest, _ in node.documents)
-    return {ObjectId.of(manifest): manifest for manifest in manifests if ("", manifest["kind"]) in _REFERENCED_KINDS}
+    return {ObjectId.of(manifest): manifest for manifest in manifests if ("", manifest["kind"]) in REFERRED_KINDS}

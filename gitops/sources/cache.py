@@ -8,10 +8,12 @@ import hashlib
 import os
 import zlib
 from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
 
 from gitops.errors import SourceError
 from gitops.model import encode
+from gitops.version import __version__
 
 _CHECKSUM_BYTES = 4
 RUNNING = "running"
@@ -81,3 +83,16 @@ def read_entry(path: Path) -> bytes:
 
 def key_of(*values: object) -> str:
     return hashlib.sha256(encode(values)).hexdigest()[:32]
+
+
+@cache
+def code_version() -> str:
+    """An edited gitops may read files differently."""
+    top = Path(__file__).parent.parent
+    modules = (path for folder in ("", "core", "sources", "render", "readers") for path in (top / folder).glob("*.py"))
+    return key_of(__version__, sorted(zlib.crc32(path.read_bytes()) for path in modules))
+
+
+@lru_cache(8192)  # Many renders share a file.
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import posixpath
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -117,11 +117,15 @@ class FolderTree(Tree):
         self._checkout = checkout
         self._entries: dict[str, dict[str, Entry]] = {}
         self._ignore_files: dict[str, Any] = {}
+        self.find_object_id: Callable[[str], str | None] = lambda _: None  # A review compares it with a commit.
+
+    def object_id(self, path: str) -> str | None:
+        return self.find_object_id(path)
 
     def entries(self, folder: str) -> Mapping[str, Entry]:
         if folder not in self._entries:
             try:
-                with os.scandir(self._top / folder) as listing:
+                with os.scandir(f"{self._top}/{folder}") as listing:
                     found = {item.name: entry for item in listing if (entry := _entry_of(item))}
             except OSError as error:
                 raise SourceError(f"cannot list the folder: {error.strerror}") from None

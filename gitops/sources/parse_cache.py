@@ -6,12 +6,9 @@ For a Secret, only its name and line are cached. It is parsed from its file on e
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from hashlib import blake2b
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -20,11 +17,10 @@ from gitops.core import metadata
 from gitops.core.masking import is_secret
 from gitops.errors import SourceError
 from gitops.model import Document, Location, Manifest, dig
-from gitops.sources.cache import cache_folder, key_of, read_entry, write_entry
+from gitops.sources.cache import cache_folder, code_version, key_of, read_entry, write_entry
 from gitops.sources.manifests import FileContents, is_manifest
 from gitops.sources.parse import parse
 from gitops.sources.validation import normalise
-from gitops.version import __version__
 
 _MIN_OBJECTS = 500  # Parsing fewer objects again is faster than rewriting the cache.
 _ROWS = msgspec.msgpack.Decoder(list[tuple[int, Manifest | str]])  # A line, and a manifest or a Secret's name.
@@ -44,7 +40,7 @@ class ParseCache:
         self._parsed = 0
         with suppress(SourceError, OSError, msgspec.DecodeError):
             stored = msgspec.msgpack.decode(read_entry(cache_folder("parsed") / self._name), type=_CacheFile)
-            self._old = stored if stored.reader == _reader_version() else self._old
+            self._old = stored if stored.reader == code_version() else self._old
 
     def find(self, name: str, digest: str, data: Callable[[], bytes]) -> FileContents | None:
         if (packed := self._old.files.get(key := self._key(digest))) and (contents := _unpack(packed, name, data)):
@@ -62,34 +58,26 @@ class ParseCache:
         if self._parsed >= _MIN_OBJECTS:
             with suppress(SourceError, OSError, OverflowError):
                 files = {key: used if isinstance(used, bytes) else _pack(used) for key, used in self._used.items()}
-                data = msgspec.msgpack.encode(_CacheFile(_reader_version(), self._old.salt, files))
+                data = msgspec.msgpack.encode(_CacheFile(code_version(), self._old.salt, files))
                 write_entry(cache_folder("parsed") / self._name, data)
 
     def _key(self, digest: str) -> bytes:
         return blake2b(digest.encode(), digest_size=16, key=self._old.salt).digest()
 
 
-@cache
-def _reader_version() -> str:
-    """An edited gitops may read files differently."""
-    here = Path(__file__).parent
-    modules = (path for folder in (here, here.parent, here.parent / "core") for path in folder.glob("*.py"))
-    return key_of(__version__, sorted(zlib.crc32(path.read_bytes()) for path in modules))
-
-
-def _is_cacheable(manifest: Manifest) -> bool:
+def is_cacheable(manifest: Manifest) -> bool:
     return not is_secret(manifest) and not metadata.annotation(manifest, metadata.HIDDEN)
 
 
 def _has_reliable_lines(data: bytes, contents: FileContents) -> bool:
     """A Secret is found again by its line number, which is unreliable if the file has unusual line breaks."""
     has_plain_lines = data.isascii() and data.count(b"\r") == data.count(b"\r\n")
-    return has_plain_lines or all(_is_cacheable(manifest) for manifest, _ in contents.documents)
+    return has_plain_lines or all(is_cacheable(manifest) for manifest, _ in contents.documents)
 
 
 def _pack(contents: FileContents) -> bytes:
     rows = [
-        (location.line, manifest if _is_cacheable(manifest) else manifest["metadata"]["name"])
+        (location.line, manifest if is_cacheable(manifest) else manifest["metadata"]["name"])
         for manifest, location in contents.documents
     ]
     return msgspec.msgpack.encode(rows)

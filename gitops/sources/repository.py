@@ -26,8 +26,8 @@ T = TypeVar("T")
 _Strings = Mapping[str, str]
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_SUBMODULE = "160000"
-_MODES = {"040000": Entry.FOLDER, "120000": Entry.LINK, _SUBMODULE: Entry.FOLDER}
+_SUBMODULE, _LINK = "160000", "120000"
+_MODES = {"040000": Entry.FOLDER, _LINK: Entry.LINK, _SUBMODULE: Entry.FOLDER}
 _STALL_TIMEOUT = 30
 _MOST_COUNTED = 2000  # Commits.
 _STREAM_ABOVE_BYTES, _PREFETCHED_BYTES = 4 * 2**20, 256 * 2**20
@@ -205,7 +205,8 @@ class Repository:
 
     def prefetch(self, digests: Iterable[str]) -> None:
         """Reads many small blobs at once, and keeps them. One by one, each costs a round trip to Git."""
-        wanted = "\n".join(set(digests) - self._prefetched.keys()).encode()
+        if not (wanted := "\n".join(set(digests) - self._prefetched.keys()).encode()):
+            return
         options: dict[str, Any] = {
             "cwd": self._git.working_dir,
             "env": self.remote_environment() | {"GIT_NO_LAZY_FETCH": "1"},
@@ -222,6 +223,10 @@ class Repository:
             while len(header := stream.readline().split()) == 3:
                 if len(data := stream.read(int(header[2]) + 1)) > int(header[2]):
                     self._prefetched[header[0].decode()] = data[:-1]
+
+    def remember(self, digest: str, data: bytes) -> None:
+        """For a blob whose content was found elsewhere."""
+        self._prefetched[digest] = data
 
     def blob(self, digest: str) -> bytes:
         if (known := self._prefetched.get(digest)) is not None:
@@ -302,6 +307,7 @@ class CommitTree(Tree):
         self._folders: dict[str, dict[str, Entry]] = {}
         self._digests: dict[str, str] = {}
         self._submodules: dict[str, CommitTree | None] = {}
+        self._with_links: set[str] = set()  # The links, and the folders above them.
         for row in repository.output("ls-tree", "-r", "-t", "-z", "--full-tree", commit).split("\0"):
             if row:
                 details, _, path = row.partition("\t")
@@ -311,6 +317,8 @@ class CommitTree(Tree):
                 self._digests[path] = digest
                 if mode == _SUBMODULE:
                     self._submodules[path] = None
+                elif mode == _LINK:
+                    self._with_links.update(path[: slash.start()] for slash in re.finditer(r"/|\Z", path))
 
     @property
     def submodules(self) -> dict[str, str]:
@@ -327,7 +335,9 @@ class CommitTree(Tree):
     def read_stored(self, file: str) -> bytes:
         tree, file = self._locate(file)
         digest = tree._digests[file]
-        return recent_files.get((tree.repository.top, digest), lambda: tree.repository.blob(digest))
+        return tree.repository._prefetched.get(digest) or recent_files.get(
+            (tree.repository.top, digest), lambda: tree.repository.blob(digest)
+        )
 
     def stream_stored(self, file: str) -> AbstractContextManager[Stream]:
         tree, file = self._locate(file)
@@ -345,6 +355,11 @@ class CommitTree(Tree):
     def digest(self, file: str) -> str | None:
         tree, file = self._locate(file)
         return tree._digests[file]
+
+    def object_id(self, path: str) -> str | None:
+        if not path or path in self._with_links:
+            return None
+        return self._digests.get(path) or (None if any(is_within(path, top) for top in self._submodules) else "")
 
     def _locate(self, path: str) -> tuple[CommitTree, str]:
         """Returns the tree that holds `path`, which may be a submodule, and the path within that tree."""

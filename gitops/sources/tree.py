@@ -111,6 +111,10 @@ class Tree(ABC):
         """Identifies the file's content, if that is possible without reading it."""
         return None
 
+    def object_id(self, path: str) -> str | None:
+        """Git's ID for a file or folder, or "" if there is none. None if unknown, or if the folder has a link in it."""
+        return None
+
     def link_target(self, link: str) -> str:
         return os.fsdecode(self.read_stored(link))
 

@@ -33,7 +33,7 @@ _REFERRING_KINDS = (
     ("batch", "CronJob"),
     ("networking.k8s.io", "Ingress"),
 )
-_REFERRED_KINDS = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
+REFERRED_KINDS = frozenset({CONFIG_MAP, SECRET, PVC, SERVICE, ACCOUNT})
 _READ_IF_DELETED = frozenset({*POD_TEMPLATES, *BINDINGS, *ROLES})
 ENTRANCES = frozenset(
     {
@@ -109,7 +109,7 @@ def read_view(target: TargetReader, desired: Desired, observed: Observed, plan: 
             wanted[reference.target] = ""
     view.looked_up.update(target.read(wanted))
     # An object outside Git may use a deleted object, or be selected by a Service.
-    namespaces = {id.namespace for id in view.deleted if id.group_kind in _REFERRED_KINDS | _READ_IF_DELETED}
+    namespaces = {id.namespace for id in view.deleted if id.group_kind in REFERRED_KINDS | _READ_IF_DELETED}
     namespaces |= {id.namespace for id in view.written if id.group_kind == SERVICE}
     for namespace in sorted(filter(None, namespaces)):
         if desired.kinds.complete and not observed.is_absent(ObjectId(*NAMESPACE, "", namespace)):

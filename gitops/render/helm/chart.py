@@ -22,10 +22,9 @@ from gitops.render.chart_usage import is_read_by_helm, may_be_read
 from gitops.render.helm.calls import sites_in
 from gitops.render.helm.schema import bundled
 from gitops.render.inputs import Release
-from gitops.render.runner import digest_of
 from gitops.render.sops import RenderInput, load_input
 from gitops.sources.build_context import BuildContext, Capabilities
-from gitops.sources.cache import key_of
+from gitops.sources.cache import digest_of, key_of
 from gitops.sources.ciphertext import LostSectionError
 from gitops.sources.parse import load_all, load_first
 from gitops.sources.programs import identity_of
