@@ -52,6 +52,8 @@ class Tenants:
 
     def trespassers(self, roots: BuildRoots, top: str) -> set[BuildRoot]:
         """The tenants' overlays that read other files. Those files would otherwise count as theirs."""
+        if not self.accepted:
+            return set()
         found = set()
         declared_in = Claims((folder, entry.file) for entry in self.accepted for folder in entry.folders)
         for root, inputs in roots.inputs.items():

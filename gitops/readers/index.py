@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from gitops.errors import SourceError
-from gitops.model import Location, Manifest
+from gitops.model import Location, Manifest, dig
 from gitops.project.project import Project
 from gitops.readers.leaves import Clue
 from gitops.readers.objects import DEPLOYERS, FLUX_INSTANCE, SOURCE_GROUP, kind_of
@@ -64,7 +64,7 @@ class Index(Struct, frozen=True, dict=True):
 
     @cached_property
     def files(self) -> dict[str, str]:
-        return self._of_tree("files", lambda: files_of(self.tree))
+        return self.of_tree("files", lambda: files_of(self.tree))
 
     @cached_property
     def has_links_to_folders(self) -> bool:
@@ -104,9 +104,9 @@ class Index(Struct, frozen=True, dict=True):
     @cached_property
     def written(self) -> dict[str, list[Manifest]]:
         """The deployers and Flux sources by file, as they are written: before patches and variables."""
-        return self._of_tree("deployers", self._find_deployers)
+        return self.of_tree("deployers", self._find_deployers)
 
-    def _of_tree(self, name: str, make: Callable[[], T]) -> T:
+    def of_tree(self, name: str, make: Callable[[], T]) -> T:
         """One run may index a tree several times."""
         if (key := ("index", name)) not in self.tree.known:
             self.tree.known[key] = make()
@@ -136,6 +136,12 @@ class Index(Struct, frozen=True, dict=True):
             for manifest in (manifest for manifest in manifests if kind_of(manifest)[0] == SOURCE_GROUP):
                 found.setdefault((manifest["kind"], str(manifest["metadata"].get("name"))), []).append((path, manifest))
         return found
+
+    @cached_property
+    def including_sources(self) -> list[str]:
+        """The names of the sources that include another's files, and so give them other paths."""
+        sources = self.sources.items()
+        return [name for (_, name), written in sources if any(dig(each, "spec", "include") for _, each in written)]
 
     def deployers_in(self, paths: Iterable[str]) -> list[Manifest]:
         return [manifest for path in paths for manifest in self.written.get(path, ()) if kind_of(manifest) in DEPLOYERS]

@@ -18,7 +18,7 @@ from gitops.readers.entry_point import root_of
 from gitops.readers.index import Index, Purpose
 from gitops.readers.nodes import Node, files_read
 from gitops.readers.objects import KUSTOMIZATION, RESOURCE_SET, dns_label
-from gitops.readers.roots import CLUSTER_FOLDERS, Root, RootKind
+from gitops.readers.roots import Root, RootKind
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.sources.build_context import Memo
@@ -40,32 +40,40 @@ class RootTrees(Struct):
 
     @property
     def is_known_cluster(self) -> bool:
-        if self.root.kind is not RootKind.CLUSTER_FOLDER:
-            return self.root.kind in (RootKind.CONFIGURED, RootKind.BOOTSTRAPPED)
-        is_in_clusters = any(name in CLUSTER_FOLDERS for name in posixpath.dirname(self.root.path).split("/"))
-        return is_in_clusters and any(node.kind in (KUSTOMIZATION, RESOURCE_SET) for node in self.nodes)
+        has_deployers = any(node.kind in (KUSTOMIZATION, RESOURCE_SET) for node in self.nodes)
+        return self.root.may_be_cluster and (self.root.kind is not RootKind.CLUSTER_FOLDER or has_deployers)
 
 
 class RootFinder:
     """A candidate is dropped if another entry point deploys it at either commit."""
 
-    def __init__(self, commits: Sequence[Index | None]) -> None:
+    def __init__(
+        self,
+        commits: Sequence[Index | None],
+        find_unaffected: Callable[[Sequence[Root]], dict[Root, set[str]]] = lambda _: {},
+    ) -> None:
+        """`find_unaffected` chooses the clusters that are not built, and gives the files that each may read."""
         self.found: list[RootTrees] = []
         self._commits = commits
         self._indexes = [index for index in commits if index]
         self._unused: list[Root] = []  # Flux candidates that none of the known clusters deploys.
-        self.found += in_parallel(self._build, {root.name: root for root in self._all(roots.configured_roots)}.values())
-        if not all(index.project.config.entry_points for index in self._indexes):
-            self._detect()
+        configured = list({root.name: root for root in self._all(roots.configured_roots)}.values())
+        detects = not all(index.project.config.entry_points for index in self._indexes)
+        clusters = self._all(roots.cluster_roots) if detects else []
+        unaffected = find_unaffected([*configured, *clusters])
+        self.unbuilt = {root: files for root, files in unaffected.items() if root.may_be_cluster}
+        self.found += in_parallel(self._build, (root for root in configured if root not in self.unbuilt))
+        if detects:
+            self._detect(sorted(clusters, key=lambda root: (root.kind, root.path)))
 
     @property
     def files(self) -> set[str]:
-        return files_read(node for entry in self.found for node in entry.nodes)
+        return files_read(node for entry in self.found for node in entry.nodes).union(*self.unbuilt.values())
 
     @property
     def has_clusters(self) -> bool:
         """Whether the clusters are known, so that whatever they do not lead to is not deployed."""
-        return any(entry.is_known_cluster for entry in self.found)
+        return bool(self.unbuilt) or any(entry.is_known_cluster for entry in self.found)
 
     def add_unreferenced(self, changed: Collection[str]) -> None:
         """Adds entry points for the changed files that none reads yet, or for whatever includes those files."""
@@ -82,10 +90,10 @@ class RootFinder:
         for entry in self.found[known:]:
             entry.root = replace(entry.root, is_unreferenced=True)
 
-    def _detect(self) -> None:
-        clusters = sorted(self._all(roots.cluster_roots), key=lambda root: (root.kind, root.path))
+    def _detect(self, clusters: Sequence[Root]) -> None:
         for _, batch in groupby(clusters, lambda root: root.kind):
-            known, reached = {entry.root.path for entry in self.found}, self.files
+            known = {root.path for root in (*self.unbuilt, *(entry.root for entry in self.found))}
+            reached = self.files
             new = (root for root in batch if root.path not in known and not self._is_reached(root, reached))
             self.found += in_parallel(self._build, new)
         others = self._all(roots.other_roots)

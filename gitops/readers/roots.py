@@ -49,6 +49,12 @@ class Root(Struct, frozen=True):
     is_chart: bool = False  # Decides the renderer if the folder has a kustomization too.
     is_unreferenced: bool = False  # It is compared only because the change touches it.
 
+    @property
+    def may_be_cluster(self) -> bool:
+        if self.kind is RootKind.CLUSTER_FOLDER:
+            return any(name in CLUSTER_FOLDERS for name in posixpath.dirname(self.path).split("/"))
+        return self.kind in (RootKind.CONFIGURED, RootKind.BOOTSTRAPPED)
+
     def exists_in(self, index: Index) -> bool:
         if self.kind is RootKind.FILES:
             return any(path in index.files for path in self.files)

@@ -50,6 +50,10 @@ class Outline(Struct, frozen=True, omit_defaults=True):
     """How far the text of a kustomization's files tells what it builds."""
 
     leads_further: bool = False  # It may hold a chart, or a deployer that reads other files.
+    has_charts: bool = False
+    # If it leads further: the files that are listed as resources, and the kustomizations and their patches.
+    resources: frozenset[str] = frozenset()
+    patches: frozenset[str] = frozenset()
     remotes: tuple[str, ...] = ()  # Its remote resources, as they are written.
     namespace: str = ""  # Set if all its namespaced objects are put there.
     generates: bool = False  # It may have ConfigMaps and Secrets that are written in another form.

@@ -57,7 +57,7 @@ class KustomizeFiles(Struct):
     _errors: list[SourceError] = []
     _skipped: list[_Skipped] = []
     _remotes: int = 0
-    _transforms: dict[str, object] = {}  # By copy, the settings and files that can alter other resources.
+    transforms: dict[str, object] = {}  # By copy, the settings and files that can alter other resources.
 
     @property
     def paths(self) -> set[str]:
@@ -81,9 +81,9 @@ class KustomizeFiles(Struct):
 
     def omissions(self, own_paths: Callable[[Collection[str]], Collection[str]]) -> Iterator[Omission]:
         for skipped in self._skipped:
-            copies = (*self._transforms, *skipped.files)
+            copies = (*self.transforms, *skipped.files)
             files = frozenset(own_paths([self.originals[path] for path in copies if path in self.originals]))
-            transforms = {path: transform for path, transform in self._transforms.items() if transform}
+            transforms = {path: transform for path, transform in self.transforms.items() if transform}
             digest = key_of(skipped.settings, transforms, [self.files[path] for path in skipped.files])
             yield Omission(skipped.problem, files, digest)
 
@@ -112,7 +112,7 @@ class KustomizeFiles(Struct):
         namespace = str(settings.get("namespace") or namespace)
         charts = take_charts(settings, namespace)
         transforms = sorted(settings.keys() - kustomization.NO_TRANSFORMS)
-        self._transforms[own_copy] = {key: copy.deepcopy(settings[key]) for key in transforms}
+        self.transforms[own_copy] = {key: copy.deepcopy(settings[key]) for key in transforms}
 
         def copy_entry(entry: str, is_transform: bool = False, is_yaml: bool = False) -> str:
             try:
@@ -123,7 +123,7 @@ class KustomizeFiles(Struct):
                 self._errors.append(error)
                 return entry
             if is_transform and (path := posixpath.join(here, copied)) in self.files:
-                self._transforms[path] = key_of(self.files[path])
+                self.transforms[path] = key_of(self.files[path])
             return copied
 
         for field, parent, key in path_fields(settings):

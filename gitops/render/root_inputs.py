@@ -57,8 +57,13 @@ def outline_of(overlay: KustomizeFiles, edits: Edits | None = None) -> Outline:
     remotes = tuple(entry for entry in overlay.external if isinstance(entry, str))
     signs = set[bytes]().union(*map(_signs_in, texts))
     has_charts, composes_charts = len(remotes) < len(overlay.external), _CHART_REF in signs and signs & _COMPOSED_CHARTS
+    leads_further = bool(has_charts or composes_charts or signs & _LEADING_FURTHER)
+    originals = overlay.originals if leads_further else {}
     return Outline(
-        leads_further=bool(has_charts or composes_charts or signs & _LEADING_FURTHER),
+        leads_further=leads_further,
+        has_charts=has_charts,
+        resources=frozenset(originals[copy] for copy in overlay.resources if copy in originals),
+        patches=frozenset(originals[copy] for copy in overlay.transforms if copy in originals),
         remotes=remotes,
         namespace=overlay.namespace,
         generates=not overlay.fields.isdisjoint(_GENERATING),
@@ -104,7 +109,7 @@ def _read_overlay(tree: Tree, folder: str, edits: Edits | None) -> Reading:
     )
     if failure:
         return Reading(_failed(inputs, failure), None)
-    if overlay.follows_links or len(inputs.outline.remotes) < len(overlay.external):
+    if overlay.follows_links or inputs.outline.has_charts:
         return Reading(inputs, None)
     # The ID of a folder covers all that is in it.
     others = {path for path in overlay.folders if not is_within(path, folder)}

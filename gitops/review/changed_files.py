@@ -67,6 +67,9 @@ class ChangedFiles:
         """The content of the file at the base and at the head, where it exists."""
         return [data for tree in self._trees if (data := _content(tree, path)) is not None]
 
+    def is_link(self, path: str) -> bool:
+        return any(_entry(tree, path) is Entry.LINK for tree in self._trees)
+
     def names_in(self, folder: str) -> set[str]:
         """At either commit."""
         return {name for tree in self._trees for name in _entries(tree, folder)}

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from gitops.core import metadata
 from gitops.core.hooks import hook_of
@@ -39,24 +39,13 @@ def readers_of_files(indexes: Sequence[Index], changed: ChangedFiles) -> Iterato
     }
     for folder in charts:
         # A link, or a source's `include`, gives a chart another path.
-        has_one_path = folder and not any(index.has_links_to_folders or _including_sources(index) for index in indexes)
+        has_one_path = folder and not any(index.has_links_to_folders or index.including_sources for index in indexes)
         yield Clue((*HELM_RELEASE, posixpath.basename(folder))) if has_one_path else Clue(HELM_RELEASE)
     for index in indexes:
         for (kind, name), written in index.sources.items():
             if any(path in changed for path, _ in written):
                 yield Clue((kind,), name)
-                yield from (Clue(name=other) for other in _including_sources(index))
-
-
-def users_of(places: Collection[str], base: Index) -> Iterator[Clue]:
-    """The deployers that may use these remote sources. A change is sent credentials only for those of the base."""
-    for place in places:
-        last = place.rstrip("/").rpartition("/")[2].removesuffix(".git")
-        yield Clue((last,))
-        for (kind, name), written in base.sources.items():
-            urls = [str(dig(manifest, "spec", "url")) for _, manifest in written]
-            if kind != "HelmRepository" and any(last in url or "${" in url for url in urls):
-                yield Clue((kind,), name)
+                yield from (Clue(name=other) for other in index.including_sources)
 
 
 def related_to(old: Node | None, new: Node | None) -> Iterator[Clue]:
@@ -114,8 +103,3 @@ def _named_by(id: ObjectId, manifest: Manifest) -> Iterator[Clue]:
         )
     if kind_of(manifest) == CRD:
         yield Clue((str(dig(manifest, "spec", "group")), str(dig(manifest, "spec", "names", "kind"))))
-
-
-def _including_sources(index: Index) -> list[str]:
-    sources = index.sources.items()
-    return [name for (_, name), written in sources if any(dig(each, "spec", "include") for _, each in written)]

@@ -25,8 +25,10 @@ from gitops.review.changed_files import ChangedFiles
 from gitops.review.comparisons import Comparison, Review, Unrendered, trust
 from gitops.review.findings import add_findings, new_order_faults
 from gitops.review.planning import PROJECT, plan_of
+from gitops.review.remote_uses import RemoteUses
 from gitops.review.sites import comparisons_by_site
 from gitops.review.tree_diff import TreeDiff
+from gitops.review.unaffected import unaffected_clusters
 from gitops.sources.scan import SUFFIXES
 from gitops.sources.tree import is_within
 
@@ -57,7 +59,7 @@ def _add_entry_points(
     old = Index(base, Purpose.REVIEW, urls, wanted, on_remotes=partial(trust, head)) if base else None
     new = Index(head, Purpose.REVIEW, urls, wanted)
     wanted += clues.readers_of_files([old, new] if old else [new], changed)
-    finder = RootFinder([old, new])
+    finder = RootFinder([old, new], partial(unaffected_clusters, old, new, changed))
     # If HelmReleases are the only deployers, something other than Flux has to apply them.
     kinds = {node.kind for entry in finder.found for node in entry.nodes if node.kind}
     review.has_entry_points, review.is_mixed = True, has_apps or (kinds == {HELM_RELEASE} and not finder.has_clusters)
@@ -70,21 +72,13 @@ def _add_entry_points(
     only = {name.removeprefix("@") for name in head.options.only}
     diffs = [TreeDiff(entry, changed, only) for entry in _match_renames(finder.found)]
     _check_names(head.options.only, diffs)
+    find_uses = RemoteUses(old, diffs, list(finder.unbuilt), head).find
     for diff in diffs:
-        review.comparisons += _affected_comparisons(diff, partial(_find_uses, diffs, old, head), base or head, head)
+        review.comparisons += _affected_comparisons(diff, find_uses, base or head, head)
         add_findings(review, diff)
     unique = {(found.reason, found.message, found.id, found.location): found for found in reversed(review.warnings)}
     review.warnings = list(reversed(unique.values()))
     _add_unread_files(review, old, new, changed)
-
-
-def _find_uses(diffs: Sequence[TreeDiff], base: Index | None, head: Project, nodes: Sequence[Node]) -> bool:
-    """Builds the base's leaves that may use the nodes' remote sources. Returns whether there were any."""
-    remotes = (part.source.remote for node in nodes if node.app for part in node.app.parts)
-    places = {remote.place for remote in remotes if remote}.difference(head.build.trusted or ())
-    wanted = set(clues.users_of(places, base)) if base else set()
-    has_built = [diff.request_leaves(wanted) for diff in diffs if wanted]
-    return any(has_built)
 
 
 def _affected_comparisons(

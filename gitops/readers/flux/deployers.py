@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from gitops.errors import SourceError
@@ -172,6 +173,11 @@ def _shorten(release: str) -> str:
 
 def bootstrapped_folders(index: Index) -> dict[str, Manifest]:
     """Each folder that Flux is bootstrapped from, with the spec of its FluxInstance, which is empty if it has none."""
+    folders = index.of_tree("bootstrapped", partial(_find_bootstrapped, index))
+    return {path: spec for path, spec in folders.items() if index.repository.has(path) and index.is_in_scope(path)}
+
+
+def _find_bootstrapped(index: Index) -> dict[str, Manifest]:
     folders: dict[str, Manifest] = {}
     for file, manifests in index.written.items():
         for manifest in manifests:
@@ -181,7 +187,7 @@ def bootstrapped_folders(index: Index) -> dict[str, Manifest]:
                 folders[clean_path(instance["sync"].get("path"))] = instance
             elif _is_bootstrap(manifest) and is_within(file, path := clean_path(spec.get("path"))):
                 folders.setdefault(path, {})
-    return {path: spec for path, spec in folders.items() if index.repository.has(path) and index.is_in_scope(path)}
+    return folders
 
 
 def root_kustomizations(documents: Sequence[Document], folder: str, instance: Manifest | None) -> Iterator[Document]:
@@ -199,8 +205,13 @@ def _syncs(manifest: Manifest, folder: str) -> bool:
     spec = section(manifest, "spec")
     with suppress(SourceError):
         path = clean_path(envsubst(as_text(spec.get("path")), _variables(spec), keeps_unknown=True))
-        return path == folder or (_is_bootstrap(manifest) and fnmatchcase(folder, re.sub(r"\$\{[^}]*\}", "*", path)))
+        return path == folder or (_is_bootstrap(manifest) and may_be_folder(path, folder))
     return False
+
+
+def may_be_folder(path: str, folder: str) -> bool:
+    """Whether some values of the path's variables give that folder."""
+    return fnmatchcase(folder, re.sub(r"\$\{[^}]*\}", "*", clean_path(path)))
 
 
 def _operator_kustomization(instance: Manifest, folder: str) -> list[Document]:

@@ -34,7 +34,7 @@ from gitops.sources.scan import glob_matcher
 from gitops.sources.settings import FieldError
 from gitops.sources.tree import ComposedFile, ComposedTree, FileOrigin, Tree, is_within, relative
 
-_IGNORE_FILE = ".sourceignore"
+IGNORE_FILE = ".sourceignore"
 _LAYER_TYPES = ("application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/vnd.cncf.flux.content.v1.tar+gzip")
 _CAPTURE = re.compile(r"\{(\w+)\}")
 _MAX_DEPTH = 10
@@ -68,7 +68,7 @@ class SourceResolver(Struct, frozen=True):
         id, spec = self._resolve_or_assume(owner, ref, path)
         is_own = self._is_own(id, spec)
         self.follow(pick(spec, ["suspend"]) if is_own else spec)
-        has_ignore_file = is_own and _IGNORE_FILE in self.context.index.by_basename
+        has_ignore_file = is_own and IGNORE_FILE in self.context.index.by_basename
         is_filtered = has_ignore_file or pick(spec, ("ignore", "include", "sparseCheckout", "prefix"))
         if is_filtered and id.kind != "HelmRepository":
             self.translation.artifact = self._artifact(id, spec, 0)
@@ -160,7 +160,7 @@ class SourceResolver(Struct, frozen=True):
         ]
         prefixes = [f"{clean_path(folder)}/" for folder in strings(spec.get("sparseCheckout"))]
         prefixes += [str(spec["prefix"])] if spec.get("prefix") else []
-        context.build.record_reads(context.tree, context.index.by_basename.get(_IGNORE_FILE, ()) if is_own else ())
+        context.build.record_reads(context.tree, context.index.by_basename.get(IGNORE_FILE, ()) if is_own else ())
 
         def files() -> _Files:
             tree = context.tree if is_own else _fetch(remote, context)
@@ -264,7 +264,7 @@ def _remote(kind: str, spec: Manifest, path: str, version: str) -> dict[str, Any
 
 def kept_files(tree: Tree, names: Mapping[str, str], ignore: str, prefixes: list[str]) -> _Files:
     """Applies each `.sourceignore`, and then `spec.ignore`. With `prefixes`, only those paths are checked out."""
-    ignore_files = sorted((name for name in names if posixpath.basename(name) == _IGNORE_FILE), key=len)
+    ignore_files = sorted((name for name in names if posixpath.basename(name) == IGNORE_FILE), key=len)
     texts = [(posixpath.dirname(name), tree.read(names[name]).decode(errors="replace")) for name in ignore_files]
     try:
         rules = [rule for folder, text in (*texts, ("", ignore)) for rule in _ignore_rules(text, folder)]
