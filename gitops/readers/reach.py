@@ -7,7 +7,7 @@ value that those files give to its variables, and with none. That finds more fil
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from math import prod
 
@@ -34,6 +34,7 @@ from gitops.sources.tree import Entry, follow
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?[-=][^${}]*)?\}")  # Plain, or with a default.
 _MOST_VALUES = 256
+_QUOTES = "\"' \n"  # YAML may remove these from around a value.
 
 
 class _UnclearError(Exception):
@@ -89,8 +90,9 @@ def _read_folder(path: str, index: Index) -> _Folder:
     inputs = overlay_inputs(tree, folder, None if has_kustomization else {LISTS_ALL: True})
     outline, build = inputs.outline, replace(build, omit=Omit.CHARTS, mirrors=index.project.mirrors, fetched={})
     remote = Leaf(Outline(remotes=outline.remotes), list, dict, "")
-    remote.add_remotes(build)
-    index.on_remotes(build.fetched)
+    if outline.remotes:
+        remote.add_remotes(build)
+        index.on_remotes(build.fetched)
     if not (outline.leads_further or remote.outline.leads_further):
         return _Folder(inputs.paths)
     may_be_patched = remote.outline.leads_further or remote.matches(Clue((KUSTOMIZATION[1],)))
@@ -115,19 +117,28 @@ def _values_in_paths(mentions: Mentions) -> dict[str, set[str]]:
     while count != (count := sum(map(len, values.values()))):
         for name, known in values.items():
             texts = {text for written in mentions.variables.get(name, ()) for text in _expansions(written, values)}
+            if len(texts) > _MOST_VALUES:
+                raise _UnclearError
             known.update(form for text in texts - known for form in _as_read(text))
     return values
 
 
-def _expansions(written: str, values: dict[str, set[str]]) -> Iterator[str]:
-    names = sorted(set(_VARIABLE.findall(written)))
+def _expansions(written: str, values: dict[str, set[str]]) -> frozenset[str]:
+    if "$" not in written and not written.startswith("ENC["):
+        return frozenset([written.strip(_QUOTES)])
+    return _expanded(written, frozenset((name, frozenset(values[name])) for name in _VARIABLE.findall(written)))
+
+
+@lru_cache(4096)  # Clusters share most of their paths.
+def _expanded(written: str, values: frozenset[tuple[str, frozenset[str]]]) -> frozenset[str]:
     is_plain = "$" not in _VARIABLE.sub("", written) and not written.startswith("ENC[")
-    if not is_plain or prod(len(values[name]) for name in names) > _MOST_VALUES:
+    if not is_plain or prod(len(texts) for _, texts in values) > _MOST_VALUES:
         raise _UnclearError
-    for chosen in product(*(values[name] for name in names)):
-        yield envsubst(written, dict(zip(names, chosen, strict=True))).strip("\"' \n")
+    choices = product(*([(name, text) for text in texts] for name, texts in values))
+    return frozenset(envsubst(written, dict(chosen)).strip(_QUOTES) for chosen in choices)
 
 
+@lru_cache(4096)
 def _as_read(text: str) -> tuple[str, str]:
     """A value that stands alone is read as YAML again, so `00` may become `0`."""
     return text, as_text(dig(load_first(f"value: {text}".encode(errors="replace")), "value"))

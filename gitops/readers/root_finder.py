@@ -21,6 +21,7 @@ from gitops.readers.objects import KUSTOMIZATION, RESOURCE_SET, dns_label
 from gitops.readers.roots import Root, RootKind
 from gitops.reconcile.schema.identity import resolve
 from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.render.root_inputs import overlay_inputs
 from gitops.sources.build_context import Memo
 from gitops.sources.scan import SUFFIXES
 from gitops.sources.tree import is_within
@@ -126,6 +127,10 @@ class RootFinder:
 
     def _is_flux_only(self, root: Root) -> bool:
         versions = [manifest["apiVersion"] for index in self._indexes for manifest in root.deployers(index)]
+        if not versions and root.kind is RootKind.BUILD and not root.is_chart:
+            # It only mentions deployers, as a patch or an Alert does.
+            indexes = (index for index in self._indexes if root.exists_in(index))
+            return not any(overlay_inputs(index.tree, root.path, {}).outline.leads_further for index in indexes)
         return bool(versions) and not any("argoproj" in version for version in versions)
 
     def _may_read(self, root: Root, paths: Collection[str]) -> bool:

@@ -29,7 +29,9 @@ class ChangedFiles:
     @cached_property
     def paths(self) -> list[str]:
         """Within the source, and including symbolic links."""
-        paths = (path for path in self._candidates(posixpath.dirname(self._start)) if path in self)
+        candidates = [path for path in self._candidates(posixpath.dirname(self._start)) if not self._is_same_blob(path)]
+        self.base.repository.prefetch(filter(None, map(self.base.object_id, candidates)))
+        paths = (path for path in candidates if path in self)
         outside = {path for path in paths if not any(is_within(path, top) for top in self.submodules)}
         return sorted(outside | self.submodules)
 
@@ -60,12 +62,17 @@ class ChangedFiles:
     def __contains__(self, path: str) -> bool:
         """Whether a path has changed. It may be outside the source."""
         if path not in self._known:
-            self._known[path] = self._differs(path)
+            self._known[path] = not self._is_same_blob(path) and self._differs(path)
         return self._known[path]
 
     def contents(self, path: str) -> list[bytes]:
         """The content of the file at the base and at the head, where it exists."""
         return [data for tree in self._trees if (data := _content(tree, path)) is not None]
+
+    @cached_property
+    def only_edits(self) -> bool:
+        """Whether the whole repository is known to have the same files at both commits."""
+        return not self._start and all(_entry(tree, path) is Entry.FILE for path in self.paths for tree in self._trees)
 
     def is_link(self, path: str) -> bool:
         return any(_entry(tree, path) is Entry.LINK for tree in self._trees)
@@ -97,6 +104,21 @@ class ChangedFiles:
             return isinstance(self.head, CommitTree) and self.base.digest(path) == self.head.digest(path)
         return False
 
+    def _is_same_blob(self, path: str) -> bool:
+        """The quick test for an unchanged file. The base then need not read its own copy."""
+        if path in self._known:
+            return not self._known[path]
+        if _entry(self.base, path) is not Entry.FILE or _entry(self.head, path) is not Entry.FILE:
+            return False
+        digest = self.head.digest(path)
+        data = b"" if digest else _content(self.head, path) or b""
+        if (digest or blob_digest(data)) != (at_base := self.base.digest(path)):
+            return False
+        if at_base and path.endswith(RENDERED_SUFFIXES) and 0 < len(data) < _LARGEST_SHARED:
+            self.base.repository.remember(at_base, data)
+        self._known[path] = False
+        return True
+
     def _differs(self, path: str) -> bool:
         old, new = _entry(self.base, path), _entry(self.head, path)
         # A file on disk may be absent because of a sparse checkout, or a submodule that is not checked out.
@@ -104,12 +126,9 @@ class ChangedFiles:
             return False
         if old is not Entry.FILE or new is not Entry.FILE:
             return _content(self.base, path) != _content(self.head, path)
-        if digest := self.head.digest(path):
-            return digest != self.base.digest(path)
-        if (digest := blob_digest(data := _content(self.head, path) or b"")) == self.base.digest(path):
-            if path.endswith(RENDERED_SUFFIXES) and len(data) < _LARGEST_SHARED:
-                self.base.repository.remember(digest, data)
-            return False
+        if self.head.digest(path):
+            return True
+        data = _content(self.head, path) or b""
         with suppress(SourceError):
             if (pointer := self.base.pointer(path)) and not self.head.pointer(path):
                 with self.head.stream_stored(path) as content:  # git-lfs has checked the file out.

@@ -20,9 +20,13 @@ def unaffected_clusters(
     if old is None or len(roots) < 2 or _may_affect_any(old, new, changed):
         return {}
     found, defining = {}, {root: set(root.defining_files(new)) for root in roots}
+    unchanged = set[str]()
     for root in roots:
         files = reach_of(root, old) if root.exists_in(old) and root.exists_in(new) else None
-        if files is None or any(path in changed for path in files) or files != reach_of(root, new):
+        if files is None or any(path in changed for path in files - unchanged):
+            continue
+        unchanged |= files
+        if not changed.only_edits and files != reach_of(root, new):
             continue
         # A cluster that deploys another's folder decides whether that is an entry point.
         if not any(paths and paths <= files for other, paths in defining.items() if other != root):

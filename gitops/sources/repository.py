@@ -5,13 +5,15 @@ from __future__ import annotations
 import io
 import os
 import re
+import shutil
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gitops.core.processes import GIT, GIT_REMOTE, has_terminal, run_process
 from gitops.core.wording import listed
@@ -21,6 +23,9 @@ from gitops.sources.checkout import REDIRECTING_VARIABLES
 from gitops.sources.lfs_pointer import MAX_POINTER_BYTES, Pointer, pointer_in
 from gitops.sources.recent_files import recent_files
 from gitops.sources.tree import Entry, Stream, Tree, is_within
+
+if TYPE_CHECKING:
+    from git import Git
 
 T = TypeVar("T")
 _Strings = Mapping[str, str]
@@ -44,20 +49,17 @@ class Repository:
     def __init__(
         self, top: Path, config: _Strings | None = None, environment: _Strings | None = None, is_bare: bool = False
     ) -> None:
-        try:
-            import git
-        except ImportError:
-            raise SourceError("Reading commits needs Git. Install it, and put it on PATH.") from None
+        if shutil.which("git") is None:
+            raise SourceError("Reading commits needs Git. Install it, and put it on PATH.")
         self.top = top
         self.repair: Callable[[], None] | None = None  # For a mirror: called once before a failed read is retried.
-        self._cannot_start = git.GitCommandNotFound
         self._pipe = threading.Lock()  # All blobs are read from one `git cat-file` pipe.
         self._prefetched: dict[str, bytes] = {}
         self._ancestry: dict[tuple[str, str], bool] = {}
         self._subjects: dict[str, str] = {}
         self._first_parents: tuple[str, dict[str, int]] = "", {}
         self._changed_paths: dict[tuple[str, str], list[str] | None] = {}
-        self._git = git.Git("/" if is_bare else top)  # A mirror may be deleted at any time, with its parent.
+        self._folder = Path("/") if is_bare else top  # A mirror may be deleted at any time, with its parent.
         variables = dict(environment or {})
         if is_bare:
             variables["GIT_DIR"] = os.path.abspath(top)
@@ -68,11 +70,21 @@ class Repository:
         for number, (key, value) in enumerate((config or {}).items(), first):
             variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
             variables["GIT_CONFIG_COUNT"] = str(number + 1)
-        self._git.update_environment(**variables)
+        self._variables = variables
+
+    @cached_property
+    def _git(self) -> Git:
+        """GitPython takes long to import, and most reviews need only the blobs that were prefetched."""
+        from git import Git
+
+        git = Git(self._folder)
+        git.update_environment(**self._variables)
+        return git
 
     def close(self) -> None:
         with self._pipe:
-            self._git.clear_cache()
+            if "_git" in vars(self):
+                self._git.clear_cache()
 
     def find_commit(self, ref: str) -> str | None:
         def find() -> str | None:
@@ -181,7 +193,7 @@ class Repository:
         allowed = GIT_REMOTE._replace(seconds=_STALL_TIMEOUT) if is_quick else GIT_REMOTE
         for pause in (0.3, 1.0, None):
             try:
-                done = run_process(command, allowed, cwd=self._git.working_dir, env=self.remote_environment())
+                done = run_process(command, allowed, cwd=self._folder, env=self.remote_environment())
             except subprocess.TimeoutExpired:
                 return 1, "", f"git did not finish in {allowed.seconds:g} s"
             except OSError as error:
@@ -194,9 +206,12 @@ class Repository:
         return done.returncode, os.fsdecode(done.stdout), cause
 
     def remote_environment(self) -> dict[str, str]:
-        return {**os.environ, **self._git.environment(), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+        return {**os.environ, **self._variables, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 
     def size(self, digest: str) -> int:
+        if (known := self._prefetched.get(digest)) is not None:
+            return len(known)
+
         def read() -> int:
             with self._reading():
                 return self._git.get_object_header(digest)[2]
@@ -208,7 +223,7 @@ class Repository:
         if not (wanted := "\n".join(set(digests) - self._prefetched.keys()).encode()):
             return
         options: dict[str, Any] = {
-            "cwd": self._git.working_dir,
+            "cwd": self._folder,
             "env": self.remote_environment() | {"GIT_NO_LAZY_FETCH": "1"},
         }
         with suppress(OSError, subprocess.TimeoutExpired):
@@ -261,7 +276,7 @@ class Repository:
     def run(self, *arguments: str, env: _Strings | None = None) -> tuple[int, str, str]:
         environment = {**self.remote_environment(), **(env or {})}
         try:
-            done = run_process(["git", *arguments], GIT, is_stoppable=False, cwd=self._git.working_dir, env=environment)
+            done = run_process(["git", *arguments], GIT, is_stoppable=False, cwd=self._folder, env=environment)
         except subprocess.TimeoutExpired:
             raise UnavailableError(f"git {arguments[0]} did not finish in {GIT.seconds:g} s in {self.top}.") from None
         except OSError:
@@ -289,10 +304,12 @@ class Repository:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
+        from git import GitCommandNotFound
+
         with self._pipe:
             try:
                 yield
-            except (ValueError, OSError, self._cannot_start):
+            except (ValueError, OSError, GitCommandNotFound):
                 with suppress(OSError):
                     self._git.clear_cache()  # The process may have died. The next read starts another.
                 raise SourceError("the repository lacks this file's content") from None

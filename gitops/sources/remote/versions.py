@@ -84,3 +84,7 @@ def _parse_constraints(text: str) -> list[_Constraint]:
         lowest = Version(".".join(map(str, (*numbers, 0, 0, 0)[:3])) + prerelease)
         terms.append(_Constraint(_SYNONYMS.get(operator, operator), numbers, lowest))
     return terms
+
+
+def is_exact(version: str) -> bool:
+    return version.startswith("sha256:") or bool(re.fullmatch(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?", version))
