@@ -27,6 +27,7 @@ from gitops.render.inputs import Release
 from gitops.render.jsonnet import Jsonnet, JsonnetVariable, render_jsonnet
 from gitops.render.kustomize import render_overlay
 from gitops.render.post_processing import post_process
+from gitops.render.root_inputs import overlay_inputs
 from gitops.render.runner import run_renderer
 from gitops.render.scanned_roots import BuildRoots
 from gitops.render.sops import RenderInput
@@ -51,7 +52,7 @@ class RenderInputs(NamedTuple):
 class _CachedRender(NamedTuple):
     result: RenderedApp
     chart: str
-    tree: Tree  # Keeps the tree alive, so that no other tree gets the `id` that is in the cache key.
+    tree: Tree | None  # Keeps the tree alive, so that no other tree gets the `id` that is in the cache key.
     capabilities: list[Capabilities]  # Empty unless a chart asked what the cluster serves.
 
 
@@ -73,21 +74,37 @@ class Renderer(Struct, frozen=True):
             values, credentials, rest_of_build, repr(replace(app, unfilled={}, double=None, channel="")), rest
         )
         stores = target.deployment is not None, target.answers_lookups
-        key = ("App", id(files.tree), files.start, release.name, release.namespace, build.omit, stores, digest)
+        content = _content_of(inputs, build)
+        key = (
+            "App",
+            content or id(files.tree),
+            files.start,
+            release.name,
+            release.namespace,
+            build.omit,
+            stores,
+            digest,
+        )
 
         def render_shared() -> _CachedRender | None:
             with suppress(NotShared):
-                return self._render(inputs, build, replace(target, is_shared=True))
+                rendered = self._render(inputs, build, replace(target, is_shared=True))
+                return rendered._replace(tree=None) if content else rendered
             return None
 
-        cached = build.memo.once(key, render_shared)
+        # Under `watch`, an App whose files and settings are the same keeps the last revision's result.
+        cached = build.memo.get(
+            key, render_shared, lambda old: bool(content and old and not old.result.contents.problems)
+        )
         if cached and cached.capabilities and cached.capabilities[0] != build.capabilities():
             cached = build.memo.once((key, build.capabilities()), render_shared)
         cached = cached or self._render(inputs, build, target)
         shared = cached.result
         into.contents, into.outputs = merge_contents([shared.contents]), shared.outputs
         into.skipped_files, into.absorbed = shared.skipped_files, shared.absorbed
-        into.bases, into.is_unbounded = shared.bases, shared.is_unbounded
+        read, inside = self.own_roots.among(shared.files), posixpath.join(files.start, "")
+        into.bases = tuple(root.name for root in read if not root.file.startswith(inside))
+        into.is_unbounded = shared.is_unbounded
         into.fetched.update(shared.fetched)
         into.files.update(shared.files)
         into.omitted += shared.omitted
@@ -95,7 +112,7 @@ class Renderer(Struct, frozen=True):
         return cached.chart
 
     def _render(self, inputs: RenderInputs, build: BuildContext, target: ChartTarget) -> _CachedRender:
-        app, (tree, _, start, digest), release, _, is_package = inputs
+        app, (tree, _, _, digest), release, _, is_package = inputs
         result, asked = RenderedApp(None, release.namespace), list[Capabilities]()
         ask_cluster = build.capabilities
 
@@ -117,8 +134,6 @@ class Renderer(Struct, frozen=True):
         if (app.values or app.values_from) and not app.substitute and not charts:
             message = f"App {app.name} has values, but neither a chart nor substitute: true"
             contents.warnings.append(Notice(WarningReason.UNUSED_VALUES, message, None, app.location))
-        read = self.own_roots.among(result.files)
-        result.bases = tuple(root.name for root in read if not root.file.startswith(posixpath.join(start, "")))
         chart_files = (tree.read(follow(tree, root.file)[0]) for root in charts if not contents.problems)
         chart_names = ", ".join(str(dig(load_first(data), "name")) for data in chart_files)
         return _CachedRender(result, chart_names, tree, asked)
@@ -146,7 +161,8 @@ class Renderer(Struct, frozen=True):
         """Returns the plain manifests, and puts those of each chart and kustomization in `result.outputs`."""
         app, files, tree = inputs.app, inputs.files, inputs.files.tree
         key = ("scan", app.name, id(tree), files.start, app.directory)
-        whole, roots, plain = build.memo.once(key, lambda: self._scan(inputs))
+        # A fetched tree outlives a revision, and what is kept of it keeps it alive.
+        whole, roots, plain = build.memo.get(key, lambda: self._scan(inputs), lambda _: bool(files.digest))
         result.absorbed, result.skipped_files = roots.absorbed(whole.files, roots.outermost), frozenset(plain.skipped)
         result.is_unbounded = not files.digest and any(read.error for read in roots.inputs.values())
         build.record_reads(tree, plain.files.values())
@@ -189,6 +205,22 @@ class Renderer(Struct, frozen=True):
             whole = whole.without(lambda name, _: len(self.claims.innermost(name) or "") > len(app.source.path), True)
         roots = BuildRoots(tree, whole.roots)
         return whole, roots, whole.without(lambda _, path: path in roots.paths)
+
+
+def _content_of(inputs: RenderInputs, build: BuildContext) -> object:
+    """Identifies the files of a kustomization in any commit. None if its output depends on more than those."""
+    tree, root, start, _ = inputs.files
+    if inputs.app.kustomize is None or tree is not build.own_tree or not tree.object_id(start):
+        return None
+    if follow(tree, start)[1] is not Entry.FOLDER:
+        return None
+    found = overlay_inputs(tree, start, inputs.app.kustomize)
+    outline = found.outline
+    return (
+        None
+        if found.error or outline.remotes or outline.has_charts or outline.has_ciphertext
+        else (root, found.digest, found.paths)
+    )
 
 
 def _misplaced(roots: Sequence[BuildRoot], tree: Tree) -> Iterator[Problem]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 U = TypeVar("U")
 
+_IDLE_CHECK = 0.005  # Seconds.
 _this_thread = threading.local()
 
 
@@ -59,6 +61,41 @@ def parallel_map(call: Callable[[T], U], items: Iterable[T], at_once: int = 8, i
 
     with pool(at_once) as executor:
         return list(executor.map(run, items))
+
+
+def map_while_waiting(call: Callable[[T], U], items: Sequence[T], helpers: int) -> list[U]:
+    """Other threads help only once the process is idle. While no call waits, they would only fight over the GIL."""
+    pending, results, done = deque(enumerate(items)), dict[int, U](), threading.Event()
+
+    def work(_: object = None) -> None:
+        try:
+            while found := _take(pending):
+                results[found[0]] = call(found[1])
+        finally:
+            pending.clear()
+
+    def help_when_idle() -> None:
+        busy = time.process_time()
+        while not done.wait(_IDLE_CHECK):
+            earlier, busy = busy, time.process_time()
+            if busy - earlier < _IDLE_CHECK / 2:
+                parallel_map(work, range(helpers), helpers)
+                return
+
+    helper = Job("helper", help_when_idle) if len(items) > 1 else None
+    try:
+        work()
+    finally:
+        done.set()
+        if helper:
+            helper.result()
+    return [results[number] for number in range(len(items))]
+
+
+def _take(pending: deque[T]) -> T | None:
+    with suppress(IndexError):
+        return pending.popleft()
+    return None
 
 
 class Job(Generic[T]):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import time
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -49,25 +47,14 @@ from gitops.sources.tree import is_within
 
 TOP = InstanceKey()  # The key of the entry point's own node.
 _MAX_DEPTH = 20
-_WAITED = 0.005  # Seconds.
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def in_parallel(render: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Threads are enough, because a render mostly waits for Helm or kustomize.
-
-    Renders that come from the cache wait for nothing, and threads would only fight over the GIL. So the threads start
-    once a render has had to wait.
-    """
-    pending, results = deque(items), []
-    while pending:
-        began, busy = time.monotonic(), time.thread_time()
-        results.append(render(pending.popleft()))
-        if time.monotonic() - began - (time.thread_time() - busy) > _WAITED and len(pending) > 1:
-            return results + threads.parallel_map(render, pending, min(spare_cores() + 2, 16))
-    return results
+    """Threads are enough, because a render mostly waits for Helm, kustomize or a fetch."""
+    return threads.map_while_waiting(render, list(items), min(spare_cores() + 1, 15))
 
 
 class DeployTree(Expander[Node]):
@@ -85,6 +72,7 @@ class DeployTree(Expander[Node]):
         self._requests: dict[InstanceKey, Omit] = {}
         self._translated: dict[tuple[ObjectId, str, Location, object], Node] = {}
         self._lockdown = Lockdown()
+        self._syncing: list[Document] | None = None  # The Kustomizations that may sync the entry point.
         self._renders_all = False
         self._clues = set(index.clues)  # The leaves that match one are built.
         self.written_top = self._read_top()
@@ -301,7 +289,11 @@ class DeployTree(Expander[Node]):
         # The Kustomization may read objects that it deploys itself. The first pass uses them as they are written.
         self.assume(TOP, written.draft, written.provided[1])
         with suppress(SourceError):
-            for document in root_kustomizations(written.draft, path, bootstrapped_folders(self.index).get(path)):
+            if self._syncing is None:
+                self._syncing = list(
+                    root_kustomizations(written.draft, path, bootstrapped_folders(self.index).get(path))
+                )
+            for document in self._syncing:
                 id = ObjectId.of(document.manifest)
                 node = self._node_for(id._replace(namespace=id.namespace or "flux-system"), document, "")
                 if node.app and not node.app.source.remote and not node.translation.destination:

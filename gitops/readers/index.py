@@ -81,7 +81,7 @@ class Index(Struct, frozen=True, dict=True):
     def by_basename(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path in self.files:
-            found.setdefault(posixpath.basename(path), []).append(path)
+            found.setdefault(path.rpartition("/")[2], []).append(path)
         return found
 
     def read(self, path: str) -> bytes:

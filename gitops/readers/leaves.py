@@ -20,6 +20,7 @@ from gitops.render.root_inputs import outline_of
 from gitops.sources.build_context import BuildContext
 
 _GENERATED_SUFFIX = re.compile(r"-[2456789bcdfghkmt]{10}$")  # The hash that kustomize adds to a generator's name.
+_CONTINUATION = re.compile(rb"\\\r?\n\s*")  # In double quotes, a word may go on in the next line.
 
 
 class Clue(NamedTuple):
@@ -97,6 +98,7 @@ class Leaf(Struct, dict=True):
         ]
         try:
             texts = [*self.read(), *self._remote_texts]
+            texts += [_CONTINUATION.sub(b"", text) for text in texts if b"\\\n" in text or b"\\\r" in text]
             if templates := "\n".join(filter(None, map(_lines_with_variables, texts))):
                 implied.append(envsubst(templates, self.variables()))
         except SourceError:

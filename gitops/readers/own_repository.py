@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from gitops.model import Manifest, mappings
 from gitops.readers.objects import KUSTOMIZATION, SOURCE_GROUP, kind_of, section
@@ -18,7 +18,12 @@ _Reference = tuple[object, object]  # A repository's URL, and a path in it.
 
 def normalize_url(url: object) -> str:
     """Gives the same result for a repository's SSH and HTTPS addresses."""
-    text = re.sub(r"(?<=://)[^/]*@", "", str(url).strip().lower())
+    return _normalized(str(url))
+
+
+@lru_cache(1024)
+def _normalized(url: str) -> str:
+    text = re.sub(r"(?<=://)[^/]*@", "", url.strip().lower())
     port = r"\d+" if text.startswith("ssh://") else "443"
     text = re.sub(rf"^([^/:]+):({port}/)?", r"\1/", re.sub(r"^[a-z+]+://|^[^/]*@", "", text))
     # GitHub and Azure DevOps have separate hosts for SSH. Bitbucket Server and Azure add folders to HTTPS paths.

@@ -20,7 +20,7 @@ def files_of(tree: Tree) -> dict[str, str]:
     while pending:
         with suppress(SourceError):
             for name, entry in tree.entries(folder := pending.pop()).items():
-                if name == ".git" or tree.is_ignored(path := posixpath.join(folder, name), entry):
+                if name == ".git" or tree.is_ignored(path := f"{folder}/{name}" if folder else name, entry):
                     continue
                 if entry is Entry.FOLDER:
                     pending.append(path)

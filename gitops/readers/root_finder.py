@@ -100,7 +100,8 @@ class RootFinder:
         others = self._all(roots.other_roots)
         if self.has_clusters:
             self._unused = [root for root in others if self._is_flux_only(root)]
-        self._add_unreached([root for root in others if root not in self._unused], not self.has_clusters)
+        unused = set(self._unused)
+        self._add_unreached([root for root in others if root not in unused], not self.has_clusters)
         # An entry point that was found later may deploy one that was found earlier.
         for entry in reversed(self.found.copy()):
             if entry.root.kind in (RootKind.CLUSTER_FOLDER, RootKind.BUILD):
@@ -139,6 +140,8 @@ class RootFinder:
         return any(is_within(path, folder) for path in paths for folder in folders)
 
     def _add_unreached(self, candidates: list[Root], with_plain_files: bool) -> None:
+        if not candidates:
+            return
         ranks = {root: rank for index in self._indexes for root, rank in roots.ranks_of(candidates, index).items()}
         ordered = sorted(ranks, key=lambda root: (ranks[root], root.kind, root.path.count("/"), root.name))
         files, reached = list[str](), self.files

@@ -25,6 +25,7 @@ from gitops.sources.tree import Entry, FileOrigin, OutsideError, Tree, files_bel
 
 _MAX_DEPTH = 20
 _SUBCHART = re.compile(r"(charts/[^/]*/)Chart\.yaml")
+_DEPENDENCY = re.compile(r"charts/\d+-dependency/")
 _OTHER_VALUES = re.compile(r"((values|secrets)[-_.][^/]+|[^/]+[-_.]values|secrets)\.ya?ml")
 # A use of `.Files` that could name a file at the top of the chart.
 _ANY_FILE = re.compile(rb"""\.Files\b(?!\.\w+\s+\(?\s*(printf\s+)?"([\w.-]+/|[\w.-]+"))""")
@@ -41,7 +42,23 @@ def chart_files(
     Without `build`, remote dependencies are left out. `login` is used for dependencies on the chart's own host.
     `values` are those given to the chart, which may read its files through `tpl`.
     """
-    pointers, values = _Pointers(), values or {}
+    values, key = values or {}, ("chart files", folder)
+    # Many releases share a published chart, and most need nothing besides it.
+    is_shared = (
+        build is not None and isinstance(tree, PackedTree) and not any(b".Files" in data for data in values.values())
+    )
+    if is_shared and (found := tree.known.get(key)):
+        return dict(found[0]), set(found[1])
+    files, paths = _read_chart(tree, folder, build, login, values)
+    if is_shared and not any(_DEPENDENCY.match(name) for name in files):
+        tree.known[key] = dict(files), set(paths)
+    return files, paths
+
+
+def _read_chart(
+    tree: Tree, folder: str, build: BuildContext | None, login: Login | None, values: Files
+) -> tuple[dict[str, bytes], set[str]]:
+    pointers = _Pointers()
     files, paths = _collect(tree, folder, build, login, values, pointers, 0)
     for name, pointer in [(name, pointer) for name, data in files.items() if (pointer := pointer_in(data))]:
         if not may_be_read(name, {**values, **files}):

@@ -51,6 +51,7 @@ class Outline(Struct, frozen=True, omit_defaults=True):
 
     leads_further: bool = False  # It may hold a chart, or a deployer that reads other files.
     has_charts: bool = False
+    has_ciphertext: bool = False
     # If it leads further: the files that are listed as resources, and the kustomizations and their patches.
     resources: frozenset[str] = frozenset()
     patches: frozenset[str] = frozenset()

@@ -57,6 +57,8 @@ class KustomizeFiles(Struct):
     _errors: list[SourceError] = []
     _skipped: list[_Skipped] = []
     _remotes: int = 0
+    _above: set[str] = set()  # For a base: the folders that it is being read for.
+    _has_cycle: bool = False
     transforms: dict[str, object] = {}  # By copy, the settings and files that can alter other resources.
 
     @property
@@ -182,7 +184,10 @@ class KustomizeFiles(Struct):
             raise type(error)(f"{entry}: {error}") from None
         self.follows_links = self.follows_links or (path != wanted and path != posixpath.normpath(wanted))
         if kind is Entry.FOLDER:
-            self._gather(tree, path, area, namespace)
+            if self.build:
+                self._gather(tree, path, area, namespace)
+            else:
+                self._include(tree, path, folder)
             return posixpath.relpath(f"/{area}/{path}", f"/{here}")
         if kind is not Entry.FILE:
             missing = posixpath.normpath(wanted)
@@ -194,6 +199,23 @@ class KustomizeFiles(Struct):
             name = f"outside-{key_of(area, path)[:8]}/{posixpath.basename(wanted)}"
         self._copy(tree, path, area, posixpath.join(here, name))
         return name
+
+    def _include(self, tree: Tree, folder: str, including: str) -> None:
+        """While nothing is fetched, a base is read only once for all the overlays that share it."""
+        if folder in self.folders or folder in self._above:
+            self._has_cycle |= folder in self._above
+            return
+        if (base := tree.known.get(key := ("base", folder))) is None:
+            base = KustomizeFiles(None, _above={*self._above, including})
+            base._gather(tree, folder, OWN_AREA, "")
+            if not base._has_cycle:
+                tree.known[key] = base
+        for name in ("files", "originals", "chart_paths", "resources", "fields", "folders", "transforms"):
+            getattr(self, name).update(getattr(base, name))
+        self.external += [entry for entry in base.external if entry not in self.external]
+        self._errors += base._errors
+        self.follows_links |= base.follows_links
+        self._has_cycle |= base._has_cycle
 
     def _fetch(self, remote: Remote, skipped: _Skipped, *skipped_under: Omit) -> Tree | None:
         """Returns None if the remote is omitted from a partial render."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from functools import lru_cache, partial
 
@@ -25,8 +24,8 @@ _LEADING_FURTHER = frozenset(
     {b"kustomize.toolkit.fluxcd.io/v", b"argoproj.io/v", b"fluxcd.controlplane.io/v", b"valuesFiles", b"repoURL"}
 )
 _CHART_REF, _COMPOSED_CHARTS = b"chartRef", frozenset({b"ExternalArtifact", b"HelmChart"})
-# A letter, a digit, a dot or a dash that is written as an escape, and a word that goes on in the next line.
-_ESCAPED = re.compile(rb"\\(?:(?:x|u00|U000000)(?:2[deDE]|3[0-9]|[4-7])|(?<=[\w.-]\\)\r?\n)")
+_ESCAPED = re.compile(rb"\\(x|u00|U000000)(2[deDE]|3[0-9]|[4-7])")  # A letter, a digit, a dot or a dash.
+_CIPHERTEXT = b"ENC["
 _ENCRYPTED_NAME = re.compile(rb"(?:name|namespace|kind|apiVersion)\"?: \"?ENC\[")
 _GENERATING = frozenset(field.lower() for field in (*GENERATORS, *PLUGINS))
 
@@ -62,6 +61,7 @@ def outline_of(overlay: KustomizeFiles, edits: Edits | None = None) -> Outline:
     return Outline(
         leads_further=leads_further,
         has_charts=has_charts,
+        has_ciphertext=_CIPHERTEXT in signs or b"\0" in signs,
         resources=frozenset(originals[copy] for copy in overlay.resources if copy in originals),
         patches=frozenset(originals[copy] for copy in overlay.transforms if copy in originals),
         remotes=remotes,
@@ -112,9 +112,8 @@ def _read_overlay(tree: Tree, folder: str, edits: Edits | None) -> Reading:
     if overlay.follows_links or inputs.outline.has_charts:
         return Reading(inputs, None)
     # The ID of a folder covers all that is in it.
-    others = {path for path in overlay.folders if not is_within(path, folder)}
-    outside = (path for path in inputs.paths if posixpath.dirname(path) not in others)
-    others.update([path for path in outside if not is_within(path, folder)])
+    outside = (path for path in inputs.paths if path.rpartition("/")[0] not in overlay.folders)
+    others = {path for path in (*overlay.folders, *outside) if not is_within(path, folder)}
     return Reading(inputs, others if edits is None else {*others, ".sourceignore"})
 
 
@@ -126,9 +125,9 @@ def _failed(inputs: RootInputs, error: SourceError) -> RootInputs:
 
 @lru_cache(8192)  # Many overlays read the same file.
 def _signs_in(data: bytes) -> list[bytes]:
-    return [sign for sign in (*_LEADING_FURTHER, _CHART_REF, *_COMPOSED_CHARTS) if sign in data]
+    return [sign for sign in (*_LEADING_FURTHER, _CHART_REF, *_COMPOSED_CHARTS, _CIPHERTEXT, b"\0") if sign in data]
 
 
 @lru_cache(8192)
 def _hides_words(data: bytes) -> bool:
-    return bool(b"\0" in data or _ESCAPED.search(data) or (b"ENC[" in data and _ENCRYPTED_NAME.search(data)))
+    return bool(b"\0" in data or _ESCAPED.search(data) or (_CIPHERTEXT in data and _ENCRYPTED_NAME.search(data)))

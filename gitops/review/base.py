@@ -18,7 +18,7 @@ from gitops.project.instances import abandoned_folders
 from gitops.project.project import Project
 from gitops.readers.entry_point import root_of
 from gitops.reconcile.changes import Plan
-from gitops.review.changed_files import RENDERED_SUFFIXES, ChangedFiles
+from gitops.review.changed_files import ChangedFiles
 from gitops.review.charts import compare_charts
 from gitops.review.comparisons import Comparison, Review, trust
 from gitops.review.coverage import Coverage
@@ -146,7 +146,7 @@ def _share_files(changed: ChangedFiles, head: Project) -> None:
         if not (head.scan.roots and changed.paths):
             return
     trees = [tree for tree in (changed.base, changed.head) if isinstance(tree, CommitTree)]
-    head.source.repository.prefetch(digest for tree in trees for digest in tree.digests(RENDERED_SUFFIXES))
+    head.source.repository.prefetch(digest for tree in trees for digest in tree.digests((".yaml", ".yml", ".tpl")))
 
 
 def _share_scans(base: Project, head: Project) -> tuple[Project, Project]:

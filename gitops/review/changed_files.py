@@ -10,12 +10,12 @@ from functools import cached_property
 
 from gitops.errors import SourceError
 from gitops.readers.paths import entry_at
+from gitops.sources.lfs_pointer import pointer_in
 from gitops.sources.repository import CommitTree
 from gitops.sources.source import Source
 from gitops.sources.tree import Entry, Tree, blob_digest, follow, is_within
 
-RENDERED_SUFFIXES = (".yaml", ".yml", ".tpl")
-_LARGEST_SHARED = 2**16
+_LARGEST_SHARED, _SHARED_BYTES = 2**19, 16 * 2**20
 
 
 class ChangedFiles:
@@ -24,6 +24,7 @@ class ChangedFiles:
         self._trees: list[Tree] = [self.base, self.head]
         self._known: dict[str, bool] = {}
         self._start = follow(self.head, source.start)[0]
+        self._room = _SHARED_BYTES
         self._ids: dict[str, str | None] = {}
 
     @cached_property
@@ -114,8 +115,10 @@ class ChangedFiles:
         data = b"" if digest else _content(self.head, path) or b""
         if (digest or blob_digest(data)) != (at_base := self.base.digest(path)):
             return False
-        if at_base and path.endswith(RENDERED_SUFFIXES) and 0 < len(data) < _LARGEST_SHARED:
+        if at_base and not digest and len(data) < min(self._room, _LARGEST_SHARED) and not pointer_in(data):
+            self._room -= len(data)
             self.base.repository.remember(at_base, data)
+            self.head.keep(path, data)
         self._known[path] = False
         return True
 

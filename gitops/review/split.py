@@ -14,6 +14,7 @@ from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import UNAVAILABLE, Problem, UsageError
 from gitops.project.project import Project
+from gitops.readers.deploy_tree import in_parallel
 from gitops.readers.index import Index, Purpose, uses_flux_or_argo
 from gitops.readers.leaves import EVERY_LEAF, Clue
 from gitops.readers.nodes import Node
@@ -72,6 +73,7 @@ def _add_entry_points(
     only = {name.removeprefix("@") for name in head.options.only}
     diffs = [TreeDiff(entry, changed, only) for entry in _match_renames(finder.found)]
     _check_names(head.options.only, diffs)
+    in_parallel(lambda job: job[0].request(job[1]), (job for diff in diffs for job in diff.affected_leaves()))
     find_uses = RemoteUses(old, diffs, list(finder.unbuilt), head).find
     for diff in diffs:
         review.comparisons += _affected_comparisons(diff, find_uses, base or head, head)

@@ -88,6 +88,15 @@ class TreeDiff:
         paths = (path for path in self.changed.paths if path not in known and not _NEVER_AN_INPUT.search(path))
         return [path for path in paths if any(is_within(path, folder) for folder in inputs)]
 
+    def affected_leaves(self) -> list[tuple[DeployTree, list[InstanceKey]]]:
+        """The base has named all its remote resources by now, so both commits may be built at the same time."""
+        keys = [node.key for node in self.entry.nodes if node.is_unbuilt_leaf and self.is_selected(node.key)]
+        keys = list(filter(self.is_affected, dict.fromkeys(keys)))
+        leaves = (
+            (tree, [key for key in keys if key in tree.nodes and tree.nodes[key].leaf]) for tree in self.entry.trees
+        )
+        return [(tree, keys) for tree, keys in leaves if keys]
+
     def render_affected(self, trust: Callable[[Sequence[Node]], bool]) -> bool:
         """Repeats, because a render may change or reveal more nodes. Returns whether the change affects anything.
 

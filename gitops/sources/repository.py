@@ -352,9 +352,9 @@ class CommitTree(Tree):
     def read_stored(self, file: str) -> bytes:
         tree, file = self._locate(file)
         digest = tree._digests[file]
-        return tree.repository._prefetched.get(digest) or recent_files.get(
-            (tree.repository.top, digest), lambda: tree.repository.blob(digest)
-        )
+        if (known := tree.repository._prefetched.get(digest)) is not None:
+            return known
+        return recent_files.get((tree.repository.top, digest), lambda: tree.repository.blob(digest))
 
     def stream_stored(self, file: str) -> AbstractContextManager[Stream]:
         tree, file = self._locate(file)

@@ -49,7 +49,7 @@ class BuildRoot(NamedTuple):
 
     @property
     def folder(self) -> str:
-        return posixpath.dirname(self.file)
+        return self.file.rpartition("/")[0]
 
 
 class Scan(Struct):
@@ -217,18 +217,19 @@ class _Walk(Struct):
 
     def _children(self, name: str, folder: str) -> Iterator[tuple[str, str, Entry]]:
         entries = self.tree.entries(folder)
-        roots = [file for file in _ROOT_FILES if file in entries and not self.is_excluded(posixpath.join(name, file))]
+        inside = f"{name}/" if name else ""
+        roots = [file for file in _ROOT_FILES if file in entries and not self.is_excluded(inside + file)]
         if "Chart.yaml" in roots and len(roots) > 1:
             raise SourceError(_TWO_ROOTS)
         if roots:
-            self.result.roots.append(_build_root(posixpath.join(name, roots[0]), posixpath.join(folder, roots[0])))
+            self.result.roots.append(_build_root(inside + roots[0], posixpath.join(folder, roots[0])))
             return
         for child, entry in sorted(entries.items()):
             if child.startswith(".") or child in CONFIG_NAMES:
                 continue
             if entry is Entry.FILE and not child.lower().endswith((*SUFFIXES, ".jsonnet")):
                 continue
-            shown = f"{name}/{child}" if name else child
+            shown = inside + child
             path = f"{folder}/{child}" if folder else child
             if self.tree.is_ignored(path, entry) or self.is_excluded(shown if entry is Entry.FILE else f"{shown}/"):
                 continue

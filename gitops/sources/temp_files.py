@@ -14,15 +14,21 @@ from gitops.errors import SourceError
 
 _IN_MEMORY = "/dev/shm"
 _SECRET_PREFIX = "gitops-secret-"
+_SMALL, _BLOCK = 2**20, 4096
 
 Files = Mapping[str, bytes]  # The content of each file, by its relative path.
 
 
 @contextmanager
 def temp_folder(files: Files, is_secret: bool = False) -> Iterator[Path]:
-    """Writes `files` to a private temporary folder. With `is_secret`, it is in memory if the system allows."""
+    """Writes `files` to a private temporary folder. A secret or a small one is in memory if the system allows."""
+    is_small = "TMPDIR" not in os.environ and sum(map(len, files.values())) + _BLOCK * len(files) < _SMALL
     try:
-        with _secret_folder() if is_secret else tempfile.TemporaryDirectory(prefix="gitops-") as name:
+        with (
+            _secret_folder()
+            if is_secret or (is_small and _has_room())
+            else tempfile.TemporaryDirectory(prefix="gitops-") as name
+        ):
             folder = Path(name).resolve()
             for path, data in files.items():
                 if not (target := Path(os.path.normpath(folder / path))).is_relative_to(folder):
@@ -75,6 +81,10 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _has_room() -> bool:
+    return os.access(_IN_MEMORY, os.W_OK) and shutil.disk_usage(_IN_MEMORY).free > 32 * _SMALL
 
 
 def _secret_parent() -> str:

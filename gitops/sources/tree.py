@@ -74,10 +74,14 @@ class Tree(ABC):
 
     def read_once(self, file: str) -> bytes:
         """Like `read`, for the small files that several stages look at. They are kept as long as the tree."""
-        data: bytes = self.known.get(key := ("content", file)) or self.read(file)
-        if len(data) <= _LARGEST_KEPT:
-            self.known[key] = data
+        data: bytes | None = self.known.get(("content", file))
+        if data is None:
+            self.keep(file, data := self.read(file))
         return data
+
+    def keep(self, file: str, data: bytes) -> None:
+        if len(data) <= _LARGEST_KEPT:
+            self.known["content", file] = data
 
     def stream(self, file: str) -> AbstractContextManager[Stream]:
         """Opens a file that may be too large for `read`."""
@@ -203,6 +207,8 @@ def with_slash(path: str, entry: Entry | None) -> str:
 @lru_cache(16384)
 def relative(path: str, folder: str) -> str:
     """Both are paths in a tree. The leading slashes keep `relpath` from looking up the working directory."""
+    if path and not folder and posixpath.normpath(path) == path and not path.startswith((".", "/")):
+        return path
     return posixpath.relpath(f"/{path}", f"/{folder}")
 
 
