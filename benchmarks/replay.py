@@ -1,9 +1,10 @@
 """Reviews the last commits of a clone, and reports the reviews that are wrong, unread or noisy.
 
-    python -m benchmarks.replay CLONE [--commits 20] [--keep FOLDER] [-- FLAGS OF DIFF]
+    python -m benchmarks.replay CLONE [--commits 20] [--keep FOLDER] [--check] [-- FLAGS OF DIFF]
 
 Each commit is compared with its first parent, at the root and offline. The checks use Git and PyYAML alone, so that
-they share no code with what they check. docs/performance.md has the method and the results.
+they share no code with what they check. With --check, each review is also compared with one that builds everything.
+docs/performance.md has the method and the results.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+
+from tests.support.full_review import comparable
 
 MOST_WARNINGS = 5
 _UNAVAILABLE = re.compile(r"--offline|could not be fetched")
@@ -99,28 +102,33 @@ def judge(clone: Path, commit: str, inputs: list[str], document: dict[str, Any])
     return "shown", f"{len(changes)} changes"
 
 
-def review(clone: Path, commit: str, inputs: list[str], flags: list[str], keep: Path | None) -> Review:
-    command = [
-        sys.executable,
-        "-m",
-        "gitops",
-        "diff",
-        str(clone),
-        "--ref",
-        commit,
-        "--base",
-        f"{commit}^",
-        "-o",
-        "json",
-    ]
+def review(clone: Path, commit: str, inputs: list[str], flags: list[str], keep: Path | None, checks: bool) -> Review:
+    def run(program: str) -> subprocess.CompletedProcess[str]:
+        arguments = [
+            "diff",
+            str(clone),
+            "--ref",
+            commit,
+            "--base",
+            f"{commit}^",
+            "-o",
+            "json",
+            *(flags or ["--offline"]),
+        ]
+        return subprocess.run([sys.executable, "-m", program, *arguments], capture_output=True, text=True)
+
     start = time.monotonic()
-    done = subprocess.run([*command, *(flags or ["--offline"])], capture_output=True, text=True)
+    done = run("gitops")
     seconds = time.monotonic() - start
     if keep:
         (keep / f"{commit[:10]}.json").write_text(done.stdout + done.stderr * (not done.stdout))
     if done.returncode not in (0, 1) or "Traceback" in done.stderr:
         return Review(commit, "crash", done.stderr.strip().splitlines()[-1], 0, seconds)
     document = json.loads(done.stdout)
+    if checks:
+        fast, full = comparable(document), comparable(json.loads(run("tests.support.full_review").stdout))
+        if keys := [key for key in fast if fast[key] != full.get(key)]:
+            return Review(commit, "wrong", f"with everything built, these differ: {', '.join(keys)}", 0, seconds)
     if rehearsal := document.get("rehearsal"):
         refused = [f"{w['id']}: {w['message']}" for w in document["warnings"] if w["reason"] == "Refused"]
         detail = f"{rehearsal['checked']} checked, {rehearsal['unchecked']} unchecked. {' '.join(refused)}"
@@ -134,13 +142,14 @@ def main() -> None:
     parser.add_argument("clone", type=Path)
     parser.add_argument("--commits", type=int, default=20)
     parser.add_argument("--keep", type=Path, help="write each review's JSON into this folder")
+    parser.add_argument("--check", action="store_true", help="compare with a review that builds everything")
     parser.add_argument("flags", nargs="*", help="for gitops diff, in place of --offline")
     given = parser.parse_intermixed_args()
     if given.keep:
         given.keep.mkdir(parents=True, exist_ok=True)
     reviews = []
     for _, (commit, inputs) in zip(range(given.commits), manifest_commits(given.clone), strict=False):
-        reviews.append(result := review(given.clone, commit, inputs, given.flags, given.keep))
+        reviews.append(result := review(given.clone, commit, inputs, given.flags, given.keep, given.check))
         print(
             f"{commit[:10]} {result.seconds:5.1f} s {result.not_expanded:2} {result.verdict:11} {result.detail[:150]}",
             flush=True,

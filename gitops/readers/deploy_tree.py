@@ -91,9 +91,9 @@ class DeployTree(Expander[Node]):
 
     def request(self, keys: Iterable[InstanceKey], omit: Omit = Omit.UNAVAILABLE) -> bool:
         """Renders these nodes, even if they are deferred. Returns whether any of them needed it."""
-        new = {key: omit for key in keys if key in self.nodes and self._requests.get(key) not in (omit, Omit.REMOTES)}
+        new = {key: omit for key in keys if self._requests.get(key) not in (omit, Omit.REMOTES)}
         self._requests |= new
-        if needs_render := any(self._needs_render(self.nodes[key]) for key in new):
+        if needs_render := any(self._needs_render(self.nodes[key]) for key in new if key in self.nodes):
             self.walk()
         return needs_render
 

@@ -52,6 +52,8 @@ def related_to(old: Node | None, new: Node | None) -> Iterator[Clue]:
     """What may bear on the objects of an affected deployer, which it renders at the base and at the head."""
     before, after = _objects(old), _objects(new)
     is_whole = bool(old and new and reinstall_cause(old, new))
+    if (node := new or old) and node.id and node.kind == HELM_RELEASE:
+        yield defining(node.id)  # Of two definitions, only the first counts.
     for id in before | after:
         versions = [side[id] for side in (before, after) if id in side]
         if id.group_kind not in DEPLOYERS or id.group_kind == HELM_RELEASE:

@@ -111,12 +111,14 @@ class TreeDiff:
         return True
 
     def _render_more(self, trust: Callable[[Sequence[Node]], bool]) -> bool:
+        """Leaves come before charts, since an unbuilt one may hold the very HelmRelease that seems to come or go."""
         affected = list(filter(self.is_affected, self.keys))
         return (
             self._align_leaves()
+            or self._request([key for key in affected if any(node and node.leaf for node in self.at(key))])
+            or self._request_related(affected)
             or trust([new for _, new in map(self.at, affected) if new and _is_waiting(new)])
             or self._request(affected)
-            or self._request_related(affected)
             or self._request(self._possible_providers(affected))
             or self._request(self._possible_users())
             or self._align_omissions()

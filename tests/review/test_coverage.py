@@ -107,7 +107,7 @@ def test_what_is_broken_elsewhere_is_one_unchecked_line(repo):
     repo.write("apps/a/a.yaml", o.numbered(2))
     ran = f.review(repo, "--offline", "--fail-on", "NotExpanded", code=0)
     (warning,) = ran.json["warnings"]
-    assert ran.actions == {A: "update"} and warning["reason"] == "Unchecked" and warning["message"].startswith("5 ")
+    assert ran.actions == {A: "update"} and warning["reason"] == "Unchecked" and warning["message"].startswith("4 ")
 
 
 def test_an_unchanged_chart_or_template_does_not_fail_a_review_of_plain_manifests(folder):
