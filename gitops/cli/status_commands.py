@@ -33,7 +33,7 @@ from gitops.status.fleet_view import open_as_enforced, view_fleet
 from gitops.status.forget import forget as forget_instances
 from gitops.status.history import history_of
 from gitops.status.network import around, network_of
-from gitops.status.overview import overview, rows_in
+from gitops.status.overview import overview, rows_in, with_load_error
 from gitops.status.packages import packages_of
 from gitops.status.promotion import find_promotions
 from gitops.status.rollback import rollback as roll_back
@@ -46,6 +46,8 @@ def status(source: str, output: str, **given: Any) -> None:
         fleet_view = view_fleet(fleet, with_all_children=False)
         project = fleet.home.project_name
         rows = overview((row for view in fleet_view.views for row in rows_in(view)), fleet_view.unreached)
+        if any(view.cycle.destroying for view in fleet_view.views):
+            rows = with_load_error(rows, fleet_view.problems[0])
         lines = status_lines(fleet_view, rows, project, shutil.get_terminal_size((160, 24)).columns)
         _print(output, status_document(fleet_view, rows, project), lines, fleet_view.problems)
     # An unreachable cluster exits with 1, and a source that does not load with 2.

@@ -39,6 +39,7 @@ from gitops.reconcile.plan.draft import Observed
 from gitops.reconcile.plan.planner import missing_dependencies
 from gitops.reconcile.schema.identity import misspelt_since
 from gitops.reconcile.target import Target, TargetWriter
+from gitops.rollout.pins import VersionPin
 from gitops.rollout.steps import Steps
 from gitops.sources.build_context import is_pull_request_job
 from gitops.sources.source import Source
@@ -155,8 +156,14 @@ class Cycle(Struct, frozen=True):
         token = f"{self.project.token}.{trigger}" + (f".{self.restoring.commit[:12]}" if self.restoring else "")
         return RunId(token, trigger, self.restoring or self.project.source, self.clock.now())
 
-    def add_note(self, store: InventoryStore, note: str, result: str = "converged") -> None:
-        store.set_history(with_note(store.root.history, note, result, self.run_id()))
+    def add_note(
+        self, store: InventoryStore, note: str, result: str = "converged", pin: VersionPin | None = None
+    ) -> None:
+        store.set_history(with_note(store.root.history, note, result, self.run_id().for_pin(pin)))
+
+    def note_consent(self, store: InventoryStore, note: str, pin: VersionPin | None = None) -> None:
+        """What was held goes on now, in an entry of its own."""
+        store.set_history(with_note(store.root.history, note, "converged", self.run_id().for_pin(pin), True))
 
     def load_store(self, for_update: bool = False) -> InventoryStore:
         return InventoryStore(self.destination, self.project.options.adopt, for_update)

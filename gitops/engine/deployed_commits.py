@@ -29,10 +29,11 @@ def deployed_commits(
             new = replace(old, behind_since=old.behind_since or now)
             is_written &= instance.state == "rendered"
             if is_written and instance.pin:
-                new = replace(new, commit=instance.pin.version.commit)
+                new = replace(new, commit=instance.pin.version.commit, has_edits=False)
             elif inventory.progress and inventory.progress.is_rolled_back:
                 new = replace(new, commit=inventory.progress.current.commit)
             elif is_written:
-                new = DeployedCommit(cycle.project.source.commit, root.salted(instance.spec_digest))
+                source = cycle.project.source
+                new = DeployedCommit(source.commit, root.salted(instance.spec_digest), has_edits=source.has_edits)
         found[str(key)] = new
     return found

@@ -65,7 +65,11 @@ class Session:
         if refusal := provenance.older_commit(cycle.project, context):
             raise refusal
         context = self._plan_filter(context).without_unrepaired()
-        self.holds_lock = must_write(cycle, context) or has_work(cycle, context) or _ends_a_failure(store, context)
+        self.holds_lock = (
+            must_write(cycle, context)
+            or has_work(cycle, context)
+            or _ends_a_failure(store, context, cycle.project.source.commit)
+        )
         if self.holds_lock and not self._is_acquired:
             self._is_acquired = True
             # Taking the lock creates its namespace, which the plan may have assumed to be absent.
@@ -160,7 +164,7 @@ class Session:
         return result
 
 
-def _ends_a_failure(store: InventoryStore, context: PlanContext) -> bool:
+def _ends_a_failure(store: InventoryStore, context: PlanContext, commit: str) -> bool:
     """After a revert there is nothing to write, but the history and the stored status must not stay at the failure."""
     is_clean = not (context.plan.changes or context.plan.failures or context.policy.only)
-    return is_clean and ends_badly(store.root.history)
+    return is_clean and ends_badly(store.root.history, commit)

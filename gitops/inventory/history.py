@@ -17,6 +17,7 @@ from gitops.reconcile.changes import Change, Outcome, Result, ResultName, Verb
 from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.health.app_status import INTERRUPTED, KNOCK_ON, WAITING
 from gitops.reconcile.inventory import HistoryEntry
+from gitops.rollout.pins import VersionPin
 from gitops.sources.source import Source
 
 KEPT = 50
@@ -36,31 +37,55 @@ class RunId(NamedTuple):
     trigger: str
     source: Source
     time: datetime
+    pinned_commit: str = ""
+
+    def for_pin(self, pin: VersionPin | None) -> RunId:
+        """What a run does for a pinned instance is listed under that instance's commit."""
+        if pin is None or pin.version.commit in ("", self.source.commit):
+            return self
+        trigger = "rollback" if pin.reason == "rollback" and self.trigger != "repair" else self.trigger
+        commit = pin.version.commit
+        return self._replace(token=f"{self.token}.{commit[:12]}", trigger=trigger, pinned_commit=commit)
 
     def entry(self, result: str) -> HistoryEntry:
-        return HistoryEntry(self.token, self.trigger, self.source.commit, self.time, {}, result, _subject(self.source))
+        source, commit = self.source, self.pinned_commit or self.source.commit
+        subject = source.repository.subject(commit) if commit else ""
+        subject = f"(with edits) {subject}" if source.has_edits and not self.pinned_commit else subject
+        return HistoryEntry(self.token, self.trigger, commit, self.time, {}, result, subject[:_LONGEST_TEXT])
 
 
 def with_result(history: History, result: Result, run: RunId, inventories: Inventories, desired: Desired) -> History:
     """A delete stays with the run that sent it, however many commits its object outlasts."""
     earlier = {name for entry in history for name in entry.terminating}
-    if not earlier:
-        return with_entry(history, _entry_for(result, run, ()))
     known = {change.id for change in result.plan.changes if change.verb == Verb.DELETE and _name(change) in earlier}
-    unwanted = (pair for id, pair in inventories.entries.items() if id not in desired.graph.resources)
-    remaining = {hide_names(str(entry.id._replace(cluster=inventory.cluster))) for inventory, entry in unwanted}
-    history = tuple(
-        replace(entry, terminating=tuple(filter(remaining.__contains__, entry.terminating))) for entry in history
-    )
-    return with_entry(history, _entry_for(result, run, known))
+    if earlier:
+        unwanted = (pair for id, pair in inventories.entries.items() if id not in desired.graph.resources)
+        remaining = {hide_names(str(entry.id._replace(cluster=inventory.cluster))) for inventory, entry in unwanted}
+        history = tuple(
+            replace(entry, terminating=tuple(filter(remaining.__contains__, entry.terminating))) for entry in history
+        )
+    pinned: dict[RunId, set[ObjectId]] = {}
+    for change in result.plan.changes if any(instance.pin for instance in desired.instances) else ():
+        instance = desired.by_key.get(change.instance)
+        if (own := run.for_pin(instance.pin if instance else None)) is not run:
+            pinned.setdefault(own, set()).add(change.id)
+    history = with_entry(history, _entry_for(result, run, known.union(*pinned.values())))
+    for own, ids in pinned.items():
+        errors = [error for error in result.errors if error.id in ids]
+        part = replace(result, errors=errors, plan=replace(result.plan, failures=[]))
+        history = with_entry(history, _entry_for(part, own, known | (result.outcomes.keys() - ids)))
+    return history
 
 
 def with_convergence(history: History, run: RunId) -> History:
     """For when all is well again and nothing had to be written, as after a revert."""
-    return (run.entry("converged"), *history[: KEPT - 1]) if ends_badly(history) else history
+    return (run.entry("converged"), *history[: KEPT - 1]) if ends_badly(history, run.source.commit) else history
 
 
-def ends_badly(history: History) -> bool:
+def ends_badly(history: History, commit: str) -> bool:
+    """With a failure, or with the rollback of a commit that failed, which `commit` has now replaced."""
+    if len(history) > 1 and history[0].trigger == "rollback" and history[1].result == "failed":
+        return history[0].result != "converged" or commit not in (history[0].commit, history[1].commit)
     return bool(history) and history[0].result != "converged"
 
 
@@ -72,9 +97,9 @@ def load_failure(source: Source, problems: Sequence[Problem], time: datetime) ->
     return replace(entry, message=hide_names(f"The commit did not load: {problems[0]}")[:_LONGEST_TEXT])
 
 
-def with_note(history: History, note: str, result: str, run: RunId) -> History:
+def with_note(history: History, note: str, result: str, run: RunId, lifts_hold: bool = False) -> History:
     """Adds the note to the latest entry if that is of the same run, and otherwise starts one."""
-    if not history or history[0].token != run.token:
+    if not history or history[0].token != run.token or (lifts_hold and history[0].holds):
         history = run.entry(result), *history[: KEPT - 1]
     notes = tuple(dict.fromkeys([*history[0].notes, hide_names(note)[:_LONGEST_NOTE]]))[-_CHANGES_KEPT:]
     return replace(history[0], notes=notes, result=min(result, history[0].result, key=_WORST_FIRST.index)), *history[1:]
@@ -97,7 +122,8 @@ def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[His
     """Takes each entry with its cluster. Returns each run once, with its clusters, newest first."""
     by_run: dict[tuple[str, int], list[tuple[str, HistoryEntry]]] = {}
     repeats = Counter[tuple[str, str]]()
-    for cluster, run in runs:
+    # A cluster has several entries for a run that was held there. The first belongs with the other clusters' first.
+    for cluster, run in reversed(list(runs)):
         by_run.setdefault((run.token, repeats[cluster, run.token]), []).append((cluster, _as_shown(run)))
         repeats[cluster, run.token] += 1
 
@@ -108,7 +134,8 @@ def joined_histories(runs: Iterable[tuple[str, HistoryEntry]]) -> list[tuple[His
         notes, time = tuple(note for run in entries for note in run.notes), max(run.time for run in entries)
         return replace(entries[0], time=time, counts=dict(counts), changes=changes, notes=notes[:_CHANGES_KEPT])
 
-    joined = ((merged([run for _, run in entries]), [name for name, _ in entries]) for entries in by_run.values())
+    in_order = (entries[::-1] for entries in reversed(by_run.values()))
+    joined = ((merged([run for _, run in entries]), [name for name, _ in entries]) for entries in in_order)
     return sorted(joined, key=lambda pair: pair[0].time, reverse=True)[:KEPT]
 
 
@@ -187,7 +214,3 @@ def _first_changes(changes: Iterable[tuple[str, str, str]]) -> tuple[tuple[str, 
     for change in changes:
         by_id.setdefault(change[0], change)
     return tuple(by_id.values())[:_CHANGES_KEPT]
-
-
-def _subject(source: Source) -> str:
-    return source.repository.subject(source.commit)[:_LONGEST_TEXT] if source.commit else ""

@@ -75,7 +75,9 @@ class Overrides(Struct, frozen=True):
         holds: dict[ObjectId | str, Hold] = {}
         for pause in self.active(now):
             remedy = f"To go on, run: gitops resume {pause.subject or project}{cluster and f'@{cluster}'}"
-            holds |= dict.fromkeys((pause.subject, *pause.objects), Hold(HoldReason.PAUSED, f"it is {pause}", remedy))
+            holds |= dict.fromkeys(
+                (pause.subject, *pause.objects), Hold(HoldReason.PAUSED, f"it is {str(pause).rstrip('.')}.", remedy)
+            )
         return holds
 
 

@@ -111,6 +111,7 @@ class DeployedCommit(Struct, frozen=True, omit_defaults=True):
     commit: str = ""
     spec: str = ""  # A salted digest of its spec at that commit.
     behind_since: datetime | None = None  # When a newer commit was first tried, and was not written in full.
+    has_edits: bool = False  # It was applied from a working tree with uncommitted edits.
 
 
 class Inventory(Struct, frozen=True, kw_only=True):

@@ -156,6 +156,7 @@ def row_document(row: Row, with_files: bool) -> Json:
         "reason": row.reason or None,
         "message": row.message or None,
         "revision": row.commit or None,
+        "uncommitted": row.has_edits,
         "behind": row.lag and _lag_document(row.lag),
         "step": None if row.step is None else row.step + 1,
         "sync": row.sync,

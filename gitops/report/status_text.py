@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from gitops.core.wording import listed, utc
 from gitops.reconcile.changes import Verb
@@ -10,22 +12,32 @@ from gitops.reconcile.health.app_status import CHILD, Phase
 from gitops.report.lists import grouped
 from gitops.report.status import MAX_CHANGES, cause_lines, coloured, shared_diff, verdict_on, waiting_changes
 from gitops.report.terminal import Line, Span, table
+from gitops.status.commands import command_for
 from gitops.status.fleet_view import FleetView
 from gitops.status.history import UNNAMED_HOME
 from gitops.status.row import Row, State, cluster_order, drift_sentence, hold_sentence
 
 _MAX_DIFF_LINES = 200
+_GENERAL_HINT = re.compile(r"\.? To (deploy them|go on), run: .*")  # It lacks the flags.
+
+_Command = Callable[[Sequence[Row], Sequence[Row]], str]
 
 
 def status_lines(fleet_view: FleetView, rows: Sequence[Row], project: str, width: int) -> list[Line]:
-    lines = list(_fleet(rows, project, width) if any(row.key.cluster for row in rows) else _one_cluster(rows, project))
+    command = partial(command_for, project=project, flags=fleet_view.flags)
+    is_fleet = any(row.key.cluster for row in rows)
+    lines = list(_fleet(rows, project, width, command) if is_fleet else _one_cluster(rows, project, command))
     lines.append([])
+    if any(row.sync == "OutOfSync" for row in rows) and any(
+        view.cycle.project.source.has_edits for view in fleet_view.views
+    ):
+        lines.append([("The working tree has uncommitted edits. To leave them out, pass --ref HEAD.", "yellow")])
     if fleet_view.pin:
         lines.append([(f"{fleet_view.pin}.", "cyan")])
     return [*lines, [("Not everything could be read" if fleet_view.problems else verdict_on(rows)[0], "bold")]]
 
 
-def _one_cluster(rows: Sequence[Row], project: str) -> Iterator[Line]:
+def _one_cluster(rows: Sequence[Row], project: str, command: _Command) -> Iterator[Line]:
     cells: list[list[str | Span]] = [["APP", "STATE", "REVISION", "PHASE", "SYNC", "HEALTH", "OBJECTS"]]
     for row in rows:
         parts = coloured(row.phase), coloured(row.sync), coloured(row.health)
@@ -34,23 +46,34 @@ def _one_cluster(rows: Sequence[Row], project: str) -> Iterator[Line]:
     yield heading
     for row, summary in zip(rows, body, strict=True):
         yield summary
-        yield from _indented([*_details(row), *shared_diff([row], waiting_changes, _MAX_DIFF_LINES)])
+        yield from _indented(
+            [*_details(row), *_hint(command([row], [row])), *shared_diff([row], waiting_changes, _MAX_DIFF_LINES)]
+        )
 
 
-def _fleet(rows: Sequence[Row], project: str, width: int) -> Iterator[Line]:
+def _fleet(rows: Sequence[Row], project: str, width: int, command: _Command) -> Iterator[Line]:
     by_app = grouped(rows, lambda row: row.key.app or project)
-    columns = []
-    for cluster, its in sorted(
-        grouped(rows, lambda row: row.key.cluster).items(), key=lambda pair: cluster_order(pair[0])
-    ):
+    by_cluster = grouped(sorted(rows, key=lambda row: cluster_order(row.key.cluster)), lambda row: row.key.cluster)
+    columns = {}
+    for cluster, its in by_cluster.items():
         cells = {row.key.app or project: (f"{row.state} {_commit(row)}", row.state.colour) for row in its}
-        columns.append([(cluster or UNNAMED_HOME, "bold"), *(cells.get(app, ("", "")) for app in by_app)])
+        columns[cluster or UNNAMED_HOME] = tuple(cells.get(app, ("", "")) for app in by_app)
     names = [("APP", "bold"), *((app, "") for app in by_app)]
-    for number, block in enumerate(_side_by_side(columns, width - _width_of(names))):
+    room = width - _width_of(names)
+    blocks = _side_by_side([[(cluster, "bold"), *cells] for cluster, cells in columns.items()], room)
+    if blocks[1:]:
+        # Where not all clusters fit, those that are alike share a column.
+        alike = grouped(columns, columns.__getitem__)
+        blocks = _side_by_side([[(listed(clusters, 2), "bold"), *cells] for cells, clusters in alike.items()], room)
+    for number, block in enumerate(blocks):
         yield from [[]] if number else []
         yield from table([line for line in zip(names, *block, strict=True) if any(text for text, _ in line[1:])])
     for name, its in by_app.items():
-        yield from _app_details(name, its)
+        yield from _app_details(name, its, command)
+
+
+def _hint(command: str) -> list[Line]:
+    return [[(f"To go on, run: {command}", "cyan")]] if command else []
 
 
 def _side_by_side(columns: Sequence[list[Span]], width: int) -> list[list[list[Span]]]:
@@ -67,7 +90,7 @@ def _width_of(column: Sequence[Span]) -> int:
     return max(len(text) for text, _ in column) + 2
 
 
-def _app_details(name: str, rows: Sequence[Row]) -> Iterator[Line]:
+def _app_details(name: str, rows: Sequence[Row], command: _Command) -> Iterator[Line]:
     """Clusters that differ only in their names share one explanation."""
     details = {row.key: list(_details(row)) for row in rows}
 
@@ -77,16 +100,16 @@ def _app_details(name: str, rows: Sequence[Row]) -> Iterator[Line]:
     for first, *others in grouped((row for row in rows if details[row.key]), likeness).values():
         also = f", and likewise on {listed([row.key.cluster for row in others], MAX_CHANGES)}" if others else ""
         yield []
-        yield [(f"{name} on {first.key.cluster or UNNAMED_HOME} is {first.state}", first.state.colour), (also, "")]
-        yield from _indented(details[first.key])
+        yield [(f"{name} on {first.key.cluster or UNNAMED_HOME}: {first.state}", first.state.colour), (also, "")]
+        yield from _indented([*details[first.key], *_hint(command([first, *others], rows))])
     if diff := shared_diff(rows, waiting_changes, _MAX_DIFF_LINES):
         yield from ([], [(f"What waits for {name}:", "bold")], *_indented(diff))
 
 
 def _commit(row: Row) -> str:
     if row.lag is None:
-        return row.commit[:7] or "-"
-    return f"{row.commit[:7] or '-'} ({row.lag.commits or '?'} behind)"
+        return row.short_commit or "-"
+    return f"{row.short_commit or '-'} ({row.lag.commits or '?'} behind)"
 
 
 def _indented(lines: Sequence[Line]) -> list[Line]:
@@ -96,8 +119,9 @@ def _indented(lines: Sequence[Line]) -> list[Line]:
 def _details(row: Row) -> Iterator[Line]:
     yield from _reasons(row)
     if row.lag:
-        since = f", since {utc(row.lag.since)}" if row.lag.since else ""
-        yield [(f"{row.lag.waiting[:7]} is not deployed{since}: {row.lag.subject}", "dim")]
+        since = f" Behind since {utc(row.lag.since)}." if row.lag.since else ""
+        subject = f' "{row.lag.subject}"' if row.lag.subject else ""
+        yield [(f"{row.lag.waiting[:7]}{subject} {row.lag_sentence}.{since}", "dim")]
     if row.upgrade and row.package:
         yield [(f"{row.package.name} {row.package.version} is installed, and Git asks for {row.upgrade}", "cyan")]
     if row.approval and (row.lag or not row.key.cluster):
@@ -141,8 +165,9 @@ def _changes(row: Row) -> Iterator[Line]:
     yield from ([(drift_sentence(change), "yellow")] for change in drifted[:MAX_CHANGES])
     shown = {change.id for change in (*held, *drifted[:MAX_CHANGES], *waiting_changes(row))}
     if rest := [f"{each.verb} {each.id}" for each in row.changes if each.verb != Verb.CREATE and each.id not in shown]:
-        yield [(f"to do: {listed(rest, MAX_CHANGES)}", "")]
+        lead = "Git asks to" if row.state in (State.ROLLED_BACK, State.ROLLING_BACK) else "to do:"
+        yield [(f"{lead} {listed(rest, MAX_CHANGES)}", "")]
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.splitlines()).rstrip()
+    return _GENERAL_HINT.sub("", " ".join(text.splitlines()).rstrip())

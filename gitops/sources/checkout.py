@@ -74,6 +74,13 @@ def inspect(top: Path, source: str) -> Checkout | None:
     return Checkout(commit.strip(), ignored, absent)
 
 
+def has_edits(top: Path, folder: str) -> bool:
+    paths = f":(literal){folder or '.'}", ":(exclude)*.md", ":(exclude,glob)**/.*/**"
+    with suppress(SourceError):
+        return bool(_finish(_start(top, "--no-optional-locks", "status", "--porcelain", "--", *paths)))
+    return False
+
+
 def tracks(top: Path, path: Path) -> bool:
     """Whether the repository has a commit, and Git tracks any file at or below `path`."""
     try:

@@ -54,6 +54,11 @@ class Source(Struct, frozen=True, dict=True):
         return self.folder if self.config_file is None else posixpath.dirname(self.config_file)
 
     @cached_property
+    def has_edits(self) -> bool:
+        """Whether the files on disk differ from its commit. Documents do not count."""
+        return bool(self.is_on_disk and self.commit) and checkout.has_edits(self.top, self.root)
+
+    @cached_property
     def repository(self) -> Repository:
         return self.tree.repository if isinstance(self.tree, CommitTree) else Repository(self.top)
 

@@ -36,6 +36,18 @@ def deployed_commit(view: ClusterView, instance: Instance, is_applied: bool) -> 
     return commit, Lag(count, waiting, repository.subject(waiting), recorded.behind_since)
 
 
+def has_edits(view: ClusterView, instance: Instance, is_applied: bool) -> bool:
+    """Whether what it runs may differ from its commit, by edits that were never committed."""
+    source, inventories = view.cycle.project.source, view.context.inventories
+    recorded = inventories.by_instance[InstanceKey()].deployed_commit(inventories.by_instance[instance.key])
+    if instance.pin or not is_applied:
+        return recorded.has_edits
+    is_as_committed = (
+        recorded.commit and not recorded.has_edits and all(map(inventories.is_as_recorded, instance.resources))
+    )
+    return not is_as_committed and source.has_edits
+
+
 def _has_changed(view: ClusterView, instance: Instance, recorded: DeployedCommit) -> bool:
     """A suspended App is not fetched or planned, so this goes by its spec and its files."""
     source, root = view.cycle.project.source, view.context.inventories.by_instance[InstanceKey()]

@@ -25,6 +25,7 @@ from gitops.reconcile.graph.builder import Graph
 from gitops.reconcile.health.app_status import AppStatus
 from gitops.reconcile.instance import suspended_instance
 from gitops.status.cluster_view import ClusterView, view_cluster
+from gitops.status.commands import flags_of
 
 T = TypeVar("T")
 
@@ -33,6 +34,11 @@ class FleetView(Struct, frozen=True):
     views: Sequence[ClusterView]
     problems: Sequence[Problem] = ()  # Why the source, or a cluster, is missing from the view.
     unreached: Sequence[AppStatus] = ()
+
+    @property
+    def flags(self) -> list[str]:
+        """What another command needs, to work on the same project."""
+        return next((flags_of(view.cycle) for view in self.views if view.cycle.cluster_ref.is_home), [])
 
     @property
     def pin(self) -> Pin | None:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from gitops.assets.publication import load_publications
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
+from gitops.errors import Problem
 from gitops.model import InstanceKey
 from gitops.reconcile.health.app_status import CHILD, AppStatus, Phase, current_status
 from gitops.reconcile.instance import Instance
 from gitops.rollout.notes import RolloutState
 from gitops.status.causes import Causes
 from gitops.status.cluster_view import WORST_FIRST, ClusterView, ObjectView
-from gitops.status.deployed import deployed_commit
+from gitops.status.deployed import deployed_commit, has_edits
 from gitops.status.row import UNREACHABLE, Row, State
 
 _EXPLAINED = 5
@@ -29,6 +30,13 @@ def overview(found: Iterable[Row], unreached: Iterable[AppStatus], with_empty_ro
     rows = [_as_group(row, children[row.key]) if row.key in children else row for row in rows]
     shown = (row for row in rows if row.key.app or row.objects or len(rows) == 1 or with_empty_root)
     return sorted(shown, key=lambda row: row.rank)
+
+
+def with_load_error(rows: Sequence[Row], problem: Problem) -> list[Row]:
+    """If the source does not load, the project's own row says so, as a watcher's does."""
+    roots = (row for row in rows if row.key == InstanceKey())
+    failed = [replace(row, phase=Phase.ERROR, reason=problem.reason, message=str(problem)) for row in roots]
+    return [*failed, *(row for row in rows if row.key != InstanceKey())]
 
 
 def rows_in(view: ClusterView) -> Iterator[Row]:
@@ -84,6 +92,7 @@ def _row(view: ClusterView, instance: Instance, nodes: Sequence[ObjectView], cau
     return Row(
         *current_status(instance, inventory, planned, not unhealthy, notes, elsewhere, cycle.cache is not None),
         revision=revision,
+        has_edits=has_edits(view, instance, is_applied),
         lag=lag,
         is_deployed=is_applied or bool(inventory.entries or inventory.applied),
         sync="Unknown" if instance.state != "rendered" else "OutOfSync" if changes else "Synced",

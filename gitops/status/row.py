@@ -106,6 +106,7 @@ class Row(Struct, frozen=True, dict=True):
     message: str = ""
     reason: str = ""
     revision: str = ""  # The newest commit that it is known to have in full.
+    has_edits: bool = False  # It also has edits that were not committed.
     lag: Lag | None = None
     is_deployed: bool = True  # If not, `revision` is the last commit without it.
     sync: str = "Unknown"
@@ -142,6 +143,16 @@ class Row(Struct, frozen=True, dict=True):
     def commit(self) -> str:
         """The deployed one, if there is one."""
         return self.revision if self.is_deployed else ""
+
+    @property
+    def short_commit(self) -> str:
+        return self.commit[:7] + ("+edits" if self.commit and self.has_edits else "")
+
+    @property
+    def lag_sentence(self) -> str:
+        """What is true of the commit that it lacks."""
+        is_partial = any(state in (State.HELD, State.ERROR) for state, _ in self.findings)
+        return "is not fully deployed" if is_partial else "is not deployed"
 
     @property
     def upgrade(self) -> str:
@@ -259,4 +270,4 @@ def drift_sentence(change: Change) -> str:
 
 
 def _and_more(text: str, count: int) -> str:
-    return f"{text.rstrip('.')}, and {count - 1} more" if count > 1 else text
+    return f"{text.rstrip('.')} (and {count - 1} more)" if count > 1 else text

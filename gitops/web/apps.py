@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from gitops.errors import TargetError, UsageError
 from gitops.model import InstanceKey
@@ -12,6 +12,7 @@ from gitops.report.documents import Json
 from gitops.report.lists import grouped
 from gitops.report.status import row_document, shared_diff
 from gitops.rollout.notes import RolloutState
+from gitops.status.commands import command_for
 from gitops.status.overview import cluster_labels
 from gitops.status.row import Row, State, cluster_order
 from gitops.watch.status_board import Snapshot
@@ -46,16 +47,17 @@ def app_document(snapshot: Snapshot, project: str, name: str, cluster: str | Non
     if not rows or (cluster is not None and chosen is None):
         raise _why_absent(snapshot, InstanceKey(name, cluster or ""))
     steps = grouped(sorted(rows, key=lambda row: row.step or 0), lambda row: row.step)
+    command = partial(command_for, every=rows, project=project, flags=snapshot.fleet_view.flags)
     return {
         "instance": chosen and _instance(chosen),
-        "steps": [_step(number, its, project) for number, its in steps.items()],
+        "steps": [_step(number, its, command) for number, its in steps.items()],
         "diff": shared_diff(rows, _from_git, _MAX_DIFF_LINES),
         "packages": _packages(snapshot, chosen or rows[0]),
     }
 
 
 def _cell(row: Row) -> Json:
-    cell: Json = {"cluster": row.key.cluster, "state": row.state, "commit": row.commit[:7]}
+    cell: Json = {"cluster": row.key.cluster, "state": row.state, "commit": row.short_commit}
     if row.cause:
         cell["cause"] = row.cause[:_LONGEST_CAUSE]
     if row.lag:
@@ -66,42 +68,41 @@ def _cell(row: Row) -> Json:
 
 
 def _instance(row: Row) -> Json:
-    remedies = dict.fromkeys(change.hold.remedy for change in row.held if change.hold and change.hold.remedy)
     return {
         **row_document(row, with_files=False),
         "cell": _cell(row),
         "findings": [{"state": state, "cause": cause} for state, cause in row.findings if cause],
-        "remedies": list(remedies)[:3],
+        "remedies": _remedies(row),
     }
 
 
-def _step(number: int | None, rows: Sequence[Row], project: str) -> Json:
+def _step(number: int | None, rows: Sequence[Row], command: Callable[[Sequence[Row]], str]) -> Json:
     """Its clusters, with those that are in the same position together."""
 
     def position(row: Row) -> object:
-        notes = tuple((note.state, note.until) for note in row.rollout)
-        return row.state, row.commit, row.lag and row.lag.waiting, notes, row.approval and row.approval.by, row.upgrade
+        notes = tuple((note.state, note.state == RolloutState.WINDOW and note.until) for note in row.rollout)
+        return (
+            row.state,
+            row.short_commit,
+            row.lag and row.lag.waiting,
+            notes,
+            row.approval and row.approval.by,
+            row.upgrade,
+        )
 
     parts = []
     for alike in grouped(rows, position).values():
-        first = row_document(alike[0], with_files=False)
-        commands = [command for row in alike for command in _commands(row, project)]
-        part = {key: first[key] for key in ("state", "cause", "behind", "rollout", "approved", "package", "upgrade")}
-        parts.append({**part, "cells": [_cell(row) for row in alike], "command": " && ".join(dict.fromkeys(commands))})
+        # A step has soaked once its last cluster has.
+        last = max(alike, key=lambda row: [note.until.timestamp() for note in row.rollout if note.until])
+        shown = row_document(last, with_files=False)
+        part = {key: shown[key] for key in ("state", "cause", "behind", "rollout", "approved", "package", "upgrade")}
+        part |= {"lag": last.lag_sentence, "remedies": _remedies(last), "command": command(alike)}
+        parts.append({**part, "cells": [_cell(row) for row in alike]})
     return {"number": None if number is None else number + 1, "parts": parts}
 
 
-def _commands(row: Row, project: str) -> Iterator[str]:
-    """The one that lets it go on."""
-    name, states = shlex.quote(str(row.key) or project), {note.state for note in row.rollout}
-    if row.pauses:
-        for pause in row.pauses:
-            place = f"@{row.key.cluster}" if row.key.cluster else ""
-            yield f"gitops resume {shlex.quote(f'{pause.subject or project}{place}')}"
-    elif RolloutState.APPROVAL in states:
-        yield f"gitops approve {name}"
-    elif RolloutState.WINDOW in states:
-        yield "gitops apply --ignore-windows" + (f" --only {name}" if row.key.app else "")
+def _remedies(row: Row) -> list[str]:
+    return list(dict.fromkeys(change.hold.remedy for change in row.held if change.hold and change.hold.remedy))[:3]
 
 
 def _from_git(row: Row) -> list[Change]:

@@ -1,6 +1,7 @@
 """Incidents in which the status, the log or the history could say something that is no longer, or never was, true."""
 
 import re
+import shlex
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support.agreement import assert_all_agree
 from tests.support.git_server import GitServer
 from tests.support.kube import eventually
 from tests.support.watching import Watching
+from tests.support.workspace import run
 
 
 def rows(space, code=None):
@@ -231,7 +233,75 @@ def test_the_cause_is_the_worst_current_one_and_a_wait_names_it_too(cluster):
     cluster.kube.create(o.manifest("v1", "Event", "old", namespace=cluster.name, involvedObject=about, **event))
     row = rows(cluster)[None]
     cause = "container app keeps crashing, last with exit code 137 (OOMKilled): back-off 5m0s restarting"
-    assert (row["state"], row["cause"]) == ("Failing", f"{cluster.id('Pod', pod['name'])}: {cause}, and 1 more")
+    assert (row["state"], row["cause"]) == ("Failing", f"{cluster.id('Pod', pod['name'])}: {cause} (and 1 more)")
     assert "no nodes" not in str(row)
     errors = cluster.apply("--wait", "--timeout", "0.2s", code=1).json["errors"]
     assert sum(f"{pod['name']} is Degraded: {cause}" in error["message"] for error in errors) == 1
+
+
+def test_the_command_that_status_offers_works_as_it_is_printed(state, monkeypatch):
+    def commit(version):
+        state.write("apps/web/a.yaml", o.numbered(version))
+        return state.committed(o.cluster("a"), o.cluster("b"), o.app("web", clusters={}, approval="manual"))
+
+    monkeypatch.chdir(state.path)
+    first = commit(1)
+    state.apply(code=None)
+    (command,) = re.findall(r"run: gitops (.*)", state.run("status", output="text").out)
+    assert shlex.split(command)[:2] == ["approve", "web"]
+    run(*shlex.split(command), code=0)
+    state.apply()
+    assert {row["revision"] for row in state.run("status", code=0).json["apps"] if row["app"]} == {first}
+
+
+def test_edits_that_were_not_committed_are_not_shown_as_the_commit(state):
+    commit = two_apps(state, message="First")
+    state.apply()
+    state.write("apps/web/a.yaml", o.numbered(2, "web"))
+    assert "The working tree has uncommitted edits" in state.run("status", code=1, output="text").out
+    assert not any(row["uncommitted"] for row in rows(state).values())
+    state.apply()
+    assert re.search(rf"web +Healthy +{commit[:7]}\+edits", state.run("status", code=0, output="text").out)
+    assert history(state)[0] == ("(with edits) First", "converged")
+    state.git("checkout", ".")
+    assert rows(state)["web"]["uncommitted"]
+    state.apply()
+    assert not any(row["uncommitted"] for row in rows(state).values())
+
+
+def test_the_history_lists_a_deploy_under_the_commit_that_was_deployed(state):
+    def commit(version):
+        state.write("apps/web/a.yaml", o.numbered(version))
+        return state.commit(f"v{version}")
+
+    def newest():
+        entry = state.run("history").json["runs"][0]
+        return entry["subject"], entry["trigger"], entry["counts"]["update"], entry["clusters"], len(entry["notes"])
+
+    state.set(o.cluster("a"), o.app("web", clusters={}, approval="manual"))
+    first = commit(1)
+    state.about("approve", "web")
+    with Watching(state) as watch:
+        watch.hears("status", app="web", phase="Ready")
+        second = commit(2)
+        commit(3)
+        eventually(lambda: history(state)[0] == ("v3", "held"))
+        state.about("approve", "web", "--ref", second)
+        eventually(lambda: newest() == ("v2", "watch", 1, ["a"], 1))
+        state.about("rollback", first, "--only", "web@a")
+        eventually(lambda: newest() == ("v1", "rollback", 1, ["a"], 1))
+    assert all(not run["counts"]["update"] for run in state.run("history").json["runs"] if run["subject"] == "v3")
+
+
+def test_a_first_commit_that_does_not_load_is_an_error(state):
+    state.committed(o.app("web", unknown="key"))
+    assert rows(state, code=2)[None]["state"] == "Error"
+
+
+def test_clusters_that_are_alike_share_a_column_where_not_all_fit(state, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    state.write("apps/web/a.yaml", o.numbered(1))
+    commit = state.committed(*(o.cluster(f"prod-{number}") for number in range(12)), o.app("web", clusters={}))
+    state.apply()
+    lines = state.run("status", code=0, output="text").out.splitlines()
+    assert [line.split() for line in lines if line.startswith("web")] == [["web", "Healthy", commit[:7]]]

@@ -104,10 +104,10 @@ def test_a_rollout_is_a_timeline_with_the_diff_once(state, browser):
         )
         settings = {"rollout": CANARY | {"soak": "1h"}, "approval": "manual"}
         second = declare(state, "Say hello", **settings, windows=CLOSED)
-        watch.until(lambda: "gitops approve web@prod-1 && " in browser.text(".timeline li:last-child .command"))
+        watch.until(lambda: "gitops approve web@prod-1 --" in browser.text(".timeline li:last-child .command"))
         assert browser.all(".timeline h4") == ["Step 1", "Step 2"]
         assert re.search(
-            rf"{second[:7]} “Say hello” has waited since [-\d: ]+ UTC \(\d+ s ago\)", browser.text(".part")
+            rf"{second[:7]} “Say hello” is not deployed. Behind since [-\d: ]+ UTC \(\d+ s ago\)", browser.text(".part")
         )
         diff = browser.text(".diff")
         assert (

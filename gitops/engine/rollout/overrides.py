@@ -13,7 +13,8 @@ from gitops.inventory.overrides import Overrides, edit_overrides
 from gitops.model import InstanceKey
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
-from gitops.rollout.progress import Approval
+from gitops.rollout.pins import VersionPin
+from gitops.rollout.progress import Approval, Version
 
 T = TypeVar("T")
 
@@ -43,7 +44,8 @@ def settle_overrides(cycle: Cycle, store: InventoryStore, desired: Desired) -> N
     store.reload_overrides()
     for old, new in rollbacks:
         if new and new.over and not old.over:
-            cycle.add_note(store, f"{new.by} rolled {', '.join(new.only)} back to {new.commit[:7]}")
+            note = f"{new.by} rolled {', '.join(new.only)} back to {new.commit[:7]}"
+            cycle.note_consent(store, note, VersionPin("rollback", Version(new.commit)))
 
 
 def _has_ended(approval: Approval, cycle: Cycle, store: InventoryStore, desired: Desired) -> bool:

@@ -60,7 +60,7 @@ def note_consented_deletes(cycle: Cycle, store: InventoryStore, context: PlanCon
     done = [change.id for change in context.plan.changes if change.id in consented and not change.hold]
     for by in sorted({consented[id] for id in done}):
         ids = [id for id in done if consented[id] == by]
-        cycle.add_note(store, f"{by} consented with --allow-delete to {listed(ids, 5)}")
+        cycle.note_consent(store, f"{by} consented with --allow-delete to {listed(ids, 5)}")
 
 
 def note_version(cycle: Cycle, store: InventoryStore, instance: Instance) -> Progress:
@@ -95,13 +95,15 @@ def begin(
     store.set_progress(key, replace(before.begun(progress.next, created, approval, now), passed=progress.newest_passed))
     if approval:
         at = f" at {approval.commit[:7]}" if approval.pins else ""
-        cycle.add_note(store, f"{approval.by} approved {key.title}{at}")
+        cycle.note_consent(store, f"{approval.by} approved {key.title}{at}", instance.pin)
     opens_at = next_opening(controls.windows, now) if controls.windows and cycle.gates(instance) else now
     if opens_at is None or opens_at > now:
         consent = consents_in_force(cycle, store, desired).get(key)
         if (consent and consent.ignores_windows) or cycle.project.options.ignore_windows:
             by = consent.by if consent else cycle.user()
-            cycle.add_note(store, f"{by} deployed {key.title} outside its window, with --ignore-windows")
+            cycle.note_consent(
+                store, f"{by} deployed {key.title} outside its window, with --ignore-windows", instance.pin
+            )
 
 
 def spend_approvals(cycle: Cycle, store: InventoryStore, begun: Collection[InstanceKey]) -> None:

@@ -185,9 +185,11 @@ class Tracker:
             return
         self.has_soaked_removal |= instance.is_removed and new.state == State.HEALTHY
         if new.failure and instance.controls.awaits_health and new.failure.cluster == key.cluster:
-            cycle.add_note(store, f"{key.title} failed: {new.failure.message}", "failed")
+            cycle.add_note(store, f"{key.title} failed: {new.failure.message}", "failed", instance.pin)
         if new.state == State.SOAKING:
-            cycle.add_note(store, f"{key.title} soaks until {utc(new.soak_ends(instance.controls.soak))}")
+            cycle.add_note(
+                store, f"{key.title} soaks until {utc(new.soak_ends(instance.controls.soak))}", pin=instance.pin
+            )
         if new.failure or new.state == State.SOAKING:
             store.save()
 

@@ -16,8 +16,8 @@ export function appView(app, at, context) {
   return [
     title,
     instance && facts(instance, fleet),
-    hasRollout && [make("h3", {}, "Rollout"), make("ol", { class: "timeline" }, steps.map((step) => stepItem(step, name, fleet)))],
-    app.diff.length > 0 && [make("h3", {}, "Not deployed yet"), make("pre", { class: "diff" }, app.diff.map(line))],
+    hasRollout && [make("h3", {}, "Rollout"), make("ol", { class: "timeline" }, steps.map((step) => stepItem(step, name, fleet, instance)))],
+    app.diff.length > 0 && [make("h3", {}, "Not deployed"), make("pre", { class: "diff" }, app.diff.map(line))],
     members.length > 0 && [make("h3", {}, "Apps in this group"), grid(members, fleet, { group: name })],
     app.packages.length > 0 && [make("h3", {}, "Packages"), packages(app.packages)],
     app.graph?.total > 0 && [make("h3", {}, "Objects"), graphView(app.graph, at, context)],
@@ -36,7 +36,7 @@ function facts(row, fleet) {
     make("p", {}, badge(row.state, tone(row.state)), [row.phase, row.sync, row.health].filter((word) => word !== row.state).map((word) => badge(word, row.ok ? word : "dim"))),
     make("p", { class: "dim" }, details.filter(Boolean).join(" · "), groups),
     row.findings.map(({ state, cause }) => [
-      make("p", {}, make("b", { class: tone(state) }, state), `: ${cause}`),
+      make("p", {}, make("b", { class: tone(state) }, state), `: ${withoutCommand(cause)}`),
       state === "Held" && row.remedies.map((remedy) => make("p", { class: "yellow" }, remedy)),
     ]),
     explained.map((steps) => make("ul", { class: "chain" }, steps.map(step))),
@@ -45,20 +45,23 @@ function facts(row, fleet) {
   );
 }
 
-function stepItem({ number, parts }, name, fleet) {
+function stepItem({ number, parts }, name, fleet, instance) {
   const order = Object.keys(fleet.states), worst = order[Math.min(...parts.map((part) => order.indexOf(part.state)))];
-  return make("li", { class: fleet.states[worst].tone }, number && make("h4", {}, `Step ${number}`), parts.map((part) => stepPart(part, name, fleet)));
+  return make("li", { class: fleet.states[worst].tone }, number && make("h4", {}, `Step ${number}`), parts.map((part) => stepPart(part, name, fleet, instance)));
 }
 
-function stepPart({ cells, cause, behind, rollout, approved, upgrade, command, ...part }, name, fleet) {
+function stepPart({ cells, cause, behind, rollout, approved, upgrade, command, ...part }, name, fleet, instance) {
+  // The facts above already say why the chosen instance is as it is.
+  const isExplained = cells.length === 1 && cells[0].cluster === instance?.cell.cluster;
   const ending = rollout.filter((note) => note.until && UNTIL[note.state]);
   return make(
     "div",
     { class: "part" },
     make("div", { class: "cells" }, cells.map((cell) => cellLink(cell, name, fleet))),
-    behind && make("p", {}, make("code", {}, behind.waiting.slice(0, 7)), behind.subject && ` “${behind.subject}”`, behind.since ? [" has waited since ", moment(behind.since)] : " is not deployed"),
+    behind && make("p", {}, make("code", {}, behind.waiting.slice(0, 7)), behind.subject && ` “${behind.subject}”`, ` ${part.lag}.`, behind.since && [" Behind since ", moment(behind.since)]),
     upgrade && make("p", {}, `${part.package.name} goes from ${part.package.version} to ${upgrade}`),
-    cause && !ending.some((note) => note.message === cause) && make("p", {}, make("b", { class: fleet.states[part.state].tone }, part.state), `: ${withoutCommand(cause)}`),
+    cause && !isExplained && !ending.some((note) => note.message === cause) && make("p", {}, make("b", { class: fleet.states[part.state].tone }, part.state), `: ${withoutCommand(cause)}`),
+    !isExplained && part.remedies.map((remedy) => make("p", { class: "yellow" }, remedy)),
     ending.map((note) => make("p", {}, UNTIL[note.state], moment(note.until))),
     approved && make("p", { class: "dim" }, `Approved by ${approved.by} at `, moment(approved.at)),
     command && copyable(command, cells[0].cluster || HOME),

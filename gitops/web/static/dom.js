@@ -47,7 +47,7 @@ export function listed(names, most) {
 
 // For a message that stands for several clusters. Its command names only one.
 export function withoutCommand(message) {
-  return message.replace(/\. To deploy them, run: .*/, "");
+  return message.replace(/\.? To (deploy them|go on), run: .*/, "");
 }
 
 // Messages from the watcher name times in UTC, and so does everything else.

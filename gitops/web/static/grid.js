@@ -2,7 +2,7 @@
 
 import { HOME, link, linkTo, listed, make, withoutCommand } from "./dom.js";
 
-const ATTENTION = "attention", BEHIND = "behind", MOST_CHIPS = 12, MOST_CAUSES = 2;
+const ATTENTION = "attention", BEHIND = "behind", MOST_CHIPS = 12, MOST_CAUSES = 2, MOST_HEALTHY = 6;
 const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 export function gridView(fleet, at) {
@@ -11,10 +11,17 @@ export function gridView(fleet, at) {
   const count = make("p", { class: "dim tools" }, make("span", {}, `${chosen.length} of ${all.length} shown`), link({}, "clear", "Clear the filters"));
   return [
     make("h2", { class: "unseen" }, "Apps"),
+    chosen.length > 0 && skipLink(),
     make("div", { class: "filters" }, FACETS.map((facet) => chips(facet, all, fleet, at))),
     isFiltered && count,
     chosen.length > 0 && grid(chosen, fleet, at),
   ];
+}
+
+function skipLink() {
+  const button = make("button", { type: "button", class: "skip", "data-key": "skip" }, "Skip the filters");
+  button.addEventListener("click", () => document.querySelector(".grid tbody a").focus());
+  return button;
 }
 
 export function instancesOf(fleet) {
@@ -66,7 +73,11 @@ export function grid(instances, fleet, at = {}) {
   const rows = [...byApp].map(([app, its]) => {
     const cells = new Map(its.map(({ cell }) => [cell.cluster, cell]));
     const name = make("th", { scope: "row" }, link({ view: "app", app: app.name }, `app:${app.name}`, app.name || fleet.project), groups.has(app.name) && make("small", {}, " group"));
-    const row = make("tr", {}, name, columns.map((cluster) => make("td", {}, cells.has(cluster) && cellLink(cells.get(cluster), app.name, fleet))));
+    // A phone has room only for the cells that are not healthy.
+    const healthy = its.filter(({ cell }) => cell.state === "Healthy").length, isFolded = healthy > MOST_HEALTHY;
+    const fold = isFolded && make("td", { class: "folded" }, link({ view: "app", app: app.name }, `healthy:${app.name}`, `${healthy} healthy`));
+    const place = (cell) => make("td", { class: isFolded && cell?.state === "Healthy" ? "foldable" : null }, cell && cellLink(cell, app.name, fleet));
+    const row = make("tr", {}, name, columns.map((cluster) => place(cells.get(cluster))), fold);
     const why = causes(its);
     return make("tbody", {}, row, why.length > 0 && make("tr", { class: "why" }, make("td", { colspan: columns.length + 1 }, why)));
   });
@@ -94,7 +105,7 @@ function causes(instances) {
   const byState = [...Map.groupBy(instances.filter(({ cell }) => cell.cause), ({ cell }) => cell.state)];
   return byState.slice(0, MOST_CAUSES).map(([state, alike]) => {
     const clusters = alike.map(({ cell }) => cell.cluster).filter(Boolean).sort(naturally);
-    return make("p", {}, make("b", { class: alike[0].tone }, state, clusters.length > 0 && ` on ${listed(clusters, 3)}`), `: ${alike.length > 1 ? withoutCommand(alike[0].cell.cause) : alike[0].cell.cause}`);
+    return make("p", {}, make("b", { class: alike[0].tone }, state, clusters.length > 0 && ` on ${listed(clusters, 3)}`), `: ${withoutCommand(alike[0].cell.cause)}`);
   });
 }
 
@@ -105,7 +116,9 @@ function move(event) {
   const rows = [...event.currentTarget.querySelectorAll("tr:not(.why)")];
   let [x, y] = [from.cellIndex + dx, rows.indexOf(from.parentElement) + dy];
   while (rows[y]?.cells[x] && !rows[y].cells[x].querySelector("a")) [x, y] = [x + dx, y + dy];
-  rows[y]?.cells[x]?.querySelector("a").focus();
+  const next = rows[y]?.cells[x]?.querySelector("a");
+  next?.focus();
+  next?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function naturally(a, b) {

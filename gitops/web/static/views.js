@@ -5,6 +5,7 @@ import { drawGraph, listGraph } from "./graph.js";
 import { counted, FACETS, instancesOf } from "./grid.js";
 
 const MOST_FOUND = 20;
+const PAST_TENSE = { create: "created", update: "updated", replace: "replaced", delete: "deleted" };
 
 export function objectLink(id, key = id) {
   return link({ view: "graph", around: id, id }, key, id);
@@ -36,7 +37,7 @@ export function historyView({ runs }) {
     const more = counts.reduce((sum, [, count]) => sum + count, 0) - run.changes.length;
     const item = ({ id, action, result }) => make("li", {}, make("span", { class: "dim" }, result === "done" ? `${action} ` : `${action} (${result}) `), objectLink(id, `${run.time} ${id}`));
     return [
-      counts.map(([name, count]) => `${count} ${name}`).join(", ") || "none",
+      counts.map(([name, count]) => `${count} ${PAST_TENSE[name] ?? name}`).join(", ") || "none",
       [run.message, ...run.notes].map((text) => text && make("p", {}, text)),
       make("ul", {}, run.changes.map(item), run.changes.length > 0 && more > 0 && make("li", { class: "dim" }, `and ${more} more`)),
     ];
