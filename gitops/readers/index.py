@@ -15,7 +15,7 @@ from gitops.errors import SourceError
 from gitops.model import Location, Manifest, dig
 from gitops.project.project import Project
 from gitops.readers.leaves import Clue
-from gitops.readers.objects import DEPLOYERS, FLUX_INSTANCE, SOURCE_GROUP, kind_of
+from gitops.readers.objects import DEPLOYERS, FLUX_INSTANCE, HELM_RELEASE, SOURCE_GROUP, kind_of, section
 from gitops.readers.own_repository import OwnRepository
 from gitops.readers.paths import files_of, with_parents
 from gitops.render.build_root import render_root
@@ -222,9 +222,16 @@ def _objects_to_index(data: bytes) -> list[Manifest]:
     if b"{{" in data and any(problem.reason == "Syntax" for problem in read_manifests("", data).problems):
         return []
     return [
-        manifest
+        _without_values(manifest)
         for manifest, _ in unchecked_documents("", data)
         if isinstance(manifest["apiVersion"], str) and isinstance(manifest["kind"], str)
         if isinstance(manifest.get("metadata"), dict)
         if kind_of(manifest) in (*DEPLOYERS, FLUX_INSTANCE) or kind_of(manifest)[0] == SOURCE_GROUP
     ]
+
+
+def _without_values(manifest: Manifest) -> Manifest:
+    """They are large, and may be secret. Only the values of a FluxInstance's chart say where files are."""
+    if kind_of(manifest) != HELM_RELEASE or dig(manifest, "spec", "values", "instance", "sync"):
+        return manifest
+    return {**manifest, "spec": {key: value for key, value in section(manifest, "spec").items() if key != "values"}}

@@ -51,6 +51,17 @@ def test_deletes_wait_until_the_commit_is_healthy(space):
     assert set(space.apply(*PATIENT).results.values()) == {"done"} and not space.names("ConfigMap")
 
 
+def test_the_history_shows_the_revert_of_a_commit_that_was_rolled_back(space):
+    space.committed(web("app:1"))
+    space.apply(*PATIENT)
+    space.committed(web("broken:2"))
+    fails(space)
+    revert = space.committed(web("app:1"))
+    space.apply(*PATIENT)
+    newest = space.run("history").json["runs"][0]
+    assert (newest["commit"], newest["result"]) == (revert, "converged")
+
+
 def test_a_job_that_was_replaced_does_not_run_again(space):
     def seed(tag):
         return r.plain_job("seed", f"seed:{tag}") | {

@@ -1,18 +1,28 @@
 """A review builds only what a change may affect, and says the same as one that builds everything."""
 
 import random
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
 import yaml
 
+from gitops.apps import renderer
 from gitops.core import processes
+from gitops.options import Options
+from gitops.project.cluster_ref import HOME
+from gitops.project.loader import open_project
+from gitops.readers.entry_point import expand_home
+from gitops.reconcile.schema.kinds import builtin_kinds
+from gitops.render import root_inputs
+from gitops.sources.build_context import Memo
 from gitops.sources.tree_index import tree_index
 from tests.support import compat as f
 from tests.support import effort
 from tests.support import objects as o
 from tests.support.full_review import building_everything, comparable
-from tests.support.workspace import run
+from tests.support.workspace import COMMAND, run
 
 NAMES, NAMESPACES, CLUSTERS = ("red", "green", "blue"), ("shop", "bank", "mail", "default"), ("dev", "stage", "prod")
 GROUP, RBAC = "example.com", "rbac.authorization.k8s.io/v1"
@@ -217,8 +227,6 @@ def test_a_document_builds_nothing(fleet):
 
 
 def test_an_unchanged_folder_is_not_read_when_the_cache_is_warm(fleet, monkeypatch):
-    from gitops.render import root_inputs
-
     scale(fleet)
     monkeypatch.setattr("gitops.sources.tree_index._WORTH_SAVING", 1)
     monkeypatch.setattr(tree_index, "_entries", {})
@@ -302,3 +310,37 @@ def test_a_changed_chart_builds_only_the_apps_that_name_it(fleet):
     ran, runs = counting_runs(lambda: review(fleet))
     assert ran.actions == {"ConfigMap/app2/settings": "update"}
     assert runs == {"kustomize": 4, "helm": 2}
+
+
+def test_a_warm_review_imports_no_library_for_fetching_or_deploying(fleet):
+    scale(fleet)
+    review(fleet)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "diff", fleet.path, "--base", "main"],
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 1 and "yaml" in imported
+    assert imported.isdisjoint({"git", "urllib3", "ssl", "boto3", "deepdiff", "watchdog", "gitops.targets.cluster"})
+
+
+def test_a_watcher_renders_only_the_app_that_a_commit_changes(state, monkeypatch):
+    f.bootstrap(state)
+    for app in ("one", "two"):
+        state.write(f"clusters/prod/{app}.yaml", f.kustomization(app, f"./apps/{app}", targetNamespace="shop"))
+        state.write(f"apps/{app}/map.yaml", o.numbered(1, app))
+    commits = [state.commit()]
+    state.write("apps/one/map.yaml", o.numbered(2, "one"))
+    commits.append(state.commit())
+    rendered, original, memo = [], renderer.render_overlay, None
+    monkeypatch.setattr(renderer, "render_overlay", lambda *given: rendered.append(given[1]) or original(*given))
+    for commit in commits:
+        rendered.clear()
+        project = open_project(state.path, Options(ref=commit, entry_point="clusters/prod"))
+        project.build.memo = memo = Memo(memo)
+        apps = expand_home(project, builtin_kinds(), None, HOME, None).apps
+    values = {
+        manifest["metadata"]["name"]: manifest.get("data") for app in apps for manifest, _ in app.contents.documents
+    }
+    assert (rendered, values["one"], values["two"]) == (["apps/one"], {"v": "2"}, {"v": "1"})

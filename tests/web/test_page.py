@@ -75,7 +75,9 @@ def test_a_failure_stands_out_among_many_and_search_pages_on_any_screen(cluster,
         watch.until(lambda: "210 healthy" in browser.text(".fold") and "Pod" in browser.text(".node.Degraded"))
         assert watch.call("/api/graph").json()["nodes"][0]["health"] == "Degraded"
         browser.shoot("graph")
-        browser.find_element("css selector", ".fold").click()
+        browser.execute_script(
+            "document.querySelector('.fold').dispatchEvent(new MouseEvent('click', {bubbles: true}))"
+        )
         watch.until(lambda: "Page 1 of 2" in browser.text("main") and browser.text(".node.Degraded"))
         browser.get(f"{browser.current_url}&id={last.replace('209', '150')}")
         watch.until(lambda: run(is_in_view) and run("return main.scrollTop"))
