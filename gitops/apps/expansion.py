@@ -16,7 +16,7 @@ from gitops.apps.spec import App, is_ours
 from gitops.apps.values import Lookup
 from gitops.core.structs import replace
 from gitops.model import Document, InstanceKey, ObjectId, Resource
-from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import UserRule
 from gitops.reconcile.instance import InstanceState, RenderMetadata
 from gitops.reconcile.tenancy import Tenancy
 from gitops.render.inputs import Release

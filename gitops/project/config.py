@@ -23,7 +23,7 @@ from gitops.errors import InputError, Problem, SourceError
 from gitops.model import Location
 from gitops.project.health_rules import HealthSettings, cel_rules, lua_rules
 from gitops.reconcile.diff.ignore_fields import IgnoreRule
-from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import UserRule
 from gitops.reconcile.sync_policy import OnRemove, Prune
 from gitops.sources import settings
 from gitops.sources.build_context import BuildContext

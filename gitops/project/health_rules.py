@@ -13,7 +13,7 @@ from gitops.core.fieldpath import Steps
 from gitops.core.text import decode
 from gitops.errors import InputError, Problem, SourceError
 from gitops.model import Location, group_of
-from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import UserRule
 from gitops.sources.tree import Entry, Tree, files_below, follow
 
 

@@ -14,7 +14,7 @@ from gitops.project.health_rules import cel_rules
 from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.diff.ignore_fields import on_cluster
-from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import UserRule
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.sync_policy import SyncPolicy

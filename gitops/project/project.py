@@ -24,7 +24,7 @@ from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.config import Config, read_health_rules
 from gitops.reconcile.changes import Policy
 from gitops.reconcile.diff.ignore_fields import on_cluster
-from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import UserRule
 from gitops.reconcile.schema.kinds import Kinds, builtin_table
 from gitops.reconcile.sync_policy import DEFAULT_TIMEOUT
 from gitops.reconcile.target import Target

@@ -15,6 +15,7 @@ from gitops.readers.objects import DEPLOYERS, KUSTOMIZATION, is_source
 from gitops.readers.own_repository import OwnRepository
 from gitops.readers.paths import with_parents
 from gitops.reconcile.instance import Instance
+from gitops.sources.build_context import Memo
 from gitops.sources.source import Source
 
 _REMEDY = (
@@ -30,7 +31,7 @@ def deployed_folders(own: Instance, source: Source) -> Iterator[Problem]:
     if not deployers:
         return
     repository, tool_ids = (
-        OwnRepository(source, [each.manifest for each in tools], "", set()),
+        OwnRepository(source, [each.manifest for each in tools], "", set(), "", Memo()),
         {each.id for each in tools},
     )
     places = {

@@ -23,7 +23,7 @@ from gitops.readers.index import Index, Purpose
 from gitops.readers.nodes import ListLive
 from gitops.readers.placements import Placer, TreeLayout
 from gitops.readers.roots import Root, RootKind, cluster_roots, configured_roots, other_roots
-from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import UserRule
 from gitops.reconcile.schema.kinds import Kinds
 from gitops.reconcile.target import Target, Unreadable
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from gitops.model import Document, Location, dig, mappings
-from gitops.reconcile.health.rules import UserRule
+from gitops.reconcile.health.verdict import UserRule
 from gitops.sources.parse import load_first
 
 _PREFIX, _ALL_KINDS = "resource.customizations.health.", "resource.customizations"

@@ -99,7 +99,14 @@ class Index(Struct, frozen=True, dict=True):
     def repository(self) -> OwnRepository:
         written = [manifest for manifests in self.written.values() for manifest in manifests]
         options = self.project.options
-        return OwnRepository(self.project.source, written, options.base or "", self.urls_in_use, options.ref or "")
+        return OwnRepository(
+            self.project.source,
+            written,
+            options.base or "",
+            self.urls_in_use,
+            options.ref or "",
+            self.project.build.memo,
+        )
 
     @cached_property
     def written(self) -> dict[str, list[Manifest]]:

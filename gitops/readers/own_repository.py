@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from gitops.model import Manifest, mappings
 from gitops.readers.objects import KUSTOMIZATION, SOURCE_GROUP, kind_of, section
 from gitops.readers.paths import clean_path, entry_at, fixed_prefix
+from gitops.sources.build_context import Memo
 from gitops.sources.source import Source
 from gitops.sources.tree import relative
 
@@ -32,11 +33,11 @@ def _normalized(url: str) -> str:
 
 class OwnRepository:
     def __init__(
-        self, source: Source, written: Sequence[Manifest], base: str, urls_in_use: set[str], ref: str = ""
+        self, source: Source, written: Sequence[Manifest], base: str, urls_in_use: set[str], ref: str, memo: Memo
     ) -> None:
         """`written` has the deployers and Flux sources before rendering. Both commits share `urls_in_use`."""
         self.source, self._base, self._in_use = source, base, urls_in_use
-        self._ref, self._written = ref, written
+        self._ref, self._written, self._memo = ref, written, memo
         self._specs = [
             (manifest["kind"], str(manifest["metadata"].get("name")), section(manifest, "spec"))
             for manifest in written
@@ -103,12 +104,16 @@ class OwnRepository:
 
     def _branch_of(self, ref: str) -> str:
         command = ("rev-parse", "--symbolic-full-name", "--verify", "--quiet", "--end-of-options", ref)
-        return re.sub(r"^refs/(heads|remotes/[^/]+)/|.*", "", self.source.repository.run(*command)[1], count=1)
+        return re.sub(r"^refs/(heads|remotes/[^/]+)/|.*", "", self._ask_git(*command), count=1)
+
+    def _ask_git(self, *command: str) -> str:
+        """Both commits of a review get the same answer."""
+        return self._memo.once((self.source.top, command), lambda: self.source.repository.run(*command)[1])
 
     @cached_property
     def _known_urls(self) -> set[str]:
         source = self.source
-        config = source.repository.run("config", "--get-regexp", r"^remote\..*\.url$")[1] if source.in_git else ""
+        config = self._ask_git("config", "--get-regexp", r"^remote\..*\.url$") if source.in_git else ""
         urls = (*config.split()[1::2], source.url, source.top, *(spec.get("url") or "" for spec in self._bootstrap))
         return set(map(normalize_url, urls)) - {""}
 

@@ -11,8 +11,7 @@ from msgspec import Struct
 
 from gitops.core.fieldpath import Pattern, Steps
 from gitops.model import GroupKind, InstanceKey, Manifest, ObjectId, Resource
-from gitops.reconcile.health.rules import UserRule
-from gitops.reconcile.health.verdict import Health
+from gitops.reconcile.health.verdict import Health, UserRule
 from gitops.reconcile.inventory import Inventory
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.releases import History, ReleaseId, StoredRevision

@@ -27,9 +27,11 @@ from gitops.sources.remote.address import Remote
 from gitops.sources.remote.fetch import fetch
 from gitops.sources.scan import KUSTOMIZATIONS
 from gitops.sources.tree import ComposedTree, Entry, Tree, follow, is_within
+from gitops.sources.tree_index import Reading, tree_index
 
 OWN_AREA = "own"  # The folder for copies from the user's tree. Each remote gets a folder `remote-N` beside it.
 _OMITTED = "(omitted)"
+_SLOW_TO_PARSE = 2**15  # Bytes.
 _COPYING_FIELDS = ("replacements", "vars", *PLUGINS)
 
 
@@ -120,7 +122,7 @@ class KustomizeFiles(Struct):
             try:
                 copied = self._copy_entry(entry, tree, folder, area, namespace)
                 if is_yaml:
-                    self._check_typos(posixpath.join(here, copied))
+                    self._check_typos(tree, posixpath.join(here, copied))
             except SourceError as error:
                 self._errors.append(error)
                 return entry
@@ -239,7 +241,7 @@ class KustomizeFiles(Struct):
         if not all(path in self.files for path in copies):
             raise SourceError(f"a values file of the chart {chart.text('name')} is a folder")
         for path in copies:
-            self._check_typos(path)
+            self._check_typos(tree, path)
         if (top := chart.local_folder(tree, folder)) is not None:
             self.chart_paths.update(chart_files(tree, top, None)[1] if area == OWN_AREA else ())
         else:
@@ -259,8 +261,17 @@ class KustomizeFiles(Struct):
             self.originals[to] = path  # It is an input even if it cannot be read.
         self.files[to] = tree.read_once(path)
 
-    def _check_typos(self, path: str) -> None:
-        check_typos(self.originals.get(path, path.partition("/")[2]), self.files.get(path, b""))
+    def _check_typos(self, tree: Tree, path: str) -> None:
+        name, data = self.originals.get(path, path.partition("/")[2]), self.files.get(path, b"")
+
+        def check() -> Reading:
+            check_typos(name, data)
+            return Reading(True)
+
+        if len(data) > _SLOW_TO_PARSE and path in self.originals:
+            tree_index.get(tree, name, "is free of typos", bool, check)
+        else:
+            check()
 
     def _take_plugin(self, entry: object, own_copy: str, copy_entry: Callable[[str], str]) -> bool:
         """Copies the files that a generator or transformer names. Returns True for a KSOPS generator."""

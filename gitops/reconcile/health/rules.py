@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from gitops.model import Manifest, ObjectId, dig, group_of
 from gitops.reconcile.health.builtin import BUILTIN_RULES
@@ -15,21 +13,12 @@ from gitops.reconcile.health.crd_hints import NO_HINTS, CrdHints
 from gitops.reconcile.health.general import general_health
 from gitops.reconcile.health.standard import standard_health
 from gitops.reconcile.health.table import table_health
-from gitops.reconcile.health.verdict import HEALTHY, NO_STATUS_YET, Health
+from gitops.reconcile.health.verdict import HEALTHY, NO_STATUS_YET, Health, UserRule
 from gitops.reconcile.schema.kinds import builtin_kinds
 
 # For this many seconds, a new object with no status is taken to be waiting for its controller.
 STATUS_DELAY = 10.0
 NEVER_REPORTS = Health("Healthy", "a guess: no controller reports on its health")
-
-
-class UserRule(NamedTuple):
-    pattern: str  # A glob of `GROUP/KIND`.
-    judge: Callable[[Manifest], Health | None]  # None leaves it to the next rule.
-    ids: frozenset[ObjectId] | None = None  # None means every object.
-
-    def covers(self, id: ObjectId) -> bool:
-        return fnmatchcase("/".join(id.group_kind), self.pattern) and (self.ids is None or id in self.ids)
 
 
 def judge(manifest: Manifest, rules: Sequence[UserRule] = (), hints: CrdHints = NO_HINTS) -> Health:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gitops.model import Manifest, dig, mappings
+from gitops.model import Manifest, ObjectId, dig, mappings
 
 Status = Literal["Healthy", "Progressing", "Degraded", "Suspended"]
 
@@ -46,3 +48,12 @@ def is_outdated(report: object, manifest: Manifest) -> bool:
     """Whether a status or a condition says that it describes an earlier generation of the object."""
     observed, generation = str(dig(report, "observedGeneration")), dig(manifest, "metadata", "generation")
     return observed.isdecimal() and len(observed) < 10 and isinstance(generation, int) and int(observed) < generation
+
+
+class UserRule(NamedTuple):
+    pattern: str  # A glob of `GROUP/KIND`.
+    judge: Callable[[Manifest], Health | None]  # None leaves it to the next rule.
+    ids: frozenset[ObjectId] | None = None  # None means every object.
+
+    def covers(self, id: ObjectId) -> bool:
+        return fnmatchcase("/".join(id.group_kind), self.pattern) and (self.ids is None or id in self.ids)

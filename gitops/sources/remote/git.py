@@ -60,7 +60,9 @@ class GitMirror:
         local = f"refs/resolved/{key_of(ref and ref.encode(errors='backslashreplace').decode())}"
         try:
             found = self._resolve(ref, local, offline)
-        except SourceError:
+        except SourceError as error:
+            if offline and isinstance(error, FetchError):
+                raise
             # Damage that changes no file's size or time shows only as a failure.
             with self._locked():
                 if not self._check_or_rebuild():

@@ -12,8 +12,8 @@ from gitops.core.fieldpath import leaves
 from gitops.core.structs import replace
 from gitops.errors import ObjectError, TargetError
 from gitops.model import NAMESPACE, SECRET, GroupKind, Manifest, ObjectId, Resource, dig, same
-from gitops.reconcile.health.rules import NEVER_REPORTS, STATUS_DELAY, UserRule, is_younger, judge
-from gitops.reconcile.health.verdict import NO_CONTROLLER, NO_STATUS_YET, NO_VERDICT_YET, Health, is_guess
+from gitops.reconcile.health.rules import NEVER_REPORTS, STATUS_DELAY, is_younger, judge
+from gitops.reconcile.health.verdict import NO_CONTROLLER, NO_STATUS_YET, NO_VERDICT_YET, Health, UserRule, is_guess
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.canonical import canonical
 from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
