@@ -17,14 +17,14 @@ from gitops.project.project import Project
 from gitops.readers.leaves import Clue
 from gitops.readers.objects import DEPLOYERS, FLUX_INSTANCE, HELM_RELEASE, SOURCE_GROUP, kind_of, section
 from gitops.readers.own_repository import OwnRepository
-from gitops.readers.paths import files_of, with_parents
+from gitops.readers.paths import files_and_links
 from gitops.render.build_root import render_root
 from gitops.render.inputs import Release, RootInputs
 from gitops.render.root_inputs import find_inputs
 from gitops.sources.manifests import FileContents, mentions_deployers, read_manifests, unchecked_documents
 from gitops.sources.parse_cache import is_cacheable
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, BuildRoot, glob_matcher
-from gitops.sources.tree import Entry, Tree, is_within, relative
+from gitops.sources.tree import Tree, is_within, relative
 from gitops.sources.tree_index import Reading, tree_index
 
 T = TypeVar("T")
@@ -64,14 +64,11 @@ class Index(Struct, frozen=True, dict=True):
 
     @cached_property
     def files(self) -> dict[str, str]:
-        return self.of_tree("files", lambda: files_of(self.tree))
+        return self.of_tree("files", partial(files_and_links, self.tree))[0]
 
     @cached_property
-    def has_links_to_folders(self) -> bool:
-        folders = {"", *(folder for path in self.files for folder in with_parents(path)[:-1])}
-        entries = ((folder, *item) for folder in folders for item in self.tree.entries(folder).items())
-        links = (posixpath.join(folder, name) for folder, name, entry in entries if entry is Entry.LINK)
-        return any(link not in self.files for link in links)
+    def links(self) -> dict[str, str | None]:
+        return self.of_tree("files", partial(files_and_links, self.tree))[1]
 
     @cached_property
     def hidden_files(self) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -49,6 +50,7 @@ from gitops.readers.nodes import ListLive, Node, NodeContext, Translation
 from gitops.readers.objects import (
     APPLICATION,
     APPLICATION_SET,
+    HELM_RELEASE,
     RESOURCE_SET,
     NotExpandedError,
     app_name_of,
@@ -57,7 +59,7 @@ from gitops.readers.objects import (
     kind_of,
     section,
 )
-from gitops.readers.paths import clean_path, file_at
+from gitops.readers.paths import clean_path, entry_at, file_at
 from gitops.readers.pruning import Pruning, Tool
 from gitops.readers.refusals import refuse_unread_fields
 from gitops.reconcile.releases import ChartRelease, ReleaseId
@@ -72,7 +74,7 @@ from gitops.sources.build_context import Omit
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.scan import BuildRoot
-from gitops.sources.tree import ComposedTree, Entry, follow
+from gitops.sources.tree import ComposedTree, Entry, files_below, follow
 
 
 class NodeBuilder(Struct):
@@ -180,6 +182,9 @@ class NodeBuilder(Struct):
     def read(self, node: Node, reader: AppReader, omit: Omit) -> RenderedApp:
         assert node.app is not None
         app, target = node.app, reader.target
+        if node.id:
+            # Neither Flux nor Argo CD knows what gitops.yaml excludes.
+            reader = replace(reader, renderer=replace(reader.renderer, exclude=()))
         if not node.context.is_deploy:
             target = replace(target, finder=ObjectFinder(in_git=partial(_provided, node)))
         build = replace(reader.build, omit=omit, allows_stale_index=True)
@@ -229,6 +234,13 @@ class NodeBuilder(Struct):
         tree, _, start, _ = self._place(node, app)
         folder = posixpath.dirname(start) if posixpath.basename(start) == "Chart.yaml" else start
         if (file := file_at(tree, posixpath.join(folder, "Chart.yaml"))) is None:
+            if node.kind == HELM_RELEASE and entry_at(tree, folder) is Entry.FOLDER:
+                with suppress(SourceError):
+                    node.context.build.record_reads(
+                        tree, [path for _, path in files_below(tree, follow(tree, folder)[0])]
+                    )
+                missing = posixpath.join(folder, "Chart.yaml")
+                node.problem = Problem("NotExpanded", f"{missing}: no such file", cause=Cause("no such file", missing))
             return None
         chart = BuildRoot("chart", file, file)
         inputs = find_inputs(tree, chart)

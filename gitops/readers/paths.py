@@ -16,7 +16,12 @@ _WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?
 
 def files_of(tree: Tree) -> dict[str, str]:
     """Maps each file's path to its real path. Links to folders are not followed."""
-    files, pending = {}, [""]
+    return files_and_links(tree)[0]
+
+
+def files_and_links(tree: Tree) -> tuple[dict[str, str], dict[str, str | None]]:
+    """Each link comes with the real path that it leads to, if there is one."""
+    files, links, pending = {}, dict[str, str | None](), [""]
     while pending:
         with suppress(SourceError):
             for name, entry in tree.entries(folder := pending.pop()).items():
@@ -26,7 +31,9 @@ def files_of(tree: Tree) -> dict[str, str]:
                     pending.append(path)
                 elif real := path if entry is Entry.FILE else file_at(tree, path):
                     files[path] = real
-    return dict(sorted(files.items()))
+                if entry is Entry.LINK:
+                    links[path] = follow(tree, path)[0] if entry_at(tree, path) else None
+    return dict(sorted(files.items())), links
 
 
 def entry_at(tree: Tree, path: str) -> Entry | None:

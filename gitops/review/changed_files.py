@@ -75,9 +75,6 @@ class ChangedFiles:
         """Whether the whole repository is known to have the same files at both commits."""
         return not self._start and all(_entry(tree, path) is Entry.FILE for path in self.paths for tree in self._trees)
 
-    def is_link(self, path: str) -> bool:
-        return any(_entry(tree, path) is Entry.LINK for tree in self._trees)
-
     def names_in(self, folder: str) -> set[str]:
         """At either commit."""
         return {name for tree in self._trees for name in _entries(tree, folder)}

@@ -14,15 +14,17 @@ from gitops.core.hooks import hook_of
 from gitops.model import CRD, Manifest, ObjectId, dig, mappings, same
 from gitops.readers.flux.outcomes import reinstall_cause
 from gitops.readers.index import Index
-from gitops.readers.leaves import Clue, defining, kind_words
+from gitops.readers.leaves import EVERY_LEAF, Clue, defining, kind_words
 from gitops.readers.nodes import Node
-from gitops.readers.objects import DEPLOYERS, HELM_RELEASE, SOURCE_GROUP, kind_of
+from gitops.readers.objects import DEPLOYERS, HELM_RELEASE, SOURCE_GROUP, kind_of, section
+from gitops.readers.paths import clean_path
 from gitops.reconcile.graph.references import BINDINGS, POD_TEMPLATES, ROLES, references_of
 from gitops.reconcile.impact.view import REFERRED_KINDS
 from gitops.reconcile.schema.identity import is_namespaced
 from gitops.reconcile.schema.kinds import builtin_kinds
 from gitops.render.root_inputs import find_inputs
 from gitops.review.changed_files import ChangedFiles
+from gitops.sources.tree import is_within
 
 _Objects = dict[ObjectId, Manifest]
 
@@ -37,15 +39,34 @@ def readers_of_files(indexes: Sequence[Index], changed: ChangedFiles) -> Iterato
         or any(path in changed for path in inputs.paths)
         or (inputs.error and any(path.startswith(chart.folder) for path in changed.paths))
     }
+    # A HelmRelease may also name an archive, or a folder that is no chart.
+    named = {path for index in indexes for path in _local_chart_paths(index)}
+    charts.update(folder for folder in named if any(is_within(path, folder) for path in changed.paths))
+    if indexes[0].links != indexes[-1].links:
+        yield EVERY_LEAF
     for folder in charts:
         # A link, or a source's `include`, gives a chart another path.
-        has_one_path = folder and not any(index.has_links_to_folders or index.including_sources for index in indexes)
+        has_one_path = folder and not any(
+            index.links.keys() - index.files or index.including_sources for index in indexes
+        )
         yield Clue((*HELM_RELEASE, posixpath.basename(folder))) if has_one_path else Clue(HELM_RELEASE)
     for index in indexes:
         for (kind, name), written in index.sources.items():
             if any(path in changed for path, _ in written):
                 yield Clue((kind,), name)
                 yield from (Clue(name=other) for other in index.including_sources)
+
+
+def relinked(indexes: Sequence[Index]) -> set[str]:
+    """The old and the new targets of the links that have changed. Whatever reads one may do so through the link."""
+    return {target for _, target in indexes[0].links.items() ^ indexes[-1].links.items() if target is not None}
+
+
+def _local_chart_paths(index: Index) -> Iterator[str]:
+    for manifest in index.deployers_in(index.written):
+        chart = section(manifest, "spec", "chart", "spec")
+        if dig(chart, "sourceRef", "kind") == "GitRepository" and (path := clean_path(chart.get("chart"))):
+            yield path
 
 
 def related_to(old: Node | None, new: Node | None) -> Iterator[Clue]:

@@ -10,14 +10,14 @@ from gitops.core.fieldpath import leaves
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import UNAVAILABLE, Problem
-from gitops.model import InstanceKey, Manifest, ObjectId, Origin, same
+from gitops.model import CONFIG_MAP, InstanceKey, Manifest, ObjectId, Origin, same
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.readers.deploy_tree import TOP, DeployTree
 from gitops.readers.flux.outcomes import reinstall_cause
 from gitops.readers.leaves import EVERY_LEAF, Clue
 from gitops.readers.nodes import Node, files_read
-from gitops.readers.objects import KUSTOMIZATION
+from gitops.readers.objects import HELM_RELEASE, KUSTOMIZATION
 from gitops.readers.pruning import Pruning
 from gitops.readers.root_finder import RootTrees
 from gitops.readers.roots import possible_inputs
@@ -37,6 +37,7 @@ class TreeDiff:
     def __init__(self, entry: RootTrees, changed: ChangedFiles, only: set[str]) -> None:
         self.entry, self.name, self.changed = entry, entry.root.name, changed
         self.old, self.new = entry.by_commit
+        self._relinked = clues.relinked([tree.index for tree in entry.trees]) if entry.trees else set()
         self.aliases = {self.name, posixpath.basename(self.name)} - {""}  # What `--only` may call the entry point.
         # The nodes that were rendered without any remote resource at both commits, and why.
         self.without_remotes: dict[InstanceKey, Problem] = {}
@@ -67,6 +68,7 @@ class TreeDiff:
             return True
         # A symbolic link with a new target changes which files are read.
         is_relinked = old.files != new.files and not (old.problem or new.problem)
+        is_relinked |= any(is_within(path, target) for target in self._relinked for path in old.files | new.files)
         return is_relinked or any(path in self.changed for path in old.files | new.files) or bool(self.maybe_read(key))
 
     def is_repaired(self, key: InstanceKey) -> bool:
@@ -120,7 +122,7 @@ class TreeDiff:
             or trust([new for _, new in map(self.at, affected) if new and _is_waiting(new)])
             or self._request(affected)
             or self._request(self._possible_providers(affected))
-            or self._request(self._possible_users())
+            or self._request_users()
             or self._align_omissions()
         )
 
@@ -228,17 +230,22 @@ class TreeDiff:
             return []
         return [node.key for node in self.entry.nodes if node.kind == KUSTOMIZATION and not node.is_unbuilt_leaf]
 
-    def _possible_users(self) -> list[InstanceKey]:
-        """The unrendered charts whose values name an object that is changed or removed. They may refer to it."""
+    def _request_users(self) -> bool:
+        """Renders the charts whose values name an object that is changed or removed. They may refer to it."""
         old, new = _referenced_objects(self.old), _referenced_objects(self.new)
-        names = {id.name for id, manifest in old.items() if not same(manifest, new.get(id))}
-        nodes = self.entry.nodes if names else ()
-        waiting = (node for node in nodes if _is_waiting(node) and self.is_selected(node.key))
-        return [
-            node.key
-            for node in waiting
-            if node.app and not names.isdisjoint(map(str, leaves([part.values for part in node.app.parts])))
-        ]
+        if not (names := {id.name for id, manifest in old.items() if not same(manifest, new.get(id))}):
+            return False
+        values = {id for id, manifest in old.items() if id.group_kind == CONFIG_MAP and _has_values(manifest, names)}
+        if self.request_leaves([Clue(HELM_RELEASE, id.name) for id in values]):
+            return True
+
+        def is_user(node: Node) -> bool:
+            inline = leaves([part.values for part in node.app.parts]) if node.app else ()
+            read = (provided.id.name for provided in node.context.objects_read if node.kind == HELM_RELEASE)
+            return not (names.isdisjoint(map(str, inline)) and {id.name for id in values}.isdisjoint(read))
+
+        waiting = (node for node in self.entry.nodes if _is_waiting(node) and self.is_selected(node.key))
+        return self._request([node.key for node in waiting if is_user(node)])
 
     def _align_omissions(self) -> bool:
         """If a remote resource is unavailable at only one commit, renders the node without remotes at both."""
@@ -261,3 +268,8 @@ def _is_waiting(node: Node) -> bool:
 def _referenced_objects(tree: DeployTree | None) -> dict[ObjectId, Manifest]:
     manifests = (manifest for node in (tree.nodes.values() if tree else ()) for manifest, _ in node.documents)
     return {ObjectId.of(manifest): manifest for manifest in manifests if ("", manifest["kind"]) in REFERRED_KINDS}
+
+
+def _has_values(config_map: Manifest, names: set[str]) -> bool:
+    texts = (text for text in leaves(config_map.get("data")) if isinstance(text, str))
+    return any(name in text and name in re.findall(r"[\w.-]+", text) for text in texts for name in names)

@@ -42,5 +42,5 @@ def _may_affect_any(old: Index, new: Index, changed: ChangedFiles) -> bool:
         or new.project.options.only
         or old.project.config != new.project.config
         or bootstrapped_folders(old) != bootstrapped_folders(new)
-        or any(posixpath.basename(path) == IGNORE_FILE or changed.is_link(path) for path in changed.paths)
+        or any(posixpath.basename(path) == IGNORE_FILE for path in changed.paths)
     )

@@ -22,7 +22,7 @@ from tests.support import compat as f
 from tests.support import effort
 from tests.support import objects as o
 from tests.support.full_review import building_everything, comparable
-from tests.support.workspace import COMMAND, run
+from tests.support.workspace import COMMAND, Folder, run
 
 NAMES, NAMESPACES, CLUSTERS = ("red", "green", "blue"), ("shop", "bank", "mail", "default"), ("dev", "stage", "prod")
 GROUP, RBAC = "example.com", "rbac.authorization.k8s.io/v1"
@@ -301,13 +301,10 @@ def test_a_cluster_whose_path_comes_from_a_config_map_is_compared(fleet):
     assert "clusters/dev" in checked_review(fleet).out
 
 
-def test_a_changed_chart_builds_only_the_apps_that_name_it(fleet):
-    fleet.chart("charts/web", {"map.yaml": o.templated("settings", size=".Values.size")}, {"size": 1})
-    fleet.write("apps/app2/prod/overlay/release.yaml", release("web"))
-    fleet.kustomization("apps/app2/prod/overlay", resources=["release.yaml"], namespace="app2")
-    fleet.commit()
-    fleet.write("charts/web/values.yaml", {"size": 2})
-    ran, runs = counting_runs(lambda: review(fleet))
+def test_a_changed_chart_builds_only_the_apps_that_name_it(charted):
+    charted.commit()
+    charted.write("charts/web/values.yaml", {"size": 2})
+    ran, runs = counting_runs(lambda: review(charted))
     assert ran.actions == {"ConfigMap/app2/settings": "update"}
     assert runs == {"kustomize": 4, "helm": 2}
 
@@ -344,3 +341,75 @@ def test_a_watcher_renders_only_the_app_that_a_commit_changes(state, monkeypatch
         manifest["metadata"]["name"]: manifest.get("data") for app in apps for manifest, _ in app.contents.documents
     }
     assert (rendered, values["one"], values["two"]) == (["apps/one"], {"v": "2"}, {"v": "1"})
+
+
+@pytest.fixture
+def charted(fleet):
+    """One app on one cluster is a release of a chart of the repository."""
+    fleet.chart("charts/web", {"map.yaml": o.templated("settings", size=".Values.size")}, {"size": 1})
+    fleet.write("apps/app2/prod/overlay/release.yaml", release("web"))
+    fleet.kustomization("apps/app2/prod/overlay", resources=["release.yaml"], namespace="app2")
+    return fleet
+
+
+def relink(link, target):
+    link.unlink(missing_ok=True)
+    link.symlink_to(target)
+
+
+@pytest.mark.parametrize("source", [".", "clusters/prod"])
+def test_a_link_in_a_chart_gets_another_target(charted, source):
+    for size in (1, 2):
+        charted.write(f"charts/web/sizes/{size}.yaml", {"size": size})
+    relink(charted.path / "charts/web/values.yaml", "sizes/1.yaml")
+    charted.commit()
+    relink(charted.path / "charts/web/values.yaml", "sizes/2.yaml")
+    assert checked_review(Folder(charted.path / source)).actions == {"ConfigMap/app2/settings": "update"}
+
+
+def test_a_link_moves_between_two_files_that_a_kustomization_reads_anyway(fleet):
+    overlay = "apps/app0/prod/overlay"
+    generators = [{"name": name, "envs": [f"{name}.env"]} for name in ("a", "b", "live")]
+    fleet.kustomization(overlay, configMapGenerator=generators, generatorOptions={"disableNameSuffixHash": True})
+    for name in "ab":
+        fleet.write(f"{overlay}/{name}.env", f"key={name}\n")
+    relink(fleet.path / overlay / "live.env", "a.env")
+    fleet.commit()
+    relink(fleet.path / overlay / "live.env", "b.env")
+    assert checked_review(fleet).actions == {"ConfigMap/default/live": "update"}
+
+
+def test_a_chart_that_loses_its_description_fails(charted):
+    charted.commit()
+    charted.remove("charts/web/Chart.yaml")
+    ran = checked_review(charted)
+    assert ran.actions == {} and "Chart.yaml: no such file" in ran.warnings("RenderFailed")[0]["message"]
+    charted.commit()
+    charted.write("charts/web/values.yaml", {"size": 2})
+    assert checked_review(charted).json["verdict"] == "incomplete"
+
+
+def test_a_chart_is_rendered_for_its_release_even_if_it_is_excluded(charted):
+    charted.configure(exclude=["charts"])
+    charted.commit()
+    charted.write("charts/web/values.yaml", {"size": 2})
+    assert checked_review(charted).actions == {"ConfigMap/app2/settings": "update"}
+
+
+def test_a_chart_whose_values_from_a_config_map_name_a_removed_object_is_checked(charted):
+    workload = yaml.safe_dump(o.deployment("user", container=o.reads("READS"))).replace("READS", "{{ .Values.reads }}")
+    charted.chart("charts/web", {"user.yaml": workload})
+    charted.write(
+        "apps/app2/prod/overlay/release.yaml", release("web", valuesFrom=[{"kind": "ConfigMap", "name": "given"}])
+    )
+    for app, manifest in (
+        ("app3", o.config_map("given", {"values.yaml": "reads: shared"})),
+        ("app4", o.config_map("shared")),
+    ):
+        charted.write(f"apps/{app}/prod/overlay/map.yaml", manifest)
+        charted.kustomization(f"apps/{app}/prod/overlay", resources=["map.yaml"], namespace="app2")
+    charted.commit()
+    charted.write("apps/app4/prod/overlay/map.yaml", o.config_map("renamed"))
+    assert [warning["id"] for warning in checked_review(charted).warnings("DanglingReference")] == [
+        "Deployment.apps/app2/user"
+    ]

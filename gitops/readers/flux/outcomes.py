@@ -10,6 +10,7 @@ from gitops.core.wording import listed
 from gitops.model import ObjectId, dig
 from gitops.readers.nodes import Node
 from gitops.readers.objects import DEPLOYERS, HELM_RELEASE, KUSTOMIZATION, is_source, section
+from gitops.readers.paths import read_file
 from gitops.reconcile.schema.identity import is_namespaced
 from gitops.reconcile.schema.kinds import Kinds, builtin_kinds
 from gitops.sources.ciphertext import may_hold_ciphertext
@@ -88,4 +89,4 @@ def _chart_spec(node: Node) -> object:
 
 
 def _version(node: Node, folder: str) -> object:
-    return dig(load_first(node.context.index.read(posixpath.join(folder, "Chart.yaml"))), "version")
+    return dig(load_first(read_file(node.context.tree, posixpath.join(folder, "Chart.yaml")) or b""), "version")
