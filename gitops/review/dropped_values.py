@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from gitops.apps.values import merge_values, parse_values, set_as_helm
@@ -69,11 +69,11 @@ class _Probe:
 
     @cached_property
     def references(self) -> set[Steps]:
-        return {tuple(chain.decode().split(".")[1:]) for chain in set(_REFERENCE.findall(self.templates))}
+        return _references_in(self.templates)
 
     @cached_property
     def words(self) -> set[str]:
-        return {word.decode() for word in set(_WORD.findall(self.templates))}
+        return _words_in(self.templates)
 
     def ignored_among(self, paths: Sequence[Steps]) -> list[Steps]:
         if not self.reads(paths):
@@ -105,6 +105,16 @@ class _Probe:
         except SourceError:
             return None
         return None if contents.problems else [_comparable(manifest) for manifest, _ in contents.documents]
+
+
+@lru_cache(16)  # Many releases share a chart.
+def _references_in(templates: bytes) -> set[Steps]:
+    return {tuple(chain.decode().split(".")[1:]) for chain in set(_REFERENCE.findall(templates))}
+
+
+@lru_cache(16)
+def _words_in(templates: bytes) -> set[str]:
+    return {word.decode() for word in set(_WORD.findall(templates))}
 
 
 def _layer_paths(chart: Chart) -> Iterator[str]:
