@@ -413,3 +413,37 @@ def test_a_chart_whose_values_from_a_config_map_name_a_removed_object_is_checked
     assert [warning["id"] for warning in checked_review(charted).warnings("DanglingReference")] == [
         "Deployment.apps/app2/user"
     ]
+
+
+def test_a_chart_that_only_an_unaffected_cluster_uses_at_the_base_gets_credentials(fleet, web, tmp_path, monkeypatch):
+    def add_release(app, cluster, chart):
+        overlay = f"apps/{app}/{cluster}/overlay"
+        fleet.write(f"{overlay}/release.yaml", f.release(chart, chart))
+        fleet.kustomization(overlay, resources=["release.yaml"])
+
+    web.login = "me:pa55word"
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password pa55word\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    fleet.write("shared/source.yaml", f.serve(web, ("known", "1.0.0"), ("novel", "1.0.0")))
+    for cluster in CLUSTERS:
+        resources = ["root.yaml", "../../shared/apps.yaml", "../../shared/source.yaml"]
+        fleet.kustomization(f"clusters/{cluster}", resources=resources)
+    add_release("app1", "dev", "known")
+    fleet.commit()
+    add_release("app2", "prod", "known")
+    add_release("app3", "prod", "novel")
+    ran = f.review(fleet)
+    assert ran.actions["ConfigMap/shop/known"] == "create" and list(f.not_expanded(ran)) == ["novel"]
+
+
+def test_a_remote_resource_of_an_unchanged_app_is_searched_too(fleet, web):
+    web.files["/user.yaml"] = yaml.safe_dump(
+        o.deployment("user", container=o.reads("shared"), namespace="app0")
+    ).encode()
+    fleet.kustomization("apps/app1/prod/overlay", resources=[f"{web.url}/user.yaml"])
+    fleet.write("apps/app0/prod/overlay/map.yaml", o.config_map("shared"))
+    fleet.kustomization("apps/app0/prod/overlay", resources=["map.yaml"], namespace="app0")
+    fleet.commit()
+    fleet.write("apps/app0/prod/overlay/map.yaml", o.config_map("renamed"))
+    warnings = f.review(fleet).warnings("DanglingReference")
+    assert [warning["id"] for warning in warnings] == ["Deployment.apps/app0/user"]
