@@ -92,10 +92,11 @@ class Renderer(Struct, frozen=True):
                 return rendered._replace(tree=None) if content else rendered
             return None
 
-        # Under `watch`, an App whose files and settings are the same keeps the last revision's result.
-        cached = build.memo.get(
-            key, render_shared, lambda old: bool(content and old and not old.result.contents.problems)
-        )
+        def is_fresh(old: _CachedRender | None) -> bool:
+            """Under `watch`, an App whose files and settings are the same keeps the last revision's result."""
+            return bool(content and old and not old.result.contents.problems)
+
+        cached = build.memo.get(key, render_shared, is_fresh)
         if cached and cached.capabilities and cached.capabilities[0] != build.capabilities():
             cached = build.memo.once((key, build.capabilities()), render_shared)
         cached = cached or self._render(inputs, build, target)
@@ -161,7 +162,7 @@ class Renderer(Struct, frozen=True):
         """Returns the plain manifests, and puts those of each chart and kustomization in `result.outputs`."""
         app, files, tree = inputs.app, inputs.files, inputs.files.tree
         key = ("scan", app.name, id(tree), files.start, app.directory)
-        # A fetched tree outlives a revision, and what is kept of it keeps it alive.
+        # A fetched tree does not change, so its scan serves the next revision too.
         whole, roots, plain = build.memo.get(key, lambda: self._scan(inputs), lambda _: bool(files.digest))
         result.absorbed, result.skipped_files = roots.absorbed(whole.files, roots.outermost), frozenset(plain.skipped)
         result.is_unbounded = not files.digest and any(read.error for read in roots.inputs.values())
@@ -215,12 +216,9 @@ def _content_of(inputs: RenderInputs, build: BuildContext) -> object:
     if follow(tree, start)[1] is not Entry.FOLDER:
         return None
     found = overlay_inputs(tree, start, inputs.app.kustomize)
-    outline = found.outline
-    return (
-        None
-        if found.error or outline.remotes or outline.has_charts or outline.has_ciphertext
-        else (root, found.digest, found.paths)
-    )
+    if found.error or found.outline.remotes or found.outline.has_charts or found.outline.has_ciphertext:
+        return None
+    return root, found.digest, found.paths
 
 
 def _misplaced(roots: Sequence[BuildRoot], tree: Tree) -> Iterator[Problem]:

@@ -30,11 +30,7 @@ from gitops.reconcile.target import Target, Unreadable
 
 def root_of(project: Project) -> Root:
     """The entry point is a name from `gitops.yaml`, a path, or else the name of a detected one."""
-    known, key = project.source.tree.known, ("entry point", project.entry_point)
-    if key not in known:
-        known[key] = _find_root(project)
-    root: Root = known[key]
-    return root
+    return project.source.tree.once(("entry point", project.entry_point), lambda: _find_root(project))
 
 
 def first_layout(project: Project, kinds: Kinds, cluster: Target | None, home: Lookup | None = None) -> Layout:

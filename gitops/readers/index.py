@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property, partial
-from typing import Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 
@@ -26,8 +26,6 @@ from gitops.sources.parse_cache import is_cacheable
 from gitops.sources.scan import KUSTOMIZATIONS, SUFFIXES, BuildRoot, glob_matcher
 from gitops.sources.tree import Tree, is_within, relative
 from gitops.sources.tree_index import Reading, tree_index
-
-T = TypeVar("T")
 
 _Manifests = list[Manifest]
 _KINDS = frozenset(kind for _, kind in DEPLOYERS)
@@ -64,11 +62,11 @@ class Index(Struct, frozen=True, dict=True):
 
     @cached_property
     def files(self) -> dict[str, str]:
-        return self.of_tree("files", partial(files_and_links, self.tree))[0]
+        return self.tree.once(("index", "files"), partial(files_and_links, self.tree))[0]
 
     @cached_property
     def links(self) -> dict[str, str | None]:
-        return self.of_tree("files", partial(files_and_links, self.tree))[1]
+        return self.tree.once(("index", "files"), partial(files_and_links, self.tree))[1]
 
     @cached_property
     def hidden_files(self) -> list[str]:
@@ -108,14 +106,7 @@ class Index(Struct, frozen=True, dict=True):
     @cached_property
     def written(self) -> dict[str, list[Manifest]]:
         """The deployers and Flux sources by file, as they are written: before patches and variables."""
-        return self.of_tree("deployers", self._find_deployers)
-
-    def of_tree(self, name: str, make: Callable[[], T]) -> T:
-        """One run may index a tree several times."""
-        if (key := ("index", name)) not in self.tree.known:
-            self.tree.known[key] = make()
-        result: T = self.tree.known[key]
-        return result
+        return self.tree.once(("index", "deployers"), self._find_deployers)
 
     def _find_deployers(self) -> dict[str, list[Manifest]]:
         templates, found = tuple(posixpath.join(chart.folder, "templates/") for chart in self.charts), {}

@@ -93,7 +93,7 @@ class Leaf(Struct, dict=True):
         if self.outline.hides_words:
             return None
         implied = [
-            "ConfigMap Secret" * self.outline.generates,
+            "ConfigMap Secret" if self.outline.generates else "",
             "" if self.outline.namespace else self.default_namespace,
         ]
         try:

@@ -74,7 +74,7 @@ from gitops.sources.build_context import Omit
 from gitops.sources.cache import key_of
 from gitops.sources.manifests import FileContents, read_output
 from gitops.sources.scan import BuildRoot
-from gitops.sources.tree import ComposedTree, Entry, files_below, follow
+from gitops.sources.tree import ComposedTree, Entry, Tree, files_below, follow
 
 
 class NodeBuilder(Struct):
@@ -235,12 +235,7 @@ class NodeBuilder(Struct):
         folder = posixpath.dirname(start) if posixpath.basename(start) == "Chart.yaml" else start
         if (file := file_at(tree, posixpath.join(folder, "Chart.yaml"))) is None:
             if node.kind == HELM_RELEASE and entry_at(tree, folder) is Entry.FOLDER:
-                with suppress(SourceError):
-                    node.context.build.record_reads(
-                        tree, [path for _, path in files_below(tree, follow(tree, folder)[0])]
-                    )
-                missing = posixpath.join(folder, "Chart.yaml")
-                node.problem = Problem("NotExpanded", f"{missing}: no such file", cause=Cause("no such file", missing))
+                _fail_for_missing_chart(node, tree, folder)
             return None
         chart = BuildRoot("chart", file, file)
         inputs = find_inputs(tree, chart)
@@ -263,9 +258,9 @@ class NodeBuilder(Struct):
         namespace, post_build, lookup = app.namespace or self.reader.namespace, app.post_build, node.context.lookup
 
         def variables() -> dict[str, str]:
-            return (
-                lookup.variables(post_build.substitute_from, namespace)[0] | post_build.substitute if post_build else {}
-            )
+            if post_build is None:
+                return {}
+            return lookup.variables(post_build.substitute_from, namespace)[0] | post_build.substitute
 
         def read() -> list[bytes]:
             return [*map(tree.read_once, inputs.paths), encode(app.kustomize).replace(b"\\n", b"\n")]
@@ -273,7 +268,7 @@ class NodeBuilder(Struct):
         return Leaf(inputs.outline, read, variables, namespace)
 
     def check_remotes(self, node: Node) -> None:
-        """What a leaf's remote resources hold may make it no leaf."""
+        """A node is not a leaf after all if one of its remote resources leads to more files."""
         if node.leaf and node.leaf.outline.remotes:
             try:
                 node.leaf.add_remotes(replace(node.context.build, omit=Omit.CHARTS, is_for_app=True))
@@ -285,6 +280,14 @@ class NodeBuilder(Struct):
         """A remote chart such as argocd-apps makes Applications from its values, which may point back here."""
         values = [encode(app.values), *(self.index.read(path) for path in values_files if path in self.index.files)]
         return any(b"repoURL" in data and b"destination" in data for data in values)
+
+
+def _fail_for_missing_chart(node: Node, tree: Tree, folder: str) -> None:
+    """The folder's files still count as read, so that a review says why an edit to one was not compared."""
+    with suppress(SourceError):
+        node.context.build.record_reads(tree, [path for _, path in files_below(tree, follow(tree, folder)[0])])
+    missing = posixpath.join(folder, "Chart.yaml")
+    node.problem = Problem("NotExpanded", f"{missing}: no such file", cause=Cause("no such file", missing))
 
 
 def set_output(node: Node, rendered: RenderedApp) -> None:

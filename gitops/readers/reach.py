@@ -75,10 +75,7 @@ def _follow_paths(root: Root, index: Index) -> set[str]:
 
 
 def _folder(path: str, index: Index) -> _Folder:
-    if (key := ("reach", path)) not in index.tree.known:
-        index.tree.known[key] = _read_folder(path, index)
-    folder: _Folder = index.tree.known[key]
-    return folder
+    return index.tree.once(("reach", path), lambda: _read_folder(path, index))
 
 
 def _read_folder(path: str, index: Index) -> _Folder:

@@ -47,7 +47,7 @@ class Release(Struct, frozen=True):
 
 
 class Outline(Struct, frozen=True, omit_defaults=True):
-    """How far the text of a kustomization's files tells what it builds."""
+    """What is known of a kustomization's output from the text of its files, without a build."""
 
     leads_further: bool = False  # It may hold a chart, or a deployer that reads other files.
     has_charts: bool = False

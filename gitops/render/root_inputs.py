@@ -31,24 +31,19 @@ _GENERATING = frozenset(field.lower() for field in (*GENERATORS, *PLUGINS))
 
 
 def find_inputs(tree: Tree, root: BuildRoot) -> RootInputs:
-    if (key := (root.kind, root.file)) not in tree.known:
-        if root.kind == "kustomization":
-            inputs = overlay_inputs(tree, root.folder)
-            tree.known[key] = replace(inputs, paths=inputs.paths | {root.file}) if inputs.error else inputs
-        else:
-            tree.known[key] = _other_inputs(tree, root)
-    found: RootInputs = tree.known[key]
-    return found
+    if root.kind != "kustomization":
+        return tree.once((root.kind, root.file), partial(_other_inputs, tree, root))
+    inputs = overlay_inputs(tree, root.folder)
+    return replace(inputs, paths=inputs.paths | {root.file}) if inputs.error else inputs
 
 
 def overlay_inputs(tree: Tree, folder: str, edits: Edits | None = None) -> RootInputs:
     """With `edits`, the folder needs no kustomization."""
     if edits == {} and not tree.entries(folder).keys().isdisjoint(KUSTOMIZATIONS):
         edits = None
-    if (key := f"kustomization {folder} {'' if edits is None else key_of(edits)}") not in tree.known:
-        tree.known[key] = tree_index.get(tree, folder, key, RootInputs, partial(_read_overlay, tree, folder, edits))
-    found: RootInputs = tree.known[key]
-    return found
+    question = f"kustomization {folder} {'' if edits is None else key_of(edits)}"
+    read = partial(_read_overlay, tree, folder, edits)
+    return tree.once((question,), lambda: tree_index.get(tree, folder, question, RootInputs, read))
 
 
 def outline_of(overlay: KustomizeFiles, edits: Edits | None = None) -> Outline:

@@ -121,7 +121,7 @@ def _details(row: Row) -> Iterator[Line]:
     if row.lag:
         since = f" Behind since {utc(row.lag.since)}." if row.lag.since else ""
         subject = f' "{row.lag.subject}"' if row.lag.subject else ""
-        yield [(f"{row.lag.waiting[:7]}{subject} {row.lag_sentence}.{since}", "dim")]
+        yield [(f"{row.lag.waiting[:7]}{subject} {row.lag_phrase}.{since}", "dim")]
     if row.upgrade and row.package:
         yield [(f"{row.package.name} {row.package.version} is installed, and Git asks for {row.upgrade}", "cyan")]
     if row.approval and (row.lag or not row.key.cluster):

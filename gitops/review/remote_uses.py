@@ -31,8 +31,10 @@ class RemoteUses(Struct, dict=True):
             return False
         clues = {clue for place in places for clue in _users_of(place, self.base)}
         has_built = [diff.request_leaves(clues) for diff in self.diffs]
-        for tree in self._other_trees if places.difference(self.head.build.trusted or ()) else ():
-            tree.request_leaves(clues)
+        # The clusters that are not compared are built only if the others do not use these sources.
+        if places.difference(self.head.build.trusted or ()):
+            for tree in self._other_trees:
+                tree.request_leaves(clues)
         return any(has_built)
 
     @cached_property

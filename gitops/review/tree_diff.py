@@ -99,27 +99,26 @@ class TreeDiff:
         )
         return [(tree, keys) for tree, keys in leaves if keys]
 
-    def render_affected(self, trust: Callable[[Sequence[Node]], bool]) -> bool:
+    def render_affected(self, find_uses: Callable[[Sequence[Node]], bool]) -> bool:
         """Repeats, because a render may change or reveal more nodes. Returns whether the change affects anything.
 
-        `trust` looks for the base's uses of the remote sources that these nodes of the head are about to fetch.
+        `find_uses` looks for the base's uses of the remote sources that these nodes of the head are about to fetch.
         """
-        while self._align_leaves():
-            pass
+        self._align_leaves()
         if not any(map(self.is_affected, self.keys)):
             return False
-        while self._render_more(trust):
+        while self._render_more(find_uses):
             pass
         return True
 
-    def _render_more(self, trust: Callable[[Sequence[Node]], bool]) -> bool:
+    def _render_more(self, find_uses: Callable[[Sequence[Node]], bool]) -> bool:
         """Leaves come before charts, since an unbuilt one may hold the very HelmRelease that seems to come or go."""
         affected = list(filter(self.is_affected, self.keys))
         return (
             self._align_leaves()
             or self._request([key for key in affected if any(node and node.leaf for node in self.at(key))])
             or self._request_related(affected)
-            or trust([new for _, new in map(self.at, affected) if new and _is_waiting(new)])
+            or find_uses([new for _, new in map(self.at, affected) if new and _is_waiting(new)])
             or self._request(affected)
             or self._request(self._possible_providers(affected))
             or self._request_users()
@@ -128,8 +127,8 @@ class TreeDiff:
 
     def request_leaves(self, wanted: Collection[Clue]) -> bool:
         has_built = [tree.request_leaves(wanted) for tree in self.entry.trees]
-        while any(has_built) and self._align_leaves():
-            pass
+        if any(has_built):
+            self._align_leaves()
         return any(has_built)
 
     def _request_related(self, affected: Sequence[InstanceKey]) -> bool:
@@ -145,7 +144,10 @@ class TreeDiff:
         """A leaf that is built at one commit is built at both, or its objects would show as created or deleted."""
         built = {node.key for node in self.entry.nodes if node.rendered or node.problem}
         keys = [node.key for node in self.entry.nodes if node.is_unbuilt_leaf and node.key in built]
-        return bool(keys) and self._request(keys, Omit.CHARTS)
+        if not (keys and self._request(keys, Omit.CHARTS)):
+            return False
+        self._align_leaves()  # Those builds may have needed further leaves.
+        return True
 
     def render_affected_clusters(self) -> None:
         """For a rehearsal. Any chart may hold a CRD, a policy, a Namespace or a port that bears on the change."""
@@ -159,8 +161,7 @@ class TreeDiff:
         self.request_leaves([Clue(namespace=namespace) for namespace in namespaces])
         keys = (node.key for node in self.entry.nodes if node.app and node.app.namespace in namespaces)
         has_rendered = self._request(list(filter(self.is_selected, keys)))
-        while self._align_leaves():
-            pass
+        self._align_leaves()
         return self._align_omissions() or has_rendered
 
     def left_out(self) -> set[InstanceKey]:
@@ -202,7 +203,9 @@ class TreeDiff:
         """Once an affected node conflicts with another, its group depends on all the rest."""
         groups = cluster_groups([self.old, self.new], self.left_out())
         keys = (key for group in groups if group.conflicting for key in group.keys)
-        return self._groups() if any(map(self.is_affected, keys)) and self.request_leaves([EVERY_LEAF]) else groups
+        if any(map(self.is_affected, keys)) and self.request_leaves([EVERY_LEAF]):
+            return self._groups()
+        return groups
 
     def _pruning(self, key: InstanceKey) -> Pruning:
         old, new = self.at(key)
@@ -235,14 +238,15 @@ class TreeDiff:
         old, new = _referenced_objects(self.old), _referenced_objects(self.new)
         if not (names := {id.name for id, manifest in old.items() if not same(manifest, new.get(id))}):
             return False
-        values = {id for id, manifest in old.items() if id.group_kind == CONFIG_MAP and _has_values(manifest, names)}
-        if self.request_leaves([Clue(HELM_RELEASE, id.name) for id in values]):
+        config_maps = ((id, manifest) for id, manifest in old.items() if id.group_kind == CONFIG_MAP)
+        holding_names = {id.name for id, manifest in config_maps if _names_any(manifest, names)}
+        if self.request_leaves([Clue(HELM_RELEASE, name) for name in holding_names]):
             return True
 
         def is_user(node: Node) -> bool:
             inline = leaves([part.values for part in node.app.parts]) if node.app else ()
-            read = (provided.id.name for provided in node.context.objects_read if node.kind == HELM_RELEASE)
-            return not (names.isdisjoint(map(str, inline)) and {id.name for id in values}.isdisjoint(read))
+            read = node.context.objects_read if node.kind == HELM_RELEASE else ()
+            return any(str(value) in names for value in inline) or any(each.id.name in holding_names for each in read)
 
         waiting = (node for node in self.entry.nodes if _is_waiting(node) and self.is_selected(node.key))
         return self._request([node.key for node in waiting if is_user(node)])
@@ -270,6 +274,6 @@ def _referenced_objects(tree: DeployTree | None) -> dict[ObjectId, Manifest]:
     return {ObjectId.of(manifest): manifest for manifest in manifests if ("", manifest["kind"]) in REFERRED_KINDS}
 
 
-def _has_values(config_map: Manifest, names: set[str]) -> bool:
+def _names_any(config_map: Manifest, names: set[str]) -> bool:
     texts = (text for text in leaves(config_map.get("data")) if isinstance(text, str))
     return any(name in text and name in re.findall(r"[\w.-]+", text) for text in texts for name in names)

@@ -12,11 +12,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gitops.errors import SourceError
 from gitops.sources import limits
 from gitops.sources.lfs_pointer import MAX_POINTER_BYTES, Pointer, missing_content, pointer_in
+
+T = TypeVar("T")
 
 _LINK_OUTSIDE = "the link leads outside the source"
 _MAX_LINKS = 40
@@ -51,6 +53,13 @@ class Tree(ABC):
     def known(self) -> dict[Hashable, Any]:
         """What has been worked out from this tree, which never changes: resolved paths, and the inputs of builds."""
         return {}
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Calls `make` only if `known` lacks the key."""
+        if key not in self.known:
+            self.known[key] = make()
+        result: T = self.known[key]
+        return result
 
     @abstractmethod
     def entries(self, folder: str) -> Mapping[str, Entry]: ...

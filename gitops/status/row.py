@@ -149,8 +149,8 @@ class Row(Struct, frozen=True, dict=True):
         return self.commit[:7] + ("+edits" if self.commit and self.has_edits else "")
 
     @property
-    def lag_sentence(self) -> str:
-        """What is true of the commit that it lacks."""
+    def lag_phrase(self) -> str:
+        """Follows the ID of the commit that waits."""
         is_partial = any(state in (State.HELD, State.ERROR) for state, _ in self.findings)
         return "is not fully deployed" if is_partial else "is not deployed"
 

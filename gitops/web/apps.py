@@ -96,7 +96,7 @@ def _step(number: int | None, rows: Sequence[Row], command: Callable[[Sequence[R
         last = max(alike, key=lambda row: [note.until.timestamp() for note in row.rollout if note.until])
         shown = row_document(last, with_files=False)
         part = {key: shown[key] for key in ("state", "cause", "behind", "rollout", "approved", "package", "upgrade")}
-        part |= {"lag": last.lag_sentence, "remedies": _remedies(last), "command": command(alike)}
+        part |= {"lag": last.lag_phrase, "remedies": _remedies(last), "command": command(alike)}
         parts.append({**part, "cells": [_cell(row) for row in alike]})
     return {"number": None if number is None else number + 1, "parts": parts}
 

@@ -173,7 +173,7 @@ def _shorten(release: str) -> str:
 
 def bootstrapped_folders(index: Index) -> dict[str, Manifest]:
     """Each folder that Flux is bootstrapped from, with the spec of its FluxInstance, which is empty if it has none."""
-    folders = index.of_tree("bootstrapped", partial(_find_bootstrapped, index))
+    folders = index.tree.once(("index", "bootstrapped"), partial(_find_bootstrapped, index))
     return {path: spec for path, spec in folders.items() if index.repository.has(path) and index.is_in_scope(path)}
 
 
