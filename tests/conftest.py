@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import re
@@ -52,6 +53,24 @@ _SERVERS = {"kube", "fresh_kube", "cluster", "registry"}
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the tests of the core that need no server")
+
+
+def pytest_configure(config):
+    """Keeps each worker, and all that it starts, on its share of the cores.
+
+    A test and its servers wake each other for each request, which costs much more across cores. A thorough run uses
+    all cores, for the sake of the races.
+    """
+    if hasattr(config, "workerinput") and hasattr(os, "sched_setaffinity") and not effort.is_thorough():
+        number, count = int(config.workerinput["workerid"].removeprefix("gw")), config.workerinput["workercount"]
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[number % len(cores) :: count])
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection of garbage would scan every module and test."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -115,7 +115,7 @@ def test_a_silent_cluster_delays_no_other(real):
         with real.spawn("apply", "--request-timeout", "1h") as process:
             try:
                 eventually(lambda: (real.record("a", "app-web.on-a") or {}).get("phase") == "Ready")
-                assert process.poll() is None
+                assert process.returncode is None
             finally:
                 process.kill()
 

@@ -1,7 +1,7 @@
 """Releases together with rollbacks, approvals and pauses."""
 
 import json
-import sys
+from functools import partial
 
 from tests.support import objects as o
 from tests.support import releases as r
@@ -83,14 +83,12 @@ def test_a_revision_that_changes_only_a_delete_hook_waits_for_approval(cluster):
 
 
 def test_a_watcher_retries_a_failed_hook_with_a_backoff(cluster):
-    code = (
-        "from gitops.engine.enforcement import work_queue; work_queue.backoff = lambda *_: 3600; import gitops.__main__"
-    )
+    an_hour = {"gitops.engine.enforcement.work_queue.backoff": partial(max, 3600)}
     cluster.chart("apps/web", {"a.yaml": o.config_map("a"), "hook.yaml": r.hook_job("fails", "pre-install")})
     cluster.committed(o.app("web"), o.config_map("other"))
     with (
         r.jobs_ending(cluster.kube, cluster.name, succeeds=lambda _: False) as ended,
-        Watching(cluster, command=[sys.executable, "-c", code]) as watch,
+        Watching(cluster, replacing=an_hour) as watch,
     ):
         watch.until(lambda: ended and r.history(cluster, "web") == [(1, "failed")])
         for _ in range(3):

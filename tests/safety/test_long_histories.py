@@ -1,7 +1,6 @@
 """Seeded histories of commits, drift, kills and cache faults, under a real watcher and across a fleet."""
 
 import random
-import sys
 
 import pytest
 
@@ -10,15 +9,11 @@ from tests.support import objects as o
 from tests.support.crashes import failing
 from tests.support.faults import CACHE_FAULTS
 from tests.support.fleet import Fleet
-from tests.support.watching import Watching
+from tests.support.watching import LEASE_DURATION, Watching
 
 CANARY = "canary-4711"
 # A killed watcher's Lease expires sooner than usual.
-QUICK = [
-    sys.executable,
-    "-c",
-    "import gitops.targets.cluster.lease as l, gitops.cli.main as m; l.DURATION = 3; m.main()",
-]
+QUICK = {LEASE_DURATION: 3}
 
 
 def edit(rng, wanted):
@@ -51,7 +46,7 @@ def test_a_watcher_converges_after_any_history(cluster, tmp_path, seed):
         return {found["metadata"]["name"]: found for found in cluster.kube.list("ConfigMap", cluster.name)}
 
     for _ in range(3):
-        with Watching(cluster, "--interval", "0.2s", source=cluster.path.as_uri(), command=QUICK) as watch:
+        with Watching(cluster, "--interval", "0.2s", source=cluster.path.as_uri(), replacing=QUICK) as watch:
             for _ in range(4):
                 watch.until(lambda: values(live()) == wanted)
                 found = {name: manifest["metadata"]["uid"] for name, manifest in live().items()}
@@ -68,7 +63,7 @@ def test_a_watcher_converges_after_any_history(cluster, tmp_path, seed):
             watch.process.kill()
             watch.process.wait()
         shown += [watch.events, watch.errors]
-    with Watching(cluster, source=cluster.path.as_uri(), command=QUICK) as watch:
+    with Watching(cluster, source=cluster.path.as_uri(), replacing=QUICK) as watch:
         watch.applies(cluster.git("rev-parse", "HEAD"))
     shown.append(cluster.run("destroy", code=0, source=cluster.path.as_uri()))
     assert cluster.names("ConfigMap") == {"stranger"} and not cluster.names("Secret")

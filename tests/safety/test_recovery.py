@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -189,7 +190,7 @@ def test_forget_is_refused_while_an_apply_holds_the_lock(cluster):
             next(line for line in running.stderr if "aiting" in line)
             assert cluster.forget("edge", code=2).json["errors"][0]["reason"] == "Locked"
         finally:
-            running.terminate()
+            running.send_signal(signal.SIGTERM)
 
 
 def aliases(levels):

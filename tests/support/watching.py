@@ -3,21 +3,21 @@
 import json
 import re
 import signal
-import subprocess
 import threading
 from contextlib import contextmanager
 
 import urllib3
 
+from tests.support.forked import Forked
 from tests.support.kube import eventually
-from tests.support.workspace import COMMAND
+
+LEASE_DURATION = "gitops.targets.cluster.lease.DURATION"
 
 
 class Watching:
-    def __init__(self, space, *flags, source=None, command=COMMAND):
+    def __init__(self, space, *flags, source=None, replacing=None):
         self.space, self.events, self.errors = space, [], []
-        arguments = [*command, "watch", source or space.path, *space.flags, "-o", "json", *map(str, flags)]
-        self.process = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        self.process = Forked("watch", source or space.path, *space.flags, "-o", "json", *flags, replacing=replacing)
         self._readers = [
             threading.Thread(target=lambda: [self.events.append(json.loads(line)) for line in self.process.stdout]),
             threading.Thread(target=lambda: [self.errors.append(line) for line in self.process.stderr]),
@@ -29,7 +29,7 @@ class Watching:
         return self
 
     def __exit__(self, failure, *_):
-        was_running = self.process.poll() is None
+        was_running = self.process.returncode is None
         self.process.send_signal(signal.SIGKILL if failure else signal.SIGTERM)
         with self.process:
             try:
@@ -56,7 +56,7 @@ class Watching:
 
     def until(self, check):
         def is_met():
-            assert self.process.poll() is None, "".join(self.errors)
+            assert self.process.returncode is None, "".join(self.errors)
             return check()
 
         return eventually(is_met)

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from gitops.cli.main import gitops
 from gitops.model import ObjectId
+from tests.support.forked import Forked
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "gitops"]
@@ -115,7 +116,7 @@ class Folder:
         if not (self.path / ".git").exists():
             self.git("init", "-qb", "main")
         self.git("add", "-A")
-        self.git("commit", "-qm", message, "--allow-empty")
+        self.git("-c", "maintenance.auto=false", "commit", "-qm", message, "--allow-empty")
         return self.git("rev-parse", "HEAD")
 
 
@@ -159,10 +160,7 @@ class Workspace(Folder):
         return run("diff", self.path, "--base", "main", "-n", self.name, "-o", output, *arguments, code=code)
 
     def spawn(self, command, *arguments):
-        pipe = subprocess.PIPE
-        return subprocess.Popen(
-            [*COMMAND, command, self.path, *self.flags, *arguments], stdout=pipe, stderr=pipe, text=True
-        )
+        return Forked(command, self.path, *self.flags, *arguments)
 
     def assert_in_sync(self, *arguments):
         assert self.diff(*arguments, code=0).actions == {}

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 import time
 
 import pytest
@@ -11,7 +10,7 @@ from tests.support import objects as o
 from tests.support.kube import writes
 from tests.support.objects import numbered
 from tests.support.proxy import Fault
-from tests.support.watching import Watching
+from tests.support.watching import LEASE_DURATION, Watching
 from tests.support.workspace import ROOT, Workspace, run
 
 CM, DEPLOYMENT = "ConfigMap", "Deployment.apps"
@@ -174,19 +173,15 @@ def test_it_outlives_a_restart_an_expired_watch_and_a_rotated_token_with_the_shi
         watch.until(lambda: any(event["reason"] == "Drift" for event in kube.list("Event", "gitops-system")))
 
 
-QUICK_LEASE = [
-    sys.executable,
-    "-c",
-    "import gitops.targets.cluster.lease as l, gitops.cli.main as m; l.DURATION = 4; m.main()",
-]
+QUICK_LEASE = {LEASE_DURATION: 4}
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGSTOP])
 def test_a_standby_takes_over_and_the_old_leader_writes_no_more(cluster, number):
     first = cluster.committed(numbered(1))
-    with Watching(cluster, command=QUICK_LEASE) as leader:
+    with Watching(cluster, replacing=QUICK_LEASE) as leader:
         leader.applies(first)
-        with Watching(cluster, "--listen", "0", command=QUICK_LEASE) as standby:
+        with Watching(cluster, "--listen", "0", replacing=QUICK_LEASE) as standby:
             assert f"pid {leader.process.pid}" in standby.hears("leader", leader=False)["message"]
             assert standby.call("/readyz").status == 200
             leader.process.send_signal(number)
