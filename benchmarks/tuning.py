@@ -9,7 +9,7 @@ from benchmarks.workload import write_workload
 _SAMPLES = 11
 # The code that switches each one off, by the work that it is for.
 _FOR_APPLY = {
-    "the write pool": "from gitops.targets.cluster import client; client.open_write_pool = lambda *_: None",
+    "the raw pool": "from gitops.targets.cluster import client; client.open_raw_pool = lambda *_: None",
 }
 _FOR_COLD_DIFF = {
     "the parallel parser": "from gitops.sources import parallel; parallel.spare_cores = lambda: 0",

@@ -2,14 +2,15 @@ import gc
 import itertools
 import os
 import re
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import effort, objects, programs, servers
+from tests.support import connections, effort, objects, programs, servers
 from tests.support.control_plane import ControlPlane
 from tests.support.deploying import Deploying
-from tests.support.kube import Kube
+from tests.support.kube import Kube, shared_kube
 from tests.support.proxy import Proxy
 from tests.support.workspace import Folder, Workspace, call
 
@@ -85,8 +86,11 @@ def pytest_collection_modifyitems(config, items):
     # Each worker would start the fleet's control planes, or MinIO, for itself.
     for item in items:
         names = {*item.fixturenames, item.callspec.params.get("fleet") if hasattr(item, "callspec") else None}
-        if group := "members" if "real" in names else "minio" if "minio" in names else None:
+        if group := "members" if names & {"real", "members"} else "minio" if "minio" in names else None:
             item.add_marker(pytest.mark.xdist_group(group))
+    if hasattr(config, "workerinput"):
+        # A fixed shuffle mixes the tests that wait with those that compute. The quick ones come last, and fill the gaps.
+        items.sort(key=lambda item: (is_quick(item), zlib.crc32(item.nodeid.encode())))
 
 
 @pytest.fixture(autouse=True)
@@ -107,10 +111,25 @@ def isolated(monkeypatch, tmp_path):
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
 
 
+@pytest.fixture(autouse=True)
+def shared_connections(monkeypatch):
+    monkeypatch.setattr("gitops.targets.cluster.client.Client._pools_for", connections.pools_for)
+
+
 @pytest.fixture(scope="session")
 def kube(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
-        yield Kube(plane)
+    with shared_kube(tmp_path_factory.mktemp("plane")) as kube:
+        yield kube
+
+
+@pytest.fixture(scope="session")
+def members(tmp_path_factory):
+    """Two more clusters, with no controllers."""
+    with (
+        shared_kube(tmp_path_factory.mktemp("a"), controllers=False) as a,
+        shared_kube(tmp_path_factory.mktemp("b"), controllers=False) as b,
+    ):
+        yield {"a": a, "b": b}
 
 
 @pytest.fixture

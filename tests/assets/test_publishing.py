@@ -12,7 +12,6 @@ from tests.support import servers
 from tests.support.kube import writes
 from tests.support.watching import Watching
 
-pytestmark = pytest.mark.xdist_group("assets")
 DOCS, BOTH = "Asset.gitops/docs", {"docs/index.html", "docs/guide/start.md"}
 
 

@@ -10,8 +10,6 @@ from gitops.assets import webhooks
 from tests.support import objects as o
 from tests.support.workspace import ROOT, run
 
-pytestmark = pytest.mark.xdist_group("assets")
-
 
 def shouted(posted):
     texts = {

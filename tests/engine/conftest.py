@@ -1,17 +1,6 @@
 import pytest
 
-from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
-from tests.support.kube import Kube
-
-
-@pytest.fixture(scope="session")
-def members(tmp_path_factory):
-    with (
-        ControlPlane(tmp_path_factory.mktemp("a"), controllers=False) as a,
-        ControlPlane(tmp_path_factory.mktemp("b"), controllers=False) as b,
-    ):
-        yield {"a": Kube(a), "b": Kube(b)}
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ from tests.support.fleet import PROD
 from tests.support.watching import Watching
 from tests.support.workspace import Folder, call
 
-pytestmark = pytest.mark.xdist_group("fleet")
 CM = "ConfigMap"
 VERSIONS = ("1.0.0", "1.1.0", "1.10", "2.0.0")
 

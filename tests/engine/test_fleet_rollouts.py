@@ -7,10 +7,9 @@ from datetime import datetime
 import pytest
 
 from tests.support import objects as o
-from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.forge import Forge
-from tests.support.kube import Kube, eventually
+from tests.support.kube import eventually, shared_kube
 from tests.support.kubelet import Kubelet
 from tests.support.watching import Watching
 from tests.support.workspace import Folder
@@ -22,8 +21,8 @@ FLAGS = ("--timeout", "6s", "--interval", "1s")
 
 @pytest.fixture(scope="module")
 def planes(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("a")) as a, ControlPlane(tmp_path_factory.mktemp("b")) as b:
-        yield {"a": Kube(a), "b": Kube(b)}
+    with shared_kube(tmp_path_factory.mktemp("a")) as a, shared_kube(tmp_path_factory.mktemp("b")) as b:
+        yield {"a": a, "b": b}
 
 
 @pytest.fixture

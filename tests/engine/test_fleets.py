@@ -7,7 +7,6 @@ from tests.support import objects as o
 from tests.support.fleet import PROD, kubeconfig
 from tests.support.kube import eventually, writes
 
-pytestmark = pytest.mark.xdist_group("fleet")
 CM = "ConfigMap"
 A, B = o.cluster("a", values={"size": 1}), o.cluster("b", values={"size": 2})
 

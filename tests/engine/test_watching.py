@@ -1,12 +1,9 @@
 import json
 
-import pytest
-
 from tests.support import objects as o
 from tests.support.fleet import PROD, kubeconfig
 from tests.support.watching import Watching
 
-pytestmark = pytest.mark.xdist_group("fleet")
 CM = "ConfigMap"
 A, B = o.cluster("a", {"tier": "prod", "ring": "canary"}), o.cluster("b")
 

@@ -8,10 +8,8 @@ import pytest
 from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import releases
-from tests.support.control_plane import ControlPlane
 from tests.support.deploying import AUTOMATED, CM
 from tests.support.fleet import kubeconfig
-from tests.support.kube import Kube
 from tests.support.watching import Watching
 
 WAVE = "argocd.argoproj.io/sync-wave"
@@ -268,30 +266,30 @@ def test_health_scripts_in_argo_cds_settings_count(live):
     assert "says the script" in live.apply("--wait", "--timeout", "1s", code=1).out
 
 
-def test_other_clusters_are_reached_through_the_secrets_of_both_tools(live, tmp_path):
-    with ControlPlane(tmp_path / "far", controllers=False) as plane:
-        (far := Kube(plane)).create(o.namespace(live.name))
-        tls = {"caData": base64.b64encode(plane.ca_file.read_bytes()).decode()}
-        config = json.dumps({"bearerToken": plane.token, "tlsClientConfig": tls})
-        secret = o.secret("far", {"name": "far", "server": plane.server, "config": config}, namespace=live.name)
-        secret["metadata"]["labels"] = {"argocd.argoproj.io/secret-type": "cluster"}
-        live.kube.create(secret)
-        live.kube.create(o.secret("access", {"value": json.dumps(kubeconfig({"far": plane}))}, namespace=live.name))
-        live.kube.create(o.config_map("values", {"values.yaml": "from: home"}, namespace=live.name))
-        application = live.application("a", destination={"server": plane.server, "namespace": live.name})
-        application["metadata"]["namespace"] = live.name
-        live.chart("charts/web", {"all.yaml": f.SHOWN})
-        remote = {"kubeConfig": {"secretRef": {"name": "access"}}, "valuesFrom": [{"kind": CM, "name": "values"}]}
-        live.declare(application, live.release("web", **remote), here := live.application("b"))
-        live.maps("a", "a")
-        live.maps("b", "b")
-        live.apply()
-        assert {each["metadata"]["name"] for each in far.list(CM, live.name)} == {"a", "web"}
-        assert f.values_of(far.get(live.id(CM, "web"))) == {"from": "home"} and live.names(CM) == {"b", "values"}
-        live.assert_in_sync()
-        live.declare(here)
-        live.apply()
-        assert far.list(CM, live.name) == [] and far.list("Secret", live.name) == []
+def test_other_clusters_are_reached_through_the_secrets_of_both_tools(live, members):
+    far, plane = members["a"], members["a"].plane
+    far.create(o.namespace(live.name))
+    tls = {"caData": base64.b64encode(plane.ca_file.read_bytes()).decode()}
+    config = json.dumps({"bearerToken": plane.token, "tlsClientConfig": tls})
+    secret = o.secret("far", {"name": "far", "server": plane.server, "config": config}, namespace=live.name)
+    secret["metadata"]["labels"] = {"argocd.argoproj.io/secret-type": "cluster"}
+    live.kube.create(secret)
+    live.kube.create(o.secret("access", {"value": json.dumps(kubeconfig({"far": plane}))}, namespace=live.name))
+    live.kube.create(o.config_map("values", {"values.yaml": "from: home"}, namespace=live.name))
+    application = live.application("a", destination={"server": plane.server, "namespace": live.name})
+    application["metadata"]["namespace"] = live.name
+    live.chart("charts/web", {"all.yaml": f.SHOWN})
+    remote = {"kubeConfig": {"secretRef": {"name": "access"}}, "valuesFrom": [{"kind": CM, "name": "values"}]}
+    live.declare(application, live.release("web", **remote), here := live.application("b"))
+    live.maps("a", "a")
+    live.maps("b", "b")
+    live.apply()
+    assert {each["metadata"]["name"] for each in far.list(CM, live.name)} == {"a", "web"}
+    assert f.values_of(far.get(live.id(CM, "web"))) == {"from": "home"} and live.names(CM) == {"b", "values"}
+    live.assert_in_sync()
+    live.declare(here)
+    live.apply()
+    assert far.list(CM, live.name) == [] and far.list("Secret", live.name) == []
 
 
 SKIP = "argocd.argoproj.io/skip-reconcile"

@@ -9,9 +9,8 @@ import yaml
 from tests.support import compat as f
 from tests.support import objects as o
 from tests.support import releases
-from tests.support.control_plane import ControlPlane
 from tests.support.deploying import CM, Deploying
-from tests.support.kube import Kube, eventually
+from tests.support.kube import eventually, shared_kube
 from tests.support.watching import Watching
 
 pytestmark = pytest.mark.xdist_group("moving over")
@@ -114,8 +113,8 @@ class Helm(Tool):
 @pytest.fixture(scope="module")
 def kube(tmp_path_factory):
     """The kinds of Flux and Argo CD would change what other tests see."""
-    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
-        kube, anything = Kube(plane), {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    with shared_kube(tmp_path_factory.mktemp("plane")) as kube:
+        anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         kube.create(o.crd("kustomize.toolkit.fluxcd.io", "Kustomization", anything, ("v1",)))
         kube.create(o.crd("argoproj.io", "Application", anything, ("v1alpha1",)))
         kube.create(o.namespace("flux-system"))

@@ -10,6 +10,8 @@ from urllib.parse import quote
 import pytest
 
 from gitops.model import ObjectId
+from tests.support import connections
+from tests.support.control_plane import ControlPlane
 from tests.support.programs import IS_OLDEST_KUBERNETES, program
 
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 40))
@@ -141,6 +143,13 @@ class Kube:
             for row in (self.call("GET", root, absent_ok=True) or {}).get("resources", ()):
                 if "/" not in row["name"]:
                     self._kinds[group, row["kind"]] = (root, row["name"])
+
+
+@contextmanager
+def shared_kube(folder, **options):
+    """A cluster that many tests use."""
+    with ControlPlane(folder, **options) as plane, connections.kept_open(plane):
+        yield Kube(plane)
 
 
 def writes(requests):

@@ -24,7 +24,7 @@ from gitops.model import Manifest, dig, mappings
 from gitops.targets.cluster.connection import CONNECT_TIMEOUT, open_pool
 from gitops.targets.cluster.credentials import Credential, Credentials
 from gitops.targets.cluster.kubeconfig import Access
-from gitops.targets.cluster.write_pool import RawReply, WritePool, open_write_pool
+from gitops.targets.cluster.raw_pool import RawPool, RawReply, open_raw_pool
 from gitops.version import __version__
 
 JSON = "application/json"
@@ -68,10 +68,10 @@ class Client:
         except HTTPError:
             raise UsageError(f"The server of {access.name} is not a URL.") from None
         self.check_lock: Callable[[], None] = lambda: None
-        self.is_read_only = self._has_small_reads = False
+        self.is_read_only = False
         self._access, self._connections, self._timeout, self._stop = access, connections, timeout, stop
         self._credentials = Credentials(access)
-        self._pools: dict[bytes, tuple[urllib3.PoolManager, WritePool | None]] = {}  # By client certificate.
+        self._pools: dict[bytes, tuple[urllib3.PoolManager, RawPool | None]] = {}  # By client certificate.
         self._pool_lock = threading.Lock()
         self._headers = _common_headers(access)
         self._has_answered = False
@@ -79,9 +79,8 @@ class Client:
         self._last_outage = -_WARM_UP
 
     def impersonating(self, user: str) -> Client:
-        """A tenant reads many small replies, one namespace at a time. Those are as fast to send as a write."""
+        """The other client shares this one's connections."""
         other = copy(self)
-        other._has_small_reads = True
         other._headers = [header for header in self._headers if not header[0].startswith("Impersonate-")]
         other._headers.append(("Impersonate-User", user))
         other.check_lock = lambda: self.check_lock()
@@ -182,10 +181,10 @@ class Client:
         raise self._classify_response(response)[0]
 
     def close(self) -> None:
-        for pool, write_pool in self._pools.values():
+        for pool, raw_pool in self._pools.values():
             pool.clear()
-            if write_pool:
-                write_pool.close()
+            if raw_pool:
+                raw_pool.close()
 
     def _send(
         self,
@@ -197,12 +196,12 @@ class Client:
         body: bytes | None = None,
         is_stream: bool = False,
     ) -> RawReply | BaseHTTPResponse:
-        pool, write_pool = self._pools_for(credential.certificate)
+        pool, raw_pool = self._pools_for(credential.certificate)
         own = {"Authorization": credential.authorization, **headers} if credential.authorization else headers
         merged = [*(header for header in self._headers if header[0] not in own), *own.items()]
         response: RawReply | BaseHTTPResponse
-        if write_pool and (body is not None or (self._has_small_reads and not is_stream)):
-            response = write_pool.send(method, url, merged, body or b"", timeout)
+        if raw_pool and not is_stream:
+            response = raw_pool.send(method, url, merged, body or b"", timeout)
         else:
             response = pool.urlopen(
                 method,
@@ -216,12 +215,12 @@ class Client:
         self._has_answered = True
         return response
 
-    def _pools_for(self, certificate: bytes) -> tuple[urllib3.PoolManager, WritePool | None]:
+    def _pools_for(self, certificate: bytes) -> tuple[urllib3.PoolManager, RawPool | None]:
         with self._pool_lock:
             if certificate not in self._pools:
                 pool = open_pool(self._access, certificate, self._connections)
                 self._pools.clear()
-                self._pools[certificate] = pool, open_write_pool(pool, self.server)
+                self._pools[certificate] = pool, open_raw_pool(pool, self.server)
             return self._pools[certificate]
 
     def _classify_response(self, response: RawReply | BaseHTTPResponse) -> tuple[Exception, float, float]:

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +21,7 @@ from gitops.core import processes
 from gitops.errors import TargetError
 from gitops.targets.cluster.kubeconfig import Access
 
-_POLL_INTERVAL = 0.02
+_POLL_INTERVAL = 0.05
 # etcd takes these for the names of socket files in its folder, where no other user can reach them.
 _ETCD, _ETCD_PEERS = "unix://etcd:2379", "unix://etcd:2380"
 # The programs get none of the user's environment. The server is short-lived, so it collects garbage rarely.
@@ -100,12 +101,16 @@ class LocalServer:
         )
 
     def wait_until_ready(self, timeout: float = 120) -> None:
+        # Asking on a new connection each time would slow the start. The server's certificate may not exist yet.
+        pool = cache(lambda: self.pool(1))
+
         def is_ready() -> bool:
-            with suppress(urllib3.exceptions.HTTPError, OSError), self.pool(1) as pool:
-                return pool.request("GET", "/readyz").status == 200
+            with suppress(urllib3.exceptions.HTTPError, OSError):
+                return pool().request("GET", "/readyz").status == 200
             return False
 
         self._wait_for("kube-apiserver", is_ready, timeout)
+        pool().close()
 
     def pool(self, size: int = 8) -> urllib3.HTTPSConnectionPool:
         context, headers = ssl.create_default_context(cafile=self.ca_file), {"Authorization": f"Bearer {self.token}"}

@@ -5,7 +5,7 @@ import pytest
 import trustme
 from urllib3.exceptions import ProtocolError, SSLError
 
-from gitops.targets.cluster.write_pool import WritePool
+from gitops.targets.cluster.raw_pool import RawPool
 from tests.support.servers import Web
 
 
@@ -13,7 +13,7 @@ from tests.support.servers import Web
 def web_and_pool():
     with Web(authority := trustme.CA()) as web:
         authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        yield web, (pool := WritePool(f"{web.url}/behind", {"ssl_context": context}))
+        yield web, (pool := RawPool(f"{web.url}/behind", {"ssl_context": context}))
         pool.close()
 
 
@@ -34,4 +34,4 @@ def test_half_an_answer_a_broken_header_and_a_strange_certificate_are_errors(web
     with pytest.raises(ProtocolError, match="line break"):
         pool.send("POST", "/a", [("Impersonate-User", "a\nb")], b"{}", 5)
     with pytest.raises(SSLError, match="CERTIFICATE"):
-        WritePool(web.url, {"ssl_context": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}).send("POST", "/a", [], b"", 5)
+        RawPool(web.url, {"ssl_context": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}).send("POST", "/a", [], b"", 5)

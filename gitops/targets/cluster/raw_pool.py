@@ -1,8 +1,7 @@
-"""A faster HTTP path for writes: urllib3 opens each connection, and llhttp parses each response.
+"""A faster HTTP path: urllib3 opens each connection, and llhttp parses each response.
 
-`http.client` spends more time on a write than all of our own code. With this pool, a first apply of 10,040 objects is
-1.2 times as fast (docs/performance.md). A tenant's reads use it too. The client works without it, as it does
-behind a proxy.
+`http.client` spends more time on a request than all of our own code. docs/performance.md has the gain. Watches, and
+requests through a proxy, go through urllib3 alone.
 """
 
 from __future__ import annotations
@@ -32,21 +31,23 @@ class RawReply(NamedTuple):
     data: bytes
 
 
-def open_write_pool(pool: PoolManager, server: str) -> WritePool | None:
-    """Returns a write pool with the TLS settings of `pool`, unless that uses a proxy or plain HTTP."""
+def open_raw_pool(pool: PoolManager, server: str) -> RawPool | None:
+    """Returns a raw pool with the TLS settings of `pool`, unless that uses a proxy or plain HTTP."""
     if type(pool) is not PoolManager or not server.startswith("https://"):
         return None
     tls = {key: value for key, value in pool.connection_pool_kw.items() if key not in ("maxsize", "retries")}
-    return WritePool(server, tls)
+    return RawPool(server, tls)
 
 
-class WritePool:
+class RawPool:
     def __init__(self, server: str, tls: dict[str, Any]) -> None:
         self._address, self._tls = urlsplit(server), tls
         self._idle: list[ssl.SSLSocket] = []
 
     def send(self, method: str, url: str, headers: Iterable[tuple[str, str]], body: bytes, timeout: float) -> RawReply:
-        headers = [("Host", self._address.netloc), ("Content-Length", str(len(body))), *headers]
+        headers = [("Host", self._address.netloc), *headers]
+        if method != "GET":
+            headers.append(("Content-Length", str(len(body))))
         lines = [f"{method} {self._address.path}{url} HTTP/1.1", *map(": ".join, headers)]
         head = "\r\n".join(lines)
         if not head.count("\r") == head.count("\n") == len(lines) - 1:
