@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from gitops.core.fieldpath import leaves
+from gitops.core.masking import is_secret, secret_values
 from gitops.core.reasons import WarningReason
 from gitops.core.structs import replace
 from gitops.errors import UNAVAILABLE, Problem
-from gitops.model import CONFIG_MAP, InstanceKey, Manifest, ObjectId, Origin, same
+from gitops.model import InstanceKey, Manifest, ObjectId, Origin, same
 from gitops.project.instances import desired_of
 from gitops.project.project import Project
 from gitops.readers.deploy_tree import TOP, DeployTree
@@ -238,8 +239,7 @@ class TreeDiff:
         old, new = _referenced_objects(self.old), _referenced_objects(self.new)
         if not (names := {id.name for id, manifest in old.items() if not same(manifest, new.get(id))}):
             return False
-        config_maps = ((id, manifest) for id, manifest in old.items() if id.group_kind == CONFIG_MAP)
-        holding_names = {id.name for id, manifest in config_maps if _names_any(manifest, names)}
+        holding_names = {id.name for id, manifest in old.items() if _names_any(manifest, names)}
         if self.request_leaves([Clue(HELM_RELEASE, name) for name in holding_names]):
             return True
 
@@ -274,6 +274,8 @@ def _referenced_objects(tree: DeployTree | None) -> dict[ObjectId, Manifest]:
     return {ObjectId.of(manifest): manifest for manifest in manifests if ("", manifest["kind"]) in REFERRED_KINDS}
 
 
-def _names_any(config_map: Manifest, names: set[str]) -> bool:
-    texts = (text for text in leaves(config_map.get("data")) if isinstance(text, str))
+def _names_any(manifest: Manifest, names: set[str]) -> bool:
+    """Whether it is a ConfigMap or a Secret whose data has one of the names as a word."""
+    values = secret_values(manifest) if is_secret(manifest) else leaves(manifest.get("data"))
+    texts = (text for text in values if isinstance(text, str))
     return any(name in text and name in re.findall(r"[\w.-]+", text) for text in texts for name in names)

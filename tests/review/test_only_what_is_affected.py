@@ -1,5 +1,6 @@
 """A review builds only what a change may affect, and says the same as one that builds everything."""
 
+import base64
 import random
 import subprocess
 import sys
@@ -396,16 +397,22 @@ def test_a_chart_is_rendered_for_its_release_even_if_it_is_excluded(charted):
     assert checked_review(charted).actions == {"ConfigMap/app2/settings": "update"}
 
 
-def test_a_chart_whose_values_from_a_config_map_name_a_removed_object_is_checked(charted):
+@pytest.mark.parametrize(
+    "given",
+    [
+        o.config_map("given", {"values.yaml": "reads: shared"}),
+        o.secret("given", {"values.yaml": "reads: shared"}),
+        o.manifest("v1", "Secret", "given", data={"values.yaml": base64.b64encode(b"reads: shared").decode()}),
+    ],
+    ids=["ConfigMap", "stringData", "data"],
+)
+def test_a_chart_whose_values_from_another_object_name_a_removed_one_is_checked(charted, given):
     workload = yaml.safe_dump(o.deployment("user", container=o.reads("READS"))).replace("READS", "{{ .Values.reads }}")
     charted.chart("charts/web", {"user.yaml": workload})
     charted.write(
-        "apps/app2/prod/overlay/release.yaml", release("web", valuesFrom=[{"kind": "ConfigMap", "name": "given"}])
+        "apps/app2/prod/overlay/release.yaml", release("web", valuesFrom=[{"kind": given["kind"], "name": "given"}])
     )
-    for app, manifest in (
-        ("app3", o.config_map("given", {"values.yaml": "reads: shared"})),
-        ("app4", o.config_map("shared")),
-    ):
+    for app, manifest in (("app3", given), ("app4", o.config_map("shared"))):
         charted.write(f"apps/{app}/prod/overlay/map.yaml", manifest)
         charted.kustomization(f"apps/{app}/prod/overlay", resources=["map.yaml"], namespace="app2")
     charted.commit()
