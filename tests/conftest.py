@@ -89,7 +89,7 @@ def pytest_collection_modifyitems(config, items):
         if group := "members" if names & {"real", "members"} else "minio" if "minio" in names else None:
             item.add_marker(pytest.mark.xdist_group(group))
     if hasattr(config, "workerinput"):
-        # A fixed shuffle mixes the tests that wait with those that compute. The quick ones come last, and fill the gaps.
+        # A fixed shuffle mixes the tests that wait with those that compute. The quick ones fill the gaps at the end.
         items.sort(key=lambda item: (is_quick(item), zlib.crc32(item.nodeid.encode())))
 
 
@@ -177,7 +177,8 @@ def local(state):
 
 @pytest.fixture
 def live(cluster):
-    return Deploying(cluster)
+    yield Deploying(cluster)
+    cluster.kube.delete("ConfigMap/argocd/argocd-cm")  # Its settings would hold for every later test.
 
 
 @pytest.fixture(params=["state", "cluster"])
