@@ -1,5 +1,6 @@
 import gc
 import itertools
+import json
 import os
 import re
 import zlib
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from tests.support import connections, effort, objects, programs, servers
 from tests.support.control_plane import ControlPlane
 from tests.support.deploying import Deploying
-from tests.support.kube import Kube, shared_kube
+from tests.support.kube import Kube, eventually, shared_kube
 from tests.support.proxy import Proxy
 from tests.support.workspace import Folder, Workspace, call
 
@@ -49,7 +50,7 @@ _QUICK = (
     "engine/test_work_queue",
     "report/test_fixtures",
 )
-_SERVERS = {"kube", "fresh_kube", "cluster", "registry"}
+_SERVERS = {"kube", "fresh_kube", "members", "cluster", "registry"}
 
 
 def pytest_addoption(parser):
@@ -137,6 +138,18 @@ def fresh_kube(tmp_path):
     """An empty cluster, for a test that restarts it or leaves it unfit for others."""
     with ControlPlane(tmp_path / "plane") as plane:
         yield Kube(plane)
+
+
+@pytest.fixture
+def breakable(members, tmp_path):
+    """A workspace on a cluster with no controllers, for a test that breaks the API of its own group there."""
+    name, kube = f"t{next(_numbers)}", members["b"]
+    kube.create(objects.namespace(name))
+    space = Workspace(tmp_path / name, name, kube)
+    yield space
+    kube.delete(f"APIService.apiregistration.k8s.io/v1.{space.group}")
+    kube.tidy(name)
+    eventually(lambda: space.group not in json.dumps(kube.call("GET", "/apis")))
 
 
 @pytest.fixture

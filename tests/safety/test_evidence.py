@@ -85,19 +85,18 @@ def test_no_failed_read_lets_a_further_object_be_deleted(cluster, proxy, impatie
         assert deleted() <= {cluster.id(CM, "plain")} and spoilt, path
 
 
-def test_a_dead_api_group_holds_a_namespace_but_not_other_deletes(workspaces, fresh_kube):
-    space = workspaces("state")
-    space.kube, space.kubeconfig, space.state = fresh_kube, fresh_kube.plane.kubeconfig, None
-    space.set(o.namespace(space.name), o.namespace("team"), o.config_map("old"))
+def test_a_dead_api_group_holds_a_namespace_but_not_other_deletes(breakable):
+    space, team = breakable, f"{breakable.name}-team"
+    space.set(o.config_map("stays"), o.namespace(team), o.config_map("old"))
     space.apply()
     service = {"namespace": "default", "name": "absent"}
-    spec = {"group": "dead.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec = {"group": space.group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
     spec |= {"insecureSkipTLSVerify": True, "service": service}
-    fresh_kube.create(o.manifest("apiregistration.k8s.io/v1", "APIService", "v1.dead.example.com", spec=spec))
-    space.set(o.namespace(space.name))
+    space.kube.create(o.manifest("apiregistration.k8s.io/v1", "APIService", f"v1.{space.group}", spec=spec))
+    space.set(o.config_map("stays"))
     eventually(lambda: space.diff().warnings("ApiGroupUnavailable"))
-    assert space.apply("--allow-delete", code=1).holds == {"Namespace/team": "CascadeUnknown"}
-    assert not space.names(CM)
+    assert space.apply("--allow-delete", code=1).holds == {f"Namespace/{team}": "CascadeUnknown"}
+    assert space.names(CM) == {"stays"}
 
 
 def database(cluster, *manifests):

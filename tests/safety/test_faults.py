@@ -103,23 +103,23 @@ def test_an_object_that_cannot_be_read_is_neither_pruned_nor_forgotten(cluster, 
     assert cluster.apply().actions == {cluster.id("Secret", "old"): "delete"}
 
 
-def test_a_dead_api_group_gives_one_warning_and_its_objects_are_left_alone(fresh_kube, tmp_path):
-    cluster = Workspace(tmp_path / "repo", "default", fresh_kube)
+def test_a_dead_api_group_gives_one_warning_and_its_objects_are_left_alone(breakable):
+    cluster, kube = breakable, breakable.kube
     kind, service = f"Widget.{cluster.group}", f"APIService.apiregistration.k8s.io/v1.{cluster.group}"
-    fresh_kube.create(o.crd(cluster.group))
-    fresh_kube.path(cluster.id(kind, "a"))
+    kube.create(o.crd(cluster.group))
+    kube.path(cluster.id(kind, "a"))
     cluster.set(o.widget(cluster.group, "a"), o.config_map("a"))
     cluster.apply()
-    eventually(lambda: fresh_kube.get(service))
+    eventually(lambda: kube.get(service))
     nowhere = {"service": {"namespace": "default", "name": "absent"}, "insecureSkipTLSVerify": True}
     unmanaged = {"labels": {"kube-aggregator.kubernetes.io/automanaged": None}}
-    fresh_kube.patch(service, {"metadata": unmanaged, "spec": nowhere})
+    kube.patch(service, {"metadata": unmanaged, "spec": nowhere})
     eventually(lambda: cluster.diff(code=None).warnings("ApiGroupUnavailable"))
     cluster.set(o.config_map("a", {"new": "1"}))
     ran = cluster.apply(code=1)
     assert len(ran.json["warnings"]) == 1 and ran.holds == {cluster.id(kind, "a"): "Unreadable"}
     assert cluster.live(CM, "a")["data"] == {"new": "1"}
-    fresh_kube.delete(service)
+    kube.delete(service)
     eventually(lambda: not cluster.diff(code=None).warnings("ApiGroupUnavailable"))
     assert cluster.apply().actions == {cluster.id(kind, "a"): "delete"}
 

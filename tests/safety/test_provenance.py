@@ -6,19 +6,20 @@ from tests.support import objects as o
 from tests.support.workspace import Folder, run
 
 
-def test_a_context_that_leads_elsewhere_is_refused(cluster, fresh_kube):
+def test_a_context_that_leads_elsewhere_is_refused(cluster, members):
+    other = members["a"]
     cluster.set(o.config_map("a"))
     run("init", cluster.path, *cluster.flags, code=0)
     cluster.apply()
-    cluster.kubeconfig = fresh_kube.plane.kubeconfig
+    cluster.kubeconfig = other.plane.kubeconfig
     assert cluster.apply("--create-namespace", code=2).json["errors"][0]["reason"] == "WrongCluster"
-    assert fresh_kube.get(f"Namespace/{cluster.name}") is None
+    assert other.get(f"Namespace/{cluster.name}") is None
 
     # An inventory that was copied from another cluster, as by a restore, is refused too.
     cluster.remove("gitops.yaml")
     record = cluster.get(f"ConfigMap/gitops-system/gitops.{cluster.name}")
-    fresh_kube.create(o.namespace("gitops-system"))
-    fresh_kube.create(record | {"metadata": {key: record["metadata"][key] for key in ("name", "namespace", "labels")}})
+    other.apply(o.namespace("gitops-system"), "a-restore")
+    other.create(record | {"metadata": {key: record["metadata"][key] for key in ("name", "namespace", "labels")}})
     assert cluster.apply("--create-namespace", code=2).json["errors"][0]["reason"] == "WrongCluster"
     cluster.apply("--create-namespace", "--adopt")
     cluster.assert_in_sync()

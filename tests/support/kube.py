@@ -20,11 +20,15 @@ APPLY = "application/apply-patch+yaml"
 
 
 def eventually(check, seconds=PATIENCE):
-    """Gives the first true result. The limit is there to end a hang, not to measure."""
-    deadline = time.monotonic() + seconds
+    """Gives the first true result. The limit is there to end a hang, not to measure.
+
+    A check takes time from what it waits for, so a long wait checks less often.
+    """
+    start = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        waited = time.monotonic() - start
+        assert waited < seconds, "the condition never came true"
+        time.sleep(min(0.05 + waited / 8, 0.3))
     return result
 
 

@@ -22,7 +22,7 @@ class Kubelet:
         self._thread.join()
 
     def _run(self):
-        while not self._stopped.wait(0.2):
+        while not self._stopped.wait(0.4):
             # A pod may go at any moment, and a test may stop the API server.
             with suppress(AssertionError, HTTPError):
                 for pod in self._kube.list("Pod", self._namespace):

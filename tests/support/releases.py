@@ -60,7 +60,7 @@ def jobs_ending(kube, *namespaces, succeeds=lambda job: True):
     ended, uids, stop = [], set(), threading.Event()
 
     def run():
-        while not stop.wait(0.05):
+        while not stop.wait(0.25):
             for job in (job for namespace in namespaces for job in kube.list("Job.batch", namespace)):
                 if job["metadata"]["uid"] not in uids:
                     with suppress(AssertionError):

@@ -1,6 +1,7 @@
 """A source folder and a target, driven through the real command."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -116,8 +117,8 @@ class Folder:
         if not (self.path / ".git").exists():
             self.git("init", "-qb", "main")
         self.git("add", "-A")
-        self.git("-c", "maintenance.auto=false", "commit", "-qm", message, "--allow-empty")
-        return self.git("rev-parse", "HEAD")
+        settings = "-c", "maintenance.auto=false", "-c", "core.abbrev=no"
+        return re.search(r" (\w+)\]", self.git(*settings, "commit", "-m", message, "--allow-empty"))[1]
 
 
 class Workspace(Folder):
