@@ -51,6 +51,8 @@ _QUICK = (
     "report/test_fixtures",
 )
 _SERVERS = {"kube", "fresh_kube", "members", "cluster", "registry"}
+# By fixture. Every worker would otherwise start these programs for itself.
+_ON_ONE_WORKER = {"real": "members", "members": "members", "minio": "minio", "browser": "browser"}
 
 
 def pytest_addoption(parser):
@@ -84,11 +86,10 @@ def pytest_collection_modifyitems(config, items):
 
     if config.getoption("quick"):
         items[:] = filter(is_quick, items)
-    # Each worker would start the fleet's control planes, or MinIO, for itself.
     for item in items:
         names = {*item.fixturenames, item.callspec.params.get("fleet") if hasattr(item, "callspec") else None}
-        if group := "members" if names & {"real", "members"} else "minio" if "minio" in names else None:
-            item.add_marker(pytest.mark.xdist_group(group))
+        if groups := sorted(_ON_ONE_WORKER[name] for name in names & _ON_ONE_WORKER.keys()):
+            item.add_marker(pytest.mark.xdist_group(groups[0]))
     if hasattr(config, "workerinput"):
         # A fixed shuffle mixes the tests that wait with those that compute. The quick ones fill the gaps at the end.
         items.sort(key=lambda item: (is_quick(item), zlib.crc32(item.nodeid.encode())))

@@ -1,6 +1,9 @@
 """Real Chromium, which can reach nothing but loopback."""
 
+import os
 import shutil
+import tempfile
+from contextlib import contextmanager
 
 import pytest
 from selenium import webdriver
@@ -20,6 +23,7 @@ FLAGS = (
 )
 
 
+@contextmanager
 def chromium():
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("chromium and chromium-driver are not installed")
@@ -28,4 +32,8 @@ def chromium():
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     for flag in FLAGS:
         options.add_argument(flag)
-    return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+    # It leaves its temporary files behind.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        service = webdriver.ChromeService(shutil.which("chromedriver"), env=os.environ | {"TMPDIR": scratch})
+        with webdriver.Chrome(options, service) as browser:
+            yield browser

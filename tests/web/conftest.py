@@ -8,8 +8,8 @@ from tests.support.browser import chromium
 PHONE = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="session")
+def open_browser():
     """With SCREENSHOTS set to a folder, the tests save what they see there."""
     with chromium() as browser:
         run, folder = browser.execute_script, os.environ.get("SCREENSHOTS")
@@ -31,4 +31,16 @@ def browser():
             "return [document.documentElement, main, panel].some((each) => each.scrollWidth > each.clientWidth)"
         )
         yield browser
-        assert not [entry["message"] for entry in browser.get_log("browser") if entry["source"] == "javascript"][:1]
+
+
+@pytest.fixture
+def browser(open_browser):
+    """Each test gets a new tab, and no cookies."""
+    first = open_browser.current_window_handle
+    open_browser.switch_to.new_window("tab")
+    open_browser.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    yield open_browser
+    errors = [entry["message"] for entry in open_browser.get_log("browser") if entry["source"] == "javascript"]
+    open_browser.close()
+    open_browser.switch_to.window(first)
+    assert not errors[:1]
