@@ -48,7 +48,9 @@ def test_a_generators_new_hash_is_one_edit(state, renderer):
     assert len(changes) == 2 and all(change["counterpart"] for change in changes)
 
 
-@pytest.mark.parametrize("fault", [Fault(500), Fault(403)], ids=["500", "403"])
+@pytest.mark.parametrize(
+    "fault", [Fault(500), Fault(403), Fault(200, body={"error": "log in"})], ids=["500", "403", "200"]
+)
 def test_no_failed_read_lets_a_further_object_be_deleted(cluster, proxy, impatient, fault):
     parents = [o.config_map("parent"), o.config_map("shared")]
     cluster.set(*parents, o.claim("data"), o.config_map("plain"), o.config_map("stays"))

@@ -240,3 +240,26 @@ def test_discovery_works_through_a_proxy_that_hides_the_aggregated_form(cluster,
     spoilt = proxy.spoil(lambda request: request.path == "/api/v1", Fault(500))
     cluster.set(o.deployment("web"), o.config_map("a"))
     assert set(cluster.apply().results.values()) == {"done"} and spoilt
+
+
+FOREIGN = {
+    "an error": Fault(200, body={"error": "session expired"}),
+    "a status": Fault(200, body={"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure"}),
+    "an empty object": Fault(200, body={"kind": "Page", "metadata": {}}),
+    "a nested message": Fault(403, body={"message": {"text": "no"}}),
+}
+
+
+@pytest.mark.parametrize("answer", FOREIGN)
+def test_an_answer_from_a_gateway_is_never_taken_for_no_objects(cluster, proxy, impatient, answer):
+    cluster.set(*many(2), o.service("web"))
+    cluster.apply()
+    claim = o.claim("data", namespace=cluster.name, owner=o.config_map("c1"))
+    claim["metadata"]["ownerReferences"][0]["uid"] = cluster.uid(CM, "c1")
+    cluster.kube.create(claim)
+    cluster.set(*many(1), o.service("web"))
+    for part in ("/persistentvolumeclaims", "/gitops-system/configmaps", "/services/web"):
+        spoilt = proxy.spoil(lambda request, part=part: part in request.path, FOREIGN[answer], 999)
+        assert cluster.apply(code=None).code != 0 and spoilt and cluster.live(CM, "c1"), part
+    proxy.spoil(lambda request: "/gitops-system/configmaps" in request.path, FOREIGN[answer], 999)
+    assert cluster.diff(code=None).code == 2 and cluster.run("status").code != 0

@@ -24,7 +24,7 @@ from gitops.model import Manifest, dig, mappings
 from gitops.targets.cluster.connection import CONNECT_TIMEOUT, open_pool
 from gitops.targets.cluster.credentials import Credential, Credentials
 from gitops.targets.cluster.kubeconfig import Access
-from gitops.targets.cluster.raw_pool import RawPool, RawReply, open_raw_pool
+from gitops.targets.cluster.raw_pool import RawPool, RawReply, open_raw_pool, read_whole
 from gitops.version import __version__
 
 JSON = "application/json"
@@ -35,6 +35,7 @@ _FIRST_CONTACT, _SERVER_ERROR, _OUTAGE, _THROTTLED, _WARM_UP = 2.0, 8.0, 45.0, 1
 _UNCONVERTIBLE = re.compile(r"failed to convert \w+ object|failed to prune fields|request to convert CR")
 _PERMANENT = re.compile(rf"failed to create typed patch object|request is too large|{_UNCONVERTIBLE.pattern}")
 _RBAC_DENIAL = re.compile(r'cannot \w+ (resource|path) "')
+_DISCOVERY_KINDS = ("APIVersions", "APIGroupList", "APIResourceList")
 _QUERY = {"fieldManager": metadata.FIELD_MANAGER}
 
 _encode_query = lru_cache(16)(urlencode)
@@ -42,9 +43,9 @@ _encode_query = lru_cache(16)(urlencode)
 
 class ApiError(ObjectError):
     def __init__(self, status: int, body: Any) -> None:
-        message = dig(body, "message") or f"the server answered with status {status}"
+        message = str(dig(body, "message") or f"the server answered with status {status}")
         reason = dig(body, "reason") or ("Invalid" if _PERMANENT.search(message) else "ServerError")
-        super().__init__(str(message), str(reason))
+        super().__init__(message, str(reason))
         self.status = status
         self.causes = mappings(dig(body, "details", "causes"))
         self.is_conflict = status == 409
@@ -54,6 +55,13 @@ class ApiError(ObjectError):
         self.is_unconvertible = status == 500 and bool(_UNCONVERTIBLE.search(message))
         # A webhook or a quota can also answer 403.
         self.is_rbac_denial = status == 403 and bool(_RBAC_DENIAL.search(message))
+
+
+class ForeignReplyError(ApiError):
+    """A login page or a gateway may answer 200. That must not pass for an empty list."""
+
+    def __init__(self) -> None:
+        super().__init__(502, {"message": "the response is not what a Kubernetes API server would send"})
 
 
 class Reply(NamedTuple):
@@ -152,12 +160,15 @@ class Client:
             credential = self._credentials.current(rejected)
             try:
                 response = self._send(credential, method, url, headers, within or self._timeout, data)
-                if response.status < 300:
-                    return _decode_reply(response)
                 if response.status == 401 and rejected is None:
                     rejected = credential
                     continue
-                error, retry_for, delay = self._classify_response(response)
+                if response.status >= 300:
+                    error, retry_for, delay = self._classify_response(response)
+                elif _is_from_kubernetes(method, path, (reply := _decode_reply(response)).body):
+                    return reply
+                else:
+                    error, retry_for, delay = ForeignReplyError(), _FIRST_CONTACT, 0.0
             except (HTTPError, OSError, msgspec.DecodeError) as fault:
                 error, retry_for, delay = *self._classify_fault(fault, within or self._timeout), 0.0
             began, attempt = began or time.monotonic(), attempt + 1
@@ -171,14 +182,13 @@ class Client:
         credential = None
         for _ in range(2):
             credential = self._credentials.current(rejected=credential)
-            response = self._send(credential, "GET", url, headers, timeout, is_stream=True)
-            assert isinstance(response, BaseHTTPResponse)
+            response = self._open(credential, "GET", url, headers, timeout)
             if response.status < 300:
                 return response
-            if response.status != 401:
+            refusal = read_whole(response, time.monotonic() + timeout)
+            if refusal.status != 401:
                 break
-            response.drain_conn()
-        raise self._classify_response(response)[0]
+        raise self._classify_response(refusal)[0]
 
     def close(self) -> None:
         for pool, raw_pool in self._pools.values():
@@ -187,6 +197,16 @@ class Client:
                 raw_pool.close()
 
     def _send(
+        self, credential: Credential, method: str, url: str, headers: dict[str, str], timeout: float, body: bytes | None
+    ) -> RawReply:
+        raw_pool, deadline = self._pools_for(credential.certificate)[1], time.monotonic() + timeout
+        if raw_pool is None:
+            return read_whole(self._open(credential, method, url, headers, timeout, body), deadline)
+        reply = raw_pool.send(method, url, self._all_headers(credential, headers), body or b"", timeout)
+        self._has_answered = True
+        return reply
+
+    def _open(
         self,
         credential: Credential,
         method: str,
@@ -194,26 +214,22 @@ class Client:
         headers: dict[str, str],
         timeout: float,
         body: bytes | None = None,
-        is_stream: bool = False,
-    ) -> RawReply | BaseHTTPResponse:
-        pool, raw_pool = self._pools_for(credential.certificate)
-        own = {"Authorization": credential.authorization, **headers} if credential.authorization else headers
-        merged = [*(header for header in self._headers if header[0] not in own), *own.items()]
-        response: RawReply | BaseHTTPResponse
-        if raw_pool and not is_stream:
-            response = raw_pool.send(method, url, merged, body or b"", timeout)
-        else:
-            response = pool.urlopen(
-                method,
-                self.server + url,
-                redirect=False,  # A redirect would send the credential to another host.
-                body=body,
-                headers=urllib3.HTTPHeaderDict(merged),
-                timeout=urllib3.Timeout(connect=min(timeout, CONNECT_TIMEOUT), read=timeout),
-                preload_content=not is_stream,
-            )
+    ) -> BaseHTTPResponse:
+        response = self._pools_for(credential.certificate)[0].urlopen(
+            method,
+            self.server + url,
+            redirect=False,  # A redirect would send the credential to another host.
+            body=body,
+            headers=urllib3.HTTPHeaderDict(self._all_headers(credential, headers)),
+            timeout=urllib3.Timeout(connect=min(timeout, CONNECT_TIMEOUT), read=timeout),
+            preload_content=False,
+        )
         self._has_answered = True
         return response
+
+    def _all_headers(self, credential: Credential, headers: dict[str, str]) -> list[tuple[str, str]]:
+        own = {"Authorization": credential.authorization, **headers} if credential.authorization else headers
+        return [*(header for header in self._headers if header[0] not in own), *own.items()]
 
     def _pools_for(self, certificate: bytes) -> tuple[urllib3.PoolManager, RawPool | None]:
         with self._pool_lock:
@@ -223,7 +239,7 @@ class Client:
                 self._pools[certificate] = pool, open_raw_pool(pool, self.server)
             return self._pools[certificate]
 
-    def _classify_response(self, response: RawReply | BaseHTTPResponse) -> tuple[Exception, float, float]:
+    def _classify_response(self, response: RawReply) -> tuple[Exception, float, float]:
         """Raises a permanent error. Returns any other, with how long to retry and the server's Retry-After."""
         if response.status == 401:
             raise TargetError(
@@ -261,9 +277,23 @@ class Client:
         return TargetError(f"Cannot reach {self.server} ({self._access.name}): {cause}"), retry_for
 
 
-def _decode_reply(response: RawReply | BaseHTTPResponse) -> Reply:
+def _decode_reply(response: RawReply) -> Reply:
     warnings = (re.sub(r'^299 \S+ "|"$', "", text).replace('\\"', '"') for text in response.headers.getlist("Warning"))
     return Reply(msgspec.json.decode(response.data, type=Manifest), tuple(warnings))
+
+
+def _is_from_kubernetes(method: str, path: str, body: Manifest) -> bool:
+    if path == "/version":
+        return "gitVersion" in body
+    if not path.startswith("/api"):
+        return True
+    kind = body.get("kind")
+    if kind == "Status" and body.get("apiVersion") == "v1":
+        return method == "DELETE" and body.get("status") != "Failure"
+    # Discovery has no metadata, and an extension's list may have none.
+    return isinstance(kind, str) and (
+        kind in _DISCOVERY_KINDS or "items" in body or isinstance(body.get("metadata"), dict)
+    )
 
 
 def _common_headers(access: Access) -> list[tuple[str, str]]:

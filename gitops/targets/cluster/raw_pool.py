@@ -6,8 +6,10 @@ requests through a proxy, go through urllib3 alone.
 
 from __future__ import annotations
 
+import gzip
 import select
 import ssl
+import time
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +17,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import httptools
-from urllib3 import HTTPHeaderDict, PoolManager
+from urllib3 import BaseHTTPResponse, HTTPHeaderDict, PoolManager
 from urllib3.connection import HTTPSConnection
 from urllib3.exceptions import ProtocolError, SSLError
 
@@ -29,6 +31,27 @@ class RawReply(NamedTuple):
     status: int
     headers: HTTPHeaderDict
     data: bytes
+
+
+def read_whole(response: BaseHTTPResponse, deadline: float) -> RawReply:
+    """The same result, from a request that urllib3 has sent."""
+    chunks = []
+    try:
+        while chunk := response.read1(_CHUNK, decode_content=True):
+            chunks.append(chunk)
+            _raise_if_past(deadline)
+    except BaseException:
+        response.close()
+        raise
+    finally:
+        response.release_conn()
+    return RawReply(response.status, response.headers, b"".join(chunks))
+
+
+def _raise_if_past(deadline: float) -> None:
+    """A socket's timeout starts again with each byte, and so never ends a body that trickles in."""
+    if time.monotonic() > deadline:
+        raise TimeoutError
 
 
 def open_raw_pool(pool: PoolManager, server: str) -> RawPool | None:
@@ -56,7 +79,7 @@ class RawPool:
         try:
             if connection.gettimeout() != timeout:
                 connection.settimeout(timeout)
-            reply = exchange.run(connection, f"{head}\r\n\r\n".encode() + body)
+            reply = exchange.run(connection, f"{head}\r\n\r\n".encode() + body, time.monotonic() + timeout)
         except BaseException:
             connection.close()
             raise
@@ -95,9 +118,9 @@ class _Exchange:
 
     def __init__(self) -> None:
         self._headers, self._chunks, self._is_complete = HTTPHeaderDict(), list[bytes](), False
-        self.is_reusable = False
+        self.is_reusable = self._has_headers = False
 
-    def run(self, connection: ssl.SSLSocket, request: bytes) -> RawReply:
+    def run(self, connection: ssl.SSLSocket, request: bytes, deadline: float) -> RawReply:
         self._parser = httptools.HttpResponseParser(self)
         try:
             # A server that rejects a large body responds and closes the connection without reading the body.
@@ -105,14 +128,22 @@ class _Exchange:
                 connection.sendall(request)
             while not self._is_complete and (data := connection.recv(_CHUNK)):
                 self._parser.feed_data(data)
+                if not self._is_complete:
+                    _raise_if_past(deadline)
             has_length = "Content-Length" in self._headers or "Transfer-Encoding" in self._headers
-            if not self._is_complete and (has_length or not self._chunks):
+            if not self._is_complete and (has_length or not self._has_headers):
                 raise ProtocolError("the connection was closed before the answer was complete")
             data = b"".join(self._chunks)
-            if self._headers.get("Content-Encoding") == "gzip":
-                data = zlib.decompress(data, zlib.MAX_WBITS | 16)
+            if self._headers.get("Content-Encoding", "").lower() == "gzip":
+                data = gzip.decompress(data)
             return RawReply(self._parser.get_status_code(), self._headers, data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade, zlib.error) as error:
+        except (
+            httptools.HttpParserError,
+            httptools.HttpParserUpgrade,
+            zlib.error,
+            gzip.BadGzipFile,
+            EOFError,
+        ) as error:
             raise ProtocolError(f"the response cannot be parsed: {error}") from None
         finally:
             del self._parser
@@ -120,6 +151,9 @@ class _Exchange:
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() in _HEADERS_READ:
             self._headers.add(name.decode("latin-1"), value.decode(errors="replace"))
+
+    def on_headers_complete(self) -> None:
+        self._has_headers = self._parser.get_status_code() >= 200
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
