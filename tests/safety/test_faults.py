@@ -245,7 +245,7 @@ def test_discovery_works_through_a_proxy_that_hides_the_aggregated_form(cluster,
 FOREIGN = {
     "an error": Fault(200, body={"error": "session expired"}),
     "a status": Fault(200, body={"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure"}),
-    "an empty object": Fault(200, body={"kind": "Page", "metadata": {}}),
+    "another kind": Fault(200, body={"kind": "Page", "metadata": {}}),
     "a nested message": Fault(403, body={"message": {"text": "no"}}),
 }
 
@@ -261,5 +261,9 @@ def test_an_answer_from_a_gateway_is_never_taken_for_no_objects(cluster, proxy, 
     for part in ("/persistentvolumeclaims", "/gitops-system/configmaps", "/services/web"):
         spoilt = proxy.spoil(lambda request, part=part: part in request.path, FOREIGN[answer], 999)
         assert cluster.apply(code=None).code != 0 and spoilt and cluster.live(CM, "c1"), part
-    proxy.spoil(lambda request: "/gitops-system/configmaps" in request.path, FOREIGN[answer], 999)
-    assert cluster.diff(code=None).code == 2 and cluster.run("status").code != 0
+    for matches in (
+        lambda request: "/gitops-system/configmaps" in request.path,
+        lambda request: request.path == "/apis",
+    ):
+        proxy.spoil(matches, FOREIGN[answer], 999)
+        assert cluster.diff(code=None).code == 2 and cluster.run("status").code != 0

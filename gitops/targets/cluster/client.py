@@ -35,7 +35,8 @@ _FIRST_CONTACT, _SERVER_ERROR, _OUTAGE, _THROTTLED, _WARM_UP = 2.0, 8.0, 45.0, 1
 _UNCONVERTIBLE = re.compile(r"failed to convert \w+ object|failed to prune fields|request to convert CR")
 _PERMANENT = re.compile(rf"failed to create typed patch object|request is too large|{_UNCONVERTIBLE.pattern}")
 _RBAC_DENIAL = re.compile(r'cannot \w+ (resource|path) "')
-_DISCOVERY_KINDS = ("APIVersions", "APIGroupList", "APIResourceList")
+_DISCOVERY = re.compile(r"/api(/[^/]+)?|/apis(/[^/]+/[^/]+)?")
+_DISCOVERY_KINDS = ("APIGroupDiscoveryList", "APIVersions", "APIGroupList", "APIResourceList")
 _QUERY = {"fieldManager": metadata.FIELD_MANAGER}
 
 _encode_query = lru_cache(16)(urlencode)
@@ -290,10 +291,10 @@ def _is_from_kubernetes(method: str, path: str, body: Manifest) -> bool:
     kind = body.get("kind")
     if kind == "Status" and body.get("apiVersion") == "v1":
         return method == "DELETE" and body.get("status") != "Failure"
-    # Discovery has no metadata, and an extension's list may have none.
-    return isinstance(kind, str) and (
-        kind in _DISCOVERY_KINDS or "items" in body or isinstance(body.get("metadata"), dict)
-    )
+    if _DISCOVERY.fullmatch(path):
+        return kind in _DISCOVERY_KINDS
+    # An extension's list may have no metadata.
+    return isinstance(kind, str) and ("items" in body or isinstance(body.get("metadata"), dict))
 
 
 def _common_headers(access: Access) -> list[tuple[str, str]]:
