@@ -32,7 +32,7 @@ def chromium():
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     for flag in FLAGS:
         options.add_argument(flag)
-    # It leaves its temporary files behind.
+    # Chromium does not remove its own temporary files.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         service = webdriver.ChromeService(shutil.which("chromedriver"), env=os.environ | {"TMPDIR": scratch})
         with webdriver.Chrome(options, service) as browser:

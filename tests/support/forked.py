@@ -1,6 +1,6 @@
-"""The command in a process of its own, forked from one that has done the imports.
+"""Runs gitops in a process that is forked from one that has already imported its modules.
 
-Those take longer than most runs. The tests of start-up and exit use `workspace.COMMAND` instead.
+The imports take longer than most runs. The tests of start-up and exit use `workspace.COMMAND` instead.
 """
 
 import multiprocessing.connection

@@ -88,7 +88,7 @@ class Client:
         self._last_outage = -_WARM_UP
 
     def impersonating(self, user: str) -> Client:
-        """The other client shares this one's connections."""
+        """Returns a client that acts as `user`, and shares this one's connections."""
         other = copy(self)
         other._headers = [header for header in self._headers if not header[0].startswith("Impersonate-")]
         other._headers.append(("Impersonate-User", user))

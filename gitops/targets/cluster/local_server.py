@@ -101,7 +101,7 @@ class LocalServer:
         )
 
     def wait_until_ready(self, timeout: float = 120) -> None:
-        # Asking on a new connection each time would slow the start. The server's certificate may not exist yet.
+        # One connection serves every poll. It is opened lazily, because the server has yet to write its certificate.
         pool = cache(lambda: self.pool(1))
 
         def is_ready() -> bool:

@@ -1,7 +1,7 @@
 """A faster HTTP path: urllib3 opens each connection, and llhttp parses each response.
 
 `http.client` spends more time on a request than all of our own code. docs/performance.md has the gain. Watches, and
-requests through a proxy, go through urllib3 alone.
+requests through a proxy or over plain HTTP, use urllib3 alone.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class RawReply(NamedTuple):
 
 
 def read_whole(response: BaseHTTPResponse, deadline: float) -> RawReply:
-    """The same result, from a request that urllib3 has sent."""
+    """Reads the body of a response from urllib3, and raises `TimeoutError` once `deadline` has passed."""
     chunks = []
     try:
         while chunk := response.read1(_CHUNK, decode_content=True):
