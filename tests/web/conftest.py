@@ -35,10 +35,11 @@ def open_browser():
 
 @pytest.fixture
 def browser(open_browser):
-    """Each test gets a new tab, and no cookies."""
+    """Each test gets a new tab, no cookies and an empty log."""
     first = open_browser.current_window_handle
     open_browser.switch_to.new_window("tab")
     open_browser.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    open_browser.get_log("browser")  # Discards what the last test's page logged while its tab was closing.
     yield open_browser
     errors = [entry["message"] for entry in open_browser.get_log("browser") if entry["source"] == "javascript"]
     open_browser.close()
