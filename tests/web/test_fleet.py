@@ -134,6 +134,25 @@ def test_a_rollout_is_a_timeline_with_the_diff_once(state, browser):
         assert browser.all("td:first-child")[-1] == f"{stored[:19].replace('T', ' ')} UTC"
 
 
+def test_the_verdict_is_never_older_than_the_view_below_it(state, browser):
+    delay_the_verdict = """const ask = fetch;
+        window.fetch = async (url, options) => {
+            const answer = await ask(url, options);
+            if (url.startsWith('api/fleet')) await new Promise((done) => setTimeout(done, 2000));
+            return answer;
+        }"""
+    state.write("apps/web/a.yaml", o.numbered(1))
+    state.committed(o.app("web"))
+    with Watching(state, "--listen", "0") as watch:
+        browser.get(f"{watch.url}/#view=app&app=web")
+        watch.until(lambda: "In sync and healthy" in browser.text("#summary") and browser.text(".facts"))
+        browser.execute_script(delay_the_verdict)
+        state.write("apps/web/a.yaml", o.numbered(2))
+        state.committed(o.app("web", approval="manual"))
+        watch.until(lambda: "gitops approve web" in browser.text(".command"))
+        assert "needs attention" in browser.text("#summary")
+
+
 def test_a_catalog_lists_its_packages_and_an_upgrade_shows_both_versions(state, browser):
     def offer(stable, **spec):
         versions = {version: {"source": {"path": version}} for version in ("1.0.0", "2.0.0")}

@@ -9,8 +9,9 @@ export function now() {
 }
 
 export class Feed {
-  constructor(onAnswer, pollsWhileHidden = false) {
-    Object.assign(this, { onAnswer, pollsWhileHidden });
+  // A new answer is held back until `leader` has been polled again, so it is never newer than the leader's.
+  constructor(onAnswer, { pollsWhileHidden = false, leader = null }) {
+    Object.assign(this, { onAnswer, pollsWhileHidden, leader });
   }
 
   follow(name, settings = {}) {
@@ -20,7 +21,11 @@ export class Feed {
     this.poll();
   }
 
-  async poll() {
+  poll() {
+    return (this.newestPoll = this.#pollOnce());
+  }
+
+  async #pollOnce() {
     clearTimeout(this.timer);
     this.request?.abort();
     const request = (this.request = new AbortController());
@@ -28,7 +33,8 @@ export class Feed {
     const giveUp = setTimeout(() => request.abort(), GIVE_UP_MS);
     const result = await ask(this.url, this.version, request.signal);
     clearTimeout(giveUp);
-    if (request !== this.request) return;
+    if (result.data && request === this.request && this.leader?.data) await this.leader.poll();
+    if (request !== this.request) return this.newestPoll;
     Object.assign(this, result);
     if (!document.hidden || this.pollsWhileHidden) this.timer = setTimeout(() => this.poll(), POLL_MS);
     this.onAnswer();
