@@ -3,12 +3,13 @@ import itertools
 import json
 import os
 import re
+import sys
 import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import connections, effort, objects, programs, servers
+from tests.support import connections, effort, objects, programs, scheduling, servers
 from tests.support.control_plane import ControlPlane
 from tests.support.deploying import Deploying
 from tests.support.kube import Kube, eventually, shared_kube
@@ -60,15 +61,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Keeps each worker, and all that it starts, on its share of the cores.
-
-    A test and its servers wake each other for each request, which costs much more across cores. A thorough run uses
-    all cores, for the sake of the races.
-    """
-    if hasattr(config, "workerinput") and hasattr(os, "sched_setaffinity") and not effort.is_thorough():
-        number, count = int(config.workerinput["workerid"].removeprefix("gw")), config.workerinput["workercount"]
-        cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, cores[number % len(cores) :: count])
+    """A thorough run keeps the usual scheduling on all cores, for the sake of the races."""
+    if hasattr(config, "workerinput") and sys.platform == "linux" and not effort.is_thorough():
+        worker = config.workerinput
+        scheduling.favour_throughput(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
 
 
 def pytest_collection_finish():

@@ -110,9 +110,10 @@ class Repository:
 
     def ancestors(self, commit: str, most: int) -> list[str]:
         """Newest first. In a shallow clone, falls back to the parents that the commit object names."""
-        listed = self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]
+        if listed := self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]:
+            return listed
         header = self.output("cat-file", "commit", commit).partition("\n\n")[0]
-        return listed or [line.split()[1] for line in header.split("\n") if line.startswith("parent ")]
+        return [line.split()[1] for line in header.split("\n") if line.startswith("parent ")]
 
     def subject(self, commit: str) -> str:
         """Empty if the commit cannot be read."""

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -75,22 +76,24 @@ def test_a_run_that_is_killed_after_any_write_loses_nothing(cluster, proxy, turn
     assert 5 <= number < 19
 
 
-@pytest.fixture
-def earlier_gitops(tmp_path):
+@pytest.fixture(scope="module")
+def earlier_gitops(tmp_path_factory):
     archive = subprocess.run(["git", "-C", ROOT, "archive", WITHOUT_RELEASES, "gitops"], capture_output=True)
     if archive.returncode:
         pytest.skip(f"this clone lacks the commit {WITHOUT_RELEASES}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "earlier", filter="data")
+        files.extractall(folder := tmp_path_factory.mktemp("earlier"), filter="data")
 
     def apply(space, source):
         command = [sys.executable, "-m", "gitops", "apply", source, *space.flags]
-        done = subprocess.run(command, cwd=tmp_path / "earlier", capture_output=True, text=True)
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         assert done.returncode == 0 and not r.release_secrets(space), done.stdout + done.stderr
 
     return apply
 
 
+@pytest.mark.xdist_group("earlier gitops")
 @pytest.mark.parametrize("form", ["App", "chart", "helmCharts"])
 def test_a_chart_that_was_applied_with_no_release_gets_one_and_nothing_else_happens(cluster, earlier_gitops, form):
     tls = '{{ $ca := genCA "ca" 365 }}{{ $cert := genSignedCert "db" nil (list "db.example.com") 365 $ca }}'
@@ -145,6 +148,7 @@ def test_a_chart_that_was_applied_with_no_release_gets_one_and_nothing_else_happ
     assert after["install"] == before["install"] and after["derived"][1]["turn"] == "2"
 
 
+@pytest.mark.xdist_group("earlier gitops")
 def test_a_chart_that_draws_nothing_once_lookup_works_is_not_restarted(cluster, earlier_gitops):
     found = 'lookup "v1" "Secret" .Release.Namespace "login"'
     start = '{{ $p := "" }}{{ with ' + found + " }}{{ $p = b64dec .data.a }}{{ else }}{{ $p = randAlpha 9 }}{{ end }}"

@@ -246,6 +246,7 @@ FOREIGN = {
     "an error": Fault(200, body={"error": "session expired"}),
     "a status": Fault(200, body={"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure"}),
     "another kind": Fault(200, body={"kind": "Page", "metadata": {}}),
+    "other items": Fault(200, body={"kind": "Menu", "items": ["log in"]}),
     "a nested message": Fault(403, body={"message": {"text": "no"}}),
 }
 
@@ -267,3 +268,13 @@ def test_an_answer_from_a_gateway_is_never_taken_for_no_objects(cluster, proxy, 
     ):
         proxy.spoil(matches, FOREIGN[answer], 999)
         assert cluster.diff(code=None).code == 2 and cluster.run("status").code != 0
+
+
+@pytest.mark.parametrize("method", ["PATCH", "DELETE"])
+def test_an_answer_from_a_gateway_is_never_taken_for_a_write(cluster, proxy, impatient, method):
+    cluster.set(o.numbered(1), o.config_map("old"))
+    cluster.apply()
+    cluster.set(o.numbered(2))
+    proxy.spoil(lambda request: request.method == method and request.is_write, FOREIGN["another kind"], 999)
+    name = {"PATCH": "a", "DELETE": "old"}[method]
+    assert cluster.apply(code=1).results[cluster.id(CM, name)] == "failed"

@@ -22,6 +22,26 @@ AUDIT_POLICY = {
 }
 
 
+# A run of the suite keeps ten control planes up, so what an idle one does adds up. These controllers look after nodes.
+UNUSED_CONTROLLERS = ("attachdetach", "nodelifecycle", "podgc", "persistentvolume-expander", "ttl", "csrsigning")
+# Each watch cache has timers too. Tests hardly watch these resources, which etcd then serves directly.
+UNCACHED = {
+    "": "endpoints limitranges nodes podtemplates replicationcontrollers resourcequotas",
+    ".admissionregistration.k8s.io": "validatingadmissionpolicies validatingadmissionpolicybindings",
+    ".apps": "controllerrevisions",
+    ".certificates.k8s.io": "certificatesigningrequests",
+    ".discovery.k8s.io": "endpointslices",
+    ".flowcontrol.apiserver.k8s.io": "flowschemas prioritylevelconfigurations",
+    ".networking.k8s.io": "ingressclasses ipaddresses networkpolicies servicecidrs",
+    ".node.k8s.io": "runtimeclasses",
+    ".policy": "poddisruptionbudgets",
+    ".resource.k8s.io": "deviceclasses resourceclaims resourceclaimtemplates resourceslices",
+    ".scheduling.k8s.io": "priorityclasses",
+    ".storage.k8s.io": "csidrivers csinodes csistoragecapacities volumeattachments volumeattributesclasses",
+}
+QUIET_ETCD = ("--heartbeat-interval=150", "--election-timeout=750", "--backend-batch-interval=5s")
+
+
 def free_ports(count):
     held = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
     ports = [server.getsockname()[1] for server in held]
@@ -49,6 +69,7 @@ class ControlPlane(LocalServer):
             self.start(
                 "kube-controller-manager",
                 f"--kubeconfig={self.write_kubeconfig('controllers', {'token': self._controllers_token})}",
+                f"--controllers=*,{','.join(f'-{name}' for name in UNUSED_CONTROLLERS)}",
                 "--secure-port=0",
                 "--leader-elect=false",
                 "--kube-api-qps=500",
@@ -70,6 +91,7 @@ class ControlPlane(LocalServer):
 
     def flags(self):
         audit = ["--audit-policy-file=audit.json", "--audit-log-path=audit.log", "--audit-log-maxsize=2000"]
+        uncached = (f"{name}{group}#0" for group, names in UNCACHED.items() for name in names.split())
         return [
             "--tls-cert-file=apiserver.crt",
             "--tls-private-key-file=apiserver.key",
@@ -80,8 +102,13 @@ class ControlPlane(LocalServer):
             "--service-cluster-ip-range=127.96.0.0/16",
             "--disable-admission-plugins=ServiceAccount",
             "--enable-priority-and-fairness=false",
+            f"--watch-cache-sizes={','.join(uncached)}",
+            "--etcd-count-metric-poll-period=0",
             *(audit if self._audits else ()),
         ]
+
+    def start(self, name, *arguments):
+        super().start(name, *arguments, *(QUIET_ETCD if name == "etcd" else ()))
 
     def start_api_server(self):
         super().start_api_server()

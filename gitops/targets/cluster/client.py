@@ -25,6 +25,7 @@ from gitops.targets.cluster.connection import CONNECT_TIMEOUT, open_pool
 from gitops.targets.cluster.credentials import Credential, Credentials
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.raw_pool import RawPool, RawReply, open_raw_pool, read_whole
+from gitops.targets.cluster.replies import is_answer_to
 from gitops.version import __version__
 
 JSON = "application/json"
@@ -35,8 +36,7 @@ _FIRST_CONTACT, _SERVER_ERROR, _OUTAGE, _THROTTLED, _WARM_UP = 2.0, 8.0, 45.0, 1
 _UNCONVERTIBLE = re.compile(r"failed to convert \w+ object|failed to prune fields|request to convert CR")
 _PERMANENT = re.compile(rf"failed to create typed patch object|request is too large|{_UNCONVERTIBLE.pattern}")
 _RBAC_DENIAL = re.compile(r'cannot \w+ (resource|path) "')
-_DISCOVERY = re.compile(r"/api(/[^/]+)?|/apis(/[^/]+/[^/]+)?")
-_DISCOVERY_KINDS = ("APIGroupDiscoveryList", "APIVersions", "APIGroupList", "APIResourceList")
+_FOREIGN_REPLY = {"message": "the response is not what a Kubernetes API server would send"}
 _QUERY = {"fieldManager": metadata.FIELD_MANAGER}
 
 _encode_query = lru_cache(16)(urlencode)
@@ -56,13 +56,6 @@ class ApiError(ObjectError):
         self.is_unconvertible = status == 500 and bool(_UNCONVERTIBLE.search(message))
         # A webhook or a quota can also answer 403.
         self.is_rbac_denial = status == 403 and bool(_RBAC_DENIAL.search(message))
-
-
-class ForeignReplyError(ApiError):
-    """A login page or a gateway may answer 200. That must not pass for an empty list."""
-
-    def __init__(self) -> None:
-        super().__init__(502, {"message": "the response is not what a Kubernetes API server would send"})
 
 
 class Reply(NamedTuple):
@@ -166,10 +159,10 @@ class Client:
                     continue
                 if response.status >= 300:
                     error, retry_for, delay = self._classify_response(response)
-                elif _is_from_kubernetes(method, path, (reply := _decode_reply(response)).body):
+                elif is_answer_to(method, path, (reply := _decode_reply(response)).body):
                     return reply
                 else:
-                    error, retry_for, delay = ForeignReplyError(), _FIRST_CONTACT, 0.0
+                    error, retry_for, delay = ApiError(502, _FOREIGN_REPLY), _FIRST_CONTACT, 0.0
             except (HTTPError, OSError, msgspec.DecodeError) as fault:
                 error, retry_for, delay = *self._classify_fault(fault, within or self._timeout), 0.0
             began, attempt = began or time.monotonic(), attempt + 1
@@ -281,20 +274,6 @@ class Client:
 def _decode_reply(response: RawReply) -> Reply:
     warnings = (re.sub(r'^299 \S+ "|"$', "", text).replace('\\"', '"') for text in response.headers.getlist("Warning"))
     return Reply(msgspec.json.decode(response.data, type=Manifest), tuple(warnings))
-
-
-def _is_from_kubernetes(method: str, path: str, body: Manifest) -> bool:
-    if path == "/version":
-        return "gitVersion" in body
-    if not path.startswith("/api"):
-        return True
-    kind = body.get("kind")
-    if kind == "Status" and body.get("apiVersion") == "v1":
-        return method == "DELETE" and body.get("status") != "Failure"
-    if _DISCOVERY.fullmatch(path):
-        return kind in _DISCOVERY_KINDS
-    # An extension's list may have no metadata.
-    return isinstance(kind, str) and ("items" in body or isinstance(body.get("metadata"), dict))
 
 
 def _common_headers(access: Access) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ from gitops.model import CRD, GroupKind, Manifest, ObjectId, dig
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.kinds import Kind, Kinds, Schema
 from gitops.reconcile.target import CascadeScan, Unreadable, Wanted
-from gitops.targets.cluster.client import JSON, ApiError, Client, ForeignReplyError
+from gitops.targets.cluster.client import JSON, ApiError, Client
 from gitops.targets.cluster.discovery import Discovery, list_path, served_version
 
 T = TypeVar("T")
@@ -141,8 +141,6 @@ class ClusterReader:
             item = self._client.get(self._discovery.object_path(id, api_version), accept=projection.accept_object)
         except ApiError as error:
             return None if error.is_not_found else Unreadable(str(error), error.is_rbac_denial)
-        if not dig(item, "metadata", "name"):
-            return Unreadable(str(ForeignReplyError()))
         return projection.convert(item, id, api_version)
 
     def _check_unserved(self, group_kind: GroupKind) -> Unreadable | None:
@@ -186,8 +184,6 @@ def list_objects(
                 raise
             found, token, restarts = {}, "", restarts + 1
             continue
-        if "items" not in page and not page["kind"].endswith("List"):
-            raise ForeignReplyError
         for item in page.get("items") or ():
             meta = item["metadata"]
             id = ObjectId(kind.group, kind.name, meta.get("namespace", ""), meta["name"])
