@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any, TypeVar
 
 import msgspec
@@ -97,7 +97,7 @@ def _batches(files: Mapping[str, Content]) -> Iterator[list[_WebhookFile]]:
 def _post(webhook: Webhook, asset: str, batch: Sequence[_WebhookFile]) -> bytes:
     """The timeout covers the whole exchange, so a server that answers slowly cannot extend it."""
     body = msgspec.json.encode({"asset": asset, "parameters": webhook.parameters, "files": batch})
-    answers: SimpleQueue[tuple[int, bytes] | Exception] = SimpleQueue()
+    answers: Queue[tuple[int, bytes] | Exception] = Queue()
     threads.start("webhook", lambda: answers.put(_exchange(webhook, body)))
     try:
         answer = answers.get(timeout=webhook.timeout)

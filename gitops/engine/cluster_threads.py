@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Generic, TypeVar
 
 from gitops.core import threads
@@ -23,7 +23,7 @@ class ClusterThreads(Generic[T]):
     def __init__(self, on_end: Callable[[], None] = lambda: None) -> None:
         self.running: dict[str, ClusterRef] = {}  # By key, until `take_ended` has returned the outcome.
         self._threads: dict[str, threading.Thread] = {}
-        self._ended = SimpleQueue[tuple[ClusterRef, T | BaseException]]()
+        self._ended = Queue[tuple[ClusterRef, T | BaseException]]()
         self._on_end = on_end
 
     def start(self, cluster: ClusterRef, work: Callable[[], T]) -> None:

@@ -1,6 +1,8 @@
 """The scheduler alone. Tasks are functions, and the target is a dict."""
 
+import signal
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -101,3 +103,17 @@ def test_urgent_work_preempts_a_wait_which_keeps_its_start_time():
 def test_a_bug_in_a_task_reaches_the_caller():
     with pytest.raises(KeyError):
         schedule(task("a", do=raising(KeyError("a"))))
+
+
+@pytest.mark.timeout(20)
+def test_a_signal_whose_handler_outlasts_the_pause_still_ends_a_wait():
+    def handle(*_):
+        stop.set()
+        time.sleep(0.1)
+
+    stop, earlier = threading.Event(), signal.signal(signal.SIGUSR1, handle)
+    threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1)).start()
+    try:
+        assert results(schedule(task("a", awaits=lambda: False), stop=stop)) == {"a": ("failed", "Stopped")}
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any
 
 from msgspec import Struct
@@ -83,7 +83,7 @@ class Scheduler:
         self._waiters: dict[Hashable, _Waiter] = {}
         self._is_polling, self._next_poll, self._interval = False, 0.0, _FIRST_POLL
         self.failure: TargetError | None = None
-        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()  # Callbacks to run on the coordinator.
+        self._inbox: Queue[Callable[[], None]] = Queue()  # Callbacks to run on the coordinator.
         self._has_written = False  # A watcher then preempts its waits, to report the write. It resumes them later.
         self._submitted = 0  # Tasks that are running on a worker, or queued for one.
         self._outcomes: dict[Hashable, Outcome] = {}
