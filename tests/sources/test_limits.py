@@ -1,10 +1,11 @@
+import random
 import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import objects
+from tests.support import effort, objects
 from tests.support.edits import places
 from tests.support.workspace import ROOT, run
 
@@ -126,19 +127,25 @@ SHAPES = [
 ]
 
 
-@settings(max_examples=400)
-@given(st.data(), st.sampled_from(SHAPES), st.sampled_from([None, 1, True, "x", "", [], [1], [{}], {}, {"a": [None]}]))
-def test_any_value_in_any_field_gives_objects_or_a_located_error(state, data, good, wrong):
-    state.state.unlink(missing_ok=True)
-    extra = [] if good["kind"] == "Namespace" else [objects.namespace("x")]
+WRONG = [None, 1, True, "x", "", [], [1], [{}], {}, {"a": [None]}]
+
+
+@pytest.mark.parametrize("good", SHAPES, ids=lambda shape: shape["kind"])
+def test_any_value_in_any_field_gives_objects_or_a_located_error(state, good):
+    """Each field gets a text, which is wrong for any collection, and a sample of the other values."""
+    extra, rng = [] if good["kind"] == "Namespace" else [objects.namespace("x")], random.Random(0)
     state.set(good, *extra)
     state.apply()
-    state.set(replaced(good, data.draw(st.sampled_from(list(places(good)))), wrong), *extra)
-    state.diff(code=None, output="markdown")
-    ran = state.apply(code=None)
-    assert ran.code != 2 or all(error["source"].startswith("app.yaml:") for error in ran.json["errors"])
-    state.set(good, *extra)
-    assert state.diff(code=None).code in (0, 1)
+    applied, others = state.state.read_bytes(), [wrong for wrong in WRONG if wrong != "x"]
+    for place in places(good):
+        for wrong in ("x", *rng.sample(others, min(effort.times(2), len(others)))):
+            state.state.write_bytes(applied)
+            state.set(replaced(good, place, wrong), *extra)
+            state.diff(code=None, output="markdown")
+            ran = state.apply(code=None)
+            assert ran.code != 2 or all(error["source"].startswith("app.yaml:") for error in ran.json["errors"])
+            state.set(good, *extra)
+            assert state.diff(code=None).code in (0, 1), (place, wrong)
 
 
 @pytest.mark.parametrize("where", ["utf-16", "transformer"])

@@ -1,7 +1,7 @@
 """How Linux schedules a worker, and all that it starts.
 
-A test and its servers wake each other for each request, and the servers' timers wake them in between. By default, those
-context switches take about a quarter of the suite's time.
+A test and its servers wake each other for each request, and the servers' timers wake them in between. With the default
+scheduling, each of those wake-ups costs a context switch.
 """
 
 import os

@@ -75,5 +75,7 @@ def _bytes(size: str) -> Decimal:
 
 
 def _without_size(template: Manifest) -> Manifest:
-    spec = template.get("spec") or {}
-    return {**template, "spec": {**spec, "resources": {**(spec.get("resources") or {}), "requests": None}}}
+    copy = deepcopy(template)
+    if isinstance(resources := dig(copy, "spec", "resources"), dict):
+        resources["requests"] = None
+    return copy
