@@ -80,7 +80,7 @@ def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta
             template_edits.append((str(entry.get("manager")), fields))
     return ObjectMeta(
         id,
-        meta["uid"],
+        meta.get("uid", ""),
         meta.get("resourceVersion", ""),
         fingerprint or _fingerprint(meta),
         metadata.owner_project(meta, id) or metadata.inventory_project(meta),
@@ -124,7 +124,7 @@ def _fingerprint(meta: Manifest) -> str:
     if metadata.DEPLOYMENT_REVISION in annotations:
         annotations = {key: text for key, text in annotations.items() if key != metadata.DEPLOYMENT_REVISION}
     content = (
-        meta["uid"],
+        meta.get("uid", ""),
         meta.get("generation") or meta.get("resourceVersion"),
         meta.get("labels"),
         annotations,

@@ -245,7 +245,8 @@ def test_discovery_works_through_a_proxy_that_hides_the_aggregated_form(cluster,
 FOREIGN = {
     "an error": Fault(200, body={"error": "session expired"}),
     "a status": Fault(200, body={"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure"}),
-    "another kind": Fault(200, body={"kind": "Page", "metadata": {}}),
+    "another list": Fault(200, body={"kind": "AllowList"}),
+    "another object": Fault(200, body={"apiVersion": "v1", "kind": "Page", "metadata": {"name": "login", "uid": "u"}}),
     "other items": Fault(200, body={"kind": "Menu", "items": ["log in"]}),
     "a nested message": Fault(403, body={"message": {"text": "no"}}),
 }
@@ -275,6 +276,6 @@ def test_an_answer_from_a_gateway_is_never_taken_for_a_write(cluster, proxy, imp
     cluster.set(o.numbered(1), o.config_map("old"))
     cluster.apply()
     cluster.set(o.numbered(2))
-    proxy.spoil(lambda request: request.method == method and request.is_write, FOREIGN["another kind"], 999)
+    proxy.spoil(lambda request: request.method == method and request.is_write, FOREIGN["another object"], 999)
     name = {"PATCH": "a", "DELETE": "old"}[method]
     assert cluster.apply(code=1).results[cluster.id(CM, name)] == "failed"

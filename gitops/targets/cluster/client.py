@@ -159,7 +159,7 @@ class Client:
                     continue
                 if response.status >= 300:
                     error, retry_for, delay = self._classify_response(response)
-                elif is_answer_to(method, path, (reply := _decode_reply(response)).body):
+                elif is_answer_to(method, path, body, (reply := _decode_reply(response)).body):
                     return reply
                 else:
                     error, retry_for, delay = ApiError(502, _FOREIGN_REPLY), _FIRST_CONTACT, 0.0

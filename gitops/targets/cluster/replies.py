@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import re
 from typing import Any
+from urllib.parse import unquote
 
-from gitops.model import Manifest, dig
+from gitops.model import Manifest, dig, group_of
 
 _DISCOVERY = re.compile(r"/api(/[^/]+)?|/apis(/[^/]+/[^/]+)?")
 _DISCOVERY_KINDS = ("APIGroupDiscoveryList", "APIVersions", "APIGroupList", "APIResourceList")
-_COLLECTION = re.compile(r"(/api|/apis/[^/]+)/[^/]+(/namespaces/[^/]+)?/[^/]+")
+_RESOURCE = re.compile(r"/(?:api|apis/(?P<group>[^/]+))/[^/]+(/namespaces/[^/]+)?/[^/]+(/(?P<name>[^/]+))?")
+_METADATA_GROUP = "meta.k8s.io"  # Of a reply that has only metadata.
 
 
-def is_answer_to(method: str, path: str, reply: Manifest) -> bool:
+def is_answer_to(method: str, path: str, sent: Any, reply: Manifest) -> bool:
     if path == "/version":
         return "gitVersion" in reply
     if path.startswith("/openapi/"):
@@ -26,19 +28,25 @@ def is_answer_to(method: str, path: str, reply: Manifest) -> bool:
         return method == "DELETE" and reply.get("status") != "Failure"
     if _DISCOVERY.fullmatch(path):
         return kind in _DISCOVERY_KINDS
-    if path.endswith("/selfsubjectreviews"):
-        return kind == "SelfSubjectReview"
-    if method == "GET" and _COLLECTION.fullmatch(path):
-        return _is_list(kind, reply)
-    return _has_name(reply)
+    resource = _RESOURCE.fullmatch(path)
+    if resource is None or not isinstance(version := reply.get("apiVersion"), str):
+        return False
+    if group_of(version) not in (resource["group"] or "", _METADATA_GROUP):
+        return False
+    if resource["name"]:
+        return _name_of(reply) == unquote(resource["name"])
+    if method == "POST":
+        return _name_of(reply) == _name_of(sent)
+    return _is_list(kind, reply)
 
 
 def _is_list(kind: str, reply: Manifest) -> bool:
     """An extension may leave out the items of an empty list, and a CRD may give its lists any kind."""
     items = reply.get("items") or []
-    is_named_so = "items" in reply or kind.endswith("List")
-    return is_named_so and isinstance(items, list) and all(map(_has_name, items[:1]))
+    if not isinstance(items, list) or not ("items" in reply or kind.endswith("List")):
+        return False
+    return not items or bool(_name_of(items[0]))
 
 
-def _has_name(item: Any) -> bool:
-    return bool(dig(item, "metadata", "name"))
+def _name_of(manifest: Any) -> object:
+    return dig(manifest, "metadata", "name")
