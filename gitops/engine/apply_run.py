@@ -1,28 +1,31 @@
 """`apply` on one cluster: one session after another, until no held change can go on.
 
 Between two sessions it holds no lock, and waits for a kind to be defined or for another cluster to be healthy.
+A later session tries a failed write again, but never a hook that has failed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
-from gitops.core.reasons import HoldReason
+from gitops.core.reasons import HoldReason, OutcomeReason
 from gitops.core.structs import replace
 from gitops.engine.controller import Controller, Pass
 from gitops.engine.cycle import Cycle
 from gitops.engine.merged_results import followed_by
 from gitops.engine.pipeline import PlanFilter
 from gitops.engine.session import Session
+from gitops.errors import Problem
 from gitops.events import Remark, Waiting
 from gitops.inventory.updates import PlanContext
-from gitops.model import InstanceKey
+from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
-from gitops.reconcile.changes import Result, ResultName
+from gitops.reconcile.changes import Outcome, Result, ResultName
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.tenancy import ACCOUNT_KINDS
 
 _POLL_INTERVAL = 0.05
+_AFTER_ITS_START = (OutcomeReason.UNHEALTHY, OutcomeReason.TIMEOUT)  # How a hook that did run can fail.
 
 
 class ApplyRun:
@@ -34,8 +37,12 @@ class ApplyRun:
     def until_settled(
         self, cycle: Cycle, plan_filter: PlanFilter, on_saved: Callable[[InventoryStore], None] = lambda _: None
     ) -> Result:
+        errors: list[Problem] = []
+        failed_hooks: dict[ObjectId, Outcome] = {}
+
         def later_filter(context: PlanContext) -> PlanContext:
-            return plan_filter(replace(context, is_later_pass=True))
+            context = _without_repeated_failure_hooks(context, errors)
+            return plan_filter(replace(context, is_later_pass=True, failed_hooks=failed_hooks))
 
         session = Session(cycle, plan_filter)
         try:
@@ -48,6 +55,8 @@ class ApplyRun:
                 ):
                     self.result = _with_current_reasons(result, session.controller)
                     return self.result
+                errors += result.errors
+                failed_hooks |= _hooks_that_failed(result)
                 session = Session(cycle, later_filter)
         finally:
             self.pending = ()
@@ -80,6 +89,23 @@ class ApplyRun:
                 if any(cycle.steps.has_stopped(blocker, cycle.project.timeout_of(blocker)) for blocker in blockers):
                     held.remove(key)
         return False
+
+
+def _hooks_that_failed(result: Result) -> dict[ObjectId, Outcome]:
+    outcomes = {change.id: result.outcomes[change.id] for change in result.plan.changes if change.hook}
+    return {
+        id: outcome
+        for id, outcome in outcomes.items()
+        if outcome.result == ResultName.FAILED and outcome.reason in _AFTER_ITS_START
+    }
+
+
+def _without_repeated_failure_hooks(context: PlanContext, errors: Sequence[Problem]) -> PlanContext:
+    # A tenant that still lacked its rights could not run its failure hooks either.
+    holders = (context.desired.holder_of(error.id) for error in errors if error.id and error.reason != "Forbidden")
+    failed = {holder.key for holder in holders if holder}
+    due = [run for run in context.plan.on_failure if run.instance not in failed]
+    return replace(context, plan=replace(context.plan, on_failure=due))
 
 
 def _patience_for_kinds(done: Pass, controller: Controller) -> float:

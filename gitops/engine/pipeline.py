@@ -204,6 +204,7 @@ def _apply_options(cycle: Cycle, context: PlanContext, preemption: Preemption | 
         held=_pause_checker(cycle, context),
         preempt_at=preempt_at,
         awaits_successors=awaits_successors,
+        failed_hooks=context.failed_hooks,
     )
 
 

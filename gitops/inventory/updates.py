@@ -36,6 +36,7 @@ class PlanContext(Struct, frozen=True, dict=True):
     plan: Plan
     policy: Policy
     is_later_pass: bool = False  # This run has already written to the target.
+    failed_hooks: Mapping[ObjectId, Outcome] = {}  # In an earlier pass of this run. They are not run again.
 
     @property
     def has_writes(self) -> bool:

@@ -2,12 +2,14 @@
 
 import re
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
 from tests.support import objects as o
-from tests.support.kube import eventually
+from tests.support.kube import eventually, writes
+from tests.support.releases import history
+from tests.support.tenants import rights
 from tests.support.watching import Watching
 from tests.support.workspace import run
 
@@ -191,6 +193,29 @@ def test_a_failed_pre_hook_stops_its_app_runs_the_failure_hook_and_is_tried_agai
     with jobs_ending(cluster):
         assert done(cluster.apply())[1:] == ["a", "post"]
     cluster.assert_in_sync()
+
+
+@pytest.mark.parametrize("ending", ["fails", "hangs"])
+@pytest.mark.parametrize("notes", [{ARGO: "PreSync"}, {HELM: "pre-install"}], ids=["plain", "chart"])
+def test_a_second_pass_of_one_apply_repeats_no_hook(cluster, notes, ending):
+    migrate = o.job("migrate", {"backoffLimit": 0}, notes=notes)
+    if HELM in notes:
+        cluster.chart("apps/web", {"hook.yaml": migrate, "a.yaml": o.numbered(1)})
+    else:
+        cluster.write("apps/web/a.yaml", migrate, o.numbered(1), noted("alarm", {ARGO: "SyncFail"}))
+    # The tenant's new rights make the run plan again.
+    cluster.write("apps/team/a.yaml", o.config_map("team"))
+    cluster.set(o.app("web"), o.app("team", serviceAccount=f"{cluster.name}/deployer"), *rights(cluster.name))
+    with cluster.kube.audit() as requests, jobs_ending(cluster, ["migrate"]) if ending == "fails" else nullcontext():
+        ran = cluster.apply("--timeout", "30s" if ending == "fails" else "1s", code=1)
+    written = [uri.partition("?")[0].rpartition("/")[2] for _, uri in writes(requests)]
+    assert (written.count("migrate"), written.count("alarm")) == (1, int(ARGO in notes))
+    assert ran.results[cluster.id(JOB, "migrate")] == "failed" and cluster.names(CM) - {"alarm"} == {"team"}
+    uid = cluster.uid(JOB, "migrate")
+    with jobs_ending(cluster):
+        cluster.apply()
+    assert cluster.live(CM, "a") and (cluster.uid(JOB, "migrate") == uid) == (ending == "hangs")
+    assert ARGO in notes or history(cluster, "web") == [(1, "deployed")]
 
 
 def test_a_hook_that_is_under_way_is_waited_for_and_not_started_again(cluster):

@@ -116,7 +116,9 @@ class Applier(Struct):
         assert change.hook is not None
         if change.hook.resumes and change.live and not earlier_phase:
             self.started_hooks[id] = change.live
-        else:
+        if failure := self.options.failed_hooks.get(id):
+            raise ObjectError(failure.message, failure.reason)
+        if id not in self.started_hooks:
             if change.live and not change.hook.stays:
                 yield from self.delete(change)
             self.started_hooks[id] = yield from self.write(change, write)

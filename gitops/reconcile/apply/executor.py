@@ -108,6 +108,8 @@ class _Run(Struct):
 
     def _explained(self, id: ObjectId, outcome: Outcome) -> Outcome:
         """Only the first few, since each lists the pods of a namespace."""
+        if id in self.applier.options.failed_hooks:
+            return outcome
         if len(self.errors) < _MOST_EXPLAINED and (resource := self.applier.desired.graph.resources.get(id)):
             with suppress(TargetError):
                 return replace(outcome, message=with_cause_in_pods(outcome.message, resource, self.applier.target))

@@ -43,6 +43,7 @@ class ApplyOptions(Struct, frozen=True):
     held: Callable[[ObjectId], Hold | None] = lambda _: None  # Checked before each write.
     preempt_at: float = float("inf")  # With `urgent`, waits are also preempted from this time on.
     awaits_successors: Container[InstanceKey] = ()  # Their workloads go only once their successors are healthy.
+    failed_hooks: Mapping[ObjectId, Outcome] = {}  # Each fails in the same way again, without being run.
 
 
 class Wait(Struct, frozen=True):
