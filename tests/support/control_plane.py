@@ -22,7 +22,7 @@ AUDIT_POLICY = {
 }
 
 
-# A run of the suite keeps ten control planes up, so what an idle one does adds up. These controllers look after nodes.
+# A run of the suite keeps ten control planes up, so their idle work adds up. These controllers need nodes to be of use.
 UNUSED_CONTROLLERS = ("attachdetach", "nodelifecycle", "podgc", "persistentvolume-expander", "ttl", "csrsigning")
 # Each watch cache has timers too. Tests hardly watch these resources, which etcd then serves directly.
 UNCACHED = {
