@@ -66,7 +66,13 @@ class Watching:
 
     def applies(self, commit):
         """Waits until that commit has converged. On a state file, the save follows the log by a moment."""
+
+        def has_settled():
+            latest = {(line.get("app"), line.get("cluster")): line for line in self.said("status", attempted=commit)}
+            return all(line["reason"] not in ("Applying", "Progressing") for line in latest.values())
+
         self.hears("status", phase="Ready", applied=commit)
+        self.until(has_settled)  # The objects outside any App may be ready before an App is healthy.
         if state := self.space.state:
             self.until(lambda: state.exists() and f'"applied":"{commit}"' in state.read_text())
 
