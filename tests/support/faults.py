@@ -2,14 +2,19 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 
 def _each_file(change):
+    """A running watcher may remove any file or folder meanwhile, as it repairs the last damage."""
+
     def damage(cache):
-        for path in [path for path in Path(cache).rglob("*") if path.is_file() and path.stat().st_size]:
-            path.chmod(0o600)
-            change(path)
+        for path in [Path(folder, name) for folder, _, names in os.walk(cache) for name in names]:
+            with suppress(FileNotFoundError):
+                if path.is_file() and path.stat().st_size:
+                    path.chmod(0o600)
+                    change(path)
 
     return damage
 
@@ -23,9 +28,10 @@ def _flip(path):
 
 
 def _leave_locks(cache):
-    for mirror in (path for path in Path(cache).glob("gitops/git/*") if path.is_dir()):
-        for path in (mirror / "shallow", *(path for path in mirror.glob("refs/resolved/*") if not path.suffix)):
-            path.with_name(f"{path.name}.lock").touch()
+    with suppress(FileNotFoundError):
+        for mirror in (path for path in Path(cache).glob("gitops/git/*") if path.is_dir()):
+            for path in (mirror / "shallow", *(path for path in mirror.glob("refs/resolved/*") if not path.suffix)):
+                path.with_name(f"{path.name}.lock").touch()
 
 
 CACHE_FAULTS = {
