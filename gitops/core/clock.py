@@ -1,7 +1,7 @@
 """The time by which windows, soak times, pauses and retries are decided. It is passed in, so that a test can set it.
 
-The timeout of a request or a child process measures real work, and so uses the system's time. So does the age of what
-another program has dated, such as a token, a cached file or a live object.
+The timeout of a request or a child process measures real work, and so uses the system's time. So does the age of a
+token, a cached file or a live object, since its timestamp comes from another program's clock.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
-from gitops.core.reasons import HoldReason, OutcomeReason
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.engine.controller import Controller, Pass
 from gitops.engine.cycle import Cycle
@@ -25,7 +25,6 @@ from gitops.reconcile.desired import Desired
 from gitops.reconcile.tenancy import ACCOUNT_KINDS
 
 _POLL_INTERVAL = 0.05
-_AFTER_ITS_START = (OutcomeReason.UNHEALTHY, OutcomeReason.TIMEOUT)  # How a hook that did run can fail.
 
 
 class ApplyRun:
@@ -92,12 +91,9 @@ class ApplyRun:
 
 
 def _hooks_that_failed(result: Result) -> dict[ObjectId, Outcome]:
+    """A hook whose write was refused has not run, and may be tried again."""
     outcomes = {change.id: result.outcomes[change.id] for change in result.plan.changes if change.hook}
-    return {
-        id: outcome
-        for id, outcome in outcomes.items()
-        if outcome.result == ResultName.FAILED and outcome.reason in _AFTER_ITS_START
-    }
+    return {id: outcome for id, outcome in outcomes.items() if outcome.is_failed_wait}
 
 
 def _without_repeated_failure_hooks(context: PlanContext, errors: Sequence[Problem]) -> PlanContext:

@@ -21,6 +21,7 @@ from gitops.engine.rollout.settings import controls_of, with_controls
 from gitops.errors import Problem, UsageError
 from gitops.events import Listener, Remark
 from gitops.inventory.history import RunId, with_note
+from gitops.inventory.overrides import Overrides, edit_overrides
 from gitops.model import InstanceKey, is_tool_kind
 from gitops.project.charts import Deployed
 from gitops.project.cluster_ref import HOME, ClusterRef, FleetConstraints
@@ -164,6 +165,9 @@ class Cycle(Struct, frozen=True):
     def note_consent(self, store: InventoryStore, note: str, pin: VersionPin | None = None) -> None:
         """What was held goes on now, in an entry of its own."""
         store.set_history(with_note(store.root.history, note, "converged", self.run_id().for_pin(pin), True))
+
+    def edit_overrides(self, edit: Callable[[Overrides], Overrides]) -> None:
+        edit_overrides(self.target, self.project_name, edit, self.clock.now())
 
     def load_store(self, for_update: bool = False) -> InventoryStore:
         return InventoryStore(self.destination, self.project.options.adopt, for_update)

@@ -16,7 +16,7 @@ from gitops.engine.rollout.tracker import has_work
 from gitops.errors import Problem, TargetError
 from gitops.events import Remark
 from gitops.inventory.history import ends_badly
-from gitops.inventory.overrides import replace_pin
+from gitops.inventory.overrides import with_pin_replaced
 from gitops.inventory.updates import PlanContext
 from gitops.model import NAMESPACE, InstanceKey, Notice, ObjectId
 from gitops.project import provenance
@@ -137,7 +137,7 @@ class Session:
         if self.holds_lock:
             result = self._save(result)
             if pin := store.overrides.pin:
-                replace_pin(cycle.target, cycle.project_name, pin, None)
+                cycle.edit_overrides(partial(with_pin_replaced, pin, None))
         elif not plan.changes:
             store.register()
         return result

@@ -10,7 +10,6 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gitops.core.clock import SYSTEM
 from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.inventory.notes import Notes
@@ -88,18 +87,20 @@ def load_overrides(target: ProjectStore, project: str) -> Overrides:
     return next(iter(_NOTES.load(target, project)), Overrides())
 
 
-def edit_overrides(target: ProjectStore, project: str, edit: Callable[[Overrides], Overrides]) -> None:
+def edit_overrides(target: ProjectStore, project: str, edit: Callable[[Overrides], Overrides], now: datetime) -> None:
+    """Also drops the pauses and consents that have expired."""
+
     def edit_note(old: Overrides | None) -> Overrides | None:
         new = edit(old or Overrides())
-        consents = tuple(consent for consent in new.consents if consent.until > SYSTEM.now())
-        new = replace(new, pauses=tuple(new.active(SYSTEM.now())), consents=consents)
+        consents = tuple(consent for consent in new.consents if consent.until > now)
+        new = replace(new, pauses=tuple(new.active(now)), consents=consents)
         return new if new != Overrides() else None
 
     _NOTES.update(target, project, "", edit_note)
 
 
-def replace_pin(target: ProjectStore, project: str, old: Pin, new: Pin | None) -> None:
-    """Does nothing if a later rollback has replaced `old`."""
-    edit_overrides(
-        target, project, lambda was: replace(was, pin=new) if was.pin and was.pin.since == old.since else was
-    )
+def with_pin_replaced(old: Pin, new: Pin | None, overrides: Overrides) -> Overrides:
+    """Changes nothing if a later rollback has replaced `old`."""
+    if overrides.pin and overrides.pin.since == old.since:
+        return replace(overrides, pin=new)
+    return overrides

@@ -51,12 +51,9 @@ def desired_of(
     root, *instances = (_instance(app, layout, kinds, late_kinds, origin, earlier) for app in apps)
     instances = [_as_frozen(_with_release_objects(each, layout, recorded), layout, recorded) for each in instances]
     problems = _explain_duplicates(root.problems, expansion)
-    is_another_home = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
-    root = replace(root, state="suspended" if is_another_home else "rendered", problems=(), is_empty=expansion.is_empty)
-    instances.insert(0, replace(root, has_fleet=cluster_ref.is_home and any(layout.on_cluster)))
+    instances.insert(0, _as_root(root, expansion, recorded, cluster_ref))
     warnings = [warning for app in apps for warning in app.contents.warnings]
-    for id in sorted(id for instance in instances for id in instance.hands_off_ids):
-        warnings.append(Notice(WarningReason.SUSPENDED, "it is not applied, since Git marks it for Flux to skip", id))
+    warnings += _hands_off_notices(instances)
     if any(is_extra(instance.lineage) for instance in instances):
         instances = _fail_conflicting_extras(instances, recorded)
     if len(apps) > 1:
@@ -72,22 +69,51 @@ def desired_of(
     gone = list(_only_in_inventory(instances, layout, recorded, cluster_ref))
     instances += _with_last_renders(gone, instances, layout, earlier)
     warnings += _group_notices(instances, layout)
-    removed = {instance.key.app for instance in instances if instance.is_removed}
-    for spec in layout.unmatched:
-        if spec.name in removed:
-            message = f"App {spec.name} is still in Git, but its selector matches no Cluster"
-            warnings.append(Notice(WarningReason.NO_CLUSTER, message, None, spec.location))
-    # A broken group on the home cluster is not an instance of this cluster, but it may have children here.
-    broken = [placement.key for placement in layout.on_cluster.get("", ()) if placement.is_incomplete]
-    if broken and not cluster_ref.is_home:
-        reason = f"it may have moved into {broken[0].title}, which failed."
-        instances = [replace(instance, removal_hold=reason) for instance in instances]
+    warnings += _unmatched_notices(instances, layout)
+    if not cluster_ref.is_home:
+        instances = _held_for_broken_groups(instances, layout)
     graph, graph_problems = build_graph(instances, kinds, earlier.graph if earlier else None)
     if faults := _by_app([*graph_problems, *outside_dependencies(instances, graph)], instances):
         instances = _protect_failed_apps(_failing(instances, faults, earlier), "", recorded, warnings)
         instances = with_one_holder(instances, recorded, precedence)
         graph, graph_problems = build_graph(instances, kinds, None)
     return Desired(instances, graph, kinds, warnings, expansion.inputs), [*problems, *graph_problems]
+
+
+def _as_root(
+    root: Instance, expansion: Expansion, recorded: Mapping[InstanceKey, Inventory], cluster_ref: ClusterRef
+) -> Instance:
+    """The instance of the objects outside any App. Its problems stop the run, so it does not keep them."""
+    is_another_home = not cluster_ref.is_home and root.key in recorded and bool(recorded[root.key].entries)
+    return replace(
+        root,
+        state="suspended" if is_another_home else "rendered",
+        problems=(),
+        is_empty=expansion.is_empty,
+        has_fleet=cluster_ref.is_home and any(expansion.layout.on_cluster),
+    )
+
+
+def _hands_off_notices(instances: Sequence[Instance]) -> Iterator[Notice]:
+    for id in sorted(id for instance in instances for id in instance.hands_off_ids):
+        yield Notice(WarningReason.SUSPENDED, "it is not applied, since Git marks it for Flux to skip", id)
+
+
+def _unmatched_notices(instances: Sequence[Instance], layout: Layout) -> Iterator[Notice]:
+    removed = {instance.key.app for instance in instances if instance.is_removed}
+    for spec in layout.unmatched:
+        if spec.name in removed:
+            message = f"App {spec.name} is still in Git, but its selector matches no Cluster"
+            yield Notice(WarningReason.NO_CLUSTER, message, None, spec.location)
+
+
+def _held_for_broken_groups(instances: list[Instance], layout: Layout) -> list[Instance]:
+    """A broken group on the home cluster is not an instance of another cluster, but it may have children there."""
+    for placement in layout.on_cluster.get("", ()):
+        if placement.is_incomplete:
+            reason = f"it may have moved into {placement.key.title}, which failed."
+            return [replace(instance, removal_hold=reason) for instance in instances]
+    return instances
 
 
 def _with_release_objects(instance: Instance, layout: Layout, recorded: Mapping[InstanceKey, Inventory]) -> Instance:

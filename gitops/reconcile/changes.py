@@ -11,7 +11,7 @@ from msgspec import Struct
 from gitops.core.enums import PlainStrEnum
 from gitops.core.fieldpath import Pattern
 from gitops.core.hooks import Hook, Occasion, When
-from gitops.core.reasons import INCOMPLETE, HoldReason, Verdict, WarningReason
+from gitops.core.reasons import INCOMPLETE, HoldReason, OutcomeReason, Verdict, WarningReason
 from gitops.core.structs import replace
 from gitops.core.wording import listed
 from gitops.errors import Problem
@@ -361,6 +361,10 @@ class Outcome(Struct, frozen=True):
     phase: str = ""  # For a hook that did not finish, the phase in which it stopped.
     elsewhere: str = ""  # For a held change, the tool that manages its App.
     is_written: bool = False  # The object is as in Git, and only the wait for its health has not succeeded.
+
+    @property
+    def is_failed_wait(self) -> bool:
+        return self.result == ResultName.FAILED and self.reason in (OutcomeReason.UNHEALTHY, OutcomeReason.TIMEOUT)
 
 
 class Result(Struct, frozen=True):

@@ -6,7 +6,7 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from gitops.errors import SourceError
@@ -85,31 +85,10 @@ def _collect(
     pointers: _Pointers,
     depth: int,
 ) -> tuple[dict[str, bytes], set[str]]:
-    """Leaves Git LFS pointers in place of the files that only a template could read."""
-
-    def read(name: str, path: str) -> bytes:
-        if not pointer_in(data := tree.read_stored(path)):
-            return data
-        pointers[data] = FileOrigin(tree, path)
-        return tree.read(path) if is_read_by_helm(name) else data
-
     if depth > _MAX_DEPTH:
         raise SourceError("its dependencies form a loop")
-    files: dict[str, bytes] = {}
-    listed = dict(files_below(tree, folder, _helm_ignore(tree, folder)))
-    extras = {name: listed.pop(name) for name in list(listed) if _is_extra(name)}
-    for name, path in listed.items():
-        _add_file(files, name, read(name, path))
-    values = {**values, f"{depth}/values.yaml": files.get("values.yaml", b"")}  # A parent's reach its subcharts.
-    for name in _read_by_templates(extras, values | files):
-        listed[name] = extras[name]
-        files[name] = read(name, extras[name])
-    paths = set(listed.values())
-    locked = _dependencies(files, "Chart.lock", "requirements.lock")
-    for number, row in enumerate(_dependencies(files, "Chart.yaml", "requirements.yaml")):
-        name, repository, version = (str(row.get(key) or "") for key in ("name", "repository", "version"))
-        pins = (str(lock.get("version")) for lock in locked if lock.get("name") == name)
-        version = next((pin for pin in pins if _satisfies(pin, version)), version)
+    files, paths, values = _own_files(tree, folder, values, pointers, depth)
+    for number, (name, repository, version) in enumerate(_locked_dependencies(files)):
         if repository.startswith("file://"):
             inner = _local_dependency(tree, folder, name, repository, bool(_vendored(files, name)))
             if inner is None:
@@ -126,6 +105,41 @@ def _collect(
             subchart, _ = _collect(fetched, chart_folder(fetched), build, None, values, pointers, depth + 1)
         files |= {f"charts/{number}-dependency/{path}": data for path, data in subchart.items()}
     return files, paths
+
+
+def _own_files(
+    tree: Tree, folder: str, values: Files, pointers: _Pointers, depth: int
+) -> tuple[dict[str, bytes], set[str], Files]:
+    """Returns the files, their paths, and `values` with the chart's own, which also reach its subcharts.
+
+    Leaves Git LFS pointers in place of the files that only a template could read.
+    """
+
+    def read(name: str, path: str) -> bytes:
+        if not pointer_in(data := tree.read_stored(path)):
+            return data
+        pointers[data] = FileOrigin(tree, path)
+        return tree.read(path) if is_read_by_helm(name) else data
+
+    files: dict[str, bytes] = {}
+    listed = dict(files_below(tree, folder, _helm_ignore(tree, folder)))
+    extras = {name: listed.pop(name) for name in list(listed) if _is_extra(name)}
+    for name, path in listed.items():
+        _add_file(files, name, read(name, path))
+    values = {**values, f"{depth}/values.yaml": files.get("values.yaml", b"")}
+    for name in _read_by_templates(extras, values | files):
+        listed[name] = extras[name]
+        files[name] = read(name, extras[name])
+    return files, set(listed.values()), values
+
+
+def _locked_dependencies(files: dict[str, bytes]) -> Iterator[tuple[str, str, str]]:
+    """The name, repository and version of each. The version is the lock file's, if that is within the range."""
+    locked = _dependencies(files, "Chart.lock", "requirements.lock")
+    for row in _dependencies(files, "Chart.yaml", "requirements.yaml"):
+        name, repository, version = (str(row.get(key) or "") for key in ("name", "repository", "version"))
+        pins = [str(lock.get("version")) for lock in locked if lock.get("name") == name]
+        yield name, repository, next((pin for pin in pins if _satisfies(pin, version)), version)
 
 
 def _local_dependency(tree: Tree, folder: str, name: str, repository: str, is_vendored: bool) -> str | None:

@@ -38,6 +38,8 @@ _CONVERTED = (
 _VARIABLES = "variables.json"
 _ORIGIN = "config.kubernetes.io/origin"
 
+_Faults = dict[str, tuple[WarningReason, str]]  # By the name of the variable.
+
 
 def render_overlay(
     tree: Tree,
@@ -64,29 +66,17 @@ def render_overlay(
     def name_of(origin: str) -> str:
         return name_of_copy(posixpath.join(here, origin))
 
-    inputs = {path: load_input(name_of_copy(path) or path, data, build) for path, data in overlay.files.items()}
-    if build.stand_in_salt is not None and not overlay.copies_fields:
-        inputs |= {path: _with_equal_double(inputs[path]) for path in overlay.resources if inputs[path].is_secret}
-    for output, helm in overlay.charts.items():
-        inputs |= {f"{output}/{path}": file for path, file in helm.inputs.items()}
+    inputs = _inputs_of(overlay, name_of_copy, build)
     kustomization = next(filter(None, map(name_of, KUSTOMIZATIONS)), shown or ".")
     has_secrets = any(file.is_secret for file in inputs.values())
 
     def run(inflate: Inflate, given: Files) -> FileContents:
-        files = {path: given[path] for path in overlay.files}
-        for generator in overlay.ksops:
-            generator.generate(files)
-        for output, chart in overlay.charts.items():
-            contents = inflate(chart, {path: given[f"{output}/{path}"] for path in chart.inputs})
-            files[output] = as_resource_file(chart, contents)
+        files = _with_generated_files(overlay, inflate, given)
         # Clusters that differ only in their variables share the build.
         text = build.memo.once(("build", here, key_of(files)), lambda: _build(files, here, has_secrets))
-        faults: dict[str, tuple[WarningReason, str]] = {}
+        faults: _Faults = {}
         if variables:
-            values = json.loads(given[_VARIABLES])
-            faults = dict.fromkeys(converted_variables(text, values), _CONVERTED)
-            text, undefined = substitute_output(text, values, variables)
-            faults |= dict.fromkeys(undefined, _UNDEFINED)
+            text, faults = _substituted(text, variables, json.loads(given[_VARIABLES]))
         contents = _locate(text, kustomization, name_of, overlay.asks_for_origins)
         for name, (reason, fault) in faults.items():
             users = (name_of_copy(path) for path, data in files.items() if b"${%b" % name.encode() in data)
@@ -94,13 +84,42 @@ def render_overlay(
             contents.warnings.append(Notice(reason, f"the variable {name} {fault}", None, location))
         return contents
 
-    inputs |= {_VARIABLES: variables.values} if variables else {}
+    if variables:
+        inputs[_VARIABLES] = variables.values
     charts = overlay.charts.values()
     settings = [identity_of("kustomize"), here, shown, overlay.originals, overlay.asks_for_origins]
     settings += [variables and variables[1:], [helm.settings for helm in charts], overlay.ksops]
     contents = Inflation(run, inputs, overlay.charts, unit, settings).render(target, build)
     notices = [replace(notice, location=Location(kustomization, 1)) for helm in charts for notice in helm.notices]
     return replace(contents, warnings=[*contents.warnings, *notices]) if notices else contents
+
+
+def _inputs_of(
+    overlay: KustomizeFiles, name_of_copy: Callable[[str], str], build: BuildContext
+) -> dict[str, RenderInput]:
+    inputs = {path: load_input(name_of_copy(path) or path, data, build) for path, data in overlay.files.items()}
+    if build.stand_in_salt is not None and not overlay.copies_fields:
+        inputs |= {path: _with_equal_double(inputs[path]) for path in overlay.resources if inputs[path].is_secret}
+    for output, chart in overlay.charts.items():
+        inputs |= {f"{output}/{path}": file for path, file in chart.inputs.items()}
+    return inputs
+
+
+def _with_generated_files(overlay: KustomizeFiles, inflate: Inflate, given: Files) -> Files:
+    """The overlay's files, with the output of its plugins and charts."""
+    files = {path: given[path] for path in overlay.files}
+    for generator in overlay.ksops:
+        generator.generate(files)
+    for output, chart in overlay.charts.items():
+        contents = inflate(chart, {path: given[f"{output}/{path}"] for path in chart.inputs})
+        files[output] = as_resource_file(chart, contents)
+    return files
+
+
+def _substituted(text: bytes, variables: Variables, values: dict[str, str]) -> tuple[bytes, _Faults]:
+    faults: _Faults = dict.fromkeys(converted_variables(text, values), _CONVERTED)
+    text, undefined = substitute_output(text, values, variables)
+    return text, faults | dict.fromkeys(undefined, _UNDEFINED)
 
 
 def post_render(contents: FileContents, edits: Edits, has_secrets: bool, with_hooks: bool = False) -> FileContents:

@@ -94,29 +94,40 @@ class KustomizeFiles(Struct):
     def _gather(
         self, tree: Tree, folder: str, area: str, namespace: str, edits: Edits | None = None, is_top: bool = False
     ) -> None:
-        names = [name for name in KUSTOMIZATIONS if name in tree.entries(folder)]
-        here = posixpath.join(area, folder)
-        if names[1:] or (not names and edits is None):
-            count = "more than one" if names else "no"
-            raise SourceError(f"{folder or 'the top folder'} has {count} kustomization.yaml")
-        if (own_copy := posixpath.join(here, (names or KUSTOMIZATIONS)[0])) in self.files:
+        file = _kustomization_in(tree, folder, is_required=edits is None)
+        own_copy = posixpath.join(area, folder, file or KUSTOMIZATIONS[0])
+        if own_copy in self.files:
             return
         if area == OWN_AREA:
             self.folders.add(folder)
-        if names:
-            settings = self._read(tree, posixpath.join(folder, names[0]), area, own_copy)
-        else:
-            settings = {
-                "resources": list(kustomization.find_resources(tree, folder, bool(dig(edits, kustomization.LISTS_ALL))))
-            }
+        settings = (
+            self._read(tree, posixpath.join(folder, file), area, own_copy) if file else _listed(tree, folder, edits)
+        )
         if settings is None:
             return
         settings = {kustomization.SPELLINGS.get(key.lower(), key): value for key, value in settings.items()}
-        settings = kustomization.apply_edits(settings, copy.deepcopy(edits)) if edits else settings
+        if edits:
+            settings = kustomization.apply_edits(settings, copy.deepcopy(edits))
         namespace = str(settings.get("namespace") or namespace)
         charts = take_charts(settings, namespace)
         transforms = sorted(settings.keys() - kustomization.NO_TRANSFORMS)
         self.transforms[own_copy] = {key: copy.deepcopy(settings[key]) for key in transforms}
+        self._copy_entries(settings, tree, folder, area, namespace, own_copy)
+        for chart in charts:
+            try:
+                output = self._add_chart(chart, tree, folder, area, own_copy)
+                settings["resources"] = [*items_of(settings.get("resources")), output]
+            except SourceError as error:
+                self._errors.append(error)
+        if is_top:
+            self._note_top(settings, namespace)
+        self._store(settings, own_copy)
+
+    def _copy_entries(
+        self, settings: dict[str, Any], tree: Tree, folder: str, area: str, namespace: str, own_copy: str
+    ) -> None:
+        """Copies what the settings name, and points them at the copies."""
+        here = posixpath.join(area, folder)
 
         def copy_entry(entry: str, is_transform: bool = False, is_yaml: bool = False) -> str:
             try:
@@ -133,26 +144,28 @@ class KustomizeFiles(Struct):
         for field, parent, key in path_fields(settings):
             is_transform, is_yaml = field not in kustomization.NO_TRANSFORMS, field not in kustomization.GENERATORS
             rewrite_path(parent, key, partial(copy_entry, is_transform=is_transform, is_yaml=is_yaml))
-        for name in (name for name in PLUGINS if isinstance(settings.get(name), list)):
-            settings[name] = [entry for entry in settings[name] if not self._take_plugin(entry, own_copy, copy_entry)]
-        for chart in charts:
-            try:
-                output = self._add_chart(chart, tree, folder, area, own_copy)
-                settings["resources"] = [*items_of(settings.get("resources")), output]
-            except SourceError as error:
-                self._errors.append(error)
-        if is_top:
-            # These patches are applied after the namespace is set.
-            self.namespace = "" if settings.get("patchesJson6902") else namespace
-            self.is_component = settings.get("kind") == "Component"
-            asked = items_of(settings.get("buildMetadata"))
-            self.asks_for_origins = "originAnnotations" in asked
-            settings["buildMetadata"] = [*asked, *([] if self.asks_for_origins else ["originAnnotations"])]
-        resources = (posixpath.join(here, str(entry)) for entry in items_of(settings.get("resources")))
-        self.resources.update(path for path in resources if path in self.files)
+        for name in PLUGINS:
+            if isinstance(entries := settings.get(name), list):
+                settings[name] = [entry for entry in entries if not self._take_plugin(entry, own_copy, copy_entry)]
+
+    def _note_top(self, settings: dict[str, Any], namespace: str) -> None:
+        """Notes what the outermost kustomization is, and has it annotate each object with its origin."""
+        # These patches are applied after the namespace is set.
+        self.namespace = "" if settings.get("patchesJson6902") else namespace
+        self.is_component = settings.get("kind") == "Component"
+        asked = items_of(settings.get("buildMetadata"))
+        self.asks_for_origins = "originAnnotations" in asked
+        if not self.asks_for_origins:
+            settings["buildMetadata"] = [*asked, "originAnnotations"]
+
+    def _store(self, settings: dict[str, Any], own_copy: str) -> None:
+        for entry in items_of(settings.get("resources")):
+            if (path := posixpath.join(posixpath.dirname(own_copy), str(entry))) in self.files:
+                self.resources.add(path)
         self.fields.update(key.lower() for key, value in settings.items() if value)
-        for name in (name for name in kustomization.RESOURCES if isinstance(settings.get(name), list)):
-            settings[name] = [entry for entry in settings[name] if entry != _OMITTED]
+        for name in kustomization.RESOURCES:
+            if isinstance(entries := settings.get(name), list):
+                settings[name] = [entry for entry in entries if entry != _OMITTED]
         # kustomize refuses a kustomization that is empty.
         self.files[own_copy] = json.dumps({"resources": [], **settings}, ensure_ascii=False).encode()
 
@@ -291,3 +304,16 @@ class KustomizeFiles(Struct):
             fields = {"patches": [settings, *items_of(settings.get("paths"))], "secretGenerator": [settings]}
             for _, parent, key in path_fields(fields | {"replacements": settings.get("replacements")}):
                 rewrite_path(parent, key, copy_entry)
+
+
+def _kustomization_in(tree: Tree, folder: str, is_required: bool) -> str | None:
+    names = [name for name in KUSTOMIZATIONS if name in tree.entries(folder)]
+    if len(names) > 1 or (is_required and not names):
+        count = "more than one" if names else "no"
+        raise SourceError(f"{folder or 'the top folder'} has {count} kustomization.yaml")
+    return names[0] if names else None
+
+
+def _listed(tree: Tree, folder: str, edits: Edits | None) -> dict[str, Any]:
+    """The settings of a folder that has no kustomization."""
+    return {"resources": list(kustomization.find_resources(tree, folder, bool(dig(edits, kustomization.LISTS_ALL))))}

@@ -1,7 +1,7 @@
 """Reads YAML as kubectl does: go-yaml's dialect of YAML 1.1, converted to JSON.
 
 Values are built from libyaml's events. PyYAML's own composer recurses in C, so deep nesting crashes it, and it rejects
-a reused anchor name, which kubectl accepts. Our loop also tracks lines and sizes, and is about twice as fast.
+a reused anchor name, which kubectl accepts. This reader also tracks lines and sizes, and is about twice as fast.
 """
 
 from __future__ import annotations
@@ -16,13 +16,20 @@ from typing import Any
 
 import yaml
 from msgspec import Struct
-from yaml.events import AliasEvent, DocumentStartEvent, MappingStartEvent, ScalarEvent, SequenceStartEvent
+from yaml.events import (
+    AliasEvent,
+    DocumentStartEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+)
 
 from gitops.core.fieldpath import Steps
 from gitops.sources import limits
 
-# States of `slot`, which says where the next value goes. Any other state is the key that the value belongs to.
-_KEY, _ITEM, _MERGE, _ROOT = object(), object(), object(), object()
+_LIST_ITEM_DEPTH = 2  # The path to an item of a List is ("items", INDEX).
+_NUMBERS = frozenset((int, float))
 _TAG = "tag:yaml.org,2002:"
 _WORDS: dict[str, Any] = {
     spelling: value
@@ -84,91 +91,114 @@ def read_stream(text: str, first_line: int = 1, every_line: bool = False) -> Ite
     next_event: Callable[[], Any] = yaml.CSafeLoader(text).get_event
     while (event := next_event()) is not None:
         if type(event) is DocumentStartEvent:
-            yield _read_document(next_event, first_line, every_line)
+            yield _DocumentReader(next_event, first_line, every_line).read()
 
 
-def _read_document(next_event: Callable[[], Any], first_line: int, every_line: bool) -> Parsed:
-    # The hottest loop in the product, so its state is in locals and not in an object.
-    parsed = Parsed()
-    anchors: dict[str, tuple[Any, int] | None] = {}
-    stack: list[tuple[Any, Any, str | None, int]] = []
-    merged: dict[int, set[str]] = {}
-    parent: Any = None
-    slot: Any = _ROOT
-    nodes = 0
-    value: Any
-    while True:
-        # Read on until a value is complete.
-        event = next_event()
-        kind = type(event)
-        if kind is ScalarEvent:
-            nodes += 1
-            value = event.value
-            if event.tag is not None:
-                value = _tagged_scalar(event, parsed, event.start_mark.line + first_line)
-            elif value[:1] in _SPECIAL_STARTS and not event.style:
-                if not value.isascii() and _is_misindented(value, slot):
-                    message = f"the indentation holds {NON_BREAKING_SPACE}"
-                    parsed.typos.append((event.start_mark.line + first_line, message))
-                value = read_plain(value)
-            if event.anchor is not None:
-                anchors[event.anchor] = (value, 1)
-        elif kind is MappingStartEvent or kind is SequenceStartEvent:
-            stack.append((parent, slot, event.anchor, nodes))
-            nodes += 1
-            if len(stack) > limits.MAX_DEPTH:
-                raise LimitError(event.start_mark.line + first_line, limits.TOO_DEEP)
-            if slot is _ROOT:
-                parsed.line = event.start_mark.line + first_line
-            elif slot is _ITEM and (every_line or len(stack) <= 3):
-                parsed.lines[_steps(stack)] = event.start_mark.line + first_line
-            if event.anchor is not None:
-                anchors[event.anchor] = None
-            parent, slot = ({}, _KEY) if kind is MappingStartEvent else ([], _ITEM)
-            continue
-        elif kind is AliasEvent:
-            value, size = _anchored(event.anchor, anchors, event.start_mark.line + first_line)
-            nodes += size
-            parsed.aliased += size
+class _DocumentReader:
+    """Each method gets the first event of a node, and reads on to the node's end."""
+
+    def __init__(self, next_event: Callable[[], Any], first_line: int, every_line: bool) -> None:
+        self._next_event, self._first_line, self._every_line = next_event, first_line, every_line
+        self._parsed = Parsed()
+        self._nodes = 0  # So far, with aliases expanded.
+        # Each anchor's value and its number of nodes. None until the value has ended.
+        self._anchors: dict[str, tuple[Any, int] | None] = {}
+
+    def read(self) -> Parsed:
+        event, parsed = self._next_event(), self._parsed
+        parsed.line = self._line(event)
+        if type(event) is ScalarEvent:
+            parsed.value = self._converted(self._scalar(event), as_json, event)
         else:
-            value = parent
-            parent, slot, anchor, nodes_before = stack.pop()
-            if anchor is not None and anchors[anchor] is None:
-                anchors[anchor] = (value, nodes - nodes_before)
-        if nodes > limits.MAX_NODES:
-            raise LimitError(event.start_mark.line + first_line, limits.TOO_MANY_NODES)
+            parsed.value = self._collection(event, ())
+        if parsed.aliased:
+            parsed.aliased += check_limits(parsed.value, parsed.line) // 16
+        return parsed
 
-        if type(value) is not str:
-            try:
-                value = _as_key(value) if slot is _KEY else as_json(value)
-            except ValueError as error:
-                parsed.json_errors.append((event.start_mark.line + first_line, str(error)))
-                value = ""
+    def _collection(self, event: Any, path: Steps) -> Any:
+        """A mapping or a sequence, or else an alias, which can stand for any value."""
+        if type(event) is AliasEvent:
+            return self._alias(event)
+        if len(path) >= limits.MAX_DEPTH:
+            raise LimitError(self._line(event), limits.TOO_DEEP)
+        anchor, nodes_before = event.anchor, self._nodes
+        self._nodes += 1
+        if anchor is not None:
+            self._anchors[anchor] = None
+        value = self._mapping(path) if type(event) is MappingStartEvent else self._sequence(path)
+        if anchor is not None and self._anchors[anchor] is None:
+            self._anchors[anchor] = (value, self._nodes - nodes_before)
+        if self._nodes > limits.MAX_NODES:
+            raise LimitError(self._line(event), limits.TOO_MANY_NODES)
+        return value
 
-        # Put the value in its parent.
-        if slot is _KEY:
-            slot = value
-            if value == "<<" and kind is ScalarEvent and _is_merge_key(event):
-                slot = _MERGE
-            elif value in parent and value not in merged.get(id(parent), ()):
-                parsed.duplicates.append((event.start_mark.line + first_line, value))
-            if every_line:
-                parsed.lines[(*_steps(stack), value)] = event.start_mark.line + first_line
-        elif slot is _ITEM:
-            parent.append(value)
-        elif slot is _MERGE:
-            merged.setdefault(id(parent), set()).update(_merge(parent, value, event.start_mark.line + first_line))
-            slot = _KEY
-        elif slot is _ROOT:
-            if kind is ScalarEvent:
-                parsed.line = event.start_mark.line + first_line
-            if parsed.aliased:
-                parsed.aliased += check_limits(value, parsed.line) // 16
-            parsed.value = value
-            return parsed
-        else:
-            parent[slot] = value
-            slot = _KEY
+    def _mapping(self, path: Steps) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: frozenset[str] = frozenset()
+        while type(event := self._next_event()) is not MappingEndEvent:
+            key = self._scalar(event, True) if type(event) is ScalarEvent else self._collection(event, (*path, "?"))
+            if type(key) is not str:
+                key = self._converted(key, _as_key, event)
+            if self._every_line:
+                self._parsed.lines[(*path, key)] = self._line(event)
+            if key == "<<" and _is_merge_key(event):
+                merged |= _merge(mapping, self._value(self._next_event(), path, key), self._line(event))
+                continue
+            if key in mapping and key not in merged:
+                self._parsed.duplicates.append((self._line(event), key))
+            mapping[key] = self._value(self._next_event(), path, key)
+        return mapping
+
+    def _sequence(self, path: Steps) -> list[Any]:
+        items: list[Any] = []
+        wants_lines = self._every_line or len(path) < _LIST_ITEM_DEPTH
+        while type(event := self._next_event()) is not SequenceEndEvent:
+            if wants_lines and type(event) not in (ScalarEvent, AliasEvent):
+                self._parsed.lines[(*path, len(items))] = self._line(event)
+            items.append(self._value(event, path, len(items)))
+        return items
+
+    def _value(self, event: Any, parent: Steps, step: str | int) -> Any:
+        value = self._scalar(event) if type(event) is ScalarEvent else self._collection(event, (*parent, step))
+        if type(value) in _NUMBERS:
+            return self._converted(value, as_json, event)
+        return value
+
+    def _scalar(self, event: Any, is_key: bool = False) -> Any:
+        value = event.value
+        if event.tag is not None:
+            value = _tagged_scalar(event, self._parsed, self._line(event))
+        elif value[:1] in _SPECIAL_STARTS and not event.style:
+            if not value.isascii() and _is_misindented(value, is_key):
+                self._parsed.typos.append((self._line(event), f"the indentation holds {NON_BREAKING_SPACE}"))
+            value = read_plain(value)
+        if event.anchor is not None:
+            self._anchors[event.anchor] = (value, 1)
+        self._nodes += 1
+        if self._nodes > limits.MAX_NODES:
+            raise LimitError(self._line(event), limits.TOO_MANY_NODES)
+        return value
+
+    def _alias(self, event: Any) -> Any:
+        if (found := self._anchors.get(event.anchor)) is None:
+            fault = "is inside its own anchor" if event.anchor in self._anchors else "has no anchor in this document"
+            raise ParseError(self._line(event), f"the alias {fault}. A string that begins with * needs quotes")
+        value, size = found
+        self._nodes += size
+        self._parsed.aliased += size
+        if self._nodes > limits.MAX_NODES:
+            raise LimitError(self._line(event), limits.TOO_MANY_NODES)
+        return value
+
+    def _converted(self, value: Any, convert: Callable[[Any], Any], event: Any) -> Any:
+        try:
+            return convert(value)
+        except ValueError as error:
+            self._parsed.json_errors.append((self._line(event), str(error)))
+            return ""
+
+    def _line(self, event: Any) -> int:
+        return int(event.start_mark.line) + self._first_line
 
 
 def _tagged_scalar(event: Any, parsed: Parsed, line: int) -> Any:
@@ -179,14 +209,6 @@ def _tagged_scalar(event: Any, parsed: Parsed, line: int) -> Any:
     except ValueError as error:
         parsed.json_errors.append((line, str(error)))
         return ""
-
-
-def _anchored(name: str, anchors: dict[str, tuple[Any, int] | None], line: int) -> tuple[Any, int]:
-    """The value of an alias, and the number of nodes in it."""
-    if (found := anchors.get(name)) is None:
-        fault = "is inside its own anchor" if name in anchors else "has no anchor in this document"
-        raise ParseError(line, f"the alias {fault}. A string that begins with * needs quotes")
-    return found
 
 
 def check_limits(value: Any, line: int) -> int:
@@ -216,13 +238,15 @@ def check_limits(value: Any, line: int) -> int:
     return text
 
 
-def _is_misindented(scalar: str, slot: Any) -> bool:
+def _is_misindented(scalar: str, is_key: bool) -> bool:
     """To YAML a non-breaking space is text, so it becomes part of the key or the list item that it should indent."""
-    is_structure = slot is _KEY or scalar.lstrip().startswith("- ")
+    is_structure = is_key or scalar.lstrip().startswith("- ")
     return is_structure and scalar[0] in NON_BREAKING_SPACES
 
 
 def _is_merge_key(event: Any) -> bool:
+    if type(event) is not ScalarEvent:
+        return False
     return bool(event.tag == f"{_TAG}merge" or (event.tag is None and not event.style))
 
 
@@ -235,10 +259,6 @@ def _merge(parent: dict[str, Any], value: Any, line: int) -> set[str]:
         parent.update(mapping)
         keys.update(mapping)
     return keys
-
-
-def _steps(stack: list[tuple[Any, Any, str | None, int]]) -> Steps:
-    return tuple(len(parent) if slot is _ITEM else slot for parent, slot, _, _ in stack[1:])
 
 
 def read_plain(text: str) -> Any:

@@ -14,7 +14,7 @@ from gitops.engine.only import full_name
 from gitops.engine.pipeline import Mode, reconcile
 from gitops.engine.rollout.settings import content_of
 from gitops.errors import Problem, UsageError
-from gitops.inventory.overrides import edit_overrides, load_overrides
+from gitops.inventory.overrides import load_overrides
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey
 from gitops.project import provenance
@@ -76,7 +76,7 @@ def store_approvals(fleet: Fleet, found: Sequence[Approved]) -> None:
     """An approval ends its App's rollback. The other Apps stay rolled back, since that is stored for each too."""
     home = fleet.home
     if load_overrides(home.target, home.project_name).pin:
-        edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=None))
+        home.edit_overrides(lambda old: replace(old, pin=None))
     for key, cycle in {each.cycle.cluster_ref.key: each.cycle for each in found}.items():
         _store(cycle, [each.approval for each in found if each.cycle.cluster_ref.key == key])
 
@@ -153,9 +153,7 @@ def _is_newer(source: Source, waiting: Version) -> bool:
 
 def _store(cycle: Cycle, approvals: Sequence[Approval]) -> None:
     if keys := {(approval.app, approval.cluster) for approval in approvals}:
-        edit_overrides(
-            cycle.target,
-            cycle.project_name,
+        cycle.edit_overrides(
             lambda old: replace(
                 old,
                 approvals=(*(other for other in old.approvals if (other.app, other.cluster) not in keys), *approvals),

@@ -14,7 +14,7 @@ from gitops.engine.fleet import Fleet
 from gitops.engine.rollout.settings import content_of
 from gitops.errors import GitopsError, InputError, LockedError, UsageError
 from gitops.events import Executing
-from gitops.inventory.overrides import Overrides, edit_overrides, load_overrides
+from gitops.inventory.overrides import Overrides, load_overrides
 from gitops.inventory.updates import PlanContext
 from gitops.model import SECRET, ObjectId
 from gitops.reconcile.changes import Change, Plan, Result, Verb
@@ -65,7 +65,7 @@ def consents_for(cycle: Cycle, context: PlanContext) -> Iterator[OneTimeConsent]
 def give(given: _Given) -> None:
     for cycle, consents in given:
         if consents:
-            edit_overrides(cycle.target, cycle.project_name, partial(_with, consents))
+            cycle.edit_overrides(partial(_with, consents))
 
 
 def withdraw(given: _Given) -> None:
@@ -73,7 +73,7 @@ def withdraw(given: _Given) -> None:
     for cycle, consents in given:
         with suppress(GitopsError):
             if consents:
-                edit_overrides(cycle.target, cycle.project_name, partial(_without, consents))
+                cycle.edit_overrides(partial(_without, consents))
 
 
 def _with(consents: Sequence[OneTimeConsent], old: Overrides) -> Overrides:

@@ -14,7 +14,7 @@ from gitops.engine.fleet import Fleet
 from gitops.engine.only import full_name
 from gitops.engine.pipeline import PAUSE_TAKES_EFFECT_IN
 from gitops.errors import Problem, UsageError
-from gitops.inventory.overrides import Overrides, Pause, edit_overrides
+from gitops.inventory.overrides import Overrides, Pause
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import WHOLE_PROJECT
@@ -41,7 +41,7 @@ class _Cluster(NamedTuple):
         def edit(old: Overrides) -> Overrides:
             return replace(old, pauses=(*(other for other in old.pauses if other.subject != subject), *pauses))
 
-        edit_overrides(self.cycle.target, self.cycle.project_name, edit)
+        self.cycle.edit_overrides(edit)
 
 
 def pause(fleet: Fleet, text: str, reason: str, seconds: float | None) -> tuple[ClusterPauses, list[Problem]]:

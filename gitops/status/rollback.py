@@ -11,7 +11,7 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.fleet import Fleet, open_fleet
 from gitops.errors import UNAVAILABLE, InputError, LockedError, Problem, UsageError
 from gitops.events import Executing, Listener, Remark
-from gitops.inventory.overrides import Overrides, Pin, edit_overrides, load_overrides, replace_pin
+from gitops.inventory.overrides import Overrides, Pin, load_overrides, with_pin_replaced
 from gitops.options import Options, StrPath
 from gitops.project.loader import open_project
 from gitops.reconcile.changes import Result
@@ -58,20 +58,20 @@ def _through_watcher(fleet: Fleet, request: Rollback, is_gated: bool) -> Result:
     home.listener(Executing(0))
     if not request.only:
         pin = Pin(commit=request.commit, by=request.by, since=request.since, allow_delete=project.options.allow_delete)
-        edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=pin))
+        home.edit_overrides(lambda old: replace(old, pin=pin))
         _store(fleet, replace(request, over=_accepted_pin(home, pin, deadline)))
         return await_watcher(fleet, plan, before)
     # The rollback of the whole project goes on for each App, since that was stored too.
-    edit_overrides(home.target, home.project_name, lambda old: replace(old, pin=None))
+    home.edit_overrides(lambda old: replace(old, pin=None))
     cycles = [cycle for cycle, context in planned if context.chosen]
     for cycle in cycles:
-        edit_overrides(cycle.target, cycle.project_name, partial(_with, request))
+        cycle.edit_overrides(partial(_with, request))
     try:
         for cycle in cycles:
             _await_acceptance(cycle, request, deadline)
     except LockedError:
         for cycle in cycles:
-            edit_overrides(cycle.target, cycle.project_name, partial(_without, request))
+            cycle.edit_overrides(partial(_without, request))
         raise
     given = [(cycle, list(consents_for(cycle, context))) for cycle, context in planned]
     try:
@@ -101,7 +101,7 @@ def _refuse_half_moves(fleet: Fleet, commit: str) -> None:
 
 def _store(fleet: Fleet, rollback: Rollback) -> None:
     """On each cluster that can be reached. The others were not rolled back."""
-    fleet.visit(lambda cycle: edit_overrides(cycle.target, cycle.project_name, partial(_with, rollback)))
+    fleet.visit(lambda cycle: cycle.edit_overrides(partial(_with, rollback)))
 
 
 def _with(rollback: Rollback, old: Overrides) -> Overrides:
@@ -124,12 +124,11 @@ def _await_acceptance(cycle: Cycle, request: Rollback, deadline: float) -> None:
 
 def _accepted_pin(home: Cycle, pin: Pin, deadline: float) -> str:
     """Returns the watcher's newest commit. It drops a pin to that commit at once."""
-    target, name = home.target, home.project_name
-    while (stored := load_overrides(target, name).pin) and stored.since == pin.since:
+    while (stored := load_overrides(home.target, home.project_name).pin) and stored.since == pin.since:
         if stored.over:
             return stored.over
         if stored.refusal or time.monotonic() > deadline or home.stop.wait(POLL_INTERVAL):
-            replace_pin(target, name, pin, None)
+            home.edit_overrides(partial(with_pin_replaced, pin, None))
             raise _refusal(stored.refusal)
     return pin.commit
 

@@ -15,7 +15,7 @@ from gitops.engine.enforcement.enforcer import ENFORCING
 from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageError
 from gitops.events import Listener
 from gitops.inventory.history import load_failure
-from gitops.inventory.overrides import Pin, replace_pin
+from gitops.inventory.overrides import Pin, edit_overrides, with_pin_replaced
 from gitops.model import ObjectId
 from gitops.project import provenance
 from gitops.project.config import Config, read_config
@@ -187,7 +187,8 @@ class Revisions:
     def _replace_pin(self, old: Pin, new: Pin | None, store: InventoryStore) -> None:
         """Only shard 0 writes the pin."""
         if not self._state.options.shard[0]:
-            replace_pin(self._state.destination.target, self._state.destination.project_name, old, new)
+            home, edit = self._state.destination, partial(with_pin_replaced, old, new)
+            edit_overrides(home.target, home.project_name, edit, self._state.clock.now())
             store.reload_overrides()
 
 

@@ -9,7 +9,7 @@ from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.rollout.consents import is_for_content
 from gitops.engine.rollout.wanted_pins import is_outdated
-from gitops.inventory.overrides import Overrides, edit_overrides
+from gitops.inventory.overrides import Overrides
 from gitops.model import InstanceKey
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
@@ -40,7 +40,7 @@ def settle_overrides(cycle: Cycle, store: InventoryStore, desired: Desired) -> N
         now = replace(now, approvals=_replaced(now.approvals, approvals), consents=_replaced(now.consents, consents))
         return replace(now, rollbacks=_replaced(now.rollbacks, rollbacks))
 
-    edit_overrides(cycle.target, cycle.project_name, edit)
+    cycle.edit_overrides(edit)
     store.reload_overrides()
     for old, new in rollbacks:
         if new and new.over and not old.over:

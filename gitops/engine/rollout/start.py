@@ -12,7 +12,6 @@ from gitops.engine.rollout.consents import consents_in_force
 from gitops.engine.rollout.gating import version_of
 from gitops.engine.rollout.health import health_of
 from gitops.engine.rollout.moves import with_taken
-from gitops.inventory.overrides import edit_overrides
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
@@ -109,9 +108,7 @@ def begin(
 def spend_approvals(cycle: Cycle, store: InventoryStore, begun: Collection[InstanceKey]) -> None:
     """An approval is good for one rollout. Call this once the inventories that record it are saved."""
     if spent := [approval for approval in store.overrides.approvals if (approval.app, approval.cluster) in begun]:
-        edit_overrides(
-            cycle.target,
-            cycle.project_name,
+        cycle.edit_overrides(
             lambda old: replace(old, approvals=tuple(other for other in old.approvals if other not in spent)),
         )
         store.reload_overrides()

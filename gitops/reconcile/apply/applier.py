@@ -110,24 +110,28 @@ class Applier(Struct):
     def run_hook(self, change: Change) -> Generator[Wait, None, ObjectMeta]:
         """Runs it for one phase."""
         assert change.hook is not None and change.write is not None
-        id, write, earlier_phase = change.id, change.write, self.finished_hooks.get(change.id)
-        if earlier_phase:
-            write, change = replace(write, creating=not change.hook.stays), replace(change, live=earlier_phase)
-        assert change.hook is not None
-        if change.hook.resumes and change.live and not earlier_phase:
+        id = change.id
+        # It is noted before a failure is raised, so that the next run can go on waiting for it.
+        if change.hook.resumes and change.live and id not in self.finished_hooks:
             self.started_hooks[id] = change.live
         if failure := self.options.failed_hooks.get(id):
             raise ObjectError(failure.message, failure.reason)
         if id not in self.started_hooks:
-            if change.live and not change.hook.stays:
-                yield from self.delete(change)
-            self.started_hooks[id] = yield from self.write(change, write)
+            self.started_hooks[id] = yield from self._start_hook(change, change.write, change.hook.stays)
         # Helm waits only for the hooks that run to completion.
         is_awaited = id.kind in RUNS_TO_COMPLETION or id.group_kind == CRD or not change.hook.settings.is_helm
         if is_awaited and id.group_kind != PVC:
-            yield from self.healthy(id, write.manifest)
+            yield from self.healthy(id, change.write.manifest)
         self.finished_hooks[id] = self.started_hooks.pop(id)
         return self.finished_hooks[id]
+
+    def _start_hook(self, change: Change, write: Write, stays: bool) -> Generator[Wait, None, ObjectMeta]:
+        """Unless the hook stays, this replaces what an earlier run or phase has left of it."""
+        if earlier_phase := self.finished_hooks.get(change.id):
+            write, change = replace(write, creating=not stays), replace(change, live=earlier_phase)
+        if change.live and not stays:
+            yield from self.delete(change)
+        return (yield from self.write(change, write))
 
     def remove_hook(self, id: ObjectId) -> Iterator[Wait]:
         live = _readable(self.target.read_metadata({id: ""})[id])

@@ -79,10 +79,7 @@ class _Run(Struct):
 
         def finished(key: Hashable, outcome: Outcome) -> None:
             id, phase = tasks[key].id, tasks[key].phase
-            if outcome.result == ResultName.FAILED and outcome.reason in (
-                OutcomeReason.TIMEOUT,
-                OutcomeReason.UNHEALTHY,
-            ):
+            if outcome.is_failed_wait:
                 outcome = self._explained(id, outcome)
             results[id] = outcome
             is_cut_short = outcome.reason in (OutcomeReason.PREEMPTED, OutcomeReason.STOPPED, OutcomeReason.TIMEOUT)
@@ -109,7 +106,7 @@ class _Run(Struct):
     def _explained(self, id: ObjectId, outcome: Outcome) -> Outcome:
         """Only the first few, since each lists the pods of a namespace."""
         if id in self.applier.options.failed_hooks:
-            return outcome
+            return outcome  # The earlier pass has explained it.
         if len(self.errors) < _MOST_EXPLAINED and (resource := self.applier.desired.graph.resources.get(id)):
             with suppress(TargetError):
                 return replace(outcome, message=with_cause_in_pods(outcome.message, resource, self.applier.target))

@@ -29,60 +29,72 @@ class Fetched(NamedTuple):
 
 def fetch(remote: Remote, build: BuildContext, login: Login | None = None, keys: TrustedKeys | None = None) -> Fetched:
     login, keys = login or Login(), keys or TrustedKeys()
-    place = remote.place
     build.check_remote(remote)
-    if not build.is_trusted(place, remote.mirrored):
+    if not build.is_trusted(remote.place, remote.mirrored):
         login = replace(login, is_withheld=True)
-    asked, given = remote.asked, remote
-    # Pins that an earlier release stored do not say which version was asked for.
-    names_versions = any(key.startswith(f"{place}#") for key in build.pins)
-    if (pin := build.pins.get(asked if names_versions else place)) and remote.kind in ("git", "http", "oci"):
-        # A pinned digest was verified when it was first applied.
-        is_oci = remote.kind == "oci"
-        remote = replace(remote, url=f"{place}@{pin}" if is_oci else remote.url, version="" if is_oci else pin)
-        keys = TrustedKeys()
-    if (mirror := remote.mirrored(build.mirrors)) != remote:
-        remote, login = mirror, replace(login, home=login.home or remote.url).within(mirror.url)
-    if login.is_withheld and remote.kind == "git" and is_local(remote.url):
-        raise FetchError(f"{remote.place} is on this machine, outside the repository, and so is not read")
-    build.fetched.setdefault(place, "")
+    source = remote
+    pin = _pin_of(remote, build)
+    if pin and remote.kind in ("git", "http", "oci"):
+        source = _pinned(remote, pin)
+        keys = TrustedKeys()  # A pinned digest was verified when it was first applied.
+    if (mirror := source.mirrored(build.mirrors)) != source:
+        source, login = mirror, replace(login, home=login.home or source.url).within(mirror.url)
+    if login.is_withheld and source.kind == "git" and is_local(source.url):
+        raise FetchError(f"{source.place} is on this machine, outside the repository, and so is not read")
+    build.fetched.setdefault(remote.place, "")
+    fetched = _memoized(source, login, keys, build)
+    if pin and fetched.digest != pin and source.kind == "helm" and source.version != pin:
+        fetched = fetch(replace(remote, version=pin), replace(build, pins={}, fetched={}), login, keys)
+    if pin and fetched.digest != pin:
+        raise FetchError(f"{source.place} no longer resolves to {pin}")
+    build.fetched[remote.place] = build.fetched[remote.asked] = fetched.digest
+    return fetched
 
+
+def _pin_of(remote: Remote, build: BuildContext) -> str | None:
+    if any(key.startswith(f"{remote.place}#") for key in build.pins):
+        return build.pins.get(remote.asked)
+    return build.pins.get(remote.place)  # Pins that an earlier release stored do not say which version was asked for.
+
+
+def _pinned(remote: Remote, pin: str) -> Remote:
+    if remote.kind == "oci":
+        return replace(remote, url=f"{remote.place}@{pin}", version="")
+    return replace(remote, version=pin)
+
+
+def _memoized(remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext) -> Fetched:
     def is_fresh(old: Fetched) -> bool:
         if time.monotonic() - old.fetched_at >= build.interval:
             return False
         return old.tree.repository.top.exists() if isinstance(old.tree, CommitTree) else old.tree.is_intact
 
-    def resolve() -> Fetched:
-        from gitops.sources.remote.resolver import resolve_commit, resolve_pack
-
-        if not build.offline:
-            build.log(f"Fetching {remote.place}")
-        try:
-            tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, build)
-        except FetchError as error:
-            if build.offline:
-                raise FetchError(str(error), Cause("not cached, and --offline was given", remote.place)) from None
-            why = " No credentials were sent, since this change is what names it." if login.is_withheld else ""
-            raise FetchError(f"{error}{why}", Cause("could not be fetched", remote.place)) from None
-        except OSError as error:
-            raise FetchError(f"{remote.place} cannot be written to the cache: {error.strerror or error}") from None
-        return Fetched(tree, digest, time.monotonic())
-
     key = (remote, key_of(dict(login.secret), login.authority), login.is_withheld, keys, key_of(build.mirrors))
+    resolve = partial(_resolve, remote, login, keys, build)
     # Under `watch`, only an App can wait for its first fetch. Anything else must have it to be rendered at all.
     if build.background and (build.is_for_app or build.memo.had(key)):
-        fetched = build.memo.get(key, partial(_in_background, key, resolve, remote.place, build), is_fresh)
-    else:
-        fetched = build.memo.get(key, resolve, is_fresh)
+        resolve = partial(_in_background, key, resolve, remote.place, build)
+    fetched = build.memo.get(key, resolve, is_fresh)
     if build.background:
         build.background.succeeded_at[key] = fetched.fetched_at
-    if pin and fetched.digest != pin and remote.kind == "helm" and remote.version != pin:
-        exact = replace(given, version=pin)
-        fetched = fetch(exact, replace(build, pins={}, fetched={}), login, keys)
-    if pin and fetched.digest != pin:
-        raise FetchError(f"{remote.place} no longer resolves to {pin}")
-    build.fetched[place] = build.fetched[asked] = fetched.digest
     return fetched
+
+
+def _resolve(remote: Remote, login: Login, keys: TrustedKeys, build: BuildContext) -> Fetched:
+    from gitops.sources.remote.resolver import resolve_commit, resolve_pack
+
+    if not build.offline:
+        build.log(f"Fetching {remote.place}")
+    try:
+        tree, digest = (resolve_commit if remote.kind == "git" else resolve_pack)(remote, login, keys, build)
+    except FetchError as error:
+        if build.offline:
+            raise FetchError(str(error), Cause("not cached, and --offline was given", remote.place)) from None
+        why = " No credentials were sent, since this change is what names it." if login.is_withheld else ""
+        raise FetchError(f"{error}{why}", Cause("could not be fetched", remote.place)) from None
+    except OSError as error:
+        raise FetchError(f"{remote.place} cannot be written to the cache: {error.strerror or error}") from None
+    return Fetched(tree, digest, time.monotonic())
 
 
 def _in_background(key: Hashable, resolve: Callable[[], Fetched], place: str, build: BuildContext) -> Fetched:

@@ -9,9 +9,9 @@ export function now() {
 }
 
 export class Feed {
-  // A new answer is held back until `leader` has been polled again, so it is never newer than the leader's.
-  constructor(onAnswer, { pollsWhileHidden = false, leader = null }) {
-    Object.assign(this, { onAnswer, pollsWhileHidden, leader });
+  // A new answer is held back until the feed `notAheadOf` has been polled again.
+  constructor(onAnswer, { pollsWhileHidden = false, notAheadOf = null }) {
+    Object.assign(this, { onAnswer, pollsWhileHidden, notAheadOf });
   }
 
   follow(name, settings = {}) {
@@ -33,7 +33,7 @@ export class Feed {
     const giveUp = setTimeout(() => request.abort(), GIVE_UP_MS);
     const result = await ask(this.url, this.version, request.signal);
     clearTimeout(giveUp);
-    if (result.data && request === this.request && this.leader?.data) await this.leader.poll();
+    if (result.data && request === this.request && this.notAheadOf?.data) await this.notAheadOf.poll();
     if (request !== this.request) return this.newestPoll;
     Object.assign(this, result);
     if (!document.hidden || this.pollsWhileHidden) this.timer = setTimeout(() => this.poll(), POLL_MS);

@@ -9,9 +9,9 @@ import { historyView, objectView, relationsView, searchView } from "./views.js";
 const VIEWS = { app: appView, graph: relationsView, history: historyView, search: searchView };
 const [main, panel, search, summary, notices] = ["main", "panel", "search", "summary", "notices"].map((id) => document.getElementById(id));
 const narrow = matchMedia("(max-width: 800px)");
-// The header leads, so that it is never green above a view that already shows a failure.
+// The other feeds wait for the header, so that it is never green above a view that already shows a failure.
 const status = new Feed(render, { pollsWhileHidden: true });
-const content = new Feed(render, { leader: status }), object = new Feed(render, { leader: status });
+const content = new Feed(render, { notAheadOf: status }), object = new Feed(render, { notAheadOf: status });
 const drawn = new Map();
 const positions = new Map(); // By entry of the browser's history: where `main` was scrolled to, and which link had the focus.
 let at = {}, entry = null, focused = null, arrival = null, wantsResult = false;
