@@ -56,9 +56,10 @@ def unlinked_files(files: Files) -> Iterator[dict[str, int]]:
 def remove_abandoned_secrets() -> None:
     """Removes the secret folders of killed runs. A live run holds a lock on each of its own."""
     with suppress(OSError):
-        for path in Path(_secret_parent()).glob(f"{_SECRET_PREFIX}*"):
-            with suppress(OSError), _locked(path):
-                shutil.rmtree(path)
+        for name in os.listdir(parent := _secret_parent()):
+            if name.startswith(_SECRET_PREFIX):
+                with suppress(OSError), _locked(path := Path(parent, name)):
+                    shutil.rmtree(path)
 
 
 @contextmanager

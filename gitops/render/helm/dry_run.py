@@ -64,6 +64,8 @@ class DryRun:
         self._served = _served_kinds(chart, kinds)
         self._text_sites: set[str] = set()
         self._names_hooks = False
+        # Renders that differ only in their draws share one run with padded calls.
+        self._last_padded: tuple[Files, int, Find | None, list[Site]] | None = None
 
     def render(self, files: Files, last_revision: int, find: Find | None, recorder: DrawRecorder) -> Output:
         """Renders with real random values, as far as the recorder has none. Revision 0 makes it an install."""
@@ -82,8 +84,11 @@ class DryRun:
             are_text = doubtful.keys() - has_run - self._text_sites
             run_by_tpl = [site for name, site in doubtful.items() if name in has_run]
             if not are_text and run_by_tpl:
-                again = self.run(padded(edited, run_by_tpl), last_revision, find, DrawRecorder(recorder.draws))
+                again, inputs = output, (edited, last_revision, find, run_by_tpl)
+                if inputs != self._last_padded:
+                    again = self.run(padded(edited, run_by_tpl), last_revision, find, DrawRecorder(recorder.draws))
                 are_text = _printed_calls(output, again, run_by_tpl)
+                self._last_padded = inputs
             if not are_text:
                 return replace(output, release=self._as_written(output.release), draws=recorder.draws)
             self._text_sites |= are_text

@@ -15,6 +15,9 @@ from gitops.sources.programs import NO_NETWORK, run_program
 from gitops.sources.temp_files import Files, temp_folder, unlinked_files
 
 _HOMES = ("HELM_CONFIG_HOME", "HELM_CACHE_HOME", "HELM_DATA_HOME", "HELM_PLUGINS")
+# As it starts, Helm parses the help texts of kubectl in the user's language, and it never shows them. For English that
+# is a third of a small run, while French has only a few. With this made-up encoding, no other program turns to French.
+QUICK_START = {"LC_ALL": "", "LC_MESSAGES": "fr_FR.none"}
 _SETTINGS = {
     "HELM_DEBUG": "false",
     "HELM_DRIVER": "secret",
@@ -35,7 +38,7 @@ def run_helm(
         (scratch / "kubeconfig").chmod(0o600)
         unlinked = {f"--values={path}": f"--values=/dev/fd/{number}" for path, number in descriptors.items()}
         arguments = [command, *(unlinked.get(flag, flag) for flag in flags), "--", name, "./chart"]
-        environment = NO_NETWORK | _SETTINGS | dict.fromkeys(_HOMES, str(scratch / "home"))
+        environment = NO_NETWORK | QUICK_START | _SETTINGS | dict.fromkeys(_HOMES, str(scratch / "home"))
         environment |= {"PATH": os.environ.get("PATH", ""), "KUBECONFIG": str(scratch / "kubeconfig")}
         # A time that is replayed must give the same dates on every machine.
         environment |= {"TZ": "UTC"} if HELPERS_FILE in files else {}
