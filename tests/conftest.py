@@ -1,4 +1,5 @@
 import gc
+import inspect
 import itertools
 import json
 import os
@@ -64,7 +65,12 @@ def pytest_configure(config):
     """A thorough run keeps the usual scheduling on all cores, for the sake of the races."""
     if hasattr(config, "workerinput") and sys.platform == "linux" and not effort.is_thorough():
         worker = config.workerinput
-        scheduling.favour_throughput(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
+        scheduling.favour_throughput(worker["workerid"], worker["workercount"])
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return scheduling.FromBothEnds(config, log) if config.getoption("dist") == "loadgroup" else None
 
 
 def pytest_collection_finish():
@@ -73,12 +79,27 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 20, 100)
 
 
+def pytest_runtest_logfinish():
+    """What outlives its test is scanned once, and not again by each later collection."""
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        gc.collect()
+        gc.freeze()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    def needs(item, fixtures):
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        return any(name in fixtures for name in (*item.fixturenames, *values) if isinstance(name, str))
+
     def is_quick(item):
-        targets = [item.callspec.params.get(name) for name in ("both", "either")] if hasattr(item, "callspec") else []
-        needs_server = "cluster" in targets or not _SERVERS.isdisjoint(item.fixturenames)
-        return item.nodeid.removeprefix("tests/").startswith(_QUICK) and not needs_server
+        return item.nodeid.removeprefix("tests/").startswith(_QUICK) and not needs(item, _SERVERS)
+
+    def place(item):
+        """The workers meet at the quick tests. A fixed shuffle mixes the tests that wait with those that compute."""
+        may_ask_for_cluster = "workspaces" in inspect.signature(item.function).parameters
+        part = 0 if may_ask_for_cluster or needs(item, {"kube", "cluster"}) else 1 if is_quick(item) else 2
+        return part, zlib.crc32(item.nodeid.encode())
 
     if config.getoption("quick"):
         items[:] = filter(is_quick, items)
@@ -87,8 +108,7 @@ def pytest_collection_modifyitems(config, items):
         if groups := sorted(_ON_ONE_WORKER[name] for name in names & _ON_ONE_WORKER.keys()):
             item.add_marker(pytest.mark.xdist_group(groups[0]))
     if hasattr(config, "workerinput"):
-        # A fixed shuffle mixes the tests that wait with those that compute. The quick ones fill the gaps at the end.
-        items.sort(key=lambda item: (is_quick(item), zlib.crc32(item.nodeid.encode())))
+        items.sort(key=place)
 
 
 @pytest.fixture(autouse=True)

@@ -3,16 +3,26 @@
 import base64
 import hashlib
 import json
+import os
 import threading
 from contextlib import contextmanager, suppress
 
+from gitops.render.helm.program import QUICK_START
 from tests.support.workspace import call
 
 _TIME = "2026-01-01T00:00:00Z"
 
 
 def helm(space, *arguments, namespace=None):
-    return call("helm", *arguments, "-n", namespace or space.name, "--kubeconfig", space.kubeconfig)
+    return call(
+        "helm",
+        *arguments,
+        "-n",
+        namespace or space.name,
+        "--kubeconfig",
+        space.kubeconfig,
+        env=os.environ | QUICK_START,
+    )
 
 
 def history(space, name):

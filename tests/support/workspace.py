@@ -115,7 +115,7 @@ class Folder:
 
     def commit(self, message="Change"):
         if not (self.path / ".git").exists():
-            self.git("init", "-qb", "main")
+            self.git("init", "-qb", "main", "--template=")
         self.git("add", "-A")
         settings = "-c", "maintenance.auto=false", "-c", "core.abbrev=no"
         return re.search(r" (\w+)\]", self.git(*settings, "commit", "-m", message, "--allow-empty"))[1]
@@ -133,7 +133,7 @@ class Workspace(Folder):
     @property
     def flags(self):
         target = ["--context", "test", "--kubeconfig", self.kubeconfig] if self.kube else ["--state", self.state]
-        return [*map(str, target), "--project", self.name, "-n", self.name]
+        return [*map(str, target), "--project", self.name, "--namespace", self.name]
 
     def beside(self, suffix):
         """Another project on the same target."""
@@ -142,7 +142,7 @@ class Workspace(Folder):
         )
 
     def run(self, command, *arguments, code=None, source=None, output="json"):
-        return run(command, source or self.path, *self.flags, "-o", output, *arguments, code=code)
+        return run(command, source or self.path, *self.flags, "--output", output, *arguments, code=code)
 
     def apply(self, *arguments, code=0, **how):
         return self.run("apply", *arguments, code=code, **how)
@@ -152,13 +152,15 @@ class Workspace(Folder):
 
     def about(self, command, name, *arguments, code=0, output="json"):
         """For the commands that take a name before the source."""
-        return run(command, name, self.path, *self.flags, "-o", output, *arguments, code=code)
+        return run(command, name, self.path, *self.flags, "--output", output, *arguments, code=code)
 
     def forget(self, name, code=0):
         return self.about("forget", name, code=code)
 
     def review(self, *arguments, code=1, output="json"):
-        return run("diff", self.path, "--base", "main", "-n", self.name, "-o", output, *arguments, code=code)
+        return run(
+            "diff", self.path, "--base", "main", "--namespace", self.name, "--output", output, *arguments, code=code
+        )
 
     def spawn(self, command, *arguments):
         return Forked(command, self.path, *self.flags, *arguments)
