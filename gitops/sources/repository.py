@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gitops.core.processes import GIT, GIT_REMOTE, has_terminal, run_process
 from gitops.core.wording import listed
 from gitops.errors import SourceError, UnavailableError
-from gitops.sources import limits
-from gitops.sources.checkout import REDIRECTING_VARIABLES
+from gitops.sources import checkout, limits
 from gitops.sources.lfs_pointer import MAX_POINTER_BYTES, Pointer, pointer_in
 from gitops.sources.recent_files import recent_files
 from gitops.sources.tree import Entry, Stream, Tree, is_within
@@ -63,7 +62,7 @@ class Repository:
         variables = dict(environment or {})
         if is_bare:
             variables["GIT_DIR"] = os.path.abspath(top)
-        elif any(name in os.environ for name in REDIRECTING_VARIABLES):
+        elif any(name in os.environ for name in checkout.REDIRECTING_VARIABLES):
             variables["GIT_DIR"] = str(top / ".git" if os.path.exists(top / ".git") else top)
             variables["GIT_WORK_TREE"] = str(top)
         first = int({**os.environ, **variables}.get("GIT_CONFIG_COUNT") or 0)
@@ -103,14 +102,23 @@ class Repository:
         return commit
 
     def is_shallow(self) -> bool:
-        return self.output("rev-parse", "--is-shallow-repository") == "true"
+        return self.shallow_file.exists()
+
+    @cached_property
+    def shallow_file(self) -> Path:
+        """It lists the commits at which the history is cut off. Git is asked only if the layout is unusual."""
+        folder = self.top if checkout.is_bare(self.top) else self.top / ".git"
+        if (folder / "objects").is_dir():
+            return folder / "shallow"
+        return Path(self._folder, self.output("rev-parse", "--git-path", "shallow"))
 
     def root_commit(self, commit: str) -> str:
         return "" if self.is_shallow() else self.output("rev-list", "--first-parent", "--max-parents=0", commit)
 
     def ancestors(self, commit: str, most: int) -> list[str]:
         """Newest first. In a shallow clone, falls back to the parents that the commit object names."""
-        if listed := self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]:
+        listed = self.output("rev-list", f"--max-count={most + 1}", commit).split()[1:]
+        if listed or not self.is_shallow():
             return listed
         header = self.output("cat-file", "commit", commit).partition("\n\n")[0]
         return [line.split()[1] for line in header.split("\n") if line.startswith("parent ")]
@@ -432,6 +440,6 @@ def _shallow_boundary(repository: Repository, tips: list[str], common: str) -> l
     """Returns the commits where history is cut off above `common`. A nearer merge base may be behind any of them."""
     if not repository.is_shallow():
         return []
-    shallow = Path(repository.top, repository.output("rev-parse", "--git-path", "shallow")).read_text().split()
+    shallow = repository.shallow_file.read_text().split()
     unshared = repository.output("rev-list", *tips, *([f"^{common}"] if common else [])).split()
     return sorted(set(shallow) & set(unshared))

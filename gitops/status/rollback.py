@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from functools import partial
 
 from gitops.core.structs import replace
@@ -39,8 +38,8 @@ def rollback(revision: str, source: StrPath, options: Options, listener: Listene
             # With no pin to an earlier commit, the watcher's gates apply.
             result = _through_watcher(fleet, request, bool(request.only) and request.commit == present.source.commit)
         else:
-            deadline = time.monotonic() + project.timeout
-            while is_locked(fleet) and time.monotonic() < deadline and not stop.wait(POLL_INTERVAL):
+            deadline = fleet.home.clock.monotonic() + project.timeout
+            while is_locked(fleet) and _keeps_waiting(fleet.home, deadline):
                 pass  # A one-off run is about to finish.
             result = fleet.apply()
             _store(fleet, replace(request, over=present.source.commit))
@@ -54,7 +53,7 @@ def _through_watcher(fleet: Fleet, request: Rollback, is_gated: bool) -> Result:
         raise UsageError("A running watcher rolls back with its own flags. Only --allow-delete is passed on to it.")
     plan, planned = fleet.diff()
     project.refuse(problem for problem in plan.failures if problem.location and problem.reason not in UNAVAILABLE)
-    deadline, before = time.monotonic() + project.timeout, statuses_in(planned)
+    deadline, before = home.clock.monotonic() + project.timeout, statuses_in(planned)
     home.listener(Executing(0))
     if not request.only:
         pin = Pin(commit=request.commit, by=request.by, since=request.since, allow_delete=project.options.allow_delete)
@@ -118,7 +117,7 @@ def _await_acceptance(cycle: Cycle, request: Rollback, deadline: float) -> None:
         stored = load_overrides(cycle.target, cycle.project_name).rollbacks
         if (ours := next((other for other in stored if other.since == request.since), None)) is None or ours.over:
             return
-        if ours.refusal or time.monotonic() > deadline or cycle.stop.wait(POLL_INTERVAL):
+        if ours.refusal or not _keeps_waiting(cycle, deadline):
             raise _refusal(ours.refusal)
 
 
@@ -127,10 +126,15 @@ def _accepted_pin(home: Cycle, pin: Pin, deadline: float) -> str:
     while (stored := load_overrides(home.target, home.project_name).pin) and stored.since == pin.since:
         if stored.over:
             return stored.over
-        if stored.refusal or time.monotonic() > deadline or home.stop.wait(POLL_INTERVAL):
+        if stored.refusal or not _keeps_waiting(home, deadline):
             home.edit_overrides(partial(with_pin_replaced, pin, None))
             raise _refusal(stored.refusal)
     return pin.commit
+
+
+def _keeps_waiting(cycle: Cycle, deadline: float) -> bool:
+    """Waits until the next poll. False after the deadline, or once the run is stopped."""
+    return cycle.clock.monotonic() <= deadline and not cycle.clock.wait(cycle.stop, POLL_INTERVAL)
 
 
 def _refusal(why: str) -> LockedError:

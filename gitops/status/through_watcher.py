@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable
 
 from gitops.core.reasons import HoldReason, WarningReason
@@ -46,9 +45,9 @@ def await_watcher(
 ) -> Result:
     """Waits until the watcher has applied all that it can. `before` is what it had recorded before the request."""
     home, pause = fleet.home, POLL_INTERVAL
-    deadline = time.monotonic() + home.project.timeout
+    deadline = home.clock.monotonic() + home.project.timeout
     while True:
-        is_over = home.stop.wait(pause) or time.monotonic() > deadline
+        is_over = home.clock.wait(home.stop, pause) or home.clock.monotonic() > deadline
         check()
         with open_fleet(home.project, silent, threading.Event(), goes_back=home.goes_back) as fresh:
             rest, planned = fresh.diff()

@@ -1,1 +1,1 @@
-"""Turns commits, saves, changes to live objects and timers into cycles."""
+"""A watcher's event sources, endpoints and leader election. `engine/loop/` has its control loop."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gitops.core import threads
 from gitops.core.structs import replace
+from gitops.engine.loop.state import ClusterState, Enforced
 from gitops.errors import GitopsError, Problem, TargetError
 from gitops.reconcile.desired import Inventories
 from gitops.status.cluster_view import NOT_SHOWN, ClusterView, view_cluster
@@ -21,7 +22,6 @@ from gitops.status.overview import rows_in
 from gitops.status.row import Row
 from gitops.targets.cluster.cache import ObjectCache
 from gitops.targets.cluster.informer import ClusterInformer
-from gitops.watch.state import ClusterState, Enforced
 
 _PROBE_TIMEOUT, _FAILURES_FOR_OUTAGE = 4.5, 2
 _PROBES_PER_SECOND, _SHORTEST_PROBE_INTERVAL, _LONGEST_PROBE_INTERVAL = 5, 1.0, 3.0  # The first is for the whole fleet.

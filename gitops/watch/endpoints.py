@@ -16,9 +16,9 @@ from msgspec import Struct
 
 from gitops.core import threads
 from gitops.core.network import is_loopback
+from gitops.engine.loop.state import WatchState
 from gitops.errors import UsageError
 from gitops.watch.metrics import Metrics
-from gitops.watch.state import WatchState
 
 SECRET_VARIABLE = "GITOPS_WEBHOOK_SECRET"
 _LARGEST_PAYLOAD = 25 * 2**20  # GitHub sends no more.

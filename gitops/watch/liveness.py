@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gitops.core import threads
+from gitops.engine.loop.state import WatchState
 from gitops.errors import GitopsError, Problem
-from gitops.watch.state import WatchState
 
 _PROBE_INTERVAL = 2.0
 _FAILURES_FOR_OUTAGE = 2

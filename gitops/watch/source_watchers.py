@@ -9,12 +9,12 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from gitops.core import threads
 from gitops.core.network import GIT_URL
 from gitops.core.threads import Job
 from gitops.engine.enforcement.inbox import Inbox
+from gitops.engine.loop.source_watcher import SourceWatcher
 from gitops.errors import SourceError, UsageError
 from gitops.options import Options
 from gitops.sources import checkout
@@ -31,32 +31,6 @@ _DEBOUNCE, _LONGEST_DEBOUNCE = 0.1, 1.0
 _SHORTEST_FETCH, _FIRST_FETCH = 3.0, 5.0
 _LATER_DEPTH = 30  # With the commits between two polls, the status can say how far behind an App is.
 _ELAPSED = re.compile(r" after \d+ ms")  # It would make each failure look like a new one.
-
-
-class SourceWatcher(Protocol):
-    description: str  # Shown once, at start-up.
-    last_event: float = 0.0  # When a file on disk was last touched.
-
-    @property
-    def failure(self) -> str:
-        """Why what `read` returns may not be the newest revision, or ""."""
-        return ""
-
-    @property
-    def fetched_at(self) -> float | None:
-        """The time of the last good fetch, if the source is remote."""
-        return None
-
-    def read(self, known: Source | None) -> Source | None:
-        """None if the source is known not to have changed since `known`."""
-
-    def follow(self, source: Source, files: Collection[str]) -> None:
-        """Called with the paths that a render read."""
-
-    def on_push(self) -> None:
-        """Called when a webhook reports a push."""
-
-    def close(self) -> None: ...
 
 
 def open_source_watcher(location: str, options: Options, inbox: Inbox) -> SourceWatcher:

@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gitops.core.structs import replace
+from gitops.engine.loop.state import ClusterState, WatchState
 from gitops.errors import Problem
 from gitops.model import InstanceKey
 from gitops.project.cluster_ref import ClusterRef
@@ -25,7 +26,6 @@ from gitops.status.fleet_view import FleetView
 from gitops.status.overview import overview
 from gitops.status.row import NOT_CURRENT, UNREACHABLE, Row
 from gitops.watch.cluster_monitor import STALE_AFTER, Built, ClusterMonitor
-from gitops.watch.state import ClusterState, WatchState
 
 _STOP_AFTER = 300.0  # Without a request. It is longer than any usual scrape interval.
 _FIRST_WAIT, _WAIT, _WAIT_STEP = 1.5, 0.3, 0.02

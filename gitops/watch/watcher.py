@@ -12,6 +12,10 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.enforcement.event_recorder import EventRecorder
 from gitops.engine.enforcement.inbox import Inbox
 from gitops.engine.fleet import Fleet
+from gitops.engine.loop.control_loop import ControlLoop
+from gitops.engine.loop.revisions import Revisions
+from gitops.engine.loop.state import LOCK_CHECK_INTERVAL, WatchState, leading
+from gitops.engine.loop.supervisor import Supervisor
 from gitops.engine.only import check_only
 from gitops.engine.registry import ClusterRegistry
 from gitops.errors import InputError, LockedError, TargetError, WrongClusterError
@@ -26,12 +30,8 @@ from gitops.reconcile.target import Informer, Lock
 from gitops.sources.build_context import BuildContext
 from gitops.sources.remote.git import GitMirror
 from gitops.sources.source import Source
-from gitops.watch.control_loop import ControlLoop
 from gitops.watch.liveness import start_probing
-from gitops.watch.revisions import Revisions
 from gitops.watch.source_watchers import DiskWatcher, open_source_watcher
-from gitops.watch.state import LOCK_CHECK_INTERVAL, WatchState, leading
-from gitops.watch.supervisor import Supervisor
 
 _HISTORY_SEARCHED = 50  # Commits.
 

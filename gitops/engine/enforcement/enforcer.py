@@ -184,7 +184,7 @@ class Enforcer:
             for key, notes in controller.rollout_notes().items():
                 self._recorder.rollout(inventories[key], notes, commit)
         for key in keys:
-            self._recorder.status(inventories[key])
+            self._recorder.status(inventories[key], has_apps=len(inventories) > 1)
         for instance in controller.desired.instances:
             if instance.is_gone(inventories[instance.key]):
                 self._recorder.removed(instance.key)

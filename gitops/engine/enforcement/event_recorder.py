@@ -119,11 +119,13 @@ class EventRecorder:
             details = {"id": str(id), "manager": None, "fields": paths, "repaired": False}
             self.emit("drift", f"{id} differs from Git{what}", "warning", **details, **_app_details(change.instance))
 
-    def status(self, inventory: Inventory) -> None:
+    def status(self, inventory: Inventory, has_apps: bool = False) -> None:
         key, _, phase, message, reason = app_status_of(inventory)
         if self.has_changed(("status", key), (phase, reason, message, inventory.attempted)):
             at, is_error = f" at {inventory.attempted[:7]}" if inventory.attempted else "", phase == Phase.ERROR
-            text = f"{str(key) or inventory.project} is {phase}{at}" + (f": {message}" if message else "")
+            # The objects outside any App can be ready while an App fails.
+            root = f"{inventory.project}, not counting its Apps," if has_apps and not is_error else inventory.project
+            text = f"{str(key) or root} is {phase}{at}" + (f": {message}" if message else "")
             commits = {"attempted": inventory.attempted or None, "applied": inventory.applied or None}
             level = "error" if is_error else "info"
             self.emit("status", text, level, **_app_details(key), phase=phase, reason=reason, **commits)

@@ -13,6 +13,7 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import unquote
@@ -42,7 +43,7 @@ class Server(ThreadingHTTPServer):
         for kind in cluster.kinds:
             for version in kind.versions:
                 self._served.setdefault(kind.api_version(version), []).append(kind)
-        self._discovery = {"api": self._groups(is_core=True), "apis": self._groups(is_core=False)}
+        self._discovery = cache(self._groups)
 
     def server_bind(self) -> None:
         """The inherited method looks this machine's name up, which can take seconds."""
@@ -65,7 +66,7 @@ class Server(ThreadingHTTPServer):
                 major, minor, *_ = [*self.cluster.version.removeprefix("v").split("."), ""]
                 return encode({"gitVersion": self.cluster.version, "major": major, "minor": minor}), _JSON
             case ["api" | "apis" as root] if query:  # Without a query, it is a list of a kind that is unknown.
-                return self._discovery[root], _DISCOVERY
+                return self._discovery(root == "api", self._has_rendered), _DISCOVERY
             case ["api", version, *rest]:
                 found = self._within(version, rest, query)
             case ["apis", group, version, *rest]:
@@ -102,11 +103,12 @@ class Server(ThreadingHTTPServer):
         value = self.cluster.on_signal(path[0], json.loads(base64.b32decode(path[1])))
         return None if value is None else {"apiVersion": SIGNALS, "kind": path[0], "value": value}
 
-    def _groups(self, is_core: bool) -> bytes:
+    def _groups(self, is_core: bool, only_used: bool) -> bytes:
+        """After the templates, Helm asks again for each of its objects, and a short answer saves it time."""
         groups: dict[str, list[Manifest]] = {}
         for api_version, kinds in self._served.items():
             group, _, version = api_version.rpartition("/")
-            if is_core == (not group):
+            if is_core == (not group) and (not only_used or group in self.cluster.used_groups):
                 groups.setdefault(group, []).append({"version": version, "resources": list(map(_resource, kinds))})
         items = [{"metadata": {"name": name}, "versions": versions} for name, versions in groups.items()]
         return encode({"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": items})

@@ -62,6 +62,7 @@ class DryRun:
         """`prefix` tells this chart's draws from those of others that share a recorder."""
         self.chart, self._prefix = chart, prefix
         self._served = _served_kinds(chart, kinds)
+        self._used_groups = {group for group in {kind.group for kind in self._served} if chart.names(group)} | {""}
         self._text_sites: set[str] = set()
         self._names_hooks = False
         # Renders that differ only in their draws share one run with padded calls.
@@ -118,7 +119,9 @@ class DryRun:
         return [kind for crd, _ in crd_contents(self.chart, crds).documents if (kind := kind_defined_by(crd))]
 
     def _serve(self, kinds: Sequence[Kind]) -> bool:
-        """Whether any of them is new."""
+        """Whether any of them is new, or was left out after the templates."""
+        new_groups = {kind.group for kind in kinds} - self._used_groups
+        self._used_groups |= new_groups
         served = {(kind.api_version(version), kind.name) for kind in self._served for version in kind.versions}
         new = {}
         for kind in kinds:
@@ -126,7 +129,7 @@ class DryRun:
                 if (key := (kind.api_version(version), kind.name)) not in served:
                     new[key] = replace(kind, versions=(version,))
         self._served += new.values()
-        return bool(new)
+        return bool(new or new_groups)
 
     def _run_once(self, files: Files, last_revision: int, find: Find | None, recorder: DrawRecorder) -> Output:
         chart, release, crds = self.chart, self.chart.release, dict[str, str]()
@@ -143,7 +146,8 @@ class DryRun:
 
         version = chart.capabilities.version if chart.capabilities else f"{builtin_table()['kubernetes']}.0"
         version = f"v{version.removeprefix('v')}"
-        cluster = Cluster(version, self._served, (release.namespace, release.name, last_revision), find, on_signal)
+        history = release.namespace, release.name, last_revision
+        cluster = Cluster(version, self._served, self._used_groups, history, find, on_signal)
         command, flags = "upgrade" if last_revision else "install", [*chart.arguments(files), *_FLAGS]
         from gitops.render.helm.api_server import serving
 

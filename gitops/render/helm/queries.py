@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from gitops.errors import UnavailableError
@@ -31,6 +31,7 @@ class Query(NamedTuple):
 class Cluster(NamedTuple):
     version: str
     kinds: Sequence[Kind]
+    used_groups: Container[str]  # The API groups that the chart's objects are expected to be in.
     release: tuple[str, str, int]  # Its namespace, its name and its last revision, which is 0 for an install.
     find: Callable[[Query], Manifest | None] | None  # With None, no lookup finds anything, whatever its API.
     on_signal: Callable[[str, list[str]], str | None]

@@ -13,6 +13,8 @@ from gitops.engine.enforcement.enforcer import Enforcer
 from gitops.engine.enforcement.inbox import Updates
 from gitops.engine.enforcement.watches import Watches
 from gitops.engine.enforcement.work_queue import backoff
+from gitops.engine.loop.revision_source import RevisionSource
+from gitops.engine.loop.state import LOCK_CHECK_INTERVAL, Enforced, WatchState
 from gitops.engine.rollout.pins import Pinner
 from gitops.engine.rollout.wanted_pins import wanted_pins
 from gitops.errors import LockedError, StorageError, TargetError
@@ -23,8 +25,6 @@ from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import app_status_of, not_ready
 from gitops.reconcile.target import Informer, Lock
-from gitops.watch.revision_source import RevisionSource
-from gitops.watch.state import LOCK_CHECK_INTERVAL, Enforced, WatchState
 
 _INTERVALS_PER_RESYNC = 20
 _COMPARED_PER_INTERVAL = 50

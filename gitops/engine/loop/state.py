@@ -13,6 +13,7 @@ from gitops.core.clock import SYSTEM, Clock
 from gitops.engine.cycle import Cycle
 from gitops.engine.enforcement.event_recorder import EventRecorder
 from gitops.engine.enforcement.inbox import Inbox
+from gitops.engine.loop.source_watcher import SourceWatcher
 from gitops.errors import GitopsError, Problem
 from gitops.model import CONFIG_MAP, ObjectId
 from gitops.options import Options
@@ -25,7 +26,6 @@ from gitops.reconcile.changes import Change
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.health.app_status import AppStatus
 from gitops.reconcile.target import OVERRIDES, Informer, Lock
-from gitops.watch.source_watchers import SourceWatcher
 
 LOCK_CHECK_INTERVAL = 1.0
 _PUSH = "push"

@@ -14,6 +14,9 @@ from gitops.engine.cycle import Cycle
 from gitops.engine.enforcement.event_recorder import EventRecorder
 from gitops.engine.enforcement.inbox import Inbox
 from gitops.engine.enforcement.work_queue import backoff
+from gitops.engine.loop.control_loop import ControlLoop
+from gitops.engine.loop.revision_source import Expiry, Offload, render_revision
+from gitops.engine.loop.state import ClusterState, WatchState, leading
 from gitops.engine.registry import Reassignment, Route
 from gitops.errors import GitopsError, InputError, LockedError, Problem, SourceError, UsageError
 from gitops.events import Listener, silent
@@ -23,9 +26,6 @@ from gitops.project.cluster_ref import ClusterRef
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.desired import Desired
 from gitops.reconcile.inventory import Inventory
-from gitops.watch.control_loop import ControlLoop
-from gitops.watch.revision_source import Expiry, Offload, render_revision
-from gitops.watch.state import ClusterState, WatchState, leading
 
 _LONGEST_RETRY = 10.0
 

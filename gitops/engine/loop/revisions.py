@@ -12,6 +12,9 @@ from gitops.core.structs import replace
 from gitops.engine.controller import Controller
 from gitops.engine.cycle import Cycle
 from gitops.engine.enforcement.enforcer import ENFORCING
+from gitops.engine.loop.revision_source import Expiry, Offload, render_revision
+from gitops.engine.loop.state import WatchState
+from gitops.engine.loop.supervisor import Supervisor, inputs_at_home
 from gitops.errors import GitopsError, InputError, Problem, SourceError, UsageError
 from gitops.events import Listener
 from gitops.inventory.history import load_failure
@@ -25,9 +28,6 @@ from gitops.project.project import Project
 from gitops.reconcile.desired import Desired
 from gitops.sources.build_context import Memo
 from gitops.sources.source import Source, open_commit
-from gitops.watch.revision_source import Expiry, Offload, render_revision
-from gitops.watch.state import WatchState
-from gitops.watch.supervisor import Supervisor, inputs_at_home
 
 
 class Revisions:

@@ -15,6 +15,8 @@ from gitops.engine.cluster_identities import address_of
 from gitops.engine.cluster_threads import ClusterThreads
 from gitops.engine.coordinator import Coordinator, revision_of
 from gitops.engine.cycle import Cycle
+from gitops.engine.loop.cluster_worker import ClusterWorker
+from gitops.engine.loop.state import ClusterState, WatchState
 from gitops.engine.registry import ClusterRegistry, Route, route_to
 from gitops.errors import GitopsError
 from gitops.model import ObjectId
@@ -22,8 +24,6 @@ from gitops.project.cluster_ref import HOME, ClusterRef
 from gitops.project.project import Project
 from gitops.reconcile.health.app_status import AppStatus, Phase
 from gitops.reconcile.inventory import Inventory
-from gitops.watch.cluster_worker import ClusterWorker
-from gitops.watch.state import ClusterState, WatchState
 
 _SHUTDOWN_TIMEOUT = 5.0
 
