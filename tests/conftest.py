@@ -237,6 +237,13 @@ def proxy(cluster):
 
 
 @pytest.fixture
+def gateway(proxy):
+    """A proxy that only spoils answers, so that the runs of a test can share their connections to it."""
+    with connections.kept_open(proxy.url):
+        yield proxy
+
+
+@pytest.fixture
 def impatient(monkeypatch):
     """Requests in this process are retried only briefly."""
     for name in ("_SERVER_ERROR", "_OUTAGE", "_FIRST_CONTACT"):

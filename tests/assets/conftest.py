@@ -2,7 +2,7 @@ import boto3
 import pytest
 from botocore.client import BaseClient
 
-from tests.support import servers
+from tests.support import connections, servers
 
 USER, PASSWORD = "the-user", "the-pa55word"
 
@@ -44,6 +44,7 @@ def minio(tmp_path_factory):
 
 @pytest.fixture
 def site(cluster, minio, monkeypatch):
+    connections.share_s3_clients(monkeypatch)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", USER)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", PASSWORD)
     cluster.write("docs/index.html", "<h1>Home</h1>")

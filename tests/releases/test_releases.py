@@ -200,6 +200,13 @@ def test_adopting_a_release_changes_nothing_and_its_history_goes_on(cluster, hel
     assert r.history(cluster, "web")[-1] == (upgrades + 2, "deployed") and not cluster.live(CM, "extra")
 
 
+def test_an_api_group_that_the_chart_spells_in_parts_is_served(cluster, helm):
+    rules = o.manifest('{{ printf "net%s.k8s.io/v1" "working" }}', "NetworkPolicy", "a", spec={"podSelector": {}})
+    cluster.chart("apps/web", {"a.yaml": yaml.dump(rules, width=200)})
+    deploy(cluster)
+    assert cluster.live("NetworkPolicy.networking.k8s.io", "a")
+
+
 def test_adopting_with_other_values_is_an_upgrade_that_prunes(cluster):
     extra = f"{{{{ if .Values.extra }}}}{json.dumps(o.config_map('extra'))}{{{{ end }}}}"
     chart = cluster.chart("apps/web", {"login.yaml": LOGIN, "extra.yaml": extra, "flags.yaml": FLAGS})

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from gitops.sources.repository import Repository
 from tests.support import objects as o
 from tests.support.workspace import Folder, run
 
@@ -94,6 +95,12 @@ def test_a_shallow_checkout_fetches_what_it_lacks(branch, shallow, base):
     assert ran.actions == {"ConfigMap/default/a": "update"} and ran.fields("ConfigMap/default/a") == {
         "data.key": ("value", "39")
     }
+
+
+def test_a_linked_worktree_of_a_shallow_clone_is_shallow_too(branch, shallow, tmp_path):
+    for repository, is_shallow in ((branch, False), (shallow, True)):
+        repository.git("worktree", "add", "-q", "--detach", linked := tmp_path / f"linked-{is_shallow}")
+        assert Repository(linked).is_shallow() == Repository(repository.path).is_shallow() == is_shallow
 
 
 def test_a_base_that_is_unavailable_is_an_error_and_never_empty(shallow):

@@ -51,7 +51,7 @@ def test_a_generators_new_hash_is_one_edit(state, renderer):
 @pytest.mark.parametrize(
     "fault", [Fault(500), Fault(403), Fault(200, body={"error": "log in"})], ids=["500", "403", "200"]
 )
-def test_no_failed_read_lets_a_further_object_be_deleted(cluster, proxy, impatient, fault):
+def test_no_failed_read_lets_a_further_object_be_deleted(cluster, gateway, impatient, fault):
     parents = [o.config_map("parent"), o.config_map("shared")]
     cluster.set(*parents, o.claim("data"), o.config_map("plain"), o.config_map("stays"))
     cluster.apply()
@@ -76,14 +76,14 @@ def test_no_failed_read_lets_a_further_object_be_deleted(cluster, proxy, impatie
         ran = cluster.diff("--allow-delete", code=None)
         return {id for id, action in (ran.actions if "changes" in ran.json else {}).items() if action == "delete"}
 
-    proxy.requests.clear()
+    gateway.requests.clear()
     assert deleted() == {cluster.id(CM, "plain")}
-    reads = {request.path for request in proxy.requests if request.method == "GET"}
+    reads = {request.path for request in gateway.requests if request.method == "GET"}
     # Other tests leave CRDs behind. Their lists are no different from those of the built-in kinds.
     reads = sorted(path for path in reads if "example.com" not in path)
     assert any("persistentvolumes" in path for path in reads) and any("secrets" in path for path in reads)
     for path in reads if fault.status == 500 else [path for path in reads if "/api/v1" in path]:
-        spoilt = proxy.spoil(lambda request, path=path: request.path == path, fault, times=1000)
+        spoilt = gateway.spoil(lambda request, path=path: request.path == path, fault, times=1000)
         assert deleted() <= {cluster.id(CM, "plain")} and spoilt, path
 
 

@@ -253,7 +253,7 @@ FOREIGN = {
 
 
 @pytest.mark.parametrize("answer", FOREIGN)
-def test_an_answer_from_a_gateway_is_never_taken_for_no_objects(cluster, proxy, impatient, answer):
+def test_an_answer_from_a_gateway_is_never_taken_for_no_objects(cluster, gateway, impatient, answer):
     cluster.set(*many(2), o.service("web"))
     cluster.apply()
     claim = o.claim("data", namespace=cluster.name, owner=o.config_map("c1"))
@@ -261,13 +261,13 @@ def test_an_answer_from_a_gateway_is_never_taken_for_no_objects(cluster, proxy, 
     cluster.kube.create(claim)
     cluster.set(*many(1), o.service("web"))
     for part in ("/persistentvolumeclaims", "/gitops-system/configmaps", "/services/web"):
-        spoilt = proxy.spoil(lambda request, part=part: part in request.path, FOREIGN[answer], 999)
+        spoilt = gateway.spoil(lambda request, part=part: part in request.path, FOREIGN[answer], 999)
         assert cluster.apply(code=None).code != 0 and spoilt and cluster.live(CM, "c1"), part
     for matches in (
         lambda request: "/gitops-system/configmaps" in request.path,
         lambda request: request.path == "/apis",
     ):
-        proxy.spoil(matches, FOREIGN[answer], 999)
+        gateway.spoil(matches, FOREIGN[answer], 999)
         assert cluster.diff(code=None).code == 2 and cluster.run("status").code != 0
 
 

@@ -152,7 +152,7 @@ class Kube:
 @contextmanager
 def shared_kube(folder, **options):
     """A cluster that many tests use."""
-    with ControlPlane(folder, **options) as plane, connections.kept_open(plane):
+    with ControlPlane(folder, **options) as plane, connections.kept_open(plane.server):
         yield Kube(plane)
 
 

@@ -52,8 +52,8 @@ class Proxy(LoopbackServer):
         self._deciding = threading.Lock()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         plane.authority.issue_cert("127.0.0.1").configure_cert(self._tls)
-        server = f"https://127.0.0.1:{self.server_port}{prefix}"
-        self.kubeconfig = plane.write_kubeconfig(f"proxy-{self.server_port}", {"token": plane.token}, server=server)
+        self.url = f"https://127.0.0.1:{self.server_port}{prefix}"
+        self.kubeconfig = plane.write_kubeconfig(f"proxy-{self.server_port}", {"token": plane.token}, server=self.url)
 
     def __exit__(self, *_):
         super().__exit__()
