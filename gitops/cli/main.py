@@ -22,6 +22,7 @@ def main() -> None:
     gc_tuning.for_one_run()
     # A thread that reads from the server releases the GIL every 16 kB, and has to get it back quickly.
     sys.setswitchinterval(0.0005)
+    sys.unraisablehook = _report_unraisable
     exits: list[SystemExit] = []
     atexit.register(_exit_quickly, exits)
     try:
@@ -33,6 +34,12 @@ def main() -> None:
         if signal.getsignal(signal.SIGTERM) is signal.SIG_IGN:  # The run was told to stop.
             _exit_quickly(exits)  # Python would first wait for the thread pools of an abandoned render.
         raise
+
+
+def _report_unraisable(unraisable: sys.UnraisableHookArgs) -> None:
+    """Ctrl-C can land in a finalizer, which cannot raise. The signal's handler has told the run to stop anyway."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(unraisable)
 
 
 def _exit_quickly(exits: list[SystemExit]) -> None:

@@ -178,3 +178,22 @@ def test_the_api_does_not_hide_a_broken_app(folder, options):
     with pytest.raises(gitops.IncompletePlan, match=r"apps/a/all\.yaml") as raised:
         gitops.plan(folder.path, options)
     assert [change.app for change in raised.value.plan.changes] == ["b"]
+
+
+def test_an_interrupt_that_lands_in_a_finalizer_prints_no_traceback():
+    script = """
+import gitops.cli.main as cli
+
+class Finalized:
+    def __del__(self):
+        raise self.error
+
+def command(prog_name):
+    Finalized().error = KeyboardInterrupt
+    Finalized().error = LookupError
+
+cli.gitops = command
+cli.main()
+"""
+    errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "LookupError" in errors and "KeyboardInterrupt" not in errors
