@@ -134,6 +134,11 @@ def shared_connections(monkeypatch):
     monkeypatch.setattr("gitops.targets.cluster.client.Client._pools_for", connections.pools_for)
 
 
+@pytest.fixture(autouse=True)
+def audit_log(request, monkeypatch):
+    monkeypatch.setattr(ControlPlane, "is_audited", request.node.get_closest_marker("audited") is not None)
+
+
 @pytest.fixture(scope="session")
 def kube(tmp_path_factory):
     with shared_kube(tmp_path_factory.mktemp("plane")) as kube:

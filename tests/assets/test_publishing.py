@@ -20,6 +20,7 @@ def files(ran, id=DOCS):
     return {field["file"]: "+" if field["old"] is None else "-" if field["new"] is None else "~" for field in fields}
 
 
+@pytest.mark.audited
 def test_only_what_changed_is_uploaded_and_keys_of_others_stay(site, s3_calls):
     site.write("docs/notes.tmp", "left out")
     site.set(o.asset("docs", site.bucket(), include=["**/*.md", "*.html"]))

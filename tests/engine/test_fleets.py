@@ -119,6 +119,7 @@ def test_a_silent_cluster_delays_no_other(real):
                 process.kill()
 
 
+@pytest.mark.audited
 def test_only_what_changed_does_any_work(real):
     web(real, substitute=True, values={"size": "${cluster.values.size}"})
     real.write("apps/web/a.yaml", o.config_map("web", {"size": "${values.size}"}))

@@ -122,7 +122,7 @@ def test_it_is_not_rolled_back_until_it_is_healthy(cluster):
 
 def test_a_service_gets_back_the_node_port_that_its_successor_took(space):
     def service(name):
-        return o.service(name, {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30417}]})
+        return o.service(name, {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30017}]})
 
     space.committed(web("app:1"), service("old"))
     space.apply(*PATIENT)

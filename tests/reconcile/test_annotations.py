@@ -195,6 +195,7 @@ def test_a_failed_pre_hook_stops_its_app_runs_the_failure_hook_and_is_tried_agai
     cluster.assert_in_sync()
 
 
+@pytest.mark.audited
 @pytest.mark.parametrize("ending", ["fails", "hangs"])
 @pytest.mark.parametrize("notes", [{ARGO: "PreSync"}, {HELM: "pre-install"}], ids=["plain", "chart"])
 def test_a_second_pass_of_one_apply_repeats_no_hook(cluster, notes, ending):

@@ -144,6 +144,7 @@ def test_a_crd_corrects_a_guess(definition, status, alone, expected):
     assert [gitops.health(live(status)).status, judge(live(status), hints=hints).status] == [alone, expected]
 
 
+@pytest.mark.audited
 def test_a_printer_column_names_the_status_and_its_crd_is_read_once(cluster):
     secret = o.manifest("v1", "Secret", "login", stringData={"password": "hunter2-hunter2"})
     widgets = [o.widget(cluster.group, name) for name in "ab"]

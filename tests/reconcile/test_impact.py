@@ -223,6 +223,7 @@ def test_kube_prometheus_raises_nothing_but_the_rights_and_host_access_that_it_d
     assert [each["id"] for each in found if each["reason"] == "Exposed"] == ["DaemonSet.apps/monitoring/node-exporter"]
 
 
+@pytest.mark.audited
 def test_a_new_namespace_and_crd_show_as_unchecked_creates_and_nothing_is_written(cluster):
     space = f"{cluster.name}-new"
     cluster.set(

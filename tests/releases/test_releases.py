@@ -45,6 +45,7 @@ def helm_runs(tmp_path, monkeypatch):
     return lambda: len(log.read_text())
 
 
+@pytest.mark.audited
 def test_helm_reads_the_release_and_each_revision_is_told_what_it_is(cluster, helm):
     test = o.config_map("test", notes={"helm.sh/hook": "test"})
     templates = {"flags.yaml": FLAGS, "text.yaml": TEXT, "login.yaml": LOGIN, "test.yaml": test}
@@ -242,6 +243,7 @@ def test_a_helm_upgrade_is_drift_and_orphaning_hands_the_release_back(cluster, h
     assert cluster.apply(code=1).holds[cluster.id(CM, "text")] == "ManagedByOtherTool"
 
 
+@pytest.mark.audited
 @pytest.mark.parametrize("verbs", [[], ["get", "list"]])
 def test_an_account_without_rights_on_secrets_is_refused_before_any_write(cluster, verbs):
     chart = cluster.chart("web", {"text.yaml": TEXT}, {"text": "a"})
@@ -337,6 +339,7 @@ def test_a_watcher_follows_lookups_and_undoes_a_helm_upgrade_without_looping(clu
         assert is_at(5) and r.secret_data(cluster, "login") == password and len(ended) == 2
 
 
+@pytest.mark.audited
 def test_a_review_and_render_write_no_release_and_reach_no_cluster(cluster):
     cluster.chart("web", {"a.yaml": o.templated("a", names='lookup "v1" "Namespace" "" "" | toJson')})
     cluster.commit()

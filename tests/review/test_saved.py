@@ -70,6 +70,7 @@ MEDDLING = {
 }
 
 
+@pytest.mark.audited
 @pytest.mark.parametrize("case", MEDDLING)
 def test_a_change_to_an_affected_object_is_refused_with_nothing_written(cluster, plan, case):
     prepare(cluster, plan)

@@ -42,7 +42,7 @@ def test_a_watcher_keeps_a_renamed_workload_across_a_restart(cluster):
 
 def test_a_service_gets_its_predecessors_node_port_only_with_consent(cluster):
     def on_port(name, **spec):
-        return o.service(name, {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30911}], **spec})
+        return o.service(name, {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30011}], **spec})
 
     cluster.set(on_port("web"))
     cluster.apply()

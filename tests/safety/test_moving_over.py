@@ -197,6 +197,7 @@ def as_reader(space, tmp_path, rules):
     space.kubeconfig.write_text(json.dumps(config))
 
 
+@pytest.mark.audited
 def test_a_read_only_watcher_compares_and_writes_nothing(tool, tmp_path):
     space = tool.space
     as_reader(space, tmp_path, READS)

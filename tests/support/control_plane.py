@@ -18,7 +18,11 @@ AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
-    "rules": [{"level": "None", "users": ["controllers", "system:apiserver"]}, {"level": "Metadata"}],
+    "rules": [
+        {"level": "None", "users": ["system:apiserver"]},
+        {"level": "None", "userGroups": ["unaudited"]},
+        {"level": "Metadata"},
+    ],
 }
 
 
@@ -39,6 +43,17 @@ UNCACHED = {
     ".scheduling.k8s.io": "priorityclasses",
     ".storage.k8s.io": "csidrivers csinodes csistoragecapacities volumeattachments volumeattributesclasses",
 }
+# Keeping these up to date is a seventh of the work for a small request. No test reads them.
+UNUSED_METRICS = {
+    "apiserver_request_": "total duration_seconds filter_duration_seconds sli_duration_seconds slo_duration_seconds",
+    "apiserver_admission_controller_": "admission_duration_seconds",
+    "apiserver_admission_step_": "admission_duration_seconds admission_duration_seconds_summary",
+    "apiserver_": "response_sizes audit_level_total watch_events_total watch_events_sizes",
+    "authentication_": "attempts duration_seconds token_cache_request_duration_seconds token_cache_request_total",
+    "authenticated_": "user_requests",
+    "authorization_": "attempts_total duration_seconds",
+    "etcd_": "request_duration_seconds requests_total",
+}
 QUIET_ETCD = ("--heartbeat-interval=150", "--election-timeout=750", "--backend-batch-interval=5s")
 
 
@@ -53,11 +68,26 @@ def free_ports(count):
 class ControlPlane(LocalServer):
     """The server that rehearsals use, with RBAC, an audit log, controllers and a CA that tests can sign with."""
 
+    # Logging is a fifth of the work for a request. So the admin has two tokens, and only one of them is logged.
+    is_audited = False
+
     def __init__(self, folder, controllers=True, audit=True):
+        self._audited_token = secrets.token_hex(16)
         super().__init__(program, Path(folder).absolute())
         self.authority, self._controllers_token = trustme.CA(), secrets.token_hex(16)
-        self.kubeconfig = self.folder / "kubeconfig"
         self._has_controllers, self._audits = controllers, audit
+
+    @property
+    def token(self):
+        return self._audited_token if self.is_audited else self._token
+
+    @token.setter
+    def token(self, token):
+        self._token = token
+
+    @property
+    def kubeconfig(self):
+        return self.folder / ("audited-kubeconfig" if self.is_audited else "kubeconfig")
 
     @property
     def ca_file(self):
@@ -92,6 +122,7 @@ class ControlPlane(LocalServer):
     def flags(self):
         audit = ["--audit-policy-file=audit.json", "--audit-log-path=audit.log", "--audit-log-maxsize=2000"]
         uncached = (f"{name}{group}#0" for group, names in UNCACHED.items() for name in names.split())
+        metrics = (prefix + name for prefix, names in UNUSED_METRICS.items() for name in names.split())
         return [
             "--tls-cert-file=apiserver.crt",
             "--tls-private-key-file=apiserver.key",
@@ -103,6 +134,7 @@ class ControlPlane(LocalServer):
             "--disable-admission-plugins=ServiceAccount",
             "--enable-priority-and-fairness=false",
             f"--watch-cache-sizes={','.join(uncached)}",
+            f"--disabled-metrics={','.join(metrics)}",
             "--etcd-count-metric-poll-period=0",
             *(audit if self._audits else ()),
         ]
@@ -131,10 +163,15 @@ class ControlPlane(LocalServer):
         certificate = self.authority.issue_cert("127.0.0.1", "api.test")
         certificate.private_key_pem.write_to_path(self.folder / "apiserver.key")
         certificate.cert_chain_pems[0].write_to_path(self.folder / "apiserver.crt")
-        users = {self.token: "admin", self._controllers_token: "controllers"}
-        (self.folder / "tokens.csv").write_text("".join(f"{t},{u},{u},system:masters\n" for t, u in users.items()))
+        rows = (
+            f"{self._audited_token},admin,admin,system:masters",
+            f'{self._token},admin,admin,"system:masters,unaudited"',
+            f'{self._controllers_token},controllers,controllers,"system:masters,unaudited"',
+        )
+        (self.folder / "tokens.csv").write_text("\n".join(rows))
         (self.folder / "audit.json").write_text(json.dumps(AUDIT_POLICY))
-        self.write_kubeconfig("kubeconfig", {"token": self.token})
+        self.write_kubeconfig("kubeconfig", {"token": self._token})
+        self.write_kubeconfig("audited-kubeconfig", {"token": self._audited_token})
 
 
 if __name__ == "__main__":

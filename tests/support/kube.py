@@ -119,6 +119,7 @@ class Kube:
     @contextmanager
     def audit(self):
         """Gives a list that, after the block, holds the product's requests as the server logged them."""
+        assert self.plane.is_audited, "the test lacks the mark `audited`"
         log, requests = self.plane.folder / "audit.log", []
         start = self._audit_mark(log)
         yield requests
@@ -130,7 +131,7 @@ class Kube:
 
     def _audit_mark(self, log):
         mark, start = f"/version?mark={time.time_ns()}", log.stat().st_size
-        self.call("GET", mark)
+        self._pool.request("GET", mark, headers={"Authorization": f"Bearer {self.plane.token}"})
 
         def line_end():
             with log.open("rb") as stream:

@@ -2,12 +2,15 @@ import base64
 import gzip
 import shutil
 
+import pytest
+
 from gitops.targets.cluster import storage
 from tests.support import objects as o
 from tests.support.kube import writes
 from tests.support.workspace import ROOT, Workspace, public_data, run
 
 
+@pytest.mark.audited
 def test_kube_prometheus_installs_in_one_pass_and_then_needs_nothing(fresh_kube, tmp_path):
     source = public_data("kube-prometheus/manifests")
     cluster = Workspace(tmp_path / "unused", "monitoring", fresh_kube)
@@ -32,6 +35,7 @@ def test_the_example_runs_on_a_cluster(kube, tmp_path):
     assert kube.get("Namespace/shop") is None
 
 
+@pytest.mark.audited
 def test_a_diff_with_no_changes_lists_by_pages_and_asks_for_no_object(cluster):
     cluster.set(*(o.config_map(f"c{n}") for n in range(60)), *(o.deployment(f"d{n}") for n in range(20)))
     cluster.apply()

@@ -107,6 +107,7 @@ def test_a_failing_exec_plugin_is_an_error(cluster, plane, tmp_path):
     assert "Install it." in as_user(cluster, missing, code=2).err
 
 
+@pytest.mark.audited
 def test_impersonation(cluster, plane):
     assert 'User "nobody"' in as_user(cluster, {"token": plane.token, "as": "nobody"}, code=2).err
     user = {"token": plane.token, "as": "me", "as-groups": ["system:masters"], "as-user-extra": {"a.io/ticket": ["7"]}}
@@ -205,6 +206,7 @@ def test_a_pod_uses_its_service_account(cluster, in_pod):
     assert "the pod's service account" in diff(cluster, "--cluster").err
 
 
+@pytest.mark.audited
 @pytest.mark.parametrize("context", ["tset", ""])
 def test_an_unknown_context_falls_back_to_nothing(cluster, plane, in_pod, context):
     with cluster.kube.audit() as requests:
@@ -212,6 +214,7 @@ def test_an_unknown_context_falls_back_to_nothing(cluster, plane, in_pod, contex
     assert f"There is no context {context}" in ran.err and requests == []
 
 
+@pytest.mark.audited
 def test_no_cluster_is_touched_unless_one_is_asked_for(cluster, plane, in_pod, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
     with cluster.kube.audit() as requests:

@@ -23,6 +23,7 @@ def users_of(teams, name):
     return {(event["verb"], event.get("impersonatedUser", {}).get("username")) for event in about}
 
 
+@pytest.mark.audited
 def test_one_apply_grants_the_rights_and_uses_them_for_everything(teams):
     teams.chart(
         "team/chart",
@@ -99,6 +100,7 @@ def test_a_shared_base_can_be_allowed(teams):
     assert teams.names(CM) == {"base"}
 
 
+@pytest.mark.audited
 def test_an_app_and_its_account_leave_in_one_commit(teams):
     teams.apply()
     for name in ("rights.yaml", "team/own.yaml"):
@@ -121,6 +123,7 @@ def test_a_delete_never_falls_back_to_our_own_rights(teams, command):
     assert teams.names(CM) == {"own"}
 
 
+@pytest.mark.audited
 def test_a_watcher_acts_as_the_account_and_removes_it_last(teams):
     teams.commit()
     with Watching(teams.space, "--interval", "1s") as watcher:
@@ -162,6 +165,7 @@ def test_what_was_planned_before_the_account_had_rights_is_planned_again(teams):
     teams.assert_in_sync()
 
 
+@pytest.mark.audited
 def test_health_references_and_the_page_are_read_as_the_account(teams):
     teams.apply()
     reads_outside_secret(teams)

@@ -17,6 +17,7 @@ CM, DEPLOYMENT = "ConfigMap", "Deployment.apps"
 ROLL = {"gitops/restart-on-change": "true"}
 
 
+@pytest.mark.audited
 def test_an_edit_and_a_delete_are_undone_and_at_rest_only_the_lease_is_written(cluster):
     id, record = cluster.id(CM, "a"), f"ConfigMap/gitops-system/gitops.{cluster.name}"
     first = cluster.committed(numbered(1), o.deployment("web", {"replicas": 1}), o.service("web"))
@@ -91,6 +92,7 @@ def test_restart_on_change_rolls_in_apply_and_hides_the_value(both):
     both.assert_in_sync()
 
 
+@pytest.mark.audited
 def test_an_unmanaged_secret_reconciles_just_its_users_until_the_reference_leaves_git(cluster):
     secret, other = cluster.id("Secret", "outside"), o.deployment("other", notes=ROLL)
     cluster.kube.create(o.secret("outside", {"key": "one"}, namespace=cluster.name))
@@ -111,6 +113,7 @@ def test_an_unmanaged_secret_reconciles_just_its_users_until_the_reference_leave
         assert not [uri for verb, uri in requests if verb != "watch" and ("deployments" in uri or "secrets" in uri)]
 
 
+@pytest.mark.audited
 def test_a_controller_that_fights_back_is_named_and_the_rate_stays_bounded(cluster):
     first = cluster.committed(numbered(1), numbered(1, "b"))
     with Watching(cluster) as watch:

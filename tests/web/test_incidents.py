@@ -14,6 +14,7 @@ from tests.support.workspace import Workspace
 GREEN = "In sync and healthy"
 
 
+@pytest.mark.audited
 def test_a_rollout_fails_and_recovers_and_so_does_a_broken_commit(cluster, browser):
     def push(image):
         web = o.deployment("web", {"replicas": 1}, {"image": image, **o.reads("settings")})
