@@ -52,6 +52,7 @@ _QUICK = (
     "engine/test_work_queue",
     "report/test_fixtures",
 )
+_SLOW = ("review/test_rehearsal", "review/test_coverage", "sources/test_limits", "cli/test_install", "safety/")
 _SERVERS = {"kube", "fresh_kube", "members", "cluster", "registry"}
 # By fixture. Every worker would otherwise start these programs for itself.
 _ON_ONE_WORKER = {"real": "members", "members": "members", "minio": "minio", "browser": "browser"}
@@ -96,9 +97,18 @@ def pytest_collection_modifyitems(config, items):
         return item.nodeid.removeprefix("tests/").startswith(_QUICK) and not needs(item, _SERVERS)
 
     def place(item):
-        """The workers meet at the quick tests. A fixed shuffle mixes the tests that wait with those that compute."""
-        may_ask_for_cluster = "workspaces" in inspect.signature(item.function).parameters
-        part = 0 if may_ask_for_cluster or needs(item, {"kube", "cluster"}) else 1 if is_quick(item) else 2
+        """The workers meet near the quick tests, so that no slow one is left for last.
+
+        Within a part, a fixed shuffle mixes the tests that wait with those that compute.
+        """
+        if needs(item, {"kube", "cluster"}) or "workspaces" in inspect.signature(item.function).parameters:
+            part = 0
+        elif is_quick(item):
+            part = 1
+        elif needs(item, _SERVERS) or item.nodeid.removeprefix("tests/").startswith(_SLOW):
+            part = 3
+        else:
+            part = 2
         return part, zlib.crc32(item.nodeid.encode())
 
     if config.getoption("quick"):

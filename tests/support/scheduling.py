@@ -12,7 +12,7 @@ from xdist.scheduler import LoadGroupScheduling
 
 TIMER_SLACK_NS = 2_000_000
 CLUSTER_WORKERS = 5
-SPARE_NICENESS = 4
+SPARE_NICENESS = 3
 
 
 class FromBothEnds(LoadGroupScheduling):

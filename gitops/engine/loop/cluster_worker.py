@@ -36,21 +36,16 @@ class ClusterWorker:
     expires_at = NEVER  # The supervisor handles expiry, because all clusters share what is fetched.
 
     def __init__(self, home: WatchState, coordinator: Coordinator, state: ClusterState, route: Route | None) -> None:
-        self.route, self.expiry, self._home, self._cluster_state, cluster = (
-            route,
-            Expiry(home.clock),
-            home,
-            state,
-            state.ref,
-        )
+        self._home, self._cluster_state = home, state
+        self.route, self.expiry = route, Expiry(home.clock)
         self.attempted = coordinator.revision.project.source.commit
         self.problems: Sequence[Problem] = ()
         self.inputs: Collection[ObjectId] = ()
         self._listener: Listener = silent
-        self._latest = self._enforced = (coordinator, cluster)
+        self._latest = self._enforced = (coordinator, state.ref)
         self._tried: tuple[Coordinator, ClusterRef] | None = None
         self._desired: Desired | None = None
-        self._inbox, self._recorder = Inbox(), EventRecorder(home.recorder.listener, cluster.name)
+        self._inbox, self._recorder = Inbox(), EventRecorder(home.recorder.listener, state.ref.name)
         self._inbox.triggers[home.push_id] = lambda: None  # Only the home cluster's copy means anything.
 
     def accept(self, coordinator: Coordinator, cluster: ClusterRef) -> None:

@@ -103,10 +103,8 @@ class Supervisor:
 
     def _publish(self, clusters: Mapping[str, ClusterRef], coordinator: Coordinator) -> None:
         """A cluster is on the status board from the moment that Git names it, whether or not it has a worker."""
-        states, layout = (
-            {key: self._cluster_states.get(key) or ClusterState() for key in clusters},
-            coordinator.revision.layout,
-        )
+        states = {key: self._cluster_states.get(key) or ClusterState() for key in clusters}
+        layout = coordinator.revision.layout
         for key, cluster in clusters.items():
             placed = (placement for name in cluster.names if layout for placement in layout.on_cluster.get(name, ()))
             apps = {app.key: app.groups for app in self.registry.apps_on(cluster.identity)}
@@ -138,9 +136,13 @@ class Supervisor:
 def inputs_at_home(project: Project, layout: Layout) -> Iterator[ObjectId]:
     """The Secrets and ConfigMaps that other clusters may read from the home cluster."""
     yield from filter(None, (address_of(cluster, project.namespace).secret_id for cluster in layout.clusters.values()))
-    for spec in (placement.spec for placement in layout.placements.values() if placement.key.cluster):
+    for placement in layout.placements.values():
+        if not placement.key.cluster:
+            continue
+        spec = placement.spec
         namespace, values = (spec.namespace, spec.objects_read) if isinstance(spec, App) else (None, ())
-        yield from (ref.id(namespace or project.namespace) for ref in filter(None, (spec.source.secret, *values)))
+        for ref in filter(None, (spec.source.secret, *values)):
+            yield ref.id(namespace or project.namespace)
 
 
 def _render_inputs(cluster: ClusterRef) -> object:
