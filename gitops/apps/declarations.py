@@ -122,7 +122,9 @@ class _SpecFinder(Struct):
                 tenants, seen = Tenants(self.found), len(self.found)
             if any(entry.spec is spec for entry, _ in tenants.rejected):
                 continue
-            for folder in spec.folders if isinstance(spec, App) else ():
+            if not isinstance(spec, App):
+                continue
+            for folder in spec.folders:
                 if PLACEHOLDER in folder:
                     folder = posixpath.dirname(folder.partition(PLACEHOLDER)[0])
                 self._scan(posixpath.normpath(posixpath.join(self.root, folder)))

@@ -174,10 +174,11 @@ def _keep_with_tenants(layout: Layout) -> None:
     """An error in a tenant's specs fails that tenant, and does not stop the run."""
     for problem in list(layout.problems):
         tenant = layout.declarations.tenants.of(problem.location.file) if problem.location else None
-        for placement in layout.placed_as(tenant.name) if tenant else ():
-            failed = replace(placement, problems=(*placement.problems, problem), is_incomplete=True)
-            layout.placements[placement.key] = failed
-            layout.problems[:] = [other for other in layout.problems if other is not problem]
+        if tenant:
+            for placement in layout.placed_as(tenant.name):
+                failed = replace(placement, problems=(*placement.problems, problem), is_incomplete=True)
+                layout.placements[placement.key] = failed
+                layout.problems[:] = [other for other in layout.problems if other is not problem]
 
 
 class _Placer(Struct):
@@ -277,7 +278,9 @@ class _Placer(Struct):
                 self.refuse("Duplicate", f"{both} publish under one prefix. Put ${{cluster.name}} into it", asset)
 
     def _descendants(self, folders: Sequence[str], visited: set[str]) -> Iterator[str]:
-        for folder in (folder for folder in folders if folder not in visited):
+        for folder in folders:
+            if folder in visited:
+                continue
             visited.add(folder)
             for spec in self.layout.declarations.owned.get(folder, ()):
                 if isinstance(spec, App | Asset):

@@ -70,10 +70,8 @@ class AppReader(Struct, frozen=True):
                 lookup = replace(self.lookup, in_git=ChainMap({}, self.lookup.in_git))
                 reader = replace(self, lookup=lookup, target=ChartTarget(self.target.kinds, answers_lookups=False))
                 resumed = reader.read(replace(placement, is_suspended=False))
-                result.suspended_documents, result.suspended_files = (
-                    resumed.contents.documents,
-                    frozenset(resumed.files),
-                )
+                result.suspended_documents = resumed.contents.documents
+                result.suspended_files = frozenset(resumed.files)
             return result
         build = replace(self.build, fetched=result.fetched, files=result.files, omitted=result.omitted)
         build.interval, build.is_for_app = spec.interval, True

@@ -79,8 +79,9 @@ class Tenants:
             (folder, entry.spec) for entry in outermost for folder in entry.folders if isinstance(entry.spec, App)
         )
         users: dict[str, list[DeclaredIn]] = {}
-        for entry in (entry for entry in self.accepted if isinstance(entry.spec, App)):
-            users.setdefault(entry.spec.name, []).append(entry)
+        for entry in self.accepted:
+            if isinstance(entry.spec, App):
+                users.setdefault(entry.spec.name, []).append(entry)
         count = len(self.accepted)
         for entry in list(self.accepted):
             tenancy = self.tenancy_of(entry.file)
@@ -115,8 +116,9 @@ def _overreach(entry: DeclaredIn, tenancy: Tenancy, namesakes: Sequence[Declared
             yield f"{name} is outside the tenant's folder"
     if spec.extra_packages_from:
         yield "a tenant may not use extraPackagesFrom"
-    for other in (other for other in namesakes if other is not entry):
-        yield f"the name is also used at {other.spec.location}"
+    for other in namesakes:
+        if other is not entry:
+            yield f"the name is also used at {other.spec.location}"
 
 
 def files_named(app: App) -> list[str]:

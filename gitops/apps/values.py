@@ -230,9 +230,10 @@ def parse_values(data: bytes, name: str) -> dict[str, Any]:
     found = [parsed.value for parsed in documents if parsed.value is not None]
     if not all(isinstance(value, dict) for value in found):
         raise SourceError(f"{name} must hold a mapping of values")
-    for values in found if may_hold_ciphertext(data) else ():
-        if steps := stray_ciphertext(values):
-            raise SourceError(f"{name}: {show(steps)} {LOST_SECTION}")
+    if may_hold_ciphertext(data):
+        for values in found:
+            if steps := stray_ciphertext(values):
+                raise SourceError(f"{name}: {show(steps)} {LOST_SECTION}")
     return merge_values(found)
 
 

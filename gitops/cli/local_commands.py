@@ -24,13 +24,15 @@ from gitops.sources.tools import API_SERVER, PACKAGES, USUAL, candidates, instal
 
 def tools(action: str | None, names: Sequence[str], kube_version: str | None, output: str) -> None:
     with running(output) as run:
-        for name in (name for name in names if name not in PACKAGES):
-            hint = suggestion(name, PACKAGES) or f" They are {', '.join(PACKAGES)}."
-            raise UsageError(f"{name} is not one of the programs that gitops runs.{hint}")
-        for name in (names or USUAL) if action else ():
-            version = (kube_version or _configured_version()) if name == API_SERVER else ""
-            run(Remark(f"Installing {name} {version}".strip()))
-            install(name, version)
+        for name in names:
+            if name not in PACKAGES:
+                hint = suggestion(name, PACKAGES) or f" They are {', '.join(PACKAGES)}."
+                raise UsageError(f"{name} is not one of the programs that gitops runs.{hint}")
+        if action:
+            for name in names or USUAL:
+                version = (kube_version or _configured_version()) if name == API_SERVER else ""
+                run(Remark(f"Installing {name} {version}".strip()))
+                install(name, version)
         found = [(name, path) for name in PACKAGES for path in _paths(name)]
         versions = {path: version_of(path) for name, path in found if path and name == API_SERVER}
         if output == "json":

@@ -39,8 +39,9 @@ class Coordinator:
         self.assumed_done: Collection[str] = ()  # The identities of the clusters whose deletes a diff assumes to pass.
         self.waits_for_moves = not revision.project.options.allow_delete
         self.instances_of: dict[str, list[InstanceKey]] = {}  # By App.
-        for key in (key for key in self._placements if key.is_app or key.is_deployer):
-            self.instances_of.setdefault(key.app, []).append(key)
+        for key in self._placements:
+            if key.is_app or key.is_deployer:
+                self.instances_of.setdefault(key.app, []).append(key)
         # Object counts by cluster identity, for the mass-delete guard.
         self._removed = {key: sum(app.objects for app in self.removed_from(key)) for key in registry.records}
         self._total = {key: sum(app.objects for app in registry.apps_on(key)) for key in registry.records}
@@ -116,13 +117,16 @@ class Coordinator:
     def needed_at_home(self) -> dict[ObjectId | str, str]:
         """The kubeconfig Secrets and groups that the home cluster must keep for other clusters, with the reason."""
         needed: dict[ObjectId | str, str] = {}
-        for record in (record for record in self.registry.records.values() if record.identity != HOME_IDENTITY):
+        for record in self.registry.records.values():
+            if record.identity == HOME_IDENTITY:
+                continue
             is_done = record.identity in self.assumed_done
             for name, address in record.addresses.items():
                 if address.secret_id and (not is_done or self.revision.addresses.get(name) == address):
                     needed[address.secret_id] = f"it is the kubeconfig of the Cluster {name}, which still has Apps."
-            for app in () if is_done else self.removed_from(record.identity):
-                needed |= dict.fromkeys(app.groups, f"its group waits for {app.key.title} to be deleted.")
+            if not is_done:
+                for app in self.removed_from(record.identity):
+                    needed |= dict.fromkeys(app.groups, f"its group waits for {app.key.title} to be deleted.")
         return needed
 
     def removed_from(self, identity: str) -> list[AppRef]:
@@ -167,10 +171,11 @@ class Coordinator:
             if status.groups and (key in self._placements or key in recorded):
                 yield status
         options = self.revision.project.options
-        for key, placement in () if options.only or options.shard[1] > 1 else self._placements.items():
-            is_remote = key.cluster and key.cluster not in home.names
-            if is_remote and placement.groups and key not in known and not placement.is_suspended:
-                yield AppStatus(key, placement.groups, Phase.PROCESSING)
+        if not options.only and options.shard[1] <= 1:
+            for key, placement in self._placements.items():
+                is_remote = key.cluster and key.cluster not in home.names
+                if is_remote and placement.groups and key not in known and not placement.is_suspended:
+                    yield AppStatus(key, placement.groups, Phase.PROCESSING)
 
     def _is_extra_of_placed_group(self, app: AppRef) -> bool:
         groups = [name.removeprefix("Extras/") for name in app.lineage if name.startswith("Extras/")]

@@ -290,7 +290,9 @@ class Cycle(Struct, frozen=True):
 def _refuse_without_entry_point(inventories: Iterable[Inventory]) -> None:
     """Otherwise every App would seem to have left Git."""
     for inventory in inventories:
-        for origin in inventory.origins if inventory.entries else ():
+        if not inventory.entries:
+            continue
+        for origin in inventory.origins:
             if origin.entry_point:
                 raise UsageError(
                     f"Project {inventory.project} was deployed from the entry point {origin.entry_point}.\n"

@@ -46,11 +46,10 @@ def _waiting(cycle: Cycle, store: InventoryStore, context: PlanContext) -> Itera
     for instance in context.chosen:
         if instance.is_rolled_back_by_hand:
             yield Notice(WarningReason.PINNED, f"{instance.key.title}: {instance.pin}")
-        for note in (
-            context.rollout_notes(instance, now) if instance.pin or instance.key in context.policy.gates else ()
-        ):
-            if note.state in WARNINGS:
-                yield Notice(note.state, f"{instance.key.title}: {note.message}")
+        if instance.pin or instance.key in context.policy.gates:
+            for note in context.rollout_notes(instance, now):
+                if note.state in WARNINGS:
+                    yield Notice(note.state, f"{instance.key.title}: {note.message}")
     for change in filter(context.stays_drifted, context.plan.changes):
         message = f"{change.drift or 'it has drifted'}. Self-healing is off, so it is repaired only with --self-heal"
         yield Notice(WarningReason.DRIFT, message, change.id, change.location)

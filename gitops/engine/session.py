@@ -157,9 +157,10 @@ class Session:
             known, outcomes = {problem.message for problem in result.errors}, dict(result.outcomes)
             errors = [*result.errors, *(problem for problem in error.problems if problem.message not in known)]
             # A state file's objects are written together with its inventory, so they are lost too.
-            for id, outcome in result.outcomes.items() if self._cycle.destination.state_file else ():
-                if outcome.result == ResultName.DONE:
-                    outcomes[id] = Outcome(ResultName.FAILED, str(error), error.reason)
+            if self._cycle.destination.state_file:
+                for id, outcome in result.outcomes.items():
+                    if outcome.result == ResultName.DONE:
+                        outcomes[id] = Outcome(ResultName.FAILED, str(error), error.reason)
             return Result(result.plan, outcomes, errors)
         return result
 

@@ -65,10 +65,11 @@ def with_result(history: History, result: Result, run: RunId, inventories: Inven
             replace(entry, terminating=tuple(filter(remaining.__contains__, entry.terminating))) for entry in history
         )
     pinned: dict[RunId, set[ObjectId]] = {}
-    for change in result.plan.changes if any(instance.pin for instance in desired.instances) else ():
-        instance = desired.by_key.get(change.instance)
-        if (own := run.for_pin(instance.pin if instance else None)) is not run:
-            pinned.setdefault(own, set()).add(change.id)
+    if any(instance.pin for instance in desired.instances):
+        for change in result.plan.changes:
+            instance = desired.by_key.get(change.instance)
+            if (own := run.for_pin(instance.pin if instance else None)) is not run:
+                pinned.setdefault(own, set()).add(change.id)
     history = with_entry(history, _entry_for(result, run, known.union(*pinned.values())))
     for own, ids in pinned.items():
         errors = [error for error in result.errors if error.id in ids]

@@ -68,9 +68,10 @@ class Charts:
             if self._made is None or not (stale := self._made[1].learn(_objects(apps))):
                 return apps
         for app in apps:
-            for release in (release for release in app.releases if release.id in stale):
-                message = f"{release.id.title} and what it looks up keep changing each other"
-                app.contents = FileContents(problems=[Problem("Cycle", message, Location(release.unit, 1))])
+            for release in app.releases:
+                if release.id in stale:
+                    message = f"{release.id.title} and what it looks up keep changing each other"
+                    app.contents = FileContents(problems=[Problem("Cycle", message, Location(release.unit, 1))])
         return apps
 
 

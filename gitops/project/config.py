@@ -158,7 +158,9 @@ def contexts_below(source: Source) -> Iterator[tuple[str, str]]:
             entries = tree.entries(folder)
             below = (name for name, entry in sorted(entries.items()) if entry is Entry.FOLDER and name[0] != ".")
             pending += [(posixpath.join(folder, name), depth + 1) for name in below if depth < 2]
-            for name in (config_name for config_name in CONFIG_NAMES if entries.get(config_name) is Entry.FILE):
+            for name in CONFIG_NAMES:
+                if entries.get(name) is not Entry.FILE:
+                    continue
                 if context := parse_config(name, tree.read(posixpath.join(folder, name))).context:
                     yield relative(folder, source.start), context
 

@@ -104,7 +104,9 @@ def _claims(instances: Sequence[Instance]) -> dict[ObjectId, list[tuple[Instance
 
 def _objects(instances: Sequence[Instance]) -> Iterator[_Conflict]:
     for id, claims in _claims(instances).items():
-        for instance, resource in claims if claims[1:] else ():
+        if len(claims) < 2:
+            continue
+        for instance, resource in claims:
             rivals = (
                 (other, copy)
                 for other, copy in claims

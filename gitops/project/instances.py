@@ -231,8 +231,9 @@ def _instance(
     # Two revisions share the manifests of an unchanged file. One that names its namespace is its own resource's.
     is_alike = earlier and app.key in earlier.by_key and earlier.kinds == kinds and not earlier.unserved
     known = {id(old.manifest): old for old in earlier.by_key[app.key].resources} if earlier and is_alike else {}
-    for manifest, _ in app.contents.documents if app.outputs or app.placement else ():
-        register_names(manifest)
+    if app.outputs or app.placement:
+        for manifest, _ in app.contents.documents:
+            register_names(manifest)
     resources, problems = resolve(app.contents.documents, kinds, app.namespace, may_appear, known)
     resources, problems = [*resources, *app.resources], [*app.contents.problems, *problems]
     instance = Instance(
@@ -358,7 +359,9 @@ def _fail_conflicting_extras(
     for instance in result:
         if instance.state != "rendered" and instance.key in recorded:
             taken |= {entry.id: instance.key for entry in recorded[instance.key].entries}
-    for extra in (instance for instance in instances if is_extra(instance.lineage)):
+    for extra in instances:
+        if not is_extra(extra.lineage):
+            continue
         if clash := next((resource for resource in extra.resources if resource.id in taken), None):
             message = f"{extra.key.title} is an extra package, and {taken[clash.id].title} has this already"
             problem = Problem("Duplicate", message, clash.location, clash.id)
@@ -376,14 +379,18 @@ def abandoned_folders(expansion: Expansion, recorded: Iterable[AppRef]) -> Itera
     owners = {(ref.app, ref.groups, ref.path, ref.bases) for ref in intact}
 
     def left_to_parent(folder: str, groups: Collection[str]) -> Iterator[str]:
-        for name in (name for name in expansion.all_files if name.startswith(f"{folder}/")):
+        for name in expansion.all_files:
+            if not name.startswith(f"{folder}/"):
+                continue
             claimed, claimant = next(claims.enclosing(name), (folder, None))
             if name in expansion.own_files or (claimant and claimant.name in groups and len(claimed) < len(folder)):
                 yield name
 
     for app, groups, path, bases in sorted(owners, key=str):
         folders = {**dict.fromkeys(map(posixpath.dirname, bases), ()), path: groups} if path else {}
-        for folder in (folder for folder in folders if claims.innermost(folder) != folder):
+        for folder in folders:
+            if claims.innermost(folder) == folder:
+                continue
             if name := next(left_to_parent(folder, folders[folder]), None):
                 cause = f"{folder} was a source of {InstanceKey(app).title}, and still holds manifests."
                 message = f"{cause} Delete it, exclude it, or give it to an App."

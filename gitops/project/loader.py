@@ -66,9 +66,10 @@ def check_names(options: Options) -> None:
         "--record-namespace": options.record_namespace,
     }
     # In a review it may also name an entry point, which is any path.
-    for text in options.only if options.base is None else ():
-        if not re.fullmatch(r"([\w./-]+)(@[\w-]+)?|@[\w-]+", text):
-            raise UsageError(f"--only takes APP, APP@CLUSTER or @CLUSTER, and {text!r} is none of them.")
+    if options.base is None:
+        for text in options.only:
+            if not re.fullmatch(r"([\w./-]+)(@[\w-]+)?|@[\w-]+", text):
+                raise UsageError(f"--only takes APP, APP@CLUSTER or @CLUSTER, and {text!r} is none of them.")
     for flag, name in names.items():
         if name is not None and not DNS_LABEL.fullmatch(name):
             raise UsageError(f"{flag} must be {NAME_RULE}.")

@@ -79,7 +79,9 @@ def app_health_rules(desired: Desired, layout: Layout) -> Iterator[UserRule]:
     """Each covers only the objects of its App."""
     for instance in desired.instances:
         apps = layout.apps_of(instance.lineage, instance.key.cluster)
-        for app in (app for app in reversed(apps) if app.health.rules):
+        for app in reversed(apps):
+            if not app.health.rules:
+                continue
             ids = frozenset((*(resource.id for resource in instance.resources), *(app.health_checks or ())))
             rules = cel_rules(app.health.rules, app.location.file, {}, app.location.line)
             yield from (rule._replace(ids=ids) for rule in rules)
@@ -138,7 +140,8 @@ def _groups_of(instance: Instance, inventories: Mapping[InstanceKey, Inventory])
 
 def _is_renamed(key: InstanceKey, desired: Desired, inventories: Mapping[InstanceKey, Inventory]) -> bool:
     """What `prune: false` has left behind must not be deleted because its App gets another name."""
-    for other in desired.instances if key.is_deployer else ():
-        if not other.is_removed and other.key in inventories and key.app in inventories[other.key].groups:
-            return True
+    if key.is_deployer:
+        for other in desired.instances:
+            if not other.is_removed and other.key in inventories and key.app in inventories[other.key].groups:
+                return True
     return key in inventories and any(entry.id in desired.graph.resources for entry in inventories[key].entries)

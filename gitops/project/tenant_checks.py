@@ -27,7 +27,9 @@ def violations(
             claims.setdefault(resource.id, []).append(instance)
         for release in instance.releases:
             claims.setdefault(release.id, []).append(instance)
-    for instance in (instance for instance in instances if instance.state != "rendered"):
+    for instance in instances:
+        if instance.state == "rendered":
+            continue
         inventory = recorded.get(instance.key)
         for id in {*instance.suspended_ids, *(entry.id for entry in (inventory.entries if inventory else ()))}:
             claims.setdefault(id, []).append(instance)
@@ -45,16 +47,19 @@ def _problems(
 
     def rival(id: ObjectId | ReleaseId) -> str:
         """Of two teams that define one object, the one that has it already goes on. The platform always does."""
-        for other in claims[id] if id not in has else ():
-            if other.tenancy is None or (other.tenancy.name != tenancy.name and _may_have(other, id)):
-                place = next((f", at {each.location}" for each in other.resources if each.id == id), "")
-                return f"{other.key.title} defines it too{place}"
+        if id not in has:
+            for other in claims[id]:
+                if other.tenancy is None or (other.tenancy.name != tenancy.name and _may_have(other, id)):
+                    place = next((f", at {each.location}" for each in other.resources if each.id == id), "")
+                    return f"{other.key.title} defines it too{place}"
         return ""
 
     for id, _, location in instance.resources:
         if refusal := tenancy.refusal_of(id) or rival(id):
             yield Problem(WarningReason.NOT_ALLOWED, f"{title} may not deploy it: {refusal}", location, id)
-    for release in (release for release in instance.releases if not release.id.is_private):
+    for release in instance.releases:
+        if release.id.is_private:
+            continue
         if refusal := tenancy.refusal_in(release.id.namespace) or rival(release.id):
             message = f"{title} may not store {release.id.title}: {refusal}"
             yield Problem(WarningReason.NOT_ALLOWED, message, Location(release.unit, 1))
@@ -70,9 +75,13 @@ def _may_have(instance: Instance, id: ObjectId | ReleaseId) -> bool:
 def outside_dependencies(instances: Sequence[Instance], graph: Graph) -> Iterator[Problem]:
     """A wait would report on another team's object."""
     for instance in instances:
-        for id, _, location in instance.resources if instance.tenancy else ():
-            for edge in (edge for edge in graph.needs.get(id, ()) if edge.why == "depends-on"):
-                if instance.tenancy and edge.target.namespace and not instance.tenancy.owns(edge.target.namespace):
+        if not instance.tenancy:
+            continue
+        for id, _, location in instance.resources:
+            for edge in graph.needs.get(id, ()):
+                if edge.why != "depends-on":
+                    continue
+                if edge.target.namespace and not instance.tenancy.owns(edge.target.namespace):
                     message = f"{instance.key.title} may not depend on {edge.target}, which is outside its namespaces"
                     yield Problem(WarningReason.NOT_ALLOWED, message, location, id, edge.field)
 
@@ -86,6 +95,7 @@ def tenants_at_fault(problems: Sequence[Problem], desired: Desired, layout: Layo
         if holder and holder.tenancy:
             found.setdefault(holder.key, []).append(problem)
         elif tenant:
-            for instance in (each for each in desired.instances if each.key.app == tenant.name):
-                found.setdefault(instance.key, []).append(problem)
+            for instance in desired.instances:
+                if instance.key.app == tenant.name:
+                    found.setdefault(instance.key, []).append(problem)
     return found

@@ -107,13 +107,14 @@ class DeployTree(Expander[Node]):
 
     def render_all(self) -> None:
         """For a deploy: renders in full each node that may be applied. A second call renders the charts again."""
-        for node in self.nodes.values() if self._renders_all else ():
-            if (
-                node.app
-                and not node.key.cluster
-                and (node.problem or node.chart or (node.output and node.output.releases))
-            ):
-                node.rendered = node.problem = None
+        if self._renders_all:
+            for node in self.nodes.values():
+                if (
+                    node.app
+                    and not node.key.cluster
+                    and (node.problem or node.chart or (node.output and node.output.releases))
+                ):
+                    node.rendered = node.problem = None
         self._renders_all = True
         self.walk()
 

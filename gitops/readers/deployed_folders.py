@@ -30,18 +30,17 @@ def deployed_folders(own: Instance, source: Source) -> Iterator[Problem]:
     deployers = [each for each in tools if each.id.group_kind in DEPLOYERS]
     if not deployers:
         return
-    repository, tool_ids = (
-        OwnRepository(source, [each.manifest for each in tools], "", set(), "", Memo()),
-        {each.id for each in tools},
-    )
+    repository = OwnRepository(source, [each.manifest for each in tools], "", set(), "", Memo())
+    tool_ids = {each.id for each in tools}
     places = {
         id: with_parents(repository.path_of(own.build_root_of.get(id) or location.file))
         for id, _, location in own.resources
     }
     below: dict[str, list[ObjectId]] = {}
-    for id in (id for id in places if id not in tool_ids):
-        for folder in places[id]:
-            below.setdefault(folder, []).append(id)
+    for id in places:
+        if id not in tool_ids:
+            for folder in places[id]:
+                below.setdefault(folder, []).append(id)
     for id, manifest, location in deployers:
         for folder in sorted(repository.paths_named_by(manifest) & below.keys()):
             # A tool's own installation is in the folder that it syncs.

@@ -45,10 +45,8 @@ def expand_home(
 ) -> Expansion:
     charts = project.charts(kinds, cluster, cluster_ref, deployed)
     first = project.reader(kinds, cluster, None, charts)
-    tree, placers = (
-        DeployTree(Index(project, Purpose.DEPLOY), root_of(project), first, _lister(cluster)),
-        list[Placer](),
-    )
+    tree = DeployTree(Index(project, Purpose.DEPLOY), root_of(project), first, _lister(cluster))
+    placers = list[Placer]()
 
     def render() -> list[RenderedApp]:
         """The CRDs that the tree deploys count as served, so that a first apply renders what a second will."""

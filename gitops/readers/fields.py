@@ -145,7 +145,9 @@ def _fields_set(manifest: Manifest) -> Iterator[Field]:
     for prefix, steps, parent in pending:
         if isinstance(parent, list):
             pending += [(prefix, (*steps, index), item) for index, item in enumerate(parent)]
-        for key, value in parent.items() if isinstance(parent, dict) else ():
+        if not isinstance(parent, dict):
+            continue
+        for key, value in parent.items():
             path = "source" if (kind, prefix, key) == ("Application", "", "sources") else f"{prefix}{key}"
             if path in _OPENED[kind]:
                 pending.append((f"{path}.", (*steps, key), value))

@@ -21,9 +21,10 @@ def lua_scripts(documents: Iterable[Document]) -> dict[str, tuple[str, Location]
     found: dict[str, tuple[str, Location]] = {}
     for manifest, location in documents:
         is_settings = manifest["kind"] == "ConfigMap" and manifest["metadata"]["name"].endswith("argocd-cm")
-        for kind, script in _scripts(manifest) if is_settings or manifest["kind"] in _HOLDERS else ():
-            if isinstance(script, str) and _SAFE_FOLDER.fullmatch(folder := kind.replace("*", "_")):
-                found.setdefault(folder, (script, location))
+        if is_settings or manifest["kind"] in _HOLDERS:
+            for kind, script in _scripts(manifest):
+                if isinstance(script, str) and _SAFE_FOLDER.fullmatch(folder := kind.replace("*", "_")):
+                    found.setdefault(folder, (script, location))
     return found
 
 

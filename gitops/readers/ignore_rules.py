@@ -45,8 +45,9 @@ def argo_rules(spec: Manifest, is_respected: bool, context: NodeContext) -> Iter
         group, kind = as_text(item.get("group")), as_text(item.get("kind"))
         # The brackets keep a kind that lacks its group, and so matches nothing, from being rejected as a typo.
         prefix = f"{kind}[./]*" if group == "*" else f"{kind}.{group}/" if group else f"{kind}[/]"
-        for id in _globs(prefix, [as_text(item.get("namespace"))], [as_text(item.get("name"))]) if settings else ():
-            yield {"id": id, **settings, **compact({"driftOnly": not is_respected})}
+        if settings:
+            for id in _globs(prefix, [as_text(item.get("namespace"))], [as_text(item.get("name"))]):
+                yield {"id": id, **settings, **compact({"driftOnly": not is_respected})}
 
 
 def flux_rules(items: Any, at: Steps, context: NodeContext) -> Iterator[dict[str, Any]]:
@@ -59,9 +60,10 @@ def flux_rules(items: Any, at: Steps, context: NodeContext) -> Iterator[dict[str
             continue
         groups, kinds, namespaces, names = found
         paths = [path for pointer in strings(item.get("paths")) for path in _from_pointer(pointer)]
-        for group, kind in product(groups, kinds) if paths else ():
-            prefix = f"{kind or '*'}.{group}/" if group else f"{kind or '*'}[./]*"
-            yield from ({"id": id, "paths": paths, "driftOnly": True} for id in _globs(prefix, namespaces, names))
+        if paths:
+            for group, kind in product(groups, kinds):
+                prefix = f"{kind or '*'}.{group}/" if group else f"{kind or '*'}[./]*"
+                yield from ({"id": id, "paths": paths, "driftOnly": True} for id in _globs(prefix, namespaces, names))
 
 
 def _globs(prefix: str, namespaces: list[str], names: list[str]) -> Iterator[str]:

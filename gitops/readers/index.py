@@ -128,8 +128,11 @@ class Index(Struct, frozen=True, dict=True):
         """The Flux sources by kind and name, each with its file."""
         found: dict[tuple[str, str], list[tuple[str, Manifest]]] = {}
         for path, manifests in self.written.items():
-            for manifest in (manifest for manifest in manifests if kind_of(manifest)[0] == SOURCE_GROUP):
-                found.setdefault((manifest["kind"], str(manifest["metadata"].get("name"))), []).append((path, manifest))
+            for manifest in manifests:
+                if kind_of(manifest)[0] == SOURCE_GROUP:
+                    found.setdefault((manifest["kind"], str(manifest["metadata"].get("name"))), []).append(
+                        (path, manifest)
+                    )
         return found
 
     @cached_property

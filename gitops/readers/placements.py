@@ -218,9 +218,10 @@ class Placer:
             each for key, each in self.tree.nodes.items() if any(above is node for above in self.tree.lineage(key))
         ]
         paths = files_read(below)
-        for each in (each for each in below if not each.rendered and each.kind != HELM_RELEASE):
-            folders = possible_inputs(each.document.manifest, index) | each.context.plugin_inputs
-            paths.update(path for path in index.files if any(is_within(path, folder) for folder in folders))
+        for each in below:
+            if not each.rendered and each.kind != HELM_RELEASE:
+                folders = possible_inputs(each.document.manifest, index) | each.context.plugin_inputs
+                paths.update(path for path in index.files if any(is_within(path, folder) for folder in folders))
         return key_of([each.fingerprint for each in below], {path: index.read(path) for path in sorted(paths)})
 
     def _notices(self) -> Iterator[Notice]:

@@ -154,10 +154,11 @@ def _argo_paths(value: Any, index: Index) -> Iterator[str]:
 
 
 def _sites(build: BuildRoot, index: Index) -> Iterator[Root]:
-    for path in index.files if build.kind == "chart" and not index.project.options.values else ():
-        if is_within(path, build.folder) and (match := _SITE_VALUES.fullmatch(relative(path, build.folder))):
-            name = index.repository.name_of(f"{build.folder}/{match[match.lastindex or 0]}")
-            yield Root(RootKind.BUILD, name, build.folder, (path,), is_chart=True)
+    if build.kind == "chart" and not index.project.options.values:
+        for path in index.files:
+            if is_within(path, build.folder) and (match := _SITE_VALUES.fullmatch(relative(path, build.folder))):
+                name = index.repository.name_of(f"{build.folder}/{match[match.lastindex or 0]}")
+                yield Root(RootKind.BUILD, name, build.folder, (path,), is_chart=True)
 
 
 def _deployers_by_file(index: Index) -> dict[str, set[str]]:

@@ -34,8 +34,11 @@ def _assign_to_flux(node: Node, inherited: Tenancy | None, lockdown: flux.Lockdo
     spec = section(node.document.manifest, "spec")
     account = flux.account_of(node.id, spec, lockdown)
     node.tenancy = flux.tenancy_of(node.key.app, account, inherited, lockdown)
-    for steps, namespace in flux.crossings(node.id, spec) if lockdown.isolates else ():
-        node.context.forbid(f"Flux runs with --no-cross-namespace-refs, and it names the namespace {namespace}", *steps)
+    if lockdown.isolates:
+        for steps, namespace in flux.crossings(node.id, spec):
+            node.context.forbid(
+                f"Flux runs with --no-cross-namespace-refs, and it names the namespace {namespace}", *steps
+            )
     if node.tenancy and not node.context.is_deploy:
         # For a conversion. An App of its own is confined to its folder, and Flux reads the whole repository.
         allow = {"clusterKinds": ["*"], "sources": ["*", f"{OWN_FILES}*"]}

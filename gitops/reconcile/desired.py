@@ -73,9 +73,10 @@ class Desired(Struct, frozen=True, dict=True):
         """The releases to store, of the instances that have rendered. One with an object out of scope is left out."""
         found = {}
         for instance in self.instances:
-            for release in instance.releases if instance.state == "rendered" else ():
-                if release.revision and self._is_in_scope(release):
-                    found[release.id] = WantedRelease(instance, release, release.revision)
+            if instance.state == "rendered":
+                for release in instance.releases:
+                    if release.revision and self._is_in_scope(release):
+                        found[release.id] = WantedRelease(instance, release, release.revision)
         return found
 
     def _is_in_scope(self, release: ChartRelease) -> bool:

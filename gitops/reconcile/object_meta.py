@@ -67,11 +67,9 @@ class ObjectMeta(NamedTuple):
 
 
 def summarise(meta: Manifest, id: ObjectId, fingerprint: str = "") -> ObjectMeta:
-    owners, entries, is_kept = (
-        meta.get("ownerReferences") or (),
-        meta.get("managedFields") or (),
-        metadata.is_kept(meta),
-    )
+    owners = meta.get("ownerReferences") or ()
+    entries = meta.get("managedFields") or ()
+    is_kept = metadata.is_kept(meta)
     our_fields, template_edits = b"", []
     for entry in entries:
         if is_ours(entry):

@@ -81,9 +81,10 @@ def path_fields(config: dict[str, Any]) -> Iterator[tuple[str, _Parent, Any]]:
             for index in range(len(items_of(config[name]))):
                 yield name, config[name], index
     for name in ("patches", "patchesJson6902", "replacements"):
-        for item in mappings(config[name]) if name in config else ():
-            if "path" in item:
-                yield name, item, "path"
+        if name in config:
+            for item in mappings(config[name]):
+                if "path" in item:
+                    yield name, item, "path"
     if dig(config, "openapi", "path"):
         yield "openapi", config["openapi"], "path"
     for name in GENERATORS:

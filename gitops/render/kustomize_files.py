@@ -300,7 +300,9 @@ class KustomizeFiles(Struct):
 
     def _gather_for_plugin(self, config: bytes, copy_entry: Callable[[str], str]) -> None:
         """The settings of a built-in transformer or generator can name files too."""
-        for settings in (document for document in load_all(config) if dig(document, "apiVersion") == "builtin"):
+        for settings in load_all(config):
+            if dig(settings, "apiVersion") != "builtin":
+                continue
             fields = {"patches": [settings, *items_of(settings.get("paths"))], "secretGenerator": [settings]}
             for _, parent, key in path_fields(fields | {"replacements": settings.get("replacements")}):
                 rewrite_path(parent, key, copy_entry)

@@ -93,7 +93,9 @@ def _plain_secrets(files: Files) -> set[str]:
     """kustomize quotes whole objects in its errors. Values under four characters would garble the message."""
     documents = (document for data in files.values() if b"ecret" in data for document in load_all(data))
     values = set()
-    for document in (document for document in documents if isinstance(document, dict)):
+    for document in documents:
+        if not isinstance(document, dict):
+            continue
         if is_secret(document):
             values |= {str(leaf) for key in ("data", "stringData") for leaf in leaves(document.get(key))}
         for generator in mappings(document.get("secretGenerator")):

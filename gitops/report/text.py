@@ -249,8 +249,9 @@ def _changes(plan: Plan, outcomes: Mapping[ObjectId, Outcome] | None) -> Iterato
                 place = f" ({warning.location})" if warning.location not in (None, change.location) else ""
                 subject = "" if warning.id == change.id else f"{warning.id}: "
                 yield from _paragraph(f"{subject}{warning.message}{place}", "    ! ", "yellow")
-    for hook in plan.on_failure if outcomes is None and plan.changes else ():
-        yield [(f"{hook.id} runs only if its App fails", "dim")]
+    if outcomes is None and plan.changes:
+        for hook in plan.on_failure:
+            yield [(f"{hook.id} runs only if its App fails", "dim")]
     yield from warning_lines(by_change.get(None, ()))
 
 

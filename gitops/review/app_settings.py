@@ -30,7 +30,9 @@ _COMMIT = re.compile(r"[a-f\d]{40,64}")
 
 def app_settings_changes(comparison: Comparison) -> Iterator[Notice]:
     old, new = ({app.key: app.app for app in side.apps if app.app} for side in comparison.expansions)
-    for key in (key for key in new if key in old and old[key] != new[key]):
+    for key in new:
+        if key not in old or old[key] == new[key]:
+            continue
         if edits := list(_edits(_without_values(old[key]), _without_values(new[key]))):
             yield Notice(WarningReason.SETTINGS_CHANGED, f"{key.title}: {'; '.join(edits)}", None, new[key].location)
 
@@ -51,7 +53,9 @@ def _without_values(app: App) -> App:
 
 def _loosened(old: Any, new: Any) -> Iterator[str]:
     """A version that becomes a range or a branch may select the same today, and anything tomorrow."""
-    for name in new.__struct_fields__ if isinstance(new, Struct) and type(old) is type(new) else ():
+    if not (isinstance(new, Struct) and type(old) is type(new)):
+        return
+    for name in new.__struct_fields__:
         before, after = getattr(old, name), getattr(new, name)
         if name not in _VERSIONS or isinstance(after, Struct):
             yield from _loosened(before, after)

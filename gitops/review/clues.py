@@ -90,8 +90,11 @@ def dependencies(nodes: Sequence[Node]) -> Iterator[Clue]:
 
 def _objects(node: Node | None) -> _Objects:
     """An object of an unknown kind that names no namespace may have none."""
-    objects, default = _Objects(), node.provided[1] if node else ""
-    for manifest, _ in node.documents if node else ():
+    objects = _Objects()
+    if node is None:
+        return objects
+    _, default = node.provided
+    for manifest, _ in node.documents:
         id = ObjectId.of(manifest)
         is_scoped = is_namespaced(id.group_kind, builtin_kinds(), True)
         objects[id._replace(namespace=(id.namespace or default) if is_scoped else "")] = manifest

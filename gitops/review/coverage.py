@@ -147,11 +147,12 @@ class Coverage(Struct, frozen=True, dict=True):
 
     def _is_read(self, path: str) -> bool:
         """A link counts as read if its target is."""
-        for project in self.projects if path not in self._read else ():
-            with suppress(SourceError):
-                target = follow(project.source.tree, path)[0]
-                if target != path and any(is_within(read, target) for read in self._read):
-                    return True
+        if path not in self._read:
+            for project in self.projects:
+                with suppress(SourceError):
+                    target = follow(project.source.tree, path)[0]
+                    if target != path and any(is_within(read, target) for read in self._read):
+                        return True
         return path in self._read
 
     def _why_harmless(self, path: str) -> str:

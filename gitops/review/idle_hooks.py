@@ -36,7 +36,9 @@ def idle_hook_changes(comparison: Comparison, changes: Collection[Change]) -> It
         for id, manifest, _ in comparison.base.graph.resources.values()
         if id.kind == "HelmRelease" and dig(manifest, "spec", "test", "enable")
     }
-    for key in (key for key in after if key in before):
+    for key in after:
+        if key not in before:
+            continue
         if key.app.startswith("HelmRelease/"):
             yield from _flux_only_hooks(before[key], after[key], key.app in tested)
         old, new = _hooks(before[key]), _hooks(after[key])

@@ -52,7 +52,9 @@ def _candidates(app: RenderedApp, inputs: set[str], expansion: Expansion, head: 
         yield clean_path(posixpath.join(root, spec.location.file))
     yield from (relative(posixpath.abspath(path), str(head.source.top)) for path in map(str, head.options.values))
     yield from _yaml_files(app)
-    for other in expansion.apps if spec else ():
+    if not spec:
+        return
+    for other in expansion.apps:
         for manifest, location in other.contents.documents:
             is_input = manifest["kind"] in ("ConfigMap", "Secret") and manifest["metadata"].get("name") in inputs
             if is_input or (spec and location == spec.location):
@@ -87,11 +89,13 @@ def _settings(node: yaml.Node, steps: Steps, holds_values: bool, depth: int) -> 
     for key, value in _items(node):
         is_holder = key.value in _HOLDERS or (holds_values and depth > 0 and isinstance(value, yaml.ScalarNode))
         yield from _settings(value, steps, is_holder, depth + 1)
-        for item in value.value if key.value == "parameters" and isinstance(value, yaml.SequenceNode) else ():
-            if _text_at(item, "name") == ".".join(map(str, steps)) and (found := _find(item, ("value",))):
-                yield found
-    for item in node.value if isinstance(node, yaml.SequenceNode) else ():
-        yield from _settings(item, steps, False, depth + 1)
+        if key.value == "parameters" and isinstance(value, yaml.SequenceNode):
+            for item in value.value:
+                if _text_at(item, "name") == ".".join(map(str, steps)) and (found := _find(item, ("value",))):
+                    yield found
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _settings(item, steps, False, depth + 1)
 
 
 def _find(node: yaml.Node | None, steps: Steps) -> _Found | None:

@@ -85,7 +85,9 @@ def keep_evicting(limit: int, stop: threading.Event) -> None:
 def _in_use_since() -> float:
     """The start of the oldest other process that uses the cache. This also removes the files of those that ended."""
     since = float("inf")
-    for marker in (marker for marker in (cache_top() / RUNNING).glob("*") if marker != own_marker()):
+    for marker in (cache_top() / RUNNING).glob("*"):
+        if marker == own_marker():
+            continue
         with suppress(OSError), marker.open() as stream:
             started = os.fstat(stream.fileno()).st_mtime
             try:

@@ -40,8 +40,9 @@ def read_all(files: Sequence[tuple[str, bytes]]) -> Iterator[FileContents]:
                 workers.append(_ParseWorker(jobs[number::count]))
                 stack.callback(workers[-1].close)
         for number, (name, data) in enumerate(files):
-            for worker in workers if number not in done else ():
-                done.update(worker.exchange())
+            if number not in done:
+                for worker in workers:
+                    done.update(worker.exchange())
             packed = done.pop(number, None)
             yield FileContents(_DOCUMENTS.decode(packed)) if packed else read_manifests(name, data)
 

@@ -75,8 +75,9 @@ def list_of(read: Callable[[Any, Steps], Any]) -> Callable[[Any, Steps], tuple[A
 def mapping(value: Any, steps: Steps, keys: Collection[str] | None = None) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise FieldError(steps, f"{show(steps)} must be a mapping" + (f" with {', '.join(keys)}" if keys else ""))
-    for key in value if keys else ():
-        known(key, keys or (), steps)
+    if keys:
+        for key in value:
+            known(key, keys, steps)
     return value
 
 

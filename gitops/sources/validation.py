@@ -139,7 +139,9 @@ def _secret_errors(manifest: Manifest) -> _Errors:
         return
     yield from _string_map_errors(string_data, ("stringData",))
     yield from _string_map_errors(data, ("data",))
-    for key, text in data.items() if isinstance(data, dict) else ():
+    if not isinstance(data, dict):
+        return
+    for key, text in data.items():
         if isinstance(text, str):
             try:
                 base64.b64decode(re.sub(r"[\r\n]", "", text), validate=True)

@@ -138,7 +138,9 @@ class ClusterView(Struct, dict=True):
         pending, seen = deque[tuple[ObjectId, ...]]([()]), {id}
         while pending:
             path = pending.popleft()
-            for child in (other for other in self.children.get(path[-1] if path else id, ()) if other not in seen):
+            for child in self.children.get(path[-1] if path else id, ()):
+                if child in seen:
+                    continue
                 seen.add(child)
                 pending.append((*path, child))
                 yield pending[-1]
@@ -148,7 +150,9 @@ class ClusterView(Struct, dict=True):
         """The links from and to each object."""
         needs, found = self.context.desired.graph.needs, dict[ObjectId, list[Link]]()
         every = [Link(owner, child, "owns") for owner, children in self.children.items() for child in children]
-        for id in (id for id in self.nodes if id in needs):
+        for id in self.nodes:
+            if id not in needs:
+                continue
             every += [
                 Link(id, edge.target, edge.why, show(edge.field))
                 for edge in needs[id]
@@ -249,18 +253,23 @@ def _add_children(view: ClusterView, parents: Collection[ObjectId], list_childre
     nodes, graph, added = view.nodes, view.context.desired.graph, []
     namespaces = {id.namespace for id in parents if id.group_kind not in WITHOUT_STATUS} - {""}
     owned: dict[str, list[ObjectMeta]] = {}
-    for meta in list_children(namespaces) if namespaces else ():
-        for uid in meta.owners if meta.id.kind not in NOT_SHOWN else ():
-            owned.setdefault(uid, []).append(meta)
+    if namespaces:
+        for meta in list_children(namespaces):
+            if meta.id.kind not in NOT_SHOWN:
+                for uid in meta.owners:
+                    owned.setdefault(uid, []).append(meta)
     pending = [nodes[id] for id in parents]
     while pending:
         parent = pending.pop()
-        for meta in sorted(owned.pop(parent.live.uid, ())) if parent.live else ():
-            view.children.setdefault(parent.id, []).append(meta.id)
-            if meta.id not in nodes:
-                pending.append(nodes.setdefault(meta.id, ObjectView(meta.id, parent.instance, None, live=meta)))
-                added.append(meta.id)
-    for id in (id for id in nodes if id in graph.resources):
-        for owner in (owner for owner in graph.owners(id) if owner in nodes and id not in view.children.get(owner, ())):
-            view.children.setdefault(owner, []).append(id)
+        if parent.live:
+            for meta in sorted(owned.pop(parent.live.uid, ())):
+                view.children.setdefault(parent.id, []).append(meta.id)
+                if meta.id not in nodes:
+                    pending.append(nodes.setdefault(meta.id, ObjectView(meta.id, parent.instance, None, live=meta)))
+                    added.append(meta.id)
+    for id in nodes:
+        if id in graph.resources:
+            for owner in graph.owners(id):
+                if owner in nodes and id not in view.children.get(owner, ()):
+                    view.children.setdefault(owner, []).append(id)
     return added

@@ -91,15 +91,17 @@ def _losses(context: PlanContext, changes: Sequence[Change]) -> Iterator[tuple[O
         if change.verb in (Verb.DELETE, Verb.ORPHAN, Verb.REPLACE) or change.id.group_kind == SECRET:
             yield change.id, change.live.uid if change.live else ""
     for key in {context.reinstalls.get(change.instance) for change in changes if change.reinstalls}:
-        for release in context.inventories.by_instance[key].releases if key else ():
-            yield release.id.secret(1), ""
+        if key:
+            for release in context.inventories.by_instance[key].releases:
+                yield release.id.secret(1), ""
 
 
 def _check_accepted(given: _Given) -> None:
     for cycle, consents in given:
         salts = {consent.salt for consent in consents}
         cycle.target.reload()
-        for stored in load_overrides(cycle.target, cycle.project_name).consents if salts else ():
-            if stored.refusal and stored.salt in salts:
-                advice = "Push or pull, so that you both have the same commit, and try again."
-                raise LockedError(f"The watcher did not take the consent: {stored.refusal}.", advice)
+        if salts:
+            for stored in load_overrides(cycle.target, cycle.project_name).consents:
+                if stored.refusal and stored.salt in salts:
+                    advice = "Push or pull, so that you both have the same commit, and try again."
+                    raise LockedError(f"The watcher did not take the consent: {stored.refusal}.", advice)

@@ -46,8 +46,9 @@ def locate(fleet_view: FleetView, text: str) -> tuple[ClusterView, ObjectView]:
     try:
         return everything[the_object(text, own if matching(text, own) else everything)[0]]
     except UsageError:
-        for app in (app for app in fleet_view.unreached if text.endswith(f"@{app.key.cluster}")):
-            raise TargetError(f"The cluster of {text} cannot be reached. {app.message}") from None
+        for app in fleet_view.unreached:
+            if text.endswith(f"@{app.key.cluster}"):
+                raise TargetError(f"The cluster of {text} cannot be reached. {app.message}") from None
         if unmanaged := _unmanaged(fleet_view, text):
             return unmanaged
         raise

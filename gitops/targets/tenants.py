@@ -148,8 +148,9 @@ def _accounts_of_objects(desired: Desired, inventories: Inventories) -> dict[Obj
                 accounts[id] = instance.policy.account or ""
     for instance in desired.instances:
         inventory = inventories.by_instance.get(instance.key)
-        for entry in inventory.entries if inventory else ():
-            accounts[entry.id] = inventories.account_of(entry.id, instance)
+        if inventory:
+            for entry in inventory.entries:
+                accounts[entry.id] = inventories.account_of(entry.id, instance)
     for instance in desired.instances:
         for resource in (*instance.resources, *instance.delete_hooks):
             accounts[resource.id] = instance.policy.account or ""

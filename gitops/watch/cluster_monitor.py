@@ -137,10 +137,8 @@ class ClusterMonitor:
         try:
             while self._is_due.wait() and not self.is_stopped:
                 self._is_due.clear()
-                enforced, is_outdated = (
-                    self.cluster.enforced,
-                    not self._confirm() or time.monotonic() >= self._recheck_at,
-                )
+                enforced = self.cluster.enforced
+                is_outdated = not self._confirm() or time.monotonic() >= self._recheck_at
                 if enforced and is_outdated and self._answered_at and not self._outage:
                     began = time.thread_time()
                     self._try_to_build(enforced)

@@ -100,8 +100,9 @@ class Metrics:
                 self._sync.labels(*row.key, sync).set(sync == row.sync)
             for health in WORST_FIRST:
                 self._health.labels(*row.key, health).set(health == row.health)
-            for state in RolloutState if row.progress or row.rollout else ():
-                self._rollout.labels(*row.key, state).set(any(note.state == state for note in row.rollout))
+            if row.progress or row.rollout:
+                for state in RolloutState:
+                    self._rollout.labels(*row.key, state).set(any(note.state == state for note in row.rollout))
         for cluster in snapshot.clusters:
             self._reachable.labels(cluster.ref.name).set(not cluster.failure)
             if (age := ages.get(cluster.ref.name)) is not None:

@@ -53,9 +53,10 @@ def boxes_of(
     notable |= {link.target for link in links if link.source in notable and link.kind != "owns"}
     notable |= {owner for id in notable for owner in _ancestors(id, owners)}
     siblings: dict[str, list[ObjectId]] = {}
-    for id in (id for id in single if unfolded is not None and id not in notable):
-        alike = id.group_kind, id.cluster, owners.get(id), single[id].node.object_health.status
-        siblings.setdefault(f"fold-{blake2b(repr(alike).encode(), digest_size=4).hexdigest()}", []).append(id)
+    for id in single:
+        if unfolded is not None and id not in notable:
+            alike = id.group_kind, id.cluster, owners.get(id), single[id].node.object_health.status
+            siblings.setdefault(f"fold-{blake2b(repr(alike).encode(), digest_size=4).hexdigest()}", []).append(id)
     folds = {key: ids for key, ids in siblings.items() if len(ids) > _MOST_UNFOLDED and key not in (unfolded or ())}
     folded = {id: Box(key, single[ids[0]].node, len(ids)) for key, ids in folds.items() for id in ids}
     # What a folded object owns is hidden with it.

@@ -54,7 +54,9 @@ def _components(boxes: Sequence[Box], edges: Iterable[tuple[int, int]]) -> Itera
         return members
 
     visited = set[int]()
-    for start in (number for number in sorted(range(len(boxes)), key=rank) if number not in visited):
+    for start in sorted(range(len(boxes)), key=rank):
+        if start in visited:
+            continue
         visited.update(members := reached_from([start]))
         troubled = sorted((number for number in members if not boxes[number].is_quiet), key=rank)
         yield reached_from(troubled) if troubled else sorted(members)

@@ -177,7 +177,9 @@ def _page_number(query: Mapping[str, str]) -> int | None:
 def _find(snapshot: Snapshot, text: str) -> tuple[ClusterView, ObjectView]:
     """An object is said to be gone only if its cluster's data is current."""
     for view in snapshot.fleet_view.views:
-        for id in (id for id in view.nodes if MASK in text or id.name in text):
+        for id in view.nodes:
+            if MASK not in text and id.name not in text:
+                continue
             if hide_names(str(view.shown(id))) == hide_names(text):
                 return view, view.nodes[id]
     named = (c for c in snapshot.clusters if any(text.endswith(f"@{name}") for name in (*c.ref.names, *c.ref.former)))

@@ -191,8 +191,11 @@ class Enforcer:
         # A fetch that fails says nothing about the commit that is deployed.
         if cycle.project.config.commit_status and (not problems or commit != cycle.project.source.commit):
             statuses = [app_status_of(inventories[key]) for key in keys]
-            for each in (each for each in controller.desired.instances if each.is_rolled_back_by_hand):
-                statuses.append(AppStatus(each.key, each.groups, Phase.ERROR, str(each.pin), HoldReason.ROLLED_BACK))
+            for each in controller.desired.instances:
+                if each.is_rolled_back_by_hand:
+                    statuses.append(
+                        AppStatus(each.key, each.groups, Phase.ERROR, str(each.pin), HoldReason.ROLLED_BACK)
+                    )
             self._recorder.commit_status(cycle.project, cycle.cluster_ref, commit, statuses, is_applying=bool(applying))
 
     def before_pass(self, context: PlanContext) -> tuple[PlanContext, Mapping[ObjectId, Outcome]]:

@@ -143,13 +143,14 @@ class EventRecorder:
             self.emit("rollout", f"{name}: {approval.by} approved it", state="Approved", by=approval.by, **about)
         # A rollback is reported when it has finished, with what it left.
         current = {} if progress and progress.state == State.ROLLING_BACK else {note.state: note for note in notes}
-        for state in RolloutState if current or ("rollouts", key) in self._states else ():
-            note, is_failure = current.get(state), state in FAILURES
-            waiting = progress.next if progress and not is_failure else None
-            if self.has_changed((state, key), note and (note.message, waiting and waiting.digest)) and note:
-                until = note.until and note.until.isoformat(timespec="seconds")
-                level = "error" if is_failure else "info"
-                self.emit("rollout", f"{name}: {note.message}", level, state=state, until=until, **about)
+        if current or ("rollouts", key) in self._states:
+            for state in RolloutState:
+                note, is_failure = current.get(state), state in FAILURES
+                waiting = progress.next if progress and not is_failure else None
+                if self.has_changed((state, key), note and (note.message, waiting and waiting.digest)) and note:
+                    until = note.until and note.until.isoformat(timespec="seconds")
+                    level = "error" if is_failure else "info"
+                    self.emit("rollout", f"{name}: {note.message}", level, state=state, until=until, **about)
         self.has_changed(("rollouts", key), bool(current) or None)
 
     def commit_status(

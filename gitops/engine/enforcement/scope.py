@@ -18,8 +18,9 @@ class Relations:
         # For each object, those that mount it, that it owns, or that wait for it while it is outside Git.
         self.affected_by: dict[ObjectId, list[ObjectId]] = {}
         for id, references in graph.references.items():
-            for reference in configuration_of(references) if references else ():
-                self.affected_by.setdefault(reference.target, []).append(id)
+            if references:
+                for reference in configuration_of(references):
+                    self.affected_by.setdefault(reference.target, []).append(id)
         for id, edges in graph.needs.items():
             for edge in edges:
                 if edge.why == "owner" or edge.target not in graph.needs:
@@ -55,9 +56,10 @@ def scope_of(
     for ids in relations.inseparable:
         if not (scope.isdisjoint(ids) and scope.isdisjoint(unwanted)):
             scope |= ids
-    for id in graph.needs if unfinished else ():
-        if (id in unfinished or is_gate(id)) and any(edge.target in scope for edge in graph.needs[id]):
-            scope.add(id)
+    if unfinished:
+        for id in graph.needs:
+            if (id in unfinished or is_gate(id)) and any(edge.target in scope for edge in graph.needs[id]):
+                scope.add(id)
     pending = list(scope)
     while pending:
         needed = {edge.target for edge in graph.needs.get(pending.pop(), ()) if edge.target in graph.needs} - scope

@@ -29,10 +29,11 @@ def settle_overrides(cycle: Cycle, store: InventoryStore, desired: Desired) -> N
     ]
     rollbacks = [(old, new) for old, new in desired.rollbacks if old != new and old in stored.rollbacks]
     consents = []
-    for consent in stored.consents if cycle.run.holds_lock else ():
-        if not consent.refusal and not is_for_content(consent, desired):
-            refusal = f"it has other content for {consent.key.title}, at {source.commit[:7] or source.description}"
-            consents.append((consent, replace(consent, refusal=refusal)))
+    if cycle.run.holds_lock:
+        for consent in stored.consents:
+            if not consent.refusal and not is_for_content(consent, desired):
+                refusal = f"it has other content for {consent.key.title}, at {source.commit[:7] or source.description}"
+                consents.append((consent, replace(consent, refusal=refusal)))
     if not (approvals or rollbacks or consents):
         return
 

@@ -14,9 +14,10 @@ def replace_stuck_pods(cycle: Cycle, instance: Instance, ids: Collection[ObjectI
     """A StatefulSet waits for ever for a pod that is not ready, even one that is outdated. Returns those deleted."""
     target, deleted = cycle.target.as_account(instance.policy.account or ""), []
     for id, live in target.read({id: "" for id in ids if id.group_kind == STATEFUL_SET}).items():
-        for pod in _stuck_pods(target, id, live) if isinstance(live, dict) else ():
-            target.delete(target.metadata_of(pod, ObjectId.of(pod)))
-            deleted.append(ObjectId.of(pod))
+        if isinstance(live, dict):
+            for pod in _stuck_pods(target, id, live):
+                target.delete(target.metadata_of(pod, ObjectId.of(pod)))
+                deleted.append(ObjectId.of(pod))
     return deleted
 
 
@@ -28,7 +29,9 @@ def _stuck_pods(target: TargetReader, id: ObjectId, live: Manifest) -> Iterator[
     first = dig(live, "spec", "ordinals", "start") or 0
     first += dig(live, "spec", "updateStrategy", "rollingUpdate", "partition") or 0
     pods = target.find(("", "Pod"), id.namespace)
-    for pod in [] if isinstance(pods, Unreadable) else pods:
+    if isinstance(pods, Unreadable):
+        return
+    for pod in pods:
         meta, ordinal = pod["metadata"], pod["metadata"]["name"].rpartition("-")[2]
         is_its = any(owner.get("uid") == live["metadata"]["uid"] for owner in mappings(meta.get("ownerReferences")))
         if not is_its or meta.get("deletionTimestamp") or not ordinal.isdecimal() or int(ordinal) < first:

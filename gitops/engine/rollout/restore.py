@@ -249,7 +249,8 @@ def _deletes(progress: Progress, desired: Desired, key: InstanceKey) -> dict[Obj
     """See `Policy.rollback_deletes`. Other Apps stay at the newest commit, and may use what the failed one added."""
     deletes = dict.fromkeys(progress.added, "")
     for id, instance in desired.instance_of.items():
-        for edge in desired.graph.needs[id] if instance.key != key else ():
-            if edge.target in deletes:
-                deletes[edge.target] = f"{id} needs it."
+        if instance.key != key:
+            for edge in desired.graph.needs[id]:
+                if edge.target in deletes:
+                    deletes[edge.target] = f"{id} needs it."
     return deletes

@@ -23,8 +23,10 @@ from gitops.rollout.windows import next_opening
 
 def start_rollouts(cycle: Cycle, store: InventoryStore, context: PlanContext) -> list[InstanceKey]:
     """Notes each instance's newest content, and begins its rollout if the plan writes it. Returns those that began."""
+    if cycle.restoring is not None:
+        return []
     begun = []
-    for instance in context.chosen if cycle.restoring is None else ():
+    for instance in context.chosen:
         if not instance.is_tracked:
             if instance.state == "rendered":
                 store.set_progress(instance.key, None)
@@ -44,9 +46,8 @@ def start_rollouts(cycle: Cycle, store: InventoryStore, context: PlanContext) ->
         changes = context.changes_under(instance.key)
         if progress.next and any(not (change.hold or context.is_drift(change)) for change in changes):
             absent = (id for id, _, _ in instance.resources if context.observed.is_absent(id))
-            begin(
-                cycle, store, context.desired, instance, [id for id in absent if id not in context.inventories.entries]
-            )
+            new = [id for id in absent if id not in context.inventories.entries]
+            begin(cycle, store, context.desired, instance, new)
             begun.append(instance.key)
         if any(change.hold and change.hold.reason == HoldReason.KEPT_FOR_ROLLBACK for change in changes):
             stored = store.inventories.by_instance[instance.key].progress

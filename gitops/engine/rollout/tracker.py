@@ -96,7 +96,9 @@ class Tracker:
         if not (tracked := [instance for instance in desired.instances if instance.is_tracked]):
             return []
         policy, paused = cycle.policy, store.overrides.holds(cycle.project_name, "", cycle.clock.now())
-        for instance in (each for each in tracked if policy.chooses(each.key.cluster, each.lineage)):
+        for instance in tracked:
+            if not policy.chooses(instance.key.cluster, instance.lineage):
+                continue
             key, outcomes = instance.key, unfinished.get(instance.key, {})
             self._begin_without_writes(cycle, store, desired, instance, outcomes)
             # Whoever has paused an App is working on it by hand.

@@ -124,9 +124,10 @@ def _passed(
 def _earlier_steps(cycle: Cycle, instance: Instance, recorded: Mapping[InstanceKey, AppRef]) -> list[AppRef | None]:
     """The same App on each cluster that comes first. None where it is not deployed yet."""
     found = []
-    for name in instance.step_givers if cycle.steps else ():
-        steps = cycle.steps.numbers.get(name, {}) if cycle.steps else {}
-        for cluster, step in steps.items():
-            if step < steps.get(instance.key.cluster, 0):
-                found.append(recorded.get(InstanceKey(instance.key.app, cluster)))
+    if cycle.steps:
+        for name in instance.step_givers:
+            steps = cycle.steps.numbers.get(name, {})
+            for cluster, step in steps.items():
+                if step < steps.get(instance.key.cluster, 0):
+                    found.append(recorded.get(InstanceKey(instance.key.app, cluster)))
     return found

@@ -52,15 +52,16 @@ def destination_of(destination: Manifest, namespace: str, context: NodeContext) 
 def login_secret(url: object, namespace: str, context: NodeContext) -> str:
     """The Secret for this very repository, or else the template with the longest prefix. Empty if there is none."""
     wanted, found = normalize_url(url), []
-    for id, secret in context.find_everywhere(SECRET, namespace, _SECRET_TYPE).items() if context.reads_policy else ():
-        given = normalize_url(_field(secret, "url"))
-        is_exact = _type_of(secret) == "repository" and given == wanted
-        is_prefix = _type_of(secret) == "repo-creds" and given and wanted.startswith(given)
-        has_login = not {"password", "sshPrivateKey", "bearerToken", "tlsClientCertKey"}.isdisjoint(
-            section(secret, "data")
-        )
-        if (is_exact or is_prefix) and has_login and id.namespace == namespace:
-            found.append((is_exact, len(given), f"{id.namespace}/{id.name}"))
+    if context.reads_policy:
+        for id, secret in context.find_everywhere(SECRET, namespace, _SECRET_TYPE).items():
+            given = normalize_url(_field(secret, "url"))
+            is_exact = _type_of(secret) == "repository" and given == wanted
+            is_prefix = _type_of(secret) == "repo-creds" and given and wanted.startswith(given)
+            has_login = not {"password", "sshPrivateKey", "bearerToken", "tlsClientCertKey"}.isdisjoint(
+                section(secret, "data")
+            )
+            if (is_exact or is_prefix) and has_login and id.namespace == namespace:
+                found.append((is_exact, len(given), f"{id.namespace}/{id.name}"))
     return max(found)[2] if found else ""
 
 

@@ -118,12 +118,13 @@ def _providers(namespace: str, refs: list[Manifest], context: NodeContext) -> di
 def _permutations(providers: list[tuple[str, list[dict[str, Any]]]]) -> list[dict[str, Any]]:
     names = ["_".join(re.findall("[a-z0-9]+", name.lower())) for name, _ in providers]
     permutations: list[dict[str, Any]] = []
-    for choice in product(*(list(enumerate(sets)) for _, sets in providers)) if providers else ():
-        if len(permutations) == _MAX_PERMUTATIONS:
-            raise NotExpandedError(f"its inputs have more than {_MAX_PERMUTATIONS} permutations")
-        chosen = list(zip(names, choice, strict=True))
-        id = _checksum("/".join(f"{name}={index}" for name, (index, _) in chosen))
-        permutations.append({**{name: values for name, (_, values) in chosen}, "id": id})
+    if providers:
+        for choice in product(*(list(enumerate(sets)) for _, sets in providers)):
+            if len(permutations) == _MAX_PERMUTATIONS:
+                raise NotExpandedError(f"its inputs have more than {_MAX_PERMUTATIONS} permutations")
+            chosen = list(zip(names, choice, strict=True))
+            id = _checksum("/".join(f"{name}={index}" for name, (index, _) in chosen))
+            permutations.append({**{name: values for name, (_, values) in chosen}, "id": id})
     return permutations
 
 

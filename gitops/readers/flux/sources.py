@@ -191,9 +191,10 @@ class SourceResolver(Struct, frozen=True):
         for generator, manifest in self.context.find_all(ARTIFACT_GENERATOR).items():
             spec = section(manifest, "spec")
             source = partial(self._aliased, generator, spec, depth)
-            for artifact in _artifacts_of(spec, source) if generator.namespace == id.namespace else ():
-                if artifact.get("name") == id.name:
-                    return self._copies(mappings(artifact.get("copy")), source)
+            if generator.namespace == id.namespace:
+                for artifact in _artifacts_of(spec, source):
+                    if artifact.get("name") == id.name:
+                        return self._copies(mappings(artifact.get("copy")), source)
         return None
 
     def _aliased(self, generator: ObjectId, spec: Manifest, depth: int, alias: str) -> Artifact:

@@ -16,8 +16,10 @@ def with_cause_in_pods(failure: str, workload: Resource, target: TargetReader) -
     id, manifest, _ = workload
     if id.group_kind not in POD_TEMPLATES or f" Pod/{id.namespace}/" in failure:
         return failure
-    pods, labels, found = target.find(("", "Pod"), id.namespace), pod_labels(id, manifest), []
-    for pod in [] if isinstance(pods, Unreadable) else pods:
+    if isinstance(pods := target.find(("", "Pod"), id.namespace), Unreadable):
+        return failure
+    labels, found = pod_labels(id, manifest), []
+    for pod in pods:
         meta = pod["metadata"]
         is_its = meta["name"].startswith(f"{id.name}-"[:_SURE_PREFIX]) and not meta.get("deletionTimestamp")
         if is_its and labels.items() <= (meta.get("labels") or {}).items():
@@ -25,9 +27,8 @@ def with_cause_in_pods(failure: str, workload: Resource, target: TargetReader) -
             if health.status != "Healthy" and health.message:
                 # A workload replaces a pod that has ended, so only for a Job is that the cause.
                 is_past = health.final and id.kind != "Job"
-                found.append(
-                    (is_past, health.status != "Degraded", f"{ObjectId.of(pod)} is {health.status}: {health.message}")
-                )
+                cause = f"{ObjectId.of(pod)} is {health.status}: {health.message}"
+                found.append((is_past, health.status != "Degraded", cause))
     if not found:
         return failure
     return f"{failure.rstrip('.')}. {hide_names(redact(min(found)[2], manifest))[:_LONGEST_CAUSE]}"

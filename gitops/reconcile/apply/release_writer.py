@@ -56,11 +56,12 @@ class ReleaseWriter(Struct):
         history = self.store.histories([removal.id])[removal.id] if removal.history else ()
         if isinstance(history, Unreadable) and not history.is_forbidden:
             raise ObjectError(f"{removal.id.title} cannot be read: {history.why}", "Unreadable")
-        for revision in () if isinstance(history, Unreadable) else history:
-            if removal.hands_over and not removal.id.is_private:
-                self._hand_over(removal.id, revision)
-            else:
-                self.store.delete(removal.id, revision)
+        if not isinstance(history, Unreadable):
+            for revision in history:
+                if removal.hands_over and not removal.id.is_private:
+                    self._hand_over(removal.id, revision)
+                else:
+                    self.store.delete(removal.id, revision)
         self.removed.add(removal.id)
         yield from ()
 

@@ -219,7 +219,9 @@ class Scheduler:
         # A slow poll delays the next one, so that waiting for thousands of objects does not keep the server busy.
         self._is_polling, self._next_poll = False, now + max(self._interval, 2 * cost)
         self._interval = min(self._interval * 1.5, _SLOWEST_POLL)
-        for key, waiter in waiters.items() if found else ():
+        if not found:
+            return
+        for key, waiter in waiters.items():
             live = found[waiter.wait.id]
             try:
                 pending = live.message if isinstance(live, Unreadable) else waiter.wait.pending(live)

@@ -25,16 +25,9 @@ Tasks = dict[Hashable, Task]
 
 def tasks_of(applier: Applier) -> Tasks:
     changes = {change.id: change for change in applier.plan.changes if not change.hold}
-    held = {change.id for change in applier.plan.changes if change.hold}
     tasks = _writes(applier, changes)
-    for id, manifest, _ in applier.desired.in_scope if applier.options.waits else ():
-        instance = applier.desired.instance_of[id]
-        is_unrepaired = id in applier.plan.deferred and not instance.policy.repairs_drift
-        has_health = id in changes or applier.observed.present(id) or id in applier.observed.endings or is_unrepaired
-        is_chosen = applier.policy.chooses(instance.key.cluster, instance.apps_of(id))
-        if id not in held and id not in applier.desired.hooks and has_health and is_chosen and applier.awaits(id):
-            after = [id] if id in changes else []
-            tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
+    if applier.options.waits:
+        _await_health(tasks, applier, changes)
     _await_checks(tasks, applier, changes)
     _await_rights(tasks, applier.desired, changes)
     for id, change in changes.items():
@@ -45,6 +38,18 @@ def tasks_of(applier: Applier) -> Tasks:
     _order_file_moves(tasks, [change for change in changes.values() if change.write])
     _add_delete_hooks(tasks, applier, changes)
     return tasks
+
+
+def _await_health(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
+    held = {change.id for change in applier.plan.changes if change.hold}
+    for id, manifest, _ in applier.desired.in_scope:
+        instance = applier.desired.instance_of[id]
+        is_unrepaired = id in applier.plan.deferred and not instance.policy.repairs_drift
+        has_health = id in changes or applier.observed.present(id) or id in applier.observed.endings or is_unrepaired
+        is_chosen = applier.policy.chooses(instance.key.cluster, instance.apps_of(id))
+        if id not in held and id not in applier.desired.hooks and has_health and is_chosen and applier.awaits(id):
+            after = [id] if id in changes else []
+            tasks.setdefault(("healthy", id), Task(id, after, partial(applier.healthy, id, manifest, False)))
 
 
 def _await_rights(tasks: Tasks, desired: Desired, changes: Mapping[ObjectId, Change]) -> None:
@@ -80,8 +85,10 @@ def _await_checks(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Cha
 
 def in_sequence(applier: Applier, hooks: Sequence[Change], phase: When, after: Sequence[Hashable]) -> Tasks:
     tasks: Tasks = {}
-    for hook in (hook for hook in hooks if hook.hook and phase in hook.hook.phases):
-        key: Hashable = hook.id if hook.hook and phase == hook.hook.when else (phase, hook.id)
+    for hook in hooks:
+        if not (hook.hook and phase in hook.hook.phases):
+            continue
+        key: Hashable = hook.id if phase == hook.hook.when else (phase, hook.id)
         tasks[key] = Task(hook.id, after, partial(applier.run_hook, hook), writes=True, phase=phase)
         after = [key]
     return tasks
@@ -158,7 +165,9 @@ def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
         early.update(plan.deletes_after[id] if id in early else ())
     successors = successors_of(plan.changes, applier.policy)
     deleting = {change.instance for change in changes.values() if change.verb == Verb.DELETE or _is_delete_hook(change)}
-    for key in (key for key in applier.desired.by_key if key in deleting):
+    for key in applier.desired.by_key:
+        if key not in deleting:
+            continue
         # The successor of a removed App can be in any other App.
         awaited, is_removed = {key, *successors.get(key, ())}, applier.desired.by_key[key].is_removed
         writes = (change for change in changes.values() if change.write and (is_removed or change.instance in awaited))
@@ -176,7 +185,9 @@ def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
 def _await_successors(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
     """All of an App's deletes wait, since the old workload needs its ConfigMaps, its Service and so on."""
     for change in changes.values():
-        for id in change.successors if change.instance in applier.options.awaits_successors else ():
+        if change.instance not in applier.options.awaits_successors:
+            continue
+        for id in change.successors:
             run = partial(applier.healthy, id, applier.desired.graph.resources[id].manifest, False)
             tasks.setdefault(("healthy", id), Task(id, [id] if id in changes else [], run))
             written = tasks["written", change.instance]
@@ -217,8 +228,9 @@ def _add_delete_hooks(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId,
         pre = in_sequence(applier, own, "pre", [written])
         post = in_sequence(applier, own, "post", [written, *pre, *(id for id in deletes if id not in late)])
         tasks |= pre | post
-        for id in (id for id in deletes if written in tasks[id].after):
-            tasks[id] = replace(tasks[id], after=[*tasks[id].after, *pre, *(post if id in late else ())])
+        for id in deletes:
+            if written in tasks[id].after:
+                tasks[id] = replace(tasks[id], after=[*tasks[id].after, *pre, *(post if id in late else ())])
 
 
 def _is_delete_hook(change: Change) -> bool:

@@ -197,10 +197,11 @@ def stale_defaults(id: ObjectId, manifest: Manifest, live: Manifest) -> Iterator
     def is_only_live(*steps: str | int) -> bool:
         return value_at(manifest, steps) is None and value_at(live, steps) is not None
 
-    for name in _STRATEGIES if id.group == "apps" else ():
-        is_rolling = dig(manifest, "spec", name, "type") not in ("Recreate", "OnDelete")
-        if not is_rolling and is_only_live("spec", name, "rollingUpdate"):
-            yield "spec", name, "rollingUpdate"
+    if id.group == "apps":
+        for name in _STRATEGIES:
+            is_rolling = dig(manifest, "spec", name, "type") not in ("Recreate", "OnDelete")
+            if not is_rolling and is_only_live("spec", name, "rollingUpdate"):
+                yield "spec", name, "rollingUpdate"
     if id.group_kind in POD_TEMPLATES and id.kind not in ("Pod", "Job"):
         # The server restores a removed `serviceAccountName` from this deprecated copy of it.
         pod = (*POD_TEMPLATES[id.group_kind], "spec")

@@ -41,9 +41,10 @@ def ignored_paths(id: ObjectId, rules: Iterable[IgnoreRule], live: Manifest | No
     for rule in rules:
         if fnmatchcase(str(id), rule.id):
             paths += rule.paths
-            for entry in entries_of(live) if live and rule.managers else ():
-                if entry.get("manager") in rule.managers and entry.get("subresource") != "status":
-                    paths += filter(None, _leaf_paths(outline(owned_by(entry)), ()))
+            if live and rule.managers:
+                for entry in entries_of(live):
+                    if entry.get("manager") in rule.managers and entry.get("subresource") != "status":
+                        paths += filter(None, _leaf_paths(outline(owned_by(entry)), ()))
     return tuple(paths)
 
 

@@ -129,7 +129,9 @@ def writers_of(live: Manifest, steps: Steps) -> list[Writer]:
 def field_set(paths: Sequence[Steps], live: Manifest, schema: Schema) -> FieldSet:
     """The set of exactly these fields of a live object. A field inside an atomic list is left out."""
     result: FieldSet = {}
-    for steps in (steps for steps in paths if value_at(live, steps) is not None):
+    for steps in paths:
+        if value_at(live, steps) is None:
+            continue
         value: Any = live
         keys, at = [], schema
         for step in steps:

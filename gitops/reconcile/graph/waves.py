@@ -95,8 +95,9 @@ def _order_children(parent: Instance, by_app: Mapping[str, Instance], needs: _Ne
         after = [id for id, rank in own.items() if rank > (_PHASES["with"], wave)]
         for id in before:
             stages.join(id, f"before {gate_name(name)}")
-        for id, _, _ in (resource for member in members for resource in member.resources) if before else ():
-            stages.follow(id, f"before {gate_name(name)}")
+        if before:
+            for id, _, _ in (resource for member in members for resource in member.resources):
+                stages.follow(id, f"before {gate_name(name)}")
         for id, member in product(after, members):
             stages.follow(id, gate_name(member.key.app))
 
@@ -153,8 +154,9 @@ def _order_waves(instance: Instance, ranks: Mapping[ObjectId, _Rank], is_awaited
             stages.join(id, names[rank], needed if rank == order[-1] else "member")
     ready += (Edge(id, needed, ()) for id, can_wait in instance.held_by_others.items() if can_wait)
     ready += (Edge(id, "check", ()) for id in instance.health_checks or ())
-    for before in instance.depends_on if is_awaited and not ranks else ():
-        stages.follow(gate(gate_name(app)), gate_name(before))
+    if is_awaited and not ranks:
+        for before in instance.depends_on:
+            stages.follow(gate(gate_name(app)), gate_name(before))
     # A wave whose objects are all unchanged must still wait for the waves before it.
     for rank, name in names.items():
         for before in earlier[rank]:

@@ -68,15 +68,16 @@ def waits_for_rollout(change: Change, draft: DraftPlan) -> Objection | None:
     for key, gate in _gates(change, draft):
         if failure := gate.failed_elsewhere:
             return Objection(f"the rollout of {key.app} has stopped at {failure.cluster}: {failure.message}")
-    for instance in _instances(change, draft) if draft.policy.waiting else ():
-        if instance.pin and instance.pin.skips_steps:
-            continue
-        for name in instance.step_givers:
-            why = draft.policy.waiting.get(InstanceKey(name, instance.key.cluster))
-            if why and not is_repair(change, draft):
-                return Objection(why)
-        if instance.controls.has_steps:
-            break  # They order the move too. The App that it leaves may have other changes that never finish.
+    if draft.policy.waiting:
+        for instance in _instances(change, draft):
+            if instance.pin and instance.pin.skips_steps:
+                continue
+            for name in instance.step_givers:
+                why = draft.policy.waiting.get(InstanceKey(name, instance.key.cluster))
+                if why and not is_repair(change, draft):
+                    return Objection(why)
+            if instance.controls.has_steps:
+                break  # They order the move too. The App that it leaves may have other changes that never finish.
     return None
 
 

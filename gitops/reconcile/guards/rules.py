@@ -189,10 +189,11 @@ def may_have_moved(change: Change, draft: DraftPlan) -> Objection | None:
     instance, entry = draft.instance(change), draft.inventories.entry(change.id)
     if instance.removal_hold:
         return Objection(instance.removal_hold)
-    for other in draft.desired.instances if entry.shared_with else ():
-        is_left_out = other.is_removed and not draft.policy.chooses(other.key.cluster, other.lineage)
-        if other.key.app in entry.shared_with and (is_left_out or other.state != "rendered"):
-            return Objection(f"{other.key.title} defines it too.")
+    if entry.shared_with:
+        for other in draft.desired.instances:
+            is_left_out = other.is_removed and not draft.policy.chooses(other.key.cluster, other.lineage)
+            if other.key.app in entry.shared_with and (is_left_out or other.state != "rendered"):
+                return Objection(f"{other.key.title} defines it too.")
     for other in draft.unrendered:
         is_out_of_reach = other.tenancy and (
             other.tenancy.refusal_of(entry.id) or (entry.id.namespace and not other.tenancy.owns(entry.id.namespace))
@@ -346,15 +347,16 @@ def used_by_other_project(change: Change, draft: DraftPlan) -> Objection | None:
 def cascade_unknown(change: Change, draft: DraftPlan) -> Objection | None:
     id, cascade = change.id, draft.cascades[change.id]
     deletes_claim = PVC in (id.group_kind, *(live.id.group_kind for live in cascade))
-    for (group, kind), failure in () if id.group_kind == ASSET else draft.observed.cascade_scan.unread.items():
-        if id.group_kind == NAMESPACE or (id.group_kind == CRD and id.name.endswith(f".{group}")):
-            return Objection(f"its contents cannot be read: {failure.why}")
-        if kind and not failure.is_forbidden:
-            return Objection(f"what it owns cannot be read: {failure.why}")
-        # A user who is limited to one namespace can never list volumes, and so needs some way to consent.
-        if (group, kind) == PV and deletes_claim and not is_in_allow_delete(id, draft.policy):
-            remedy = "To delete it anyway, name it under allowDelete in gitops.yaml."
-            return Objection(f"the volume that would be deleted with it cannot be read: {failure.why}", remedy)
+    if id.group_kind != ASSET:
+        for (group, kind), failure in draft.observed.cascade_scan.unread.items():
+            if id.group_kind == NAMESPACE or (id.group_kind == CRD and id.name.endswith(f".{group}")):
+                return Objection(f"its contents cannot be read: {failure.why}")
+            if kind and not failure.is_forbidden:
+                return Objection(f"what it owns cannot be read: {failure.why}")
+            # A user who is limited to one namespace can never list volumes, and so needs some way to consent.
+            if (group, kind) == PV and deletes_claim and not is_in_allow_delete(id, draft.policy):
+                remedy = "To delete it anyway, name it under allowDelete in gitops.yaml."
+                return Objection(f"the volume that would be deleted with it cannot be read: {failure.why}", remedy)
     return None
 
 

@@ -45,7 +45,9 @@ def keep_rights(draft: DraftPlan) -> None:
             change.verb in (Verb.DELETE, Verb.ORPHAN) or (change.hook and change.hook.occasion == "delete")
         ):
             needed |= dict.fromkeys((account.partition("/")[0], change.id.namespace, ""), change.id)
-    for change in draft.with_verb(Verb.DELETE) if needed else ():
+    if not needed:
+        return
+    for change in draft.with_verb(Verb.DELETE):
         id = change.id
         waiting = needed.get(id.name if id.group_kind == NAMESPACE else id.namespace)
         if waiting and id.group_kind in ACCOUNT_KINDS and not change.hold and not draft.instance(change).policy.account:

@@ -171,9 +171,10 @@ def group_conditions(inventories: Collection[Inventory], remote: Iterable[AppSta
     children = [*(app_status_of(each) for key, each in stored.items() if key not in sound), *remote]
     worst: dict[InstanceKey, AppStatus] = {}
     for child in sorted(children, key=lambda status: (status.phase.rank, status.key)):
-        for group in child.groups if not child.phase.is_settled else ():
-            worst.setdefault(InstanceKey(group), child)
-            worst.setdefault(InstanceKey(group, child.key.cluster), child)
+        if not child.phase.is_settled:
+            for group in child.groups:
+                worst.setdefault(InstanceKey(group), child)
+                worst.setdefault(InstanceKey(group, child.key.cluster), child)
 
     def conditions(key: InstanceKey) -> Conditions:
         deleting = (_DELETING,) if _DELETING in stored[key].conditions else ()

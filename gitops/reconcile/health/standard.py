@@ -23,7 +23,8 @@ def _pause(manifest: Manifest) -> Health | None:
     if key := next((key for key in _PAUSE_KEYS if dig(manifest, "spec", key) is True), None):
         return Health("Suspended", f"spec.{key} is set")
     annotations = dig(manifest, "metadata", "annotations")
-    for key, value in annotations.items() if isinstance(annotations, dict) else ():
-        if str(value).lower() == "true" and meaning_of(str(key).rpartition("/")[2]) == "Suspended":
-            return Health("Suspended", f"it has the annotation {key}")
+    if isinstance(annotations, dict):
+        for key, value in annotations.items():
+            if str(value).lower() == "true" and meaning_of(str(key).rpartition("/")[2]) == "Suspended":
+                return Health("Suspended", f"it has the annotation {key}")
     return None

@@ -122,7 +122,9 @@ def _restarts(view: ImpactView) -> Iterator[Notice]:
 
 def _stale_readers(view: ImpactView, rolled: set[ObjectId]) -> Iterator[Notice]:
     edited = {id: keys for id, change in view.written.items() if (keys := _edited_keys(change))}
-    for id, references in view.references.items() if edited else ():
+    if not edited:
+        return
+    for id, references in view.references.items():
         before, after = view.before(id), view.after(id)
         if id.group_kind not in ROLLING or id in rolled or not (before and after and _has_pods(before)):
             continue

@@ -49,9 +49,10 @@ def successors_of(changes: Collection[Change], policy: Policy) -> dict[InstanceK
     successors: dict[InstanceKey, set[InstanceKey]] = {}
     if deletes := [change for change in changes if change.verb == Verb.DELETE and not may_delete(change.id, policy)]:
         creators: dict[object, set[InstanceKey]] = {}
-        for change in (change for change in changes if change.verb == Verb.CREATE or change.adopted):
-            for trait in _traits(change):
-                creators.setdefault(trait, set()).add(change.instance)
+        for change in changes:
+            if change.verb == Verb.CREATE or change.adopted:
+                for trait in _traits(change):
+                    creators.setdefault(trait, set()).add(change.instance)
         for change in deletes:
             successors.setdefault(change.instance, set()).update(*(creators.get(t, ()) for t in _traits(change)))
     return successors
@@ -72,7 +73,9 @@ def early_deletes(deletes: Collection[Change], draft: DraftPlan) -> dict[ObjectI
         for note in draft.inventories.entry(change.id).needs:
             by_note.setdefault(note, []).append(change.id)
     early, stages = {}, draft.desired.graph.stages
-    for change in (change for change in draft.changes.values() if change.write and deletes):
+    for change in draft.changes.values():
+        if not (change.write and deletes):
+            continue
         groups = (note[1:] for note in stages.notes.get(change.id, ()) if note[0] == waves.MEMBER_OF)
         notes = [waves.DELETED_BEFORE_WRITING + name for name in groups]
         notes += [waves.MEMBER_OF + name for name in stages.after_deleting.get(change.id, ())]

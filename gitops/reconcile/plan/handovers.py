@@ -27,7 +27,9 @@ def find_contested(target: TargetReader, deletes: Collection[ObjectId], writes: 
         return []
     found = []
     for id, live in target.read(leaving).items():
-        for what in sorted(needed.keys() & set(_holdings(id, live)), key=str) if isinstance(live, dict) else ():
+        if not isinstance(live, dict):
+            continue
+        for what in sorted(needed.keys() & set(_holdings(id, live)), key=str):
             if isinstance(what, str):
                 found.append(Contested(id, needed[what], what))
             elif not _is_shareable(target, what):

@@ -163,7 +163,9 @@ class _Observer(Struct):
                 self.observed.endings[id] = ending_after_expiry(self.target, entry)
             else:
                 self.observed.endings[id] = entry.ending
-        for id, job in self.target.read(running).items() if running else ():
+        if not running:
+            return
+        for id, job in self.target.read(running).items():
             self.observed.endings[id] = ending_of(self.target.health(job)) if isinstance(job, dict) else UNKNOWN_ENDING
 
     def find_volume_growth(self) -> None:

@@ -126,13 +126,17 @@ def owns_nothing(inventory: Inventory) -> bool:
 def hold_managed_elsewhere(draft: DraftPlan) -> None:
     """An App is taken over as a whole. Until then, nothing is added to it, and none of its hooks runs."""
     holds: dict[InstanceKey, Hold] = {}
-    for instance in (instance for instance in draft.desired.instances if instance.key.app):
+    for instance in draft.desired.instances:
+        if not instance.key.app:
+            continue
         if found := _manager_of(instance, draft):
             draft.elsewhere[instance.key], remedy = found
             reason = HoldReason.MANAGED_BY_ACTIVE_CONTROLLER if remedy else HoldReason.MANAGED_BY_OTHER_TOOL
             remedy = remedy or f"To take it over, run: gitops apply --adopt --only {shlex.quote(instance.key.app)}"
             holds[instance.key] = Hold(reason, f"its App is managed by {found[0]}.", remedy)
-    for change in list(draft.changes.values()) if holds else ():
+    if not holds:
+        return
+    for change in list(draft.changes.values()):
         if hold := holds.get(change.instance):
             is_stronger = (
                 hold.reason == HoldReason.MANAGED_BY_ACTIVE_CONTROLLER
@@ -148,10 +152,11 @@ def hold_managed_elsewhere(draft: DraftPlan) -> None:
 def left_to_other_tools(draft: DraftPlan) -> dict[InstanceKey, str]:
     """Helm and kapp follow no repository. So if one of our own Apps differs from Git, nothing will deploy that."""
     stranded = set[InstanceKey]()
-    for change in draft.changes.values() if draft.elsewhere else ():
-        is_passive = change.hold is not None and change.hold.reason == HoldReason.MANAGED_BY_OTHER_TOOL
-        if is_passive and change.alters_content and not change.instance.is_deployer:
-            stranded.add(change.instance)
+    if draft.elsewhere:
+        for change in draft.changes.values():
+            is_passive = change.hold is not None and change.hold.reason == HoldReason.MANAGED_BY_OTHER_TOOL
+            if is_passive and change.alters_content and not change.instance.is_deployer:
+                stranded.add(change.instance)
     return {key: tool for key, tool in draft.elsewhere.items() if key not in stranded}
 
 

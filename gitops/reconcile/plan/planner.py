@@ -353,14 +353,14 @@ def _template_additions(draft: DraftPlan) -> Iterator[Notice]:
     edited = {
         id: live for id, live in draft.observed.live.items() if isinstance(live, ObjectMeta) and live.template_edits
     }
-    for id, manifest, location in draft.desired.in_scope if edited else ():
+    if not edited:
+        return
+    for id, manifest, location in draft.desired.in_scope:
         if (live := edited.get(id)) is None or live.project != draft.policy.project:
             continue
         schema = draft.desired.kinds.schema(manifest["apiVersion"], id.kind) or unknown_schema()
-        preview, ignored = (
-            draft.observed.previews.get(id),
-            draft.policy.ignored_paths(id, draft.desired.instance_of[id]),
-        )
+        preview = draft.observed.previews.get(id)
+        ignored = draft.policy.ignored_paths(id, draft.desired.instance_of[id])
         for manager, fields in live.template_edits:
             removed = added_paths(fields, preview.after, schema, ()) if preview else []
             if paths := [path for path in added_paths(fields, manifest, schema, ignored) if path not in removed]:

@@ -27,7 +27,8 @@ def find_way_back(draft: DraftPlan) -> None:
 
 
 def leave_what_cannot_go_back(draft: DraftPlan) -> None:
-    for change in list(draft.changes.values()) if draft.policy.is_rollback else ():
-        is_write = change.id in draft.desired.graph.resources
-        if is_write and (hold := hold_for(change, draft, Stage.RESTORE)):
-            draft.put(replace(change, hold=hold, refusal=""))
+    if draft.policy.is_rollback:
+        for change in list(draft.changes.values()):
+            is_write = change.id in draft.desired.graph.resources
+            if is_write and (hold := hold_for(change, draft, Stage.RESTORE)):
+                draft.put(replace(change, hold=hold, refusal=""))

@@ -136,7 +136,9 @@ def misspelt_since(wanted: Mapping[ObjectId, Resource], recorded: Iterable[Objec
         gone.setdefault((id.namespace, id.name), []).append(id)
     problems = []
     for id, _, location in unknown:
-        for old in gone.get((id.namespace, id.name), ()) if id.group_kind not in recorded_types else ():
+        if id.group_kind in recorded_types:
+            continue
+        for old in gone.get((id.namespace, id.name), ()):
             is_builtin_lookalike = old.group_kind in builtin_kinds().known and (
                 id.group == "extensions" or id.group.endswith(".k8s.io") or id.group.startswith(f"{old.group}.")
             )

@@ -114,9 +114,10 @@ def rewritten(files: Files, helper: Callable[[Site], str] | None, skipped: Colle
     for site in sites:
         edits.setdefault(site.file, []).extend(_edits(site))
     for path, data in files.items():
-        for call in _calls_in(data) if "/templates/" in path else ():
-            if call.function == "keys" and not call.is_quoted:
-                edits.setdefault(path, []).insert(0, (call.end, call.end, " | sortAlpha"))
+        if "/templates/" in path:
+            for call in _calls_in(data):
+                if call.function == "keys" and not call.is_quoted:
+                    edits.setdefault(path, []).insert(0, (call.end, call.end, " | sortAlpha"))
     result = {**files, **{path: _edited(files[path], its_edits) for path, its_edits in edits.items()}}
     if helper and sites:
         definitions = (

@@ -211,7 +211,9 @@ def _chart_inputs(files: Files, given: Files, shown: str, build: BuildContext) -
 
 def _misspelt_values(values: Any, defaults: Any, files: Files, steps: Steps = ()) -> Iterator[str]:
     """Helm ignores unknown keys. Reports those that no file of the chart mentions, and that resemble a default."""
-    for key in values if isinstance(values, dict) and isinstance(defaults, dict) else ():
+    if not (isinstance(values, dict) and isinstance(defaults, dict)):
+        return
+    for key in values:
         if key in defaults:
             yield from _misspelt_values(values[key], defaults[key], files, (*steps, key))
         elif (meant := nearest(key, defaults, 0.8)) and not any(key.encode() in data for data in files.values()):

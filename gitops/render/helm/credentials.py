@@ -46,11 +46,9 @@ def is_hash_of_same_password(draw: Draw, old: str) -> bool:
 @cache
 def throwaway_pair() -> tuple[bytes, bytes]:
     """A CA's certificate and key in PEM, which stand in for real ones."""
-    key, name, time = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string("CN=stand-in"),
-        SYSTEM.now(),
-    )
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=stand-in")
+    time = SYSTEM.now()
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, time, time)
     certificate = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, SHA256())
     private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

@@ -174,10 +174,11 @@ class DryRun:
         if not self.chart.release.skips_crds:
             for folder in folders:
                 files |= _crd_probes(folder, files)
-        for path, data in files.items() if self._names_hooks else ():
-            # Helm 3 refuses an Argo CD hook that has only `generateName`.
-            if ARGO.encode() in data and "/templates/" in path:
-                files[path] = _GENERATE_NAME.sub(rb"\1%b\n\g<0>" % _UNNAMED.encode(), data)
+        if self._names_hooks:
+            for path, data in files.items():
+                # Helm 3 refuses an Argo CD hook that has only `generateName`.
+                if ARGO.encode() in data and "/templates/" in path:
+                    files[path] = _GENERATE_NAME.sub(rb"\1%b\n\g<0>" % _UNNAMED.encode(), data)
         return {**files, _END: f"{{{{ $_ := {signal('End', 'list')} }}}}".encode()}
 
     def _as_written(self, release: Manifest) -> Manifest:

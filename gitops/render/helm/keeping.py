@@ -153,10 +153,11 @@ class _Keeper:
         shown = {value for draw in draws for value in values_of(draw) if self._comparison.places(value)}
         old = self._old_values(shown, lambda *_: True)
         is_kept = bool(shown) and old.keys() == shown and all(self._is_valid(draw, old) for draw in draws)
-        for value in shown if is_kept else ():
-            # Two old objects disagree if one of them was once made anew.
-            copies = filter(None, map(self._comparison.old_text, self._comparison.places(value)))
-            is_kept &= all(holds_any(text, [old[value]]) for text in copies)
+        if is_kept:
+            for value in shown:
+                # Two old objects disagree if one of them was once made anew.
+                copies = filter(None, map(self._comparison.old_text, self._comparison.places(value)))
+                is_kept &= all(holds_any(text, [old[value]]) for text in copies)
         if is_kept:
             pairs = {draw.turn: json.loads(draw.value) for draw in draws if not shown.isdisjoint(values_of(draw))}
             olds = {turn: {part: old.get(pem, pem) for part, pem in pair.items()} for turn, pair in pairs.items()}

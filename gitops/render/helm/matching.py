@@ -62,9 +62,10 @@ def old_values(
             found |= dict(matches[at, other])
             candidates.remove(other)
             del parts[at]
-        for at, other in paired if len(new_alike.alike) + len(old_alike.alike) > 2 else ():
-            if at in parts:
-                found |= _by_keys([parts.pop(at)], [old_lines[other]], accept)
+        if len(new_alike.alike) + len(old_alike.alike) > 2:
+            for at, other in paired:
+                if at in parts:
+                    found |= _by_keys([parts.pop(at)], [old_lines[other]], accept)
         if old_alike.alike and len(new_alike.alike) + len(old_alike.alike) > 2:
             parts = {at: split for at, split in parts.items() if at not in news}
     return _by_keys(list(parts.values()), [old_lines[at] for at in candidates], accept) | found

@@ -24,12 +24,16 @@ _Usage = dict[str, Decimal]
 def quota_refusals(objects: Objects) -> dict[ObjectId, dict[str, str]]:
     """Why each object is refused, by quota and resource. A total that is too high refuses all that add to it."""
     found: dict[ObjectId, dict[str, str]] = {}
-    for quota in (id for id in objects if id.group_kind == QUOTA and not is_scoped(objects[id])):
+    for quota in objects:
+        if quota.group_kind != QUOTA or is_scoped(objects[quota]):
+            continue
         here = {id: manifest for id, manifest in objects.items() if id.namespace == quota.namespace}
         defaults = _defaults(here)
         usage = {id: _usage(id, manifest, defaults) for id, manifest in here.items()}
         hard = dig(objects[quota], "spec", "hard")
-        for given, text in hard.items() if isinstance(hard, dict) else ():
+        if not isinstance(hard, dict):
+            continue
+        for given, text in hard.items():
             name, limit, key = _ALIASES.get(given, str(given)), parse_quantity(str(text)), f"{quota.name} {given}"
             total = sum(each.get(name, 0) for each in usage.values())
             for id, manifest in here.items():
@@ -53,7 +57,9 @@ def _defaults(objects: Objects) -> _Usage:
     """What a LimitRange gives to a container that states nothing."""
     defaults: _Usage = {}
     for id, manifest in objects.items():
-        for limit in mappings(dig(manifest, "spec", "limits")) if id.group_kind == LIMIT_RANGE else ():
+        if id.group_kind != LIMIT_RANGE:
+            continue
+        for limit in mappings(dig(manifest, "spec", "limits")):
             if limit.get("type") == "Container":
                 limits = _amounts("limits", limit.get("max")) | _amounts("limits", limit.get("default"))
                 requests = _amounts("requests", limit.get("min")) | _as_requests(limits)

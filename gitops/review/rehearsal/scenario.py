@@ -80,7 +80,9 @@ def scenario_of(
     kinds = builtin_kinds().with_crds(head.values())
     wanted = {**dict.fromkeys(_affected(base, head, kinds), Subject()), **changed}
     subjects, unchecked = {}, {}
-    for id in (id for id in head if id in wanted):
+    for id in head:
+        if id not in wanted:
+            continue
         why = _unknown_content(head[id], has_unknown)
         if not why and not is_builtin_group(id.group) and id.group_kind not in kinds.known:
             why = "its CRD is not known. To check it, add the CRD to rehearsal.setup"
@@ -127,7 +129,9 @@ def _affected(base: Objects, head: Objects, kinds: Kinds) -> Iterable[ObjectId]:
     crds = {id for id in head if id.group_kind == CRD and differs(id, "spec")}
     relabelled = {id.name for id in head if id.group_kind == NAMESPACE and differs(id, "metadata", "labels")}
     limited = {id.namespace for id in head if id.group_kind == LIMIT_RANGE and differs(id, "spec")}
-    for id in head if edited or crds or relabelled or limited else ():
+    if not (edited or crds or relabelled or limited):
+        return
+    for id in head:
         candidates = [head[policy] for policy in policies] if id.namespace in relabelled else edited
         has_new_schema = (kind := kinds.known.get(id.group_kind)) and kind.crd_id() in crds
         has_new_level = id.group_kind in POD_TEMPLATES and (id.namespace in relabelled or id.namespace in limited)
@@ -138,7 +142,9 @@ def _affected(base: Objects, head: Objects, kinds: Kinds) -> Iterable[ObjectId]:
 def _policies(objects: Objects) -> dict[ObjectId, list[ObjectId]]:
     """Each bound policy, with its bindings and their parameters. A binding whose parameters are unknown is left out."""
     found: dict[ObjectId, list[ObjectId]] = {}
-    for id in (id for id in objects if id.group_kind == BINDING):
+    for id in objects:
+        if id.group_kind != BINDING:
+            continue
         policy = ObjectId(*POLICY, "", str(dig(objects[id], "spec", "policyName")))
         if policy not in objects:
             continue
@@ -189,9 +195,10 @@ def _unknown_content(manifest: Manifest, has_unknown: bool) -> str:
     if manifest["kind"] == CRD[1]:
         return ""
     text = encode(manifest)
-    for value in leaves(manifest.get("data")) if is_secret(manifest) else ():
-        with suppress(ValueError, TypeError):
-            text += base64.b64decode(value)
+    if is_secret(manifest):
+        for value in leaves(manifest.get("data")):
+            with suppress(ValueError, TypeError):
+                text += base64.b64decode(value)
     # Most of a workload does not depend on a secret value. `refusals` tells whether the answer does.
     if ObjectId.of(manifest).group_kind not in POD_TEMPLATES and has_stand_in(manifest, text):
         return STAND_IN

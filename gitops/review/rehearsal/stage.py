@@ -228,10 +228,8 @@ class Stage:
         pod = {"spec": {"containers": [{"name": "marker", "image": "marker", "resources": {"limits": {"cpu": "1G"}}}]}}
         # Where its informer has none, admission reads them directly and keeps the answer. This makes it keep "none".
         self._probe("pods", pod, namespace)
-        id, spec = (
-            ObjectId(*LIMIT_RANGE, namespace, _MARKER),
-            {"limits": [{"type": "Container", "max": {"cpu": limit}}]},
-        )
+        id = ObjectId(*LIMIT_RANGE, namespace, _MARKER)
+        spec = {"limits": [{"type": "Container", "max": {"cpu": limit}}]}
         meta = {"name": id.name, "namespace": namespace}
         self._put({id: {"apiVersion": "v1", "kind": id.kind, "metadata": meta, "spec": spec}})
         del self.stored[id]

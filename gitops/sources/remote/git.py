@@ -265,13 +265,14 @@ def tree_at(repository: Repository, commit: str, url: str, login: Login, build: 
 
     def mount(path: str, wanted: str) -> CommitTree:
         name, address = _find_submodule(repository, commit, path)
-        for folder in () if url else (repository.top / path / ".git", repository.top / ".git/modules" / name):
-            inner = None if ".." in name or not folder.exists() else Repository(folder, is_bare=True)
-            if inner and inner.run("cat-file", "-e", wanted)[0] == 0:
-                tree = tree_at(inner, wanted, _absolute(address, _origin(repository)), login, build)
-                refusal = lfs.refusal(build.offline, build.trusted is None and not is_pull_request_job())
-                tree.find_lfs_object = partial(lfs.in_commit, inner, wanted, refusal, None)
-                return tree
+        if not url:
+            for folder in (repository.top / path / ".git", repository.top / ".git/modules" / name):
+                inner = None if ".." in name or not folder.exists() else Repository(folder, is_bare=True)
+                if inner and inner.run("cat-file", "-e", wanted)[0] == 0:
+                    tree = tree_at(inner, wanted, _absolute(address, _origin(repository)), login, build)
+                    refusal = lfs.refusal(build.offline, build.trusted is None and not is_pull_request_job())
+                    tree.find_lfs_object = partial(lfs.in_commit, inner, wanted, refusal, None)
+                    return tree
         address = _absolute(address, parent := url or _origin(repository))
         is_trusted = build.is_trusted(without_credentials(address), partial(mirror_url, address))
         fetched_from = mirror_url(address, build.mirrors)

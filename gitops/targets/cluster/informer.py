@@ -88,10 +88,11 @@ class ClusterInformer:
         remembered = {key for key, _ in self.remembered}
         for key, namespace in self.remembered:
             by_kind.setdefault(key, set()).add(namespace)
-        for key, namespaces in () if self._is_closed else by_kind.items():
-            if (kind := self._discovery.served(key)) and kind.listable:
-                is_cluster_wide = len(namespaces) > _MAX_NAMESPACED_WATCHES and key not in self._forbidden
-                wanted |= {(key, namespace): kind for namespace in ([""] if is_cluster_wide else namespaces)}
+        if not self._is_closed:
+            for key, namespaces in by_kind.items():
+                if (kind := self._discovery.served(key)) and kind.listable:
+                    is_cluster_wide = len(namespaces) > _MAX_NAMESPACED_WATCHES and key not in self._forbidden
+                    wanted |= {(key, namespace): kind for namespace in ([""] if is_cluster_wide else namespaces)}
         for scope, reflector in list(self._reflectors.items()):
             if wanted.get(scope) != reflector.kind or reflector.remembers != (scope[0] in remembered):
                 self._reflectors.pop(scope).stop()
@@ -176,7 +177,9 @@ class Reflector:
         self._response = response = self._informer.client.open_stream(path, query, METADATA.accept_object, timeout)
         self._set_synced(True)
         try:
-            for line in () if self._stopped.is_set() else response:
+            if self._stopped.is_set():
+                return version
+            for line in response:
                 event = msgspec.json.decode(line, type=Manifest)
                 if event.get("type") == "ERROR" or not (meta := dig(event, "object", "metadata")):
                     return ""

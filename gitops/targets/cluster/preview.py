@@ -155,10 +155,8 @@ def _cannot_replace(cause: str) -> ObjectError:
 def _predict(write: Write, live: Manifest | None) -> Preview:
     if live is None:
         return Preview(write, None, canonical(write.manifest, write.schema), checked=False)
-    manifest, entries = (
-        with_live_values(write.manifest, live, write.ignored, write.schema),
-        taken_over(live, write),
-    )
+    manifest = with_live_values(write.manifest, live, write.ignored, write.schema)
+    entries = taken_over(live, write)
     before = canonical(live, write.schema, defaults=True)
     after = predicted(live, manifest, write.schema, entries)
     write = replace(write, takes_over=entries is not None)

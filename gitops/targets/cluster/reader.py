@@ -87,8 +87,9 @@ class ClusterReader:
 
         # A watcher's cached discovery may lack a new kind, or not know that a group has stopped answering.
         current = self._discovery.discover()
-        for group in (group for group in current.failed_groups if only is None or only[0] == group):
-            scan.unread[group, ""] = Unreadable(f"the API group {group} does not answer")
+        for group in current.failed_groups:
+            if only is None or only[0] == group:
+                scan.unread[group, ""] = Unreadable(f"the API group {group} does not answer")
         kinds = [
             kind
             for key, kind in {**self._discovery.kinds().known, **current.known}.items()

@@ -58,13 +58,14 @@ def _provider_config(access: Access) -> tuple[Node, MappingNode]:
     """Returns the whole file and the user's config in it. As nodes, all other values keep their spelling."""
     document = yaml.compose(Path(access.user_file).read_bytes(), yaml.SafeLoader)
     users = _child(document, "users")
-    for user in users.value if isinstance(users, SequenceNode) else ():
-        config = _child(user, "user", "auth-provider", "config")
-        name, issuer = (node and node.value for node in (_child(user, "name"), _child(config, "idp-issuer-url")))
-        # If the issuer has changed since the file was loaded, the tokens in it are for another server.
-        is_same_issuer = issuer == access.user["auth-provider"]["config"].get("idp-issuer-url")
-        if document and name == access.user_name and is_same_issuer and isinstance(config, MappingNode):
-            return document, config
+    if isinstance(users, SequenceNode):
+        for user in users.value:
+            config = _child(user, "user", "auth-provider", "config")
+            name, issuer = (node and node.value for node in (_child(user, "name"), _child(config, "idp-issuer-url")))
+            # If the issuer has changed since the file was loaded, the tokens in it are for another server.
+            is_same_issuer = issuer == access.user["auth-provider"]["config"].get("idp-issuer-url")
+            if document and name == access.user_name and is_same_issuer and isinstance(config, MappingNode):
+                return document, config
     raise LookupError(access.user_name)
 
 

@@ -160,10 +160,11 @@ class _ConfigMaps:
     def _unpack(self, heads: list[str], stored: Mapping[str, Manifest]) -> dict[str, bytes]:
         self._versions = {name: config_map["metadata"]["resourceVersion"] for name, config_map in stored.items()}
         # A newer format may be packed differently, so it is checked first.
-        for head in heads if self._is_inventory else ():
-            if (found := str(dig(stored[head], "data", "format"))).isdecimal() and int(found) > FORMAT:
-                advice = f"this gitops reads up to format {FORMAT}. Upgrade gitops."
-                raise StorageError(f"{self.title(head)} has format {found}, and {advice}")
+        if self._is_inventory:
+            for head in heads:
+                if (found := str(dig(stored[head], "data", "format"))).isdecimal() and int(found) > FORMAT:
+                    advice = f"this gitops reads up to format {FORMAT}. Upgrade gitops."
+                    raise StorageError(f"{self.title(head)} has format {found}, and {advice}")
         return {head: self._content(head, stored) for head in heads}
 
     def _content(self, head: str, stored: Mapping[str, Manifest]) -> bytes:
