@@ -209,6 +209,7 @@ def test_dev_staging_and_production_run_three_versions(three):
         runs("app:3", "app:2", "app:1")
         rows = three.run("status", code=1).json["apps"]
         assert {row["cluster"]: row["revision"] for row in rows} == {"a": third, "b": second, "c": first}
+        watcher.hears("status", cluster="a", phase="Ready", applied=third)  # Only then will a rollback return to it.
         push("broken:4")
         runs("broken:4", "app:2", "app:1")
         assert "cannot be promoted" in promote("a", "b", code=2).err

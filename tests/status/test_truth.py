@@ -28,6 +28,15 @@ def two_apps(space, version=1, message="Change", **web):
     return space.commit(message)
 
 
+def test_the_log_does_not_call_the_project_ready_while_an_app_fails(state):
+    state.write("apps/web/a.yaml", "kind: [")
+    commit = state.committed(o.app("web"), o.numbered(1))
+    with Watching(state) as watch:
+        watch.hears("status", app="web", phase="Error")
+        message = watch.hears("status", app=None, phase="Ready")["message"]
+    assert message == f"{state.name}, not counting its Apps, is Ready at {commit[:7]}"
+
+
 def test_a_removed_app_goes_with_its_objects(state):
     two_apps(state)
     with Watching(state, "--listen", "0") as watch:
