@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 from gitops.render.helm.program import QUICK_START
+from tests.support.programs import IS_OLDEST_KUBERNETES
 from tests.support.workspace import call
 
 _TIME = "2026-01-01T00:00:00Z"
@@ -94,7 +95,9 @@ def hook_job(name, events, weight=None):
 
 def plain_job(name, image="app:1"):
     pod = {"restartPolicy": "Never", "containers": [{"name": "app", "image": image}]}
-    spec = {"managedBy": "example.com/tests", "template": {"spec": pod}}
+    # Kubernetes 1.29 has no `managedBy`. There, the Job controller is given nothing to start.
+    spec = {"parallelism": 0} if IS_OLDEST_KUBERNETES else {"managedBy": "example.com/tests"}
+    spec["template"] = {"spec": pod}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
 
 
