@@ -15,7 +15,8 @@ from gitops.engine.fleet import open_fleet
 from gitops.engine.offline import render
 from gitops.errors import GitopsError, InputError, Problem, TargetError
 from gitops.events import Listener, silent
-from gitops.model import AppResource, Location, Manifest, Notice, ObjectId, Resource, group_of
+from gitops.model import AppResource as Resource
+from gitops.model import Location, Manifest, Notice, ObjectId, group_of
 from gitops.options import Options, StrPath
 from gitops.project.health_rules import cel_rules, lua_rules
 from gitops.project.loader import open_project
@@ -33,6 +34,7 @@ __all__ = [
     "GitopsError",
     "Health",
     "Hold",
+    "IncompleteLoad",
     "IncompletePlan",
     "InputError",
     "Location",
@@ -55,6 +57,14 @@ __all__ = [
 _DEFAULTS = Options()
 
 
+class IncompleteLoad(InputError):
+    """`resources` has the objects of the other Apps."""
+
+    def __init__(self, problems: Sequence[Problem], resources: list[Resource]) -> None:
+        super().__init__(problems)
+        self.resources = resources
+
+
 class IncompletePlan(InputError):
     """`plan` has the changes of the other Apps."""
 
@@ -75,9 +85,15 @@ def health(manifest: Manifest, rules: Sequence[Mapping[str, Any]] = (), lua: Str
     return judged(manifest, found)
 
 
-def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[AppResource]:
-    """The desired objects, in apply order. Secrets are not masked."""
-    return render(open_project(source, options), silent)[0]
+def load(source: StrPath = ".", options: Options = _DEFAULTS) -> list[Resource]:
+    """The desired objects, in apply order. Secrets are not masked.
+
+    Raises IncompleteLoad if an App cannot be rendered without a cluster or the network.
+    """
+    resources, warnings = render(open_project(source, options), silent)
+    if problems := _what_is_missing(warnings):
+        raise IncompleteLoad(problems, resources)
+    return resources
 
 
 def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Listener = silent) -> Plan:
@@ -91,10 +107,7 @@ def plan(source: StrPath = ".", options: Options = _DEFAULTS, *, listener: Liste
     else:
         with open_fleet(project, listener, threading.Event()) as fleet:
             planned = fleet.diff()[0]
-    unrendered = (notice for notice in planned.warnings if notice.reason in INCOMPLETE)
-    problems = [problem for problem in planned.failures if problem.reason not in INCOMPLETE]
-    problems += (Problem(notice.reason, notice.message, notice.location, notice.id) for notice in unrendered)
-    if problems:
+    if problems := _what_is_missing(planned.warnings, planned.failures):
         raise IncompletePlan(problems, planned)
     return planned
 
@@ -122,3 +135,13 @@ def destroy(
     project = open_project(source, options, listener)
     with open_fleet(project, listener, stop or threading.Event(), destroying=True) as fleet:
         return fleet.apply()
+
+
+def _what_is_missing(warnings: Sequence[Notice], failures: Sequence[Problem] = ()) -> list[Problem]:
+    """The failures, and the warnings about what was not rendered. A warning may repeat one of these in more words."""
+    problems = list(failures)
+    for notice in warnings:
+        here = (each.message for each in problems if each.location == notice.location)
+        if notice.reason in INCOMPLETE and not notice.message.startswith(tuple(here)):
+            problems.append(Problem(notice.reason, notice.message, notice.location, notice.id))
+    return problems

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import shutil
@@ -178,6 +179,41 @@ def test_the_api_does_not_hide_a_broken_app(folder, options):
     with pytest.raises(gitops.IncompletePlan, match=r"apps/a/all\.yaml") as raised:
         gitops.plan(folder.path, options)
     assert [change.app for change in raised.value.plan.changes] == ["b"]
+
+
+@pytest.mark.parametrize("options", [gitops.Options(), gitops.Options(base="main")], ids=["target", "base"])
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("apps/chart/templates/a.yaml", '{{ required "oops is needed" .Values.absent }}'),
+        ("apps/chart/templates/new.yaml", '{{ fail "oops" }}'),
+        ("apps/overlay/kustomization.yaml", "resources: [a.yaml]\noops: 1"),
+    ],
+    ids=["chart", "new template", "kustomization"],
+)
+def test_the_api_does_not_hide_a_renderer_that_fails(folder, options, file, text):
+    folder.chart("apps/chart", {"a.yaml": json.dumps(o.config_map("a"))})
+    folder.write("apps/overlay/a.yaml", o.config_map("b"))
+    folder.kustomization("apps/overlay", resources=["a.yaml"])
+    folder.committed(o.app("chart"), o.app("overlay"))
+    folder.write(file, text)
+    with pytest.raises(gitops.IncompletePlan, match="oops"):
+        gitops.plan(folder.path, options)
+
+
+def test_the_api_does_not_leave_out_an_app_that_needs_a_cluster(folder):
+    folder.chart("apps/chart", {"a.yaml": json.dumps(o.config_map("a"))})
+    folder.write("apps/plain/all.yaml", o.config_map("b"))
+    folder.committed(o.app("plain"))
+    folder.set(o.app("chart", valuesFrom=[{"secretRef": "live"}]), o.app("plain"))
+    with pytest.raises(gitops.IncompleteLoad, match="live") as raised:
+        gitops.load(folder.path)
+    [resource] = raised.value.resources
+    assert isinstance(resource, gitops.Resource) and (resource.app, resource.id.name) == ("plain", "b")
+    assert gitops.Resource(*resource).app == ""
+    with pytest.raises(gitops.IncompletePlan) as raised:
+        gitops.plan(folder.path, gitops.Options(base="main"))
+    assert sum("live" in problem.message for problem in raised.value.problems) == 1
 
 
 def test_an_interrupt_that_lands_in_a_finalizer_prints_no_traceback():
