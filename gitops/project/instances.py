@@ -266,6 +266,7 @@ def _instance(
         child_waves=placement.child_waves,
         groups=placement.groups,
         tenancy=placement.tenancy,
+        location=spec.location,
         depends_on=placement.depends_on,
         takes_moves=not (isinstance(spec, Catalog) or is_extra(placement.lineage)),
         poll_interval=spec.poll_interval,

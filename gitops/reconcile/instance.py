@@ -10,7 +10,7 @@ from msgspec import Struct
 from gitops.core.hooks import HookRules
 from gitops.core.structs import replace
 from gitops.errors import Problem
-from gitops.model import InstanceKey, Manifest, ObjectId, Origin, Resource
+from gitops.model import InstanceKey, Location, Manifest, ObjectId, Origin, Resource
 from gitops.reconcile.inventory import Installation, Inventory, Package
 from gitops.reconcile.releases import ChartRelease
 from gitops.reconcile.sync_policy import SyncPolicy
@@ -74,6 +74,7 @@ class Instance(RenderMetadata, frozen=True):  # type: ignore[misc]
     removal_hold: str = ""  # Why it may only seem to have been removed.
     failed_group: str = ""  # It only counts as suspended, because this group failed and may still define it.
     unmatched: str = ""  # It is removed because this App, itself or its group, no longer matches any Cluster.
+    location: Location | None = None  # Where its App is declared.
     depends_on: tuple[str, ...] = ()
     health_checks: tuple[ObjectId, ...] | None = None  # Its dependents wait for these, and not for all its objects.
     child_waves: Mapping[str, int] = {}  # The sync wave of each Application that it deploys.

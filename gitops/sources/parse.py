@@ -184,6 +184,8 @@ def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseE
     begins = error.context_mark.line if error.context_mark and "simple key" in str(error.context) else line
     if pasted := _paste_error(chunk, min(begins, line), line, first_line):
         return pasted
+    if "scanning an alias" in str(error.context):
+        return ParseError(line + first_line, "invalid YAML: a string that begins with * needs quotes")
     message = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line < line:
         message += f", {error.context} that begins on line {error.context_mark.line + first_line}"

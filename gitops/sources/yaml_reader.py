@@ -319,7 +319,8 @@ def _as_key(value: Any) -> str:
         return _float_key(value)
     if isinstance(value, int) and value < 2**63:
         return str(value)
-    raise ValueError("a key must be a string, a number or a boolean")
+    hint = ". A string that begins with {{ needs quotes" if isinstance(value, dict) else ""
+    raise ValueError(f"a key must be a string, a number or a boolean{hint}")
 
 
 def _finite(digits: str, text: str) -> float | str:

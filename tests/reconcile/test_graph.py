@@ -125,3 +125,11 @@ def test_every_edge_is_kept_unless_it_closed_a_cycle(edges):
     assert sum(edges[edge] for edge in ordering.dropped) == len(ordering.cycles)
     for cycle in ordering.cycles:
         assert all(edges[edge] for edge in zip(cycle, [*cycle[1:], cycle[0]], strict=True))
+
+
+def test_a_cycle_of_apps_says_where_each_is_declared(folder):
+    for name, needed in ("ab", "ba"):
+        folder.write(f"apps/{name}/all.yaml", o.config_map(name))
+        folder.write(f"{name}.yaml", o.app(name, dependsOn=[needed]))
+    (error,) = run("apply", folder.path, "-o", "json", code=2).json["errors"]
+    assert error["message"].endswith("[App a] (a.yaml:1) -> [App b] (b.yaml:1) -> [App a]")

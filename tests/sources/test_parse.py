@@ -125,6 +125,11 @@ def test_several_json_values_in_a_row_know_their_lines():
     ]
 
 
+def test_a_template_that_is_read_as_a_map_is_explained():
+    [(line, message)] = parse(b"a: 1\nimage: {{ .Values.image }}\n")[0][0].json_errors
+    assert line == 2 and "begins with {{ needs quotes" in message
+
+
 def test_each_broken_document_is_reported_and_the_others_are_read():
     documents, errors = parse(b"a: [\n---\nb: 1\n---\nc:\n\td: 1\n")
     assert [parsed.value for parsed in documents] == [{"b": 1}]
@@ -140,6 +145,7 @@ def test_each_broken_document_is_reported_and_the_others_are_read():
         (b'{\n "a": 1\n "b": 2\n}', 3, "invalid JSON"),
         (b"a: 1\n<<<<<<< HEAD\nb: 1\n=======\n", 3, "merge conflict"),
         (b"a: 1\nb: *hunter2\n", 2, "needs quotes"),
+        (b"a: 1\nb: *.hunter2.com\n", 2, "needs quotes"),
     ],
 )
 def test_errors_give_line_and_cause_and_never_the_text(data, line, cause):

@@ -9,9 +9,9 @@ from msgspec import Struct, field
 from gitops.core import metadata
 from gitops.errors import Problem
 from gitops.model import CRD, NAMESPACE, SERVICE, Manifest, ObjectId, Resource, dig, group_of, same
-from gitops.reconcile.graph.ordering import Edge, Ordering, is_gate, order_nodes
+from gitops.reconcile.graph.ordering import Edge, Ordering, gate, is_gate, order_nodes
 from gitops.reconcile.graph.references import API_SERVICE, POD_TEMPLATES, WEBHOOKS, Reference, pod_labels, references_of
-from gitops.reconcile.graph.waves import Stages, is_staged, stages_of
+from gitops.reconcile.graph.waves import Stages, gate_name, is_staged, stages_of
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.schema.identity import is_namespaced
 from gitops.reconcile.schema.kinds import Kinds
@@ -71,7 +71,7 @@ def build_graph(
     for id, edges in stages.edges.items():
         needs[id] = [*needs.get(id, ()), *edges]
     ordering = _order(needs)
-    problems += [_cycle_problem(cycle, by_id) for cycle in ordering.cycles]
+    problems += [_cycle_problem(cycle, by_id, instances) for cycle in ordering.cycles]
     if earlier:
         changed.update(id for id in by_id if needs[id] != earlier.needs.get(id))
     graph = Graph(
@@ -188,8 +188,10 @@ def _declared(resource: Resource, kinds: Kinds, problems: list[Problem]) -> Iter
                 problems.append(Problem("InvalidDependency", message, resource.location, id, at))
 
 
-def _cycle_problem(cycle: list[ObjectId], by_id: Mapping[ObjectId, Resource]) -> Problem:
-    names = [f"[{id.name}]" if is_gate(id) else f"{id} ({by_id[id].location})" for id in cycle]
-    place = next((by_id[id].location for id in cycle if id in by_id), None)
-    last = names[0] if is_gate(cycle[0]) else cycle[0]
-    return Problem("Cycle", f"these depend on each other in a cycle: {' -> '.join(names)} -> {last}", place)
+def _cycle_problem(cycle: list[ObjectId], by_id: Mapping[ObjectId, Resource], instances: Sequence[Instance]) -> Problem:
+    places = {gate(gate_name(instance.key.app)): instance.location for instance in instances}
+    places |= {id: by_id[id].location for id in cycle if id in by_id}
+    names = [f"[{id.name}]" if is_gate(id) else str(id) for id in cycle]
+    steps = [f"{name} ({places[id]})" if places.get(id) else name for id, name in zip(cycle, names, strict=True)]
+    place = next((places[id] for id in cycle if id in by_id), None)
+    return Problem("Cycle", f"these depend on each other in a cycle: {' -> '.join(steps)} -> {names[0]}", place)
