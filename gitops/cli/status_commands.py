@@ -81,8 +81,8 @@ def why(id: str, source: str, output: str, **given: Any) -> None:
 def history(source: str, output: str, **given: Any) -> None:
     # The history is in the inventories. As for a destroy, the manifests are not read.
     with _fleet(source, output, given, destroying=True) as fleet:
-        roots, problems = fleet.visit(lambda cycle: cycle.load_store().root)
-        runs = history_of([(cycle.cluster_ref, root) for cycle, root in roots])
+        stores, problems = fleet.visit(lambda cycle: cycle.load_store())
+        runs = history_of([(cycle.cluster_ref, store.inventories) for cycle, store in stores])
         problems = [problem for problem in problems if problem.reason != "StillDeleting"]
         _print(output, history_document(runs), history_lines(runs), problems)
     sys.exit(NOT_CONVERGED if problems else 0)

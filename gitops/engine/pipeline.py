@@ -16,6 +16,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.engine.cycle import Cycle
 from gitops.engine.rollout.consents import consented_deletes, consents_in_force
@@ -214,6 +215,9 @@ def _trigger(cycle: Cycle, context: PlanContext) -> str:
     if not cycle.run.names_repairs or context.policy.is_rollback:
         return cycle.trigger
     writes = [change for change in context.plan.changes if not change.hold]
+    # Drift in a paused object says nothing about the run that deployed the commit.
+    if not writes and all(change.hold and change.hold.reason == HoldReason.PAUSED for change in context.plan.changes):
+        writes = [replace(change, hold=None) for change in context.plan.changes]
     return "repair" if writes and all(map(context.is_drift, writes)) else cycle.trigger
 
 

@@ -167,7 +167,9 @@ def _entry_for(result: Result, run: RunId, left_out: Container[ObjectId]) -> His
         verdict, message = "held", f"{held[0][0].id}: {held[0][1].message}"
     else:
         verdict, message = "converged", ""
-    if counts.keys() <= set(_UNFINISHED) and verdict not in ("failed", "held"):
+    # A change that was stopped after it began, such as a hook that is still running, may have written.
+    has_begun = verdict == "interrupted" and any(each.result == ResultName.FAILED for each in result.outcomes.values())
+    if counts.keys() <= set(_UNFINISHED) and verdict not in ("failed", "held") and not has_begun:
         return None
     return replace(
         run.entry(verdict),

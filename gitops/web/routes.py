@@ -166,8 +166,8 @@ def _search(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
 
 
 def _history(snapshot: Snapshot, query: Mapping[str, str]) -> Json:
-    roots = [(c.ref, c.inventories.by_instance[InstanceKey()]) for c in snapshot.clusters if c.inventories]
-    return history_document(history_of(roots))
+    clusters = [(each.ref, each.inventories) for each in snapshot.clusters if each.inventories]
+    return history_document(history_of(clusters))
 
 
 def _page_number(query: Mapping[str, str]) -> int | None:

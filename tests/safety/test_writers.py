@@ -89,6 +89,16 @@ def test_a_signal_lets_the_call_in_flight_finish_saves_the_inventory_and_frees_t
     assert len(cluster.run("destroy", code=0).actions) == len(made)
 
 
+def test_history_has_a_run_that_was_interrupted_in_its_first_hook(cluster):
+    cluster.set(o.job("migrate", notes={"argocd.argoproj.io/hook": "PreSync"}), o.config_map("a"))
+    with cluster.spawn("apply") as process:
+        eventually(lambda: cluster.names("Job.batch"))
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert not cluster.names("ConfigMap")
+    assert [entry["result"] for entry in cluster.run("history", code=0).json["runs"]] == ["interrupted"]
+
+
 def test_history_says_that_a_wait_was_interrupted(cluster):
     cluster.set(o.deployment("web", {"replicas": 1}))
     with cluster.spawn("apply", "--wait") as process:

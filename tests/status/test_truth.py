@@ -121,6 +121,27 @@ def test_a_held_app_is_never_logged_as_ready_and_the_history_keeps_the_hold(stat
         watch.until(lambda: history(state) == [("First", "converged"), ("First", "held")])
 
 
+@pytest.mark.parametrize("setting", [{"onFailure": "rollback"}, {"wait": True}], ids=["rollback", "wait"])
+def test_a_watchers_run_has_not_converged_until_its_workload_is_healthy(cluster, setting):
+    cluster.write("apps/web/a.yaml", o.deployment("web", {"replicas": 1}))
+    cluster.write("apps.yaml", o.app("web", namespace=cluster.name, **setting))
+    cluster.commit()
+    with Watching(cluster) as watch:
+        watch.until(lambda: cluster.names("Deployment.apps"))
+    assert [result for _, result in history(cluster)] in (["waiting"], ["interrupted"])
+
+
+def test_drift_in_a_paused_object_does_not_rewrite_the_run_that_deployed_it(cluster):
+    first = two_apps(cluster, message="First")
+    with Watching(cluster) as watch:
+        watch.applies(first)
+        cluster.about("pause", "web", "--reason", "a test")
+        cluster.kube.patch(cluster.id("ConfigMap", "web"), {"data": {"v": "by hand"}})
+        watch.until(lambda: ("First", "held") in history(cluster))
+    runs = cluster.run("history").json["runs"]
+    assert [(run["trigger"], run["result"]) for run in runs] == [("repair", "held"), ("watch", "converged")]
+
+
 def test_an_app_that_helm_has_is_an_error_once_it_differs(cluster):
     cluster.kube.create(
         o.numbered(1, "web")

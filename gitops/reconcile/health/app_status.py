@@ -113,6 +113,11 @@ def phase_of(inventory: Inventory) -> Phase:
     return Phase.PROCESSING if "Reconciling" in true or not inventory.conditions else Phase.ERROR
 
 
+def is_underway(inventory: Inventory) -> bool:
+    """Whether it is being applied, or has been and is not healthy yet."""
+    return any(condition.reason in ("Applying", RolloutState.PROGRESSING) for condition in inventory.conditions)
+
+
 def app_status_of(inventory: Inventory) -> AppStatus:
     """The stored status, which is that of the last run that wrote something."""
     first = inventory.conditions[0] if inventory.conditions else Condition("Ready", False, "Starting")
