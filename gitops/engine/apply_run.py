@@ -20,9 +20,8 @@ from gitops.events import Remark, Waiting
 from gitops.inventory.updates import PlanContext
 from gitops.model import InstanceKey, ObjectId
 from gitops.project.inventory_store import InventoryStore
-from gitops.reconcile.changes import Outcome, Result, ResultName
+from gitops.reconcile.changes import Outcome, Result
 from gitops.reconcile.desired import Desired
-from gitops.reconcile.tenancy import ACCOUNT_KINDS
 
 _POLL_INTERVAL = 0.05
 
@@ -50,7 +49,7 @@ class ApplyRun:
                 self.desired = session.done.context.desired
                 on_saved(session.controller.store)
                 if not (
-                    _has_changed_rights(session) or _may_delete_now(session) or self._await_change(session, result)
+                    _has_changed_rights(session.done) or _may_delete_now(session) or self._await_change(session, result)
                 ):
                     self.result = _with_current_reasons(result, session.controller)
                     return self.result
@@ -121,16 +120,11 @@ def _may_delete_now(session: Session) -> bool:
     )
 
 
-def _has_changed_rights(session: Session) -> bool:
-    """Whether its pass was planned before a tenant had its rights, or has cleared the way to remove them."""
-    context, result, unfinished, _ = session.done
-    if any(tenant.problems or tenant.key in context.changes_of for tenant in session.done.tenants_with_new_rights):
+def _has_changed_rights(done: Pass) -> bool:
+    """Whether it was planned before a tenant had its rights, or has cleared the way to remove them."""
+    if any(tenant.problems or tenant.key in done.context.changes_of for tenant in done.tenants_with_new_rights):
         return True
-    if not any(id.group_kind in ACCOUNT_KINDS and each.result == ResultName.HELD for id, each in unfinished.items()):
-        return False
-    removals = (change for change in context.plan.changes if not change.write)
-    done = (change for change in removals if result.outcomes[change.id].result == ResultName.DONE)
-    return any(context.desired.by_key[change.instance].policy.account for change in done)
+    return bool(done.rights_to_remove)
 
 
 def _with_current_reasons(result: Result, controller: Controller) -> Result:

@@ -26,6 +26,7 @@ from gitops.model import InstanceKey, Notice, ObjectId
 from gitops.project.inventory_store import InventoryStore
 from gitops.reconcile.changes import Outcome, Result, ResultName
 from gitops.reconcile.desired import Desired
+from gitops.reconcile.guards.tenants import removing_account
 from gitops.reconcile.health.app_status import Conditions, Phase, conditions_of
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.tenancy import ACCOUNT_KINDS
@@ -54,6 +55,20 @@ class Pass(NamedTuple):
             for tenant in tenants
             if "" in namespaces or tenant.problems or any(id.namespace in namespaces for id, _, _ in tenant.resources)
         ]
+
+    @property
+    def rights_to_remove(self) -> list[ObjectId]:
+        """The held accounts, roles and bindings, if a tenant has removed an object that they may have stayed for."""
+        context, outcomes = self.context, self.result.outcomes
+        held = [
+            id
+            for id, each in self.unfinished.items()
+            if id.group_kind in ACCOUNT_KINDS and each.result == ResultName.HELD
+        ]
+        done = (change for change in context.plan.changes if outcomes[change.id].result == ResultName.DONE)
+        if held and any(removing_account(change, context.desired, context.inventories) for change in done):
+            return held
+        return []
 
 
 class Driver(Protocol):

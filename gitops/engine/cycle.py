@@ -116,7 +116,8 @@ class Cycle(Struct, frozen=True):
 
     def user(self) -> str:
         """Who runs this, for the record."""
-        return self.target.user() or user_name()
+        caller = self.target.caller()
+        return caller.user if caller else user_name()
 
     @property
     def objects(self) -> TargetWriter:

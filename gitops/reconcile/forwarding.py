@@ -8,7 +8,7 @@ from gitops.model import GroupKind, Manifest, ObjectId
 from gitops.reconcile.health.verdict import Health
 from gitops.reconcile.object_meta import ObjectMeta
 from gitops.reconcile.schema.kinds import Kinds, Schema
-from gitops.reconcile.target import CascadeScan, Preview, TargetWriter, Unreadable, Wanted, Write
+from gitops.reconcile.target import Caller, CascadeScan, Preview, TargetWriter, Unreadable, Wanted, Write
 
 
 class ForwardingTarget(TargetWriter):
@@ -18,6 +18,9 @@ class ForwardingTarget(TargetWriter):
     def _for(self, id: ObjectId) -> TargetWriter:
         """The target that gets the calls about this object."""
         return self._inner
+
+    def caller(self) -> Caller | None:
+        return self._inner.caller()
 
     def kinds(self, refresh: bool = False) -> Kinds:
         return self._inner.kinds(refresh)

@@ -125,6 +125,11 @@ class ReleaseStore(Protocol):
     def delete(self, id: ReleaseId, revision: StoredRevision) -> None: ...
 
 
+class Caller(Struct, frozen=True):
+    user: str
+    groups: tuple[str, ...]
+
+
 class TargetReader(Protocol):
     """What the planner reads. None means that an object is known to be absent.
 
@@ -136,6 +141,10 @@ class TargetReader(Protocol):
     def as_account(self, account: str) -> Self:
         """The same target, with the rights of a service account. An empty name means the run's own."""
         return self
+
+    def caller(self) -> Caller | None:
+        """Who the target takes this client for, if it says."""
+        return None
 
     def kinds(self, refresh: bool = False) -> Kinds: ...
 
@@ -214,10 +223,6 @@ class Target(TargetWriter, ProjectStore, Protocol):
 
     def version(self) -> str:
         """The Kubernetes version, such as `v1.34.3`."""
-
-    def user(self) -> str:
-        """The name under which the target knows this client. Empty if it does not say."""
-        return ""
 
     def hide_secrets_of(self, resources: Mapping[ObjectId, Resource]) -> None:
         """From now on, their secret values are hidden in all text that the target returns."""

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from gitops.core.wording import listed
-from gitops.model import NAMESPACE, ObjectId
+from gitops.model import NAMESPACE, Manifest, ObjectId
 from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, ROLES
 
 ACCOUNT_KINDS = frozenset({ACCOUNT, NAMESPACE, *ROLES, *BINDINGS})  # What gives an account its rights.
@@ -103,3 +103,21 @@ def is_allowed(name: str, globs: Sequence[str]) -> bool:
 
 def user_of(account: str) -> str:
     return f"system:serviceaccount:{account.replace('/', ':')}"
+
+
+def names_of(account: str) -> set[str]:
+    """The user and the groups by which a binding can give the account a right."""
+    namespace = account.partition("/")[0]
+    return {user_of(account), f"system:serviceaccounts:{namespace}", "system:serviceaccounts", "system:authenticated"}
+
+
+def subjects_of(binding: Manifest) -> set[str]:
+    """The users and groups that get its role."""
+    names = set()
+    for subject in binding.get("subjects") or ():
+        if subject.get("kind") == "ServiceAccount":
+            namespace = subject.get("namespace") or binding["metadata"].get("namespace")
+            names.add(user_of(f"{namespace}/{subject.get('name')}"))
+        else:
+            names.add(subject.get("name"))
+    return names

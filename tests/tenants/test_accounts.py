@@ -138,6 +138,51 @@ def test_a_watcher_acts_as_the_account_and_removes_it_last(teams):
     assert {who for verb, who in users_of(teams, "configmaps/own") if verb in ("patch", "delete")} != {None}
 
 
+@pytest.mark.parametrize("delay", ["none", "rollback", "pause"])
+def test_a_watcher_removes_rights_as_soon_as_a_tenants_object_has_gone(teams, delay):
+    teams.declare(**teams.account, **({"onFailure": "rollback"} if delay == "rollback" else {}))
+    teams.write("team/old.yaml", o.config_map("old"))
+    teams.write("spare.yaml", o.manifest(f"{RBAC}/v1", "Role", "spare", rules=[]))
+    with Watching(teams.space) as watcher:
+        watcher.applies(teams.commit())
+        if delay == "pause":
+            teams.about("pause", "team", "--reason", "a test")
+        teams.remove("team/old.yaml")
+        teams.remove("spare.yaml")
+        teams.write("team/own.yaml", o.config_map("own", {"key": "new"}))
+        commit = teams.commit()
+        if delay == "pause":
+            watcher.hears("status", reason="StillNeeded")
+            teams.about("resume", "team")
+        watcher.until(lambda: teams.names(f"Role.{RBAC}") == {"deployer"})
+    assert teams.names(CM) == {"own"} and not watcher.said("status", phase="Error", attempted=commit)
+
+
+def test_a_tenants_held_delete_keeps_only_the_rights_that_it_may_need(teams):
+    subjects = {
+        "alice": {"kind": "User", "name": "alice"},
+        "robot": {"kind": "ServiceAccount", "name": "robot"},
+        "account": {"kind": "ServiceAccount", "name": "deployer"},
+        "as-user": {"kind": "User", "name": f"system:serviceaccount:{teams.name}:deployer"},
+        "as-group": {"kind": "Group", "name": f"system:serviceaccounts:{teams.name}"},
+        "ourselves": {"kind": "Group", "name": "system:masters"},
+    }
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "deployer"}
+    bindings = [
+        o.manifest(f"{RBAC}/v1", "RoleBinding", name, roleRef=role, subjects=[subject])
+        for name, subject in subjects.items()
+    ]
+    teams.write("more.yaml", o.manifest("v1", "ServiceAccount", "robot"), *bindings)
+    teams.write("team/claim.yaml", o.claim("data"))
+    teams.configure(allowDelete=[f"RoleBinding.{RBAC}/*", "ServiceAccount/*"])
+    teams.apply()
+    teams.remove("more.yaml")
+    teams.remove("team/claim.yaml")
+    teams.apply(code=1)
+    assert teams.names(f"RoleBinding.{RBAC}") == {"deployer", "account", "as-user", "as-group", "ourselves"}
+    assert "robot" not in teams.names("ServiceAccount")
+
+
 @pytest.mark.parametrize(
     ("spec", "words"),
     [

@@ -228,6 +228,7 @@ class Enforcer:
             raise TargetError(fatal[0].message)
         for tenant in done.tenants_with_new_rights:
             self.queue.add((resource.id for resource in tenant.resources), self._now())
+        self.queue.add(done.rights_to_remove, self._now())
 
     def before_repair(self, context: PlanContext) -> PlanContext:
         return context.without(self._to_postpone(context))

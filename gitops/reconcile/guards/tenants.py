@@ -6,9 +6,10 @@ from gitops.core.reasons import HoldReason
 from gitops.core.structs import replace
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold, Verb
+from gitops.reconcile.desired import Desired, Inventories
 from gitops.reconcile.guards.rules import Objection
 from gitops.reconcile.plan.draft import DraftPlan
-from gitops.reconcile.tenancy import ACCOUNT_KINDS
+from gitops.reconcile.tenancy import ACCOUNT_KINDS, names_of
 
 
 def outside_allow(change: Change, draft: DraftPlan) -> Objection | None:
@@ -36,20 +37,29 @@ def cascade_to_other_team(change: Change, draft: DraftPlan) -> Objection | None:
     return None
 
 
+def removing_account(change: Change, desired: Desired, inventories: Inventories) -> str:
+    """The tenant's account that carries out a removal. Empty for any other change."""
+    is_removal = change.verb in (Verb.DELETE, Verb.ORPHAN) or (change.hook and change.hook.occasion == "delete")
+    return inventories.account_of(change.id, desired.by_key[change.instance]) if is_removal else ""
+
+
 def keep_rights(draft: DraftPlan) -> None:
     """An account needs its rights to delete what it applied, since that never falls back to the run's own."""
-    needed: dict[str, ObjectId] = {}  # By namespace, an object that still has to go. Empty for the whole cluster.
+    # By namespace, or "" for the whole cluster: the accounts that may need a right there, each with what it removes.
+    needed: dict[str, dict[str, ObjectId]] = {}
     for change in draft.changes.values():
-        account = draft.inventories.account_of(change.id, draft.instance(change))
-        if account and (
-            change.verb in (Verb.DELETE, Verb.ORPHAN) or (change.hook and change.hook.occasion == "delete")
-        ):
-            needed |= dict.fromkeys((account.partition("/")[0], change.id.namespace, ""), change.id)
+        if account := removing_account(change, draft.desired, draft.inventories):
+            for namespace in (account.partition("/")[0], change.id.namespace, ""):
+                needed.setdefault(namespace, {})[account] = change.id
     if not needed:
         return
     for change in draft.with_verb(Verb.DELETE):
         id = change.id
-        waiting = needed.get(id.name if id.group_kind == NAMESPACE else id.namespace)
-        if waiting and id.group_kind in ACCOUNT_KINDS and not change.hold and not draft.instance(change).policy.account:
-            hold = Hold(HoldReason.BLOCKED, f"a tenant's account may need it to remove {waiting}.")
-            draft.put(replace(change, hold=hold))
+        if id.group_kind not in ACCOUNT_KINDS or change.hold or draft.instance(change).policy.account:
+            continue
+        subjects = draft.observed.subjects.get(id)
+        for account, removed in needed.get(id.name if id.group_kind == NAMESPACE else id.namespace, {}).items():
+            if subjects is None or not subjects.isdisjoint(names_of(account)):
+                hold = Hold(HoldReason.STILL_NEEDED, f"a tenant's account may need it to remove {removed}.")
+                draft.put(replace(change, hold=hold))
+                break

@@ -18,7 +18,7 @@ from gitops.reconcile.diff.ignore_fields import (
     controller_paths,
     may_override_autoscaler,
 )
-from gitops.reconcile.graph.references import BINDINGS, HPA, POD_TEMPLATES, ROLES, SCALED_OBJECT, references_of
+from gitops.reconcile.graph.references import ACCOUNT, BINDINGS, HPA, POD_TEMPLATES, ROLES, SCALED_OBJECT, references_of
 from gitops.reconcile.health.expiring_jobs import UNKNOWN_ENDING, ending_after_expiry, ending_of, expires
 from gitops.reconcile.instance import Instance
 from gitops.reconcile.object_meta import ObjectMeta
@@ -29,7 +29,7 @@ from gitops.reconcile.plan.other_tools import LiveDeployers, owns_nothing
 from gitops.reconcile.plan.successions import find_successions
 from gitops.reconcile.plan.volume_growth import volume_growth
 from gitops.reconcile.target import CascadeScan, Preview, TargetReader, Unreadable, Write
-from gitops.reconcile.tenancy import LACKS_RIGHT
+from gitops.reconcile.tenancy import LACKS_RIGHT, subjects_of, user_of
 
 _UNKNOWN_UID = "(known after apply)"
 _PREVIEWS_AT_ONCE = 8
@@ -56,6 +56,7 @@ def observe(
     observer.find_volume_growth()
     observer.find_active_controllers(applicable)
     observer.inspect_deletes()
+    observer.read_subjects()
     observer.find_contested(applicable)
     observer.read_job_endings(applicable)
     observer.read_releases()
@@ -223,6 +224,21 @@ class _Observer(Struct):
         observed.regenerated = set(self._regenerated())
         for id in (*passwords, *observed.regenerated, *self._passwords_that_outlive(deletes)):
             observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
+
+    def read_subjects(self) -> None:
+        """Rights that serve neither a tenant nor this run, which impersonates it, need not outlast its objects."""
+        if not any(each.policy.account for each in self.desired.instances) and not any(
+            self.inventories.entry(id).account for id in self.unwanted
+        ):
+            return
+        ids = [id for id in self._deletes() if id.group_kind in (ACCOUNT, *BINDINGS)]
+        if not ids or not (caller := self.target.caller()):
+            return
+        for id, live in self.target.read(dict.fromkeys(ids, "")).items():
+            if isinstance(live, dict):
+                names = {user_of(f"{id.namespace}/{id.name}")} if id.group_kind == ACCOUNT else subjects_of(live)
+                if names.isdisjoint((caller.user, *caller.groups)):
+                    self.observed.subjects[id] = names
 
     def _deletes(self) -> list[ObjectId]:
         """The live objects that have left Git, and that the policy of their App lets go."""

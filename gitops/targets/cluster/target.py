@@ -16,7 +16,7 @@ from gitops.reconcile.health.rules import NEVER_REPORTS, STATUS_DELAY, is_younge
 from gitops.reconcile.health.verdict import NO_CONTROLLER, NO_STATUS_YET, NO_VERDICT_YET, Health, UserRule, is_guess
 from gitops.reconcile.object_meta import ObjectMeta, summarise
 from gitops.reconcile.schema.canonical import canonical
-from gitops.reconcile.target import EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
+from gitops.reconcile.target import Caller, EventHandler, Informer, Preview, Target, Unreadable, Wanted, Write
 from gitops.reconcile.tenancy import user_of
 from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.crd_hints import CrdHintCache
@@ -75,13 +75,14 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         except ApiError as error:
             raise TargetError(f"Cannot read the version of {self._client.server}: {error}") from None
 
-    def user(self) -> str:
+    def caller(self) -> Caller | None:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         try:
             answer = self._client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review).body
         except ApiError:
-            return ""  # Kubernetes has this since 1.28.
-        return str(dig(answer, "status", "userInfo", "username") or "")
+            return None  # Kubernetes has this since 1.28.
+        info = dig(answer, "status", "userInfo") or {}
+        return Caller(info["username"], tuple(info.get("groups") or ())) if info.get("username") else None
 
     def read_metadata(self, wanted: Wanted) -> dict[ObjectId, ObjectMeta | Unreadable | None]:
         return self.fetch(wanted, METADATA)
