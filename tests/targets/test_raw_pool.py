@@ -2,7 +2,7 @@ import gzip
 import ssl
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler
 
 import pytest
@@ -10,10 +10,11 @@ import trustme
 from urllib3.exceptions import ProtocolError, SSLError
 
 from gitops.errors import TargetError
-from gitops.targets.cluster.client import Client
+from gitops.targets.cluster.client import ApiError, Client
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.raw_pool import RawPool
 from tests.support.loopback import LoopbackServer
+from tests.support.proxy import Fault
 from tests.support.servers import Web
 
 
@@ -68,3 +69,16 @@ def test_gzip_may_be_spelt_in_capitals_and_come_in_parts(web_and_pool):
     web, pool = web_and_pool
     web.files["/behind/a"] = lambda _: (200, {"Content-Encoding": "GZIP"}, gzip.compress(b"a") + gzip.compress(b"b"))
     assert pool.send("GET", "/a", [], b"", 5).data == b"ab"
+
+
+def test_a_reset_does_not_spoil_the_threads_later_requests(proxy):
+    """Only OpenSSL 3.4 and later can fail this, as under `scripts/test-versions`."""
+    access = Access("test", {"server": proxy.url, "insecure-skip-tls-verify": True}, {})
+    proxy.rule = lambda request: time.sleep(0.01) or Fault(0 if request.path == "/reset" else 404)
+    with closing(Client(access, 1, 5, threading.Event())) as bystander:
+        # Whether a reset shows as a broken pipe depends on timing.
+        for _ in range(20):
+            with pytest.raises(ApiError):
+                bystander.request("GET", "/absent", within=5)
+            with pytest.raises(TargetError):
+                Client(access, 1, 5, threading.Event()).request("GET", "/reset", within=5)

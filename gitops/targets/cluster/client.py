@@ -21,7 +21,7 @@ from gitops.core import metadata
 from gitops.core.network import cause_of, is_loopback
 from gitops.errors import ObjectError, TargetError, UsageError
 from gitops.model import Manifest, dig, mappings
-from gitops.targets.cluster.connection import CONNECT_TIMEOUT, open_pool
+from gitops.targets.cluster.connection import CONNECT_TIMEOUT, forget_tls_errors, open_pool
 from gitops.targets.cluster.credentials import Credential, Credentials
 from gitops.targets.cluster.kubeconfig import Access
 from gitops.targets.cluster.raw_pool import RawPool, RawReply, open_raw_pool, read_whole
@@ -164,6 +164,7 @@ class Client:
                 else:
                     error, retry_for, delay = ApiError(502, _FOREIGN_REPLY), _FIRST_CONTACT, 0.0
             except (HTTPError, OSError, msgspec.DecodeError) as fault:
+                forget_tls_errors()
                 error, retry_for, delay = *self._classify_fault(fault, within or self._timeout), 0.0
             began, attempt = began or time.monotonic(), attempt + 1
             delay = delay or min(0.05 * 2 ** min(attempt, 10), 2.0) * random.uniform(0.5, 1)

@@ -22,6 +22,16 @@ from gitops.targets.cluster.kubeconfig import Access, file_or_data
 CONNECT_TIMEOUT = 10.0
 
 
+def forget_tls_errors() -> None:
+    """Empties this thread's queue of OpenSSL errors, which Python does whenever it raises an SSLError.
+
+    With OpenSSL 3.4 and later, Python leaves a broken pipe in that queue. The thread then reports it again on every
+    connection that another thread has opened (python/cpython#148594).
+    """
+    with suppress(ssl.SSLError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("no such cipher")
+
+
 def open_pool(access: Access, certificate: bytes, size: int) -> urllib3.PoolManager:
     settings: dict[str, Any] = {"maxsize": size, "retries": False}
     if access.server.startswith("https://"):
