@@ -56,7 +56,7 @@ def _members(name, value):
             is_named = parameter.kind is parameter.KEYWORD_ONLY or (inspect.isclass(value) and name not in TUPLES)
             yield f"{name}({'*' if is_named else position}: {parameter.name})"
     if inspect.isclass(value):
-        yield from (f"{name}.{member}" for member in vars(value) if not member.startswith("_"))
+        yield from (f"{name}.{member}" for member in dir(value) if not member.startswith("_"))
 
 
 def _listed(message, lead):
