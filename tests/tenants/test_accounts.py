@@ -1,6 +1,7 @@
 """`serviceAccount` and `allow`, with real RBAC."""
 
 import json
+import shutil
 
 import pytest
 
@@ -156,6 +157,24 @@ def test_a_watcher_removes_rights_as_soon_as_a_tenants_object_has_gone(teams, de
             teams.about("resume", "team")
         watcher.until(lambda: teams.names(f"Role.{RBAC}") == {"deployer"})
     assert teams.names(CM) == {"own"} and not watcher.said("status", phase="Error", attempted=commit)
+
+
+def test_the_account_of_a_tenants_delete_hook_stays_until_the_hook_has_run(teams):
+    hook = releases.hook_job("cleanup", "pre-delete")
+    hook["spec"]["template"]["spec"]["serviceAccountName"] = "cleaner"
+    teams.remove("team/own.yaml")
+    teams.chart("team", {"hook.yaml": json.dumps(hook), "own.yaml": json.dumps(o.config_map("own"))})
+    teams.write("cleaner.yaml", *rights(teams.name, name="cleaner"))
+    teams.apply()
+    teams.remove("cleaner.yaml")
+    shutil.rmtree(teams.path / "team")
+    teams.write("apps.yaml", o.app("other", {"path": "other"}, namespace=teams.other))
+    teams.apply("--timeout", "1s", code=1)
+    assert teams.names("Job.batch") == {"cleanup"}
+    assert "cleaner" in teams.names("ServiceAccount") & teams.names(f"RoleBinding.{RBAC}")
+    with releases.jobs_ending(teams.kube, teams.name):
+        teams.apply()
+    assert "cleaner" not in teams.names("ServiceAccount") | teams.names(f"RoleBinding.{RBAC}")
 
 
 def test_a_tenants_held_delete_keeps_only_the_rights_that_it_may_need(teams):

@@ -7,6 +7,7 @@ from gitops.core.structs import replace
 from gitops.model import NAMESPACE, ObjectId
 from gitops.reconcile.changes import Change, Hold, Verb
 from gitops.reconcile.desired import Desired, Inventories
+from gitops.reconcile.graph.references import ACCOUNT, references_of
 from gitops.reconcile.guards.rules import Objection
 from gitops.reconcile.plan.draft import DraftPlan
 from gitops.reconcile.tenancy import ACCOUNT_KINDS, names_of
@@ -48,7 +49,7 @@ def keep_rights(draft: DraftPlan) -> None:
     # By namespace, or "" for the whole cluster: the accounts that may need a right there, each with what it removes.
     needed: dict[str, dict[str, ObjectId]] = {}
     for change in draft.changes.values():
-        if account := removing_account(change, draft.desired, draft.inventories):
+        for account in _accounts_for(change, draft):
             for namespace in (account.partition("/")[0], change.id.namespace, ""):
                 needed.setdefault(namespace, {})[account] = change.id
     if not needed:
@@ -63,3 +64,12 @@ def keep_rights(draft: DraftPlan) -> None:
                 hold = Hold(HoldReason.STILL_NEEDED, f"a tenant's account may need it to remove {removed}.")
                 draft.put(replace(change, hold=hold))
                 break
+
+
+def _accounts_for(change: Change, draft: DraftPlan) -> list[str]:
+    """The account that carries out a tenant's removal, and for a delete hook also that of its pod."""
+    if not (account := removing_account(change, draft.desired, draft.inventories)):
+        return []
+    references = references_of(change.id, change.write.manifest) if change.write else []
+    used = [each.target for each in references if each.target.group_kind == ACCOUNT]
+    return [account, *(f"{id.namespace}/{id.name}" for id in used)]
