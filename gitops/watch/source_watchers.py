@@ -10,7 +10,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from gitops.core import threads
+from gitops.core import processes, threads
 from gitops.core.network import GIT_URL
 from gitops.core.threads import Job
 from gitops.engine.enforcement.inbox import Inbox
@@ -201,7 +201,9 @@ class RemoteWatcher(SourceWatcher):
         try:
             commit = self._fetcher.resolve(self._options.ref, self._options.offline)[0]
         except (SourceError, OSError) as error:
-            self._report(self._commit, _ELAPSED.sub("", str(error)))
+            # A fetch that was killed because the watcher stops says nothing about the remote.
+            if not (self._commit and processes.stopping.is_set()):
+                self._report(self._commit, _ELAPSED.sub("", str(error)))
         else:
             self._fetched_at = self._fetched_at if self._options.offline else time.time()
             self._report(commit, "")

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import os
+import shutil
 import subprocess
 import time
 
@@ -195,3 +196,29 @@ def test_an_object_that_leaves_git_while_it_waits_is_forgotten(cluster):
         watch.hears("waiting")
         watch.pushes(o.job("never"))
         assert cluster.names(CM) == set()
+
+
+@pytest.mark.parametrize(("program", "verb"), [("kustomize", "build"), ("git", "fetch")])
+def test_a_program_that_a_stopping_watcher_kills_is_not_a_failure(state, tmp_path, monkeypatch, program, verb):
+    hangs, is_hanging, slow = tmp_path / "hangs", tmp_path / "is-hanging", tmp_path / "bin" / program
+    slow.parent.mkdir()
+    slow.write_text(
+        f'#!/bin/sh\ncase " $* " in *" {verb} "*) [ -e {hangs} ] && touch {is_hanging} && exec sleep 600;; esac\n'
+        f'exec {shutil.which(program)} "$@"\n'
+    )
+    slow.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{slow.parent}{os.pathsep}{os.environ['PATH']}")
+    state.kustomization("", resources=["a.yaml"])
+    state.write("a.yaml", numbered(1))
+    first = state.commit()
+    with (
+        GitServer(tmp_path) as server,
+        Watching(state, "--interval", "0.1s", source=f"{server.url}/{state.name}") as watch,
+    ):
+        watch.applies(first)
+        hangs.touch()
+        state.write("a.yaml", numbered(2))
+        state.commit()
+        watch.until(is_hanging.exists)
+    assert not [line for line in watch.said("error") if "interrupted" in line["message"]]
+    assert [run["result"] for run in state.run("history").json["runs"]] == ["converged"]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from gitops.core import processes
 from gitops.core.threads import Job
 from gitops.engine.cycle import Cycle
 from gitops.engine.enforcement.enforcer import Enforcer
@@ -232,15 +233,22 @@ class ControlLoop:
         """Keeps enforcing the current revision for as long as the next one takes to render."""
         inbox, job = self._state.inbox, Job("render", render, self._state.inbox.urgent.set)
         while not job.wait(_IDLE):
-            if inbox.stop.is_set():
-                raise TargetError("The watcher is stopping.")
+            self._raise_if_stopping()
             self._receive(inbox.take(0))
             self._lock.check()
             if self._enforcer and not job.is_done:
                 self._current_store()
                 if self._run_cycle(self._enforcer):
                     self._save()
+        self._raise_if_stopping()
         return job.result()
+
+    def _raise_if_stopping(self) -> None:
+        """A signal kills the renderers, and what they leave unrendered must not be recorded as broken."""
+        if processes.stopping.is_set():
+            self._state.inbox.halt()
+        if self._state.inbox.stop.is_set():
+            raise TargetError("The watcher is stopping.")
 
     def _report_status(self, store: InventoryStore) -> None:
         problems = self._revisions.problems
