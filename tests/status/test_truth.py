@@ -142,6 +142,17 @@ def test_drift_in_a_paused_object_does_not_rewrite_the_run_that_deployed_it(clus
     assert [(run["trigger"], run["result"]) for run in runs] == [("repair", "held"), ("watch", "converged")]
 
 
+@pytest.mark.parametrize(("version", "left"), [(1, {"a"}), (2, {"a", "old"})], ids=["drift", "drift and a commit"])
+def test_deletes_wait_for_a_paused_object_only_if_git_has_changed_it(cluster, version, left):
+    cluster.set(o.numbered(1), o.config_map("old"))
+    cluster.apply()
+    cluster.about("pause", cluster.id("ConfigMap", "a"), "--reason", "a test")
+    cluster.kube.patch(cluster.id("ConfigMap", "a"), {"data": {"v": "by hand"}})
+    cluster.set(o.numbered(version))
+    cluster.apply(code=1)
+    assert cluster.names("ConfigMap") == left
+
+
 def test_an_app_that_helm_has_is_an_error_once_it_differs(cluster):
     cluster.kube.create(
         o.numbered(1, "web")

@@ -159,6 +159,16 @@ def test_a_watcher_removes_rights_as_soon_as_a_tenants_object_has_gone(teams, de
     assert teams.names(CM) == {"own"} and not watcher.said("status", phase="Error", attempted=commit)
 
 
+def test_a_read_only_watcher_reports_a_binding_that_has_left_git(teams):
+    teams.write("more.yaml", *rights(teams.name, name="spare"))
+    teams.apply()
+    teams.remove("more.yaml")
+    commit = teams.commit()
+    with Watching(teams.space, "--read-only") as watcher:
+        watcher.hears("status", reason="ReadOnly", attempted=commit)
+    assert not watcher.said("error") and "spare" in teams.names(f"RoleBinding.{RBAC}")
+
+
 def test_the_account_of_a_tenants_delete_hook_stays_until_the_hook_has_run(teams):
     hook = releases.hook_job("cleanup", "pre-delete")
     hook["spec"]["template"]["spec"]["serviceAccountName"] = "cleaner"

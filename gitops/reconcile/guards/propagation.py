@@ -54,7 +54,7 @@ def block_dependents(draft: DraftPlan) -> None:
     reasons = {id: change.hold.reason for id, change in draft.changes.items() if change.hold}
     roots = _blocking_writes(draft, reasons)
     # A paused write blocks only deletes: the live object still uses what the write would have stopped using.
-    paused = [id for id in reasons if reasons[id] in _PAUSES and _comes_from_git(draft.changes[id])]
+    paused = [id for id in reasons if reasons[id] in _PAUSES and _comes_from_git(draft.changes[id], draft)]
     causes = _block_writes(draft, roots, reasons)
     if not causes and not paused:
         return
@@ -136,10 +136,12 @@ def _is_met(change: Change, draft: DraftPlan) -> bool:
     return change.is_only_adopted and change.hold is not None and change.hold.reason == HoldReason.NOT_CHOSEN
 
 
-def _comes_from_git(change: Change) -> bool:
+def _comes_from_git(change: Change, draft: DraftPlan) -> bool:
     """Whether it is a write that does more than repair drift."""
     is_new = change.verb == Verb.CREATE and not change.vanished
-    return change.write is not None and (is_new or not all(field.drift for field in change.fields))
+    # A field counts as drift once someone has edited it by hand, even if Git has changed it too.
+    is_edited = change.hook is None and not is_repair(change, draft)
+    return change.write is not None and (is_new or is_edited or not all(field.drift for field in change.fields))
 
 
 def _blocks_dependents(change: Change, reason: HoldReason, desired: Desired, awaited: Collection[str]) -> bool:

@@ -79,8 +79,8 @@ class ClusterTarget(ClusterWriter, ClusterStore, Target):
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         try:
             answer = self._client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review).body
-        except ApiError:
-            return None  # Kubernetes has this since 1.28.
+        except ObjectError:
+            return None  # Kubernetes has this since 1.28, and a read-only client sends no POST.
         info = dig(answer, "status", "userInfo") or {}
         return Caller(info["username"], tuple(info.get("groups") or ())) if info.get("username") else None
 
