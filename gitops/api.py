@@ -138,10 +138,11 @@ def destroy(
 
 
 def _what_is_missing(warnings: Sequence[Notice], failures: Sequence[Problem] = ()) -> list[Problem]:
-    """The failures, and the warnings about what was not rendered. A warning may repeat one of these in more words."""
+    """The failures, and the warnings that something was not rendered. Each cause is listed once."""
     problems = list(failures)
     for notice in warnings:
-        here = (each.message for each in problems if each.location == notice.location)
-        if notice.reason in INCOMPLETE and not notice.message.startswith(tuple(here)):
+        if notice.reason not in INCOMPLETE:
+            continue
+        if not any(each.location == notice.location and notice.message.startswith(each.message) for each in problems):
             problems.append(Problem(notice.reason, notice.message, notice.location, notice.id))
     return problems

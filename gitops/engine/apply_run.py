@@ -121,7 +121,7 @@ def _may_delete_now(session: Session) -> bool:
 
 
 def _has_changed_rights(done: Pass) -> bool:
-    """Whether it was planned before a tenant had its rights, or has cleared the way to remove them."""
+    """Whether the pass was planned before a tenant had its rights, or has cleared the way to remove them."""
     if any(tenant.problems or tenant.key in done.context.changes_of for tenant in done.tenants_with_new_rights):
         return True
     return bool(done.rights_to_remove)

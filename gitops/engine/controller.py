@@ -58,7 +58,7 @@ class Pass(NamedTuple):
 
     @property
     def rights_to_remove(self) -> list[ObjectId]:
-        """The held accounts, roles and bindings, if a tenant has removed an object that they may have stayed for."""
+        """The held accounts, roles and bindings to plan again, because a tenant has now removed an object."""
         context, outcomes = self.context, self.result.outcomes
         held = [
             id

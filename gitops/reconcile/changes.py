@@ -237,6 +237,10 @@ class Change(Struct, frozen=True):
         return tuple(field for field in fields if not is_ownership_mark(field.path, tool))
 
     @property
+    def is_delete_hook(self) -> bool:
+        return self.hook is not None and self.hook.occasion == "delete"
+
+    @property
     def is_only_adopted(self) -> bool:
         return self.adopted and self.verb == Verb.UPDATE and not (self.refusal or self.content_fields)
 

@@ -143,7 +143,7 @@ class TargetReader(Protocol):
         return self
 
     def caller(self) -> Caller | None:
-        """Who the target takes this client for, if it says."""
+        """The user and groups that the target authenticates this client as. None if that is unknown."""
         return None
 
     def kinds(self, refresh: bool = False) -> Kinds: ...

@@ -201,7 +201,7 @@ class RemoteWatcher(SourceWatcher):
         try:
             commit = self._fetcher.resolve(self._options.ref, self._options.offline)[0]
         except (SourceError, OSError) as error:
-            # A fetch that was killed because the watcher stops says nothing about the remote.
+            # A fetch that is killed at shutdown is no failure. With no commit yet, start-up needs the error.
             if not (self._commit and processes.stopping.is_set()):
                 self._report(self._commit, _ELAPSED.sub("", str(error)))
         else:

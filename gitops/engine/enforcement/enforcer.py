@@ -382,4 +382,4 @@ def _in_background(context: PlanContext) -> _Postponed:
 
 
 def _is_removal(change: Change) -> bool:
-    return change.verb == Verb.DELETE or (change.hook is not None and change.hook.occasion == "delete")
+    return change.verb == Verb.DELETE or change.is_delete_hook

@@ -111,7 +111,7 @@ def _writes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
     """The writes, and the gates and unchanged objects through which one write depends on another."""
     graph = applier.desired.graph
     tasks: Tasks = {}
-    pending = [id for id, change in reversed(list(changes.items())) if change.write and not _is_delete_hook(change)]
+    pending = [id for id, change in reversed(list(changes.items())) if change.write and not change.is_delete_hook]
     pending += (node for node, (hook, _) in graph.stages.reruns.items() if hook in changes)
     while pending:
         id = pending.pop()
@@ -164,14 +164,14 @@ def _deletes(applier: Applier, changes: Mapping[ObjectId, Change]) -> Tasks:
     for id in reversed(list(plan.deletes_after)):
         early.update(plan.deletes_after[id] if id in early else ())
     successors = successors_of(plan.changes, applier.policy)
-    deleting = {change.instance for change in changes.values() if change.verb == Verb.DELETE or _is_delete_hook(change)}
+    deleting = {change.instance for change in changes.values() if change.verb == Verb.DELETE or change.is_delete_hook}
     for key in applier.desired.by_key:
         if key not in deleting:
             continue
         # The successor of a removed App can be in any other App.
         awaited, is_removed = {key, *successors.get(key, ())}, applier.desired.by_key[key].is_removed
         writes = (change for change in changes.values() if change.write and (is_removed or change.instance in awaited))
-        tasks["written", key] = Task(gate("writes"), [change.id for change in writes if not _is_delete_hook(change)])
+        tasks["written", key] = Task(gate("writes"), [change.id for change in writes if not change.is_delete_hook])
     for id, earlier in plan.deletes_after.items():
         if is_gate(id):
             tasks[id] = Task(id, earlier)
@@ -217,7 +217,7 @@ def _all_before(tasks: Tasks, keys: Sequence[Hashable]) -> set[Hashable]:
 
 
 def _add_delete_hooks(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId, Change]) -> None:
-    for key in {change.instance for change in changes.values() if _is_delete_hook(change)}:
+    for key in {change.instance for change in changes.values() if change.is_delete_hook}:
         own = [change for change in changes.values() if change.instance == key]
         deletes = [change.id for change in own if change.verb == Verb.DELETE]
         # Post-delete hooks need their Namespace, so its delete and all that follow it wait for them.
@@ -231,7 +231,3 @@ def _add_delete_hooks(tasks: Tasks, applier: Applier, changes: Mapping[ObjectId,
         for id in deletes:
             if written in tasks[id].after:
                 tasks[id] = replace(tasks[id], after=[*tasks[id].after, *pre, *(post if id in late else ())])
-
-
-def _is_delete_hook(change: Change) -> bool:
-    return change.hook is not None and change.hook.occasion == "delete"

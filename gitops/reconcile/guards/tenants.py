@@ -40,13 +40,13 @@ def cascade_to_other_team(change: Change, draft: DraftPlan) -> Objection | None:
 
 def removing_account(change: Change, desired: Desired, inventories: Inventories) -> str:
     """The tenant's account that carries out a removal. Empty for any other change."""
-    is_removal = change.verb in (Verb.DELETE, Verb.ORPHAN) or (change.hook and change.hook.occasion == "delete")
+    is_removal = change.verb in (Verb.DELETE, Verb.ORPHAN) or change.is_delete_hook
     return inventories.account_of(change.id, desired.by_key[change.instance]) if is_removal else ""
 
 
 def keep_rights(draft: DraftPlan) -> None:
     """An account needs its rights to delete what it applied, since that never falls back to the run's own."""
-    # By namespace, or "" for the whole cluster: the accounts that may need a right there, each with what it removes.
+    # By namespace and account, an object that the account still has to remove. "" is the whole cluster.
     needed: dict[str, dict[str, ObjectId]] = {}
     for change in draft.changes.values():
         for account in _accounts_for(change, draft):
@@ -59,7 +59,8 @@ def keep_rights(draft: DraftPlan) -> None:
         if id.group_kind not in ACCOUNT_KINDS or change.hold or draft.instance(change).policy.account:
             continue
         subjects = draft.observed.subjects.get(id)
-        for account, removed in needed.get(id.name if id.group_kind == NAMESPACE else id.namespace, {}).items():
+        namespace = id.name if id.group_kind == NAMESPACE else id.namespace
+        for account, removed in needed.get(namespace, {}).items():
             if subjects is None or not subjects.isdisjoint(names_of(account)):
                 hold = Hold(HoldReason.STILL_NEEDED, f"a tenant's account may need it to remove {removed}.")
                 draft.put(replace(change, hold=hold))

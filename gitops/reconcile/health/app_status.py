@@ -114,7 +114,7 @@ def phase_of(inventory: Inventory) -> Phase:
 
 
 def is_underway(inventory: Inventory) -> bool:
-    """Whether it is being applied, or has been and is not healthy yet."""
+    """Whether the App is being applied, or is waiting to become healthy."""
     return any(condition.reason in ("Applying", RolloutState.PROGRESSING) for condition in inventory.conditions)
 
 

@@ -60,7 +60,7 @@ class Observed(Struct):
     growths: dict[ObjectId, VolumeGrowth] = {}  # By StatefulSet.
     endings: dict[ObjectId, str] = {}  # Of the applied Jobs that have a TTL.
     contested: list[Contested] = []
-    # The bindings and accounts that have left Git and give this run no right, each with the users and groups it serves.
+    # For each binding or ServiceAccount that has left Git, its users and groups. Our own are left out.
     subjects: dict[ObjectId, set[str]] = {}
     earlier_hooks: dict[ObjectId, Manifest] = {}  # In a review, each as the base has it.
 

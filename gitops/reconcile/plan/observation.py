@@ -226,10 +226,9 @@ class _Observer(Struct):
             observed.claims[id] = claims_of(self.target, *self.inventories.entries[id], observed.cascade_scan.objects)
 
     def read_subjects(self) -> None:
-        """Rights that serve neither a tenant nor this run, which impersonates it, need not outlast its objects."""
-        if not any(each.policy.account for each in self.desired.instances) and not any(
-            self.inventories.entry(id).account for id in self.unwanted
-        ):
+        """Reads who would lose access by each delete, so that only those that affect a tenant wait for it."""
+        has_tenants = any(each.policy.account for each in self.desired.instances)
+        if not (has_tenants or any(self.inventories.entry(id).account for id in self.unwanted)):
             return
         ids = [id for id in self._deletes() if id.group_kind in (ACCOUNT, *BINDINGS)]
         if not ids or not (caller := self.target.caller()):
@@ -237,6 +236,7 @@ class _Observer(Struct):
         for id, live in self.target.read(dict.fromkeys(ids, "")).items():
             if isinstance(live, dict):
                 names = {user_of(f"{id.namespace}/{id.name}")} if id.group_kind == ACCOUNT else subjects_of(live)
+                # Our own binding may be what lets us impersonate the tenant.
                 if names.isdisjoint((caller.user, *caller.groups)):
                     self.observed.subjects[id] = names
 
